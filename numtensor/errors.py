@@ -1,0 +1,17 @@
+"""Exceptions that callers may want to tell apart. Each is also the type that PyTorch raises."""
+
+
+class OutOfMemoryError(RuntimeError, MemoryError):
+    """A tensor does not fit in memory."""
+
+
+class GradcheckError(RuntimeError):
+    """A derivative disagrees with finite differences."""
+
+
+class BatchedValueError(RuntimeError):
+    """Python asked for the one value of a tensor that has a different value for each sample of a vmap."""
+
+
+class BadIndexError(IndexError, RuntimeError):
+    """An index tensor points outside a dim. PyTorch raises either base class, depending on the op."""

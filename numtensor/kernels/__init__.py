@@ -1,0 +1,1 @@
+"""Buffers in, buffers out. Nothing here knows a Tensor."""

@@ -1,0 +1,158 @@
+"""Machine code by name: from memory, else from the disk cache, else from Numba.
+
+The cache holds object files, one to a file, named by a hash of all that went into them. Loading one
+needs LLVM's linker but not Numba, which is most of what makes a warm start quick.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import hashlib
+import importlib
+import importlib.util
+import os
+import re
+import sys
+import tempfile
+import threading
+import warnings
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+NATIVE = "numtensor.kernels.cpu.native"
+_DIGEST_BYTES = 32
+_ROOT = Path(__file__).parents[3]
+_addresses: dict[tuple[Any, ...], int] = {}
+lock = threading.RLock()
+# A fork in the middle of a compilation would leave LLVM's locks held in the child.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+
+def directory() -> Path:
+    if chosen := os.environ.get("NUMTENSOR_CACHE_DIR"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "numtensor")
+
+
+def address(name: str, *arguments: str | int) -> int:
+    """The address of the function that `native.<name>(*arguments)` builds, such as ("copy.mover", 4)."""
+    key = (name, *arguments)
+    if key not in _addresses:
+        with lock:
+            if key not in _addresses:
+                _addresses[key] = _load(name, arguments)
+    return _addresses[key]
+
+
+def _load(name: str, arguments: tuple[str | int, ...]) -> int:
+    module, _, builder = f"{NATIVE}.{name}".rpartition(".")
+    recipe = repr((name, arguments, _toolchain(), _source_digest(module), _source_digest(f"{NATIVE}.build")))
+    label = "_".join(map(str, (name.replace(".", "_"), *arguments)))
+    symbol = f"{label}_{hashlib.sha256(recipe.encode()).hexdigest()[:24]}"
+    path = directory() / f"{symbol}.kernel"
+    code = _read(path)
+    if code is None:
+        function = getattr(importlib.import_module(module), builder)(*arguments)
+        code = importlib.import_module(f"{NATIVE}.build").object_code(function, symbol, target_machine())
+        _write(path, code)
+    return _link(code, symbol)
+
+
+def _checksum(path: Path, code: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + code).digest()
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        content = path.read_bytes()
+    except OSError:
+        return None
+    code = content[_DIGEST_BYTES:]
+    return code if content[:_DIGEST_BYTES] == _checksum(path, code) else None
+
+
+def _write(path: Path, code: bytes) -> None:
+    partial = None
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".partial", delete=False) as file:
+            partial = file.name
+            file.write(_checksum(path, code) + code)
+        os.chmod(partial, 0o644)
+        os.replace(partial, path)
+    except OSError as error:
+        if partial:
+            with contextlib.suppress(OSError):
+                os.unlink(partial)
+        _warn_unwritable(path.parent, error.strerror)
+
+
+@cache
+def _warn_unwritable(folder: Path, cause: str) -> None:
+    warnings.warn(
+        f"numtensor cannot write its kernel cache in {folder} ({cause}), so every process compiles again. "
+        "Set NUMTENSOR_CACHE_DIR to a writable folder.",
+        stacklevel=2,
+    )
+
+
+@cache
+def _source_digest(module: str) -> str:
+    """A hash of a module and of all that it imports from the package, so that a changed callee is noticed."""
+    source = _ROOT.joinpath(*module.split(".")).with_suffix(".py").read_text(encoding="utf-8")
+    imported = re.findall(r"^(?:from|import) (numtensor[\w.]+)", source, re.MULTILINE)
+    return hashlib.sha256("".join([source, *map(_source_digest, imported)]).encode()).hexdigest()
+
+
+@cache
+def host() -> tuple[str, str]:
+    """The CPU's name and features as LLVM spells them. Numba's two variables override them."""
+    import llvmlite.binding as llvm
+
+    if name := os.environ.get("NUMBA_CPU_NAME"):
+        return name, os.environ.get("NUMBA_CPU_FEATURES", "")
+    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+
+
+@cache
+def _toolchain() -> tuple[Any, ...]:
+    import llvmlite
+
+    numba = importlib.util.find_spec("numba")
+    if numba is None or numba.origin is None:
+        raise ImportError("numtensor needs Numba: pip install numba")
+    version = Path(numba.origin).with_name("_version.py").read_text(encoding="utf-8")
+    return version, llvmlite.__version__, sys.platform, host()
+
+
+def target_machine() -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    name, features = host()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    reloc = "static" if target.name.startswith("x86") else "default"
+    return target.create_target_machine(name, features, opt=3, reloc=reloc, codemodel="jitdefault", jit=True)
+
+
+@cache
+def _linker() -> Any:
+    import llvmlite.binding as llvm
+
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
+    # Idle workers still run this code while Python shuts down, so it must never be unmapped.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
+    return engine
+
+
+def _link(code: bytes, symbol: str) -> int:
+    import llvmlite.binding as llvm
+
+    engine = _linker()
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return int(engine.get_function_address(symbol))

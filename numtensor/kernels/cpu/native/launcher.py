@@ -1,0 +1,81 @@
+"""The functions through which Python runs every kernel. CPython calls them directly, as built-ins."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numba import float32, float64, int64, void
+
+import numtensor.kernels.cpu.abi as abi
+from numtensor.kernels.cpu.native.intrinsics import call, external, pointer, stack, words
+
+as_integer = external("PyLong_AsLongLong", int64, 1)
+as_size = external("PyLong_AsSsize_t", int64, 1)
+as_float = external("PyFloat_AsDouble", float64, 1)
+from_integer = external("PyLong_FromLongLong", int64, 1)
+bytes_data = external("PyBytes_AsString", int64, 1)
+bytearray_data = external("PyByteArray_AsString", int64, 1)
+error_occurred = external("PyErr_Occurred", int64, 0)
+no_memory = external("PyErr_NoMemory", int64, 0)
+release_gil = external("PyEval_SaveThread", int64, 0)
+take_gil = external("PyEval_RestoreThread", void, 1)
+allocate = external("PyMem_RawMalloc", int64, 1)
+free = external("PyMem_RawFree", void, 1)
+
+ARGS_ON_STACK = 64
+ARGS_BYTES = 8 * ARGS_ON_STACK
+
+
+def launch() -> Any:
+    def run(program_bytes: int, objects: int, count: int) -> int:
+        program = bytes_data(program_bytes)
+        header = words(program)
+        args, values, heap, scratch = stack(ARGS_BYTES), stack(ARGS_BYTES), 0, 0
+        if count >= ARGS_ON_STACK or header[abi.SCRATCH]:
+            heap = args = allocate(8 * (count + 1) + 64 + header[abi.SCRATCH])
+            if not heap:
+                return no_memory()
+            scratch = (heap + 8 * (count + 1) + 63) & -64
+        kinds = header[abi.SCALARS]
+        for i in range(count):
+            item, kind, slot = words(objects)[i], kinds & 3, values + 8 * i
+            kinds >>= 2
+            if kind == abi.ADDRESS:
+                slot = as_size(item)
+            elif kind == abi.INTEGER:
+                words(slot)[0] = as_integer(item)  # narrower integers read the low bytes
+            elif kind == abi.FLOAT32:
+                pointer(slot, float32)[0] = as_float(item)
+            else:
+                pointer(slot, float64)[0] = as_float(item)
+            words(args)[i] = slot
+        words(args)[count] = scratch
+        failed, status = error_occurred(), 0
+        if not failed:
+            thread = release_gil() if header[abi.RELEASES_GIL] else 0
+            stage = program + 8 * abi.PROGRAM_WORDS
+            for _ in range(header[abi.STAGES]):
+                fields = words(stage)
+                if fields[abi.THREADED]:
+                    status = call(fields[abi.THREADED], (header[abi.POOL], stage, args))
+                else:
+                    status = call(fields[abi.KERNEL], (stage + 8 * abi.STAGE_WORDS, args, 0, fields[abi.BLOCKS]))
+                if status:
+                    break
+                stage += 8 * fields[abi.LENGTH]
+            if thread:
+                take_gil(thread)
+        if heap:
+            free(heap)
+        if status == abi.NO_MEMORY:
+            return no_memory()
+        return 0 if failed else from_integer(status)
+
+    return run
+
+
+def address_of() -> Any:
+    def data(_: int, buffer: int) -> int:
+        return from_integer(bytearray_data(buffer))
+
+    return data

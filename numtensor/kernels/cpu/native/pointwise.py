@@ -1,0 +1,92 @@
+"""Pointwise ops: a tiny contiguous loop for each function and dtype, and one driver for every layout."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numba
+
+import numtensor.kernels.scalar as scalar
+from numtensor.kernels.cpu.abi import STAGED_OPERANDS, TILE_BYTES
+from numtensor.kernels.cpu.native.build import inline
+from numtensor.kernels.cpu.native.intrinsics import call, pointer, read, stack, words, write
+
+BUFFER_BYTES = TILE_BYTES * STAGED_OPERANDS
+LIST_BYTES = 8 * STAGED_OPERANDS
+
+
+def in_memory(name: str) -> Any:
+    return numba.uint8 if name == "bool" else getattr(numba, name)
+
+
+def loop(name: str, result: str, *operands: str) -> Any:
+    function = getattr(scalar, name)
+    R, A, B, C = map(in_memory, (result, *operands, result, result)[:4])
+    finish = inline((lambda value: value != 0) if result == "bool" else (lambda value: value))
+
+    def unary(count: int, addresses: int) -> int:
+        at = words(addresses)
+        out, a = pointer(at[0], R), pointer(at[1], A)
+        for i in range(count):
+            write(out, i, finish(function(read(a, i))))
+        return 0
+
+    def binary(count: int, addresses: int) -> int:
+        at = words(addresses)
+        out, a, b = pointer(at[0], R), pointer(at[1], A), pointer(at[2], B)
+        for i in range(count):
+            write(out, i, finish(function(read(a, i), read(b, i))))
+        return 0
+
+    def ternary(count: int, addresses: int) -> int:
+        at = words(addresses)
+        out, a, b, c = pointer(at[0], R), pointer(at[1], A), pointer(at[2], B), pointer(at[3], C)
+        for i in range(count):
+            write(out, i, finish(function(read(a, i), read(b, i), read(c, i))))
+        return 0
+
+    return (unary, binary, ternary)[len(operands) - 1]
+
+
+def driver() -> Any:
+    """A block is a tile of the three innermost dims. An operand that is not dense there goes through a buffer."""
+
+    def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
+        plan, args = words(plan_address), words(args_address)
+        body, count, ndim = plan[0], plan[1], plan[2]
+        copiers, dims, width = 3, 3 + 2 * count, 3 + count  # a dim is: size, tile, tiles, strides
+        inner = dims + (ndim - 1) * width
+        buffers, addresses = stack(BUFFER_BYTES), stack(LIST_BYTES)
+        origins, staged, extents = words(stack(LIST_BYTES)), words(stack(LIST_BYTES)), words(stack(24))
+        previous = 0
+        for block in range(start, stop):
+            for k in range(count):
+                origins[k] = args[k]
+            rest = block
+            for back in range(ndim):
+                dim, first = inner - back * width, 0
+                if rest:
+                    rest, index = divmod(rest, plan[dim + 2])
+                    first = index * plan[dim + 1]
+                    for k in range(count):
+                        origins[k] += first * plan[dim + 3 + k]
+                if back < 3:
+                    extents[back] = min(plan[dim + 1], plan[dim] - first)
+            n0, n1, n2 = extents[0], extents[1], extents[2]
+            for k in range(count):
+                copier, size = plan[copiers + 2 * k], plan[copiers + 2 * k + 1]
+                words(addresses)[k] = buffer = buffers + k * TILE_BYTES if copier else origins[k]
+                # A broadcast operand often needs the tile that the buffer already holds.
+                if copier and k and (previous != n0 * n1 * n2 or staged[k] != origins[k]):
+                    s0, s1, s2 = plan[inner + 3 + k], plan[inner - width + 3 + k], plan[inner - 2 * width + 3 + k]
+                    call(copier, (buffer, origins[k], n2, n1 * n0 * size, s2, n1, n0 * size, s1, n0, size, s0))
+                    staged[k] = origins[k]
+            previous = n0 * n1 * n2
+            call(body, (previous, addresses))
+            copier, size = plan[copiers], plan[copiers + 1]
+            if copier:
+                d0, d1, d2 = plan[inner + 3], plan[inner - width + 3], plan[inner - 2 * width + 3]
+                call(copier, (origins[0], buffers, n2, d2, n1 * n0 * size, n1, d1, n0 * size, n0, d0, size))
+        return 0
+
+    return run

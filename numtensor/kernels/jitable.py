@@ -1,0 +1,29 @@
+"""Decorators for scalar functions that any Numba target can compile."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from numba import types
+from numba.extending import overload
+
+_OPTIONS = {"error_model": "numpy", "forceinline": True}
+
+
+def select(choose: Callable[..., Callable[..., Any]], plain: Callable[..., Any]) -> Any:
+    """Make `plain` callable from kernels, where `choose(*Numba types)` picks the body."""
+    overload(plain, jit_options=_OPTIONS, strict=False)(choose)
+    return plain
+
+
+def jitable(function: Callable[..., Any]) -> Any:
+    return select(lambda *_: function, function)
+
+
+def by_kind(floats: Callable[..., Any], integers: Callable[..., Any]) -> Any:
+    """A function with one body for floats and another for integers, chosen by its first argument."""
+    return select(
+        lambda *args: floats if isinstance(args[0], types.Float) else integers,
+        lambda *args: (integers if hasattr(args[0], "__index__") else floats)(*args),
+    )
