@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numba import types
-from numba.extending import overload
+from numba.extending import intrinsic, overload
 
 _OPTIONS = {"error_model": "numpy", "forceinline": True}
 
@@ -27,3 +27,22 @@ def by_kind(floats: Callable[..., Any], integers: Callable[..., Any]) -> Any:
         lambda *args: floats if isinstance(args[0], types.Float) else integers,
         lambda *args: (integers if hasattr(args[0], "__index__") else floats)(*args),
     )
+
+
+def primitive(signature: Callable[..., Any], emit: Callable[..., Any], plain: Callable[..., Any]) -> Any:
+    """Make `plain` callable from kernels, as the LLVM value that `emit(builder, *values)` gives.
+
+    The arguments are first converted to `signature(*Numba types)`.
+    """
+
+    @intrinsic
+    def native(typing: Any, arguments: Any) -> Any:
+        wanted = signature(*arguments)
+
+        def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+            given = [builder.extract_value(args[0], i) for i in range(len(arguments))]
+            return emit(builder, *(context.cast(builder, *each) for each in zip(given, arguments, wanted.args)))
+
+        return wanted.return_type(arguments), generate
+
+    return select(lambda *_: lambda *args: native(args), plain)

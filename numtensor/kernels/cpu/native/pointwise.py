@@ -6,6 +6,7 @@ from typing import Any
 
 import numba
 
+import numtensor.kernels.elementary as elementary
 import numtensor.kernels.scalar as scalar
 from numtensor.kernels.cpu.abi import STAGED_OPERANDS, TILE_BYTES
 from numtensor.kernels.cpu.native.build import inline
@@ -21,6 +22,7 @@ def in_memory(name: str) -> Any:
 
 def loop(name: str, result: str, *operands: str) -> Any:
     function = getattr(scalar, name)
+    usual, is_rare = elementary.USUAL_CASES.get(function, (None, None))
     R, A, B, C = map(in_memory, (result, *operands, result, result)[:4])
     finish = inline((lambda value: value != 0) if result == "bool" else (lambda value: value))
 
@@ -29,6 +31,21 @@ def loop(name: str, result: str, *operands: str) -> Any:
         out, a = pointer(at[0], R), pointer(at[1], A)
         for i in range(count):
             write(out, i, finish(function(read(a, i))))
+        return 0
+
+    def screened(count: int, addresses: int) -> int:
+        """The rare case would keep the loop from vectorising, so look for it first. Both loops give the same bits."""
+        at = words(addresses)
+        out, a = pointer(at[0], R), pointer(at[1], A)
+        found = False
+        for i in range(count):
+            found |= is_rare(a[i])
+        if found:
+            for i in range(count):
+                write(out, i, finish(function(read(a, i))))
+        else:
+            for i in range(count):
+                write(out, i, finish(usual(read(a, i))))
         return 0
 
     def binary(count: int, addresses: int) -> int:
@@ -45,7 +62,7 @@ def loop(name: str, result: str, *operands: str) -> Any:
             write(out, i, finish(function(read(a, i), read(b, i), read(c, i))))
         return 0
 
-    return (unary, binary, ternary)[len(operands) - 1]
+    return screened if usual else (unary, binary, ternary)[len(operands) - 1]
 
 
 def driver() -> Any:
