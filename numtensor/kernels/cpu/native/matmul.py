@@ -1,35 +1,228 @@
-"""Matrix products."""
+"""Matrix products: a driver that cuts and packs, and the micro-kernels that it calls by address.
+
+A micro-kernel is `kernel(c, a, b, rows, columns, depth, adds, strides, repeats, moves)`. It sets `c` to `a @ b`,
+or adds that to it, `repeats` times. `moves` points to the bytes by which c, a and b move on in between, and
+`strides` to the byte strides of c's rows and columns, a's rows and depth, and b's columns and depth.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numba
+from numba import int64
+from numba.core import cgutils
+from numba.extending import intrinsic
 
-from numtensor.kernels.cpu.native.intrinsics import pointer, words
+from numtensor.kernels.cpu.native.build import inline
+from numtensor.kernels.cpu.native.intrinsics import call, pointer, read, stack, words, write
+from numtensor.kernels.cpu.native.vectors import I64, Vectors
 
 
-def plain(name: str) -> Any:
-    """A block is one row of the output."""
-    logical = name == "bool"
-    element = numba.uint8 if logical else getattr(numba, name)
-    wide = numba.float64 if name.startswith("float") else numba.int64
+def driver(a_bytes: int, b_bytes: int) -> Any:
+    """A block is a share of the rows, of the columns, of the depth and of the innermost batch dim.
+
+    The plan has the micro-kernels' strides, their moves from panel to panel, the words named below, the places
+    of c, a and b among the addresses, the number of dims, and the dims in that order. Outer batch dims follow.
+    """
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
         plan, args = words(plan_address), words(args_address)
-        out, a, b = pointer(args[0], element), pointer(args[1], element), pointer(args[2], element)
-        n, k, a_step, b_step, b_column = plan[0], plan[1], plan[2], plan[3], plan[4]
-        for row in range(start, stop):
-            rest, i, j = row, 0, 0
-            for at in range(6, 6 + 3 * plan[5], 3):
-                rest, index = divmod(rest, plan[at])
-                i += index * plan[at + 1]
-                j += index * plan[at + 2]
-            for column in range(n):
-                total = wide(0)
+        strides, panel_moves, item_moves = plan_address, plan_address + 8 * 6, plan_address + 8 * 38
+        inner, edge, copier, pack_a, pack_b = plan[9], plan[10], plan[11], plan[12], plan[13]
+        strip, panel, chunk = plan[14], plan[15], plan[16]
+        dims = words(plan_address + 8 * 21)  # each is a size, a block's share, and the strides of c, a and b
+        c_row, a_row, b_column, a_step, b_step = dims[2], dims[3], dims[9], dims[13], dims[14]
+        a_buffer, b_buffer, sizes = stack(a_bytes), stack(b_bytes), words(stack(32))
+        for block in range(start, stop):
+            c0, a0, b0, rest = args[plan[17]], args[plan[18]], args[plan[19]], block
+            for dim in range(plan[20]):
+                size, share, first = dims[5 * dim], dims[5 * dim + 1], 0
+                if share < size:
+                    rest, index = divmod(rest, (size + share - 1) // share)
+                    first = index * share
+                    c0 += (index if dim == 2 else first) * dims[5 * dim + 2]  # a share of the depth has its own c
+                    a0 += first * dims[5 * dim + 3]
+                    b0 += first * dims[5 * dim + 4]
+                if dim < 4:
+                    sizes[dim] = min(share, size - first)
+            m, n, k, items = sizes[0], sizes[1], sizes[2], sizes[3]
+            if n <= panel and k <= chunk and not pack_a | pack_b:
+                call(inner if n == panel else edge, (c0, a0, b0, m, n, k, 0, strides, items, item_moves))
+                continue
+            panels, extra = divmod(n, panel)
+            for _ in range(items):
+                p = 0
+                while p < max(k, 1):  # an empty sum still writes zeros
+                    depth, b, i, j, to = min(chunk, k - p), b0 + p * b_step, 0, 0, b_buffer
+                    while pack_b and j < n:
+                        columns = min(panel, n - j)
+                        pack(copier, to, b + j * b_column, columns, plan[4], b_column, depth, plan[5], b_step)
+                        j, to = j + panel, to + plan[8]
+                    b = b_buffer if pack_b else b
+                    while i < m:
+                        rows, c, a = min(strip, m - i), c0 + i * c_row, a0 + i * a_row + p * a_step
+                        if pack_a:
+                            pack(copier, a_buffer, a, rows, plan[2], a_row, depth, plan[3], a_step)
+                            a = a_buffer
+                        if panels:
+                            call(inner, (c, a, b, rows, panel, depth, p, strides, panels, panel_moves))
+                        if extra:
+                            c, last = c + panels * plan[6], b + panels * plan[8]
+                            call(edge, (c, a, last, rows, extra, depth, p, strides, 1, panel_moves))
+                        i += strip
+                    p += chunk
+                c0, a0, b0 = c0 + dims[17], a0 + dims[18], b0 + dims[19]
+        return 0
+
+    return run
+
+
+@inline
+def pack(copier: int, to: int, source: int, n1: int, d1: int, s1: int, n0: int, d0: int, s0: int) -> None:
+    if d1 < d0:  # a copier wants the target's adjacent elements innermost
+        n0, d0, s0, n1, d1, s1 = n1, d1, s1, n0, d0, s0
+    call(copier, (to, source, 1, 0, 0, n1, d1, s1, n0, d0, s0))
+
+
+def _micro_kernel(name: str, lanes: int, emit: Callable[..., None]) -> Any:
+    @intrinsic
+    def body(typing: Any, arguments: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            v = Vectors(builder, name, lanes)
+            *starts, rows, columns, depth, adds, strides, repeats, moves = cgutils.unpack_tuple(builder, args[0])
+            strides, moves, adds = v.words(strides, 6), v.words(moves, 3), builder.icmp_signed("!=", adds, I64(0))
+            with v.loop(I64(0), repeats) as turn:
+                c, a, b = (v.at(v.address(start), turn, move) for start, move in zip(starts, moves))
+                emit(v, c, a, b, rows, columns, depth, adds, strides)
+            return I64(0)
+
+        return int64(arguments), generate
+
+    def run(c: int, a: int, b: int, m: int, n: int, k: int, adds: int, strides: int, repeats: int, moves: int) -> int:
+        return body((c, a, b, m, n, k, adds, strides, repeats, moves))
+
+    return run
+
+
+def tile(name: str, lanes: int, height: int, width: int, ragged: int) -> Any:
+    """Keeps `height` rows of `width` vectors of c in registers. The columns of b and c are adjacent.
+
+    With `ragged`, the columns may end inside the last vector.
+    """
+
+    def emit(v: Vectors, c: Any, a: Any, b: Any, rows: Any, columns: Any, depth: Any, adds: Any, strides: Any) -> None:
+        builder, (c_row, _, a_row, a_step, _, b_step) = v.builder, strides
+        last = v.first_lanes(builder.sub(columns, I64((width - 1) * lanes))) if ragged else None
+        masks = [None] * (width - 1) + [last]
+
+        def band(first: Any, count: int) -> None:
+            sums = [[v.accumulator() for _ in masks] for _ in range(count)]
+            a_band, c_band = v.at(a, first, a_row), v.at(c, first, c_row)
+            offsets = v.multiples(a_row, count)
+            with v.loop(I64(0), depth) as p:
+                ys = [v.load(v.at(v.at(b, p, b_step), j, v.nbytes), mask) for j, mask in enumerate(masks)]
+                for offset, row in zip(offsets, sums):
+                    x = v.splat(v.scalar(v.at(v.at(a_band, p, a_step), offset, 1)))
+                    for slot, y in zip(row, ys):
+                        v.accumulate(slot, x, y)
+            cells = [
+                (slot, v.at(v.at(c_band, i, c_row), j, v.nbytes), masks[j])
+                for i, row in enumerate(sums)
+                for j, slot in enumerate(row)
+            ]
+            with builder.if_then(adds):
+                for slot, address, mask in cells:
+                    builder.store(builder.fadd(builder.load(slot), v.load(address, mask)), slot)
+            for slot, address, mask in cells:
+                v.store(address, builder.load(slot), mask)
+
+        v.cover(rows, [height, *(step for step in (4, 2, 1) if step < height)], band)
+
+    return _micro_kernel(name, lanes, emit)
+
+
+def dots(name: str, lanes: int) -> Any:
+    """Dot products with vectors along the depth, whose elements are adjacent in both a and b."""
+
+    def emit(v: Vectors, c: Any, a: Any, b: Any, rows: Any, columns: Any, depth: Any, adds: Any, strides: Any) -> None:
+        builder, (c_row, c_column, a_row, _, b_column, _) = v.builder, strides
+
+        def band(first: Any, count: int) -> None:
+            ways = max(1, 4 // count)  # separate sums hide the latency of the additions
+            with v.loop(I64(0), columns) as j:
+                sums = [[v.accumulator() for _ in range(ways)] for _ in range(count)]
+
+                def advance(p: Any, step: int, mask: Any = None) -> None:
+                    xs, ys = v.at(v.at(a, first, a_row), p, v.itemsize), v.at(v.at(b, j, b_column), p, v.itemsize)
+                    for way in range(step // lanes):
+                        y = v.load(v.at(ys, way, v.nbytes), mask)
+                        for i, row in enumerate(sums):
+                            v.accumulate(row[way], v.load(v.at(v.at(xs, i, a_row), way, v.nbytes), mask), y)
+
+                with v.loop(v.cover(depth, [ways * lanes], advance), depth, lanes) as p:
+                    advance(p, lanes, v.first_lanes(builder.sub(depth, p)))
+                totals = v.totals([reduce(builder.fadd, map(builder.load, row)) for row in sums])
+                corner = v.at(v.at(c, first, c_row), j, c_column)
+                with builder.if_else(adds) as (adding, setting):
+                    with adding:
+                        for i, total in enumerate(totals):
+                            v.store(v.at(corner, i, c_row), builder.fadd(total, v.scalar(v.at(corner, i, c_row))))
+                    with setting:
+                        for i, total in enumerate(totals):
+                            v.store(v.at(corner, i, c_row), total)
+
+        v.cover(rows, [8, 2, 1], band)
+
+    return _micro_kernel(name, lanes, emit)
+
+
+def plain(size: int, logical: int) -> Any:
+    """Integers of `size` bytes, which wrap, or bools. The columns of b and c are adjacent."""
+    element = getattr(numba, f"int{8 * size}")
+
+    def run(c: int, a: int, b: int, m: int, n: int, k: int, adds: int, strides: int, repeats: int, moves: int) -> int:
+        c_row, a_row, a_step, b_step = words(strides)[0], words(strides)[2], words(strides)[3], words(strides)[5]
+        for _ in range(repeats):
+            for i in range(m):
+                sums, xs = pointer(c + i * c_row, element), a + i * a_row
+                if n < 8 or k == 0:
+                    for j in range(n):
+                        total = int64(sums[j]) if adds else 0
+                        for p in range(k):
+                            total += pointer(xs + p * a_step, element)[0] * pointer(b + p * b_step, element)[j]
+                        sums[j] = int64(total != 0) if logical else total
+                    continue
                 for p in range(k):
-                    total += wide(a[i + p * a_step]) * wide(b[j + p * b_step + column * b_column])
-                out[row * n + column] = wide(total != 0) if logical else total
+                    x, kept = pointer(xs + p * a_step, element)[0], -1 if adds or p else 0
+                    for j in range(n):
+                        old, term = sums[j] & kept, x * read(pointer(b + p * b_step, element), j)
+                        write(sums, j, old | term if logical else old + term)
+            c, a, b = c + words(moves)[0], a + words(moves)[1], b + words(moves)[2]
+        return 0
+
+    return run
+
+
+def total(name: str, span: int) -> Any:
+    """Adds up, in float64, what the shares of the depth left in the scratch memory. A block is `span` elements."""
+    element, nbytes = getattr(numba, name), 8 * span
+
+    def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
+        plan, args, sums = words(plan_address), words(args_address), pointer(stack(nbytes), numba.float64)
+        out, parts, numel, shares = pointer(args[plan[0]], element), pointer(args[3], element), plan[1], plan[2]
+        for block in range(start, stop):
+            first = block * span
+            count = min(span, numel - first)
+            for i in range(count):
+                sums[i] = 0.0
+            for share in range(shares):
+                for i in range(count):
+                    write(sums, i, sums[i] + read(parts, share * numel + first + i))
+            for i in range(count):
+                write(out, first + i, read(sums, i))
         return 0
 
     return run
