@@ -109,3 +109,28 @@ def convert(op: str, number: Number, to: dtype) -> Number:
         if (-high if to is uint8 else low) - 1 < number < high + 1:  # as in PyTorch, -1 is 255 in uint8
             return int(number)
     raise RuntimeError(f"{op}: value {number} cannot be converted to {to.name} without overflow; use a wider dtype")
+
+
+class finfo:
+    """The range and precision of a float dtype."""
+
+    def __init__(self, type: dtype | None = None) -> None:
+        chosen = default if type is None else check("finfo", type)
+        if not chosen.is_floating_point:
+            raise TypeError(f"finfo: {chosen.name} is no float dtype; use iinfo")
+        facts = np.finfo(chosen.numpy)
+        self.dtype, self.bits = chosen.name, facts.bits
+        self.eps, self.resolution = float(facts.eps), 10.0**-facts.precision
+        self.min, self.max = float(facts.min), float(facts.max)
+        self.tiny = self.smallest_normal = float(facts.tiny)
+
+
+class iinfo:
+    """The range of an integer dtype."""
+
+    def __init__(self, type: dtype) -> None:
+        chosen = check("iinfo", type)
+        if chosen.kind != INTEGRAL:
+            raise TypeError(f"iinfo: {chosen.name} is no integer dtype; use finfo for floats")
+        self.dtype, self.bits = chosen.name, 8 * chosen.itemsize
+        self.min, self.max = map(int, limits(chosen))

@@ -15,3 +15,7 @@ class BatchedValueError(RuntimeError):
 
 class BadIndexError(IndexError, RuntimeError):
     """An index tensor points outside a dim. PyTorch raises either base class, depending on the op."""
+
+
+class LinAlgError(RuntimeError):
+    """A matrix is singular, or not positive definite."""

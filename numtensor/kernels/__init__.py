@@ -1,1 +1,7 @@
 """Buffers in, buffers out. Nothing here knows a Tensor."""
+
+from typing import Any
+
+from numtensor.kernels import cpu
+
+BACKENDS: dict[str, Any] = {"cpu": cpu}

@@ -33,6 +33,7 @@ add = jitable(lambda a, b: a + b)
 sub = jitable(lambda a, b: a - b)
 mul = jitable(lambda a, b: a * b)
 div = jitable(lambda a, b: a / b)
+square = jitable(lambda x: x * x)
 neg = jitable(lambda x: -x)
 reciprocal = jitable(lambda x: type(x)(1) / x)
 rsqrt = jitable(lambda x: type(x)(1) / math.sqrt(x))
@@ -57,7 +58,6 @@ bitwise_xor = jitable(lambda a, b: a ^ b)
 
 # Steps of derivatives, fused because models spend their time in them.
 tanh_backward = jitable(lambda g, y: g * (type(y)(1) - y * y))
-sigmoid_backward = jitable(lambda g, y: g * (y * (type(y)(1) - y)))
 relu_backward = jitable(lambda g, y: type(g)(0) if y <= type(y)(0) else g)
 
 

@@ -110,3 +110,8 @@ def assemble(out: Layout, values: Sequence[Layout], regions: Sequence[tuple[Layo
         for piece, (region, _) in zip(pieces, regions):
             stages += mosaic([piece], out.dtype, serial=region.repeats_elements())
     return program(stages, {1: out.dtype})
+
+
+def accumulate(region: Layout, value: Layout) -> Run:
+    """run(region, value): add in place. `region` may repeat elements."""
+    return program(mosaic([whole(1, region, value, adds=True)], region.dtype, serial=region.repeats_elements()))

@@ -10,6 +10,7 @@ import numpy as np
 
 from numtensor.errors import OutOfMemoryError
 from numtensor.kernels.cpu.program import bytearray_address
+from numtensor.layout import Layout
 
 POOL_BYTES = int(os.environ.get("NUMTENSOR_POOL_MIB", "512")) << 20
 _idle: dict[int, deque[tuple[Any, int]]] = {}
@@ -21,6 +22,7 @@ class Small(bytearray):
 
     __slots__ = ("version",)
     level = None
+    version: int
 
 
 def address_of(storage: bytearray) -> int:
@@ -81,3 +83,23 @@ def _fresh(capacity: int, asked: int) -> Any:
         except (MemoryError, ValueError):
             empty_pool()
     raise OutOfMemoryError(f"cannot allocate {asked} bytes ({asked / 2**30:.1f} GiB); use smaller tensors or batches")
+
+
+class Loan:
+    """Shows memory to NumPy, and keeps its storage alive for as long as an array refers to it."""
+
+    def __init__(self, layout: Layout, address: int, storage: Any, readonly: bool) -> None:
+        self.storage = storage
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": layout.shape,
+            "strides": tuple(stride * layout.dtype.itemsize for stride in layout.strides),
+            "typestr": layout.dtype.numpy.str,
+            "data": (address, readonly),
+        }
+
+
+def as_array(layout: Layout, address: int, storage: Any = None, readonly: bool = False) -> np.ndarray[Any, Any]:
+    if not layout.numel:
+        return np.empty(layout.shape, layout.dtype.numpy)
+    return np.asarray(Loan(layout, address, storage, readonly))

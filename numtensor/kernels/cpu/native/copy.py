@@ -29,7 +29,9 @@ def copier(size: int) -> Any:
     lanes = min(16, 64 // size)
     transpose = transposer(size, lanes)
 
-    def copy(dst: int, src: int, n2: int, d2: int, s2: int, n1: int, d1: int, s1: int, n0: int, d0: int, s0: int) -> int:
+    def copy(
+        dst: int, src: int, n2: int, d2: int, s2: int, n1: int, d1: int, s1: int, n0: int, d0: int, s0: int
+    ) -> int:
         nbytes = n0 * size
         if d0 == size and s0 == size and nbytes >= 16:
             for k in range(n2):

@@ -1,0 +1,142 @@
+"""Reductions. They accumulate in float64 or int64, in an order that depends on the sizes alone."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numba
+from numba import float64, int64
+
+from numtensor.kernels.cpu.abi import TILE_BYTES
+from numtensor.kernels.cpu.native.build import inline
+from numtensor.kernels.cpu.native.intrinsics import add_any_order, call, pointer, read, stack, words, write
+
+SHRINK = 2.0**-64  # exact, and enough that no sum of finite float64s overflows
+COMBINE = {
+    "sum": lambda a, b: a + b,
+    "shrunk_sum": lambda a, b: a + b * SHRINK,
+    "prod": lambda a, b: a * b,
+    "amax": lambda a, b: a if (a > b) | (a != a) else b,
+    "amin": lambda a, b: a if (a < b) | (a != a) else b,
+}
+
+
+def _types(name: str) -> tuple[Any, Any]:
+    return getattr(numba, name.replace("bool", "uint8")), float64 if name.startswith("float") else int64
+
+
+def fold(op: str, name: str) -> Any:
+    """Folds a box of `kept` by `count` elements into `kept` accumulators."""
+    element, wide = _types(name)
+    size = element.bitwidth // 8
+    combine = inline(COMBINE[op])
+    combine_lanes = add_any_order if op == "sum" and wide is float64 else combine
+
+    def run(totals_address: int, src: int, kept: int, kept_step: int, count: int, step: int) -> int:
+        totals = pointer(totals_address, wide)
+        if step == size and (count >= 16 or kept == 1):
+            for k in range(kept):
+                row, total = pointer(src + k * kept_step, element), totals[k]
+                for i in range(count):
+                    total = combine_lanes(total, wide(row[i]))
+                totals[k] = total
+            return 0
+        # Four rows at a time, so that an accumulator is loaded and stored once for four elements.
+        done = 0
+        while done + 4 <= count and kept_step == size:
+            at = src + done * step
+            a, b = pointer(at, element), pointer(at + step, element)
+            c, d = pointer(at + 2 * step, element), pointer(at + 3 * step, element)
+            for k in range(kept):
+                total = combine(combine(totals[k], wide(read(a, k))), wide(read(b, k)))
+                write(totals, k, combine(combine(total, wide(read(c, k))), wide(read(d, k))))
+            done += 4
+        for i in range(done, count):
+            row = pointer(src + i * step, element)
+            if kept_step == size:
+                for k in range(kept):
+                    write(totals, k, combine(totals[k], wide(read(row, k))))
+            else:
+                for k in range(kept):
+                    totals[k] = combine(totals[k], wide(pointer(src + i * step + k * kept_step, element)[0]))
+        return 0
+
+    return run
+
+
+def fold_short_rows(op: str, name: str, length: int) -> Any:
+    """A fold for packed rows of a constant length, which LLVM turns into shuffles."""
+    element, wide = _types(name)
+    combine = inline(COMBINE[op])
+
+    def run(totals_address: int, src: int, kept: int, kept_step: int, count: int, step: int) -> int:
+        totals, rows = pointer(totals_address, wide), pointer(src, element)
+        for k in range(kept):
+            total = totals[k]
+            for i in range(length):
+                total = combine(total, wide(read(rows, k * length + i)))
+            write(totals, k, total)
+        return 0
+
+    return run
+
+
+def finish(name: str, divides: int) -> Any:
+    """Stores accumulators. For a float64 mean it returns 1 where one is not finite, which may be an overflow."""
+    element, wide = _types(name)
+    size = element.bitwidth // 8
+    reports = divides == 1 and element is float64
+    scale = inline((lambda total, by: total / by) if divides else (lambda total, by: total))
+
+    def run(dst: int, step: int, totals_address: int, kept: int, divisor_address: int) -> int:
+        totals, divisor = pointer(totals_address, wide), pointer(divisor_address, float64)[0]
+        if step == size:
+            for k in range(kept):
+                write(pointer(dst, element), k, scale(read(totals, k), divisor))
+        else:
+            for k in range(kept):
+                pointer(dst + k * step, element)[0] = scale(totals[k], divisor)
+        if reports:
+            for k in range(kept):
+                if totals[k] - totals[k] != 0:
+                    return 1
+        return 0
+
+    return run
+
+
+def driver() -> Any:
+    """A block is a tile of outputs and one of `splits` shares of what is reduced into them."""
+
+    def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
+        plan, args = words(plan_address), words(args_address)
+        fold, finish, identity, divisor = plan[0], plan[1], plan[2], plan_address + 24
+        target, source, splits, split_step = args[plan[4]], args[plan[5]], plan[6], plan[7]
+        tile, chunk, chunks, units, outer_kept, outer_reduced = plan[8], plan[9], plan[10], plan[11], plan[12], plan[13]
+        kept, kept_step, target_step, count, step = plan[14], plan[15], plan[16], plan[17], plan[18]
+        kept_dims, reduced_dims = 19, 19 + 3 * outer_kept
+        totals, tiles = stack(TILE_BYTES), (kept + tile - 1) // tile
+        for block in range(start, stop):
+            rest, split = divmod(block, splits)
+            rest, first = divmod(rest, tiles)
+            first *= tile
+            dst, src = target + first * target_step + split * split_step, source + first * kept_step
+            for dim in range(outer_kept - 1, -1, -1):
+                rest, index = divmod(rest, plan[kept_dims + 3 * dim])
+                src += index * plan[kept_dims + 3 * dim + 1]
+                dst += index * plan[kept_dims + 3 * dim + 2]
+            width = min(tile, kept - first)
+            for k in range(width):
+                words(totals)[k] = identity
+            for unit in range(units * split // splits, units * (split + 1) // splits):
+                rest, part = divmod(unit, chunks)
+                at = src + part * chunk * step
+                for dim in range(outer_reduced - 1, -1, -1):
+                    rest, index = divmod(rest, plan[reduced_dims + 2 * dim])
+                    at += index * plan[reduced_dims + 2 * dim + 1]
+                call(fold, (totals, at, width, kept_step, min(chunk, count - part * chunk), step))
+            if call(finish, (dst, target_step, totals, width, divisor)):
+                return 1
+        return 0
+
+    return run

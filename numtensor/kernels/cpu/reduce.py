@@ -1,0 +1,88 @@
+"""Plans for reductions."""
+
+from __future__ import annotations
+
+import math
+import struct
+
+from numtensor import dtypes
+from numtensor.kernels.cpu import abi, cache
+from numtensor.kernels.cpu.program import Run, Stage, ceil_div, flat, program
+from numtensor.layout import Ints, Layout, collapse, contiguous
+
+BLOCK = 1 << 14  # elements
+ENOUGH_BLOCKS = 32
+MAX_SPLITS = 256
+OUT, SOURCE, SCRATCH = range(3)
+
+
+def _bits(number: dtypes.Number, floating: bool) -> int:
+    return int(struct.unpack("q", struct.pack("d", number))[0] if floating else number)
+
+
+def _stages(op: str, out: Layout, source: Layout, dims: Ints, divisor: float | None, operand: int) -> list[Stage]:
+    """One stage, or two with partial results in scratch memory when there are too few outputs to share out."""
+    size, floating = source.dtype.itemsize, source.dtype.is_floating_point
+    kept_dims = [dim for dim in range(source.ndim) if dim not in dims]
+    packed = dict(zip(kept_dims, source.resized(source.shape[dim] for dim in kept_dims).strides))
+    *outer_kept, (kept, kept_step, target_step) = collapse(
+        (source.shape[dim], source.strides[dim], packed[dim]) for dim in source.order if dim in packed
+    ) or [(1, 0, 1)]
+    *outer_reduced, (count, step) = collapse(
+        (source.shape[dim], source.strides[dim]) for dim in source.order if dim in dims
+    ) or [(1, 1)]
+
+    rows = math.prod(dim[0] for dim in outer_reduced)
+    along_rows = step == 1 and (count >= 16 or kept == 1)
+    tile = min(kept, abi.TILE_BYTES // 8, ceil_div(BLOCK, rows * count or 1) if along_rows else kept)
+    chunk = BLOCK if along_rows else max(4, BLOCK // tile // 4 * 4)
+    chunks = ceil_div(count, chunk) or 1
+    units = rows * chunks if count else 0
+    tiles = math.prod(dim[0] for dim in outer_kept) * ceil_div(kept, tile)
+    splits = 1
+    if operand == SOURCE and tiles < ENOUGH_BLOCKS and source.numel >= 4 * BLOCK:
+        splits = max(1, min(units, source.numel // (BLOCK * tiles), MAX_SPLITS // tiles))
+
+    wide = dtypes.float64 if floating else dtypes.int64
+    stored = wide if splits > 1 else out.dtype
+    divides = 0 if divisor is None or splits > 1 else 1 if divisor >= 1 else 2
+    if step == 1 and kept_step == count and 2 <= count <= 4 and kept >= 256:
+        fold = cache.address("reduce.fold_short_rows", op, source.dtype.name, count)
+    else:
+        fold = cache.address("reduce.fold", op, source.dtype.name)
+    low, high = dtypes.limits(source.dtype)
+    plan = [
+        fold, cache.address("reduce.finish", stored.name, divides),
+        _bits({"prod": 1, "amax": low, "amin": high}.get(op, 0), floating), _bits(divisor or 0, True),
+        SCRATCH if splits > 1 else OUT, operand, splits, out.numel * 8,
+        tile, chunk, chunks, units, len(outer_kept), len(outer_reduced),
+        kept, kept_step * size, target_step * stored.itemsize, count, step * size,
+        *flat((n, start * size, to * stored.itemsize) for n, start, to in outer_kept),
+        *flat((n, start * size) for n, start in outer_reduced),
+    ]  # fmt: skip
+    stages = [Stage(cache.address("reduce.driver"), plan, tiles * splits, source.nbytes)]
+    if splits > 1:
+        partials = contiguous((splits, out.numel), wide, "cpu")
+        stages += _stages(op.removeprefix("shrunk_"), out, partials, (0,), divisor, SCRATCH)
+    return stages
+
+
+def _program(op: str, out: Layout, source: Layout, dims: Ints, divisor: float | None = None) -> Run:
+    stages = _stages(op, out, source, dims, divisor, SOURCE) if out.numel else []
+    return program(stages, scratch=8 * out.numel * stages[0].plan[6] if len(stages) > 1 else 0)
+
+
+def reduce(op: str, out: Layout, source: Layout, dims: Ints) -> Run:
+    """run(out, source) for sum, mean, prod, amax and amin. `out` is contiguous."""
+    if op != "mean":
+        return _program(op, out, source, dims)
+    count = math.prod(source.shape[dim] for dim in dims)
+    run = _program("sum", out, source, dims, count)
+    if source.dtype is not dtypes.float64:
+        return run
+
+    def run_without_overflow(target: int, values: int) -> None:
+        if run(target, values):
+            _program("shrunk_sum", out, source, dims, count * 2.0**-64)(target, values)
+
+    return run_without_overflow
