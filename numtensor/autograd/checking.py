@@ -1,0 +1,228 @@
+"""gradcheck: derivatives against central differences."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from numtensor import dtypes, pytree
+from numtensor.autograd.gradients import grad
+from numtensor.core.state import switched
+from numtensor.core.tensor import Tensor
+from numtensor.errors import GradcheckError
+from numtensor.exchange import Array
+from numtensor.ops.creation import tensor
+from numtensor.transforms.forward import jvp
+from numtensor.transforms.vmap import vmap
+
+Blocks = list[list[Array]]  # by output, then input: a row for each cotangent, a column for each tangent
+
+
+def _values(x: Tensor) -> Array:
+    return x.numpy(force=True).astype(np.float64).reshape(-1)
+
+
+def _like(values: Array, x: Tensor, *lead: int) -> Tensor:
+    return tensor(values.reshape((*lead, *x.shape)), dtype=x.dtype, device=x.device)
+
+
+def _floats(results: Any) -> list[Tensor]:
+    return [y for y in pytree.leaves(results) if isinstance(y, Tensor) and y.is_floating_point()]
+
+
+@contextmanager
+def _restoring(x: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Inputs move in place, since the function may have captured them. Nothing of that remains afterwards."""
+    data, version = x.detach(), x._storage.version
+    original = data.clone()
+    try:
+        yield data, original
+    finally:
+        data.copy_(original)
+        x._storage.version = version
+
+
+class _Jacobians:
+    """The Jacobian of one function in several ways: whole, or between a few random directions."""
+
+    def __init__(self, func: Callable[..., Any], args: Sequence[Any], rng: np.random.Generator | None) -> None:
+        self.func, self.args = func, args
+        self.places = [i for i, x in enumerate(args) if isinstance(x, Tensor) and x.requires_grad]
+        self.inputs, self.outputs = [args[i] for i in self.places], _floats(func(*args))
+
+        def directions(x: Tensor) -> Array:
+            if rng is None:
+                return np.eye(x.numel())
+            drawn = rng.standard_normal((2 * (x.numel() > 0), x.numel()))
+            return drawn / np.abs(drawn).max(initial=1e-9)
+
+        self.tangents, self.cotangents = list(map(directions, self.inputs)), list(map(directions, self.outputs))
+        self.is_whole = rng is None
+
+    def _empty(self) -> Blocks:
+        return [[np.zeros((len(u), len(v))) for v in self.tangents] for u in self.cotangents]
+
+    def _along(self, directions: Array, values: Array) -> Array:
+        return values if self.is_whole else directions @ values
+
+    def _by_columns(self, slopes_along: Callable[[Tensor, Tensor], list[Array]]) -> Blocks:
+        blocks = self._empty()
+        for i, x in enumerate(self.inputs):
+            for column, direction in enumerate(self.tangents[i]):
+                for o, slope in enumerate(slopes_along(x, _like(direction, x))):
+                    blocks[o][i][:, column] = self._along(self.cotangents[o], slope)
+        return blocks
+
+    def differences(self, eps: float) -> Blocks:
+        def slopes_along(x: Tensor, direction: Tensor) -> list[Array]:
+            sides = []
+            with _restoring(x) as (data, original):
+                for step in (eps, -eps):
+                    data.copy_(original + direction * step)
+                    sides.append(list(map(_values, _floats(self.func(*self.args)))))
+            with np.errstate(invalid="ignore"):
+                return [(above - below) / (2 * eps) for above, below in zip(*sides)]
+
+        return self._by_columns(slopes_along)
+
+    def forward(self) -> Blocks:
+        def slopes_along(x: Tensor, direction: Tensor) -> list[Array]:
+            def of_one(value: Tensor) -> list[Tensor]:
+                return _floats(self.func(*[value if arg is x else arg for arg in self.args]))
+
+            return list(map(_values, jvp(of_one, (x,), (direction,))[1]))
+
+        return self._by_columns(slopes_along)
+
+    def reverse(self, batched: bool = False) -> Blocks:
+        blocks = self._empty()
+        for y, seeds, row_of_blocks in zip(self.outputs, self.cotangents, blocks):
+
+            def pull_back(seed: Tensor, y: Tensor = y) -> tuple[Tensor, ...]:
+                return grad(y, self.inputs, seed, retain_graph=True, materialize_grads=True)
+
+            if not y.requires_grad or not len(seeds):
+                continue
+            if batched:
+                rows = zip(*vmap(pull_back)(_like(seeds, y, len(seeds))))
+            else:
+                rows = (pull_back(_like(seed, y)) for seed in seeds)  # type: ignore[assignment]
+            for row, grads in enumerate(rows):
+                for block, tangents, g in zip(row_of_blocks, self.tangents, grads):
+                    block[row] = self._along(tangents, _values(g))
+        return blocks
+
+    def first_difference(self, got: Blocks, want: Blocks, rtol: float, atol: float) -> tuple[str, float, float] | None:
+        for o, y in enumerate(self.outputs):
+            for i, x in enumerate(self.inputs):
+                for row, column in np.argwhere(~np.isclose(got[o][i], want[o][i], rtol, atol))[:1]:
+                    place = f"output {o} by input {self.places[i]}, along random directions"
+                    if self.is_whole:
+                        at, by = (list(map(int, np.unravel_index(n, t.shape))) for n, t in ((row, y), (column, x)))
+                        place = f"element {at} of output {o} by element {by} of input {self.places[i]}"
+                    return place, float(got[o][i][row, column]), float(want[o][i][row, column])
+        return None
+
+
+def _backward_pass(
+    func: Callable[..., Any], args: Sequence[Any], seeds: Sequence[Tensor] | None, rng: np.random.Generator
+) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    """The function from (*args, *cotangents) to the gradients, and arguments for it."""
+    places = [i for i, x in enumerate(args) if isinstance(x, Tensor) and x.requires_grad]
+    if seeds is None:
+        seeds = [_like(rng.uniform(-1, 1, y.numel()), y).requires_grad_() for y in _floats(func(*args))]
+
+    def gradients(*both: Any) -> tuple[Any, ...]:
+        live = [(y, g) for y, g in zip(_floats(func(*both[: len(args)])), both[len(args) :]) if y.requires_grad]
+        if not live:
+            return ()
+        outputs, cotangents = zip(*live)
+        return grad(outputs, [both[i] for i in places], cotangents, create_graph=True, allow_unused=True)
+
+    return gradients, (*args, *seeds)
+
+
+def _arguments(op: str, inputs: Any) -> tuple[Any, ...]:
+    args = tuple(inputs) if isinstance(inputs, (tuple, list)) else (inputs,)
+    tracked = [x for x in args if isinstance(x, Tensor) and x.requires_grad]
+    if not tracked:
+        raise ValueError(f"{op}: no input requires a gradient; call requires_grad_() on those to check")
+    if any(x._layout.repeats_elements() for x in tracked):
+        raise RuntimeError(f"{op}: the elements of an expanded input cannot move one by one; pass a clone()")
+    if any(x.dtype is not dtypes.float64 for x in tracked):
+        warnings.warn(f"{op}: finite differences in float32 will likely fail; use float64 inputs", stacklevel=3)
+    return args
+
+
+def gradcheck(
+    func: Callable[..., Any], inputs: Any, *, eps: float = 1e-6, atol: float = 1e-5, rtol: float = 1e-3,
+    raise_exception: bool = True, nondet_tol: float = 0.0, check_undefined_grad: bool = True,
+    check_grad_dtypes: bool = False, check_batched_grad: bool = False, check_forward_ad: bool = False,
+    check_backward_ad: bool = True, fast_mode: bool = False, order: int = 1,
+) -> bool:  # fmt: skip
+    """Whether the derivatives of `func` up to `order` match central differences, for inputs that require grad.
+
+    Each further order checks the backward pass of the one before, as a function of the inputs and of seeded random
+    cotangents, which follow them in the numbering. `fast_mode` compares along random directions, and builds whole
+    Jacobians only to report a failure. `nondet_tol`, `check_undefined_grad` and `check_grad_dtypes` are PyTorch's,
+    and change nothing here.
+
+    >>> import numtensor as torch
+    >>> x = torch.tensor([0.5, 2.0], dtype=torch.float64, requires_grad=True)
+    >>> torch.autograd.gradcheck(torch.tanh, x, order=3)
+    True
+    """
+    args, rng = _arguments("gradcheck", inputs), np.random.default_rng(0)
+    if order < 1 or not (check_backward_ad or check_forward_ad):
+        raise ValueError("gradcheck: there is nothing to check; give an order of at least 1, and one mode")
+
+    def fault(whole: bool) -> str | None:
+        ways, found = _Jacobians(func, args, None if whole else rng), {}
+        if check_backward_ad:
+            found["reverse mode"] = ways.reverse()
+        if check_batched_grad:
+            found["reverse mode under vmap"] = ways.reverse(batched=True)
+        if check_forward_ad:
+            found["forward mode"] = ways.forward()
+        numerical = ways.differences(eps)
+        for mode, analytical in found.items():
+            if difference := ways.first_difference(analytical, numerical, rtol, atol):
+                return "{}: {mode} gives {!r} and finite differences give {!r}".format(*difference, mode=mode)
+        return None
+
+    with switched(grad_enabled=True):
+        for reached in range(1, order + 1):
+            if reached > 1:
+                func, args = _backward_pass(func, args, None, rng)
+            if message := fault(whole=not fast_mode):
+                if not raise_exception:
+                    return False
+                message = (fast_mode and fault(whole=True)) or message
+                raise GradcheckError(f"gradcheck: Jacobian mismatch at order {reached}, for {message}")
+    return True
+
+
+def gradgradcheck(
+    func: Callable[..., Any], inputs: Any, grad_outputs: Any = None, *, gen_non_contig_grad_outputs: bool = False,
+    check_fwd_over_rev: bool = False, check_rev_over_rev: bool = True, order: int = 2, **options: Any,
+) -> bool:  # fmt: skip
+    """`gradcheck` of the backward pass of `func`, so of its derivatives from the second up to `order`.
+
+    `grad_outputs` are the cotangents, by default seeded random ones. `options` are those of `gradcheck`.
+    """
+    seeds = [grad_outputs] if isinstance(grad_outputs, Tensor) else grad_outputs
+    with switched(grad_enabled=True):
+        args = _arguments("gradgradcheck", inputs)
+        gradients, both = _backward_pass(func, args, seeds, np.random.default_rng(1))
+        if gen_non_contig_grad_outputs and seeds is None:
+            spaced = [g.detach().unsqueeze(-1).repeat_interleave(2, -1)[..., 0] for g in both[len(args) :]]
+            both = (*args, *[g.requires_grad_() for g in spaced])
+    modes = {"check_forward_ad": check_fwd_over_rev, "check_backward_ad": check_rev_over_rev}
+    try:
+        return gradcheck(gradients, both, order=order - 1, **modes, **options)
+    except GradcheckError as error:
+        raise GradcheckError(f"gradgradcheck: the backward pass, of (*inputs, *grad_outputs), fails {error}") from None

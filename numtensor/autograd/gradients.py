@@ -1,0 +1,166 @@
+"""`backward` and `grad`: the checked ways into the engine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from numtensor.core.dispatch import current
+from numtensor.core.state import switched
+from numtensor.core.tape import Node
+from numtensor.core.tensor import Tensor
+from numtensor.engine import run_backward
+from numtensor.leaves import accumulate_grad, check_can_hold
+from numtensor.primitives.views import full
+from numtensor.transforms.vmap import vmap
+
+Tensors = Tensor | Iterable[Tensor]
+Seeds = Tensor | Sequence[Tensor | None] | None
+
+
+def _listed(op: str, name: str, value: Any, optional: bool = False) -> list[Any]:
+    items = [value] if isinstance(value, Tensor) or not isinstance(value, Iterable) else list(value)
+    for item in items:
+        if not isinstance(item, Tensor) and not (optional and item is None):
+            raise TypeError(f"{op}: {name} must be tensors, not {type(item).__name__}")
+    return items
+
+
+def _roots(op: str, outputs: Tensors, seeds: Seeds) -> list[tuple[Node, Tensor]]:
+    tensors = _listed(op, "outputs", outputs)
+    given = [None] * len(tensors) if seeds is None else _listed(op, "gradients", seeds, optional=True)
+    if len(given) != len(tensors):
+        raise RuntimeError(f"{op}: got {len(tensors)} outputs and {len(given)} gradients; give one for each")
+    roots = []
+    for index, (output, seed) in enumerate(zip(tensors, given)):
+        node, layout = current(output)._node, output._layout
+        if node is None:
+            raise RuntimeError(
+                f"{op}: output {index} does not require grad and has no grad_fn. Call requires_grad_() on its "
+                "sources, and compute it outside no_grad."
+            )
+        if seed is None:
+            if layout.numel != 1:
+                raise RuntimeError(
+                    f"{op}: a gradient is implied only for scalar outputs, and output {index} has shape "
+                    f"{list(layout.shape)}. Sum it, or pass a gradient of that shape."
+                )
+            seed = full(layout.dense(), 1)
+        elif seed._layout.shape != layout.shape:
+            raise RuntimeError(
+                f"{op}: output {index} has shape {list(layout.shape)} and its gradient {list(seed._layout.shape)}"
+            )
+        roots.append((node, current(seed)))
+    return roots
+
+
+def _targets(op: str, inputs: Sequence[Tensor]) -> list[Node]:
+    nodes = [current(tensor)._node for tensor in inputs]
+    if not nodes:
+        raise RuntimeError(f"{op}: inputs cannot be empty")
+    if None in nodes:
+        raise RuntimeError(
+            f"{op}: input {nodes.index(None)} does not require grad; call requires_grad_() on it before using it"
+        )
+    return nodes  # type: ignore[return-value]
+
+
+def backward(
+    tensors: Tensors,
+    grad_tensors: Seeds = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    inputs: Tensors | None = None,
+) -> None:
+    """Add the gradients of `tensors` to the `.grad` of the leaves, or of `inputs`. If it raises, none has changed."""
+    roots = _roots("backward", tensors, grad_tensors)
+    chosen = None
+    if inputs is not None:
+        listed = _listed("backward", "inputs", inputs)
+        chosen = dict(zip(_targets("backward", listed), listed))
+    exposed = [] if grad_tensors is None else [seed._storage for _, seed in roots]
+    retain = create_graph if retain_graph is None else retain_graph
+    results = run_backward(roots, chosen, retain, create_graph, exposed=exposed)
+
+    takers = []
+    for node, grad in results.items():
+        tensor = chosen[node] if chosen else node.tensor() if node.tensor else None
+        if tensor is not None and (node.plan is not None or tensor._node is node):
+            if grad._level is not None:
+                check_can_hold(tensor, grad)
+            takers.append((tensor, grad))
+    taken = set(map(id, exposed))
+    with switched(grad_enabled=create_graph):
+        for tensor, grad in takers:
+            accumulate_grad(tensor, grad, not create_graph and id(grad._storage) not in taken)
+            taken.add(id(grad._storage))
+
+
+def tensor_backward(
+    self: Tensor,
+    gradient: Tensor | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    inputs: Tensors | None = None,
+) -> None:
+    """Add this tensor's gradient to the `.grad` of the leaves that it was computed from."""
+    backward(self, gradient, retain_graph, create_graph, inputs=inputs)
+
+
+def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: Seeds = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool | None = None,
+    is_grads_batched: bool = False,
+    materialize_grads: bool = False,
+    *,
+    no_grad_vars: Tensors | None = None,
+) -> tuple[Any, ...]:
+    """The gradients of `outputs` with respect to `inputs`. No `.grad` changes.
+
+    With `create_graph` they can be differentiated in turn. With `is_grads_batched`, each of `grad_outputs` and
+    each result has a leading batch dim. The tensors in `no_grad_vars` count as constants for this call.
+
+    >>> import numtensor as torch
+    >>> x = torch.tensor(2.0, requires_grad=True)
+    >>> (slope,) = torch.autograd.grad(x**3, x, create_graph=True)
+    >>> slope.item(), torch.autograd.grad(slope, x)[0].item()
+    (12.0, 12.0)
+    """
+    if materialize_grads and allow_unused is False:
+        raise ValueError("grad: materialize_grads=True gives zeros for unused inputs, so allow_unused cannot be False")
+    wrt = _listed("grad", "inputs", inputs)
+    targets = _targets("grad", wrt)
+    cut = set() if no_grad_vars is None else {current(x)._node for x in _listed("grad", "no_grad_vars", no_grad_vars)}
+    if not cut.isdisjoint(targets):
+        raise ValueError("grad: a tensor is among both inputs and no_grad_vars; take it out of one")
+    retain = create_graph if retain_graph is None else retain_graph
+    outputs = _listed("grad", "outputs", outputs)
+
+    def pull_back(seeds: Seeds) -> dict[Node, Tensor]:
+        roots = [root for root in _roots("grad", outputs, seeds) if root[0] not in cut]
+        return run_backward(roots, set(targets), retain, create_graph, cut)  # type: ignore[arg-type]
+
+    if is_grads_batched:
+        seeds = _listed("grad", "grad_outputs under is_grads_batched", grad_outputs)
+        results = vmap(pull_back)(seeds)
+    else:
+        results = pull_back(grad_outputs)
+    grads = []
+    for index, (tensor, node) in enumerate(zip(wrt, targets)):
+        result = results.get(node)
+        if result is None and materialize_grads:
+            rows = seeds[0]._layout.shape[:1] if is_grads_batched else ()
+            result = full(tensor._layout.resized(rows + tensor._layout.shape), 0).requires_grad_(create_graph)
+        elif result is None and not allow_unused:
+            raise RuntimeError(
+                f"grad: input {index} appears to not have been used in the graph of the outputs. "
+                "Set allow_unused=True to get None for it, or materialize_grads=True to get zeros."
+            )
+        grads.append(result)
+    return tuple(grads)

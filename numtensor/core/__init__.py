@@ -1,0 +1,1 @@
+"""Tensor, Primitive, the tape and the dispatcher."""

@@ -1,0 +1,159 @@
+"""Applies a primitive: at the running level, or as a kernel; then records it.
+
+`apply` does everything. `apply1`, `apply2` and `apply_view` are short cuts for plain tensors whose plan
+has run before, since those calls decide the cost of small ops.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numtensor.core.primitive import PRIMITIVES, Plan, Primitive, Values, View
+from numtensor.core.state import observed, state
+from numtensor.core.tape import record
+from numtensor.core.tensor import CUT, Tensor, allocate, new
+from numtensor.kernels import BACKENDS
+
+
+def current(tensor: Tensor) -> Tensor:
+    """The handle to read `tensor` through, given the writes and transforms so far."""
+    level = state.level
+    if tensor._level is level and tensor._stamp >= tensor._storage.version:
+        return tensor
+    return tensor._current(level)
+
+
+def apply(primitive: Primitive, *operands: Any, params: Any = None) -> Tensor:
+    level = state.level
+    args, key, edges = [], [params], []
+    tracked = False
+    for arg in operands:
+        if isinstance(arg, Tensor):
+            if arg._level is level:
+                if arg._stamp < arg._storage.version:
+                    arg = arg._current(level)
+            elif arg._level is not None or arg._storage.version:
+                arg = arg._current(level)
+            key.append(arg._layout)
+            edges.append(arg._node)
+            tracked = tracked or arg._node is not None
+        else:
+            key.append(type(arg))
+            edges.append(None)
+        args.append(arg)
+    plan = primitive.plans.get(tuple(key)) or primitive.plan(tuple(key))
+
+    if plan.casts is not None:
+        cast = PRIMITIVES["copy"]
+        args = [arg if to is None else cast(arg, params=(to, None)) for arg, to in zip(args, plan.casts)]
+        return apply(primitive, *args, params=params)
+    if plan.layout is None:
+        return apply(primitive, primitive.reframed(args[0], params), params=params)
+
+    if level is not None:
+        state.level = level.parent
+        try:
+            out = level.process(plan, args)
+        finally:
+            state.level = level
+    elif primitive.is_view:
+        out = new(Tensor)
+        out._layout, out._node, out._level = plan.layout, None, None
+    else:
+        if plan.run is None:
+            plan.run = primitive.kernel(BACKENDS[plan.layout.device], plan.layout, plan.operands, params)
+        out = allocate(plan.layout)
+        plan.run(out._address, *[arg._address if isinstance(arg, Tensor) else arg for arg in args])
+
+    if primitive.is_view:
+        _share(plan, args[0], out)
+    if tracked and state.grad_enabled and plan.layout.dtype.is_floating_point and primitive.differentiable:
+        record(plan, args, edges, out)
+    if observed:
+        for observer in state.observers:
+            observer.ran(plan, args, out)
+    return out
+
+
+Primitive.__call__ = apply  # type: ignore[method-assign, assignment]
+
+
+def _share(plan: Plan, source: Tensor, out: Tensor) -> None:
+    storage = out._storage = source._storage
+    out._address, out._stamp = source._address + plan.offset, storage.version
+    base = source._base
+    if base is None:
+        out._base, out._origin = source, source._node
+    else:
+        out._base, out._origin = base, source._origin
+    if source._node is not None and not state.grad_enabled:
+        out._origin = CUT
+    if not plan.primitive.differentiable:
+        make_base(out)
+
+
+def make_base(view: Tensor) -> None:
+    """Give a view a history of its own. It still shares memory, which inside a transform takes a log of writes."""
+    base, view._base = view._base, None
+    if base is not None and view._level is not None:
+        if view._storage.level is not view._level:
+            view._cover = base._cover if base._level is view._level and base._cover is not None else base
+        elif view._storage.writes is None:
+            view._storage.writes = {}
+
+
+def apply_view(primitive: View, x: Tensor, params: Any) -> Tensor:
+    plan = primitive.plans.get((params, x._layout))
+    storage = x._storage
+    if plan is None or x._level is not None or state.level is not None or observed or plan.layout is None:
+        return apply(primitive, x, params=params)
+    if x._base is not None and x._stamp < storage.version:
+        x._current(None)
+    out = new(Tensor)
+    out._layout, out._node, out._level = plan.layout, None, None
+    _share(plan, x, out)
+    if x._node is not None and state.grad_enabled and primitive.differentiable:
+        record(plan, (x,), (x._node,), out)
+    return out
+
+
+def apply1(primitive: Primitive, x: Tensor, params: Any = None) -> Tensor:
+    plan = primitive.plans.get((params, x._layout))
+    if plan is None or plan.run is None or x._level is not None or state.level is not None or observed:
+        return apply(primitive, x, params=params)
+    out = allocate(plan.layout)
+    plan.run(out._address, x._address)
+    if x._node is not None or x._base is not None:
+        _record_plain(plan, (x,), out)
+    return out
+
+
+def apply2(primitive: Primitive, a: Tensor, b: Any, params: Any = None) -> Tensor:
+    """`b` is a tensor or a Python number."""
+    if isinstance(b, Tensor):
+        plan = primitive.plans.get((params, a._layout, b._layout)) if b._level is None else None
+        second, tracked = b._address, b._node is not None or b._base is not None
+    else:
+        plan = primitive.plans.get((params, a._layout, type(b)))
+        second, tracked = b, False
+    if plan is None or plan.run is None or a._level is not None or state.level is not None or observed:
+        return apply(primitive, a, b, params=params)
+    out = allocate(plan.layout)
+    plan.run(out._address, a._address, second)
+    if tracked or a._node is not None or a._base is not None:
+        _record_plain(plan, (a, b), out)
+    return out
+
+
+def _record_plain(plan: Plan, args: Values, out: Tensor) -> None:
+    if state.grad_enabled and plan.layout.dtype.is_floating_point and plan.primitive.differentiable:
+        edges = []
+        for arg in args:
+            if isinstance(arg, Tensor):
+                if arg._base is not None and arg._stamp < arg._storage.version:
+                    arg._current(None)
+                edges.append(arg._node)
+            else:
+                edges.append(None)
+        if any(edges):
+            record(plan, args, edges, out)

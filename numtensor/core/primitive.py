@@ -1,0 +1,127 @@
+"""Primitives own all kernels and all rules. Plans remember what their shape rules worked out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+from numtensor.core.tensor import Tensor
+from numtensor.dtypes import dtype
+from numtensor.layout import Layout
+
+Run = Callable[..., Any]
+Values = Sequence[Any]  # one for each operand: a tensor, a number or None
+OUT = -1  # in `saves`, and so in `saved`: the primitive's result
+MAX_CACHED_OPERANDS = 1 << 15
+PRIMITIVES: dict[str, Primitive] = {}
+_cached_operands = 0
+
+
+class Plan:
+    """One primitive applied to given layouts and parameters."""
+
+    __slots__ = ("casts", "layout", "offset", "operands", "params", "primitive", "run", "saves")
+
+    def __init__(self, primitive: Any, params: Any, operands: tuple[Any, ...], layout: Any = None) -> None:
+        self.primitive, self.params, self.operands = primitive, params, operands
+        self.layout: Layout = layout
+        self.offset = 0  # of a view, in bytes
+        self.casts: Sequence[dtype | None] | None = None
+        self.run: Run | None = None
+        self.saves: Sequence[Sequence[int]] = primitive.saves
+
+
+class Primitive:
+    """An op with its whole contract. Rules are written with other primitives, so they transform too.
+
+    `operands` holds a Layout for each tensor and the type of each Python number. `params` is hashable and
+    holds no floats: those are operands, so that a plan serves every value.
+    """
+
+    is_view: ClassVar[bool] = False
+    writes: ClassVar[bool] = False  # it is the node of an eager write, and has a `vjp_in_place`
+    differentiable = True
+    saves: Sequence[Sequence[int]] = ()  # for each operand, which operands its gradient needs
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.plans: dict[Any, Plan] = {}
+        PRIMITIVES[name] = self
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def casts(self, operands: Values) -> Sequence[dtype | None] | None:
+        """The dtypes that operands must be converted to first, if any must."""
+        return None
+
+    def layout(self, operands: Values, params: Any) -> Layout:
+        """The dense layout of the result. It raises for operands that the kernel could not take safely."""
+        raise NotImplementedError
+
+    def reframed(self, x: Tensor, params: Any) -> Tensor:
+        """A copy of `x` in a layout that will do, for a plan that has no layout."""
+        raise NotImplementedError
+
+    def kernel(self, backend: Any, out: Layout, operands: Values, params: Any) -> Run:
+        raise NotImplementedError
+
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        """The gradient for each operand that is wanted. The engine undoes broadcasting and casts."""
+        raise NotImplementedError
+
+    def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor | None:
+        """The result's tangent, where None is zero. The default suits an op that is linear in its one tensor."""
+        return self(tangents[0], *args[1:], params=plan.params)
+
+    def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
+        """The result for all samples. Operands that are `batched`, and the result, have the batch dim in front."""
+        raise NotImplementedError
+
+    def __call__(self, *args: Any, params: Any = None) -> Tensor:
+        """Apply the primitive. `core.dispatch` attaches it."""
+        raise NotImplementedError
+
+    def plan(self, key: tuple[Any, ...]) -> Plan:
+        """The plan for a key of (params, *operands)."""
+        global _cached_operands
+        plan = self.plans.get(key)
+        if plan is None:
+            plan = self._make_plan(key[0], key[1:])
+            _cached_operands += len(key)
+            if _cached_operands > MAX_CACHED_OPERANDS + 2 * len(key):
+                forget_plans()
+            self.plans[key] = plan
+        return plan
+
+    def _make_plan(self, params: Any, operands: tuple[Any, ...]) -> Plan:
+        devices = {each.device for each in operands if type(each) is Layout}
+        if len(devices) > 1:
+            raise RuntimeError(f"{self.name}: tensors are on {' and '.join(sorted(devices))}; move them with .to()")
+        plan = Plan(self, params, operands, self.layout(operands, params))
+        plan.casts = self.casts(operands)
+        return plan
+
+
+class View(Primitive):
+    """A primitive whose result shares its one operand's memory."""
+
+    is_view = True
+
+    def view(self, source: Layout, params: Any) -> tuple[Layout, int] | None:
+        """The result's layout and its offset in elements, or None if no view of `source` will do."""
+        raise NotImplementedError
+
+    def _make_plan(self, params: Any, operands: tuple[Any, ...]) -> Plan:
+        plan = Plan(self, params, operands)
+        if (found := self.view(operands[0], params)) is not None:
+            plan.layout = found[0]
+            plan.offset = found[1] * plan.layout.dtype.itemsize if plan.layout.numel else 0
+        return plan
+
+
+def forget_plans() -> None:
+    global _cached_operands
+    _cached_operands = 0
+    for primitive in list(PRIMITIVES.values()):
+        primitive.plans.clear()

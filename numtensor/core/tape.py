@@ -1,0 +1,81 @@
+"""The autograd graph. Edges point at older nodes and never at tensors, so it has no cycles."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numtensor.core.primitive import OUT, Plan, Values
+from numtensor.core.state import tick
+from numtensor.core.tensor import Tensor, new, twin
+from numtensor.layout import Layout
+
+NOTHING: Values = ()  # what a node saves if it needs no tensor; such a node can run again
+
+
+class Node:
+    """One recorded op, or a leaf, which has no plan."""
+
+    __slots__ = ("__weakref__", "edges", "hooks", "layout", "plan", "saved", "tensor", "time")
+
+    def __init__(
+        self, plan: Plan | None, edges: Sequence[Node | None], layout: Layout, saved: Values = NOTHING
+    ) -> None:
+        self.plan, self.edges, self.layout = plan, edges, layout
+        self.saved: Values | None = saved  # None once a backward pass has freed them
+        self.time = tick()
+        self.hooks: dict[int, Callable[[Tensor], Tensor | None]] | None = None
+        self.tensor: weakref.ref[Tensor] | None = None  # whose `.grad` takes this node's gradient
+
+    def name(self) -> str:
+        return f"{self.plan.primitive.name.title().replace('_', '')}Backward" if self.plan else "AccumulateGrad"
+
+    def __repr__(self) -> str:
+        return f"<{self.name()}>"
+
+
+def leaf_node(tensor: Tensor) -> Node:
+    node = Node(None, (), tensor._layout)
+    node.tensor = weakref.ref(tensor)
+    return node
+
+
+class Cell:
+    """The storage of a tensor made inside a transform. It has no memory: a write rebinds the handles."""
+
+    __slots__ = ("level", "version", "writes")
+
+    def __init__(self, level: Any) -> None:
+        self.level, self.version = level, 0
+        self.writes: dict[Any, Any] | None = None  # kept once a second base shares the cell
+
+
+def frozen(tensor: Tensor) -> Tensor:
+    """A level's tensor as it is now, which later writes leave alone unless they reach the memory under it."""
+    other = twin(tensor)
+    other._node = tensor._node
+    if tensor._storage is not tensor._inner._storage:
+        other._storage, other._stamp = Cell(tensor._level), 0
+    return other
+
+
+def record(plan: Plan, args: Values, edges: Sequence[Node | None], out: Tensor) -> None:
+    """Give `out` a node, which saves what the wanted gradients need. It repeats Node's constructor for speed."""
+    node = new(Node)
+    saved: Any = NOTHING
+    if plan.saves:
+        for edge, needs in zip(edges, plan.saves):
+            if edge is not None and needs:
+                saved = saved or [None] * (len(args) + 1)
+                for position in needs:
+                    value = out if position == OUT else args[position]
+                    if out._level is not None and isinstance(value, Tensor) and value._level is out._level:
+                        value = frozen(value)
+                    elif position == OUT:
+                        value = twin(out)  # holding `out` would make a cycle
+                    saved[position] = value
+    node.plan, node.edges, node.layout, node.saved = plan, edges, plan.layout, saved
+    node.time = tick()
+    node.hooks = node.tensor = None
+    out._node = node

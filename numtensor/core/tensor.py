@@ -1,0 +1,89 @@
+"""The Tensor handle. Its public methods are attached by `numtensor.methods`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from numtensor.dtypes import Number
+from numtensor.kernels import BACKENDS
+from numtensor.kernels.cpu import memory
+from numtensor.layout import Layout
+
+if TYPE_CHECKING:
+    from numtensor.core.level import Level
+    from numtensor.core.tape import Node
+    from numtensor.methods import TensorMethods
+else:
+    TensorMethods = object
+
+new = object.__new__
+CUT: Any = object()  # the `_origin` of a view that was taken under no_grad
+
+
+class Tensor(TensorMethods):
+    """An array of one dtype that records how it was computed. Make one with `numtensor.tensor`."""
+
+    __slots__ = (
+        "__dict__", "__weakref__", "_address", "_base", "_inner", "_layout", "_level", "_node", "_origin", "_stamp",
+        "_storage", "_tangent",
+    )  # fmt: skip
+    __module__ = "numtensor"
+
+    _layout: Layout
+    _storage: Any  # shared by all aliases; `version` is the time of its last write
+    _address: int
+    _node: Node | None  # set if it requires a gradient
+    _base: Tensor | None  # set for views, which share their base's history
+    _origin: Node | None  # of a view: its base's node when its own was derived
+    _stamp: int  # when the handle was last brought up to date; it is stale if the storage is newer
+    _level: Level | None
+    _inner: Tensor  # inside a transform: the value, one level down
+    _tangent: Tensor | None  # inside a transform: set under jvp
+
+    # Rarely set, so they live in __dict__.
+    _grad: Tensor | None = None
+    _leaf: Node | None = None  # outlives requires_grad_(False), and with it the hooks
+    _source: Tensor | None = None  # of a transform's input or proxy: the outside tensor that it stands for
+    _cover: Tensor | None = None  # of a detached alias of outside memory: the base that is written back
+    _batch_stride: int | None = None  # of a batched input: the distance between two samples
+
+    if TYPE_CHECKING:
+
+        def _current(self, level: Level | None) -> Tensor:
+            """The handle that holds this tensor's present value. `numtensor.aliasing` attaches it."""
+
+
+Operand = Tensor | Number
+
+
+def handle(layout: Layout, storage: Any, address: int) -> Tensor:
+    tensor = new(Tensor)
+    tensor._layout, tensor._storage, tensor._address = layout, storage, address
+    tensor._node = tensor._base = tensor._level = None
+    tensor._stamp = 0
+    return tensor
+
+
+def allocate(layout: Layout) -> Tensor:
+    """A tensor in new memory with a dense `layout`. It repeats `handle`, since every op pays for this call."""
+    tensor = new(Tensor)
+    if layout.is_small:
+        storage = tensor._storage = memory.Small(layout.nbytes)
+        tensor._address = memory.address_of(storage)
+        storage.version = 0
+    else:
+        storage = tensor._storage = BACKENDS[layout.device].memory.allocate(layout.nbytes)
+        tensor._address = storage.address
+    tensor._layout = layout
+    tensor._node = tensor._base = tensor._level = None
+    tensor._stamp = 0
+    return tensor
+
+
+def twin(tensor: Tensor) -> Tensor:
+    """Another handle to the same value, with no history at its own level."""
+    other = handle(tensor._layout, tensor._storage, tensor._address)
+    other._stamp = tensor._stamp
+    if tensor._level is not None:
+        other._level, other._inner, other._tangent = tensor._level, tensor._inner, tensor._tangent
+    return other

@@ -1,0 +1,191 @@
+"""The backward pass: nodes run from the newest to the oldest, each once all its gradient has arrived."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+from heapq import heappop, heappush
+from typing import Any
+
+from numtensor.core.primitive import OUT, Run, Values
+from numtensor.core.state import observed, state, switched
+from numtensor.core.tape import NOTHING, Node
+from numtensor.core.tensor import Tensor, twin
+from numtensor.kernels import BACKENDS
+from numtensor.layout import Layout
+from numtensor.primitives.reductions import sum_to
+from numtensor.primitives.views import Patch, Region, assemble, cast
+
+
+@lru_cache(maxsize=1024)
+def _adder(region: Layout, value: Layout) -> Run:
+    return BACKENDS[region.device].copy.accumulate(region, value)
+
+
+class Pieces:
+    """A gradient that arrives as patches. With `in_place` it owns a buffer and adds them to that."""
+
+    __slots__ = ("buffer", "frame", "in_place", "patches", "size")
+
+    def __init__(self, frame: Layout, in_place: bool) -> None:
+        self.frame, self.in_place = frame, in_place
+        self.patches: list[Patch] = []
+        self.size = 0
+        self.buffer: Tensor | None = None
+
+    def add(self, part: Tensor | Patch | Pieces) -> Pieces:
+        if type(part) is not Patch or not part.region.frame.has_strides(self.frame.strides):
+            part = Patch(Region(self.frame, self.frame, 0), dense(part))
+        (_, region, offset), value = part
+        if self.buffer is not None and value._level is None:
+            _adder(region, value._layout)(self.buffer._address + offset * region.dtype.itemsize, value._address)
+            return self
+        self.patches.append(part)
+        self.size += region.numel
+        if self.size > 16 * self.frame.numel or (self.size > 2 * self.frame.numel and self.size > 1 << 20):
+            self.total()  # so that many large patches are not all held at once
+        return self
+
+    def total(self) -> Tensor:
+        if self.buffer is not None and not self.patches:
+            return self.buffer
+        whole = Region(self.frame, self.frame, 0)
+        total = assemble(self.patches if self.buffer is None else [Patch(whole, self.buffer), *self.patches])
+        if self.in_place:
+            self.buffer, self.patches, self.size = total, [], 0
+        else:
+            self.patches, self.size = [Patch(whole, total)], self.frame.numel
+        return total
+
+
+def dense(gradient: Any) -> Any:
+    """Patches as one tensor. A dict, which is the gradient of a node with several results, stays one."""
+    kind = type(gradient)
+    return assemble([gradient]) if kind is Patch else gradient.total() if kind is Pieces else gradient
+
+
+def _joined(old: Any, new: Any, in_place: bool) -> Any:
+    if type(old) is dict:
+        return old | new
+    if type(new) is Pieces or (type(new) is Patch and type(old) is not Pieces):
+        old, new = new, old
+    if type(old) is Patch:
+        old = Pieces(old.region.frame, in_place).add(old)
+    return old.add(new) if type(old) is Pieces else old + new
+
+
+def leading_to(roots: Sequence[Node], targets: Collection[Node], cut: Collection[Node] = ()) -> set[Node]:
+    """The nodes on a path from a root to a target. Older nodes than the oldest target cannot be on one."""
+    oldest = min([node.time for node in targets], default=0)
+    seen, stack = set(roots), list(roots)
+    while stack:
+        for edge in stack.pop().edges:
+            if edge is not None and edge not in seen and edge.time >= oldest and edge not in cut:
+                seen.add(edge)
+                stack.append(edge)
+    needed = set(targets)
+    for node in sorted(seen, key=lambda node: node.time):
+        if not needed.isdisjoint(node.edges):
+            needed.add(node)
+    return needed
+
+
+def _saved_values(node: Node, create_graph: bool) -> Values:
+    saved = node.saved
+    if saved is None:
+        raise RuntimeError(
+            f"backward: the tensors that {node.name()} saved were freed by an earlier backward pass. "
+            "Pass retain_graph=True to that one, or compute the forward pass again."
+        )
+    values, lowered = list(saved), state.lowered
+    for position, value in enumerate(saved):
+        if isinstance(value, Tensor):
+            if value._storage.version > node.time or value._stamp > node.time:
+                raise RuntimeError(
+                    f"backward: a tensor like {value._layout} that {node.name()} needs has been modified by an "
+                    "inplace operation. Change a clone() of it, or use the op without the underscore."
+                )
+            if lowered and value._level in lowered:
+                values[position] = value._inner
+    out = values[OUT]
+    if create_graph and out is not None and out is saved[OUT]:
+        out = values[OUT] = twin(out)
+        out._node = node
+    return values
+
+
+def run_backward(
+    roots: Sequence[tuple[Node, Tensor]],
+    targets: Collection[Node] | None,
+    retain_graph: bool,
+    create_graph: bool,
+    cut: Collection[Node] = (),
+    exposed: list[Any] | None = None,
+) -> dict[Node, Tensor]:
+    """The gradients of `targets`, or with None of every node that has a tensor for its `.grad`.
+
+    No gradient flows into the nodes in `cut`. `exposed` collects the storages that hooks have seen.
+    """
+    needed = None if targets is None else leading_to([node for node, _ in roots], targets, cut)
+    in_place = not create_graph and state.level is None and not observed
+    gradients: dict[Node, Any] = {}
+    queue: list[tuple[int, Node]] = []
+    results: dict[Node, Tensor] = {}
+    with switched(grad_enabled=create_graph):
+        edges: Sequence[Node | None] = [node if needed is None or node in needed else None for node, _ in roots]
+        grads: Values = [seed for _, seed in roots]
+        while True:
+            for edge, grad in zip(edges, grads):
+                if edge is None or grad is None:
+                    continue
+                if isinstance(grad, Tensor) and grad._layout is not edge.layout:
+                    if grad._layout.shape != edge.layout.shape:
+                        grad = sum_to(grad, edge.layout.shape)
+                    if grad._layout.dtype is not edge.layout.dtype:
+                        grad = cast(grad, edge.layout.dtype)
+                if edge in gradients:
+                    gradients[edge] = _joined(gradients[edge], grad, in_place)
+                else:
+                    gradients[edge] = grad
+                    heappush(queue, (-edge.time, edge))
+            if not queue:
+                return results
+            node = heappop(queue)[1]
+            g, plan, edges, grads = gradients.pop(node), node.plan, node.edges, ()
+            if node.hooks:
+                g = _run_hooks(node, dense(g), exposed)
+            if node.tensor is not None if targets is None else node in targets:
+                g = results[node] = dense(g)
+            if needed is not None:
+                edges = [edge if edge in needed else None for edge in edges]
+            if plan is None or not any(edges):
+                continue
+            saved = () if node.saved is NOTHING else _saved_values(node, create_graph)
+            if type(g) is Tensor and not plan.primitive.writes:
+                grads = plan.primitive.vjp(plan, g, saved, edges)
+            elif plan.primitive.writes and in_place:
+                if type(g) is not Pieces or not g.frame.has_strides(plan.layout.strides):
+                    g = Pieces(plan.layout, True).add(g)
+                grads = g, plan.primitive.vjp_in_place(plan, g.total(), saved, edges)
+            else:
+                grads = plan.primitive.vjp(plan, dense(g), saved, edges)
+            if saved and not retain_graph:
+                node.saved = None
+            g = saved = grad = None  # type: ignore[assignment]
+            if observed:
+                for observer in state.observers:
+                    observer.differentiated(node, grads)
+
+
+def _run_hooks(node: Node, g: Tensor, exposed: list[Any] | None) -> Tensor:
+    for hook in list((node.hooks or {}).values()):
+        result = hook(g)
+        if result is not None:
+            if not isinstance(result, Tensor):
+                raise TypeError(f"register_hook: a hook returns a tensor or None, not {type(result).__name__}")
+            if (result._layout.shape, result._layout.dtype) != (g._layout.shape, g._layout.dtype):
+                raise RuntimeError(f"register_hook: a hook turned a gradient like {g._layout} into {result._layout}")
+        if exposed is not None:
+            exposed += [each._storage for each in (g, result) if each is not None]
+        g = g if result is None else result
+    return g

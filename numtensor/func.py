@@ -1,0 +1,23 @@
+"""Function transforms, with the signatures of `torch.func`. They nest in any order."""
+
+from numtensor.transforms.forward import jvp
+from numtensor.transforms.functionalize import functionalize
+from numtensor.transforms.graph import Graph, make_graph
+from numtensor.transforms.jacobians import hessian, jacfwd, jacrev, linearize
+from numtensor.transforms.reverse import grad, grad_and_value, vjp
+from numtensor.transforms.vmap import vmap
+
+__all__ = [
+    "Graph",
+    "functionalize",
+    "grad",
+    "grad_and_value",
+    "hessian",
+    "jacfwd",
+    "jacrev",
+    "jvp",
+    "linearize",
+    "make_graph",
+    "vjp",
+    "vmap",
+]

@@ -1,0 +1,172 @@
+"""A tensor's own part in autograd: `requires_grad`, `.grad` and hooks."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from numtensor.core.dispatch import current, make_base
+from numtensor.core.level import Level
+from numtensor.core.state import effect, state, switched, tick
+from numtensor.core.tape import Node, leaf_node
+from numtensor.core.tensor import Tensor
+from numtensor.mutation import update, update_in_memory
+from numtensor.primitives.pointwise import ADD
+from numtensor.primitives.views import COPY, detach
+
+
+def requires_grad(tensor: Tensor) -> bool:
+    """Whether ops on this tensor are recorded."""
+    return current(tensor)._node is not None
+
+
+def is_leaf(tensor: Tensor) -> bool:
+    """Whether no recorded op made this tensor."""
+    node = current(tensor)._node
+    return node is None or not node.edges
+
+
+def grad_fn(tensor: Tensor) -> Node | None:
+    """The node of the op that made this tensor."""
+    return None if is_leaf(tensor) else current(tensor)._node
+
+
+def requires_grad_(tensor: Tensor, requires_grad: bool = True) -> Tensor:
+    """Start or stop recording ops on this leaf."""
+    own = current(tensor)
+    if not isinstance(requires_grad, bool):
+        raise TypeError(f"requires_grad_: expected a bool, got {type(requires_grad).__name__}")
+    if requires_grad and not own._layout.dtype.is_floating_point:
+        raise RuntimeError(f"requires_grad_: only float tensors have gradients, not {own._layout.dtype.name}")
+    if not requires_grad and not is_leaf(own):
+        raise RuntimeError("requires_grad_: only a leaf can stop requiring a gradient; use detach()")
+    set_leaf(tensor, requires_grad)
+    if own is not tensor:
+        own._node = own._node or tensor._node if requires_grad else None
+    return tensor
+
+
+@effect
+def set_leaf(tensor: Tensor, wanted: bool) -> None:
+    if not wanted:
+        tensor._node = None
+    elif tensor._node is None:
+        if tensor._base is not None:
+            make_base(tensor)
+        tensor._node = tensor._leaf = tensor._leaf or leaf_node(tensor)
+
+
+def detach_(tensor: Tensor) -> Tensor:
+    """Drop this tensor's history in place."""
+    own = current(tensor)
+    if own._base is not None:
+        raise RuntimeError("detach_: a view cannot be detached in place; use detach()")
+    if own._level is not state.level or own._source is not None:
+        raise RuntimeError("detach_: a tensor from outside a transform cannot be detached inside it; use detach()")
+    if own._level is not None:
+        cut = detach(own)
+        own._inner, own._tangent = cut._inner, None
+    set_leaf(own, False)
+    return tensor
+
+
+@effect
+def get_grad(tensor: Tensor) -> Tensor | None:
+    """The gradient that `backward` has accumulated, or None."""
+    return tensor._grad
+
+
+@effect
+def set_grad(tensor: Tensor, grad: Tensor | None) -> None:
+    if grad is not None:
+        if not isinstance(grad, Tensor):
+            raise TypeError(f"grad: expected a tensor or None, got {type(grad).__name__}")
+        own, given = tensor._layout, grad._layout
+        if (own.shape, own.dtype, own.device) != (given.shape, given.dtype, given.device):
+            raise RuntimeError(f"grad: a tensor like {own} on {own.device} cannot take {given} on {given.device}")
+        grad = current(grad)
+        check_can_hold(tensor, grad)
+        if grad._level is not None and grad._level is not tensor._level:
+            grad._level.given_grads.append(tensor)
+    tensor._grad = grad
+
+
+def check_can_hold(tensor: Tensor, grad: Tensor) -> None:
+    while grad._level is not None and grad._level is not tensor._level:
+        if grad._level.is_batched(grad) and (tensor._level is None or grad._level not in tensor._level.chain):
+            raise RuntimeError(
+                "backward: under vmap each sample has its own gradient, and the `.grad` of a tensor from outside "
+                "holds only one. Use autograd.grad or func.grad, or name the sample's own leaves in `inputs=`."
+            )
+        grad = grad._inner
+
+
+def unwrap_given_grads(level: Level) -> None:
+    """Take the wrappers of `level`, which is still running, off the `.grad` of tensors from outside."""
+    for tensor in level.given_grads:
+        if tensor._grad is not None and tensor._grad._level is level:
+            inner = current(tensor._grad)._inner
+            with switched(level=level.parent):
+                set_grad(tensor, inner)
+
+
+@effect
+def accumulate_grad(tensor: Tensor, grad: Tensor, may_keep: bool) -> None:
+    """Add to `.grad`, which is always dense, writable and the tensor's own."""
+    old, layout = tensor._grad, tensor._layout
+    if old is None:
+        keep = may_keep and grad._level is None and grad._layout.has_strides(layout.dense().strides)
+        if keep and grad._base is not None:
+            keep = grad._base._layout.numel == layout.numel  # a slice would keep more memory alive
+            grad = detach(grad)
+        set_grad(tensor, grad if keep else COPY(grad, params=(layout.dtype, layout.order)))
+    elif state.grad_enabled:
+        set_grad(tensor, old + grad)
+    elif not update_in_memory(ADD, old, grad):
+        update("backward", old, ADD, grad)
+
+
+def _node_of(op: str, tensor: Tensor) -> Node:
+    node = current(tensor)._node
+    if node is None:
+        raise RuntimeError(f"{op}: this tensor does not require a gradient; call requires_grad_() on it or its sources")
+    return node
+
+
+def retain_grad(tensor: Tensor) -> None:
+    """Let `backward` fill `.grad` although this tensor is no leaf."""
+    node = _node_of("retain_grad", tensor)
+    node.tensor = node.tensor or weakref.ref(tensor)
+
+
+def retains_grad(tensor: Tensor) -> bool:
+    node = current(tensor)._node
+    return node is not None and node.tensor is not None and not is_leaf(tensor)
+
+
+class RemovableHandle:
+    """Takes a hook off again, by `remove()` or at the end of a `with` block."""
+
+    def __init__(self, *registries: dict[int, Any]) -> None:
+        self.registries, self.id = registries, tick()
+
+    def remove(self) -> None:
+        for hooks in self.registries:
+            hooks.pop(self.id, None)
+
+    def __enter__(self) -> RemovableHandle:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.remove()
+
+
+def register_hook(tensor: Tensor, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
+    """Call `hook(gradient)` in each backward pass. A tensor that it returns replaces the gradient."""
+    node = _node_of("register_hook", tensor)
+    if node.hooks is None:
+        node.hooks = {}
+    handle = RemovableHandle(node.hooks)
+    node.hooks[handle.id] = hook
+    return handle

@@ -1,0 +1,11 @@
+"""Linear algebra, with the signatures of `torch.linalg`."""
+
+from numtensor.errors import LinAlgError
+from numtensor.ops.products import matmul
+from numtensor.ops.solvers import cholesky, det, inv, norm, slogdet, solve, solve_triangular
+from numtensor.ops.statistics import matrix_norm, vector_norm
+
+__all__ = [
+    "LinAlgError", "cholesky", "det", "inv", "matmul", "matrix_norm", "norm", "slogdet", "solve", "solve_triangular",
+    "vector_norm",
+]  # fmt: skip

@@ -1,0 +1,336 @@
+"""Every in-place write goes through here, by one of three paths.
+
+1. Nothing records: write to memory, and raise the storage's version.
+2. Autograd records: the same, and the base's history gains one node.
+3. Inside a transform: compute the base's new value out of place and rebind the handle. What was made
+   outside the transform gets its final value when the transform ends.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from numtensor import dtypes
+from numtensor.aliasing import (
+    Write,
+    batch_stride,
+    family_of,
+    keep_history,
+    locate,
+    overlap,
+    proxy,
+    rebind,
+    set_history,
+    take_over,
+)
+from numtensor.core.dispatch import current
+from numtensor.core.level import Level
+from numtensor.core.primitive import Plan, Run, Values
+from numtensor.core.state import effect, observed, state, switched, tick
+from numtensor.core.tape import Cell, Node, frozen, leaf_node
+from numtensor.core.tensor import CUT, Operand, Tensor, allocate, handle
+from numtensor.kernels import BACKENDS
+from numtensor.layout import Layout
+from numtensor.primitives.indexing import SCATTER, gather, iota, out_of_range
+from numtensor.primitives.pointwise import Pointwise, where
+from numtensor.primitives.views import PUT, Put, Region, cast, clone, constant, detach, expand, put, window
+
+
+@lru_cache(maxsize=4096)
+def _copier(target: Layout, source: Layout | None) -> Run:
+    return BACKENDS[target.device].copy.copy(target, source)
+
+
+@lru_cache(maxsize=4096)
+def _updater(primitive: Pointwise, target: Layout, other: Any) -> Run | None:
+    """The kernel for `target = primitive(target, other)`, if that needs no conversion and keeps the shape."""
+    plan = primitive.plan((None, target, other))
+    if plan.casts or (plan.layout.shape, plan.layout.dtype) != (target.shape, target.dtype):
+        return None
+    return None if target.repeats_elements() else primitive.kernel(BACKENDS[target.device], target, plan.operands, None)
+
+
+forget_updaters = _updater.cache_clear
+
+
+@lru_cache(maxsize=1024)
+def _scatterer(combine: str, flat: Layout, index: Layout, source: Layout) -> Run:
+    complain = out_of_range("index_put_", flat.numel)
+    return BACKENDS[flat.device].rows.scatter(combine, flat, None, index, source, 0, complain)
+
+
+def _scatter_into(flat: Tensor, index: Tensor, source: Tensor, combine: str = "set") -> None:
+    _scatterer(combine, flat._layout, index._layout, source._layout)(flat._address, 0, index._address, source._address)
+
+
+def _flat(dense: Tensor) -> Tensor:
+    return handle(dense._layout.resized([dense._layout.numel]), dense._storage, dense._address)
+
+
+def check_writable(op: str, target: Tensor, gets_history: bool = False) -> None:
+    base = target if target._base is None else target._base
+    functional = state.level is not None or (state.grad_enabled and (gets_history or base._node is not None))
+    if target._layout.repeats_elements() or (functional and base._layout.repeats_elements()):
+        raise RuntimeError(
+            f"{op}: several elements of the target share one memory location, as after expand(); clone() it first"
+        )
+    if not state.grad_enabled:
+        return
+    if base._node is not None and base._node.plan is None:
+        what = "a leaf tensor" if base is target else "a view of a leaf tensor"
+        raise RuntimeError(
+            f"{op}: {what} that requires grad cannot be changed in place while gradients are recorded. "
+            "Do it under `with numtensor.no_grad():`, or change a clone()."
+        )
+    if target._base is not None and target._origin is CUT and (gets_history or base._node is not None):
+        raise RuntimeError(
+            f"{op}: this view was taken under no_grad and is changed with gradients on. "
+            "Take it and change it in the same mode."
+        )
+
+
+def _writable(op: str, target: Tensor, gets_history: bool) -> tuple[Tensor, Tensor, Region]:
+    """The checked target, its base, and its place there. Inside a transform both are tensors of that level."""
+    level, target = state.level, current(target)
+    check_writable(op, target, gets_history)
+    if level is not None and target._storage.level is not level and id(target._storage) not in level.logs:
+        level.logs[id(target._storage)] = {}
+        level.kept.append(target._storage)
+        target = current(target)
+    base, region = locate(target)
+    source = base._source
+    while source is not None:
+        with switched(grad_enabled=state.grad_enabled and bool(level and level.outer_grad_enabled)):
+            check_writable(op, source, gets_history and source._node is not None)
+        source = (source if source._base is None else source._base)._source
+    return target, base, region
+
+
+def write(op: str, target: Tensor, value: Operand, is_temporary: bool = False) -> None:
+    """Broadcast and convert `value` into `target`. A temporary may be kept in place of a copy."""
+    layout = target._layout
+    if isinstance(value, Tensor):
+        value = cast(current(value), layout.dtype)
+        shape = value._layout.shape
+        if len(shape) > layout.ndim or any(a not in (1, b) for a, b in zip(shape[::-1], layout.shape[::-1])):
+            raise RuntimeError(f"{op}: a value of shape {list(shape)} does not broadcast to {list(layout.shape)}")
+        if value._layout.device != layout.device:
+            raise RuntimeError(f"{op}: tensors are on {layout.device} and {value._layout.device}; move one with .to()")
+    else:
+        value = dtypes.convert(op, value, layout.dtype)
+    copy_(target, value, op, is_temporary)
+
+
+@effect
+def copy_(target: Tensor, value: Operand, op: str, is_temporary: bool) -> None:
+    incoming = value._node if isinstance(value, Tensor) and state.grad_enabled else None
+    target, base, region = _writable(op, target, incoming is not None)
+    layout = target._layout
+    replaces = is_temporary and target is base and isinstance(value, Tensor) and value._layout.shape == layout.shape
+    if state.level is not None:
+        value = expand(value, layout.shape) if isinstance(value, Tensor) else constant(value, layout)
+        _write_out_of_place(op, state.level, target, base, region, value, replaces)
+        return
+    if isinstance(value, Tensor):
+        if value._storage is target._storage and overlap(value._address, value._layout, target._address, layout):
+            value = clone(value)
+        _copier(layout, value._layout)(target._address, value._address)
+    else:
+        _copier(layout, None)(target._address, value)
+    if replaces and incoming is not None:
+        set_history(base, incoming)
+    elif state.grad_enabled and (incoming is not None or base._node is not None):
+        set_history(base, Node(Plan(WRITE, region, (), region.frame), (base._node, incoming), base._layout))
+    target._storage.version = tick()
+
+
+def _write_out_of_place(
+    op: str, level: Level, target: Tensor, base: Tensor, region: Region, value: Tensor, replaces: bool
+) -> None:
+    storage, recorded = base._storage, state.grad_enabled
+    replaces = replaces and value._storage.level is level and value._base is None
+    new = value if replaces else put(base, value, region)
+    if storage.level is level:
+        log = storage.writes
+    else:
+        log = level.logs[id(storage)]
+        cover = base if base._cover is None else current(base._cover)
+        if level.is_batched(new) and cover._batch_stride is None:
+            raise RuntimeError(
+                f"{op}: a value that differs between the samples of a vmap cannot be written into a tensor from "
+                "outside that all of them share. Pass that tensor in with a batch dim, or write into a clone."
+            )
+        if cover._source is None:
+            cover._source = cover._inner
+        was_recorded = level.dirty.get(id(cover), (cover, False))[1]
+        level.dirty[id(cover)] = cover, was_recorded or (recorded and cover is base)
+    entry = frozen(value if value._level is level else clone(value)) if log is not None else value
+    if recorded:
+        rebind(base, new)
+        set_history(base, new._node)
+    else:
+        keep_history(base, new, new_tangent=True)
+    storage.version = base._stamp = tick()
+    if log is not None:
+        family = family_of(base)
+        key = (target._address, target._layout, id(family), recorded)
+        log.pop(key, None)  # a later write to the same place hides the earlier one
+        entry._storage, entry._stamp = Cell(level), 0
+        place = (target._address, target._layout, batch_stride(base))
+        log[key] = Write(storage.version, *place, family if recorded else None, family, entry)
+
+
+def write_back(level: Level) -> None:
+    """Give the tensors from outside `level`, which is still running, their final values."""
+    finals = [(current(cover), recorded) for cover, recorded in list(level.dirty.values())]
+    for cover, recorded in finals:
+        assert cover._source is not None
+        with switched(level=level.parent, grad_enabled=recorded and level.outer_grad_enabled):
+            write(level.name, cover._source, cover._inner)
+
+
+def update(op: str, target: Tensor, function: Callable[..., Tensor], *args: Any, **options: Any) -> Tensor:
+    """`target[...] = function(target, *args, **options)`, for a result of the same shape and no wider a kind."""
+    operands = [target, *args, *options.values()]
+    tracked = any(isinstance(each, Tensor) and current(each)._node is not None for each in operands)
+    check_writable(op, current(target), tracked)
+    level, storage = state.level, target._storage
+    if storage.level is not level if level is not None else tracked and state.grad_enabled:
+        # A tape may save the old values, which the write is about to destroy.
+        operands = [clone(each) if isinstance(each, Tensor) and each._storage is storage else each for each in operands]
+    count = 1 + len(args)
+    result = function(*operands[:count], **dict(zip(options, operands[count:])))
+    if result._layout.shape != target._layout.shape:
+        raise RuntimeError(
+            f"{op}: the result has shape {list(result._layout.shape)} and does not fit the target's "
+            f"{list(target._layout.shape)}; use the form without the underscore"
+        )
+    check_castable(op, result, target)
+    write(op, target, result, is_temporary=all(result is not each for each in operands))
+    return target
+
+
+def check_castable(op: str, result: Tensor, target: Tensor) -> None:
+    if result._layout.dtype.kind > target._layout.dtype.kind:
+        raise RuntimeError(
+            f"{op}: a result of dtype {result._layout.dtype.name} cannot be stored in a tensor of "
+            f"{target._layout.dtype.name}; convert the target first"
+        )
+
+
+def update_in_memory(primitive: Pointwise, target: Tensor, other: Operand) -> bool:
+    """Try path 1 in a single pass, with no temporary."""
+    if state.level is not None or target._level is not None or observed:
+        return False
+    tracked = (target if target._base is None else target._base)._node is not None
+    if isinstance(other, Tensor):
+        if other._level is not None or other._storage is target._storage:
+            return False
+        tracked, key, second = tracked or current(other)._node is not None, other._layout, other._address
+    else:
+        key, second = type(other), other  # type: ignore[assignment]
+    run = None if tracked and state.grad_enabled else _updater(primitive, target._layout, key)
+    if run is not None:
+        run(target._address, target._address, second)
+        target._storage.version = tick()
+    return run is not None
+
+
+def can_write_at(target: Tensor) -> bool:
+    return state.level is None and not observed and locate(current(target))[0]._layout.is_dense
+
+
+def write_at(op: str, target: Tensor, offsets: Tensor, values: Tensor, combine: str) -> None:
+    """Set or add `values` at `offsets` from the target's first element, in time that is free of the target's size."""
+    incoming = current(values)._node if state.grad_enabled else None
+    target, base, region = _writable(op, target, incoming is not None)
+    index = offsets + region.offset
+    _scatter_into(_flat(base), index, clone(values) if values._storage is base._storage else values, combine)
+    if state.grad_enabled and (incoming is not None or base._node is not None):
+        plan = Plan(WRITE_AT, Region(region.frame, _flat(base)._layout, 0), (combine,), region.frame)
+        set_history(base, Node(plan, (base._node, incoming), base._layout, (index, None)))
+    base._storage.version = tick()
+
+
+class EagerWrite(Put):
+    """The node of a recorded write. Given a gradient that it may change, its backward costs only the region."""
+
+    writes = True
+
+    def vjp_in_place(self, plan: Plan, buffer: Tensor, saved: Values, wanted: Values) -> Tensor | None:
+        part = window(buffer, plan.params)
+        taken = wanted[1] and clone(part)
+        _copier(part._layout, None)(part._address, 0)
+        return taken
+
+
+class EagerWriteAt(EagerWrite):
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        flat, index = plan.params, saved[0]
+        values = flat.layout.resized(index._layout.shape)
+        scatter = SCATTER.plan(((0, *plan.operands), flat.layout, index._layout, values))
+        by_base, _, by_values = SCATTER.vjp(scatter, window(g, flat), (None, index), (wanted[0], None, wanted[1]))
+        return wanted[0] and PUT(g, by_base, params=flat), by_values
+
+    def vjp_in_place(self, plan: Plan, buffer: Tensor, saved: Values, wanted: Values) -> Tensor | None:
+        flat, index = _flat(buffer), saved[0]
+        taken = gather(flat, index, 0)
+        if plan.operands == ("sum",):
+            return taken
+        places, last = iota(index._layout.numel, index._layout.device), allocate(flat._layout.dense(dtypes.int64))
+        _scatter_into(last, index, places)
+        _scatter_into(flat, index, constant(0, taken._layout))
+        return where(gather(last, index, 0) == places, taken, 0)
+
+
+WRITE, WRITE_AT = EagerWrite("write"), EagerWriteAt("write_at")
+
+
+@effect
+def restride_(target: Tensor, op: str, view_of: Callable[[Tensor], Tensor]) -> None:
+    """Change a tensor's shape in place to that of a view with the same elements."""
+    level, own = state.level, current(target)
+    if own._base is None and own._node is not None and own._node.plan is None:
+        check_writable(op, own)
+    if own._batch_stride is not None:
+        raise RuntimeError(f"{op}: one sample of a vmap's input cannot change its shape; use {op[:-1]}")
+    outside = own._source if own._level is level else own
+    if level is not None and outside is not None:
+        with switched(level=level.parent, grad_enabled=state.grad_enabled and level.outer_grad_enabled):
+            restride_(outside, op, view_of)
+        if own._level is not level:
+            if id(own) not in level.proxies:
+                return
+            own = proxy(level, own)
+    was_leaf = own._node is not None and own._node.plan is None
+    with switched(grad_enabled=not was_leaf):
+        view = view_of(own)
+    own._layout, own._stamp = view._layout, tick()
+    if level is not None:
+        rebind(own, view)
+    if was_leaf:
+        own._node = own._leaf = leaf_node(own)
+        own._grad = None if own._grad is None else view_of(own._grad)
+    else:
+        set_history(own, view._node)
+
+
+@effect
+def set_data(target: Tensor, value: Tensor) -> None:
+    """`target.data = value`: share its memory, and keep the history."""
+    level, own, old = state.level, current(target), target._layout
+    same_kind = (value._layout.shape, value._layout.dtype) == (old.shape, old.dtype)
+    if own._node is not None and not (same_kind or (own._node.plan is None and value._layout.dtype.is_floating_point)):
+        raise RuntimeError(f"data: a tensor like {value._layout} cannot replace one like {old} that requires grad")
+    if level is not None and (own._storage.level is not level or own._node is not None):
+        if not same_kind:
+            raise RuntimeError(f"data: inside {level.name} this tensor must stay like {old}; assign to a new name")
+        write("data", detach(target), detach(value))
+        return
+    take_over(own, detach(value))
+    own._stamp = tick()
+    if not same_kind and own._leaf is not None:
+        hooks, own._leaf = own._leaf.hooks, leaf_node(own)
+        own._leaf.hooks, own._node = hooks, own._node and own._leaf

@@ -1,0 +1,5 @@
+"""Building blocks of models."""
+
+from numtensor.nn import functional
+
+__all__ = ["functional"]

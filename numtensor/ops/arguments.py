@@ -1,0 +1,201 @@
+"""What all public functions share: checks of dims, sizes and operands, `out=`, and errors that name the op."""
+
+from __future__ import annotations
+
+import functools
+import numbers
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from numtensor import dtypes
+from numtensor.core.state import F
+from numtensor.core.tensor import Operand, Tensor
+from numtensor.dtypes import Number
+from numtensor.exchange import from_numpy, read
+from numtensor.layout import Ints
+from numtensor.mutation import check_castable, set_data, write
+from numtensor.primitives import views
+
+Dims = int | Sequence[int] | None
+PLAIN_OPERANDS = frozenset((Tensor, float, int, bool))
+_NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
+
+
+def _public(function: F, takes_out: bool) -> F:
+    name = function.__name__
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            if not kwargs:
+                return function(*args)
+            for theirs, ours in _NUMPY_NAMES.items():
+                if theirs in kwargs and ours not in kwargs:
+                    kwargs[ours] = kwargs.pop(theirs)
+            out = kwargs.pop("out", None) if takes_out else None
+            result = function(*args, **kwargs)
+            return result if out is None else store(name, out, result)
+        except AttributeError as error:
+            if error.name in Tensor.__slots__ and not isinstance(error.obj, Tensor):
+                raise not_a_tensor(name, error.obj) from None
+            raise
+        except (RuntimeError, IndexError, TypeError, ValueError) as error:
+            if len(error.args) == 1 and not str(error).startswith((f"{name}:", f"{name}(")):
+                error.args = (f"{name}: {error}",)
+            raise
+
+    return cast(F, call)
+
+
+def op(function: F) -> F:
+    """Marks a public function. Its errors get its name, and it takes NumPy's `axis` and `keepdims`."""
+    return _public(function, takes_out=False)
+
+
+def op_with_out(function: F) -> F:
+    """An `op` that also takes `out=`."""
+    return _public(function, takes_out=True)
+
+
+def not_a_tensor(name: str, value: Any) -> TypeError:
+    return TypeError(f"{name}: expected a tensor, got {type(value).__name__}; convert it with numtensor.tensor")
+
+
+def store(name: str, out: Any, result: Any) -> Any:
+    """Write results into `out`, once all of them are known to fit. An empty target takes any shape."""
+    several = isinstance(result, tuple)
+    results, targets = (result, out) if several else ((result,), (out,))
+    if not isinstance(targets, (tuple, list)) or [isinstance(each, Tensor) for each in targets] != [True] * len(
+        results
+    ):
+        raise TypeError(f"{name}: out must be {f'a tuple of {len(results)} tensors' if several else 'a tensor'}")
+    for value, target in zip(results, targets):
+        check_castable(name, value, target)
+        if target._layout.numel and target._layout.shape != value._layout.shape:
+            raise RuntimeError(
+                f"{name}: the result has shape {list(value._layout.shape)} and out has "
+                f"{list(target._layout.shape)}; pass a tensor of the right shape, or an empty one"
+            )
+    for value, target in zip(results, targets):
+        if target._layout.shape != value._layout.shape:
+            set_data(target, views.full(target._layout.resized(value._layout.shape), 0))
+        write(name, target, value)
+    return type(result)(*out) if several else out
+
+
+def as_int(what: str, value: Any) -> int:
+    if type(value) is int:
+        return value
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{what} must be an int, not {type(value).__name__}") from None
+
+
+def as_ints(what: str, values: Any) -> Ints:
+    """From an int or a sequence of them, which may stand alone in a tuple of `*args`."""
+    if type(values) is tuple and len(values) == 1:
+        values = values[0]
+    if not isinstance(values, (tuple, list)) and not (isinstance(values, Iterable) and getattr(values, "ndim", 1) > 0):
+        return (as_int(what, values),)
+    return tuple([each if type(each) is int else as_int(what, each) for each in values])
+
+
+def varargs(what: str, args: tuple[Any, ...], by_name: Any) -> Ints:
+    """Ints given one by one, as a sequence, or by keyword."""
+    if (by_name is None) == (not args):
+        raise TypeError(f"give {what} once, as ints or as a sequence of them")
+    return as_ints(what, args or by_name)
+
+
+def wrap_dim(dim: Any, ndim: int) -> int:
+    """A dim counted from the front. A 0-d tensor takes 0 and -1."""
+    bound = ndim or 1
+    if type(dim) is not int:
+        dim = as_int("dim", dim)
+    if not -bound <= dim < bound:
+        raise IndexError(f"dim {dim} is out of range; it must lie in [{-bound}, {bound - 1}]")
+    return dim % bound
+
+
+def wrap_dims(dims: Any, ndim: int) -> Ints:
+    given = as_ints("dim", dims)
+    wrapped = tuple([wrap_dim(dim, ndim) for dim in given])
+    if len(set(wrapped)) < len(wrapped):
+        raise RuntimeError(f"dims {list(given)} name one dim twice")
+    return wrapped if ndim else ()
+
+
+def reduced_dims(dims: Dims, ndim: int) -> Ints:
+    """Sorted dims, where None and () mean all."""
+    if type(dims) is int and ndim:
+        return (wrap_dim(dims, ndim),)
+    return tuple(range(ndim) if dims is None else sorted(wrap_dims(dims, ndim)) or range(ndim))
+
+
+def try_operand(value: Any) -> Operand | None:
+    if type(value) in PLAIN_OPERANDS or isinstance(value, Tensor):
+        return value
+    if isinstance(value, np.ndarray):
+        return from_numpy(value.copy())  # a tape cannot see later writes to the array
+    if isinstance(value, np.bool_):
+        return bool(value)
+    if isinstance(value, numbers.Real):
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    if isinstance(value, numbers.Complex):
+        raise dtypes.refusal("operand", "complex128")
+    return None
+
+
+def as_operand(value: Any) -> Operand:
+    found = try_operand(value)
+    if found is None:
+        raise TypeError(f"expected a tensor or a number, got {type(value).__name__}; convert it with numtensor.tensor")
+    return found
+
+
+def as_number(what: str, value: Any) -> Number:
+    found = try_operand(value)
+    if isinstance(found, Tensor) and found._layout.numel == 1:
+        return read(found, what, "pass a Python number").item()
+    if found is None or isinstance(found, Tensor):
+        raise TypeError(f"{what} must be a number, not {type(value).__name__}")
+    return found
+
+
+def as_tensors(values: Any) -> Sequence[Tensor]:
+    if not isinstance(values, (tuple, list)):
+        raise TypeError(f"expected a list or tuple of tensors, got {type(values).__name__}")
+    for index, value in enumerate(values):
+        if not isinstance(value, Tensor):
+            raise TypeError(f"expected tensors, but element {index} is a {type(value).__name__}")
+    return values
+
+
+def converted(x: Tensor, dtype: Any) -> Tensor:
+    """`x` under an optional `dtype=` argument."""
+    return x if dtype is None else views.cast(x, dtypes.check("dtype", dtype))
+
+
+def as_floats(x: Tensor) -> Tensor:
+    return views.cast(x, dtypes.floating(x._layout.dtype))
+
+
+def require_floats(x: Tensor) -> Tensor:
+    if not x._layout.dtype.is_floating_point:
+        raise RuntimeError(f"takes float tensors, not {x._layout.dtype.name}; convert with .float()")
+    return x
+
+
+def require_rank(what: str, x: Tensor, lowest: int, highest: int | None = None) -> Tensor:
+    if not lowest <= x._layout.ndim <= (x._layout.ndim if highest is None else highest):
+        wanted = f"at least {lowest}" if highest is None else lowest if lowest == highest else f"{lowest} to {highest}"
+        raise RuntimeError(f"{what} must have {wanted} dims, but has shape {list(x._layout.shape)}")
+    return x
+
+
+def at_least_1d(x: Tensor) -> Tensor:
+    return x if x._layout.ndim else views.reshape(x, (1,))

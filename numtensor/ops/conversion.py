@@ -1,0 +1,163 @@
+"""A tensor as another dtype, on another device, or as Python and NumPy values."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numtensor import devices, dtypes
+from numtensor.aliasing import take_over
+from numtensor.core.dispatch import current
+from numtensor.core.state import state
+from numtensor.core.tensor import Tensor, new
+from numtensor.exchange import Array, from_numpy, read
+from numtensor.leaves import is_leaf, requires_grad, requires_grad_
+from numtensor.ops.arguments import converted, op
+from numtensor.primitives import views
+
+
+def moved(x: Tensor, device: str) -> Tensor:
+    """`x` on a back end that `devices.resolve` gave."""
+    assert x._layout.device == device
+    return x
+
+
+@op
+def to(
+    self: Tensor, *args: Any, dtype: Any = None, device: Any = None, non_blocking: bool = False, copy: bool = False
+) -> Tensor:
+    """`to(dtype)`, `to(device)`, `to(device, dtype)` or `to(other)`. It is this tensor itself if nothing changes."""
+    flags = [arg for arg in args if isinstance(arg, bool)]
+    for arg in args[: len(args) - len(flags)]:
+        if isinstance(arg, Tensor):
+            dtype, device = arg._layout.dtype, arg._layout.device
+        elif isinstance(arg, (str, int, devices.device)):
+            device = arg
+        elif arg is not None:
+            dtype = arg
+    result = moved(converted(self, dtype), devices.resolve(device, self._layout.device))
+    return views.clone(self) if result is self and (copy or flags[1:] == [True]) else result
+
+
+def converter(name: str, dtype: Any) -> Callable[[Tensor], Tensor]:
+    def convert(self: Tensor) -> Tensor:
+        return views.cast(self, dtypes.check(name, dtype))
+
+    convert.__name__ = convert.__qualname__ = name
+    convert.__doc__ = f"`to({dtype})`"
+    return convert
+
+
+def cpu(self: Tensor) -> Tensor:
+    """`to("cpu")`"""
+    return moved(self, "cpu")
+
+
+@op
+def type_as(self: Tensor, other: Tensor) -> Tensor:
+    """This tensor with the dtype and device of `other`."""
+    return moved(views.cast(self, other._layout.dtype), other._layout.device)
+
+
+@op
+def clone(input: Tensor) -> Tensor:
+    """A copy in new memory, through which gradients flow."""
+    return views.clone(input)
+
+
+@op
+def contiguous(self: Tensor) -> Tensor:
+    """This tensor if its elements lie in row-major order, and otherwise such a copy."""
+    return self if self._layout.is_contiguous else views.packed(self)
+
+
+@op
+def detach(input: Tensor) -> Tensor:
+    """The same memory with no history. No gradient or tangent flows through it."""
+    return views.detach(input)
+
+
+def one_value(x: Tensor, doing: str, remedy: str = "keep it a tensor, and return it from the mapped function") -> Any:
+    if x._layout.numel != 1:
+        raise RuntimeError(
+            f"{doing} needs a tensor with one element, not shape {list(x._layout.shape)}; "
+            "reduce it first, as with any(), all() or sum()"
+        )
+    return read(x, doing, remedy).item()
+
+
+def item(self: Tensor) -> Any:
+    """The one element, as a Python number."""
+    return one_value(self, "item()")
+
+
+def tolist(self: Tensor) -> Any:
+    """The elements, as nested lists of Python numbers."""
+    return read(self, "tolist()").tolist()
+
+
+def _loses_derivatives(x: Tensor) -> bool:
+    x = current(x)
+    while not (x._node is not None and state.grad_enabled):
+        if x._level is None:
+            return False
+        if x._tangent is not None:
+            return True
+        x = x._inner
+    return True
+
+
+def numpy(self: Tensor, *, force: bool = False) -> Array:
+    """An array that shares this tensor's memory. Inside a transform it is read-only."""
+    if force:
+        self = cpu(views.detach(self))
+    if _loses_derivatives(self):
+        raise RuntimeError("numpy(): no derivative can flow through NumPy; use tensor.detach().numpy()")
+    return read(self, "numpy()", "use tensor ops, or put the NumPy code in an autograd.Function")
+
+
+def as_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:
+    return np.array(numpy(self), dtype, copy=copy)
+
+
+def become(tensor: Tensor, value: Tensor) -> None:
+    """Fill a bare handle, of Tensor or a subclass, so that it shares `value` and has no history."""
+    take_over(tensor, views.detach(value))
+    tensor._node = None
+
+
+def _attributes(x: Tensor) -> dict[str, Any]:
+    return {name: value for name, value in vars(x).items() if not hasattr(Tensor, name)}
+
+
+def _rebuilt(cls: type[Tensor], value: Tensor, wants_grad: bool) -> Tensor:
+    tensor = new(cls)
+    become(tensor, value)
+    return requires_grad_(tensor, wants_grad)
+
+
+def unpickle(cls: type[Tensor], array: Array, device: str, wants_grad: bool) -> Tensor:
+    """Pickles refer to this function by its module and name, so neither may change."""
+    return _rebuilt(cls, moved(from_numpy(array), devices.resolve(device)), wants_grad)
+
+
+def pickled(self: Tensor) -> tuple[Any, ...]:
+    return unpickle, (type(self), numpy(self, force=True), self._layout.device, requires_grad(self)), _attributes(self)
+
+
+def shallow_copy(self: Tensor) -> Tensor:
+    result = _rebuilt(type(self), self, requires_grad(self))
+    vars(result).update(_attributes(self))
+    return result
+
+
+def deep_copy(self: Tensor, memo: dict[int, Any]) -> Tensor:
+    if not is_leaf(self):
+        raise RuntimeError("deepcopy: this tensor has a history, which cannot be copied; use detach() or clone()")
+    result = memo[id(self)] = _rebuilt(type(self), views.clone(views.detach(self)), requires_grad(self))
+    vars(result).update(copy.deepcopy(_attributes(self), memo))
+    result._grad = self._grad if self._grad is None else views.clone(views.detach(self._grad))
+    return result

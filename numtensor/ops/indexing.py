@@ -1,0 +1,231 @@
+"""Gathering and scattering along one dim."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numtensor import dtypes
+from numtensor.core.dispatch import apply, apply1, apply2
+from numtensor.core.tensor import Operand, Tensor
+from numtensor.exchange import read
+from numtensor.layout import Ints, broadcast_shapes
+from numtensor.mutation import write
+from numtensor.ops.arguments import as_int, at_least_1d, op, op_with_out, require_rank, wrap_dim
+from numtensor.ops.logic import fill_value, require_mask
+from numtensor.ops.searching import flat_places
+from numtensor.ops.views import broadcast_tensors
+from numtensor.primitives import indexing
+from numtensor.primitives.indexing import positions, require, wrapped_index
+from numtensor.primitives.pointwise import FLOOR_DIVIDE, where
+from numtensor.primitives.reductions import ARGSORT, CUMSUM, RECURRENCE
+from numtensor.primitives.shape import delay
+from numtensor.primitives.views import OVERWRITE, cast, clone, constant, detach, expand, narrow, packed, reshape, zeros
+
+
+def _as_index(index: Tensor) -> Tensor:
+    if index._layout.dtype.kind != dtypes.INTEGRAL and index._layout.numel:
+        raise RuntimeError(f"index must be an integer tensor, not {index._layout.dtype.name}; use .long()")
+    return at_least_1d(cast(index, dtypes.int64))
+
+
+def _corner(what: str, x: Tensor, shape: Ints, free_dim: int | None) -> Tensor:
+    """The part of `x` that an index of `shape` covers."""
+    own = x._layout.shape
+    if len(own) != len(shape) or any(dim != free_dim and a < b for dim, (a, b) in enumerate(zip(own, shape))):
+        raise RuntimeError(f"an index of shape {list(shape)} needs as many dims as {what} {list(own)}, and none longer")
+    for dim, size in enumerate(shape):
+        x = x if dim == free_dim or size == own[dim] else narrow(x, dim, 0, size)
+    return x
+
+
+@op_with_out
+def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
+    """The elements that `index` names along `dim`, as in out[i][j] = input[i][index[i][j]] for dim 1."""
+    dim, places = wrap_dim(dim, input._layout.ndim), _as_index(index)
+    if not places._layout.numel:
+        return clone(reshape(narrow(reshape(input, (input._layout.numel,)), 0, 0, 0), index._layout.shape))
+    source = _corner("input", at_least_1d(input), places._layout.shape, dim)
+    return reshape(indexing.gather(source, places, dim), index._layout.shape)
+
+
+def _along(x: Tensor, dim: int, index: Tensor) -> Tensor:
+    """A vector of indices, spread over the other dims of `x`."""
+    count, shape = require_rank("index", index, 0, 1)._layout.numel, at_least_1d(x)._layout.shape
+    line = reshape(_as_index(index), (count,) + (1,) * (len(shape) - dim - 1))
+    return expand(line, (*shape[:dim], count, *shape[dim + 1 :]))
+
+
+@op_with_out
+def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """The slices along `dim` that a vector of indices names."""
+    dim = wrap_dim(dim, input._layout.ndim)
+    result = indexing.gather(at_least_1d(input), _along(input, dim, index), dim)
+    return result if input._layout.ndim else reshape(result, ())
+
+
+@op_with_out
+def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    """`gather` that broadcasts the other dims and takes negative indices. With no `dim` it flattens both."""
+    if dim is None:
+        input, indices, dim = reshape(input, (input._layout.numel,)), reshape(indices, (indices._layout.numel,)), 0
+    if input._layout.ndim != indices._layout.ndim:
+        raise RuntimeError(f"input {list(input.shape)} and indices {list(indices.shape)} must have as many dims")
+    dim, pair = wrap_dim(dim, input._layout.ndim), [at_least_1d(input), _as_index(indices)]
+    pair[1] = wrapped_index("take_along_dim", pair[1], pair[0].shape[dim])
+    rest = broadcast_shapes("take_along_dim", [x._layout.shape[:dim] + x._layout.shape[dim + 1 :] for x in pair])
+    source, index = (expand(x, (*rest[:dim], x.shape[dim], *rest[dim:])) for x in pair)
+    result = indexing.gather(source, index, dim)
+    return result if input._layout.ndim else reshape(result, ())
+
+
+@op_with_out
+def take(input: Tensor, index: Tensor) -> Tensor:
+    """The elements of the flattened tensor at `index`."""
+    return reshape(take_along_dim(input, index), index._layout.shape)
+
+
+@op_with_out
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    """The elements where `mask` holds, as a vector. The two broadcast."""
+    input, mask = broadcast_tensors(input, require_mask("mask", mask))
+    return indexing.gather(reshape(input, (input._layout.numel,)), flat_places(mask), 0)
+
+
+def _product(base: Tensor, index: Tensor, source: Tensor, dim: int) -> Tensor:
+    """Running products over the sources in order of their index. It divides by nothing, so zeros are safe."""
+    order = apply1(ARGSORT, index, (dim, False))
+    index, source = indexing.gather(index, order, dim), indexing.gather(source, order, dim)
+    goes_on = (index == delay(index, dim, 1, 0)) & (positions(index._layout, dim) > 0)
+    running = apply2(RECURRENCE, where(goes_on, source, 0), where(goes_on, 0, source), dim)
+    return base * indexing.scatter(constant(1, base._layout), index, running, dim)
+
+
+def _reduced(x: Tensor, index: Tensor, source: Tensor, dim: int, reduce: str, include_self: bool) -> Tensor:
+    dtype = x._layout.dtype
+
+    def marked(base: Tensor, value: dtypes.Number, combine: str = "set") -> Tensor:
+        return indexing.scatter(base, index, constant(value, index._layout.dense(base._layout.dtype)), dim, combine)
+
+    low, high = dtypes.limits(dtype)
+    base = x if include_self else marked(x, {"prod": 1, "amax": low, "amin": high}.get(reduce, 0))
+    if reduce in ("set", "sum"):
+        return indexing.scatter(base, index, source, dim, reduce)
+    if reduce == "mean":
+        count = marked(constant(int(include_self), x._layout.dense(dtypes.int64)), 1, "sum").clamp(min=1)
+        total = indexing.scatter(base, index, source, dim, "sum")
+        return total / count if dtype.is_floating_point else cast(FLOOR_DIVIDE(total, count), dtype)
+    values = indexing.scatter(detach(base), index, detach(source), dim, reduce)
+    if not dtype.is_floating_point:
+        return values
+    if reduce == "prod":
+        return apply(OVERWRITE, _product(base, index, source, dim), values, params=False)
+    own_hits, hits = (
+        (base == values) | (base != base),
+        (source == indexing.gather(values, index, dim)) | (source != source),
+    )
+    own_hits = own_hits if include_self else marked(own_hits, False)
+    count = indexing.scatter(cast(own_hits, dtype), index, cast(hits, dtype), dim, "sum")
+    shared = indexing.scatter(where(own_hits, base, 0), index, where(hits, source, 0), dim, "sum") / count
+    return apply(OVERWRITE, shared, values, params=False)
+
+
+def _scattered(input: Tensor, dim: int, index: Tensor, src: Any, reduce: str, include_self: bool = True) -> Tensor:
+    dim, x, index = wrap_dim(dim, input._layout.ndim), at_least_1d(input), _as_index(index)
+    if not isinstance(src, Tensor):
+        src = constant(dtypes.convert("value", src, x._layout.dtype), index._layout.dense(x._layout.dtype))
+    if src._layout.dtype is not x._layout.dtype:
+        raise RuntimeError(f"input is {x._layout.dtype.name} and the source {src._layout.dtype.name}; convert one")
+    if not index._layout.numel:
+        return clone(input)
+    shape = index._layout.shape
+    part = _corner("input", x, shape, dim)
+    result = _reduced(part, index, _corner("src", at_least_1d(src), shape, None), dim, reduce, include_self)
+    if part is not x:
+        changed, result = result, clone(x)
+        write("scatter", _corner("input", result, shape, dim), changed)
+    return reshape(result, input._layout.shape)
+
+
+@op_with_out
+def scatter(
+    input: Tensor, dim: int, index: Tensor, src: Operand | None = None, *, value: Operand | None = None,
+    reduce: str | None = None,
+) -> Tensor:  # fmt: skip
+    """A copy with `src` at the places that `index` names along `dim`. Of equal indices, the last stays."""
+    if reduce not in (None, "add", "multiply"):
+        raise RuntimeError(f"reduce must be None, 'add' or 'multiply', not {reduce!r}; see scatter_reduce")
+    source = value if src is None else src
+    source = source if isinstance(source, Tensor) else fill_value(source, input)
+    return _scattered(input, dim, index, source, {None: "set", "add": "sum", "multiply": "prod"}[reduce])
+
+
+@op_with_out
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """A copy with `src` added at the places that `index` names along `dim`."""
+    return _scattered(input, dim, index, src, "sum")
+
+
+@op_with_out
+def scatter_reduce(
+    input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    """`scatter` that combines what meets by "sum", "prod", "mean", "amax" or "amin"."""
+    if reduce not in ("sum", "prod", "mean", "amax", "amin"):
+        raise RuntimeError(f"reduce must be 'sum', 'prod', 'mean', 'amax' or 'amin', not {reduce!r}")
+    return _scattered(input, dim, index, src, reduce, bool(include_self))
+
+
+def _slices(input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str) -> Tensor:
+    dim = wrap_dim(dim, input._layout.ndim)
+    places, source = _along(input, dim, index), at_least_1d(source)
+    if source._layout.shape != places._layout.shape:
+        raise RuntimeError(f"source must have shape {list(places.shape)} for this index, not {list(source.shape)}")
+    return _scattered(input, dim, places, source, reduce)
+
+
+@op_with_out
+def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: dtypes.Number = 1) -> Tensor:
+    """A copy with the slices of `alpha * source` added to those that `index` names."""
+    return _slices(input, dim, index, source if alpha == 1 else source * fill_value(alpha, source), "sum")
+
+
+@op_with_out
+def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """A copy with the slices of `source` in place of those that `index` names."""
+    return _slices(input, dim, index, source, "set")
+
+
+@op
+def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
+    """A copy with `value` in the slices that `index` names."""
+    dim, fill = wrap_dim(dim, input._layout.ndim), fill_value(value, input)
+    places = _along(input, dim, wrapped_index("index_fill", _as_index(index), at_least_1d(input).shape[dim]))
+    return _scattered(
+        input, dim, places, expand(fill, places._layout.shape) if isinstance(fill, Tensor) else fill, "set"
+    )
+
+
+@op
+def repeat_interleave(
+    input: Tensor, repeats: int | Tensor | None = None, dim: int | None = None, *, output_size: int | None = None
+) -> Tensor:
+    """Each slice along `dim`, or each element, repeated in its place. `output_size` lets `repeats` be batched."""
+    if repeats is None:
+        places = indexing.iota(input._layout.numel, input._layout.device)
+        return cast(repeat_interleave(places, input, output_size=output_size), input._layout.dtype)
+    x = reshape(input, (input._layout.numel,)) if dim is None else at_least_1d(input)
+    shape = x._layout.shape
+    dim = wrap_dim(dim or 0, len(shape))
+    if not isinstance(repeats, Tensor):
+        if (times := as_int("repeats", repeats)) < 0 or output_size not in (None, shape[dim] * times):
+            raise RuntimeError(f"repeats {times} must not be negative, and must agree with output_size {output_size}")
+        before, after = shape[: dim + 1], shape[dim + 1 :]
+        copies = packed(expand(reshape(x, (*before, 1, *after)), (*before, times, *after)))
+        return reshape(copies, (*shape[:dim], shape[dim] * times, *after))
+    counts = expand(_as_index(require_rank("repeats", repeats, 0, 1)), (shape[dim],))
+    require(counts >= 0, "repeat_interleave: repeats must not be negative")
+    total = read(counts.sum(), "the result's size", "pass output_size").item() if output_size is None else output_size
+    require(counts.sum() == total, f"repeat_interleave: repeats do not add up to output_size {total}")
+    ends = apply1(CUMSUM, counts, 0)
+    steps = indexing.scatter(zeros(ends._layout.resized([total + 1])), ends, constant(1, ends._layout), 0, "sum")
+    return index_select(x, dim, apply1(CUMSUM, narrow(steps, 0, 0, total), 0))

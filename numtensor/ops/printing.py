@@ -1,0 +1,72 @@
+"""Tensors as text, in PyTorch's style."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numtensor import devices, dtypes
+from numtensor.core.tensor import Tensor
+from numtensor.exchange import Array, peek
+from numtensor.leaves import grad_fn, requires_grad
+
+_options: dict[str, Any] = {"precision": 4, "threshold": 1000, "edgeitems": 3, "linewidth": 80, "sci_mode": None}
+
+
+def set_printoptions(
+    precision: int | None = None, threshold: float | None = None, edgeitems: int | None = None,
+    linewidth: int | None = None, *, sci_mode: bool | None = None,
+) -> None:  # fmt: skip
+    """Digits after the point; the size from which only the edges show, and their length; the width of a line."""
+    given = {"precision": precision, "threshold": threshold, "edgeitems": edgeitems, "linewidth": linewidth}
+    _options.update({name: value for name, value in given.items() if value is not None}, sci_mode=sci_mode)
+
+
+def _formatter(values: Array) -> Callable[[Any], str]:
+    """One style and width for all the elements that show."""
+    if values.size > _options["threshold"]:
+        edge = _options["edgeitems"]
+        values = values[np.ix_(*(np.r_[:edge, n - edge : n] if n > 2 * edge else np.r_[:n] for n in values.shape))]
+    style: Callable[[Any], str] = str
+    if values.dtype.kind == "f":
+        sizes = np.abs(values[np.isfinite(values) & (values != 0)].astype(np.float64))
+        whole, scientific = bool((sizes == np.ceil(sizes)).all()), _options["sci_mode"]
+        if scientific is None:
+            scientific = sizes.size and (sizes.max() > min(1000 * sizes.min(), 1e8) or sizes.min() < 1e-4)
+        precision = _options["precision"]
+        style = (f"{{:.{precision}e}}" if scientific else "{:#.0f}" if whole else f"{{:.{precision}f}}").format
+    width = max(map(len, map(style, values.flat)))
+    return lambda value: style(value).rjust(width)
+
+
+def describe(self: Tensor) -> str:
+    values, batch_dims = peek(self)
+    layout, notes = self._layout, []
+    if batch_dims:
+        notes.append(f"batch_dims={batch_dims}")
+    if layout.device != "cpu":
+        notes.append(f"device='{devices.of_backend(layout.device)}'")
+    if not values.size and values.ndim != 1:
+        notes.append(f"size={values.shape}")
+    if layout.dtype is not dtypes.default and (not values.size or layout.dtype not in (dtypes.int64, dtypes.bool)):
+        notes.append(f"dtype={layout.dtype}")
+    if requires_grad(self):
+        notes.append(f"grad_fn={grad_fn(self)}" if grad_fn(self) else "requires_grad=True")
+    text = "[]"
+    if values.size:
+        text = np.array2string(
+            values, _options["linewidth"], separator=", ", prefix="tensor(", formatter={"all": _formatter(values)},
+            threshold=_options["threshold"], edgeitems=_options["edgeitems"],
+        )  # fmt: skip
+    return f"tensor({', '.join([text, *notes])})"
+
+
+def formatted(self: Tensor, spec: str) -> str:
+    values, _ = peek(self)
+    if not values.ndim or (spec and values.size == 1):
+        return format(values.item(), spec)
+    if spec:
+        raise TypeError(f"format: {spec!r} applies to one number, not shape {list(values.shape)}; format the elements")
+    return repr(self)

@@ -1,0 +1,258 @@
+"""Random tensors. The streams are numtensor's own: one seed gives the same numbers on any number of threads."""
+
+from __future__ import annotations
+
+import math
+import os
+from typing import Any
+
+import numpy as np
+
+from numtensor import devices, dtypes
+from numtensor.core.dispatch import apply, apply1
+from numtensor.core.tensor import Tensor
+from numtensor.dtypes import dtype
+from numtensor.exchange import from_numpy, read
+from numtensor.layout import Layout, broadcast_shapes
+from numtensor.mutation import write
+from numtensor.ops.arguments import (
+    as_int,
+    as_ints,
+    as_number,
+    as_operand,
+    op,
+    op_with_out,
+    require_floats,
+    require_rank,
+    varargs,
+)
+from numtensor.ops.creation import as_leaf, layout_like, new_layout
+from numtensor.primitives.indexing import require
+from numtensor.primitives.pointwise import LOG1P, result_dtype
+from numtensor.primitives.random import RANDOM, Draw, Stream
+from numtensor.primitives.reductions import ARGSORT
+from numtensor.primitives.views import cast, detach, full, narrow, packed
+
+
+class Generator:
+    """A stream of random numbers of its own, for the `generator=` argument."""
+
+    def __init__(self, device: Any = "cpu") -> None:
+        self.device = devices.of_backend(devices.resolve(device))
+        self._stream = Stream(0)
+
+    def manual_seed(self, seed: int) -> Generator:
+        if not -(2**63) <= as_int("manual_seed: seed", seed) < 2**64:
+            raise RuntimeError(f"manual_seed: the seed must fit 64 bits, and {seed} does not")
+        self._stream.restart(seed)
+        return self
+
+    def seed(self) -> int:
+        """Restart from a seed that the operating system draws, and return it."""
+        return self.manual_seed(int.from_bytes(os.urandom(8))).initial_seed()
+
+    def initial_seed(self) -> int:
+        return self._stream.key % 2**64
+
+    def get_state(self) -> Tensor:
+        """16 bytes: the seed, and how many numbers were drawn, as little-endian int64s."""
+        return from_numpy(np.array([self._stream.key, self._stream.position], "<i8").view(np.uint8))
+
+    def set_state(self, new_state: Tensor) -> Generator:
+        if not isinstance(new_state, Tensor) or (new_state.shape, new_state.dtype) != ((16,), dtypes.uint8):
+            raise RuntimeError("set_state: expected the 16 uint8s that get_state() gave; PyTorch's states do not fit")
+        self._stream.restart(*read(new_state, "set_state").copy().view("<i8").tolist())
+        return self
+
+
+default_generator = Generator()
+default_generator.seed()
+
+
+def manual_seed(seed: int) -> Generator:
+    """Restart the default generator."""
+    return default_generator.manual_seed(seed)
+
+
+seed, initial_seed = default_generator.seed, default_generator.initial_seed
+get_rng_state, set_rng_state = default_generator.get_state, default_generator.set_state
+
+
+def _draw(distribution: str, layout: Layout, generator: Generator | None, *bounds: int) -> Tensor:
+    if not isinstance(generator or default_generator, Generator):
+        raise TypeError(f"generator must be a numtensor.Generator, not {type(generator).__name__}")
+    if not bounds and not layout.dtype.is_floating_point:
+        raise RuntimeError(f"draws floats, not {layout.dtype.name}; use randint")
+    stream = (generator or default_generator)._stream
+    return apply(RANDOM, params=Draw(distribution, layout.resized(layout.shape), stream, *bounds))
+
+
+def _integers(layout: Layout, generator: Generator | None, low: Any, high: Any) -> Tensor:
+    low, high = as_int("low", low), as_int("high", high)
+    least, most = dtypes.limits(dtypes.int64 if layout.dtype.is_floating_point else layout.dtype)
+    if not least <= low < high <= min(most + 1, low + 2**64 - 1):
+        raise RuntimeError(f"cannot draw {layout.dtype.name} from [{low}, {high}); it must be non-empty and fit")
+    return cast(_draw("integers", layout.dense(dtypes.int64), generator, low, high), layout.dtype)
+
+
+@op_with_out
+def rand(
+    *sizes: Any, size: Any = None, generator: Generator | None = None, dtype: dtype | None = None, device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:  # fmt: skip
+    """Uniform in [0, 1)."""
+    return as_leaf(_draw("uniform", new_layout(varargs("size", sizes, size), dtype, device), generator), requires_grad)
+
+
+@op_with_out
+def randn(
+    *sizes: Any, size: Any = None, generator: Generator | None = None, dtype: dtype | None = None, device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:  # fmt: skip
+    """Normal, with mean 0 and variance 1."""
+    return as_leaf(_draw("normal", new_layout(varargs("size", sizes, size), dtype, device), generator), requires_grad)
+
+
+@op
+def rand_like(
+    input: Tensor, *, generator: Generator | None = None, dtype: dtype | None = None, device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:  # fmt: skip
+    """`rand` with the shape, dtype and device of `input`."""
+    return as_leaf(_draw("uniform", layout_like(input, dtype, device), generator), requires_grad)
+
+
+@op
+def randn_like(
+    input: Tensor, *, generator: Generator | None = None, dtype: dtype | None = None, device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:  # fmt: skip
+    """`randn` with the shape, dtype and device of `input`."""
+    return as_leaf(_draw("normal", layout_like(input, dtype, device), generator), requires_grad)
+
+
+@op_with_out
+def randint(
+    low: Any = 0, high: Any = None, size: Any = None, *, generator: Generator | None = None,
+    dtype: dtype | None = None, device: Any = None, requires_grad: bool = False,
+) -> Tensor:  # fmt: skip
+    """`randint(high, size)` or `randint(low, high, size)`: uniform integers in [low, high)."""
+    if size is None or high is None:
+        low, high, size = 0, low, high if size is None else size
+    layout = new_layout(as_ints("size", size), dtype, device, dtypes.int64)
+    return as_leaf(_integers(layout, generator, low, high), requires_grad)
+
+
+@op
+def randint_like(
+    input: Tensor, low: int = 0, high: int | None = None, *, generator: Generator | None = None,
+    dtype: dtype | None = None, device: Any = None, requires_grad: bool = False,
+) -> Tensor:  # fmt: skip
+    """`randint` with the shape, dtype and device of `input`."""
+    bounds = (0, low) if high is None else (low, high)
+    return as_leaf(_integers(layout_like(input, dtype, device), generator, *bounds), requires_grad)
+
+
+@op_with_out
+def randperm(
+    n: int, *, generator: Generator | None = None, dtype: dtype | None = None, device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:  # fmt: skip
+    """The integers below `n` in random order."""
+    layout = new_layout((as_int("n", n),), dtype, device, dtypes.int64)
+    dtypes.convert("n", max(n - 1, 0), layout.dtype)
+    keys = _draw("uniform", layout.dense(dtypes.float64), generator)
+    return as_leaf(cast(apply1(ARGSORT, keys, (0, False)), layout.dtype), requires_grad)
+
+
+@op_with_out
+def normal(
+    mean: Any = 0.0, std: Any = 1.0, size: Any = None, *, generator: Generator | None = None,
+    dtype: dtype | None = None, device: Any = None, requires_grad: bool = False,
+) -> Tensor:  # fmt: skip
+    """Normal, with numbers or tensors for `mean` and `std`. As in PyTorch, no gradient flows to those."""
+    mean, std = (detach(each) if isinstance(each, Tensor) else each for each in map(as_operand, (mean, std)))
+    layouts = [each._layout for each in (mean, std) if isinstance(each, Tensor)]
+    if size is None and layouts:
+        layout = layouts[0].resized(broadcast_shapes("normal", [each.shape for each in layouts]), result_dtype(layouts))
+    else:
+        layout = new_layout(as_ints("size", size), dtype, device)
+    require(std >= 0, "normal: std must not be negative")
+    return as_leaf(_draw("normal", layout, generator) * std + mean, requires_grad)
+
+
+def _trials(layout: Layout, p: Any, generator: Generator | None) -> Tensor:
+    p = as_operand(p)
+    require((p >= 0) & (p <= 1), "bernoulli: probabilities must lie in [0, 1]")
+    return cast(_draw("uniform", layout.dense(dtypes.float64), generator) < p, layout.dtype)
+
+
+@op_with_out
+def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None) -> Tensor:
+    """1 with the probabilities in `input`, or with `p` if it is given, and otherwise 0."""
+    return _trials(input._layout, require_floats(input) if p is None else p, generator)
+
+
+@op_with_out
+def multinomial(
+    input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
+) -> Tensor:
+    """For each row of weights, `num_samples` indices drawn in proportion to them."""
+    weights = cast(detach(require_floats(require_rank("input", input, 1, 2))), dtypes.float64)
+    layout, last = weights._layout, weights._layout.ndim - 1
+    if as_int("num_samples", num_samples) < 1:
+        raise RuntimeError(f"num_samples must be positive, not {num_samples}")
+    require((weights >= 0) & (weights < math.inf), "multinomial: weights must be finite and not negative")
+    require((weights > 0).sum(last) >= (1 if replacement else num_samples), "multinomial: too few weights are positive")
+    if not replacement:  # the winners of a race of exponential clocks
+        times = -LOG1P(-_draw("uniform", layout, generator)) / weights
+        return packed(narrow(apply1(ARGSORT, times, (last, False)), last, 0, num_samples))
+    totals = weights.cumsum(last)
+    shape = (*layout.shape[:-1], num_samples)
+    targets = _draw("uniform", layout.resized(shape), generator) * narrow(totals, last, layout.shape[-1] - 1, 1)
+    below = full(layout.resized(shape, dtypes.int64), 0)
+    for bit in reversed(range(layout.shape[-1].bit_length())):  # a binary search for all samples at once
+        further = (below + (1 << bit)).clamp(max=layout.shape[-1] - 1)
+        below = further.where(totals.gather(last, (further - 1).clamp(min=0)) <= targets, below)
+    return below
+
+
+@op
+def uniform_(self: Tensor, a: float = 0.0, to: float = 1.0, *, generator: Generator | None = None) -> Tensor:
+    """Fill with numbers that are uniform in [a, to)."""
+    low, high = as_number("from", a), as_number("to", to)
+    if not low <= high:
+        raise RuntimeError(f"the range from {low} to {high} is empty")
+    write("uniform_", self, _draw("uniform", self._layout, generator) * (high - low) + low)
+    return self
+
+
+@op
+def normal_(self: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None) -> Tensor:
+    """Fill with normal numbers."""
+    like = self._layout
+    write("normal_", self, normal(mean, std, like.shape, generator=generator, dtype=like.dtype, device=like.device))
+    return self
+
+
+@op
+def bernoulli_(self: Tensor, p: float | Tensor = 0.5, *, generator: Generator | None = None) -> Tensor:
+    """Fill with 1 at probability `p`, and otherwise 0."""
+    write("bernoulli_", self, _trials(self._layout, p, generator))
+    return self
+
+
+@op
+def random_(self: Tensor, a: int, to: int | None = None, *, generator: Generator | None = None) -> Tensor:
+    """Fill with integers that are uniform in [a, to), or in [0, a)."""
+    write("random_", self, _integers(self._layout, generator, *((0, a) if to is None else (a, to))))
+    return self
+
+
+@op
+def exponential_(self: Tensor, lambd: float = 1.0, *, generator: Generator | None = None) -> Tensor:
+    """Fill with exponential numbers of rate `lambd`."""
+    if not as_number("lambd", lambd) > 0:
+        raise RuntimeError(f"lambd must be positive, not {lambd}")
+    write("exponential_", self, LOG1P(-_draw("uniform", self._layout, generator)) / -lambd)
+    return self

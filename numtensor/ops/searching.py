@@ -1,0 +1,82 @@
+"""Sorting, and finding elements."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numtensor import dtypes
+from numtensor.core.dispatch import apply1
+from numtensor.core.tensor import Tensor
+from numtensor.exchange import read
+from numtensor.ops.arguments import as_int, at_least_1d, op, op_with_out, wrap_dim
+from numtensor.ops.joining import stack
+from numtensor.ops.reductions import ValuesAndIndices, reduced_shape
+from numtensor.primitives.indexing import gather, iota, scatter
+from numtensor.primitives.pointwise import FLOOR_DIVIDE, REMAINDER, where
+from numtensor.primitives.reductions import ARGSORT, CUMSUM, SUM
+from numtensor.primitives.views import cast, full, narrow, packed, reshape, zeros
+
+
+@op
+def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Tensor:
+    """The indices that sort along `dim`. It is always stable, and NaN counts as largest."""
+    order = apply1(ARGSORT, at_least_1d(input), (wrap_dim(dim, input._layout.ndim), bool(descending)))
+    return reshape(order, input._layout.shape)
+
+
+def _chosen(x: Tensor, index: Tensor, dim: int) -> ValuesAndIndices:
+    return ValuesAndIndices(reshape(gather(at_least_1d(x), at_least_1d(index), dim), index._layout.shape), index)
+
+
+@op_with_out
+def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False) -> ValuesAndIndices:
+    """(values, indices) in order along `dim`. It is always stable, and NaN counts as largest."""
+    return _chosen(input, argsort(input, dim, descending), wrap_dim(dim, input._layout.ndim))
+
+
+@op_with_out
+def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> ValuesAndIndices:
+    """(values, indices) of the `k` largest or smallest along `dim`, in order."""
+    dim, k = wrap_dim(dim, input._layout.ndim), as_int("k", k)
+    if not 0 <= k <= at_least_1d(input)._layout.shape[dim]:
+        raise RuntimeError(f"k is {k}, which is out of range for dim {dim} of shape {list(input._layout.shape)}")
+    order = argsort(input, dim, largest)
+    return _chosen(input, packed(narrow(order, dim, 0, k)) if input._layout.ndim else order, dim)
+
+
+@op
+def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The lower middle element, or NaN if there is one; along `dim`, (values, indices)."""
+    if dim is None:
+        return median(reshape(input, (input._layout.numel,)), 0).values
+    dim, x = wrap_dim(dim, input._layout.ndim), at_least_1d(input)
+    size, order = x._layout.shape[dim], argsort(x, dim)
+    if not size:
+        raise IndexError(f"dim {dim} of shape {list(input._layout.shape)} is empty")
+    last = narrow(order, dim, size - 1, 1)
+    top = gather(x, last, dim)
+    found = _chosen(x, where(top != top, last, narrow(order, dim, (size - 1) // 2, 1)), dim)
+    return ValuesAndIndices(*(reshape(each, reduced_shape(input._layout.shape, (dim,), keepdim)) for each in found))
+
+
+def flat_places(mask: Tensor) -> Tensor:
+    """Where a tensor is not zero, in row-major order."""
+    flat = reshape(cast(mask, dtypes.bool), (mask._layout.numel,))
+    remedy = "the result's size would differ between them. Use numtensor.where or masked_fill, which keep the shape"
+    count = read(apply1(SUM, flat, ((0,), False)), "counting a mask", remedy).item()
+    slots = where(flat, apply1(CUMSUM, cast(flat, dtypes.int64), 0), 0)  # the misses all land in slot 0
+    found = scatter(zeros(slots._layout.resized([count + 1])), slots, iota(flat._layout.numel, flat._layout.device), 0)
+    return narrow(found, 0, 1, count)
+
+
+@op_with_out
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
+    """The indices of the elements that are not zero: a row for each, or with `as_tuple` a tensor for each dim."""
+    rest = flat_places(input)
+    columns: list[Tensor] = []
+    for size in input._layout.shape[:0:-1]:
+        columns.insert(0, REMAINDER(rest, size or 1))
+        rest = FLOOR_DIVIDE(rest, size or 1)
+    if as_tuple:
+        return (rest, *columns)
+    return stack([rest, *columns], 1) if input._layout.ndim else full(rest._layout.resized([len(rest), 0]), 0)

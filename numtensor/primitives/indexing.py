@@ -1,0 +1,152 @@
+"""Primitives that take positions from a tensor. Their kernels check every index."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numtensor import dtypes
+from numtensor.core.dispatch import apply, apply1, apply2
+from numtensor.core.primitive import Plan, Primitive, Run, Values
+from numtensor.core.tensor import Tensor
+from numtensor.errors import BadIndexError
+from numtensor.layout import Layout, contiguous
+from numtensor.primitives.pointwise import where
+from numtensor.primitives.views import all_batched, cast, expand, or_zeros, reshape, zeros
+
+
+def out_of_range(op: str, size: int) -> Callable[[int], Exception]:
+    return lambda index: BadIndexError(f"{op}: index {index} is out of bounds for a dim of size {size}")
+
+
+def _check_index(op: str, x: Layout, index: Layout, dim: int) -> None:
+    others_match = all(a == b for each, (a, b) in enumerate(zip(x.shape, index.shape)) if each != dim)
+    if index.dtype is not dtypes.int64 or index.ndim != x.ndim or not others_match:
+        raise RuntimeError(f"{op}: an index like {index} does not fit a tensor like {x} along dim {dim}")
+
+
+class Iota(Primitive):
+    """0, 1, 2, ... in int64. params: the layout."""
+
+    differentiable = False
+
+    def layout(self, operands: Values, params: Layout) -> Layout:
+        return params
+
+    def kernel(self, backend: Any, out: Layout, operands: Values, params: Layout) -> Run:
+        return backend.generate.iota(out)
+
+
+class CheckRange(Primitive):
+    """int64s that must lie in [low, high); negative ones count from `high`. params: low, high, error type, message.
+
+    A kernel does the check, so that it works on batched values too. `{}` in the message is the culprit.
+    """
+
+    differentiable = False
+
+    def layout(self, operands: Values, params: Any) -> Layout:
+        if operands[0].dtype is not dtypes.int64:
+            raise RuntimeError(f"{self.name}: expected int64, got {operands[0]}")
+        return operands[0].resized(operands[0].shape)
+
+    def kernel(self, backend: Any, out: Layout, operands: Values, params: Any) -> Run:
+        low, high, error, message = params
+        return backend.rows.check_range(out, operands[0], low, high, lambda value: error(message.format(value)))
+
+    def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
+        return apply1(self, args[0], plan.params)
+
+
+class Gather(Primitive):
+    """(x, index), of one shape apart from the dim in params."""
+
+    saves = ((1,),)
+
+    def layout(self, operands: Values, params: int) -> Layout:
+        _check_index(self.name, operands[0], operands[1], params)
+        return operands[0].resized(operands[1].shape)
+
+    def kernel(self, backend: Any, out: Layout, operands: Values, params: int) -> Run:
+        return backend.rows.gather(out, *operands, params, out_of_range(self.name, operands[0].shape[params]))
+
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        return scatter(zeros(plan.operands[0]), saved[1], g, plan.params, "sum"), None
+
+    def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
+        return apply(self, *all_batched(args, batched, size), params=plan.params + 1)
+
+
+class Scatter(Primitive):
+    """(x, index, source). params: the dim, and how values combine: "set" (the last one stays), "sum", "prod",
+    "amax" or "amin". Only the first two are linear; `ops` builds the derivatives of the others.
+    """
+
+    saves = ((1,), (), (1,))
+
+    def layout(self, operands: Values, params: tuple[int, str]) -> Layout:
+        x, index, source = operands
+        _check_index(self.name, x, index, params[0])
+        if (source.shape, source.dtype) != (index.shape, x.dtype):
+            raise RuntimeError(f"{self.name}: a source like {source} does not fit index {index} and tensor {x}")
+        return x.dense()
+
+    def kernel(self, backend: Any, out: Layout, operands: Values, params: tuple[int, str]) -> Run:
+        dim, combine = params
+        return backend.rows.scatter(combine, out, *operands, dim, out_of_range(self.name, out.shape[dim]))
+
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        (dim, combine), index = plan.params, saved[1]
+        by_source = wanted[2] and gather(g, index, dim)
+        if combine == "sum":
+            return g, None, by_source
+        assert combine == "set"
+        by_base = wanted[0] and scatter(g, index, zeros(plan.operands[2]), dim)
+        return by_base, None, wanted[2] and where(_stays(plan.layout, index, dim), by_source, 0)
+
+    def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
+        assert plan.params[1] in ("set", "sum")
+        base, source = or_zeros(tangents[::2], args[::2])
+        return scatter(base, args[1], source, *plan.params)
+
+    def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
+        return apply(self, *all_batched(args, batched, size), params=(plan.params[0] + 1, plan.params[1]))
+
+
+def _stays(target: Layout, index: Tensor, dim: int) -> Tensor:
+    """Which sources no later one overwrites."""
+    places = expand(positions(index._layout, dim), index._layout.shape)
+    return gather(scatter(zeros(target.dense(dtypes.int64)), index, places, dim), index, dim) == places
+
+
+IOTA, CHECK_RANGE, GATHER, SCATTER = Iota("iota"), CheckRange("check_range"), Gather("gather"), Scatter("scatter")
+
+
+def iota(count: int, device: str) -> Tensor:
+    return apply(IOTA, params=contiguous((count,), dtypes.int64, device))
+
+
+def positions(like: Layout, dim: int) -> Tensor:
+    """The index along `dim`, ready to broadcast over `like`."""
+    return reshape(iota(like.shape[dim], like.device), (like.shape[dim],) + (1,) * (like.ndim - dim - 1))
+
+
+def wrapped_index(op: str, index: Tensor, size: int) -> Tensor:
+    message = f"{op}: index {{}} is out of bounds for a dim of size {size}"
+    return apply1(CHECK_RANGE, index, (-size, size, BadIndexError, message))
+
+
+def gather(x: Tensor, index: Tensor, dim: int) -> Tensor:
+    return apply2(GATHER, x, index, dim)
+
+
+def scatter(x: Tensor, index: Tensor, source: Tensor, dim: int, combine: str = "set") -> Tensor:
+    return apply(SCATTER, x, index, source, params=(dim, combine))
+
+
+def require(holds: Tensor | bool, message: str) -> None:
+    """Raise a RuntimeError unless all of `holds` is true. It reads no value in Python, so it works under vmap."""
+    if isinstance(holds, Tensor):
+        apply1(CHECK_RANGE, cast(holds, dtypes.int64), (1, 2, RuntimeError, message))
+    elif not holds:
+        raise RuntimeError(message)

@@ -1,0 +1,144 @@
+"""Products and factorisations of stacks of matrices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from numtensor.core.dispatch import apply, apply1, apply2
+from numtensor.core.primitive import OUT, Plan, Primitive, Run, Values
+from numtensor.core.tensor import Tensor
+from numtensor.layout import Layout, broadcast_shapes
+from numtensor.primitives.indexing import positions
+from numtensor.primitives.pointwise import where
+from numtensor.primitives.reductions import SUM
+from numtensor.primitives.views import all_batched, cast, expand, reshape, swap
+
+
+class Matmul(Primitive):
+    """(..., m, k) by (..., k, n), of one rank and dtype. Leading dims broadcast."""
+
+    saves = ((1,), (0,))
+
+    def layout(self, operands: Values, params: None) -> Layout:
+        a, b = operands
+        if a.ndim != b.ndim or a.shape[-1] != b.shape[-2] or a.dtype is not b.dtype:
+            raise RuntimeError(f"matmul: cannot multiply {a} by {b}; the inner sizes and the dtypes must match")
+        return a.resized((*broadcast_shapes("matmul", (a.shape[:-2], b.shape[:-2])), a.shape[-2], b.shape[-1]))
+
+    def kernel(self, backend: Any, out: Layout, operands: Values, params: None) -> Run:
+        return backend.matmul.matmul(out, *operands)
+
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        return wanted[0] and apply2(self, g, swap(saved[1])), wanted[1] and apply2(self, swap(saved[0]), g)
+
+    def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
+        (da, db), (a, b) = tangents, args
+        if da is None or db is None:
+            return matmul(a, db) if da is None else matmul(da, b)
+        return matmul(da, b) + matmul(a, db)
+
+    def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
+        return matmul(*args)
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """For any ranks from 2. A stack times one matrix becomes one product, and so does its gradient."""
+    left, right = a._layout.shape, b._layout.shape
+    if len(left) == len(right):
+        return apply2(MATMUL, a, b)
+    if len(right) == 2:
+        return reshape(apply2(MATMUL, reshape(a, (math.prod(left[:-1]), left[-1])), b), (*left[:-1], right[1]))
+    if len(left) == 2 and right[-1] == 1:
+        return swap(matmul(swap(b), swap(a)))
+    rank = max(len(left), len(right))
+    return apply2(MATMUL, *(reshape(x, (1,) * (rank - x._layout.ndim) + x._layout.shape) for x in (a, b)))
+
+
+class Factorisation(Primitive):
+    """Takes square float matrices, and any right-hand sides, with the same leading dims."""
+
+    def layout(self, operands: Values, params: None) -> Layout:
+        a, last = operands[0], operands[-1]
+        if a.shape[-1] != a.shape[-2] or (a.shape[:-1], a.dtype) != (last.shape[:-1], last.dtype):
+            raise RuntimeError(f"linalg.{self.name}: expected square matrices that fit, got {list(operands)}")
+        return last.resized(last.shape)
+
+    def kernel(self, backend: Any, out: Layout, operands: Values, params: None) -> Run:
+        return backend.linalg.linalg(self.name, out, operands)
+
+    def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
+        return apply(self, *all_batched(args, batched, size))
+
+
+class Solve(Factorisation):
+    saves = ((0, OUT), (0,))
+
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        by_b = solve(swap(saved[0]), g)
+        return wanted[0] and -matmul(by_b, swap(saved[OUT])), by_b
+
+    def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
+        da, db = tangents
+        if da is not None:
+            db = -matmul(da, out) if db is None else db - matmul(da, out)
+        return solve(args[0], db)
+
+
+class Cholesky(Factorisation):
+    """The lower factor. Its derivatives are those along symmetric directions."""
+
+    saves = ((OUT,),)
+
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        upper = swap(saved[OUT])
+        half = solve(upper, swap(solve(upper, _lower_half(matmul(upper, g)))))
+        return ((half + swap(half)) * 0.5,)
+
+    def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
+        symmetric = (tangents[0] + swap(tangents[0])) * 0.5
+        return matmul(out, _lower_half(solve(out, swap(solve(out, symmetric)))))
+
+
+class LogAbsDet(Factorisation):
+    saves = ((0,),)
+
+    def layout(self, operands: Values, params: None) -> Layout:
+        square = super().layout(operands, params)
+        return square.resized(square.shape[:-2])
+
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        return (reshape(g, (*g._layout.shape, 1, 1)) * inverse(swap(saved[0])),)
+
+    def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
+        ndim = plan.operands[0].ndim
+        return apply1(SUM, tangents[0] * inverse(swap(args[0])), ((ndim - 2, ndim - 1), False))
+
+
+class DetSign(LogAbsDet):
+    differentiable = False
+
+
+MATMUL, SOLVE, CHOLESKY = Matmul("matmul"), Solve("solve"), Cholesky("cholesky")
+LOG_ABS_DET, DET_SIGN = LogAbsDet("log_abs_det"), DetSign("det_sign")
+
+
+def diagonal_offsets(like: Layout) -> Tensor:
+    """Column minus row, for each element of a matrix."""
+    return positions(like, like.ndim - 1) - positions(like, like.ndim - 2)
+
+
+def _lower_half(x: Tensor) -> Tensor:
+    """The lower triangle, with the diagonal halved."""
+    offsets = diagonal_offsets(x._layout)
+    return where(offsets < 0, x, where(offsets == 0, x * 0.5, 0))
+
+
+def solve(a: Tensor, b: Tensor) -> Tensor:
+    return apply2(SOLVE, a, b)
+
+
+def inverse(a: Tensor) -> Tensor:
+    layout = a._layout
+    return solve(a, expand(cast(diagonal_offsets(layout) == 0, layout.dtype), layout.shape))

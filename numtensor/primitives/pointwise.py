@@ -1,0 +1,249 @@
+"""Pointwise primitives: a scalar function in `kernels.scalar`, and one line for each partial derivative."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numtensor import dtypes
+from numtensor.core.dispatch import apply, apply1, apply2
+from numtensor.core.primitive import OUT, Plan, Primitive, Run, Values
+from numtensor.core.tensor import Operand, Tensor
+from numtensor.dtypes import BOOLEAN, FLOATING, dtype
+from numtensor.layout import Layout, broadcast_shapes, contiguous, ordered
+from numtensor.primitives.views import aligned, clone, full
+
+Partial = Callable[..., Tensor | None]
+_POSITIONS = {"x": 0, "a": 0, "b": 1, "c": 2, "out": OUT}
+
+
+def result_dtype(operands: Values) -> dtype:
+    """PyTorch's promotion: 0-d tensors, and then numbers, count only where they are of a higher kind."""
+    result = None
+    for rank in range(3):
+        group = None
+        for each in operands:
+            is_tensor = type(each) is Layout
+            if (2 if not is_tensor else 0 if each.ndim else 1) == rank:
+                own = each.dtype if is_tensor else dtypes.of_number(each)
+                group = dtypes.promote_types(group or own, own)
+        if group and (result is None or group.kind > result.kind):
+            result = group
+    assert result is not None
+    return result
+
+
+class Pointwise(Primitive):
+    """Each partial maps `g` to `g * d out / d operand`, and so serves both modes.
+
+    Its other parameters name what it needs, and only that is saved: `x` or `a`, `b`, `c`, and `out`.
+    `takes` is "any", "numbers" (no bools), "integers" (no floats) or "floats" (others are converted).
+    """
+
+    def __init__(self, name: str, *partials: Partial | None, takes: str = "any", cost: int = 1) -> None:
+        super().__init__(name)
+        self.partials, self.takes, self.cost = partials, takes, cost
+        self.differentiable = any(partials)
+        names = [rule.__code__.co_varnames[1 : rule.__code__.co_argcount] if rule else () for rule in partials]
+        self.needs = [tuple(_POSITIONS[name] for name in each) for each in names]
+        self.saves = self.needs if any(self.needs) else ()
+
+    def operand_dtypes(self, operands: Values) -> list[dtype]:
+        common = result_dtype(operands)
+        if self.takes == "numbers" and common.kind == BOOLEAN:
+            raise RuntimeError(f"{self.name}: bool tensors are not supported; use ~, ^ or convert with .long()")
+        if self.takes == "integers" and common.kind == FLOATING:
+            raise RuntimeError(f"{self.name}: takes bool and integer tensors, not {common.name}")
+        return [dtypes.floating(common) if self.takes == "floats" else common] * len(operands)
+
+    def out_dtype(self, operands: Values) -> dtype:
+        return self.operand_dtypes(operands)[-1]
+
+    def casts(self, operands: Values) -> Sequence[dtype | None] | None:
+        pairs = zip(operands, self.operand_dtypes(operands))
+        casts = [to if type(each) is Layout and each.dtype is not to else None for each, to in pairs]
+        return casts if any(casts) else None
+
+    def layout(self, operands: Values, params: None) -> Layout:
+        tensors = [each for each in operands if type(each) is Layout]
+        shape = broadcast_shapes(self.name, [each.shape for each in tensors])
+        for each in tensors:  # as in PyTorch, the first full operand sets the order in memory
+            if each.shape == shape and all(stride or size == 1 for size, stride in zip(shape, each.strides)):
+                return ordered(shape, each.order, self.out_dtype(operands), each.device)
+        return contiguous(shape, self.out_dtype(operands), tensors[0].device)
+
+    def kernel(self, backend: Any, out: Layout, operands: Values, params: None) -> Run:
+        typed = [each if type(each) is Layout else to for each, to in zip(operands, self.operand_dtypes(operands))]
+        return backend.pointwise.pointwise(self.name, out, typed, self.cost)
+
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        grads: list[Tensor | None] = []
+        for want, rule, needs in zip(wanted, self.partials, self.needs):
+            if want is None or rule is None:
+                grads.append(None)
+            elif not needs:
+                grads.append(rule(g))
+            elif len(needs) == 1:
+                grads.append(rule(g, saved[needs[0]]))
+            else:
+                grads.append(rule(g, *[saved[position] for position in needs]))
+        return grads
+
+    def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor | None:
+        values, total = (*args, out), None
+        for tangent, rule, needs in zip(tangents, self.partials, self.needs):
+            term = None if tangent is None or rule is None else rule(tangent, *[values[each] for each in needs])
+            if term is not None:
+                total = term if total is None else total + term
+        return total
+
+    def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
+        ndim = plan.layout.ndim
+        args = [aligned(arg, ndim) if has else arg for arg, has in zip(args, batched)]
+        return apply2(self, *args) if len(args) == 2 and isinstance(args[0], Tensor) else apply(self, *args)
+
+
+class Comparison(Pointwise):
+    def out_dtype(self, operands: Values) -> dtype:
+        return dtypes.bool
+
+
+class Where(Pointwise):
+    def operand_dtypes(self, operands: Values) -> list[dtype]:
+        return [dtypes.bool, *super().operand_dtypes(operands[1:])]
+
+
+def where(condition: Tensor, a: Operand, b: Operand) -> Tensor:
+    return apply(WHERE, condition, a, b)
+
+
+def _like(value: Operand, g: Tensor) -> Tensor:
+    """A saved operand as a tensor, for rules that apply functions to it."""
+    return value if isinstance(value, Tensor) else full(g._layout.resized(()), value)
+
+
+def _pow_by_base(g: Tensor, a: Tensor, b: Operand) -> Tensor:
+    # Where b is 0 the derivative is 0, even at the base 0, where a ** -1 would make it NaN.
+    if not isinstance(b, Tensor):
+        return g * (b * power(a, b - 1)) if b else where(a != a, g, 0)
+    tiny = 1e-37 if a._layout.dtype is dtypes.float32 else 1e-307
+    return g * (b * POW(a, where((b == 0) & (ABS(a) < tiny), b, b - 1)))
+
+
+def _pow_by_exponent(g: Tensor, a: Operand, b: Tensor, out: Tensor) -> Tensor:
+    base = _like(a, g)
+    return g * (out * LOG(where((base == 0) & (b >= 0), 1, base)))
+
+
+def power(x: Tensor, exponent: dtypes.Number) -> Tensor:
+    """x ** exponent for floats, without libm's pow for the common exponents."""
+    if exponent == 1:
+        return clone(x)
+    if exponent in (2, 3, 4):
+        square = apply1(SQUARE, x)
+        return square if exponent == 2 else square * (x if exponent == 3 else square)
+    if exponent in (-1, -2):
+        return RECIPROCAL(x if exponent == -1 else SQUARE(x))
+    return SQRT(x) if exponent == 0.5 else RSQRT(x) if exponent == -0.5 else apply2(POW, x, exponent)
+
+
+def _shared_tie(g: Tensor, tie: Tensor, loses: Tensor) -> Tensor:
+    return where(loses, 0, where(tie, g * 0.5, g))
+
+
+def _logaddexp_share(g: Tensor, own: Operand, other: Operand) -> Tensor:
+    gap = _like(own, g) - other
+    return g * SIGMOID(where((gap != gap) & (own == other), 0, gap))  # equal infinities share evenly
+
+
+def _xlogy_by_x(g: Tensor, a: Tensor, b: Operand) -> Tensor:
+    return g * LOG(where((a == 0) & (b <= 0), 1, _like(b, g)))
+
+
+def _over_hypot_squared(numerator: Operand, a: Operand, b: Operand) -> Tensor:
+    length = HYPOT(a, b)
+    length = where(length == 0, 1, length)
+    return numerator / length / length
+
+
+def _flat(g: Tensor) -> Tensor:
+    """The derivative of a step function. It is a tensor, as in PyTorch, so that the operand counts as used."""
+    return full(g._layout.dense(), 0)
+
+
+def _transcendental(name: str, *partials: Partial | None) -> Pointwise:
+    return Pointwise(name, *partials, takes="floats", cost=4)
+
+
+ADD = Pointwise("add", lambda g: g, lambda g: g)
+SUB = Pointwise("sub", lambda g: g, lambda g: -g, takes="numbers")
+MUL = Pointwise("mul", lambda g, b: g * b, lambda g, a: g * a)
+DIV = Pointwise("div", lambda g, b: g / b, lambda g, a, b: -g * (a / b / b), takes="floats")
+NEG = Pointwise("neg", lambda g: -g, takes="numbers")
+ABS = Pointwise("abs", lambda g, x: g * SIGN(x), takes="numbers")
+SQUARE = Pointwise("square", lambda g, x: g * (x * 2), takes="numbers")
+RECIPROCAL = Pointwise("reciprocal", lambda g, out: -g * (out * out), takes="floats")
+SQRT = Pointwise("sqrt", lambda g, out: g / (out * 2), takes="floats")
+RSQRT = Pointwise("rsqrt", lambda g, out: g * (out * out * out * -0.5), takes="floats")
+POW = Pointwise("pow", _pow_by_base, _pow_by_exponent, cost=16)
+
+FLOOR_DIVIDE = Pointwise("floor_divide", _flat, _flat, takes="numbers", cost=8)
+TRUNC_DIVIDE = Pointwise("trunc_divide", _flat, _flat, takes="numbers", cost=8)
+REMAINDER = Pointwise("remainder", lambda g: g, lambda g, a, b: -g * FLOOR_DIVIDE(a, b), takes="numbers", cost=8)
+FMOD = Pointwise("fmod", lambda g: g, lambda g, a, b: -g * TRUNC_DIVIDE(a, b), takes="numbers", cost=8)
+SIGN = Pointwise("sign", _flat)
+FLOOR, CEIL, TRUNC, ROUND = (Pointwise(name, _flat, takes="floats") for name in ("floor", "ceil", "trunc", "round"))
+
+EXP = _transcendental("exp", lambda g, out: g * out)
+EXP2 = _transcendental("exp2", lambda g, out: g * (out * math.log(2)))
+EXPM1 = _transcendental("expm1", lambda g, out: g * (out + 1))
+LOG = _transcendental("log", lambda g, x: g / x)
+LOG2 = _transcendental("log2", lambda g, x: g / (x * math.log(2)))
+LOG10 = _transcendental("log10", lambda g, x: g / (x * math.log(10)))
+LOG1P = _transcendental("log1p", lambda g, x: g / (x + 1))
+SIN = _transcendental("sin", lambda g, x: g * COS(x))
+COS = _transcendental("cos", lambda g, x: -g * SIN(x))
+TAN = _transcendental("tan", lambda g, out: g * (out * out + 1))
+ASIN = _transcendental("asin", lambda g, x: g * RSQRT((1 - x) * (1 + x)))
+ACOS = _transcendental("acos", lambda g, x: -g * RSQRT((1 - x) * (1 + x)))
+ATAN = _transcendental("atan", lambda g, x: g / (x * x + 1))
+SINH = _transcendental("sinh", lambda g, x: g * COSH(x))
+COSH = _transcendental("cosh", lambda g, x: g * SINH(x))
+TANH = _transcendental("tanh", lambda g, out: apply2(TANH_BACKWARD, g, out))
+ASINH = _transcendental("asinh", lambda g, x: g / HYPOT(x, 1))
+ACOSH = _transcendental("acosh", lambda g, x: g * (RSQRT(x - 1) * RSQRT(x + 1)))
+ATANH = _transcendental("atanh", lambda g, x: g / ((1 - x) * (1 + x)))
+ERF = _transcendental("erf", lambda g, x: g * (EXP(-x * x) * (2 / math.sqrt(math.pi))))
+ERFC = _transcendental("erfc", lambda g, x: g * (EXP(-x * x) * (-2 / math.sqrt(math.pi))))
+# sigmoid(-x) keeps the digits that 1 - out loses for large x.
+SIGMOID = _transcendental("sigmoid", lambda g, x, out: g * (out * apply1(SIGMOID, -x)))
+SINC = _transcendental("sinc", lambda g, a, b: g * SINC(a, b + 1), None)  # b: the order of the derivative
+ATAN2 = _transcendental(
+    "atan2", lambda g, a, b: g * _over_hypot_squared(b, a, b), lambda g, a, b: -g * _over_hypot_squared(a, a, b)
+)
+HYPOT = _transcendental("hypot", lambda g, a, out: g * (a / out), lambda g, b, out: g * (b / out))
+XLOGY = _transcendental("xlogy", _xlogy_by_x, lambda g, a, b: g * (a / where((a == 0) & (b == 0), 1, b)))
+LOGADDEXP = _transcendental(
+    "logaddexp", lambda g, a, b: _logaddexp_share(g, a, b), lambda g, a, b: _logaddexp_share(g, b, a)
+)
+
+MAXIMUM = Pointwise(
+    "maximum", lambda g, a, b: _shared_tie(g, a == b, a < b), lambda g, a, b: _shared_tie(g, a == b, a > b)
+)
+MINIMUM = Pointwise(
+    "minimum", lambda g, a, b: _shared_tie(g, a == b, a > b), lambda g, a, b: _shared_tie(g, a == b, a < b)
+)
+CLAMP_MIN = Pointwise("clamp_min", lambda g, a, b: where(a >= b, g, 0), lambda g, a, b: where(a < b, g, 0))
+CLAMP_MAX = Pointwise("clamp_max", lambda g, a, b: where(a <= b, g, 0), lambda g, a, b: where(a > b, g, 0))
+RELU = Pointwise("relu", lambda g, out: apply2(RELU_BACKWARD, g, out), takes="numbers")
+WHERE = Where("where", None, lambda g, a: where(a, g, 0), lambda g, a: where(a, 0, g))
+
+# (g, y) -> g * f'(x) for y = f(x), in one pass.
+TANH_BACKWARD = Pointwise(
+    "tanh_backward", lambda g, b: apply2(TANH_BACKWARD, g, b), lambda g, a, b: g * a * (b * -2), takes="floats"
+)
+RELU_BACKWARD = Pointwise("relu_backward", lambda g, b: apply2(RELU_BACKWARD, g, b), _flat)
+
+EQ, NE, LT, LE, GT, GE = map(Comparison, ("eq", "ne", "lt", "le", "gt", "ge"))
+AND, OR, XOR = (Pointwise(f"bitwise_{name}", takes="integers") for name in ("and", "or", "xor"))

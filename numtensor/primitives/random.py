@@ -1,0 +1,62 @@
+"""Random numbers, and the streams that they come from."""
+
+from __future__ import annotations
+
+import operator
+import os
+import threading
+from typing import Any, NamedTuple
+
+from numtensor.core.primitive import Primitive, Run, Values
+from numtensor.layout import Layout
+
+
+class Stream:
+    """A key, and how many numbers were drawn under it."""
+
+    __slots__ = ("key", "position")
+    _lock = threading.Lock()
+
+    def __init__(self, seed: int) -> None:
+        self.restart(seed)
+
+    def restart(self, seed: int, position: int = 0) -> None:
+        with self._lock:
+            self.key, self.position = (operator.index(seed) + 2**63) % 2**64 - 2**63, position
+
+    def advance(self, count: int) -> tuple[int, int]:
+        with self._lock:
+            self.position += count
+            return self.key, self.position - count
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: setattr(Stream, "_lock", threading.Lock()))
+
+
+class Draw(NamedTuple):
+    distribution: str
+    layout: Layout
+    stream: Stream
+    low: int = 0
+    high: int = 1
+
+    def __repr__(self) -> str:
+        bounds = f", {self.low}, {self.high}" if self.distribution == "integers" else ""
+        return f"{self.distribution}({self.layout}{bounds})"
+
+
+class Random(Primitive):
+    """params: a Draw. vmap batches it according to its `randomness`."""
+
+    differentiable = False
+
+    def layout(self, operands: Values, params: Draw) -> Layout:
+        return params.layout
+
+    def kernel(self, backend: Any, out: Layout, operands: Values, params: Draw) -> Run:
+        run = backend.generate.random(params.distribution, out, params.low, params.high)
+        return lambda target: run(target, *params.stream.advance(out.numel))
+
+
+RANDOM = Random("random")

@@ -1,0 +1,195 @@
+"""Reductions, scans and orderings."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from numtensor import dtypes
+from numtensor.core.dispatch import apply1, apply2
+from numtensor.core.primitive import OUT, Plan, Primitive, Run, Values
+from numtensor.core.tensor import Tensor
+from numtensor.layout import Ints, Layout
+from numtensor.primitives.pointwise import where
+from numtensor.primitives.shape import delay, flip
+from numtensor.primitives.views import all_batched, cast, expand, reshape, shifted
+
+
+def _with_kept_dims(plan: Plan, reduced: Tensor) -> Tensor:
+    dims, keepdim = plan.params
+    if keepdim or not dims or dims[-1] == len(dims) - 1:  # leading dims broadcast by themselves
+        return reduced
+    return reshape(reduced, tuple([1 if dim in dims else size for dim, size in enumerate(plan.operands[0].shape)]))
+
+
+class Sum(Primitive):
+    """params: the sorted dims, and keepdim. Integers and bools give int64."""
+
+    widens = True
+
+    def layout(self, operands: Values, params: tuple[Ints, bool]) -> Layout:
+        (x,), (dims, keepdim) = operands, params
+        shape = [1 if dim in dims else size for dim, size in enumerate(x.shape) if keepdim or dim not in dims]
+        return x.resized(shape, dtypes.int64 if self.widens and not x.dtype.is_floating_point else x.dtype)
+
+    def kernel(self, backend: Any, out: Layout, operands: Values, params: tuple[Ints, bool]) -> Run:
+        return backend.reduce.reduce(self.name, out, operands[0], params[0])
+
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        return (expand(_with_kept_dims(plan, g), plan.operands[0].shape),)
+
+    def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
+        return apply1(self, args[0], (shifted(plan.params[0]), plan.params[1]))
+
+
+class Mean(Sum):
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        count = math.prod(plan.operands[0].shape[dim] for dim in plan.params[0])
+        return super().vjp(plan, g / count, saved, wanted)
+
+
+class Extreme(Sum):
+    """amax and amin. Ties share the gradient evenly."""
+
+    widens = False
+    saves = ((0, OUT),)
+
+    def layout(self, operands: Values, params: tuple[Ints, bool]) -> Layout:
+        shape = operands[0].shape
+        if operands[0].dtype is not dtypes.bool and any(not shape[dim] for dim in params[0]):
+            raise IndexError(f"{self.name}: cannot reduce the empty dims among {list(params[0])} of {list(shape)}")
+        return super().layout(operands, params)
+
+    def _hits(self, plan: Plan, x: Tensor, out: Tensor) -> tuple[Tensor, Tensor]:
+        hits = (x == _with_kept_dims(plan, out)) | (x != x)
+        return hits, cast(apply1(SUM, hits, (plan.params[0], True)), x._layout.dtype)
+
+    # `where`, since multiplying by 0 would let an infinite gradient leak to the other elements as NaN.
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        hits, count = self._hits(plan, saved[0], saved[OUT])
+        return (where(hits, _with_kept_dims(plan, g) / count, 0),)
+
+    def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
+        hits, count = self._hits(plan, args[0], out)
+        return apply1(SUM, where(hits, tangents[0] / count, 0), plan.params)
+
+
+class Prod(Sum):
+    """Over one dim. The derivative is the product of the others, formed without dividing, so zeros are safe."""
+
+    saves = ((0,),)
+
+    def _others(self, x: Tensor, dim: int) -> Tensor:
+        return _product_before(x, dim) * flip(_product_before(flip(x, (dim,)), dim), (dim,))
+
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        return (_with_kept_dims(plan, g) * self._others(saved[0], *plan.params[0]),)
+
+    def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
+        return apply1(SUM, tangents[0] * self._others(args[0], *plan.params[0]), plan.params)
+
+
+def _product_before(x: Tensor, dim: int) -> Tensor:
+    return delay(apply1(CUMPROD, x, dim), dim, 1, 1)
+
+
+class AlongDim(Primitive):
+    """params: the dim."""
+
+    def layout(self, operands: Values, params: int) -> Layout:
+        if any((each.shape, each.dtype) != (operands[0].shape, operands[0].dtype) for each in operands):
+            raise RuntimeError(f"{self.name}: operands {list(operands)} differ")
+        return operands[0].resized(operands[0].shape)
+
+    def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
+        return self(*all_batched(args, batched, size), params=plan.params + 1)
+
+
+class Cumsum(AlongDim):
+    def kernel(self, backend: Any, out: Layout, operands: Values, params: int) -> Run:
+        return backend.rows.scan(self.name.removeprefix("cum"), out, operands[0], params)
+
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        dims = (plan.params,)
+        return (flip(apply1(self, flip(g, dims), plan.params), dims),)
+
+
+class Cumprod(Cumsum):
+    saves = ((0, OUT),)
+
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        return (_recur_backwards(saved[0], g, plan.params) * delay(saved[OUT], plan.params, 1, 1),)
+
+    def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
+        return apply2(RECURRENCE, args[0], tangents[0] * delay(out, plan.params, 1, 1), plan.params)
+
+
+class Recurrence(AlongDim):
+    """(a, b): y[i] = a[i] * y[i - 1] + b[i]. Its derivatives are recurrences too, and so are cumprod's."""
+
+    saves = ((0, OUT), (0,))
+
+    def kernel(self, backend: Any, out: Layout, operands: Values, params: int) -> Run:
+        return backend.rows.recurrence(out, *operands, params)
+
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        by_terms = _recur_backwards(saved[0], g, plan.params)
+        return wanted[0] and by_terms * delay(saved[OUT], plan.params, 1, 0), by_terms
+
+    def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
+        by_factors, terms = tangents
+        if by_factors is not None:
+            carried = by_factors * delay(out, plan.params, 1, 0)
+            terms = carried if terms is None else terms + carried
+        return apply2(self, args[0], terms, plan.params)
+
+
+def _recur_backwards(factors: Tensor, terms: Tensor, dim: int) -> Tensor:
+    """y[i] = factors[i + 1] * y[i + 1] + terms[i]"""
+    return flip(apply2(RECURRENCE, delay(flip(factors, (dim,)), dim, 1, 0), flip(terms, (dim,)), dim), (dim,))
+
+
+class ArgExtreme(AlongDim):
+    """The first place of the extreme, with the dim kept."""
+
+    differentiable = False
+
+    def layout(self, operands: Values, params: int) -> Layout:
+        shape = operands[0].shape
+        if not shape[params]:
+            raise IndexError(f"{self.name}: dim {params} of shape {list(shape)} is empty, so it has no extreme")
+        return operands[0].resized((*shape[:params], 1, *shape[params + 1 :]), dtypes.int64)
+
+    def kernel(self, backend: Any, out: Layout, operands: Values, params: int) -> Run:
+        return backend.rows.arg_extreme(self.name, out, operands[0], params)
+
+
+class Argsort(Primitive):
+    """Stable. params: the dim, and whether descending."""
+
+    differentiable = False
+
+    def layout(self, operands: Values, params: tuple[int, bool]) -> Layout:
+        return operands[0].resized(operands[0].shape, dtypes.int64)
+
+    def kernel(self, backend: Any, out: Layout, operands: Values, params: tuple[int, bool]) -> Run:
+        return backend.rows.argsort(out, operands[0], *params)
+
+    def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
+        return apply1(self, args[0], (plan.params[0] + 1, plan.params[1]))
+
+
+SUM, MEAN, PROD, AMAX, AMIN = Sum("sum"), Mean("mean"), Prod("prod"), Extreme("amax"), Extreme("amin")
+CUMSUM, CUMPROD, RECURRENCE = Cumsum("cumsum"), Cumprod("cumprod"), Recurrence("recurrence")
+ARGMAX, ARGMIN, ARGSORT = ArgExtreme("argmax"), ArgExtreme("argmin"), Argsort("argsort")
+
+
+def sum_to(x: Tensor, shape: Ints) -> Tensor:
+    """Undo broadcasting."""
+    own = x._layout.shape
+    lead = len(own) - len(shape)
+    if own[lead:] == shape:
+        return apply1(SUM, x, (tuple(range(lead)), False)) if lead else x
+    dims = tuple([dim for dim, size in enumerate(own) if dim < lead or size != shape[dim - lead]])
+    return reshape(apply1(SUM, x, (dims, True)), shape)

@@ -1,0 +1,118 @@
+"""pad, cat and flip: linear primitives that rearrange elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from numtensor.core.dispatch import apply, apply1, apply2
+from numtensor.core.primitive import Plan, Primitive, Run, Values
+from numtensor.core.tensor import Tensor
+from numtensor.kernels.padding import Widths
+from numtensor.layout import Ints, Layout
+from numtensor.primitives.views import all_batched, narrow, or_zeros, shifted
+
+
+class Pad(Primitive):
+    """(x, fill). params: a (before, after) for every dim, and the mode. It pads first, then crops."""
+
+    def layout(self, operands: Values, params: tuple[Widths, str]) -> Layout:
+        x, (widths, mode) = operands[0], params
+        for dim, (size, (before, after)) in enumerate(zip(x.shape, widths, strict=True)):
+            if size + before + after < 0:
+                raise RuntimeError(
+                    f"pad: widths ({before}, {after}) crop more than the {size} elements of dim {dim} "
+                    f"of shape {list(x.shape)}"
+                )
+            if not size and before + after and mode != "constant":
+                raise RuntimeError(
+                    f"pad: mode {mode!r} has nothing to repeat in the empty dim {dim} of shape {list(x.shape)}; "
+                    "use mode 'constant'"
+                )
+        return x.resized(size + before + after for size, (before, after) in zip(x.shape, widths))
+
+    def kernel(self, backend: Any, out: Layout, operands: Values, params: tuple[Widths, str]) -> Run:
+        return getattr(backend.pad, self.name)(out, operands[0], *params)
+
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        return apply2(UNPAD if self is PAD else PAD, g, 0, plan.params), None
+
+    def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
+        return apply2(self, tangents[0], 0, plan.params)
+
+    def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
+        widths, mode = plan.params
+        return apply2(self, args[0], args[1], (((0, 0), *widths), mode))
+
+
+class Unpad(Pad):
+    """(x, 0). The transpose of pad, which folds the borders back in."""
+
+    def layout(self, operands: Values, params: tuple[Widths, str]) -> Layout:
+        x = operands[0]
+        return x.resized(size - before - after for size, (before, after) in zip(x.shape, params[0], strict=True))
+
+
+class Cat(Primitive):
+    """Parts of one dtype and rank. params: the dim."""
+
+    def layout(self, operands: Values, params: int) -> Layout:
+        first, dim = operands[0], params
+        for index, part in enumerate(operands):
+            if part is not first and (
+                (part.ndim, part.dtype) != (first.ndim, first.dtype)
+                or part.shape[:dim] != first.shape[:dim]
+                or part.shape[dim + 1 :] != first.shape[dim + 1 :]
+            ):
+                raise RuntimeError(
+                    f"cat: sizes must match except in dim {dim}, but tensor 0 has shape {list(first.shape)} "
+                    f"and tensor {index} has shape {list(part.shape)}"
+                )
+        return first.resized((*first.shape[:dim], sum(part.shape[dim] for part in operands), *first.shape[dim + 1 :]))
+
+    def kernel(self, backend: Any, out: Layout, operands: Values, params: int) -> Run:
+        return backend.copy.cat(out, operands, params)
+
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        dim, start, grads = plan.params, 0, []
+        for part, want in zip(plan.operands, wanted):
+            grads.append(want and narrow(g, dim, start, part.shape[dim]))
+            start += part.shape[dim]
+        return grads
+
+    def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
+        return cat(or_zeros(tangents, args), plan.params)
+
+    def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
+        return cat(all_batched(args, batched, size), plan.params + 1)
+
+
+class Flip(Primitive):
+    def layout(self, operands: Values, params: Ints) -> Layout:
+        return operands[0].dense()
+
+    def kernel(self, backend: Any, out: Layout, operands: Values, params: Ints) -> Run:
+        return backend.copy.flip(out, operands[0], params)
+
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        return (flip(g, plan.params),)
+
+    def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
+        return flip(args[0], shifted(plan.params))
+
+
+PAD, UNPAD, CAT, FLIP = Pad("pad"), Unpad("unpad"), Cat("cat"), Flip("flip")
+
+
+def cat(parts: Sequence[Tensor], dim: int) -> Tensor:
+    return apply2(CAT, parts[0], parts[1], dim) if len(parts) == 2 else apply(CAT, *parts, params=dim)
+
+
+def flip(x: Tensor, dims: Ints) -> Tensor:
+    return apply1(FLIP, x, dims)
+
+
+def delay(x: Tensor, dim: int, steps: int, fill: int) -> Tensor:
+    """`x` moved `steps` places up along `dim`, with `fill` coming in."""
+    widths = tuple((steps, -steps) if each == dim else (0, 0) for each in range(x._layout.ndim))
+    return apply2(PAD, x, fill, (widths, "constant"))

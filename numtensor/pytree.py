@@ -1,0 +1,67 @@
+"""Nested tuples, lists and dicts, seen as a flat list of leaves."""
+
+from __future__ import annotations
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any
+
+MAX_DEPTH = 100
+_MAPPINGS = (dict, OrderedDict, defaultdict)
+
+
+def _children(tree: Any) -> Iterable[Any] | None:
+    kind = type(tree)
+    if kind is tuple or kind is list or (isinstance(tree, tuple) and hasattr(kind, "_fields")):
+        return tree
+    return tree.values() if kind in _MAPPINGS else None
+
+
+def leaves(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    tree_map(found.append, tree)
+    return found
+
+
+def tree_map(function: Callable[[Any], Any], tree: Any, depth: int = 0) -> Any:
+    children = _children(tree)
+    if children is None:
+        return function(tree)
+    if depth >= MAX_DEPTH:
+        raise ValueError(f"containers nest at most {MAX_DEPTH} deep; does one hold itself?")
+    items, kind = [tree_map(function, child, depth + 1) for child in children], type(tree)
+    if kind in _MAPPINGS:
+        mapping = tree.copy()
+        mapping.update(zip(tree, items))
+        return mapping
+    return kind(items) if kind is tuple or kind is list else kind(*items)
+
+
+def rebuild(like: Any, new_leaves: Iterable[Any]) -> Any:
+    """A tree shaped as `like`, with other leaves."""
+    supply = iter(new_leaves)
+    return tree_map(lambda _: next(supply), like)
+
+
+def spread(prefix: Any, tree: Any, exact: bool = False) -> list[Any] | None:
+    """For each leaf of `tree`, the leaf of `prefix` at or above its place; None if the two do not match."""
+    given, children = _children(prefix), _children(tree)
+    if given is None:
+        return None if exact and children is not None else [prefix] * len(leaves(tree))
+    if children is None or isinstance(prefix, dict) != isinstance(tree, dict) or len(prefix) != len(tree):
+        return None
+    if isinstance(tree, dict):
+        if prefix.keys() != tree.keys():
+            return None
+        given = [prefix[key] for key in tree]
+    found = []
+    for part, child in zip(given, children):
+        below = spread(part, child, exact)
+        if below is None:
+            return None
+        found += below
+    return found
+
+
+def describe(tree: Any) -> str:
+    return repr(tree_map(lambda _: ..., tree)).replace("Ellipsis", "*")

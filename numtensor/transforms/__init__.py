@@ -1,0 +1,1 @@
+"""Function transforms. Each runs its function at a new level."""

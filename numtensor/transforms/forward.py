@@ -1,0 +1,78 @@
+"""Forward mode: a level whose tensors carry tangents."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numtensor import pytree
+from numtensor.core.dispatch import apply, current
+from numtensor.core.level import Level
+from numtensor.core.primitive import Plan, Values
+from numtensor.core.tensor import Tensor
+from numtensor.primitives.views import cast, clone, expand, full
+from numtensor.transforms.running import matching_leaves, plain, run_at, split_aux, tensor_leaves
+
+
+class TangentLevel(Level):
+    """A tensor's `_tangent` is a tensor one level down, or None for zero."""
+
+    def enter(self, source: Tensor, tangent: Tensor) -> Tensor:
+        tensor = self.stand_in(source)
+        tensor._tangent = cast(tangent, source._layout.dtype)
+        return tensor
+
+    def tangents(self, values: Values) -> list[Tensor | None]:
+        return [each._tangent if isinstance(each, Tensor) and each._level is self else None for each in values]
+
+    def process(self, plan: Plan, args: Values) -> Tensor:
+        primitive, layout, inner = plan.primitive, plan.layout, self.unwrap(args)
+        out = self.wrap(apply(primitive, *inner, params=plan.params), layout)
+        if primitive.differentiable and layout.dtype.is_floating_point:
+            tangents = self.tangents(args)
+            if any([tangent is not None for tangent in tangents]):
+                tangent = primitive.jvp(plan, tangents, inner, out._inner)
+                out._tangent = None if tangent is None else expand(cast(tangent, layout.dtype), layout.shape)
+        return out
+
+    def binds(self, tensor: Tensor) -> bool:
+        return tensor._tangent is not None
+
+
+def push_forward(
+    op: str, func: Callable[..., Any], primals: tuple[Any, ...], tangents: Sequence[Tensor], has_aux: bool, strict: bool
+) -> tuple[Any, Any, Any]:
+    """The output, its tangents and any aux, given a tangent for each leaf of `primals`."""
+    level = TangentLevel(op)
+    sources = tensor_leaves(op, "differentiated inputs", primals, floats=True)
+    inputs = [level.enter(current(x), current(tangent)) for x, tangent in zip(sources, tangents)]
+    output, aux = split_aux(op, run_at(level, func, pytree.rebuild(primals, inputs), {}), has_aux)
+    outputs, found = tensor_leaves(op, "the function's results", output), []
+    seen = {id(tangent._storage) for tangent in tangents}
+    for y, tangent in zip(outputs, level.tangents(outputs)):
+        if tangent is None:
+            if strict:
+                raise RuntimeError(f"{op}: a result does not depend on the inputs, which strict=True forbids")
+            tangent = full(y._layout.dense(), 0)
+        elif id(tangent._storage) in seen or not tangent._layout.is_dense:  # rules pass tangents on unchanged
+            tangent = clone(tangent)
+        seen.add(id(tangent._storage))
+        found.append(tangent)
+    return plain(level, output), pytree.rebuild(output, found), plain(level, aux)
+
+
+def jvp(
+    func: Callable[..., Any], primals: Any, tangents: Any, *, strict: bool = False, has_aux: bool = False
+) -> tuple[Any, ...]:
+    """`func(*primals)` and its derivative along `tangents`, then any aux. No tape is kept.
+
+    >>> import numtensor as torch
+    >>> torch.func.jvp(lambda x: x * x, (torch.tensor(3.0),), (torch.tensor(1.0),))
+    (tensor(9.), tensor(6.))
+    """
+    if not isinstance(primals, tuple):
+        raise RuntimeError(f"jvp: primals must be a tuple of arguments, not a {type(primals).__name__}; write (x,)")
+    tensor_leaves("jvp", "differentiated inputs", primals, floats=True)
+    directions = matching_leaves("jvp", "tangents", tangents, "the primals", primals)
+    results = push_forward("jvp", func, primals, directions, has_aux, strict)
+    return results if has_aux else results[:2]

@@ -1,0 +1,248 @@
+"""make_graph: a record of the primitives and effects that ran, which prints as Python and can be run again."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numtensor import pytree
+from numtensor.aliasing import overlap
+from numtensor.core.dispatch import apply, current
+from numtensor.core.primitive import Plan, Primitive
+from numtensor.core.state import Observer, observing, state, switched
+from numtensor.core.tensor import Tensor, twin
+from numtensor.exchange import read, values_of
+from numtensor.layout import Layout
+from numtensor.leaves import accumulate_grad, get_grad, set_leaf
+from numtensor.mutation import copy_, write
+from numtensor.primitives.views import COPY, FULL, SLICE
+from numtensor.transforms.running import named_after
+
+
+class Variable:
+    """A tensor in a graph."""
+
+    __slots__ = ("layout", "name")
+
+    def __init__(self, name: str, layout: Layout) -> None:
+        self.name, self.layout = name, layout
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Step(NamedTuple):
+    """`out = op(*args, params)` for a primitive, or `op(*args)` for an effect."""
+
+    op: Primitive | Callable[..., Any]
+    args: tuple[Any, ...]
+    params: Any
+    out: Variable | None
+    records: bool
+
+    @property
+    def name(self) -> str:
+        return self.op.name if isinstance(self.op, Primitive) else self.op.__name__
+
+    def __str__(self) -> str:
+        if self.op is values_of:
+            return (
+                f"assert {self.args[0]}.tolist() == {np.array2string(self.params, separator=', ').replace(chr(10), '')}"
+            )
+        shown = list(map(repr, self.args[:2] if self.op in (copy_, accumulate_grad) else self.args))
+        if self.op is SLICE and (index := _as_subscript(*self.params)) is not None:
+            call = f"{shown[0]}[{index}]"
+        else:
+            params = self.params[0] if self.op is COPY else self.params.shape if self.op is FULL else self.params
+            call = f"{self.name}({', '.join(shown + ([] if params is None else [_spelled(params)]))})"
+        return call if self.out is None else f"{self.out} = {call}  # {self.out.layout}"
+
+
+def _spelled(params: Any) -> str:
+    return repr(params.shape if isinstance(params, Layout) else params).replace("numtensor.", "")
+
+
+def _as_subscript(starts: Sequence[int], dims: Sequence[Any]) -> str | None:
+    """The params of a slice as Python's index, unless it is a diagonal or a sliding window."""
+    parts, done = [], 0
+    for size, *moves in dims:
+        if not moves:
+            parts.append("None")
+            continue
+        dim, step = moves[0]
+        if len(moves) > 1 or dim < done:
+            return None
+        parts += map(str, starts[done:dim])
+        parts.append(f"{starts[dim]}:{starts[dim] + size * step}" + (f":{step}" if step != 1 else ""))
+        done = dim + 1
+    return ", ".join(parts + list(map(str, starts[done:]))) or "..."
+
+
+def _aliasing(tensors: Sequence[Tensor]) -> set[tuple[int, int, int]]:
+    by_storage: dict[int, list[tuple[int, Tensor]]] = {}
+    for index, tensor in enumerate(tensors):
+        by_storage.setdefault(id(tensor._storage), []).append((index, tensor))
+    return {
+        (i, j, b._address - a._address)
+        for group in by_storage.values()
+        for (i, a), (j, b) in itertools.combinations(group, 2)
+        if overlap(a._address, a._layout, b._address, b._layout)
+    }
+
+
+class Graph:
+    """What one call did. Calling it does the same to new tensors of the same shapes and dtypes.
+
+    `steps` is the list of what ran; each has a `name`. Tensors that the function captured are held by reference.
+    """
+
+    def __init__(self, name: str, tracer: _Tracer, arguments: Any, results: Any) -> None:
+        self.steps, self._captured = tracer.steps, tracer.captured
+        self._name, self._arguments, self._results = name, arguments, results
+        self._aliasing = _aliasing([*tracer.inputs, *self._captured.values()])
+        self._writes = any(step.op is copy_ for step in self.steps)
+        self._saw_grad_mode = state.grad_enabled
+
+    def __repr__(self) -> str:
+        inputs = [leaf for leaf in pytree.leaves(self._arguments) if isinstance(leaf, Variable)]
+        lines = [f"def {self._name}({', '.join(f'{x}: {str(x.layout)!r}' for x in inputs)}):"]
+        lines += [f"    # captured {variable}: {variable.layout}" for variable in self._captured]
+        for records, steps in itertools.groupby(self.steps, lambda step: step.records or not self._saw_grad_mode):
+            lines += [] if records else ["    with no_grad():"]
+            lines += ["    " * (2 - records) + str(step) for step in steps]
+        return "\n".join([*lines, f"    return {self._results!r}"])
+
+    def _bind(self, arguments: Any) -> dict[Variable, Tensor]:
+        given = pytree.spread(arguments, self._arguments, exact=True)
+        if given is None or len(given) != len(pytree.leaves(arguments)):
+            raise TypeError(f"graph: traced for arguments {self._arguments!r}, got {pytree.describe(arguments)}")
+        values = {}
+        for traced, value in zip(pytree.leaves(self._arguments), given):
+            if isinstance(traced, Variable) and isinstance(value, Tensor):
+                old, new = traced.layout, value._layout
+                fits = (old.shape, old.dtype, old.device) == (new.shape, new.dtype, new.device)
+                fits = fits and (not self._writes or new.has_strides(old.strides))
+                values[traced], traced, value = value, f"{old} with strides {old.strides}", f"{new} with {new.strides}"
+            else:
+                fits = type(traced) is type(value) and (traced is value or np.array_equal(traced, value))
+            if not fits:
+                raise RuntimeError(f"graph: traced for {traced}, but got {value}; call make_graph on these arguments")
+        values |= self._captured
+        if self._writes and _aliasing(list(values.values())) != self._aliasing:
+            raise RuntimeError("graph: the arguments share memory in another way than those traced; trace again")
+        tracked = any(current(value)._node is not None for value in values.values())
+        if tracked and state.grad_enabled and not self._saw_grad_mode:
+            raise RuntimeError("graph: it was traced under no_grad, so it cannot be differentiated; trace it outside")
+        return values
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        values, recording = self._bind((args, kwargs)), state.grad_enabled
+
+        def value_of(item: Any) -> Any:
+            return values[item] if isinstance(item, Variable) else item
+
+        for op, operands, params, out, records in self.steps:
+            given = list(map(value_of, operands))
+            with switched(grad_enabled=recording and records):
+                if op is values_of:
+                    if not np.array_equal(read(given[0], "a graph's check of a value"), params, equal_nan=True):
+                        raise RuntimeError(
+                            f"graph: the function read the value of {operands[0]} in Python (an `if`, item() or a "
+                            "mask), and it has changed. Trace again, or use numtensor.where."
+                        )
+                    continue
+                result = apply(op, *given, params=params) if isinstance(op, Primitive) else op(*given)
+            if op is get_grad and (result is None) != (out is None):
+                raise RuntimeError(f"graph: {operands[0]}.grad was{' not' * (out is not None)} None when it was traced")
+            if out is not None:
+                values[out] = result
+        return pytree.tree_map(value_of, self._results)
+
+
+class _Tracer(Observer):
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.inputs: list[Tensor] = []
+        self.captured: dict[Variable, Tensor] = {}
+        self.known: dict[Any, tuple[Variable, Tensor]] = {}  # holds the tensors, so that their ids stay theirs
+        self.numbers = itertools.count()
+
+    def define(self, tensor: Tensor, name: str = "") -> Variable:
+        entry = self.known[id(tensor)] = Variable(name or f"v{next(self.numbers)}", tensor._layout), tensor
+        if not name:  # the tape keeps a result under another handle
+            self.known.setdefault((id(tensor._storage), tensor._address, tensor._layout), entry)
+        return entry[0]
+
+    def enter(self, argument: Any) -> Any:
+        """Each input gets a handle of its own, which is no view, so that the graph refers to nothing behind it."""
+        if not isinstance(argument, Tensor):
+            return argument
+        tensor = twin(current(argument))
+        tensor._node, tensor._grad = argument._node, argument._grad
+        self.known[id(argument)] = self.define(tensor, f"x{len(self.inputs)}"), argument
+        self.inputs.append(tensor)
+        return tensor
+
+    def refer(self, item: Any) -> Any:
+        if not isinstance(item, Tensor):
+            return item
+        entry = self.known.get(id(item)) or self.known.get((id(item._storage), item._address, item._layout))
+        if entry is not None:
+            return entry[0]
+        variable = self.define(item, f"c{len(self.captured)}")
+        self.captured[variable] = item
+        return variable
+
+    def add(self, op: Any, args: Sequence[Any], params: Any, out: Tensor | None) -> None:
+        operands = tuple(map(self.refer, args))
+        self.steps.append(Step(op, operands, params, None if out is None else self.define(out), state.grad_enabled))
+
+    def ran(self, plan: Plan, args: Sequence[Any], out: Tensor) -> None:
+        if out._level is None:
+            self.add(plan.primitive, args, plan.params, out)
+
+    def caused(self, effect: Callable[..., Any], args: Sequence[Any], out: Any) -> None:
+        if effect is values_of:
+            self.add(effect, args, out.copy(), None)
+        elif effect is accumulate_grad:
+            self.add(effect, (*args[:2], False), None, None)
+        elif effect is copy_:
+            self.add(effect, (*args[:3], False), None, None)
+        elif effect is not set_leaf:  # the backward passes that needed the leaf are in the graph already
+            self.add(effect, args, None, out)
+
+
+def make_graph(func: Callable[..., Any]) -> Callable[..., Graph]:
+    """A function that calls `func`, effects and all, and returns a `Graph` of what ran.
+
+    >>> import numtensor as torch
+    >>> torch.func.make_graph(lambda x: x[1:].sin() * 2)(torch.ones(3))
+    def graph(x0: 'float32[3]'):
+        v0 = x0[1:3]  # float32[2]
+        v1 = sin(v0)  # float32[2]
+        v2 = mul(v1, 2)  # float32[2]
+        return v2
+    """
+
+    @named_after(func, "make_graph")
+    def trace(*args: Any, **kwargs: Any) -> Graph:
+        if state.level is not None:
+            raise RuntimeError(
+                f"make_graph: it cannot run inside {state.level.name}. Put it outermost, or call a finished graph here."
+            )
+        tracer, given = _Tracer(), (args, kwargs)
+        arguments = pytree.tree_map(tracer.enter, given)
+        traced = pytree.tree_map(tracer.refer, arguments)
+        with observing(tracer):
+            results = func(*arguments[0], **arguments[1])
+            results = pytree.tree_map(lambda y: tracer.refer(current(y) if isinstance(y, Tensor) else y), results)
+        for outer, inner in zip([x for x in pytree.leaves(given) if isinstance(x, Tensor)], tracer.inputs):
+            if inner._node is not None and inner._node.edges and inner._node is not outer._node:
+                write("make_graph", outer, inner)  # it was written to, and its history goes along
+        name = getattr(func, "__name__", "")
+        return Graph(name if name.isidentifier() else "graph", tracer, traced, results)
+
+    return trace

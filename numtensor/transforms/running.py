@@ -1,0 +1,87 @@
+"""Entering and leaving a level."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numtensor import pytree
+from numtensor.core.dispatch import current
+from numtensor.core.level import Level
+from numtensor.core.state import state
+from numtensor.core.tensor import Tensor
+from numtensor.leaves import unwrap_given_grads
+from numtensor.mutation import write_back
+
+
+def run_at(level: Level, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """The function's results, with each tensor up to date. However it ends, writes reach the tensors outside."""
+    state.level = level
+    try:
+        results = function(*args, **kwargs)
+        return pytree.tree_map(lambda leaf: current(leaf) if isinstance(leaf, Tensor) else leaf, results)
+    finally:
+        try:
+            if level.given_grads:
+                unwrap_given_grads(level)
+            if level.dirty:
+                write_back(level)
+        finally:
+            state.level, level.is_closed = level.parent, True
+            for notes in (level.logs, level.kept, level.proxies, level.dirty, level.given_grads):
+                notes.clear()
+
+
+def plain(level: Level, tree: Any) -> Any:
+    """Results with the wrappers of an identity level taken off."""
+
+    def unwrap(leaf: Any) -> Any:
+        if not isinstance(leaf, Tensor) or leaf._level is not level:
+            return leaf
+        return leaf._inner if leaf._source is None else leaf._source
+
+    return pytree.tree_map(unwrap, tree)
+
+
+def named_after(function: Callable[..., Any], op: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Like `functools.wraps`, for any callable, and leaving its attributes behind."""
+    if not callable(function):
+        raise TypeError(f"{op}: expected a function, got {type(function).__name__}")
+    return functools.wraps(function, assigned=("__name__", "__qualname__", "__doc__"), updated=())
+
+
+def split_aux(op: str, results: Any, has_aux: bool) -> tuple[Any, Any]:
+    if not has_aux:
+        return results, None
+    if not isinstance(results, tuple) or len(results) != 2:
+        raise RuntimeError(f"{op}: with has_aux=True the function must return a pair (output, aux)")
+    return results
+
+
+def tensor_leaves(op: str, what: str, tree: Any, floats: bool = False) -> list[Tensor]:
+    found = pytree.leaves(tree)
+    for leaf in found:
+        if not isinstance(leaf, Tensor):
+            error = ValueError if floats else RuntimeError
+            raise error(f"{op}: {what} must be tensors, or containers of them, not {type(leaf).__name__}")
+        if floats and not leaf._layout.dtype.is_floating_point:
+            raise RuntimeError(f"{op}: {what} must be float tensors, not {leaf._layout.dtype.name}; use .float()")
+    return found
+
+
+def matching_leaves(op: str, what: str, tree: Any, whose: str, like: Any) -> list[Tensor]:
+    """The tensors of `tree`, which must have the structure and shapes of `like`."""
+    tensor_leaves(op, what, tree)
+    found = pytree.spread(tree, like, exact=True)
+    if found is None:
+        raise RuntimeError(
+            f"{op}: {what} have the structure {pytree.describe(tree)}, and {whose} {pytree.describe(like)}"
+        )
+    for index, (given, wanted) in enumerate(zip(found, pytree.leaves(like))):
+        if given._layout.shape != wanted._layout.shape:
+            raise RuntimeError(
+                f"{op}: {what} must have the shapes of {whose}, but number {index} has shape "
+                f"{list(given._layout.shape)} in place of {list(wanted._layout.shape)}"
+            )
+    return found

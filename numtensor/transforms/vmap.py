@@ -1,0 +1,182 @@
+"""vmap: run a function once, on all samples at a time."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numtensor import pytree
+from numtensor.core.dispatch import apply, current
+from numtensor.core.level import Level
+from numtensor.core.primitive import Plan, Primitive, Values
+from numtensor.core.tape import Node
+from numtensor.core.tensor import Tensor
+from numtensor.primitives.random import RANDOM, Draw, Stream
+from numtensor.primitives.shape import cat
+from numtensor.primitives.views import expand, move, narrow
+from numtensor.transforms.running import named_after, run_at
+
+
+class Entry(Primitive):
+    """The node of a batched input whose source requires a gradient."""
+
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        raise RuntimeError(
+            "a backward pass inside vmap would have to cross into the graph that made the batched input. "
+            "Differentiate with respect to the sample itself, detach() it, or call backward outside vmap."
+        )
+
+
+ENTRY = Entry("vmap_entry")
+
+
+class BatchLevel(Level):
+    """A batched tensor's inner value has the batch dim in front."""
+
+    def __init__(self, size: int, randomness: str = "error", draws: dict[Stream, Any] | None = None) -> None:
+        super().__init__("vmap")
+        self.size, self.randomness = size, randomness
+        self.draws = {} if draws is None else draws  # where each stream stood before its first draw
+
+    def is_batched(self, tensor: Tensor) -> bool:
+        return tensor._level is self and tensor._inner._layout.ndim > tensor._layout.ndim
+
+    binds = is_batched
+
+    def enter(self, batch: Tensor) -> Tensor:
+        layout = batch._layout
+        sample = self.stand_in(batch, layout.restrided(layout.shape[1:], layout.strides[1:]))
+        sample._batch_stride = layout.strides[0]
+        if batch._node is not None:
+            sample._node = Node(Plan(ENTRY, None, ()), (batch._node,), sample._layout)
+            sample._node.tensor = weakref.ref(sample)
+        return sample
+
+    def process(self, plan: Plan, args: Values) -> Tensor:
+        inner, batched = [], []
+        for arg in args:
+            if isinstance(arg, Tensor) and arg._level is self:
+                inner.append(arg._inner)
+                batched.append(arg._inner._layout.ndim > arg._layout.ndim)
+            else:
+                inner.append(arg)
+                batched.append(False)
+        if True in batched:
+            return self.wrap(plan.primitive.batch(plan, inner, batched, self.size), plan.layout)
+        params = self._draw(plan.params) if plan.primitive is RANDOM else plan.params
+        return self.wrap(apply(plan.primitive, *inner, params=params), plan.layout)
+
+    def _draw(self, draw: Draw) -> Draw:
+        if self.randomness == "error":
+            raise RuntimeError(
+                "vmap: the function draws random numbers. Pass randomness='different' for new ones in each "
+                "sample, or randomness='same' to share them."
+            )
+        if self.randomness == "same":
+            self.draws.setdefault(draw.stream, (draw.stream.key, draw.stream.position))
+            return draw
+        return draw._replace(layout=draw.layout.resized((self.size, *draw.layout.shape)))
+
+
+def _check_dims(name: str, dims: Any) -> None:
+    for dim in pytree.leaves(dims):
+        if dim is not None and (not isinstance(dim, int) or isinstance(dim, bool)):
+            raise ValueError(f"vmap: {name} must be an int or None, or containers of those, not {dims!r}")
+
+
+def _batches(args: Sequence[Any], in_dims: Any) -> tuple[list[Any], list[int], int]:
+    """The leaves of `args` with each batch dim moved to the front, which of them have one, and its size."""
+    dims = pytree.spread(in_dims, args)
+    if dims is None:
+        raise ValueError(f"vmap: in_dims {in_dims!r} does not match the arguments, which are {pytree.describe(args)}")
+    leaves, mapped = pytree.leaves(args), []
+    for index, (leaf, dim) in enumerate(zip(leaves, dims)):
+        if dim is None:
+            continue
+        if not isinstance(leaf, Tensor):
+            raise ValueError(f"vmap: in_dims is {dim} for an argument of type {type(leaf).__name__}; use None for it")
+        ndim = leaf._layout.ndim
+        if not -ndim <= dim < ndim:
+            raise ValueError(f"vmap: in_dims is {dim} for a tensor of shape {list(leaf._layout.shape)}")
+        leaves[index] = move(current(leaf), dim % ndim, 0)
+        mapped.append(index)
+    sizes = [leaves[index]._layout.shape[0] for index in mapped]
+    if not sizes:
+        raise ValueError("vmap: no positional argument is mapped; give in_dims an int for at least one tensor")
+    if len(set(sizes)) > 1:
+        raise ValueError(f"vmap: the mapped dims must have one size, but have sizes {sizes}")
+    return leaves, mapped, sizes[0]
+
+
+def _leave(level: BatchLevel, result: Any, dim: int | None) -> Any:
+    """One result, with the batch dim in front unless `dim` is None."""
+    if not isinstance(result, Tensor):
+        if dim is not None:
+            raise ValueError(f"vmap: the function returned a {type(result).__name__}; give None in out_dims for it")
+        return result
+    ndim = result._layout.ndim + 1
+    if dim is not None and not -ndim <= dim < ndim:
+        raise IndexError(f"vmap: out_dims is {dim} for a result that has {ndim} dims with its batch dim")
+    inner = result if result._level is not level else result._inner if result._source is None else result._source
+    if not level.is_batched(result):
+        return inner if dim is None else expand(inner, (level.size, *result._layout.shape))
+    if dim is None:
+        raise ValueError("vmap: out_dims is None for a result that differs between samples; give it an int")
+    return inner
+
+
+def vmap(
+    func: Callable[..., Any],
+    in_dims: Any = 0,
+    out_dims: Any = 0,
+    randomness: str = "error",
+    *,
+    chunk_size: int | None = None,
+) -> Callable[..., Any]:
+    """A function that maps `func` over a dim of its positional arguments, without a loop.
+
+    `in_dims` and `out_dims` say where the batch dim is, or None for none: one value for all, or containers shaped
+    like the arguments and results. `randomness` is "error", "same" or "different". `chunk_size` bounds how many
+    samples are computed at a time.
+
+    >>> import numtensor as torch
+    >>> torch.vmap(torch.dot, in_dims=(0, None))(torch.eye(2), torch.tensor([3.0, 4.0]))
+    tensor([3., 4.])
+    """
+    if randomness not in ("error", "same", "different"):
+        raise RuntimeError(f"vmap: randomness must be 'error', 'same' or 'different', not {randomness!r}")
+    if chunk_size is not None and (not isinstance(chunk_size, int) or chunk_size < 1):
+        raise ValueError(f"vmap: chunk_size must be None or a positive int, not {chunk_size!r}")
+    _check_dims("in_dims", in_dims)
+    _check_dims("out_dims", out_dims)
+
+    @named_after(func, "vmap")
+    def mapped_func(*args: Any, **kwargs: Any) -> Any:
+        leaves, mapped, size = _batches(args, in_dims)
+        step, chunks = chunk_size or size or 1, []
+        draws: dict[Stream, Any] = {}
+        for start in range(0, size or 1, step):
+            for stream, place in draws.items():
+                stream.restart(*place)
+            level, inputs = BatchLevel(min(step, size - start), randomness, draws), list(leaves)
+            for index in mapped:
+                inputs[index] = level.enter(
+                    narrow(leaves[index], 0, start, level.size) if step < size else leaves[index]
+                )
+            results = run_at(level, func, pytree.rebuild(args, inputs), kwargs)
+            is_single = isinstance(results, Tensor) and isinstance(out_dims, tuple) and len(out_dims) == 1
+            dims = pytree.spread(out_dims[0] if is_single else out_dims, results)
+            if dims is None:
+                raise ValueError(f"vmap: out_dims {out_dims!r} does not match the results, {pytree.describe(results)}")
+            chunks.append([_leave(level, result, dim) for result, dim in zip(pytree.leaves(results), dims)])
+        assert dims is not None
+        joined = [
+            parts[0]
+            if dim is None
+            else move(parts[0] if step >= size else cat(parts, 0), 0, dim % parts[0]._layout.ndim)
+            for parts, dim in zip(zip(*chunks), dims)
+        ]
+        return pytree.rebuild(results, joined)
+
+    return mapped_func
