@@ -2,11 +2,12 @@
 
 from math import e, inf, nan, pi
 
-from numtensor import autograd, func, linalg, nn
+from numtensor import autograd, cuda, func, linalg, nn
 from numtensor import methods as _methods  # noqa: F401  (it attaches Tensor's methods)
 from numtensor.autograd.modes import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
 from numtensor.core.tensor import Tensor
 from numtensor.devices import device
+from numtensor.dlpack import from_dlpack
 from numtensor.dtypes import RefusedDtype as _Refused
 from numtensor.dtypes import (
     bool,
@@ -327,6 +328,7 @@ __all__ = [
     "cos",
     "cosh",
     "count_nonzero",
+    "cuda",
     "cumprod",
     "cumsum",
     "default_generator",
@@ -367,6 +369,7 @@ __all__ = [
     "floor_divide",
     "fmod",
     "frac",
+    "from_dlpack",
     "from_numpy",
     "full",
     "full_like",

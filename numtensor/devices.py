@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from numtensor.kernels import BACKENDS
+
 _KINDS = ("cpu", "cuda")
 
 
@@ -43,9 +45,15 @@ def resolve(given: Any, default: str = "cpu") -> str:
     """The back end that a `device=` argument names."""
     if given is None:
         return default
-    if device(given).type != "cpu":
-        raise RuntimeError(f"device {given!r} is not available; use 'cpu'")
-    return "cpu"
+    named = device(given)
+    if named.type == "cuda":
+        BACKENDS["cuda"].runtime.gpu()  # it raises if there is none
+        if named.index:
+            raise RuntimeError(
+                f"device '{named}' is not available, since a process uses one GPU; "
+                f"set CUDA_VISIBLE_DEVICES={named.index} and use 'cuda'"
+            )
+    return named.type
 
 
 def of_backend(name: str) -> device:

@@ -1,25 +1,30 @@
-"""The border with NumPy and Python: memory that comes in, and values that go out."""
+"""The border with NumPy, Python and other libraries' GPU arrays: memory that comes in, and values that go out."""
 
 from __future__ import annotations
 
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from numtensor import dtypes
 from numtensor.core.dispatch import current
-from numtensor.core.state import effect, switched
-from numtensor.core.tensor import Tensor, handle
+from numtensor.core.state import effect, state, switched
+from numtensor.core.tensor import Tensor, allocate, handle
 from numtensor.errors import BatchedValueError
+from numtensor.kernels import BACKENDS
 from numtensor.kernels.cpu.memory import Loan, as_array
-from numtensor.layout import strided
+from numtensor.layout import Ints, contiguous, strided
+from numtensor.primitives.shape import flip
+from numtensor.primitives.transfer import TRANSFER
 
 Array = np.ndarray[Any, Any]
+LEGACY_STREAM = 1  # as both exchange protocols name it. All our work on the GPU goes there.
 
 
 class Borrowed:
-    """The storage of tensors in a NumPy array's memory."""
+    """The storage of tensors in another library's memory."""
 
     __slots__ = ("__weakref__", "owner", "version")
     level = None
@@ -53,13 +58,94 @@ def from_numpy(array: Array, /) -> Tensor:
     return handle(layout, storage, array.__array_interface__["data"][0])
 
 
-@effect
-def values_of(plain: Tensor) -> Array:
+def adopt(
+    op: str, storage: Any, address: int, shape: Ints, strides: Sequence[int] | None, dtype: dtypes.dtype, device: str,
+    read_only: bool, may_copy: bool = True,
+) -> Tensor:  # fmt: skip
+    """A tensor in another library's memory, with `strides` in bytes. What no tensor could write through is copied."""
+    layout, size = contiguous(shape, dtype, device), dtype.itemsize
+    if not layout.numel:
+        return allocate(layout)
+    if strides is not None:
+        strides = [stride if length > 1 else 0 for length, stride in zip(shape, strides, strict=True)]
+    if address % size or any(stride % size for stride in strides or ()):
+        raise BufferError(f"{op}: the elements are not aligned to their {size} bytes; pass a contiguous copy")
+    reversed_dims = tuple(dim for dim, stride in enumerate(strides or ()) if stride < 0)
+    if strides is not None:
+        address += sum((shape[dim] - 1) * strides[dim] for dim in reversed_dims)
+        steps = tuple(abs(stride) // size for stride in strides)
+        layout = layout if layout.has_strides(steps) else layout.restrided(shape, steps)
+    shared = handle(layout, storage, address)
+    if not (read_only or reversed_dims):
+        return shared
+    if not may_copy:
+        raise BufferError(f"{op}: memory that is read-only or has negative strides is copied; leave out copy=False")
+    return flip(shared, reversed_dims)
+
+
+def lendable(tensor: Tensor, op: str, error: type[Exception]) -> Tensor:
+    """The handle whose memory another library may have."""
+    plain = current(tensor)
+    if plain._level is not None or state.level is not None:
+        raise error(f"{op}: inside a transform a tensor has no memory to share; use an autograd.Function")
+    if plain._node is not None:
+        raise error(f"{op}: no derivative can flow through another library; use tensor.detach()")
+    return plain
+
+
+def cuda_array_interface(self: Tensor) -> dict[str, Any]:
+    """This GPU tensor's memory, for CuPy, Numba and PyTorch. A consumer on another stream waits for stream 1."""
+    if self._layout.device == "cpu":
+        raise AttributeError("a tensor on the CPU has no __cuda_array_interface__; use tensor.cuda()")
+    plain = lendable(self, "__cuda_array_interface__", RuntimeError)
+    layout = plain._layout
+    return {
+        "version": 3,
+        "shape": layout.shape,
+        "strides": None if layout.is_contiguous else tuple(stride * layout.dtype.itemsize for stride in layout.strides),
+        "typestr": layout.dtype.numpy.str,
+        "data": (plain._address if layout.numel else 0, False),
+        "stream": LEGACY_STREAM,
+    }
+
+
+def shared_if_on_gpu(data: Any) -> Any:
+    """A tensor in the memory of another library's GPU array. Anything else comes back as it is."""
+    found = None if isinstance(data, Tensor) else getattr(data, "__cuda_array_interface__", None)
+    if found is None:
+        return data
+    op, gpu = "__cuda_array_interface__", BACKENDS["cuda"].runtime.gpu()
+    element, shape, (address, read_only) = np.dtype(found["typestr"]), tuple(found["shape"]), found["data"]
+    dtype, stream = dtypes.from_numpy(op, element), found.get("stream")
+    if found.get("mask") is not None or not element.isnative:
+        raise TypeError(f"{op}: masked and big-endian arrays are not supported; convert the array first")
+    if stream == 0:
+        raise ValueError(f"{op}: 0 names no stream; the legacy default stream is 1")
+    if 0 not in shape and gpu.device_of(address) != 0:
+        raise RuntimeError(f"{op}: the array is not on the first visible GPU, which is the one numtensor uses")
+    if stream not in (None, LEGACY_STREAM):
+        gpu.finish_stream(stream)
+    storage = _borrowed.setdefault(id(data), Borrowed(data))
+    return adopt(op, storage, address, shape, found.get("strides"), dtype, "cuda", read_only)
+
+
+def _on_host(plain: Tensor) -> Array:
+    """A tensor's own memory, or a copy of it if that is on the GPU."""
+    if plain._layout.device != "cpu":
+        download = TRANSFER.plan(("cpu", plain._layout))
+        copy = allocate(download.layout)
+        TRANSFER.kernel(None, download.layout, download.operands, "cpu")(copy._address, plain._address)
+        plain = copy
     return as_array(plain._layout, plain._address, plain._storage)
 
 
+@effect
+def values_of(plain: Tensor) -> Array:
+    return _on_host(plain)
+
+
 def read(tensor: Tensor, doing: str, remedy: str = "return it from the mapped function") -> Array:
-    """A tensor's values, in its own memory. Inside a transform they are read-only."""
+    """A tensor's values, in its own memory if that is the host's. Inside a transform they are read-only."""
     plain = current(tensor)
     wrapped = plain._level is not None
     while plain._level is not None:
@@ -78,4 +164,4 @@ def peek(tensor: Tensor) -> tuple[Array, int]:
     plain = current(tensor)
     while plain._level is not None:
         plain = plain._inner
-    return as_array(plain._layout, plain._address, plain._storage), plain._layout.ndim - tensor._layout.ndim
+    return _on_host(plain), plain._layout.ndim - tensor._layout.ndim

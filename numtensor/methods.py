@@ -6,7 +6,7 @@ import builtins
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from numtensor import devices, dtypes, leaves, mutation
+from numtensor import devices, dlpack, dtypes, exchange, leaves, mutation
 from numtensor.autograd.gradients import tensor_backward
 from numtensor.core.tensor import Tensor
 from numtensor.layout import Layout, Size
@@ -153,6 +153,8 @@ class TensorMethods:
     ndimension, nelement = dim, numel
     __array_priority__ = 1000  # so that `array + tensor` comes here
     __array__ = conversion.as_array
+    __cuda_array_interface__ = property(exchange.cuda_array_interface)
+    __dlpack__, __dlpack_device__ = dlpack.to_capsule, dlpack.dlpack_device
     __hash__ = object.__hash__
     __repr__ = printing.describe
     __format__ = printing.formatted
@@ -370,6 +372,7 @@ class TensorMethods:
     detach = conversion.detach
     contiguous = conversion.contiguous
     cpu = conversion.cpu
+    cuda = conversion.cuda
     item = conversion.item
     numpy = conversion.numpy
     to = conversion.to

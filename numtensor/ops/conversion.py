@@ -17,12 +17,7 @@ from numtensor.exchange import Array, from_numpy, read
 from numtensor.leaves import is_leaf, requires_grad, requires_grad_
 from numtensor.ops.arguments import converted, op
 from numtensor.primitives import views
-
-
-def moved(x: Tensor, device: str) -> Tensor:
-    """`x` on a back end that `devices.resolve` gave."""
-    assert x._layout.device == device
-    return x
+from numtensor.primitives.transfer import moved
 
 
 @op
@@ -54,6 +49,14 @@ def converter(name: str, dtype: Any) -> Callable[[Tensor], Tensor]:
 def cpu(self: Tensor) -> Tensor:
     """`to("cpu")`"""
     return moved(self, "cpu")
+
+
+@op
+def cuda(self: Tensor, device: Any = None, non_blocking: bool = False) -> Tensor:
+    """`to("cuda")`"""
+    if devices.resolve("cuda" if device is None else device) != "cuda":
+        raise RuntimeError(f"expected a CUDA device, got {device!r}; use to()")
+    return moved(self, "cuda")
 
 
 @op
@@ -114,6 +117,8 @@ def numpy(self: Tensor, *, force: bool = False) -> Array:
     """An array that shares this tensor's memory. Inside a transform it is read-only."""
     if force:
         self = cpu(views.detach(self))
+    if self._layout.device != "cpu":
+        raise TypeError("numpy(): NumPy cannot read a tensor on the GPU; copy it to the host with tensor.cpu().numpy()")
     if _loses_derivatives(self):
         raise RuntimeError("numpy(): no derivative can flow through NumPy; use tensor.detach().numpy()")
     return read(self, "numpy()", "use tensor ops, or put the NumPy code in an autograd.Function")

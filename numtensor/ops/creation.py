@@ -13,7 +13,7 @@ from numtensor.core.primitive import forget_plans
 from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
 from numtensor.dtypes import Number, dtype
-from numtensor.exchange import from_numpy
+from numtensor.exchange import from_numpy, shared_if_on_gpu
 from numtensor.layout import MAX_RANK, Ints, Layout, Size, contiguous
 from numtensor.leaves import requires_grad_
 from numtensor.ops.arguments import as_int, as_ints, as_number, as_operand, converted, op, op_with_out, varargs
@@ -112,6 +112,7 @@ def tensor(data: Any, *, dtype: dtype | None = None, device: Any = None, require
     tensor([[1.0000, 2.0000],
             [3.0000, 4.5000]])
     """
+    data = shared_if_on_gpu(data)
     place = devices.resolve(device, data._layout.device if isinstance(data, Tensor) else "cpu")
     with switched(grad_enabled=False):
         result = _from_data(data, None if dtype is None else dtypes.check("tensor", dtype), place)
@@ -123,7 +124,7 @@ def as_tensor(data: Any, dtype: dtype | None = None, device: Any = None) -> Tens
     """Like `tensor`, but it shares an array's memory and keeps a tensor's history where it can."""
     if isinstance(data, np.ndarray) and data.dtype.name in dtypes.BY_NAME:
         data = from_numpy(data)
-    if isinstance(data, Tensor):
+    if isinstance(data := shared_if_on_gpu(data), Tensor):
         return moved(converted(data, dtype), devices.resolve(device, data._layout.device))
     return tensor(data, dtype=dtype, device=device)
 

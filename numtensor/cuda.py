@@ -1,0 +1,61 @@
+"""The GPU: whether there is one, waiting for it, and its memory. A process uses the first GPU that it can see."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from numtensor import devices
+from numtensor.kernels import BACKENDS
+
+__all__ = ["device_count", "empty_cache", "is_available", "memory_allocated", "memory_reserved", "synchronize"]
+
+
+def _check(op: str, device: Any) -> None:
+    if devices.resolve("cuda" if device is None else device) != "cuda":
+        raise ValueError(f"cuda.{op}: expected a CUDA device, got {device!r}")
+
+
+def _pool(op: str, device: Any) -> Any:
+    """The pool of tensors' memory, or None if nothing has used the GPU."""
+    if device is not None:
+        _check(op, device)
+    return BACKENDS["cuda"].memory.tensors if "numtensor.kernels.cuda" in sys.modules else None
+
+
+def is_available() -> bool:
+    """Whether `device="cuda"` works. Where it does not, using it gives the reason."""
+    try:
+        devices.resolve("cuda")
+    except RuntimeError:
+        return False
+    return True
+
+
+def device_count() -> int:
+    """How many GPUs numtensor can use: 0 or 1. CUDA_VISIBLE_DEVICES chooses which."""
+    return int(is_available())
+
+
+def synchronize(device: Any = None) -> None:
+    """Wait until the GPU has finished all its work. Ops return as soon as they are launched."""
+    _check("synchronize", device)
+    BACKENDS["cuda"].runtime.gpu().synchronize()
+
+
+def memory_allocated(device: Any = None) -> int:
+    """The bytes of GPU memory that tensors hold."""
+    pool = _pool("memory_allocated", device)
+    return pool.in_use() if pool else 0
+
+
+def memory_reserved(device: Any = None) -> int:
+    """`memory_allocated`, and the bytes that are cached for later tensors."""
+    pool = _pool("memory_reserved", device)
+    return pool.reserved if pool else 0
+
+
+def empty_cache() -> None:
+    """Give cached memory back to the driver, for other libraries and processes to use."""
+    if _pool("empty_cache", None):
+        BACKENDS["cuda"].memory.empty_cache()

@@ -1,0 +1,32 @@
+"""What the planners and the kernels agree on.
+
+A kernel takes int64 words and nothing else: sizes, addresses and the bits of numbers. What has no fixed
+length, such as the dims of an operand, is in a table of words in device memory.
+"""
+
+import os
+
+SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM", "").strip() not in ("", "0")
+
+# Each simulated thread is a thread of the operating system, so there blocks and grids are tiny.
+THREADS = 4 if SIMULATED else 256  # in a block; a power of four
+WARP = 2 if SIMULATED else 32
+MAX_BLOCKS = 2 if SIMULATED else 1 << 20  # kernels loop over the tiles that are left
+
+UNROLL = 4  # loads that a thread has in flight
+TILE = THREADS * UNROLL
+WIDE = 16  # bytes in the widest load or store
+INLINE_OPERANDS = 8  # of a mosaic; the addresses of any more are in a table
+NO_FAULT = (1 << 63) - 1  # kernels lower this word to the address of a bad index
+
+# A matmul block is SIDE by SIDE threads, each with PATCH by PATCH results.
+SIDE, PATCH = (2 if SIMULATED else 16), 4
+
+# Words of a mosaic's piece. Offsets count the units that the kernel moves; WALK counts words from the table's start.
+FIRST_TILE, OPERAND, COUNT, TARGET, SOURCE, WALK, PIECE_WORDS = range(7)
+COMBINERS = ("set", "sum", "prod", "amax", "amin")
+
+
+def pack_length(itemsize: int) -> int:
+    """How many elements a thread of a reduction or of unpad takes at once."""
+    return min(WIDE // itemsize, 4)

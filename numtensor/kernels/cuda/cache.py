@@ -1,0 +1,47 @@
+"""GPU machine code by name: from the disk cache, which it shares with the CPU's kernels, else from numba.cuda."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib
+import importlib.metadata
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from numtensor.kernels.cpu import cache as disk
+
+NATIVE = "numtensor.kernels.cuda.native"
+
+
+def body(name: str, arguments: tuple[Any, ...]) -> Any:
+    """The Python function that `native.<name>(*arguments)` builds, such as ("copy.mosaic", (16, "int32"))."""
+    module, _, builder = f"{NATIVE}.{name}".rpartition(".")
+    return getattr(importlib.import_module(module), builder)(*arguments)
+
+
+def compiled(name: str, arguments: tuple[Any, ...], capability: tuple[int, int]) -> tuple[bytes, str, int]:
+    """A kernel's cubin, the name of its entry, and the number of words that it takes."""
+    recipe = repr((name, arguments, capability, _ingredients()))
+    label = "_".join(map(str, ("cuda", name.replace(".", "_"), *arguments)))
+    path = disk.directory() / f"{label}_{hashlib.sha256(recipe.encode()).hexdigest()[:24]}.kernel"
+    content = disk._read(path)
+    if content is None:
+        with disk.lock:
+            build, function = importlib.import_module(f"{NATIVE}.build"), body(name, arguments)
+            ptx = build.ptx(function, capability)
+            header = f"{build.entry_name(ptx)} {function.__code__.co_argcount}\n"
+            content = header.encode() + build.cubin(ptx, capability)
+        disk._write(path, content)
+    first_line, _, cubin = content.partition(b"\n")
+    entry, count = first_line.decode().split()
+    return cubin, entry, int(count)
+
+
+@cache
+def _ingredients() -> tuple[str, ...]:
+    """All that a kernel is made from. The version of the bindings stands for that of CUDA."""
+    here = Path(__file__).parent
+    sources = sorted([*here.parent.glob("*.py"), here / "abi.py", *here.glob("native/*.py")])
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    return digest, *map(importlib.metadata.version, ("numba", "numba-cuda", "cuda-bindings"))

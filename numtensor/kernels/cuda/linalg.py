@@ -1,0 +1,25 @@
+"""Small dense linear algebra. These are the only ops that compute on the host."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from numtensor.kernels import cpu
+from numtensor.kernels.cuda.program import Run
+from numtensor.kernels.cuda.transfer import transfer, twin
+from numtensor.layout import Layout
+
+
+def linalg(name: str, out: Layout, operands: Sequence[Layout]) -> Run:
+    result, *inputs = (twin(each, "cpu") for each in (out, *operands))
+    downloads = [transfer(host, device) for host, device in zip(inputs, operands)]
+    compute, upload = cpu.linalg.linalg(name, result, inputs), transfer(out, result)
+
+    def run(target: int, *addresses: int) -> None:
+        answer, *copies = (cpu.memory.allocate(each.nbytes) for each in (result, *inputs))
+        for download, host, address in zip(downloads, copies, addresses):
+            download(host.address, address)
+        compute(answer.address, *(each.address for each in copies))
+        upload(target, answer.address)
+
+    return run

@@ -1,0 +1,228 @@
+"""What kernels do with raw memory and the simulator cannot run. Each is a stand-in, and the LLVM code for a GPU.
+
+The stand-ins refuse what a GPU faults on or gets wrong: an address outside a tensor, a misaligned one, and an index
+that does not fit its type. `kind` is a NumPy scalar type.
+"""
+
+from __future__ import annotations
+
+import inspect
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from numtensor.kernels.cuda.abi import SIMULATED
+from numtensor.kernels.cuda.native.target import simulated_shared_array
+from numtensor.kernels.cuda.simulator import span
+
+I64, GLOBAL_MEMORY, SHARED_MEMORY = ir.IntType(64), 1, 3
+_atomic = threading.Lock()
+
+
+def _on_gpu(typer: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
+    """Pairs a stand-in with `typer(*Numba types)`, which gives a signature and `emit(context, builder, *values)`."""
+
+    def definition(typing: Any, *args: Any) -> Any:
+        signature, emit = typer(*args)
+        return (
+            signature,
+            lambda context, builder, _, values: emit(context, builder, *values) or context.get_dummy_value(),
+        )
+
+    def choose(stand_in: Callable[..., Any]) -> Any:
+        names = ["typing", *inspect.signature(stand_in).parameters]
+        parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names]
+        definition.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        return stand_in if SIMULATED else intrinsic(prefer_literal=True)(definition)
+
+    return choose
+
+
+def _pointer(builder: Any, address: Any, pointee: Any) -> Any:
+    return builder.inttoptr(address, pointee.as_pointer(GLOBAL_MEMORY))
+
+
+def _load(kind: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, at: Any) -> Any:
+        return builder.load(_pointer(builder, at, context.get_value_type(kind.instance_type)))
+
+    return kind.instance_type(kind, types.int64), emit
+
+
+@_on_gpu(_load)
+def load(kind: Any, address: int) -> Any:
+    size = np.dtype(kind).itemsize
+    return span(address, size, size).view(kind)[0]
+
+
+def _store(kind: Any, address: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, at: Any, value: Any) -> None:
+        builder.store(value, _pointer(builder, at, value.type))
+
+    return types.void(kind, types.int64, kind.instance_type), emit
+
+
+@_on_gpu(_store)
+def store(kind: Any, address: int, value: Any) -> None:
+    size = np.dtype(kind).itemsize
+    span(address, size, size).view(kind)[0] = np.asarray(value).astype(kind)
+
+
+def _word(table: Any, number: Any) -> Any:
+    def emit(context: Any, builder: Any, table: Any, number: Any) -> Any:
+        return builder.load(builder.gep(_pointer(builder, table, I64), [number]))
+
+    return types.int64(types.int64, types.int64), emit
+
+
+@_on_gpu(_word)
+def word(table: int, number: int) -> int:
+    return int.from_bytes(span(table + 8 * number, 8, 8), "little", signed=True)
+
+
+def _lower(address: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, at: Any, value: Any) -> None:
+        builder.atomic_rmw("min", _pointer(builder, at, I64), value, "monotonic")
+
+    return types.void(types.int64, types.int64), emit
+
+
+@_on_gpu(_lower)
+def lower_to(address: int, value: int) -> None:
+    """An atomic minimum of a word."""
+    with _atomic:
+        store(np.int64, address, min(word(address, 0), value))
+
+
+def _registers(kind: Any, count: Any) -> Any:
+    def emit(context: Any, builder: Any, *_: Any) -> Any:
+        element = context.get_value_type(kind.instance_type)
+        return builder.bitcast(
+            cgutils.alloca_once(builder, ir.ArrayType(element, count.literal_value)), element.as_pointer()
+        )
+
+    return types.CPointer(kind.instance_type)(kind, count), emit
+
+
+@_on_gpu(_registers)
+def registers(kind: Any, count: int) -> Any:
+    """A thread's own array of a constant length. It stays in registers if loops over it have constant bounds."""
+    return (
+        np.full(count * np.dtype(kind).itemsize, 0xFF, np.uint8).view(kind)
+        if isinstance(kind, type)
+        else [None] * count
+    )
+
+
+def _shared(kind: Any, count: Any) -> Any:
+    def emit(context: Any, builder: Any, *_: Any) -> Any:
+        element = context.get_value_type(kind.instance_type)
+        array_type = ir.ArrayType(element, count.literal_value)
+        array = cgutils.add_global_variable(builder.module, array_type, "shared", addrspace=SHARED_MEMORY)
+        array.linkage, array.initializer, array.align = "internal", ir.Constant(array_type, ir.Undefined), 16
+        return builder.bitcast(builder.addrspacecast(array, array_type.as_pointer()), element.as_pointer())
+
+    return types.CPointer(kind.instance_type)(kind, count), emit
+
+
+@_on_gpu(_shared)
+def shared(kind: Any, count: int) -> Any:
+    """The block's array of a constant length. The simulator tells such arrays apart by line, so a kernel has one."""
+    return simulated_shared_array(kind, count)
+
+
+def _wide(loads: bool) -> Callable[..., Any]:
+    def typer(values: Any, first: Any, count: Any, address: Any) -> Any:
+        def emit(context: Any, builder: Any, array: Any, first: Any, _: Any, at: Any) -> None:
+            length = count.literal_value
+            vector_type, align = ir.VectorType(array.type.pointee, length), length * values.dtype.bitwidth // 8
+            pointer = _pointer(builder, at, vector_type)
+            vector = builder.load(pointer, align=align) if loads else ir.Constant(vector_type, ir.Undefined)
+            for k in range(length):
+                slot, lane = builder.gep(array, [builder.add(first, I64(k))]), ir.IntType(32)(k)
+                if loads:
+                    builder.store(builder.extract_element(vector, lane), slot)
+                else:
+                    vector = builder.insert_element(vector, builder.load(slot), lane)
+            if not loads:
+                builder.store(vector, pointer, align=align)
+
+        return types.void(values, types.int64, count, types.int64), emit
+
+    return typer
+
+
+@_on_gpu(_wide(loads=True))
+def load_wide(values: Any, first: int, count: int, address: int) -> None:
+    """`count` elements into `values[first:]` with one instruction. The address is a multiple of their size."""
+    nbytes = count * values.itemsize
+    values[first : first + count] = span(address, nbytes, nbytes).view(values.dtype)
+
+
+@_on_gpu(_wide(loads=False))
+def store_wide(values: Any, first: int, count: int, address: int) -> None:
+    nbytes = count * values.itemsize
+    span(address, nbytes, nbytes).view(values.dtype)[:] = values[first : first + count]
+
+
+def _from_word(kind: Any, bits: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, bits: Any) -> Any:
+        low = builder.trunc(bits, ir.IntType(kind.instance_type.bitwidth))
+        return builder.bitcast(low, context.get_value_type(kind.instance_type))
+
+    return kind.instance_type(kind, types.int64), emit
+
+
+@_on_gpu(_from_word)
+def from_word(kind: Any, bits: int) -> Any:
+    """The number in the low bytes of a word."""
+    return np.array([bits], np.int64).view(kind)[0]
+
+
+def _quotient(kind: Any, *_: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, dividend: Any, multiplier: Any, shift: Any) -> Any:
+        index = dividend.type
+        name = "__nv_umulhi" if index.width == 32 else "__nv_umul64hi"
+        high_half = cgutils.get_or_insert_function(builder.module, ir.FunctionType(index, [index, index]), name)
+        return builder.lshr(builder.add(builder.call(high_half, [dividend, multiplier]), dividend), shift)
+
+    index = kind.instance_type
+    return index(kind, index, index, index), emit
+
+
+@_on_gpu(_quotient)
+def quotient(kind: Any, dividend: int, multiplier: int, shift: int) -> int:
+    """Divides by the number for which `program.divisor` gave the multiplier and the shift."""
+    if dividend < 0:
+        raise OverflowError(f"the dividend {dividend} is negative")
+    return ((kind(dividend) * (multiplier % (1 << kind.bits)) >> kind.bits) + int(dividend)) >> shift
+
+
+class _Index:
+    """Stands in for an integer type, and gives Python ints. It raises where a GPU would wrap round."""
+
+    def __init__(self, bits: int) -> None:
+        self.bits, self.limit = bits, 1 << bits - 1
+
+    def __call__(self, value: int) -> int:
+        if not -self.limit <= value < self.limit:
+            raise OverflowError(f"the index {value} does not fit in {self.bits} bits")
+        return int(value)
+
+
+def index_type(name: str) -> Any:
+    return _Index(int(name[3:])) if SIMULATED else getattr(np, name)
+
+
+def element_type(name: str | int) -> Any:
+    """The scalar type for a dtype's name, or for elements of that many bytes that are only moved."""
+    return np.dtype(f"u{name}" if isinstance(name, int) else name.replace("bool", "uint8")).type
+
+
+INT64 = index_type("int64")

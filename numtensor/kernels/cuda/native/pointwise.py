@@ -1,0 +1,125 @@
+"""Pointwise ops. The helpers compile once for each dtype, so that the part made for each function is tiny."""
+
+from __future__ import annotations
+
+import ctypes
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from numtensor import dtypes
+from numtensor.kernels import cpu, scalar
+from numtensor.kernels.cuda.abi import SIMULATED, THREADS, TILE, UNROLL
+from numtensor.kernels.cuda.native.intrinsics import INT64, element_type, from_word, load, registers, store
+from numtensor.kernels.cuda.native.target import block, blocks, inline, thread
+from numtensor.kernels.cuda.native.walk import locator
+from numtensor.layout import contiguous
+
+
+def _stand_in(name: str, result: str, *operands: str) -> Any:
+    """The CPU's build of a scalar function. Run as Python it would raise for log(0), and have Python's types."""
+    out = contiguous((), dtypes.BY_NAME[result], "cpu")
+    run, element = cpu.pointwise.pointwise(name, out, [dtypes.BY_NAME[each] for each in operands]), element_type(result)
+
+    def function(*values: Any) -> Any:
+        value = ctypes.c_int64()
+        run(ctypes.addressof(value), *(each.item() for each in values))
+        return from_word(element, value.value)
+
+    return function
+
+
+@cache
+def _placer(operands: int) -> Any:
+    locate = locator("int64", operands, UNROLL)
+
+    @inline
+    def place(offsets: Any, first: int, count: int, walk: int) -> None:
+        numbers = registers(INT64, UNROLL)
+        for k in range(UNROLL):
+            numbers[k] = min(first + k * THREADS, count - 1)
+        locate(offsets, numbers, walk)
+
+    return place
+
+
+@cache
+def _fetcher(name: str, operands: int) -> Any:
+    element = element_type(name)
+    size = np.dtype(element).itemsize
+
+    @inline
+    def fetch(values: Any, offsets: Any, j: int, address: int, numbers: int) -> None:
+        """Operand j, counting the output as 0. If its bit in `numbers` is set, `address` is its value."""
+        is_number = (numbers >> (j - 1)) & 1
+        for k in range(UNROLL):
+            if is_number:
+                values[k] = from_word(element, address)
+            else:
+                values[k] = load(element, address + offsets[k * operands + j] * size)
+
+    return fetch
+
+
+@cache
+def _putter(name: str, operands: int) -> Any:
+    element = element_type(name)
+    size = np.dtype(element).itemsize
+    if name == "bool":
+        finish = inline(lambda value: value != 0)
+    else:  # through int64, a float wraps round into a narrow integer as on the CPU, and does not saturate
+        finish = inline((lambda value: value) if name.startswith("float") else (lambda value: np.int64(value)))
+
+    @inline
+    def put(out: int, offsets: Any, k: int, value: Any) -> None:
+        store(element, out + offsets[k * operands] * size, finish(value))
+
+    return put
+
+
+def loop(name: str, result: str, *operands: str) -> Any:
+    function = _stand_in(name, result, *operands) if SIMULATED else getattr(scalar, name)
+    arrays = 1 + len(operands)
+    place, put, offset_count = _placer(arrays), _putter(result, arrays), arrays * UNROLL
+    A, B, C = map(element_type, (operands * 3)[:3])
+    fetch_a, fetch_b, fetch_c = (_fetcher(each, arrays) for each in (operands * 3)[:3])
+
+    def unary(count: int, walk: int, numbers: int, out: int, a: int) -> None:
+        offsets, x = registers(INT64, offset_count), registers(A, UNROLL)
+        first = block() * TILE + thread()
+        while first < count:
+            place(offsets, first, count, walk)
+            fetch_a(x, offsets, 1, a, numbers)
+            for k in range(UNROLL):
+                if first + k * THREADS < count:
+                    put(out, offsets, k, function(x[k]))
+            first += blocks() * TILE
+
+    def binary(count: int, walk: int, numbers: int, out: int, a: int, b: int) -> None:
+        offsets, x, y = registers(INT64, offset_count), registers(A, UNROLL), registers(B, UNROLL)
+        first = block() * TILE + thread()
+        while first < count:
+            place(offsets, first, count, walk)
+            fetch_a(x, offsets, 1, a, numbers)
+            fetch_b(y, offsets, 2, b, numbers)
+            for k in range(UNROLL):
+                if first + k * THREADS < count:
+                    put(out, offsets, k, function(x[k], y[k]))
+            first += blocks() * TILE
+
+    def ternary(count: int, walk: int, numbers: int, out: int, a: int, b: int, c: int) -> None:
+        offsets = registers(INT64, offset_count)
+        x, y, z = registers(A, UNROLL), registers(B, UNROLL), registers(C, UNROLL)
+        first = block() * TILE + thread()
+        while first < count:
+            place(offsets, first, count, walk)
+            fetch_a(x, offsets, 1, a, numbers)
+            fetch_b(y, offsets, 2, b, numbers)
+            fetch_c(z, offsets, 3, c, numbers)
+            for k in range(UNROLL):
+                if first + k * THREADS < count:
+                    put(out, offsets, k, function(x[k], y[k], z[k]))
+            first += blocks() * TILE
+
+    return (unary, binary, ternary)[len(operands) - 1]

@@ -1,0 +1,117 @@
+"""Reductions. Sums and products accumulate in float64 or int64, and a block's lanes join in a fixed tree."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from numtensor.kernels.cuda.abi import THREADS, UNROLL, pack_length
+from numtensor.kernels.cuda.native.intrinsics import INT64, element_type, from_word, registers, shared, store
+from numtensor.kernels.cuda.native.packs import reader
+from numtensor.kernels.cuda.native.target import barrier, block, blocks, inline, thread
+from numtensor.kernels.cuda.native.walk import divider, finder, locator
+
+COMBINE = {
+    "sum": inline(lambda a, b: a + b),
+    "prod": inline(lambda a, b: a * b),
+    "amax": inline(lambda a, b: a if (a > b) | (a != a) else b),
+    "amin": inline(lambda a, b: a if (a < b) | (a != a) else b),
+}
+
+
+def _joiner(combine: Any, length: int) -> Any:
+    @inline
+    def join(tree: Any, totals: Any, used: int, lane: int, lanes: int, lane_shift: int) -> None:
+        """Leaves in lane 0 the first `used` totals of all lanes. Every thread of the block must call it."""
+        own, half = thread(), lanes >> 1
+        while half:
+            for k in range(length):
+                if (half <= lane) & (lane < 2 * half) & (k < used):
+                    tree[k * THREADS + own] = totals[k]
+            barrier()
+            for k in range(length):
+                if (lane < half) & (k < used):
+                    totals[k] = combine(totals[k], tree[k * THREADS + own + (half << lane_shift)])
+            half >>= 1
+        barrier()  # the next tile writes where this one still reads
+
+    return join
+
+
+def tree(op: str, name: str) -> Any:
+    """See `kernels.cuda.reduce`. An item is an output, or a pack of outputs; its units are the packs that it takes."""
+    element, floating = element_type(name), name.startswith("float")
+    wide = element if op in ("amax", "amin") else np.float64 if floating else np.int64
+    size, wide_size = np.dtype(element).itemsize, np.dtype(wide).itemsize
+    length, combine = pack_length(size), COMBINE[op]
+    divide, find, locate = divider("int64"), finder(2), locator("int64", 1, UNROLL)
+    read, join = reader(element, length), _joiner(combine, length)
+    value_count, shared_count = UNROLL * length, THREADS * length
+    scales, divides = (op, name) == ("sum", "float64"), op == "sum" and floating
+    widen = inline((lambda value, scale: value * scale) if scales else (lambda value, scale: wide(value)))
+    finish = inline((lambda total, by: total if by == 1 else total / by) if divides else (lambda total, by: total))
+    narrow = np.float32 if floating else wide
+
+    def tree(
+        tiles: int, groups: int, groups_multiplier: int, groups_shift: int,
+        items: int, kept_walk: int, kept_packs: int, kept_multiplier: int, kept_shift: int,
+        units: int, share: int, evenly_spaced: int, unit_step: int, walk: int, packs: int, multiplier: int, shift: int,
+        along: int, width: int, step: int, out_step: int, spread: int, outputs: int,
+        lanes: int, slots: int, lane_shift: int, slot_shift: int,
+        identity_bits: int, scale_bits: int, count_bits: int, narrows: int, out: int, source: int,
+    ) -> None:  # fmt: skip
+        values, totals, place = registers(element, value_count), registers(wide, length), registers(INT64, 2)
+        rows, columns, offsets = registers(INT64, UNROLL), registers(INT64, UNROLL), registers(INT64, UNROLL)
+        partials = shared(wide, shared_count)
+        identity, scale = from_word(element, identity_bits), from_word(np.float64, scale_bits)
+        lane, slot = (thread() >> lane_shift) & (lanes - 1), (thread() >> slot_shift) & (slots - 1)
+        tile = block()
+        while tile < tiles:
+            split, group = divide(tile, groups, groups_multiplier, groups_shift)
+            item = group * slots + slot
+            row, pack = divide(item, kept_packs, kept_multiplier, kept_shift)
+            find(place, row, kept_walk)
+            # A pack's elements are 2**spread apart, and the packs of neighbouring threads interleave.
+            first = (pack >> spread << spread) * length + (pack & ((1 << spread) - 1))
+            room = (width - first + (1 << spread) - 1) >> spread if item < items else 0
+            start, target = source + (place[0] + first * step) * size, split * outputs + place[1] + first * out_step
+
+            for k in range(length):
+                totals[k] = wide(identity)
+            unit, end = split * share + lane, min(split * share + share, units)
+            while unit < end:
+                if unit + (UNROLL - 1) * lanes < evenly_spaced:  # the common case needs no walk, and no test of bounds
+                    address = start + unit * unit_step * size
+                    for u in range(UNROLL):
+                        read(values, u * length, address + u * lanes * unit_step * size, step << spread, room, identity)
+                else:
+                    for u in range(UNROLL):
+                        rows[u], pack = divide(unit + u * lanes, packs, multiplier, shift)
+                        columns[u] = pack * length
+                    locate(offsets, rows, walk)
+                    for u in range(UNROLL):
+                        left = room - columns[u] if unit + u * lanes < end else 0
+                        address = start + (offsets[u] + columns[u] * step) * size
+                        read(values, u * length, address, step << spread, left, identity)
+                for u in range(UNROLL):
+                    for k in range(length):
+                        totals[k] = combine(totals[k], widen(values[u * length + k], scale))
+                unit += UNROLL * lanes
+
+            if along:
+                for k in range(1, length):
+                    totals[0] = combine(totals[0], totals[k])
+                room = 1 if item < items else 0
+            if lanes > 1:
+                join(partials, totals, 1 if along else length, lane, lanes, lane_shift)
+            for k in range(length):
+                if (lane == 0) & (k < room):
+                    result, at = finish(totals[k], from_word(np.float64, count_bits)), target + (k * out_step << spread)
+                    if narrows:
+                        store(narrow, out + at * 4, result)
+                    else:
+                        store(wide, out + at * wide_size, result)
+            tile += blocks()
+
+    return tree

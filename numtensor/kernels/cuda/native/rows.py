@@ -1,0 +1,217 @@
+"""Kernels that work row by row: gather, scatter, scans, arg-extremes and sorting. A thread takes an item of a walk.
+
+One that meets a bad index passes over it, and lowers the word at `fault` to that index's address.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from numtensor.kernels.cuda.abi import COMBINERS
+from numtensor.kernels.cuda.native.intrinsics import INT64, element_type, load, lower_to, registers, store, word
+from numtensor.kernels.cuda.native.reduce import COMBINE
+from numtensor.kernels.cuda.native.target import grid_thread, grid_threads, inline
+from numtensor.kernels.cuda.native.walk import finder
+
+SET, SUM, PROD, AMAX = map(COMBINERS.index, ("set", "sum", "prod", "amax"))
+_larger, _smaller = COMBINE["amax"], COMBINE["amin"]
+
+
+def _typed(name: str | int) -> tuple[Any, int]:
+    return element_type(name), np.dtype(element_type(name)).itemsize
+
+
+@inline
+def _above(a: Any, b: Any) -> Any:
+    """The order of sorting, in which NaN is the largest."""
+    return (a > b) | ((a != a) & (b == b))
+
+
+def gather(itemsize: int) -> Any:
+    (element, size), find = _typed(itemsize), finder(2)
+
+    def gather(count: int, walk: int, limit: int, stride: int, fault: int, out: int, source: int, indices: int) -> None:
+        place, item = registers(INT64, 2), grid_thread()
+        while item < count:
+            find(place, item, walk)
+            index = word(indices, place[1])
+            if 0 <= index < limit:
+                store(element, out + item * size, load(element, source + (place[0] + index * stride) * size))
+            else:
+                lower_to(fault, indices + 8 * place[1])
+            item += grid_threads()
+
+    return gather
+
+
+def scatter(name: str) -> Any:
+    (element, size), find = _typed(name), finder(5)
+
+    @inline
+    def update(op: int, target: int, new: Any) -> None:
+        if op != SET:
+            old = load(element, target)
+            if op == SUM:
+                new = element(old + new)
+            elif op == PROD:
+                new = element(old * new)
+            else:
+                new = _larger(old, new) if op == AMAX else _smaller(old, new)
+        store(element, target, new)
+
+    def scatter(
+        count: int, walk: int, op: int, length: int, limit: int, stride: int, index_step: int, step: int,
+        order_step: int, fault: int, out: int, indices: int, source: int, order: int,
+    ) -> None:  # fmt: skip
+        """With an `order` that sorts each row of indices, the thread at the start of a run of equal ones takes it."""
+        place, item = registers(INT64, 5), grid_thread()
+        while item < count:
+            find(place, item, walk)
+            row, ranks, rank, own = indices + 8 * place[1], order + 8 * place[3], place[4], 0
+            if order:
+                own = word(row, word(ranks, rank * order_step) * index_step)
+                if rank and word(row, word(ranks, (rank - 1) * order_step) * index_step) == own:
+                    rank = length
+            while rank < length:
+                position = word(ranks, rank * order_step) if order else rank
+                index = word(row, position * index_step)
+                if order and index != own:
+                    break
+                if 0 <= index < limit:
+                    value = load(element, source + (place[2] + position * step) * size)
+                    update(op, out + (place[0] + index * stride) * size, value)
+                else:
+                    lower_to(fault, row + 8 * position * index_step)
+                rank += 1
+            item += grid_threads()
+
+    return scatter
+
+
+def check_range() -> Any:
+    find = finder(1)
+
+    def check_range(count: int, walk: int, low: int, high: int, fault: int, out: int, source: int) -> None:
+        place, item = registers(INT64, 1), grid_thread()
+        while item < count:
+            find(place, item, walk)
+            index = word(source, place[0])
+            if low <= index < high:
+                store(np.int64, out + 8 * item, index + high if index < 0 else index)
+            else:
+                lower_to(fault, source + 8 * place[0])
+            item += grid_threads()
+
+    return check_range
+
+
+def arg_extreme(name: str) -> Any:
+    (element, size), find = _typed(name), finder(3)
+
+    @inline
+    def better(a: Any, b: Any, largest: int) -> Any:
+        return _above(a, b) if largest else (a < b) | ((a != a) & (b == b))
+
+    def arg_extreme(
+        count: int, walk: int, largest: int, length: int, apart: int, step: int, candidate_step: int,
+        out: int, source: int, candidates: int,
+    ) -> None:  # fmt: skip
+        """The winner among every `apart`-th candidate of a row. With no `candidates`, each position is one."""
+        place, item = registers(INT64, 3), grid_thread()
+        while item < count:
+            find(place, item, walk)
+            i, winner, best = place[2], -1, element(0)
+            while i < length:
+                position = word(candidates, place[1] + i * candidate_step) if candidates else i
+                value = load(element, source + (place[0] + position * step) * size)
+                if (
+                    winner < 0
+                    or better(value, best, largest)
+                    or (position < winner and not better(best, value, largest))
+                ):
+                    winner, best = position, value
+                i += apart
+            store(np.int64, out + 8 * item, winner)
+            item += grid_threads()
+
+    return arg_extreme
+
+
+def scan(op: str, name: str) -> Any:
+    """state = factor * state + term, where a "sum" has no factors and a "prod" no terms."""
+    (element, size), find = _typed(name), finder(4)
+    wide = np.float64 if name.startswith("float") else np.int64
+    multiplies, adds, initial = op != "sum", op != "prod", int(op == "prod")
+
+    def scan(
+        count: int, walk: int, length: int, chunk: int, chunk_step: int, out_step: int, factor_step: int,
+        term_step: int, out: int, factors: int, terms: int, states: int, products: int,
+    ) -> None:  # fmt: skip
+        """With no `out`, it stores each chunk's last state and the product of its factors. Else it reads `states`."""
+        place, item = registers(INT64, 4), grid_thread()
+        while item < count:
+            find(place, item, walk)
+            first, state, product = place[3] * chunk, wide(initial), wide(1)
+            resumes = (out != 0) & (first > 0)
+            if resumes:
+                state = load(wide, states + 8 * (item - chunk_step))
+            for i in range(first, min(first + chunk, length)):
+                if multiplies:
+                    factor = wide(load(element, factors + (place[1] + i * factor_step) * size))
+                    product *= factor
+                    if resumes or i > first or not adds:  # a recurrence ignores the factor of a state it lacks
+                        state *= factor
+                if adds:
+                    state += wide(load(element, terms + (place[2] + i * term_step) * size))
+                if out:
+                    store(element, out + (place[0] + i * out_step) * size, state)
+            if not out:
+                store(wide, states + 8 * item, state)
+                store(wide, products + 8 * item, product)
+            item += grid_threads()
+
+    return scan
+
+
+def argsort(name: str) -> Any:
+    (element, size), find = _typed(name), finder(3)
+
+    @inline
+    def precedes(a: Any, b: Any, wins_ties: bool, descending: int) -> Any:
+        if descending:
+            a, b = b, a
+        return (not _above(a, b)) if wins_ties else _above(b, a)
+
+    def argsort(
+        count: int, walk: int, length: int, out_step: int, step: int, descending: int, ranked: int,
+        width: int, new: int, old: int, source: int,
+    ) -> None:  # fmt: skip
+        """Each element finds its own place: by counting in the first pass, and then by searching the other run."""
+        place, item = registers(INT64, 3), grid_thread()
+        while item < count:
+            find(place, item, walk)
+            row, keys, own = old + 8 * place[0], source + place[1] * size, place[2]
+            position = word(row, own * out_step) if width else own
+            key = load(element, keys + position * step * size)
+            if width:
+                is_right, other = (own & width) != 0, (own & -width) ^ width
+                low, high = other, min(other + width, length)
+                while low < high:
+                    middle = (low + high) >> 1
+                    rival = load(element, keys + word(row, middle * out_step) * step * size)
+                    if precedes(rival, key, is_right, descending):
+                        low = middle + 1
+                    else:
+                        high = middle
+                rank = (own & ~width) + low - other
+            else:
+                rank = own & -ranked
+                for i in range(rank, min(rank + ranked, length)):
+                    if precedes(load(element, keys + i * step * size), key, i < own, descending):
+                        rank += 1
+            store(np.int64, new + 8 * (place[0] + rank * out_step), position)
+            item += grid_threads()
+
+    return argsort

@@ -1,0 +1,178 @@
+"""Plans for kernels that work row by row."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Callable, Sequence
+
+from numtensor import dtypes
+from numtensor.kernels.cpu.program import ceil_div
+from numtensor.kernels.cuda import memory
+from numtensor.kernels.cuda.abi import COMBINERS, NO_FAULT, THREADS, WARP
+from numtensor.kernels.cuda.copy import copy
+from numtensor.kernels.cuda.program import Run, for_each, nothing, stored_as, upload, walk
+from numtensor.kernels.cuda.runtime import gpu
+from numtensor.layout import Ints, Layout
+
+Complain = Callable[[int], Exception]
+SERIAL = 4 * WARP  # elements of a row that one thread takes in turn
+MANY_ROWS = THREADS * THREADS  # enough threads, however long the rows
+RANKED = 2 * WARP  # the runs that the first pass of a sort makes
+
+
+def _with(values: Sequence[int], dim: int, value: int) -> Ints:
+    return (*values[:dim], value, *values[dim + 1 :])
+
+
+def _rows(shape: Ints, dim: int, *operands: Layout | None) -> memory.Block:
+    """A walk over `shape` that gives the start of each operand's row along `dim`, and then the position in it."""
+    strides = [_with(each.strides, dim, 0) if each else (0,) * len(shape) for each in operands]
+    return walk(zip(shape, *strides, _with((0,) * len(shape), dim, 1)), len(operands) + 1)
+
+
+def _read(address: int) -> int:
+    word = ctypes.c_int64()
+    gpu().download(ctypes.addressof(word), address, 8)
+    return word.value
+
+
+def _checked(launch: Run, complain: Complain) -> Run:
+    """The kernel passes over a bad index and reports it. Waiting for that puts the error where its cause is."""
+
+    def run_or_raise(*addresses: int) -> None:
+        fault = upload([NO_FAULT])
+        launch(fault.address, *addresses)
+        if (culprit := _read(fault.address)) != NO_FAULT:
+            raise complain(_read(culprit))
+
+    return nothing if launch is nothing else run_or_raise
+
+
+def gather(out: Layout, source: Layout, index: Layout, dim: int, complain: Complain) -> Run:
+    """run(out, source, index). `index` has the shape of `out`, and so has `source` apart from `dim`."""
+    places = walk(zip(out.shape, _with(source.strides, dim, 0), index.strides), 2)
+    kernel = ("rows.gather", out.dtype.itemsize)
+    return _checked(for_each(kernel, out.numel, places, source.shape[dim], source.strides[dim]), complain)
+
+
+def scatter(
+    op: str, out: Layout, base: Layout | None, index: Layout, source: Layout, dim: int, complain: Complain
+) -> Run:
+    """run(out, base, index, source), in the order of the indices. With no `base`, `out` keeps its other values.
+
+    One thread owns each target, so there are no atomics. It takes a whole row, or one run of a sorted long row.
+    """
+    start, length = copy(out, base) if base else nothing, index.shape[dim]
+    shape, order, sort = _with(index.shape, dim, min(length, 1)), None, nothing
+    if length > SERIAL and math.prod(shape) < MANY_ROWS:
+        # An index that is expanded over other dims is sorted once.
+        distinct = [
+            size if stride or d == dim else 1 for d, (size, stride) in enumerate(zip(index.shape, index.strides))
+        ]
+        shape, order = index.shape, index.resized(distinct)
+        sort = argsort(order, index.restrided(distinct, index.strides), dim, False)
+    seen = order.restrided(shape, order.broadcast_strides(shape)) if order else None
+    launch = for_each(
+        ("rows.scatter", stored_as(out.dtype)), math.prod(shape), _rows(shape, dim, out, index, source, seen),
+        COMBINERS.index("amax" if (op, out.dtype) == ("sum", dtypes.bool) else op), length, out.shape[dim],
+        out.strides[dim], index.strides[dim], source.strides[dim], seen.strides[dim] if seen else 0,
+    )  # fmt: skip
+    checked = _checked(launch, complain)
+
+    def run(target: int, old: int, indices: int, values: int) -> None:
+        start(target, old)
+        scratch = memory.allocate(order.nbytes if order else 0)
+        sort(scratch.address, indices)
+        checked(target, indices, values, scratch.address if order else 0)
+
+    return run
+
+
+def check_range(out: Layout, source: Layout, low: int, high: int, complain: Complain) -> Run:
+    """run(out, source) for int64s that must lie in [low, high). Negative ones come out with `high` added."""
+    places = walk(zip(source.shape, source.strides), 1)
+    return _checked(for_each(("rows.check_range",), out.numel, places, low, high), complain)
+
+
+def arg_extreme(op: str, out: Layout, source: Layout, dim: int) -> Run:
+    """run(out, source), where `out` has size 1 along `dim`. Each round leaves fewer candidates for a row."""
+    rounds: list[tuple[Run, int]] = []
+    candidates, count = None, source.shape[dim]
+    while not rounds or count > 1:
+        left = ceil_div(count, SERIAL // 2)
+        winners = out.resized(_with(out.shape, dim, left))
+        launch = for_each(
+            ("rows.arg_extreme", stored_as(source.dtype)), winners.numel, _rows(winners.shape, dim, source, candidates),
+            op == "argmax", count, left, source.strides[dim], candidates.strides[dim] if candidates else 0,
+        )  # fmt: skip
+        rounds.append((launch, winners.nbytes))
+        candidates, count = winners, left
+
+    def run(target: int, values: int) -> None:
+        previous = None
+        for launch, nbytes in rounds[:-1]:
+            scratch = memory.allocate(nbytes)
+            launch(scratch.address, values, previous.address if previous else 0)
+            previous = scratch
+        rounds[-1][0](target, values, previous.address if previous else 0)
+
+    return run
+
+
+def _scan(op: str, out: Layout, factors: Layout | None, terms: Layout | None, dim: int) -> Run:
+    """run(out, factors, terms), with 0 for the one that `op` lacks.
+
+    A few long rows are cut into chunks: one launch finds what each chunk does to the state that enters it,
+    a scan of those results gives the states, and a last launch starts each chunk from its state.
+    """
+    if not out.numel:
+        return nothing
+    length = out.shape[dim]
+    chunk = length if length <= 4 * SERIAL or out.numel // length >= MANY_ROWS else SERIAL
+    wide = dtypes.float64 if out.dtype.is_floating_point else dtypes.int64
+    chunks = out.resized(_with(out.shape, dim, ceil_div(length, chunk)), wide)
+    launch = for_each(
+        ("rows.scan", op, stored_as(out.dtype)), chunks.numel, _rows(chunks.shape, dim, out, factors, terms), length,
+        chunk, chunks.strides[dim], *(each.strides[dim] if each else 0 for each in (out, factors, terms)),
+    )  # fmt: skip
+    if chunk == length:
+        return lambda target, a, b: launch(target, a, b, 0, 0)
+    join = _scan(op, chunks, factors and chunks, terms and chunks, dim)
+
+    def run(target: int, a: int, b: int) -> None:
+        products, ends, states = (memory.allocate(chunks.nbytes) for _ in range(3))
+        launch(0, a, b, ends.address, products.address)
+        join(states.address, products.address, ends.address)
+        launch(target, a, b, states.address, 0)
+
+    return run
+
+
+def scan(op: str, out: Layout, source: Layout, dim: int) -> Run:
+    run = _scan(op, out, source if op == "prod" else None, source if op == "sum" else None, dim)
+    return lambda target, values: run(target, values, values)
+
+
+def recurrence(out: Layout, factors: Layout, terms: Layout, dim: int) -> Run:
+    """run(out, factors, terms): out[i] = factors[i] * out[i - 1] + terms[i]."""
+    return _scan("recurrence", out, factors, terms, dim)
+
+
+def argsort(out: Layout, source: Layout, dim: int, descending: bool) -> Run:
+    """A stable merge sort. Each pass doubles the sorted runs, and moves them between the output and scratch memory."""
+    length = out.shape[dim]
+    widths = [0] + [RANKED << k for k in range((max(ceil_div(length, RANKED), 1) - 1).bit_length())]
+    launch = for_each(
+        ("rows.argsort", stored_as(source.dtype)), out.numel, _rows(out.shape, dim, out, source), length,
+        out.strides[dim], source.strides[dim], descending, RANKED,
+    )  # fmt: skip
+
+    def run(target: int, values: int) -> None:
+        scratch = memory.allocate(out.nbytes if len(widths) > 1 else 0)
+        new, old = (target, scratch.address) if len(widths) % 2 else (scratch.address, target)
+        for width in widths:
+            launch(width, new, old, values)
+            new, old = old, new
+
+    return run

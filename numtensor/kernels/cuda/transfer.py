@@ -1,0 +1,32 @@
+"""Plans for copies between the host and the GPU."""
+
+from __future__ import annotations
+
+from numtensor.kernels import cpu
+from numtensor.kernels.cuda import copy, memory
+from numtensor.kernels.cuda.program import Run, nothing
+from numtensor.kernels.cuda.runtime import gpu
+from numtensor.layout import Layout, strided
+
+
+def twin(layout: Layout, device: str) -> Layout:
+    """The dense layout on `device` that keeps the order of the dims in memory."""
+    return strided(layout.shape, layout.dense().strides, layout.dtype, device)
+
+
+def transfer(out: Layout, source: Layout) -> Run:
+    """run(out, source), where `out` is the `twin` of `source` on the other device."""
+    uploads = out.device == "cuda"
+    move = gpu().upload if uploads else gpu().download
+    if not out.numel:
+        return nothing
+    if source.is_dense:
+        return lambda target, address: move(target, address, out.nbytes)
+    pack = (cpu.copy.copy if uploads else copy.copy)(source.dense(), source)
+
+    def run(target: int, address: int) -> None:
+        scratch = cpu.memory.allocate(out.nbytes) if uploads else memory.allocate(out.nbytes)
+        pack(scratch.address, address)
+        move(target, scratch.address, out.nbytes)
+
+    return run

@@ -1,0 +1,36 @@
+"""Copies between devices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from numtensor.core.dispatch import apply1
+from numtensor.core.primitive import Plan, Primitive, Run, Values
+from numtensor.core.tensor import Tensor
+from numtensor.kernels import BACKENDS
+from numtensor.layout import Layout
+
+
+class Transfer(Primitive):
+    """params: the other device. Its transpose is the way back."""
+
+    def layout(self, operands: Values, params: str) -> Layout:
+        return BACKENDS["cuda"].transfer.twin(operands[0], params)
+
+    def kernel(self, backend: Any, out: Layout, operands: Values, params: str) -> Run:
+        return BACKENDS["cuda"].transfer.transfer(out, operands[0])
+
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        return (moved(g, plan.operands[0].device),)
+
+    def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
+        return moved(args[0], plan.params)
+
+
+TRANSFER = Transfer("transfer")
+
+
+def moved(x: Tensor, device: str) -> Tensor:
+    """`x` on a back end that `devices.resolve` gave."""
+    return x if x._layout.device == device else apply1(TRANSFER, x, device)
