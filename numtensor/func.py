@@ -1,5 +1,6 @@
 """Function transforms, with the signatures of `torch.func`. They nest in any order."""
 
+from numtensor.nn.stateless import functional_call, stack_module_state
 from numtensor.transforms.forward import jvp
 from numtensor.transforms.functionalize import functionalize
 from numtensor.transforms.graph import Graph, make_graph
@@ -9,6 +10,7 @@ from numtensor.transforms.vmap import vmap
 
 __all__ = [
     "Graph",
+    "functional_call",
     "functionalize",
     "grad",
     "grad_and_value",
@@ -18,6 +20,7 @@ __all__ = [
     "jvp",
     "linearize",
     "make_graph",
+    "stack_module_state",
     "vjp",
     "vmap",
 ]

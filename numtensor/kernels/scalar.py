@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numtensor.kernels.activations as activations
 import numtensor.kernels.elementary as elementary
 from numtensor.kernels.jitable import by_kind, jitable
 
@@ -15,6 +16,12 @@ exp, exp2, expm1 = elementary.exp, elementary.exp2, elementary.expm1
 log, log2, log10, log1p = elementary.log, elementary.log2, elementary.log10, elementary.log1p
 sin, cos, tanh, sigmoid = elementary.sin, elementary.cos, elementary.tanh, elementary.sigmoid
 erf = elementary.erf
+elu, softplus, log_sigmoid = activations.elu, activations.softplus, activations.log_sigmoid
+leaky_relu, leaky_relu_backward = activations.leaky_relu, activations.leaky_relu_backward
+silu, silu_backward = activations.silu, activations.silu_backward
+silu_double_backward = activations.silu_double_backward
+gelu, gelu_backward = activations.gelu, activations.gelu_backward
+gelu_tanh, gelu_tanh_backward = activations.gelu_tanh, activations.gelu_tanh_backward
 
 
 def _from_math(function: Any) -> Any:

@@ -1,0 +1,136 @@
+"""Activation functions on scalars, with the steps of their derivatives that models spend time in.
+
+Each is right in relative terms far into its tails, and takes its limit at the infinities.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numtensor.kernels.elementary as elementary
+from numtensor.kernels.elementary import F32, F64, Body, Table, exp, expm1, log1p
+from numtensor.kernels.jitable import jitable
+from numtensor.kernels.primitives import muladd, pick, polynomial
+
+# The normal distribution's tail beyond x is exp(-x**2 / 2) P((x - c) / (x + c)) / (x + c), up to where it underflows.
+# P interpolates at Chebyshev points, in 60-digit mpmath.
+TAIL_CENTRE = {F32: 3.0, F64: 5.0}
+# fmt: off
+TAIL: Table = {
+    F32: (0.72908366, -0.5093322, 0.23001827, -0.047257792, -0.010467693, 0.00693426, 0.0010330111, -0.00093587174,
+          -0.0002191399, 3.9731298e-05),
+    F64: (0.769193049750063, -0.6653825028900567, 0.49530561596997413, -0.3135331566712971, 0.1650203661705007,
+          -0.06911863870647982, 0.020795066797569855, -0.002993376769094473, -0.0007978693748911934,
+          0.000544899062695852, -5.937586616736071e-05, -4.9762853165030135e-05, 1.668170360977268e-05,
+          3.981182741532577e-06, -2.7703209441469523e-06, -3.374965203524632e-07, 4.3443907263764586e-07,
+          4.375841598285575e-08, -6.667529339227571e-08, -1.0618274174239376e-08, 7.630410417873182e-09,
+          2.224938767716443e-09),
+}
+# fmt: on
+FAR = 1000.0  # beyond this, every term that decays here is 0 in float64
+DENSITY = 1 / math.sqrt(2 * math.pi)
+# gelu's tanh form is x sigmoid(LINEAR x + CUBIC x**3).
+LINEAR = 2 * math.sqrt(2 / math.pi)
+CUBIC = 0.044715 * LINEAR
+
+
+@jitable
+def _near(x: Any) -> Any:
+    """Keeps `inf * 0` out of a product with a decaying term."""
+    far = type(x)(FAR)
+    return pick(x < -far, -far, pick(x > far, far, x))
+
+
+@jitable
+def _sigmoids(x: Any) -> Any:
+    """sigmoid(x) and sigmoid(-x)"""
+    small, one = exp(-abs(x)), type(x)(1)
+    large = one / (one + small)
+    return pick(x < type(x)(0), small * large, large), pick(x < type(x)(0), large, small * large)
+
+
+@elementary._per_type
+def _normal(F: Any) -> Body:
+    """The normal distribution's CDF and density, for an x that is `_near`."""
+    series, centre, one, half, density = TAIL[F], F(TAIL_CENTRE[F]), F(1), F(0.5), F(DENSITY)
+
+    def body(x: Any) -> Any:
+        bell, scale = exp(-half * x * x), one / (abs(x) + centre)
+        tail = bell * (polynomial((abs(x) - centre) * scale, series) * scale)
+        return pick(x < type(x)(0), tail, one - tail), bell * density
+
+    return body
+
+
+@jitable
+def _gated(x: Any, gate: Any) -> Any:
+    return pick(x < type(x)(0), _near(x), x) * gate
+
+
+@jitable
+def silu(x: Any) -> Any:
+    return _gated(x, _sigmoids(x)[0])
+
+
+@jitable
+def silu_backward(g: Any, x: Any) -> Any:
+    on, off = _sigmoids(x)
+    return g * (on * muladd(_near(x), off, 1.0))
+
+
+@jitable
+def silu_double_backward(g: Any, h: Any, x: Any) -> Any:
+    on, off = _sigmoids(x)
+    return g * h * (on * off * muladd(_near(x), off - on, 2.0))
+
+
+@jitable
+def gelu(x: Any) -> Any:
+    return _gated(x, _normal(_near(x))[0])
+
+
+@jitable
+def gelu_backward(g: Any, x: Any) -> Any:
+    near = _near(x)
+    below, density = _normal(near)
+    return g * muladd(near, density, below)
+
+
+@jitable
+def gelu_tanh(x: Any) -> Any:
+    near = _near(x)
+    return _gated(x, _sigmoids(near * muladd(near * near, CUBIC, LINEAR))[0])
+
+
+@jitable
+def gelu_tanh_backward(g: Any, x: Any) -> Any:
+    near = _near(x)
+    on, off = _sigmoids(near * muladd(near * near, CUBIC, LINEAR))
+    return g * (on * muladd(near * off, muladd(near * near, 3 * CUBIC, LINEAR), 1.0))
+
+
+@jitable
+def softplus(x: Any, beta: Any, threshold: Any) -> Any:
+    z = x * beta
+    return pick(z > threshold, x, pick(z > type(x)(0), x, 0.0) + log1p(exp(-abs(z))) / beta)
+
+
+@jitable
+def log_sigmoid(x: Any) -> Any:
+    return pick(x < type(x)(0), x, 0.0) - log1p(exp(-abs(x)))
+
+
+@jitable
+def elu(x: Any, alpha: Any) -> Any:
+    return pick(x > type(x)(0), x, alpha * expm1(x))
+
+
+@jitable
+def leaky_relu(x: Any, slope: Any) -> Any:
+    return pick(x > type(x)(0), x, x * slope)
+
+
+@jitable
+def leaky_relu_backward(g: Any, x: Any, slope: Any) -> Any:
+    return pick(x > type(x)(0), g, g * slope)

@@ -1,0 +1,210 @@
+"""Activation functions. With `inplace`, the result is written into the input."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from numtensor.core.dispatch import apply, apply1, apply2
+from numtensor.core.tensor import Tensor
+from numtensor.dtypes import dtype
+from numtensor.mutation import update
+from numtensor.ops import elementary, statistics
+from numtensor.ops.arguments import as_number, op, require_floats, wrap_dim
+from numtensor.ops.logic import fill_value
+from numtensor.ops.random import rand_like
+from numtensor.primitives.activations import ELU, GELU, GELU_TANH, LEAKY_RELU, LOG_SIGMOID, SILU, SOFTPLUS
+from numtensor.primitives.pointwise import where
+from numtensor.primitives.views import narrow, reshape
+
+SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+
+def _run(function: Callable[..., Tensor], inplace: bool, x: Tensor, *args: Any) -> Tensor:
+    return update("inplace", x, function, *args) if inplace else function(x, *args)
+
+
+def _real(what: str, value: Any) -> float:
+    return value if type(value) is float else float(as_number(what, value))
+
+
+def relu(input: Tensor, inplace: bool = False) -> Tensor:
+    """max(input, 0)"""
+    return update("relu", input, elementary.relu) if inplace else elementary.relu(input)
+
+
+@op
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """`input` where it is positive, and `negative_slope * input` elsewhere."""
+    return _run(LEAKY_RELU, inplace, require_floats(input), _real("negative_slope", negative_slope))
+
+
+@op
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """`leaky_relu` with a tensor of slopes: one in all, or one for each channel."""
+    shape, count = input._layout.shape, weight._layout.numel
+    if weight._layout.ndim > 1 or (count != 1 and shape[1:2] != (count,)):
+        raise RuntimeError(f"weight {list(weight.shape)} needs 1 slope, or one for each channel of {list(shape)}")
+    return where(input > 0, input, input * reshape(weight, () if count == 1 else (count,) + (1,) * (len(shape) - 2)))
+
+
+def _clipped(x: Tensor, low: Any, high: Any) -> Tensor:
+    """Unlike clamp's, its derivative is 0 at the bounds."""
+    return where(x <= low, low, where(x >= high, high, x))
+
+
+@op
+def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
+    """`input`, held within [min_val, max_val]."""
+    if min_val > max_val:
+        raise ValueError(f"min_val {min_val} cannot be greater than max_val {max_val}")
+    return _run(_clipped, inplace, input, fill_value(min_val, input), fill_value(max_val, input))
+
+
+@op
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input`, held within [0, 6]."""
+    return _run(_clipped, inplace, input, 0, 6)
+
+
+@op
+def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    """relu6(input + 3) / 6"""
+    return _run(lambda x: _clipped(x + 3, 0, 6) / 6, inplace, require_floats(input))
+
+
+@op
+def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    """input * hardsigmoid(input)"""
+    return _run(lambda x: x.clamp_min(-3) * hardsigmoid(x), inplace, require_floats(input))
+
+
+@op
+def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    """`value` where `input` is at most `threshold`."""
+    return _run(lambda x: where(x <= threshold, fill_value(value, x), x), inplace, input)
+
+
+@op
+def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """0 where |input| is at most `lambd`."""
+    return where(require_floats(input).abs() <= lambd, 0, input)
+
+
+@op
+def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """`input` moved towards 0 by `lambd`, and no further than 0."""
+    if lambd < 0:
+        raise RuntimeError(f"lambd cannot be negative, as {lambd} is")
+    return where(require_floats(input).abs() <= lambd, 0, where(input > 0, input - lambd, input + lambd))
+
+
+@op
+def tanhshrink(input: Tensor) -> Tensor:
+    """input - tanh(input)"""
+    return input - elementary.tanh(input)
+
+
+@op
+def softsign(input: Tensor) -> Tensor:
+    """input / (1 + |input|)"""
+    return input / (elementary.abs(input) + 1)
+
+
+@op
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`input` where it is positive, and alpha * expm1(input) elsewhere."""
+    return _run(ELU, inplace, require_floats(input), _real("alpha", alpha))
+
+
+@op
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`input` where it is positive, and alpha * expm1(input / alpha) elsewhere."""
+    if not alpha:
+        raise RuntimeError("alpha cannot be 0; relu is the limit")
+    return _run(lambda x: where(x > 0, x, (x.clamp_max(0) / alpha).expm1() * alpha), inplace, require_floats(input))
+
+
+@op
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`elu`, with the constants that keep a mean of 0 and a variance of 1."""
+    return _run(lambda x: apply2(ELU, x, SELU_ALPHA) * SELU_SCALE, inplace, require_floats(input))
+
+
+@op
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    """`input` times the normal distribution's CDF at it, or with "tanh" the usual approximation."""
+    if approximate not in ("none", "tanh"):
+        raise RuntimeError(f"approximate must be 'none' or 'tanh', not {approximate!r}")
+    return apply1(GELU if approximate == "none" else GELU_TANH, require_floats(input))
+
+
+@op
+def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    """input * sigmoid(input)"""
+    return _run(SILU, True, require_floats(input)) if inplace else apply1(SILU, require_floats(input))
+
+
+@op
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """log(1 + exp(beta * input)) / beta, and `input` itself where beta * input exceeds `threshold`."""
+    return apply(SOFTPLUS, require_floats(input), _real("beta", beta), _real("threshold", threshold))
+
+
+@op
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    """input * tanh(softplus(input))"""
+    return _run(lambda x: x * elementary.tanh(softplus(x, 1.0, math.inf)), inplace, require_floats(input))
+
+
+@op
+def logsigmoid(input: Tensor) -> Tensor:
+    """log(sigmoid(input)), without underflow."""
+    return apply1(LOG_SIGMOID, require_floats(input))
+
+
+@op
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    """The first half along `dim`, times the sigmoid of the second."""
+    dim, shape = wrap_dim(dim, input._layout.ndim), input._layout.shape
+    if not shape or shape[dim] % 2:
+        raise RuntimeError(f"dim {dim} of shape {list(shape)} must have an even size")
+    half = shape[dim] // 2
+    return narrow(input, dim, 0, half) * elementary.sigmoid(narrow(input, dim, half, half))
+
+
+def _class_dim(x: Tensor, dim: int | None) -> int:
+    if dim is None:
+        dim = 0 if x._layout.ndim in (0, 1, 3) else 1
+        warnings.warn(f"softmax was given no dim and takes dim={dim}; pass the one that you mean", stacklevel=4)
+    return dim
+
+
+@op
+def softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: dtype | None = None) -> Tensor:
+    """exp(input), scaled to sum to 1 along `dim`."""
+    return statistics.softmax(input, _class_dim(input, dim), dtype)
+
+
+@op
+def softmin(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: dtype | None = None) -> Tensor:
+    """softmax(-input, dim)"""
+    return statistics.softmax(-input, _class_dim(input, dim), dtype)
+
+
+@op
+def log_softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: dtype | None = None) -> Tensor:
+    """log(softmax(input, dim)), without underflow."""
+    return statistics.log_softmax(input, _class_dim(input, dim), dtype)
+
+
+@op
+def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1) -> Tensor:
+    """A soft draw of a class. With `hard` it is one-hot, and has the soft draw's derivative. `eps` is not used."""
+    noise = -(-rand_like(logits).clamp_min(1e-30).log()).log()
+    soft = statistics.softmax((logits + noise) / tau, dim)
+    if not hard:
+        return soft
+    return soft.new_zeros(soft.shape).scatter(dim, soft.argmax(dim, True), 1.0) + (soft - soft.detach())

@@ -1,0 +1,80 @@
+"""Affine maps and tables of vectors."""
+
+from __future__ import annotations
+
+from numtensor import dtypes
+from numtensor.core.dispatch import apply1, apply_view
+from numtensor.core.tensor import Tensor
+from numtensor.errors import BadIndexError
+from numtensor.exchange import read
+from numtensor.ops.arguments import as_int, op, require_rank
+from numtensor.ops.products import product
+from numtensor.primitives.indexing import CHECK_RANGE, gather, iota
+from numtensor.primitives.pointwise import where
+from numtensor.primitives.views import PERMUTE, cast, detach, expand, reshape, swap
+
+
+@op
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """input @ weight.T + bias"""
+    x, w = input._layout, weight._layout
+    if not 1 <= w.ndim <= 2 or x.shape[-1:] != w.shape[-1:] or x.dtype is not w.dtype:
+        raise RuntimeError(f"an input like {x} does not fit a weight like {w}; their last sizes and dtypes must match")
+    result = product(input, apply_view(PERMUTE, weight, (1, 0)) if w.ndim == 2 else weight)
+    return result if bias is None else _biased(result, bias)
+
+
+def _biased(x: Tensor, bias: Tensor) -> Tensor:
+    result = x + bias
+    if bias._layout.dtype is not x._layout.dtype or result._layout.shape != x._layout.shape:
+        raise RuntimeError(f"a bias like {bias._layout} does not fit a result like {x._layout}")
+    return result
+
+
+@op
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """input1 @ weight[k] @ input2 + bias[k] for each output k."""
+    (outputs, left, right), lead = require_rank("weight", weight, 3, 3).shape, input1._layout.shape[:-1]
+    if (input1.shape, input2.shape) != ((*lead, left), (*lead, right)):
+        raise RuntimeError(f"inputs {list(input1.shape)}, {list(input2.shape)} do not fit weight {list(weight.shape)}")
+    halfway = product(input1, reshape(swap(weight, 0, 1), (left, outputs * right)))
+    result = (reshape(halfway, (*lead, outputs, right)) * input2.unsqueeze(-2)).sum(-1)
+    return result if bias is None else _biased(result, bias)
+
+
+def _labels(x: Tensor, count: int, error: type[Exception], message: str) -> Tensor:
+    if x._layout.dtype.kind != dtypes.INTEGRAL:
+        raise RuntimeError(f"takes integers, not {x._layout.dtype.name}; convert with .long()")
+    return apply1(CHECK_RANGE, cast(x, dtypes.int64), (0, count, error, message))
+
+
+@op
+def embedding(
+    input: Tensor, weight: Tensor, padding_idx: int | None = None, max_norm: float | None = None,
+    norm_type: float = 2.0, scale_grad_by_freq: bool = False, sparse: bool = False,
+) -> Tensor:  # fmt: skip
+    """The rows of `weight` that `input` names. The row `padding_idx` gets no gradient. Gradients are always dense."""
+    count, width = require_rank("weight", weight, 2, 2)._layout.shape
+    if max_norm is not None or scale_grad_by_freq or sparse:
+        raise NotImplementedError("max_norm, scale_grad_by_freq and sparse are not supported; leave them out")
+    if padding_idx is not None and not -count <= as_int("padding_idx", padding_idx) < count:
+        raise IndexError(f"padding_idx {padding_idx} is out of bounds for {count} rows")
+    index = _labels(input, count, BadIndexError, f"embedding: index {{}} is out of bounds for {count} rows")
+    index = reshape(index, (index._layout.numel, 1))
+    rows = gather(weight, expand(index, (index._layout.numel, width)), 0)
+    if padding_idx is not None:
+        rows = where(index == padding_idx % count, detach(rows), rows)
+    return reshape(rows, (*input._layout.shape, width))
+
+
+@op
+def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    """A new last dim that is 1 at each label and 0 elsewhere. By default the largest label sets its size."""
+    if as_int("num_classes", num_classes) == -1:
+        if not tensor._layout.numel:
+            raise RuntimeError("an empty tensor does not tell the number of classes; pass num_classes")
+        num_classes = max(int(read(tensor, "one_hot", "pass num_classes").max()) + 1, 1)
+    if num_classes < 1:
+        raise RuntimeError(f"num_classes must be positive, not {num_classes}")
+    labels = _labels(tensor, num_classes, RuntimeError, f"one_hot: label {{}} lies outside [0, {num_classes})")
+    return cast(labels.unsqueeze(-1) == iota(num_classes, tensor._layout.device), dtypes.int64)

@@ -1,0 +1,52 @@
+"""Dropout. Under vmap it needs `randomness=`, like every random op."""
+
+from __future__ import annotations
+
+from numtensor.core.tensor import Tensor
+from numtensor.layout import Ints
+from numtensor.ops.arguments import op, require_floats, require_rank
+from numtensor.ops.random import rand
+from numtensor.primitives.views import cast
+
+
+def check_probability(p: float) -> float:
+    if not 0 <= p <= 1:
+        raise ValueError(f"the probability of dropping must lie in [0, 1], not {p}")
+    return p
+
+
+def _dropped(x: Tensor, shape: Ints, p: float, training: bool, inplace: bool) -> Tensor:
+    if not check_probability(p) or not training:
+        return x
+    dtype = require_floats(x)._layout.dtype
+    factors = cast(rand(shape, dtype=dtype, device=x._layout.device) >= p, dtype) * (1 / (1 - p) if p < 1 else 0)
+    return x.mul_(factors) if inplace else x * factors
+
+
+@op
+def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """In training, zero each element with probability `p` and divide the others by 1 - p."""
+    return _dropped(input, input._layout.shape, p, training, inplace)
+
+
+def _channels(x: Tensor, spatial: int) -> Ints:
+    return require_rank("input", x, spatial + 1, spatial + 2)._layout.shape[:-spatial] + (1,) * spatial
+
+
+@op
+def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """`dropout` of whole channels of (N, C, L) or (C, L)."""
+    return _dropped(input, _channels(input, 1), p, training, inplace)
+
+
+@op
+def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """`dropout` of whole channels of (N, C, H, W). As in PyTorch, any other rank also counts as (N, C, ...)."""
+    shape = require_rank("input", input, 2)._layout.shape
+    return _dropped(input, shape[:2] + (1,) * (len(shape) - 2), p, training, inplace)
+
+
+@op
+def dropout3d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """`dropout` of whole channels of (N, C, D, H, W) or (C, D, H, W)."""
+    return _dropped(input, _channels(input, 3), p, training, inplace)

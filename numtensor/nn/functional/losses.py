@@ -1,0 +1,235 @@
+"""Losses. `reduction` is "mean", "sum" or "none"; `size_average` and `reduce` are its old spelling."""
+
+from __future__ import annotations
+
+import math
+import warnings
+
+from numtensor import dtypes
+from numtensor.core.dispatch import apply1
+from numtensor.core.tensor import Tensor
+from numtensor.errors import BadIndexError
+from numtensor.ops.arguments import op, require_floats, require_rank
+from numtensor.ops.statistics import log_softmax
+from numtensor.primitives.activations import LOG_SIGMOID
+from numtensor.primitives.indexing import CHECK_RANGE, gather, require
+from numtensor.primitives.pointwise import ABS, SQUARE, where
+from numtensor.primitives.views import cast, detach, expand, reshape
+
+Flag = bool | None
+LOG_FLOOR = -100.0  # of binary cross entropy, so that a certain and wrong prediction has a finite loss
+
+
+def chosen_reduction(size_average: Flag, reduce: Flag, reduction: str, *others: str) -> str:
+    if size_average is not None or reduce is not None:
+        reduction = "none" if reduce is not None and not reduce else "mean" if size_average in (None, True) else "sum"
+        warnings.warn(f"size_average and reduce are deprecated; pass reduction={reduction!r}", stacklevel=4)
+    if reduction not in ("mean", "sum", "none", *others):
+        raise ValueError(f"reduction must be one of {['mean', 'sum', 'none', *others]}, not {reduction!r}")
+    return reduction
+
+
+def _reduced(losses: Tensor, reduction: str) -> Tensor:
+    return losses if reduction == "none" else losses.mean() if reduction == "mean" else losses.sum()
+
+
+def _difference(input: Tensor, target: Tensor) -> Tensor:
+    if input._layout.shape != target._layout.shape:
+        warnings.warn(
+            f"the input has shape {list(input.shape)} and the target {list(target.shape)}. They are broadcast, "
+            "which is seldom meant; give them one shape.",
+            stacklevel=4,
+        )
+    return input - target
+
+
+def _weighted(losses: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
+    if weight is None:
+        return _reduced(losses, reduction)
+    if weight._layout.shape != losses._layout.shape:
+        raise ValueError(f"weight must have the input's shape {list(losses.shape)}, not {list(weight.shape)}")
+    return (losses * weight).sum() / weight.sum() if reduction == "mean" else _reduced(losses * weight, reduction)
+
+
+@op
+def mse_loss(
+    input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:  # fmt: skip
+    """(input - target) ** 2"""
+    reduction = chosen_reduction(size_average, reduce, reduction)
+    return _weighted(apply1(SQUARE, _difference(input, target)), weight, reduction)
+
+
+@op
+def l1_loss(
+    input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:  # fmt: skip
+    """|input - target|"""
+    reduction = chosen_reduction(size_average, reduce, reduction)
+    return _weighted(apply1(ABS, _difference(input, target)), weight, reduction)
+
+
+def _rounded_abs(x: Tensor, width: float) -> Tensor:
+    size = apply1(ABS, x)
+    inside = size < width
+    return where(inside, apply1(SQUARE, where(inside, x, 0)) * (0.5 / width), size - 0.5 * width) if width else size
+
+
+@op
+def smooth_l1_loss(
+    input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
+    beta: float = 1.0,
+) -> Tensor:  # fmt: skip
+    """|input - target| - beta / 2, which turns into a parabola within `beta` of 0."""
+    if beta < 0:
+        raise RuntimeError(f"beta cannot be negative, as {beta} is")
+    return _reduced(_rounded_abs(_difference(input, target), beta), chosen_reduction(size_average, reduce, reduction))
+
+
+@op
+def huber_loss(
+    input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
+) -> Tensor:
+    """delta * smooth_l1_loss(beta=delta)"""
+    if not delta > 0:
+        raise RuntimeError(f"delta must be positive, not {delta}")
+    losses = _rounded_abs(_difference(input, target), delta) * delta
+    return _reduced(_scaled(losses, weight), chosen_reduction(None, None, reduction))
+
+
+def _scaled(losses: Tensor, weight: Tensor | None) -> Tensor:
+    return losses if weight is None else losses * expand(weight, losses._layout.shape)
+
+
+def _class_dim(scores: Tensor, weight: Tensor | None) -> int:
+    dim = min(require_rank("input", require_floats(scores), 1)._layout.ndim - 1, 1)
+    classes = scores._layout.resized([scores._layout.shape[dim]])
+    if weight is not None and (weight._layout.shape, weight._layout.dtype) != (classes.shape, classes.dtype):
+        raise RuntimeError(f"weight must be like {classes}, with one value for each class, not {weight._layout}")
+    return dim
+
+
+def _by_class(scores: Tensor, weight: Tensor | None, dim: int) -> Tensor:
+    return scores if weight is None else scores * reshape(weight, (len(weight),) + (1,) * (scores.ndim - dim - 1))
+
+
+def _labelled_loss(
+    scores: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, reduction: str, smoothing: float = 0.0
+) -> Tensor:
+    dim, shape = _class_dim(scores, weight), scores._layout.shape
+    samples, classes = shape[:dim] + shape[dim + 1 :], shape[dim]
+    if target._layout.dtype.kind != dtypes.INTEGRAL:
+        raise RuntimeError(f"class labels must be integers, not {target._layout.dtype.name}; convert with .long()")
+    if target._layout.shape != samples and (samples, target._layout.shape) != ((), (1,)):
+        raise ValueError(
+            f"an input of shape {list(shape)} needs labels of shape {list(samples)}, not {list(target.shape)}"
+        )
+    target = reshape(cast(target, dtypes.int64), samples)
+    counts = target != ignore_index
+    message = f"target {{}} is out of bounds for {classes} classes"
+    labels = apply1(CHECK_RANGE, target * counts, (0, classes, BadIndexError, message))
+    losses = -reshape(gather(scores, reshape(labels, (*shape[:dim], 1, *shape[dim + 1 :])), dim), samples)
+    shares = counts
+    if weight is not None:
+        shares = where(counts, reshape(gather(weight, reshape(labels, (labels.numel(),)), 0), samples), 0)
+        losses = where(counts, losses, 0) * shares
+    if smoothing:
+        losses = losses * (1 - smoothing) - _by_class(scores, weight, dim).sum(dim) * (smoothing / classes)
+    losses = where(counts, losses, 0)
+    return losses.sum() / shares.sum() if reduction == "mean" else _reduced(losses, reduction)
+
+
+@op
+def nll_loss(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, ignore_index: int = -100,
+    reduce: Flag = None, reduction: str = "mean",
+) -> Tensor:  # fmt: skip
+    """Minus the log-probability in `input` (N, C, ...) of each label in `target` (N, ...).
+
+    The mean divides by the summed `weight` of the labels that are not `ignore_index`.
+    """
+    return _labelled_loss(input, target, weight, ignore_index, chosen_reduction(size_average, reduce, reduction))
+
+
+def _times_log(share: Tensor, log: Tensor) -> Tensor:
+    """An outcome that is impossible on both sides adds 0, not NaN."""
+    return share * where((share == 0) & (log == -math.inf), 0, log)
+
+
+@op
+def cross_entropy(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, ignore_index: int = -100,
+    reduce: Flag = None, reduction: str = "mean", label_smoothing: float = 0.0,
+) -> Tensor:  # fmt: skip
+    """`nll_loss` of the `log_softmax` of logits. `target` holds labels, or probabilities in the shape of `input`.
+
+    >>> import numtensor as torch
+    >>> torch.nn.functional.cross_entropy(torch.zeros(1, 2), torch.tensor([0]))
+    tensor(0.6931)
+    """
+    reduction, dim = chosen_reduction(size_average, reduce, reduction), _class_dim(input, weight)
+    if not 0 <= label_smoothing <= 1:
+        raise RuntimeError(f"label_smoothing must lie in [0, 1], not {label_smoothing}")
+    scores = log_softmax(input, dim)
+    if target._layout.shape != input._layout.shape or not target._layout.dtype.is_floating_point:
+        return _labelled_loss(scores, target, weight, ignore_index, reduction, label_smoothing)
+    if ignore_index >= 0:
+        raise RuntimeError("ignore_index needs class labels as the target, not probabilities")
+    if label_smoothing:
+        target = target * (1 - label_smoothing) + label_smoothing / input._layout.shape[dim]
+    return _reduced(-_by_class(_times_log(target, scores), weight, dim).sum(dim), reduction)
+
+
+@op
+def kl_div(
+    input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
+    log_target: bool = False,
+) -> Tensor:  # fmt: skip
+    """target * (log(target) - input), for log-probabilities `input`. "batchmean" gives the divergence of a sample."""
+    reduction = chosen_reduction(size_average, reduce, reduction, "batchmean")
+    require_floats(input), require_floats(target)
+    if log_target:
+        never = target == -math.inf
+        losses = target.exp() * (where(never, 0, target) - where(never, 0, input))
+    else:
+        losses = target.xlogy(target) - _times_log(target, input)
+    total = _reduced(losses, reduction)
+    return total / len(input) if reduction == "batchmean" and input._layout.ndim else total
+
+
+def _require_one_shape(input: Tensor, target: Tensor) -> None:
+    if require_floats(input)._layout.shape != target._layout.shape:
+        raise ValueError(f"the target must have the input's shape {list(input.shape)}, not {list(target.shape)}")
+
+
+@op
+def binary_cross_entropy(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, reduce: Flag = None,
+    reduction: str = "mean",
+) -> Tensor:  # fmt: skip
+    """-(target * log(input) + (1 - target) * log(1 - input)) for probabilities. Each log is at least -100."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
+    _require_one_shape(input, target)
+    for name, x in (("input", input), ("target", target)):
+        require((x >= 0) & (x <= 1), f"binary_cross_entropy: all of {name} must lie in [0, 1]; is a sigmoid missing?")
+    # Where a log is held at its floor, or 1 / input would overflow, it has no derivative.
+    low, high = input < max(math.exp(LOG_FLOOR), dtypes.finfo(input._layout.dtype).tiny), input == 1
+    log_yes = where(low, detach(input).log().clamp_min(LOG_FLOOR), where(low, 1, input).log())
+    log_no = where(high, LOG_FLOOR, where(high, 0, -input).log1p())
+    target = cast(target, input._layout.dtype)
+    return _reduced(_scaled((target - 1) * log_no - target * log_yes, weight), reduction)
+
+
+@op
+def binary_cross_entropy_with_logits(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, reduce: Flag = None,
+    reduction: str = "mean", pos_weight: Tensor | None = None,
+) -> Tensor:  # fmt: skip
+    """`binary_cross_entropy` of sigmoid(input), exact for logits of any size. `pos_weight` scales the first term."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
+    _require_one_shape(input, target)
+    target = target if target._layout.dtype.is_floating_point else cast(target, input._layout.dtype)
+    yes = _scaled(target * apply1(LOG_SIGMOID, input), pos_weight)
+    return _reduced(_scaled((target - 1) * apply1(LOG_SIGMOID, -input) - yes, weight), reduction)

@@ -1,0 +1,169 @@
+"""Schemes for initial weights. Each fills its tensor in place, unrecorded, and returns it."""
+
+from __future__ import annotations
+
+import math
+from statistics import NormalDist
+
+import numpy as np
+
+from numtensor.autograd.modes import no_grad
+from numtensor.core.tensor import Tensor
+from numtensor.dtypes import float64
+from numtensor.exchange import from_numpy
+from numtensor.ops.creation import eye
+from numtensor.ops.random import Generator, rand, randn
+
+__all__ = [
+    "calculate_gain", "constant_", "dirac_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_", "ones_",
+    "orthogonal_", "sparse_", "trunc_normal_", "uniform_", "xavier_normal_", "xavier_uniform_", "zeros_",
+]  # fmt: skip
+
+_LINEAR = ["linear", "sigmoid", *(f"conv{kind}{n}d" for kind in ("", "_transpose") for n in (1, 2, 3))]
+_GAINS = dict.fromkeys(_LINEAR, 1.0) | {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}
+
+
+def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
+    """The factor on the weights' spread that makes up for an activation. `param` is leaky_relu's slope."""
+    if nonlinearity == "leaky_relu":
+        return math.sqrt(2 / (1 + (0.01 if param is None else param) ** 2))
+    if nonlinearity not in _GAINS:
+        raise ValueError(f"calculate_gain: unknown nonlinearity {nonlinearity!r}; use leaky_relu, {', '.join(_GAINS)}")
+    return _GAINS[nonlinearity]
+
+
+def _require_rank(tensor: Tensor, lowest: int, highest: float = math.inf) -> None:
+    if not lowest <= tensor.ndim <= highest:
+        wanted = (
+            f"at least {lowest}" if highest == math.inf else lowest if lowest == highest else f"{lowest} to {highest}"
+        )
+        raise ValueError(f"this initialisation needs a tensor with {wanted} dims, not shape {list(tensor.shape)}")
+
+
+def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
+    """Scripts call it by this private name of PyTorch's."""
+    _require_rank(tensor, 2)
+    outputs, inputs, *window = tensor.shape
+    return inputs * math.prod(window), outputs * math.prod(window)
+
+
+@no_grad()
+def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Generator | None = None) -> Tensor:
+    """Uniform in [a, b)."""
+    return tensor.uniform_(a, b, generator=generator)
+
+
+@no_grad()
+def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None) -> Tensor:
+    """Normal."""
+    return tensor.normal_(mean, std, generator=generator)
+
+
+@no_grad()
+def trunc_normal_(
+    tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0,
+    generator: Generator | None = None,
+) -> Tensor:  # fmt: skip
+    """Normal, given that it lies in [a, b]."""
+    if not (std > 0 and a < b):
+        raise ValueError(f"trunc_normal_: needs std > 0 and a < b, not std={std}, a={a}, b={b}")
+    sign = -1 if a + b > 2 * mean else 1  # probabilities keep their digits in the lower tail
+    low, high = sorted(math.erfc(sign * (mean - end) / (std * math.sqrt(2))) / 2 for end in (a, b))
+    if not high:
+        raise ValueError(f"trunc_normal_: [{a}, {b}] lies too far from the mean {mean} for a std of {std}")
+    values = randn(tensor.shape, dtype=float64, generator=generator).numpy()
+    outside = (mean + std * values < a) | (mean + std * values > b)
+    shares = low + (high - low) * rand(int(outside.sum()), dtype=float64, generator=generator).numpy()
+    values[outside] = [sign * NormalDist().inv_cdf(share) for share in shares.clip(5e-324, 1 - 2**-53).tolist()]
+    return tensor.copy_((from_numpy(values) * std + mean).clamp(a, b))
+
+
+@no_grad()
+def constant_(tensor: Tensor, val: float) -> Tensor:
+    """One value."""
+    return tensor.fill_(val)
+
+
+def ones_(tensor: Tensor) -> Tensor:
+    """Ones."""
+    return constant_(tensor, 1)
+
+
+def zeros_(tensor: Tensor) -> Tensor:
+    """Zeros."""
+    return constant_(tensor, 0)
+
+
+@no_grad()
+def eye_(tensor: Tensor) -> Tensor:
+    """The identity matrix."""
+    _require_rank(tensor, 2, 2)
+    return tensor.copy_(eye(*tensor.shape))
+
+
+@no_grad()
+def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
+    """Convolution weights that pass on as many channels of each group as there is room for."""
+    _require_rank(tensor, 3, 5)
+    outputs, inputs, *window = tensor.shape
+    if groups < 1 or outputs % groups:
+        raise ValueError(f"dirac_: {outputs} output channels do not split into {groups} groups")
+    tensor.zero_()[(..., *(size // 2 for size in window))].copy_(eye(outputs // groups, inputs).repeat(groups, 1))
+    return tensor
+
+
+def _xavier_spread(tensor: Tensor, gain: float) -> float:
+    return gain * math.sqrt(2 / max(sum(_calculate_fan_in_and_fan_out(tensor)), 1))
+
+
+def xavier_uniform_(tensor: Tensor, gain: float = 1.0, generator: Generator | None = None) -> Tensor:
+    """Uniform, with variance 2 gain**2 / (fan_in + fan_out)."""
+    bound = math.sqrt(3) * _xavier_spread(tensor, gain)
+    return uniform_(tensor, -bound, bound, generator)
+
+
+def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Generator | None = None) -> Tensor:
+    """Normal, with variance 2 gain**2 / (fan_in + fan_out)."""
+    return normal_(tensor, 0.0, _xavier_spread(tensor, gain), generator)
+
+
+def _kaiming_spread(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
+    if mode.lower() not in ("fan_in", "fan_out"):
+        raise ValueError(f"mode must be 'fan_in' or 'fan_out', not {mode!r}")
+    fan = _calculate_fan_in_and_fan_out(tensor)[mode.lower() == "fan_out"]
+    return calculate_gain(nonlinearity, a) / math.sqrt(max(fan, 1))
+
+
+def kaiming_uniform_(
+    tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu",
+    generator: Generator | None = None,
+) -> Tensor:  # fmt: skip
+    """Uniform, with variance gain**2 / fan."""
+    bound = math.sqrt(3) * _kaiming_spread(tensor, a, mode, nonlinearity)
+    return uniform_(tensor, -bound, bound, generator)
+
+
+def kaiming_normal_(
+    tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu",
+    generator: Generator | None = None,
+) -> Tensor:  # fmt: skip
+    """Normal, with variance gain**2 / fan."""
+    return normal_(tensor, 0.0, _kaiming_spread(tensor, a, mode, nonlinearity), generator)
+
+
+@no_grad()
+def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = None) -> Tensor:
+    """Orthonormal rows or columns, whichever are fewer, with all dims after the first taken as one."""
+    _require_rank(tensor, 2)
+    rows, columns = tensor.shape[0], math.prod(tensor.shape[1:])
+    q, r = np.linalg.qr(randn(max(rows, columns), min(rows, columns), dtype=float64, generator=generator).numpy())
+    q *= np.copysign(1.0, r.diagonal()) * gain  # without these signs the draw would not be uniform
+    return tensor.copy_(from_numpy(q.T if rows < columns else q).reshape(tensor.shape))
+
+
+@no_grad()
+def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Generator | None = None) -> Tensor:
+    """Normal, with the share `sparsity` of each column set to zero."""
+    _require_rank(tensor, 2, 2)
+    ranks = rand(tensor.shape, device=tensor.device, generator=generator).argsort(dim=0)
+    return normal_(tensor, 0.0, std, generator).masked_fill_(ranks < math.ceil(sparsity * len(tensor)), 0)

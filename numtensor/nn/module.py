@@ -1,0 +1,402 @@
+"""Module: a tree of named parameters, buffers and other modules, with a `forward`."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar, Self
+
+from numtensor import devices, dtypes
+from numtensor.autograd.modes import no_grad
+from numtensor.core.tensor import Tensor
+from numtensor.leaves import RemovableHandle
+from numtensor.nn import hooks, state_dicts
+from numtensor.nn.hooks import Hook
+from numtensor.nn.parameter import Buffer, Parameter
+from numtensor.nn.state_dicts import IncompatibleKeys
+
+_REGISTRIES = ("_parameters", "_buffers", "_modules")
+
+
+def joined(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix else name
+
+
+class Module:
+    """The base of all models. A subclass assigns its parts in `__init__` and defines `forward`.
+
+    >>> import numtensor as torch
+    >>> class Scale(torch.nn.Module):
+    ...     def __init__(self):
+    ...         super().__init__()
+    ...         self.factor = torch.nn.Parameter(torch.tensor(2.0))
+    ...     def forward(self, x):
+    ...         return self.factor * x
+    >>> Scale()(torch.ones(2)).tolist(), list(Scale().state_dict())
+    ([2.0, 2.0], ['factor'])
+    """
+
+    _shown: ClassVar[str] = ""  # `extra_repr`, as a template over the attributes
+    training: bool
+    _parameters: dict[str, Any]
+    _buffers: dict[str, Any]
+    _modules: dict[str, Any]
+    _non_persistent_buffers_set: set[str]
+    _forward_pre_hooks: dict[int, Hook]
+    _forward_hooks: dict[int, Hook]
+    _backward_pre_hooks: dict[int, Hook]
+    _backward_hooks: dict[int, Hook]
+    _state_hooks: dict[str, dict[int, Hook]]
+
+    def __init__(self) -> None:
+        tables = (*_REGISTRIES, "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+        vars(self).update({name: {} for name in tables}, training=True, _non_persistent_buffers_set=set())
+        vars(self)["_state_hooks"] = {}
+
+    def _unwritten_forward(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} has no forward method; define one in the class")
+
+    forward: Callable[..., Any] = _unwritten_forward
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._forward_pre_hooks or self._forward_hooks or self._backward_hooks or self._backward_pre_hooks:
+            return hooks.call(self, args, kwargs)
+        return self.forward(*args, **kwargs)
+
+    # Members
+
+    def __getattr__(self, name: str) -> Any:
+        own = self.__dict__
+        if "_modules" not in own:
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}; call super().__init__() first")
+        for registry in _REGISTRIES:
+            if name in own[registry]:
+                return own[registry][name]
+        if isinstance(getattr(type(self), name, None), property):
+            return object.__getattribute__(self, name)  # raises the property's own error, which Python dropped
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}", name=name, obj=self)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        own = self.__dict__
+        if isinstance(value, Parameter) or name in own.get("_parameters", ()):
+            self._register("_parameters", name, value, replaces=True)
+        elif isinstance(value, Module) or name in own.get("_modules", ()):
+            self._register("_modules", name, value, replaces=True)
+        elif isinstance(value, Buffer):
+            self._register("_buffers", name, value, replaces=True)
+            self.register_buffer(name, value, value.persistent)
+        elif name in own.get("_buffers", ()):
+            self._register("_buffers", name, value)
+        else:
+            object.__setattr__(self, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        for registry in _REGISTRIES:
+            if name in self.__dict__.get(registry, ()):
+                del self.__dict__[registry][name]
+                self._non_persistent_buffers_set.discard(name)
+                return
+        object.__delattr__(self, name)
+
+    def __dir__(self) -> list[str]:
+        names = {*super().__dir__(), *self._parameters, *self._buffers, *self._modules}
+        return sorted(name for name in names if name.isidentifier())
+
+    def _register(self, registry: str, name: str, value: Any, replaces: bool = False) -> None:
+        own, what = self.__dict__, registry[1:-1]
+        kind = {"parameter": Parameter, "buffer": Tensor, "module": Module}[what]
+        if registry not in own:
+            raise AttributeError(f"cannot assign the {what} {name!r} before Module.__init__(); call super().__init__()")
+        if not isinstance(name, str):
+            raise TypeError(f"the name of a {what} must be a str, not {type(name).__name__}")
+        if not name or "." in name:
+            raise KeyError(f"the name of a {what} cannot be empty or contain a dot, as {name!r} does")
+        if value is not None and not isinstance(value, kind):
+            raise TypeError(f"the {what} {name!r} must be a {kind.__name__} or None, not {type(value).__name__}")
+        if hasattr(type(self), name) or (name not in own[registry] and not replaces and hasattr(self, name)):
+            raise KeyError(f"cannot add the {what} {name!r}: {type(self).__name__} has an attribute of that name")
+        if name not in own[registry]:
+            for other in (own, *(own[each] for each in _REGISTRIES)):
+                other.pop(name, None)
+            self._non_persistent_buffers_set.discard(name)
+        own[registry][name] = value
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """Add a parameter. None keeps the name, and is left out of `parameters()` and `state_dict()`."""
+        self._register("_parameters", name, param)
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        """Add state that is not trained. It follows `to`, and is in `state_dict()` if `persistent`."""
+        self._register("_buffers", name, tensor)
+        (self._non_persistent_buffers_set.discard if persistent else self._non_persistent_buffers_set.add)(name)
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        """Add a child."""
+        self._register("_modules", name, module)
+
+    register_module = add_module
+
+    def get_submodule(self, target: str) -> Module:
+        """The module at a dotted path. The empty path is this module."""
+        module = self
+        for name in target.split(".") if target else ():
+            child = getattr(module, name, None)
+            if not isinstance(child, Module):
+                raise AttributeError(f"{type(module).__name__} has no submodule {name!r}, which {target!r} needs")
+            module = child
+        return module
+
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Put `module` at a dotted path. With `strict`, one must be there already."""
+        if not target or not isinstance(module, Module):
+            raise ValueError("set_submodule: expected a path that is not empty, and a Module")
+        path, _, name = target.rpartition(".")
+        parent = self.get_submodule(path)
+        if strict or hasattr(parent, name):
+            parent.get_submodule(name)
+        setattr(parent, name, module)
+
+    def _member(self, registry: str, target: str) -> Any:
+        path, _, name = target.rpartition(".")
+        owner = self.get_submodule(path)
+        if getattr(owner, registry).get(name) is None:
+            raise AttributeError(f"{type(owner).__name__} has no {registry[1:-1]} {name!r}")
+        return getattr(owner, registry)[name]
+
+    def get_parameter(self, target: str) -> Parameter:
+        """The parameter at a dotted path."""
+        return self._member("_parameters", target)
+
+    def get_buffer(self, target: str) -> Tensor:
+        """The buffer at a dotted path."""
+        return self._member("_buffers", target)
+
+    # Walking the tree
+
+    def named_modules(
+        self, memo: set[Module] | None = None, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Module]]:
+        """This module and all below it with their dotted paths, parents first."""
+        memo = set() if memo is None else memo
+        if self not in memo:
+            if remove_duplicate:
+                memo.add(self)
+            yield prefix, self
+            for name, child in self._modules.items():
+                if child is not None:
+                    yield from child.named_modules(memo, joined(prefix, name), remove_duplicate)
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        """The modules directly below this one with their names, each once."""
+        seen = set()
+        for name, child in self._modules.items():
+            if child is not None and id(child) not in seen:
+                seen.add(id(child))
+                yield name, child
+
+    def _named(self, registry: str, prefix: str, recurse: bool, unique: bool) -> Iterator[tuple[str, Any]]:
+        seen = set()
+        for path, module in self.named_modules(None, prefix, unique) if recurse else [(prefix, self)]:
+            for name, tensor in module.__dict__[registry].items():
+                if tensor is not None and not (unique and id(tensor) in seen):
+                    seen.add(id(tensor))
+                    yield joined(path, name), tensor
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        """The parameters with their dotted paths."""
+        return self._named("_parameters", prefix, recurse, remove_duplicate)
+
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        """The buffers with their dotted paths."""
+        return self._named("_buffers", prefix, recurse, remove_duplicate)
+
+    def modules(self) -> Iterator[Module]:
+        """This module and all below it, each once."""
+        return (module for _, module in self.named_modules())
+
+    def children(self) -> Iterator[Module]:
+        """The modules directly below this one."""
+        return (child for _, child in self.named_children())
+
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """The parameters, each once: what an optimiser takes."""
+        return (parameter for _, parameter in self.named_parameters(recurse=recurse))
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """The buffers, each once."""
+        return (buffer for _, buffer in self.named_buffers(recurse=recurse))
+
+    def apply(self, fn: Callable[[Module], Any]) -> Self:
+        """Call `fn` on every module of the tree, children first."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    # Modes
+
+    def train(self, mode: bool = True) -> Self:
+        """Set `training` throughout the tree. Dropout and batch norm depend on it."""
+        if not isinstance(mode, bool):
+            raise ValueError(f"train: mode must be a bool, not {type(mode).__name__}")
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self) -> Self:
+        """`train(False)`"""
+        return self.train(False)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Unfreeze or freeze all parameters."""
+        for parameter in self.parameters():
+            parameter.requires_grad_(requires_grad)
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Forget the gradients of all parameters, or fill them with zeros."""
+        for parameter in self.parameters():
+            if set_to_none:
+                parameter.grad = None
+            elif parameter.grad is not None:
+                parameter.grad = parameter.grad.detach().zero_()
+
+    # Dtypes and devices
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Convert all tensors. Parameters keep their identity, so that an optimiser still holds them."""
+        owners = list(self.modules()) if recurse else [self]
+        with no_grad():  # everything is converted before anything is replaced, so a failure changes nothing
+            parameters = [(each, fn(each), _or_none(fn, each.grad)) for each in self.parameters(recurse)]
+        buffers = {id(each): (each, fn(each)) for each in self.buffers(recurse)}
+        for parameter, value, grad in parameters:
+            if value is not parameter:
+                parameter.data = value
+                parameter.grad = grad
+        for owner in owners:
+            owner._buffers.update(
+                {name: buffers[id(old)][1] for name, old in owner._buffers.items() if old is not None}
+            )
+        return self
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """`to(device)`, `to(dtype)`, `to(device, dtype)` or `to(tensor)`, in place. Only floats change dtype."""
+        device, dtype = kwargs.pop("device", None), kwargs.pop("dtype", None)
+        if unknown := set(kwargs) - {"non_blocking"}:
+            raise TypeError(f"to: unknown arguments {sorted(unknown)}; it takes device, dtype and non_blocking")
+        for arg in args:
+            if isinstance(arg, Tensor):
+                device, dtype = arg.device, arg.dtype
+            elif isinstance(arg, (str, int, devices.device)) and not isinstance(arg, bool):
+                device = arg
+            elif arg is not None and not isinstance(arg, bool):
+                dtype = arg
+        devices.resolve(device)
+        if dtype is not None and not dtypes.check("to", dtype).is_floating_point:
+            raise TypeError(f"to: a module takes only float dtypes, not {dtype}")
+        return self._apply(lambda x: x.to(device=device, dtype=dtype if x.is_floating_point() else None))
+
+    def cpu(self) -> Self:
+        """`to("cpu")`"""
+        return self.to("cpu")
+
+    def cuda(self, device: Any = None) -> Self:
+        """`to("cuda")`"""
+        return self.to("cuda" if device is None else device)
+
+    def double(self) -> Self:
+        """`to(float64)`"""
+        return self.to(dtypes.float64)
+
+    def float(self) -> Self:
+        """`to(float32)`"""
+        return self.to(dtypes.float32)
+
+    def type(self, dst_type: dtypes.dtype) -> Self:
+        """Convert all parameters and buffers, integer ones too."""
+        return self._apply(lambda x: x.to(dst_type))
+
+    # State
+
+    def state_dict(
+        self, *, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
+    ) -> dict[str, Any]:
+        """The parameters and persistent buffers by dotted path. They are detached, and share their memory."""
+        return state_dicts.collect(self, OrderedDict() if destination is None else destination, prefix, keep_vars)
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> IncompatibleKeys:
+        """Copy in what `state_dict()` gave, or with `assign` take over its tensors.
+
+        With `strict` the keys must match exactly. If anything does not fit, nothing is changed.
+        """
+        return state_dicts.load(self, state_dict, strict, assign)
+
+    # Hooks
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args)` before `forward`. What it returns replaces the arguments."""
+        return hooks.register(self._forward_pre_hooks, Hook(hook, with_kwargs), prepend)
+
+    def register_forward_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args, output)` after `forward`. What it returns replaces the output."""
+        return hooks.register(self._forward_hooks, Hook(hook, with_kwargs, always_call), prepend)
+
+    def register_full_backward_pre_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
+        """Call `hook(module, grad_output)` when a backward pass arrives. It may return a new `grad_output`."""
+        return hooks.register(self._backward_pre_hooks, Hook(hook), prepend)
+
+    def register_full_backward_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
+        """Call `hook(module, grad_input, grad_output)` when a backward pass leaves. It may return a `grad_input`."""
+        return hooks.register(self._backward_hooks, Hook(hook), prepend)
+
+    register_backward_hook = register_full_backward_hook
+
+    def _register_state_hook(self, moment: str, hook: Callable[..., Any]) -> RemovableHandle:
+        return hooks.register(self._state_hooks.setdefault(moment, {}), Hook(hook), False)
+
+    def register_state_dict_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(module, prefix, keep_vars)` before `state_dict` reads this module."""
+        return self._register_state_hook("before_save", hook)
+
+    def register_state_dict_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(module, state_dict, prefix, metadata)` after it. The hook may change `state_dict`."""
+        return self._register_state_hook("after_save", hook)
+
+    def register_load_state_dict_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(module, state_dict, prefix, metadata, strict, missing, unexpected, errors)` before loading."""
+        return self._register_state_hook("before_load", hook)
+
+    def register_load_state_dict_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(module, incompatible_keys)` after loading. The hook may change both lists of keys."""
+        return self._register_state_hook("after_load", hook)
+
+    # Printing
+
+    def extra_repr(self) -> str:
+        """What `repr` shows of this module itself."""
+        return self._shown.format_map(vars(self))
+
+    def _child_lines(self) -> list[str]:
+        return [f"({name}): {child!r}" for name, child in self._modules.items()]
+
+    def __repr__(self) -> str:
+        extra, children = self.extra_repr().splitlines(), self._child_lines()
+        if not children and len(extra) <= 1:
+            return f"{type(self).__name__}({''.join(extra)})"
+        body = "\n".join(extra + children).replace("\n", "\n  ")
+        return f"{type(self).__name__}(\n  {body}\n)"
+
+
+def _or_none(fn: Callable[[Tensor], Tensor], tensor: Tensor | None) -> Tensor | None:
+    return None if tensor is None else fn(tensor)
