@@ -22,7 +22,7 @@ class Parameter(Tensor):
         _share("Parameter", self, data)
         requires_grad_(self, requires_grad)
 
-    def __repr__(self) -> str:  # type: ignore[override]
+    def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
 
 
