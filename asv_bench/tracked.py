@@ -30,7 +30,6 @@ setup_cache.timeout = 600
 
 class _Timed:
     param_names = ("workload",)
-    repeat = (5, 20, 1.0)  # samples in each of asv's two rounds: at least, at most, and seconds
 
     def setup(self, name):
         workload = WORKLOADS[f"{type(self).__name__.lower()}/{name}"]
@@ -39,8 +38,11 @@ class _Timed:
         self.call, _ = race.prepare("numtensor", workload, "float32")
         self.call()  # loads the kernels and plans the ops
 
-    def time_call(self, name):
-        self.call()
+    # Not a `time_` benchmark: asv would time single calls straight after `setup`, which triples a short one.
+    def track_time(self, name):
+        return min(race.best_seconds(self.call) for _ in range(3))
+
+    track_time.unit = "seconds"
 
 
 class _TimedAndWeighed(_Timed):
