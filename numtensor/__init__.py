@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from numtensor import autograd, cuda, func, linalg, nn
+from numtensor import autograd, cuda, func, linalg, nn, optim
 from numtensor import methods as _methods  # noqa: F401  (it attaches Tensor's methods)
 from numtensor.autograd.modes import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
 from numtensor.core.tensor import Tensor
@@ -459,6 +459,7 @@ __all__ = [
     "numel",
     "ones",
     "ones_like",
+    "optim",
     "outer",
     "pad",
     "permute",

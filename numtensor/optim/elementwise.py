@@ -1,0 +1,199 @@
+"""Runs a formula of `kernels.updates` on each parameter: as one kernel where it can, and otherwise as tensor ops.
+
+Both forms do the same arithmetic in the same order, so they give the same bits.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, ClassVar, NamedTuple
+
+from numtensor import dtypes
+from numtensor.core.primitive import Run
+from numtensor.core.state import observed, state, switched, tick
+from numtensor.core.tensor import Tensor
+from numtensor.kernels import BACKENDS, updates
+from numtensor.layout import Layout
+from numtensor.mutation import write
+from numtensor.ops.arithmetic import maximum, minimum
+from numtensor.ops.creation import full, full_like
+from numtensor.optim.optimizer import Group, Optimizer, Params, run_closure
+from numtensor.primitives.views import cast, clone, reshape
+
+
+def hyperparameter(group: Group, name: str, index: int | None = None) -> float | Tensor:
+    """Every number that a step takes from a group comes through here. A tracer may answer with a 0-d tensor."""
+    return group[name] if index is None else group[name][index]
+
+
+def is_on(value: float | Tensor) -> bool:
+    """Whether a term with this coefficient is computed."""
+    return isinstance(value, Tensor) or value != 0
+
+
+class Variant(NamedTuple):
+    """All that decides which ops a step runs."""
+
+    formula: str
+    options: tuple[str, ...]
+    state: tuple[str | None, ...]  # the names of the formula's three state tensors; None for one that is unused
+    counts_steps: bool
+
+
+class ElementwiseOptimizer(Optimizer):
+    """An optimiser that treats each element on its own."""
+
+    _settings: ClassVar[tuple[tuple[str, int | None], ...]]  # the formula's hyperparameters after lr and weight_decay
+    _birthplace: tuple[Any, tuple[Any, ...]] = None, ()
+
+    def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
+        self._birthplace = state.level, state.observers
+        self._check_options(defaults)
+        super().__init__(params, defaults)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_birthplace"}
+
+    def _variant(self, group: Group) -> Variant:
+        raise NotImplementedError
+
+    def _initial_value(self, group: Group, name: str, own: dict[str, Any]) -> float:
+        return 0.0
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update each parameter that has a `.grad`. A `closure` is called first, and its result is returned."""
+        loss = None if closure is None else run_closure(closure)
+        is_plain = state.level is None and not observed
+        for group in self.param_groups:
+            variant, params = self._variant(group), group["params"]
+            numbers = [hyperparameter(group, "lr"), hyperparameter(group, "weight_decay"), 0.0, 0.0, 0.0]
+            for position, (name, index) in enumerate(self._settings, 2):
+                numbers[position] = hyperparameter(group, name, index)
+            if is_plain and not group["differentiable"]:
+                params = self._step_in_memory(group, variant, list(map(float, numbers)))
+            if params:
+                with switched(grad_enabled=bool(group["differentiable"])):
+                    self._step_with_ops(group, variant, params, list(map(_as_float64, numbers)))
+        return loss
+
+    def _step_in_memory(self, group: Group, variant: Variant, numbers: list[float]) -> list[Tensor]:
+        """One kernel for each parameter. Returns the parameters that have none."""
+        _, _, (first, second, third), counts_steps = variant
+        lr, weight_decay, x, y, z = numbers
+        plans, states, left = _plans(variant), self.state, []
+        for param in group["params"]:
+            grad = param._grad
+            if grad is None:
+                continue
+            a = b = c = step = param  # which stands in for what is unused
+            if first:
+                own = states[param]
+                try:
+                    a, b, c = own[first], own[second] if second else b, own[third] if third else c
+                    step = own["step"] if counts_steps else step
+                except KeyError:
+                    self._start(group, variant, param)
+                    a, b, c, step = [own[name] if name else param for name in _names(variant)]
+            run = plans(param._layout, grad._layout, a._layout, b._layout, c._layout, step._layout)
+            wrapped = param._level or grad._level or a._level or b._level or c._level or step._level
+            if run is None or wrapped or grad._storage is param._storage:
+                left.append(param)
+                continue
+            run(
+                param._address, grad._address, a._address, b._address, c._address, step._address,
+                lr, weight_decay, x, y, z,
+            )  # fmt: skip
+            now = param._storage.version = tick()
+            a._storage.version = b._storage.version = c._storage.version = step._storage.version = now
+        return left
+
+    def _step_with_ops(self, group: Group, variant: Variant, params: list[Tensor], numbers: list[Any]) -> None:
+        read = clone if state.grad_enabled else lambda value: value  # a tape may save what is overwritten next
+        for param in params:
+            grad = param.grad
+            if grad is None:
+                continue
+            own = self._start(group, variant, param) if variant.state[0] else {}
+            step = cast(read(own["step"].add_(1)), dtypes.float64) if variant.counts_steps else 1.0
+            old = [name and read(own[name]) for name in variant.state]
+            update = _on_tensors(variant, param._layout.dtype)
+            value, new = update(read(param), read(grad), old, step, numbers[0], numbers[1], numbers[2:])
+            write("step", param, value)
+            for name, each in zip(variant.state, new):
+                if name:
+                    write("step", own[name], each)
+
+    def _start(self, group: Group, variant: Variant, param: Tensor) -> dict[str, Any]:
+        """The parameter's state, with what it lacked. That is made where the optimiser was made.
+
+        So it outlives a transform around the first step, and a graph of that step does not reset it.
+        """
+        own, (home, observers) = self.state[param], self._birthplace
+        missing = {name: self._initial_value(group, name, own) for name in _names(variant) if name and name not in own}
+        if not missing:
+            return own
+        running = reversed(state.level.chain if state.level else ())
+        level = next((each for each in running if each is home or each is param._level), None)
+        with switched(level=level, observers=tuple(each for each in state.observers if each in observers)):
+            if "step" in missing:
+                own["step"] = full((), missing.pop("step"), device=param._layout.device)
+            for name, value in missing.items():
+                own[name] = full_like(param, value)
+        return own
+
+    def _check_state(self, group: Group, param: Tensor, loaded: dict[str, Any]) -> None:
+        owner = f"{type(self).__name__}.load_state_dict"
+        for name in [name for name, value in loaded.items() if value is None]:
+            del loaded[name]
+        if "step" in loaded and not isinstance(loaded["step"], Tensor):  # PyTorch once kept an int
+            loaded["step"] = full((), float(loaded["step"]), device=param._layout.device)
+        names = self._variant(group).state
+        if loaded and names[0] and names[0] not in loaded:
+            raise ValueError(f"{owner}: the state has {list(loaded)} and no {names[0]}; is it another optimiser's?")
+        for name, shape in (*((name, param.shape) for name in names if name), ("step", ())):
+            if name in loaded and (found := getattr(loaded[name], "shape", None)) != shape:
+                raise ValueError(
+                    f"{owner}: {name} has shape {found and list(found)} in place of {list(shape)}; "
+                    "pass the parameters in the order in which they were saved"
+                )
+
+
+def _names(variant: Variant) -> tuple[str | None, ...]:
+    return *variant.state, "step" if variant.counts_steps else None
+
+
+def _as_float64(value: Any) -> float | Tensor:
+    return reshape(cast(value, dtypes.float64), ()) if isinstance(value, Tensor) else float(value)
+
+
+@lru_cache(maxsize=256)
+def _plans(variant: Variant) -> Callable[..., Run | None]:
+    @lru_cache(maxsize=4096)
+    def plan(param: Layout, grad: Layout, a: Layout, b: Layout, c: Layout, step: Layout) -> Run | None:
+        def matches(other: Layout) -> bool:
+            alike = (other.shape, other.dtype, other.device) == (param.shape, param.dtype, param.device)
+            return alike and other.has_strides(param.strides)
+
+        kernels = getattr(BACKENDS[param.device], "update", None)
+        if not (kernels and param.is_dense and param.dtype.is_floating_point and all(map(matches, (grad, a, b, c)))):
+            return None
+        if variant.counts_steps and (step.ndim or step.device != param.device or not step.dtype.is_floating_point):
+            return None
+        used = [name is not None for name in variant.state]
+        return kernels.update(variant.formula, variant.options, param, used, step if variant.counts_steps else None)
+
+    return plan
+
+
+@lru_cache(maxsize=256)
+def _on_tensors(variant: Variant, dtype: dtypes.dtype) -> updates.Formula:
+    arithmetic = updates.Arithmetic(
+        narrow=lambda x: cast(x, dtype) if isinstance(x, Tensor) else x,
+        sqrt=lambda x: x.sqrt() if isinstance(x, Tensor) else math.sqrt(x),
+        maximum=maximum,
+        minimum=minimum,
+        callable_from_formulas=lambda formula: formula,
+    )
+    return updates.build(variant.formula, variant.options, arithmetic)
