@@ -1,0 +1,158 @@
+"""Normalisation. Variances divide by the count, and only the running ones by the count less 1."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from numtensor import dtypes
+from numtensor.core.dispatch import apply1
+from numtensor.core.tensor import Tensor
+from numtensor.layout import Ints
+from numtensor.nn.functional.windows import Sizes
+from numtensor.ops.arguments import Dims, as_int, as_ints, op, op_with_out, require_floats, require_rank
+from numtensor.ops.statistics import vector_norm
+from numtensor.ops.views import broadcast_tensors
+from numtensor.primitives.normalization import standardize
+from numtensor.primitives.pointwise import RSQRT, SQUARE
+from numtensor.primitives.reductions import MEAN
+from numtensor.primitives.views import detach, reshape
+
+Maybe = Tensor | None
+
+
+def _check_all(x: Tensor, shape: Ints, **tensors: Maybe) -> None:
+    dtype = require_floats(x)._layout.dtype
+    for name, tensor in tensors.items():
+        if tensor is not None and (tensor._layout.shape != shape or tensor._layout.dtype is not dtype):
+            raise RuntimeError(
+                f"for an input like {x._layout}, {name} must be {dtype.name}{list(shape)}, not {tensor._layout}"
+            )
+
+
+def _channel_shape(x: Tensor, **tensors: Maybe) -> Ints:
+    """The shape in which a value for each channel broadcasts over `x`."""
+    shape = require_rank("input", x, 2)._layout.shape
+    _check_all(x, shape[1:2], **tensors)
+    return (shape[1],) + (1,) * (len(shape) - 2)
+
+
+def _affine(x: Tensor, weight: Maybe, bias: Maybe, shape: Ints) -> Tensor:
+    x = x if weight is None else x * reshape(weight, shape)
+    return x if bias is None else x + reshape(bias, shape)
+
+
+def _by_running(x: Tensor, mean: Maybe, var: Maybe, weight: Maybe, bias: Maybe, eps: float, shape: Ints) -> Tensor:
+    if mean is None or var is None:
+        raise RuntimeError("outside training it needs running_mean and running_var")
+    scale = apply1(RSQRT, var + eps)
+    return _affine(x - reshape(mean, shape), scale if weight is None else scale * weight, bias, shape)
+
+
+def _track(running: Maybe, value: Tensor, momentum: Any) -> None:
+    if running is not None:
+        running = detach(running)
+        running.copy_(running * (1 - momentum) + detach(value) * momentum)
+
+
+def _require_several(count: int, x: Tensor) -> None:
+    if count == 1:
+        raise ValueError(f"training needs more than 1 value for each channel, and the input has shape {list(x.shape)}")
+
+
+@op
+def batch_norm(
+    input: Tensor, running_mean: Maybe, running_var: Maybe, weight: Maybe = None, bias: Maybe = None,
+    training: bool = False, momentum: float = 0.1, eps: float = 1e-5,
+) -> Tensor:  # fmt: skip
+    """Give each channel of (N, C, ...) mean 0 and variance 1, then scale by `weight` and add `bias`.
+
+    In training it uses the batch's statistics, and moves the running ones towards them in place. Otherwise it uses
+    the running ones.
+    """
+    shape = _channel_shape(input, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias)
+    if not training:
+        return _by_running(input, running_mean, running_var, weight, bias, eps, shape)
+    samples, channels, *image = input._layout.shape
+    count = samples * math.prod(image)
+    _require_several(count, input)
+    out, mean, var = standardize(input, (samples, channels, math.prod(image)), eps)
+    if count:
+        _track(running_mean, mean, momentum)
+        _track(running_var, var * (count / (count - 1)), momentum)
+    return _affine(out, weight, bias, shape)
+
+
+@op
+def instance_norm(
+    input: Tensor, running_mean: Maybe = None, running_var: Maybe = None, weight: Maybe = None, bias: Maybe = None,
+    use_input_stats: bool = True, momentum: float = 0.1, eps: float = 1e-5,
+) -> Tensor:  # fmt: skip
+    """`batch_norm` of each sample by itself."""
+    shape = _channel_shape(input, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias)
+    if not use_input_stats:
+        return _by_running(input, running_mean, running_var, weight, bias, eps, shape)
+    samples, channels, *image = input._layout.shape
+    count = math.prod(image)
+    _require_several(count, input)
+    out, mean, var = standardize(input, (1, samples * channels, count), eps)
+    for running, value, factor in ((running_mean, mean, 1), (running_var, var, count / (count - 1))):
+        if running is not None and samples * count:
+            _track(running, reshape(value, (samples, channels)).mean(0) * factor, momentum)
+    return _affine(out, weight, bias, shape)
+
+
+@op
+def group_norm(input: Tensor, num_groups: int, weight: Maybe = None, bias: Maybe = None, eps: float = 1e-5) -> Tensor:
+    """Give each group of channels of each sample mean 0 and variance 1, then scale and shift each channel."""
+    shape = _channel_shape(input, weight=weight, bias=bias)
+    if as_int("num_groups", num_groups) < 1 or shape[0] % num_groups:
+        raise RuntimeError(f"the {shape[0]} channels do not split into {num_groups} groups")
+    sets = 1, len(input) * num_groups, math.prod(input._layout.shape[1:]) // num_groups
+    return _affine(standardize(input, sets, eps)[0], weight, bias, shape)
+
+
+def _trailing(x: Tensor, normalized_shape: Sizes, **tensors: Maybe) -> Ints:
+    shape = as_ints("normalized_shape", normalized_shape)
+    if not shape or x._layout.shape[-len(shape) :] != shape:
+        raise RuntimeError(f"normalized_shape {list(shape)} must be the last dims of the input's {list(x.shape)}")
+    _check_all(x, shape, **tensors)
+    return shape
+
+
+@op
+def layer_norm(
+    input: Tensor, normalized_shape: Sizes, weight: Maybe = None, bias: Maybe = None, eps: float = 1e-5
+) -> Tensor:
+    """Give the last dims mean 0 and variance 1, then scale and shift each of their elements."""
+    shape = _trailing(input, normalized_shape, weight=weight, bias=bias)
+    sets = 1, math.prod(input._layout.shape[: -len(shape)]), math.prod(shape)
+    return _affine(standardize(input, sets, eps)[0], weight, bias, shape)
+
+
+@op
+def rms_norm(input: Tensor, normalized_shape: Sizes, weight: Maybe = None, eps: float | None = None) -> Tensor:
+    """Give the last dims a mean square of 1, then scale. `eps` is the dtype's by default."""
+    shape, layout = _trailing(input, normalized_shape, weight=weight), input._layout
+    power = apply1(MEAN, apply1(SQUARE, input), (tuple(range(layout.ndim - len(shape), layout.ndim)), True))
+    scale = apply1(RSQRT, power + (dtypes.finfo(layout.dtype).eps if eps is None else eps))
+    return _affine(input * scale, weight, None, shape)
+
+
+@op_with_out
+def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
+    """`input` over its p-norm along `dim`, or over `eps` if that is larger."""
+    return input / vector_norm(input, p, dim, True).clamp_min(eps)
+
+
+@op
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """The cosine of the angle between vectors along `dim`. A length counts as at least `eps`."""
+    x1, x2 = broadcast_tensors(x1, x2)
+    return (normalize(x1, 2, dim, eps) * normalize(x2, 2, dim, eps)).sum(dim)
+
+
+@op
+def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
+    """The p-norm of x1 - x2 + eps along the last dim."""
+    return vector_norm(x1 - x2 + eps, p, -1, keepdim)

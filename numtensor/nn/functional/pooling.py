@@ -1,0 +1,175 @@
+"""Pooling. The stride is the kernel's size unless it is given."""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from typing import Any
+
+from numtensor import dtypes
+from numtensor.core.dispatch import apply1
+from numtensor.core.tensor import Tensor
+from numtensor.kernels.windows import Windows
+from numtensor.layout import Layout
+from numtensor.nn.functional.windows import Sizes, fitted, per_dim, spatial_shape
+from numtensor.ops.arguments import op, require_floats
+from numtensor.ops.indexing import index_select
+from numtensor.primitives.convolution import patches
+from numtensor.primitives.indexing import gather, iota
+from numtensor.primitives.pointwise import where
+from numtensor.primitives.pooling import window_argmax
+from numtensor.primitives.reductions import MEAN, SUM
+from numtensor.primitives.views import cast, reshape
+
+
+def _windows(rank: int, x: Tensor, size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool) -> Windows:
+    taps = per_dim("kernel_size", size, rank)
+    stride = taps if stride in (None, (), []) else stride
+    return _checked(fitted(spatial_shape(x, rank), taps, stride, padding, dilation, bool(ceil_mode)))
+
+
+@lru_cache(maxsize=1024)
+def _checked(windows: Windows) -> Windows:
+    for size, taps, count, stride, padding, dilation in zip(*windows):
+        if 2 * padding > (taps - 1) * dilation + 1:
+            raise RuntimeError(f"padding {list(windows.padding)} exceeds half the kernel's size {list(windows.taps)}")
+        starts = range(-padding, count * stride - padding, stride)
+        if any(start % dilation >= size or start + (taps - 1) * dilation < 0 for start in starts if start < 0):
+            raise RuntimeError(f"a window holds only padding, for an input of size {list(windows.image)}")
+    return windows
+
+
+def _max_pool(x: Tensor, windows: Windows, return_indices: bool) -> Any:
+    places = window_argmax(x, windows)
+    lead = x._layout.shape[: -len(windows.image)]
+    flat = reshape(x, (*lead, math.prod(windows.image)))
+    values = reshape(gather(flat, reshape(places, (*lead, math.prod(windows.count))), len(lead)), places._layout.shape)
+    return (values, places) if return_indices else values
+
+
+@op
+def max_pool1d(
+    input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, dilation: Sizes = 1,
+    ceil_mode: bool = False, return_indices: bool = False,
+) -> Any:  # fmt: skip
+    """`max_pool2d` for (N, C, L)."""
+    return _max_pool(input, _windows(1, input, kernel_size, stride, padding, dilation, ceil_mode), return_indices)
+
+
+@op
+def max_pool2d(
+    input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, dilation: Sizes = 1,
+    ceil_mode: bool = False, return_indices: bool = False,
+) -> Any:  # fmt: skip
+    """The maximum of each window of (N, C, H, W), and with `return_indices` its place in the flattened image.
+
+    Of equal maxima the first gets the gradient. With `ceil_mode`, a last window may stick out of the image.
+    """
+    return _max_pool(input, _windows(2, input, kernel_size, stride, padding, dilation, ceil_mode), return_indices)
+
+
+@op
+def max_pool3d(
+    input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, dilation: Sizes = 1,
+    ceil_mode: bool = False, return_indices: bool = False,
+) -> Any:  # fmt: skip
+    """`max_pool2d` for (N, C, D, H, W)."""
+    return _max_pool(input, _windows(3, input, kernel_size, stride, padding, dilation, ceil_mode), return_indices)
+
+
+def _divisor(like: Layout, windows: Windows, counts_padding: bool) -> Any:
+    """How many taps of each window lie in the image, or in the padded image. A number if all are alike."""
+    divisor: Any = 1
+    for later, (size, taps, count, stride, padding, _) in enumerate(reversed(list(zip(*windows)))):
+        low, high = (-padding, size + padding) if counts_padding else (0, size)
+        if low <= -padding and (count - 1) * stride - padding + taps <= high:
+            divisor = divisor * taps
+        else:
+            starts = reshape(iota(count, like.device), (count,) + (1,) * later) * stride - padding
+            divisor = divisor * ((starts + taps).clamp_max(high) - starts.clamp_min(low))
+    return divisor
+
+
+def _avg_pool(x: Tensor, windows: Windows, count_include_pad: bool, divisor: Any = None) -> Tensor:
+    layout = x._layout
+    if divisor == 0:
+        raise RuntimeError("divisor_override cannot be 0")
+    total = apply1(SUM, patches(x, windows), (tuple(range(layout.ndim - len(windows.image), layout.ndim)), False))
+    divisor = _divisor(layout, windows, count_include_pad) if divisor is None else divisor
+    if layout.dtype.is_floating_point:
+        return total / divisor
+    return cast(total.div(divisor, rounding_mode="trunc"), layout.dtype)
+
+
+@op
+def avg_pool1d(
+    input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Tensor:  # fmt: skip
+    """`avg_pool2d` for (N, C, L)."""
+    return _avg_pool(input, _windows(1, input, kernel_size, stride, padding, 1, ceil_mode), count_include_pad)
+
+
+@op
+def avg_pool2d(
+    input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, ceil_mode: bool = False,
+    count_include_pad: bool = True, divisor_override: int | None = None,
+) -> Tensor:  # fmt: skip
+    """The mean of each window of (N, C, H, W). With `count_include_pad`, the padding counts as zeros."""
+    windows = _windows(2, input, kernel_size, stride, padding, 1, ceil_mode)
+    return _avg_pool(input, windows, count_include_pad, divisor_override)
+
+
+@op
+def avg_pool3d(
+    input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, ceil_mode: bool = False,
+    count_include_pad: bool = True, divisor_override: int | None = None,
+) -> Tensor:  # fmt: skip
+    """`avg_pool2d` for (N, C, D, H, W)."""
+    windows = _windows(3, input, kernel_size, stride, padding, 1, ceil_mode)
+    return _avg_pool(input, windows, count_include_pad, divisor_override)
+
+
+def _uneven_means(x: Tensor, dim: int, count: int) -> Tensor:
+    """Window i runs from floor(i * size / count) to ceil((i + 1) * size / count)."""
+    shape, device = x._layout.shape, x._layout.device
+    size, tail = shape[dim], (1,) * (len(shape) - dim - 1)
+    index, longest = reshape(iota(count, device), (count, 1)), min(size // count + 2, size)
+    starts, stops = index * size // count, ((index + 1) * size + count - 1) // count
+    places = starts + iota(longest, device)
+    taken = index_select(x, dim, places.clamp_max(size - 1).flatten()).unflatten(dim, (count, longest))
+    total = where(reshape(places < stops, (count, longest, *tail)), taken, 0).sum(dim + 1)
+    return total / reshape(cast(stops - starts, dtypes.floating(x._layout.dtype)), (count, *tail))
+
+
+def adaptive_means(rank: int, x: Tensor, output_size: Any) -> Tensor:
+    image = spatial_shape(require_floats(x), rank)
+    if isinstance(output_size, (tuple, list)) and len(output_size) == rank:
+        output_size = [size if count is None else count for size, count in zip(image, output_size)]
+    counts, lead = per_dim("output_size", output_size, rank, 0), x._layout.shape[:-rank]
+    if 0 in image:
+        raise RuntimeError(f"an input of size {list(image)} has nothing to average")
+    split = []
+    for dim, (size, count) in enumerate(zip(image, counts), len(lead)):
+        if not count or size % count:
+            x = _uneven_means(x, dim, count) if count else x.narrow(dim, 0, 0)
+        split += [count, x._layout.shape[dim] // count if count else 1]
+    return apply1(MEAN, reshape(x, (*lead, *split)), (tuple(range(len(lead) + 1, len(lead) + 2 * rank, 2)), False))
+
+
+@op
+def adaptive_avg_pool1d(input: Tensor, output_size: Any) -> Tensor:
+    """`adaptive_avg_pool2d` for (N, C, L)."""
+    return adaptive_means(1, input, output_size)
+
+
+@op
+def adaptive_avg_pool2d(input: Tensor, output_size: Any) -> Tensor:
+    """The means of `output_size` windows that cover (N, C, H, W) evenly. None keeps a dim's size."""
+    return adaptive_means(2, input, output_size)
+
+
+@op
+def adaptive_avg_pool3d(input: Tensor, output_size: Any) -> Tensor:
+    """`adaptive_avg_pool2d` for (N, C, D, H, W)."""
+    return adaptive_means(3, input, output_size)

@@ -1,0 +1,158 @@
+"""Changing the resolution of images."""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from numtensor.core.tensor import Tensor
+from numtensor.exchange import Array, from_numpy
+from numtensor.layout import Ints
+from numtensor.nn.functional.pooling import adaptive_means
+from numtensor.ops.arguments import as_int, as_ints, op, require_floats, require_rank
+from numtensor.ops.conversion import moved
+from numtensor.ops.indexing import index_select
+from numtensor.primitives.views import cast, expand, packed, permute, reshape
+
+# The numbers of spatial dims that each mode takes.
+MODES = {
+    "nearest": (1, 2, 3), "nearest-exact": (1, 2, 3), "area": (1, 2, 3),
+    "linear": (1,), "bilinear": (2,), "trilinear": (3,), "bicubic": (2,),
+}  # fmt: skip
+CUBIC_SLOPE = -0.75  # of the bicubic kernel, one pixel from its centre
+
+
+@lru_cache(maxsize=256)
+def _nearest(size: int, count: int, step: float, centred: bool) -> Array:
+    """In float32, as in PyTorch, so that a pixel on a boundary falls to the same side."""
+    places = (np.arange(count, dtype=np.float32) + np.float32(0.5 * centred)) * np.float32(step)
+    return np.minimum(places.astype(np.int64), size - 1)
+
+
+@lru_cache(maxsize=256)
+def _blend(size: int, count: int, step: float, align_corners: bool, cubic: bool) -> list[tuple[Array, Array]]:
+    """For each tap, the pixel that each result takes and its weight."""
+    index = np.arange(count)
+    places = index * ((size - 1) / max(count - 1, 1)) if align_corners else (index + 0.5) * step - 0.5
+    places = places if cubic else places.clip(0, size - 1)
+    below, taps = np.floor(places).astype(np.int64), []
+    for offset in (-1, 0, 1, 2) if cubic else (0, 1):
+        gap = np.abs(places - (below + offset))
+        weight = 1 - gap
+        if cubic:
+            near = offset in (0, 1)
+            weight *= 1 + gap - (CUBIC_SLOPE + 2) * gap**2 if near else -CUBIC_SLOPE * (gap - 2) ** 2
+        taps.append(((below + offset).clip(0, size - 1), weight))
+    if not cubic:  # a pixel with no weight is left alone, since it may be infinite
+        (first, share), (second, rest) = taps
+        exact = rest == 0
+        taps = [(first, np.where(exact, 0.5, share)), (np.where(exact, first, second), np.where(exact, 0.5, rest))]
+    return taps
+
+
+def _table(values: Array, x: Tensor) -> Tensor:
+    return moved(from_numpy(values), x._layout.device)
+
+
+def _repeated(x: Tensor, factors: Ints) -> Tensor:
+    lead, image = x._layout.shape[:2], x._layout.shape[2:]
+    spread = reshape(x, (*lead, *(each for size in image for each in (size, 1))))
+    copies = packed(expand(spread, (*lead, *(each for pair in zip(image, factors) for each in pair))))
+    return reshape(copies, (*lead, *(size * factor for size, factor in zip(image, factors))))
+
+
+def _target(image: Ints, size: Any, scale_factor: Any, recompute: bool | None) -> tuple[Ints, list[float]]:
+    """The new size, and in each dim the distance between two new pixels in old ones."""
+    if (size is None) == (scale_factor is None):
+        raise ValueError("give either size or scale_factor")
+    given = scale_factor if size is None else size
+    values = list(given) if isinstance(given, (tuple, list)) else [given] * len(image)
+    if len(values) != len(image):
+        raise ValueError(f"{given} must have a value for each spatial dim of an input of size {list(image)}")
+    if size is None:
+        counts = tuple([math.floor(old * float(factor)) for old, factor in zip(image, values)])
+    else:
+        counts = as_ints("size", values)
+    if min(*image, *counts) < 1:
+        raise RuntimeError(f"cannot resize {list(image)} to {list(counts)}; sizes must be positive")
+    if size is None and not recompute:
+        return counts, [1 / float(factor) for factor in values]
+    return counts, [old / new for old, new in zip(image, counts)]
+
+
+@op
+def interpolate(
+    input: Tensor, size: Any = None, scale_factor: Any = None, mode: str = "nearest",
+    align_corners: bool | None = None, recompute_scale_factor: bool | None = None, antialias: bool = False,
+) -> Tensor:  # fmt: skip
+    """Resize (N, C, ...) to `size` or by `scale_factor`.
+
+    The modes are "nearest", "nearest-exact", "area", "linear", "bilinear", "trilinear" and "bicubic". With
+    `align_corners`, the last four keep the centres of the corner pixels in place, and otherwise their outer edges.
+    """
+    image = require_rank("input", input, 3, 5)._layout.shape[2:]
+    if len(image) not in MODES.get(mode, ()):
+        fitting = [name for name, ranks in MODES.items() if len(image) in ranks]
+        raise NotImplementedError(f"an input with {input.ndim} dims takes the modes {fitting}, not {mode!r}")
+    if antialias:
+        raise NotImplementedError("antialias is not supported; to shrink smoothly, use mode 'area'")
+    if align_corners is not None and len(MODES[mode]) > 1:
+        raise ValueError(f"mode {mode!r} takes no align_corners")
+    counts, steps = _target(image, size, scale_factor, recompute_scale_factor)
+    if mode == "area":
+        return adaptive_means(len(image), input, counts)
+    is_nearest = mode.startswith("nearest")
+    if is_nearest and all(new % old == 0 and step == old / new for old, new, step in zip(image, counts, steps)):
+        return _repeated(input, tuple([new // old for old, new in zip(image, counts)]))
+    x = input if is_nearest else require_floats(input)
+    # The last dim is gathered element by element, so it goes when the tensor is smallest.
+    for dim in sorted(range(len(image)), key=lambda dim: dim if counts[-1] < image[-1] else -dim):
+        old, new, step = image[dim], counts[dim], 1.0 if counts[dim] == image[dim] else steps[dim]
+        if is_nearest:
+            x = index_select(x, dim + 2, _table(_nearest(old, new, step, mode != "nearest"), x))
+            continue
+        terms = [
+            index_select(x, dim + 2, _table(places, x))
+            * cast(_table(weights.reshape(new, *(1,) * (len(image) - dim - 1)), x), x._layout.dtype)
+            for places, weights in _blend(old, new, step, bool(align_corners), mode == "bicubic")
+        ]
+        x = sum(terms[1:], terms[0])
+    return x
+
+
+def _factor(what: str, value: int, x: Tensor) -> int:
+    require_rank("input", x, 3)
+    if as_int(what, value) < 1:
+        raise RuntimeError(f"{what} must be positive, not {value}")
+    return int(value)
+
+
+def _shuffled(x: Tensor, split: Ints, order: Ints, merged: Ints) -> Tensor:
+    lead = x._layout.shape[:-3]
+    dims = (*range(len(lead)), *(len(lead) + dim for dim in order))
+    return reshape(packed(permute(reshape(x, lead + split), dims)), lead + merged)
+
+
+@op
+def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
+    """(..., C * r * r, H, W) rearranged as (..., C, H * r, W * r)."""
+    r = _factor("upscale_factor", upscale_factor, input)
+    channels, height, width = input._layout.shape[-3:]
+    if channels % (r * r):
+        raise RuntimeError(f"the {channels} channels must be a multiple of upscale_factor ** 2 = {r * r}")
+    channels //= r * r
+    return _shuffled(input, (channels, r, r, height, width), (0, 3, 1, 4, 2), (channels, height * r, width * r))
+
+
+@op
+def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
+    """The inverse of `pixel_shuffle`."""
+    r = _factor("downscale_factor", downscale_factor, input)
+    channels, height, width = input._layout.shape[-3:]
+    if height % r or width % r:
+        raise RuntimeError(f"the size {[height, width]} must be a multiple of downscale_factor = {r}")
+    height, width = height // r, width // r
+    return _shuffled(input, (channels, height, r, width, r), (0, 2, 4, 1, 3), (channels * r * r, height, width))

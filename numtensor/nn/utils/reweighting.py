@@ -1,0 +1,124 @@
+"""Layers whose weight is computed from other tensors before each call."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+from numtensor.core.tensor import Tensor
+from numtensor.nn.functional import normalize
+from numtensor.nn.module import Module
+from numtensor.nn.parameter import Parameter
+from numtensor.ops.arguments import wrap_dim
+from numtensor.ops.random import randn
+from numtensor.ops.statistics import vector_norm
+
+M = TypeVar("M", bound=Module)
+
+
+class _Reweighting:
+    """A forward pre-hook that sets the attribute `name` from the tensors `name_<suffix>`."""
+
+    suffixes: tuple[str, ...]
+
+    def __init__(self, module: Module, name: str) -> None:
+        if module._parameters.get(name) is None:
+            raise ValueError(f"{type(module).__name__} has no parameter {name!r}; is it normalised already?")
+        self.name = name
+
+    def weight(self, module: Module, advances: bool) -> Tensor:
+        raise NotImplementedError
+
+    def parts(self, module: Module) -> list[Tensor]:
+        return [getattr(module, f"{self.name}_{suffix}") for suffix in self.suffixes]
+
+    def attach(self, module: M, *parts: Tensor) -> M:
+        old = getattr(module, self.name)
+        delattr(module, self.name)
+        for suffix, part in zip(self.suffixes, parts):
+            register: Any = module.register_parameter if isinstance(part, Parameter) else module.register_buffer
+            register(f"{self.name}_{suffix}", part)
+        setattr(module, self.name, old.detach())  # for initialisers that run before the first call
+        module.register_forward_pre_hook(self)
+        return module
+
+    def __call__(self, module: Module, args: Any) -> None:
+        setattr(module, self.name, self.weight(module, module.training))
+
+    @classmethod
+    def remove(cls, module: M, name: str) -> M:
+        for key, (hook, *_) in module._forward_pre_hooks.items():
+            if isinstance(hook, cls) and hook.name == name:
+                setattr(module, name, Parameter(hook.weight(module, False)))
+                for suffix in hook.suffixes:
+                    delattr(module, f"{name}_{suffix}")
+                del module._forward_pre_hooks[key]
+                return module
+        raise ValueError(f"{type(module).__name__} has no {cls.__name__} on {name!r}")
+
+
+class SpectralNorm(_Reweighting):
+    suffixes = ("orig", "u", "v")
+
+    def __init__(self, module: Module, name: str, iterations: int, eps: float, dim: int) -> None:
+        super().__init__(module, name)
+        self.iterations, self.eps, self.dim = iterations, eps, dim
+
+    def matrix(self, weight: Tensor) -> Tensor:
+        return weight.movedim(self.dim, 0).reshape(weight.shape[self.dim], -1)
+
+    def weight(self, module: Module, advances: bool) -> Tensor:
+        weight, u, v = self.parts(module)
+        matrix = self.matrix(weight)
+        for _ in range(self.iterations * advances):
+            v.copy_(normalize(u @ matrix.detach(), dim=0, eps=self.eps))
+            u.copy_(normalize(matrix.detach() @ v, dim=0, eps=self.eps))
+        return weight / (u.clone() @ (matrix @ v.clone()))  # the next call overwrites u and v, maybe before backward
+
+
+class WeightNorm(_Reweighting):
+    suffixes = ("g", "v")
+
+    def __init__(self, module: Module, name: str, dim: int | None) -> None:
+        super().__init__(module, name)
+        self.dim = dim
+
+    def lengths(self, weight: Tensor) -> Tensor:
+        if self.dim in (None, -1):
+            return vector_norm(weight)
+        others = [dim for dim in range(weight.ndim) if dim != wrap_dim(self.dim, weight.ndim)]
+        return vector_norm(weight, 2, others, True) if others else weight.abs()
+
+    def weight(self, module: Module, advances: bool) -> Tensor:
+        length, direction = self.parts(module)
+        return direction * (length / self.lengths(direction))
+
+
+def spectral_norm(
+    module: M, name: str = "weight", n_power_iterations: int = 1, eps: float = 1e-12, dim: int | None = None
+) -> M:
+    """Divide a layer's weight by its largest singular value, which each call in training estimates better.
+
+    The parameter becomes `weight_orig`. `dim` is that of the outputs.
+    """
+    if n_power_iterations < 1:
+        raise ValueError(f"spectral_norm: n_power_iterations must be positive, not {n_power_iterations}")
+    dim = int(getattr(module, "transposed", False)) if dim is None else dim
+    hook, weight = SpectralNorm(module, name, n_power_iterations, eps, dim), getattr(module, name)
+    starts = [randn(size, dtype=weight.dtype, device=weight.device) for size in hook.matrix(weight).shape]
+    return hook.attach(module, weight, *(normalize(start, dim=0, eps=eps) for start in starts))
+
+
+def weight_norm(module: M, name: str = "weight", dim: int | None = 0) -> M:
+    """Train a weight as lengths `weight_g`, one for each index of `dim`, and directions `weight_v`."""
+    hook, weight = WeightNorm(module, name, dim), getattr(module, name)
+    return hook.attach(module, Parameter(hook.lengths(weight)), Parameter(weight))
+
+
+def remove_spectral_norm(module: M, name: str = "weight") -> M:
+    """Make the normalised weight a plain parameter."""
+    return SpectralNorm.remove(module, name)
+
+
+def remove_weight_norm(module: M, name: str = "weight") -> M:
+    """Make the weight a plain parameter again."""
+    return WeightNorm.remove(module, name)

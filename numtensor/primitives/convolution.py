@@ -1,0 +1,150 @@
+"""Convolution and its two transposes, which are each other's derivatives, and the same from views and matmul."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from numtensor.core.dispatch import apply2, apply_view
+from numtensor.core.primitive import Plan, Primitive, Run, Values
+from numtensor.core.tensor import Tensor
+from numtensor.dtypes import Number
+from numtensor.kernels import BACKENDS
+from numtensor.kernels.windows import IMAGE, RESPONSE, WEIGHT, Windows
+from numtensor.layout import Ints, Layout
+from numtensor.primitives.linalg import matmul
+from numtensor.primitives.shape import PAD, UNPAD
+from numtensor.primitives.views import SLICE, Patch, Region, assemble, expand, move, reshape, swap
+
+Params = tuple[Windows, int]  # the int is the number of groups
+# The image is (n, g * c, ...), the weight (g * o, c, ...), and the response (n, g * o, ...).
+AXES = {IMAGE: "ngc", WEIGHT: "goc", RESPONSE: "ngo"}
+
+
+def _split(role: int, shape: Ints, groups: int) -> Ints:
+    """The shape with the groups as a dim of their own."""
+    dim = AXES[role].index("g")
+    return (*shape[:dim], groups, shape[dim] // groups, *shape[dim + 1 :])
+
+
+def _merged(role: int, shape: Ints) -> Ints:
+    dim = AXES[role].index("g")
+    return (*shape[:dim], shape[dim] * shape[dim + 1], *shape[dim + 2 :])
+
+
+class Convolution(Primitive):
+    """Gives one of image, weight and response from the other two, which come in that order."""
+
+    saves = ((1,), (0,))
+
+    def __init__(self, name: str, result: int) -> None:
+        super().__init__(name)
+        self.result, self.roles = result, [role for role in AXES if role != result]
+
+    def layout(self, operands: Values, params: Params) -> Layout:
+        (a, b), (windows, groups) = operands, params
+        sizes: dict[str, int] = {}
+        for role, x in zip(self.roles, operands):
+            sizes.update(zip(AXES[role], _split(role, x.shape, groups)))
+        shapes = [_merged(role, (*(sizes[axis] for axis in AXES[role]), *windows[role])) for role in AXES]
+        if [a.shape, b.shape] != [shapes[role] for role in self.roles] or a.dtype is not b.dtype:
+            raise RuntimeError(f"{self.name}: {a} and {b} do not fit each other in {groups} groups of {windows}")
+        return a.resized(shapes[self.result])
+
+    def kernel(self, backend: Any, out: Layout, operands: Values, params: Params) -> Run:
+        return backend.conv.convolve(self.result, out, *operands, *params)
+
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        grads = []
+        for role, other, value, want in zip(self.roles, self.roles[::-1], (saved[1], saved[0]), wanted):
+            pair = (value, g) if other < self.result else (g, value)
+            grads.append(want and apply2(CONVOLUTIONS[role], *pair, plan.params))
+        return grads
+
+    def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
+        pairs = (tangents[0], args[1]), (args[0], tangents[1])
+        first, *rest = [apply2(self, a, b, plan.params) for a, b in pairs if a is not None and b is not None]
+        return first + rest[0] if rest else first
+
+    def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
+        """The batch joins the axis that the result shares with exactly the batched operands."""
+        windows, groups = plan.params
+        (axis,) = (a for a in AXES[self.result] if [a in AXES[role] for role in self.roles] == list(batched))
+        if not size and axis == "g":  # there cannot be zero groups
+            return expand(args[0].sum() * args[1].sum(), (0, *plan.layout.shape))
+        folded = []
+        for role, x, own, has in zip(self.roles, args, plan.operands, batched):
+            if has:
+                place, shape = AXES[role].index(axis), _split(role, own.shape, groups)
+                joint = (*shape[:place], size * shape[place], *shape[place + 1 :])
+                x = reshape(move(reshape(x, (size, *shape)), 0, place), _merged(role, joint))
+            folded.append(x)
+        out = apply2(self, folded[0], folded[1], (windows, groups * size if axis == "g" else groups))
+        place, shape = AXES[self.result].index(axis), _split(self.result, plan.layout.shape, groups)
+        return reshape(move(reshape(out, (*shape[:place], size, *shape[place:])), place, 0), (size, *plan.layout.shape))
+
+
+CONVOLUTIONS = Convolution("conv_image", IMAGE), Convolution("conv_weight", WEIGHT), Convolution("conv", RESPONSE)
+
+
+def _widths(lead: int, windows: Windows) -> Any:
+    return ((0, 0),) * lead + windows.widths(), "constant"
+
+
+def _slicing(lead: Ints, windows: Windows) -> Any:
+    dims = [(size, (dim, 1)) for dim, size in enumerate(lead)]
+    for sizes, steps in ((windows.taps, windows.dilation), (windows.count, windows.stride)):
+        dims += [(size, (dim, step)) for dim, (size, step) in enumerate(zip(sizes, steps), len(lead))]
+    return (0,) * (len(lead) + len(windows.image)), tuple(dims)
+
+
+def patches(image: Tensor, windows: Windows, fill: Number = 0) -> Tensor:
+    """(..., *image) as (..., *taps, *count): a view of it, or of a copy that is padded with `fill`."""
+    lead = image._layout.shape[: -len(windows.image)]
+    if any(map(any, windows.widths())):
+        image = apply2(PAD, image, fill, _widths(len(lead), windows))
+    return apply_view(SLICE, image, _slicing(lead, windows))
+
+
+def overlaid(values: Tensor, windows: Windows) -> Tensor:
+    """The transpose of `patches`, which adds each value to its place in the image."""
+    lead = values._layout.shape[: -2 * len(windows.image)]
+    frame = values._layout.resized((*lead, *(size + sum(pair) for size, pair in zip(windows.image, windows.widths()))))
+    image = assemble([Patch(Region(frame, *SLICE.view(frame, _slicing(lead, windows))), values)])
+    return apply2(UNPAD, image, 0, _widths(len(lead), windows)) if any(map(any, windows.widths())) else image
+
+
+def _matrices(weight: Tensor, groups: int) -> Tensor:
+    outputs, *rest = weight._layout.shape
+    return reshape(weight, (groups, outputs // groups, math.prod(rest)))
+
+
+def composite_convolution(image: Tensor, weight: Tensor, windows: Windows, groups: int) -> Tensor:
+    matrices, samples = _matrices(weight, groups), len(image)
+    columns = reshape(patches(image, windows), (samples, groups, matrices.shape[2], math.prod(windows.count)))
+    return reshape(matmul(matrices, columns), (samples, len(weight), *windows.count))
+
+
+def composite_transpose(response: Tensor, weight: Tensor, windows: Windows, groups: int) -> Tensor:
+    matrices, samples = _matrices(weight, groups), len(response)
+    columns = matmul(swap(matrices), reshape(response, (samples, *matrices.shape[:2], math.prod(windows.count))))
+    return overlaid(reshape(columns, (samples, groups * weight.shape[1], *windows.taps, *windows.count)), windows)
+
+
+def has_kernel(family: str, x: Tensor) -> bool:
+    """Whether a fused primitive can take `x`. If not, its composite form does."""
+    layout = x._layout
+    return layout.dtype.is_floating_point and hasattr(BACKENDS[layout.device], family)
+
+
+def convolve(image: Tensor, weight: Tensor, windows: Windows, groups: int) -> Tensor:
+    if has_kernel("conv", image):
+        return apply2(CONVOLUTIONS[RESPONSE], image, weight, (windows, groups))
+    return composite_convolution(image, weight, windows, groups)
+
+
+def convolve_transposed(response: Tensor, weight: Tensor, windows: Windows, groups: int) -> Tensor:
+    if has_kernel("conv", response):
+        return apply2(CONVOLUTIONS[IMAGE], weight, response, (windows, groups))
+    return composite_transpose(response, weight, windows, groups)
