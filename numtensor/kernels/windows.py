@@ -14,14 +14,14 @@ class Windows(NamedTuple):
 
     image: Ints
     taps: Ints
-    count: Ints
+    counts: Ints
     stride: Ints
     padding: Ints
     dilation: Ints
 
     def spans(self) -> Ints:
         """From the first tap of the first window to the last tap of the last."""
-        sizes = zip(self.count, self.stride, self.taps, self.dilation)
+        sizes = zip(self.counts, self.stride, self.taps, self.dilation)
         return tuple([(count - 1) * stride + (taps - 1) * dilation + 1 for count, stride, taps, dilation in sizes])
 
     def widths(self) -> tuple[tuple[int, int], ...]:

@@ -58,8 +58,8 @@ class Convolution(Primitive):
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         grads = []
         for role, other, value, want in zip(self.roles, self.roles[::-1], (saved[1], saved[0]), wanted):
-            pair = (value, g) if other < self.result else (g, value)
-            grads.append(want and apply2(CONVOLUTIONS[role], *pair, plan.params))
+            a, b = (value, g) if other < self.result else (g, value)
+            grads.append(want and apply2(CONVOLUTIONS[role], a, b, plan.params))
         return grads
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
@@ -94,13 +94,13 @@ def _widths(lead: int, windows: Windows) -> Any:
 
 def _slicing(lead: Ints, windows: Windows) -> Any:
     dims = [(size, (dim, 1)) for dim, size in enumerate(lead)]
-    for sizes, steps in ((windows.taps, windows.dilation), (windows.count, windows.stride)):
+    for sizes, steps in ((windows.taps, windows.dilation), (windows.counts, windows.stride)):
         dims += [(size, (dim, step)) for dim, (size, step) in enumerate(zip(sizes, steps), len(lead))]
     return (0,) * (len(lead) + len(windows.image)), tuple(dims)
 
 
 def patches(image: Tensor, windows: Windows, fill: Number = 0) -> Tensor:
-    """(..., *image) as (..., *taps, *count): a view of it, or of a copy that is padded with `fill`."""
+    """(..., *image) as (..., *taps, *counts): a view of it, or of a copy that is padded with `fill`."""
     lead = image._layout.shape[: -len(windows.image)]
     if any(map(any, windows.widths())):
         image = apply2(PAD, image, fill, _widths(len(lead), windows))
@@ -122,14 +122,14 @@ def _matrices(weight: Tensor, groups: int) -> Tensor:
 
 def composite_convolution(image: Tensor, weight: Tensor, windows: Windows, groups: int) -> Tensor:
     matrices, samples = _matrices(weight, groups), len(image)
-    columns = reshape(patches(image, windows), (samples, groups, matrices.shape[2], math.prod(windows.count)))
-    return reshape(matmul(matrices, columns), (samples, len(weight), *windows.count))
+    columns = reshape(patches(image, windows), (samples, groups, matrices.shape[2], math.prod(windows.counts)))
+    return reshape(matmul(matrices, columns), (samples, len(weight), *windows.counts))
 
 
 def composite_transpose(response: Tensor, weight: Tensor, windows: Windows, groups: int) -> Tensor:
     matrices, samples = _matrices(weight, groups), len(response)
-    columns = matmul(swap(matrices), reshape(response, (samples, *matrices.shape[:2], math.prod(windows.count))))
-    return overlaid(reshape(columns, (samples, groups * weight.shape[1], *windows.taps, *windows.count)), windows)
+    columns = matmul(swap(matrices), reshape(response, (samples, *matrices.shape[:2], math.prod(windows.counts))))
+    return overlaid(reshape(columns, (samples, groups * weight.shape[1], *windows.taps, *windows.counts)), windows)
 
 
 def has_kernel(family: str, x: Tensor) -> bool:

@@ -20,7 +20,7 @@ from numtensor.primitives.views import detach, reshape
 
 
 class WindowArgmax(Primitive):
-    """(..., *image) to (..., *count): the flat place in the image of each window's first maximum or NaN."""
+    """(..., *image) to (..., *counts): the flat place in the image of each window's first maximum or NaN."""
 
     differentiable = False
 

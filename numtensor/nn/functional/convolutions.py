@@ -44,7 +44,7 @@ def _forward_windows(rank: int, x: Layout, w: Layout, groups: int, stride: Any, 
     if padding == "same":
         stride, dilation = per_dim("stride", stride, rank), per_dim("dilation", dilation, rank)
         before, after = zip(*same_padding(taps, stride, dilation))
-        return fitted(image, taps, stride, after, dilation)._replace(count=image, padding=before)
+        return fitted(image, taps, stride, after, dilation)._replace(counts=image, padding=before)
     if isinstance(padding, str) and padding != "valid":
         raise RuntimeError(f"padding must be ints, 'valid' or 'same', not {padding!r}")
     return fitted(image, taps, stride, 0 if padding == "valid" else padding, dilation)
@@ -61,9 +61,9 @@ def _transposed_windows(
         raise RuntimeError(f"output_padding {list(extra)} must be smaller than the stride or the dilation")
     windows = Windows((), w.shape[2:], x.shape[2:], stride, padding, dilation)
     image = tuple([span - 2 * width + more for span, width, more in zip(windows.spans(), padding, extra)])
-    if min(*image, *windows.taps, *windows.count) < 1:
+    if min(*image, *windows.taps, *windows.counts) < 1:
         raise RuntimeError(
-            f"an input of size {list(windows.count)}, a kernel of size {list(windows.taps)} and padding "
+            f"an input of size {list(windows.counts)}, a kernel of size {list(windows.taps)} and padding "
             f"{list(padding)} leave an output of size {list(image)}; none of them may be empty"
         )
     return windows._replace(image=image)
@@ -156,7 +156,7 @@ def unfold(input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Size
     """The patches of (N, C, H, W) as the columns of (N, C * kH * kW, patches)."""
     windows = fitted(spatial_shape(input, 2), per_dim("kernel_size", kernel_size, 2), stride, padding, dilation)
     *lead, channels = input._layout.shape[:-2]
-    shape = (*lead, channels * math.prod(windows.taps), math.prod(windows.count))
+    shape = (*lead, channels * math.prod(windows.taps), math.prod(windows.counts))
     return reshape(packed(patches(input, windows)), shape)
 
 
@@ -168,9 +168,9 @@ def fold(
     image, taps = per_dim("output_size", output_size, 2), per_dim("kernel_size", kernel_size, 2)
     windows = fitted(image, taps, stride, padding, dilation)
     *lead, rows, columns = require_rank("input", input, 2, 3)._layout.shape
-    if rows % math.prod(taps) or columns != math.prod(windows.count):
+    if rows % math.prod(taps) or columns != math.prod(windows.counts):
         raise RuntimeError(
-            f"the input must have a multiple of {math.prod(taps)} rows and {math.prod(windows.count)} columns, "
+            f"the input must have a multiple of {math.prod(taps)} rows and {math.prod(windows.counts)} columns, "
             f"one for each patch, but has shape {list(input.shape)}"
         )
-    return overlaid(reshape(input, (*lead, rows // math.prod(taps), *taps, *windows.count)), windows)
+    return overlaid(reshape(input, (*lead, rows // math.prod(taps), *taps, *windows.counts)), windows)

@@ -70,6 +70,8 @@ def batch_norm(
     In training it uses the batch's statistics, and moves the running ones towards them in place. Otherwise it uses
     the running ones.
     """
+    if input._layout.shape == (0,):
+        return input.clone()
     shape = _channel_shape(input, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias)
     if not training:
         return _by_running(input, running_mean, running_var, weight, bias, eps, shape)

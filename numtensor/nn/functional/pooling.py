@@ -43,7 +43,7 @@ def _max_pool(x: Tensor, windows: Windows, return_indices: bool) -> Any:
     places = window_argmax(x, windows)
     lead = x._layout.shape[: -len(windows.image)]
     flat = reshape(x, (*lead, math.prod(windows.image)))
-    values = reshape(gather(flat, reshape(places, (*lead, math.prod(windows.count))), len(lead)), places._layout.shape)
+    values = reshape(gather(flat, reshape(places, (*lead, math.prod(windows.counts))), len(lead)), places._layout.shape)
     return (values, places) if return_indices else values
 
 

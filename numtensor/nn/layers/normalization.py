@@ -69,7 +69,8 @@ class _ChannelNorm(_Norm):
 class _BatchNorm(_ChannelNorm):
     def forward(self, input: Tensor) -> Tensor:
         self._check_rank(input)
-        mean, var, momentum = self.running_mean, self.running_var, self.momentum
+        mean, var = self.running_mean, self.running_var
+        momentum: Any = self.momentum
         tracks = self.training and self.track_running_stats and mean is not None
         if self.training and not tracks:
             mean = var = None
