@@ -91,16 +91,11 @@ def leading_to(roots: Sequence[Node], targets: Collection[Node], cut: Collection
 
 
 def _saved_values(node: Node, create_graph: bool) -> Values:
-    saved = node.saved
-    if saved is None:
-        raise RuntimeError(
-            f"backward: the tensors that {node.name()} saved were freed by an earlier backward pass. "
-            "Pass retain_graph=True to that one, or compute the forward pass again."
-        )
+    saved, time = node.unpacked()
     values, lowered = list(saved), state.lowered
     for position, value in enumerate(saved):
         if isinstance(value, Tensor):
-            if value._storage.version > node.time or value._stamp > node.time:
+            if value._storage.version > time or value._stamp > time:
                 raise RuntimeError(
                     f"backward: a tensor like {value._layout} that {node.name()} needs has been modified by an "
                     "inplace operation. Change a clone() of it, or use the op without the underscore."

@@ -146,6 +146,8 @@ def values_of(plain: Tensor) -> Array:
 
 def read(tensor: Tensor, doing: str, remedy: str = "return it from the mapped function") -> Array:
     """A tensor's values, in its own memory if that is the host's. Inside a transform they are read-only."""
+    if state.on_read is not None and tensor._layout.dtype.is_floating_point:
+        state.on_read()
     plain = current(tensor)
     wrapped = plain._level is not None
     while plain._level is not None:

@@ -21,6 +21,16 @@ def requires_grad(tensor: Tensor) -> bool:
     return current(tensor)._node is not None
 
 
+def has_derivatives(tensor: Tensor, even_unrecorded: bool = False) -> bool:
+    """Whether, at any level, a derivative would flow through an op on this tensor."""
+    tensor = current(tensor)
+    while tensor._node is None or not (state.grad_enabled or even_unrecorded):
+        if tensor._level is None or tensor._tangent is not None:
+            return tensor._level is not None
+        tensor = tensor._inner
+    return True
+
+
 def is_leaf(tensor: Tensor) -> bool:
     """Whether no recorded op made this tensor."""
     node = current(tensor)._node

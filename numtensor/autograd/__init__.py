@@ -1,10 +1,16 @@
 """Reverse-mode derivatives of any order, with the signatures of `torch.autograd`."""
 
+from numtensor.autograd import function, functional
+from numtensor.autograd.anomaly import detect_anomaly, set_detect_anomaly
 from numtensor.autograd.checking import gradcheck, gradgradcheck
+from numtensor.autograd.function import Function, once_differentiable
 from numtensor.autograd.gradients import backward, grad
+from numtensor.autograd.lazy import Hessian, Jacobian
 from numtensor.autograd.modes import enable_grad, no_grad, set_grad_enabled
 from numtensor.errors import GradcheckError
 
 __all__ = [
-    "GradcheckError", "backward", "enable_grad", "grad", "gradcheck", "gradgradcheck", "no_grad", "set_grad_enabled",
+    "Function", "GradcheckError", "Hessian", "Jacobian", "backward", "detect_anomaly", "enable_grad", "function",
+    "functional", "grad", "gradcheck", "gradgradcheck", "no_grad", "once_differentiable", "set_detect_anomaly",
+    "set_grad_enabled",
 ]  # fmt: skip

@@ -18,11 +18,16 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Observer:
     """Is told what its thread does, for as long as it is `observing`."""
 
+    traces = False  # it records what runs, to run it again
+
     def ran(self, plan: Any, args: Sequence[Any], out: Any) -> None:
         """A primitive ran, at any level."""
 
     def caused(self, effect: Callable[..., Any], args: Sequence[Any], out: Any) -> None:
         """An `effect` ran outside all transforms."""
+
+    def attached(self, name: str, args: Sequence[Any], out: Any) -> None:
+        """A result of a user's Function got its node."""
 
     def differentiated(self, node: Any, grads: Sequence[Any]) -> None:
         """The engine computed the gradients of a node's operands."""
@@ -34,6 +39,7 @@ class State(threading.local):
         self.level: Level | None = None  # the innermost running transform
         self.lowered: tuple[Level, ...] = ()  # finished levels whose backward pass is running
         self.observers: tuple[Observer, ...] = ()
+        self.on_read: Callable[[], None] | None = None  # called before float values go to Python or NumPy
 
 
 state = State()

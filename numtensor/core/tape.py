@@ -28,8 +28,19 @@ class Node:
         self.hooks: dict[int, Callable[[Tensor], Tensor | None]] | None = None
         self.tensor: weakref.ref[Tensor] | None = None  # whose `.grad` takes this node's gradient
 
+    def unpacked(self) -> tuple[Values, int]:
+        """What it saved, and when. `checkpoint` leaves a function in place of the values."""
+        if self.saved is None:
+            raise RuntimeError(
+                f"Trying to backward through the graph a second time: what {self.name()} saved has been freed. "
+                "Pass retain_graph=True to the first backward pass, or compute the forward pass again."
+            )
+        return self.saved(self) if callable(self.saved) else (self.saved, self.time)
+
     def name(self) -> str:
-        return f"{self.plan.primitive.name.title().replace('_', '')}Backward" if self.plan else "AccumulateGrad"
+        if self.plan is None:
+            return "AccumulateGrad"
+        return "".join(word[:1].upper() + word[1:] for word in self.plan.primitive.name.split("_")) + "Backward"
 
     def __repr__(self) -> str:
         return f"<{self.name()}>"

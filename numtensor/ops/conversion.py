@@ -10,11 +10,9 @@ import numpy as np
 
 from numtensor import devices, dtypes
 from numtensor.aliasing import take_over
-from numtensor.core.dispatch import current
-from numtensor.core.state import state
 from numtensor.core.tensor import Tensor, new
 from numtensor.exchange import Array, from_numpy, read
-from numtensor.leaves import is_leaf, requires_grad, requires_grad_
+from numtensor.leaves import has_derivatives, is_leaf, requires_grad, requires_grad_
 from numtensor.ops.arguments import converted, op
 from numtensor.primitives import views
 from numtensor.primitives.transfer import moved
@@ -102,26 +100,16 @@ def tolist(self: Tensor) -> Any:
     return read(self, "tolist()").tolist()
 
 
-def _loses_derivatives(x: Tensor) -> bool:
-    x = current(x)
-    while not (x._node is not None and state.grad_enabled):
-        if x._level is None:
-            return False
-        if x._tangent is not None:
-            return True
-        x = x._inner
-    return True
-
-
 def numpy(self: Tensor, *, force: bool = False) -> Array:
     """An array that shares this tensor's memory. Inside a transform it is read-only."""
     if force:
         self = cpu(views.detach(self))
     if self._layout.device != "cpu":
         raise TypeError("numpy(): NumPy cannot read a tensor on the GPU; copy it to the host with tensor.cpu().numpy()")
-    if _loses_derivatives(self):
+    array = read(self, "numpy()", "use tensor ops, or put the NumPy code in an autograd.Function")
+    if has_derivatives(self):
         raise RuntimeError("numpy(): no derivative can flow through NumPy; use tensor.detach().numpy()")
-    return read(self, "numpy()", "use tensor ops, or put the NumPy code in an autograd.Function")
+    return array
 
 
 def as_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import operator
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from numtensor.core.primitive import Primitive, Run, Values
@@ -23,6 +25,19 @@ class Stream:
     def restart(self, seed: int, position: int = 0) -> None:
         with self._lock:
             self.key, self.position = (operator.index(seed) + 2**63) % 2**64 - 2**63, position
+
+    def place(self) -> tuple[int, int]:
+        return self.key, self.position
+
+    @contextmanager
+    def replaying(self, place: tuple[int, int]) -> Iterator[None]:
+        """A block that draws the numbers from `place` again, and leaves the stream where it was."""
+        now = self.place()
+        self.restart(*place)
+        try:
+            yield
+        finally:
+            self.restart(*now)
 
     def advance(self, count: int) -> tuple[int, int]:
         with self._lock:

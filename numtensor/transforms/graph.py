@@ -40,7 +40,7 @@ class Step(NamedTuple):
     op: Primitive | Callable[..., Any]
     args: tuple[Any, ...]
     params: Any
-    out: Variable | None
+    out: Any  # a Variable, a tuple of them, or None
     records: bool
 
     @property
@@ -58,7 +58,9 @@ class Step(NamedTuple):
         else:
             params = self.params[0] if self.op is COPY else self.params.shape if self.op is FULL else self.params
             call = f"{self.name}({', '.join(shown + ([] if params is None else [_spelled(params)]))})"
-        return call if self.out is None else f"{self.out} = {call}  # {self.out.layout}"
+        if isinstance(self.out, Variable):
+            return f"{self.out} = {call}  # {self.out.layout}"
+        return call if self.out is None else f"{self.out} = {call}"
 
 
 def _spelled(params: Any) -> str:
@@ -144,6 +146,7 @@ class Graph:
         def value_of(item: Any) -> Any:
             return values[item] if isinstance(item, Variable) else item
 
+        result: Any
         for op, operands, params, out, records in self.steps:
             given = list(map(value_of, operands))
             with switched(grad_enabled=recording and records):
@@ -158,11 +161,12 @@ class Graph:
             if op is get_grad and (result is None) != (out is None):
                 raise RuntimeError(f"graph: {operands[0]}.grad was{' not' * (out is not None)} None when it was traced")
             if out is not None:
-                values[out] = result
+                values.update(zip(out, result) if type(out) is tuple else [(out, result)])
         return pytree.tree_map(value_of, self._results)
 
 
 class _Tracer(Observer):
+    traces = True
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.inputs: list[Tensor] = []
@@ -196,9 +200,10 @@ class _Tracer(Observer):
         self.captured[variable] = item
         return variable
 
-    def add(self, op: Any, args: Sequence[Any], params: Any, out: Tensor | None) -> None:
+    def add(self, op: Any, args: Sequence[Any], params: Any, out: Any) -> None:
         operands = tuple(map(self.refer, args))
-        self.steps.append(Step(op, operands, params, None if out is None else self.define(out), state.grad_enabled))
+        defined = None if out is None else pytree.tree_map(self.define, out)
+        self.steps.append(Step(op, operands, params, defined, state.grad_enabled))
 
     def ran(self, plan: Plan, args: Sequence[Any], out: Tensor) -> None:
         if out._level is None:

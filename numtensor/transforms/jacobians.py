@@ -18,7 +18,7 @@ from numtensor.transforms.running import matching_leaves, named_after, tensor_le
 from numtensor.transforms.vmap import vmap
 
 
-def _over_basis(function: Callable[[list[Tensor]], Any], layouts: Sequence[Layout], **options: Any) -> Any:
+def over_basis(function: Callable[[list[Tensor]], Any], layouts: Sequence[Layout], **options: Any) -> Any:
     """Map over the unit vectors of tensors like `layouts`, laid end to end. Each chunk makes only its own."""
     starts = [0, *itertools.accumulate(layout.numel for layout in layouts)]
 
@@ -29,7 +29,7 @@ def _over_basis(function: Callable[[list[Tensor]], Any], layouts: Sequence[Layou
     return vmap(at, **options)(iota(starts[-1], layouts[0].device))
 
 
-def _split_rows(rows: Tensor, layouts: Sequence[Layout]) -> list[Tensor]:
+def split_rows(rows: Tensor, layouts: Sequence[Layout]) -> list[Tensor]:
     starts = itertools.accumulate((layout.numel for layout in layouts), initial=0)
     return [narrow(rows, 0, start, layout.numel) for start, layout in zip(starts, layouts)]
 
@@ -63,9 +63,9 @@ def jacrev(
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         tape = Tape("jacrev", *select("jacrev", func, args, kwargs, argnums), has_aux)
         outputs, recording = _layouts("jacrev", "the function's results", tape.output), state.grad_enabled
-        rows = _over_basis(lambda seeds: tape.pull_back(seeds, True, recording), outputs, chunk_size=chunk_size)
+        rows = over_basis(lambda seeds: tape.pull_back(seeds, True, recording), outputs, chunk_size=chunk_size)
         columns = [
-            [reshape(part, y.shape + part._layout.shape[1:]) for part, y in zip(_split_rows(each, outputs), outputs)]
+            [reshape(part, y.shape + part._layout.shape[1:]) for part, y in zip(split_rows(each, outputs), outputs)]
             for each in pytree.leaves(rows)
         ]
         result = _arranged(list(zip(*columns)), tape.output, tape.primals, argnums)
@@ -88,11 +88,11 @@ def jacfwd(
             return push_forward("jacfwd", of_selected, primals, tangents, has_aux, strict=False)[1:]
 
         aux_dim = 0 if has_aux and randomness == "different" else None
-        columns, aux = _over_basis(column, inputs, out_dims=(0, aux_dim), randomness=randomness)
+        columns, aux = over_basis(column, inputs, out_dims=(0, aux_dim), randomness=randomness)
         blocks = [
             [
                 reshape(move(part, 0, part._layout.ndim - 1), part._layout.shape[1:] + x.shape)
-                for part, x in zip(_split_rows(each, inputs), inputs)
+                for part, x in zip(split_rows(each, inputs), inputs)
             ]
             for each in pytree.leaves(columns)
         ]

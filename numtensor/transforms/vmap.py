@@ -74,7 +74,7 @@ class BatchLevel(Level):
                 "sample, or randomness='same' to share them."
             )
         if self.randomness == "same":
-            self.draws.setdefault(draw.stream, (draw.stream.key, draw.stream.position))
+            self.draws.setdefault(draw.stream, draw.stream.place())
             return draw
         return draw._replace(layout=draw.layout.resized((self.size, *draw.layout.shape)))
 

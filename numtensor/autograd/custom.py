@@ -1,0 +1,149 @@
+"""Gives values that are already computed a derivative of the caller's choosing, at every running level."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Collection
+from typing import Any
+
+from numtensor.core.dispatch import current
+from numtensor.core.primitive import Plan, Primitive, Values
+from numtensor.core.state import effect, state, switched
+from numtensor.core.tape import Node, frozen
+from numtensor.core.tensor import Tensor, twin
+from numtensor.primitives.indexing import iota
+from numtensor.primitives.views import cast, detach, expand
+from numtensor.transforms.forward import TangentLevel
+from numtensor.transforms.vmap import BatchLevel, vmap
+
+Tensors = dict[int, Tensor]  # by position among the operands of `attach`; a missing derivative is zero
+
+
+class Rule:
+    """Derivatives as pure functions of tensors, so that they can run later, at another level, or batched."""
+
+    name: str
+    inputs: int  # so many operands in front are differentiated
+    outputs: Collection[int]  # the operands that are results
+    saves: Collection[int]  # what the derivatives read
+    holds: Collection[int] = ()  # inputs that only higher derivatives need, so a write to them is no error yet
+
+    def backward(self, values: Tensors, grads: Tensors, wanted: Collection[int]) -> Tensors:
+        raise NotImplementedError
+
+    def jvp(self, values: Tensors, tangents: Tensors) -> Tensors:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class _Batched(Rule):
+    """A rule for whole batches. All its outputs have the batch dim."""
+
+    def __init__(self, rule: Rule, batched: Collection[int], level: BatchLevel, device: str) -> None:
+        self.name, self.inputs, self.outputs = rule.name, rule.inputs, rule.outputs
+        self.saves, self.holds = rule.saves, rule.holds
+        self.rule, self.batched, self.device = rule, batched, device
+        self.size, self.randomness = level.size, level.randomness
+
+    def _mapped(self, function: Any, *operands: Tensors) -> Tensors:
+        dims = [{place: 0 if place in self.batched else None for place in each} for each in operands]
+        mapped = vmap(lambda _, *each: function(*each), (0, *dims), randomness=self.randomness)
+        return mapped(iota(self.size, self.device), *operands)
+
+    def backward(self, values: Tensors, grads: Tensors, wanted: Collection[int]) -> Tensors:
+        found = self._mapped(lambda values, grads: self.rule.backward(values, grads, wanted), values, grads)
+        return {place: grad if place in self.batched else grad.sum(0) for place, grad in found.items()}
+
+    def jvp(self, values: Tensors, tangents: Tensors) -> Tensors:
+        return self._mapped(self.rule.jvp, values, tangents)
+
+
+class _Output(Primitive):
+    """The node of one result. All of them lead to one `_Joint`."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        return ({plan.params: g},)
+
+
+class _Joint(Primitive):
+    """The node of a whole call. It refers to nodes weakly, since they refer to it."""
+
+    def __init__(self, rule: Rule) -> None:
+        self.name, self.rule = rule.name, rule
+        self.outputs: dict[int, weakref.ref[Node]] = {}
+        self.node: Any = None
+
+    def output_node(self, place: int, value: Tensor) -> Node:
+        node = self.outputs[place]() if place in self.outputs else None
+        if node is None:
+            node = Node(Plan(_Output(self.name), place, ()), (self.node(),), value._layout)
+            self.outputs[place] = weakref.ref(node)
+        return node
+
+    def vjp(self, plan: Plan, g: Any, saved: Values, wanted: Values) -> Values:
+        *operands, held, _ = saved
+        values = {place: value for place, value in enumerate(operands) if value is not None}
+        for place in self.outputs.keys() & values if state.grad_enabled else ():
+            if values[place]._level is plan.params:  # a finished level's tape takes no new edges
+                values[place] = twin(values[place])
+                values[place]._node = self.output_node(place, values[place])
+        values = {place: current(value) for place, value in values.items()}
+        for place, value in held.items():
+            values[place] = current(value)
+            if max(value._storage.version, value._stamp) > self.node().time:
+                values[STALE] = values[place]
+        grads = self.rule.backward(values, g, {place for place, edge in enumerate(wanted) if edge is not None})
+        return [grads.get(place) for place in range(len(wanted))]
+
+
+STALE = -1  # a key of `values` if an input that was only held has been written to
+
+
+def _record(rule: Rule, operands: Values, results: Tensors) -> None:
+    edges = [x._node for x in operands[: rule.inputs]]
+    if not (state.grad_enabled and any(edges) and results):
+        return
+    level, joint = state.level, _Joint(rule)
+
+    def kept(place: int) -> Tensor:
+        value = results.get(place, operands[place])
+        if level is not None and value._level is level:
+            return frozen(value)
+        return twin(value) if place in results else value
+
+    saved = [kept(place) if place in rule.saves else None for place in range(len(operands))]
+    held = {place: kept(place) for place in rule.holds if place not in rule.saves}
+    node = Node(Plan(joint, level, ()), edges, next(iter(results.values()))._layout, [*saved, held, None])
+    joint.node = weakref.ref(node)
+    for place, result in results.items():
+        result._node = joint.output_node(place, result)
+
+
+@effect
+def attach(rule: Rule, *operands: Tensor) -> tuple[Tensor, ...]:
+    """The operands in `rule.outputs`, which have no derivatives yet, with those that the rule gives."""
+    level, args = state.level, [current(x) for x in operands]
+    if level is None:
+        results = {place: detach(args[place]) for place in rule.outputs}
+    else:
+        inner, below = level.unwrap(args), rule
+        batched = {place for place, x in enumerate(args) if level.is_batched(x)}
+        with switched(level=level.parent):
+            if batched and isinstance(level, BatchLevel):
+                for place in set(rule.outputs) - batched:
+                    inner[place] = expand(inner[place], (level.size, *inner[place]._layout.shape))
+                below = _Batched(rule, batched.union(rule.outputs), level, args[0]._layout.device)
+            lower = dict(zip(rule.outputs, attach(below, *inner)))
+            results = {place: level.wrap(value, args[place]._layout) for place, value in lower.items()}
+            found = level.tangents(args[: rule.inputs]) if isinstance(level, TangentLevel) else ()
+            if tangents := {place: tangent for place, tangent in enumerate(found) if tangent is not None}:
+                values = {place: lower.get(place, inner[place]) for place in (*rule.saves, *rule.holds)}
+                for place, tangent in rule.jvp(values, tangents).items():
+                    results[place]._tangent = cast(tangent, results[place]._layout.dtype)
+    _record(rule, args, results)
+    return tuple(results.values())
