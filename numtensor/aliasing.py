@@ -210,7 +210,8 @@ def _after(write: Write, base: Tensor) -> Tensor:
 
 
 def batch_stride(base: Tensor) -> int | None:
-    return (base if base._cover is None else base._cover)._batch_stride
+    cover = base if base._cover is None else base._cover
+    return cover._batch_stride if cover._level is base._level else None
 
 
 def _reaches(write: Write, base: Tensor, level: Any) -> bool:

@@ -25,7 +25,7 @@ from numtensor.aliasing import (
     set_history,
     take_over,
 )
-from numtensor.core.dispatch import current
+from numtensor.core.dispatch import apply1, current
 from numtensor.core.level import Level
 from numtensor.core.primitive import Plan, Run, Values
 from numtensor.core.state import effect, observed, state, switched, tick
@@ -33,7 +33,9 @@ from numtensor.core.tape import Cell, Node, frozen, leaf_node
 from numtensor.core.tensor import CUT, Operand, Tensor, allocate, handle
 from numtensor.kernels import BACKENDS
 from numtensor.layout import Layout
-from numtensor.primitives.indexing import SCATTER, gather, iota, out_of_range
+from numtensor.primitives.indexing import SCATTER, gather, out_of_range, scatter
+from numtensor.primitives.reductions import ARGSORT
+from numtensor.primitives.shape import delay
 from numtensor.primitives.pointwise import Pointwise, where
 from numtensor.primitives.views import PUT, Put, Region, cast, clone, constant, detach, expand, put, window
 
@@ -180,6 +182,8 @@ def _write_out_of_place(
         entry._storage, entry._stamp = Cell(level), 0
         place = (target._address, target._layout, batch_stride(base))
         log[key] = Write(storage.version, *place, family if recorded else None, family, entry)
+    for link in tuple(level.links):
+        link(storage)
 
 
 def write_back(level: Level) -> None:
@@ -270,8 +274,8 @@ class EagerWriteAt(EagerWrite):
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         flat, index = plan.params, saved[0]
         values = flat.layout.resized(index._layout.shape)
-        scatter = SCATTER.plan(((0, *plan.operands), flat.layout, index._layout, values))
-        by_base, _, by_values = SCATTER.vjp(scatter, window(g, flat), (None, index), (wanted[0], None, wanted[1]))
+        as_scatter = SCATTER.plan(((0, *plan.operands), flat.layout, index._layout, values))
+        by_base, _, by_values = SCATTER.vjp(as_scatter, window(g, flat), (None, index), (wanted[0], None, wanted[1]))
         return wanted[0] and PUT(g, by_base, params=flat), by_values
 
     def vjp_in_place(self, plan: Plan, buffer: Tensor, saved: Values, wanted: Values) -> Tensor | None:
@@ -279,10 +283,11 @@ class EagerWriteAt(EagerWrite):
         taken = gather(flat, index, 0)
         if plan.operands == ("sum",):
             return taken
-        places, last = iota(index._layout.numel, index._layout.device), allocate(flat._layout.dense(dtypes.int64))
-        _scatter_into(last, index, places)
         _scatter_into(flat, index, constant(0, taken._layout))
-        return where(gather(last, index, 0) == places, taken, 0)
+        order = apply1(ARGSORT, index, (0, False))  # it is stable, so the last of equal indices stays last
+        ordered = gather(index, order, 0)
+        stays = ordered != delay(ordered, 0, -1, -1)
+        return where(scatter(stays, order, stays, 0), taken, 0)
 
 
 WRITE, WRITE_AT = EagerWrite("write"), EagerWriteAt("write_at")

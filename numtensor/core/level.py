@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from numtensor.core.primitive import Plan, Values
@@ -30,6 +31,7 @@ class Level:
         self.proxies: dict[int, tuple[Tensor, Tensor]] = {}
         self.dirty: dict[int, tuple[Tensor, bool]] = {}
         self.given_grads: list[Tensor] = []
+        self.links: list[Callable[[Any], None]] = []  # each is told the storage of every write
 
     def wrap(self, inner: Tensor, layout: Layout) -> Tensor:
         """A new tensor of this level. `layout` is what eager code would have, so it aliases as eager code would."""

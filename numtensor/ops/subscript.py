@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -11,6 +12,8 @@ import numpy as np
 
 from numtensor import dtypes
 from numtensor.core.dispatch import apply_view
+from numtensor.core.level import Level
+from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor
 from numtensor.errors import BatchedValueError
 from numtensor.exchange import read
@@ -182,6 +185,29 @@ class _Selection:
             write(name, view, self._changed(view, values, combine))
 
 
+class _Link:
+    """Keeps a selection by batched ints in step with its source, since each sample alone would have a view."""
+
+    def __init__(self, selection: _Selection, result: Tensor, level: Level) -> None:
+        self.selection, self.result, self.level, self.is_busy = selection, weakref.ref(result), level, False
+
+    def __call__(self, written: Any) -> None:
+        result = self.result()
+        if result is None and self in self.level.links:
+            self.level.links.remove(self)
+        if result is None or self.is_busy:
+            return
+        self.is_busy = True
+        try:
+            if written is result._storage:
+                self.selection.assign("index", result, "set")
+            elif written is self.selection.view._storage:
+                with switched(grad_enabled=result._node is None or result._node.plan is not None):
+                    write("index", result, self.selection.taken())
+        finally:
+            self.is_busy = False
+
+
 def _fitted(value: Tensor, ndim: int) -> Tensor:
     """Without the leading dims of size 1 that the target lacks."""
     shape = value._layout.shape
@@ -195,7 +221,14 @@ def getitem(self: Tensor, index: Any) -> Tensor:
     if type(index) is int:
         return apply_view(SLICE, self, _slicing(self._layout.shape, (index,))[0])
     view, indices = _parse(self, index)
-    return _Selection(view, indices).taken() if indices else view
+    if not indices:
+        return view
+    selection = _Selection(view, indices)
+    if state.level is None or selection.index_shape:
+        return selection.taken()
+    result = clone(selection.taken())
+    state.level.links.append(_Link(selection, result, state.level))
+    return result
 
 
 def _assign(name: str, target: Tensor, index: Any, value: Any, combine: str) -> None:

@@ -75,8 +75,9 @@ def jacrev(
 
 
 def jacfwd(
-    func: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, *, randomness: str = "error"
-) -> Callable[..., Any]:
+    func: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, *, randomness: str = "error",
+    chunk_size: int | None = None,
+) -> Callable[..., Any]:  # fmt: skip
     """A function that gives the Jacobian of `func` by forward mode, which suits few inputs and many outputs."""
 
     @named_after(func, "jacfwd")
@@ -88,7 +89,7 @@ def jacfwd(
             return push_forward("jacfwd", of_selected, primals, tangents, has_aux, strict=False)[1:]
 
         aux_dim = 0 if has_aux and randomness == "different" else None
-        columns, aux = over_basis(column, inputs, out_dims=(0, aux_dim), randomness=randomness)
+        columns, aux = over_basis(column, inputs, out_dims=(0, aux_dim), randomness=randomness, chunk_size=chunk_size)
         blocks = [
             [
                 reshape(move(part, 0, part._layout.ndim - 1), part._layout.shape[1:] + x.shape)

@@ -29,7 +29,7 @@ def run_at(level: Level, function: Callable[..., Any], args: Sequence[Any], kwar
                 write_back(level)
         finally:
             state.level, level.is_closed = level.parent, True
-            for notes in (level.logs, level.kept, level.proxies, level.dirty, level.given_grads):
+            for notes in (level.logs, level.kept, level.proxies, level.dirty, level.given_grads, level.links):
                 notes.clear()
 
 

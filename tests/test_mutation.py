@@ -1,0 +1,99 @@
+"""Writes: what they refuse, what the tape notices, and what they cost."""
+
+import numpy as np
+import pytest
+
+import numtensor as torch
+from numtensor import func
+from numtensor.kernels.cpu import memory
+
+CONTEXTS = {
+    "eager": lambda f: f(),
+    "functionalize": lambda f: func.functionalize(f)(),
+    "vmap": lambda f: torch.vmap(lambda _: f(), out_dims=None)(torch.ones(2)),
+}
+
+
+@pytest.mark.parametrize("context", CONTEXTS.values(), ids=CONTEXTS)
+@pytest.mark.parametrize(
+    ("write", "error", "message"),
+    [
+        (lambda x, w: w.add_(1), RuntimeError, "leaf tensor.*no_grad"),
+        (lambda x, w: w[:2].zero_(), RuntimeError, "view of a leaf"),
+        (lambda x, w: w.__setitem__([0], 1), RuntimeError, "leaf"),
+        (lambda x, w: x.expand(2, 3).add_(1), RuntimeError, r"expand.*clone\(\)"),
+        (lambda x, w: x.unfold(0, 2, 1).zero_(), RuntimeError, "share one memory location"),
+        (lambda x, w: x.__setitem__([0, 3], 1), IndexError, "index 3 is out of bounds"),
+        (lambda x, w: x.__setitem__(-4, 1), IndexError, "index -4 is out of bounds"),
+        (lambda x, w: x.scatter_(0, torch.tensor([0, 5]), 1.0), RuntimeError, "index 5 is out of bounds"),
+        (lambda x, w: x.__setitem__([0, 1], torch.ones(3)), RuntimeError, "broadcast"),
+        (lambda x, w: x.add_(torch.ones(2, 3)), RuntimeError, "does not fit"),
+        (lambda x, w: x.long().mul_(0.5), RuntimeError, "cannot be stored"),
+        (lambda x, w: torch.max(torch.ones(3, 2), 1, out=(x, torch.ones(2).long())), RuntimeError, "shape"),
+    ],
+)
+def test_refused_before_anything_is_written(context, write, error, message):
+    x, w = torch.full((3,), 5.0), torch.full((3,), 5.0, requires_grad=True)
+    with pytest.raises(error, match=message):
+        context(lambda: write(x, w))
+    assert x.tolist() == w.tolist() == [5, 5, 5]
+
+
+@pytest.mark.parametrize("context", CONTEXTS.values(), ids=CONTEXTS)
+def test_updates_of_a_leaf_under_no_grad(context):
+    w = torch.ones(3, requires_grad=True)
+
+    @torch.no_grad()
+    def step(w=w):
+        w -= torch.ones(3) / 2
+        w.mul_(4).add_(torch.ones(3), alpha=2)
+        w[0] = 7
+        w[1:2].zero_()
+
+    context(step)
+    (w * w).sum().backward()
+    assert (w.is_leaf, w.grad.tolist()) == (True, [14, 0, 8])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: x.add_(1),
+        lambda x: x.detach()[1:].zero_(),
+        lambda x: x.__setitem__([0], 2.0),
+        lambda x: torch.from_numpy(x.numpy()).mul_(2),
+        lambda x: x.unsqueeze_(0),
+        lambda x: func.functionalize(x.neg_)(),
+    ],
+)
+def test_a_changed_saved_tensor_is_caught(change):
+    w, x = torch.ones(3, requires_grad=True), torch.ones(3)
+    y = (w * x).sum()
+    change(x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.backward()
+
+
+def test_an_overlapping_source_is_read_first():
+    x = torch.arange(100_000.0)
+    x[1:] += x[:-1]
+    assert np.array_equal(x.numpy()[1:], 2 * np.arange(1, 100_000) - 1)
+
+
+def test_empty_out_takes_the_shape():
+    out = torch.empty(0, dtype=torch.float64)
+    assert torch.add(torch.ones(2, 2), 1, out=out) is out
+    assert (out.tolist(), out.dtype) == ([[2, 2], [2, 2]], torch.float64)
+
+
+@pytest.mark.parametrize("index", [lambda i: i, lambda i: slice(i, i + 1), lambda i: [i]], ids=["int", "slice", "list"])
+def test_a_loop_of_writes_and_its_backward_allocate_linearly(index, monkeypatch):
+    allocate, sizes = memory.allocate, []
+    monkeypatch.setattr(memory, "allocate", lambda nbytes: sizes.append(nbytes) or allocate(nbytes))
+    n, width = 200, 64
+    x, y = torch.ones(n, width, requires_grad=True), torch.zeros(n, width)
+    for i in range(1, n):
+        y[index(i)] = y[i - 1] + x[i]
+    y[-1].sum().backward()
+    assert x.grad.sum().item() == (n - 1) * width
+    assert sum(sizes) < 12 * n * width * 4

@@ -1,0 +1,163 @@
+"""Generated programs give one answer in NumPy, eagerly and under every transform. PROGRAMS=10000 runs more."""
+
+import os
+
+import numpy as np
+import pytest
+from mutation_programs import BUFFER, CAPTURED, generate
+from numpy.testing import assert_allclose
+
+import numtensor as torch
+from numtensor import func
+
+PROGRAMS, GROUPS = int(os.environ.get("PROGRAMS", "300")), 10
+START, DIRECTION = np.random.default_rng(0).uniform(-1, 1, (2, BUFFER))
+CAPTURED_START = np.linspace(0.2, 0.9, 6).reshape(CAPTURED)
+
+
+def under_vmap_of_one(f):
+    def mapped(a, b):
+        return [y[0] for y in torch.vmap(f)(a[None], b[None])]
+
+    return mapped
+
+
+# Each gives the results and the effects of the function itself.
+WRAPPERS = {
+    "eager": lambda f: f,
+    "functionalize": func.functionalize,
+    "without views": lambda f: func.functionalize(f, remove="mutations_and_views"),
+    "jvp": lambda f: lambda a, b: func.jvp(f, (a, b), (torch.ones_like(a), torch.ones_like(b)))[0],
+    "vjp": lambda f: lambda a, b: func.vjp(f, a, b)[0],
+    "vmap": under_vmap_of_one,
+}
+
+
+def expected(program, start):
+    """The results, then the buffer of the inputs and the captured array, as one vector."""
+    buffer, captured = start.copy(), CAPTURED_START.copy()
+    results = program.on_arrays(*program.inputs(buffer), captured)
+    return np.concatenate([np.ravel(each) for each in (*results, buffer, captured)])
+
+
+def observed(program, *wrappers):
+    def run(start):
+        buffer, captured, body = start.clone(), torch.tensor(CAPTURED_START), program.on_tensors
+
+        def f(a, b):
+            return body(a, b, captured)
+
+        for name in wrappers:
+            f = WRAPPERS[name](f)
+        return torch.cat([each.reshape(-1) for each in (*f(*program.inputs(buffer)), buffer, captured)])
+
+    return run
+
+
+def weighted(y):
+    weights = np.cos(np.arange(len(y)))
+    return (y * (weights if isinstance(y, np.ndarray) else torch.tensor(weights))).sum()
+
+
+def close(got, want, tolerance=1e-10):
+    want = want.detach().numpy() if isinstance(want, torch.Tensor) else want
+    assert_allclose(got.detach().numpy(), want, rtol=0, atol=tolerance * max(1, np.abs(want).max()))
+
+
+def eager_derivatives(f):
+    """The gradient, and its own gradient along DIRECTION; None where a saved tensor was overwritten."""
+    x = torch.tensor(START, requires_grad=True)
+    try:
+        weighted(f(x)).backward()
+        (g,) = torch.autograd.grad(weighted(f(x)), x, create_graph=True)
+        along = (g * torch.tensor(DIRECTION)).sum() + 0 * x.sum()
+        close(g, x.grad)
+        return x.grad, torch.autograd.grad(along, x)[0]
+    except RuntimeError as error:
+        if "modified by an inplace operation" not in str(error):
+            raise
+    return None
+
+
+def nesting(program):
+    rng = np.random.default_rng(program.seed)
+    names = [name for name in WRAPPERS if name != "vmap" or not program.writes_inputs_to_captured]
+    return list(rng.choice(names, rng.integers(1, 4)))
+
+
+def check_values(program):
+    x, want = torch.tensor(START), expected(program, START)
+    for wrappers in (["eager"], ["functionalize"], ["without views"], nesting(program)):
+        close(observed(program, *wrappers)(x), want)
+    rows = np.stack([START, DIRECTION, START[::-1]])
+    want_rows = np.stack([expected(program, row) for row in rows])
+    close(torch.vmap(observed(program, *nesting(program)), in_dims=1)(torch.tensor(rows.T)), want_rows)
+    graph = func.make_graph(func.functionalize(observed(program), remove="mutations_and_views"))(x)
+    assert not {step.name for step in graph.steps} & {"copy_", "slice", "window", "reshape", "permute", "expand"}
+    close(graph(torch.tensor(DIRECTION)), want_rows[1])
+    close(func.make_graph(observed(program))(x)(torch.tensor(DIRECTION)), want_rows[1])
+
+
+def check_derivatives(program):
+    """Returns whether eager backward ran."""
+    x, v = torch.tensor(START), torch.tensor(DIRECTION)
+    eps = 1e-3
+    far_below, below, at, above, far_above = (expected(program, START + k * eps * DIRECTION) for k in range(-2, 3))
+    slope = (8 * (above - below) - (far_above - far_below)) / (12 * eps)
+    curve = weighted(16 * (above + below) - (far_above + far_below) - 30 * at) / (12 * eps**2)
+    f = observed(program, *nesting(program))
+    close(func.jvp(observed(program), (x,), (v,))[1], slope, 1e-6)
+    close(func.jvp(f, (x,), (v,))[1], slope, 1e-6)
+    gradient, product = func.jvp(func.grad(lambda x: weighted(f(x))), (x,), (v,))
+    close(gradient @ v, weighted(slope), 1e-6)
+    close(product @ v, curve, 1e-5 * max(1, np.abs(at).max()))
+    close(torch.vmap(func.grad(lambda x: weighted(observed(program)(x))))(torch.stack([v, x]))[1], gradient)
+    found = [eager_derivatives(observed(program)), eager_derivatives(f)]
+    for first, second in filter(None, found):
+        close(first, gradient)
+        close(second, product)
+    return found[0] is not None
+
+
+def check_cuts(program):
+    """With detach and no_grad, transforms give the gradients that eager code gives."""
+    x = torch.tensor(START)
+    try:
+        want = eager_derivatives(observed(program))
+    except RuntimeError as error:
+        assert "taken under no_grad" in str(error)
+        return
+    for wrappers in (["eager"], ["functionalize"], ["without views"]) if want else ():
+        f = observed(program, *wrappers)
+        close(func.grad(lambda x, f=f: weighted(f(x)))(x), want[0])
+        if got := eager_derivatives(f):
+            close(got[0], want[0])
+            close(got[1], want[1])
+
+
+def each_program(group, check, cuts=False):
+    results = []
+    for seed in range(group, PROGRAMS, GROUPS):
+        program = generate(seed, cuts)
+        try:
+            results.append(check(program))
+        except Exception as error:
+            error.add_note(f"seed {seed}, under {nesting(program)}:\n{program.source()}")
+            raise
+    return results
+
+
+@pytest.mark.parametrize("group", range(GROUPS))
+def test_values(group):
+    each_program(group, check_values, cuts=group % 2)
+
+
+@pytest.mark.parametrize("group", range(GROUPS))
+def test_derivatives(group):
+    eager_ran = each_program(group, check_derivatives)
+    assert sum(eager_ran) > len(eager_ran) / 2
+
+
+@pytest.mark.parametrize("group", range(GROUPS))
+def test_derivatives_with_detach_and_no_grad(group):
+    each_program(group, check_cuts, cuts=True)

@@ -1,0 +1,214 @@
+"""The arguments of the transforms, what works inside them, and what they refuse."""
+
+import collections
+import weakref
+
+import pytest
+
+import numtensor as torch
+from numtensor import func, vmap
+
+ROWS = torch.arange(6.0).reshape(3, 2)
+Point = collections.namedtuple("Point", "x y")
+
+
+def names(graph):
+    return [step.name for step in graph.steps]
+
+
+class TestVmap:
+    @pytest.mark.parametrize("chunk_size", [None, 1, 2, 5])
+    def test_dims_and_containers(self, chunk_size):
+        def f(point, extras, *, shift):
+            return {"sum": point.x + point.y * extras["scale"] + shift, "rest": [extras["label"], torch.ones(2)]}
+
+        mapped = vmap(f, (Point(0, -1), None), {"sum": 1, "rest": [None, 0]}, chunk_size=chunk_size)
+        result = mapped(Point(ROWS, ROWS.T), {"scale": 2, "label": "kept"}, shift=1)
+        assert result["sum"].equal(3 * ROWS.T + 1)
+        assert (result["rest"][0], result["rest"][1].shape) == ("kept", (3, 2))
+
+    def test_nested(self):
+        assert vmap(vmap(torch.dot, (None, 0)), (0, None))(ROWS, ROWS).equal(ROWS @ ROWS.T)
+
+    def test_backward_inside(self):
+        def f(row):
+            row = row.clone().requires_grad_()
+            (row**3).sum().backward()
+            return row.grad
+
+        assert vmap(f)(ROWS).equal(3 * ROWS**2)
+
+    def test_gradients_by_a_captured_tensor_inside(self):
+        w = torch.ones(2, requires_grad=True)
+        assert vmap(lambda row: torch.autograd.grad((row * w).sum(), w)[0])(ROWS).equal(ROWS)
+        with pytest.raises(RuntimeError, match="each sample has its own gradient"):
+            vmap(lambda row: (row * w).sum().backward() or row)(ROWS)
+        assert w.grad is None
+
+    def test_a_batched_int_selects_a_view(self):
+        def f(i, value):
+            x = torch.arange(6.0).reshape(3, 2)
+            row, again = x[i], x[i, 1]
+            x[i][0] = value
+            x[i] += 1
+            row.mul_(value)
+            x[0] = 9
+            return torch.cat([x.flatten(), row, again[None]])
+
+        places, values = torch.tensor([2, 0, -2]), torch.tensor([3.0, 4.0, 5.0])
+        for g in (f, func.grad(lambda i, value: f(i, value).square().sum(), 1)):
+            assert vmap(g)(places, values).equal(torch.stack([g(*sample) for sample in zip(places, values)]))
+
+    def test_writes_reach_a_batched_input_and_never_a_shared_one(self):
+        rows, shared = ROWS.clone(), torch.zeros(2)
+        vmap(lambda row: row.mul_(2), chunk_size=2)(rows)
+        with pytest.raises(RuntimeError, match="all of them share"):
+            vmap(lambda row: shared.add_(row))(rows)
+        assert (rows.equal(2 * ROWS), shared.tolist()) == (True, [0, 0])
+
+    @pytest.mark.parametrize(
+        ("f", "remedy"),
+        [
+            (lambda row: row if row.sum() > 0 else -row, "numtensor.where"),
+            (lambda row: row * row.sum().item(), "keep it a tensor"),
+            (lambda row: row[row > 0], "masked_fill"),
+            (lambda row: row + torch.rand(2), "randomness="),
+            (lambda row: torch.tensor(row.numpy()), "autograd.Function"),
+        ],
+    )
+    def test_says_what_to_use_instead(self, f, remedy):
+        with pytest.raises(RuntimeError, match=remedy):
+            vmap(f)(ROWS)
+
+    @pytest.mark.parametrize(
+        ("options", "args", "error", "message"),
+        [
+            ({}, (ROWS, ROWS.T), ValueError, r"sizes \[3, 2\]"),
+            ({"in_dims": (0,)}, (ROWS, ROWS), ValueError, "does not match the arguments"),
+            ({"in_dims": 2}, (ROWS, ROWS), ValueError, r"shape \[3, 2\]"),
+            ({"in_dims": None}, (ROWS, ROWS), ValueError, "no positional argument is mapped"),
+            ({}, (ROWS, 2), ValueError, "use None"),
+            ({"out_dims": 2}, (ROWS, ROWS), IndexError, "out_dims is 2"),
+            ({"out_dims": None}, (ROWS, ROWS), ValueError, "differs between samples"),
+            ({"chunk_size": 0}, (ROWS, ROWS), ValueError, "chunk_size"),
+        ],
+    )
+    def test_bad_input(self, options, args, error, message):
+        with pytest.raises(error, match=message):
+            vmap(torch.add, **options)(*args)
+
+
+class TestDerivatives:
+    def test_grad_with_argnums_containers_and_aux(self):
+        def f(scale, params, unused):
+            return (params["w"] ** 2).sum() * scale, {"label": params["w"] + 1}
+
+        (by_params, by_unused), (value, aux) = func.grad_and_value(f, (1, -1), True)(2, {"w": ROWS[1]}, ROWS[0])
+        assert (by_params["w"].tolist(), by_unused.tolist(), value.item()) == ([8, 12], [0, 0], 26)
+        assert (aux["label"].tolist(), aux["label"].requires_grad) == ([3, 4], False)
+
+    @pytest.mark.parametrize("inner", ["grad", "jvp"])
+    @pytest.mark.parametrize("outer", ["grad", "jvp"])
+    def test_nested_derivatives_do_not_mix_their_variables(self, inner, outer):
+        one = torch.tensor(1.0)
+        slope = {"grad": lambda f, x: func.grad(f)(x), "jvp": lambda f, x: func.jvp(f, (x,), (one,))[1]}
+        assert slope[outer](lambda x: x * slope[inner](lambda y: x + y, x), one).item() == 1
+
+    def test_no_grad_stops_recording_and_not_tangents(self):
+        def f(x):
+            with torch.no_grad():
+                constant = x * 2
+            return constant * x
+
+        x = torch.tensor(3.0, requires_grad=True)
+        assert (func.grad(f)(x).item(), func.jvp(f, (x,), (x / 3,))[1].item()) == (6, 12)
+        with torch.no_grad():
+            assert (func.grad(f)(x).item(), func.grad(f)(x).requires_grad) == (6, False)
+
+    def test_forward_mode_keeps_no_tape(self):
+        def f(x):
+            middle = x * 2
+            alive, y = weakref.ref(middle), middle.sin()
+            del middle
+            assert alive() is None
+            return y
+
+        assert func.jvp(f, (ROWS,), (ROWS,))[1].allclose((2 * ROWS).cos() * 2 * ROWS)
+
+    @pytest.mark.parametrize(
+        ("call", "message"),
+        [
+            (lambda: func.grad(torch.sin)(ROWS), r"0-d tensor, not shape \[3, 2\]"),
+            (lambda: func.grad(torch.sum)(ROWS.long()), "float tensors"),
+            (lambda: func.grad(torch.sum, 1)(ROWS), "argnums is 1"),
+            (lambda: func.grad(torch.sum, has_aux=True)(ROWS), "pair"),
+            (lambda: func.jvp(torch.Tensor.zero_, (ROWS,), (ROWS[0],)), r"shape \[2\] in place of \[3, 2\]"),
+            (lambda: func.jvp(torch.sin, ROWS, ROWS), "tuple"),
+            (lambda: func.jvp(torch.ones_like, (ROWS,), (ROWS,), strict=True), "strict"),
+            (lambda: func.vjp(torch.sin, ROWS)[1]((ROWS, ROWS)), "structure"),
+        ],
+    )
+    def test_bad_input(self, call, message):
+        with pytest.raises(RuntimeError, match=message):
+            call()
+        assert ROWS.sum().item() == 15
+
+
+TRANSFORMS = {
+    "vmap": lambda f: vmap(f)(ROWS),
+    "grad": lambda f: func.grad(f)(ROWS),
+    "jvp": lambda f: func.jvp(f, (ROWS,), (ROWS,)),
+}
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS.values(), ids=TRANSFORMS)
+class TestLeaving:
+    def test_an_escaped_tensor_raises(self, transform):
+        kept = []
+        transform(lambda x: kept.extend([x * 2, torch.ones(2) * 2]) or x.sum())
+        assert (kept[1] + 1).tolist() == [3, 3]
+        with pytest.raises(RuntimeError, match="escaped"):
+            kept[0] + 1
+
+    def test_an_exception_keeps_earlier_writes(self, transform):
+        counter = torch.zeros(2)
+
+        def f(x):
+            counter[0] += 1
+            raise KeyError
+
+        with pytest.raises(KeyError):
+            transform(f)
+        assert (counter.numpy().tolist(), torch.is_grad_enabled()) == ([1, 0], True)
+
+
+class TestGraphs:
+    @staticmethod
+    def writes(x):
+        y = x.clone()
+        y[0].mul_(2)
+        x.add_(y)
+        return y.sum()
+
+    def test_functionalize_leaves_one_write_at_the_end(self):
+        assert names(func.make_graph(self.writes)(ROWS.clone())).count("copy_") == 2
+        kept = names(func.make_graph(func.functionalize(self.writes))(ROWS.clone()))
+        assert (kept.count("copy_"), kept[-1], "slice" in kept) == (1, "copy_", True)
+
+    def test_a_graph_repeats_effects_and_can_be_transformed(self):
+        graph, x = func.make_graph(self.writes)(ROWS.clone()), torch.ones(3, 2)
+        assert (graph(x).item(), x.tolist()) == (8, [[3, 3], [2, 2], [2, 2]])
+        assert vmap(func.grad(graph))(torch.ones(2, 3, 2))[1].tolist() == [[2, 2], [1, 1], [1, 1]]
+
+    def test_a_graph_repeats_backward_and_draws_anew(self):
+        w = torch.ones(2, requires_grad=True)
+        graph = func.make_graph(lambda x: (w * x).sum().backward() or torch.rand(4))(ROWS[1])
+        assert not graph(ROWS[2]).equal(graph(ROWS[2]))
+        assert w.grad.tolist() == [10, 13]
+
+    def test_a_graph_refuses_what_it_was_not_traced_for(self):
+        graph = func.make_graph(lambda x, n: x * n if x.sum() > 0 else x)(ROWS, 2)
+        assert graph(ROWS + 1, 2).equal(2 * ROWS + 2)
+        for args, message in [((-ROWS, 2), "read the value"), ((ROWS, 3), "traced for 2"), ((ROWS.T, 2), "traced for")]:
+            with pytest.raises(RuntimeError, match=message):
+                graph(*args)
