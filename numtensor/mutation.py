@@ -30,13 +30,13 @@ from numtensor.core.level import Level
 from numtensor.core.primitive import Plan, Run, Values
 from numtensor.core.state import effect, observed, state, switched, tick
 from numtensor.core.tape import Cell, Node, frozen, leaf_node
-from numtensor.core.tensor import CUT, Operand, Tensor, allocate, handle
+from numtensor.core.tensor import CUT, Operand, Tensor, handle
 from numtensor.kernels import BACKENDS
 from numtensor.layout import Layout
 from numtensor.primitives.indexing import SCATTER, gather, out_of_range, scatter
+from numtensor.primitives.pointwise import Pointwise, where
 from numtensor.primitives.reductions import ARGSORT
 from numtensor.primitives.shape import delay
-from numtensor.primitives.pointwise import Pointwise, where
 from numtensor.primitives.views import PUT, Put, Region, cast, clone, constant, detach, expand, put, window
 
 

@@ -183,7 +183,10 @@ class Writer:
             lines = f"accumulate({x}, {chosen}, {other})", f"{x}.index_put_((torch.tensor({chosen}),), {value}, True)"
         else:
             source = read
-            lines = f"{x}[{index}] = np.array({other})", f"{x}.copy_({other})" if kind == "copy" else f"{x}[{index}] = {other}"
+            lines = (
+                f"{x}[{index}] = np.array({other})",
+                f"{x}.copy_({other})" if kind == "copy" else f"{x}[{index}] = {other}",
+            )
         unrecorded = self.cuts and kind != "t" and rng.random() < 0.2
         self.emit(lines[0], f"with torch.no_grad(): {lines[1]}" if unrecorded else lines[1])
         self.flow(x, source)

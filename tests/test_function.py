@@ -217,7 +217,9 @@ class Once(SavesInput):
 @pytest.mark.parametrize("function", [SlopeInCtx, BackwardInNumpy, Once])
 class TestFirstOrderOnly:
     def test_first_derivatives(self, function):
-        for inner, derivative, outer in itertools.product([(), ("vmap",)], ["grad", "jvp", "autograd"], [(), ("vmap",)]):
+        for inner, derivative, outer in itertools.product(
+            [(), ("vmap",)], ["grad", "jvp", "autograd"], [(), ("vmap",)]
+        ):
             names = (*inner, derivative, *outer)
             close(nested(function.apply, names)(f64(X)), nested(torch.sin, names)(f64(X)))
         for jacobian in (func.jacrev, func.jacfwd):

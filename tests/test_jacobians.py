@@ -122,7 +122,7 @@ class TestLazy:
 
     def test_batched_and_differentiable(self):
         x = torch.tensor([[1.0, 2.0], [3.0, 4.0]], requires_grad=True)
-        H = Hessian(lambda x: (x[:, :1] ** 2 * x[:, 1:]), x, is_batched=True)
+        H = Hessian(lambda x: x[:, :1] ** 2 * x[:, 1:], x, is_batched=True)
         assert (H.shape, H[:].tolist(), H[1, 0].tolist()) == ((2, 2, 2), [[[4, 2], [2, 0]], [[8, 6], [6, 0]]], [8, 6])
         assert torch.autograd.grad(H[:, 0, 0].sum(), x)[0].tolist() == [[0, 2], [0, 2]]
 

@@ -111,7 +111,7 @@ def _record(rule: Rule, operands: Values, results: Tensors) -> None:
     level, joint = state.level, _Joint(rule)
 
     def kept(place: int) -> Tensor:
-        value = results.get(place, operands[place])
+        value: Tensor = results[place] if place in results else operands[place]
         if level is not None and value._level is level:
             return frozen(value)
         return twin(value) if place in results else value

@@ -167,6 +167,7 @@ class Graph:
 
 class _Tracer(Observer):
     traces = True
+
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.inputs: list[Tensor] = []
