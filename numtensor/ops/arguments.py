@@ -26,6 +26,7 @@ _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 
 def _public(function: F, takes_out: bool) -> F:
     name = function.__name__
+    is_factory = "device" in (function.__kwdefaults__ or ())
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -36,6 +37,8 @@ def _public(function: F, takes_out: bool) -> F:
                 if theirs in kwargs and ours not in kwargs:
                     kwargs[ours] = kwargs.pop(theirs)
             out = kwargs.pop("out", None) if takes_out else None
+            if is_factory and isinstance(out, Tensor):
+                kwargs = {"dtype": out._layout.dtype, "device": out._layout.device, **kwargs}
             result = function(*args, **kwargs)
             return result if out is None else store(name, out, result)
         except AttributeError as error:

@@ -9,7 +9,7 @@ from numtensor import dtypes
 from numtensor.core.dispatch import apply1, apply2
 from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
-from numtensor.ops.arguments import as_floats, as_int, not_a_tensor, op_with_out, require_floats, store
+from numtensor.ops.arguments import as_floats, as_int, as_number, not_a_tensor, op_with_out, require_floats, store
 from numtensor.primitives import pointwise
 from numtensor.primitives.pointwise import Pointwise, where
 from numtensor.primitives.views import cast, clone
@@ -36,6 +36,12 @@ def _rounding(primitive: Pointwise) -> Callable[[Tensor], Tensor]:
 def _sigmoid(x: Tensor) -> Tensor:
     # The derivative reads x, for accuracy in the tails. PyTorch's does not, so scripts may overwrite x.
     return apply1(pointwise.SIGMOID, clone(x) if x._node is not None and state.grad_enabled else x)
+
+
+def _frac(x: Tensor) -> Tensor:
+    if x._layout.dtype is dtypes.bool:
+        raise RuntimeError("frac: bool tensors are not supported; convert with .float()")
+    return x - trunc(x)
 
 
 def _square(x: Tensor) -> Tensor:
@@ -76,7 +82,7 @@ relu = _unary("relu", "max(x, 0), whose derivative at 0 is 0.")
 floor = _unary("floor", "The whole number at or below x.", _rounding(pointwise.FLOOR))
 ceil = _unary("ceil", "The whole number at or above x.", _rounding(pointwise.CEIL))
 trunc = _unary("trunc", "x rounded towards 0.", _rounding(pointwise.TRUNC))
-frac = _unary("frac", "x - trunc(x)", lambda x: x - trunc(x))
+frac = _unary("frac", "x - trunc(x)", _frac)
 
 
 @op_with_out
@@ -97,6 +103,6 @@ def nan_to_num(
     if not dtype.is_floating_point:
         return clone(input)
     largest, infinity = dtypes.finfo(dtype).max, dtypes.limits(dtype)[1]
-    result = where(input == infinity, largest if posinf is None else float(posinf), input)
-    result = where(input == -infinity, -largest if neginf is None else float(neginf), result)
-    return where(input != input, float(nan or 0), result)
+    result = where(input == infinity, largest if posinf is None else as_number("posinf", posinf), input)
+    result = where(input == -infinity, -largest if neginf is None else as_number("neginf", neginf), result)
+    return where(input != input, 0 if nan is None else as_number("nan", nan), result)

@@ -7,6 +7,7 @@ from typing import Any
 from numtensor import dtypes
 from numtensor.core.dispatch import apply, apply1, apply2
 from numtensor.core.tensor import Operand, Tensor
+from numtensor.errors import BadIndexError
 from numtensor.exchange import read
 from numtensor.layout import Ints, broadcast_shapes
 from numtensor.mutation import write
@@ -50,8 +51,12 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False)
 
 def _along(x: Tensor, dim: int, index: Tensor) -> Tensor:
     """A vector of indices, spread over the other dims of `x`."""
-    count, shape = require_rank("index", index, 0, 1)._layout.numel, at_least_1d(x)._layout.shape
+    if index._layout.ndim > 1:
+        raise BadIndexError(f"index must be a vector, but has shape {list(index._layout.shape)}; flatten it")
+    count, shape = index._layout.numel, at_least_1d(x)._layout.shape
     line = reshape(_as_index(index), (count,) + (1,) * (len(shape) - dim - 1))
+    if not x._layout.numel:  # no kernel will read the indices
+        wrapped_index("index", line, shape[dim])
     return expand(line, (*shape[:dim], count, *shape[dim + 1 :]))
 
 

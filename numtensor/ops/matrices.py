@@ -36,6 +36,8 @@ def slice_scatter(
     input: Tensor, src: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
 ) -> Tensor:
     """A copy with `src` in place of the slice `start:end:step` along `dim`."""
+    if as_int("step", step) < 1:
+        raise RuntimeError(f"step must be positive, not {step}")
     index = (slice(None),) * wrap_dim(dim, input._layout.ndim) + (slice(start, end, step),)
     return _with_part(input, lambda x: x[index], src)
 

@@ -79,7 +79,7 @@ get_rng_state, set_rng_state = default_generator.get_state, default_generator.se
 
 
 def _draw(distribution: str, layout: Layout, generator: Generator | None, *bounds: int) -> Tensor:
-    if not isinstance(generator or default_generator, Generator):
+    if not isinstance(generator, Generator | None):
         raise TypeError(f"generator must be a numtensor.Generator, not {type(generator).__name__}")
     if not bounds and not layout.dtype.is_floating_point:
         raise RuntimeError(f"draws floats, not {layout.dtype.name}; use randint")

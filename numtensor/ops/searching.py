@@ -48,6 +48,8 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The lower middle element, or NaN if there is one; along `dim`, (values, indices)."""
     if dim is None:
+        if not input._layout.numel and input._layout.dtype.is_floating_point:
+            return input.mean()  # NaN, with a history
         return median(reshape(input, (input._layout.numel,)), 0).values
     dim, x = wrap_dim(dim, input._layout.ndim), at_least_1d(input)
     size, order = x._layout.shape[dim], argsort(x, dim)

@@ -11,7 +11,7 @@ from numtensor.layout import broadcast_shapes
 from numtensor.ops.arguments import Dims, as_ints, op_with_out, require_floats, require_rank
 from numtensor.ops.statistics import matrix_norm, vector_norm
 from numtensor.primitives import linalg
-from numtensor.primitives.pointwise import EXP, where
+from numtensor.primitives.pointwise import where
 from numtensor.primitives.views import expand, reshape, swap
 
 SignAndLog = namedtuple("SignAndLog", "sign logabsdet")
@@ -71,9 +71,8 @@ def slogdet(A: Tensor) -> SignAndLog:
 
 @op_with_out
 def det(A: Tensor) -> Tensor:
-    """The determinant. Its derivative needs A to be invertible."""
-    sign, size = slogdet(A)
-    return sign * EXP(size)
+    """The determinant. Its derivatives are right at singular matrices, too; for large ones `slogdet` is faster."""
+    return apply1(linalg.DET, _square(A))
 
 
 @op_with_out

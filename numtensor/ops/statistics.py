@@ -38,7 +38,7 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """log(sum(exp(input))) over `dim`, without overflow."""
     x, dims = as_floats(input), reduced_dims(dim, input._layout.ndim)
     if not x._layout.numel:
-        return LOG(apply1(SUM, x, (dims, bool(keepdim))))
+        return apply1(SUM, x, (dims, bool(keepdim))) - math.inf
     peak = _peak(x, dims)
     peak = where(ABS(peak) == math.inf, 0, peak)
     result = LOG(apply1(SUM, EXP(x - peak), (dims, True))) + peak
@@ -123,6 +123,8 @@ def vector_norm(
     """sum(|x| ** ord) ** (1 / ord) over `dim`, or its limit for 0 and the infinities. The derivative at 0 is 0."""
     x, p = require_floats(converted(x, dtype)), as_number("ord", ord)
     over = reduced_dims(dim, x._layout.ndim), bool(keepdim)
+    if p == -math.inf and 0 in [x._layout.shape[each] for each in over[0]]:
+        raise RuntimeError(f"ord -inf has no element to choose in the empty dims of shape {list(x._layout.shape)}")
     if math.isinf(p) and (p < 0 or x._layout.numel):
         return (amax if p > 0 else amin)(ABS(x), *over)
     if p in (0, 1, math.inf):

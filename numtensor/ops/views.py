@@ -71,7 +71,7 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 @op
 def ravel(input: Tensor) -> Tensor:
     """All elements in one contiguous dim."""
-    return apply_view(RESHAPE, input.contiguous(), (input._layout.numel,))
+    return apply_view(RESHAPE, input if input._layout.is_contiguous else views.packed(input), (input._layout.numel,))
 
 
 @op

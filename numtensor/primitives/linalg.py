@@ -116,12 +116,42 @@ class LogAbsDet(Factorisation):
         return apply1(SUM, tangents[0] * inverse(swap(args[0])), ((ndim - 2, ndim - 1), False))
 
 
+class Det(LogAbsDet):
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        return (reshape(g, (*g._layout.shape, 1, 1)) * apply1(COFACTORS, saved[0]),)
+
+    def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
+        ndim = plan.operands[0].ndim
+        return apply1(SUM, tangents[0] * apply1(COFACTORS, args[0]), ((ndim - 2, ndim - 1), False))
+
+
+class Cofactors(Factorisation):
+    """The determinant's gradient. Its own Jacobian is a Hessian, so one rule serves both modes."""
+
+    saves = ((0,),)
+
+    def _along(self, a: Tensor, direction: Tensor) -> Tensor:
+        """A cofactor is linear in each row but its own, so the rows take the direction in turn. It inverts nothing."""
+        shape = a._layout.shape
+        turn = reshape(diagonal_offsets(a._layout) == 0, (*shape[-2:], 1))
+        stacked = (*shape[:-2], 1, *shape[-2:])
+        terms = apply1(self, where(turn, reshape(direction, stacked), reshape(a, stacked)))
+        return apply1(SUM, where(turn, 0, terms), ((len(shape) - 2,), False))
+
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        return (self._along(saved[0], g),)
+
+    def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
+        return self._along(args[0], tangents[0])
+
+
 class DetSign(LogAbsDet):
     differentiable = False
 
 
 MATMUL, SOLVE, CHOLESKY = Matmul("matmul"), Solve("solve"), Cholesky("cholesky")
 LOG_ABS_DET, DET_SIGN = LogAbsDet("log_abs_det"), DetSign("det_sign")
+DET, COFACTORS = Det("det"), Cofactors("cofactors")
 
 
 def diagonal_offsets(like: Layout) -> Tensor:

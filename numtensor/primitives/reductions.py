@@ -46,7 +46,7 @@ class Sum(Primitive):
 class Mean(Sum):
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         count = math.prod(plan.operands[0].shape[dim] for dim in plan.params[0])
-        return super().vjp(plan, g / count, saved, wanted)
+        return super().vjp(plan, g / (count or 1), saved, wanted)
 
 
 class Extreme(Sum):

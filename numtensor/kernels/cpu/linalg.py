@@ -12,11 +12,28 @@ from numtensor.kernels.cpu.memory import as_array
 from numtensor.kernels.cpu.program import Run
 from numtensor.layout import Layout
 
+Array = np.ndarray[Any, Any]
+
+
+def _cofactors(a: Array) -> Array:
+    """det(a) * inv(a).mT, and where that has no inverse its limit, through the singular values."""
+    a = a.astype(np.float64)
+    result, singular = np.empty_like(a), np.linalg.slogdet(a)[0] == 0
+    result[~singular] = np.linalg.det(a[~singular])[:, None, None] * np.linalg.inv(a[~singular]).mT
+    singular, result[singular] = singular & np.isfinite(a).all((-2, -1)), np.nan
+    u, values, vt = np.linalg.svd(a[singular])
+    others = np.where(np.eye(a.shape[-1], dtype=bool), 1, values[:, None]).prod(-1)
+    result[singular] = np.linalg.det(u @ vt)[:, None, None] * (u * others[:, None]) @ vt
+    return result
+
+
 _ROUTINES: dict[str, tuple[Callable[..., Any], str]] = {
     "solve": (np.linalg.solve, "the matrix is singular, so the system has no unique solution"),
     "cholesky": (np.linalg.cholesky, "the matrix is not positive definite; add a small multiple of the identity"),
     "log_abs_det": (lambda a: np.linalg.slogdet(a)[1], ""),
     "det_sign": (lambda a: np.linalg.slogdet(a)[0], ""),
+    "det": (np.linalg.det, ""),
+    "cofactors": (_cofactors, "the singular values did not converge"),
 }
 
 

@@ -1,0 +1,20 @@
+import importlib.util
+import zlib
+
+import pytest
+
+collect_ignore = [] if importlib.util.find_spec("torch") else ["peers"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all-nestings", action="store_true", help="run each op under every nesting of transforms")
+    parser.addoption("--all-dtypes", action="store_true", help="run each op in every narrow integer dtype")
+
+
+@pytest.fixture
+def dtypes(request):
+    """Each kernel compiles for each dtype, so by default a test takes two of the four narrow integers."""
+    narrow = ["uint8", "int8", "int16", "int32"]
+    if not request.config.getoption("--all-dtypes"):
+        narrow = ["uint8", narrow[1 + zlib.crc32(request.node.name.encode()) % 3]]
+    return ["float32", "float64", "int64", "bool", *narrow]
