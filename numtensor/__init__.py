@@ -228,6 +228,7 @@ from numtensor.ops.views import (
     unsqueeze,
 )
 from numtensor.transforms.vmap import vmap
+from numtensor.userops.elementwise import elementwise
 
 __version__ = "0.1.0"
 
@@ -347,6 +348,7 @@ __all__ = [
     "dtype",
     "e",
     "einsum",
+    "elementwise",
     "empty",
     "empty_like",
     "enable_grad",

@@ -27,4 +27,4 @@ POOL_BYTES = SEATS + MAX_THREADS * SEAT_BYTES
 
 # The stack buffers of the pointwise driver and of reductions.
 TILE_BYTES = 8192
-STAGED_OPERANDS = 4
+STAGED_OPERANDS = 18  # a result, a gradient and the 16 arguments of an elementwise function

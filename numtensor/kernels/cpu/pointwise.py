@@ -15,8 +15,9 @@ LONG_ROW = 256  # from here a row is worth a call of its own, in place of a copy
 
 
 def pointwise(name: str, out: Layout, operands: Sequence[Layout | dtype], cost: int = 1) -> Run:
-    """run(out, *operands) applies `kernels.scalar.<name>`. An operand given as a dtype is passed as a number.
+    """run(out, *operands) applies `kernels.functions.scalar_function(name)`.
 
+    An operand given as a dtype is passed as a number.
     `out` may be one of the operands. `cost` is the time for an element, in copies of it.
     """
     scalars = {k: each for k, each in enumerate(operands, 1) if isinstance(each, dtype)}

@@ -6,11 +6,10 @@ from typing import Any
 
 import numba
 
-import numtensor.kernels.elementary as elementary
-import numtensor.kernels.scalar as scalar
 from numtensor.kernels.cpu.abi import STAGED_OPERANDS, TILE_BYTES
 from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.intrinsics import call, pointer, read, stack, words, write
+from numtensor.kernels.functions import scalar_function, usual_case
 
 BUFFER_BYTES = TILE_BYTES * STAGED_OPERANDS
 LIST_BYTES = 8 * STAGED_OPERANDS
@@ -20,49 +19,45 @@ def in_memory(name: str) -> Any:
     return numba.uint8 if name == "bool" else getattr(numba, name)
 
 
+# Numba cannot loop over operands of different types, so a loop is written out for their number.
+_LOOP = """
+def loop(count, addresses):
+    at = words(addresses)
+    out, {names} = {pointers}
+{screen}
+    for i in range(count):
+        write(out, i, finish(usual({values})))
+    return 0
+"""
+# The rare case would keep the loop from vectorising, so look for it first. Both loops give the same bits.
+_SCREEN = """
+    found = False
+    for i in range(count):
+        found |= is_rare({values})
+    if found:
+        for i in range(count):
+            write(out, i, finish(function({values})))
+        return 0
+"""
+
+
 def loop(name: str, result: str, *operands: str) -> Any:
-    function = getattr(scalar, name)
-    usual, is_rare = elementary.USUAL_CASES.get(function, (None, None))
-    R, A, B, C = map(in_memory, (result, *operands, result, result)[:4])
+    function = scalar_function(name)
+    usual, is_rare = usual_case(name) or (function, None)
     finish = inline((lambda value: value != 0) if result == "bool" else (lambda value: value))
-
-    def unary(count: int, addresses: int) -> int:
-        at = words(addresses)
-        out, a = pointer(at[0], R), pointer(at[1], A)
-        for i in range(count):
-            write(out, i, finish(function(read(a, i))))
-        return 0
-
-    def screened(count: int, addresses: int) -> int:
-        """The rare case would keep the loop from vectorising, so look for it first. Both loops give the same bits."""
-        at = words(addresses)
-        out, a = pointer(at[0], R), pointer(at[1], A)
-        found = False
-        for i in range(count):
-            found |= is_rare(a[i])
-        if found:
-            for i in range(count):
-                write(out, i, finish(function(read(a, i))))
-        else:
-            for i in range(count):
-                write(out, i, finish(usual(read(a, i))))
-        return 0
-
-    def binary(count: int, addresses: int) -> int:
-        at = words(addresses)
-        out, a, b = pointer(at[0], R), pointer(at[1], A), pointer(at[2], B)
-        for i in range(count):
-            write(out, i, finish(function(read(a, i), read(b, i))))
-        return 0
-
-    def ternary(count: int, addresses: int) -> int:
-        at = words(addresses)
-        out, a, b, c = pointer(at[0], R), pointer(at[1], A), pointer(at[2], B), pointer(at[3], C)
-        for i in range(count):
-            write(out, i, finish(function(read(a, i), read(b, i), read(c, i))))
-        return 0
-
-    return screened if usual else (unary, binary, ternary)[len(operands) - 1]
+    types = {f"T{k}": in_memory(each) for k, each in enumerate((result, *operands))}
+    names = [f"a{k}" for k in range(len(operands))]
+    values = ", ".join(f"read({each}, i)" for each in names)
+    source = _LOOP.format(
+        names=", ".join(names),
+        pointers=", ".join(f"pointer(at[{k}], {each})" for k, each in enumerate(types)),
+        screen=_SCREEN.format(values=values) if is_rare else "",
+        values=values,
+    )
+    scope = dict(types, function=function, usual=usual, is_rare=is_rare, finish=finish)
+    scope.update(__name__=__name__, pointer=pointer, read=read, words=words, write=write)
+    exec(source, scope)
+    return scope["loop"]
 
 
 def driver() -> Any:

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from numtensor import dtypes
-from numtensor.kernels import cpu, scalar
+from numtensor.kernels import cpu
 from numtensor.kernels.cuda.abi import SIMULATED, THREADS, TILE, UNROLL
 from numtensor.kernels.cuda.native.intrinsics import INT64, element_type, from_word, load, registers, store
 from numtensor.kernels.cuda.native.target import block, blocks, inline, thread
 from numtensor.kernels.cuda.native.walk import locator
+from numtensor.kernels.functions import scalar_function
 from numtensor.layout import contiguous
 
 
@@ -78,48 +79,35 @@ def _putter(name: str, operands: int) -> Any:
     return put
 
 
+# Numba cannot loop over operands of different types, so a kernel is written out for their number.
+_LOOP = """
+def loop(count, walk, numbers, out, {addresses}):
+    offsets = registers(INT64, offset_count)
+    {declarations}
+    first = block() * TILE + thread()
+    while first < count:
+        place(offsets, first, count, walk)
+        {fetches}
+        for k in range(UNROLL):
+            if first + k * THREADS < count:
+                put(out, offsets, k, function({values}))
+        first += blocks() * TILE
+"""
+
+
 def loop(name: str, result: str, *operands: str) -> Any:
-    function = _stand_in(name, result, *operands) if SIMULATED else getattr(scalar, name)
-    arrays = 1 + len(operands)
-    place, put, offset_count = _placer(arrays), _putter(result, arrays), arrays * UNROLL
-    A, B, C = map(element_type, (operands * 3)[:3])
-    fetch_a, fetch_b, fetch_c = (_fetcher(each, arrays) for each in (operands * 3)[:3])
-
-    def unary(count: int, walk: int, numbers: int, out: int, a: int) -> None:
-        offsets, x = registers(INT64, offset_count), registers(A, UNROLL)
-        first = block() * TILE + thread()
-        while first < count:
-            place(offsets, first, count, walk)
-            fetch_a(x, offsets, 1, a, numbers)
-            for k in range(UNROLL):
-                if first + k * THREADS < count:
-                    put(out, offsets, k, function(x[k]))
-            first += blocks() * TILE
-
-    def binary(count: int, walk: int, numbers: int, out: int, a: int, b: int) -> None:
-        offsets, x, y = registers(INT64, offset_count), registers(A, UNROLL), registers(B, UNROLL)
-        first = block() * TILE + thread()
-        while first < count:
-            place(offsets, first, count, walk)
-            fetch_a(x, offsets, 1, a, numbers)
-            fetch_b(y, offsets, 2, b, numbers)
-            for k in range(UNROLL):
-                if first + k * THREADS < count:
-                    put(out, offsets, k, function(x[k], y[k]))
-            first += blocks() * TILE
-
-    def ternary(count: int, walk: int, numbers: int, out: int, a: int, b: int, c: int) -> None:
-        offsets = registers(INT64, offset_count)
-        x, y, z = registers(A, UNROLL), registers(B, UNROLL), registers(C, UNROLL)
-        first = block() * TILE + thread()
-        while first < count:
-            place(offsets, first, count, walk)
-            fetch_a(x, offsets, 1, a, numbers)
-            fetch_b(y, offsets, 2, b, numbers)
-            fetch_c(z, offsets, 3, c, numbers)
-            for k in range(UNROLL):
-                if first + k * THREADS < count:
-                    put(out, offsets, k, function(x[k], y[k], z[k]))
-            first += blocks() * TILE
-
-    return (unary, binary, ternary)[len(operands) - 1]
+    function = _stand_in(name, result, *operands) if SIMULATED else scalar_function(name)
+    arrays, numbered = 1 + len(operands), dict(enumerate(operands, 1))
+    scope: dict[str, Any] = {"__name__": __name__, "function": function, "offset_count": arrays * UNROLL}
+    scope.update(place=_placer(arrays), put=_putter(result, arrays), registers=registers, INT64=INT64)
+    scope.update(block=block, blocks=blocks, thread=thread, THREADS=THREADS, TILE=TILE, UNROLL=UNROLL)
+    for j, each in numbered.items():
+        scope[f"T{j}"], scope[f"fetch{j}"] = element_type(each), _fetcher(each, arrays)
+    source = _LOOP.format(
+        addresses=", ".join(f"a{j}" for j in numbered),
+        declarations="; ".join(f"x{j} = registers(T{j}, UNROLL)" for j in numbered),
+        fetches="; ".join(f"fetch{j}(x{j}, offsets, {j}, a{j}, numbers)" for j in numbered),
+        values=", ".join(f"x{j}[k]" for j in numbered),
+    )
+    exec(source, scope)
+    return scope["loop"]
