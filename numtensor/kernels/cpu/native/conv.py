@@ -1,0 +1,169 @@
+"""Convolution as a matrix product whose rows and depth are tables of offsets, so that no patch is ever copied.
+
+A table has an entry for each index of some loops, with the byte offsets that it adds to c, a and b. The micro-kernel
+computes `c[row + column] (+)= sum of a[row + step] * b[step + column]` over the steps of the depth.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numba import int64
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from numtensor.kernels.cpu.native.build import inline
+from numtensor.kernels.cpu.native.intrinsics import call, stack, words
+from numtensor.kernels.cpu.native.vectors import I64, Vectors
+
+ENTRY_BYTES = 24
+# A table on the stack is its first index, its length, a counter for each loop, and its entries.
+COUNTERS, ENTRIES = 16, 128
+
+
+@inline
+def fill(table: int, walk: int, first: int, count: int) -> None:
+    """Tabulate `count` indices from `first`. A walk ends in its loops, the innermost first: a size and 3 strides."""
+    if words(table)[0] == first and words(table)[1] == count:
+        return
+    words(table)[0], words(table)[1] = first, count
+    loops, counters, entry = words(walk + 32), words(table + COUNTERS), table + ENTRIES
+    c = a = b = 0
+    for at in range(words(walk)[3]):
+        first, index = divmod(first, loops[4 * at])
+        counters[at] = index
+        c, a, b = c + index * loops[4 * at + 1], a + index * loops[4 * at + 2], b + index * loops[4 * at + 3]
+    size, c_step, a_step, b_step, index = loops[0], loops[1], loops[2], loops[3], counters[0]
+    while count:
+        words(entry)[0], words(entry)[1], words(entry)[2] = c, a, b
+        c, a, b, entry, count, index = c + c_step, a + a_step, b + b_step, entry + ENTRY_BYTES, count - 1, index + 1
+        if index == size and count:
+            c, a, b, index, at = c - size * c_step, a - size * a_step, b - size * b_step, 0, 1
+            while counters[at] == loops[4 * at] - 1:
+                back, counters[at] = counters[at], 0
+                c, a, b = c - back * loops[4 * at + 1], a - back * loops[4 * at + 2], b - back * loops[4 * at + 3]
+                at += 1
+            counters[at] += 1
+            c, a, b = c + loops[4 * at + 1], a + loops[4 * at + 2], b + loops[4 * at + 3]
+
+
+def driver(longest: int) -> Any:
+    """A block is a share of the rows, of the items and of the depth. No table is longer than `longest`.
+
+    The plan has the words named below, then a walk for each of the three: its length, a block's share, a table's
+    length, the number of loops, and the loops.
+    """
+    table_bytes = ENTRIES + longest * ENTRY_BYTES
+
+    def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
+        plan, args = words(plan_address), words(args_address)
+        c0, a0, b0 = args[plan[0]] + plan[1], args[plan[2]] + plan[3], args[plan[4]] + plan[5]
+        inner, edge, columns, panel, panel_bytes, a_moves = plan[6], plan[7], plan[8], plan[9], plan[10], plan[11]
+        adds, share_bytes, depth_shares = plan[12], plan[13], plan[14]
+        row_walk = plan_address + 8 * 15
+        item_walk = row_walk + 32 * (1 + words(row_walk)[3])
+        depth_walk = item_walk + 32 * (1 + words(item_walk)[3])
+        rows, items, depth = words(row_walk), words(item_walk), words(depth_walk)
+        row_table, item_table, depth_table = stack(table_bytes), stack(table_bytes), stack(table_bytes)
+        words(row_table)[0] = words(item_table)[0] = words(depth_table)[0] = -1
+        row_shares, item_shares = (rows[0] + rows[1] - 1) // rows[1], (items[0] + items[1] - 1) // items[1]
+        for block in range(start, stop):
+            rest, row_share = divmod(block, row_shares)
+            share, item_share = divmod(rest, item_shares)
+            row, row_stop = row_share * rows[1], min((row_share + 1) * rows[1], rows[0])
+            first_step, step_stop = depth[0] * share // depth_shares, depth[0] * (share + 1) // depth_shares
+            while row < row_stop:
+                m, step = min(rows[2], row_stop - row), first_step
+                fill(row_table, row_walk, row, m)
+                while step < step_stop:
+                    k = min(depth[2], step_stop - step)
+                    fill(depth_table, depth_walk, step, k)
+                    item, item_stop = item_share * items[1], min((item_share + 1) * items[1], items[0])
+                    while item < item_stop:
+                        count = min(items[2], item_stop - item)
+                        fill(item_table, item_walk, item, count)
+                        item, entry = item + count, item_table + ENTRIES
+                        while count:
+                            c = c0 + words(entry)[0] + share * share_bytes
+                            a, b, left = a0 + words(entry)[1], b0 + words(entry)[2], columns
+                            while left > 0:
+                                kernel, n, keeps = inner if left >= panel else edge, min(left, panel), step - first_step
+                                call(
+                                    kernel, (c, a, b, m, n, k, adds | keeps, row_table + ENTRIES, depth_table + ENTRIES)
+                                )
+                                c, a, b, left = c + panel_bytes, a + a_moves, b + panel_bytes, left - panel
+                            count, entry = count - 1, entry + ENTRY_BYTES
+                    step += k
+                row += m
+        return 0
+
+    return run
+
+
+def tile(name: str, lanes: int, height: int, width: int, ragged: int, paired: int) -> Any:
+    """Keeps `height` rows of `width` vectors of c in registers. Rows of c may overlap if it adds.
+
+    With `ragged`, the columns may end inside the last vector. With `paired`, a has columns too.
+    """
+
+    def emit(v: Vectors, c: Any, a: Any, b: Any, m: Any, n: Any, k: Any, adds: Any, rows: Any, steps: Any) -> None:
+        builder = v.builder
+        masks = [None] * (width - 1) + [v.first_lanes(builder.sub(n, I64((width - 1) * lanes))) if ragged else None]
+
+        def moved(address: Any, table: Any, index: Any, word: int) -> Any:
+            return v.at(address, v.scalar(v.at(v.at(table, index, ENTRY_BYTES), word, 8), I64), 1)
+
+        def vectors(address: Any) -> list[Any]:
+            return [v.load(v.at(address, j, v.nbytes), mask) for j, mask in enumerate(masks)]
+
+        def band(first: Any, count: int) -> None:
+            sums = [[v.accumulator() for _ in masks] for _ in range(count)]
+            own = v.at(rows, first, ENTRY_BYTES)
+            starts = [moved(a, own, i, 1) for i in range(count)]
+            with v.loop(I64(0), k) as p:
+                ys = vectors(moved(b, steps, p, 2))
+                for start, row in zip(starts, sums):
+                    source = moved(start, steps, p, 1)
+                    for slot, x, y in zip(row, vectors(source) if paired else [v.splat(v.scalar(source))] * width, ys):
+                        v.accumulate(slot, x, y)
+            with builder.if_else(builder.icmp_signed("!=", adds, I64(0))) as branches:
+                for adding, branch in zip((True, False), branches):
+                    with branch:
+                        for i, row in enumerate(sums):
+                            target, values = moved(c, own, i, 0), [builder.load(slot) for slot in row]
+                            values = list(map(builder.fadd, values, vectors(target))) if adding else values
+                            for j, value in enumerate(values):
+                                v.store(v.at(target, j, v.nbytes), value, masks[j])
+
+        v.cover(m, [height, *(step for step in (4, 3, 1) if step < height)], band)
+
+    @intrinsic
+    def body(typing: Any, arguments: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            v = Vectors(builder, name, lanes)
+            c, a, b, m, n, k, adds, rows, steps = cgutils.unpack_tuple(builder, args[0])
+            emit(v, v.address(c), v.address(a), v.address(b), m, n, k, adds, v.address(rows), v.address(steps))
+            return I64(0)
+
+        return int64(arguments), generate
+
+    def run(c: int, a: int, b: int, m: int, n: int, k: int, adds: int, rows: int, steps: int) -> int:
+        return body((c, a, b, m, n, k, adds, rows, steps))
+
+    return run
+
+
+def redirect() -> Any:
+    """Runs the kernel in the plan's first word with its output at the address that the second picks.
+
+    The kernel's operands are the two operands, the scratch memory and a zero.
+    """
+
+    def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
+        plan, args, own = words(plan_address), words(args_address), stack(48)
+        for i in range(1, 4):
+            words(own)[i] = args[i]
+        words(own)[0], words(own)[4], words(own)[5] = args[plan[1]], own + 40, 0
+        return call(plan[0], (plan_address + 16, own, start, stop))
+
+    return run
