@@ -1,0 +1,20 @@
+"""Datasets, samplers and the DataLoader, with the signatures of `torch.utils.data`."""
+
+from numtensor.utils.data.collate import default_collate, default_convert
+from numtensor.utils.data.dataloader import DataLoader
+from numtensor.utils.data.dataset import ConcatDataset, Dataset, IterableDataset, Subset, TensorDataset, random_split
+from numtensor.utils.data.sampler import (
+    BatchSampler,
+    RandomSampler,
+    Sampler,
+    SequentialSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
+from numtensor.utils.data.workers import get_worker_info
+
+__all__ = [
+    "BatchSampler", "ConcatDataset", "DataLoader", "Dataset", "IterableDataset", "RandomSampler", "Sampler",
+    "SequentialSampler", "Subset", "SubsetRandomSampler", "TensorDataset", "WeightedRandomSampler", "default_collate",
+    "default_convert", "get_worker_info", "random_split",
+]  # fmt: skip
