@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from numtensor import autograd, cuda, func, linalg, nn, optim
+from numtensor import autograd, cuda, func, linalg, nn, optim, serialization, utils
 from numtensor import methods as _methods  # noqa: F401  (it attaches Tensor's methods)
 from numtensor.autograd.modes import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
 from numtensor.core.tensor import Tensor
@@ -227,6 +227,7 @@ from numtensor.ops.views import (
     unflatten,
     unsqueeze,
 )
+from numtensor.serialization import load, save
 from numtensor.transforms.vmap import vmap
 from numtensor.userops.elementwise import elementwise
 
@@ -414,6 +415,7 @@ __all__ = [
     "less_equal",
     "linalg",
     "linspace",
+    "load",
     "log",
     "log1p",
     "log2",
@@ -486,12 +488,14 @@ __all__ = [
     "roll",
     "round",
     "rsqrt",
+    "save",
     "scatter",
     "scatter_add",
     "scatter_reduce",
     "seed",
     "select",
     "select_scatter",
+    "serialization",
     "set_default_dtype",
     "set_grad_enabled",
     "set_num_threads",
@@ -539,6 +543,7 @@ __all__ = [
     "unbind",
     "unflatten",
     "unsqueeze",
+    "utils",
     "var",
     "var_mean",
     "vmap",

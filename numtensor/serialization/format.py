@@ -1,0 +1,26 @@
+"""The names of checkpoint format 1. Files hold them, so none may change or go. docs/checkpoints.md explains them."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections import Counter, OrderedDict
+from types import SimpleNamespace
+from typing import Any
+
+from numtensor.core.tensor import Tensor
+from numtensor.nn.parameter import Buffer, Parameter
+
+VERSION = 1
+METADATA_KEY = "numtensor"
+MAX_HEADER_BYTES = 100_000_000  # safetensors reads no more
+MAX_DEPTH = 100
+
+COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
+MAPPINGS: dict[str, Any] = {"dict": dict, "OrderedDict": OrderedDict, "Counter": Counter}
+NAMESPACES: dict[str, Any] = {"Namespace": Namespace, "SimpleNamespace": SimpleNamespace}
+TENSORS: dict[str, Any] = {"Tensor": Tensor, "Parameter": Parameter, "Buffer": Buffer}
+FACTORIES: dict[str, Any] = {"list": list, "dict": dict, "set": set, "int": int, "float": float}  # of a defaultdict
+ELEMENT_TYPES = {
+    "BOOL": "bool", "U8": "uint8", "U16": "uint16", "U32": "uint32", "U64": "uint64", "I8": "int8", "I16": "int16",
+    "I32": "int32", "I64": "int64", "F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64",
+}  # fmt: skip
