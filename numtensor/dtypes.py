@@ -79,6 +79,7 @@ def of_number(number_type: type) -> dtype:
 
 def promote_types(type1: dtype, type2: dtype) -> dtype:
     """The smallest dtype that holds both, where any float outranks any integer."""
+    type1, type2 = check("promote_types", type1), check("promote_types", type2)
     if {type1, type2} == {uint8, int8}:
         return int16
     return max(type1, type2, key=lambda each: (each.kind, each.itemsize))

@@ -3,6 +3,8 @@ import zlib
 
 import pytest
 
+import numtensor
+
 collect_ignore = [] if importlib.util.find_spec("torch") else ["peers"]
 
 
@@ -18,3 +20,12 @@ def dtypes(request):
     if not request.config.getoption("--all-dtypes"):
         narrow = ["uint8", narrow[1 + zlib.crc32(request.node.name.encode()) % 3]]
     return ["float32", "float64", "int64", "bool", *narrow]
+
+
+@pytest.fixture(scope="module")
+def three_threads():
+    """Large kernels are shared out, however many cores there are."""
+    before = numtensor.get_num_threads()
+    numtensor.set_num_threads(3)
+    yield
+    numtensor.set_num_threads(before)

@@ -25,7 +25,7 @@ def test_every_public_op_has_a_row():
     missing = [
         name
         for name, value in [*public, *vars(torch.Tensor).items()]
-        if inspect.isfunction(value) and value.__module__.startswith("numtensor.ops")
+        if inspect.isfunction(value) and f"{value.__module__}.ops".startswith("numtensor.ops")
         if value not in covered and name not in NOT_TENSOR_OPS
     ]
     assert not missing, f"add rows to tests/op_table for {missing}"

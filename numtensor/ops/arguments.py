@@ -98,6 +98,15 @@ def as_int(what: str, value: Any) -> int:
         raise TypeError(f"{what} must be an int, not {type(value).__name__}") from None
 
 
+def as_flag(what: str, value: Any) -> bool:
+    """Only a bool will do, or `x.sum(0, 1)` would quietly take its second dim for `keepdim`."""
+    if value is True or value is False:
+        return value
+    if not isinstance(value, np.bool_):
+        raise TypeError(f"{what} must be a bool, not {type(value).__name__}; give several dims as a tuple")
+    return bool(value)
+
+
 def as_ints(what: str, values: Any) -> Ints:
     """From an int or a sequence of them, which may stand alone in a tuple of `*args`."""
     if type(values) is tuple and len(values) == 1:

@@ -102,7 +102,7 @@ def binary(
         return how(primitive, input, other)
 
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = doc
+    function.__doc__, function.__module__ = doc, "numtensor"  # where pickle finds it
     return op_with_out(function)
 
 

@@ -102,12 +102,16 @@ def einsum(equation: Any, *operands: Any) -> Tensor:
     if isinstance(equation, Tensor):
         wanted = "" if len(operands) % 2 else f"->{_spelled(operands[-1] if operands else ())}"
         equation, operands = ",".join(map(_spelled, operands[::2])) + wanted, (equation, *operands[1:-1:2])
+    if not isinstance(equation, str):
+        raise TypeError(f"the equation must be a str, not {type(equation).__name__}")
     tensors = as_tensors(operands[0] if len(operands) == 1 and not isinstance(operands[0], Tensor) else operands)
     inputs, output = _parse(equation, tensors)
     sizes: dict[Label, int] = {}
     for labels, x in zip(inputs, tensors):
         sizes |= {label: size for label, size in zip(labels, x._layout.shape) if sizes.get(label, 1) == 1}
     common = functools.reduce(dtypes.promote_types, [x._layout.dtype for x in tensors])
+    if len(tensors) == 1 and len(output) < len(sizes) and not common.is_floating_point:
+        common = dtypes.int64  # a plain sum
     terms = [_prepared(cast(x, common), labels, sizes) for x, labels in zip(tensors, inputs)]
 
     def still_needed(pair: tuple[int, int]) -> set[Label]:

@@ -12,7 +12,7 @@ from numtensor.core.tensor import Tensor
 from numtensor.ops.arguments import as_floats, as_int, as_number, not_a_tensor, op_with_out, require_floats, store
 from numtensor.primitives import pointwise
 from numtensor.primitives.pointwise import Pointwise, where
-from numtensor.primitives.views import cast, clone
+from numtensor.primitives.views import cast, clone, detach
 
 
 def _unary(name: str, doc: str, compute: Callable[[Tensor], Tensor] | None = None) -> Callable[..., Tensor]:
@@ -91,7 +91,11 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     if not as_int("decimals", decimals):
         return _rounding(pointwise.ROUND)(input)
     x, scale = require_floats(input), 10.0 ** min(max(decimals, -decimals), 308)
-    return pointwise.ROUND(x * scale) / scale if decimals > 0 else pointwise.ROUND(x / scale) * scale
+    largest = dtypes.finfo(x._layout.dtype).max
+    if decimals < 0:
+        return pointwise.ROUND(x / scale) * min(scale, largest)
+    scaled = x * scale  # where this overflows, x has no such digit to lose
+    return where(pointwise.ABS(scaled) <= largest, pointwise.ROUND(scaled) / scale, detach(x))
 
 
 @op_with_out

@@ -116,6 +116,8 @@ def _reduced(x: Tensor, index: Tensor, source: Tensor, dim: int, reduce: str, in
     if reduce in ("set", "sum"):
         return indexing.scatter(base, index, source, dim, reduce)
     if reduce == "mean":
+        if dtype is dtypes.bool:
+            raise RuntimeError("bools have no mean; convert with .float()")
         count = marked(constant(int(include_self), x._layout.dense(dtypes.int64)), 1, "sum").clamp(min=1)
         total = indexing.scatter(base, index, source, dim, "sum")
         return total / count if dtype.is_floating_point else cast(FLOOR_DIVIDE(total, count), dtype)

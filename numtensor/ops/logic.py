@@ -83,6 +83,8 @@ def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8
         raise RuntimeError(f"rtol and atol must not be negative, but are {rtol} and {atol}")
     a, b = (detach(x) if x._layout.dtype.is_floating_point else cast(x, dtypes.float64) for x in (input, other))
     gap = ABS(a - b)
+    if input._layout.dtype is dtypes.int64:  # float64 would round small gaps between large integers away
+        gap = pointwise.where(gap < 2.0**53, cast(ABS(input - other), dtypes.float64), gap)
     close = (input == other) | ((gap <= ABS(b) * rtol + atol) & (gap < math.inf))
     return close | ((a != a) & (b != b)) if equal_nan else close
 

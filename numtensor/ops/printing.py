@@ -21,6 +21,9 @@ def set_printoptions(
 ) -> None:  # fmt: skip
     """Digits after the point; the size from which only the edges show, and their length; the width of a line."""
     given = {"precision": precision, "threshold": threshold, "edgeitems": edgeitems, "linewidth": linewidth}
+    for name, value in given.items():
+        if value is not None and not value >= (lowest := int(name in ("edgeitems", "linewidth"))):
+            raise ValueError(f"set_printoptions: {name} must be at least {lowest}, not {value}")
     _options.update({name: value for name, value in given.items() if value is not None}, sci_mode=sci_mode)
 
 

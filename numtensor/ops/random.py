@@ -28,7 +28,7 @@ from numtensor.ops.arguments import (
 )
 from numtensor.ops.creation import as_leaf, layout_like, new_layout
 from numtensor.primitives.indexing import require
-from numtensor.primitives.pointwise import LOG1P, result_dtype
+from numtensor.primitives.pointwise import LOG, LOG1P, result_dtype, where
 from numtensor.primitives.random import RANDOM, Draw, Stream
 from numtensor.primitives.reductions import ARGSORT
 from numtensor.primitives.views import cast, detach, full, narrow, packed
@@ -205,9 +205,9 @@ def multinomial(
     require((weights >= 0) & (weights < math.inf), "multinomial: weights must be finite and not negative")
     require((weights > 0).sum(last) >= (1 if replacement else num_samples), "multinomial: too few weights are positive")
     if not replacement:  # the winners of a race of exponential clocks
-        times = -LOG1P(-_draw("uniform", layout, generator)) / weights
+        times = LOG(-LOG1P(-_draw("uniform", layout, generator))) - LOG(weights)
         return packed(narrow(apply1(ARGSORT, times, (last, False)), last, 0, num_samples))
-    totals = weights.cumsum(last)
+    totals = (weights / weights.amax(last, True)).cumsum(last)
     shape = (*layout.shape[:-1], num_samples)
     targets = _draw("uniform", layout.resized(shape), generator) * narrow(totals, last, layout.shape[-1] - 1, 1)
     below = full(layout.resized(shape, dtypes.int64), 0)
@@ -221,9 +221,11 @@ def multinomial(
 def uniform_(self: Tensor, a: float = 0.0, to: float = 1.0, *, generator: Generator | None = None) -> Tensor:
     """Fill with numbers that are uniform in [a, to)."""
     low, high = as_number("from", a), as_number("to", to)
-    if not low <= high:
-        raise RuntimeError(f"the range from {low} to {high} is empty")
-    write("uniform_", self, _draw("uniform", self._layout, generator) * (high - low) + low)
+    dtype = require_floats(self)._layout.dtype
+    if not (low <= high and max(-low, high, high - low) <= dtypes.finfo(dtype).max):
+        raise RuntimeError(f"the range from {low} to {high} must not be empty, and its length must fit {dtype.name}")
+    values = _draw("uniform", self._layout, generator) * (high - low) + low
+    write("uniform_", self, where(values < high, values, low))  # rounding can reach the end of the range
     return self
 
 
@@ -243,8 +245,12 @@ def bernoulli_(self: Tensor, p: float | Tensor = 0.5, *, generator: Generator | 
 
 
 @op
-def random_(self: Tensor, a: int, to: int | None = None, *, generator: Generator | None = None) -> Tensor:
-    """Fill with integers that are uniform in [a, to), or in [0, a)."""
+def random_(self: Tensor, a: int | None = None, to: int | None = None, *, generator: Generator | None = None) -> Tensor:
+    """Fill with integers that are uniform in [a, to), or in [0, a), or from 0 as far as the dtype counts exactly."""
+    if a is None:
+        dtype = self._layout.dtype
+        top = 2 / dtypes.finfo(dtype).eps if dtype.is_floating_point else dtypes.limits(dtype)[1]
+        a, to = 0, int(top) + 1 if to is None else to
     write("random_", self, _integers(self._layout, generator, *((0, a) if to is None else (a, to))))
     return self
 

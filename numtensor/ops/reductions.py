@@ -13,6 +13,7 @@ from numtensor.dtypes import dtype
 from numtensor.layout import Ints
 from numtensor.ops.arguments import (
     Dims,
+    as_flag,
     as_int,
     at_least_1d,
     converted,
@@ -35,10 +36,11 @@ ValuesAndIndices = namedtuple("ValuesAndIndices", "values indices")
 
 
 def _over(primitive: reductions.Sum, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
-    return apply1(primitive, x, (reduced_dims(dim, x._layout.ndim), bool(keepdim)))
+    return apply1(primitive, x, (reduced_dims(dim, x._layout.ndim), as_flag("keepdim", keepdim)))
 
 
 def reduced_shape(shape: Ints, dims: Ints, keepdim: bool) -> Ints:
+    keepdim = as_flag("keepdim", keepdim)
     return tuple([1 if dim in dims else size for dim, size in enumerate(shape) if keepdim or dim not in dims])
 
 
@@ -150,7 +152,7 @@ def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor 
 
 def _truth(primitive: reductions.Sum, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
     dims = tuple(range(x._layout.ndim) if dim is None else sorted(wrap_dims(dim, x._layout.ndim)))
-    result = apply1(primitive, cast(x, dtypes.bool), (dims, bool(keepdim)))
+    result = apply1(primitive, cast(x, dtypes.bool), (dims, as_flag("keepdim", keepdim)))
     return cast(result, dtypes.uint8) if x._layout.dtype is dtypes.uint8 else result
 
 

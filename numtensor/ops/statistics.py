@@ -11,6 +11,7 @@ from numtensor.dtypes import dtype
 from numtensor.layout import Ints
 from numtensor.ops.arguments import (
     Dims,
+    as_flag,
     as_floats,
     as_number,
     converted,
@@ -38,7 +39,7 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """log(sum(exp(input))) over `dim`, without overflow."""
     x, dims = as_floats(input), reduced_dims(dim, input._layout.ndim)
     if not x._layout.numel:
-        return apply1(SUM, x, (dims, bool(keepdim))) - math.inf
+        return apply1(SUM, x, (dims, as_flag("keepdim", keepdim))) - math.inf
     peak = _peak(x, dims)
     peak = where(ABS(peak) == math.inf, 0, peak)
     result = LOG(apply1(SUM, EXP(x - peak), (dims, True))) + peak
@@ -82,9 +83,10 @@ def var_mean(
         dim, unbiased = None, dim
     shape = require_floats(input)._layout.shape
     dims = reduced_dims(dim, len(shape))
-    lost = (unbiased is None or bool(unbiased)) if correction is None else as_number("correction", correction)
+    unbiased = unbiased is None or as_flag("unbiased", unbiased)
+    lost = unbiased if correction is None else as_number("correction", correction)
     centre = apply1(MEAN, input, (dims, True))
-    spread = apply1(SUM, apply1(SQUARE, input - centre), (dims, bool(keepdim)))
+    spread = apply1(SUM, apply1(SQUARE, input - centre), (dims, as_flag("keepdim", keepdim)))
     return spread / max(math.prod(shape[each] for each in dims) - lost, 0), reshape(centre, spread._layout.shape)
 
 
@@ -122,7 +124,7 @@ def vector_norm(
 ) -> Tensor:
     """sum(|x| ** ord) ** (1 / ord) over `dim`, or its limit for 0 and the infinities. The derivative at 0 is 0."""
     x, p = require_floats(converted(x, dtype)), as_number("ord", ord)
-    over = reduced_dims(dim, x._layout.ndim), bool(keepdim)
+    over = reduced_dims(dim, x._layout.ndim), as_flag("keepdim", keepdim)
     if p == -math.inf and 0 in [x._layout.shape[each] for each in over[0]]:
         raise RuntimeError(f"ord -inf has no element to choose in the empty dims of shape {list(x._layout.shape)}")
     if math.isinf(p) and (p < 0 or x._layout.numel):

@@ -173,7 +173,10 @@ def broadcast_to(input: Tensor, size: Any) -> Tensor:
 @op
 def broadcast_shapes(*shapes: Any) -> Size:
     """The shape that these broadcast to."""
-    return Size(layout.broadcast_shapes("broadcast_shapes", [as_ints("shape", shape) for shape in shapes]))
+    given = [as_ints("shape", shape) for shape in shapes]
+    if any(size < 0 for shape in given for size in shape):
+        raise ValueError(f"sizes must not be negative, but the shapes are {list(map(list, given))}")
+    return Size(layout.broadcast_shapes("broadcast_shapes", given))
 
 
 @op

@@ -223,7 +223,11 @@ OPS = [
                 "prod",
             )
         ],
-        [*scatter_errors("sum"), bad(RuntimeError, X(3), 0, places([0]), X(1), "median")],
+        [
+            *scatter_errors("sum"),
+            bad(RuntimeError, X(3), 0, places([0]), X(1), "median"),
+            bad(RuntimeError, mask(1), 0, places([0]), mask(1), "mean"),
+        ],
         NUMBERS,
     ),
     Op(

@@ -1,11 +1,20 @@
 import numpy as np
 
 from op_table.operands import FLOATS, NUMBERS, X, given, invertible
+from op_table.promotion import widened
 from op_table.rows import Op, bad, call
 
 
 def added(x, a, b, beta=1, alpha=1):
     return alpha * (a @ b) + (beta * x if beta else 0)
+
+
+def einsum(equation, *operands):
+    """A plain sum of integers widens, as `sum` does."""
+    result = np.einsum(equation, *operands)
+    if len(operands) == 1 and np.ndim(result) == 0:
+        return np.einsum(equation, operands[0].astype(widened(operands[0].dtype)))
+    return result
 
 
 def solve(a, b, left=True):
@@ -116,10 +125,11 @@ OPS = [
     ),
     Op(
         "einsum",
-        np.einsum,
+        einsum,
         [
             call("ij,jk->ik", X(2, 3), X(3, 2)),
             call("ii", X(2, 2)),
+            call("i->", given([100, 100], "int8")),
             call("iij->ji", X(2, 2, 3)),
             call("i,j", X(2), X(3)),
             call("...j,...j->...", X(2, 1, 3), X(2, 3)),
@@ -130,6 +140,7 @@ OPS = [
         [
             bad(RuntimeError, "ij,j", X(2, 3), X(2)),
             bad(RuntimeError, "i", X(2, 2)),
+            bad(TypeError, 3, X(2)),
             bad(RuntimeError, "i->j", X(2)),
             bad(RuntimeError, "i,i", X(2)),
             bad(RuntimeError, "i1", X(2, 2)),

@@ -8,7 +8,12 @@ from op_table.rows import Op, bad, call
 
 INTS = X(2, 3, dtype="int64")
 NO_SUCH_DIM = bad(IndexError, X(2, 3), 2)
-DIM_ERRORS = [NO_SUCH_DIM, bad(RuntimeError, X(2, 3), (0, -2)), bad(TypeError, X(2, 3), 0.5)]
+DIM_ERRORS = [
+    NO_SUCH_DIM,
+    bad(RuntimeError, X(2, 3), (0, -2)),
+    bad(TypeError, X(2, 3), 0.5),
+    bad(TypeError, X(2, 3), 0, 1),
+]
 ALONG = [call(X(2, 3), 1), call(X(3, 2, 2), -3), call(X(), 0), call(X(0, 2), 1), call(extremes(), 0)]
 OVER = [*ALONG, call(X(2, 3, 2), (0, 2)), call(X(2, 3, 2), (-1, 1), keepdim=True), call(X(), -1, keepdim=True)]
 WHOLE = [call(X(2, 3)), call(X())]

@@ -43,7 +43,8 @@ def joining(function):
 
 @joining
 def cat(parts, dim=0):
-    return np.concatenate([x for x in parts if x.shape != (0,)] or parts, dim)
+    real = [x for x in parts if x.shape != (0,)]
+    return np.concatenate(real, dim) if real else parts[0]
 
 
 def diag_embed(x, offset=0, dim1=-2, dim2=-1):
@@ -114,6 +115,7 @@ OPS = [
             call([X(3)]),
             call([X(0), X(2, 2)], 1),
             call([X(0), X(0)]),
+            call([X(0), X(0)], 1),
             call([X(2), X(2, dtype="int64")]),
         ],
         [
