@@ -37,13 +37,13 @@ def _floats(results: Any) -> list[Tensor]:
 @contextmanager
 def _restoring(x: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     """Inputs move in place, since the function may have captured them. Nothing of that remains afterwards."""
-    data, version = x.detach(), x._storage.version
+    data, times = x.detach(), (x._storage.version, x._stamp)
     original = data.clone()
     try:
         yield data, original
     finally:
         data.copy_(original)
-        x._storage.version = version
+        x._storage.version, x._stamp = times
 
 
 class _Jacobians:
