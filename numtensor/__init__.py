@@ -5,6 +5,7 @@ from math import e, inf, nan, pi
 from numtensor import autograd, cuda, func, linalg, nn, optim, serialization, utils
 from numtensor import methods as _methods  # noqa: F401  (it attaches Tensor's methods)
 from numtensor.autograd.modes import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
+from numtensor.compiler.compiled import compile
 from numtensor.core.tensor import Tensor
 from numtensor.devices import device
 from numtensor.dlpack import from_dlpack
@@ -325,6 +326,7 @@ __all__ = [
     "column_stack",
     "complex64",
     "complex128",
+    "compile",
     "concat",
     "concatenate",
     "cos",

@@ -116,10 +116,12 @@ def run_backward(
     create_graph: bool,
     cut: Collection[Node] = (),
     exposed: list[Any] | None = None,
+    horizon: int = 0,
 ) -> dict[Node, Tensor]:
     """The gradients of `targets`, or with None of every node that has a tensor for its `.grad`.
 
-    No gradient flows into the nodes in `cut`. `exposed` collects the storages that hooks have seen.
+    No gradient flows into the nodes in `cut`. Nodes older than `horizon` pass none on. `exposed` collects
+    the storages that hooks have seen.
     """
     needed = None if targets is None else leading_to([node for node, _ in roots], targets, cut)
     in_place = not create_graph and state.level is None and not observed
@@ -153,7 +155,7 @@ def run_backward(
                 g = results[node] = dense(g)
             if needed is not None:
                 edges = [edge if edge in needed else None for edge in edges]
-            if plan is None or not any(edges):
+            if plan is None or node.time < horizon or not any(edges):
                 continue
             saved = () if node.saved is NOTHING else _saved_values(node, create_graph)
             if type(g) is Tensor and not plan.primitive.writes:

@@ -55,7 +55,10 @@ def from_numpy(array: Array, /) -> Tensor:
         owner = below
     storage = owner.storage if isinstance(owner, Loan) else _borrowed.setdefault(id(owner), Borrowed(owner))
     layout = strided(array.shape, tuple(stride // dtype.itemsize for stride in array.strides), dtype, "cpu")
-    return handle(layout, storage, array.__array_interface__["data"][0])
+    tensor = handle(layout, storage, array.__array_interface__["data"][0])
+    for observer in state.observers:
+        observer.borrowed(tensor)
+    return tensor
 
 
 def adopt(

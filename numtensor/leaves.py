@@ -8,7 +8,7 @@ from typing import Any
 
 from numtensor.core.dispatch import current, make_base
 from numtensor.core.level import Level
-from numtensor.core.state import effect, state, switched, tick
+from numtensor.core.state import effect, observed, state, switched, tick
 from numtensor.core.tape import Node, leaf_node
 from numtensor.core.tensor import Tensor
 from numtensor.mutation import update, update_in_memory
@@ -124,7 +124,7 @@ def unwrap_given_grads(level: Level) -> None:
 @effect
 def accumulate_grad(tensor: Tensor, grad: Tensor, may_keep: bool) -> None:
     """Add to `.grad`, which is always dense, writable and the tensor's own."""
-    old, layout = tensor._grad, tensor._layout
+    old, layout = get_grad(tensor) if observed else tensor._grad, tensor._layout
     if old is None:
         keep = may_keep and grad._level is None and grad._layout.has_strides(layout.dense().strides)
         if keep and grad._base is not None:

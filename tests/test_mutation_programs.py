@@ -135,9 +135,25 @@ def check_cuts(program):
             close(got[1], want[1])
 
 
-def each_program(group, check, cuts=False):
+def check_compiled(program):
+    """A replay, on other values than were traced: with the writes inside, and with writes to its arguments."""
+    x, v, want = torch.tensor(START), torch.tensor(DIRECTION), expected(program, DIRECTION)
+    f, body = observed(program), program.on_tensors
+    both = torch.compile(lambda x: (f(x), func.grad(lambda x: weighted(f(x)))(x)), fullgraph=True)
+    both(x)
+    close(both(v)[0], want)
+    close(both(v)[1], func.grad(lambda x: weighted(f(x)))(v))
+    compiled = torch.compile(body, fullgraph=True)
+    for start in (x, v):
+        buffer, captured = start.clone(), torch.tensor(CAPTURED_START)
+        results = compiled(*program.inputs(buffer), captured)
+    close(torch.cat([each.reshape(-1) for each in (*results, buffer, captured)]), want)
+    assert len(both._cases) == len(compiled._cases) == 1
+
+
+def each_program(group, check, cuts=False, count=PROGRAMS):
     results = []
-    for seed in range(group, PROGRAMS, GROUPS):
+    for seed in range(group, count, GROUPS):
         program = generate(seed, cuts)
         try:
             results.append(check(program))
@@ -161,3 +177,8 @@ def test_derivatives(group):
 @pytest.mark.parametrize("group", range(GROUPS))
 def test_derivatives_with_detach_and_no_grad(group):
     each_program(group, check_cuts, cuts=True)
+
+
+@pytest.mark.parametrize("group", range(GROUPS))
+def test_compiled(group):
+    each_program(group, check_compiled, cuts=group % 2, count=PROGRAMS // 15)  # each has kernels of its own to compile

@@ -22,7 +22,7 @@ from numtensor.primitives.views import Patch
 _PACKAGE = str(Path(__file__).parents[1] / "_")[:-1]
 
 
-def _users_line() -> str:
+def users_line() -> str:
     frame: Any = sys._getframe()
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
@@ -45,7 +45,7 @@ class _Detector(Observer):
         self.origins: weakref.WeakKeyDictionary[Node, _Origin] = weakref.WeakKeyDictionary()
 
     def _note(self, name: str, node: Node, out: Tensor, args: Sequence[Any]) -> None:
-        line, nan = _users_line(), None
+        line, nan = users_line(), None
         if _has_nan(out):
             earlier = [self.origins[edge].nan for edge in node.edges if edge is not None and edge in self.origins]
             verb = "was given" if any(map(_has_nan, args)) else "made"

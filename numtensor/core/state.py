@@ -19,12 +19,19 @@ class Observer:
     """Is told what its thread does, for as long as it is `observing`."""
 
     traces = False  # it records what runs, to run it again
+    opens: tuple[Any, ...] = ()  # the effects that it would rather see the insides of
 
     def ran(self, plan: Any, args: Sequence[Any], out: Any) -> None:
         """A primitive ran, at any level."""
 
     def caused(self, effect: Callable[..., Any], args: Sequence[Any], out: Any) -> None:
         """An `effect` ran outside all transforms."""
+
+    def borrowed(self, tensor: Any) -> None:
+        """A tensor was made over a NumPy array."""
+
+    def hyperparameter(self, group: dict[str, Any], name: str, device: str) -> Any:
+        """A 0-d tensor for an optimiser to use in place of a number in its group, or None."""
 
     def attached(self, name: str, args: Sequence[Any], out: Any) -> None:
         """A result of a user's Function got its node."""
@@ -85,6 +92,8 @@ def effect(function: F) -> F:
         if not observed or state.level is not None:
             return function(*args)
         observers = state.observers
+        if observers and all(run in observer.opens for observer in observers):
+            return function(*args)
         with switched(observers=()):
             out = function(*args)
         for observer in observers:

@@ -39,12 +39,13 @@ class Generator:
 
     def __init__(self, device: Any = "cpu") -> None:
         self.device = devices.of_backend(devices.resolve(device))
-        self._stream = Stream(0)
+        self._stream, self._seedings = Stream(0), 0
 
     def manual_seed(self, seed: int) -> Generator:
         if not -(2**63) <= as_int("manual_seed: seed", seed) < 2**64:
             raise RuntimeError(f"manual_seed: the seed must fit 64 bits, and {seed} does not")
         self._stream.restart(seed)
+        self._seedings += 1
         return self
 
     def seed(self) -> int:
@@ -62,6 +63,7 @@ class Generator:
         if not isinstance(new_state, Tensor) or (new_state.shape, new_state.dtype) != ((16,), dtypes.uint8):
             raise RuntimeError("set_state: expected the 16 uint8s that get_state() gave; PyTorch's states do not fit")
         self._stream.restart(*read(new_state, "set_state").copy().view("<i8").tolist())
+        self._seedings += 1
         return self
 
 

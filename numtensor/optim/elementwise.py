@@ -25,7 +25,12 @@ from numtensor.primitives.views import cast, clone, reshape
 
 def hyperparameter(group: Group, name: str, index: int | None = None) -> float | Tensor:
     """Every number that a step takes from a group comes through here. A tracer may answer with a 0-d tensor."""
-    return group[name] if index is None else group[name][index]
+    value = group[name] if index is None else group[name][index]
+    if observed and group["params"] and not isinstance(value, Tensor):
+        for observer in state.observers:
+            if (stand_in := observer.hyperparameter(group, name, group["params"][0]._layout.device)) is not None:
+                return stand_in
+    return value
 
 
 def is_on(value: float | Tensor) -> bool:

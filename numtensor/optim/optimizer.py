@@ -166,7 +166,8 @@ class Optimizer:
                     self._check_state(group, param, loaded[param])
         self.state = loaded
         for group, options in zip(self.param_groups, groups):
-            group.clear()
+            for key in group.keys() - options.keys():  # the others keep their order, which `compile` checks
+                del group[key]
             group.update(options)
 
     def _check_state(self, group: Group, param: Tensor, loaded: dict[str, Any]) -> None:

@@ -101,7 +101,7 @@ class Graph:
     `steps` is the list of what ran; each has a `name`. Tensors that the function captured are held by reference.
     """
 
-    def __init__(self, name: str, tracer: _Tracer, arguments: Any, results: Any) -> None:
+    def __init__(self, name: str, tracer: Tracer, arguments: Any, results: Any) -> None:
         self.steps, self._captured = tracer.steps, tracer.captured
         self._name, self._arguments, self._results = name, arguments, results
         self._aliasing = _aliasing([*tracer.inputs, *self._captured.values()])
@@ -141,31 +141,33 @@ class Graph:
         return values
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        values, recording = self._bind((args, kwargs)), state.grad_enabled
-
-        def value_of(item: Any) -> Any:
-            return values[item] if isinstance(item, Variable) else item
-
-        result: Any
-        for op, operands, params, out, records in self.steps:
-            given = list(map(value_of, operands))
-            with switched(grad_enabled=recording and records):
-                if op is values_of:
-                    if not np.array_equal(read(given[0], "a graph's check of a value"), params, equal_nan=True):
-                        raise RuntimeError(
-                            f"graph: the function read the value of {operands[0]} in Python (an `if`, item() or a "
-                            "mask), and it has changed. Trace again, or use numtensor.where."
-                        )
-                    continue
-                result = apply(op, *given, params=params) if isinstance(op, Primitive) else op(*given)
-            if op is get_grad and (result is None) != (out is None):
-                raise RuntimeError(f"graph: {operands[0]}.grad was{' not' * (out is not None)} None when it was traced")
-            if out is not None:
-                values.update(zip(out, result) if type(out) is tuple else [(out, result)])
-        return pytree.tree_map(value_of, self._results)
+        values = self._bind((args, kwargs))
+        replay(self.steps, values)
+        return pytree.tree_map(lambda item: values[item] if isinstance(item, Variable) else item, self._results)
 
 
-class _Tracer(Observer):
+def replay(steps: Sequence[Step], values: dict[Variable, Tensor]) -> None:
+    """Run the steps eagerly, and add what they give to `values`."""
+    recording = state.grad_enabled
+    result: Any
+    for op, operands, params, out, records in steps:
+        given = [values[item] if isinstance(item, Variable) else item for item in operands]
+        with switched(grad_enabled=recording and records):
+            if op is values_of:
+                if not np.array_equal(read(given[0], "a graph's check of a value"), params, equal_nan=True):
+                    raise RuntimeError(
+                        f"graph: the function read the value of {operands[0]} in Python (an `if`, item() or a "
+                        "mask), and it has changed. Trace again, or use numtensor.where."
+                    )
+                continue
+            result = apply(op, *given, params=params) if isinstance(op, Primitive) else op(*given)
+        if op is get_grad and (result is None) != (out is None):
+            raise RuntimeError(f"graph: {operands[0]}.grad was{' not' * (out is not None)} None when it was traced")
+        if out is not None:
+            values.update(zip(out, result) if type(out) is tuple else [(out, result)])
+
+
+class Tracer(Observer):
     traces = True
 
     def __init__(self) -> None:
@@ -239,7 +241,7 @@ def make_graph(func: Callable[..., Any]) -> Callable[..., Graph]:
             raise RuntimeError(
                 f"make_graph: it cannot run inside {state.level.name}. Put it outermost, or call a finished graph here."
             )
-        tracer, given = _Tracer(), (args, kwargs)
+        tracer, given = Tracer(), (args, kwargs)
         arguments = pytree.tree_map(tracer.enter, given)
         traced = pytree.tree_map(tracer.refer, arguments)
         with observing(tracer):

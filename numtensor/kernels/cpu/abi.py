@@ -28,3 +28,6 @@ POOL_BYTES = SEATS + MAX_THREADS * SEAT_BYTES
 # The stack buffers of the pointwise driver and of reductions.
 TILE_BYTES = 8192
 STAGED_OPERANDS = 18  # a result, a gradient and the 16 arguments of an elementwise function
+# Those of fused kernels, which take fewer operands than MAX_SCALARS.
+FUSED_BUFFER_BYTES = 96 << 10
+FUSED_OPERANDS = 30

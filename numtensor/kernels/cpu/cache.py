@@ -55,8 +55,13 @@ def _load(name: str, arguments: tuple[str | int, ...]) -> int:
     path = directory() / f"{symbol}.kernel"
     code = _read(path)
     if code is None:
-        function = getattr(importlib.import_module(module), builder)(*arguments)
-        code = importlib.import_module(f"{NATIVE}.build").object_code(function, symbol, target_machine())
+        tracer = sys.gettrace()
+        sys.settrace(None)  # `compile` and debuggers watch every call, and Numba makes millions
+        try:
+            function = getattr(importlib.import_module(module), builder)(*arguments)
+            code = importlib.import_module(f"{NATIVE}.build").object_code(function, symbol, target_machine())
+        finally:
+            sys.settrace(tracer)
         _write(path, code)
     return _link(code, symbol)
 

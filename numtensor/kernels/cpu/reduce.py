@@ -85,4 +85,5 @@ def reduce(op: str, out: Layout, source: Layout, dims: Ints) -> Run:
         if run(target, values):
             _program("shrunk_sum", out, source, dims, count * 2.0**-64)(target, values)
 
+    vars(run_without_overflow)["native"] = run
     return run_without_overflow

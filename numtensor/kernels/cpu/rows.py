@@ -44,6 +44,7 @@ def _checked(run: Run, complain: Complain) -> Run:
         if culprit := run(*addresses):
             raise complain(ctypes.c_int64.from_address(culprit).value)
 
+    vars(run_or_raise)["native"] = run
     return run_or_raise
 
 

@@ -1,0 +1,139 @@
+"""Watches one eager call, and notes what a replay must do besides running its kernels."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from numtensor import dtypes
+from numtensor.autograd.anomaly import users_line
+from numtensor.compiler.guards import Snapshot
+from numtensor.core.primitive import Plan
+from numtensor.core.state import switched, tick
+from numtensor.core.tape import Node
+from numtensor.core.tensor import Tensor
+from numtensor.exchange import peek, values_of
+from numtensor.layout import contiguous
+from numtensor.leaves import accumulate_grad, get_grad, set_grad, set_leaf
+from numtensor.mutation import copy_, restride_, set_data
+from numtensor.ops.random import default_generator
+from numtensor.primitives.random import RANDOM, Stream
+from numtensor.primitives.views import full
+from numtensor.transforms.graph import Tracer, Variable
+
+
+def _foreign_streams() -> Any:
+    _, keys, *rest = np.random.get_state()
+    return random.getstate(), np.asarray(keys).tobytes(), rest
+
+
+class CallTracer(Tracer):
+    """`refuse(reason)` is called, perhaps in the middle of the call, for what a replay could not repeat."""
+
+    opens = (accumulate_grad,)
+
+    def __init__(self, snapshot: Snapshot, refuse: Callable[[str], None]) -> None:
+        super().__init__()
+        self.snapshot, self.refuse, self.start = snapshot, refuse, tick()
+        self.foreign_streams = _foreign_streams()
+        default = (default_generator._seedings, *default_generator._stream.place())
+        self.generators = snapshot.generators | {default_generator: default}
+        self.tensors: dict[Variable, Tensor] = {}
+        self.places: dict[Variable, tuple[int, int, int]] = {}
+        self.nodes: dict[Variable, Node | None] = {}  # of the tensors from outside, on entry
+        self.constant: set[int] = set()  # the ids of storages whose values depend on no input
+        self.constants_read: list[tuple[Tensor, bytes]] = []
+        self.numbers_by_id: dict[int, tuple[Any, str]] = {}
+        self.grads_read: dict[Tensor, None] = {}
+        self.grads_set: dict[Tensor, None] = {}
+        self.data_set: dict[Tensor, None] = {}
+        self.leaves_set: dict[Tensor, None] = {}
+        self.draws: dict[int, tuple[Stream, int]] = {}  # by step: how far after the stream's place on entry
+        self.ran_backward = False
+
+    def is_outside(self, tensor: Tensor) -> bool:
+        return id(tensor) in self.snapshot.seen
+
+    def define(self, tensor: Tensor, name: str = "") -> Variable:
+        variable = super().define(tensor, name)
+        self.tensors[variable] = tensor
+        self.places[variable] = self.snapshot.places.get(id(tensor), (id(tensor._storage), tensor._address, id(tensor)))
+        return variable
+
+    def refer(self, item: Any) -> Any:
+        if isinstance(item, Tensor) and self.is_outside(item) and id(item) not in self.known:
+            variable = self.define(item, f"x{len(self.nodes)}")
+            variable.layout = self.snapshot.seen[id(item)].links["$._layout"].value
+            self.captured[variable], self.nodes[variable] = item, self.snapshot.nodes[id(item)]
+        return super().refer(item)
+
+    def borrowed(self, tensor: Tensor) -> None:
+        if all(storage != id(tensor._storage) for storage, _, _ in self.snapshot.places.values()):
+            self.constant.add(id(tensor._storage))
+        self.refer(tensor)
+
+    def hyperparameter(self, group: dict[str, Any], name: str, device: str) -> Tensor | None:
+        if name != "lr" or id(group) not in self.snapshot.seen or name in self.snapshot.users_names:
+            return None
+        with switched(level=None, observers=()):
+            value = full(contiguous((), dtypes.float64, device), group[name])
+        self.captured[self.define(value, f"lr{len(self.numbers_by_id)}")] = value
+        self.numbers_by_id[id(value)] = group, name
+        return value
+
+    def ran(self, plan: Plan, args: Sequence[Any], out: Tensor) -> None:
+        if out._level is not None:
+            return
+        if plan.primitive is RANDOM:
+            stream = plan.params.stream
+            starts = [position for each, (_, _, position) in self.generators.items() if each._stream is stream]
+            if not starts:
+                self.refuse(f"it draws from a Generator that it makes itself, or that it hides, at{users_line()}")
+            self.draws[len(self.steps)] = stream, stream.position - out._layout.numel - sum(starts)
+        elif all(id(arg._storage) in self.constant for arg in args if isinstance(arg, Tensor)):
+            self.constant.add(id(out._storage))
+        super().ran(plan, args, out)
+
+    def caused(self, effect: Callable[..., Any], args: Sequence[Any], out: Any) -> None:
+        target = args[0]
+        if effect is values_of and id(target._storage) in self.constant:
+            self.constants_read.append((target, out.tobytes()))
+        elif effect is values_of:
+            self.refuse(f"Python reads the value of a tensor (an `if`, item(), numpy() or a mask) at{users_line()}")
+        elif effect in (get_grad, set_grad, set_leaf):
+            if self.is_outside(target) and not (effect is get_grad and target in self.grads_set):
+                self.refer(target)
+                {get_grad: self.grads_read, set_grad: self.grads_set, set_leaf: self.leaves_set}[effect][target] = None
+        elif effect is restride_ and self.is_outside(target):
+            self.refuse(f"it changes the shape of a tensor from outside in place, at{users_line()}")
+        elif effect is restride_:
+            self.add(effect, args, target._layout, None)
+        else:
+            if effect is copy_ and isinstance(args[1], Tensor) and id(args[1]._storage) not in self.constant:
+                self.constant.discard(id(target._storage))
+            if effect is set_data and self.is_outside(target):
+                self.data_set[target] = None
+            super().caused(effect, args, out)
+
+    def differentiated(self, node: Node, grads: Sequence[Any]) -> None:
+        self.ran_backward = True
+        if node.time < self.start:
+            self.refuse(f"a backward pass goes on into a graph from outside, at{users_line()}")
+
+    def check_state(self) -> None:
+        """Once the call has returned."""
+        if _foreign_streams() != self.foreign_streams:
+            self.refuse("it draws random numbers from NumPy or from Python's `random`")
+        if any(each._seedings != seedings for each, (seedings, _, _) in self.generators.items()):
+            self.refuse("it seeds a generator")
+        if any(peek(tensor)[0].tobytes() != then for tensor, then in self.constants_read):
+            self.refuse("it changes a tensor whose values Python has read")
+        for variable, tensor in self.captured.items():
+            if self.is_outside(tensor):
+                if tensor._node is not self.nodes[variable] and tensor._node and tensor._node.plan:
+                    self.refuse(f"it gives {self.snapshot.seen[id(tensor)].path} a history by writing to it")
+            elif id(tensor) not in self.numbers_by_id and id(tensor._storage) not in self.constant:
+                self.refuse(f"it reads a tensor like {tensor._layout} from a place that cannot be checked")

@@ -1,0 +1,251 @@
+"""One trace, made ready to replay: its kernels, and what a call leaves behind in Python."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from numtensor import dtypes, pytree
+from numtensor.autograd.custom import Tensors, attach
+from numtensor.compiler.executable import Executable
+from numtensor.compiler.guards import ATOMS, history_of
+from numtensor.compiler.history import CompiledCall, is_spent, nodes_behind, spent_node
+from numtensor.compiler.program import Buffer, Lowering, Ref
+from numtensor.compiler.simplify import Simplifier, without_dead_ops
+from numtensor.compiler.tracing import CallTracer
+from numtensor.core.dispatch import current
+from numtensor.core.state import observing, switched, tick
+from numtensor.core.tensor import CUT, Tensor, handle
+from numtensor.engine import leading_to, run_backward
+from numtensor.layout import Size, contiguous
+from numtensor.leaves import set_leaf
+from numtensor.mutation import set_data
+from numtensor.primitives.views import clone, full
+from numtensor.transforms.graph import Variable
+
+
+class Untraceable(Exception):
+    """The call must run eagerly, for this reason."""
+
+
+class Variant:
+    """`leaving` are the tensors that a call hands out: its results, new `.grad`s, and new `.data`."""
+
+    def __init__(self, tracer: CallTracer, results: Any) -> None:
+        self._collect(tracer, results)
+        self.steps = list(tracer.steps)
+        self._trace_backward(tracer)
+        tracer.check_state()
+        self._compile(tracer)
+        self._note_conditions(tracer)
+
+    def _collect(self, tracer: CallTracer, results: Any) -> None:
+        for leaf in pytree.leaves(results):
+            if not isinstance(leaf, (Tensor, Size, *ATOMS)):
+                raise Untraceable(f"it returns a {type(leaf).__name__}; return tensors in tuples, lists or dicts")
+        self.results = pytree.tree_map(lambda y: tracer.refer(current(y)) if isinstance(y, Tensor) else y, results)
+        made = [y for y in pytree.leaves(results) if isinstance(y, Tensor) and not tracer.is_outside(y)]
+        owners = [*tracer.grads_set, *(y for y in made if y._grad is not None)]
+        self.grads = [(tracer.refer(owner), tracer.refer(owner._grad)) for owner in owners]
+        if any(owner._grad is not None and owner._grad._node is not None for owner in owners):
+            raise Untraceable("it leaves a .grad that has a history; use autograd.grad with create_graph")
+        handed = [*pytree.leaves(self.results), *(grad for _, grad in self.grads)]
+        self.leaving = [
+            each for each in dict.fromkeys(x for x in handed if isinstance(x, Variable)) if each not in tracer.nodes
+        ]
+        self.new_data = list(map(tracer.refer, tracer.data_set))
+        nodes = {name: tracer.tensors[name]._node for name in self.leaving}
+        self.leaves = [(tracer.refer(x), x._node is not None) for x in tracer.leaves_set]
+        self.leaves += [(name, True) for name, node in nodes.items() if node and not node.plan]
+        behind = {name: nodes_behind(node, tracer.start) for name, node in nodes.items() if node and node.plan}
+        self.spent = [name for name in behind if any(is_spent(x) for x in behind[name] if x.time > tracer.start)]
+        self.differentiable = [name for name in behind if name not in self.spent]
+        reached = set().union(*(behind[name] for name in self.differentiable))
+        if any(node.hooks or (node.plan and node.tensor) for node in reached):
+            raise Untraceable("a result's history has a hook or retain_grad")
+        if any(nodes[name] in reached for name in nodes if name not in behind):
+            raise Untraceable("it returns a leaf that it made, with results that depend on that leaf")
+        if reached and (self.grads or tracer.grads_read or self.new_data):
+            raise Untraceable("it uses .grad or sets .data, and returns a result with a history; detach() that")
+
+    def _trace_backward(self, tracer: CallTracer) -> None:
+        """Runs a backward pass from stand-in gradients, which changes nothing that the caller can see."""
+        self.seeds: list[Variable] = []
+        self.gradients: dict[int, Variable] = {}
+        self.inputs = [name for name, x in tracer.captured.items() if name in tracer.nodes]
+        targets = {tracer.tensors[name]._node: place for place, name in enumerate(self.inputs)}
+        targets.pop(None, None)
+        if not (self.differentiable and targets):
+            self.spent, self.differentiable = self.spent + self.differentiable, []
+            return
+        roots: list[Any] = []
+        for name in self.differentiable:
+            result = tracer.tensors[name]
+            roots.append((result._node, full(result._layout.dense(), 0)))
+            self.seeds.append(tracer.define(roots[-1][1], f"g{len(self.seeds)}"))
+        draws, ran_backward = len(tracer.draws), tracer.ran_backward
+        with observing(tracer), tracer.snapshot.watching(), switched(grad_enabled=False):
+            found = run_backward(roots, targets, True, False, horizon=tracer.start)  # type: ignore[arg-type]
+            self.gradients = {targets[node]: tracer.refer(clone(grad)) for node, grad in found.items()}
+        tracer.ran_backward = ran_backward
+        if len(tracer.draws) > draws:
+            raise Untraceable("the backward pass of its results draws random numbers")
+
+    def _compile(self, tracer: CallTracer) -> None:
+        self.inputs = [name for name in tracer.captured if name in tracer.nodes]
+        rates = [name for name, x in tracer.captured.items() if id(x) in tracer.numbers_by_id]
+        self.outside = [tracer.tensors[name] for name in self.inputs]
+        self.numbers = [tracer.numbers_by_id[id(tracer.tensors[name])] for name in rates]
+        self.rate_layouts, self.inputs = [name.layout for name in rates], self.inputs + rates
+        self.constants = {name: x for name, x in tracer.captured.items() if name not in self.inputs}
+
+        lowering = Lowering(tracer.tensors, list(tracer.draws))
+        inputs = [lowering.new(name, is_input=True).buffer for name in self.inputs]
+        families: dict[int, Buffer] = {}
+        for name, buffer in zip(self.inputs, inputs):
+            buffer.family = families.setdefault(tracer.places[name][0], buffer)
+        for name, value in self.constants.items():
+            self.constants[name] = handle(value._layout, *_private_memory(value))
+            constant = lowering.new(name).buffer
+            constant.is_constant, constant.value = True, self.constants[name]
+        seeds = [lowering.new(name, is_input=True).buffer for name in self.seeds]
+        forward = lowering.lower(self.steps)
+        handed = {name: lowering.refs[name] for name in (*self.leaving, *self.new_data)}
+        backward = lowering.lower(tracer.steps[len(self.steps) :])
+        gradients = {place: lowering.refs[name] for place, name in self.gradients.items()}
+        for ref in (*handed.values(), *gradients.values()):
+            ref.buffer.escapes = True
+        if any(lowering.refs[name].buffer.escapes or lowering.refs[name].buffer.is_written for name in self.constants):
+            raise Untraceable("it returns or writes to memory that it took from NumPy; copy it with numtensor.tensor")
+        self.written = [place for place, buffer in enumerate(inputs) if buffer.family.is_written]
+        self.families = [inputs.index(buffer.family) for buffer in inputs]
+        if self.differentiable and (
+            any(handed[name].buffer.is_input for name in self.differentiable)
+            or any(self.families.count(self.families[place]) > 1 for place in self.written)
+            or any(place in self.gradients for place in self.written)
+        ):
+            raise Untraceable("a result with a history is a view of an input, or depends on an input that it changes")
+
+        simplifier = Simplifier()
+        forward, backward = simplifier.simplified(forward), simplifier.simplified(backward)
+        handed = {name: simplifier.final(ref) for name, ref in handed.items()}
+        gradients = {place: simplifier.final(ref) for place, ref in gradients.items()}
+        needed = {ref.buffer for ref in gradients.values()}
+        backward = without_dead_ops(backward, needed)
+        made = dict.fromkeys(ref.buffer for ref in handed.values() if not ref.buffer.is_input)
+        made |= dict.fromkeys(op.out.buffer for op in forward if op.out.buffer in needed)
+        forward = without_dead_ops(forward, set(made))
+        devices = {ref.layout.device for op in (*forward, *backward) for ref in (op.out, *op.reads)} or {"cpu"}
+        if len(devices) > 1:
+            raise Untraceable("it moves tensors between devices; move them outside")
+        for ref in lowering.refs.values():
+            ref.buffer.value = ref.buffer.value if ref.buffer.is_constant else None
+
+        self.forward = Executable(forward, inputs, list(made), *devices)
+        at_hand = [*inputs, *made]
+        self.handed = [
+            (name, _placed(ref, at_hand), tracer.tensors[name]._base is not None) for name, ref in handed.items()
+        ]
+        self.output_places = range(len(inputs), len(inputs) + len(self.differentiable))
+        skipped, kept = len(self.differentiable), [buffer for buffer in at_hand if buffer in needed]
+        self.read_by_backward = [at_hand.index(buffer) + skipped * (not buffer.is_input) for buffer in kept]
+        self.earlier = {place: at for at, place in enumerate(self.written, len(at_hand) + skipped)}
+        self.saved_places = {*self.read_by_backward, *self.earlier.values()}
+        results = list(dict.fromkeys(ref.buffer for ref in gradients.values()))
+        self._gradient_places = {place: _placed(ref, results) for place, ref in gradients.items()}
+        self._build_backward = functools.partial(Executable, backward, [*kept, *seeds], results, *devices)
+
+    @functools.cached_property
+    def backward(self) -> Executable:
+        return self._build_backward()
+
+    def _note_conditions(self, tracer: CallTracer) -> None:
+        self.draws = list(tracer.draws.values())
+        starts = {each._stream: position for each, (_, _, position) in tracer.generators.items()}
+        self.advances = {stream: stream.position - starts[stream] for stream, _ in self.draws}
+        histories = [tracer.snapshot.seen[id(x)].links["history_of($)"].value for x in self.outside]
+        if 3 in histories and tracer.ran_backward:
+            raise Untraceable("a tensor from outside has a hook or retain_grad")
+        self.results_from_outside = [place for place, kind in enumerate(histories) if kind == 2 and tracer.ran_backward]
+        self.minds_aliases = bool(self.written or self.grads or self.leaves or self.new_data or any(histories))
+        self.aliasing = self._aliasing([tracer.places[name] for name in self.inputs[: len(self.outside)]])
+
+    def _aliasing(self, places: Sequence[tuple[int, int, int]]) -> Any:
+        """Of (storage, address, tensor), by their ids."""
+        if len({storage for storage, _, _ in places}) == len(places):
+            return None
+        first: dict[int, int] = {}
+        return [
+            (at := first.setdefault(storage, place), place in self.written and address - places[at][1],
+             first.setdefault(tensor, place))
+            for place, (storage, address, tensor) in enumerate(places)
+        ]  # fmt: skip
+
+    def fits(self, tensors: list[Tensor]) -> bool:
+        """Whether the inputs share memory and history as those of the trace did."""
+        if self.minds_aliases and (self.aliasing is not None or len({id(x._storage) for x in tensors}) < len(tensors)):
+            if self._aliasing([(id(x._storage), x._address, id(x)) for x in tensors]) != self.aliasing:
+                return False
+        for place in self.results_from_outside:
+            node: Any = tensors[place]._node
+            if node in leading_to([node], {x._node for x in tensors if x._node and x._node is not node}):
+                return False
+        return True
+
+    def __call__(self, tensors: list[Tensor], numbers: list[float]) -> Any:
+        inputs = tensors + list(map(full, self.rate_layouts, numbers))
+        starts = {stream: stream.advance(count) for stream, count in self.advances.items()}
+        late = [word for stream, offset in self.draws for word in (starts[stream][0], starts[stream][1] + offset)]
+        earlier = [clone(inputs[place].detach()) for place in self.written] if self.differentiable else []
+        try:
+            made = self.forward(inputs, late)
+        finally:
+            for place in self.written:
+                inputs[place]._storage.version = tick()
+        at_hand, values = inputs + made, dict(zip(self.inputs, inputs))
+        for name, place, is_view in self.handed:
+            value = _at(place, at_hand, is_view)
+            if name in self.new_data:
+                set_data(values[name], value)
+            else:
+                values[name] = value
+        for name, wanted in self.leaves:
+            set_leaf(values[name], wanted)
+        for owner, grad in self.grads:
+            values[owner]._grad = grad and values[grad]
+        for name in self.spent:
+            values[name]._base, values[name]._node = None, spent_node(values[name])
+        if self.differentiable:
+            rule, results = CompiledCall(self, list(starts.items())), [values[name] for name in self.differentiable]
+            with switched(grad_enabled=True):
+                values.update(zip(self.differentiable, attach(rule, *inputs, *results, *made, *earlier)))
+        return pytree.tree_map(lambda leaf: values[leaf] if type(leaf) is Variable else leaf, self.results)
+
+    def pull_back(self, kept: list[Tensor], seeds: list[Tensor]) -> Tensors:
+        made = self.backward(kept + seeds)
+        return {input: _at(place, made, False) for input, place in self._gradient_places.items()}
+
+    def __str__(self) -> str:
+        lines = [f"# inputs: {', '.join(f'{name}: {name.layout}' for name in self.inputs)}", str(self.forward)]
+        return "\n".join(lines + (["# backward", str(self.backward)] if self.differentiable else []))
+
+
+def _private_memory(x: Tensor) -> tuple[Any, int]:
+    """A copy of all the memory that a tensor spans, which its owner may change later."""
+    copy = clone(handle(x._layout.resized([x._layout.span]), x._storage, x._address))
+    return copy._storage, copy._address
+
+
+def _placed(ref: Ref, buffers: list[Buffer]) -> tuple[int, Any, int]:
+    return buffers.index(ref.buffer), ref.layout, ref.offset
+
+
+def _at(place: tuple[int, Any, int], tensors: list[Tensor], is_view: bool) -> Tensor:
+    index, layout, offset = place
+    base = tensors[index]
+    result = handle(layout, base._storage, base._address + offset)
+    if is_view:
+        result._base = base if base._base is None else base._base
+        result._origin = None if result._base._node is None else CUT
+    return result

@@ -1,0 +1,161 @@
+"""Fused kernels: a generated loop over contiguous operands, and one driver for every layout."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import float64, types
+from numba.extending import intrinsic
+
+from numtensor.kernels.cpu.abi import FUSED_BUFFER_BYTES, FUSED_OPERANDS
+from numtensor.kernels.cpu.native.intrinsics import add_any_order, call, pointer, read, stack, words, write
+from numtensor.kernels.functions import scalar_function
+from numtensor.kernels.fusion import FORMULAS
+
+LIST_BYTES = 8 * FUSED_OPERANDS
+OPERANDS, OPERAND_WORDS = 6, 5
+
+
+def _set_apart(access: Any, operand: int) -> Any:
+    """Promise LLVM that no other operand reaches this one's memory, so that it vectorises without tests."""
+    module = access.module
+    domain = module.add_metadata([ir.MetaDataString(module, "fused")])
+    scopes = [module.add_metadata([ir.MetaDataString(module, f"x{k}"), domain]) for k in range(FUSED_OPERANDS)]
+    access.set_metadata("alias.scope", module.add_metadata([scopes.pop(operand)]))
+    access.set_metadata("noalias", module.add_metadata(scopes))
+    return access
+
+
+@cache
+def _accessors(operand: int) -> dict[str, Any]:
+    @intrinsic
+    def load(typing: Any, source: Any, index: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return _set_apart(builder.load(builder.gep(args[0], [args[1]])), operand)
+
+        return source.dtype(source, types.int64), generate
+
+    @intrinsic
+    def store(typing: Any, target: Any, index: Any, value: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            _set_apart(builder.store(args[2], builder.gep(args[0], [args[1]])), operand)
+
+        return types.void(target, types.int64, target.dtype), generate
+
+    return {f"load{operand}": load, f"store{operand}": store}
+
+
+def body(name: str) -> Any:
+    formula = FORMULAS[name]
+    names = {"words": words, "pointer": pointer}
+    names |= {each: getattr(numba, each) for each in ("uint8", "int8", "int16", "int32", "int64", "float32", "float64")}
+    names |= {function: scalar_function(function) for function, _, _ in formula.statements}
+    lines = ["at = words(addresses)"]
+    for k, dtype in enumerate(formula.operands):
+        address = f"pointer(at[{k}], {dtype.replace('bool', 'uint8')})"
+        lines.append(f"x{k} = {address}[0]" if k in formula.uniform else f"p{k} = {address}")
+        names |= _accessors(k)
+    loop = [f"x{k} = load{k}(p{k}, i)" for k in formula.loads] + formula.lines()
+    loop += [f"store{k}(p{k}, i, {value})" for k, value in formula.stores]
+    lines += ["for i in range(count):", *(f"    {line}" for line in loop), "return 0"]
+    exec("\n    ".join(["def run(count, addresses):", *lines]), names)
+    return names["run"]
+
+
+def accumulator(name: str) -> Any:
+    """Like a copier from a tile, but adds to float64s, which the target's strides may repeat."""
+    element = getattr(numba, name)
+
+    def add(dst: int, src: int, n2: int, d2: int, s2: int, n1: int, d1: int, s1: int, n0: int, d0: int, s0: int) -> int:
+        for k in range(n2):
+            for j in range(n1):
+                to, row = dst + k * d2 + j * d1, pointer(src + k * s2 + j * s1, element)
+                totals = pointer(to, float64)
+                if d0 == 0:
+                    total = totals[0]
+                    for i in range(n0):
+                        total = add_any_order(total, float64(row[i]))
+                    totals[0] = total
+                elif d0 == 8:
+                    for i in range(n0):
+                        write(totals, i, totals[i] + read(row, i))
+                else:
+                    for i in range(n0):
+                        pointer(to + i * d0, float64)[0] += row[i]
+        return 0
+
+    return add
+
+
+def finish(name: str) -> Any:
+    """Adds up the blocks' partial sums, in order."""
+    element = getattr(numba, name)
+
+    def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
+        plan, args = words(plan_address), words(args_address)
+        out, partials, count = pointer(args[plan[0]], element), pointer(args[plan[1]] + plan[2], float64), plan[3]
+        for block in range(1, plan[4]):
+            for i in range(count):
+                write(partials, i, partials[i] + read(partials, block * count + i))
+        divisor = plan[5]
+        for i in range(count):
+            write(out, i, read(partials, i) / divisor)
+        return 0
+
+    return run
+
+
+def driver() -> Any:
+    """A block is some tiles of the three innermost dims. An operand that is not dense there goes through a buffer.
+
+    An operand's words are: the movers into and out of its buffer, its itemsize, and for a total the count and the
+    place of its partial sums. A dim's words are: size, tile, tiles, strides.
+    """
+
+    def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
+        plan, args = words(plan_address), words(args_address)
+        count, ndim, per_block = plan[1], plan[2], plan[4]
+        width = 3 + count
+        inner = OPERANDS + OPERAND_WORDS * count + (ndim - 1) * width
+        buffers, addresses = stack(FUSED_BUFFER_BYTES), stack(LIST_BYTES)
+        origins, staged, extents = words(stack(LIST_BYTES)), words(stack(LIST_BYTES)), words(stack(24))
+        previous = 0
+        for tile in range(start * per_block, min(stop * per_block, plan[3])):
+            for k in range(count):
+                origins[k], partials = args[k], plan[OPERANDS + OPERAND_WORDS * k + 3]
+                if partials:
+                    origins[k] = args[count] + plan[OPERANDS + OPERAND_WORDS * k + 4] + tile // per_block * partials * 8
+                    for i in range(0 if tile % per_block else partials):
+                        words(origins[k])[i] = 0
+            rest = tile
+            for back in range(ndim):
+                dim, first = inner - back * width, 0
+                if rest:
+                    rest, index = divmod(rest, plan[dim + 2])
+                    first = index * plan[dim + 1]
+                    for k in range(count):
+                        origins[k] += first * plan[dim + 3 + k]
+                if back < 3:
+                    extents[back] = min(plan[dim + 1], plan[dim] - first)
+            n0, n1, n2 = extents[0], extents[1], extents[2]
+            for k in range(count):
+                own = OPERANDS + OPERAND_WORDS * k
+                words(addresses)[k] = buffer = buffers + k * plan[5] if plan[own] | plan[own + 1] else origins[k]
+                if plan[own] and (previous != n0 * n1 * n2 or staged[k] != origins[k]):
+                    size, staged[k] = plan[own + 2], origins[k]
+                    s0, s1, s2 = plan[inner + 3 + k], plan[inner - width + 3 + k], plan[inner - 2 * width + 3 + k]
+                    call(plan[own], (buffer, origins[k], n2, n1 * n0 * size, s2, n1, n0 * size, s1, n0, size, s0))
+            previous = n0 * n1 * n2
+            call(plan[0], (previous, addresses))
+            for k in range(count):
+                own = OPERANDS + OPERAND_WORDS * k
+                if plan[own + 1]:
+                    size, buffer = plan[own + 2], words(addresses)[k]
+                    d0, d1, d2 = plan[inner + 3 + k], plan[inner - width + 3 + k], plan[inner - 2 * width + 3 + k]
+                    call(plan[own + 1], (origins[k], buffer, n2, d2, n1 * n0 * size, n1, d1, n0 * size, n0, d0, size))
+        return 0
+
+    return run

@@ -1,0 +1,57 @@
+"""Plans for sequences of kernels."""
+
+from __future__ import annotations
+
+import struct
+from array import array
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numtensor.dtypes import int64
+from numtensor.kernels.cpu import abi, cache, memory
+from numtensor.kernels.cpu.program import THREADED_WORK, Run, Stage, program
+from numtensor.kernels.fusion import Late, Place, resolved
+
+FIRST, SCRATCH, NUMBERS, LATE, BASES = range(5)  # among the native call's arguments
+
+
+def _native_words(run: Run) -> array[int] | None:
+    """The program of a kernel. A Python function that only steps in after a status has one as `native`."""
+    code = getattr(getattr(run, "native", run), "__self__", None)
+    return array("q", code) if type(code) is bytes else None
+
+
+def _as_operand(number: Any, kind: int) -> bytes:
+    if kind == abi.INTEGER:
+        return struct.pack("q", number)
+    return array("f", [number, 0]).tobytes() if kind == abi.FLOAT32 else struct.pack("d", number)
+
+
+def sequence(steps: Sequence[tuple[Run, Sequence[Any]]]) -> Callable[[Sequence[int], Sequence[int]], None]:
+    """run(bases, late) calls each kernel on its arguments: numbers, and a Place or a Late for the others."""
+    programs, numbers = [_native_words(run) for run, _ in steps], array("q", [0])
+    room = 64 * (max([len(args) for _, args in steps], default=0) // 8 + 1)
+    starts, words = [], []
+    for code, (_, args) in zip(programs, steps):
+        starts.append(2 + len(steps) + len(words))
+        words += (code.buffer_info()[0], len(args)) if code else (0, 0)
+        for k, arg in enumerate(args if code else ()):
+            if isinstance(arg, (Place, Late)):
+                words += (BASES + arg.base, arg.offset) if isinstance(arg, Place) else (LATE, 8 * arg.position)
+                continue
+            assert code is not None
+            words += (NUMBERS, 8 * len(numbers))
+            numbers.frombytes(_as_operand(arg, code[abi.SCALARS] >> 2 * k & 3))
+    scratch_bytes = room + max([code[abi.SCRATCH] for code in programs if code], default=0)
+    stage = Stage(cache.address("replay.sequence"), [len(steps), room, *starts, *words], 1, THREADED_WORK)
+    launch = program([stage], {FIRST: int64})
+
+    def run(bases: Sequence[int], late: Sequence[int]) -> None:
+        scratch, values, done = memory.allocate(scratch_bytes), array("q", late), 0
+        while done := launch(done, scratch.address, numbers.buffer_info()[0], values.buffer_info()[0], *bases):
+            kernel, args = steps[done - 1]
+            kernel(*resolved(args, bases, late))
+            if done == len(programs):  # and this keeps the programs alive
+                break
+
+    return run
