@@ -128,7 +128,10 @@ class Kernel:
         self.totals: dict[int, Total] = {}
         slots: dict[Any, int] = {}
         values: dict[Any, str] = {}
-        uniform, loads, statements, stores = [], [], [], {}
+        uniform: list[int] = []
+        loads: list[int] = []
+        statements: list[tuple[str, str, tuple[str, ...]]] = []
+        stores: dict[int, str] = {}
 
         def slot(key: Any, operand: Ref | Scalar) -> int:
             if key not in slots:

@@ -275,7 +275,8 @@ class Snapshot:
 
     def guard(self, tensors: list[Tensor], grads_read: list[Tensor], numbers: list[tuple[Any, str]]) -> Guard:
         """It gives `tensors` as they are then, and the floats that `numbers` names by dict and key."""
-        lines, constants, paths = [], dict(_HELPERS), []
+        lines, constants = [], dict(_HELPERS)
+        paths: list[str] = []
         names: dict[int, str] = {}
         free = {(id(group), f"$[{key!r}]") for group, key in numbers}
 

@@ -86,7 +86,7 @@ class Lowering:
     def lower(self, steps: list[Step]) -> list[Op]:
         ops: list[Op] = []
         for function, operands, params, out, _ in steps:
-            args = [self.refs[each] if isinstance(each, Variable) else each for each in operands]
+            args: list[Any] = [self.refs[each] if isinstance(each, Variable) else each for each in operands]
             if isinstance(function, Primitive):
                 ops += self._primitive(function, args, params, out)
             elif function is copy_:

@@ -27,7 +27,8 @@ class Simplifier:
         return Ref(buffer, ref.layout, ref.offset + offset)
 
     def simplified(self, ops: Iterable[Op]) -> list[Op]:
-        kept, made = [], set()
+        kept = []
+        made: set[Buffer] = set()
         for op in ops:
             op.args = [self.final(arg) if type(arg) is Ref else arg for arg in op.args]
             out = op.out.buffer

@@ -6,10 +6,10 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from numtensor import dtypes, pytree
+from numtensor import pytree
 from numtensor.autograd.custom import Tensors, attach
 from numtensor.compiler.executable import Executable
-from numtensor.compiler.guards import ATOMS, history_of
+from numtensor.compiler.guards import ATOMS
 from numtensor.compiler.history import CompiledCall, is_spent, nodes_behind, spent_node
 from numtensor.compiler.program import Buffer, Lowering, Ref
 from numtensor.compiler.simplify import Simplifier, without_dead_ops
@@ -18,7 +18,7 @@ from numtensor.core.dispatch import current
 from numtensor.core.state import observing, switched, tick
 from numtensor.core.tensor import CUT, Tensor, handle
 from numtensor.engine import leading_to, run_backward
-from numtensor.layout import Size, contiguous
+from numtensor.layout import Size
 from numtensor.leaves import set_leaf
 from numtensor.mutation import set_data
 from numtensor.primitives.views import clone, full
@@ -184,9 +184,9 @@ class Variant:
 
     def fits(self, tensors: list[Tensor]) -> bool:
         """Whether the inputs share memory and history as those of the trace did."""
-        if self.minds_aliases and (self.aliasing is not None or len({id(x._storage) for x in tensors}) < len(tensors)):
-            if self._aliasing([(id(x._storage), x._address, id(x)) for x in tensors]) != self.aliasing:
-                return False
+        may_differ = self.minds_aliases and (self.aliasing or len({id(x._storage) for x in tensors}) < len(tensors))
+        if may_differ and self._aliasing([(id(x._storage), x._address, id(x)) for x in tensors]) != self.aliasing:
+            return False
         for place in self.results_from_outside:
             node: Any = tensors[place]._node
             if node in leading_to([node], {x._node for x in tensors if x._node and x._node is not node}):
@@ -204,8 +204,8 @@ class Variant:
             for place in self.written:
                 inputs[place]._storage.version = tick()
         at_hand, values = inputs + made, dict(zip(self.inputs, inputs))
-        for name, place, is_view in self.handed:
-            value = _at(place, at_hand, is_view)
+        for name, where, is_view in self.handed:
+            value = _at(where, at_hand, is_view)
             if name in self.new_data:
                 set_data(values[name], value)
             else:

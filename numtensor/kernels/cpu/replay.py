@@ -31,7 +31,8 @@ def sequence(steps: Sequence[tuple[Run, Sequence[Any]]]) -> Callable[[Sequence[i
     """run(bases, late) calls each kernel on its arguments: numbers, and a Place or a Late for the others."""
     programs, numbers = [_native_words(run) for run, _ in steps], array("q", [0])
     room = 64 * (max([len(args) for _, args in steps], default=0) // 8 + 1)
-    starts, words = [], []
+    starts: list[int] = []
+    words: list[int] = []
     for code, (_, args) in zip(programs, steps):
         starts.append(2 + len(steps) + len(words))
         words += (code.buffer_info()[0], len(args)) if code else (0, 0)
