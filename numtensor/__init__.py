@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from numtensor import autograd, cuda, func, linalg, nn, optim, serialization, utils
+from numtensor import autograd, cuda, func, linalg, nn, optim, serialization, testing, utils
 from numtensor import methods as _methods  # noqa: F401  (it attaches Tensor's methods)
 from numtensor.autograd.modes import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
 from numtensor.compiler.compiled import compile
@@ -230,6 +230,7 @@ from numtensor.ops.views import (
 )
 from numtensor.serialization import load, save
 from numtensor.transforms.vmap import vmap
+from numtensor.userops.custom_op import custom_op
 from numtensor.userops.elementwise import elementwise
 
 __version__ = "0.1.0"
@@ -335,6 +336,7 @@ __all__ = [
     "cuda",
     "cumprod",
     "cumsum",
+    "custom_op",
     "default_generator",
     "det",
     "detach",
@@ -533,6 +535,7 @@ __all__ = [
     "tensor",
     "tensor_split",
     "tensordot",
+    "testing",
     "tile",
     "topk",
     "trace",
