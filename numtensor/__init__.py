@@ -2,9 +2,9 @@
 
 from math import e, inf, nan, pi
 
-from numtensor import autograd, cuda, func, linalg, nn, optim, serialization, testing, utils
+from numtensor import autograd, backends, cuda, func, linalg, nn, optim, serialization, testing, utils
 from numtensor import methods as _methods  # noqa: F401  (it attaches Tensor's methods)
-from numtensor.autograd.modes import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
+from numtensor.autograd.modes import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from numtensor.compiler.compiled import compile
 from numtensor.core.tensor import Tensor
 from numtensor.devices import device
@@ -28,6 +28,17 @@ from numtensor.errors import OutOfMemoryError
 from numtensor.exchange import from_numpy
 from numtensor.kernels.cpu.threads import get_num_threads, set_num_threads
 from numtensor.layout import Size
+from numtensor.legacy import is_tensor
+from numtensor.legacy import tensor_types as _tensor_types
+from numtensor.memory_formats import (
+    channels_last,
+    channels_last_3d,
+    contiguous_format,
+    memory_format,
+    preserve_format,
+    strided,
+)
+from numtensor.missing import explain_missing as _explain_missing
 from numtensor.ops.arithmetic import (
     add,
     addcdiv,
@@ -240,6 +251,8 @@ half = float16 = _Refused("float16")
 bfloat16 = _Refused("bfloat16")
 cfloat = complex64 = _Refused("complex64")
 cdouble = complex128 = _Refused("complex128")
+BoolTensor, ByteTensor, CharTensor, ShortTensor, IntTensor, LongTensor, FloatTensor, DoubleTensor = _tensor_types("cpu")
+globals()["__getattr__"] = _explain_missing(__name__)  # out of type checkers' sight, so that they still catch typos
 
 numel, is_floating_point = Tensor.numel, Tensor.is_floating_point
 concat = concatenate = cat
@@ -266,8 +279,16 @@ less_equal = le
 not_equal = ne
 
 __all__ = [
+    "BoolTensor",
+    "ByteTensor",
+    "CharTensor",
+    "DoubleTensor",
+    "FloatTensor",
     "Generator",
+    "IntTensor",
+    "LongTensor",
     "OutOfMemoryError",
+    "ShortTensor",
     "Size",
     "Tensor",
     "abs",
@@ -301,6 +322,7 @@ __all__ = [
     "atan2",
     "atanh",
     "autograd",
+    "backends",
     "baddbmm",
     "bernoulli",
     "bfloat16",
@@ -318,6 +340,8 @@ __all__ = [
     "cdouble",
     "ceil",
     "cfloat",
+    "channels_last",
+    "channels_last_3d",
     "chunk",
     "clamp",
     "clamp_max",
@@ -330,6 +354,7 @@ __all__ = [
     "complex128",
     "concat",
     "concatenate",
+    "contiguous_format",
     "cos",
     "cosh",
     "count_nonzero",
@@ -400,6 +425,7 @@ __all__ = [
     "index_put_",
     "index_select",
     "inf",
+    "inference_mode",
     "initial_seed",
     "int",
     "int8",
@@ -409,6 +435,7 @@ __all__ = [
     "inverse",
     "is_floating_point",
     "is_grad_enabled",
+    "is_tensor",
     "isclose",
     "isfinite",
     "isinf",
@@ -442,6 +469,7 @@ __all__ = [
     "maximum",
     "mean",
     "median",
+    "memory_format",
     "meshgrid",
     "min",
     "minimum",
@@ -473,6 +501,7 @@ __all__ = [
     "permute",
     "pi",
     "pow",
+    "preserve_format",
     "prod",
     "promote_types",
     "rand",
@@ -522,6 +551,7 @@ __all__ = [
     "stack",
     "std",
     "std_mean",
+    "strided",
     "sub",
     "subtract",
     "sum",

@@ -7,8 +7,34 @@ from typing import Any
 
 from numtensor import devices
 from numtensor.kernels import BACKENDS
+from numtensor.legacy import tensor_types
+from numtensor.missing import explain_missing as _explain_missing
+from numtensor.ops import random
 
-__all__ = ["device_count", "empty_cache", "is_available", "memory_allocated", "memory_reserved", "synchronize"]
+globals()["__getattr__"] = _explain_missing(__name__)
+
+__all__ = [
+    "BoolTensor",
+    "ByteTensor",
+    "CharTensor",
+    "DoubleTensor",
+    "FloatTensor",
+    "IntTensor",
+    "LongTensor",
+    "ShortTensor",
+    "current_device",
+    "device_count",
+    "empty_cache",
+    "is_available",
+    "manual_seed",
+    "manual_seed_all",
+    "memory_allocated",
+    "memory_reserved",
+    "set_device",
+    "synchronize",
+]
+
+BoolTensor, ByteTensor, CharTensor, ShortTensor, IntTensor, LongTensor, FloatTensor, DoubleTensor = tensor_types("cuda")
 
 
 def _check(op: str, device: Any) -> None:
@@ -35,6 +61,25 @@ def is_available() -> bool:
 def device_count() -> int:
     """How many GPUs numtensor can use: 0 or 1. CUDA_VISIBLE_DEVICES chooses which."""
     return int(is_available())
+
+
+def current_device() -> int:
+    """0, the number of the one GPU."""
+    _check("current_device", None)
+    return 0
+
+
+def set_device(device: Any) -> None:
+    """Checks that `device` is the one GPU."""
+    _check("set_device", device)
+
+
+def manual_seed(seed: int) -> None:
+    """`numtensor.manual_seed`: one generator serves both devices."""
+    random.manual_seed(seed)
+
+
+manual_seed_all = manual_seed
 
 
 def synchronize(device: Any = None) -> None:

@@ -6,7 +6,18 @@ import builtins
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from numtensor import devices, dlpack, dtypes, exchange, leaves, mutation
+from numtensor import (
+    devices,
+    dlpack,
+    dtypes,
+    exchange,
+    leaves,
+    legacy,
+    memory_formats,
+    missing,
+    mutation,
+    numpy_functions,
+)
 from numtensor.autograd.gradients import tensor_backward
 from numtensor.core.tensor import Tensor
 from numtensor.layout import Layout, Size
@@ -31,7 +42,7 @@ from numtensor.ops import (
     subscript,
     views,
 )
-from numtensor.ops.arguments import not_a_tensor
+from numtensor.ops.arguments import has_format, not_a_tensor
 from numtensor.ops.conversion import converter, one_value
 from numtensor.ops.inplace import in_place, restriding
 from numtensor.ops.operators import Operator, comparison, direct, reflected, through
@@ -82,6 +93,21 @@ class TensorMethods:
     def is_cuda(self) -> builtins.bool:
         return self._layout.device != "cpu"
 
+    @property
+    def is_cpu(self) -> builtins.bool:
+        return self._layout.device == "cpu"
+
+    @property
+    def itemsize(self) -> builtins.int:
+        return self._layout.dtype.itemsize
+
+    @property
+    def nbytes(self) -> builtins.int:
+        return self._layout.nbytes
+
+    is_sparse = False
+    layout = memory_formats.strided
+
     def size(self, dim: builtins.int | None = None) -> Any:
         """The shape, or the size of one dim."""
         return self._layout.size if dim is None else _of_dim("size", self._layout.shape, dim)
@@ -102,9 +128,27 @@ class TensorMethods:
         """The bytes of one element."""
         return self._layout.dtype.itemsize
 
-    def is_contiguous(self) -> builtins.bool:
-        """Whether the elements lie in row-major order, without gaps."""
-        return self._layout.is_contiguous
+    def is_contiguous(self: Any, memory_format: Any = None) -> builtins.bool:
+        """Whether the elements lie without gaps in row-major order, or in that of `memory_format`."""
+        if memory_format is None or memory_format is memory_formats.preserve_format:
+            return self._layout.is_contiguous
+        return memory_formats.RANKS.get(memory_format, self.ndim) == self.ndim and has_format(self, memory_format)
+
+    def is_complex(self) -> builtins.bool:
+        """Always false."""
+        return False
+
+    def data_ptr(self: Any) -> builtins.int:
+        """The address of the first element."""
+        return exchange.lendable(self.detach(), "data_ptr", RuntimeError)._address
+
+    def get_device(self) -> builtins.int:
+        """The number of the GPU, or -1 on the CPU."""
+        return -1 if self._layout.device == "cpu" else 0
+
+    def pin_memory(self: Any) -> Tensor:
+        """This tensor. numtensor has no pinned tensors."""
+        return self
 
     def is_floating_point(self) -> builtins.bool:
         """Whether the dtype is float32 or float64."""
@@ -153,6 +197,7 @@ class TensorMethods:
     ndimension, nelement = dim, numel
     __array_priority__ = 1000  # so that `array + tensor` comes here
     __array__ = conversion.as_array
+    __array_function__ = numpy_functions.array_function
     __cuda_array_interface__ = property(exchange.cuda_array_interface)
     __dlpack__, __dlpack_device__ = dlpack.to_capsule, dlpack.dlpack_device
     __hash__ = object.__hash__
@@ -378,6 +423,8 @@ class TensorMethods:
     to = conversion.to
     tolist = conversion.tolist
     type_as = conversion.type_as
+    type = legacy.tensor_type
+    new = legacy.new
 
     new_empty = creation.new_empty
     new_full = creation.new_full
@@ -546,3 +593,4 @@ class TensorMethods:
 for _name, _member in vars(TensorMethods).items():
     if _name not in ("__module__", "__doc__", "__dict__", "__weakref__", "__annotations__"):
         setattr(Tensor, _name, _member)
+missing.mark_missing(Tensor, missing.TENSOR_NAMES)

@@ -6,11 +6,30 @@ from numtensor.autograd.checking import gradcheck, gradgradcheck
 from numtensor.autograd.function import Function, once_differentiable
 from numtensor.autograd.gradients import backward, grad
 from numtensor.autograd.lazy import Hessian, Jacobian
-from numtensor.autograd.modes import enable_grad, no_grad, set_grad_enabled
+from numtensor.autograd.modes import enable_grad, inference_mode, no_grad, set_grad_enabled
 from numtensor.errors import GradcheckError
+from numtensor.legacy import Variable
+from numtensor.missing import explain_missing as _explain_missing
+
+globals()["__getattr__"] = _explain_missing(__name__)
 
 __all__ = [
-    "Function", "GradcheckError", "Hessian", "Jacobian", "backward", "detect_anomaly", "enable_grad", "function",
-    "functional", "grad", "gradcheck", "gradgradcheck", "no_grad", "once_differentiable", "set_detect_anomaly",
+    "Function",
+    "GradcheckError",
+    "Hessian",
+    "Jacobian",
+    "Variable",
+    "backward",
+    "detect_anomaly",
+    "enable_grad",
+    "function",
+    "functional",
+    "grad",
+    "gradcheck",
+    "gradgradcheck",
+    "inference_mode",
+    "no_grad",
+    "once_differentiable",
+    "set_detect_anomaly",
     "set_grad_enabled",
 ]  # fmt: skip

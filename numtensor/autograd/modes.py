@@ -84,3 +84,15 @@ class set_grad_enabled:
     def __call__(self, function: F) -> F:
         state.grad_enabled = self.outer
         return _in_mode(function, self.mode)
+
+
+class inference_mode(_Mode):
+    """`no_grad` under PyTorch's newer name. The tensors made in it are ordinary ones, and free to use later."""
+
+    enabled = False
+
+    def __new__(cls, mode: Any = True) -> Any:
+        return super().__new__(cls, mode if callable(mode) else None)
+
+    def __init__(self, mode: bool = True) -> None:
+        self.enabled = not mode

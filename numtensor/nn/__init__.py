@@ -1,5 +1,6 @@
 """Building blocks of models."""
 
+from numtensor.missing import explain_missing as _explain_missing
 from numtensor.nn import functional, init, utils
 from numtensor.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from numtensor.nn.layers.activations import (
@@ -104,6 +105,8 @@ from numtensor.nn.layers.shapes import (
 )
 from numtensor.nn.module import Module
 from numtensor.nn.parameter import Buffer, Parameter
+
+globals()["__getattr__"] = _explain_missing(__name__)
 
 __all__ = [
     "CELU",

@@ -10,10 +10,12 @@ from numtensor import devices, dtypes
 from numtensor.autograd.modes import no_grad
 from numtensor.core.tensor import Tensor
 from numtensor.leaves import RemovableHandle
+from numtensor.memory_formats import RANKS
 from numtensor.nn import hooks, state_dicts
 from numtensor.nn.hooks import Hook
 from numtensor.nn.parameter import Buffer, Parameter
 from numtensor.nn.state_dicts import IncompatibleKeys
+from numtensor.ops.arguments import in_format
 
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
 
@@ -287,8 +289,9 @@ class Module:
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """`to(device)`, `to(dtype)`, `to(device, dtype)` or `to(tensor)`, in place. Only floats change dtype."""
         device, dtype = kwargs.pop("device", None), kwargs.pop("dtype", None)
+        wanted = kwargs.pop("memory_format", None)
         if unknown := set(kwargs) - {"non_blocking"}:
-            raise TypeError(f"to: unknown arguments {sorted(unknown)}; it takes device, dtype and non_blocking")
+            raise TypeError(f"to: unknown arguments {sorted(unknown)}; it takes device, dtype and memory_format")
         for arg in args:
             if isinstance(arg, Tensor):
                 device, dtype = arg.device, arg.dtype
@@ -299,7 +302,12 @@ class Module:
         devices.resolve(device)
         if dtype is not None and not dtypes.check("to", dtype).is_floating_point:
             raise TypeError(f"to: a module takes only float dtypes, not {dtype}")
-        return self._apply(lambda x: x.to(device=device, dtype=dtype if x.is_floating_point() else None))
+
+        def convert(x: Tensor) -> Tensor:
+            x = x.to(device=device, dtype=dtype if x.is_floating_point() else None)
+            return in_format(x, wanted) if RANKS.get(wanted, x.ndim) == x.ndim else x
+
+        return self._apply(convert)
 
     def cpu(self) -> Self:
         """`to("cpu")`"""
@@ -317,9 +325,9 @@ class Module:
         """`to(float32)`"""
         return self.to(dtypes.float32)
 
-    def type(self, dst_type: dtypes.dtype) -> Self:
+    def type(self, dst_type: Any) -> Self:
         """Convert all parameters and buffers, integer ones too."""
-        return self._apply(lambda x: x.to(dst_type))
+        return self._apply(lambda x: x.type(dst_type))
 
     # State
 

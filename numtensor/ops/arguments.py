@@ -10,18 +10,19 @@ from typing import Any, cast
 
 import numpy as np
 
-from numtensor import dtypes
+from numtensor import dtypes, memory_formats
 from numtensor.core.state import F
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.dtypes import Number
 from numtensor.exchange import from_numpy, read
-from numtensor.layout import Ints
+from numtensor.layout import Ints, ordered
 from numtensor.mutation import check_castable, set_data, write
 from numtensor.primitives import views
 
 Dims = int | Sequence[int] | None
 PLAIN_OPERANDS = frozenset((Tensor, float, int, bool))
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
+_ABOUT_MEMORY = frozenset(("layout", "memory_format", "pin_memory"))
 
 
 def _public(function: F, takes_out: bool) -> F:
@@ -39,7 +40,10 @@ def _public(function: F, takes_out: bool) -> F:
             out = kwargs.pop("out", None) if takes_out else None
             if is_factory and isinstance(out, Tensor):
                 kwargs = {"dtype": out._layout.dtype, "device": out._layout.device, **kwargs}
-            result = function(*args, **kwargs)
+            if is_factory and not _ABOUT_MEMORY.isdisjoint(kwargs):
+                result = _placed(function, args, **kwargs)
+            else:
+                result = function(*args, **kwargs)
             return result if out is None else store(name, out, result)
         except AttributeError as error:
             if error.name in Tensor.__slots__ and not isinstance(error.obj, Tensor):
@@ -51,6 +55,29 @@ def _public(function: F, takes_out: bool) -> F:
             raise
 
     return cast(F, call)
+
+
+def _placed(
+    factory: Any, args: Any, layout: Any = None, memory_format: Any = None, pin_memory: bool = False, **kwargs: Any
+) -> Tensor:
+    """A factory's result under PyTorch's arguments about memory, which change no value."""
+    if layout not in (None, memory_formats.strided):
+        raise TypeError(f"layout must be numtensor.strided, not {layout!r}; there are no sparse tensors")
+    wants_grad = kwargs.pop("requires_grad", False)
+    result = in_format(factory(*args, **kwargs), memory_format)
+    return result.requires_grad_() if wants_grad else result
+
+
+def has_format(x: Tensor, memory_format: Any) -> bool:
+    own = x._layout
+    order = memory_formats.order_of(memory_format, own.ndim)
+    return order is None or own.has_strides(ordered(own.shape, order, own.dtype, own.device).strides)
+
+
+def in_format(x: Tensor, memory_format: Any, copy: bool = False) -> Tensor:
+    if not copy and has_format(x, memory_format):
+        return x
+    return views.COPY(x, params=(x._layout.dtype, memory_formats.order_of(memory_format, x._layout.ndim)))
 
 
 def op(function: F) -> F:

@@ -11,9 +11,10 @@ import numpy as np
 from numtensor import devices, dtypes
 from numtensor.aliasing import take_over
 from numtensor.core.tensor import Tensor, new
+from numtensor.errors import NotOneElementError
 from numtensor.exchange import Array, from_numpy, read
 from numtensor.leaves import has_derivatives, is_leaf, requires_grad, requires_grad_
-from numtensor.ops.arguments import converted, op
+from numtensor.ops.arguments import converted, in_format, op
 from numtensor.primitives import views
 from numtensor.primitives.transfer import moved
 
@@ -64,14 +65,16 @@ def type_as(self: Tensor, other: Tensor) -> Tensor:
 
 
 @op
-def clone(input: Tensor) -> Tensor:
+def clone(input: Tensor, *, memory_format: Any = None) -> Tensor:
     """A copy in new memory, through which gradients flow."""
-    return views.clone(input)
+    return views.clone(input) if memory_format is None else in_format(input, memory_format, copy=True)
 
 
 @op
-def contiguous(self: Tensor) -> Tensor:
+def contiguous(self: Tensor, memory_format: Any = None) -> Tensor:
     """This tensor if its elements lie in row-major order, and otherwise such a copy."""
+    if memory_format is not None:
+        return in_format(self, memory_format)
     return self if self._layout.is_contiguous else views.packed(self)
 
 
@@ -83,7 +86,7 @@ def detach(input: Tensor) -> Tensor:
 
 def one_value(x: Tensor, doing: str, remedy: str = "keep it a tensor, and return it from the mapped function") -> Any:
     if x._layout.numel != 1:
-        raise RuntimeError(
+        raise NotOneElementError(
             f"{doing} needs a tensor with one element, not shape {list(x._layout.shape)}; "
             "reduce it first, as with any(), all() or sum()"
         )

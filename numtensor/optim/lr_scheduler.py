@@ -15,7 +15,10 @@ from typing import Any
 
 from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
+from numtensor.missing import explain_missing as _explain_missing
 from numtensor.optim.optimizer import Group, Optimizer
+
+globals()["__getattr__"] = _explain_missing(__name__)
 
 __all__ = [
     "CosineAnnealingLR", "CosineAnnealingWarmRestarts", "ExponentialLR", "LRScheduler", "LambdaLR", "LinearLR",

@@ -1,5 +1,6 @@
 """Datasets, samplers and the DataLoader, with the signatures of `torch.utils.data`."""
 
+from numtensor.missing import explain_missing as _explain_missing
 from numtensor.utils.data.collate import default_collate, default_convert
 from numtensor.utils.data.dataloader import DataLoader
 from numtensor.utils.data.dataset import ConcatDataset, Dataset, IterableDataset, Subset, TensorDataset, random_split
@@ -12,6 +13,8 @@ from numtensor.utils.data.sampler import (
     WeightedRandomSampler,
 )
 from numtensor.utils.data.workers import get_worker_info
+
+globals()["__getattr__"] = _explain_missing(__name__)
 
 __all__ = [
     "BatchSampler", "ConcatDataset", "DataLoader", "Dataset", "IterableDataset", "RandomSampler", "Sampler",

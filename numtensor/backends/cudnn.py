@@ -1,0 +1,9 @@
+"""numtensor does not use cuDNN, so `benchmark`, `deterministic`, `enabled` and `allow_tf32` change nothing."""
+
+__all__ = ["is_available"]
+benchmark = deterministic = enabled = allow_tf32 = False
+
+
+def is_available() -> bool:
+    """Always false."""
+    return False
