@@ -5,6 +5,7 @@ from math import e, inf, nan, pi
 from numtensor import autograd, backends, cuda, func, linalg, nn, optim, serialization, testing, utils
 from numtensor import methods as _methods  # noqa: F401  (it attaches Tensor's methods)
 from numtensor.autograd.modes import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
+from numtensor.backends import set_float32_matmul_precision
 from numtensor.compiler.compiled import compile
 from numtensor.core.tensor import Tensor
 from numtensor.devices import device
@@ -211,7 +212,7 @@ from numtensor.ops.reductions import (
     prod,
     sum,
 )
-from numtensor.ops.searching import argsort, median, nonzero, sort, topk
+from numtensor.ops.searching import argsort, bincount, median, nonzero, sort, topk, unique
 from numtensor.ops.solvers import det, slogdet
 from numtensor.ops.solvers import inv as inverse
 from numtensor.ops.statistics import log_softmax, logsumexp, norm, softmax, std, std_mean, var, var_mean
@@ -326,6 +327,7 @@ __all__ = [
     "baddbmm",
     "bernoulli",
     "bfloat16",
+    "bincount",
     "bitwise_and",
     "bitwise_not",
     "bitwise_or",
@@ -530,6 +532,7 @@ __all__ = [
     "select_scatter",
     "serialization",
     "set_default_dtype",
+    "set_float32_matmul_precision",
     "set_grad_enabled",
     "set_num_threads",
     "set_printoptions",
@@ -577,6 +580,7 @@ __all__ = [
     "uint8",
     "unbind",
     "unflatten",
+    "unique",
     "unsqueeze",
     "utils",
     "var",

@@ -341,10 +341,12 @@ class TensorMethods:
     var = statistics.var
 
     argsort = searching.argsort
+    bincount = searching.bincount
     median = searching.median
     nonzero = searching.nonzero
     sort = searching.sort
     topk = searching.topk
+    unique = searching.unique
 
     broadcast_to = views.broadcast_to
     chunk = views.chunk
@@ -419,7 +421,7 @@ class TensorMethods:
     cpu = conversion.cpu
     cuda = conversion.cuda
     item = conversion.item
-    numpy = conversion.numpy
+    numpy = to_numpy = conversion.numpy  # matplotlib knows an array that is not NumPy's by the second name
     to = conversion.to
     tolist = conversion.tolist
     type_as = conversion.type_as

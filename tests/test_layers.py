@@ -7,7 +7,7 @@ import numtensor
 
 PACKAGE = Path(numtensor.__file__).parent
 LAYERS = [
-    {"dtypes", "errors", "layout", "pytree"},
+    {"dtypes", "errors", "layout", "memory_formats", "missing", "pytree"},
     {"kernels"},
     {"devices"},
     {"core"},
@@ -15,6 +15,7 @@ LAYERS = [
     {"aliasing", "mutation", "exchange", "engine", "leaves", "dlpack"},
     {"transforms"},
     {"ops"},
+    {"legacy", "numpy_functions"},
     {"autograd"},
     {"methods"},
 ]

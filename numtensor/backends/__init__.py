@@ -3,3 +3,9 @@
 from numtensor.backends import cuda, cudnn, mps
 
 __all__ = ["cuda", "cudnn", "mps"]
+
+
+def set_float32_matmul_precision(precision: str) -> None:
+    """Changes nothing: products are always in full float32, which every setting permits."""
+    if precision not in ("highest", "high", "medium"):
+        raise ValueError(f"set_float32_matmul_precision: expected 'highest', 'high' or 'medium', not {precision!r}")

@@ -8,13 +8,13 @@ from numtensor import dtypes
 from numtensor.core.dispatch import apply1
 from numtensor.core.tensor import Tensor
 from numtensor.exchange import read
-from numtensor.ops.arguments import as_int, at_least_1d, op, op_with_out, wrap_dim
+from numtensor.ops.arguments import as_int, at_least_1d, op, op_with_out, require_rank, wrap_dim
 from numtensor.ops.joining import stack
 from numtensor.ops.reductions import ValuesAndIndices, reduced_shape
-from numtensor.primitives.indexing import gather, iota, scatter
+from numtensor.primitives.indexing import gather, iota, require, scatter
 from numtensor.primitives.pointwise import FLOOR_DIVIDE, REMAINDER, where
 from numtensor.primitives.reductions import ARGSORT, CUMSUM, SUM
-from numtensor.primitives.views import cast, full, narrow, packed, reshape, zeros
+from numtensor.primitives.views import cast, detach, full, narrow, packed, reshape, zeros
 
 
 @op
@@ -82,3 +82,50 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     if as_tuple:
         return (rest, *columns)
     return stack([rest, *columns], 1) if input._layout.ndim else full(rest._layout.resized([len(rest), 0]), 0)
+
+
+@op
+def unique(
+    input: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False,
+    dim: int | None = None,
+) -> Any:  # fmt: skip
+    """The distinct elements, or slices along `dim`, in order; if asked, also where each input went, and counts."""
+    x = detach(input)
+    x = reshape(x, (x._layout.numel,)) if dim is None else require_rank("input", x, 1)
+    along = wrap_dim(dim or 0, x._layout.ndim)
+    count = x._layout.shape[along]
+    rows = reshape(x.movedim(along, 0), (count, x._layout.numel // max(count, 1)))
+    order = places = iota(count, x._layout.device)
+    for column in reversed(range(rows._layout.shape[1])):
+        order = order[argsort(rows[order, column])]
+    rows = rows[order]
+    is_first = (rows != rows.roll(1, 0)).any(1).bool() | (places == 0)
+    firsts = flat_places(is_first)
+    results = [x.index_select(along, order[firsts])]
+    groups = is_first.cumsum(0) - 1
+    if return_inverse:
+        inverse = scatter(zeros(order._layout), order, groups, 0)
+        results.append(reshape(inverse, input._layout.shape) if dim is None else inverse)
+    if return_counts:
+        results.append(bincount(groups))
+    return tuple(results) if len(results) > 1 else results[0]
+
+
+@op
+def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    """How often each of 0, 1, 2, ... occurs in a vector of integers, or the sum of its `weights`."""
+    if input._layout.ndim != 1 or input._layout.dtype.kind != dtypes.INTEGRAL or as_int("minlength", minlength) < 0:
+        raise RuntimeError(
+            f"takes a vector of integers and a minlength of at least 0, not {input._layout}, {minlength}"
+        )
+    if weights is not None and weights._layout.shape != input._layout.shape:
+        raise RuntimeError(f"weights must have shape {list(input._layout.shape)}, not {list(weights._layout.shape)}")
+    bins = cast(input, dtypes.int64)
+    require(bins >= 0, "bincount: the integers must not be negative")
+    remedy = "the result's size would differ between them. Use index_add into zeros of a fixed size"
+    size = max(read(bins.amax(), "bincount", remedy).item() + 1 if bins._layout.numel else 0, minlength)
+    if weights is None:
+        weights = full(bins._layout.dense(), 1)
+    elif not weights._layout.dtype.is_floating_point:
+        weights = cast(weights, dtypes.float64)
+    return zeros(weights._layout.resized([size])).index_add(0, bins, weights)

@@ -113,6 +113,17 @@ def median(x, dim=None, keepdim=False):
     return tuple(each.take([middle] if keepdim else middle, dim) if x.ndim else each for each in sort(x, dim))
 
 
+def unique(x, return_inverse=False, return_counts=False, dim=None):
+    values, inverse, counts = np.unique(x, return_inverse=True, return_counts=True, axis=dim, equal_nan=False)
+    extras = [inverse.reshape(x.shape if dim is None else -1)] * return_inverse + [counts] * return_counts
+    return (values, *extras) if extras else values
+
+
+def bincount(x, weights=None, minlength=0):
+    counts = np.bincount(x, weights, minlength)
+    return counts.astype(weights.dtype) if weights is not None and weights.dtype.kind == "f" else counts
+
+
 def diff(x, n=1, dim=-1, **ends):
     return np.diff(x, n, dim, **ends)
 
@@ -291,6 +302,35 @@ OPS = [
         ],
         [NO_SUCH_DIM, EMPTY_DIM],
         NUMBERS,
+        takes_out=False,
+    ),
+    Op(
+        "unique",
+        unique,
+        [
+            call(sizing(X(3, 4)), return_inverse=True, return_counts=True),
+            call(sizing(given([[1, 0, 1, 1], [2, 3, 1, 2]])), return_inverse=True, return_counts=True, dim=1),
+            call(sizing(X())),
+            call(sizing(X(0, 2)), return_counts=True),
+            call(sizing(given([np.nan, 1.0, np.nan, -np.inf, 1.0]))).only(FLOATS),
+        ],
+        [bad(IndexError, X(2), dim=1)],
+        takes_out=False,
+        is_differentiable=False,
+    ),
+    Op(
+        "bincount",
+        bincount,
+        [
+            call(sizing(given([3, 0, 3], "int64"))),
+            call(sizing(given([1, 0, 1], "uint8")), X(3), 4),
+            call(sizing(given([], "int64")), minlength=2),
+        ],
+        [
+            bad(RuntimeError, X(2)),
+            bad(RuntimeError, given([-1], "int64")),
+            bad(RuntimeError, given([1], "int64"), X(2)),
+        ],
         takes_out=False,
     ),
     Op(
