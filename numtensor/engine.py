@@ -136,6 +136,11 @@ def run_backward(
                 if edge is None or grad is None:
                     continue
                 if isinstance(grad, Tensor) and grad._layout is not edge.layout:
+                    if grad._layout.device != edge.layout.device:
+                        raise RuntimeError(
+                            f"backward: a tensor on {edge.layout.device} got a gradient on {grad._layout.device}; "
+                            "move the gradient with .to()"
+                        )
                     if grad._layout.shape != edge.layout.shape:
                         grad = sum_to(grad, edge.layout.shape)
                     if grad._layout.dtype is not edge.layout.dtype:
@@ -182,6 +187,8 @@ def _run_hooks(node: Node, g: Tensor, exposed: list[Any] | None) -> Tensor:
                 raise TypeError(f"register_hook: a hook returns a tensor or None, not {type(result).__name__}")
             if (result._layout.shape, result._layout.dtype) != (g._layout.shape, g._layout.dtype):
                 raise RuntimeError(f"register_hook: a hook turned a gradient like {g._layout} into {result._layout}")
+            if result._layout.device != g._layout.device:
+                raise RuntimeError(f"register_hook: a hook must leave the gradient on {g._layout.device}")
         if exposed is not None:
             exposed += [each._storage for each in (g, result) if each is not None]
         g = g if result is None else result

@@ -326,7 +326,7 @@ def restride_(target: Tensor, op: str, view_of: Callable[[Tensor], Tensor]) -> N
 def set_data(target: Tensor, value: Tensor) -> None:
     """`target.data = value`: share its memory, and keep the history."""
     level, own, old = state.level, current(target), target._layout
-    same_kind = (value._layout.shape, value._layout.dtype) == (old.shape, old.dtype)
+    same_kind = (value._layout.shape, value._layout.dtype, value._layout.device) == (old.shape, old.dtype, old.device)
     if own._node is not None and not (same_kind or (own._node.plan is None and value._layout.dtype.is_floating_point)):
         raise RuntimeError(f"data: a tensor like {value._layout} cannot replace one like {old} that requires grad")
     if level is not None and (own._storage.level is not level or own._node is not None):

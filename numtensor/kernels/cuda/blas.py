@@ -2,29 +2,47 @@
 
 from __future__ import annotations
 
-import ctypes
+import importlib
 import threading
 from collections.abc import Callable
-from functools import cache
+from contextlib import AbstractContextManager, nullcontext
+from ctypes import addressof, c_double, c_float
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 from numtensor import dtypes
 from numtensor.kernels.cuda.driver import Driver
 from numtensor.kernels.cuda.runtime import gpu
 
-BINDINGS = (
-    ("nvmath.bindings", "sgemm_strided_batched", "dgemm_strided_batched"),
-    ("cupy.cuda", "sgemmStridedBatched", "dgemmStridedBatched"),
-)
 _lock = threading.Lock()  # a handle serves one thread at a time
 
 
+class Binding(NamedTuple):
+    create: Callable[[], int]
+    single: Callable[..., None]
+    double: Callable[..., None]
+    on_our_stream: AbstractContextManager[Any] = nullcontext()  # a new handle is on the default stream
+
+
+def _nvmath() -> Binding:
+    cublas = importlib.import_module("nvmath.bindings.cublas")
+    return Binding(cublas.create, cublas.sgemm_strided_batched, cublas.dgemm_strided_batched)
+
+
+def _cupy() -> Binding:
+    """Each of its calls moves the handle to CuPy's current stream, which a user may have changed."""
+    cuda = importlib.import_module("cupy.cuda")
+    cublas = cuda.cublas
+    return Binding(cublas.create, cublas.sgemmStridedBatched, cublas.dgemmStridedBatched, cuda.Stream.null)
+
+
 @cache
-def _library(driver: Driver) -> tuple[int, Callable[..., None], Callable[..., None]] | None:
-    """A handle and the two routines. A new handle uses the default stream, and does not round float32 to TF32."""
-    for package, single, double in BINDINGS:
+def _library(driver: Driver) -> tuple[Binding, int] | None:
+    """A binding, and a handle. A new handle does not round float32 to TF32."""
+    for load in _nvmath, _cupy:
         try:
-            cublas = __import__(package, fromlist=["cublas"]).cublas
-            return driver.within_context(cublas.create), getattr(cublas, single), getattr(cublas, double)
+            binding = load()
+            return binding, driver.within_context(binding.create)
         except Exception:  # each binding has its own errors for a library that is missing or cannot start
             continue
     return None
@@ -38,13 +56,12 @@ def gemm(element: dtypes.dtype) -> Callable[..., None] | None:
     driver = gpu()
     if not element.is_floating_point or not isinstance(driver, Driver) or (library := _library(driver)) is None:
         return None
-    handle, routine = library[0], library[1] if element is dtypes.float32 else library[2]
-    number = ctypes.c_float if element is dtypes.float32 else ctypes.c_double
+    binding, handle = library
+    routine, number = (binding.single, c_float) if element is dtypes.float32 else (binding.double, c_double)
     one, zero = number(1), number(0)
 
     def multiply(*args: int) -> None:
-        alpha, beta = ctypes.addressof(one), ctypes.addressof(zero)
-        with _lock:
-            driver.within_context(routine, handle, *args[:5], alpha, *args[5:11], beta, *args[11:])
+        with _lock, binding.on_our_stream:
+            routine(handle, *args[:5], addressof(one), *args[5:11], addressof(zero), *args[11:])
 
-    return multiply
+    return partial(driver.within_context, multiply)

@@ -18,6 +18,7 @@ from numtensor.kernels.cuda.abi import MAX_BLOCKS, THREADS
 TOTAL_BYTES = 1 << 34
 # An address is a number for its allocation, then an offset. Like a GPU's, it means nothing to the host.
 _OFFSET_BITS = 36
+_OFFSET_MASK = (1 << _OFFSET_BITS) - 1
 _POISONED_BYTES = 1 << 20  # more would touch the pages of arrays that are huge only to have large offsets
 _reserved: dict[int, Any] = {}
 _lent: dict[int, Any] = {}
@@ -27,14 +28,18 @@ class IllegalAccess(RuntimeError):
     """A kernel or a copy did what would fault on a GPU, or would touch another tensor there."""
 
 
-def span(address: int, nbytes: int, alignment: int = 1) -> Any:
-    """The bytes at an address, which must lie in one tensor."""
-    number, offset = divmod(int(address), 1 << _OFFSET_BITS)
-    memory = _lent.get(number)
+def place(address: int, nbytes: int, alignment: int = 1) -> tuple[Any, int]:
+    """The memory of the one tensor in which these bytes must lie, and their offset there."""
+    memory, offset = _lent.get(address >> _OFFSET_BITS), address & _OFFSET_MASK
     if memory is None or offset + nbytes > len(memory):
         raise IllegalAccess(f"{nbytes} bytes at {address:#x} are not inside any block of device memory")
     if offset % alignment:
         raise IllegalAccess(f"address {address:#x} is not a multiple of {alignment}")
+    return memory, offset
+
+
+def span(address: int, nbytes: int, alignment: int = 1) -> Any:
+    memory, offset = place(address, nbytes, alignment)
     return memory[offset : offset + nbytes]
 
 
@@ -55,9 +60,7 @@ class Simulator:
             if not 0 < blocks <= MAX_BLOCKS:
                 raise IllegalAccess(f"{name} cannot run on {blocks} blocks")
             with self._lock:
-                # The simulator spins while it waits for its threads, and at each barrier would keep the GIL for 5 ms.
-                interval = sys.getswitchinterval()
-                sys.setswitchinterval(2e-5)
+                interval = sys.getswitchinterval()  # a barrier shortens it
                 try:
                     kernel[blocks, THREADS](*form.unpack(form.pack(*words)))
                 finally:

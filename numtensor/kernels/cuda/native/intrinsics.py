@@ -7,6 +7,7 @@ that does not fit its type. `kind` is a NumPy scalar type.
 from __future__ import annotations
 
 import inspect
+import struct
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -19,10 +20,11 @@ from numba.extending import intrinsic
 
 from numtensor.kernels.cuda.abi import SIMULATED
 from numtensor.kernels.cuda.native.target import simulated_shared_array
-from numtensor.kernels.cuda.simulator import span
+from numtensor.kernels.cuda.simulator import place, span
 
-I64, GLOBAL_MEMORY, SHARED_MEMORY = ir.IntType(64), 1, 3
-_atomic = threading.Lock()
+I32, I64 = ir.IntType(32), ir.IntType(64)
+GLOBAL_MEMORY, SHARED_MEMORY = 1, 3
+_atomic, _unpack_word = threading.Lock(), struct.Struct("q").unpack_from
 
 
 def _on_gpu(typer: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
@@ -83,7 +85,7 @@ def _word(table: Any, number: Any) -> Any:
 
 @_on_gpu(_word)
 def word(table: int, number: int) -> int:
-    return int.from_bytes(span(table + 8 * number, 8, 8), "little", signed=True)
+    return _unpack_word(*place(table + 8 * number, 8, 8))[0]
 
 
 def _lower(address: Any, value: Any) -> Any:
@@ -139,19 +141,22 @@ def shared(kind: Any, count: int) -> Any:
 
 def _wide(loads: bool) -> Callable[..., Any]:
     def typer(values: Any, first: Any, count: Any, address: Any) -> Any:
+        length = count.literal_value
+        nbytes = length * values.dtype.bitwidth // 8
+
         def emit(context: Any, builder: Any, array: Any, first: Any, _: Any, at: Any) -> None:
-            length = count.literal_value
-            vector_type, align = ir.VectorType(array.type.pointee, length), length * values.dtype.bitwidth // 8
-            pointer = _pointer(builder, at, vector_type)
-            vector = builder.load(pointer, align=align) if loads else ir.Constant(vector_type, ir.Undefined)
-            for k in range(length):
-                slot, lane = builder.gep(array, [builder.add(first, I64(k))]), ir.IntType(32)(k)
-                if loads:
+            pack = ir.VectorType(array.type.pointee, length)
+            moved = ir.VectorType(I32, nbytes // 4) if length > 4 else pack  # a longer vector would move in parts
+            slots = [(I32(k), builder.gep(array, [builder.add(first, I64(k))])) for k in range(length)]
+            if loads:
+                vector = builder.bitcast(builder.load(_pointer(builder, at, moved), align=nbytes), pack)
+                for lane, slot in slots:
                     builder.store(builder.extract_element(vector, lane), slot)
-                else:
+            else:
+                vector = ir.Constant(pack, ir.Undefined)
+                for lane, slot in slots:
                     vector = builder.insert_element(vector, builder.load(slot), lane)
-            if not loads:
-                builder.store(vector, pointer, align=align)
+                builder.store(builder.bitcast(vector, moved), _pointer(builder, at, moved), align=nbytes)
 
         return types.void(values, types.int64, count, types.int64), emit
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -27,6 +28,7 @@ def row_stack() -> Iterator[None]:
 
 with row_stack():
     cuda: Any = importlib.import_module("numba.cuda")
+_jit = cuda.jit  # while a simulated kernel runs, in any thread, `cuda` is an object that lacks it
 
 
 def inline(function: Callable[..., Any]) -> Any:
@@ -41,7 +43,7 @@ def simulated(body: Callable[..., None]) -> Any:
         with np.errstate(all="ignore"):
             body(*words)
 
-    return cuda.jit(kernel)
+    return _jit(kernel)
 
 
 @inline
@@ -69,9 +71,12 @@ def grid_threads() -> int:
     return cuda.gridDim.x * THREADS
 
 
-@inline
-def barrier() -> None:
+def _simulated_barrier() -> None:
+    sys.setswitchinterval(5e-5)  # the simulator spins while threads wait, and would keep the GIL for 5 ms each time
     cuda.syncthreads()
+
+
+barrier = _simulated_barrier if SIMULATED else inline(lambda: cuda.syncthreads())
 
 
 def simulated_shared_array(element: Any, length: int) -> Any:

@@ -1,0 +1,107 @@
+"""Compile every CUDA kernel to PTX, assemble it for sm_90 and inspect it. It needs numba-cuda and ptxas, but no GPU.
+
+python -m tests.cuda.assemble [--only PATTERN] [--keep FOLDER]
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib.metadata
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from numtensor.kernels.cuda import abi, cache
+from tests.cuda.catalog import Kernel, kernels
+
+CAPABILITY = (9, 0)
+TUNED = ("copy.mosaic", "pad.pad", "pad.unpad", "reduce.tree")
+# Its derivatives cancel badly in float32, so the scalar function that both devices share computes in float64.
+DEFINED_IN_FLOAT64 = ("sinc",)
+# For an angle above 1e5, CUDA's own sinf, cosf and tanf reduce it in integers and scale the result by this constant.
+HUGE_ANGLE = re.compile(r"cvt\.rn\.f64\.s64[^;]*;\s*mul(\.rn)?\.f64[^;]*0d3BF921FB54442D19;\s*cvt\.rn\.f32\.f64[^;]*;")
+
+
+def find_ptxas() -> str:
+    for package in importlib.metadata.distributions(name="nvidia-cuda-nvcc"):
+        for file in package.files or ():
+            if file.name in ("ptxas", "ptxas.exe"):
+                return str(file.locate())
+    return shutil.which("ptxas") or sys.exit("ptxas was not found; pip install nvidia-cuda-nvcc")
+
+
+def faults(kernel: Kernel, ptx: str, report: str) -> list[str]:
+    """What is wrong with a kernel, given its PTX and the report of `ptxas -v`."""
+    name, found = kernel[0], []
+    is_single = name == "pointwise.loop" and "float64" not in kernel and kernel[1] not in DEFINED_IN_FLOAT64
+    if is_single or name in ("copy.mosaic", "pad.pad"):
+        wide = re.findall(r"^\s*(?:@\S+\s+)?([a-z][\w.]*\.f64[\w.]*)", HUGE_ANGLE.sub("", ptx), re.MULTILINE)
+        found += [f"float64 arithmetic: {', '.join(sorted(set(wide)))}"] if wide else []
+    if name in TUNED:
+        memory = re.findall(r"(\d+) bytes (stack frame|spill stores|spill loads)", report)
+        found += [f"{count} bytes {what}" for count, what in memory if int(count)]
+        found += [] if len(memory) >= 3 else ["ptxas did not report on spills"]
+        found += [f"an integer division: {each}" for each in set(re.findall(r"\b(?:div|rem)\.[su]\d+", ptx))]
+        moves_wide = kernel[1] == 16 or name == "pad.pad" or "float32" in kernel or "float64" in kernel
+        if moves_wide and not re.search(r"ld\.global\.(v4\.[bfsu]32|v2\.[bfsu]64)", ptx):
+            found.append("no 16-byte load")
+    return found
+
+
+def check(kernel: Kernel, ptxas: str, folder: Path) -> tuple[list[str], int]:
+    """A kernel's faults and its number of registers."""
+    from numtensor.kernels.cuda.native import build
+
+    function = cache.body(str(kernel[0]), kernel[1:])
+    ptx = build.ptx(function, CAPABILITY)
+    path = folder / f"{'_'.join(map(str, kernel))}.ptx"
+    path.write_text(ptx)
+    command = [ptxas, "-v", "-arch=sm_{}{}".format(*CAPABILITY), str(path), "-o", str(path.with_suffix(".cubin"))]
+    result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode:
+        return [f"ptxas failed: {result.stderr}"], 0
+    found = faults(kernel, ptx, result.stderr)
+    # A launch passes 8 bytes for each of the function's parameters, and the driver does not check that.
+    parameters = re.findall(r"\.param\s+\.(\w+)", ptx.partition(".entry")[2].partition(")")[0])
+    if [each[1:] for each in parameters] != ["64"] * function.__code__.co_argcount:
+        found.append(f"its entry takes {parameters}")
+    if kernel[0] == "copy.mosaic" and build.entry_name(ptx).encode() not in build.cubin(ptx, CAPABILITY):
+        found.append("the cubin that the library would load lacks the entry")
+    return found, int(re.findall(r"Used (\d+) registers", result.stderr)[-1])
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--only", default="", help="a regular expression for names such as pad.pad_4_int32")
+    parser.add_argument("--keep", type=Path, help="a folder for the PTX and the cubins")
+    options = parser.parse_args()
+    if abi.SIMULATED:
+        sys.exit("the simulator cannot compile; unset NUMBA_ENABLE_CUDASIM")
+    chosen = [each for each in kernels() if re.search(options.only, "_".join(map(str, each)))]
+    ptxas, started, failed, most = find_ptxas(), time.monotonic(), 0, 0
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = options.keep or Path(scratch)
+        folder.mkdir(parents=True, exist_ok=True)
+        for kernel in chosen:
+            try:
+                found, registers = check(kernel, ptxas, folder)
+            except Exception as error:
+                found, registers = [f"{type(error).__name__}: {error}"], 0
+            failed, most = failed + bool(found), max(most, registers)
+            for fault in found:
+                print(*kernel, "-", fault, flush=True)
+    print(
+        f"{len(chosen) - failed} of {len(chosen)} kernels pass for sm_90 under NumPy {np.__version__}, "
+        f"in {time.monotonic() - started:.0f} s; the largest takes {most} registers"
+    )
+    return 1 if failed or not chosen else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

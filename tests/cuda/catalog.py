@@ -1,0 +1,42 @@
+"""Every kernel that the CUDA back end can launch, as (name, *arguments)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from numtensor import dtypes
+from numtensor.core.primitive import PRIMITIVES
+from numtensor.layout import contiguous
+from numtensor.primitives.pointwise import Pointwise
+
+Kernel = tuple[str | int, ...]
+ALL = [each.name for each in dtypes.ALL]
+NUMBERS, FLOATS, SIZES, INDICES = ALL[1:], ALL[-2:], (1, 2, 4, 8), ("int32", "int64")
+
+
+def _pointwise() -> Iterator[Kernel]:
+    for dtype in dtypes.ALL:
+        yield from (("pointwise.loop", "cast", to, dtype.name) for to in ALL if to != dtype.name)
+        for primitive in PRIMITIVES.values():
+            if isinstance(primitive, Pointwise):
+                operands = [contiguous((1,), dtype, "cuda")] * (len(primitive.partials) or 2)
+                try:
+                    types = [primitive.out_dtype(operands), *primitive.operand_dtypes(operands)]
+                except RuntimeError:  # the op refuses this dtype
+                    continue
+                yield "pointwise.loop", primitive.name, *(each.name for each in types)
+
+
+def kernels() -> list[Kernel]:
+    found: list[Kernel] = [("generate.iota",), ("generate.random", "integers", "int64"), ("rows.check_range",)]
+    found += [("generate.random", kind, name) for kind in ("uniform", "normal") for name in FLOATS]
+    found += [("copy.mosaic", unit, index) for unit in (*SIZES, 16) for index in INDICES]
+    found += [("pad.pad", size, index) for size in SIZES for index in INDICES]
+    found += [("pad.unpad", name, index) for name in FLOATS for index in INDICES]
+    found += [("reduce.tree", op, name) for name in NUMBERS for op in ("sum", "prod", "amax", "amin")]
+    found += [("rows.gather", size) for size in SIZES]
+    found += [(f"rows.{kernel}", name) for kernel in ("scatter", "arg_extreme", "argsort") for name in NUMBERS]
+    found += [("rows.scan", op, name) for name in NUMBERS for op in ("sum", "prod")]
+    found += [("rows.scan", "recurrence", name) for name in FLOATS]
+    found += [("matmul.tiled", name) for name in ALL]
+    return found + list(dict.fromkeys(_pointwise()))

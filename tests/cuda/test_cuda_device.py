@@ -1,0 +1,167 @@
+"""Tensors on the GPU as a user meets them: moving them, transforms, errors and memory."""
+
+import copy
+import gc
+import pickle
+import threading
+
+import numpy as np
+import pytest
+
+import numtensor as torch
+from numtensor.kernels.cuda.runtime import gpu
+from tests.cuda.support import ALL, numbered, same, untouched, whole
+
+
+def test_names_of_the_device():
+    x = torch.ones(2)
+    assert (torch.cuda.is_available(), torch.cuda.device_count()) == (True, 1)
+    for moved in x.cuda(), x.cuda(0), x.to("cuda:0"), x.to(torch.device("cuda")), torch.ones(2, device=0):
+        assert (moved.device, moved.is_cuda) == (torch.device("cuda", 0), True)
+        assert moved.cuda() is moved
+    assert repr(x.cuda()) == "tensor([1., 1.], device='cuda:0')"
+    with pytest.raises(RuntimeError, match="CUDA_VISIBLE_DEVICES=1"):
+        x.to("cuda:1")
+    with pytest.raises(RuntimeError, match="expected a CUDA device"):
+        x.cuda("cpu")
+    with pytest.raises(ValueError, match="expected a CUDA device"):
+        torch.cuda.synchronize("cpu")
+
+
+@pytest.mark.parametrize("dtype", ALL, ids=str)
+def test_there_and_back(dtype):
+    x = whole(3, 4, 5, dtype=dtype)
+    for view in (
+        lambda t: t,
+        lambda t: t.mT,
+        lambda t: t[1:, ::2],
+        lambda t: t[:1].expand(2, 4, 5),
+        lambda t: t[0, 0, 1],
+        lambda t: t[:0],
+    ):
+        assert torch.equal(view(x).cuda().cpu(), view(x))
+        assert torch.equal(view(x.cuda()).cpu(), view(x))
+        assert view(x.cuda()).tolist() == view(x).tolist()
+    assert x.mT.cuda().stride() == x.mT.stride()
+
+
+def test_a_transfer_differentiates_and_batches():
+    def cube(x):
+        return (x.cuda() ** 3).cpu().sum()
+
+    x = numbered(2, 3, dtype=torch.float64)
+    assert torch.equal(torch.vmap(torch.func.grad(cube), in_dims=1, out_dims=1)(x), 3 * x**2)
+    assert torch.equal(torch.func.hessian(cube)(x[0]), torch.diag(6 * x[0]))
+    assert torch.func.jvp(cube, (x,), (torch.ones_like(x),))[1].item() == 273
+    x.requires_grad_().to("cuda", torch.float32).sum().backward()
+    assert (x.grad.device.type, x.grad.dtype, x.grad.tolist()) == ("cpu", torch.float64, [[1] * 3] * 2)
+
+
+def test_transforms_and_mutation_together():
+    def energy(x):
+        y = torch.pad(x, (2, 1), "reflect").clone()
+        y[1:3] *= x[:2]
+        return torch.cat([y, x]).square().sum()
+
+    def function(x):
+        grad = torch.func.grad
+        third = grad(lambda a: grad(lambda b: grad(energy)(b).sum())(a).sum())
+        return torch.vmap(third)(x), torch.func.jacfwd(grad(energy))(x[0]), torch.func.functionalize(energy)(x[1])
+
+    same(function, whole(2, 3, dtype=torch.float64))
+
+
+def test_gradcheck():
+    x = torch.randn(3, dtype=torch.float64, device="cuda", requires_grad=True)
+    assert torch.autograd.gradgradcheck(lambda x: torch.pad(x, (1, 1), "circular").tanh().sum(), (x,))
+
+
+def test_a_model_moves_and_trains():
+    def train(x):
+        torch.manual_seed(0)
+        model = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.Tanh(), torch.nn.Linear(4, 2)).double()
+        model(x.cpu()).sum().backward()
+        optimiser = torch.optim.Adam(model.to(x.device).parameters(), lr=0.1)
+        for _ in range(2):
+            torch.nn.functional.cross_entropy(model(x), x.argmax(1) % 2).backward()
+            optimiser.step()
+            optimiser.zero_grad()
+        return list(model.parameters())
+
+    same(train, whole(5, 3, dtype=torch.float64) / 9, rtol=1e-9)
+
+
+def test_copies_and_pickles_stay_on_the_gpu():
+    x = numbered(3).cuda().requires_grad_()
+    for other in pickle.loads(pickle.dumps(x)), copy.deepcopy(x):
+        assert (other.is_cuda, other.requires_grad, other.tolist()) == (True, True, [1, 2, 3])
+    assert torch.zeros(3).copy_(x.detach()).tolist() == x.numpy(force=True).tolist() == [1, 2, 3]
+
+
+def test_bad_input_leaves_the_device_usable():
+    here, there = torch.ones(2, 2), torch.ones(2, 2, device="cuda")
+    for call in (
+        lambda: here + there,
+        lambda: there @ here,
+        lambda: torch.cat([there, here]),
+        lambda: there.add_(here),
+        lambda: there.gather(0, here.long()),
+    ):
+        with pytest.raises(RuntimeError, match=r"tensors are on cpu and cuda; move them with \.to\(\)"):
+            call()
+    leaf = there.clone().requires_grad_()
+    with pytest.raises(RuntimeError, match="a tensor on cuda got a gradient on cpu"):
+        leaf[:].backward(here)
+    leaf.register_hook(torch.Tensor.cpu)
+    with pytest.raises(RuntimeError, match="leave the gradient on cuda"):
+        leaf.sum().backward()
+    for call in there.numpy, lambda: np.asarray(there):
+        with pytest.raises(TypeError, match=r"tensor\.cpu\(\)"):
+            call()
+    assert there.sum().item() == 4
+
+
+def test_memory_is_counted_reused_and_given_back():
+    gc.collect()
+    torch.cuda.empty_cache()
+    before = torch.cuda.memory_allocated()
+    assert torch.cuda.memory_reserved() == before
+    x = untouched(1 << 20, torch.float32)
+    view, address = x[5:].view(-1, 1).T, x._address
+    del x
+    assert torch.cuda.memory_allocated() == before + (4 << 20)
+    del view
+    assert (torch.cuda.memory_allocated(), torch.cuda.memory_reserved()) == (before, before + (4 << 20))
+    assert untouched((4 << 20) - 9)._address == address
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_reserved() == before
+
+
+def test_out_of_memory_empties_the_cache_and_then_says_how_much():
+    torch.cuda.empty_cache()
+    free, total = gpu().free_and_total()
+    untouched(free * 6 // 10)
+    assert torch.cuda.memory_reserved() > free // 2
+    held = untouched(free * 3 // 4)  # it fits only once the first is given back
+    amount = f"{torch.cuda.memory_allocated() / 2**30:.2f} GiB"
+    with pytest.raises(torch.OutOfMemoryError, match=rf"cannot allocate {total} bytes .* Tensors hold {amount}"):
+        torch.empty(total, dtype=torch.uint8, device="cuda")
+    del held
+    torch.cuda.empty_cache()
+    assert torch.ones(3, device="cuda").sum().item() == 3
+
+
+def test_threads():
+    sums = {}
+
+    def work(k):
+        x = torch.full((50,), k, device="cuda")
+        sums[k] = [torch.cat([x, x + i]).sum().item() for i in range(5)]
+
+    threads = [threading.Thread(target=work, args=(k,)) for k in range(3)]
+    for each in threads:
+        each.start()
+    for each in threads:
+        each.join()
+    torch.cuda.synchronize()
+    assert sums == {k: [100 * k + 50 * i for i in range(5)] for k in range(3)}

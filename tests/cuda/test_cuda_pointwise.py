@@ -1,0 +1,79 @@
+import math
+
+import numpy as np
+import pytest
+
+import numtensor as torch
+from numtensor import dtypes
+from numtensor.core.primitive import PRIMITIVES
+from numtensor.kernels.cuda.abi import MAX_BLOCKS, SIMULATED, TILE
+from tests.cuda.catalog import kernels
+from tests.cuda.support import FLOATS, numbered, results, same, whole
+
+AWKWARD = [0.0, -0.0, 0.3, -0.7, 1.0, -1.0, 2.5, -3.5, 20.0, 1e-30, 3e5, math.inf, -math.inf, math.nan]
+LOOPS = [kernel[1:] for kernel in kernels() if kernel[0] == "pointwise.loop"]
+
+
+def operand(name, position, function):
+    dtype = dtypes.BY_NAME[name]
+    if function == "sinc" and position:  # the order of the derivative
+        return whole(len(AWKWARD), dtype=dtype, low=0, high=3)
+    if dtype.is_floating_point and function != "cast":
+        return torch.tensor(AWKWARD, dtype=dtype).roll(3 * position)
+    return whole(len(AWKWARD), dtype=dtype, seed=position) * (1.25 if dtype.is_floating_point else True)
+
+
+@pytest.mark.parametrize("function", sorted({loop[0] for loop in LOOPS}))
+def test_every_function_in_every_dtype(function):
+    """Each device is within a few units in the last place, and only the GPU fuses a multiplication with an addition."""
+    for _, result, *operands in (loop for loop in LOOPS if loop[0] == function):
+        dtype, inputs = dtypes.BY_NAME[result], [operand(name, k, function) for k, name in enumerate(operands)]
+        apply = (lambda x, dtype=dtype: x.to(dtype)) if function == "cast" else PRIMITIVES[function]
+        if dtype.is_floating_point and not SIMULATED:
+            (got,), (want,) = results(apply, inputs, "cuda"), results(apply, inputs, "cpu")
+            error = 16 * np.finfo(result).eps
+            np.testing.assert_allclose(got, want, rtol=error, atol=error if function == "sinc" else 0)
+        else:
+            same(apply, *inputs)
+
+
+def test_broadcasting_and_views():
+    same(
+        lambda a, b, c: torch.where(c > 0, a.mT, b[::2]) + a[:1, :, :1].mT, numbered(2, 3, 5), numbered(6), whole(5, 1)
+    )
+
+
+def test_more_tiles_than_blocks():
+    count = (min(MAX_BLOCKS, 64) + 1) * TILE + 3
+    same(lambda x: (x * 2, x[1::3] - x[:-1:3]), numbered(count))
+
+
+def test_numbers_as_operands():
+    same(
+        lambda x, i: (1 - x, x * 1e39, x.double() * 0.1, i + 2**40, 7 - i.char(), torch.where(x > 0, -1.5, x)),
+        whole(5),
+        whole(5).long(),
+    )
+    with pytest.raises((OverflowError, RuntimeError), match=r"int64|overflow"):
+        torch.ones(2, dtype=torch.int64, device="cuda") + 2**70
+
+
+def test_in_place():
+    same(lambda x, y: (x.T[1:].add_(y), x), numbered(3, 4), numbered(3))
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_a_seed_gives_the_numbers_of_the_cpu(dtype):
+    def draws(device):
+        torch.manual_seed(-3)
+        options = {"dtype": dtype, "device": device}
+        exact = (
+            torch.rand(TILE + 1, **options),
+            torch.randint(-5, 2**62, (9,), device=device),
+            torch.randperm(11, device=device),
+        )
+        return exact, torch.randn(50, **options)
+
+    (exact, normal), (want_exact, want_normal) = draws("cuda"), draws("cpu")
+    assert all(got.is_cuda and torch.equal(got.cpu(), want) for got, want in zip(exact, want_exact))
+    np.testing.assert_allclose(normal.cpu().numpy(), want_normal.numpy(), rtol=16 * np.finfo(dtype.numpy).eps)
