@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from numtensor.kernels.cuda import abi, cache
-from tests.cuda.catalog import Kernel, kernels
+from tests.cuda.catalog import Kernel, kernels, users_kernels
 
 CAPABILITY = (9, 0)
 TUNED = ("copy.mosaic", "pad.pad", "pad.unpad", "reduce.tree")
@@ -83,7 +83,7 @@ def main() -> int:
     options = parser.parse_args()
     if abi.SIMULATED:
         sys.exit("the simulator cannot compile; unset NUMBA_ENABLE_CUDASIM")
-    chosen = [each for each in kernels() if re.search(options.only, "_".join(map(str, each)))]
+    chosen = [each for each in kernels() + users_kernels() if re.search(options.only, "_".join(map(str, each)))]
     ptxas, started, failed, most = find_ptxas(), time.monotonic(), 0, 0
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.keep or Path(scratch)

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
+import numtensor
 from numtensor import dtypes
 from numtensor.core.primitive import PRIMITIVES
+from numtensor.kernels.generated import SOURCES
 from numtensor.layout import contiguous
 from numtensor.primitives.pointwise import Pointwise
+from numtensor.userops.pointwise import generated
 
 Kernel = tuple[str | int, ...]
 ALL = [each.name for each in dtypes.ALL]
@@ -18,13 +22,25 @@ def _pointwise() -> Iterator[Kernel]:
     for dtype in dtypes.ALL:
         yield from (("pointwise.loop", "cast", to, dtype.name) for to in ALL if to != dtype.name)
         for primitive in PRIMITIVES.values():
-            if isinstance(primitive, Pointwise):
+            if isinstance(primitive, Pointwise) and primitive.name not in SOURCES:
                 operands = [contiguous((1,), dtype, "cuda")] * (len(primitive.partials) or 2)
                 try:
                     types = [primitive.out_dtype(operands), *primitive.operand_dtypes(operands)]
                 except RuntimeError:  # the op refuses this dtype
                     continue
                 yield "pointwise.loop", primitive.name, *(each.name for each in types)
+
+
+def users_function(x, scale, shift, limit):
+    y = x * scale + shift
+    return math.tanh(y) * 0.5 if y < limit else math.log1p(abs(y)) ** 2
+
+
+def users_kernels() -> list[Kernel]:
+    """Those of one function under `numtensor.elementwise`, which stands for all that users write."""
+    op = numtensor.elementwise(users_function)
+    name = generated(op.__name__, op._translated(), 4).name
+    return [("pointwise.loop", name, *[each] * 5) for each in FLOATS]
 
 
 def kernels() -> list[Kernel]:

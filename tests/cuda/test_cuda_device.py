@@ -91,6 +91,34 @@ def test_a_model_moves_and_trains():
     same(train, whole(5, 3, dtype=torch.float64) / 9, rtol=1e-9)
 
 
+def test_convolution_and_pooling():
+    functional = torch.nn.functional
+
+    def function(x, weight):
+        y = functional.max_pool2d(functional.conv2d(x.requires_grad_(), weight.requires_grad_(), padding=1), 2)
+        return y, *torch.autograd.grad(y.square().sum(), (x, weight))
+
+    same(function, whole(1, 2, 4, 4), whole(2, 2, 3, 3))
+
+
+def test_a_compiled_function():
+    @torch.compile(fullgraph=True)
+    def energy(x):
+        return (torch.pad(x * 2 + 1, (1, 1), "reflect").square() * torch.rand(5, device=x.device).ceil()).sum(1)
+
+    def function(x):
+        return [torch.autograd.grad(energy((x + k).requires_grad_()).sum(), x)[0] for k in range(2)]
+
+    same(lambda x: function(x.requires_grad_()), whole(2, 3))
+
+
+def test_checkpoints_keep_the_device(tmp_path):
+    torch.save({"x": numbered(2, 3).cuda().T}, tmp_path / "x.pt")
+    for options, device in ({}, "cuda"), ({"map_location": "cpu"}, "cpu"):
+        loaded = torch.load(tmp_path / "x.pt", **options)["x"]
+        assert (loaded.device.type, loaded.tolist()) == (device, [[1, 4], [2, 5], [3, 6]])
+
+
 def test_copies_and_pickles_stay_on_the_gpu():
     x = numbered(3).cuda().requires_grad_()
     for other in pickle.loads(pickle.dumps(x)), copy.deepcopy(x):

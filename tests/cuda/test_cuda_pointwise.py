@@ -7,7 +7,7 @@ import numtensor as torch
 from numtensor import dtypes
 from numtensor.core.primitive import PRIMITIVES
 from numtensor.kernels.cuda.abi import MAX_BLOCKS, SIMULATED, TILE
-from tests.cuda.catalog import kernels
+from tests.cuda.catalog import kernels, users_function
 from tests.cuda.support import FLOATS, numbered, results, same, whole
 
 AWKWARD = [0.0, -0.0, 0.3, -0.7, 1.0, -1.0, 2.5, -3.5, 20.0, 1e-30, 3e5, math.inf, -math.inf, math.nan]
@@ -35,6 +35,16 @@ def test_every_function_in_every_dtype(function):
             np.testing.assert_allclose(got, want, rtol=error, atol=error if function == "sinc" else 0)
         else:
             same(apply, *inputs)
+
+
+def test_a_users_own_function_and_its_derivatives():
+    op = torch.elementwise(users_function)
+
+    def function(x, scale):
+        slope = torch.func.grad(lambda x, scale: op(x, scale, 0.25, 1).sum(), (0, 1))
+        return op(x, scale, 0.25, 1), *slope(x, scale), torch.func.grad(lambda x: slope(x, scale)[0].sum())(x)
+
+    same(function, whole(2, 5, dtype=torch.float64) / 4, numbered(5, dtype=torch.float64), rtol=1e-11)
 
 
 def test_broadcasting_and_views():

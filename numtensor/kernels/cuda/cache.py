@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import importlib
 import importlib.metadata
+import sys
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,19 @@ def body(name: str, arguments: tuple[Any, ...]) -> Any:
     return getattr(importlib.import_module(module), builder)(*arguments)
 
 
+def _build(name: str, arguments: tuple[Any, ...], capability: tuple[int, int]) -> bytes:
+    tracer = sys.gettrace()
+    sys.settrace(None)  # `compile` and debuggers watch every call, and Numba makes millions
+    try:
+        with disk.lock:
+            build, function = importlib.import_module(f"{NATIVE}.build"), body(name, arguments)
+            ptx = build.ptx(function, capability)
+            header = f"{build.entry_name(ptx)} {function.__code__.co_argcount}\n"
+            return bytes(header.encode() + build.cubin(ptx, capability))
+    finally:
+        sys.settrace(tracer)
+
+
 def compiled(name: str, arguments: tuple[Any, ...], capability: tuple[int, int]) -> tuple[bytes, str, int]:
     """A kernel's cubin, the name of its entry, and the number of words that it takes."""
     recipe = repr((name, arguments, capability, _ingredients()))
@@ -27,11 +41,7 @@ def compiled(name: str, arguments: tuple[Any, ...], capability: tuple[int, int])
     path = disk.directory() / f"{label}_{hashlib.sha256(recipe.encode()).hexdigest()[:24]}.kernel"
     content = disk._read(path)
     if content is None:
-        with disk.lock:
-            build, function = importlib.import_module(f"{NATIVE}.build"), body(name, arguments)
-            ptx = build.ptx(function, capability)
-            header = f"{build.entry_name(ptx)} {function.__code__.co_argcount}\n"
-            content = header.encode() + build.cubin(ptx, capability)
+        content = _build(name, arguments, capability)
         disk._write(path, content)
     first_line, _, cubin = content.partition(b"\n")
     entry, count = first_line.decode().split()

@@ -13,9 +13,9 @@ from numtensor.layout import Layout
 
 
 def pointwise(name: str, out: Layout, operands: Sequence[Layout | dtype], cost: int = 1) -> Run:
-    """run(out, *operands) applies `kernels.scalar.<name>`. An operand given as a dtype is passed as a number.
+    """run(out, *operands) applies `kernels.functions.scalar_function(name)`.
 
-    `out` may be one of the operands.
+    An operand given as a dtype is passed as a number. `out` may be one of the operands.
     """
     if not out.numel:
         return nothing

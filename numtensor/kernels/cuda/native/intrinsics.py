@@ -145,18 +145,23 @@ def _wide(loads: bool) -> Callable[..., Any]:
         nbytes = length * values.dtype.bitwidth // 8
 
         def emit(context: Any, builder: Any, array: Any, first: Any, _: Any, at: Any) -> None:
-            pack = ir.VectorType(array.type.pointee, length)
-            moved = ir.VectorType(I32, nbytes // 4) if length > 4 else pack  # a longer vector would move in parts
-            slots = [(I32(k), builder.gep(array, [builder.add(first, I64(k))])) for k in range(length)]
-            if loads:
-                vector = builder.bitcast(builder.load(_pointer(builder, at, moved), align=nbytes), pack)
-                for lane, slot in slots:
-                    builder.store(builder.extract_element(vector, lane), slot)
-            else:
-                vector = ir.Constant(pack, ir.Undefined)
-                for lane, slot in slots:
-                    vector = builder.insert_element(vector, builder.load(slot), lane)
-                builder.store(builder.bitcast(vector, moved), _pointer(builder, at, moved), align=nbytes)
+            # NVVM splits a vector of more than four elements, so narrow ones travel several to a 32-bit lane.
+            element, sharing = array.type.pointee, max(length // 4, 1)
+            form = ir.VectorType(I32 if sharing > 1 else element, length // sharing)
+            pointer = _pointer(builder, at, form)
+            vector = builder.load(pointer, align=nbytes) if loads else ir.Constant(form, None)
+            for k in range(length):
+                slot, lane = builder.gep(array, [builder.add(first, I64(k))]), I32(k // sharing)
+                value, shift = builder.extract_element(vector, lane), I32(k % sharing * values.dtype.bitwidth)
+                if loads:
+                    builder.store(builder.trunc(builder.lshr(value, shift), element) if sharing > 1 else value, slot)
+                    continue
+                new = builder.load(slot)
+                if sharing > 1:
+                    new = builder.or_(value, builder.shl(builder.zext(new, I32), shift))
+                vector = builder.insert_element(vector, new, lane)
+            if not loads:
+                builder.store(vector, pointer, align=nbytes)
 
         return types.void(values, types.int64, count, types.int64), emit
 
