@@ -10,6 +10,7 @@ collect_ignore = [] if importlib.util.find_spec("torch") else ["peers"]
 
 def pytest_addoption(parser):
     parser.addoption("--all-nestings", action="store_true", help="run each op under every nesting of transforms")
+    parser.addoption("--all-fusions", action="store_true", help="fuse kernels for each op under compile")
     parser.addoption("--all-dtypes", action="store_true", help="run each op in every narrow integer dtype")
 
 
