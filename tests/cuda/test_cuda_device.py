@@ -113,6 +113,7 @@ def test_a_compiled_function():
 
 
 def test_checkpoints_keep_the_device(tmp_path):
+    pytest.importorskip("safetensors")  # nothing else here needs it, and `on_gpu` does not ask for it
     torch.save({"x": numbered(2, 3).cuda().T}, tmp_path / "x.pt")
     for options, device in ({}, "cuda"), ({"map_location": "cpu"}, "cpu"):
         loaded = torch.load(tmp_path / "x.pt", **options)["x"]
