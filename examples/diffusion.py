@@ -75,8 +75,8 @@ def fit(misfit):
 
 
 def draw(path, plates, metal, rates, misfits, guesses, title):
-    figure = Figure(figsize=(11, 7), layout="constrained")
-    top, bottom = figure.subfigures(2)
+    figure = Figure(figsize=(11, 7.5), layout="constrained")
+    top, bottom = figure.subfigures(2, height_ratios=[1.2, 1])
     for axes, (name, heat) in zip(top.subplots(1, len(plates)), plates.items()):
         shown = heat.masked_fill(~metal, math.nan).numpy()
         image = axes.imshow(shown, cmap="inferno", vmin=0)

@@ -50,12 +50,13 @@ def soft_clip(x, limit=2.0):
     return limit * math.tanh(x / limit) if limit > 0 else x
 
 
+def of_product(function):
+    return lambda x, y: function(x * y)
+
+
 UNARY = "acos asin asinh atan atanh cos cosh erf erfc exp expm1 fabs log log10 log1p sin sinh sqrt tan tanh"
 FORMULAS = {
-    **{
-        name: (lambda x, y, f=getattr(mpmath, name): f(x * y), (lambda f: lambda x, y: f(x * y))(getattr(math, name)))
-        for name in UNARY.split()
-    },
+    **{name: (of_product(getattr(mpmath, name)), of_product(getattr(math, name))) for name in UNARY.split()},
     "acosh": (lambda x, y: mpmath.acosh(y / x), lambda x, y: math.acosh(y / x)),
     "exp2": (lambda x, y: 2 ** (x - y), lambda x, y: math.exp2(x - y)),
     "log2": (lambda x, y: mpmath.log(x + y, 2), lambda x, y: math.log2(x + y)),
@@ -103,7 +104,7 @@ def early_returns(x, y):
 def logic(x, y):
     chosen = (x and y) or GAIN
     either = x > 0 or y > 0
-    return chosen + either * 10 + (x == y) + (100 if either and not (x != 2) else float(bool(y)))
+    return chosen + either * 10 + (x == y) + (100 if either and not y > 1 else float(bool(y)))
 
 
 def calls(x, y):
@@ -172,6 +173,16 @@ def test_the_name_follows_the_source():
 
 def test_the_battery():
     check_op(soft_clip, doubles([0.5, -1, 3], [2, 0.1, -4]), doubles(2, -1, 0.7))
+
+
+def test_compile_fuses_it_with_its_neighbours():
+    def function(x):
+        return soft_clip(x * 3) + 1
+
+    compiled = torch.compile(function, fullgraph=True)
+    for x in (doubles(1, 2), doubles(-1, 0.5)):
+        assert_close(compiled(x), function(x))
+    assert "# 1 kernels" in compiled.explain()
 
 
 def test_it_is_one_pointwise_step_and_so_is_its_gradient():

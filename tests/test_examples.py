@@ -52,3 +52,8 @@ def test_zero_epochs_are_refused(run, capsys):
     with pytest.raises(SystemExit):
         run("robust_digits", "--epochs", 0)
     assert "--epochs must be at least 1" in capsys.readouterr().err
+
+
+def test_the_diffusion_rate_is_found_within_its_error_bar(run):
+    rate, error, true_rate = figures(run("diffusion", "--steps", 40), "fitted rate")
+    assert abs(rate - true_rate) < 4 * error < 0.005

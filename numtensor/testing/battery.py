@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-import numtensor
 from numtensor import func, pytree
 from numtensor.autograd.checking import gradcheck
 from numtensor.autograd.gradients import grad
+from numtensor.compiler.compiled import compile
 from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
 from numtensor.ops.creation import tensor, zeros_like
@@ -201,11 +201,10 @@ class _Battery:
         for of_what, subject in subjects.items():
             with _checking(self.name, f"in a graph{of_what} from make_graph, replayed on other values"):
                 _same(func.make_graph(subject)(*self.tensors)(*others), subject(*others))
-            if hasattr(numtensor, "compile"):
-                with _checking(self.name, f"under compile{of_what}"):
-                    compiled = numtensor.compile(subject)
-                    for tensors in (self.tensors, others, self.tensors):
-                        _same(compiled(*tensors), subject(*tensors))
+            with _checking(self.name, f"under compile{of_what}"):
+                compiled = compile(subject, fullgraph=True)
+                for tensors in (self.tensors, others, self.tensors):
+                    _same(compiled(*tensors), subject(*tensors))
 
 
 def check_op(op: Callable[..., Any], *args: Any, order: int = 2, reference: Callable[..., Any] | None = None) -> None:
