@@ -17,7 +17,7 @@ from numtensor.primitives.reductions import ARGSORT, CUMSUM, SUM
 from numtensor.primitives.views import cast, detach, full, narrow, packed, reshape, zeros
 
 
-@op
+@op_with_out
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Tensor:
     """The indices that sort along `dim`. It is always stable, and NaN counts as largest."""
     order = apply1(ARGSORT, at_least_1d(input), (wrap_dim(dim, input._layout.ndim), bool(descending)))

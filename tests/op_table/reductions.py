@@ -281,7 +281,7 @@ OPS = [
         )
         for name in ("norm", "linalg.vector_norm")
     ],
-    Op("argsort", argsort, SORTS, [NO_SUCH_DIM], takes_out=False),
+    Op("argsort", argsort, SORTS, [NO_SUCH_DIM]),
     Op("sort", sort, SORTS, [NO_SUCH_DIM]),
     Op(
         "topk",

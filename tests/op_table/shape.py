@@ -227,7 +227,6 @@ OPS = [
         into(lambda x, dim, *bounds: x.take(range(x.shape[dim])[slice(*bounds)], dim)),
         [call(X(2, 4), X(2, 2), 1, 0, 4, 2), call(X(3), X(2), 0, 1, None), call(X(2), X(0), 0, 1, 1)],
         [bad(RuntimeError, X(4), X(3), 0, 0, 2), bad(IndexError, X(2), X(2), 1), bad(RuntimeError, X(2), X(2), step=0)],
-        takes_out=False,
     ),
     Op(
         "diagonal_scatter",
