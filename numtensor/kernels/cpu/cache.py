@@ -53,7 +53,7 @@ def _load(name: str, arguments: tuple[str | int, ...]) -> int:
     label = "_".join(map(str, (name.replace(".", "_"), *arguments)))
     symbol = f"{label}_{hashlib.sha256(recipe.encode()).hexdigest()[:24]}"
     path = directory() / f"{symbol}.kernel"
-    code = _read(path)
+    code = read(path)
     if code is None:
         tracer = sys.gettrace()
         sys.settrace(None)  # `compile` and debuggers watch every call, and Numba makes millions
@@ -62,7 +62,7 @@ def _load(name: str, arguments: tuple[str | int, ...]) -> int:
             code = importlib.import_module(f"{NATIVE}.build").object_code(function, symbol, target_machine())
         finally:
             sys.settrace(tracer)
-        _write(path, code)
+        write(path, code)
     return _link(code, symbol)
 
 
@@ -70,7 +70,7 @@ def _checksum(path: Path, code: bytes) -> bytes:
     return hashlib.sha256(path.name.encode() + code).digest()
 
 
-def _read(path: Path) -> bytes | None:
+def read(path: Path) -> bytes | None:
     try:
         content = path.read_bytes()
     except OSError:
@@ -79,7 +79,7 @@ def _read(path: Path) -> bytes | None:
     return code if content[:_DIGEST_BYTES] == _checksum(path, code) else None
 
 
-def _write(path: Path, code: bytes) -> None:
+def write(path: Path, code: bytes) -> None:
     partial = None
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

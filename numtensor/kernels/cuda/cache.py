@@ -39,10 +39,10 @@ def compiled(name: str, arguments: tuple[Any, ...], capability: tuple[int, int])
     recipe = repr((name, arguments, capability, _ingredients()))
     label = "_".join(map(str, ("cuda", name.replace(".", "_"), *arguments)))
     path = disk.directory() / f"{label}_{hashlib.sha256(recipe.encode()).hexdigest()[:24]}.kernel"
-    content = disk._read(path)
+    content = disk.read(path)
     if content is None:
         content = _build(name, arguments, capability)
-        disk._write(path, content)
+        disk.write(path, content)
     first_line, _, cubin = content.partition(b"\n")
     entry, count = first_line.decode().split()
     return cubin, entry, int(count)
