@@ -14,6 +14,8 @@ from tqdm import trange
 
 import numtensor as torch
 import numtensor.nn.functional as F
+from numtensor import nn
+from numtensor.func import functional_call, grad, vmap
 
 CHANNELS, BATCH, LEARNING_RATE, MOMENTUM = 16, 32, 0.01, 0.9
 PENALTIES = {"plain": 0.0, "penalised": 0.3}
@@ -30,71 +32,76 @@ def load(device):
     return zip(images, labels)
 
 
-def new_parameters(device):
-    def uniform(fan_in, *shape):
-        return ((2 * torch.rand(shape, device=device) - 1) / fan_in**0.5).requires_grad_()
+class Convolution(nn.Module):
+    """A 3x3 convolution of one channel, as a matrix product with the nine shifted copies of the padded image."""
 
-    features = CHANNELS * 64
-    return [uniform(9, CHANNELS, 9), uniform(9, CHANNELS, 1), uniform(features, features, 10), uniform(features, 10)]
+    def __init__(self, channels):
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(channels, 9).uniform_(-1 / 3, 1 / 3))
+        self.bias = nn.Parameter(torch.empty(channels, 1).uniform_(-1 / 3, 1 / 3))
 
-
-def classify(parameters, images):
-    kernel, kernel_bias, weight, bias = parameters
-    # A 3x3 convolution is a matrix product with the nine shifted copies of the padded image.
-    padded = F.pad(images, (1, 1, 1, 1), mode="reflect")
-    shifted = torch.cat([padded[:, :, i : i + 8, j : j + 8] for i in range(3) for j in range(3)], dim=1)
-    return torch.tanh(kernel @ shifted.flatten(2) + kernel_bias).flatten(1) @ weight + bias
-
-
-def summed_loss(parameters, images, labels):
-    return -classify(parameters, images).log_softmax(1).gather(1, labels[:, None]).sum()
+    def forward(self, images):
+        height, width = images.shape[-2:]
+        padded = F.pad(images, (1, 1, 1, 1), mode="reflect")
+        shifted = torch.cat([padded[:, :, i : i + height, j : j + width] for i in range(3) for j in range(3)], dim=1)
+        return (self.weight @ shifted.flatten(2) + self.bias).unflatten(2, (height, width))
 
 
-def train(parameters, images, labels, penalty, epochs, name):
-    """Returns the cross-entropy of each epoch."""
-    velocities = [torch.zeros_like(p) for p in parameters]
+def new_model():
+    return nn.Sequential(Convolution(CHANNELS), nn.Tanh(), nn.Flatten(), nn.Linear(CHANNELS * 64, 10))
+
+
+def step(model, optimiser, images, labels, penalty):
+    """One update. Returns the batch's summed cross-entropy."""
+    images = images.detach().requires_grad_(penalty > 0)
+    loss = cross_entropy = F.cross_entropy(model(images), labels, reduction="sum")
+    if penalty:
+        (slope,) = torch.autograd.grad(cross_entropy, images, create_graph=True)
+        loss = cross_entropy + penalty * slope.square().sum()
+    optimiser.zero_grad()
+    (loss / len(images)).backward()
+    optimiser.step()
+    return cross_entropy.item()
+
+
+def train(model, images, labels, penalty, epochs, name):
+    """Returns the mean cross-entropy of each epoch."""
+    optimiser = torch.optim.SGD(model.parameters(), LEARNING_RATE, MOMENTUM)
+    # The rate fades over the last third, so that the weights settle.
+    fade = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda epoch: min(1, 3 * (1 - epoch / epochs)))
     curve = []
-    for epoch in (progress := trange(epochs, desc=f"{name:>9}", unit="epoch")):
-        rate = LEARNING_RATE * min(1, 3 * (1 - epoch / epochs))  # fades over the last third, so the weights settle
-        total = 0.0
+    for _ in (progress := trange(epochs, desc=f"{name:>9}", unit="epoch")):
         # Batches of nearly equal size: a last batch of three images would end each epoch on a noisy step.
-        for batch in torch.randperm(len(images), device=images.device).tensor_split(len(images) // BATCH):
-            inputs = images[batch].requires_grad_(penalty > 0)
-            loss = summed_loss(parameters, inputs, labels[batch])
-            total += loss.item()
-            if penalty:
-                (slope,) = torch.autograd.grad(loss, inputs, create_graph=True)
-                loss = loss + penalty * slope.square().sum()
-            (loss / len(batch)).backward()
-            with torch.no_grad():
-                for p, velocity in zip(parameters, velocities):
-                    p -= rate * velocity.mul_(MOMENTUM).add_(p.grad)
-                    p.grad = None
-        curve.append(total / len(images))
+        batches = torch.randperm(len(images), device=images.device).tensor_split(len(images) // BATCH)
+        curve.append(sum(step(model, optimiser, images[i], labels[i], penalty) for i in batches) / len(images))
+        fade.step()
         progress.set_postfix(loss=f"{curve[-1]:.3f}", refresh=False)
     return curve
 
 
-def input_gradient(parameters, images, labels):
+def input_gradient(model, images, labels):
     images = images.detach().requires_grad_()
-    return torch.autograd.grad(summed_loss(parameters, images, labels), images)[0]
+    return torch.autograd.grad(F.cross_entropy(model(images), labels, reduction="sum"), images)[0]
 
 
-def accuracy(parameters, images, labels, attack):
+def accuracy(model, images, labels, attack):
     """The percentage that stays right when each pixel moves by `attack` in the direction that raises the loss."""
-    attacked = (images + attack * input_gradient(parameters, images, labels).sign()).clamp(0, 1)
+    attacked = (images + attack * input_gradient(model, images, labels).sign()).clamp(0, 1)
     with torch.no_grad():
-        return 100 * (classify(parameters, attacked).argmax(1) == labels).float().mean().item()
+        return 100 * (model(attacked).argmax(1) == labels).float().mean().item()
 
 
-def influence(parameters, images, labels):
+def influence(model, images, labels):
     """The norm of each image's own gradient with respect to all parameters."""
 
-    def gradient_norm(image, label):
-        gradients = torch.func.grad(summed_loss)([p.detach() for p in parameters], image[None], label[None])
-        return sum(g.square().sum() for g in gradients).sqrt()
+    def loss(weights, image, label):
+        return F.cross_entropy(functional_call(model, weights, (image[None],)), label[None])
 
-    return torch.vmap(gradient_norm, chunk_size=128)(images, labels)
+    def gradient_norm(image, label):
+        return sum(g.square().sum() for g in grad(loss)(weights, image, label).values()).sqrt()
+
+    weights = {name: weight.detach() for name, weight in model.named_parameters()}
+    return vmap(gradient_norm, chunk_size=128)(images, labels)
 
 
 def draw(path, curves, attacks, accuracies, strips):
@@ -134,7 +141,7 @@ def main():
     models, curves, accuracies = {}, {}, {}
     for name, penalty in PENALTIES.items():
         torch.manual_seed(args.seed)  # both models start from the same weights and see the same batches
-        models[name] = new_parameters(args.device)
+        models[name] = new_model().to(args.device)
         curves[name] = train(models[name], images, labels, penalty, args.epochs, name)
         accuracies[name] = [accuracy(models[name], test_images, test_labels, attack) for attack in attacks]
 
