@@ -8,6 +8,7 @@ from outside that was written to is read through a proxy until the transform end
 
 from __future__ import annotations
 
+import weakref
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,8 +30,8 @@ class Write(NamedTuple):
     address: int
     layout: Layout
     batch_stride: int | None
-    family: Tensor | None  # whose history it is part of; None under no_grad
-    writer: Tensor
+    family: weakref.ref[Tensor]  # of the base that was written to, which holds the log
+    recorded: bool  # it is part of that family's history
     value: Tensor
 
 
@@ -178,7 +179,8 @@ def _replay_writes(base: Tensor, level: Level, since: int) -> None:
     for write in reversed(missed):
         if not _reaches(write, base, level):
             continue
-        if write.family is family_of(base):
+        is_kin = write.family() is family_of(base)
+        if is_kin and write.recorded:
             if base._layout.repeats_elements():
                 raise RuntimeError(f"{level.name}: an expanded input was changed through another tensor; clone it")
             with switched(grad_enabled=True):
@@ -188,7 +190,7 @@ def _replay_writes(base: Tensor, level: Level, since: int) -> None:
         else:
             with switched(grad_enabled=False):
                 value = _after(write, base)
-            keep_history(base, value, new_tangent=write.writer is family_of(base))
+            keep_history(base, value, new_tangent=is_kin)
 
 
 def keep_history(base: Tensor, value: Tensor, new_tangent: bool) -> None:

@@ -14,7 +14,7 @@ from numtensor.core.tensor import Tensor, twin
 from numtensor.kernels import BACKENDS
 from numtensor.layout import Layout
 from numtensor.primitives.reductions import sum_to
-from numtensor.primitives.views import Patch, Region, assemble, cast
+from numtensor.primitives.views import Patch, Region, assemble, cast, clone
 
 
 @lru_cache(maxsize=1024)
@@ -102,11 +102,21 @@ def _saved_values(node: Node, create_graph: bool) -> Values:
                 )
             if lowered and value._level in lowered:
                 values[position] = value._inner
-    out = values[OUT]
-    if create_graph and out is not None and out is saved[OUT]:
-        out = values[OUT] = twin(out)
-        out._node = node
+    if create_graph:
+        _restore_histories(node, saved, values)
     return values
+
+
+def _restore_histories(node: Node, saved: Values, values: list[Any]) -> None:
+    """The saved result has no node, and neither has an operand that was detached in place after it was saved."""
+    if saved[OUT] is not None and values[OUT] is saved[OUT]:
+        values[OUT] = twin(saved[OUT])
+        values[OUT]._node = node
+    for position, (value, edge) in enumerate(zip(saved, node.edges)):
+        is_detached = edge is not None and isinstance(value, Tensor) and value._node is None and value._level is None
+        if is_detached and value._layout.dtype.is_floating_point:
+            values[position] = twin(value)
+            values[position]._node = edge
 
 
 def run_backward(
@@ -180,6 +190,7 @@ def run_backward(
 
 
 def _run_hooks(node: Node, g: Tensor, exposed: list[Any] | None) -> Tensor:
+    g = clone(g)  # a hook may write to it, and other nodes share it
     for hook in list((node.hooks or {}).values()):
         result = hook(g)
         if result is not None:

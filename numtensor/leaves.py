@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 from numtensor.core.dispatch import current, make_base
-from numtensor.core.level import Level
+from numtensor.core.level import Hook, Level
 from numtensor.core.state import effect, observed, state, switched, tick
 from numtensor.core.tape import Node, leaf_node
 from numtensor.core.tensor import Tensor
 from numtensor.mutation import update, update_in_memory
 from numtensor.primitives.pointwise import ADD
-from numtensor.primitives.views import COPY, detach
+from numtensor.primitives.views import COPY, clone, detach
 
 
 def requires_grad(tensor: Tensor) -> bool:
@@ -65,6 +64,11 @@ def set_leaf(tensor: Tensor, wanted: bool) -> None:
         if tensor._base is not None:
             make_base(tensor)
         tensor._node = tensor._leaf = tensor._leaf or leaf_node(tensor)
+
+
+def variable(tensor: Tensor) -> Tensor:
+    """A copy to differentiate by and write to. It keeps the history and the tangents of `tensor`."""
+    return clone(tensor if requires_grad(tensor) else requires_grad_(clone(tensor)))
 
 
 def detach_(tensor: Tensor) -> Tensor:
@@ -148,6 +152,9 @@ def retain_grad(tensor: Tensor) -> None:
     """Let `backward` fill `.grad` although this tensor is no leaf."""
     node = _node_of("retain_grad", tensor)
     node.tensor = node.tensor or weakref.ref(tensor)
+    own = current(tensor)
+    while own._level is not None and (own := own._inner)._node is not None:  # it is what the transform returns
+        own._node.tensor = own._node.tensor or weakref.ref(own)
 
 
 def retains_grad(tensor: Tensor) -> bool:
@@ -172,11 +179,17 @@ class RemovableHandle:
         self.remove()
 
 
-def register_hook(tensor: Tensor, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
+def register_hook(tensor: Tensor, hook: Hook) -> RemovableHandle:
     """Call `hook(gradient)` in each backward pass. A tensor that it returns replaces the gradient."""
-    node = _node_of("register_hook", tensor)
-    if node.hooks is None:
-        node.hooks = {}
-    handle = RemovableHandle(node.hooks)
-    node.hooks[handle.id] = hook
+    found, own = [(_node_of("register_hook", tensor), hook)], current(tensor)
+    while own._level is not None and own._inner._node is not None:  # each level has a tape of its own
+        if (below := own._level.hook_below(own, found[-1][1])) is None:
+            break
+        found.append((own._inner._node, below))
+        own = own._inner
+    handle = RemovableHandle()
+    for node, each in dict(reversed(found)).items():
+        node.hooks = node.hooks if node.hooks is not None else {}
+        node.hooks[handle.id] = each
+        handle.registries += (node.hooks,)
     return handle

@@ -8,9 +8,10 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from numtensor import dtypes
 from numtensor.aliasing import (
@@ -181,18 +182,33 @@ def _write_out_of_place(
         log.pop(key, None)  # a later write to the same place hides the earlier one
         entry._storage, entry._stamp = Cell(level), 0
         place = (target._address, target._layout, batch_stride(base))
-        log[key] = Write(storage.version, *place, family if recorded else None, family, entry)
+        log[key] = Write(storage.version, *place, weakref.ref(family), recorded, entry)
     for link in tuple(level.links):
         link(storage)
 
 
-def write_back(level: Level) -> None:
-    """Give the tensors from outside `level`, which is still running, their final values."""
-    finals = [(current(cover), recorded) for cover, recorded in list(level.dirty.values())]
-    for cover, recorded in finals:
+class WriteBack(NamedTuple):
+    """The final value of a tensor from outside a transform."""
+
+    op: str
+    target: Tensor
+    value: Tensor
+    recorded: bool
+    is_batched: bool
+
+    def run(self) -> None:
+        with switched(grad_enabled=self.recorded):
+            write(self.op, self.target, self.value)
+
+
+def write_backs(level: Level) -> list[WriteBack]:
+    """What is left to write, one level down, when `level` ends. It must still be running."""
+    found = []
+    for stale, recorded in list(level.dirty.values()):
+        cover, records = current(stale), recorded and level.outer_grad_enabled
         assert cover._source is not None
-        with switched(level=level.parent, grad_enabled=recorded and level.outer_grad_enabled):
-            write(level.name, cover._source, cover._inner)
+        found.append(WriteBack(level.name, cover._source, cover._inner, records, cover._batch_stride is not None))
+    return found
 
 
 def update(op: str, target: Tensor, function: Callable[..., Tensor], *args: Any, **options: Any) -> Tensor:
@@ -243,7 +259,8 @@ def update_in_memory(primitive: Pointwise, target: Tensor, other: Operand) -> bo
 
 
 def can_write_at(target: Tensor) -> bool:
-    return state.level is None and not observed and locate(current(target))[0]._layout.is_dense
+    is_traced = observed and any(observer.traces for observer in state.observers)
+    return state.level is None and not is_traced and locate(current(target))[0]._layout.is_dense
 
 
 def write_at(op: str, target: Tensor, offsets: Tensor, values: Tensor, combine: str) -> None:
@@ -316,7 +333,7 @@ def restride_(target: Tensor, op: str, view_of: Callable[[Tensor], Tensor]) -> N
     if level is not None:
         rebind(own, view)
     if was_leaf:
-        own._node = own._leaf = leaf_node(own)
+        _renew_leaf(own)
         own._grad = None if own._grad is None else view_of(own._grad)
     else:
         set_history(own, view._node)
@@ -337,5 +354,10 @@ def set_data(target: Tensor, value: Tensor) -> None:
     take_over(own, detach(value))
     own._stamp = tick()
     if not same_kind and own._leaf is not None:
-        hooks, own._leaf = own._leaf.hooks, leaf_node(own)
-        own._leaf.hooks, own._node = hooks, own._node and own._leaf
+        _renew_leaf(own)
+
+
+def _renew_leaf(leaf: Tensor) -> None:
+    """Give a leaf a node for its new shape or dtype, with the same hooks."""
+    old, leaf._leaf = leaf._node or leaf._leaf, leaf_node(leaf)
+    leaf._leaf.hooks, leaf._node = old.hooks if old else None, leaf._node and leaf._leaf

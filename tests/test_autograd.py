@@ -236,3 +236,51 @@ class TestCheckpoint:
             y.sum().backward()
         with pytest.raises(RuntimeError, match="other ops"):
             checkpoint(lambda x: ops.pop()(x), x).sum().backward()
+
+
+def test_a_hook_that_writes_to_its_gradient_changes_no_other():
+    x, w = torch.ones(2, requires_grad=True), torch.ones(2, requires_grad=True)
+    y = x * 1
+    y.register_hook(lambda g: g.mul_(2))
+    (y + w).sum().backward()
+    assert (x.grad.tolist(), w.grad.tolist()) == ([2, 2], [1, 1])
+
+
+def test_a_saved_tensor_that_is_detached_in_place_keeps_its_part_in_higher_derivatives():
+    x = torch.tensor(1.0, requires_grad=True)
+    y = x * 2
+    z = y * y * x
+    y.detach_()
+    (slope,) = torch.autograd.grad(z, x, create_graph=True)
+    assert torch.autograd.grad(slope, x)[0].item() == 24
+
+
+def test_a_leaf_that_changes_shape_keeps_its_hooks_and_refuses_older_graphs():
+    x = torch.ones(2, requires_grad=True)
+    x.register_hook(lambda g: g * 2)
+    earlier = x.sum()
+    with torch.no_grad():
+        x.unsqueeze_(0)
+    with pytest.raises(RuntimeError, match="changed in place"):
+        earlier.backward()
+    x.sum().backward()
+    assert x.grad.tolist() == [[2, 2]]
+
+
+def test_inputs_may_be_a_dict():
+    x, w = torch.tensor(2.0, requires_grad=True), torch.tensor(3.0, requires_grad=True)
+    grads = torch.autograd.grad(x * w, {"x": x, "w": w})
+    assert {name: g.item() for name, g in grads.items()} == {"x": 3, "w": 2}
+    (x * w).backward(inputs={"w": w})
+    assert (x.grad, w.grad.item()) == (None, 2)
+
+
+def test_checkpoint_repeats_a_write_by_an_index_tensor():
+    def f(x):
+        y = x * 1
+        y[[1, 2]] = x[:2].sin()
+        return (y * y).sum()
+
+    x = torch.tensor([1.0, 2.0, 3.0], requires_grad=True)
+    y = torch.utils.checkpoint.checkpoint(f, x, determinism_check="none", debug=False)
+    assert torch.equal(torch.autograd.grad(y, x)[0], torch.autograd.grad(f(x), x)[0])

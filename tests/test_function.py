@@ -341,3 +341,57 @@ def test_bad_results_of_backward(result, error, message):
 
     with pytest.raises(error, match=message):
         Bad.apply(f64(X, requires_grad=True), 2).sum().backward()
+
+
+def test_results_that_share_memory_are_parted():
+    class Twice(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            y = x * 2
+            return y, y
+
+        @staticmethod
+        def backward(ctx, first, second):
+            return 2 * (first + second)
+
+    def f(x):
+        first, second = Twice.apply(x)
+        return first.mul_(3) + second
+
+    x = torch.tensor(1.0, requires_grad=True)
+    assert f(x).item() == torch.func.functionalize(f)(x).item() == torch.autograd.grad(f(x), x)[0].item() == 8
+
+
+def test_an_intermediate_in_a_closure_gives_first_derivatives_and_refuses_second():
+    class Square(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            slope = 2 * x
+            ctx.pull_back = lambda g: g * slope
+            return x * x
+
+        @staticmethod
+        def backward(ctx, g):
+            return ctx.pull_back(g)
+
+    x = torch.tensor([1.0, 2.0], requires_grad=True)
+    for jacobian in (torch.func.jacrev, torch.func.jacfwd):
+        assert torch.vmap(jacobian(Square.apply))(x).tolist() == [2, 4]
+        assert jacobian(torch.vmap(Square.apply))(x).tolist() == [[2, 0], [0, 4]]
+    (slope,) = torch.autograd.grad((Square.apply(x) * x).sum(), x, create_graph=True)
+    with pytest.raises(RuntimeError, match="differentiate twice"):
+        slope.sum().backward()
+
+
+def test_linearize_follows_a_backward_that_detaches_its_gradient():
+    class Triple(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 3
+
+        @staticmethod
+        def backward(ctx, g):
+            return g.detach() * 3
+
+    x = torch.tensor([1.0, 2.0])
+    assert torch.func.linearize(Triple.apply, x)[1](x).tolist() == [3, 6]

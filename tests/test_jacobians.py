@@ -131,3 +131,29 @@ class TestLazy:
             Hessian(torch.sin, A)
         with pytest.raises(RuntimeError, match="one size in dim 0"):
             Jacobian(pair, [A, B], is_batched=True)
+
+
+@pytest.mark.parametrize(
+    "slope",
+    [
+        lambda f, x: torch.autograd.functional.jacobian(f, x, create_graph=True),
+        lambda f, x: torch.autograd.functional.jvp(f, x, create_graph=True)[1],
+        lambda f, x: torch.autograd.functional.vjp(f, x, create_graph=True)[1],
+        lambda f, x: torch.autograd.Jacobian(f, x)[0, 0],
+    ],
+)
+def test_tangents_flow_through_derivatives_at_a_point(slope):
+    assert torch.func.jacfwd(lambda x: slope(lambda x: x**3, x))(torch.tensor(2.0)).item() == 12
+
+
+def test_no_grad_makes_constants_in_every_product_of_autograd_functional():
+    def f(x):
+        y = x * 1
+        with torch.no_grad():
+            constant = x * x
+            y *= 5
+        return constant * y * y
+
+    x, functional = torch.tensor(2.0), torch.autograd.functional
+    assert functional.jvp(f, x)[1].item() == functional.vjp(f, x)[1].item() == 80
+    assert functional.hvp(f, x)[1].item() == functional.vhp(f, x)[1].item() == 8

@@ -1,5 +1,8 @@
 """Writes: what they refuse, what the tape notices, and what they cost."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
@@ -97,3 +100,20 @@ def test_a_loop_of_writes_and_its_backward_allocate_linearly(index, monkeypatch)
     y[-1].sum().backward()
     assert x.grad.sum().item() == (n - 1) * width
     assert sum(sizes) < 12 * n * width * 4
+
+
+def test_a_log_of_writes_makes_no_reference_cycle():
+    def f(x):
+        y = x * 1
+        y.detach().add_(1)
+        y.mul_(2)
+        made.append(weakref.ref(y))
+        return y.sum()
+
+    made = []
+    gc.disable()
+    try:
+        torch.vmap(f)(torch.ones(2, 3))
+        assert made[0]() is None
+    finally:
+        gc.enable()

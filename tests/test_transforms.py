@@ -212,3 +212,69 @@ class TestGraphs:
         for args, message in [((-ROWS, 2), "read the value"), ((ROWS, 3), "traced for 2"), ((ROWS.T, 2), "traced for")]:
             with pytest.raises(RuntimeError, match=message):
                 graph(*args)
+
+
+@pytest.mark.parametrize("chunk_size", [None, 1, 2])
+def test_writes_do_not_depend_on_chunk_size(chunk_size):
+    count, x = torch.zeros(()), torch.tensor([1.0, 2.0, 3.0, 4.0])
+    y = torch.vmap(lambda a, b: a.add_(b * count.add_(1)), chunk_size=chunk_size)(x[1:], x[:-1])
+    assert (y.tolist(), x.tolist(), count.item()) == ([3, 5, 7], [1, 3, 5, 7], 1)
+    x = torch.tensor([1.0, 2.0, 3.0])
+    assert torch.func.jacfwd(lambda x: x.square_(), chunk_size=chunk_size)(x).diagonal().tolist() == [2, 4, 6]
+    assert x.tolist() == [1, 4, 9]
+
+
+def test_a_graph_tells_an_input_from_the_same_tensor_captured():
+    scale = torch.tensor(3.0)
+    assert torch.func.make_graph(lambda x: x * scale)(scale)(torch.tensor(2.0)).item() == 6
+
+
+def test_a_traced_function_sees_the_grad_of_its_input_and_changes_its_shape():
+    def f(x):
+        (x * x).backward()
+        return x.grad
+
+    graph = torch.func.make_graph(f)(torch.tensor(1.0, requires_grad=True))
+    assert graph(torch.tensor(3.0, requires_grad=True)).item() == 6
+    x = torch.ones(2, 3)
+    torch.func.make_graph(lambda x: x.t_())(x)
+    assert x.shape == (3, 2)
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        torch.vmap,
+        torch.func.functionalize,
+        lambda f: torch.vmap(torch.func.functionalize(f), chunk_size=1),
+        lambda f: lambda x: torch.func.jvp(f, (x,), (x,))[0],
+    ],
+)
+def test_a_hook_from_inside_acts_in_a_backward_pass_outside(transform):
+    def f(x):
+        y = x * 2
+        z = y.square().sum()
+        y.register_hook(lambda g: g / g.amax(-1, keepdim=True))
+        y.register_hook(lambda g: g * 0).remove()
+        return z
+
+    x = torch.tensor([[1.0, 2.0], [1.0, 4.0]], requires_grad=True)
+    transform(f)(x).sum().backward()
+    assert x.grad.tolist() == torch.func.grad(lambda x: transform(f)(x).sum())(x).tolist() == [[1, 2], [0.5, 2]]
+
+
+def test_a_hook_on_a_sample_cannot_stay_on_the_batch():
+    with pytest.raises(RuntimeError, match="clone"):
+        torch.vmap(lambda x: x.register_hook(print))(torch.ones(2, requires_grad=True))
+
+
+@pytest.mark.parametrize("transform", [torch.vmap, torch.func.functionalize])
+def test_a_result_retains_its_grad_outside(transform):
+    def f(x):
+        y = x * 2
+        y.retain_grad()
+        return y
+
+    y = transform(f)(torch.ones(2, requires_grad=True))
+    (y * y).sum().backward()
+    assert y.grad.tolist() == [4, 4]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor
 from numtensor.layout import Size
 
+MAX_SEARCHED = 1000
 _CONSTANTS = (type(None), bool, int, str, Size, dtypes.dtype, devices.device)
 
 
@@ -90,6 +93,22 @@ def filled(trees: Sequence[Any], tensors: Tensors) -> list[Any]:
     return [_swapped(tree, Slot, lambda slot: tensors.get(slot.place)) for tree in trees]
 
 
+def _tensors_inside(objects: list[Any], skipped: set[int]) -> list[Tensor]:
+    """The tensors that closures and other objects hold, where no slot can take their place."""
+    found, seen, stack = [], set(skipped), list(objects)
+    while stack and len(seen) < MAX_SEARCHED:
+        if id(item := stack.pop()) in seen or isinstance(item, (type, ModuleType)):
+            continue
+        seen.add(id(item))
+        if isinstance(item, Tensor):
+            found.append(item)
+        elif isinstance(item, FunctionType):  # leave out its globals
+            stack += [item.__closure__, item.__defaults__, item.__kwdefaults__]
+        else:
+            stack += gc.get_referents(item)
+    return found
+
+
 class Run:
     """Calls `forward`. `tensors` are those that it made, which whoever keeps the run must take away."""
 
@@ -122,9 +141,8 @@ class Run:
             place for place in self.saves & self.tensors.keys() - set(self.outputs) if found[place].is_floating_point()
         }
         given = set(map(id, pytree.leaves(arguments)))
-        self.keeps_objects = any(
-            type(leaf) not in (Slot, *_CONSTANTS) and id(leaf) not in given for leaf in pytree.leaves(self.fields)
-        )
+        objects = [x for x in pytree.leaves(self.fields) if type(x) not in (Slot, *_CONSTANTS) and id(x) not in given]
+        self.keeps_objects, self.hidden = bool(objects), _tensors_inside(objects, given)
 
     def _note_read(self) -> None:
         self.reads_values = True

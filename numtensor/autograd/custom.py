@@ -140,7 +140,9 @@ def attach(rule: Rule, *operands: Tensor) -> tuple[Tensor, ...]:
                 below = _Batched(rule, batched.union(rule.outputs), level, args[0]._layout.device)
             lower = dict(zip(rule.outputs, attach(below, *inner)))
             results = {place: level.wrap(value, args[place]._layout) for place, value in lower.items()}
-            found = level.tangents(args[: rule.inputs]) if isinstance(level, TangentLevel) else ()
+            found: Values = ()
+            if isinstance(level, TangentLevel) and level.carries_tangents():
+                found = level.tangents(args[: rule.inputs])
             if tangents := {place: tangent for place, tangent in enumerate(found) if tangent is not None}:
                 values = {place: lower.get(place, inner[place]) for place in (*rule.saves, *rule.holds)}
                 for place, tangent in rule.jvp(values, tangents).items():

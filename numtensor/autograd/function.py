@@ -107,6 +107,8 @@ class _Call(Rule):
         try:
             with switched(grad_enabled=False, on_read=None):
                 run = transparently(self._run, detached(inputs)) if self.in_transform else self._run(inputs)
+            if any(x._level is not None for x in run.hidden):  # the transforms cannot unwrap it there
+                raise Opaque
         except Opaque:
             default_generator._stream.restart(*self.draws)
             made = over_samples(self._run_for_one_sample, detached(inputs))
@@ -128,15 +130,17 @@ class _Call(Rule):
         run = self.runs[0]
         self.inputs, self.outputs = len(given), run.outputs
         self.has_inner_graph = any(current(made[place])._node for place in run.intermediates & made.keys())
-        self.is_sealed = len(self.runs) > 1 or (
+        hides_intermediate = any(x._node is None and x.is_floating_point() for x in run.hidden)
+        self.is_sealed = (len(self.runs) > 1 or hides_intermediate) or (
             bool(run.intermediates and run.dirty) or (run.reads_values and bool(run.intermediates or run.keeps_objects))
         )
         if self.is_sealed or run.intermediates or hasattr(self.pull_back, "is_once_differentiable"):
             self.holds = list(inputs)
         storages, returned = {id(x._storage) for x in given}, slots(run.results)
-        for place in returned:  # a result that aliased an input would have two histories
+        for place in returned:  # memory that a result shared with an input or another result would have two histories
             value = made[place].detach()
             made[place] = clone(value) if id(value._storage) in storages else value
+            storages.add(id(value._storage))
         made.update(zip(self.outputs, attach(self, *given, *made.values())))
         for observer in state.observers:
             for place in self.outputs:

@@ -14,10 +14,11 @@ from numtensor.autograd.gradients import grad
 from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
 from numtensor.errors import BatchedValueError
+from numtensor.leaves import variable
 from numtensor.ops.creation import ones_like, zeros_like
 from numtensor.ops.joining import stack
-from numtensor.primitives.views import clone, detach, reshape
-from numtensor.transforms.forward import push_forward
+from numtensor.primitives.views import detach, reshape
+from numtensor.transforms.forward import RecordedTangentLevel, push_forward
 from numtensor.transforms.jacobians import jacfwd, over_basis
 
 __all__ = ["hessian", "hvp", "jacobian", "jvp", "vhp", "vjp"]
@@ -52,10 +53,7 @@ def _vectors(op: str, v: Any, like: Many) -> Many:
 def _at(op: str, inputs: Any, create_graph: bool, compute: Callable[[Many], Any]) -> Any:
     """`compute` on inputs that require a gradient, each with a node of its own."""
     with switched(grad_enabled=True):
-        xs = [
-            x if create_graph and x.requires_grad else detach(x).requires_grad_() for x in _many(op, "inputs", inputs)
-        ]
-        results = compute(tuple(map(clone, xs)))
+        results = compute(tuple([variable(x if create_graph else detach(x)) for x in _many(op, "inputs", inputs)]))
     return results if create_graph else pytree.tree_map(detach, results)
 
 
@@ -96,7 +94,8 @@ def jvp(func: Callable[..., Any], inputs: Any, v: Any = None, create_graph: bool
         return output
 
     def compute(xs: Many) -> Any:
-        return push_forward("jvp", checked, xs, _vectors("jvp", v, xs), has_aux=False, strict=strict)[:2]
+        level = RecordedTangentLevel("jvp")
+        return push_forward(level, checked, xs, _vectors("jvp", v, xs), has_aux=False, strict=strict)[:2]
 
     return _at("jvp", inputs, create_graph, compute)
 
@@ -172,7 +171,8 @@ def hvp(func: Callable[..., Any], inputs: Any, v: Any = None, create_graph: bool
             y, grads = _gradient("hvp", func, at, strict)
             return _as_given(grads, inputs), y
 
-        _, product, y = push_forward("hvp", gradient, xs, _vectors("hvp", v, xs), has_aux=True, strict=strict)
+        level = RecordedTangentLevel("hvp")
+        _, product, y = push_forward(level, gradient, xs, _vectors("hvp", v, xs), has_aux=True, strict=strict)
         return y, product
 
     return _at("hvp", inputs, create_graph, compute)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from numtensor.core.dispatch import current
@@ -15,10 +15,12 @@ from numtensor.primitives.views import full
 from numtensor.transforms.vmap import vmap
 
 Tensors = Tensor | Iterable[Tensor]
+Inputs = Tensors | Mapping[Any, Tensor]
 Seeds = Tensor | Sequence[Tensor | None] | None
 
 
 def _listed(op: str, name: str, value: Any, optional: bool = False) -> list[Any]:
+    value = value.values() if isinstance(value, Mapping) else value
     items = [value] if isinstance(value, Tensor) or not isinstance(value, Iterable) else list(value)
     for item in items:
         if not isinstance(item, Tensor) and not (optional and item is None):
@@ -71,7 +73,7 @@ def backward(
     retain_graph: bool | None = None,
     create_graph: bool = False,
     *,
-    inputs: Tensors | None = None,
+    inputs: Inputs | None = None,
 ) -> None:
     """Add the gradients of `tensors` to the `.grad` of the leaves, or of `inputs`. If it raises, none has changed."""
     roots = _roots("backward", tensors, grad_tensors)
@@ -86,6 +88,11 @@ def backward(
     takers = []
     for node, grad in results.items():
         tensor = chosen[node] if chosen else node.tensor() if node.tensor else None
+        if tensor is not None and node.plan is None and tensor._leaf not in (node, None):
+            raise RuntimeError(
+                f"backward: a leaf was like {node.layout} when it was used, and has been changed in place to "
+                f"{tensor._layout}. Call backward first, or compute the forward pass again."
+            )
         if tensor is not None and (node.plan is not None or tensor._node is node):
             if grad._level is not None:
                 check_can_hold(tensor, grad)
@@ -102,7 +109,7 @@ def tensor_backward(
     gradient: Tensor | None = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
-    inputs: Tensors | None = None,
+    inputs: Inputs | None = None,
 ) -> None:
     """Add this tensor's gradient to the `.grad` of the leaves that it was computed from."""
     backward(self, gradient, retain_graph, create_graph, inputs=inputs)
@@ -110,7 +117,7 @@ def tensor_backward(
 
 def grad(
     outputs: Tensors,
-    inputs: Tensors,
+    inputs: Inputs,
     grad_outputs: Seeds = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
@@ -120,8 +127,8 @@ def grad(
     materialize_grads: bool = False,
     *,
     no_grad_vars: Tensors | None = None,
-) -> tuple[Any, ...]:
-    """The gradients of `outputs` with respect to `inputs`. No `.grad` changes.
+) -> Any:
+    """The gradients of `outputs` with respect to `inputs`, as a tuple, or as a dict for a dict. No `.grad` changes.
 
     With `create_graph` they can be differentiated in turn. With `is_grads_batched`, each of `grad_outputs` and
     each result has a leading batch dim. The tensors in `no_grad_vars` count as constants for this call.
@@ -163,4 +170,4 @@ def grad(
                 "Set allow_unused=True to get None for it, or materialize_grads=True to get zeros."
             )
         grads.append(result)
-    return tuple(grads)
+    return dict(zip(inputs, grads)) if isinstance(inputs, Mapping) else tuple(grads)

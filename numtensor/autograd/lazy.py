@@ -12,9 +12,10 @@ from numtensor.autograd.gradients import grad
 from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
 from numtensor.layout import Size
+from numtensor.leaves import variable
 from numtensor.ops.creation import arange, tensor, zeros_like
 from numtensor.ops.joining import cat, stack
-from numtensor.primitives.views import clone, detach, reshape
+from numtensor.primitives.views import reshape
 from numtensor.transforms.vmap import vmap
 
 
@@ -41,7 +42,7 @@ class Jacobian:
         name, self._lead = type(self).__name__, int(is_batched)
         with switched(grad_enabled=True):
             given = _listed(name, "xs", xs)
-            self._xs = [clone(x if x.requires_grad else detach(x).requires_grad_()) for x in given]
+            self._xs = [variable(x) for x in given]
             ys = _listed(name, "the function's result", func(*self._xs))
             batches = {x._layout.shape[:1] for x in (*given, *ys)}
             if is_batched and (len(batches) > 1 or () in batches):

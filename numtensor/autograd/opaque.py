@@ -83,8 +83,12 @@ def guarded(name: str, linear: Linear, values: Tensors, directions: Tensors, sea
             return linear(values, directions)
     try:
         if not (sealed and differentiated):
-            return transparently(linear, values, directions)
-        results = transparently(linear, detached(values), detached(directions))
+            results = transparently(linear, values, directions)
+            if not state.transposing or all(map(has_derivatives, results.values())):
+                return results
+            # It has detached its directions, and a transpose by reverse mode would be zero.
+        else:
+            results = transparently(linear, detached(values), detached(directions))
     except Opaque:
         results = over_samples(linear, detached(values), detached(directions))
     rule = _Sealed(name, linear, values, directions, results)

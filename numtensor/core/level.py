@@ -12,6 +12,7 @@ from numtensor.core.tensor import Tensor, new
 from numtensor.layout import Layout
 
 MAX_DEPTH = 32
+Hook = Callable[[Tensor], Tensor | None]
 
 
 class Level:
@@ -54,6 +55,10 @@ class Level:
     def process(self, plan: Plan, args: Values) -> Tensor:
         """Run one primitive. The dispatcher has made the parent the current level."""
         return self.wrap(plan.primitive(*self.unwrap(args), params=plan.params), plan.layout)
+
+    def hook_below(self, tensor: Tensor, hook: Hook) -> Hook | None:
+        """What stands for a hook on one of its tensors in the backward passes further out, if anything does."""
+        return hook
 
     def is_batched(self, tensor: Tensor) -> bool:
         return False

@@ -45,6 +45,7 @@ class State(threading.local):
         self.grad_enabled = True
         self.level: Level | None = None  # the innermost running transform
         self.lowered: tuple[Level, ...] = ()  # finished levels whose backward pass is running
+        self.transposing = False  # the running backward pass will be differentiated by its cotangents
         self.observers: tuple[Observer, ...] = ()
         self.on_read: Callable[[], None] | None = None  # called before float values go to Python or NumPy
 

@@ -9,8 +9,9 @@ from numtensor import pytree
 from numtensor.core.dispatch import apply, current
 from numtensor.core.level import Level
 from numtensor.core.primitive import Plan, Values
+from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
-from numtensor.primitives.views import cast, clone, expand, full
+from numtensor.primitives.views import OVERWRITE, cast, clone, expand, full
 from numtensor.transforms.running import matching_leaves, plain, run_at, split_aux, tensor_leaves
 
 
@@ -25,10 +26,13 @@ class TangentLevel(Level):
     def tangents(self, values: Values) -> list[Tensor | None]:
         return [each._tangent if isinstance(each, Tensor) and each._level is self else None for each in values]
 
+    def carries_tangents(self) -> bool:
+        return True
+
     def process(self, plan: Plan, args: Values) -> Tensor:
         primitive, layout, inner = plan.primitive, plan.layout, self.unwrap(args)
         out = self.wrap(apply(primitive, *inner, params=plan.params), layout)
-        if primitive.differentiable and layout.dtype.is_floating_point:
+        if primitive.differentiable and layout.dtype.is_floating_point and self.carries_tangents():
             tangents = self.tangents(args)
             if any([tangent is not None for tangent in tangents]):
                 tangent = primitive.jvp(plan, tangents, inner, out._inner)
@@ -39,11 +43,25 @@ class TangentLevel(Level):
         return tensor._tangent is not None
 
 
+class RecordedTangentLevel(TangentLevel):
+    """Tangents flow only where a tape records, so `no_grad` makes constants as it does in reverse mode."""
+
+    def carries_tangents(self) -> bool:
+        return state.grad_enabled
+
+    def process(self, plan: Plan, args: Values) -> Tensor:
+        out = super().process(plan, args)
+        if plan.primitive is OVERWRITE:
+            out._tangent = self.tangents(args)[0]
+        return out
+
+
 def push_forward(
-    op: str, func: Callable[..., Any], primals: tuple[Any, ...], tangents: Sequence[Tensor], has_aux: bool, strict: bool
-) -> tuple[Any, Any, Any]:
+    level: TangentLevel, func: Callable[..., Any], primals: tuple[Any, ...], tangents: Sequence[Tensor], has_aux: bool,
+    strict: bool,
+) -> tuple[Any, Any, Any]:  # fmt: skip
     """The output, its tangents and any aux, given a tangent for each leaf of `primals`."""
-    level = TangentLevel(op)
+    op = level.name
     sources = tensor_leaves(op, "differentiated inputs", primals, floats=True)
     inputs = [level.enter(current(x), current(tangent)) for x, tangent in zip(sources, tangents)]
     output, aux = split_aux(op, run_at(level, func, pytree.rebuild(primals, inputs), {}), has_aux)
@@ -74,5 +92,5 @@ def jvp(
         raise RuntimeError(f"jvp: primals must be a tuple of arguments, not a {type(primals).__name__}; write (x,)")
     tensor_leaves("jvp", "differentiated inputs", primals, floats=True)
     directions = matching_leaves("jvp", "tangents", tangents, "the primals", primals)
-    results = push_forward("jvp", func, primals, directions, has_aux, strict)
+    results = push_forward(TangentLevel("jvp"), func, primals, directions, has_aux, strict)
     return results if has_aux else results[:2]

@@ -17,7 +17,7 @@ from numtensor.core.tensor import Tensor, twin
 from numtensor.exchange import read, values_of
 from numtensor.layout import Layout
 from numtensor.leaves import accumulate_grad, get_grad, set_leaf
-from numtensor.mutation import copy_, write
+from numtensor.mutation import copy_, restride_, write
 from numtensor.primitives.views import COPY, FULL, SLICE
 from numtensor.transforms.running import named_after
 
@@ -184,12 +184,17 @@ class Tracer(Observer):
         return entry[0]
 
     def enter(self, argument: Any) -> Any:
-        """Each input gets a handle of its own, which is no view, so that the graph refers to nothing behind it."""
+        """Each input gets a handle of its own, which is no view, so that the graph refers to nothing behind it.
+
+        A leaf keeps its handle, since that is where a backward pass puts `.grad`.
+        """
         if not isinstance(argument, Tensor):
             return argument
-        tensor = twin(current(argument))
-        tensor._node, tensor._grad = argument._node, argument._grad
-        self.known[id(argument)] = self.define(tensor, f"x{len(self.inputs)}"), argument
+        tensor = current(argument)
+        if tensor._node is None or tensor._node.plan is not None or id(tensor) in self.known:
+            tensor = twin(tensor)
+            tensor._node, tensor._grad = argument._node, argument._grad
+        self.define(tensor, f"x{len(self.inputs)}")
         self.inputs.append(tensor)
         return tensor
 
@@ -248,6 +253,11 @@ def make_graph(func: Callable[..., Any]) -> Callable[..., Graph]:
             results = func(*arguments[0], **arguments[1])
             results = pytree.tree_map(lambda y: tracer.refer(current(y) if isinstance(y, Tensor) else y), results)
         for outer, inner in zip([x for x in pytree.leaves(given) if isinstance(x, Tensor)], tracer.inputs):
+            variable = tracer.refer(inner)
+            for step in tracer.steps if inner is not outer else ():
+                if step.op is restride_ and step.args[0] is variable:
+                    with switched(grad_enabled=step.records):
+                        restride_(outer, *step.args[1:])
             if inner._node is not None and inner._node.edges and inner._node is not outer._node:
                 write("make_graph", outer, inner)  # it was written to, and its history goes along
         name = getattr(func, "__name__", "")

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numtensor import pytree
-from numtensor.core.state import state
+from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor
 from numtensor.layout import Layout
 from numtensor.primitives.indexing import iota
 from numtensor.primitives.views import cast, full, move, narrow, reshape
-from numtensor.transforms.forward import push_forward
+from numtensor.transforms.forward import TangentLevel, push_forward
 from numtensor.transforms.reverse import Argnums, Tape, select
 from numtensor.transforms.running import matching_leaves, named_after, tensor_leaves
 from numtensor.transforms.vmap import vmap
@@ -86,7 +86,7 @@ def jacfwd(
         inputs = _layouts("jacfwd", "differentiated inputs", primals)
 
         def column(tangents: list[Tensor]) -> tuple[Any, Any]:
-            return push_forward("jacfwd", of_selected, primals, tangents, has_aux, strict=False)[1:]
+            return push_forward(TangentLevel("jacfwd"), of_selected, primals, tangents, has_aux, strict=False)[1:]
 
         aux_dim = 0 if has_aux and randomness == "different" else None
         columns, aux = over_basis(column, inputs, out_dims=(0, aux_dim), randomness=randomness, chunk_size=chunk_size)
@@ -128,7 +128,8 @@ def linearize(func: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[..
         supply = iter(floats)
         return tape.pull_back([next(supply) if y._layout.dtype.is_floating_point else y for y in outputs], False, True)
 
-    transposed = Tape("linearize", pull_back, seeds, has_aux=False)
+    with switched(transposing=True):
+        transposed = Tape("linearize", pull_back, seeds, has_aux=False)
 
     def linear_map(*tangents: Any) -> Any:
         directions = matching_leaves("linearize", "tangents", tangents, "the primals", primals)

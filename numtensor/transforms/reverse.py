@@ -8,7 +8,7 @@ from typing import Any
 
 from numtensor import pytree
 from numtensor.core.dispatch import current
-from numtensor.core.level import Level
+from numtensor.core.level import Hook, Level
 from numtensor.core.primitive import Plan, Primitive, Values
 from numtensor.core.state import state, switched
 from numtensor.core.tape import Node
@@ -36,6 +36,9 @@ class GradLevel(Level):
         tensor._node = Node(INPUT, () if source._node is None else (source._node,), source._layout)
         tensor._node.tensor = weakref.ref(tensor)
         return tensor
+
+    def hook_below(self, tensor: Tensor, hook: Hook) -> None:
+        """The hook is for this transform's own backward pass."""
 
     def binds(self, tensor: Tensor) -> bool:
         return tensor._node is not None and tensor._node.plan is not None

@@ -12,11 +12,17 @@ from numtensor.core.level import Level
 from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
 from numtensor.leaves import unwrap_given_grads
-from numtensor.mutation import write_back
+from numtensor.mutation import WriteBack, write_backs
 
 
-def run_at(level: Level, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """The function's results, with each tensor up to date. However it ends, writes reach the tensors outside."""
+def run_at(
+    level: Level, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any],
+    defer: Callable[[WriteBack], None] | None = None,
+) -> Any:  # fmt: skip
+    """The function's results, with each tensor up to date.
+
+    However it ends, its writes reach the tensors outside, or else go to `defer`.
+    """
     state.level = level
     try:
         results = function(*args, **kwargs)
@@ -25,8 +31,10 @@ def run_at(level: Level, function: Callable[..., Any], args: Sequence[Any], kwar
         try:
             if level.given_grads:
                 unwrap_given_grads(level)
-            if level.dirty:
-                write_back(level)
+            finals = write_backs(level) if level.dirty else ()
+            state.level = level.parent
+            for final in finals:
+                (defer or WriteBack.run)(final)
         finally:
             state.level, level.is_closed = level.parent, True
             for notes in (level.logs, level.kept, level.proxies, level.dirty, level.given_grads, level.links):

@@ -8,10 +8,11 @@ from typing import Any
 
 from numtensor import pytree
 from numtensor.core.dispatch import apply, current
-from numtensor.core.level import Level
+from numtensor.core.level import Hook, Level
 from numtensor.core.primitive import Plan, Primitive, Values
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
+from numtensor.mutation import WriteBack
 from numtensor.primitives.random import RANDOM, Draw, Stream
 from numtensor.primitives.shape import cat
 from numtensor.primitives.views import expand, move, narrow
@@ -52,6 +53,16 @@ class BatchLevel(Level):
             sample._node = Node(Plan(ENTRY, None, ()), (batch._node,), sample._layout)
             sample._node.tensor = weakref.ref(sample)
         return sample
+
+    def hook_below(self, tensor: Tensor, hook: Hook) -> Hook:
+        if not self.is_batched(tensor):
+            return hook
+        if tensor._inner is tensor._source:
+            raise RuntimeError(
+                "register_hook: a hook on a sample would stay on the whole input of vmap. Register it on a clone() of "
+                "the sample, or on the input outside vmap."
+            )
+        return vmap(lambda g: g if (new := hook(g)) is None else new, randomness=self.randomness)
 
     def process(self, plan: Plan, args: Values) -> Tensor:
         inner, batched = [], []
@@ -109,6 +120,14 @@ def _batches(args: Sequence[Any], in_dims: Any) -> tuple[list[Any], list[int], i
     return leaves, mapped, sizes[0]
 
 
+def _out_dims(out_dims: Any, results: Any) -> list[Any]:
+    is_single = isinstance(results, Tensor) and isinstance(out_dims, tuple) and len(out_dims) == 1
+    dims = pytree.spread(out_dims[0] if is_single else out_dims, results)
+    if dims is None:
+        raise ValueError(f"vmap: out_dims {out_dims!r} does not match the results, {pytree.describe(results)}")
+    return dims
+
+
 def _leave(level: BatchLevel, result: Any, dim: int | None) -> Any:
     """One result, with the batch dim in front unless `dim` is None."""
     if not isinstance(result, Tensor):
@@ -156,21 +175,29 @@ def vmap(
         leaves, mapped, size = _batches(args, in_dims)
         step, chunks = chunk_size or size or 1, []
         draws: dict[Stream, Any] = {}
-        for start in range(0, size or 1, step):
-            for stream, place in draws.items():
-                stream.restart(*place)
-            level, inputs = BatchLevel(min(step, size - start), randomness, draws), list(leaves)
-            for index in mapped:
-                inputs[index] = level.enter(
-                    narrow(leaves[index], 0, start, level.size) if step < size else leaves[index]
-                )
-            results = run_at(level, func, pytree.rebuild(args, inputs), kwargs)
-            is_single = isinstance(results, Tensor) and isinstance(out_dims, tuple) and len(out_dims) == 1
-            dims = pytree.spread(out_dims[0] if is_single else out_dims, results)
-            if dims is None:
-                raise ValueError(f"vmap: out_dims {out_dims!r} does not match the results, {pytree.describe(results)}")
-            chunks.append([_leave(level, result, dim) for result, dim in zip(pytree.leaves(results), dims)])
-        assert dims is not None
+        own: list[WriteBack] = []
+        shared: list[WriteBack] = []
+
+        def defer(final: WriteBack) -> None:
+            (own if final.is_batched else shared).append(final)
+
+        try:
+            for start in range(0, size or 1, step):
+                # Every chunk starts from the same state, and what all samples share is written once.
+                for stream, place in draws.items():
+                    stream.restart(*place)
+                shared.clear()
+                level, inputs = BatchLevel(min(step, size - start), randomness, draws), list(leaves)
+                for index in mapped:
+                    inputs[index] = level.enter(
+                        narrow(leaves[index], 0, start, level.size) if step < size else leaves[index]
+                    )
+                results = run_at(level, func, pytree.rebuild(args, inputs), kwargs, defer if step < size else None)
+                dims = _out_dims(out_dims, results)
+                chunks.append([_leave(level, result, dim) for result, dim in zip(pytree.leaves(results), dims)])
+        finally:
+            for final in own + shared:
+                final.run()
         joined = [
             parts[0]
             if dim is None

@@ -89,12 +89,13 @@ class _Segment(Observer):
 
 def checkpoint(
     function: Callable[..., Any], *args: Any, use_reentrant: bool | None = None, preserve_rng_state: bool = True,
-    **kwargs: Any,
+    determinism_check: str = "default", debug: bool = False, early_stop: bool = True, **kwargs: Any,
 ) -> Any:  # fmt: skip
     """`function(*args, **kwargs)`, which keeps only its inputs for backward and runs again there.
 
     Derivatives of any order are those of the plain call, also by captured tensors. The default generator's draws are
-    repeated; other side effects happen twice. `use_reentrant` changes nothing. Inside a transform it is a plain call.
+    repeated; other side effects happen twice. Inside a transform it is a plain call. `use_reentrant`,
+    `determinism_check`, `debug` and `early_stop` change nothing.
 
     >>> import numtensor as torch
     >>> x = torch.tensor(0.0, requires_grad=True)
