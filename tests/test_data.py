@@ -4,6 +4,7 @@ import gc
 import multiprocessing
 import os
 import random
+import signal
 import subprocess
 import sys
 import time
@@ -72,6 +73,7 @@ def test_tensor_dataset_is_batched_as_its_samples_would_be():
     for a, b in zip(quick, plain, strict=True):
         assert [(t.tolist(), t.dtype, t.stride()) for t in a] == [(t.tolist(), t.dtype, t.stride()) for t in b]
         assert torch.equal(*(torch.autograd.grad(batch[0].sum(), x)[0] for batch in (a, b)))
+    assert listed(DataLoader(TensorDataset(torch.arange(3)), 2, sampler=[-1, 0])) == [[[2, 0]]]
     with pytest.raises(IndexError):
         list(DataLoader(TensorDataset(x), sampler=[10]))
 
@@ -249,6 +251,16 @@ def test_a_worker_that_dies_or_hangs():
         next(batches)
     with pytest.raises(RuntimeError, match="were stopped"):
         next(batches)
+
+
+def test_workers_do_not_inherit_the_handler_of_sigterm():
+    before = signal.signal(signal.SIGTERM, lambda *_: None)
+    try:
+        assert listed(DataLoader(Computed(lambda _: callable(signal.getsignal(signal.SIGTERM)), 1), num_workers=1)) == [
+            [False]
+        ]
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def test_workers_end_with_a_parent_that_crashes():

@@ -50,9 +50,9 @@ class Fetcher:
             dataset, indices = dataset.dataset, [dataset.indices[index] for index in indices]
         if self.collate is default_collate and _indexes_as(dataset, TensorDataset):
             indices = list(indices)
-            if indices and all(type(index) is int or isinstance(index, np.integer) for index in indices):
+            if indices and all((type(each) is int or isinstance(each, np.integer)) and each >= 0 for each in indices):
                 rows = from_numpy(np.array(indices, np.int64))  # one gather for each tensor, not a view for each row
-                return [each[rows.to(each.device)].contiguous() for each in dataset.tensors]
+                return [each.index_select(0, rows.to(each.device)).contiguous() for each in dataset.tensors]
         if several := getattr(type(dataset), "__getitems__", None):
             return self.collate(several(dataset, indices))
         return self.collate([dataset[index] for index in indices])

@@ -62,6 +62,7 @@ def _serve(pipe: Any, fetcher: Fetcher, number: int, count: int, init: Callable[
 
     global _info
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole process group; the parent stops us
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # the script's handler, which may save a checkpoint, is not for us
     set_num_threads(1)
     parent: Any = multiprocessing.parent_process()
     outbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
@@ -160,7 +161,7 @@ def _stop(processes: list[Any], pipes: list[Any], unanswered: list[int], owner: 
         return
     for process, pipe, is_busy in zip(processes, pipes, unanswered):
         if is_busy:
-            process.terminate()
+            process.kill()
         with contextlib.suppress(OSError), pipe:
             pipe.send(("stop", None))
     deadline = time.monotonic() + GRACE_SECONDS
