@@ -44,7 +44,7 @@ def tensor_types(device: str) -> list[Any]:
     found = []
     for dtype in dtypes.ALL:
         module, _, name = _type_name(dtype, device).replace("torch", "numtensor").rpartition(".")
-        doc = f"Makes a {dtype.name} tensor on {device} from data, or an empty one from sizes."
+        doc = f"Makes a tensor of {dtype.name} on {device} from data, or an empty one from sizes."
         members = {"dtype": dtype, "is_cuda": device == "cuda", "__module__": module, "__doc__": doc}
         found.append(_BY_NAME.setdefault(_type_name(dtype, device), TensorType(name, (), members)))
     return found

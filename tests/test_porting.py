@@ -129,6 +129,8 @@ def test_arrays_and_scalars_are_operands_on_either_side():
     y.backward()
     assert y.dtype == torch.float32 and x.grad.tolist() == [1, 4]
     assert (np.float64(1.5) < x).tolist() == [False, True]
+    array[...] += x.detach()
+    assert array.tolist() == [1, 2]
 
 
 @pytest.mark.parametrize(

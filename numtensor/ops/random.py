@@ -53,6 +53,7 @@ class Generator:
         return self.manual_seed(int.from_bytes(os.urandom(8))).initial_seed()
 
     def initial_seed(self) -> int:
+        """The seed that the stream started from."""
         return self._stream.key % 2**64
 
     def get_state(self) -> Tensor:
@@ -60,6 +61,7 @@ class Generator:
         return from_numpy(np.array([self._stream.key, self._stream.position], "<i8").view(np.uint8))
 
     def set_state(self, new_state: Tensor) -> Generator:
+        """Go on from where `get_state` was called."""
         if not isinstance(new_state, Tensor) or (new_state.shape, new_state.dtype) != ((16,), dtypes.uint8):
             raise RuntimeError("set_state: expected the 16 uint8s that get_state() gave; PyTorch's states do not fit")
         self._stream.restart(*read(new_state, "set_state").copy().view("<i8").tolist())

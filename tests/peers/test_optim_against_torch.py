@@ -164,6 +164,23 @@ def test_each_lbfgs_step_is_that_of_torch_from_its_state(function, options):
         np.testing.assert_allclose(ours.step(), theirs.step(), rtol=1e-9, atol=1e-9)
 
 
+def test_where_torch_gives_nan():
+    def steady_gradient(lib):
+        x = lib.zeros(200, requires_grad=True)
+        optimizer, x.grad = lib.optim.RMSprop([x], alpha=0.9, momentum=0.5, centered=True), lib.linspace(0.1, 3, 200)
+        for _ in range(300):
+            optimizer.step()
+        return x
+
+    def step_past_a_pole(lib):
+        search = Search(lib, lambda x: (x + 2 - (x + 2).log()).sum(), dict(lr=100, max_eval=100, **WOLFE))
+        search.step()
+        return search.function(search.point())
+
+    for run in (steady_gradient, step_past_a_pole):
+        assert run(torch).isnan().any() and run(numtensor).isfinite().all()
+
+
 SCHEDULES = {
     "step": lambda s, o: [s.StepLR(o, 7, 0.5)],
     "multi_step": lambda s, o: [s.MultiStepLR(o, [0, 5, 20, 20, 41], 0.3)],

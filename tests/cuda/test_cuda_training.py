@@ -1,0 +1,44 @@
+"""Optimisers, batches and checkpoints on the GPU."""
+
+import io
+
+import pytest
+
+import numtensor as torch
+from numtensor.utils.data import DataLoader, TensorDataset
+from tests.cuda.support import numbered, same
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("SGD", dict(momentum=0.5, dampening=0.1)), ("AdamW", dict(amsgrad=True)), ("LBFGS", dict(lr=0.01, max_iter=2))],
+)
+def test_training_across_a_checkpoint(name, options):
+    def train(rows):
+        weight, file = rows[0].clone().requires_grad_(), io.BytesIO()
+        for index, (batch,) in enumerate(DataLoader(TensorDataset(rows), 2)):
+            optimizer = getattr(torch.optim, name)([weight], **options)
+            if index:
+                optimizer.load_state_dict(torch.load(io.BytesIO(file.getvalue()), "cpu"))
+
+            def closure(batch=batch):
+                weight.grad = None
+                loss = (batch * weight).square().mean()
+                loss.backward()
+                return loss
+
+            optimizer.step(closure)
+            torch.save(optimizer.state_dict(), file := io.BytesIO())
+        return weight
+
+    same(train, numbered(4, 3) / 8, rtol=1e-5)
+
+
+def test_a_checkpoint_keeps_devices_and_shared_memory():
+    grid, file = numbered(2, 3).cuda(), io.BytesIO()
+    torch.save([grid.T, grid[1], torch.cuda.LongTensor([1]).type(torch.IntTensor)], file)
+    whole, row, on_host = torch.load(io.BytesIO(file.getvalue()))
+    row.zero_()
+    assert (whole.type(), on_host.type()) == ("torch.cuda.FloatTensor", "torch.IntTensor")
+    assert whole.tolist() == [[1, 0], [2, 0], [3, 0]]
+    assert torch.load(io.BytesIO(file.getvalue()), "cuda")[2].is_cuda
