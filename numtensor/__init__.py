@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from numtensor import autograd, backends, cuda, func, linalg, nn, optim, serialization, testing, utils
+from numtensor import autograd, backends, cuda, distributed, func, linalg, nn, optim, serialization, testing, utils
 from numtensor import methods as _methods  # noqa: F401  (it attaches Tensor's methods)
 from numtensor.autograd.modes import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from numtensor.backends import set_float32_matmul_precision
@@ -373,6 +373,7 @@ __all__ = [
     "diagonal",
     "diagonal_scatter",
     "diff",
+    "distributed",
     "div",
     "divide",
     "dot",

@@ -9,7 +9,7 @@ PACKAGE = Path(numtensor.__file__).parent
 LAYERS = [
     {"dtypes", "errors", "layout", "memory_formats", "missing", "pytree"},
     {"kernels"},
-    {"devices"},
+    {"devices", "world"},
     {"core"},
     {"primitives"},
     {"aliasing", "mutation", "exchange", "engine", "leaves", "dlpack"},

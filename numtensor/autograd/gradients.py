@@ -102,6 +102,9 @@ def backward(
         for tensor, grad in takers:
             accumulate_grad(tensor, grad, not create_graph and id(grad._storage) not in taken)
             taken.add(id(grad._storage))
+    if followers := {tensor._after_backward for tensor, _ in takers if tensor._after_backward is not None}:
+        for follow in sorted(followers, key=lambda each: each.order):
+            follow()
 
 
 def tensor_backward(

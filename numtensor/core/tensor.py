@@ -42,6 +42,7 @@ class Tensor(TensorMethods):
 
     # Rarely set, so they live in __dict__.
     _grad: Tensor | None = None
+    _after_backward: Any = None  # called once by a backward pass that has filled `.grad`, by ascending `order`
     _leaf: Node | None = None  # outlives requires_grad_(False), and with it the hooks
     _source: Tensor | None = None  # of a transform's input or proxy: the outside tensor that it stands for
     _cover: Tensor | None = None  # of a detached alias of outside memory: the base that is written back

@@ -1,7 +1,7 @@
 """Building blocks of models."""
 
 from numtensor.missing import explain_missing as _explain_missing
-from numtensor.nn import functional, init, utils
+from numtensor.nn import functional, init, parallel, utils
 from numtensor.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from numtensor.nn.layers.activations import (
     CELU,
@@ -209,5 +209,6 @@ __all__ = [
     "ZeroPad3d",
     "functional",
     "init",
+    "parallel",
     "utils",
 ]

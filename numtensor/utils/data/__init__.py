@@ -4,6 +4,7 @@ from numtensor.missing import explain_missing as _explain_missing
 from numtensor.utils.data.collate import default_collate, default_convert
 from numtensor.utils.data.dataloader import DataLoader
 from numtensor.utils.data.dataset import ConcatDataset, Dataset, IterableDataset, Subset, TensorDataset, random_split
+from numtensor.utils.data.distributed import DistributedSampler
 from numtensor.utils.data.sampler import (
     BatchSampler,
     RandomSampler,
@@ -17,7 +18,8 @@ from numtensor.utils.data.workers import get_worker_info
 globals()["__getattr__"] = _explain_missing(__name__)
 
 __all__ = [
-    "BatchSampler", "ConcatDataset", "DataLoader", "Dataset", "IterableDataset", "RandomSampler", "Sampler",
+    "BatchSampler", "ConcatDataset", "DataLoader", "Dataset", "DistributedSampler",
+    "IterableDataset", "RandomSampler", "Sampler",
     "SequentialSampler", "Subset", "SubsetRandomSampler", "TensorDataset", "WeightedRandomSampler", "default_collate",
     "default_convert", "get_worker_info", "random_split",
 ]  # fmt: skip

@@ -1,0 +1,17 @@
+"""Training in several processes, on MPI, with the signatures of `torch.distributed`."""
+
+from numtensor.distributed.collectives import ReduceOp, all_gather, all_reduce, barrier, broadcast
+from numtensor.utils.data.distributed import DistributedSampler
+from numtensor.world import (
+    destroy_process_group,
+    get_rank,
+    get_world_size,
+    init_process_group,
+    is_available,
+    is_initialized,
+)
+
+__all__ = [
+    "DistributedSampler", "ReduceOp", "all_gather", "all_reduce", "barrier", "broadcast", "destroy_process_group",
+    "get_rank", "get_world_size", "init_process_group", "is_available", "is_initialized",
+]  # fmt: skip

@@ -1,0 +1,166 @@
+"""The processes of a job, and how it ends when one of them fails or leaves."""
+
+from __future__ import annotations
+
+import atexit
+import hashlib
+import os
+import signal
+import sys
+import time
+from typing import Any
+
+import numpy as np
+
+from numtensor.kernels.cpu import threads
+
+_LAUNCHER_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+_NOTE_BYTES = 128
+_LEAVING = "the end of its program"
+
+
+class World:
+    """One process, or with `mpi` all that the launcher started."""
+
+    def __init__(self, mpi: Any = None) -> None:
+        self.mpi, self.comm = mpi, mpi and mpi.COMM_WORLD.Dup()  # a copy, so that the user's own messages stay apart
+        self.rank, self.size = (self.comm.Get_rank(), self.comm.Get_size()) if mpi else (0, 1)
+        self._pid, self._has_disagreed = os.getpid(), False
+
+    def _notes(self, doing: str) -> list[bytes]:
+        text = doing.encode()
+        note = np.frombuffer(
+            hashlib.sha256(text).digest()[:8] + text[: _NOTE_BYTES - 8].ljust(_NOTE_BYTES - 8), np.uint8
+        )
+        notes = np.empty((self.size, _NOTE_BYTES), np.uint8)
+        self.comm.Allgather(note, notes)
+        return [each.tobytes() for each in notes]
+
+    def agree(self, doing: str) -> None:
+        """Every collective starts here, so that ranks which do different things raise in place of hanging."""
+        if self._has_disagreed or os.getpid() != self._pid:
+            raise RuntimeError(f"{doing}: the ranks are out of step, or this is a forked child; start the job again")
+        notes = self._notes(doing) if self.size > 1 else []
+        for rank, note in enumerate(notes):
+            if note != notes[self.rank]:
+                self._has_disagreed = True
+                theirs = note[8:].decode(errors="replace").strip()
+                raise RuntimeError(
+                    f"rank {self.rank} is at {doing}, but rank {rank} is at {theirs}. "
+                    "All ranks must make the same calls in the same order, so give each as many batches."
+                )
+
+    def _leave(self) -> None:
+        if os.getpid() == self._pid and not self._has_disagreed and not self.mpi.Is_finalized():
+            self._notes(_LEAVING)
+
+    def guard_the_job(self) -> None:
+        outer = sys.excepthook
+
+        def end_the_job(*error: Any) -> None:
+            print(f"numtensor.distributed: rank {self.rank} failed, which ends the job", file=sys.stderr)
+            outer(*error)
+            sys.stdout.flush()
+            sys.stderr.flush()
+            if os.getpid() == self._pid:
+                time.sleep(0.2)  # the launcher drops the output that it has not passed on yet
+                self.mpi.COMM_WORLD.Abort(1)
+
+        sys.excepthook = end_the_job
+        atexit.register(self._leave)
+
+    def share_the_cores(self) -> None:
+        """Ranks on one host that may run on the same cores divide them, unless OMP_NUM_THREADS says otherwise."""
+        host = self.comm.Split_type(self.mpi.COMM_TYPE_SHARED)
+        cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+        rivals = sum(not cores.isdisjoint(theirs) for theirs in host.allgather(cores))
+        host.Free()
+        if "OMP_NUM_THREADS" not in os.environ:
+            threads.set_num_threads(min(threads.get_num_threads(), max(1, threads.usable_cpus() // rivals)))
+
+
+def _end_by_signal_after_an_error() -> None:
+    """MPICH's launcher lets the others wait for ever for a rank that exits before it has joined. A signal ends them."""
+    if _world is None and hasattr(sys, "last_value"):
+        sys.stdout.flush()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
+
+
+if os.environ.get("PMI_SIZE", "1") != "1":
+    atexit.register(_end_by_signal_after_an_error)
+
+_world: World | None = None
+_is_open = False
+
+
+def _launched_world() -> World:
+    if "PMIX_RANK" not in os.environ and all(os.environ.get(name, "1") == "1" for name in _LAUNCHER_SIZES):
+        if os.environ.get("WORLD_SIZE", "1") != "1":
+            raise RuntimeError("init_process_group: WORLD_SIZE is set, as by torchrun; start the job with mpiexec -n")
+        return World()
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise ImportError(f"init_process_group: MPI does not load ({error}); pip install 'numtensor[mpi]'") from error
+    world = World(MPI)
+    if any(int(os.environ.get(name, world.size)) != world.size for name in _LAUNCHER_SIZES[:2]):
+        raise RuntimeError("init_process_group: mpiexec is from another MPI than mpi4py loads; use the matching one")
+    world.guard_the_job()
+    world.share_the_cores()
+    return world
+
+
+def init_process_group(
+    backend: str | None = None, init_method: str | None = None, timeout: Any = None, world_size: int = -1,
+    rank: int = -1,
+) -> None:  # fmt: skip
+    """Join the processes that `mpiexec` started; without it, a world of one. An uncaught error then ends them all.
+
+    Every `backend` means MPI. `init_method` and `timeout` are PyTorch's, and change nothing here.
+    """
+    global _world, _is_open
+    if _is_open:
+        raise ValueError("init_process_group: it was called twice; check is_initialized() first")
+    _world = _world or _launched_world()
+    if world_size not in (-1, _world.size) or rank not in (-1, _world.rank):
+        raise ValueError(
+            f"init_process_group: asked for rank {rank} of {world_size}, but this is rank {_world.rank} of "
+            f"{_world.size}; start the job with mpiexec -n, and leave both out"
+        )
+    _is_open = True
+
+
+def destroy_process_group(group: None = None) -> None:
+    """Leave the group, which `init_process_group` can join again."""
+    global _is_open
+    joined("destroy_process_group", group)
+    _is_open = False
+
+
+def joined(op: str, group: None = None) -> World:
+    if group is not None:
+        raise NotImplementedError(f"{op}: there is one group, of all ranks; pass None")
+    if _world is None or not _is_open:
+        raise ValueError(f"{op}: the default process group has not been initialized; call init_process_group()")
+    return _world
+
+
+def is_available() -> bool:
+    """Always true, since a world of one needs no MPI."""
+    return True
+
+
+def is_initialized() -> bool:
+    """Whether `init_process_group` has been called."""
+    return _is_open
+
+
+def get_rank(group: None = None) -> int:
+    """This process's number, from 0."""
+    return joined("get_rank", group).rank
+
+
+def get_world_size(group: None = None) -> int:
+    """The number of processes."""
+    return joined("get_world_size", group).size

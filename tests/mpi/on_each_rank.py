@@ -1,0 +1,93 @@
+"""Runs the function named on the command line. test_ranks.py starts it under mpiexec."""
+
+import copy
+import sys
+
+import pytest
+
+import numtensor as torch
+import numtensor.distributed as dist
+from numtensor import nn
+from numtensor.distributed import ReduceOp, collectives
+from numtensor.nn.parallel import DistributedDataParallel
+
+
+def exchanges(rank, size):
+    collectives.MAX_MESSAGE_BYTES = 16
+    for dtype in (torch.float32, torch.float64, torch.int8, torch.int64, torch.bool):
+        of_rank = [(torch.arange(6).reshape(2, 3) + each).to(dtype) for each in range(size)]
+        whole = torch.stack(of_rank)
+        for op, want in {
+            "SUM": whole.sum(0),
+            "PRODUCT": whole.prod(0),
+            "MIN": whole.amin(0),
+            "MAX": whole.amax(0),
+        }.items():
+            dist.all_reduce((x := of_rank[rank].clone()).T, ReduceOp[op])
+            assert x.equal(want.to(dtype)), (op, dtype)
+        dist.broadcast(x := of_rank[rank].clone(), size - 1)
+        dist.all_gather(parts := list(torch.zeros_like(whole)), of_rank[rank], async_op=True).wait()
+        assert x.equal(of_rank[-1]) and torch.stack(parts).equal(whole)
+    dist.all_reduce(mean := torch.tensor(float(rank), requires_grad=True), ReduceOp.AVG)
+    dist.all_reduce(torch.zeros(0))
+    assert mean.item() == (size - 1) / 2
+    dist.barrier()
+
+
+class Branching(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.trunk, self.sometimes, self.never = nn.Linear(3, 3), nn.Linear(3, 3), nn.Linear(3, 3)
+        self.register_buffer("shift", torch.rand(3))
+
+    def forward(self, x, longer):
+        h = (self.trunk(x) + self.shift).tanh()
+        return self.sometimes(h).sin() if longer else h
+
+
+def data_parallel(rank, size):
+    torch.set_default_dtype(torch.float64)
+    torch.manual_seed(0)
+    alone, batches = Branching(), torch.randn(2, size, 4, 3)
+    torch.manual_seed(rank)
+    model = DistributedDataParallel(Branching(), bucket_cap_mb=1e-4)
+
+    def loss(model, step, rank):
+        x = batches[step, rank].clone().requires_grad_()
+        y = model(x, longer=rank == 1)
+        return y.mean() + torch.autograd.grad(y.sum(), x, create_graph=True)[0].square().mean()
+
+    (sum(loss(alone, step, each) for step in (0, 1) for each in range(size)) / size).backward()
+    for wrapper in (copy.deepcopy(model), model):
+        with wrapper.no_sync():
+            loss(wrapper, 0, rank).backward()
+        assert (wrapper.module.sometimes.bias.grad is not None) == (rank == 1)
+        loss(wrapper, 1, rank).backward()
+        for got, want in zip(wrapper.parameters(), alone.parameters()):
+            assert got.equal(want)
+            assert got.grad is None if want.grad is None else got.grad.allclose(want.grad, 1e-12, 1e-14)
+
+
+def raises(rank, size):
+    try:
+        if rank == 1:
+            raise KeyError("the cause")
+        dist.barrier()
+    finally:
+        dist.destroy_process_group()
+
+
+def exits(rank, size):
+    if rank == 1:
+        sys.exit(0)
+    dist.all_reduce(torch.ones(2))
+
+
+def disagrees(rank, size):
+    with pytest.raises(RuntimeError, match=r"all_reduce\(float32\[1\], SUM\)"):
+        dist.all_reduce(torch.ones(1 + rank))
+
+
+dist.init_process_group()
+globals()[sys.argv[1]](dist.get_rank(), dist.get_world_size())
+print("finished")

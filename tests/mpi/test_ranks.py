@@ -1,0 +1,47 @@
+"""Real jobs of several ranks on this host. They need the `mpi` extra."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import numtensor as torch
+
+HERE = Path(__file__).parent
+MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
+
+
+def job(ranks, *arguments):
+    launcher = [MPIEXEC, "-n", str(ranks)] if ranks else []
+    return subprocess.run(
+        [*launcher, sys.executable, *map(str, arguments)], capture_output=True, text=True, timeout=240
+    )
+
+
+@pytest.mark.parametrize(("name", "ranks"), [("exchanges", 3), ("data_parallel", 2), ("disagrees", 2)])
+def test_all_ranks_finish(name, ranks):
+    done = job(ranks, HERE / "on_each_rank.py", name)
+    assert (done.returncode, done.stdout.count("finished")) == (0, ranks), done.stderr
+
+
+@pytest.mark.parametrize(("name", "cause"), [("raises", "KeyError: 'the cause'"), ("exits", "end of its program")])
+def test_one_rank_ends_the_job(name, cause):
+    done = job(2, HERE / "on_each_rank.py", name)
+    assert done.returncode != 0
+    assert cause in done.stderr
+
+
+def test_an_error_before_the_group_ends_the_job():
+    script = "import os, numtensor; 1 / (1 - int(os.environ['PMI_RANK'])); numtensor.distributed.init_process_group()"
+    done = job(2, "-c", script)
+    assert (done.returncode != 0, "ZeroDivisionError" in done.stderr) == (True, True)
+
+
+def test_two_ranks_give_the_weights_of_one_process(tmp_path):
+    for ranks in (0, 2):
+        arguments = "--epochs", 2, "--float64", "--out", tmp_path / str(ranks)
+        done = job(ranks, HERE.parents[1] / "examples" / "distributed_digits.py", *arguments)
+        assert f"{ranks or 1} ranks" in done.stdout, done.stderr
+    torch.testing.assert_close(torch.load(tmp_path / "2"), torch.load(tmp_path / "0"), rtol=0, atol=1e-11)
