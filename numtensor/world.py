@@ -24,7 +24,8 @@ class World:
 
     def __init__(self, mpi: Any = None) -> None:
         self.mpi, self.comm = mpi, mpi and mpi.COMM_WORLD.Dup()  # a copy, so that the user's own messages stay apart
-        self.rank, self.size = (self.comm.Get_rank(), self.comm.Get_size()) if mpi else (0, 1)
+        self.rank: int = self.comm.Get_rank() if mpi else 0
+        self.size: int = self.comm.Get_size() if mpi else 1
         self._pid, self._has_disagreed = os.getpid(), False
 
     def _notes(self, doing: str) -> list[bytes]:
