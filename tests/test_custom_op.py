@@ -60,6 +60,12 @@ def test_numbers_by_position_by_name_and_by_default():
     assert pool(X, 1.0, 6).shape == (0,)
 
 
+def test_compile_sees_new_numbers():
+    compiled = torch.compile(pool, fullgraph=True)
+    for scale, width in [(1.0, 2), (3.0, 2), (3.0, 5), (0.5, 1)]:
+        assert_close(compiled(X, scale, width), pool(X, scale, width))
+
+
 def test_floats_are_promoted_and_numbers_follow_them():
     @numba.njit
     def lost(out, x, index, small):
