@@ -1,13 +1,16 @@
 """Every plan of the convolution kernels against NumPy, whichever of them the cost model would pick."""
 
 import itertools
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import numtensor as torch
-from numtensor.kernels.cpu import conv
+from numtensor.kernels.cpu import cache, conv
 from numtensor.kernels.windows import IMAGE, RESPONSE, WEIGHT, Windows
 
 GUARD = 64
@@ -107,3 +110,11 @@ def test_random_problems(seed):
     rank, image = rng.integers(1, 4), (taps - 1) * dilation + 1 + slack
     space = [tuple(each[:rank].tolist()) for each in (image, taps, stride, padding, dilation)]
     check_all_plans(*problem(*rng.integers(1, [4, 4, 20, 20]).tolist(), *space, seed=seed))
+
+
+@pytest.mark.skipif("+avx512f" not in cache.host()[1], reason="the other tests already use narrow vectors")
+def test_narrower_vectors():
+    target = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
+    command = [sys.executable, "-m", "pytest", __file__, "-k", "test_every_plan"]
+    done = subprocess.run(command, env=os.environ | target, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from numtensor.core.tensor import Tensor
 from numtensor.dtypes import dtype
+from numtensor.kernels import BACKENDS
 from numtensor.layout import Layout
 
 Run = Callable[..., Any]
@@ -118,6 +119,12 @@ class View(Primitive):
             plan.layout = found[0]
             plan.offset = found[1] * plan.layout.dtype.itemsize if plan.layout.numel else 0
         return plan
+
+
+def has_kernel(family: str, x: Tensor) -> bool:
+    """Whether the fused float kernels of a family can take `x`. If not, the op's composite form does."""
+    layout = x._layout
+    return layout.dtype.is_floating_point and hasattr(BACKENDS[layout.device], family)
 
 
 def forget_plans() -> None:

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from numtensor.autograd.function import Function
+from numtensor.core.state import state
+from numtensor.core.tensor import Tensor
 from numtensor.leaves import RemovableHandle
 
 if TYPE_CHECKING:
@@ -39,7 +42,8 @@ def call(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     try:
         for hook in list(module._forward_pre_hooks.values()):
             args, kwargs = _prepared(hook, module, args, kwargs)
-        output = module.forward(*args, **kwargs)
+        watch = _Backward(module) if module._backward_hooks or module._backward_pre_hooks else None
+        output = module.forward(*(watch.entering(args) if watch else args), **kwargs)
         pending = list(module._forward_hooks.values())
         while pending:
             result = run(pending.pop(0))
@@ -49,7 +53,7 @@ def call(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if hook.always_call:
                 run(hook)
         raise
-    return output
+    return watch.leaving(output) if watch else output
 
 
 def _prepared(hook: Hook, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
@@ -61,3 +65,81 @@ def _prepared(hook: Hook, module: Module, args: tuple[Any, ...], kwargs: dict[st
     if not isinstance(result, tuple) or len(result) != 2:
         raise RuntimeError(f"a pre-hook with_kwargs returns None or (args, kwargs), not {type(result).__name__}")
     return result
+
+
+Gradients = tuple[Tensor | None, ...]
+
+
+class _Tap(Function):
+    """The identity on several tensors, whose gradients go through a callback together."""
+
+    @staticmethod
+    def forward(ctx: Any, callback: Callable[[Gradients], Gradients], *tensors: Tensor) -> tuple[Tensor, ...]:
+        ctx.callback = callback
+        ctx.set_materialize_grads(False)
+        return tensors
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> Gradients:
+        return None, *ctx.callback(grads)
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Gradients:
+        return tangents
+
+
+def _tapped(values: tuple[Any, ...], callback: Callable[[Gradients], Gradients]) -> tuple[Any, ...]:
+    """`callback` gets a gradient or None for each of `values`. If none needs one, they come back themselves."""
+    places = [i for i, x in enumerate(values) if isinstance(x, Tensor) and x.requires_grad and state.grad_enabled]
+    count = len(values)
+
+    def spread(grads: Gradients) -> Gradients:
+        changed = callback(tuple(map(dict(zip(places, grads)).get, range(count))))
+        return tuple(changed[place] for place in places)
+
+    if not places:
+        return values
+    tapped = dict(zip(places, _Tap.apply(spread, *(values[place] for place in places))))
+    return tuple(tapped.get(place, value) for place, value in enumerate(values))
+
+
+class _Backward:
+    """Runs a module's backward hooks for one call of it."""
+
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self.grad_output: Gradients | None = None
+        self.before, self.after = list(module._backward_pre_hooks.values()), list(module._backward_hooks.values())
+
+    def _through(self, hooks: list[Hook], grads: Gradients, *rest: Any) -> Gradients:
+        for hook in hooks:
+            result = hook.function(self.module, grads, *rest)
+            if result is not None and (not isinstance(result, tuple) or len(result) != len(grads)):
+                raise RuntimeError(f"a backward hook returns None or a tuple of {len(grads)} gradients")
+            grads = grads if result is None else result
+        return grads
+
+    def _at_inputs(self, grads: Gradients) -> Gradients:
+        # A pass through the graph of a gradient can reach the inputs without coming by the outputs.
+        grad_output, self.grad_output = self.grad_output, None
+        return grads if grad_output is None else self._through(self.after, grads, grad_output)
+
+    def _at_outputs(self, grads: Gradients) -> Gradients:
+        grads = self._through(self.before, grads)
+        if self.reaches_inputs:
+            self.grad_output = grads
+        else:
+            self._through(self.after, (None,) * self.inputs, grads)
+        return grads
+
+    def entering(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        tapped = _tapped(args, self._at_inputs) if self.after else args
+        self.inputs, self.reaches_inputs = len(args), tapped is not args
+        return tapped
+
+    def leaving(self, output: Any) -> Any:
+        if isinstance(output, tuple):
+            return getattr(output, "_make", tuple)(_tapped(output, self._at_outputs))
+        if not isinstance(output, Tensor):
+            raise TypeError(f"backward hooks need a module that returns tensors, not a {type(output).__name__}")
+        return _tapped((output,), self._at_outputs)[0]

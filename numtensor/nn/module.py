@@ -65,6 +65,10 @@ class Module:
             return hooks.call(self, args, kwargs)
         return self.forward(*args, **kwargs)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A tensor that the last call left in an attribute is copied without its history."""
+        return {name: x.detach() if isinstance(x, Tensor) and not x.is_leaf else x for name, x in vars(self).items()}
+
     # Members
 
     def __getattr__(self, name: str) -> Any:
@@ -276,6 +280,8 @@ class Module:
         with no_grad():  # everything is converted before anything is replaced, so a failure changes nothing
             parameters = [(each, fn(each), _or_none(fn, each.grad)) for each in self.parameters(recurse)]
         buffers = {id(each): (each, fn(each)) for each in self.buffers(recurse)}
+        if any(old.requires_grad and not new.is_floating_point() for old, new, _ in parameters):
+            raise RuntimeError("parameters that require a gradient must stay floats")
         for parameter, value, grad in parameters:
             if value is not parameter:
                 parameter.data = value

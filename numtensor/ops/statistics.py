@@ -26,7 +26,8 @@ from numtensor.ops.arguments import (
 from numtensor.ops.reductions import amax, amin, reduced_shape
 from numtensor.primitives.pointwise import ABS, EXP, LOG, SIGN, SQUARE, power, where
 from numtensor.primitives.reductions import AMAX, MEAN, SUM
-from numtensor.primitives.views import clone, detach, reshape
+from numtensor.primitives.softmax import softmax_along
+from numtensor.primitives.views import detach, reshape
 
 
 def _peak(x: Tensor, dims: Ints) -> Tensor:
@@ -46,25 +47,16 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     return reshape(result, reduced_shape(x._layout.shape, dims, keepdim))
 
 
-def _centred(input: Tensor, dim: int, dtype: dtype | None) -> tuple[Tensor, Ints]:
-    x = require_floats(converted(input, dtype))
-    dims = reduced_dims(wrap_dim(dim, x._layout.ndim), x._layout.ndim)
-    return x - _peak(x, dims) if x._layout.numel else clone(x), dims
-
-
 @op_with_out
 def softmax(input: Tensor, dim: int, dtype: dtype | None = None) -> Tensor:
     """exp(input), scaled to sum to 1 along `dim`."""
-    x, dims = _centred(input, dim, dtype)
-    weights = apply1(EXP, x)
-    return weights / apply1(SUM, weights, (dims, True))
+    return softmax_along(require_floats(converted(input, dtype)), wrap_dim(dim, input._layout.ndim), False)
 
 
 @op_with_out
 def log_softmax(input: Tensor, dim: int, dtype: dtype | None = None) -> Tensor:
     """log(softmax(input, dim)), without underflow."""
-    x, dims = _centred(input, dim, dtype)
-    return x - apply1(LOG, apply1(SUM, apply1(EXP, x), (dims, True)))
+    return softmax_along(require_floats(converted(input, dtype)), wrap_dim(dim, input._layout.ndim), True)
 
 
 def _guarded_power(x: Tensor, exponent: float) -> Tensor:

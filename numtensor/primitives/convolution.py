@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from numtensor.core.dispatch import apply2, apply_view
-from numtensor.core.primitive import Plan, Primitive, Run, Values
+from numtensor.core.primitive import Plan, Primitive, Run, Values, has_kernel
 from numtensor.core.tensor import Tensor
 from numtensor.dtypes import Number
-from numtensor.kernels import BACKENDS
 from numtensor.kernels.windows import IMAGE, RESPONSE, WEIGHT, Windows
 from numtensor.layout import Ints, Layout
 from numtensor.primitives.linalg import matmul
@@ -130,12 +129,6 @@ def composite_transpose(response: Tensor, weight: Tensor, windows: Windows, grou
     matrices, samples = _matrices(weight, groups), len(response)
     columns = matmul(swap(matrices), reshape(response, (samples, *matrices.shape[:2], math.prod(windows.counts))))
     return overlaid(reshape(columns, (samples, groups * weight.shape[1], *windows.taps, *windows.counts)), windows)
-
-
-def has_kernel(family: str, x: Tensor) -> bool:
-    """Whether a fused primitive can take `x`. If not, its composite form does."""
-    layout = x._layout
-    return layout.dtype.is_floating_point and hasattr(BACKENDS[layout.device], family)
 
 
 def convolve(image: Tensor, weight: Tensor, windows: Windows, groups: int) -> Tensor:

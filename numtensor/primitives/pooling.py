@@ -8,11 +8,11 @@ from typing import Any
 
 from numtensor import dtypes
 from numtensor.core.dispatch import apply1
-from numtensor.core.primitive import Plan, Primitive, Run, Values
+from numtensor.core.primitive import Plan, Primitive, Run, Values, has_kernel
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.windows import Windows
 from numtensor.layout import Layout
-from numtensor.primitives.convolution import has_kernel, patches
+from numtensor.primitives.convolution import patches
 from numtensor.primitives.indexing import iota
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.reductions import AMAX, AMIN
@@ -28,7 +28,7 @@ class WindowArgmax(Primitive):
         x, rank = operands[0], len(params.image)
         if x.shape[-rank:] != params.image:
             raise RuntimeError(f"{self.name}: {x} does not fit {params}")
-        return x.resized(x.shape[:-rank] + params.count, dtypes.int64)
+        return x.resized(x.shape[:-rank] + params.counts, dtypes.int64)
 
     def kernel(self, backend: Any, out: Layout, operands: Values, params: Windows) -> Run:
         return backend.pooling.window_argmax(out, operands[0], params)

@@ -8,11 +8,14 @@ from numtensor.kernels.cpu import (
     linalg,
     matmul,
     memory,
+    normalization,
     pad,
     pointwise,
+    pooling,
     reduce,
     replay,
     rows,
+    softmax,
     update,
 )
 
@@ -24,10 +27,13 @@ __all__ = [
     "linalg",
     "matmul",
     "memory",
+    "normalization",
     "pad",
     "pointwise",
+    "pooling",
     "reduce",
     "replay",
     "rows",
+    "softmax",
     "update",
 ]

@@ -35,7 +35,7 @@ def _biased(x: Tensor, bias: Tensor) -> Tensor:
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """input1 @ weight[k] @ input2 + bias[k] for each output k."""
     (outputs, left, right), lead = require_rank("weight", weight, 3, 3).shape, input1._layout.shape[:-1]
-    if (input1.shape, input2.shape) != ((*lead, left), (*lead, right)):
+    if (input1._layout.shape, input2._layout.shape) != ((*lead, left), (*lead, right)):
         raise RuntimeError(f"inputs {list(input1.shape)}, {list(input2.shape)} do not fit weight {list(weight.shape)}")
     halfway = product(input1, reshape(swap(weight, 0, 1), (left, outputs * right)))
     result = (reshape(halfway, (*lead, outputs, right)) * input2.unsqueeze(-2)).sum(-1)

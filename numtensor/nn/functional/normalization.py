@@ -6,17 +6,17 @@ import math
 from typing import Any
 
 from numtensor import dtypes
-from numtensor.core.dispatch import apply1
+from numtensor.core.dispatch import apply, apply1
 from numtensor.core.tensor import Tensor
 from numtensor.layout import Ints
 from numtensor.nn.functional.windows import Sizes
 from numtensor.ops.arguments import Dims, as_int, as_ints, op, op_with_out, require_floats, require_rank
 from numtensor.ops.statistics import vector_norm
 from numtensor.ops.views import broadcast_tensors
-from numtensor.primitives.normalization import standardize
+from numtensor.primitives.normalization import AFFINE, standardize
 from numtensor.primitives.pointwise import RSQRT, SQUARE
 from numtensor.primitives.reductions import MEAN
-from numtensor.primitives.views import detach, reshape
+from numtensor.primitives.views import detach, narrow, reshape
 
 Maybe = Tensor | None
 
@@ -38,21 +38,25 @@ def _channel_shape(x: Tensor, **tensors: Maybe) -> Ints:
 
 
 def _affine(x: Tensor, weight: Maybe, bias: Maybe, shape: Ints) -> Tensor:
-    x = x if weight is None else x * reshape(weight, shape)
-    return x if bias is None else x + reshape(bias, shape)
+    if weight is None:
+        return x if bias is None else x + reshape(bias, shape)
+    weight = reshape(weight, shape)
+    return x * weight if bias is None else apply(AFFINE, x, weight, reshape(bias, shape))
 
 
 def _by_running(x: Tensor, mean: Maybe, var: Maybe, weight: Maybe, bias: Maybe, eps: float, shape: Ints) -> Tensor:
     if mean is None or var is None:
         raise RuntimeError("outside training it needs running_mean and running_var")
     scale = apply1(RSQRT, var + eps)
-    return _affine(x - reshape(mean, shape), scale if weight is None else scale * weight, bias, shape)
+    scale = scale if weight is None else scale * weight
+    return _affine(x, scale, -mean * scale if bias is None else bias - mean * scale, shape)
 
 
-def _track(running: Maybe, value: Tensor, momentum: Any) -> None:
-    if running is not None:
-        running = detach(running)
-        running.copy_(running * (1 - momentum) + detach(value) * momentum)
+def _track(mean: Maybe, var: Maybe, moments: Tensor, count: int, momentum: Any) -> None:
+    for column, running, factor in ((0, mean, 1), (1, var, count / (count - 1))):
+        if running is not None:
+            running = detach(running)
+            running.copy_(running * (1 - momentum) + narrow(moments, 1, column, None) * (momentum * factor))
 
 
 def _require_several(count: int, x: Tensor) -> None:
@@ -78,10 +82,9 @@ def batch_norm(
     samples, channels, *image = input._layout.shape
     count = samples * math.prod(image)
     _require_several(count, input)
-    out, mean, var = standardize(input, (samples, channels, math.prod(image)), eps)
+    out, moments = standardize(input, samples, channels, math.prod(image), eps)
     if count:
-        _track(running_mean, mean, momentum)
-        _track(running_var, var * (count / (count - 1)), momentum)
+        _track(running_mean, running_var, moments, count, momentum)
     return _affine(out, weight, bias, shape)
 
 
@@ -97,10 +100,9 @@ def instance_norm(
     samples, channels, *image = input._layout.shape
     count = math.prod(image)
     _require_several(count, input)
-    out, mean, var = standardize(input, (1, samples * channels, count), eps)
-    for running, value, factor in ((running_mean, mean, 1), (running_var, var, count / (count - 1))):
-        if running is not None and samples * count:
-            _track(running, reshape(value, (samples, channels)).mean(0) * factor, momentum)
+    out, moments = standardize(input, 1, samples * channels, count, eps)
+    if samples * count and (running_mean is not None or running_var is not None):
+        _track(running_mean, running_var, reshape(moments, (samples, channels, 2)).mean(0), count, momentum)
     return _affine(out, weight, bias, shape)
 
 
@@ -111,7 +113,7 @@ def group_norm(input: Tensor, num_groups: int, weight: Maybe = None, bias: Maybe
     if as_int("num_groups", num_groups) < 1 or shape[0] % num_groups:
         raise RuntimeError(f"the {shape[0]} channels do not split into {num_groups} groups")
     sets = 1, len(input) * num_groups, math.prod(input._layout.shape[1:]) // num_groups
-    return _affine(standardize(input, sets, eps)[0], weight, bias, shape)
+    return _affine(standardize(input, *sets, eps)[0], weight, bias, shape)
 
 
 def _trailing(x: Tensor, normalized_shape: Sizes, **tensors: Maybe) -> Ints:
@@ -129,7 +131,7 @@ def layer_norm(
     """Give the last dims mean 0 and variance 1, then scale and shift each of their elements."""
     shape = _trailing(input, normalized_shape, weight=weight, bias=bias)
     sets = 1, math.prod(input._layout.shape[: -len(shape)]), math.prod(shape)
-    return _affine(standardize(input, sets, eps)[0], weight, bias, shape)
+    return _affine(standardize(input, *sets, eps)[0], weight, bias, shape)
 
 
 @op

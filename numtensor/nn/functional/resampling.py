@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from numtensor.core.tensor import Tensor
+from numtensor.dtypes import float64
 from numtensor.exchange import Array, from_numpy
 from numtensor.layout import Ints
 from numtensor.nn.functional.pooling import adaptive_means
 from numtensor.ops.arguments import as_int, as_ints, op, require_floats, require_rank
 from numtensor.ops.conversion import moved
 from numtensor.ops.indexing import index_select
-from numtensor.primitives.views import cast, expand, packed, permute, reshape
+from numtensor.primitives.normalization import AFFINE
+from numtensor.primitives.views import cast, expand, move, packed, permute, reshape
 
 # The numbers of spatial dims that each mode takes.
 MODES = {
@@ -26,9 +28,9 @@ CUBIC_SLOPE = -0.75  # of the bicubic kernel, one pixel from its centre
 
 
 @lru_cache(maxsize=256)
-def _nearest(size: int, count: int, step: float, centred: bool) -> Array:
-    """In float32, as in PyTorch, so that a pixel on a boundary falls to the same side."""
-    places = (np.arange(count, dtype=np.float32) + np.float32(0.5 * centred)) * np.float32(step)
+def _nearest(size: int, count: int, step: float, centred: bool, wide: bool) -> Array:
+    """Rounded as in PyTorch, so that a pixel on a boundary falls to the same side."""
+    places = ((np.arange(count) + 0.5 * centred) * (step if wide else np.float32(step))).astype(np.float32)
     return np.minimum(places.astype(np.int64), size - 1)
 
 
@@ -55,6 +57,19 @@ def _blend(size: int, count: int, step: float, align_corners: bool, cubic: bool)
 
 def _table(values: Array, x: Tensor) -> Tensor:
     return moved(from_numpy(values), x._layout.device)
+
+
+def _blended(x: Tensor, dim: int, taps: list[tuple[Array, Array]]) -> Tensor:
+    layout = x._layout
+    if dim == layout.ndim - 1:  # whole rows are much quicker to gather than elements
+        return packed(move(_blended(packed(move(x, dim, 0)), 0, taps), 0, dim))
+    total = None
+    for places, weights in taps:
+        rows = index_select(x, dim, _table(places, x))
+        shares = cast(_table(weights.reshape(-1, *(1,) * (layout.ndim - dim - 1)), x), layout.dtype)
+        total = rows * shares if total is None else AFFINE(rows, shares, total)
+    assert total is not None
+    return total
 
 
 def _repeated(x: Tensor, factors: Ints) -> Tensor:
@@ -108,18 +123,15 @@ def interpolate(
     if is_nearest and all(new % old == 0 and step == old / new for old, new, step in zip(image, counts, steps)):
         return _repeated(input, tuple([new // old for old, new in zip(image, counts)]))
     x = input if is_nearest else require_floats(input)
-    # The last dim is gathered element by element, so it goes when the tensor is smallest.
-    for dim in sorted(range(len(image)), key=lambda dim: dim if counts[-1] < image[-1] else -dim):
-        old, new, step = image[dim], counts[dim], 1.0 if counts[dim] == image[dim] else steps[dim]
+    # The last dim costs the most, so it goes when the tensor is smallest.
+    for dim in sorted(range(len(image)), reverse=counts[-1] >= image[-1]):
+        old, new, step = image[dim], counts[dim], steps[dim]
         if is_nearest:
-            x = index_select(x, dim + 2, _table(_nearest(old, new, step, mode != "nearest"), x))
-            continue
-        terms = [
-            index_select(x, dim + 2, _table(places, x))
-            * cast(_table(weights.reshape(new, *(1,) * (len(image) - dim - 1)), x), x._layout.dtype)
-            for places, weights in _blend(old, new, step, bool(align_corners), mode == "bicubic")
-        ]
-        x = sum(terms[1:], terms[0])
+            places = _nearest(old, new, step, mode != "nearest", x._layout.dtype is float64)
+            x = index_select(x, dim + 2, _table(places, x))
+        else:
+            step = 1.0 if new == old and mode != "bicubic" else step  # as in PyTorch
+            x = _blended(x, dim + 2, _blend(old, new, step, bool(align_corners), mode == "bicubic"))
     return x
 
 

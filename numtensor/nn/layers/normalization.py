@@ -110,7 +110,7 @@ class _InstanceNorm(_ChannelNorm):
     def forward(self, input: Tensor) -> Tensor:
         self._check_rank(input)
         if input.ndim == self._ranks[0]:
-            return _InstanceNorm.forward(self, input.unsqueeze(0))[0]
+            return _InstanceNorm.forward(self, input.unsqueeze(0)).squeeze(0)
         own = self.training or not self.track_running_stats
         return F.instance_norm(
             input, self.running_mean, self.running_var, self.weight, self.bias, own, self.momentum or 0.0, self.eps

@@ -151,19 +151,3 @@ def tile(name: str, lanes: int, height: int, width: int, ragged: int, paired: in
         return body((c, a, b, m, n, k, adds, rows, steps))
 
     return run
-
-
-def redirect() -> Any:
-    """Runs the kernel in the plan's first word with its output at the address that the second picks.
-
-    The kernel's operands are the two operands, the scratch memory and a zero.
-    """
-
-    def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
-        plan, args, own = words(plan_address), words(args_address), stack(48)
-        for i in range(1, 4):
-            words(own)[i] = args[i]
-        words(own)[0], words(own)[4], words(own)[5] = args[plan[1]], own + 40, 0
-        return call(plan[0], (plan_address + 16, own, start, stop))
-
-    return run

@@ -1,0 +1,189 @@
+"""The ways to vectorise convolution and its two transposes, and what each costs in rough cycles.
+
+All three are one nest of loops over samples n, groups g, output channels o, input channels c, windows p and taps k.
+A scheme puts one or two of those axes in the lanes of a vector. Tensors that lack unit stride there, or need a border
+of zeros, go through a copy of their own size. The other axes are the rows, the depth and the items of a product:
+rows move through the result and a, the depth through a and b, and items through the result and b.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from numtensor.dtypes import dtype
+from numtensor.kernels.cpu.matmul import _registers
+from numtensor.kernels.cpu.program import ceil_div
+from numtensor.kernels.windows import IMAGE, RESPONSE, WEIGHT, Windows
+from numtensor.layout import Layout, collapse
+
+OUT = 0  # its place among the addresses
+Axes = tuple[str, ...]
+Sizes = dict[str, int]
+
+
+class View(NamedTuple):
+    """A tensor at one of the addresses. The image has a spatial axis i where the loops have p and k."""
+
+    place: int
+    offset: int
+    strides: Sizes
+
+    def moved(self, axis: str, steps: int) -> View:
+        return self._replace(offset=self.offset + steps * self.strides.get(axis, 0))
+
+
+def _named(letter: str, values: Sequence[int]) -> Sizes:
+    return {f"{letter}{dim}": value for dim, value in enumerate(values)}
+
+
+def _view(role: int, place: int, layout: Layout, groups: int) -> tuple[View, Sizes]:
+    (first, second, *space), (major, minor, *steps) = layout.shape, layout.strides
+    if role == WEIGHT:
+        sizes = {"g": groups, "o": first // groups, "c": second}
+        strides = [major * sizes["o"], major, minor]
+    else:
+        sizes = {"n": first, "g": groups, "c" if role == IMAGE else "o": second // groups}
+        strides = [major, minor * (second // groups), minor]
+    sizes |= _named("ikp"[role], space)
+    return View(place, 0, dict(zip(sizes, strides + steps))), sizes
+
+
+class Problem(NamedTuple):
+    element: dtype
+    result: int
+    views: list[View]
+    sizes: Sizes
+    windows: Windows
+
+    def mirrored(self) -> Problem:
+        """With a stride of 1, image and response can change places if the taps are reversed."""
+        names = str.maketrans("ipco", "pioc")
+        response, weight, image = (
+            view._replace(strides={axis.translate(names): step for axis, step in view.strides.items()})
+            for view in self.views
+        )
+        old = self.windows
+        for axis, taps in _named("k", old.taps).items():
+            weight = weight.moved(axis, taps - 1)
+            weight.strides[axis] *= -1
+        padding = tuple((taps - 1) * gap - width for taps, gap, width in zip(old.taps, old.dilation, old.padding))
+        sizes = {axis.translate(names): size for axis, size in self.sizes.items()}
+        windows = old._replace(image=old.counts, counts=old.image, padding=padding)
+        return Problem(self.element, RESPONSE - self.result, [image, weight, response], sizes, windows)
+
+    def choices(self) -> Iterator[Axes]:
+        """The axes that could lie in the lanes."""
+        last = len(self.windows.image) - 1
+        if self.result != IMAGE:
+            yield ("o",)
+        if self.result != RESPONSE:
+            yield ("c",)
+            if self.windows.dilation[-1] == 1 < self.windows.taps[-1]:
+                yield (f"k{last}", "c")
+        elif self.windows.stride[-1] == 1:
+            yield (f"p{last}",)
+        if self.sizes["g"] > 1:
+            yield ("g",)
+
+
+class Scheme:
+    """A problem with its lanes chosen: c, a and b are the roles of the result and the operands, and b has the lanes."""
+
+    def __init__(self, problem: Problem, lanes: Axes) -> None:
+        self.element, self.c, views, sizes, self.windows = problem
+        self.lanes, self.views, self.sizes = lanes, list(views), dict(sizes)
+        self.paired = lanes == ("g",)
+        nbytes, heights = _registers()
+        self.vector = nbytes // self.element.itemsize
+        self.panel = self.vector * (1 if self.paired else len(heights))
+        if lanes[0] in ("g", "o", "c"):
+            self._split(lanes[0])
+        self.columns = self.count(lanes)
+
+        loops = [axis for axis in ("hi", *sizes) if axis in self.sizes and axis[0] != "i" and axis not in lanes]
+        operands = [role for role in (WEIGHT, RESPONSE, IMAGE) if role != self.c]
+        self.b, self.a = operands if self._has(operands[0], lanes[0]) else operands[::-1]
+        self.depth = [axis for axis in loops if not self._has(self.c, axis)]
+        self.rows = [axis for axis in loops if not self._has(self.b, axis)]
+        self.items = sorted((axis for axis in loops if axis not in self.depth + self.rows), key=lambda a: a[0] == "k")
+
+        self.origins = [max(width, 0) for width in self.windows.padding]  # of the image in its padded copy
+        ends = zip(self.origins, self.windows.image, self.windows.padding, self.windows.spans())
+        self.extents = self.sizes | _named(
+            "i", [origin + max(size, span - width) for origin, size, width, span in ends]
+        )
+        self.copied = {role: self.order(role) for role in (self.c, self.a, self.b) if self._needs_copy(role)}
+
+    def count(self, axes: Sequence[str]) -> int:
+        return math.prod(self.sizes[axis] for axis in axes)
+
+    def _split(self, axis: str) -> None:
+        """Make whole panels an axis of their own, so that each is copied to one run of memory."""
+        size = self.sizes[axis]
+        fitting = [width for width in range(self.panel, self.panel // 2, -self.vector) if not size % width]
+        if size > self.panel and fitting:
+            self.sizes |= {axis: fitting[0], "hi": size // fitting[0]}
+            for role, view in enumerate(self.views):
+                if axis in view.strides:
+                    self.views[role] = view._replace(strides={"hi": view.strides[axis] * fitting[0]} | view.strides)
+
+    def _has(self, role: int, axis: str) -> bool:
+        return axis in self.views[role].strides or (role == IMAGE and axis[0] in "pk")
+
+    def _own_lanes(self, role: int) -> list[str]:
+        """The axes of a tensor that the lanes run along."""
+        axes = [axis for axis in self.lanes if self._has(role, axis)]
+        return [f"i{axis[1:]}" if role == IMAGE and axis[0] in "pk" else axis for axis in axes]
+
+    def _needs_copy(self, role: int) -> bool:
+        if role == IMAGE and (self.c == IMAGE or self.extents != self.sizes):
+            return True
+        step = 1
+        for axis in reversed(self._own_lanes(role)):
+            if self.sizes[axis] > 1 and self.views[role].strides[axis] != step:
+                return True
+            step *= self.sizes[axis]
+        return False
+
+    def order(self, role: int) -> list[str]:
+        """The axes of a tensor's copy, from the outermost."""
+        lanes = self._own_lanes(role)
+        others = [axis for axis in self.views[role].strides if axis not in lanes]
+        return sorted(others, key=lambda axis: axis != "n" and (role != WEIGHT or axis not in self.items)) + lanes
+
+    def product_cycles(self) -> float:
+        rows, vectors = self.count(self.rows), ceil_div(self.columns, self.vector)
+        width = min(vectors, self.panel // self.vector)
+        height = min(rows, _registers()[1][width - 1])
+        loads = height + width * (1 if self.lanes[0][0] in "goc" else 2) + 1  # unaligned ones count twice
+        step = max(height * width, loads, 4) / (height * width)
+        ending = 2 if self.c != IMAGE else 4 if len(self.lanes) == 1 else 10
+        return self.count(self.items) * vectors * (rows * (self.count(self.depth) * step + ending) + 40 / width)
+
+    def cycles(self) -> float:
+        total = self.product_cycles()
+        for role, order in self.copied.items():
+            view, sizes = self.views[role], self.sizes
+            if view.strides[order[-1]] == 1:
+                each = 0.15 + 4 / sizes[order[-1]]
+            else:
+                run = collapse((sizes[axis], view.strides[axis], self.packed(order)[axis]) for axis in order[:-1])
+                each = 0.5 if min(sizes[order[-1]], max((n for n, to, _ in run if to == 1), default=0)) >= 16 else 1.5
+            total += 500 + each * self.count(order)
+        return total
+
+    def packed(self, order: list[str]) -> Sizes:
+        return {axis: math.prod(self.extents[later] for later in order[at + 1 :]) for at, axis in enumerate(order)}
+
+
+def schemes(result: int, out: Layout, first: Layout, second: Layout, windows: Windows, groups: int) -> list[Scheme]:
+    """Every way to compute `out`, for tensors that are not empty."""
+    placed = [(1, first), (2, second)]
+    placed.insert(result, (OUT, out))
+    views, parts = zip(*(_view(role, place, layout, groups) for role, (place, layout) in enumerate(placed)))
+    problems = [Problem(out.dtype, result, list(views), parts[IMAGE] | parts[RESPONSE] | parts[WEIGHT], windows)]
+    if result != WEIGHT and max(windows.stride) == 1:
+        problems.append(problems[0].mirrored())
+    return [Scheme(problem, lanes) for problem in problems for lanes in problem.choices()]

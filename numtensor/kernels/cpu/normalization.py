@@ -1,0 +1,24 @@
+"""Plans for standardisation."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from numtensor.dtypes import float64
+from numtensor.kernels.cpu import cache, staging
+from numtensor.kernels.cpu.program import Run, Stage, ceil_div, program
+from numtensor.layout import Ints, Layout
+
+BLOCK = 4096  # elements
+
+
+def over_sets(name: str, tensors: Sequence[Layout], takes_eps: bool, sets: Ints) -> Run:
+    """run(out, *tensors[, eps]) applies `native.normalization.<name>` to the shape `sets`, into a contiguous `out`."""
+    (lead, outer, count, inner), first = sets, tensors[0]
+    scalars = {len(tensors) + 1: float64} if takes_eps else {}
+    per_block = ceil_div(BLOCK, outer * inner or 1)
+    stages, places, scratch = staging.contiguous(tensors, len(tensors) + takes_eps + 1)
+    plan = [lead * count, per_block, outer, count, inner, *places]
+    kernel = cache.address(f"normalization.{name}", first.dtype.name)
+    stages.append(Stage(kernel, plan, ceil_div(lead * count, per_block), 3 * first.nbytes))
+    return program(stages, scalars, scratch)

@@ -1,0 +1,22 @@
+"""Plans for softmax and log_softmax."""
+
+from __future__ import annotations
+
+from numtensor.kernels.cpu import cache, staging
+from numtensor.kernels.cpu.program import Run, Stage, ceil_div, program
+from numtensor.layout import Layout
+
+BLOCK_BYTES, MOST_ROWS = 8192, 256
+
+
+def softmax(out: Layout, source: Layout, logarithmic: bool) -> Run:
+    """run(out, source) along the last dim, into a contiguous `out`."""
+    if not out.numel:
+        return program([])
+    name, length = out.dtype.name, out.shape[-1]
+    rows, per_block = out.numel // length, min(ceil_div(BLOCK_BYTES, length * out.dtype.itemsize), MOST_ROWS)
+    stages, place, scratch = staging.contiguous([source], 2)
+    exp, log = (cache.address("pointwise.loop", function, name, name) for function in ("exp", "log"))
+    kernel = cache.address("softmax.rows", name, int(logarithmic), MOST_ROWS)
+    stage = Stage(kernel, [*place, exp, log, length, rows, per_block], ceil_div(rows, per_block), 8 * out.nbytes)
+    return program([*stages, stage], scratch=scratch)

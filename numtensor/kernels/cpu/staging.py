@@ -1,0 +1,33 @@
+"""Copies into scratch memory, for kernels that need their operands in one layout."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from numtensor.dtypes import dtype
+from numtensor.kernels.cpu import cache
+from numtensor.kernels.cpu.copy import Piece, mosaic, whole
+from numtensor.kernels.cpu.program import Stage
+from numtensor.layout import Layout
+
+
+def copies(pieces: Sequence[Piece], element: dtype, target: int, scratch: int) -> list[Stage]:
+    """A mosaic into the address at the place `target`. The place after `scratch` is that of a zero."""
+    return [
+        stage._replace(kernel=cache.address("staging.redirect"), plan=[stage.kernel, target, scratch, *stage.plan])
+        for stage in mosaic(pieces, element)
+    ]
+
+
+def contiguous(operands: Sequence[Layout], scratch: int) -> tuple[list[Stage], list[int], int]:
+    """For the first operands, of one dtype: stages that copy those that are not contiguous, the place and the byte
+    offset at which each then is, and the bytes of scratch memory that this takes.
+    """
+    places: list[int] = []
+    pieces, used, element = [], 0, operands[0].dtype
+    for place, layout in enumerate(operands, 1):
+        places += (place, 0) if layout.is_contiguous else (scratch, used * element.itemsize)
+        if not layout.is_contiguous:
+            pieces.append(whole(place, layout.resized(layout.shape), layout, used))
+            used += layout.numel
+    return copies(pieces, element, scratch, scratch), places, used * element.itemsize
