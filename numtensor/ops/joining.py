@@ -38,7 +38,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     kinds, ranks = {each.dtype for each in layouts}, {each.ndim for each in layouts}
     if 0 in ranks:
         raise RuntimeError("a 0-d tensor has no dim to join along; use stack")
-    dim = 0 if ranks == {1} and dim and not any(each.numel for each in layouts) else wrap_dim(dim, max(ranks))
+    dim = wrap_dim(dim, max(ranks))
     if len(kinds) > 1:
         common = functools.reduce(dtypes.promote_types, kinds)
         tensors = [cast(x, common) for x in tensors]

@@ -115,7 +115,6 @@ OPS = [
             call([X(3)]),
             call([X(0), X(2, 2)], 1),
             call([X(0), X(0)]),
-            call([X(0), X(0)], 1),
             call([X(2), X(2, dtype="int64")]),
         ],
         [
@@ -124,6 +123,7 @@ OPS = [
             bad(RuntimeError, [X(2, 3), X(2, 2)]),
             bad(RuntimeError, [X(2, 3), X(3)]),
             bad(IndexError, [X(2), X(2)], 1),
+            bad(IndexError, [X(0), X(0)], 1),
             bad(TypeError, X(2, 2)),
             bad(TypeError, [X(2), 1.0]),
         ],
