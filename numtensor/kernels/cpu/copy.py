@@ -14,6 +14,9 @@ from numtensor.layout import Ints, Layout, collapse
 
 BLOCK_BYTES = 1 << 15  # a block's pieces meet in the first-level cache
 MAX_BLOCKS = 1 << 14
+SPECIAL_BYTES = 1 << 16
+INTERLEAVED_ROWS = 512  # in a block
+STREAMED_BYTES = 1 << 25  # an output of this size, with its source, does not stay in the last-level cache
 Dims = tuple[Ints, ...]
 
 
@@ -33,20 +36,48 @@ def whole(operand: int, out: Layout, source: Layout | None, target: int = 0, add
     return Piece(operand, tuple(zip(out.shape, out.strides, strides)), target, 0, adds)
 
 
-@lru_cache(maxsize=4096)
-def _loops(dims: Dims, shared: int, blocks: int, itemsize: int) -> Ints:
-    """A piece's loop nest as plan words: the dim to cut, the number of dims, the dims."""
+def _loops(dims: Dims, shared: int) -> list[Ints]:
+    """A piece's loop nest, from the outside in."""
     loops = collapse(sorted(dims[shared:], key=lambda dim: -abs(dim[1])))
     if len(loops) > 2 and loops[-1][2] > 1:  # a transposing copy wants both unit strides innermost
         loops[:-1] = sorted(loops[:-1], key=lambda dim: dim[2] == 1)
-    loops = [*dims[:shared], *loops]
+    return [*dims[:shared], *loops]
+
+
+def _mover(element: dtype, adds: bool, row: Ints, whole_rows: bool, nbytes: int) -> int:
+    """The function that moves a piece's boxes. A small mosaic is not worth compiling a special one for."""
+    (length, to, step), size = row, element.itemsize
+    if nbytes >= SPECIAL_BYTES and to == 1:
+        if whole_rows and abs(step) <= 1 and 1 < length <= 8:
+            return cache.address(
+                "movers.short_rows", element.name if adds else f"uint{8 * size}", length, step, int(adds)
+            )
+        if not adds and step == 1 and length * size >= 512:
+            return cache.address("movers.long_rows", int(nbytes >= STREAMED_BYTES))
+        if not adds and step == -1 and length >= 32:
+            return cache.address("movers.reverser", size)
+    return cache.address("copy.adder", element.name) if adds else cache.address("copy.copier", size)
+
+
+@lru_cache(maxsize=4096)
+def _shares(dims: Dims, shared: int, blocks: int, element: dtype, adds: bool, nbytes: int) -> Ints:
+    """A piece as plan words: its mover, its cuts, the number of leading dims, the dim to cut, the number of the
+    other dims, and all the dims."""
+    loops, leading, cuts = _loops(dims, shared), [], blocks
+    while not shared and len(loops) > 1 + (loops[-1][2] > 1 if loops else 0) and cuts % loops[0][0] == 0:
+        cuts //= loops[0][0]
+        leading.append(loops.pop(0))
     loops = [(1, 0, 0)] * (3 - len(loops)) + loops
     if shared:
         cut = loops.index(dims[0])
     else:
-        roomy = [i for i, dim in enumerate(loops) if dim[0] >= blocks]
+        roomy = [i for i, dim in enumerate(loops) if dim[0] >= cuts]
         cut = roomy[0] if roomy else max(range(len(loops)), key=lambda i: loops[i][0])
-    return (cut, len(loops), *flat((size, to * itemsize, start * itemsize) for size, to, start in loops))
+    whole_rows = cuts == 1 or cut < len(loops) - 1
+    length, *steps = loops[-1]
+    mover = _mover(element, adds, (length if whole_rows else length // cuts, *steps), whole_rows, nbytes)
+    words = flat((size, to * element.itemsize, start * element.itemsize) for size, to, start in leading + loops)
+    return (mover, cuts, len(leading), cut, len(loops), *words)
 
 
 def mosaic(pieces: Iterable[Piece], element: dtype, *, shared: bool = False, serial: bool = False) -> list[Stage]:
@@ -60,16 +91,25 @@ def mosaic(pieces: Iterable[Piece], element: dtype, *, shared: bool = False, ser
         return []
     size = element.itemsize
     nbytes = size * sum(count for _, count in sized)
-    blocks = 1 if serial else min(ceil_div(nbytes, max(BLOCK_BYTES, 512 * len(sized))), MAX_BLOCKS)
+    apart = min(count for _, count in sized) * size * 8 >= nbytes  # no piece is a thin border of another
+    block_bytes = max(BLOCK_BYTES, 512 * len(sized), min(nbytes // 16, 4 * BLOCK_BYTES) if apart else 0)
+    blocks = 1 if serial else min(ceil_div(nbytes, block_bytes), MAX_BLOCKS)
     largest = max(sized, key=lambda pair: pair[1])[0].dims
     if shared:
         blocks = min(blocks, largest[0][0])
     elif rows := [n for n, to, start in largest if start == 1 and to > 1 and any(d[1] == 1 < d[2] for d in largest)]:
         blocks = min(blocks, max(1, rows[0] // 32, math.prod(d[0] for d in largest) // (32 * rows[0] * 4096)))
-    plan = [blocks, len(sized)]
+    elif blocks > 1:  # a multiple of the leading dims, so that a block's share is one stretch of memory
+        leading = 1
+        for count, *_ in _loops(largest, 0)[:-1]:
+            if leading * count > blocks:
+                break
+            leading *= count
+        blocks -= blocks % leading
+    plan = [len(sized)]
+    volume = min(nbytes, STREAMED_BYTES - 1) if shared else nbytes  # what is added to must stay in the cache
     for (operand, dims, target, source, adds), _ in sized:
-        mover = cache.address("copy.adder", element.name) if adds else cache.address("copy.copier", size)
-        plan += (mover, operand, target * size, source * size, *_loops(dims, shared, blocks, size))
+        plan += (operand, target * size, source * size, *_shares(dims, shared, blocks, element, adds, volume))
     return [Stage(cache.address("copy.mosaic"), plan, blocks, 2 * nbytes)]
 
 
@@ -85,6 +125,12 @@ def flip(out: Layout, source: Layout, dims: Ints) -> Run:
 
 
 def cat(out: Layout, parts: Sequence[Layout], dim: int) -> Run:
+    columns = math.prod(out.shape[dim:])
+    narrow = out.nbytes >= SPECIAL_BYTES and columns <= 8 and len(parts) > 1
+    if narrow and all(each.is_contiguous and each.numel for each in (out, *parts)):
+        size, rows = out.dtype.itemsize, out.numel // columns
+        kernel = cache.address("movers.interleave", size, min(16, 64 // size), *(each.numel // rows for each in parts))
+        return program([Stage(kernel, (rows, INTERLEAVED_ROWS), rows // INTERLEAVED_ROWS, 2 * out.nbytes)])
     pieces, start = [], 0
     for operand, part in enumerate(parts, 1):
         pieces.append(Piece(operand, tuple(zip(part.shape, out.strides, part.strides)), start * out.strides[dim]))

@@ -12,6 +12,9 @@ from numtensor.layout import Layout, collapse
 
 DIRECT_TILE = 4096  # elements in a block when nothing is buffered
 LONG_ROW = 256  # from here a row is worth a call of its own, in place of a copy that joins it to the next
+ROW_LOOPS_FROM = 1 << 14  # elements from which broadcasting is worth compiling a loop of its own for
+SHORTEST_ROW = 64  # of such a loop
+TRANSPOSED_ROWS = 32  # in a tile that has a transposed operand
 
 
 def pointwise(name: str, out: Layout, operands: Sequence[Layout | dtype], cost: int = 1) -> Run:
@@ -32,21 +35,31 @@ def pointwise(name: str, out: Layout, operands: Sequence[Layout | dtype], cost: 
 
     sizes = [dim[0] for dim in dims]
     tiles = [1] * len(dims)
-    if all(stride == 1 for stride in dims[-1][1:]) and sizes[-1] >= min(LONG_ROW, out.numel):
+    steps, names = dims[-1][1:], [each.name for each in types]
+    room = abi.TILE_BYTES // max(each.itemsize for each in types) // 2
+    by_rows = False
+    if all(step == 1 for step in steps) and sizes[-1] >= min(LONG_ROW, out.numel):
         tiles[-1] = DIRECT_TILE
+    elif cost == 1 and out.numel >= ROW_LOOPS_FROM and steps[0] == max(steps) == 1 and sizes[-1] >= SHORTEST_ROW:
+        by_rows, tiles[-2:] = True, (ceil_div(DIRECT_TILE, sizes[-1]), min(sizes[-1], DIRECT_TILE))
+    elif min(sizes[-2:]) >= TRANSPOSED_ROWS and any(a == 1 < b for a, b in zip(dims[-2][1:], steps)):
+        tiles[-2:] = TRANSPOSED_ROWS, min(sizes[-1], 2 * room // TRANSPOSED_ROWS)
     else:
-        room = abi.TILE_BYTES // max(each.itemsize for each in types) // 2
-        dense_rows = sizes[-1] >= LONG_ROW and all(stride <= 1 for stride in dims[-1][1:])
+        dense_rows = sizes[-1] >= LONG_ROW and max(steps) <= 1
         for place in (-1,) if dense_rows else (-1, -2, -3):
             tiles[place] = min(sizes[place], room)
             room = room // sizes[place] or 1
 
-    plan = [cache.address("pointwise.loop", name, *(each.name for each in types)), len(types), len(dims)]
+    if by_rows:
+        body = cache.address("pointwise.row_loop", name, sum(1 << k for k, s in enumerate(steps[1:]) if not s), *names)
+    else:
+        body = cache.address("pointwise.loop", name, *names)
+    plan = [body, by_rows, len(types), len(dims)]
     for k, each in enumerate(types, 1):
         dense = all(min(tiles[d], sizes[d]) == 1 or dims[d][k] == math.prod(tiles[d:][1:]) for d in (-1, -2, -3))
-        plan += (0 if dense else cache.address("copy.copier", each.itemsize), each.itemsize)
-    for (size, *steps), tile in zip(dims, tiles):
-        plan += (size, tile, ceil_div(size, tile), *(step * each.itemsize for step, each in zip(steps, types)))
+        plan += (0 if dense or by_rows else cache.address("copy.copier", each.itemsize), each.itemsize)
+    for (size, *moves), tile in zip(dims, tiles):
+        plan += (size, tile, ceil_div(size, tile), *(step * each.itemsize for step, each in zip(moves, types)))
     blocks = math.prod(map(ceil_div, sizes, tiles))
     work = out.numel * sum(each.itemsize for each in types) * cost // 2
     return program([Stage(cache.address("pointwise.driver"), plan, blocks, work)], scalars)

@@ -13,6 +13,8 @@ from numtensor.layout import Ints, Layout, collapse, contiguous
 BLOCK = 1 << 14  # elements
 ENOUGH_BLOCKS = 32
 MAX_SPLITS = 256
+VECTOR_FOLDS_FROM = 1 << 13  # elements; a smaller float32 sum adds every one of them in float64
+SHORT_ROW_BYTES = 1 << 10
 OUT, SOURCE, SCRATCH = range(3)
 
 
@@ -33,15 +35,16 @@ def _stages(op: str, out: Layout, source: Layout, dims: Ints, divisor: float | N
     ) or [(1, 1)]
 
     rows = math.prod(dim[0] for dim in outer_reduced)
-    along_rows = step == 1 and (count >= 16 or kept == 1)
+    on_vectors = floating and op in ("sum", "amax", "amin") and source.numel >= VECTOR_FOLDS_FROM
+    along_rows = step == 1 and (count >= (5 if on_vectors else 16) or kept == 1)
     tile = min(kept, abi.TILE_BYTES // 8, ceil_div(BLOCK, rows * count or 1) if along_rows else kept)
-    chunk = BLOCK if along_rows else max(4, BLOCK // tile // 4 * 4)
+    chunk = BLOCK if along_rows else BLOCK // tile // 16 * 16
     chunks = ceil_div(count, chunk) or 1
     units = rows * chunks if count else 0
     tiles = math.prod(dim[0] for dim in outer_kept) * ceil_div(kept, tile)
     splits = 1
     if operand == SOURCE and tiles < ENOUGH_BLOCKS and source.numel >= 4 * BLOCK:
-        splits = max(1, min(units, source.numel // (BLOCK * tiles), MAX_SPLITS // tiles))
+        splits = max(1, min(units, source.numel // (max(BLOCK, 128 * tile) * tiles), MAX_SPLITS // tiles))
 
     wide = dtypes.float64 if floating else dtypes.int64
     stored = wide if splits > 1 else out.dtype
@@ -50,13 +53,18 @@ def _stages(op: str, out: Layout, source: Layout, dims: Ints, divisor: float | N
         fold = cache.address("reduce.fold_short_rows", op, source.dtype.name, count)
     else:
         fold = cache.address("reduce.fold", op, source.dtype.name)
+    careful_fold = fold
+    if on_vectors and (along_rows or kept_step == 1):
+        for_rows = "short_rows" if count * size <= SHORT_ROW_BYTES and tile > 2 else "long_rows"
+        fold = cache.address(f"folds.{for_rows if along_rows else 'columns'}", op, source.dtype.name)
+        careful_fold = careful_fold if op == "sum" and size == 4 else fold
     low, high = dtypes.limits(source.dtype)
     plan = [
         fold, cache.address("reduce.finish", stored.name, divides),
         _bits({"prod": 1, "amax": low, "amin": high}.get(op, 0), floating), _bits(divisor or 0, True),
         SCRATCH if splits > 1 else OUT, operand, splits, out.numel * 8,
         tile, chunk, chunks, units, len(outer_kept), len(outer_reduced),
-        kept, kept_step * size, target_step * stored.itemsize, count, step * size,
+        kept, kept_step * size, target_step * stored.itemsize, count, step * size, careful_fold,
         *flat((n, start * size, to * stored.itemsize) for n, start, to in outer_kept),
         *flat((n, start * size) for n, start in outer_reduced),
     ]  # fmt: skip

@@ -7,6 +7,7 @@ from typing import Any
 import numba
 from numba import int64
 
+from numtensor.kernels.cpu.native.counting import divide
 from numtensor.kernels.cpu.native.intrinsics import (
     call,
     external,
@@ -109,23 +110,28 @@ def adder(name: str) -> Any:
 
 
 def mosaic() -> Any:
-    """Block b does the b-th share of every piece, in order, each piece being cut along one of its dims."""
+    """Block b does the b-th share of every piece, in order: one index of its leading dims, and a cut of another."""
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
         plan, args = words(plan_address), words(args_address)
-        blocks, pieces = plan[0], plan[1]
         for block in range(start, stop):
-            at = 2
-            for _ in range(pieces):
-                mover, cut, ndim, dims = plan[at], plan[at + 4], plan[at + 5], at + 6
-                dst, src = args[0] + plan[at + 2], args[plan[at + 1]] + plan[at + 3]
+            at = 1
+            for _ in range(plan[0]):
+                dst, src = args[0] + plan[at + 1], args[plan[at]] + plan[at + 2]
+                mover, cuts, leading, cut, ndim = plan[at + 3], plan[at + 4], plan[at + 5], plan[at + 6], plan[at + 7]
+                dims = at + 8 + 3 * leading
                 at = dims + 3 * ndim
                 share = plan[dims + 3 * cut]
-                if blocks > 1:
-                    first = share * block // blocks
-                    share = share * (block + 1) // blocks - first
+                if cuts > 1 or leading:
+                    rest, part = divide(block, cuts)
+                    first = divide(share * part, cuts)[0]
+                    share = divide(share * (part + 1), cuts)[0] - first
                     dst += first * plan[dims + 3 * cut + 1]
                     src += first * plan[dims + 3 * cut + 2]
+                    for back in range(1, leading + 1):
+                        rest, index = divide(rest, plan[dims - 3 * back])
+                        dst += index * plan[dims - 3 * back + 1]
+                        src += index * plan[dims - 3 * back + 2]
                 n2 = share if cut == ndim - 3 else plan[at - 9]
                 n1 = share if cut == ndim - 2 else plan[at - 6]
                 n0 = share if cut == ndim - 1 else plan[at - 3]
@@ -135,7 +141,7 @@ def mosaic() -> Any:
                 for box in range(boxes):
                     to, origin, rest = dst, src, box
                     for dim in range(ndim - 4, -1, -1):
-                        rest, index = divmod(rest, share if dim == cut else plan[dims + 3 * dim])
+                        rest, index = divide(rest, share if dim == cut else plan[dims + 3 * dim])
                         to += index * plan[dims + 3 * dim + 1]
                         origin += index * plan[dims + 3 * dim + 2]
                     d2, s2, d1, s1 = plan[at - 8], plan[at - 7], plan[at - 5], plan[at - 4]

@@ -8,6 +8,7 @@ import numba
 
 from numtensor.kernels.cpu.abi import STAGED_OPERANDS, TILE_BYTES
 from numtensor.kernels.cpu.native.build import inline
+from numtensor.kernels.cpu.native.counting import divide
 from numtensor.kernels.cpu.native.intrinsics import call, pointer, read, stack, words, write
 from numtensor.kernels.functions import scalar_function, usual_case
 
@@ -29,6 +30,15 @@ def loop(count, addresses):
         write(out, i, finish(usual({values})))
     return 0
 """
+_ROWS = """
+def loop(count, addresses, rows, steps_address):
+    at, steps = words(addresses), words(steps_address)
+    for row in range(rows):
+        out, {names} = {pointers}
+        for i in range(count):
+            write(out, i, finish(usual({values})))
+    return 0
+"""
 # The rare case would keep the loop from vectorising, so look for it first. Both loops give the same bits.
 _SCREEN = """
     found = False
@@ -41,23 +51,37 @@ _SCREEN = """
 """
 
 
+def _written_out(source: str, type_names: tuple[str, ...], **functions: Any) -> Any:
+    finish = inline((lambda value: value != 0) if type_names[0] == "bool" else (lambda value: value))
+    scope = {f"T{k}": in_memory(each) for k, each in enumerate(type_names)} | functions
+    scope.update(__name__=__name__, finish=finish, pointer=pointer, read=read, words=words, write=write)
+    exec(source, scope)
+    return scope["loop"]
+
+
 def loop(name: str, result: str, *operands: str) -> Any:
     function = scalar_function(name)
     usual, is_rare = usual_case(name) or (function, None)
-    finish = inline((lambda value: value != 0) if result == "bool" else (lambda value: value))
-    types = {f"T{k}": in_memory(each) for k, each in enumerate((result, *operands))}
     names = [f"a{k}" for k in range(len(operands))]
     values = ", ".join(f"read({each}, i)" for each in names)
     source = _LOOP.format(
         names=", ".join(names),
-        pointers=", ".join(f"pointer(at[{k}], {each})" for k, each in enumerate(types)),
+        pointers=", ".join(f"pointer(at[{k}], T{k})" for k in range(1 + len(operands))),
         screen=_SCREEN.format(values=values) if is_rare else "",
         values=values,
     )
-    scope = dict(types, function=function, usual=usual, is_rare=is_rare, finish=finish)
-    scope.update(__name__=__name__, pointer=pointer, read=read, words=words, write=write)
-    exec(source, scope)
-    return scope["loop"]
+    return _written_out(source, (result, *operands), function=function, usual=usual, is_rare=is_rare)
+
+
+def row_loop(name: str, uniform: int, result: str, *operands: str) -> Any:
+    """A loop over rows. Operand k is dense along them, or has one value to a row if bit k of `uniform` is set."""
+    count = len(operands)
+    source = _ROWS.format(
+        names=", ".join(f"a{k}" for k in range(count)),
+        pointers=", ".join(f"pointer(at[{k}] + row * steps[{k}], T{k})" for k in range(1 + count)),
+        values=", ".join(f"read(a{k}, {'0' if uniform >> k & 1 else 'i'})" for k in range(count)),
+    )
+    return _written_out(source, (result, *operands), usual=scalar_function(name))
 
 
 def driver() -> Any:
@@ -65,11 +89,11 @@ def driver() -> Any:
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
         plan, args = words(plan_address), words(args_address)
-        body, count, ndim = plan[0], plan[1], plan[2]
-        copiers, dims, width = 3, 3 + 2 * count, 3 + count  # a dim is: size, tile, tiles, strides
+        body, by_rows, count, ndim = plan[0], plan[1], plan[2], plan[3]
+        copiers, dims, width = 4, 4 + 2 * count, 3 + count  # a dim is: size, tile, tiles, strides
         inner = dims + (ndim - 1) * width
         buffers, addresses = stack(BUFFER_BYTES), stack(LIST_BYTES)
-        origins, staged, extents = words(stack(LIST_BYTES)), words(stack(LIST_BYTES)), words(stack(24))
+        origins, staged, extents = words(addresses), words(stack(LIST_BYTES)), words(stack(24))
         previous = 0
         for block in range(start, stop):
             for k in range(count):
@@ -78,27 +102,32 @@ def driver() -> Any:
             for back in range(ndim):
                 dim, first = inner - back * width, 0
                 if rest:
-                    rest, index = divmod(rest, plan[dim + 2])
+                    rest, index = divide(rest, plan[dim + 2])
                     first = index * plan[dim + 1]
                     for k in range(count):
                         origins[k] += first * plan[dim + 3 + k]
                 if back < 3:
                     extents[back] = min(plan[dim + 1], plan[dim] - first)
             n0, n1, n2 = extents[0], extents[1], extents[2]
+            target = origins[0]
+            if by_rows:
+                call(body, (n0, addresses, n1, plan_address + 8 * (inner - width + 3)))
+                continue
             for k in range(count):
                 copier, size = plan[copiers + 2 * k], plan[copiers + 2 * k + 1]
-                words(addresses)[k] = buffer = buffers + k * TILE_BYTES if copier else origins[k]
+                origin, buffer = origins[k], buffers + k * TILE_BYTES
                 # A broadcast operand often needs the tile that the buffer already holds.
-                if copier and k and (previous != n0 * n1 * n2 or staged[k] != origins[k]):
+                if copier and k and (previous != n0 * n1 * n2 or staged[k] != origin):
                     s0, s1, s2 = plan[inner + 3 + k], plan[inner - width + 3 + k], plan[inner - 2 * width + 3 + k]
-                    call(copier, (buffer, origins[k], n2, n1 * n0 * size, s2, n1, n0 * size, s1, n0, size, s0))
-                    staged[k] = origins[k]
+                    call(copier, (buffer, origin, n2, n1 * n0 * size, s2, n1, n0 * size, s1, n0, size, s0))
+                    staged[k] = origin
+                origins[k] = buffer if copier else origin
             previous = n0 * n1 * n2
             call(body, (previous, addresses))
             copier, size = plan[copiers], plan[copiers + 1]
             if copier:
                 d0, d1, d2 = plan[inner + 3], plan[inner - width + 3], plan[inner - 2 * width + 3]
-                call(copier, (origins[0], buffers, n2, d2, n1 * n0 * size, n1, d1, n0 * size, n0, d0, size))
+                call(copier, (target, buffers, n2, d2, n1 * n0 * size, n1, d1, n0 * size, n0, d0, size))
         return 0
 
     return run

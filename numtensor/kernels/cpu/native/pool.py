@@ -41,14 +41,19 @@ def work(pool: int, thread: int) -> None:
     threads = words(pool + abi.JOB_THREADS)[0]
     kernel, blocks = words(stage)[abi.KERNEL], words(stage)[abi.BLOCKS]
     bite = max(1, blocks // (threads * BITES_PER_THREAD))
+    # Every other job runs backwards, so that a thread starts on the end that its cache still holds.
+    backwards = words(pool + abi.GENERATION)[0] & 1
     for turn in range(threads if thread < threads else 0):
         owner = (thread + turn) % threads
-        end = blocks * (owner + 1) // threads
+        first, end = blocks * owner // threads, blocks * (owner + 1) // threads
         while True:
             start = atomic_add(seat_of(pool, owner) + abi.CURSOR, bite)
             if start >= end:
                 break
-            status = call(kernel, (stage + 8 * abi.STAGE_WORDS, args, start, min(start + bite, end)))
+            stop = min(start + bite, end)
+            if backwards:
+                start, stop = first + end - stop, first + end - start
+            status = call(kernel, (stage + 8 * abi.STAGE_WORDS, args, start, stop))
             if status:
                 atomic_swap(pool + abi.STATUS, status)
 

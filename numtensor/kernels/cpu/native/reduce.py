@@ -1,4 +1,4 @@
-"""Reductions. They accumulate in float64 or int64, in an order that depends on the sizes alone."""
+"""Reductions. Their totals are kept in float64 or int64, in an order that depends on the sizes alone."""
 
 from __future__ import annotations
 
@@ -9,8 +9,10 @@ from numba import float64, int64
 
 from numtensor.kernels.cpu.abi import TILE_BYTES
 from numtensor.kernels.cpu.native.build import inline
+from numtensor.kernels.cpu.native.counting import divide
 from numtensor.kernels.cpu.native.intrinsics import add_any_order, call, pointer, read, stack, words, write
 
+TOTALS_BYTES = TILE_BYTES + 128  # a fold on vectors may run over the last total
 SHRINK = 2.0**-64  # exact, and enough that no sum of finite float64s overflows
 COMBINE = {
     "sum": lambda a, b: a + b,
@@ -97,12 +99,18 @@ def finish(name: str, divides: int) -> Any:
             for k in range(kept):
                 pointer(dst + k * step, element)[0] = scale(totals[k], divisor)
         if reports:
-            for k in range(kept):
-                if totals[k] - totals[k] != 0:
-                    return 1
+            return 0 if all_finite(totals_address, kept) else 1
         return 0
 
     return run
+
+
+@inline
+def all_finite(totals_address: int, count: int) -> bool:
+    totals, finite = pointer(totals_address, float64), True
+    for k in range(count):
+        finite &= totals[k] - totals[k] == 0
+    return finite
 
 
 def driver() -> Any:
@@ -114,27 +122,31 @@ def driver() -> Any:
         target, source, splits, split_step = args[plan[4]], args[plan[5]], plan[6], plan[7]
         tile, chunk, chunks, units, outer_kept, outer_reduced = plan[8], plan[9], plan[10], plan[11], plan[12], plan[13]
         kept, kept_step, target_step, count, step = plan[14], plan[15], plan[16], plan[17], plan[18]
-        kept_dims, reduced_dims = 19, 19 + 3 * outer_kept
-        totals, tiles = stack(TILE_BYTES), (kept + tile - 1) // tile
+        careful_fold, kept_dims, reduced_dims = plan[19], 20, 20 + 3 * outer_kept
+        totals, tiles = stack(TOTALS_BYTES), (kept + tile - 1) // tile
         for block in range(start, stop):
-            rest, split = divmod(block, splits)
-            rest, first = divmod(rest, tiles)
+            rest, split = divide(block, splits)
+            rest, first = divide(rest, tiles)
             first *= tile
             dst, src = target + first * target_step + split * split_step, source + first * kept_step
             for dim in range(outer_kept - 1, -1, -1):
-                rest, index = divmod(rest, plan[kept_dims + 3 * dim])
+                rest, index = divide(rest, plan[kept_dims + 3 * dim])
                 src += index * plan[kept_dims + 3 * dim + 1]
                 dst += index * plan[kept_dims + 3 * dim + 2]
-            width = min(tile, kept - first)
-            for k in range(width):
-                words(totals)[k] = identity
-            for unit in range(units * split // splits, units * (split + 1) // splits):
-                rest, part = divmod(unit, chunks)
-                at = src + part * chunk * step
-                for dim in range(outer_reduced - 1, -1, -1):
-                    rest, index = divmod(rest, plan[reduced_dims + 2 * dim])
-                    at += index * plan[reduced_dims + 2 * dim + 1]
-                call(fold, (totals, at, width, kept_step, min(chunk, count - part * chunk), step))
+            width, chosen = min(tile, kept - first), fold
+            while True:
+                for k in range(width):
+                    words(totals)[k] = identity
+                for unit in range(units * split // splits, units * (split + 1) // splits):
+                    rest, part = divide(unit, chunks)
+                    at = src + part * chunk * step
+                    for dim in range(outer_reduced - 1, -1, -1):
+                        rest, index = divide(rest, plan[reduced_dims + 2 * dim])
+                        at += index * plan[reduced_dims + 2 * dim + 1]
+                    call(chosen, (totals, at, width, kept_step, min(chunk, count - part * chunk), step))
+                if chosen == careful_fold or all_finite(totals, width):
+                    break
+                chosen = careful_fold
             if call(finish, (dst, target_step, totals, width, divisor)):
                 return 1
         return 0
