@@ -13,7 +13,7 @@ from numtensor.dtypes import Number
 from numtensor.kernels.windows import IMAGE, RESPONSE, WEIGHT, Windows
 from numtensor.layout import Ints, Layout
 from numtensor.primitives.linalg import matmul
-from numtensor.primitives.shape import PAD, UNPAD
+from numtensor.primitives.shape import PAD
 from numtensor.primitives.views import SLICE, Patch, Region, assemble, expand, move, reshape, swap
 
 Params = tuple[Windows, int]  # the int is the number of groups
@@ -87,8 +87,12 @@ class Convolution(Primitive):
 CONVOLUTIONS = Convolution("conv_image", IMAGE), Convolution("conv_weight", WEIGHT), Convolution("conv", RESPONSE)
 
 
-def _widths(lead: int, windows: Windows) -> Any:
-    return ((0, 0),) * lead + windows.widths(), "constant"
+def _bordered(x: Tensor, windows: Windows, sign: int, fill: Number = 0) -> Tensor:
+    """With the border that holds all taps added, or with a `sign` of -1 cropped."""
+    widths = tuple([(sign * before, sign * after) for before, after in windows.widths()])
+    if not any(map(any, widths)):
+        return x
+    return apply2(PAD, x, fill, (((0, 0),) * (x._layout.ndim - len(widths)) + widths, "constant"))
 
 
 def _slicing(lead: Ints, windows: Windows) -> Any:
@@ -101,9 +105,7 @@ def _slicing(lead: Ints, windows: Windows) -> Any:
 def patches(image: Tensor, windows: Windows, fill: Number = 0) -> Tensor:
     """(..., *image) as (..., *taps, *counts): a view of it, or of a copy that is padded with `fill`."""
     lead = image._layout.shape[: -len(windows.image)]
-    if any(map(any, windows.widths())):
-        image = apply2(PAD, image, fill, _widths(len(lead), windows))
-    return apply_view(SLICE, image, _slicing(lead, windows))
+    return apply_view(SLICE, _bordered(image, windows, 1, fill), _slicing(lead, windows))
 
 
 def overlaid(values: Tensor, windows: Windows) -> Tensor:
@@ -111,7 +113,7 @@ def overlaid(values: Tensor, windows: Windows) -> Tensor:
     lead = values._layout.shape[: -2 * len(windows.image)]
     frame = values._layout.resized((*lead, *(size + sum(pair) for size, pair in zip(windows.image, windows.widths()))))
     image = assemble([Patch(Region(frame, *SLICE.view(frame, _slicing(lead, windows))), values)])
-    return apply2(UNPAD, image, 0, _widths(len(lead), windows)) if any(map(any, windows.widths())) else image
+    return _bordered(image, windows, -1)
 
 
 def _matrices(weight: Tensor, groups: int) -> Tensor:
