@@ -6,6 +6,7 @@ python -m tests.cuda.assemble [--only PATTERN] [--keep FOLDER]
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib.metadata
 import re
 import shutil
@@ -83,6 +84,7 @@ def main() -> int:
     options = parser.parse_args()
     if abi.SIMULATED:
         sys.exit("the simulator cannot compile; unset NUMBA_ENABLE_CUDASIM")
+    gc.set_threshold(200_000, 20, 20)  # Numba keeps most of what it makes, and searching that for garbage is slow
     chosen = [each for each in kernels() + users_kernels() if re.search(options.only, "_".join(map(str, each)))]
     ptxas, started, failed, most = find_ptxas(), time.monotonic(), 0, 0
     with tempfile.TemporaryDirectory() as scratch:

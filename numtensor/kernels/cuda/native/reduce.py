@@ -63,7 +63,6 @@ def tree(op: str, name: str) -> Any:
     ) -> None:  # fmt: skip
         values, totals, place = registers(element, value_count), registers(wide, length), registers(INT64, 2)
         rows, columns, offsets = registers(INT64, UNROLL), registers(INT64, UNROLL), registers(INT64, UNROLL)
-        partials = shared(wide, shared_count)
         identity, scale = from_word(element, identity_bits), from_word(np.float64, scale_bits)
         lane, slot = (thread() >> lane_shift) & (lanes - 1), (thread() >> slot_shift) & (slots - 1)
         tile = block()
@@ -104,7 +103,7 @@ def tree(op: str, name: str) -> Any:
                     totals[0] = combine(totals[0], totals[k])
                 room = 1 if item < items else 0
             if lanes > 1:
-                join(partials, totals, 1 if along else length, lane, lanes, lane_shift)
+                join(shared(wide, shared_count), totals, 1 if along else length, lane, lanes, lane_shift)
             for k in range(length):
                 if (lane == 0) & (k < room):
                     result, at = finish(totals[k], from_word(np.float64, count_bits)), target + (k * out_step << spread)
