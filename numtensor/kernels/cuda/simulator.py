@@ -15,7 +15,7 @@ import numpy as np
 from numtensor.kernels.cuda import cache
 from numtensor.kernels.cuda.abi import MAX_BLOCKS, THREADS
 
-TOTAL_BYTES = 1 << 34
+TOTAL_BYTES = 5 << 30  # room for offsets beyond 2**32. Only the pages that are touched take host memory.
 # An address is a number for its allocation, then an offset. Like a GPU's, it means nothing to the host.
 _OFFSET_BITS = 36
 _OFFSET_MASK = (1 << _OFFSET_BITS) - 1
