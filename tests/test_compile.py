@@ -1,9 +1,11 @@
 """A compiled function gives the eager answer or a clear error, never a stale one."""
 
+import collections
 import copy
 import functools
 import pickle
 import random
+import sys
 import threading
 import types
 import warnings
@@ -113,6 +115,83 @@ class TestGuards:
         offset = 9.0
         agrees(f, X)
 
+    def test_state_by_odd_routes(self, monkeypatch):
+        class Base:
+            power = 2
+
+        class Derived(Base):
+            def __getitem__(self, index):
+                return index * gain
+
+        def f(x):
+            from options import sign
+
+            class Local:
+                scale = SCALE
+
+            x = x**derived.power * derived[2] * sign * Local.scale * getattr(weight, "factor", 1)
+            return x * table["a"] * proxy["a"] * raw[0] * sum(value for _, value in items) * len(members)
+
+        derived, gain, options, weight = Derived(), 1.0, types.ModuleType("options"), torch.ones(1)
+        table, behind, other, raw, members = collections.UserDict(a=1), {"a": 1}, {"a": 1}, bytearray([1]), {1}
+        proxy, items, options.sign, compiled = types.MappingProxyType(behind), other.items(), 1, strict(f)
+        monkeypatch.setitem(sys.modules, "options", options)
+        for change in [
+            lambda: setattr(Derived, "power", 3),
+            lambda: setattr(options, "sign", -1),
+            lambda: setattr(weight, "factor", 2),
+            lambda: monkeypatch.setitem(globals(), "SCALE", 3.0),
+            *(functools.partial(each.update, a=2) for each in (table, behind, other)),
+            lambda: raw.insert(0, 2),
+            lambda: members.add(2),
+        ]:
+            agrees(compiled, X)
+            change()
+        agrees(compiled, X)
+        for made in (table, derived):  # with no getattr in sight
+            compiled, key = strict(lambda x, made, key: x * made[key]), "a" if made is table else 2
+            agrees(compiled, X, made, key)
+            table["a"], gain = 5, gain + 1
+            agrees(compiled, X, made, key)
+
+    def test_a_users_module_with_a_name_like_ours(self):
+        space = {"__name__": "numtensor_trials"}
+        f = strict(eval("lambda x: x * scale", space))
+        for space["scale"] in (2, 3):
+            agrees(f, X)
+
+    def test_objects_that_become_one(self):
+        first, second = nn.Tanh(), nn.Tanh()
+        f = strict(lambda layer, x: layer(x) * (2 if layer is first else 3) * (4 if x is X else 5))
+        for args in [(second, X + 1), (first, X + 1), (second, X)]:
+            agrees(f, *args)
+
+    @pytest.mark.parametrize("make", [lambda: type("Log", (), {}), lambda: lambda: 0, lambda: torch.ones(1)])
+    def test_an_attribute_that_the_first_call_makes(self, make):
+        def f(x):
+            owner.last = x * 2
+
+        owner, compiled = make(), torch.compile(f)
+        for x in (X, -X):
+            compiled(x)
+            close(owner.last, x * 2)
+
+    def test_a_cell_that_the_first_call_fills(self):
+        @torch.compile
+        def f(x):
+            nonlocal last
+            last = x * 2
+
+        last: torch.Tensor
+        f(X), f(-X)
+        close(last, -2 * X)
+
+    def test_an_eager_case_that_keeps_changing_is_not_traced_for_ever(self, traces):
+        f = torch.compile(lambda x, n: x.sum().item() * n)
+        with pytest.warns(UserWarning, match="reads the value"):
+            assert [f(X, n) for n in range(50)] == [2.5 * n for n in range(50)]
+        assert len(traces) == compiler.MAX_IDLE_TRACES
+
     def test_what_it_does_not_name_may_change(self, traces):
         class Trainer:
             def __init__(self):
@@ -215,6 +294,57 @@ class TestState:
 
         assert [f(torch.ones(3))[0].item() for _ in range(3)] == [4, 6, 8]
 
+    def test_data_can_be_swapped(self):
+        a, b = torch.zeros(1), torch.ones(1)
+
+        @strict
+        def swap():
+            a.data, b.data = b.data, a.data
+
+        assert [swap() or (a.item(), b.item()) for _ in range(3)] == [(1, 0), (0, 1), (1, 0)]
+
+    def test_one_step_serves_many_optimisers(self, traces):
+        @strict
+        def step(w, optimizer):
+            optimizer.zero_grad()
+            w.square().sum().backward()
+            optimizer.step()
+
+        members = [(w := nn.Parameter(X.clone()), torch.optim.SGD([w], 0.25, momentum=0.5)) for _ in range(5)]
+        for member in members * 3:
+            step(*member)
+        close([w.detach() for w, _ in members], [-0.25 * X] * 5)
+        assert len(traces) == 6
+
+    @pytest.mark.parametrize("kind", [functools.partial(torch.optim.SGD, momentum=0.9), torch.optim.Adam])
+    def test_a_scheduler_may_move_the_momentum(self, kind, traces):
+        def step(w, optimizer):
+            optimizer.zero_grad()
+            w.square().sum().backward()
+            optimizer.step()
+
+        runs = []
+        for f in (step, strict(step)):
+            optimizer = kind([w := nn.Parameter(X.clone())], lr=0.1)
+            scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=12)
+            for _ in range(10):
+                f(w, optimizer), scheduler.step()
+            runs.append(w)
+        close(*runs)
+        assert len(traces) == 3
+
+    def test_an_lbfgs_closure_is_traced_once(self, traces):
+        optimizer = torch.optim.LBFGS([w := nn.Parameter(X.clone())], max_iter=3)
+
+        @strict
+        def closure():
+            optimizer.zero_grad()
+            (loss := (w * w * w * w).sum()).backward()
+            return loss
+
+        assert optimizer.step(closure) > optimizer.step(closure)
+        assert len(traces) == 1
+
     def test_draws_are_those_of_eager_code(self):
         own = torch.Generator()
 
@@ -313,6 +443,27 @@ class TestComposition:
         inside = strict(torch.vmap(func.grad(strict(loss)), (None, 0)))
         close([inside(X[0], X), inside(X[0], X)], [want, want])
 
+    @pytest.mark.parametrize("written", [0, 1])
+    def test_results_that_are_views_of_each_other(self, written):
+        def f(x):
+            y = x * 2
+            return y.T, y[0]
+
+        grads = []
+        for g in (f, *[strict(f)] * 2):
+            results = g(x := X.clone().requires_grad_())
+            results[written].mul_(3)
+            grads.append(torch.autograd.grad(results[1 - written].sum(), x))
+        close(grads[1:], grads[:1] * 2)
+
+    def test_a_clone_still_protects_what_backward_needs(self):
+        f, grads = strict(lambda w, x: (w * x.clone()).exp().clone()), []
+        for g in (f.func, f, f):
+            y = g(w := X.clone().requires_grad_(), x := X.clone())
+            x.zero_(), y.add_(1)
+            grads.append(torch.autograd.grad(y.sum(), w))
+        close(grads[1:], grads[:1] * 2)
+
     def test_related_inputs_keep_their_history(self):
         def slope(a, b):
             return torch.autograd.grad((a * b).sum(), a, retain_graph=True)[0]
@@ -347,6 +498,13 @@ def branches(x):
     return x if x.sum() > 0 else -x
 
 
+def catches(x):
+    try:
+        return torch.linalg.cholesky(-x[:1, :1])
+    except torch.linalg.LinAlgError:
+        return x[:1, :1] * 0
+
+
 def draws_from(source):
     return lambda x: x * next(source)
 
@@ -354,6 +512,7 @@ def draws_from(source):
 FALLBACKS = {
     "value": (lambda: branches, r"(?s)reads the value.*test_compile.py.*x.sum\(\) > 0"),
     "mask": (lambda: lambda x: x[x > 0], "reads the value"),
+    "caught": (lambda: catches, "catches an error"),
     "counter": (Counter, "each call changes function.calls"),
     "iterator": (lambda: draws_from(iter(range(99))), "draw from source"),
     "numpy": (lambda: np.random.seed(0) or (lambda x: x * np.random.rand()), "from NumPy"),
@@ -371,6 +530,15 @@ def test_what_cannot_be_replayed_runs_eagerly_with_one_warning(make, message):
     assert len(caught) == 1
     with pytest.raises(RuntimeError, match=message), warnings.catch_warnings(action="error"):
         list(map(strict(make()), inputs))
+
+
+def test_a_change_of_the_grad_mode_is_not_lost():
+    f = torch.compile(lambda: torch.set_grad_enabled(False) and None)
+    with pytest.warns(UserWarning, match="leaves the grad mode"):
+        for _ in range(2):
+            with torch.enable_grad():
+                f()
+                assert not torch.is_grad_enabled()
 
 
 @pytest.mark.parametrize("shape", [(7,), (3, 5, 2), (70, 1031), (2, 3, 130, 257)])

@@ -15,10 +15,12 @@ from numtensor.compiler.tracing import CallTracer
 from numtensor.compiler.variant import Untraceable, Variant
 from numtensor.core.state import observed, observing, state
 from numtensor.nn.module import Module
+from numtensor.optim.optimizer import Optimizer
 
 MAX_VARIANTS = 16
 MAX_IDLE_TRACES = 32  # traces that no call has used; after so many, new cases run eagerly
-MAX_UNSETTLED_CALLS = 3  # in a row that change Python's state, as a first optimiser step does
+MAX_UNSETTLED_CALLS = 3  # traces in a row that change Python's state, as filling a cache does
+MAX_FIRST_STEPS = 256  # of new optimisers, with no replay between
 
 
 class _Case(NamedTuple):
@@ -31,14 +33,18 @@ class _Case(NamedTuple):
 class Compiled:
     """What `compile` makes of a function."""
 
-    __slots__ = ("__dict__", "__weakref__", "_cases", "_fullgraph", "_idle", "_lock", "_unsettled", "_warned")
+    __slots__ = (
+        "__dict__", "__weakref__", "_cases", "_first_steps", "_fullgraph", "_idle", "_lock", "_scheduled",
+        "_unsettled", "_warned",
+    )  # fmt: skip
 
     def __init__(self, func: Callable[..., Any], fullgraph: bool) -> None:
         functools.update_wrapper(self, func, updated=())
         self.func, self._fullgraph = func, fullgraph
         self._cases: tuple[_Case, ...] = ()  # the last one used comes first
         self._idle: list[Guard] = []
-        self._unsettled, self._warned, self._lock = 0, False, threading.Lock()
+        self._scheduled = {"lr"}
+        self._unsettled, self._first_steps, self._warned, self._lock = 0, 0, False, threading.Lock()
 
     def __get__(self, owner: Any, kind: Any = None) -> Any:
         return self if owner is None else types.MethodType(self, owner)
@@ -58,10 +64,14 @@ class Compiled:
                 continue
             if case is not self._cases[0] or self._idle:
                 self._use(case)
+            self._first_steps = 0
             return self.func(*args, **kwargs) if case.variant is None else case.variant(*found)
         if len(self._idle) >= MAX_IDLE_TRACES:
             self._fall_back(f"{difference} keeps changing; pass what changes as a tensor")
+        elif self._first_steps >= MAX_FIRST_STEPS:
+            self._fall_back("each call brings a new optimiser")
         elif self._unsettled < MAX_UNSETTLED_CALLS and Snapshot.can_watch():
+            self._scheduled |= {key for key in ("betas", "momentum") if repr(key) in difference}  # as OneCycleLR does
             return self._trace(modes, args, kwargs)
         return self.func(*args, **kwargs)
 
@@ -87,21 +97,27 @@ class Compiled:
                 self._fall_back(reason)
 
         snapshot = Snapshot(self.func, args, kwargs)
-        tracer, variant = CallTracer(snapshot, refuse), None
+        tracer, variant = CallTracer(snapshot, refuse, frozenset(self._scheduled)), None
         with observing(tracer), snapshot.watching():
             results = self.func(*args, **kwargs)
-        changed = snapshot.changed()
+        changes = list(snapshot.changes())
+        states = {id(seen.value.state) for seen in snapshot.seen.values() if isinstance(seen.value, Optimizer)}
+        changed = next((path for owner, path in changes if id(owner) not in states), None)
+        if modes != (state.grad_enabled, dtypes.default):
+            reasons.append("it leaves the grad mode or the default dtype changed")
         try:
-            variant = None if reasons or changed else Variant(tracer, results)
+            variant = None if reasons or changes else Variant(tracer, results)
         except Untraceable as error:
             reasons.append(str(error))
         reasons += filter(None, [snapshot.fault()])
         self._unsettled = self._unsettled + 1 if changed else 0
+        self._first_steps += bool(changes)
         if self._unsettled >= MAX_UNSETTLED_CALLS:
             reasons.append(f"each call changes {changed}; do that outside, or keep it in a tensor and write in place")
         if reasons:
             self._fall_back(reasons[0])
-            self._use(_Case(modes, snapshot.guard([], [], []), None, f"# runs eagerly, because {reasons[0]}"))
+            self._use(_Case(modes, guard := snapshot.guard([], [], []), None, f"# runs eagerly, because {reasons[0]}"))
+            self._idle.append(guard)
         elif variant is not None:
             guard = snapshot.guard(variant.outside, list(tracer.grads_read), variant.numbers)
             del variant.outside, variant.numbers

@@ -6,14 +6,17 @@ once code that names them begins to run, which is before that code can change th
 
 from __future__ import annotations
 
+import array
 import dis
 import enum
 import functools
+import importlib.util
 import random
 import sys
 import types
+import weakref
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, ItemsView, Iterator, KeysView, ValuesView
 from contextlib import contextmanager
 from typing import Any
 
@@ -34,7 +37,7 @@ ATOMS = (
     devices.device,
 )  # fmt: skip
 _FIXED_PACKAGES = sys.stdlib_module_names | {"numpy", "numba", "llvmlite", "numtensor"}
-_BY_ANY_NAME = frozenset(("getattr", "setattr", "vars", "__dict__", "asdict", "globals"))
+_BY_ANY_NAME = frozenset(("getattr", "setattr", "vars", "__dict__", "asdict", "astuple", "globals"))
 _FUNCTION_PARTS = {
     types.MethodType: ("__func__", "__self__"),
     functools.partial: ("func", "args", "keywords"),
@@ -44,6 +47,11 @@ _FUNCTION_PARTS = {
     slice: ("start", "stop", "step"),
 }
 _MISSING = object()
+Setting = tuple[Any, str, int | None]  # an optimiser's group, a key, and the place in a pair such as `betas`
+_CONTAINERS = (list, tuple, deque, dict, set, frozenset)
+_ATTRIBUTE_STEPS = frozenset(
+    ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "STORE_ATTR", "DELETE_ATTR", "IMPORT_FROM")
+)
 
 
 def same(a: Any, b: Any) -> bool:
@@ -51,6 +59,11 @@ def same(a: Any, b: Any) -> bool:
     if type(a) is not type(b) or not isinstance(b, (*ATOMS, tuple, frozenset)):
         return a is b
     return repr(a) == repr(b) if isinstance(b, (float, np.floating)) else bool(a == b)
+
+
+def _same_item(a: Any, b: Any) -> bool:
+    """`items()` makes new pairs each time."""
+    return len(a) == len(b) and all(map(_same_item, a, b)) if type(a) is type(b) is tuple else a is b or same(a, b)
 
 
 def history_of(tensor: Tensor) -> int:
@@ -61,7 +74,20 @@ def history_of(tensor: Tensor) -> int:
     return 3 if node.hooks or tensor._after_backward or (node.plan and node.tensor) else 2 if node.plan else 1
 
 
-_HELPERS = {"same": same, "history_of": history_of, "MISSING": _MISSING}
+def _extras(tensor: Tensor) -> tuple[str, ...]:
+    """The attributes that a user gave it."""
+    return tuple(name for name in vars(tensor) if not hasattr(Tensor, name))
+
+
+def _lacks(owner: Any, template: str) -> bool:
+    try:
+        _getter(template)(owner)
+    except (AttributeError, KeyError, ValueError):
+        return True
+    return False
+
+
+_HELPERS = {"same": same, "history_of": history_of, "extras": _extras, "lacks": _lacks, "MISSING": _MISSING}
 
 
 @functools.lru_cache(maxsize=4096)
@@ -71,6 +97,24 @@ def _getter(template: str) -> Callable[[Any], Any]:
 
 def _is_fixed(module_name: Any) -> bool:
     return str(module_name).partition(".")[0] in _FIXED_PACKAGES
+
+
+def _is_library(module_name: Any) -> bool:
+    """Whether its code reads attributes on the user's behalf, as `UserDict` does."""
+    return str(module_name).partition(".")[0] in ("numtensor", "collections")
+
+
+@functools.lru_cache(maxsize=4096)
+def _named_by(code: types.CodeType) -> tuple[set[str], set[str], set[str]]:
+    """The attributes, globals and modules that some code names. Any string may be an attribute's name."""
+    constants = [item for each in code.co_consts for item in (each if type(each) is tuple else (each,))]
+    attributes = {each for each in constants if type(each) is str and each.isidentifier()}
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    attributes |= {step.argval for step in steps if step.opname in _ATTRIBUTE_STEPS}
+    variables = {step.argval for step in steps if step.opname.endswith("_GLOBAL") or step.opname == "LOAD_NAME"}
+    imports = zip(steps, steps[2:])  # the level comes two steps earlier
+    modules = {"." * level.argval + step.argval for level, step in imports if step.opname == "IMPORT_NAME"}
+    return attributes | (variables & (_BY_ANY_NAME | {"hasattr"})), variables, modules
 
 
 class Seen:
@@ -112,7 +156,7 @@ class Snapshot:
         try:
             value = _getter(template)(owner.value)
         except (AttributeError, KeyError, ValueError):  # an empty cell or slot
-            return
+            template, value = f"lacks($, {template!r})", True
         path = (shown or template).replace("$", owner.path, 1)
         owner.links[template] = Seen(value, path) if whole else self._see(value, path)
 
@@ -152,7 +196,7 @@ class Snapshot:
 
     def _open_namespace(self, seen: Seen, value: Any) -> None:
         self._link(seen, "id($)")
-        self._attributes(seen, {name: f"$.__dict__[{name!r}]" for name in vars(value)}, by_library=False)
+        self._open_attributes(seen, isinstance(value, type) and issubclass(value, Module))
         if isinstance(value, type):
             self._link(seen, "$.__bases__")
             for name in {"forward", "backward", "jvp", "__call__"} & vars(value).keys():  # the library calls these
@@ -167,15 +211,20 @@ class Snapshot:
             self._link(seen, f"$.{part}")
         for index, name in enumerate(value.__code__.co_freevars):
             self._link(seen, f"$.__closure__[{index}].cell_contents", name)
-        self._attributes(seen, {name: f"$.__dict__[{name!r}]" for name in vars(value)}, by_library=False)
+        self._open_attributes(seen, by_library=False)
+
+    def _open_attributes(self, seen: Seen, by_library: bool) -> None:
+        self._link(seen, "len($.__dict__)", "the attributes of $")
+        self._attributes(seen, {name: f"$.__dict__[{name!r}]" for name in vars(seen.value)}, by_library)
 
     def _open_object(self, seen: Seen, value: Any) -> None:
         kind = type(value)
-        if isinstance(value, (list, tuple, deque, dict, set, frozenset)) and len(value) > MAX_ITEMS:
+        if isinstance(value, _CONTAINERS) and len(value) > MAX_ITEMS:
             seen.fault = f"it can read {seen.path}, which has more than {MAX_ITEMS} items to check"
         elif isinstance(value, Tensor):
             self._link(seen, "history_of($)", "$.requires_grad")
             self._link(seen, "$._layout", "the shape, strides or dtype of $")
+            self._link(seen, "extras($)", "the attributes of $", whole=True)
             self.grads[id(value)], self.nodes[id(value)] = value._grad, value._node
             self.places[id(value)] = id(value._storage), value._address, id(value)
             self._storages.append(value._storage)
@@ -185,9 +234,15 @@ class Snapshot:
             self._link(seen, "tuple($)", "the keys of $", whole=True)
             for key in value:
                 self._link(seen, f"$[{key!r}]")
-        elif isinstance(value, (dict, set, frozenset)):
+        elif isinstance(value, (dict, types.MappingProxyType)):
             self._link(seen, "[*$]", "the keys of $")
             self._link(seen, "[*$.values()]", "$.values()")
+        elif isinstance(value, (set, frozenset, KeysView, ValuesView, ItemsView)):
+            self._link(seen, "[*$]", "the items of $")
+        elif isinstance(value, (bytearray, memoryview, array.array)):
+            self._link(seen, "bytes($)", "$", whole=True)
+        elif kind is weakref.ref:
+            self._link(seen, "$()")
         elif isinstance(value, (list, tuple, deque)):
             for template in ("len($)", *(f"$[{index}]" for index in range(len(value)))):
                 self._link(seen, template)
@@ -203,13 +258,13 @@ class Snapshot:
             self._link(seen, "$._orig_mod", "$")
         own = {name: f"$.{name}" for name in slots if name.isidentifier() and name[:2] != "__"}
         if isinstance(value, Tensor):
-            own |= {name: f"$.{name}" for name in vars(value) if not hasattr(Tensor, name)}
+            own |= {name: f"$.{name}" for name in _extras(value)}
         elif isinstance(getattr(value, "__dict__", None), dict):
             own |= {name: f"$.__dict__[{name!r}]" for name in vars(value) if name}
             self._link(seen, "len($.__dict__)", "the attributes of $")
         if seen.links or own:
             seen.links = {"type($)": self._see(kind, f"type({seen.path})")} | seen.links
-            self._attributes(seen, own, any(base.__module__.startswith("numtensor") for base in kind.__mro__))
+            self._attributes(seen, own, any(_is_library(base.__module__) for base in kind.__mro__))
 
     def _entered(self, frame: types.FrameType, event: str, _: Any) -> None:
         code = frame.f_code
@@ -217,18 +272,15 @@ class Snapshot:
             return
         self._codes.add(code)
         module = str(frame.f_globals.get("__name__"))
-        names = {*code.co_names, *(each for each in code.co_consts if type(each) is str and each.isidentifier())}
-        if module.startswith("numtensor"):
-            self._names |= names
-        elif _is_fixed(module):
+        if _is_fixed(module) and not _is_library(module):
             return
-        else:
-            self._names |= names
+        names, variables, modules = _named_by(code)
+        if not _is_fixed(module):
+            names = names | {code.co_name}  # Python itself calls methods such as __getitem__
             self.users_names |= names
-            space = self.namespaces.setdefault(id(frame.f_globals), Seen(frame.f_globals, module))
-            for name in {step.argval for step in dis.get_instructions(code) if step.opname.endswith("_GLOBAL")}:
-                if (template := f"$.get({name!r}, MISSING)") not in space.links:
-                    self._link(space, template, name)
+            self._link_globals(frame.f_globals, module, variables)
+            self._link_imports(modules, frame.f_globals.get("__package__"))
+        self._names |= names
         keys = [(name, by_library) for name in names for by_library in (True, False)]
         if not _is_fixed(module) and not _BY_ANY_NAME.isdisjoint(names):
             keys += [key for key in self._waiting if key[0][:2] != "__"]
@@ -238,6 +290,17 @@ class Snapshot:
             ):
                 self._link(owner, template, f"$.{name}")
         self._walk()
+
+    def _link_globals(self, namespace: dict[str, Any], path: str, names: set[str]) -> None:
+        space = self.namespaces.setdefault(id(namespace), Seen(namespace, path))
+        for name in names:
+            if (template := f"$.get({name!r}, MISSING)") not in space.links:
+                self._link(space, template, name)
+
+    def _link_imports(self, modules: set[str], package: str | None) -> None:
+        for module in modules:
+            if (package or module[0] != ".") and not _is_fixed(name := importlib.util.resolve_name(module, package)):
+                self._link_globals(sys.modules, "sys.modules", {name, name.partition(".")[0]})
 
     @staticmethod
     def can_watch() -> bool:
@@ -256,8 +319,8 @@ class Snapshot:
     def fault(self) -> str | None:
         return next((seen.fault for seen in self.seen.values() if seen.fault), None)
 
-    def changed(self) -> str | None:
-        """Something that the call itself has changed. What it did to tensors is the tracer's matter."""
+    def changes(self) -> Iterator[tuple[Any, str]]:
+        """The objects that the call itself has changed, and where. What it did to tensors is the tracer's matter."""
         for owner in (*self.seen.values(), *self.namespaces.values()):
             for template, before in owner.links.items():
                 if template in ("history_of($)", "$._layout"):
@@ -265,20 +328,21 @@ class Snapshot:
                 try:
                     now = _getter(template)(owner.value)
                 except (LookupError, AttributeError, ValueError):
-                    return before.path
+                    yield owner.value, before.path
+                    continue
                 if template[0] == "[":  # a new list each time
-                    if len(now) != len(before.value) or not all(map(same, now, before.value)):
-                        return before.path
+                    if len(now) != len(before.value) or not all(map(_same_item, now, before.value)):
+                        yield owner.value, before.path
                 elif now is not before.value and not same(now, before.value):
-                    return before.path
-        return None
+                    yield owner.value, before.path
 
-    def guard(self, tensors: list[Tensor], grads_read: list[Tensor], numbers: list[tuple[Any, str]]) -> Guard:
-        """It gives `tensors` as they are then, and the floats that `numbers` names by dict and key."""
+    def guard(self, tensors: list[Tensor], grads_read: list[Tensor], numbers: list[Setting]) -> Guard:
+        """It gives `tensors` and `numbers` as they are then."""
         lines, constants = [], dict(_HELPERS)
         paths: list[str] = []
         names: dict[int, str] = {}
-        free = {(id(group), f"$[{key!r}]") for group, key in numbers}
+        free = {(id(group), f"$[{key!r}]") for group, key, _ in numbers if key not in self.users_names}
+        unasked = "extras($)" if self.users_names.isdisjoint(_BY_ANY_NAME | {"hasattr"}) else None
 
         def constant(value: Any) -> str:
             constants[name := f"k{len(constants)}"] = value
@@ -305,7 +369,7 @@ class Snapshot:
             while queue:
                 name, owner = queue.popleft()
                 for template, seen in owner.links.items():
-                    if (id(owner.value), template) not in free:
+                    if (id(owner.value), template) not in free and template != unasked:
                         visit(template.replace("$", name, 1), seen)
 
         queue: deque[tuple[str, Seen]] = deque((constant(space.value), space) for space in self.namespaces.values())
@@ -316,8 +380,15 @@ class Snapshot:
             grad = self.grads[id(owner)]
             visit(f"{names[id(owner)]}._grad", self._see(grad, f"{self.seen[id(owner)].path}.grad"))
             drain()
+        # Objects are compared by their contents, but `is` and `in` can tell that two have become one.
+        apart = [name for at, name in names.items() if not isinstance(self.seen[at].value, (*_CONTAINERS, type))]
+        require(f"len({{{', '.join(f'id({name})' for name in apart)}}}) == {len(apart)}", "which objects are the same")
         found = [names[id(tensor)] for tensor in tensors]
-        floats = [f"float({names[id(group)]}[{key!r}])" for group, key in numbers]
+        floats = [f"{names[id(group)]}[{key!r}]{'' if at is None else [at]}" for group, key, at in numbers]
+        for text, (group, key, _) in zip(floats, numbers):
+            if key == "momentum":  # without it, an optimiser takes other steps
+                require(f"bool({text}) is {bool(group[key])}", "an optimiser's momentum")
+        floats = [f"float({text})" for text in floats]
         source = ["def check(func, args, kwargs):", *lines, f"return [{', '.join(found)}], [{', '.join(floats)}]"]
         exec("\n    ".join(source), constants)
         return Guard(constants.pop("check"), paths)

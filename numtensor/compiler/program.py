@@ -27,6 +27,7 @@ class Buffer:
         self.family = self  # inputs with one storage have one, and may overlap
         self.is_written = False  # of a family: after it was made
         self.escapes = False  # the caller gets it
+        self.is_saved = False  # a backward pass reads it, after the caller may have changed what escaped
 
 
 class Ref(NamedTuple):

@@ -66,11 +66,14 @@ class Simplifier:
         alike = (source.layout.shape, source.layout.dtype) == (out.layout.shape, out.layout.dtype)
         if not (alike and source.layout.has_strides(out.layout.strides)):
             return False
+        if out.buffer.is_saved and (source.buffer.is_input or source.buffer.escapes):
+            return False
         if out.buffer.escapes:  # then it can only take over a whole buffer that nobody else gets
             whole = source.buffer.layout.numel == out.layout.numel
-            if source.buffer.escapes or source.buffer not in made or not whole:
+            if source.buffer.escapes or source.buffer.is_saved or source.buffer not in made or not whole:
                 return False
             source.buffer.escapes = True
+        source.buffer.is_saved |= out.buffer.is_saved
         self._moved[out.buffer] = source.buffer, source.offset
         return True
 
@@ -80,8 +83,9 @@ class Simplifier:
         args = [(arg, self._versions[arg.buffer.family]) if type(arg) is Ref else repr(arg) for arg in op.args]
         key = (op.plan or op.name, op.out.layout, *(sorted(args, key=hash) if op.name in ("add", "mul") else args))
         first = self._results.setdefault(key, op.out.buffer)
-        if first is op.out.buffer or op.out.buffer.escapes:
+        if first is op.out.buffer or op.out.buffer.escapes or (op.out.buffer.is_saved and first.escapes):
             return False
+        first.is_saved |= op.out.buffer.is_saved
         self._moved[op.out.buffer] = first, 0
         return True
 

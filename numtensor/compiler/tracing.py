@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 from numtensor import dtypes
 from numtensor.autograd.anomaly import users_line
-from numtensor.compiler.guards import Snapshot
+from numtensor.compiler.guards import Setting, Snapshot
 from numtensor.core.primitive import Plan
 from numtensor.core.state import switched, tick
 from numtensor.core.tape import Node
@@ -35,8 +35,9 @@ class CallTracer(Tracer):
 
     opens = (accumulate_grad,)
 
-    def __init__(self, snapshot: Snapshot, refuse: Callable[[str], None]) -> None:
+    def __init__(self, snapshot: Snapshot, refuse: Callable[[str], None], scheduled: Collection[str]) -> None:
         super().__init__()
+        self.scheduled = scheduled  # the optimisers' settings that are inputs, not constants
         self.snapshot, self.refuse, self.start = snapshot, refuse, tick()
         self.foreign_streams = _foreign_streams()
         default = (default_generator._seedings, *default_generator._stream.place())
@@ -46,13 +47,14 @@ class CallTracer(Tracer):
         self.nodes: dict[Variable, Node | None] = {}  # of the tensors from outside, on entry
         self.constant: set[int] = set()  # the ids of storages whose values depend on no input
         self.constants_read: list[tuple[Tensor, bytes]] = []
-        self.numbers_by_id: dict[int, tuple[Any, str]] = {}
+        self.numbers_by_id: dict[int, Setting] = {}
         self.grads_read: dict[Tensor, None] = {}
         self.grads_set: dict[Tensor, None] = {}
         self.data_set: dict[Tensor, None] = {}
         self.leaves_set: dict[Tensor, None] = {}
         self.draws: dict[int, tuple[Stream, int]] = {}  # by step: how far after the stream's place on entry
         self.ran_backward = False
+        self.failure: str | None = None
 
     def is_outside(self, tensor: Tensor) -> bool:
         return id(tensor) in self.snapshot.seen
@@ -75,13 +77,15 @@ class CallTracer(Tracer):
             self.constant.add(id(tensor._storage))
         self.refer(tensor)
 
-    def hyperparameter(self, group: dict[str, Any], name: str, device: str) -> Tensor | None:
-        if name != "lr" or id(group) not in self.snapshot.seen or name in self.snapshot.users_names:
+    def hyperparameter(self, group: dict[str, Any], name: str, index: int | None, device: str) -> Tensor | None:
+        if name not in self.scheduled or id(group) not in self.snapshot.seen or name in self.snapshot.users_names:
+            return None
+        if index is not None and any(isinstance(each, Tensor) for each in group[name]):
             return None
         with switched(level=None, observers=()):
-            value = full(contiguous((), dtypes.float64, device), group[name])
-        self.captured[self.define(value, f"lr{len(self.numbers_by_id)}")] = value
-        self.numbers_by_id[id(value)] = group, name
+            value = full(contiguous((), dtypes.float64, device), group[name] if index is None else group[name][index])
+        self.captured[self.define(value, f"{name}{len(self.numbers_by_id)}")] = value
+        self.numbers_by_id[id(value)] = group, name, index
         return value
 
     def ran(self, plan: Plan, args: Sequence[Any], out: Tensor) -> None:
@@ -118,6 +122,9 @@ class CallTracer(Tracer):
                 self.data_set[target] = None
             super().caused(effect, args, out)
 
+    def failed(self) -> None:
+        self.failure = self.failure or users_line()
+
     def differentiated(self, node: Node, grads: Sequence[Any]) -> None:
         self.ran_backward = True
         if node.time < self.start:
@@ -125,6 +132,8 @@ class CallTracer(Tracer):
 
     def check_state(self) -> None:
         """Once the call has returned."""
+        if self.failure is not None:
+            self.refuse(f"it catches an error that depends on a tensor's values, from{self.failure}")
         if _foreign_streams() != self.foreign_streams:
             self.refuse("it draws random numbers from NumPy or from Python's `random`")
         if any(each._seedings != seedings for each, (seedings, _, _) in self.generators.items()):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -68,6 +69,17 @@ class Variant:
             raise Untraceable("it returns a leaf that it made, with results that depend on that leaf")
         if reached and (self.grads or tracer.grads_read or self.new_data):
             raise Untraceable("it uses .grad or sets .data, and returns a result with a history; detach() that")
+        self._join_views(tracer)
+
+    def _join_views(self, tracer: CallTracer) -> None:
+        """Results with one base take their history from it, so that a write to one reaches the others'."""
+        views = {name: tracer.tensors[name]._base for name in self.differentiable}
+        bases = {name: name if base is None else tracer.refer(base) for name, base in views.items()}
+        bases = {name: name if base in tracer.captured else base for name, base in bases.items()}
+        counts = Counter(bases.values())
+        self.views = {name: base for name, base in bases.items() if base is not name and counts[base] > 1}
+        self.differentiable = list(dict.fromkeys(self.views.get(name, name) for name in self.differentiable))
+        self.leaving = list(dict.fromkeys([*self.leaving, *self.differentiable]))
 
     def _trace_backward(self, tracer: CallTracer) -> None:
         """Runs a backward pass from stand-in gradients, which changes nothing that the caller can see."""
@@ -77,7 +89,7 @@ class Variant:
         targets = {tracer.tensors[name]._node: place for place, name in enumerate(self.inputs)}
         targets.pop(None, None)
         if not (self.differentiable and targets):
-            self.spent, self.differentiable = self.spent + self.differentiable, []
+            self.spent, self.differentiable = [*self.spent, *self.differentiable, *self.views], []
             return
         roots: list[Any] = []
         for name in self.differentiable:
@@ -116,6 +128,8 @@ class Variant:
         gradients = {place: lowering.refs[name] for place, name in self.gradients.items()}
         for ref in (*handed.values(), *gradients.values()):
             ref.buffer.escapes = True
+        for ref in (ref for op in backward for ref in op.reads):
+            ref.buffer.is_saved = True
         if any(lowering.refs[name].buffer.escapes or lowering.refs[name].buffer.is_written for name in self.constants):
             raise Untraceable("it returns or writes to memory that it took from NumPy; copy it with numtensor.tensor")
         self.written = [place for place, buffer in enumerate(inputs) if buffer.family.is_written]
@@ -204,8 +218,8 @@ class Variant:
             for place in self.written:
                 inputs[place]._storage.version = tick()
         at_hand, values = inputs + made, dict(zip(self.inputs, inputs))
-        for name, where, is_view in self.handed:
-            value = _at(where, at_hand, is_view)
+        handed = [(name, _at(where, at_hand, is_view)) for name, where, is_view in self.handed]
+        for name, value in handed:  # only now, since new `.data` moves an input
             if name in self.new_data:
                 set_data(values[name], value)
             else:
@@ -220,6 +234,10 @@ class Variant:
             rule, results = CompiledCall(self, list(starts.items())), [values[name] for name in self.differentiable]
             with switched(grad_enabled=True):
                 values.update(zip(self.differentiable, attach(rule, *inputs, *results, *made, *earlier)))
+            for name, base in self.views.items():
+                view = values[name]
+                view._base, view._origin, view._stamp = values[base], None, -1
+                current(view)
         return pytree.tree_map(lambda leaf: values[leaf] if type(leaf) is Variable else leaf, self.results)
 
     def pull_back(self, kept: list[Tensor], seeds: list[Tensor]) -> Tensors:

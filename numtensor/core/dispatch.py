@@ -63,7 +63,12 @@ def apply(primitive: Primitive, *operands: Any, params: Any = None) -> Tensor:
         if plan.run is None:
             plan.run = primitive.kernel(BACKENDS[plan.layout.device], plan.layout, plan.operands, params)
         out = allocate(plan.layout)
-        plan.run(out._address, *[arg._address if isinstance(arg, Tensor) else arg for arg in args])
+        try:
+            plan.run(out._address, *[arg._address if isinstance(arg, Tensor) else arg for arg in args])
+        except Exception:
+            for observer in state.observers:
+                observer.failed()
+            raise
 
     if primitive.is_view:
         _share(plan, args[0], out)

@@ -24,13 +24,16 @@ class Observer:
     def ran(self, plan: Any, args: Sequence[Any], out: Any) -> None:
         """A primitive ran, at any level."""
 
+    def failed(self) -> None:
+        """A kernel raised."""
+
     def caused(self, effect: Callable[..., Any], args: Sequence[Any], out: Any) -> None:
         """An `effect` ran outside all transforms."""
 
     def borrowed(self, tensor: Any) -> None:
         """A tensor was made over a NumPy array."""
 
-    def hyperparameter(self, group: dict[str, Any], name: str, device: str) -> Any:
+    def hyperparameter(self, group: dict[str, Any], name: str, index: int | None, device: str) -> Any:
         """A 0-d tensor for an optimiser to use in place of a number in its group, or None."""
 
     def attached(self, name: str, args: Sequence[Any], out: Any) -> None:

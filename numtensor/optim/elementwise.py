@@ -28,7 +28,8 @@ def hyperparameter(group: Group, name: str, index: int | None = None) -> float |
     value = group[name] if index is None else group[name][index]
     if observed and group["params"] and not isinstance(value, Tensor):
         for observer in state.observers:
-            if (stand_in := observer.hyperparameter(group, name, group["params"][0]._layout.device)) is not None:
+            stand_in = observer.hyperparameter(group, name, index, group["params"][0]._layout.device)
+            if stand_in is not None:
                 return stand_in
     return value
 
