@@ -549,9 +549,12 @@ def test_fused_kernels_on_any_layout(shape, transposed):
         out[..., ::2] = y * 2
         return y > 1, y.sum(), y.mean(0), (y * x).sum(-1)
 
+    def draw(*shape):
+        return torch.randint(-4, 5, shape).float()  # whole numbers, whose sum is the same in any order
+
     torch.manual_seed(0)
-    x = torch.randn(shape[::-1]).T if transposed else torch.randn(shape)
-    args, compiled, runs = (x, torch.randn(shape[-1]), torch.randn(*shape[:-1], 1)), strict(f), []
+    x = draw(*shape[::-1]).T if transposed else draw(*shape)
+    args, compiled, runs = (x, draw(shape[-1]), draw(*shape[:-1], 1)), strict(f), []
     for g in (f, compiled, compiled):
         out = torch.zeros(*shape[:-1], 2 * shape[-1])
         runs.append((g(*args, out), out))
