@@ -20,6 +20,11 @@ class Formula(NamedTuple):
     statements: tuple[tuple[str, str, tuple[str, ...]], ...]  # a scalar function, its result's dtype, its arguments
     stores: tuple[tuple[int, str], ...]  # an operand, and the value that goes there
 
+    @property
+    def walked(self) -> list[int]:
+        """The operands that have a place for each element."""
+        return sorted({*self.loads, *dict(self.stores)})
+
     def lines(self) -> list[str]:
         """The statements as Python, in which a bool is a uint8."""
         lines = []

@@ -190,6 +190,7 @@ class CudaKernel(Kernel):
         return host.tobytes()
 
     def launch(self, arguments: Sequence[Any], grid: Any) -> None:
+        BACKENDS["cuda"].recording.needs_host()
         if grid is None:
             threads = self._target.THREADS
             grid = -(-math.prod(arguments[0].shape) // threads), threads

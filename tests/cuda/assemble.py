@@ -19,7 +19,8 @@ from pathlib import Path
 import numpy as np
 
 from numtensor.kernels.cuda import abi, cache
-from tests.cuda.catalog import Kernel, kernels, users_kernels
+from numtensor.kernels.fusion import FORMULAS
+from tests.cuda.catalog import Kernel, fused_kernels, kernels, users_kernels
 
 CAPABILITY = (9, 0)
 TUNED = ("copy.mosaic", "pad.pad", "pad.unpad", "reduce.tree")
@@ -41,10 +42,18 @@ def faults(kernel: Kernel, ptx: str, report: str) -> list[str]:
     """What is wrong with a kernel, given its PTX and the report of `ptxas -v`."""
     name, found = kernel[0], []
     is_single = name == "pointwise.loop" and "float64" not in kernel and kernel[1] not in DEFINED_IN_FLOAT64
+    if name == "fused.loop":
+        formula = FORMULAS[str(kernel[1])]
+        is_single = "float64" not in formula.operands
+        # Without a rounding mode, the assembler may join a product and a sum.
+        if {"mul", "add"} <= {each[0] for each in formula.statements} and not (
+            re.search(r"\bmul\.rn\.f", ptx) and re.search(r"\badd\.rn\.f", ptx)
+        ):
+            found.append("a product and a sum that may be rounded as one")
     if is_single or name in ("copy.mosaic", "pad.pad"):
         wide = re.findall(r"^\s*(?:@\S+\s+)?([a-z][\w.]*\.f64[\w.]*)", HUGE_ANGLE.sub("", ptx), re.MULTILINE)
         found += [f"float64 arithmetic: {', '.join(sorted(set(wide)))}"] if wide else []
-    if name in TUNED:
+    if name in (*TUNED, "fused.loop"):
         memory = re.findall(r"(\d+) bytes (stack frame|spill stores|spill loads)", report)
         found += [f"{count} bytes {what}" for count, what in memory if int(count)]
         found += [] if len(memory) >= 3 else ["ptxas did not report on spills"]
@@ -85,7 +94,8 @@ def main() -> int:
     if abi.SIMULATED:
         sys.exit("the simulator cannot compile; unset NUMBA_ENABLE_CUDASIM")
     gc.set_threshold(200_000, 20, 20)  # Numba keeps most of what it makes, and searching that for garbage is slow
-    chosen = [each for each in kernels() + users_kernels() if re.search(options.only, "_".join(map(str, each)))]
+    everything = kernels() + users_kernels() + fused_kernels()
+    chosen = [each for each in everything if re.search(options.only, "_".join(map(str, each)))]
     ptxas, started, failed, most = find_ptxas(), time.monotonic(), 0, 0
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.keep or Path(scratch)

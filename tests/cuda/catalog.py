@@ -7,7 +7,9 @@ from collections.abc import Iterator
 
 import numtensor
 from numtensor import dtypes
+from numtensor.compiler.fusion import MAX_OPERANDS
 from numtensor.core.primitive import PRIMITIVES
+from numtensor.kernels.fusion import Formula
 from numtensor.kernels.generated import SOURCES
 from numtensor.layout import contiguous
 from numtensor.primitives.pointwise import Pointwise
@@ -41,6 +43,33 @@ def users_kernels() -> list[Kernel]:
     op = numtensor.elementwise(users_function)
     name = generated(op.__name__, op._translated(), 4).name
     return [("pointwise.loop", name, *[each] * 5) for each in FLOATS]
+
+
+def fused_kernels() -> list[Kernel]:
+    """A few formulas, which stand for all that `compile` makes: a layer, mixed dtypes, a fill, and the widest."""
+    layer = [("mul", "x0", "x1"), ("add", "t0", "x2"), ("tanh", "t1"), ("sub", "x0", "t2"), ("div", "t3", "x1")]
+    mixed = (
+        ("gt", "bool", ("x0", "x1")), ("cast", "int8", ("x0",)), ("where", "int8", ("t0", "t1", "x2")),
+        ("add", "int8", ("t2", "t1")), ("cast", "float32", ("t0",)),
+    )  # fmt: skip
+    chain = tuple(("add", "float32", (f"t{k - 1}" if k else "x0", f"x{k + 1}")) for k in range(MAX_OPERANDS - 2))
+    formulas = [
+        Formula((each,) * 4, (1,), (0, 2), tuple((f, each, tuple(args)) for f, *args in layer), ((0, "t4"), (3, "t2")))
+        for each in FLOATS
+    ] + [
+        Formula(
+            ("float32", "float32", "int8", "int8", "bool", "float32"),
+            (1,),
+            (0, 2),
+            mixed,
+            ((3, "t3"), (4, "t0"), (5, "t4")),
+        ),
+        Formula(("bool", "int64"), (0,), (), (("cast", "int64", ("x0",)), ("neg", "int64", ("t0",))), ((1, "t1"),)),
+        Formula(
+            ("float32",) * MAX_OPERANDS, (), (*range(len(chain) + 1),), chain, ((len(chain) + 1, f"t{len(chain) - 1}"),)
+        ),
+    ]
+    return [("fused.loop", each.register()) for each in formulas]
 
 
 def kernels() -> list[Kernel]:

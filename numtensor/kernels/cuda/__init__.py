@@ -2,13 +2,16 @@
 
 from numtensor.kernels.cuda import (
     copy,
+    fused,
     generate,
     linalg,
     matmul,
     memory,
     pad,
     pointwise,
+    recording,
     reduce,
+    replay,
     rows,
     runtime,
     transfer,
@@ -16,13 +19,16 @@ from numtensor.kernels.cuda import (
 
 __all__ = [
     "copy",
+    "fused",
     "generate",
     "linalg",
     "matmul",
     "memory",
     "pad",
     "pointwise",
+    "recording",
     "reduce",
+    "replay",
     "rows",
     "runtime",
     "transfer",

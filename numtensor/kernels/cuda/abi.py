@@ -30,3 +30,8 @@ COMBINERS = ("set", "sum", "prod", "amax", "amin")
 def pack_length(itemsize: int) -> int:
     """How many elements a thread of a reduction or of unpad takes at once."""
     return min(WIDE // itemsize, 4)
+
+
+def fused_unroll(operands: int) -> int:
+    """How many elements a thread of a fused kernel takes. Each needs registers for every operand that is walked."""
+    return UNROLL if operands <= 4 else 2 if operands <= 8 else 1

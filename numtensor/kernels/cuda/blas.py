@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from numtensor import dtypes
 from numtensor.kernels.cuda.driver import Driver
+from numtensor.kernels.cuda.recording import needs_host
 from numtensor.kernels.cuda.runtime import gpu
 
 _lock = threading.Lock()  # a handle serves one thread at a time
@@ -61,6 +62,7 @@ def gemm(element: dtypes.dtype) -> Callable[..., None] | None:
     one, zero = number(1), number(0)
 
     def multiply(*args: int) -> None:
+        needs_host()
         with _lock, binding.on_our_stream:
             routine(handle, *args[:5], addressof(one), *args[5:11], addressof(zero), *args[11:])
 

@@ -10,13 +10,14 @@ import importlib.util
 import os
 import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
 from numtensor.errors import OutOfMemoryError
 from numtensor.kernels.cuda import cache
 from numtensor.kernels.cuda.abi import THREADS
+from numtensor.kernels.cuda.recording import needs_host
 
 LEGACY_STREAM = 1  # its handle, in the driver and in both exchange protocols
 _MAX_WORDS = 64
@@ -30,6 +31,10 @@ class _Parameters(threading.local):
         start = ctypes.addressof(self.words)
         self.pointers = (ctypes.c_void_p * _MAX_WORDS)(*range(start, start + 8 * _MAX_WORDS, 8))
         self.address = ctypes.addressof(self.pointers)
+
+    def packed(self, words: Sequence[int]) -> int:
+        struct.pack_into(f"{len(words)}q", self.words, 0, *words)
+        return self.address
 
 
 class Driver:
@@ -55,8 +60,9 @@ class Driver:
         )
         self._device = device
         self._stream = api.CUstream(LEGACY_STREAM)
-        self._parameters = _Parameters()
+        self.parameters = _Parameters()
         self._process = os.getpid()
+        self._functions: dict[Any, tuple[Any, int]] = {}
 
     @cached_property
     def _context(self) -> Any:
@@ -81,16 +87,22 @@ class Driver:
         finally:
             self.api.cuCtxPopCurrent()
 
-    def _call(self, function: Callable[..., Any], *args: Any) -> Any:
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
         return self._checked(self.within_context(function, *args))
+
+    def function(self, name: str, arguments: tuple[Any, ...]) -> tuple[Any, int]:
+        """A kernel's handle, and the number of words that it takes."""
+        if (name, arguments) not in self._functions:
+            cubin, entry, count = cache.compiled(name, arguments, self.capability)
+            module = self.call(self.api.cuModuleLoadData, cubin)
+            self._functions[name, arguments] = self.call(self.api.cuModuleGetFunction, module, entry.encode()), count
+        return self._functions[name, arguments]
 
     def kernel(self, name: str, arguments: tuple[Any, ...]) -> Callable[..., None]:
         """`launch(blocks, *words)`, which returns without waiting."""
-        cubin, entry, count = cache.compiled(name, arguments, self.capability)
-        module = self._call(self.api.cuModuleLoadData, cubin)
-        function = self._call(self.api.cuModuleGetFunction, module, entry.encode())
-        pack_into, parameters = struct.Struct(f"{count}q").pack_into, self._parameters
-        call, start, stream = self._call, self.api.cuLaunchKernel, self._stream
+        function, count = self.function(name, arguments)
+        pack_into, parameters = struct.Struct(f"{count}q").pack_into, self.parameters
+        call, start, stream = self.call, self.api.cuLaunchKernel, self._stream
 
         def launch(blocks: int, *words: int) -> None:
             pack_into(parameters.words, 0, *words)
@@ -100,42 +112,44 @@ class Driver:
 
     def allocate(self, nbytes: int) -> int | None:
         try:
-            return int(self._call(self.api.cuMemAlloc, nbytes))
+            return int(self.call(self.api.cuMemAlloc, nbytes))
         except OutOfMemoryError:
             return None
 
     def free(self, address: int) -> None:
-        self._call(self.api.cuMemFree, address)
+        self.call(self.api.cuMemFree, address)
 
     def free_and_total(self) -> tuple[int, int]:
-        return self._call(self.api.cuMemGetInfo)
+        return self.call(self.api.cuMemGetInfo)
 
     def upload(self, target: int, source: int, nbytes: int) -> None:
         """The source may be page-locked, and an asynchronous copy would then read it after this returns."""
-        self._call(self.api.cuMemcpyHtoD, target, source, nbytes)
+        needs_host()
+        self.call(self.api.cuMemcpyHtoD, target, source, nbytes)
 
     def upload_bytes(self, target: int, data: bytes) -> None:
         """The driver stages pageable memory before it returns, so this need not wait for the stream."""
-        self._call(self.api.cuMemcpyHtoDAsync, target, data, len(data), self._stream)
+        self.call(self.api.cuMemcpyHtoDAsync, target, data, len(data), self._stream)
 
     def download(self, target: int, source: int, nbytes: int) -> None:
-        self._call(self.api.cuMemcpyDtoH, target, source, nbytes)
+        needs_host()
+        self.call(self.api.cuMemcpyDtoH, target, source, nbytes)
 
     def synchronize(self) -> None:
-        self._call(self.api.cuCtxSynchronize)
+        self.call(self.api.cuCtxSynchronize)
 
     def finish_stream(self, stream: int) -> None:
-        self._call(self.api.cuStreamSynchronize, self.api.CUstream(stream))
+        self.call(self.api.cuStreamSynchronize, self.api.CUstream(stream))
 
     def hold_back(self, stream: int) -> None:
         """Make later work on `stream` wait for all that was launched here. The host does not wait."""
         api = self.api
-        event = self._call(api.cuEventCreate, api.CUevent_flags.CU_EVENT_DISABLE_TIMING.value)
+        event = self.call(api.cuEventCreate, api.CUevent_flags.CU_EVENT_DISABLE_TIMING.value)
         try:
-            self._call(api.cuEventRecord, event, self._stream)
-            self._call(api.cuStreamWaitEvent, api.CUstream(stream), event, 0)
+            self.call(api.cuEventRecord, event, self._stream)
+            self.call(api.cuStreamWaitEvent, api.CUstream(stream), event, 0)
         finally:
-            self._call(api.cuEventDestroy, event)
+            self.call(api.cuEventDestroy, event)
 
     def device_of(self, address: int) -> int | None:
         """The number of the GPU whose memory this is, or None if the driver does not know the address."""

@@ -10,6 +10,7 @@ from collections import deque
 
 from numtensor.errors import OutOfMemoryError
 from numtensor.kernels.cuda.abi import SIMULATED
+from numtensor.kernels.cuda.recording import active
 from numtensor.kernels.cuda.runtime import gpu
 
 SMALLEST_STEP = 9  # blocks are multiples of 512 bytes
@@ -84,7 +85,10 @@ class Pool:
 
 _lock = threading.RLock()
 tensors, tables = Pool(), Pool()
-allocate = tensors.allocate
+
+
+def allocate(nbytes: int) -> Block:
+    return tensors.allocate(nbytes) if active.recording is None else active.recording.allocate(nbytes, tensors.allocate)
 
 
 def empty_cache() -> None:

@@ -14,6 +14,7 @@ from numtensor import dtypes
 from numtensor.kernels.cpu.program import ceil_div
 from numtensor.kernels.cuda import memory
 from numtensor.kernels.cuda.abi import MAX_BLOCKS, THREADS, TILE
+from numtensor.kernels.cuda.recording import Launch, active
 from numtensor.kernels.cuda.runtime import gpu
 from numtensor.layout import Ints, collapse
 
@@ -38,7 +39,10 @@ def bind(kernel: tuple[Any, ...], tiles: int, *words: int | memory.Block) -> Run
     fixed = [each.address if isinstance(each, memory.Block) else each for each in words]
 
     def run(*rest: int, tables: Any = words) -> None:  # the default keeps them alive
-        launch(blocks, *fixed, *rest)
+        if active.recording is None:
+            launch(blocks, *fixed, *rest)
+        else:
+            active.recording.launches.append(Launch(kernel, blocks, (*fixed, *rest)))
 
     return run
 
@@ -52,6 +56,8 @@ def upload(words: Iterable[int]) -> memory.Block:
     data = array("q", words).tobytes()
     block = memory.tables.allocate(len(data))
     gpu().upload_bytes(block.address, data)
+    if active.recording is not None:
+        active.recording.tables.append(block)
     return block
 
 

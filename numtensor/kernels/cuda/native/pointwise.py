@@ -31,6 +31,19 @@ def _stand_in(name: str, result: str, *operands: str) -> Any:
     return function
 
 
+def typed_function(name: str, result: str, *operands: str) -> Any:
+    return _stand_in(name, result, *operands) if SIMULATED else scalar_function(name)
+
+
+@cache
+def finisher(name: str) -> Any:
+    """What a function's value goes through before it is converted to this dtype."""
+    if name == "bool":
+        return inline(lambda value: value != 0)
+    # Through int64, a float wraps round into a narrow integer as on the CPU, and does not saturate.
+    return inline((lambda value: value) if name.startswith("float") else (lambda value: np.int64(value)))
+
+
 @cache
 def _placer(operands: int) -> Any:
     locate = locator("int64", operands, UNROLL)
@@ -66,11 +79,7 @@ def _fetcher(name: str, operands: int) -> Any:
 @cache
 def _putter(name: str, operands: int) -> Any:
     element = element_type(name)
-    size = np.dtype(element).itemsize
-    if name == "bool":
-        finish = inline(lambda value: value != 0)
-    else:  # through int64, a float wraps round into a narrow integer as on the CPU, and does not saturate
-        finish = inline((lambda value: value) if name.startswith("float") else (lambda value: np.int64(value)))
+    size, finish = np.dtype(element).itemsize, finisher(name)
 
     @inline
     def put(out: int, offsets: Any, k: int, value: Any) -> None:
@@ -96,7 +105,7 @@ def loop(count, walk, numbers, out, {addresses}):
 
 
 def loop(name: str, result: str, *operands: str) -> Any:
-    function = _stand_in(name, result, *operands) if SIMULATED else scalar_function(name)
+    function = typed_function(name, result, *operands)
     arrays, numbered = 1 + len(operands), dict(enumerate(operands, 1))
     scope: dict[str, Any] = {"__name__": __name__, "function": function, "offset_count": arrays * UNROLL}
     scope.update(place=_placer(arrays), put=_putter(result, arrays), registers=registers, INT64=INT64)
