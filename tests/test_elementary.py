@@ -30,7 +30,8 @@ EXACT = {
     "tanh": mpmath.tanh,
     "sigmoid": lambda x: 1 / (1 + mpmath.exp(-x)),
     "erf": mpmath.erf,
-}
+} | {name: getattr(mpmath, name) for name in ("tan", "sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh")}
+PERIODIC, WITHIN_ONE = ("sin", "cos", "tan"), ("asin", "acos", "atanh")
 NOT_IN_NUMPY = {"sigmoid": lambda x: 1 / (1 + np.exp(-x)), "erf": np.vectorize(math.erf)}
 each_function = pytest.mark.parametrize("name", EXACT)
 each_type = pytest.mark.parametrize("kind", [np.float32, np.float64])
@@ -78,7 +79,7 @@ def arguments(name, kind, count):
         random.uniform(0, 7, count),
     ]
     edges = [info.smallest_subnormal, info.smallest_normal, 1, math.sqrt(0.5), math.sqrt(2)]
-    if name in ("sin", "cos"):
+    if name in PERIODIC:
         limit = elementary.ANGLE_LIMIT[kind]
         sizes += [random.uniform(0, limit, count), np.rint((2 * limit) ** random.random(count)) * (math.pi / 2)]
         # Among the floats closest to a multiple of pi / 2.
@@ -92,6 +93,8 @@ def arguments(name, kind, count):
     x = np.concatenate([*sizes, edges, np.nextafter(edges, 0), np.nextafter(edges, np.inf), [info.max]]).astype(kind)
     x = np.concatenate([x * random.choice(np.array([-1, 1], kind), x.size), edges, -edges])
     x = x[x != 0]
+    if name in WITHIN_ONE or name == "acosh":
+        return x[abs(x) < 1] if name in WITHIN_ONE else abs(x[abs(x) > 1])
     return np.where(x > -1, x, -x) if name == "log1p" else abs(x) if "log" in name else x
 
 
@@ -100,7 +103,7 @@ def reference(name, kind, count=300):
     """Arguments, the correctly rounded results, and the exact results' distances from those in ulp."""
     x = arguments(name, kind, count)
     with mpmath.workprec(100), np.errstate(all="ignore"):
-        bounded = x if "log" in name or name in ("sin", "cos") else x.clip(-2000, 2000)
+        bounded = x if "log" in name or name in PERIODIC or name[0] == "a" else x.clip(-2000, 2000)
         exact = [EXACT[name](mpmath.mpf(float(each))) for each in bounded]
         rounded = np.array([float(each) for each in exact]).astype(kind)
         rest = [float((a - float(b)) / float(c)) for a, b, c in zip(exact, rounded, ulp(rounded))]
@@ -147,10 +150,15 @@ def test_special_values(name, kind, run):
     values = [0.0, -0.0, math.inf, -math.inf, math.nan, -math.nan]
     if "log" in name:
         values += [-1, -1.5, -np.finfo(kind).max] + ([] if name == "log1p" else [1, -np.finfo(kind).smallest_subnormal])
-    elif name not in ("sin", "cos"):
+    elif name[0] == "a":
+        values += [1, -1] + ([2000, -2000] if name in WITHIN_ONE else [0.5, -2000] if name == "acosh" else [])
+    elif name not in PERIODIC:
         values += [2000, -2000, np.finfo(kind).max, -np.finfo(kind).max]
     x = np.array(values * 13, kind)  # long enough for the vector loop and its tail
-    assert_same(run(name, x), libm(name, x))
+    actual, expected = run(name, x), libm(name, x)
+    rounded = np.isfinite(expected) & (expected != np.rint(expected))  # such as pi / 2
+    assert_same(actual[~rounded], expected[~rounded])
+    np.testing.assert_allclose(actual[rounded], expected[rounded], rtol=MAX_ULP / 2 * np.finfo(kind).eps)
 
 
 @each_type

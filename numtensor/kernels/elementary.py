@@ -4,7 +4,7 @@ Calls to libm keep a loop from vectorising, so these are polynomials with no bra
 
 Each polynomial is a minimax fit, found by the Remez exchange in 60-digit mpmath on 700 Chebyshev points of the
 interval in its comment, and then rounded. The weight makes the error relative to the function in the comment (for
-ERFC, to erf). Coefficients start with the constant term.
+ERFC, to erf). ATAN is a Chebyshev fit, and SINH a Taylor series. Coefficients start with the constant term.
 """
 
 from __future__ import annotations
@@ -69,7 +69,16 @@ ERFC: Table = {
           9.78933027215905e-06, -2.2527189699894617e-06, 2.952160023542269e-07, 8.729855177524232e-09,
           -1.4099748259965833e-08, 3.250507159200429e-09, -3.685329511869857e-10, 1.770356772385613e-11),
 }
+# atan(r) = r + r**3 P(r**2) for |r| <= 0.42, a little over tan(pi / 8).
+ATAN: Table = {
+    F32: (-0.3333333, 0.1999949, -0.14262275, 0.10725818, -0.06393384),
+    F64: (-0.3333333333333333, 0.19999999999994217, -0.14285714284398277, 0.11111110993987848, -0.09090903726254194,
+          0.0769216368130413, -0.06664240513226126, 0.05855828347679443, -0.05073475931846312, 0.03889055030264144,
+          -0.018764922473679908),
+}
 # fmt: on
+# sinh(x) = x + x**3 P(x**2) for |x| <= 1.
+SINH: Table = {F: tuple(1 / math.factorial(n) for n in range(3, end, 2)) for F, end in ((F32, 12), (F64, 20))}
 ERF_LIMIT = {F32: 4.0, F64: 6.0}
 
 # Constants as sums. All terms but the last are short, so that their products with a whole number are exact:
@@ -114,12 +123,12 @@ def _rounder(F: Any, offset: int = 0) -> Any:
     return F(1.5 * 2.0 ** np.finfo(F).nmant + offset)
 
 
-def _exponential(F: Any, natural: bool) -> Body:
+def _exponential(F: Any, natural: bool, halvings: int = 0) -> Body:
     """2**n exp(r). The power is applied in two halves, so that it overflows and underflows as the result does."""
     shift, bias = _format(F)
     unit = math.log(2) if natural else 1.0
-    lowest, highest, per_unit = F(-(bias + shift + 2) * unit), F((bias + 2) * unit), 1 / unit
-    rounder, series, ln2 = _rounder(F, 2 * bias), (1.0, 1.0, *EXP[F]), F(math.log(2))
+    lowest, highest, per_unit = F(-(bias + shift + 2) * unit), F((bias + 2 + halvings) * unit), 1 / unit
+    rounder, series, ln2 = _rounder(F, 2 * bias - halvings), (1.0, 1.0, *EXP[F]), F(math.log(2))
     high, low = (-each for each in LN2[F])
 
     def body(x: Any) -> Any:
@@ -136,6 +145,30 @@ def _exponential(F: Any, natural: bool) -> Body:
 
 exp = _per_type(lambda F: _exponential(F, natural=True))
 exp2 = _per_type(lambda F: _exponential(F, natural=False))
+_half_exp = _per_type(lambda F: _exponential(F, natural=True, halvings=1))
+
+
+@_per_type
+def sinh(F: Any) -> Body:
+    series, quarter, one = SINH[F], F(0.25), F(1)
+
+    def body(x: Any) -> Any:
+        size = abs(x)
+        half, z = _half_exp(size), size * size
+        return copysign(pick(size < one, muladd(size * z, polynomial(z, series), size), half - quarter / half), x)
+
+    return body
+
+
+@_per_type
+def cosh(F: Any) -> Body:
+    quarter = F(0.25)
+
+    def body(x: Any) -> Any:
+        half = _half_exp(abs(x))
+        return half + quarter / half
+
+    return body
 
 
 @_per_type
@@ -214,7 +247,7 @@ def _split_log(F: Any) -> Body:
     def body(x: Any) -> Any:
         subnormal = x < smallest
         bits = to_bits(abs(pick(subnormal, x * boost, x)))
-        exponent = (bits - start) >> shift
+        exponent = to_bits(from_bits(bits - start, x)) >> shift  # the round trip keeps a float32's lanes narrow
         # Not a conversion: AVX2 has none from int64.
         n = from_bits(rounder_bits + exponent, x) - pick(subnormal, boosted_rounder, rounder)
         f = from_bits(bits - (exponent << shift), x) - one
@@ -266,6 +299,71 @@ def log1p(F: Any) -> Body:
 
 
 @_per_type
+def asinh(F: Any) -> Body:
+    one, huge, ln2 = F(1), F(2**28), F(math.log(2))
+
+    def body(x: Any) -> Any:
+        size = abs(x)
+        z = size * size
+        value = log1p(pick(size > huge, size - one, size + z / (one + _root(one + z))))
+        return copysign(pick(size > huge, value + ln2, value), x)
+
+    return body
+
+
+@_per_type
+def acosh(F: Any) -> Body:
+    one, huge, ln2, nan = F(1), F(2**28), F(math.log(2)), F(math.nan)
+
+    def body(x: Any) -> Any:
+        excess = pick(x < one, nan, x - one)
+        value = log1p(pick(x > huge, excess, excess + _root(excess * (x + one))))
+        return pick(x > huge, value + ln2, value)
+
+    return body
+
+
+@_per_type
+def atanh(F: Any) -> Body:
+    one, half, nan = F(1), F(0.5), F(math.nan)
+
+    def body(x: Any) -> Any:
+        size = pick(abs(x) > one, nan, abs(x))
+        twice = size + size
+        return copysign(half * log1p(twice + twice * size / (one - size)), x)
+
+    return body
+
+
+@_per_type
+def _angle(F: Any) -> Callable[[Any, Any], Any]:
+    """atan(y / x) for y and x that are not negative, as a multiple of pi / 4 and the arctangent of a small rest."""
+    series, edge, zero, high = ATAN[F], F(math.tan(math.pi / 8)), F(0), F(math.pi / 4)
+    low = math.pi / 4 - float(high) + 3.061616997868383e-17  # what the float64 lacks
+
+    def body(y: Any, x: Any) -> Any:
+        flat, steep = y <= edge * x, x <= edge * y
+        eighths = pick(flat, zero, pick(steep, F(2), 1))
+        r = pick(flat, y, pick(steep, -x, y - x)) / pick(flat, x, pick(steep, y, y + x))
+        z = r * r
+        return muladd(eighths, high, r + muladd(r * z, polynomial(z, series), muladd(eighths, low, zero)))
+
+    return body
+
+
+@_per_type
+def _root(F: Any) -> Body:
+    """The square root, and NaN for a negative number, for which Python's raises."""
+    zero, nan = F(0), F(math.nan)
+    return lambda x: F(math.sqrt(pick(x < zero, nan, x)))
+
+
+atan = _per_type(lambda F: lambda x: copysign(_angle(abs(x), F(1)), x))
+asin = _per_type(lambda F: lambda x: copysign(_angle(abs(x), _root((F(1) - x) * (F(1) + x))), x))
+acos = _per_type(lambda F: lambda x: F(2) * _angle(_root(F(1) - x), _root(F(1) + x)))
+
+
+@_per_type
 def _less_quarter_turns(F: Any) -> Callable[[Any, Any], Any]:
     """x - n pi / 2, with a small relative error even where x is the nearest float to such a multiple."""
     parts = tuple(F(-each) for each in HALF_PI[F])
@@ -295,6 +393,20 @@ def _sinusoid(F: Any, quarter_turns: int) -> Body:
 
 
 @_per_type
+def _tan(F: Any) -> Body:
+    rounder, odd, even, per_radian, zero = _rounder(F), SIN[F], (1.0, -0.5, *COS[F]), 2 / math.pi, F(0)
+
+    def body(x: Any) -> Any:
+        rounded = muladd(x, per_radian, rounder)
+        r, turned = _less_quarter_turns(x, rounded - rounder), (to_bits(rounded) & 1) != 0
+        z = r * r
+        sine, cosine = muladd(r * z, polynomial(z, odd), r), polynomial(z, even)
+        return pick(x == zero, x, pick(turned, -cosine, sine) / pick(turned, sine, cosine))
+
+    return body
+
+
+@_per_type
 def _is_huge(F: Any) -> Body:
     limit, infinity = F(ANGLE_LIMIT[F]), F(math.inf)
     return lambda x: (abs(x) > limit) & (abs(x) < infinity)
@@ -305,6 +417,7 @@ _cos = _per_type(lambda F: _sinusoid(F, 1))
 # A huge angle needs hundreds of bits of pi, which libm has.
 sin = _per_type(lambda F: lambda x: F(math.sin(x)) if _is_huge(x) else _sin(x))
 cos = _per_type(lambda F: lambda x: F(math.cos(x)) if _is_huge(x) else _cos(x))
+tan = _per_type(lambda F: lambda x: F(math.tan(x)) if _is_huge(x) else _tan(x))
 
 # For a function that does branch: a form that does not, and a test for the arguments on which the two differ.
-USUAL_CASES: dict[Any, Any] = {sin: (_sin, _is_huge), cos: (_cos, _is_huge)}
+USUAL_CASES: dict[Any, Any] = {sin: (_sin, _is_huge), cos: (_cos, _is_huge), tan: (_tan, _is_huge)}

@@ -10,10 +10,12 @@ from typing import Any
 
 from numba import float32, float64, int64, uint64
 
-from numtensor.kernels.elementary import cos, log
+from numtensor.kernels.elementary import USUAL_CASES, log
+from numtensor.kernels.elementary import cos as any_cos
 from numtensor.kernels.jitable import jitable
 
 GOLDEN = 0x9E3779B97F4A7C15
+cos = USUAL_CASES[any_cos][0]  # the angles are small, and the test for huge ones would keep loops from vectorising
 
 
 @jitable

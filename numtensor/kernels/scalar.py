@@ -15,7 +15,9 @@ from numtensor.kernels.jitable import by_kind, jitable
 exp, exp2, expm1 = elementary.exp, elementary.exp2, elementary.expm1
 log, log2, log10, log1p = elementary.log, elementary.log2, elementary.log10, elementary.log1p
 sin, cos, tanh, sigmoid = elementary.sin, elementary.cos, elementary.tanh, elementary.sigmoid
-erf = elementary.erf
+tan, sinh, cosh, erf = elementary.tan, elementary.sinh, elementary.cosh, elementary.erf
+asin, acos, atan = elementary.asin, elementary.acos, elementary.atan
+asinh, acosh, atanh = elementary.asinh, elementary.acosh, elementary.atanh
 elu, softplus, log_sigmoid = activations.elu, activations.softplus, activations.log_sigmoid
 leaky_relu, leaky_relu_backward = activations.leaky_relu, activations.leaky_relu_backward
 silu, silu_backward = activations.silu, activations.silu_backward
@@ -28,9 +30,7 @@ def _from_math(function: Any) -> Any:
     return jitable(lambda x: function(x))
 
 
-sqrt, tan, erfc = map(_from_math, (math.sqrt, math.tan, math.erfc))
-asin, acos, atan = map(_from_math, (math.asin, math.acos, math.atan))
-sinh, cosh, asinh, acosh, atanh = map(_from_math, (math.sinh, math.cosh, math.asinh, math.acosh, math.atanh))
+sqrt, erfc = map(_from_math, (math.sqrt, math.erfc))
 atan2 = jitable(lambda a, b: math.atan2(a, b))
 hypot = elementary.hypot
 floor, ceil, trunc, round = elementary.floor, elementary.ceil, elementary.trunc, elementary.rint
