@@ -116,7 +116,9 @@ def test_cat_of_narrow_columns(widths, dtype, rows):
 
 @pytest.mark.parametrize("streamed", [False, True])
 def test_cat_of_long_rows_at_every_alignment(streamed, monkeypatch):
-    monkeypatch.setattr(copy, "STREAMED_BYTES", 0 if streamed else copy.STREAMED_BYTES)
+    if streamed:
+        monkeypatch.setattr(copy, "STREAMED_BYTES", 0)
+        monkeypatch.setattr(copy, "STREAMED_ROW", 512)
     for shape in ((67, 3, 513), (2, 3, 70_001), (1, 1, 100_003)):
         parts = [whole_numbers((*shape[:2], shape[2] + extra + streamed), "uint8") for extra in (0, 64, 2)]
         same(torch.cat([torch.from_numpy(part) for part in parts], 2), np.concatenate(parts, 2))

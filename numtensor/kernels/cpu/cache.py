@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import gc
 import hashlib
 import importlib
 import importlib.util
@@ -55,13 +56,16 @@ def _load(name: str, arguments: tuple[str | int, ...]) -> int:
     path = directory() / f"{symbol}.kernel"
     code = read(path)
     if code is None:
-        tracer = sys.gettrace()
+        tracer, collects = sys.gettrace(), gc.isenabled()
+        gc.disable()  # Numba makes so many objects that collecting takes a tenth of its time
         sys.settrace(None)  # `compile` and debuggers watch every call, and Numba makes millions
         try:
             function = getattr(importlib.import_module(module), builder)(*arguments)
             code = importlib.import_module(f"{NATIVE}.build").object_code(function, symbol, target_machine())
         finally:
             sys.settrace(tracer)
+            if collects:
+                gc.enable()
         write(path, code)
     return _link(code, symbol)
 

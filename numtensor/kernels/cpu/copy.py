@@ -16,6 +16,7 @@ BLOCK_BYTES = 1 << 15  # a block's pieces meet in the first-level cache
 MAX_BLOCKS = 1 << 14
 SPECIAL_BYTES = 1 << 16
 INTERLEAVED_ROWS = 512  # in a block
+STREAMED_ROW = 1 << 13  # bytes; the ends of a row go through the cache, and mixing the two kinds of store is slow
 STREAMED_BYTES = 1 << 25  # an output of this size, with its source, does not stay in the last-level cache
 Dims = tuple[Ints, ...]
 
@@ -52,8 +53,8 @@ def _mover(element: dtype, adds: bool, row: Ints, whole_rows: bool, nbytes: int)
             return cache.address(
                 "movers.short_rows", element.name if adds else f"uint{8 * size}", length, step, int(adds)
             )
-        if not adds and step == 1 and length * size >= 512:
-            return cache.address("movers.long_rows", int(nbytes >= STREAMED_BYTES))
+        if not adds and step == 1 and nbytes >= STREAMED_BYTES and length * size >= STREAMED_ROW:
+            return cache.address("movers.streamer")
         if not adds and step == -1 and length >= 32:
             return cache.address("movers.reverser", size)
     return cache.address("copy.adder", element.name) if adds else cache.address("copy.copier", size)
@@ -110,7 +111,7 @@ def mosaic(pieces: Iterable[Piece], element: dtype, *, shared: bool = False, ser
     volume = min(nbytes, STREAMED_BYTES - 1) if shared else nbytes  # what is added to must stay in the cache
     for (operand, dims, target, source, adds), _ in sized:
         plan += (operand, target * size, source * size, *_shares(dims, shared, blocks, element, adds, volume))
-    return [Stage(cache.address("copy.mosaic"), plan, blocks, 2 * nbytes)]
+    return [Stage(cache.address("copy.mosaic"), plan, blocks, nbytes * 2 // 3)]
 
 
 def copy(out: Layout, source: Layout | None) -> Run:

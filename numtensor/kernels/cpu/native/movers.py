@@ -10,7 +10,6 @@ from llvmlite import ir
 from numba import int64, types
 from numba.extending import intrinsic
 
-from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.intrinsics import I32, I64, move, pointer, read, words, write
 
 LINE = 64
@@ -45,9 +44,8 @@ def fence(typing: Any) -> Any:
     return types.void(), generate
 
 
-def long_rows(streams: int) -> Any:
-    """Copies dense rows of at least a cache line. Their two ends overlap the whole lines between them."""
-    copy_line = stream_line if streams else inline(lambda to, start: move(to, start, LINE))
+def streamer() -> Any:
+    """Copies long dense rows past the caches. Their two ends overlap the whole lines between them."""
 
     def run(dst: int, src: int, n2: int, d2: int, s2: int, n1: int, d1: int, s1: int, n0: int, d0: int, s0: int) -> int:
         last = n0 * d0 - LINE
@@ -58,12 +56,11 @@ def long_rows(streams: int) -> Any:
                 if i:
                     move(to, start, LINE)
                 while i <= last:
-                    copy_line(to + i, start + i)
+                    stream_line(to + i, start + i)
                     i += LINE
                 if i - last < LINE:
                     move(to + last, start + last, LINE)
-        if streams:
-            fence()
+        fence()
         return 0
 
     return run
