@@ -2,7 +2,21 @@
 
 from math import e, inf, nan, pi
 
-from numtensor import autograd, backends, cuda, distributed, func, linalg, nn, optim, serialization, testing, utils
+from numtensor import (
+    autograd,
+    backends,
+    cpu,
+    cuda,
+    distributed,
+    func,
+    linalg,
+    nn,
+    optim,
+    profiler,
+    serialization,
+    testing,
+    utils,
+)
 from numtensor import methods as _methods  # noqa: F401  (it attaches Tensor's methods)
 from numtensor.autograd.modes import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from numtensor.backends import set_float32_matmul_precision
@@ -360,6 +374,7 @@ __all__ = [
     "cos",
     "cosh",
     "count_nonzero",
+    "cpu",
     "cuda",
     "cumprod",
     "cumsum",
@@ -506,6 +521,7 @@ __all__ = [
     "pow",
     "preserve_format",
     "prod",
+    "profiler",
     "promote_types",
     "rand",
     "rand_like",

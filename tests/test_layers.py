@@ -24,7 +24,7 @@ MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
 
 def height(name):
     """What no layer lists stands on top of them all, and below the package's own `__init__`."""
-    if name in ("", "__init__"):
+    if name in ("", "__init__", "__main__", "warmup"):  # the last two use the package as a script does
         return len(LAYERS) + 1
     return next((level for level, names in enumerate(LAYERS) if name in names), len(LAYERS))
 

@@ -62,6 +62,9 @@ def apply(primitive: Primitive, *operands: Any, params: Any = None) -> Tensor:
     else:
         if plan.run is None:
             plan.run = primitive.kernel(BACKENDS[plan.layout.device], plan.layout, plan.operands, params)
+        if observed:
+            for observer in state.observers:
+                observer.starts()
         out = allocate(plan.layout)
         try:
             plan.run(out._address, *[arg._address if isinstance(arg, Tensor) else arg for arg in args])

@@ -21,6 +21,9 @@ class Observer:
     traces = False  # it records what runs, to run it again
     opens: tuple[Any, ...] = ()  # the effects that it would rather see the insides of
 
+    def starts(self) -> None:
+        """A kernel or an `effect` is about to run."""
+
     def ran(self, plan: Any, args: Sequence[Any], out: Any) -> None:
         """A primitive ran, at any level."""
 
@@ -98,6 +101,8 @@ def effect(function: F) -> F:
         observers = state.observers
         if observers and all(run in observer.opens for observer in observers):
             return function(*args)
+        for observer in observers:
+            observer.starts()
         with switched(observers=()):
             out = function(*args)
         for observer in observers:

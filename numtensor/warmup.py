@@ -1,0 +1,69 @@
+"""Small programs that between them use the common kernels, for `python -m numtensor warmup`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numtensor as torch
+from numtensor import Tensor, nn
+from numtensor.nn import functional as F
+
+SHAPES = ((2, 3, 4, 5), (8, 16, 32, 32))  # large tensors have kernels of their own
+
+
+def _differentiate(*functions: Callable[[Tensor], Tensor]) -> None:
+    for shape in SHAPES:
+        x = torch.rand(shape).requires_grad_()
+        for function in functions:
+            (function(x) * 2).sum().backward()
+
+
+def _train(model: nn.Module, x: Tensor, optimizer_type: Callable[..., torch.optim.Optimizer]) -> None:
+    optimizer = optimizer_type(model.parameters(), lr=0.01)
+    for _ in range(2):
+        optimizer.zero_grad()
+        logits, labels = model(x), torch.randint(10, (len(x),))
+        F.cross_entropy(logits, labels).backward()
+        optimizer.step()
+    (logits.argmax(1) == labels).float().mean()
+
+
+def _shapes() -> None:
+    _differentiate(
+        *(lambda x, mode=mode: F.pad(x, (1, 1, 1, 1), mode) for mode in ("constant", "reflect", "replicate")),  # type: ignore[misc]
+        lambda x: torch.cat([x, x], 1)[:, 1:].mT.contiguous(),
+    )
+
+
+def _arithmetic() -> None:
+    _differentiate(lambda x: (x + x[:1, :, :1, :1]) * x - x / (x + 1), lambda x: torch.where(x > 0.5, -x, x**2).abs())
+
+
+def _functions() -> None:
+    _differentiate(torch.exp, torch.log, torch.sqrt, torch.tanh, torch.sigmoid, torch.sin, F.relu, F.silu, F.gelu)
+
+
+def _reductions() -> None:
+    _differentiate(lambda x: x.sum(0).mean(), lambda x: x.sum(-1), lambda x: x.amax(-1), lambda x: x.var((0, 2, 3)))
+
+
+def _indexing() -> None:
+    _differentiate(lambda x: x[torch.randperm(len(x))], lambda x: x[x > 0.5], lambda x: x.max(1).values)
+
+
+def _linear() -> None:
+    for width in (16, 32, 48, 128):
+        model = nn.Sequential(nn.Linear(width, width), nn.LayerNorm(width), nn.Dropout(), nn.Linear(width, 10))
+        _train(model, torch.randn(64, width), torch.optim.Adam)
+
+
+def _convolution() -> None:
+    stem = nn.Conv2d(3, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU(), nn.MaxPool2d(2)
+    head = nn.Conv2d(16, 32, 3, stride=2), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(32, 10)
+    _train(nn.Sequential(*stem, *head), torch.randn(16, 3, 32, 32), torch.optim.SGD)
+
+
+GROUPS = {
+    group.__name__.strip("_"): group
+    for group in (_shapes, _arithmetic, _functions, _reductions, _indexing, _linear, _convolution)
+}
