@@ -13,6 +13,7 @@ from numtensor.core.tape import NOTHING, Node
 from numtensor.core.tensor import Tensor, twin
 from numtensor.kernels import BACKENDS
 from numtensor.layout import Layout
+from numtensor.primitives.indexing import Scattered, out_of_range
 from numtensor.primitives.reductions import sum_to
 from numtensor.primitives.views import Patch, Region, assemble, cast, clone
 
@@ -20,6 +21,12 @@ from numtensor.primitives.views import Patch, Region, assemble, cast, clone
 @lru_cache(maxsize=1024)
 def _adder(region: Layout, value: Layout) -> Run:
     return BACKENDS[region.device].copy.accumulate(region, value)
+
+
+@lru_cache(maxsize=1024)
+def _scatter_adder(frame: Layout, index: Layout, value: Layout, dim: int) -> Run:
+    complain = out_of_range("backward", frame.shape[dim])
+    return BACKENDS[frame.device].rows.scatter("sum", frame, None, index, value, dim, complain)
 
 
 class Pieces:
@@ -33,7 +40,13 @@ class Pieces:
         self.size = 0
         self.buffer: Tensor | None = None
 
-    def add(self, part: Tensor | Patch | Pieces) -> Pieces:
+    def add(self, part: Tensor | Patch | Scattered | Pieces) -> Pieces:
+        if type(part) is Scattered and self.in_place and (self.patches or self.buffer is not None):
+            _, index, value, dim = part
+            if index._level is None and value._level is None:
+                run = _scatter_adder(self.frame, index._layout, value._layout, dim)
+                run(self.total()._address, 0, index._address, value._address)
+                return self
         if type(part) is not Patch or not part.region.frame.has_strides(self.frame.strides):
             part = Patch(Region(self.frame, self.frame, 0), dense(part))
         (_, region, offset), value = part
@@ -61,12 +74,18 @@ class Pieces:
 def dense(gradient: Any) -> Any:
     """Patches as one tensor. A dict, which is the gradient of a node with several results, stays one."""
     kind = type(gradient)
+    if kind is Scattered:
+        return gradient.dense()
     return assemble([gradient]) if kind is Patch else gradient.total() if kind is Pieces else gradient
 
 
 def _joined(old: Any, new: Any, in_place: bool) -> Any:
     if type(old) is dict:
         return old | new
+    if type(new) is Scattered and type(old) is not Pieces:
+        return Pieces(new.frame, True).add(old).add(new) if in_place else dense(old) + new.dense()
+    if type(old) is Scattered:
+        old = old.dense()
     if type(new) is Pieces or (type(new) is Patch and type(old) is not Pieces):
         old, new = new, old
     if type(old) is Patch:

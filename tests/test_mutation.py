@@ -117,3 +117,31 @@ def test_a_log_of_writes_makes_no_reference_cycle():
         assert made[0]() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda y, i, row: y.index_add_(0, i, row),
+        lambda y, i, row: y.index_copy_(0, i, row),
+        lambda y, i, row: y.scatter_(0, i[:, None].expand(row.shape), row),
+        lambda y, i, row: y.T.scatter_add_(1, i.expand(row.T.shape), row.T),
+    ],
+)
+def test_loops_of_gathers_and_scatters_allocate_linearly(write, monkeypatch):
+    def run(x):
+        y = torch.zeros(n, width)
+        for i in torch.arange(n)[:, None]:
+            write(y, n - 1 - i, x[i] * 2 + x.index_select(0, i // 2) + x[0])
+        return (y * torch.arange(n)[:, None]).sum()
+
+    n, width = 100, 64
+    x = torch.rand(n, width, requires_grad=True)
+    want, value = func.grad_and_value(run)(x.detach())
+    allocate, sizes = memory.allocate, []
+    monkeypatch.setattr(memory, "allocate", lambda nbytes: sizes.append(nbytes) or allocate(nbytes))
+    (total := run(x)).backward()
+    assert total.allclose(value) and x.grad.equal(want)
+    assert sum(sizes) < 20 * n * width * 4
+    with pytest.raises(IndexError, match="index -1 is out of bounds"):
+        write(torch.zeros(n, width), torch.tensor([-1]), torch.ones(1, width))

@@ -17,6 +17,7 @@ from numtensor.core.state import F, Observer, observed, state
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
 from numtensor.exchange import peek
+from numtensor.primitives.indexing import Scattered
 from numtensor.primitives.views import Patch
 
 _PACKAGE = str(Path(__file__).parents[1] / "_")[:-1]
@@ -31,7 +32,7 @@ def users_line() -> str:
 
 
 def _has_nan(value: Any) -> bool:
-    value = value.value if type(value) is Patch else value
+    value = value.value if type(value) in (Patch, Scattered) else value
     return isinstance(value, Tensor) and value._layout.dtype.is_floating_point and bool(np.isnan(peek(value)[0]).any())
 
 

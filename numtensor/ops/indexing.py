@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec
 
 from numtensor import dtypes
 from numtensor.core.dispatch import apply, apply1, apply2
@@ -10,17 +12,19 @@ from numtensor.core.tensor import Operand, Tensor
 from numtensor.errors import BadIndexError
 from numtensor.exchange import read
 from numtensor.layout import Ints, broadcast_shapes
-from numtensor.mutation import write
+from numtensor.mutation import can_write_at, write, write_at
 from numtensor.ops.arguments import as_int, at_least_1d, op, op_with_out, require_rank, wrap_dim
 from numtensor.ops.logic import fill_value, require_mask
 from numtensor.ops.searching import flat_places
 from numtensor.ops.views import broadcast_tensors
 from numtensor.primitives import indexing
-from numtensor.primitives.indexing import positions, require, wrapped_index
+from numtensor.primitives.indexing import CHECK_RANGE, positions, require, wrapped_index
 from numtensor.primitives.pointwise import FLOOR_DIVIDE, where
 from numtensor.primitives.reductions import ARGSORT, CUMSUM, RECURRENCE
 from numtensor.primitives.shape import delay
 from numtensor.primitives.views import OVERWRITE, cast, clone, constant, detach, expand, narrow, packed, reshape, zeros
+
+P = ParamSpec("P")
 
 
 def _as_index(index: Tensor) -> Tensor:
@@ -136,78 +140,119 @@ def _reduced(x: Tensor, index: Tensor, source: Tensor, dim: int, reduce: str, in
     return apply(OVERWRITE, shared, values, params=False)
 
 
-def _scattered(input: Tensor, dim: int, index: Tensor, src: Any, reduce: str, include_self: bool = True) -> Tensor:
-    dim, x, index = wrap_dim(dim, input._layout.ndim), at_least_1d(input), _as_index(index)
-    if not isinstance(src, Tensor):
-        src = constant(dtypes.convert("value", src, x._layout.dtype), index._layout.dense(x._layout.dtype))
-    if src._layout.dtype is not x._layout.dtype:
-        raise RuntimeError(f"input is {x._layout.dtype.name} and the source {src._layout.dtype.name}; convert one")
-    if not index._layout.numel:
-        return clone(input)
-    shape = index._layout.shape
-    part = _corner("input", x, shape, dim)
-    result = _reduced(part, index, _corner("src", at_least_1d(src), shape, None), dim, reduce, include_self)
-    if part is not x:
-        changed, result = result, clone(x)
-        write("scatter", _corner("input", result, shape, dim), changed)
-    return reshape(result, input._layout.shape)
+class _Scattering:
+    """The checked arguments of a scatter."""
+
+    def __init__(
+        self, input: Tensor, dim: int, index: Tensor, src: Any, reduce: str, include_self: bool = True
+    ) -> None:
+        x, self.index, dtype = at_least_1d(input), _as_index(index), input._layout.dtype
+        self.input, self.dim, self.reduce, self.include_self = input, wrap_dim(dim, input.ndim), reduce, include_self
+        if not isinstance(src, Tensor):
+            src = constant(dtypes.convert("value", src, dtype), self.index._layout.dense(dtype))
+        if src._layout.dtype is not dtype:
+            raise RuntimeError(f"input is {dtype.name} and the source {src._layout.dtype.name}; convert one")
+        if self.index._layout.numel:
+            self.part = _corner("input", x, self.index._layout.shape, self.dim)
+            self.source = _corner("src", at_least_1d(src), self.index._layout.shape, None)
+
+    def result(self) -> Tensor:
+        if not self.index._layout.numel:
+            return clone(self.input)
+        result = _reduced(self.part, self.index, self.source, self.dim, self.reduce, self.include_self)
+        if self.part._layout.numel != self.input._layout.numel:
+            changed, result = result, clone(self.input)
+            write("scatter", _corner("input", result, self.index._layout.shape, self.dim), changed)
+        return reshape(result, self.input._layout.shape)
+
+    def write_few(self, name: str) -> bool:
+        """Write into the input at a cost that is free of its size, if that is possible and pays."""
+        target, index = self.input._layout, self.index._layout
+        is_linear = self.reduce in ("set", "sum") and self.include_self
+        if not (is_linear and 0 < 8 * index.numel < target.numel and can_write_at(self.input)):
+            return False
+        size = target.shape[self.dim]
+        message = f"{name}: index {{}} is out of bounds for a dim of size {size}"
+        offsets = apply1(CHECK_RANGE, self.index, (0, size, BadIndexError, message)) * target.strides[self.dim]
+        for dim in set(range(index.ndim)) - {self.dim}:
+            offsets = offsets + positions(index, dim) * target.strides[dim]
+        write_at(name, self.input, reshape(offsets, (index.numel,)), reshape(self.source, (index.numel,)), self.reduce)
+        return True
+
+
+def _scatters(describe: Callable[P, _Scattering]) -> Callable[P, Tensor]:
+    """The op that `describe` checks the arguments of. Its in-place form finds that in `scattering`."""
+    describe.__annotations__["return"] = "Tensor"
+
+    @functools.wraps(describe)
+    def function(*args: P.args, **kwargs: P.kwargs) -> Tensor:
+        return describe(*args, **kwargs).result()
+
+    vars(function)["scattering"] = describe
+    return function
 
 
 @op_with_out
+@_scatters
 def scatter(
     input: Tensor, dim: int, index: Tensor, src: Operand | None = None, *, value: Operand | None = None,
     reduce: str | None = None,
-) -> Tensor:  # fmt: skip
+) -> _Scattering:  # fmt: skip
     """A copy with `src` at the places that `index` names along `dim`. Of equal indices, the last stays."""
     if reduce not in (None, "add", "multiply"):
         raise RuntimeError(f"reduce must be None, 'add' or 'multiply', not {reduce!r}; see scatter_reduce")
     source = value if src is None else src
     source = source if isinstance(source, Tensor) else fill_value(source, input)
-    return _scattered(input, dim, index, source, {None: "set", "add": "sum", "multiply": "prod"}[reduce])
+    return _Scattering(input, dim, index, source, {None: "set", "add": "sum", "multiply": "prod"}[reduce])
 
 
 @op_with_out
-def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+@_scatters
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> _Scattering:
     """A copy with `src` added at the places that `index` names along `dim`."""
-    return _scattered(input, dim, index, src, "sum")
+    return _Scattering(input, dim, index, src, "sum")
 
 
 @op_with_out
+@_scatters
 def scatter_reduce(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
-) -> Tensor:
+) -> _Scattering:
     """`scatter` that combines what meets by "sum", "prod", "mean", "amax" or "amin"."""
     if reduce not in ("sum", "prod", "mean", "amax", "amin"):
         raise RuntimeError(f"reduce must be 'sum', 'prod', 'mean', 'amax' or 'amin', not {reduce!r}")
-    return _scattered(input, dim, index, src, reduce, bool(include_self))
+    return _Scattering(input, dim, index, src, reduce, bool(include_self))
 
 
-def _slices(input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str) -> Tensor:
+def _slices(input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str) -> _Scattering:
     dim = wrap_dim(dim, input._layout.ndim)
     places, source = _along(input, dim, index), at_least_1d(source)
     if source._layout.shape != places._layout.shape:
         raise RuntimeError(f"source must have shape {list(places.shape)} for this index, not {list(source.shape)}")
-    return _scattered(input, dim, places, source, reduce)
+    return _Scattering(input, dim, places, source, reduce)
 
 
 @op_with_out
-def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: dtypes.Number = 1) -> Tensor:
+@_scatters
+def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: dtypes.Number = 1) -> _Scattering:
     """A copy with the slices of `alpha * source` added to those that `index` names."""
     return _slices(input, dim, index, source if alpha == 1 else source * fill_value(alpha, source), "sum")
 
 
 @op_with_out
-def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+@_scatters
+def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> _Scattering:
     """A copy with the slices of `source` in place of those that `index` names."""
     return _slices(input, dim, index, source, "set")
 
 
 @op
-def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
+@_scatters
+def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> _Scattering:
     """A copy with `value` in the slices that `index` names."""
     dim, fill = wrap_dim(dim, input._layout.ndim), fill_value(value, input)
     places = _along(input, dim, wrapped_index("index_fill", _as_index(index), at_least_1d(input).shape[dim]))
-    return _scattered(
+    return _Scattering(
         input, dim, places, expand(fill, places._layout.shape) if isinstance(fill, Tensor) else fill, "set"
     )
 

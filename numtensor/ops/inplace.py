@@ -21,7 +21,7 @@ def _named_after(function: Callable[..., Any], method: Callable[..., Tensor]) ->
 
 def in_place(function: Callable[..., Tensor], primitive: Pointwise | None = None) -> Callable[..., Tensor]:
     """With the `primitive` that `function` applies to two operands, it needs no temporary."""
-    name = f"{function.__name__}_"
+    name, scattering = f"{function.__name__}_", getattr(function, "scattering", None)
 
     def method(self: Tensor, *args: Any, **options: Any) -> Tensor:
         is_plain = primitive is not None and len(args) == 1 and not options and type(args[0]) in PLAIN_OPERANDS
@@ -29,6 +29,8 @@ def in_place(function: Callable[..., Tensor], primitive: Pointwise | None = None
             return self
         if "out" in options:
             raise TypeError("an in-place op takes no out=")
+        if scattering and "axis" not in options and scattering(self, *args, **options).write_few(name):
+            return self
         return update(name, self, function, *args, **options)
 
     return _named_after(function, method)

@@ -103,7 +103,9 @@ def _parse(x: Tensor, index: Any) -> tuple[Tensor, Indices]:
         else:
             parts.append(item)
     params, places = _slicing(x._layout.shape, tuple(parts))
-    view, indices = apply_view(SLICE, x, params), {places[part]: item for part, item in found.items()}
+    indices = {places[part]: item for part, item in found.items()}
+    # A needless view would make the gradient of each read dense.
+    view = x if found and all(part == ALL or part is ... for part in parts) else apply_view(SLICE, x, params)
     for dim, item in indices.items():
         own = view._layout.shape[dim : dim + item._layout.ndim]
         if item._layout.dtype is dtypes.bool and item._layout.shape != own:
@@ -148,7 +150,8 @@ class _Selection:
         assert linear is not None
         count = linear._layout.numel
         linear = expand(reshape(linear, (count,) + (1,) * len(self.after)), (*self.before, count, *self.after))
-        return reshape(permute(x, self.order), (*self.before, size, *self.after)), linear
+        ordered = x if self.order == tuple(range(len(self.order))) else permute(x, self.order)
+        return reshape(ordered, (*self.before, size, *self.after)), linear
 
     def taken(self) -> Tensor:
         return reshape(gather(*self._merged(self.view), self.dim), self.shape)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from numtensor import dtypes
 from numtensor.core.dispatch import apply, apply1, apply2
@@ -58,6 +58,18 @@ class CheckRange(Primitive):
         return apply1(self, args[0], plan.params)
 
 
+class Scattered(NamedTuple):
+    """A gradient that is zero but where `index` points. The engine adds many of them into one buffer."""
+
+    frame: Layout
+    places: Tensor
+    value: Tensor
+    dim: int
+
+    def dense(self) -> Tensor:
+        return scatter(zeros(self.frame), self.places, self.value, self.dim, "sum")
+
+
 class Gather(Primitive):
     """(x, index), of one shape apart from the dim in params."""
 
@@ -71,7 +83,7 @@ class Gather(Primitive):
         return backend.rows.gather(out, *operands, params, out_of_range(self.name, operands[0].shape[params]))
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        return scatter(zeros(plan.operands[0]), saved[1], g, plan.params, "sum"), None
+        return Scattered(plan.operands[0].dense(), saved[1], g, plan.params), None
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
         return apply(self, *all_batched(args, batched, size), params=plan.params + 1)
