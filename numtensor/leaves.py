@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import threading
 import weakref
 from typing import Any
 
@@ -13,6 +15,10 @@ from numtensor.core.tensor import Tensor
 from numtensor.mutation import update, update_in_memory
 from numtensor.primitives.pointwise import ADD
 from numtensor.primitives.views import COPY, clone, detach
+
+_accumulating = threading.RLock()  # threads may share a leaf, and a large addition releases the GIL
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: globals().update(_accumulating=threading.RLock()))
 
 
 def requires_grad(tensor: Tensor) -> bool:
@@ -128,17 +134,18 @@ def unwrap_given_grads(level: Level) -> None:
 @effect
 def accumulate_grad(tensor: Tensor, grad: Tensor, may_keep: bool) -> None:
     """Add to `.grad`, which is always dense, writable and the tensor's own."""
-    old, layout = get_grad(tensor) if observed else tensor._grad, tensor._layout
-    if old is None:
-        keep = may_keep and grad._level is None and grad._layout.has_strides(layout.dense().strides)
-        if keep and grad._base is not None:
-            keep = grad._base._layout.numel == layout.numel  # a slice would keep more memory alive
-            grad = detach(grad)
-        set_grad(tensor, grad if keep else COPY(grad, params=(layout.dtype, layout.order)))
-    elif state.grad_enabled:
-        set_grad(tensor, old + grad)
-    elif not update_in_memory(ADD, old, grad):
-        update("backward", old, ADD, grad)
+    with _accumulating:
+        old, layout = get_grad(tensor) if observed else tensor._grad, tensor._layout
+        if old is None:
+            keep = may_keep and grad._level is None and grad._layout.has_strides(layout.dense().strides)
+            if keep and grad._base is not None:
+                keep = grad._base._layout.numel == layout.numel  # a slice would keep more memory alive
+                grad = detach(grad)
+            set_grad(tensor, grad if keep else COPY(grad, params=(layout.dtype, layout.order)))
+        elif state.grad_enabled:
+            set_grad(tensor, old + grad)
+        elif not update_in_memory(ADD, old, grad):
+            update("backward", old, ADD, grad)
 
 
 def _node_of(op: str, tensor: Tensor) -> Node:

@@ -255,6 +255,7 @@ class TensorMethods:
     log10 = elementary.log10
     log1p = elementary.log1p
     log2 = elementary.log2
+    logit = elementary.logit
     nan_to_num = elementary.nan_to_num
     neg = elementary.neg
     reciprocal = elementary.reciprocal
@@ -276,6 +277,8 @@ class TensorMethods:
     addcdiv = arithmetic.addcdiv
     addcmul = arithmetic.addcmul
     atan2 = arithmetic.atan2
+    bitwise_left_shift = arithmetic.bitwise_left_shift
+    bitwise_right_shift = arithmetic.bitwise_right_shift
     clamp = arithmetic.clamp
     clamp_max = arithmetic.clamp_max
     clamp_min = arithmetic.clamp_min
@@ -467,6 +470,7 @@ class TensorMethods:
     log10_ = in_place(log10)
     log1p_ = in_place(log1p)
     log2_ = in_place(log2)
+    logit_ = in_place(logit)
     nan_to_num_ = in_place(nan_to_num)
     neg_ = in_place(neg)
     reciprocal_ = in_place(reciprocal)
@@ -487,6 +491,8 @@ class TensorMethods:
     addcdiv_ = in_place(addcdiv)
     addcmul_ = in_place(addcmul)
     atan2_ = in_place(atan2)
+    bitwise_left_shift_ = in_place(bitwise_left_shift)
+    bitwise_right_shift_ = in_place(bitwise_right_shift)
     clamp_ = in_place(clamp)
     clamp_max_ = in_place(clamp_max)
     clamp_min_ = in_place(clamp_min)
@@ -586,6 +592,12 @@ class TensorMethods:
     __xor__: ClassVar[Operator] = direct(XOR)
     __rxor__: ClassVar[Operator] = direct(XOR)
     __ixor__: ClassVar[Operator] = bitwise_xor_
+    __lshift__: ClassVar[Operator] = through(bitwise_left_shift)
+    __rlshift__: ClassVar[Operator] = through(bitwise_left_shift, True)
+    __ilshift__: ClassVar[Operator] = bitwise_left_shift_
+    __rshift__: ClassVar[Operator] = through(bitwise_right_shift)
+    __rrshift__: ClassVar[Operator] = through(bitwise_right_shift, True)
+    __irshift__: ClassVar[Operator] = bitwise_right_shift_
     __matmul__, __rmatmul__ = operators.matmul, operators.reflected_matmul
     __eq__, __ne__ = comparison(EQ), comparison(NE)  # type: ignore[assignment]
     __lt__, __le__, __gt__, __ge__ = comparison(LT), comparison(LE), comparison(GT), comparison(GE)

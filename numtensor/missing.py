@@ -7,12 +7,12 @@ from typing import Any
 
 # A class-level __getattr__ would slow down every attribute of every tensor, so these are listed.
 TENSOR_NAMES = """
-H addbmm addmv addr adjoint aminmax angle apply_ argwhere as_strided as_strided_ as_subclass bitwise_left_shift
-bitwise_right_shift cauchy_ cdouble cfloat cholesky cholesky_inverse cholesky_solve coalesce conj copysign corrcoef cov
+H addbmm addmv addr adjoint aminmax angle apply_ argwhere as_strided as_strided_ as_subclass
+cauchy_ cdouble cfloat cholesky cholesky_inverse cholesky_solve coalesce conj copysign corrcoef cov
 cross cummax cummin deg2rad diagflat digamma dist dsplit erfinv erfinv_ fill_diagonal_ fix fliplr flipud float_power
 fmax fmin frexp gcd geometric_ ger hardshrink heaviside histc histogram hsplit i0 igamma imag index_reduce indices inner
 is_inference is_nonzero is_pinned is_shared isneginf isposinf isreal istft kron kthvalue lcm ldexp lgamma log_normal_
-logaddexp2 logcumsumexp logdet logit lu lu_solve mH masked_scatter masked_scatter_ matrix_exp matrix_power mode msort
+logaddexp2 logcumsumexp logdet lu lu_solve mH masked_scatter masked_scatter_ matrix_exp matrix_power mode msort
 nanmean nanmedian nanquantile nansum nextafter pinverse polygamma put_ qr quantile rad2deg real record_stream
 register_post_accumulate_grad_hook renorm renorm_ resize_ resize_as_ rot90 set_ sgn share_memory_ signbit
 split_with_sizes stft storage storage_offset svd to_dense to_sparse triangular_solve unique_consecutive

@@ -12,6 +12,12 @@ def pytest_addoption(parser):
     parser.addoption("--all-nestings", action="store_true", help="run each op under every nesting of transforms")
     parser.addoption("--all-fusions", action="store_true", help="fuse kernels for each op under compile")
     parser.addoption("--all-dtypes", action="store_true", help="run each op in every narrow integer dtype")
+    parser.addoption("--slow", action="store_true", help="also run the tests that take gigabytes or many seconds")
+
+
+def pytest_configure(config):
+    if config.getoption("--slow") and config.option.markexpr == "not slow":
+        config.option.markexpr = ""
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import numtensor
 
 PACKAGE = Path(numtensor.__file__).parent
 LAYERS = [
-    {"dtypes", "errors", "layout", "memory_formats", "missing", "pytree"},
+    {"dtypes", "errors", "interrupts", "layout", "memory_formats", "missing", "pytree"},
     {"kernels"},
     {"devices", "world"},
     {"core"},

@@ -301,3 +301,19 @@ def test_rounding_to_more_digits_than_a_float_has():
     x = torch.tensor([1e30, 2.5])
     assert x.round(decimals=10).tolist() == x.round(decimals=50).tolist() == x.tolist()
     assert x.round(decimals=-50).tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1.5e19, 1e20, 2e38])
+def test_the_spread_of_float32_values_whose_squares_are_out_of_range(scale):
+    x = (torch.tensor([-1.0, 1.0, 1.0, 1.0, -1.0, 0.5]) * scale).requires_grad_()
+    exact = x.detach().numpy().astype("float64")
+    with np.errstate(over="ignore"):
+        want = np.float32([exact.std(ddof=1), exact.var(ddof=1), exact.mean()])
+    np.testing.assert_allclose([x.std().item(), *(each.item() for each in torch.var_mean(x))], want, rtol=1e-6)
+    (slope,) = torch.autograd.grad(x.std(), x)
+    np.testing.assert_allclose(slope.numpy(), (exact - exact.mean()) / 5 / exact.std(ddof=1), rtol=1e-6)
+
+
+def test_a_shift_by_more_than_the_dtype_holds():
+    x = torch.tensor([-5, 5], dtype=torch.int8)
+    assert ((x << 256).tolist(), (x >> 256).tolist(), (x >> 256).dtype) == ([0, 0], [-1, 0], torch.int8)

@@ -17,7 +17,6 @@ import types
 import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable, ItemsView, Iterator, KeysView, ValuesView
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -26,6 +25,7 @@ from numtensor import devices, dtypes
 from numtensor.core.dispatch import current
 from numtensor.core.primitive import Primitive
 from numtensor.core.tensor import Tensor
+from numtensor.interrupts import Bracket, bracket
 from numtensor.layout import Layout
 from numtensor.nn.module import Module
 from numtensor.ops.random import Generator
@@ -307,14 +307,9 @@ class Snapshot:
         """A debugger and a profiler together leave no hook to learn which code runs."""
         return sys.gettrace() is None or sys.getprofile() is None
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
+    def watching(self) -> Bracket:
         install: Any = sys.settrace if sys.gettrace() is None else sys.setprofile
-        install(self._entered)
-        try:
-            yield
-        finally:
-            install(None)
+        return bracket(functools.partial(install, self._entered), functools.partial(install, None))
 
     def fault(self) -> str | None:
         return next((seen.fault for seen in self.seen.values() if seen.fault), None)

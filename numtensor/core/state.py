@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from numtensor.interrupts import Bracket, bracket, in_one_call
 
 if TYPE_CHECKING:
     from numtensor.core.level import Level
@@ -62,39 +63,28 @@ tick = itertools.count(1).__next__
 observed: list[Observer] = []
 
 
-class switched:
+def switched(**settings: Any) -> Bracket:
     """Sets fields of the thread's state for the length of a `with` block."""
-
-    __slots__ = ("before", "settings")
-
-    def __init__(self, **settings: Any) -> None:
-        self.settings = settings
-
-    def __enter__(self) -> None:
-        fields = state.__dict__
-        self.before = fields.copy()
-        fields.update(self.settings)
-
-    def __exit__(self, *_: object) -> None:
-        fields = state.__dict__
-        for name in self.settings:
-            fields[name] = self.before[name]
+    fields, before = state.__dict__, {}
+    for name in settings:
+        before[name] = fields[name]
+    update = fields.update
+    return bracket(partial(update, settings), partial(update, before))
 
 
-@contextmanager
-def observing(observer: Observer) -> Iterator[None]:
-    observed.append(observer)
-    try:
-        with switched(observers=(*state.observers, observer)):
-            yield
-    finally:
-        observed.remove(observer)
+def observing(observer: Observer) -> Bracket:
+    """A `with` block in which `observer` is told what the thread does."""
+    observe = partial(setattr, state, "observers")
+    return bracket(
+        in_one_call([partial(observed.append, observer), partial(observe, (*state.observers, observer))]),
+        in_one_call([partial(observed.remove, observer), partial(observe, state.observers)]),
+    )
 
 
 def effect(function: F) -> F:
     """Marks a function that reads or changes state which primitives do not see. Observers get it as one step."""
 
-    @functools.wraps(function)
+    @wraps(function)
     def run(*args: Any) -> Any:
         if not observed or state.level is not None:
             return function(*args)

@@ -45,6 +45,7 @@ square = jitable(lambda x: x * x)
 neg = jitable(lambda x: -x)
 reciprocal = jitable(lambda x: type(x)(1) / x)
 rsqrt = jitable(lambda x: type(x)(1) / math.sqrt(x))
+logit = jitable(lambda x: log(x / (type(x)(1) - x)))
 abs = by_kind(floats=lambda x: math.fabs(x), integers=lambda x: type(x)(-x) if x < 0 else x)
 sign = jitable(lambda x: type(x)(x > 0) - type(x)(x < 0))
 relu = jitable(lambda x: type(x)(0) if x <= type(x)(0) else x)
@@ -63,6 +64,9 @@ ge = jitable(lambda a, b: a >= b)
 bitwise_and = jitable(lambda a, b: a & b)
 bitwise_or = jitable(lambda a, b: a | b)
 bitwise_xor = jitable(lambda a, b: a ^ b)
+# A count that is negative or too large shifts every bit out; the hardware would wrap it.
+bitwise_left_shift = jitable(lambda a, b: type(a)(a << b) if 0 <= b < 64 else type(a)(0))
+bitwise_right_shift = jitable(lambda a, b: type(a)(a >> b) if 0 <= b < 64 else type(a)(a >> 63))
 
 # Steps of derivatives, fused because models spend their time in them.
 tanh_backward = jitable(lambda g, y: g * (type(y)(1) - y * y))

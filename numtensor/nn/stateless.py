@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
+from operator import setitem
 from typing import Any
 
 from numtensor.core.tensor import Tensor
+from numtensor.interrupts import bracket, in_one_call
 from numtensor.nn.module import Module, joined
 from numtensor.ops.joining import stack
 
@@ -78,21 +81,16 @@ def functional_call(
             raise TypeError(f"functional_call: the attribute {name!r} is no tensor, so it cannot be replaced")
         slots[name] = attributes, key
 
-    absent = object()
-    before = [(*slots[name], slots[name][0].get(slots[name][1], absent)) for name in values]
-    try:
-        for (table, key, _), value in zip(before, values.values()):
-            table[key] = value
+    swaps, repairs = [], []
+    for name, value in values.items():
+        table, key = slots[name]
+        swaps.append(partial(setitem, table, key, value))
+        repairs.append(partial(setitem, table, key, table[key]) if key in table else partial(table.pop, key, None))
+    with bracket(in_one_call(swaps), in_one_call(repairs)):
         output = module(*(args if isinstance(args, tuple) else () if args is None else (args,)), **(kwargs or {}))
         if isinstance(parameter_and_buffer_dicts, dict):  # the caller sees what `forward` assigned
             parameter_and_buffer_dicts.update({name: slots[name][0].get(slots[name][1]) for name in given})
         return output
-    finally:
-        for table, key, old in before:
-            if old is absent:
-                table.pop(key, None)
-            else:
-                table[key] = old
 
 
 def stack_module_state(models: Sequence[Module]) -> tuple[State, State]:

@@ -46,10 +46,10 @@ def _public(function: F, takes_out: bool) -> F:
                 result = function(*args, **kwargs)
             return result if out is None else store(name, out, result)
         except AttributeError as error:
-            if error.name in Tensor.__slots__ and not isinstance(error.obj, Tensor):
+            if hasattr(Tensor, error.name or "") and not isinstance(error.obj, Tensor):
                 raise not_a_tensor(name, error.obj) from None
             raise
-        except (RuntimeError, IndexError, TypeError, ValueError) as error:
+        except (RuntimeError, IndexError, TypeError, ValueError, OverflowError) as error:
             if len(error.args) == 1 and not str(error).startswith((f"{name}:", f"{name}(")):
                 error.args = (f"{name}: {error}",)
             raise

@@ -95,6 +95,12 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
     return _divide(pointwise.FLOOR_DIVIDE if rounding_mode == "floor" else pointwise.TRUNC_DIVIDE, input, other)
 
 
+def _shift(primitive: Pointwise, a: Any, b: Any) -> Tensor:
+    if result_type(a, b) is dtypes.bool:
+        raise RuntimeError(f"{primitive.name}: bool tensors are not supported; convert with .long()")
+    return _exactly(primitive, a, b)
+
+
 def binary(
     name: str, primitive: Pointwise, doc: str, how: Callable[[Pointwise, Any, Any], Tensor] = combine
 ) -> Callable[..., Tensor]:
@@ -117,6 +123,8 @@ atan2 = binary("atan2", pointwise.ATAN2, "The angle of the point (other, input).
 hypot = binary("hypot", pointwise.HYPOT, "sqrt(input ** 2 + other ** 2), without overflow on the way.")
 xlogy = binary("xlogy", pointwise.XLOGY, "input * log(other), and 0 where `input` is 0.")
 logaddexp = binary("logaddexp", pointwise.LOGADDEXP, "log(exp(input) + exp(other)), without overflow.")
+bitwise_left_shift = binary("bitwise_left_shift", pointwise.LEFT_SHIFT, "input << other", _shift)
+bitwise_right_shift = binary("bitwise_right_shift", pointwise.RIGHT_SHIFT, "input >> other, keeping the sign.", _shift)
 
 
 @op_with_out

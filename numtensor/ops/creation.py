@@ -100,6 +100,10 @@ def _from_data(data: Any, dtype: dtype | None, device: str) -> Tensor:
                 source = from_numpy(np.array(data, dtype.numpy))
         except OverflowError as error:
             raise RuntimeError(f"a value does not fit {dtype.name} ({error}); use a wider dtype") from None
+        except ValueError as error:
+            if "with a sequence" in str(error):
+                raise ValueError("the rows have different lengths; pad them to one length") from None
+            raise RuntimeError(f"a value does not fit {dtype.name} ({error}); use a float dtype") from None
     return moved(apply1(views.COPY, views.detach(source), (dtype or source._layout.dtype, None)), device)
 
 
@@ -224,6 +228,8 @@ def arange(
     if not by or not all(map(math.isfinite, (first, stop, by))) or (stop - first) * by < 0:
         raise RuntimeError(f"cannot step from {first} to {stop} by {by}; the step must lead from start to a finite end")
     whole = not any(isinstance(each, float) for each in (first, stop, by))
+    if not whole and math.isinf((stop - first) / by):
+        raise RuntimeError(f"the number of steps from {first} to {stop} by {by} overflows; take a larger step")
     count = int(-((first - stop) // by)) if whole else math.ceil((stop - first) / by)
     layout = new_layout((count,), dtype, device, dtypes.int64 if whole else None)
     values = views.cast(iota(count, layout.device), dtypes.int64 if whole else dtypes.float64)

@@ -86,6 +86,15 @@ frac = _unary("frac", "x - trunc(x)", _frac)
 
 
 @op_with_out
+def logit(input: Tensor, eps: float | None = None) -> Tensor:
+    """log(x / (1 - x)), the inverse of `sigmoid`. With `eps`, x is first held between eps and 1 - eps."""
+    x = as_floats(input)
+    if eps is not None and (eps := as_number("eps", eps)) >= 0:
+        x = where(x < eps, eps, where(x > 1 - eps, 1 - eps, x))
+    return apply1(pointwise.LOGIT, x)
+
+
+@op_with_out
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """To the nearest multiple of 10 ** -decimals; halves go to the even one."""
     if not as_int("decimals", decimals):

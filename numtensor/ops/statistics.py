@@ -7,7 +7,7 @@ from typing import Any
 
 from numtensor.core.dispatch import apply1
 from numtensor.core.tensor import Tensor
-from numtensor.dtypes import dtype
+from numtensor.dtypes import dtype, float64
 from numtensor.layout import Ints
 from numtensor.ops.arguments import (
     Dims,
@@ -27,7 +27,7 @@ from numtensor.ops.reductions import amax, amin, reduced_shape
 from numtensor.primitives.pointwise import ABS, EXP, LOG, SIGN, SQUARE, power, where
 from numtensor.primitives.reductions import AMAX, MEAN, SUM
 from numtensor.primitives.softmax import softmax_along
-from numtensor.primitives.views import detach, reshape
+from numtensor.primitives.views import cast, detach, reshape
 
 
 def _peak(x: Tensor, dims: Ints) -> Tensor:
@@ -65,21 +65,27 @@ def _guarded_power(x: Tensor, exponent: float) -> Tensor:
     return where(is_zero, 0, power(where(is_zero, 1, x), exponent))
 
 
+def _moments(x: Tensor, dim: Dims, unbiased: Any, keepdim: bool, correction: Any) -> tuple[Tensor, Tensor]:
+    """The variance and the mean in float64, where no square of a float32 overflows or vanishes."""
+    if isinstance(dim, bool):
+        dim, unbiased = None, dim
+    x, shape = cast(require_floats(x), float64), x._layout.shape
+    dims = reduced_dims(dim, len(shape))
+    unbiased = unbiased is None or as_flag("unbiased", unbiased)
+    lost = unbiased if correction is None else as_number("correction", correction)
+    centre = apply1(MEAN, x, (dims, True))
+    spread = apply1(SUM, apply1(SQUARE, x - centre), (dims, as_flag("keepdim", keepdim)))
+    return spread / max(math.prod(shape[each] for each in dims) - lost, 0), reshape(centre, spread._layout.shape)
+
+
 @op
 def var_mean(
     input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *,
     correction: float | None = None,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """`var` and `mean`."""
-    if isinstance(dim, bool):
-        dim, unbiased = None, dim
-    shape = require_floats(input)._layout.shape
-    dims = reduced_dims(dim, len(shape))
-    unbiased = unbiased is None or as_flag("unbiased", unbiased)
-    lost = unbiased if correction is None else as_number("correction", correction)
-    centre = apply1(MEAN, input, (dims, True))
-    spread = apply1(SUM, apply1(SQUARE, input - centre), (dims, as_flag("keepdim", keepdim)))
-    return spread / max(math.prod(shape[each] for each in dims) - lost, 0), reshape(centre, spread._layout.shape)
+    variance, centre = _moments(input, dim, unbiased, keepdim, correction)
+    return cast(variance, input._layout.dtype), cast(centre, input._layout.dtype)
 
 
 @op
@@ -88,8 +94,8 @@ def std_mean(
     correction: float | None = None,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """`std` and `mean`."""
-    variance, centre = var_mean(input, dim, unbiased, keepdim, correction=correction)
-    return _guarded_power(variance, 0.5), centre
+    variance, centre = _moments(input, dim, unbiased, keepdim, correction)
+    return cast(_guarded_power(variance, 0.5), input._layout.dtype), cast(centre, input._layout.dtype)
 
 
 @op_with_out

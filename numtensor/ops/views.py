@@ -10,6 +10,8 @@ from typing import Any
 from numtensor import layout
 from numtensor.core.dispatch import apply_view
 from numtensor.core.tensor import Tensor
+from numtensor.errors import OutOfMemoryError
+from numtensor.kernels.cpu.capacity import may_fit
 from numtensor.layout import Ints, Size, reshaped_strides
 from numtensor.ops.arguments import Dims, as_int, as_ints, as_tensors, op, require_rank, varargs, wrap_dim, wrap_dims
 from numtensor.primitives import views
@@ -227,13 +229,20 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
     return views.narrow(input, dim, index % size, None)
 
 
+def _piece_count(count: int) -> int:
+    """Views take no memory for their values, but each takes some for itself."""
+    if not may_fit(needed := count * Tensor.__basicsize__):
+        raise OutOfMemoryError(f"cannot allocate {needed} bytes for {count} pieces; ask for fewer")
+    return count
+
+
 @op
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """All slices along `dim`."""
     if not input._layout.ndim:
         raise IndexError("a 0-d tensor has no dim to unbind; use item()")
     dim, size = _sliced_dim(input, dim)
-    return tuple([views.narrow(input, dim, index, None) for index in range(size)])
+    return tuple([views.narrow(input, dim, index, None) for index in range(_piece_count(size))])
 
 
 @op
@@ -248,6 +257,7 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int 
         step = as_int("split_size", split_size_or_sections)
         if step < 0 or (size and not step):
             raise RuntimeError(f"split_size must be positive, not {step}")
+        _piece_count(size // (step or 1))
         lengths = [min(step, size - start) for start in range(0, size, step or 1)] or [0]
     starts = itertools.accumulate(lengths, initial=0)
     return tuple([views.narrow(tensor, dim, start, length) for start, length in zip(starts, lengths)])
@@ -259,7 +269,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     dim, size = _sliced_dim(input, dim)
     if as_int("chunks", chunks) < 1:
         raise RuntimeError(f"chunks must be positive, not {chunks}")
-    return split(input, -(-size // chunks) if size else [0] * chunks, dim)
+    return split(input, -(-size // chunks) if size else [0] * _piece_count(chunks), dim)
 
 
 @op
@@ -273,7 +283,7 @@ def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple
     count = as_int("sections", indices_or_sections)
     if count < 1:
         raise RuntimeError(f"sections must be positive, not {count}")
-    return split(input, [size // count + (index < size % count) for index in range(count)], dim)
+    return split(input, [size // count + (index < size % count) for index in range(_piece_count(count))], dim)
 
 
 @op

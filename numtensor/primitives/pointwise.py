@@ -218,6 +218,7 @@ ERF = _transcendental("erf", lambda g, x: g * (EXP(-x * x) * (2 / math.sqrt(math
 ERFC = _transcendental("erfc", lambda g, x: g * (EXP(-x * x) * (-2 / math.sqrt(math.pi))))
 # sigmoid(-x) keeps the digits that 1 - out loses for large x.
 SIGMOID = _transcendental("sigmoid", lambda g, x, out: g * (out * apply1(SIGMOID, -x)))
+LOGIT = _transcendental("logit", lambda g, x: g / (x * (1 - x)))
 SINC = _transcendental("sinc", lambda g, a, b: g * SINC(a, b + 1), None)  # b: the order of the derivative
 ATAN2 = _transcendental(
     "atan2", lambda g, a, b: g * _over_hypot_squared(b, a, b), lambda g, a, b: -g * _over_hypot_squared(a, a, b)
@@ -247,3 +248,4 @@ RELU_BACKWARD = Pointwise("relu_backward", lambda g, b: apply2(RELU_BACKWARD, g,
 
 EQ, NE, LT, LE, GT, GE = map(Comparison, ("eq", "ne", "lt", "le", "gt", "ge"))
 AND, OR, XOR = (Pointwise(f"bitwise_{name}", takes="integers") for name in ("and", "or", "xor"))
+LEFT_SHIFT, RIGHT_SHIFT = (Pointwise(f"bitwise_{side}_shift", takes="integers") for side in ("left", "right"))

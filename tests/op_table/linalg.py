@@ -197,7 +197,7 @@ OPS = [
         "linalg.cholesky",
         lambda x, **options: of_gram(np.linalg.cholesky, x, **options),
         [*SQUARES, call(invertible(2, 2), upper=True)],
-        [bad(RuntimeError, given([[0.0, 0.0], [0.0, 1.0]])), NOT_SQUARE[2]],
+        [*(bad(RuntimeError, given([[each, 0.0], [0.0, 1.0]])) for each in (0.0, np.nan)), NOT_SQUARE[2]],
         FLOATS,
         through=of_gram,
     ),

@@ -25,7 +25,7 @@ def binary(name, reference, left=None, right=None, numbers=(2, 1.5), more=(), er
     samples = [call(X(*a, **left), X(*b, **right)) for a, b in shapes]
     samples += [call(X(3, **left), number) for number in numbers]
     samples.append(call(extremes(-1, 1), extremes(nonzero=right.get("nonzero", False))))
-    if options.get("dtypes") != BITS:
+    if options.get("dtypes") not in (BITS, INTEGERS):
         samples.append(call(X(3, **left), X(3, dtype="int64", **right)).only(FLOATS))
     return Op(name, reference, [*samples, *more], errors, **options)
 
@@ -36,6 +36,11 @@ def rounding(function):
 
 def sinc(x):
     return np.where(x == 0, 1, np.sin(np.pi * x) / (np.pi * x))
+
+
+def logit(x, eps=None):
+    x = x if eps is None else np.clip(x, eps, 1 - eps)
+    return analytic(lambda x: np.log(x / (1 - x)))(np.asarray(x))
 
 
 def scaled(function):
@@ -94,6 +99,9 @@ ZERO_DIVISION = bad(RuntimeError, X(2, dtype="int64"), given([1, 0], "int64"))
 DIVIDING = {"right": NONZERO, "dtypes": NUMBERS, "errors": [MISMATCH, ZERO_DIVISION]}
 BITWISE = {"dtypes": BITS, "numbers": (1, True)}
 BITWISE_ERRORS = [bad(RuntimeError, X(2), X(2)), bad(RuntimeError, mask(2), mask(3))]
+LOGIT_WITH_EPS = [call(given([-1.0, 0.1, 0.6, 0.9], smooth=True), 0.25).only(FLOATS)]
+SHIFTING = {"dtypes": INTEGERS, "numbers": (1, 7, 70)}
+SHIFT_ERRORS = [bad(RuntimeError, X(2), X(2)), bad(RuntimeError, mask(2), mask(2))]
 CLOSE = [
     call(X(2, 3), X(3), 0.5, 1.0),
     call(X(), X()),
@@ -133,6 +141,7 @@ OPS = [
     unary("erf", analytic(np.vectorize(math.erf, otypes="d"))),
     unary("erfc", analytic(np.vectorize(math.erfc, otypes="d"))),
     unary("sigmoid", analytic(lambda x: 1 / (1 + np.exp(-x)))),
+    unary("logit", logit, 0.1, 0.9, more=LOGIT_WITH_EPS, errors=[bad(TypeError, X(2), "small")]),
     unary("sinc", analytic(sinc), more=[call(given([0.0, 1e-9, 0.3], smooth=True)).only(FLOATS)]),
     unary("floor", rounding(np.floor), dtypes=NUMBERS),
     unary("ceil", rounding(np.ceil), dtypes=NUMBERS),
@@ -280,6 +289,14 @@ OPS = [
     *[
         binary(f"bitwise_{name}", promoted(getattr(np, f"bitwise_{name}")), errors=BITWISE_ERRORS, **BITWISE)
         for name in ("and", "or", "xor")
+    ],
+    *[
+        row
+        for side, function in (("left", promoted(np.left_shift)), ("right", promoted(np.right_shift)))
+        for row in (
+            binary(f"bitwise_{side}_shift", function, errors=SHIFT_ERRORS, **SHIFTING),
+            *operators(f"{side[0]}shift", function, **SHIFTING),
+        )
     ],
     Op("isclose", isclose, CLOSE, CLOSE_ERRORS, takes_out=False),
     Op(

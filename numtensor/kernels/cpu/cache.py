@@ -22,6 +22,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from numtensor.interrupts import uninterrupted
+
 NATIVE = "numtensor.kernels.cpu.native"
 _DIGEST_BYTES = 32
 _ROOT = Path(__file__).parents[3]
@@ -44,7 +46,7 @@ def address(name: str, *arguments: str | int) -> int:
     if key not in _addresses:
         with lock:
             if key not in _addresses:
-                _addresses[key] = _load(name, arguments)
+                _addresses[key] = uninterrupted(_load, name, arguments)
     return _addresses[key]
 
 

@@ -27,9 +27,16 @@ def _cofactors(a: Array) -> Array:
     return result
 
 
+def _cholesky(a: Array) -> Array:
+    factor = np.linalg.cholesky(a)
+    if np.isnan(factor).any():  # some builds of LAPACK let a NaN pass for a positive pivot
+        raise np.linalg.LinAlgError
+    return factor
+
+
 _ROUTINES: dict[str, tuple[Callable[..., Any], str]] = {
     "solve": (np.linalg.solve, "the matrix is singular, so the system has no unique solution"),
-    "cholesky": (np.linalg.cholesky, "the matrix is not positive definite; add a small multiple of the identity"),
+    "cholesky": (_cholesky, "the matrix holds NaN or is not positive definite; add a small multiple of the identity"),
     "log_abs_det": (lambda a: np.linalg.slogdet(a)[1], ""),
     "det_sign": (lambda a: np.linalg.slogdet(a)[0], ""),
     "det": (np.linalg.det, ""),

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from numtensor.errors import OutOfMemoryError
+from numtensor.kernels.cpu.capacity import may_fit, out_of_memory
 from numtensor.kernels.cpu.program import bytearray_address
 from numtensor.layout import Layout
 
@@ -79,10 +79,12 @@ def allocate(nbytes: int) -> Pooled:
 def _fresh(capacity: int, asked: int) -> Any:
     for _ in range(2):
         try:
+            if not may_fit(capacity):
+                raise MemoryError
             return np.empty(capacity, np.uint8)
         except (MemoryError, ValueError):
             empty_pool()
-    raise OutOfMemoryError(f"cannot allocate {asked} bytes ({asked / 2**30:.1f} GiB); use smaller tensors or batches")
+    raise out_of_memory(asked)
 
 
 class Loan:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from numtensor import dtypes
 from numtensor.kernels.cpu import abi, cache, threads
+from numtensor.kernels.cpu.capacity import may_fit, out_of_memory
 
 Run = Callable[..., Any]
 THREADED_WORK = 1 << 17  # bytes moved, or their equal in arithmetic, from which a second thread pays
@@ -43,6 +44,8 @@ def bytearray_address() -> Callable[[bytearray], int]:
 
 def program(stages: Iterable[Stage], scalars: dict[int, dtypes.dtype] | None = None, scratch: int = 0) -> Run:
     """The stages as one call. `scalars` gives the dtype of each operand that is passed as a number."""
+    if not may_fit(scratch):
+        raise out_of_memory(scratch)
     code = array("q", [0] * abi.PROGRAM_WORDS)
     code[abi.SCRATCH] = scratch
     for position, dtype in (scalars or {}).items():

@@ -8,6 +8,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from numtensor.interrupts import uninterrupted
 from numtensor.kernels.cpu import abi, cache
 
 _count: int | None = None
@@ -68,6 +69,12 @@ def pool() -> int:
 
 
 def _staff() -> None:
+    if _workers + 1 < get_num_threads():
+        uninterrupted(_start_workers)  # or a worker might start uncounted, and share its seat with the next
+    _store(_pool + abi.THREADS, min(get_num_threads(), _workers + 1))
+
+
+def _start_workers() -> None:
     global _workers
     word = ctypes.c_ssize_t
     while _workers + 1 < get_num_threads():
@@ -79,7 +86,6 @@ def _staff() -> None:
         if _python_api("PyThread_start_new_thread", word, word, word)(cache.address("pool.worker"), seat) == -1:
             break  # the system has no more threads to give; those that we have do the work
         _workers += 1
-    _store(_pool + abi.THREADS, min(get_num_threads(), _workers + 1))
 
 
 def _forget_workers() -> None:

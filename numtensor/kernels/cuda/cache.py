@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from numtensor.interrupts import uninterrupted
 from numtensor.kernels.cpu import cache as disk
 
 NATIVE = "numtensor.kernels.cuda.native"
@@ -41,7 +42,7 @@ def compiled(name: str, arguments: tuple[Any, ...], capability: tuple[int, int])
     path = disk.directory() / f"{label}_{hashlib.sha256(recipe.encode()).hexdigest()[:24]}.kernel"
     content = disk.read(path)
     if content is None:
-        content = _build(name, arguments, capability)
+        content = uninterrupted(_build, name, arguments, capability)
         disk.write(path, content)
     first_line, _, cubin = content.partition(b"\n")
     entry, count = first_line.decode().split()

@@ -1,0 +1,57 @@
+"""Blocks that Ctrl-C cannot leave half done.
+
+Python raises KeyboardInterrupt wherever a function starts, a loop turns or a call returns. That includes the start of
+an `__exit__` and the middle of a `finally`.
+"""
+
+from __future__ import annotations
+
+import signal
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
+from functools import partial
+from operator import call
+from typing import TYPE_CHECKING, Any, TypeVar
+
+T = TypeVar("T")
+Step = Callable[[], Any]
+# Given a defaultdict, this calls its factory, ignores further arguments and returns "". It is an `__exit__` in C.
+_EXIT = "{0[step]!s:.0}".format
+
+
+class Bracket:
+    """A `with` block, for one use, that two built-in calls open and close. No Python code runs in either."""
+
+    __slots__ = ("__enter__", "__exit__")
+    if TYPE_CHECKING:
+
+        def __enter__(self) -> None: ...
+
+        def __exit__(self, *_: object) -> None: ...
+
+
+def bracket(opening: Step, closing: Step) -> Bracket:
+    block: Any = Bracket()
+    block.__enter__, block.__exit__ = opening, partial(_EXIT, defaultdict(closing))
+    return block
+
+
+def in_one_call(steps: Iterable[Step]) -> Step:
+    """Several built-in calls as one."""
+    return partial(deque, map(call, steps), 0)
+
+
+def uninterrupted(function: Callable[..., T], *args: Any) -> T:
+    """Ctrl-C takes effect once `function` has ended. Numba and half-run imports do not recover from it."""
+    handler = signal.getsignal(signal.SIGINT)
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        return function(*args)
+    pressed = []
+    signal.signal(signal.SIGINT, lambda *arguments: pressed.append(arguments))
+    try:
+        return function(*args)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if pressed:
+            handler(*pressed[0])
