@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, overload
 
 from numtensor import (
     devices,
@@ -65,6 +65,9 @@ def _of_dim(name: str, values: tuple[int, ...], dim: int) -> int:
     return values[dim]
 
 
+_property: Any = property  # type checkers cannot see through a call of it, so an annotation gives the type
+
+
 class TensorMethods:
     if TYPE_CHECKING:
         _layout: Layout
@@ -108,10 +111,18 @@ class TensorMethods:
     is_sparse = False
     layout = memory_formats.strided
 
+    @overload
+    def size(self, dim: None = None) -> Size: ...
+    @overload
+    def size(self, dim: builtins.int) -> builtins.int: ...
     def size(self, dim: builtins.int | None = None) -> Any:
         """The shape, or the size of one dim."""
         return self._layout.size if dim is None else _of_dim("size", self._layout.shape, dim)
 
+    @overload
+    def stride(self, dim: None = None) -> tuple[builtins.int, ...]: ...
+    @overload
+    def stride(self, dim: builtins.int) -> builtins.int: ...
     def stride(self, dim: builtins.int | None = None) -> Any:
         """For each dim, or for one, how many elements lie between two neighbours in memory."""
         return self._layout.strides if dim is None else _of_dim("stride", self._layout.strides, dim)
@@ -209,14 +220,16 @@ class TensorMethods:
     __getitem__ = subscript.getitem
     __setitem__ = subscript.setitem
 
-    T = property(views.T)
-    mT = property(views.mT)
-    data = property(conversion.detach, _set_data, doc="`detach()`. Assigning swaps the memory and keeps the history.")
-    grad = property(leaves.get_grad, leaves.set_grad, lambda self: leaves.set_grad(self, None))
+    T: Tensor = _property(views.T)
+    mT: Tensor = _property(views.mT)
+    data: Tensor = _property(
+        conversion.detach, _set_data, doc="`detach()`. Assigning swaps the memory and keeps the history."
+    )
+    grad: Tensor | None = _property(leaves.get_grad, leaves.set_grad, lambda self: leaves.set_grad(self, None))
     grad_fn = property(leaves.grad_fn)
-    is_leaf = property(leaves.is_leaf)
-    requires_grad = property(leaves.requires_grad, _set_requires_grad)
-    retains_grad = property(leaves.retains_grad)
+    is_leaf: builtins.bool = _property(leaves.is_leaf)
+    requires_grad: builtins.bool = _property(leaves.requires_grad, _set_requires_grad)
+    retains_grad: builtins.bool = _property(leaves.retains_grad)
     backward = tensor_backward
     detach_ = leaves.detach_
     register_hook = leaves.register_hook

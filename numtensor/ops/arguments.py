@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import numbers
 import operator
-from collections.abc import Iterable, Sequence
-from typing import Any, cast
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ParamSpec, cast
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from numtensor.layout import Ints, ordered
 from numtensor.mutation import check_castable, set_data, write
 from numtensor.primitives import views
 
+P = ParamSpec("P")
 Dims = int | Sequence[int] | None
 PLAIN_OPERANDS = frozenset((Tensor, float, int, bool))
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
@@ -88,6 +89,11 @@ def op(function: F) -> F:
 def op_with_out(function: F) -> F:
     """An `op` that also takes `out=`."""
     return _public(function, takes_out=True)
+
+
+def makes_functions_like(example: F) -> Callable[[Callable[P, Any]], Callable[P, F]]:
+    """Tells type checkers the signature of what a factory returns. Unlike a Protocol, it also binds as a method."""
+    return lambda factory: factory
 
 
 def not_a_tensor(name: str, value: Any) -> TypeError:

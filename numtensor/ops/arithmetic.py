@@ -10,7 +10,7 @@ from numtensor.core.dispatch import apply, apply2
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.dtypes import INTEGRAL, dtype
 from numtensor.layout import contiguous
-from numtensor.ops.arguments import as_floats, as_operand, op, op_with_out, require_floats
+from numtensor.ops.arguments import as_floats, as_operand, makes_functions_like, op, op_with_out, require_floats
 from numtensor.primitives import pointwise
 from numtensor.primitives.indexing import require
 from numtensor.primitives.pointwise import Pointwise, power, result_dtype, where
@@ -101,6 +101,11 @@ def _shift(primitive: Pointwise, a: Any, b: Any) -> Tensor:
     return _exactly(primitive, a, b)
 
 
+def _of_two(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    raise NotImplementedError
+
+
+@makes_functions_like(_of_two)
 def binary(
     name: str, primitive: Pointwise, doc: str, how: Callable[[Pointwise, Any, Any], Tensor] = combine
 ) -> Callable[..., Tensor]:

@@ -9,12 +9,26 @@ from numtensor import dtypes
 from numtensor.core.dispatch import apply1, apply2
 from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
-from numtensor.ops.arguments import as_floats, as_int, as_number, not_a_tensor, op_with_out, require_floats, store
+from numtensor.ops.arguments import (
+    as_floats,
+    as_int,
+    as_number,
+    makes_functions_like,
+    not_a_tensor,
+    op_with_out,
+    require_floats,
+    store,
+)
 from numtensor.primitives import pointwise
 from numtensor.primitives.pointwise import Pointwise, where
 from numtensor.primitives.views import cast, clone, detach
 
 
+def _of_one(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    raise NotImplementedError
+
+
+@makes_functions_like(_of_one)
 def _unary(name: str, doc: str, compute: Callable[[Tensor], Tensor] | None = None) -> Callable[..., Tensor]:
     """It does the work of `op_with_out` itself, since models call these in their inner loops."""
     run = compute or partial(apply1, getattr(pointwise, name.upper()))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, overload
 
 from numtensor import dtypes
 from numtensor.core.dispatch import apply2
@@ -108,6 +108,10 @@ def require_mask(what: str, mask: Tensor) -> Tensor:
     return mask
 
 
+@overload
+def where(condition: Tensor) -> tuple[Tensor, ...]: ...
+@overload
+def where(condition: Tensor, input: Operand, other: Operand) -> Tensor: ...
 @op_with_out
 def where(condition: Tensor, input: Operand | None = None, other: Operand | None = None) -> Any:
     """`input` where `condition` holds, and elsewhere `other`. With one argument, the indices where it holds.

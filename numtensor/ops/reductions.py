@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from collections import namedtuple
-from typing import Any
+from typing import Any, NamedTuple, overload
 
 from numtensor import dtypes
 from numtensor.core.dispatch import apply1
@@ -32,7 +31,10 @@ from numtensor.primitives.indexing import gather
 from numtensor.primitives.reductions import AMAX, AMIN, ARGMAX, ARGMIN, MEAN, PROD, SUM
 from numtensor.primitives.views import cast, clone, narrow, reshape
 
-ValuesAndIndices = namedtuple("ValuesAndIndices", "values indices")
+
+class ValuesAndIndices(NamedTuple):
+    values: Tensor
+    indices: Tensor
 
 
 def _over(primitive: reductions.Sum, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
@@ -134,7 +136,11 @@ def _with_place(primitive: reductions.ArgExtreme, x: Tensor, dim: int, keepdim: 
     return ValuesAndIndices(reshape(gather(at_least_1d(x), index, dim), shape), reshape(index, shape))
 
 
-@op_with_out
+@overload
+def max(input: Tensor, dim: Tensor | None = None, *, other: Tensor | None = None, out: Any = None) -> Tensor: ...
+@overload
+def max(input: Tensor, dim: int, keepdim: bool = False, *, out: Any = None) -> ValuesAndIndices: ...
+@op_with_out  # type: ignore[misc]
 def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The largest element; along `dim`, (values, indices); with a second tensor, `maximum`."""
     if isinstance(dim, Tensor) or other is not None:
@@ -142,7 +148,11 @@ def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor 
     return _extreme(AMAX, input, None, keepdim) if dim is None else _with_place(ARGMAX, input, dim, keepdim)
 
 
-@op_with_out
+@overload
+def min(input: Tensor, dim: Tensor | None = None, *, other: Tensor | None = None, out: Any = None) -> Tensor: ...
+@overload
+def min(input: Tensor, dim: int, keepdim: bool = False, *, out: Any = None) -> ValuesAndIndices: ...
+@op_with_out  # type: ignore[misc]
 def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The smallest element; along `dim`, (values, indices); with a second tensor, `minimum`."""
     if isinstance(dim, Tensor) or other is not None:

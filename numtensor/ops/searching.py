@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal, overload
 
 from numtensor import dtypes
 from numtensor.core.dispatch import apply1
@@ -71,6 +71,10 @@ def flat_places(mask: Tensor) -> Tensor:
     return narrow(found, 0, 1, count)
 
 
+@overload
+def nonzero(input: Tensor, *, as_tuple: Literal[False] = False) -> Tensor: ...
+@overload
+def nonzero(input: Tensor, *, as_tuple: Literal[True]) -> tuple[Tensor, ...]: ...
 @op_with_out
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The indices of the elements that are not zero: a row for each, or with `as_tuple` a tensor for each dim."""
