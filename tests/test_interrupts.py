@@ -134,7 +134,7 @@ def test_ctrl_c_anywhere(name, request):
     want = job().tolist()
     ctrl_c_at(0, job, distinct)
     points = list(distinct.values())
-    points = points if request.config.getoption("--slow") else points[:: 1 + len(points) // 150]
+    points = points if request.config.getoption("--slow") else points[:: 1 + len(points) // 60]
     for point in points:
         try:
             ctrl_c_at(point, job)

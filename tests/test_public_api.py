@@ -43,9 +43,8 @@ def members(cls):
 def described(path, value, public):
     if inspect.ismodule(value):
         yield path
-        names = getattr(value, "__all__", None) or [
-            name for name, each in vars(value).items() if name[0] != "_" and is_ours(each)
-        ]
+        own = [name for name, each in vars(value).items() if getattr(each, "__module__", "") == value.__name__]
+        names = getattr(value, "__all__", [name for name in own if name[0] != "_"])
         for name in sorted(names):
             yield from described(f"{path}.{name}", getattr(value, name), public)
     elif inspect.isclass(value) and is_ours(value):

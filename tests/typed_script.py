@@ -34,7 +34,7 @@ def train(x: Tensor, labels: Tensor) -> float:
     with torch.no_grad():
         assert_type(model.first.weight.mul_(0.5), Tensor)
     model.load_state_dict(model.state_dict())
-    return loss.item()
+    return float(loss)
 
 
 x = torch.randn(5, 2, requires_grad=True)
@@ -60,7 +60,7 @@ y.grad = None
 def mistakes() -> None:
     x.sum("rows")  # type: ignore[arg-type]
     x.summ()  # type: ignore[attr-defined]
-    x.exp(2)  # type: ignore[call-arg]
+    x.exp(base=2)  # type: ignore[call-arg]
     x.mul()  # type: ignore[call-arg]
     x.float(1, 2)  # type: ignore[call-arg]
     x.grad.zero_()  # type: ignore[union-attr]

@@ -28,6 +28,8 @@ def fill_by_fan_in(fan_in: int, *tensors: Tensor | None) -> None:
 class Linear(Module):
     """input @ weight.T + bias. Both start uniform within 1 / sqrt(in_features)."""
 
+    weight: Tensor
+
     def __init__(
         self, in_features: int, out_features: int, bias: bool = True, device: Any = None, dtype: Any = None
     ) -> None:
