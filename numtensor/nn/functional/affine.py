@@ -73,7 +73,7 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     if as_int("num_classes", num_classes) == -1:
         if not tensor._layout.numel:
             raise RuntimeError("an empty tensor does not tell the number of classes; pass num_classes")
-        num_classes = max(int(read(tensor, "one_hot", "pass num_classes").max()) + 1, 1)
+        num_classes = max(int(read(tensor.amax(), "one_hot", "pass num_classes")) + 1, 1)
     if num_classes < 1:
         raise RuntimeError(f"num_classes must be positive, not {num_classes}")
     labels = _labels(tensor, num_classes, RuntimeError, f"one_hot: label {{}} lies outside [0, {num_classes})")
