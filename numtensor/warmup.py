@@ -30,7 +30,7 @@ def _train(model: nn.Module, x: Tensor, optimizer_type: Callable[..., torch.opti
 
 def _shapes() -> None:
     _differentiate(
-        *(lambda x, mode=mode: F.pad(x, (1, 1, 1, 1), mode) for mode in ("constant", "reflect", "replicate")),  # type: ignore[misc]
+        *(lambda x, mode=mode: F.pad(x, (1, 1, 1, 1), mode) for mode in ("constant", "reflect", "replicate")),
         lambda x: torch.cat([x, x], 1)[:, 1:].mT.contiguous(),
     )
 
