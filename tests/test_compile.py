@@ -559,3 +559,15 @@ def test_fused_kernels_on_any_layout(shape, transposed):
         out = torch.zeros(*shape[:-1], 2 * shape[-1])
         runs.append((g(*args, out), out))
     close(runs[2], runs[0])
+
+
+def test_fused_sines_have_the_bits_of_eager_code():
+    def f(x):
+        x.copy_((x * 3).sin() * (x + 1).cos())
+
+    compiled, got = strict(f), torch.linspace(-50, 50, 5000)
+    compiled(got)
+    got[[7, 4000]] = torch.tensor([1e30, 3e9])  # these take another loop
+    want = got.clone()
+    compiled(got), f(want)
+    assert torch.equal(got, want) and "# 1 kernels" in compiled.explain()

@@ -20,8 +20,8 @@ REACH = 200  # how many kernels an op may move past
 MAX_TOTALS, MIN_TERMS = 4096, 16  # of a sum that is worth fusing
 # These call libm, which would keep a whole loop from vectorising.
 _SCALAR_ONLY = frozenset(
-    ("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh", "atanh", "erfc", "sinc",
-     "pow", "fmod", "remainder", "floor_divide")
+    ("tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh", "atanh", "erfc", "sinc", "pow", "fmod",
+     "remainder", "floor_divide")
 )  # fmt: skip
 _ORDER: Any = object()  # stands in a family's place, so that no write to an input passes an op that may raise
 

@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 
 from numtensor.kernels.cpu.abi import FUSED_BUFFER_BYTES, FUSED_OPERANDS
 from numtensor.kernels.cpu.native.intrinsics import add_any_order, call, pointer, read, stack, words, write
-from numtensor.kernels.functions import scalar_function
+from numtensor.kernels.functions import scalar_function, usual_case
 from numtensor.kernels.fusion import FORMULAS
 
 LIST_BYTES = 8 * FUSED_OPERANDS
@@ -48,6 +48,10 @@ def _accessors(operand: int) -> dict[str, Any]:
     return {f"load{operand}": load, f"store{operand}": store}
 
 
+def _loop(lines: list[str]) -> list[str]:
+    return ["for i in range(count):", *(f"    {line}" for line in lines)]
+
+
 def body(name: str) -> Any:
     formula = FORMULAS[name]
     names = {"words": words, "pointer": pointer}
@@ -58,9 +62,19 @@ def body(name: str) -> Any:
         address = f"pointer(at[{k}], {dtype.replace('bool', 'uint8')})"
         lines.append(f"x{k} = {address}[0]" if k in formula.uniform else f"p{k} = {address}")
         names |= _accessors(k)
-    loop = [f"x{k} = load{k}(p{k}, i)" for k in formula.loads] + formula.lines()
-    loop += [f"store{k}(p{k}, i, {value})" for k, value in formula.stores]
-    lines += ["for i in range(count):", *(f"    {line}" for line in loop), "return 0"]
+    loads = [f"x{k} = load{k}(p{k}, i)" for k in formula.loads]
+    stores = [f"store{k}(p{k}, i, {value})" for k, value in formula.stores]
+    statements, tests, screened = list(formula.statements), [], 0
+    for place, (function, dtype, args) in enumerate(statements):
+        if forms := usual_case(function):
+            names[f"usual_{function}"], names[f"is_rare_{function}"] = forms
+            statements[place], screened = (f"usual_{function}", dtype, args), place
+            tests.append(f"found |= is_rare_{function}({', '.join(args)})")
+    usual = formula._replace(statements=tuple(statements)).lines()
+    if tests:  # a rare case would keep the loop from vectorising, so look for it first; both loops give the same bits
+        lines += ["found = False", *_loop(loads + usual[:screened] + tests), "if found:"]
+        lines += [f"    {line}" for line in (*_loop(loads + formula.lines() + stores), "return 0")]
+    lines += [*_loop(loads + usual + stores), "return 0"]
     exec("\n    ".join(["def run(count, addresses):", *lines]), names)
     return names["run"]
 
