@@ -64,11 +64,16 @@ def train(loss, steps, name, device):
     network = new_network().to(device)
     optimiser = torch.optim.Adam(network.parameters(), lr=5e-3)
     fade = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
-    for _ in trange(steps, desc=f"{name:>5}", unit="step"):
+
+    @torch.compile(fullgraph=True)
+    def step():
         waves = new_tasks(TASKS_PER_STEP, device)
         optimiser.zero_grad()
         loss(network, sample(waves, TASKS_PER_STEP, device), sample(waves, TASKS_PER_STEP, device)).backward()
         optimiser.step()
+
+    for _ in trange(steps, desc=f"{name:>5}", unit="step"):
+        step()
         fade.step()
     return network
 

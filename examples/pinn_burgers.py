@@ -65,10 +65,15 @@ def train(solution, adam_steps, lbfgs_steps, device):
     """Returns the loss at each evaluation."""
     history = []
 
-    def evaluate():
+    @torch.compile(fullgraph=True)
+    def loss_and_gradients(x, t):
         solution.zero_grad()
-        loss = residual(solution, *points).square().mean()
+        loss = residual(solution, x, t).square().mean()
         loss.backward()
+        return loss.detach()
+
+    def evaluate():
+        loss = loss_and_gradients(*points)
         history.append(loss.item())
         return loss
 
