@@ -1,6 +1,7 @@
 """Each op under compile: traced on some values, and replayed on others."""
 
 import warnings
+from contextvars import ContextVar
 
 import pytest
 from op_table import OPS, RANDOM_OPS, as_list, assert_matches
@@ -20,7 +21,8 @@ def fewer_kernels(request, monkeypatch):
 
 def replayed(function, *calls):
     """The results of the last call. Only a value that Python reads may keep it from being a replay."""
-    compiled = torch.compile(function)
+    hidden = ContextVar("function", default=function)  # from the guards, which would check all of the op's samples
+    compiled = torch.compile(lambda *tensors: hidden.get()(*tensors))
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         warnings.filterwarnings("ignore", "(?s)compile: .* Python reads the value of a tensor")

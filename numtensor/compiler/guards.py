@@ -95,6 +95,12 @@ def _getter(template: str) -> Callable[[Any], Any]:
     return eval("lambda x: " + template.replace("$", "x", 1), dict(_HELPERS))
 
 
+@functools.lru_cache(maxsize=32)
+def _code(source: str) -> types.CodeType:
+    """The variants of a function mostly differ in their constants alone."""
+    return compile(source, "<guard>", "exec")
+
+
 def _is_fixed(module_name: Any) -> bool:
     return str(module_name).partition(".")[0] in _FIXED_PACKAGES
 
@@ -385,7 +391,7 @@ class Snapshot:
                 require(f"bool({text}) is {bool(group[key])}", "an optimiser's momentum")
         floats = [f"float({text})" for text in floats]
         source = ["def check(func, args, kwargs):", *lines, f"return [{', '.join(found)}], [{', '.join(floats)}]"]
-        exec("\n    ".join(source), constants)
+        exec(_code("\n    ".join(source)), constants)
         return Guard(constants.pop("check"), paths)
 
 
