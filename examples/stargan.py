@@ -17,7 +17,7 @@ from numtensor import nn
 
 COLOURS = {"red": (1.0, 0.1, 0.1), "green": (0.1, 1.0, 0.1), "blue": (0.2, 0.4, 1.0), "yellow": (1.0, 1.0, 0.1)}
 SIZE, WIDTH, BATCH, HELD_OUT, SHOWN = 16, 16, 16, 300, 12
-LEARNING_RATE, PENALTY_WEIGHT, ROUND_TRIP_WEIGHT = 2e-3, 1, 20
+LEARNING_RATE, PENALTY_WEIGHT, ROUND_TRIP_WEIGHT = 2e-3, 0.5, 10
 
 
 def reflected_conv(inputs, outputs, bias=True):
@@ -36,13 +36,15 @@ class Generator(nn.Module):
         self.down = normalised(nn.Conv2d(WIDTH, 2 * WIDTH, 4, 2, 1, bias=False), 2 * WIDTH)
         self.residual = normalised(reflected_conv(2 * WIDTH, 2 * WIDTH, bias=False), 2 * WIDTH)
         self.up = normalised(nn.ConvTranspose2d(2 * WIDTH, WIDTH, 4, 2, 1, bias=False), WIDTH)
-        self.tail = nn.Sequential(reflected_conv(2 * WIDTH, 3), nn.Tanh())
+        self.tail = reflected_conv(2 * WIDTH, 3)
 
     def forward(self, images, domains):
         label_maps = F.one_hot(domains, len(COLOURS)).to(images.dtype)[:, :, None, None].expand(-1, -1, SIZE, SIZE)
         fine = self.head(torch.cat([images, label_maps], dim=1))
         coarse = self.down(fine)
-        return self.tail(torch.cat([fine, self.up(coarse + self.residual(coarse))], dim=1))
+        change = self.tail(torch.cat([fine, self.up(coarse + self.residual(coarse))], dim=1))
+        # It starts near the input. From scratch it may learn to draw negatives, which also survive the round trip.
+        return torch.tanh(images + change)
 
 
 class Critic(nn.Module):
@@ -145,7 +147,7 @@ def draw(path, history, rows):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--steps", type=int, default=800)
     parser.add_argument("--out", type=Path, default=Path("stargan.png"), help="the picture to write")
     parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
