@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import contextlib
 import inspect
 import linecache
@@ -306,7 +307,7 @@ class _Translator:
                     return (self.function.__closure__ or ())[code.co_freevars.index(name)].cell_contents
             case ast.Name(name) if name not in variables:
                 with contextlib.suppress(KeyError):
-                    return (self.function.__builtins__ | self.function.__globals__)[name]
+                    return (vars(builtins) | self.function.__globals__)[name]
             case _:
                 raise self.refusal(node, f"`{_brief(node)}` is a plain number here, with no methods; use math")
         raise self.refusal(node, f"`{_brief(node)}` is not defined")
