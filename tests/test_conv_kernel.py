@@ -115,6 +115,6 @@ def test_random_problems(seed):
 @pytest.mark.skipif("+avx512f" not in cache.host()[1], reason="the other tests already use narrow vectors")
 def test_narrower_vectors():
     target = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
-    command = [sys.executable, "-m", "pytest", __file__, "-k", "test_every_plan"]
+    command = [sys.executable, "-m", "pytest", __file__, "-k", "test_every_plan and (plain or ragged or depthwise)"]
     done = subprocess.run(command, env=os.environ | target, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

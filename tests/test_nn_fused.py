@@ -70,16 +70,20 @@ def derivatives(function, x):
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_activations_keep_their_digits_in_the_tails(name, dtype):
+def test_activations_keep_their_digits_in_the_tails(name):
     function, exact = ACTIVATIONS[name]
     points = [sign * size for sign in (-1, 1) for size in (0.125, 0.5, 3, 5, 8, 12, 19, 30, 70, 500)]
-    with mpmath.workdps(400):
-        want = np.array([[float(y) for y in mpmath.diffs(exact, x, 3, h=mpmath.mpf("1e-25"))] for x in points]).T
-    limits = torch.finfo(dtype)
-    # A relative error in x grows by about the log of the result.
-    bound = 16 * limits.eps * abs(want) * (1 + abs(np.log(abs(want) + 5e-324))) + limits.tiny * 1e6
-    assert (abs(derivatives(function, torch.tensor(points, dtype=dtype)) - want) <= bound).all()
+    with mpmath.workdps(420):  # enough for third differences of a term that is 1e-300 of the value
+        step, want = mpmath.mpf("1e-20"), []
+        for x in points:
+            around = np.array([exact(x + k * step) for k in range(4)])
+            want.append([float(np.diff(around, order)[0] / step**order) for order in range(4)])
+    want = np.array(want).T
+    for dtype in (torch.float32, torch.float64):
+        limits = torch.finfo(dtype)
+        # A relative error in x grows by about the log of the result.
+        bound = 16 * limits.eps * abs(want) * (1 + abs(np.log(abs(want) + 5e-324))) + limits.tiny * 1e6
+        assert (abs(derivatives(function, torch.tensor(points, dtype=dtype)) - want) <= bound).all()
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
