@@ -127,11 +127,14 @@ def several_kernels(x):
 def test_a_graph_follows_addresses_and_their_alignment(calls):
     """The copies choose their kernel by alignment, and a cat of so many parts uploads their addresses."""
     compiled, room = torch.compile(several_kernels, fullgraph=True), numbered(20).cuda()
-    for start in 0, 0, 1, 4, 2, 0:
+    for _ in range(2):  # the second call may be traced too
+        compiled(room[:8])
+    launched = calls["cuGraphLaunch"]
+    for start in 0, 1, 4, 2, 0:
         x = room[start : start + 8]
         assert compiled(x).tolist() == several_kernels(x.cpu()).tolist()
         torch.cuda.empty_cache()
-    assert (calls["cuGraphInstantiate"], calls["cuGraphLaunch"]) == (1, 5)
+    assert (calls["cuGraphInstantiate"], calls["cuGraphLaunch"] - launched) == (1, 5)
 
 
 def test_steps_that_need_the_host_lie_between_graphs(calls):
