@@ -138,6 +138,12 @@ def test_a_negative_count_is_refused(run, capsys, name, option):
     assert f"error: {option}" in capsys.readouterr().err
 
 
+def collect_everything():
+    """What Numba leaves after compiling a kernel takes several passes to free."""
+    while gc.collect():
+        pass
+
+
 @pytest.fixture
 def no_collector():
     gc.disable()
@@ -157,7 +163,7 @@ def test_memory_is_flat_over_1000_gradient_penalty_steps_without_the_collector(n
             example.step(model, optimiser, images[batch], labels[batch], 0.3)
 
     train(20)
-    gc.collect()
+    collect_everything()
     before = sys.getallocatedblocks()  # every tensor, node and buffer holds at least one
     train(1000)
     assert gc.collect() == 0  # it finds no garbage, but empties Python's bounded lists of spare tuples
@@ -170,6 +176,6 @@ def test_a_stargan_step_leaves_no_cycles(no_collector):
     domains = nt.tensor([0, 1])
     arguments = model.optimisers(), nt.randn(2, 3, example.SIZE, example.SIZE), domains, domains + 1, 0.5
     model.step(*arguments)
-    gc.collect()
+    collect_everything()
     model.step(*arguments)
     assert gc.collect() == 0
