@@ -174,7 +174,7 @@ def spoiled(rng, value):
     if rng.random() < 0.12:
         return wild(rng)
     if isinstance(value, torch.Tensor):
-        return spoiled_tensor(rng, value) if value.numel() < 1000 else value
+        return spoiled_tensor(rng, value) if value.numel() < 1000 and value.ndim < 20 else value
     if type(value) in (tuple, list) and value:
         items, place = list(value), rng.randrange(len(value))
         items[place : place + 1] = rng.choices([[spoiled(rng, items[place])], [], [items[place]] * 2], [6, 1, 1])[0]

@@ -31,7 +31,7 @@ def shifted(by):
 planted = {"after": shifted(4), "before": shifted(-4), "careless": lambda x: [][0]}
 fuzzing.targets = lambda: [Target(*each, Op("", None, [call(X(2))]).cases("float32")) for each in planted.items()]
 """
-    after, before, careless, _ = fuzz(prelude, "--calls", "20")
+    after, before, careless, *_ = fuzz(prelude, "--calls", "20")
     assert after.startswith("SIGSEGV from after") and before.startswith("SIGSEGV from before")
     assert "IndexError" in careless
 

@@ -67,6 +67,8 @@ class Pointwise(Primitive):
 
     def layout(self, operands: Values, params: None) -> Layout:
         tensors = [each for each in operands if type(each) is Layout]
+        if not tensors:
+            raise TypeError(f"{self.name}: expected a tensor, got only numbers; convert one with numtensor.tensor")
         shape = broadcast_shapes(self.name, [each.shape for each in tensors])
         for each in tensors:  # as in PyTorch, the first full operand sets the order in memory
             if each.shape == shape and all(stride or size == 1 for size, stride in zip(shape, each.strides)):

@@ -32,7 +32,7 @@ def _real(what: str, value: Any) -> float:
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """max(input, 0)"""
-    return update("relu", input, elementary.relu) if inplace else elementary.relu(input)
+    return update("relu", input, elementary.relu) if inplace and isinstance(input, Tensor) else elementary.relu(input)
 
 
 @op
