@@ -43,7 +43,7 @@ from numtensor.errors import OutOfMemoryError
 from numtensor.exchange import from_numpy
 from numtensor.kernels.cpu.threads import get_num_threads, set_num_threads
 from numtensor.layout import Size
-from numtensor.legacy import is_tensor
+from numtensor.legacy import is_floating_point, is_tensor, numel
 from numtensor.legacy import tensor_types as _tensor_types
 from numtensor.memory_formats import (
     channels_last,
@@ -272,7 +272,6 @@ cdouble = complex128 = _Refused("complex128")
 BoolTensor, ByteTensor, CharTensor, ShortTensor, IntTensor, LongTensor, FloatTensor, DoubleTensor = _tensor_types("cpu")
 globals()["__getattr__"] = _explain_missing(__name__)  # out of type checkers' sight, so that they still catch typos
 
-numel, is_floating_point = Tensor.numel, Tensor.is_floating_point
 concat = concatenate = cat
 absolute = abs
 negative = neg

@@ -7,7 +7,7 @@ from typing import Any
 from numtensor import dtypes
 from numtensor.core.tensor import Tensor
 from numtensor.leaves import requires_grad_
-from numtensor.ops.arguments import not_a_tensor
+from numtensor.ops.arguments import not_a_tensor, op
 from numtensor.ops.conversion import detach, to
 from numtensor.ops.creation import from_sizes_or_data
 
@@ -66,6 +66,18 @@ def tensor_type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> 
 def new(self: Tensor, *args: Any, device: Any = None) -> Tensor:
     """A tensor with this one's dtype and device: from data, or an empty one from sizes."""
     return from_sizes_or_data(args, self._layout.dtype, device or self._layout.device)
+
+
+@op
+def numel(input: Tensor) -> int:
+    """The number of elements."""
+    return input._layout.numel
+
+
+@op
+def is_floating_point(input: Tensor) -> bool:
+    """Whether the dtype is float32 or float64."""
+    return input._layout.dtype.is_floating_point
 
 
 def is_tensor(obj: Any, /) -> bool:

@@ -34,7 +34,7 @@ from numtensor.pytree import leaves, tree_map
 
 F = torch.nn.functional
 LARGEST_TENSOR, ADDRESS_SPACE, SECONDS_FOR_A_CALL = 1 << 22, 3 << 30, 20
-MESSAGES = (RuntimeError, IndexError, TypeError, ValueError)
+MESSAGES = (RuntimeError, IndexError, TypeError, ValueError, BufferError)
 SMALL = [0, 1, -1, 2, -2, 3, -3, 4, 5, -5, 7, 17, 64, 65, -100, 1000]
 HUGE = [2**31 - 1, 2**31, -(2**31) - 1, 2**32 + 1, 2**40, 2**61, 2**62, 2**63 - 1, -(2**63)]
 BEYOND_INT64 = [2**63, 2**64 + 1, -(2**64), 10**30, 10**400]

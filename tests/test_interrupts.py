@@ -1,7 +1,9 @@
 """Ctrl-C or an exception at any point leaves no mode switched on, and the next call right."""
 
+import gc
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,7 @@ from test_kernels import python
 import numtensor as torch
 from numtensor.core.state import observed, state
 from numtensor.func import functional_call, functionalize, grad, jvp, vmap
+from numtensor.kernels.cpu import cache
 from numtensor.utils.checkpoint import checkpoint
 
 
@@ -132,6 +135,7 @@ def sigint_raises():
 def test_ctrl_c_anywhere(name, request):
     job, before, distinct, struck = JOBS[name], modes(), {}, 0
     want = job().tolist()
+    gc.collect()  # or the callbacks of other tests' garbage would count as points
     ctrl_c_at(0, job, distinct)
     points = list(distinct.values())
     points = points if request.config.getoption("--slow") else points[:: 1 + len(points) // 60]
@@ -225,10 +229,6 @@ print(struck, torch.ones(2).tolist(), signal.getsignal(signal.SIGINT) is signal.
 
 
 def test_a_kernel_that_fails_to_compile_leaves_the_compiler_to_other_threads():
-    from concurrent.futures import ThreadPoolExecutor
-
-    from numtensor.kernels.cpu import cache
-
     before = modes()
     with pytest.raises(AttributeError):
         cache.address("copy.no_such_kernel")

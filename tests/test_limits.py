@@ -66,12 +66,19 @@ def test_more_than_two_to_the_31_elements():
         (lambda: torch.pad(torch.ones(2), (2**48 - 2, 0), "circular"), 2**50),
         (lambda: torch.ones(2**24, 0) @ torch.ones(0, 2**24), 2**50),
         (lambda: torch.ones(2).repeat(2**47), 2**50),
+        (lambda: torch.nn.functional.interpolate(torch.ones(1, 16, 3), 2**44), 2**50),
         (lambda: torch.nn.Linear(2**24, 2**24), 2**50),
     ],
 )
 def test_a_size_that_cannot_be_is_refused_with_its_bytes(make, nbytes):
     with pytest.raises(RuntimeError, match=f" {nbytes} bytes"):
         make()
+
+
+@pytest.mark.parametrize("cut", [torch.chunk, torch.tensor_split, lambda x, n: x.expand(n, 0).unbind()])
+def test_more_pieces_than_memory_holds(cut):
+    with pytest.raises(torch.OutOfMemoryError, match=f"{2**60} pieces"):
+        cut(torch.ones(0), 2**60)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems do not say how much memory is left")
@@ -122,7 +129,7 @@ def in_lists(depth, innermost):
 
 
 LIMITS = {
-    "dims of a tensor": lambda n: torch.pad(torch.ones([1] * n), (1, 1)).sum(-1, keepdim=True).numpy(),
+    "dims of a tensor": lambda n: repr(torch.pad(torch.ones([1] * n), (1, 1)).sum(-1, keepdim=True)),
     "transforms inside one another": lambda n: nested(n, torch.func.functionalize, torch.neg)(torch.ones(1)),
     "depth of the containers that a transform": lambda n: torch.vmap(lambda x: x)(in_lists(n - 1, torch.ones(1))),
     "depth of the containers in a checkpoint": lambda n: saved_and_loaded(in_lists(n - 1, torch.ones(1))),

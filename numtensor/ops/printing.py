@@ -40,7 +40,7 @@ def _formatter(values: Array) -> Callable[[Any], str]:
             scientific = sizes.size and (sizes.max() > min(1000 * sizes.min(), 1e8) or sizes.min() < 1e-4)
         precision = _options["precision"]
         style = (f"{{:.{precision}e}}" if scientific else "{:#.0f}" if whole else f"{{:.{precision}f}}").format
-    width = max(map(len, map(style, values.flat)))
+    width = max(map(len, map(style, values.ravel())))
     return lambda value: style(value).rjust(width)
 
 

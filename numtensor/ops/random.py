@@ -164,7 +164,7 @@ def randperm(
 ) -> Tensor:  # fmt: skip
     """The integers below `n` in random order."""
     layout = new_layout((as_int("n", n),), dtype, device, dtypes.int64)
-    dtypes.convert("n", max(n - 1, 0), layout.dtype)
+    dtypes.convert("n", max(layout.numel - 1, 0), layout.dtype)
     keys = _draw("uniform", layout.dense(dtypes.float64), generator)
     return as_leaf(cast(apply1(ARGSORT, keys, (0, False)), layout.dtype), requires_grad)
 

@@ -10,7 +10,7 @@ from numtensor.core.dispatch import apply, apply1
 from numtensor.core.tensor import Tensor
 from numtensor.layout import Ints
 from numtensor.nn.functional.windows import Sizes
-from numtensor.ops.arguments import Dims, as_int, as_ints, op, op_with_out, require_floats, require_rank
+from numtensor.ops.arguments import Dims, as_int, as_ints, as_number, op, op_with_out, require_floats, require_rank
 from numtensor.ops.statistics import vector_norm
 from numtensor.ops.views import broadcast_tensors
 from numtensor.primitives.normalization import AFFINE, standardize
@@ -82,7 +82,7 @@ def batch_norm(
     samples, channels, *image = input._layout.shape
     count = samples * math.prod(image)
     _require_several(count, input)
-    out, moments = standardize(input, samples, channels, math.prod(image), eps)
+    out, moments = standardize(input, samples, channels, math.prod(image), as_number("eps", eps))
     if count:
         _track(running_mean, running_var, moments, count, momentum)
     return _affine(out, weight, bias, shape)
@@ -100,7 +100,7 @@ def instance_norm(
     samples, channels, *image = input._layout.shape
     count = math.prod(image)
     _require_several(count, input)
-    out, moments = standardize(input, 1, samples * channels, count, eps)
+    out, moments = standardize(input, 1, samples * channels, count, as_number("eps", eps))
     if samples * count and (running_mean is not None or running_var is not None):
         _track(running_mean, running_var, reshape(moments, (samples, channels, 2)).mean(0), count, momentum)
     return _affine(out, weight, bias, shape)
@@ -113,7 +113,7 @@ def group_norm(input: Tensor, num_groups: int, weight: Maybe = None, bias: Maybe
     if as_int("num_groups", num_groups) < 1 or shape[0] % num_groups:
         raise RuntimeError(f"the {shape[0]} channels do not split into {num_groups} groups")
     sets = 1, len(input) * num_groups, math.prod(input._layout.shape[1:]) // num_groups
-    return _affine(standardize(input, *sets, eps)[0], weight, bias, shape)
+    return _affine(standardize(input, *sets, as_number("eps", eps))[0], weight, bias, shape)
 
 
 def _trailing(x: Tensor, normalized_shape: Sizes, **tensors: Maybe) -> Ints:
@@ -131,7 +131,7 @@ def layer_norm(
     """Give the last dims mean 0 and variance 1, then scale and shift each of their elements."""
     shape = _trailing(input, normalized_shape, weight=weight, bias=bias)
     sets = 1, math.prod(input._layout.shape[: -len(shape)]), math.prod(shape)
-    return _affine(standardize(input, *sets, eps)[0], weight, bias, shape)
+    return _affine(standardize(input, *sets, as_number("eps", eps))[0], weight, bias, shape)
 
 
 @op

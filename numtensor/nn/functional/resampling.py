@@ -11,6 +11,7 @@ import numpy as np
 from numtensor.core.tensor import Tensor
 from numtensor.dtypes import float64
 from numtensor.exchange import Array, from_numpy
+from numtensor.kernels.cpu.capacity import may_fit, out_of_memory
 from numtensor.layout import Ints
 from numtensor.nn.functional.pooling import adaptive_means
 from numtensor.ops.arguments import as_int, as_ints, op, require_floats, require_rank
@@ -24,6 +25,7 @@ MODES = {
     "nearest": (1, 2, 3), "nearest-exact": (1, 2, 3), "area": (1, 2, 3),
     "linear": (1,), "bilinear": (2,), "trilinear": (3,), "bicubic": (2,),
 }  # fmt: skip
+TABLE_BYTES = 32  # that NumPy needs for each new row or column, while it works out their sources
 CUBIC_SLOPE = -0.75  # of the bicubic kernel, one pixel from its centre
 
 
@@ -88,6 +90,8 @@ def _target(image: Ints, size: Any, scale_factor: Any, recompute: bool | None) -
     if len(values) != len(image):
         raise ValueError(f"{given} must have a value for each spatial dim of an input of size {list(image)}")
     if size is None:
+        if not all(math.isfinite(old * float(factor)) for old, factor in zip(image, values)):
+            raise ValueError(f"scale_factor {given} must give finite sizes")
         counts = tuple([math.floor(old * float(factor)) for old, factor in zip(image, values)])
     else:
         counts = as_ints("size", values)
@@ -117,6 +121,9 @@ def interpolate(
     if align_corners is not None and len(MODES[mode]) > 1:
         raise ValueError(f"mode {mode!r} takes no align_corners")
     counts, steps = _target(image, size, scale_factor, recompute_scale_factor)
+    needed = max(input._layout.resized((*input._layout.shape[:2], *counts)).nbytes, TABLE_BYTES * sum(counts))
+    if input._layout.device == "cpu" and not may_fit(needed):
+        raise out_of_memory(needed)
     if mode == "area":
         return adaptive_means(len(image), input, counts)
     is_nearest = mode.startswith("nearest")
