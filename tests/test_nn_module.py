@@ -153,6 +153,16 @@ def test_conversion_keeps_parameters_gradients_ties_and_integers(x):
     assert net.to(x).scale.grad.dtype is torch.float32
 
 
+def test_conversion_reaches_what_a_subclass_hides():
+    class Tuned(Net):
+        def parameters(self):
+            return self.body.parameters()
+
+    net = Tuned()
+    net.modules = net.buffers = []
+    assert net.double().scale.dtype is net.cache.dtype is torch.float64
+
+
 def test_state_goes_round(x):
     source, target = Net(), Net()
     source(x)

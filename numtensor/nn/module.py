@@ -276,10 +276,12 @@ class Module:
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Convert all tensors. Parameters keep their identity, so that an optimiser still holds them."""
-        owners = list(self.modules()) if recurse else [self]
+        # Subclasses narrow `parameters` to what they train, or keep a list of their own in `modules`.
+        owners = [module for _, module in self.named_modules()] if recurse else [self]
+        own_parameters, own_buffers = (self._named(each, "", recurse, True) for each in ("_parameters", "_buffers"))
         with no_grad():  # everything is converted before anything is replaced, so a failure changes nothing
-            parameters = [(each, fn(each), _or_none(fn, each.grad)) for each in self.parameters(recurse)]
-        buffers = {id(each): (each, fn(each)) for each in self.buffers(recurse)}
+            parameters = [(each, fn(each), _or_none(fn, each.grad)) for _, each in own_parameters]
+        buffers = {id(each): (each, fn(each)) for _, each in own_buffers}
         if any(old.requires_grad and not new.is_floating_point() for old, new, _ in parameters):
             raise RuntimeError("parameters that require a gradient must stay floats")
         for parameter, value, grad in parameters:
