@@ -235,6 +235,22 @@ def test_copies_are_independent_and_keep_their_ties(duplicate, x):
     assert net.scale.tolist() == [2, 3]
 
 
+def test_a_deep_copy_starts_without_gradients(x):
+    net = Net()
+    net(x).sum().backward()
+    assert [each.grad for each in copy.deepcopy(net).parameters()] == [None] * 5
+    assert net.scale.grad is not None
+
+
+def test_a_subclass_may_extend_setstate():
+    class Upgraded(nn.Linear):
+        def __setstate__(self, state):
+            super().__setstate__(state | {"revision": 2})
+
+    other = copy.deepcopy(Upgraded(3, 2))
+    assert (other.revision, other.weight.shape) == (2, (2, 3))
+
+
 def test_a_module_dies_without_the_collector(x):
     net = Net()
     net.register_full_backward_hook(lambda *_: None)

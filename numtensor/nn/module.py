@@ -69,6 +69,10 @@ class Module:
         """A tensor that the last call left in an attribute is copied without its history."""
         return {name: x.detach() if isinstance(x, Tensor) and not x.is_leaf else x for name, x in vars(self).items()}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Subclasses that were written for PyTorch call this."""
+        vars(self).update(state)
+
     # Members
 
     def __getattr__(self, name: str) -> Any:

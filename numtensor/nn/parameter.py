@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from numtensor.core.tensor import Tensor
 from numtensor.leaves import requires_grad_
 from numtensor.ops.arguments import not_a_tensor
-from numtensor.ops.conversion import become
+from numtensor.ops.conversion import become, deep_copy
 from numtensor.ops.creation import empty
 
 
@@ -21,6 +23,12 @@ class Parameter(Tensor):
     def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
         _share("Parameter", self, data)
         requires_grad_(self, requires_grad)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        """As in PyTorch, the copy of a parameter starts without a gradient, unlike that of a plain tensor."""
+        result = deep_copy(self, memo)
+        result._grad = None
+        return result
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
