@@ -213,6 +213,14 @@ def test_spectral_norm_converges_and_allows_two_calls_before_backward():
     assert list(layer.state_dict()) == ["bias", "weight"]
 
 
+def test_the_weight_of_weight_norm_is_computed_from_the_start():
+    layer, x = nn.utils.weight_norm(nn.Linear(3, 2)), torch.randn(3)
+    directions = layer.weight_v.detach().clone()
+    assert layer.weight.requires_grad
+    nn.init.zeros_(layer.weight)
+    assert torch.equal(layer.weight_v, directions) and layer(x).isfinite().all()
+
+
 def test_weight_norm_starts_at_the_old_weight():
     layer, x = nn.Linear(3, 2), torch.randn(3)
     want = layer(x)

@@ -111,7 +111,9 @@ def spectral_norm(
 def weight_norm(module: M, name: str = "weight", dim: int | None = 0) -> M:
     """Train a weight as lengths `weight_g`, one for each index of `dim`, and directions `weight_v`."""
     hook, weight = WeightNorm(module, name, dim), getattr(module, name)
-    return hook.attach(module, Parameter(hook.lengths(weight)), Parameter(weight))
+    hook.attach(module, Parameter(hook.lengths(weight)), Parameter(weight))
+    hook(module, ())  # as in PyTorch, a later initialiser of the weight does not reach the directions
+    return module
 
 
 def remove_spectral_norm(module: M, name: str = "weight") -> M:
