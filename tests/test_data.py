@@ -108,6 +108,18 @@ def test_shuffling_follows_the_seed_and_not_the_number_of_workers():
     assert own[0] != first and own[2] == torch.rand(1, generator=seeded(3)).item()
 
 
+@pytest.mark.parametrize("kind", [data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomSampler])
+def test_the_order_is_drawn_when_the_iterator_is_made(kind):
+    def first_batch(workers):
+        torch.manual_seed(3)
+        sampler = kind(range(20)) if kind is not data.WeightedRandomSampler else kind([1.0] * 20, 20)
+        batches = iter(DataLoader(range(20), 20, sampler=sampler, num_workers=workers))
+        torch.rand(1)  # as the second loader of a `zip` would
+        return next(batches).tolist()
+
+    assert first_batch(0) == first_batch(1)
+
+
 def test_samplers():
     assert sorted(data.RandomSampler(range(4), num_samples=8)) == [0, 0, 1, 1, 2, 2, 3, 3]
     drawn = list(data.RandomSampler(range(4), True, 5000, seeded()))

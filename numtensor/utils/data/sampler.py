@@ -74,9 +74,11 @@ class RandomSampler(Sampler[int]):
         return self._num_samples or len(self.data_source)
 
     def __iter__(self) -> Iterator[int]:
-        count, left = len(self.data_source), self.num_samples
         # A stream of its own, since `num_samples` may be too large to draw at once.
-        stream = Generator().manual_seed(draw_seed(self.generator))
+        return self._draw(Generator().manual_seed(draw_seed(self.generator)))
+
+    def _draw(self, stream: Generator) -> Iterator[int]:
+        count, left = len(self.data_source), self.num_samples
         while left and count:
             if self.replacement:
                 drawn = randint(count, (min(left, 4096),), generator=stream)
@@ -100,8 +102,7 @@ class SubsetRandomSampler(Sampler[int]):
         self.indices, self.generator = indices, generator
 
     def __iter__(self) -> Iterator[int]:
-        for place in randperm(len(self.indices), generator=self.generator).tolist():
-            yield self.indices[place]
+        return (self.indices[place] for place in randperm(len(self.indices), generator=self.generator).tolist())
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -119,7 +120,7 @@ class WeightedRandomSampler(Sampler[int]):
             raise ValueError(f"WeightedRandomSampler: needs one weight a sample, not shape {list(self.weights.shape)}")
 
     def __iter__(self) -> Iterator[int]:
-        yield from multinomial(self.weights, self.num_samples, self.replacement, generator=self.generator).tolist()
+        return iter(multinomial(self.weights, self.num_samples, self.replacement, generator=self.generator).tolist())
 
     def __len__(self) -> int:
         return self.num_samples
@@ -133,7 +134,7 @@ class BatchSampler(Sampler[list[int]]):
         self.batch_size = positive_int("BatchSampler", "batch_size", batch_size)
 
     def __iter__(self) -> Iterator[list[int]]:
-        return batches(self.sampler, self.batch_size, self.drop_last)
+        return batches(iter(self.sampler), self.batch_size, self.drop_last)
 
     def __len__(self) -> int:
         return count_batches(len(self.sampler), self.batch_size, self.drop_last)  # type: ignore[arg-type]
