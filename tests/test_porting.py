@@ -87,6 +87,12 @@ def test_a_missing_name_points_at_the_list(path):
         module.jit  # noqa: B018
 
 
+def test_a_missing_initialiser_or_module_method_points_at_the_list():
+    for owner, name in (torch.nn.init, "xavier_uniform"), (torch.nn.ReLU(), "half"):
+        with pytest.raises(AttributeError, match=rf"'{name}'.*docs/api\.md"):
+            getattr(owner, name)
+
+
 def test_a_missing_method_points_at_the_list():
     x = torch.nn.Parameter(torch.ones(1))
     with pytest.raises(AttributeError, match=r"'as_strided'.*docs/api\.md"):

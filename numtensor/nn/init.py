@@ -11,8 +11,11 @@ from numtensor.autograd.modes import no_grad
 from numtensor.core.tensor import Tensor
 from numtensor.dtypes import float64
 from numtensor.exchange import from_numpy
+from numtensor.missing import explain_missing as _explain_missing
 from numtensor.ops.creation import eye
 from numtensor.ops.random import Generator, rand, randn
+
+globals()["__getattr__"] = _explain_missing(__name__)
 
 __all__ = [
     "calculate_gain", "constant_", "dirac_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_", "ones_",

@@ -18,6 +18,7 @@ from numtensor.nn.state_dicts import IncompatibleKeys
 from numtensor.ops.arguments import in_format
 
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
+_MISSING = ("bfloat16", "compile", "half", "share_memory", "to_empty")  # methods of PyTorch's Module
 
 
 def joined(prefix: str, name: str) -> str:
@@ -84,7 +85,8 @@ class Module:
                 return own[registry][name]
         if isinstance(getattr(type(self), name, None), property):
             return object.__getattribute__(self, name)  # raises the property's own error, which Python dropped
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}", name=name, obj=self)
+        hint = ". numtensor has a part of PyTorch's API: docs/api.md lists what exists." if name in _MISSING else ""
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}{hint}", name=name, obj=self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         own = self.__dict__
