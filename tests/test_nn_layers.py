@@ -184,6 +184,17 @@ def test_structured_initialisations():
     assert (nn.init.sparse_(torch.empty(10, 3), 0.25) == 0).sum(0).tolist() == [3, 3, 3]
 
 
+@pytest.mark.parametrize("kind", [nn.BatchNorm1d, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm])
+def test_a_norm_starts_from_the_reset_parameters_of_its_subclass(kind):
+    class Halved(kind):
+        def reset_parameters(self):
+            super().reset_parameters()
+            nn.init.constant_(self.weight, 0.5)
+
+    sizes = (1, 2) if kind is nn.GroupNorm else (2,)
+    assert (kind(*sizes).weight.tolist(), Halved(*sizes).weight.tolist()) == ([1, 1], [0.5, 0.5])
+
+
 def test_gradient_clipping():
     a, b, without = (nn.Parameter(torch.zeros(1)) for _ in range(3))
     a.grad, b.grad = torch.tensor([3.0]), torch.tensor([-4.0])

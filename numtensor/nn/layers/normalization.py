@@ -20,7 +20,6 @@ class _Norm(Module):
         super().__init__()
         for name, wanted in (("weight", scales), ("bias", scales and shifts)):
             self.register_parameter(name, blank(*as_ints("shape", shape), device=device, dtype=dtype, wanted=wanted))
-        _Norm.reset_parameters(self)
 
     def reset_parameters(self) -> None:
         for parameter, value in ((self.weight, 1), (self.bias, 0)):
@@ -51,6 +50,7 @@ class _ChannelNorm(_Norm):
             ("num_batches_tracked", zeros((), device=device, dtype=dtypes.int64)),
         ):
             self.register_buffer(name, start if track_running_stats else None)
+        self.reset_parameters()
 
     def reset_running_stats(self) -> None:
         if self.running_mean is not None:
@@ -148,6 +148,7 @@ class GroupNorm(_Norm):
             raise ValueError(f"GroupNorm: {num_channels} channels do not split into {num_groups} groups")
         super().__init__(num_channels, affine, bias, device, dtype)
         self.num_groups, self.num_channels, self.eps, self.affine = num_groups, num_channels, eps, affine
+        self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
         return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
@@ -165,6 +166,7 @@ class LayerNorm(_Norm):
         super().__init__(normalized_shape, elementwise_affine, bias, device, dtype)
         self.normalized_shape = as_ints("normalized_shape", normalized_shape)
         self.eps, self.elementwise_affine = eps, elementwise_affine
+        self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
         return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
@@ -182,6 +184,7 @@ class RMSNorm(_Norm):
         super().__init__(normalized_shape, elementwise_affine, False, device, dtype)
         self.normalized_shape = as_ints("normalized_shape", normalized_shape)
         self.eps, self.elementwise_affine = eps, elementwise_affine
+        self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
         return F.rms_norm(input, self.normalized_shape, self.weight, self.eps)
