@@ -173,7 +173,7 @@ LENDERS = {
     "asarray": np.asarray,
     "dlpack": np.from_dlpack,
     "numpy and back": lambda x: torch.from_numpy(x.numpy()),
-    "dlpack and back": lambda x: torch.from_dlpack(np.from_dlpack(x)),
+    "numpy, and back by dlpack": lambda x: torch.from_dlpack(x.numpy()),
     "capsule": lambda x: torch.from_dlpack(x.__dlpack__()),
 }
 
