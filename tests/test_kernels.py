@@ -142,10 +142,16 @@ def test_joining_costs_linear_work_in_the_number_of_inputs(join):
 
 def test_the_backward_of_a_sum_is_a_view_and_a_leafs_gradient_is_its_own():
     x, y = (torch.zeros(50, 40, requires_grad=True) for _ in range(2))
-    seen, total = [], x + y
-    total.register_hook(lambda g: seen.append(g.stride()))
-    total.sum().backward()
-    assert seen == [(0, 0)]
+    seen = {}
+
+    class Strides(Observer):  # a hook would get a copy
+        def differentiated(self, node, grads):
+            seen[node.name()] = grads[0].stride()
+
+    with observing(Strides()):
+        torch.autograd.grad((x + y).sum(), x)
+    assert seen == {"SumBackward": (0, 0), "AddBackward": (0, 0)}
+    (x + y).sum().backward()
     x.grad[0, 0] = 5
     assert (x.grad.is_contiguous(), x.grad.sum().item(), y.grad.sum().item()) == (True, 2004, 2000)
 
