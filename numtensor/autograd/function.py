@@ -21,6 +21,8 @@ from numtensor.ops.random import default_generator
 from numtensor.primitives.reductions import sum_to
 from numtensor.primitives.views import cast, clone, full
 
+__all__ = ["Function", "FunctionCtx", "once_differentiable"]
+
 
 def once_differentiable(backward: F) -> F:
     """Marks a `backward` that is not differentiable by the inputs. Trying it then raises."""

@@ -40,32 +40,32 @@ def _in_mode(function: F, enabled: bool) -> F:
 
 
 class _Mode:
-    enabled: bool
+    _enabled: bool
 
     def __new__(cls, function: Callable[..., Any] | None = None) -> Any:
-        return super().__new__(cls) if function is None else _in_mode(function, cls.enabled)
+        return super().__new__(cls) if function is None else _in_mode(function, cls._enabled)
 
     def __enter__(self) -> None:
         vars(self).setdefault("outer", []).append(state.grad_enabled)
-        state.grad_enabled = self.enabled
+        state.grad_enabled = self._enabled
 
     def __exit__(self, *_: object) -> None:
         state.grad_enabled = vars(self)["outer"].pop()
 
     def __call__(self, function: F) -> F:
-        return _in_mode(function, self.enabled)
+        return _in_mode(function, self._enabled)
 
 
 class no_grad(_Mode):
     """A block or decorator in which nothing is recorded for backward. Tangents of `jvp` still flow."""
 
-    enabled = False
+    _enabled = False
 
 
 class enable_grad(_Mode):
     """A block or decorator that records again inside `no_grad`."""
 
-    enabled = True
+    _enabled = True
 
 
 class set_grad_enabled:
@@ -89,10 +89,10 @@ class set_grad_enabled:
 class inference_mode(_Mode):
     """`no_grad` under PyTorch's newer name. The tensors made in it are ordinary ones, and free to use later."""
 
-    enabled = False
+    _enabled = False
 
     def __new__(cls, mode: Any = True) -> Any:
         return super().__new__(cls, mode if callable(mode) else None)
 
     def __init__(self, mode: bool = True) -> None:
-        self.enabled = not mode
+        self._enabled = not mode
