@@ -66,7 +66,7 @@ def test_an_operand_that_sets_a_shape_cannot_be_batched():
     found = [case for op in OPS for case in cases(op) if not all(each.is_batchable for each in case.operands)]
     assert found
     for case in found:
-        with pytest.raises(BatchedValueError, match=r"where|output_size"):
+        with pytest.raises(BatchedValueError, match=r"where|output_size|index_add"):
             torch.vmap(case)(*[x.expand(SIZE, *x.shape) for x in case.tensors()])
 
 
