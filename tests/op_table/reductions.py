@@ -324,7 +324,7 @@ OPS = [
         [
             call(sizing(given([3, 0, 3], "int64"))),
             call(sizing(given([1, 0, 1], "uint8")), X(3), 4),
-            call(sizing(given([], "int64")), minlength=2),
+            call(given([], "int64"), minlength=2),
         ],
         [
             bad(RuntimeError, X(2)),
