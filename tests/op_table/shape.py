@@ -123,7 +123,7 @@ OPS = [
             bad(RuntimeError, [X(2, 3), X(2, 2)]),
             bad(RuntimeError, [X(2, 3), X(3)]),
             bad(IndexError, [X(2), X(2)], 1),
-            bad(IndexError, [X(0), X(0)], 1),
+            bad(IndexError, [X(0), X(0)], 1).unlike_pytorch("it skips the check when all parts are empty"),
             bad(TypeError, X(2, 2)),
             bad(TypeError, [X(2), 1.0]),
         ],
