@@ -136,7 +136,10 @@ def test_ctrl_c_anywhere(name, request):
     job, before, distinct, struck = JOBS[name], modes(), {}, 0
     want = job().tolist()
     gc.collect()  # or the callbacks of other tests' garbage would count as points
-    ctrl_c_at(0, job, distinct)
+    counts = [ctrl_c_at(0, job)]
+    while len(counts) < 6 and (len(counts) < 2 or counts[-1] != counts[-2]):  # early runs still fill Python's caches
+        distinct.clear()
+        counts.append(ctrl_c_at(0, job, distinct))
     points = list(distinct.values())
     points = points if request.config.getoption("--slow") else points[:: 1 + len(points) // 60]
     for point in points:
@@ -146,7 +149,7 @@ def test_ctrl_c_anywhere(name, request):
             struck += 1
             assert modes() == before, error  # while the traceback is alive, as it stays at a prompt
         assert job().tolist() == want
-    assert struck > 0.9 * len(points)
+    assert struck > 0.9 * len(points), counts
 
 
 def fail(*_):
