@@ -87,6 +87,7 @@ class _Call(Rule):
     def __init__(self, function: type[Function]) -> None:
         self.function, self.name = function, function.__name__
         self.pull_back = function.backward or function.vjp
+        self.is_once = hasattr(self.pull_back, "is_once_differentiable")
         self.runs: list[Run] = []  # several, if `forward` ran for each sample and left different things in ctx
         self.draws = default_generator._stream.place()
         self.in_transform = state.level is not None
@@ -136,7 +137,7 @@ class _Call(Rule):
         self.is_sealed = (len(self.runs) > 1 or hides_intermediate) or (
             bool(run.intermediates and run.dirty) or (run.reads_values and bool(run.intermediates or run.keeps_objects))
         )
-        if self.is_sealed or run.intermediates or hasattr(self.pull_back, "is_once_differentiable"):
+        if self.is_sealed or run.intermediates or self.is_once:
             self.holds = list(inputs)
         storages, returned = {id(x._storage) for x in given}, slots(run.results)
         for place in returned:  # memory that a result shared with an input or another result would have two histories
@@ -223,7 +224,7 @@ class _Call(Rule):
             linear = transposed(self.name, self._user_jvp, {place: self.runs[0].layouts[place] for place in wanted})
         else:
             linear = self._user_backward(wanted)
-        sealed = self.is_sealed or hasattr(self.pull_back, "is_once_differentiable")
+        sealed = self.is_sealed or self.is_once
         # The user's code may write to its gradients, which other nodes share.
         return guarded(self.name, linear, values, {place: clone(g) for place, g in grads.items()}, sealed)
 
@@ -233,5 +234,5 @@ class _Call(Rule):
             return guarded(self.name, self._user_jvp, values, tangents, self.is_sealed)
         layouts = {place: self.runs[0].layouts[place] for place in self.outputs}
         linear = transposed(self.name, self._user_backward(tangents.keys()), layouts)
-        sealed = self.is_sealed or hasattr(self.pull_back, "is_once_differentiable")
+        sealed = self.is_sealed or self.is_once
         return guarded(self.name, linear, values, tangents, sealed)

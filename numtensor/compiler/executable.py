@@ -12,7 +12,7 @@ from numtensor.compiler.program import Buffer, Op, Ref, Scalar
 from numtensor.core.primitive import Run
 from numtensor.core.tensor import Tensor, allocate
 from numtensor.kernels import BACKENDS
-from numtensor.kernels.fusion import Late, Place, resolved
+from numtensor.kernels.fusion import Late, Place
 
 ALIGNMENT = 256
 
@@ -60,20 +60,12 @@ def _arena(uses: Sequence[Sequence[Buffer]]) -> tuple[dict[Buffer, int], int]:
     return offsets, size
 
 
-def _one_by_one(steps: Sequence[tuple[Run, Sequence[Any]]]) -> Any:
-    def run(bases: Sequence[int], late: Sequence[int]) -> None:
-        for kernel, args in steps:
-            kernel(*resolved(args, bases, late))
-
-    return run
-
-
 class Executable:
     """Each call gets new outputs and an arena of its own, so calls neither overwrite nor wait for each other."""
 
     def __init__(self, ops: list[Op], inputs: Sequence[Buffer], outputs: Sequence[Buffer], device: str) -> None:
         self.backend = backend = BACKENDS[device]
-        self.groups = grouped(ops, set(outputs), fuses=hasattr(backend, "fused"))
+        self.groups = grouped(ops, set(outputs))
         self.layouts = [buffer.layout for buffer in outputs]
         calls = [_call(backend, group) for group in self.groups]
         uses = [[arg.buffer for arg in args if type(arg) is Ref] for _, args in calls]
@@ -89,7 +81,7 @@ class Executable:
             return arg.value if type(arg) is Scalar else arg
 
         steps = [(run, list(map(placed, args))) for run, args in calls]
-        self.run = backend.replay.sequence(steps) if hasattr(backend, "replay") else _one_by_one(steps)
+        self.run = backend.replay.sequence(steps)
 
     def __call__(self, inputs: Sequence[Tensor], late: Sequence[int] = ()) -> list[Tensor]:
         arena, outputs = self.backend.memory.allocate(self.arena_bytes), list(map(allocate, self.layouts))

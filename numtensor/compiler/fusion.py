@@ -49,8 +49,8 @@ def _key(ref: Ref) -> Any:
 
 
 class Group:
-    def __init__(self, op: Op, fuses: bool) -> None:
-        self.ops, self.frame = [op], _frame(op) if fuses else None
+    def __init__(self, op: Op) -> None:
+        self.ops, self.frame = [op], _frame(op)
         self.kernel: Kernel | None = None
         self.reads: dict[Buffer, set[Any]] = defaultdict(set)  # by family
         for ref in op.reads:
@@ -89,7 +89,7 @@ def _nearest(group: Group, others: Iterable[Group]) -> Group | None:
     return next((other for other in itertools.islice(others, REACH) if group.conflicts(other)), None)
 
 
-def grouped(ops: list[Op], needed: set[Buffer], fuses: bool) -> list[Group]:
+def grouped(ops: list[Op], needed: set[Buffer]) -> list[Group]:
     """Each op first sinks into the first kernel that must follow it; each kernel then rises into the last before it."""
     readers: dict[Buffer, set[Op]] = defaultdict(set)
     for op in ops:
@@ -102,7 +102,7 @@ def grouped(ops: list[Op], needed: set[Buffer], fuses: bool) -> list[Group]:
         )
 
     sunk: list[Group] = []
-    for group in [Group(op, fuses) for op in reversed(ops)]:
+    for group in map(Group, reversed(ops)):
         after = group.frame and _nearest(group, reversed(sunk))
         if after and fits(group, after):
             after.take(group, group.ops + after.ops)
