@@ -33,13 +33,28 @@ class Bracket:
 
 def bracket(opening: Step, closing: Step) -> Bracket:
     block: Any = Bracket()
-    block.__enter__, block.__exit__ = opening, partial(_EXIT, defaultdict(closing))
+    block.__enter__, block.__exit__ = opening, as_exit(closing)
     return block
 
 
+def as_exit(closing: Step) -> Callable[..., Any]:
+    """An `__exit__` for one use."""
+    return partial(_EXIT, defaultdict(closing))
+
+
+class prepared(property):
+    """An `__enter__` or `__exit__` for a block that can be used again. Its getter returns the built-in call.
+
+    A `with` statement runs both getters before it calls either result.
+    """
+
+    def __call__(self, block: Any, *args: Any) -> Any:  # ExitStack takes the method from the class
+        return self.__get__(block)(*args)
+
+
 def in_one_call(steps: Iterable[Step]) -> Step:
-    """Several built-in calls as one."""
-    return partial(deque, map(call, steps), 0)
+    """Several built-in calls as one, which returns None."""
+    return partial(deque(maxlen=0).extend, map(call, steps))
 
 
 def uninterrupted(function: Callable[..., T], *args: Any) -> T:

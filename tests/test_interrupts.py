@@ -1,5 +1,6 @@
 """Ctrl-C or an exception at any point leaves no mode switched on, and the next call right."""
 
+import contextlib
 import gc
 import signal
 import sys
@@ -78,7 +79,16 @@ def compiled_twice():
     return backward_of(step) + backward_of(step)
 
 
+def blocks():
+    x = values().requires_grad_()
+    with torch.no_grad():
+        with torch.enable_grad(), torch.inference_mode(False):
+            y = x * x
+        return y * x
+
+
 JOBS = {
+    "blocks": blocks,
     "backward": lambda: backward_of(penalty),
     "hook": lambda: backward_of(hooked),
     "Function": lambda: vmap(grad(lambda x: Cube.apply(x).sum()))(values()),
@@ -150,6 +160,45 @@ def test_ctrl_c_anywhere(name, request):
             assert modes() == before, error  # while the traceback is alive, as it stays at a prompt
         assert job().tolist() == want
     assert struck > 0.9 * len(points), counts
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_ctrl_c_while_random_numbers_are_replayed_leaves_the_generator_where_it_was():
+    def backward_pass():
+        loss = checkpoint(lambda x: (x * torch.rand(2, 2)).sum(), values().requires_grad_())
+        torch.rand(1)
+        return loss.backward
+
+    backward_pass()()
+    struck = 0
+    for point in range(1, ctrl_c_at(0, backward_pass())):
+        job, before = backward_pass(), torch.get_rng_state().tolist()
+        try:
+            ctrl_c_at(point, job)
+        except KeyboardInterrupt:
+            struck += 1
+            assert torch.get_rng_state().tolist() == before
+    assert struck > 100
+
+
+def test_a_block_can_be_entered_again_and_by_hand():
+    class Counted(torch.no_grad):
+        def __enter__(self):
+            self.entered = super().__enter__() is None
+
+    block = torch.no_grad()
+    with block as value, torch.enable_grad(), block:
+        assert value is None and not torch.is_grad_enabled()
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(block)
+        assert not torch.is_grad_enabled()
+    block.__enter__()
+    assert not torch.is_grad_enabled()
+    block.__exit__(None, None, None)
+    with pytest.raises(ZeroDivisionError), (counted := Counted()):
+        assert counted.entered and not torch.is_grad_enabled()
+        fail()
+    assert torch.is_grad_enabled()
 
 
 def fail(*_):

@@ -18,13 +18,14 @@ from numtensor.layout import contiguous
 from numtensor.leaves import has_derivatives
 from numtensor.mutation import write
 from numtensor.ops.random import default_generator
+from numtensor.primitives.random import replaying
 from numtensor.primitives.reductions import sum_to
 from numtensor.primitives.views import cast, clone, full
 
 __all__ = ["Function", "FunctionCtx", "once_differentiable"]
 
 
-def once_differentiable(backward: F) -> F:
+def once_differentiable(backward: F, /) -> F:
     """Marks a `backward` that is not differentiable by the inputs. Trying it then raises."""
 
     @functools.wraps(backward)
@@ -166,7 +167,7 @@ class _Call(Rule):
                         f"{self.name}: an input has been modified by an inplace operation, and the derivative of an "
                         "intermediate in ctx needs it. Change a clone() of it."
                     )
-                with default_generator._stream.replaying(self.draws):
+                with replaying((default_generator._stream, self.draws)):
                     again = self._run(inputs).tensors
                 values = values | {place: again[place] for place in run.intermediates}
         return run.context(values | run.tensors)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 from collections.abc import Callable, Generator
-from typing import Any, cast
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any, cast
 
 from numtensor.core.state import F, state, switched
+from numtensor.interrupts import Step, as_exit, in_one_call, prepared
+
+_set_mode = partial(setattr, state, "grad_enabled")
 
 
 def is_grad_enabled() -> bool:
@@ -16,12 +19,12 @@ def is_grad_enabled() -> bool:
 
 
 def _in_mode(function: F, enabled: bool) -> F:
-    @functools.wraps(function)
+    @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         with switched(grad_enabled=enabled):
             return function(*args, **kwargs)
 
-    @functools.wraps(function)
+    @wraps(function)
     def iterate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         steps = function(*args, **kwargs)
         resume, message = steps.send, None
@@ -40,19 +43,31 @@ def _in_mode(function: F, enabled: bool) -> F:
 
 
 class _Mode:
+    """As a block, it opens and closes by built-in calls, which Ctrl-C cannot split."""
+
     _enabled: bool
 
-    def __new__(cls, function: Callable[..., Any] | None = None) -> Any:
+    if TYPE_CHECKING:
+
+        def __enter__(self) -> None: ...
+
+        def __exit__(self, *_: object) -> None: ...
+
+    else:
+
+        @prepared
+        def __enter__(self) -> Step:
+            outer = vars(self).setdefault("_outer", [])
+            return in_one_call((partial(outer.append, state.grad_enabled), partial(_set_mode, self._enabled)))
+
+        @prepared
+        def __exit__(self) -> Step:
+            return as_exit(map(_set_mode, iter(vars(self).setdefault("_outer", []).pop, None)).__next__)
+
+    def __new__(cls, function: Callable[..., Any] | None = None, /) -> Any:
         return super().__new__(cls) if function is None else _in_mode(function, cls._enabled)
 
-    def __enter__(self) -> None:
-        vars(self).setdefault("outer", []).append(state.grad_enabled)
-        state.grad_enabled = self._enabled
-
-    def __exit__(self, *_: object) -> None:
-        state.grad_enabled = vars(self)["outer"].pop()
-
-    def __call__(self, function: F) -> F:
+    def __call__(self, function: F, /) -> F:
         return _in_mode(function, self._enabled)
 
 
@@ -72,17 +87,17 @@ class set_grad_enabled:
     """Sets the mode at once. As a block or decorator, it restores the mode afterwards."""
 
     def __init__(self, mode: bool) -> None:
-        self.mode, self.outer = bool(mode), state.grad_enabled
+        self.mode, self._outer = bool(mode), state.grad_enabled
         state.grad_enabled = self.mode
 
     def __enter__(self) -> None:
         state.grad_enabled = self.mode
 
     def __exit__(self, *_: object) -> None:
-        state.grad_enabled = self.outer
+        state.grad_enabled = self._outer
 
-    def __call__(self, function: F) -> F:
-        state.grad_enabled = self.outer
+    def __call__(self, function: F, /) -> F:
+        state.grad_enabled = self._outer
         return _in_mode(function, self.mode)
 
 

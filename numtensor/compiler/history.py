@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from numtensor.core.primitive import Plan, Primitive
 from numtensor.core.state import observed, state, switched
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
+from numtensor.primitives.random import replaying
 from numtensor.primitives.views import clone, full
 from numtensor.transforms.graph import replay
 from numtensor.transforms.reverse import Tape
@@ -76,9 +76,7 @@ class CompiledCall(Rule):
             given = values | tracked
             inputs = [clone(given[variant.earlier[at]]) if at in variant.earlier else given[at] for at in self.holds]
             found = dict(zip(variant.inputs, inputs)) | {name: clone(x) for name, x in variant.constants.items()}
-            with contextlib.ExitStack() as stack:
-                for stream, place in self.draws:
-                    stack.enter_context(stream.replaying(place))
+            with replaying(*self.draws):
                 replay(variant.steps, found)
             return {place: found[name] for place, name in zip(self.outputs, variant.differentiable) if place in grads}
 

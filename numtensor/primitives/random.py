@@ -5,11 +5,12 @@ from __future__ import annotations
 import operator
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 from numtensor.core.primitive import Primitive, Run, Values
+from numtensor.interrupts import Bracket, Step, bracket, in_one_call
 from numtensor.layout import Layout
 
 
@@ -29,20 +30,21 @@ class Stream:
     def place(self) -> tuple[int, int]:
         return self.key, self.position
 
-    @contextmanager
-    def replaying(self, place: tuple[int, int]) -> Iterator[None]:
-        """A block that draws the numbers from `place` again, and leaves the stream where it was."""
-        now = self.place()
-        self.restart(*place)
-        try:
-            yield
-        finally:
-            self.restart(*now)
-
     def advance(self, count: int) -> tuple[int, int]:
         with self._lock:
             self.position += count
             return self.key, self.position - count
+
+
+def replaying(*places: tuple[Stream, tuple[int, int]]) -> Bracket:
+    """A block in which each stream draws the numbers from its place again, and after which it is where it was."""
+
+    def moving(pairs: Iterable[tuple[Stream, tuple[int, int]]]) -> Step:
+        return in_one_call(
+            [partial(setattr, each, *field) for each, to in pairs for field in zip(Stream.__slots__, to)]
+        )
+
+    return bracket(moving(places), moving([(stream, stream.place()) for stream, _ in places]))
 
 
 if hasattr(os, "register_at_fork"):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,6 +13,7 @@ from numtensor.core.state import Observer, observed, observing, state, switched,
 from numtensor.core.tape import NOTHING, Node
 from numtensor.core.tensor import Tensor, twin
 from numtensor.ops.random import default_generator
+from numtensor.primitives.random import replaying
 
 __all__ = ["checkpoint", "checkpoint_sequential"]
 
@@ -65,7 +65,7 @@ class _Segment(Observer):
     def _recompute(self) -> None:
         self.restart = tick()
         self._refuse_changes(self.inputs, self.start)
-        draws = default_generator._stream.replaying(self.draws) if self.draws else contextlib.nullcontext()
+        draws = replaying((default_generator._stream, self.draws)) if self.draws else replaying()
         with switched(level=None, grad_enabled=True, on_read=None), draws, observing(self):
             nodes = _saving_nodes(self.run(), self.restart)
         if list(map(_described, nodes)) != self.expected:
@@ -110,7 +110,7 @@ def checkpoint(
 
 
 def checkpoint_sequential(
-    functions: Any, segments: int, input: Any, use_reentrant: bool | None = None, preserve_rng_state: bool = True
+    functions: Any, segments: int, input: Any, use_reentrant: bool | None = None, *, preserve_rng_state: bool = True
 ) -> Any:
     """A chain of functions or a `Sequential`, cut into `segments` of which all but the last are checkpointed."""
     steps = list(functions)
