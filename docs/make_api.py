@@ -12,7 +12,14 @@ Every public name, with its docstring. `python docs/make_api.py` writes this pag
 
 Most functions of tensors take `out=`, and NumPy's `axis` and `keepdims` for `dim` and `keepdim`. Factories and `to`
 also take `memory_format`, `layout` and `pin_memory`.
+
+Later versions keep these names working, with the names and positions of their arguments. They also keep the import
+paths and attributes that PyTorch has too, such as `nn.parameter.Parameter` and `Linear.in_features`, the methods that
+[a subclass may override](nn.md#overriding), and reading of [checkpoints](checkpoints.md). All else is internal even
+without an underscore: other modules such as `numtensor.core` and `numtensor.ops`, other attributes such as
+`dtype.kind`, all of a `grad_fn` but that it has a `name()`, the text of messages, and the bytes of pickles.
 """
+MADE_ONLY_BY_US = {"dtype", "memory_format", "Graph"}  # classes whose constructor is internal
 
 
 def public_modules(module):
@@ -94,7 +101,7 @@ def module_section(module, exported, tensor_type):
         elif exported[id(value)] != path:
             rows.append((name, f"The same as `{exported[id(value)]}`."))
         else:
-            rows.append((name + arguments(value), prose(value)))
+            rows.append((name if name in MADE_ONLY_BY_US else name + arguments(value), prose(value)))
             rows += member_rows(name, value, exported) if inspect.isclass(value) else []
     return [f"## {module.__name__}", "", prose(module), "", *table(rows), *listing("Constants", constants)]
 

@@ -250,6 +250,7 @@ from numtensor.ops.views import (
     select,
     split,
     squeeze,
+    swapaxes,
     t,
     tensor_split,
     transpose,
@@ -286,7 +287,6 @@ arctan2 = atan2
 arcsinh = asinh
 arccosh = acosh
 arctanh = atanh
-swapaxes = transpose
 swapdims = transpose
 moveaxis = movedim
 greater = gt

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import math
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,14 +17,15 @@ class dtype:
 
     __slots__ = ("is_floating_point", "is_signed", "itemsize", "kind", "name", "numpy")
     is_complex = False
+    name: str
+    numpy: np.dtype[Any]
+    kind: int
+    itemsize: int
+    is_floating_point: builtins.bool
+    is_signed: builtins.bool
 
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.numpy = np.dtype(name)
-        self.itemsize = self.numpy.itemsize
-        self.kind = {"b": BOOLEAN, "f": FLOATING}.get(self.numpy.kind, INTEGRAL)
-        self.is_floating_point = self.kind == FLOATING
-        self.is_signed = self.numpy.kind in "if"
+    def __new__(cls, *args: Any) -> Self:
+        raise TypeError("dtype: there are no others than numtensor's own, such as numtensor.float32")
 
     def __repr__(self) -> str:
         return f"numtensor.{self.name}"
@@ -33,7 +34,15 @@ class dtype:
         return self.name
 
 
-ALL = tuple(map(dtype, ("bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64")))
+def _define(name: str) -> dtype:
+    new = object.__new__(dtype)
+    new.name, new.numpy = name, np.dtype(name)
+    new.kind, new.itemsize = {"b": BOOLEAN, "f": FLOATING}.get(new.numpy.kind, INTEGRAL), new.numpy.itemsize
+    new.is_floating_point, new.is_signed = new.kind == FLOATING, new.numpy.kind in "if"
+    return new
+
+
+ALL = tuple(map(_define, ("bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64")))
 bool, uint8, int8, int16, int32, int64, float32, float64 = ALL
 BY_NAME = {each.name: each for each in ALL}
 default = float32

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, overload
 
 from numtensor import (
@@ -168,6 +168,12 @@ class TensorMethods:
     def where(self: Any, condition: Tensor, other: Any) -> Tensor:
         """`numtensor.where(condition, self, other)`"""
         return logic.where(condition, self, other)
+
+    def split(
+        self: Any, split_size: builtins.int | Sequence[builtins.int], dim: builtins.int = 0
+    ) -> tuple[Tensor, ...]:
+        """`numtensor.split`"""
+        return views.split(self, split_size, dim)
 
     def __len__(self) -> builtins.int:
         if not self._layout.ndim:
@@ -374,8 +380,8 @@ class TensorMethods:
     ravel = views.ravel
     reshape = views.reshape
     select = views.select
-    split = views.split
     squeeze = views.squeeze
+    swapaxes = views.swapaxes
     t = views.t
     tensor_split = views.tensor_split
     transpose = views.transpose
@@ -565,7 +571,6 @@ class TensorMethods:
     arcsinh, arcsinh_ = asinh, asinh_
     arccosh, arccosh_ = acosh, acosh_
     arctanh, arctanh_ = atanh, atanh_
-    swapaxes = transpose
     swapdims = transpose
     moveaxis = movedim
     greater, greater_ = gt, gt_

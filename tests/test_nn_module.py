@@ -7,6 +7,7 @@ import weakref
 from collections import OrderedDict
 
 import pytest
+from module_overrides import EXPECTED, versioned
 from op_table import assert_matches
 
 import numtensor as torch
@@ -205,6 +206,46 @@ def test_a_state_may_swap_the_modules_own_tensors():
     assert (net.weight.tolist(), net.bias.tolist()) == ([0, 0], [1, 1])
 
 
+@pytest.mark.parametrize("case", EXPECTED)
+def test_overrides_and_hooks(case):
+    assert case(torch) == EXPECTED[case]
+
+
+@pytest.mark.parametrize("assign", [False, True])
+@pytest.mark.parametrize(
+    ("rest", "error"),
+    [({"1.w": torch.ones(2, 1), "1.total": -1}, RuntimeError), ({}, KeyError)],
+    ids=["refuses", "raises"],
+)
+def test_a_load_that_an_override_stops_is_undone(rest, error, assign):
+    net = versioned(torch)
+    before, parameters = values(net), list(net.parameters())
+    with pytest.raises(error):
+        net.load_state_dict({"0.weight": torch.ones(1), **rest}, assign=assign)
+    assert_matches(values(net), before, tolerance=0)
+    assert all(a is b for a, b in zip(net.parameters(), parameters))
+
+
+def test_to_empty_keeps_parameters_and_ties():
+    net = Net()
+    net.body.register_buffer("alias", net.cache)
+    scale, old = net.scale, net.scale.detach()
+    assert net.to_empty(device="cpu").scale is scale and scale.data_ptr() != old.data_ptr() and scale.requires_grad
+    assert net.body.alias is net.cache and net.steps.dtype is torch.int64 and scale.shape == (2,)
+
+
+def test_a_module_compiled_in_place_follows_its_state_and_so_do_its_copies(x):
+    net = nn.Sequential(nn.Linear(3, 2), nn.Tanh())
+    net.compile(fullgraph=True)
+    for each in (net, net, copy.deepcopy(net), pickle.loads(pickle.dumps(net))):
+        each[0].bias.detach().add_(1)
+        assert_matches(each(x), each.forward(x))
+        assert "tanh" in each._compiled_call.explain()
+    net[1] = nn.Identity()
+    net.register_forward_hook(lambda _, args, output: -output)
+    assert_matches(net(x), -net[0](x))
+
+
 def test_extra_state_and_state_hooks():
     class Counter(nn.Linear):
         def get_extra_state(self):
@@ -215,9 +256,9 @@ def test_extra_state_and_state_hooks():
 
     source, target = (nn.Sequential(Counter(1, 1)) for _ in range(2))
     source[0].register_state_dict_pre_hook(lambda module, *_: setattr(module, "calls", 3))
-    source[0].register_state_dict_post_hook(lambda _, state, prefix, __: state.update(old=state.pop(prefix + "bias")))
-    target[0].register_load_state_dict_pre_hook(lambda _, state, prefix, *__: state.update({"0.bias": state["old"]}))
-    target.register_load_state_dict_post_hook(lambda _, keys: keys.unexpected_keys.remove("old"))
+    source[0].register_state_dict_post_hook(lambda _, state, prefix, __: state.update({"0.old": state.pop("0.bias")}))
+    target[0].register_load_state_dict_pre_hook(lambda _, state, prefix, *__: state.update({"0.bias": state["0.old"]}))
+    target.register_load_state_dict_post_hook(lambda _, keys: keys.unexpected_keys.remove("0.old"))
     target.load_state_dict(source.state_dict())
     assert target[0].calls == 3 and target[0].bias.item() == source[0].bias.item()
 

@@ -394,3 +394,30 @@ def test_plateau():
     scheduler = lr_scheduler.ReduceLROnPlateau(optim.SGD([X], lr=1.0), factor=0.5, patience=1, cooldown=1, min_lr=0.2)
     rates = [scheduler.step(loss) or scheduler.get_last_lr()[0] for loss in [3, 2, 2, 2, 2, 2, 2, 1, 1, 1, 1]]
     assert rates == [1, 1, 1, 0.5, 0.5, 0.5, 0.25, 0.25, 0.25, 0.2, 0.2]
+
+
+def test_a_subclass_that_calls_its_base_runs_step_hooks_once_and_a_copy_has_none():
+    class Own(optim.SGD):
+        def step(self):
+            log.append("step")
+            return super().step()
+
+    log, optimizer = [], Own([torch.ones(1, requires_grad=True)], lr=1)
+    optimizer.register_step_pre_hook(lambda *_: log.append("before"))
+    optimizer.register_step_post_hook(lambda *_: log.append("after"))
+    optimizer.step()
+    copy.deepcopy(optimizer).step()
+    assert log == ["before", "step", "after", "step"]
+    optimizer.register_step_pre_hook(lambda *_: 3)
+    with pytest.raises(RuntimeError, match="args, kwargs"):
+        optimizer.step()
+
+
+def test_a_compiled_step_notices_a_new_hook():
+    x = torch.ones(1, requires_grad=True)
+    optimizer, x.grad = optim.SGD([x], lr=1), torch.ones(1)
+    step = torch.compile(lambda: optimizer.step(), fullgraph=True)
+    step(), step()
+    optimizer.register_step_post_hook(lambda *_: x.detach().mul_(2))
+    step(), step()
+    assert x.item() == -10

@@ -2,6 +2,7 @@
 
 import copy
 import importlib
+import io
 import pickle
 import subprocess
 import sys
@@ -91,6 +92,26 @@ def test_a_missing_initialiser_or_module_method_points_at_the_list():
     for owner, name in (torch.nn.init, "xavier_uniform"), (torch.nn.ReLU(), "half"):
         with pytest.raises(AttributeError, match=rf"'{name}'.*docs/api\.md"):
             getattr(owner, name)
+
+
+def test_arguments_have_pytorchs_names_and_places():
+    x, file = torch.zeros(2, 3), io.BytesIO()
+    assert x.copy_(other=torch.ones(3)).split(split_size=1)[1].swapaxes(axis0=0, axis1=1).tolist() == [[1]] * 3
+    assert torch.nn.Hardtanh(min_value=2, max_value=3)(x).amin().item() == 2
+    twice = torch.nn.Sequential(*[torch.nn.PReLU()] * 2)
+    assert len(list(twice.modules(remove_duplicate=False))) == 3
+    torch.save(twice.state_dict(None, "a."), file, pickle, 4)
+    assert list(torch.load(io.BytesIO(file.getvalue()), "cpu", pickle)) == ["a.0.weight", "a.1.weight"]
+    with pytest.raises(TypeError, match=r"numtensor\.float32"):
+        torch.dtype("float16")
+    with pytest.raises(AttributeError, match="DistributedDataParallel"):
+        twice.share_memory()
+    try:
+        torch.set_printoptions(profile="full")
+        assert "..." not in repr(torch.zeros(1001))
+    finally:
+        torch.set_printoptions(profile="default")
+    assert "..." in repr(torch.zeros(1001))
 
 
 def test_a_missing_method_points_at_the_list():

@@ -7,6 +7,9 @@ from pathlib import Path
 
 RECORD = Path(__file__).with_name("public_api.txt")
 
+# Reachable, and outside the promise at the top of docs/api.md.
+INTERNAL = {"dtype.__new__", "dtype.kind", "dtype.name", "dtype.numpy", "func.Graph.__init__", "memory_format.__init__"}
+
 
 def is_ours(value):
     return str(getattr(value, "__module__", "")).startswith("numtensor")
@@ -67,7 +70,8 @@ def public_api():
     import numtensor
 
     lines = described("numtensor", numtensor, set(classes_in(numtensor)))
-    return [line.removeprefix("numtensor.") for line in lines]
+    lines = [line.removeprefix("numtensor.") for line in lines]
+    return [line for line in lines if line.partition("(")[0] not in INTERNAL]
 
 
 def test_names_and_signatures_are_the_recorded_ones():

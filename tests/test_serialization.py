@@ -54,7 +54,7 @@ def described(value):
 
 
 def contents_of_the_fixture():
-    """Every kind of value in format 1. The fixture was saved from this once, and is never written again."""
+    """Each kind of value in format 1 but a state_dict. The fixture was saved from this, and is never written again."""
     grid = torch.arange(12.0).view(3, 4)
     weight = nn.Parameter(torch.arange(6.0, dtype=torch.float64).view(3, 2).T)
     weight.decay = {"scale": torch.tensor(0.5)}
@@ -83,6 +83,12 @@ def test_format_1(source):
     for value in (found, expected):
         value["model"]["tied"].mul_(2), value["views"][0].add_(100), value["views"][3].neg_()
     assert described(found) == described(expected)
+
+
+def test_the_node_of_a_state_dict():
+    content = saved(nn.ReLU().state_dict())
+    assert json.dumps('{"state_dict":[[],[["",{"dict":[["version",1]]}]]]}')[1:-1].encode() in content
+    assert torch.load(io.BytesIO(content))._metadata == {"": {"version": 1}}
 
 
 def test_format_1_is_still_what_is_written():

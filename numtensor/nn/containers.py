@@ -71,18 +71,18 @@ class _List(_Holder):
     def __add__(self, values: Iterable[Any]) -> Self:
         return self._like([]).extend(self).extend(values)
 
-    def append(self, value: Any) -> Self:
+    def append(self, value: Any, /) -> Self:
         """Add one at the end."""
         return self.extend([value])
 
-    def extend(self, values: Iterable[Any]) -> Self:
+    def extend(self, values: Iterable[Any], /) -> Self:
         """Add several at the end."""
         for value in [self._checked(value) for value in values]:
             free = next(key for key in map(str, itertools.count(len(self))) if key not in self._items)
             self._items[free] = value
         return self
 
-    def insert(self, index: int, value: Any) -> Self:
+    def insert(self, index: int, value: Any, /) -> Self:
         """Add one before `index`, and number all anew."""
         values = list(self)
         values.insert(index, self._checked(value))
@@ -180,7 +180,7 @@ class _Dict(_Holder):
     def clear(self) -> None:
         self._items.clear()
 
-    def update(self, values: Any) -> None:
+    def update(self, values: Any, /) -> None:
         """Add the entries of a mapping, or (name, value) pairs."""
         for key, value in {key: self._checked(value) for key, value in dict(values).items()}.items():
             self[key] = value
@@ -206,3 +206,23 @@ class ParameterDict(_Dict):
 
     def get(self, key: str, default: Any = None) -> Any:
         return self._items.get(key, default)
+
+    def setdefault(self, key: str, default: Any = None) -> Any:
+        if key not in self:
+            self[key] = default
+        return self[key]
+
+    def popitem(self) -> tuple[str, Any]:
+        """Remove and return the last entry."""
+        return self._items.popitem()
+
+    def copy(self) -> ParameterDict:
+        """Another dict of the same parameters."""
+        return ParameterDict(list(self.items()))
+
+    def fromkeys(self, keys: Iterable[str], default: Any = None) -> ParameterDict:
+        """A new dict with `default` under each key."""
+        return ParameterDict([(key, default) for key in keys])
+
+    def __reversed__(self) -> Iterator[str]:
+        return reversed(self._items)

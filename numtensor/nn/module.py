@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, ClassVar, Self
 
 from numtensor import devices, dtypes
@@ -14,15 +14,17 @@ from numtensor.memory_formats import RANKS
 from numtensor.nn import hooks, state_dicts
 from numtensor.nn.hooks import Hook
 from numtensor.nn.parameter import Buffer, Parameter
-from numtensor.nn.state_dicts import IncompatibleKeys
+from numtensor.nn.state_dicts import IncompatibleKeys, joined
 from numtensor.ops.arguments import in_format
+from numtensor.ops.creation import empty_like
 
+Conversion = Callable[[Tensor], Tensor]
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
-_MISSING = ("bfloat16", "compile", "half", "share_memory", "to_empty")  # methods of PyTorch's Module
-
-
-def joined(prefix: str, name: str) -> str:
-    return f"{prefix}.{name}" if prefix else name
+_REMEDIES = {  # for methods of PyTorch's Module
+    "half": "There is no half precision; use float().",
+    "bfloat16": "There is no half precision; use float().",
+    "share_memory": "Processes share no tensors; send them a state_dict(), or use DistributedDataParallel.",
+}
 
 
 class Module:
@@ -50,6 +52,7 @@ class Module:
     _backward_pre_hooks: dict[int, Hook]
     _backward_hooks: dict[int, Hook]
     _state_hooks: dict[str, dict[int, Hook]]
+    _compiled_call: Any = None
 
     def __init__(self) -> None:
         tables = (*_REGISTRIES, "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
@@ -62,9 +65,17 @@ class Module:
     forward: Callable[..., Any] = _unwritten_forward
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._compiled_call is not None:
+            return self._compiled_call(self, args, kwargs)
         if self._forward_pre_hooks or self._forward_hooks or self._backward_hooks or self._backward_pre_hooks:
             return hooks.call(self, args, kwargs)
         return self.forward(*args, **kwargs)
+
+    def compile(self, **options: Any) -> None:
+        """Send this module's calls through `numtensor.compile`, with these options, from now on."""
+        from numtensor.compiler.compiled import compile  # which imports this file
+
+        self._compiled_call = compile(hooks.call, **options)
 
     def __getstate__(self) -> dict[str, Any]:
         """A tensor that the last call left in an attribute is copied without its history."""
@@ -85,7 +96,7 @@ class Module:
                 return own[registry][name]
         if isinstance(getattr(type(self), name, None), property):
             return object.__getattribute__(self, name)  # raises the property's own error, which Python dropped
-        hint = ". numtensor has a part of PyTorch's API: docs/api.md lists what exists." if name in _MISSING else ""
+        hint = f". {_REMEDIES[name]} docs/api.md lists what exists." if name in _REMEDIES else ""
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}{hint}", name=name, obj=self)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -226,9 +237,9 @@ class Module:
         """The buffers with their dotted paths."""
         return self._named("_buffers", prefix, recurse, remove_duplicate)
 
-    def modules(self) -> Iterator[Module]:
-        """This module and all below it, each once."""
-        return (module for _, module in self.named_modules())
+    def modules(self, remove_duplicate: bool = True) -> Iterator[Module]:
+        """This module and all below it."""
+        return (module for _, module in self.named_modules(remove_duplicate=remove_duplicate))
 
     def children(self) -> Iterator[Module]:
         """The modules directly below this one."""
@@ -280,25 +291,37 @@ class Module:
 
     # Dtypes and devices
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+    def _apply(self, fn: Conversion, recurse: bool = True) -> Self:
         """Convert all tensors. Parameters keep their identity, so that an optimiser still holds them."""
-        # Subclasses narrow `parameters` to what they train, or keep a list of their own in `modules`.
-        owners = [module for _, module in self.named_modules()] if recurse else [self]
-        own_parameters, own_buffers = (self._named(each, "", recurse, True) for each in ("_parameters", "_buffers"))
-        with no_grad():  # everything is converted before anything is replaced, so a failure changes nothing
-            parameters = [(each, fn(each), _or_none(fn, each.grad)) for _, each in own_parameters]
-        buffers = {id(each): (each, fn(each)) for _, each in own_buffers}
-        if any(old.requires_grad and not new.is_floating_point() for old, new, _ in parameters):
-            raise RuntimeError("parameters that require a gradient must stay floats")
-        for parameter, value, grad in parameters:
-            if value is not parameter:
-                parameter.data = value
-                parameter.grad = grad
-        for owner in owners:
-            owner._buffers.update(
-                {name: buffers[id(old)][1] for name, old in owner._buffers.items() if old is not None}
-            )
+        for _, child in self.named_children() if recurse else ():
+            child._apply(fn)
+        for parameter in self._parameters.values():
+            if parameter is not None:
+                with no_grad():
+                    value, grad = fn(parameter), parameter.grad if parameter.grad is None else fn(parameter.grad)
+                if value is not parameter:
+                    parameter.data = value
+                    parameter.grad = grad
+        self._buffers.update({name: fn(buffer) for name, buffer in self._buffers.items() if buffer is not None})
         return self
+
+    def _convert_ahead(self, convert: Conversion, done: dict[Tensor, Tensor]) -> None:
+        if type(self)._apply is not Module._apply:  # it may keep its tensors as they are
+            return
+        parameters = [each for each in self._parameters.values() if each is not None]
+        with no_grad():
+            done |= {x: convert(x) for each in parameters for x in (each, each.grad) if x is not None and x not in done}
+        done |= {x: convert(x) for x in self._buffers.values() if x is not None and x not in done}
+        if any(each.requires_grad and not done[each].is_floating_point() for each in parameters):
+            raise RuntimeError("parameters that require a gradient must stay floats")
+        for _, child in self.named_children():
+            child._convert_ahead(convert, done)
+
+    def _convert(self, convert: Conversion) -> Self:
+        """`_apply`, once all is converted: a failure then changes nothing, and tied buffers stay tied."""
+        done: dict[Tensor, Tensor] = {}
+        self._convert_ahead(convert, done)
+        return self._apply(lambda x: done[x] if x in done else done.setdefault(x, convert(x)))
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """`to(device)`, `to(dtype)`, `to(device, dtype)` or `to(tensor)`, in place. Only floats change dtype."""
@@ -321,7 +344,7 @@ class Module:
             x = x.to(device=device, dtype=dtype if x.is_floating_point() else None)
             return in_format(x, wanted) if RANKS.get(wanted, x.ndim) == x.ndim else x
 
-        return self._apply(convert)
+        return self._convert(convert)
 
     def cpu(self) -> Self:
         """`to("cpu")`"""
@@ -341,15 +364,27 @@ class Module:
 
     def type(self, dst_type: Any) -> Self:
         """Convert all parameters and buffers, integer ones too."""
-        return self._apply(lambda x: x.type(dst_type))
+        return self._convert(lambda x: x.type(dst_type))
+
+    def to_empty(self, *, device: Any, recurse: bool = True) -> Self:
+        """Give all parameters and buffers new memory on `device`, with unspecified values."""
+        devices.resolve(device)
+        renew = partial(empty_like, device=device)
+        return self._convert(renew) if recurse else self._apply(renew, recurse=False)
 
     # State
 
+    _version = 1  # a subclass raises it when its state changes form, and reads it in `_load_from_state_dict`
+    _load_from_state_dict = state_dicts.load_own
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        state_dicts.save_own(self, destination, prefix, keep_vars)
+
     def state_dict(
-        self, *, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
+        self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
     ) -> dict[str, Any]:
         """The parameters and persistent buffers by dotted path. They are detached, and share their memory."""
-        return state_dicts.collect(self, OrderedDict() if destination is None else destination, prefix, keep_vars)
+        return state_dicts.collect(self, destination, prefix, keep_vars)
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
@@ -382,7 +417,9 @@ class Module:
         """Call `hook(module, grad_input, grad_output)` when a backward pass leaves. It may return a `grad_input`."""
         return hooks.register(self._backward_hooks, Hook(hook), prepend)
 
-    register_backward_hook = register_full_backward_hook
+    def register_backward_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """`register_full_backward_hook`"""
+        return self.register_full_backward_hook(hook)
 
     def _register_state_hook(self, moment: str, hook: Callable[..., Any]) -> RemovableHandle:
         return hooks.register(self._state_hooks.setdefault(moment, {}), Hook(hook), False)
@@ -418,7 +455,3 @@ class Module:
             return f"{type(self).__name__}({''.join(extra)})"
         body = "\n".join(extra + children).replace("\n", "\n  ")
         return f"{type(self).__name__}(\n  {body}\n)"
-
-
-def _or_none(fn: Callable[[Tensor], Tensor], tensor: Tensor | None) -> Tensor | None:
-    return None if tensor is None else fn(tensor)

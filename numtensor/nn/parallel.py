@@ -51,13 +51,13 @@ class DistributedDataParallel(Module):
     """Starts `module` from rank 0's parameters and buffers, and averages `.grad` over the ranks after each backward.
 
     A parameter that a rank did not use counts as zero there, and one that no rank used keeps its `.grad`, so
-    `find_unused_parameters` is never needed. `autograd.grad` stays local, as a gradient penalty needs. With
-    `broadcast_buffers`, a forward pass in training starts from rank 0's buffers.
+    `find_unused_parameters` is never needed. `autograd.grad` stays local, as a gradient penalty needs. Unless
+    `broadcast_buffers` is false, a forward pass in training starts from rank 0's buffers.
     """
 
     def __init__(
         self, module: Module, device_ids: Any = None, output_device: Any = None, dim: int = 0,
-        broadcast_buffers: bool = True, init_sync: bool = True, process_group: None = None,
+        broadcast_buffers: bool | None = None, init_sync: bool = True, process_group: None = None,
         bucket_cap_mb: float | None = None, find_unused_parameters: bool = False, check_reduction: bool = False,
         gradient_as_bucket_view: bool = False, static_graph: bool = False,
     ) -> None:  # fmt: skip
@@ -65,7 +65,7 @@ class DistributedDataParallel(Module):
         world = joined("DistributedDataParallel", process_group)
         if not isinstance(module, Module) or not any(p.requires_grad for p in module.parameters()):
             raise RuntimeError("DistributedDataParallel: it needs a Module with a parameter that requires a gradient")
-        self.module, self.broadcast_buffers = module, broadcast_buffers
+        self.module, self.broadcast_buffers = module, broadcast_buffers is None or broadcast_buffers
         self.bucket_bytes_cap = (25 if bucket_cap_mb is None else bucket_cap_mb) * 2**20
         self.require_backward_grad_sync = self._forward_syncs = True
         members = [*module.parameters(), *module.buffers()]

@@ -9,7 +9,8 @@ from typing import Any
 
 from numtensor.core.tensor import Tensor
 from numtensor.interrupts import bracket, in_one_call
-from numtensor.nn.module import Module, joined
+from numtensor.nn.module import Module
+from numtensor.nn.state_dicts import joined
 from numtensor.ops.joining import stack
 
 State = dict[str, Tensor]

@@ -29,7 +29,7 @@ def _as_0d(number: dtypes.Number) -> Tensor:
 
 
 @op
-def result_type(tensor1: Operand, tensor2: Operand) -> dtype:
+def result_type(tensor1: Operand, tensor2: Operand, /) -> dtype:
     """The dtype that arithmetic on these two gives."""
     return result_dtype([x._layout if isinstance(x, Tensor) else type(x) for x in map(as_operand, (tensor1, tensor2))])
 

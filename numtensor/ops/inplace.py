@@ -47,9 +47,9 @@ def restriding(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 @op
-def copy_(self: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
-    """Overwrite with `src`, broadcast and converted."""
-    src = as_operand(src)
+def copy_(self: Tensor, other: Operand, non_blocking: bool = False) -> Tensor:
+    """Overwrite with `other`, broadcast and converted."""
+    src = as_operand(other)
     write("copy_", self, moved(src, self._layout.device) if isinstance(src, Tensor) else src)
     return self
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,18 +13,30 @@ from numtensor.core.tensor import Tensor
 from numtensor.exchange import Array, peek
 from numtensor.leaves import grad_fn, requires_grad
 
-_options: dict[str, Any] = {"precision": 4, "threshold": 1000, "edgeitems": 3, "linewidth": 80, "sci_mode": None}
+_DEFAULTS: dict[str, Any] = {"precision": 4, "threshold": 1000, "edgeitems": 3, "linewidth": 80, "sci_mode": None}
+_PROFILES = {
+    "default": _DEFAULTS,
+    "short": _DEFAULTS | {"precision": 2, "edgeitems": 2},
+    "full": _DEFAULTS | {"threshold": math.inf},
+}
+_options = dict(_DEFAULTS)
 
 
 def set_printoptions(
     precision: int | None = None, threshold: float | None = None, edgeitems: int | None = None,
-    linewidth: int | None = None, *, sci_mode: bool | None = None,
+    linewidth: int | None = None, profile: str | None = None, sci_mode: bool | None = None,
 ) -> None:  # fmt: skip
-    """Digits after the point; the size from which only the edges show, and their length; the width of a line."""
+    """Digits after the point; the size from which only the edges show, and their length; the width of a line.
+
+    A `profile` sets them all first: "default", "short" or "full".
+    """
+    if profile is not None and profile not in _PROFILES:
+        raise ValueError(f"set_printoptions: profile must be one of {list(_PROFILES)}, not {profile!r}")
     given = {"precision": precision, "threshold": threshold, "edgeitems": edgeitems, "linewidth": linewidth}
     for name, value in given.items():
         if value is not None and not value >= (lowest := int(name in ("edgeitems", "linewidth"))):
             raise ValueError(f"set_printoptions: {name} must be at least {lowest}, not {value}")
+    _options.update(_PROFILES[profile] if profile else {})
     _options.update({name: value for name, value in given.items() if value is not None}, sci_mode=sci_mode)
 
 

@@ -222,7 +222,7 @@ def multinomial(
 
 
 @op
-def uniform_(self: Tensor, a: float = 0.0, to: float = 1.0, *, generator: Generator | None = None) -> Tensor:
+def uniform_(self: Tensor, a: float = 0.0, /, to: float = 1.0, *, generator: Generator | None = None) -> Tensor:
     """Fill with numbers that are uniform in [a, to)."""
     low, high = as_number("from", a), as_number("to", to)
     dtype = require_floats(self)._layout.dtype
@@ -249,7 +249,9 @@ def bernoulli_(self: Tensor, p: float | Tensor = 0.5, *, generator: Generator | 
 
 
 @op
-def random_(self: Tensor, a: int | None = None, to: int | None = None, *, generator: Generator | None = None) -> Tensor:
+def random_(
+    self: Tensor, a: int | None = None, /, to: int | None = None, *, generator: Generator | None = None
+) -> Tensor:
     """Fill with integers that are uniform in [a, to), or in [0, a), or from 0 as far as the dtype counts exactly."""
     if a is None:
         dtype = self._layout.dtype

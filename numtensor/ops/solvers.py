@@ -77,12 +77,17 @@ def det(A: Tensor) -> Tensor:
 
 @op_with_out
 def norm(
-    A: Tensor, ord: float | str | None = None, dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None
+    input: Tensor,
+    ord: float | str | None = None,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: dtype | None = None,
 ) -> Tensor:
     """`matrix_norm` over two dims, `vector_norm` over one; with neither `ord` nor `dim`, the 2-norm of everything."""
     if ord is None:
-        return vector_norm(A, 2, dim, keepdim, dtype=dtype)
-    dims = tuple(range(A._layout.ndim)) if dim is None else as_ints("dim", dim)
+        return vector_norm(input, 2, dim, keepdim, dtype=dtype)
+    dims = tuple(range(input._layout.ndim)) if dim is None else as_ints("dim", dim)
     if len(dims) == 1 and not isinstance(ord, str):
-        return vector_norm(A, ord, dims, keepdim, dtype=dtype)
-    return matrix_norm(A, ord, dims, keepdim, dtype=dtype)
+        return vector_norm(input, ord, dims, keepdim, dtype=dtype)
+    return matrix_norm(input, ord, dims, keepdim, dtype=dtype)

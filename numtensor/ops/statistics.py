@@ -156,7 +156,9 @@ def matrix_norm(
 
 
 @op_with_out
-def norm(input: Tensor, p: Any = "fro", dim: Dims = None, keepdim: bool = False, dtype: dtype | None = None) -> Tensor:
+def norm(
+    input: Tensor, p: Any = "fro", dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None
+) -> Tensor:
     """`linalg.vector_norm` over `dim`, with "fro" for 2."""
     if isinstance(p, str) and p != "fro":
         return matrix_norm(input, p)

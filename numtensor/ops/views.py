@@ -121,6 +121,12 @@ def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
 
 
 @op
+def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
+    """`transpose` with NumPy's names."""
+    return transpose(input, axis0, axis1)
+
+
+@op
 def t(input: Tensor) -> Tensor:
     """The transpose of a matrix. Vectors and scalars stay as they are."""
     if input._layout.ndim == 2:

@@ -60,7 +60,7 @@ class ElementwiseOptimizer(Optimizer):
         super().__init__(params, defaults)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_birthplace"}
+        return {name: value for name, value in super().__getstate__().items() if name != "_birthplace"}
 
     def _variant(self, group: Group) -> Variant:
         raise NotImplementedError

@@ -25,7 +25,9 @@ _FOREIGN = {
 }
 
 
-def save(obj: Any, f: File, *, pickle_protocol: int = 2, _use_new_zipfile_serialization: bool = True) -> None:
+def save(
+    obj: Any, f: File, pickle_module: Any = None, pickle_protocol: int = 2, _use_new_zipfile_serialization: bool = True
+) -> None:
     """Write tensors, and containers of them and of plain values, to a path or a binary file.
 
     A path is replaced atomically: after a crash or a full disk it holds the old file. The other arguments are
@@ -93,12 +95,15 @@ def _replace(path: str, write: Callable[[str], None]) -> None:
             os.close(descriptor)
 
 
-def load(f: File, map_location: Any = None, *, weights_only: bool | None = None, mmap: bool | None = None) -> Any:
+def load(
+    f: File, map_location: Any = None, pickle_module: Any = None, *, weights_only: bool | None = None,
+    mmap: bool | None = None,
+) -> Any:  # fmt: skip
     """Read what `save` wrote, a plain safetensors file, or a zip file of `torch.save`. No code from the file is run.
 
     `map_location` is a device, a dict from saved devices to new ones, or a function `(memory, saved_device)` that
     returns the memory on its new device. float16 and bfloat16 become float32. A damaged or foreign file raises
-    `serialization.CheckpointError`. `weights_only` and `mmap` change nothing.
+    `serialization.CheckpointError`. `pickle_module`, `weights_only` and `mmap` change nothing.
     """
     place = placer(map_location)
     if isinstance(f, (str, os.PathLike)):

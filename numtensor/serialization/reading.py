@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import json
 import zlib
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from typing import IO, Any
 
 import safetensors
@@ -26,6 +26,7 @@ from numtensor.serialization.tensors import (
     set_attributes,
     unsupported,
     view_of,
+    with_metadata,
 )
 
 
@@ -93,6 +94,8 @@ class _Reader:
             return result
         if tag == "defaultdict":
             return defaultdict(None if body[0] is None else format.FACTORIES[body[0]], self.mapping(body[1], depth))
+        if tag == "state_dict":
+            return with_metadata(OrderedDict(self.mapping(body[0], depth)), OrderedDict(self.mapping(body[1], depth)))
         if tag == "same":
             return self.tensors[extents([body], "a tensor's number")[0]]
         if tag == "Size":

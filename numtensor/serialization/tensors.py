@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
@@ -89,6 +90,14 @@ def set_attributes(target: Any, attributes: Any) -> None:
         if expect(name, str, "an attribute's name").startswith("_") and hasattr(type(target), name):
             raise CheckpointError(f"it tries to set the internal attribute {name} of a {type(target).__name__}")
         vars(target)[name] = value
+
+
+def with_metadata(state_dict: Any, metadata: Any) -> Any:
+    """A state_dict with what each module noted about itself, such as its version."""
+    for entry in expect(metadata, (dict, OrderedDict), "a state_dict's metadata").values():
+        expect(entry, (dict, OrderedDict), "a module's metadata")
+    state_dict._metadata = metadata
+    return state_dict
 
 
 def placer(map_location: Any) -> Placer:

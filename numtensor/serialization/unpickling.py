@@ -12,7 +12,7 @@ from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from numtensor.serialization.tensors import CheckpointError, expect
+from numtensor.serialization.tensors import CheckpointError, expect, with_metadata
 
 MAX_KEY_PARTS = 256  # hashing recurses through a tuple, and visits a shared part again each time
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
@@ -136,8 +136,10 @@ class Unpickler:
         return builder.build(*arguments)
 
     def _finish(self, target: Any, state: Any) -> Any:
-        if type(target) is OrderedDict:  # a state_dict's `_metadata`, which only PyTorch's layers read
-            return target
+        if type(target) is OrderedDict:
+            metadata = expect(state, dict, "the attributes of an OrderedDict").get("_metadata")
+            self._charge(metadata)
+            return target if metadata is None else with_metadata(target, metadata)
         if not isinstance(target, Unfinished):
             raise CheckpointError(f"its pickle sets the state of a {type(target).__name__}, which is not allowed")
         self._charge(state)

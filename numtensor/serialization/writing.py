@@ -6,7 +6,7 @@ import base64
 import json
 import math
 import zlib
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -82,6 +82,8 @@ class _Writer:
             return self.items(value, path)
         if kind is defaultdict and value.default_factory in _FACTORY_NAMES:
             return {"defaultdict": [_FACTORY_NAMES[value.default_factory], self.pairs(value, path)]}
+        if kind is OrderedDict and hasattr(value, "_metadata"):
+            return {"state_dict": [self.pairs(value, path), self.pairs(value._metadata, (*path, "_metadata"))]}
         tag = _TAGS.get(kind)
         if tag in format.COLLECTIONS:
             return {tag: self.items(value, path)}

@@ -99,6 +99,7 @@ OPS = [
         [call(X(2, 3, 2), 0, -2), call(X(2, 3), 1, 1), call(X(), 0, -1), call(X(0, 2), 0, 1)],
         [bad(IndexError, X(2, 3), 0, 2)],
     ),
+    view("swapaxes", np.swapaxes, [call(X(2, 3, 2), 0, -2)], [bad(IndexError, X(2, 3), 0, 2)]),
     view("t", np.transpose, [call(X(2, 3)), call(X(3)), call(X()), call(X(0, 2))], [bad(RuntimeError, X(2, 2, 2))]),
     view("Tensor.T", np.transpose, [call(X(2, 3)), call(X(0, 2))]),
     view("Tensor.mT", np.matrix_transpose, [call(X(2, 3, 2)), call(X(0, 2))], [bad(RuntimeError, X(2))]),

@@ -1,11 +1,13 @@
 """Each layer against PyTorch's, from the same state_dict; and the cases in which numtensor differs on purpose."""
 
 import inspect
+import io
 import math
 
 import numpy as np
 import pytest
 import torch
+from module_overrides import EXPECTED, versioned
 from nn_layers import LAYERS, inputs_for
 from op_table import as_list, assert_matches
 
@@ -93,8 +95,8 @@ def test_signatures_are_pytorchs(path):
             continue
         if described(getattr(ours, name)) != want and want != described(lambda *args, **kwargs: None):
             differing.add(name)
-    # PyTorch's have deprecated or private arguments too; ours take `out=` or more kinds of argument.
-    assert differing == {"nn": {"Hardtanh"}, "nn.functional": {"normalize", "sigmoid", "tanh"}}.get(path, set())
+    # Ours take `out=` or more kinds of argument.
+    assert differing == {"nn.functional": {"normalize", "sigmoid", "tanh"}}.get(path, set())
 
 
 def test_nearest_picks_pytorchs_pixels():
@@ -120,3 +122,15 @@ def test_where_pytorch_is_wrong():
     assert ours == pytest.approx(exact, rel=1e-13, abs=0) and theirs == 0
     ours, theirs = (T.nn.functional.silu(T.tensor(-math.inf)).item() for T in (numtensor, torch))
     assert ours == 0 and math.isnan(theirs)
+
+
+@pytest.mark.parametrize("case", EXPECTED)
+def test_overrides_and_hooks_work_as_pytorchs(case):
+    assert case(numtensor) == case(torch)
+
+
+def test_a_file_of_pytorch_tells_each_module_its_version():
+    file, model = io.BytesIO(), versioned(numtensor)
+    torch.save(versioned(torch).apply(lambda each: [x.detach().fill_(1) for x in each.parameters()]).state_dict(), file)
+    model.load_state_dict(numtensor.load(io.BytesIO(file.getvalue())))
+    assert model[1].seen[2] == 2

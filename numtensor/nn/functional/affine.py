@@ -68,14 +68,14 @@ def embedding(
 
 
 @op
-def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
     """A new last dim that is 1 at each label and 0 elsewhere. By default the largest label sets its size."""
     if (num_classes := as_int("num_classes", num_classes)) == -1:
-        if not tensor._layout.numel:
+        if not input._layout.numel:
             raise RuntimeError("an empty tensor does not tell the number of classes; pass num_classes")
-        num_classes = max(int(read(tensor.amax(), "one_hot", "pass num_classes")) + 1, 1)
+        num_classes = max(int(read(input.amax(), "one_hot", "pass num_classes")) + 1, 1)
     if num_classes < 1:
         raise RuntimeError(f"num_classes must be positive, not {num_classes}")
-    tensor._layout.resized((num_classes,))  # refuses a size that overflows
-    labels = _labels(tensor, num_classes, RuntimeError, f"one_hot: label {{}} lies outside [0, {num_classes})")
-    return cast(labels.unsqueeze(-1) == iota(num_classes, tensor._layout.device), dtypes.int64)
+    input._layout.resized((num_classes,))  # refuses a size that overflows
+    labels = _labels(input, num_classes, RuntimeError, f"one_hot: label {{}} lies outside [0, {num_classes})")
+    return cast(labels.unsqueeze(-1) == iota(num_classes, input._layout.device), dtypes.int64)

@@ -62,13 +62,17 @@ class Threshold(_Overwriting):
 
 
 class Hardtanh(_Overwriting):
-    """`input`, held within [min_val, max_val]."""
+    """`input`, held within [min_val, max_val]. `min_value` and `max_value` are their older names."""
 
     _shown = "min_val={min_val}, max_val={max_val}"
 
-    def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
+    def __init__(
+        self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False, min_value: float | None = None,
+        max_value: float | None = None,
+    ) -> None:  # fmt: skip
         super().__init__(inplace)
-        self.min_val, self.max_val = min_val, max_val
+        self.min_val = min_val if min_value is None else min_value
+        self.max_val = max_val if max_value is None else max_value
 
     def forward(self, input: Tensor) -> Tensor:
         return F.hardtanh(input, self.min_val, self.max_val, self.inplace)

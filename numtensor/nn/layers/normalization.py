@@ -36,6 +36,7 @@ class _ChannelNorm(_Norm):
         "track_running_stats={track_running_stats}"
     )
     _ranks: ClassVar[tuple[int, ...]]
+    _version = 2  # as in PyTorch, where 1 lacked `num_batches_tracked`
 
     def __init__(
         self, num_features: int, eps: float = 1e-5, momentum: float | None = 0.1, affine: bool = True,
@@ -186,5 +187,5 @@ class RMSNorm(_Norm):
         self.eps, self.elementwise_affine = eps, elementwise_affine
         self.reset_parameters()
 
-    def forward(self, input: Tensor) -> Tensor:
-        return F.rms_norm(input, self.normalized_shape, self.weight, self.eps)
+    def forward(self, x: Tensor) -> Tensor:
+        return F.rms_norm(x, self.normalized_shape, self.weight, self.eps)
