@@ -1,4 +1,4 @@
-"""A user's script for `mypy --strict`. Each `type: ignore` marks a mistake that must be reported."""
+"""A user's script for mypy with strict settings. Each `type: ignore` marks a mistake that must be reported."""
 
 from typing import assert_type
 
@@ -27,6 +27,7 @@ def train(x: Tensor, labels: Tensor) -> float:
     optimizer.zero_grad()
     loss = assert_type(F.cross_entropy(model(x), labels), Tensor)
     (slope,) = torch.autograd.grad(loss, x, create_graph=True)
+    assert_type(slope, Tensor)
     (loss + slope.norm()).backward()
     nn.utils.clip_grad_norm_(model.parameters(), 1.0)
     optimizer.step()
@@ -55,6 +56,19 @@ y += 1
 y[0] = 2.0
 y.requires_grad = True
 y.grad = None
+assert_type((x.sum(axis=0, keepdims=True), torch.cat([x, x], axis=1), x.max(axis=1)[0]), tuple[Tensor, Tensor, Tensor])
+assert_type((torch.add(x, 1, out=y), torch.sort(x, out=(y, y)).values, x.median()), tuple[Tensor, Tensor, Tensor])
+assert_type((torch.zeros_like(x, memory_format=torch.preserve_format), x.new_ones(2)), tuple[Tensor, Tensor])
+assert_type((torch.ones(2, pin_memory=True), torch.sum(input=x), Tensor.sum(x, 0)), tuple[Tensor, Tensor, Tensor])
+assert_type(torch.autograd.grad(x.sum(), {"x": x}, create_graph=True), dict[str, Tensor])
+assert_type(x.sum().item(), bool | int | float)
+loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(x), batch_size=2)
+
+
+@torch.no_grad()
+@torch.inference_mode()
+def predict(x: Tensor) -> Tensor:
+    return nn.init.normal_(x)
 
 
 def mistakes() -> None:
@@ -68,5 +82,8 @@ def mistakes() -> None:
     torch.tanh([1.0])  # type: ignore[arg-type]
     torch.tanhh(x)  # type: ignore[attr-defined]
     nn.Linear("2", 3)  # type: ignore[arg-type]
-    F.softmax(x, dims=1)  # type: ignore[call-arg]
+    F.softmax(x, dims=1)  # type: ignore[call-overload]
+    x.reshape(10, out=y)  # type: ignore[call-overload]
+    x.item().upper()  # type: ignore[union-attr]
+    predict(1.0)  # type: ignore[arg-type]
     torch.optim.SGD([x], rate=0.1)  # type: ignore[call-arg]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar, overload
 
 from numtensor.core.dispatch import current
 from numtensor.core.state import switched
@@ -14,6 +14,7 @@ from numtensor.leaves import accumulate_grad, check_can_hold
 from numtensor.primitives.views import full
 from numtensor.transforms.vmap import vmap
 
+Key = TypeVar("Key")
 Tensors = Tensor | Iterable[Tensor]
 Inputs = Tensors | Mapping[Any, Tensor]
 Seeds = Tensor | Sequence[Tensor | None] | None
@@ -118,6 +119,16 @@ def tensor_backward(
     backward(self, gradient, retain_graph, create_graph, inputs=inputs)
 
 
+@overload
+def grad(  # type: ignore[overload-overlap]
+    outputs: Tensors, inputs: Mapping[Key, Tensor], *args: Any, **kwargs: Any
+) -> dict[Key, Tensor]: ...
+@overload
+def grad(
+    outputs: Tensors, inputs: Tensors, grad_outputs: Seeds = None, retain_graph: bool | None = None,
+    create_graph: bool = False, only_inputs: bool = True, allow_unused: bool | None = None,
+    is_grads_batched: bool = False, materialize_grads: bool = False, *, no_grad_vars: Tensors | None = None,
+) -> tuple[Tensor, ...]: ...  # fmt: skip
 def grad(
     outputs: Tensors,
     inputs: Inputs,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Generator
 from functools import partial, wraps
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Self, cast, overload
 
 from numtensor.core.state import F, state, switched
 from numtensor.interrupts import Step, as_exit, in_one_call, prepared
@@ -64,6 +64,10 @@ class _Mode:
         def __exit__(self) -> Step:
             return as_exit(map(_set_mode, iter(vars(self).setdefault("_outer", []).pop, None)).__next__)
 
+    @overload
+    def __new__(cls, /) -> Self: ...
+    @overload
+    def __new__(cls, function: Callable[..., Any], /) -> Any: ...
     def __new__(cls, function: Callable[..., Any] | None = None, /) -> Any:
         return super().__new__(cls) if function is None else _in_mode(function, cls._enabled)
 
@@ -106,8 +110,12 @@ class inference_mode(_Mode):
 
     _enabled = False
 
+    @overload
+    def __new__(cls, mode: bool = True) -> Self: ...
+    @overload
+    def __new__(cls, mode: Callable[..., Any]) -> Any: ...
     def __new__(cls, mode: Any = True) -> Any:
-        return super().__new__(cls, mode if callable(mode) else None)
+        return super().__new__(cls, mode) if callable(mode) else super().__new__(cls)
 
-    def __init__(self, mode: bool = True) -> None:
+    def __init__(self, mode: Any = True) -> None:
         self._enabled = not mode

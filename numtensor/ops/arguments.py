@@ -6,7 +6,7 @@ import functools
 import numbers
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ParamSpec, cast
+from typing import Any, Never
 
 import numpy as np
 
@@ -17,16 +17,16 @@ from numtensor.dtypes import Number
 from numtensor.exchange import from_numpy, read
 from numtensor.layout import Ints, ordered
 from numtensor.mutation import check_castable, set_data, write
+from numtensor.ops.signatures import Op, P, R
 from numtensor.primitives import views
 
-P = ParamSpec("P")
 Dims = int | Sequence[int] | None
 PLAIN_OPERANDS = frozenset((Tensor, float, int, bool))
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 _ABOUT_MEMORY = frozenset(("layout", "memory_format", "pin_memory"))
 
 
-def _public(function: F, takes_out: bool) -> F:
+def _public(function: Any, takes_out: bool) -> Any:
     name = function.__name__
     is_factory = "device" in (function.__kwdefaults__ or ())
 
@@ -55,7 +55,7 @@ def _public(function: F, takes_out: bool) -> F:
                 error.args = (f"{name}: {error}",)
             raise
 
-    return cast(F, call)
+    return call
 
 
 def _placed(
@@ -81,12 +81,12 @@ def in_format(x: Tensor, memory_format: Any, copy: bool = False) -> Tensor:
     return views.COPY(x, params=(x._layout.dtype, memory_formats.order_of(memory_format, x._layout.ndim)))
 
 
-def op(function: F) -> F:
+def op(function: Callable[P, R]) -> Op[P, R, Never]:
     """Marks a public function. Its errors get its name, and it takes NumPy's `axis` and `keepdims`."""
     return _public(function, takes_out=False)
 
 
-def op_with_out(function: F) -> F:
+def op_with_out(function: Callable[P, R]) -> Op[P, R, Tensor | Sequence[Tensor] | None]:
     """An `op` that also takes `out=`."""
     return _public(function, takes_out=True)
 

@@ -93,7 +93,7 @@ def one_value(x: Tensor, doing: str, remedy: str = "keep it a tensor, and return
     return read(x, doing, remedy).item()
 
 
-def item(self: Tensor) -> Any:
+def item(self: Tensor) -> dtypes.Number:
     """The one element, as a Python number."""
     return one_value(self, "item()")
 

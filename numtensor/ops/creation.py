@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -180,7 +181,7 @@ def new_tensor(
     return tensor(data, dtype=dtype or like.dtype, device=device or like.device, requires_grad=requires_grad)
 
 
-def _constant_factories(name: str, value: int, holds: str):  # type: ignore[no-untyped-def]  # mypy infers nothing
+def _constant_factories(name: str, value: int, holds: str) -> tuple[Callable[..., Tensor], ...]:
     def shaped(
         *sizes: Any, size: Any = None, dtype: dtype | None = None, device: Any = None, requires_grad: bool = False
     ) -> Tensor:

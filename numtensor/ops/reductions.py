@@ -140,7 +140,9 @@ def _with_place(primitive: reductions.ArgExtreme, x: Tensor, dim: int, keepdim: 
 def max(input: Tensor, dim: Tensor | None = None, *, other: Tensor | None = None, out: Any = None) -> Tensor: ...
 @overload
 def max(input: Tensor, dim: int, keepdim: bool = False, *, out: Any = None) -> ValuesAndIndices: ...
-@op_with_out  # type: ignore[misc]
+@overload
+def max(input: Tensor, *, axis: int, keepdims: bool = False, out: Any = None) -> ValuesAndIndices: ...
+@op_with_out
 def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The largest element; along `dim`, (values, indices); with a second tensor, `maximum`."""
     if isinstance(dim, Tensor) or other is not None:
@@ -152,7 +154,9 @@ def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor 
 def min(input: Tensor, dim: Tensor | None = None, *, other: Tensor | None = None, out: Any = None) -> Tensor: ...
 @overload
 def min(input: Tensor, dim: int, keepdim: bool = False, *, out: Any = None) -> ValuesAndIndices: ...
-@op_with_out  # type: ignore[misc]
+@overload
+def min(input: Tensor, *, axis: int, keepdims: bool = False, out: Any = None) -> ValuesAndIndices: ...
+@op_with_out
 def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The smallest element; along `dim`, (values, indices); with a second tensor, `minimum`."""
     if isinstance(dim, Tensor) or other is not None:

@@ -44,6 +44,12 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
     return _chosen(input, packed(narrow(order, dim, 0, k)) if input._layout.ndim else order, dim)
 
 
+@overload
+def median(input: Tensor) -> Tensor: ...
+@overload
+def median(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
+@overload
+def median(input: Tensor, *, axis: int, keepdims: bool = False) -> ValuesAndIndices: ...
 @op
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The lower middle element, or NaN if there is one; along `dim`, (values, indices)."""

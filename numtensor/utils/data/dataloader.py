@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from numtensor.ops.random import Generator
 from numtensor.utils.data.collate import default_collate, default_convert
@@ -21,7 +21,12 @@ from numtensor.utils.data.sampler import (
 )
 from numtensor.utils.data.workers import Failure, Workers
 
-T = TypeVar("T", covariant=True)
+if TYPE_CHECKING:
+    import typing_extensions
+
+    T = typing_extensions.TypeVar("T", covariant=True, default=Any)  # or each loader would need an annotation
+else:
+    T = TypeVar("T", covariant=True)
 _FIXED = ("batch_size", "batch_sampler", "sampler", "drop_last", "dataset", "persistent_workers")
 
 

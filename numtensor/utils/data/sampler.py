@@ -92,7 +92,7 @@ class RandomSampler(Sampler[int]):
 
 
 def draw_seed(generator: Generator | None) -> int:
-    return randint(2**62, (), generator=generator).item()
+    return int(randint(2**62, (), generator=generator))
 
 
 class SubsetRandomSampler(Sampler[int]):
