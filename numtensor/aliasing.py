@@ -94,6 +94,16 @@ def family_of(base: Tensor) -> Tensor:
     return base
 
 
+def has_derivatives(tensor: Tensor, even_unrecorded: bool = False) -> bool:
+    """Whether, at any level, a derivative would flow through an op on this tensor."""
+    tensor = current(tensor)
+    while tensor._node is None or not (state.grad_enabled or even_unrecorded):
+        if tensor._level is None or tensor._tangent is not None:
+            return tensor._level is not None
+        tensor = tensor._inner
+    return True
+
+
 def proxy(level: Level, outside: Tensor) -> Tensor:
     """The tensor of `level` that stands for one from outside. It starts out stale."""
     if id(outside) not in level.proxies:

@@ -7,6 +7,7 @@ import threading
 import weakref
 from typing import Any
 
+from numtensor.aliasing import family_of
 from numtensor.core.dispatch import current, make_base
 from numtensor.core.level import Hook, Level
 from numtensor.core.state import effect, observed, state, switched, tick
@@ -24,16 +25,6 @@ if hasattr(os, "register_at_fork"):
 def requires_grad(tensor: Tensor) -> bool:
     """Whether ops on this tensor are recorded."""
     return current(tensor)._node is not None
-
-
-def has_derivatives(tensor: Tensor, even_unrecorded: bool = False) -> bool:
-    """Whether, at any level, a derivative would flow through an op on this tensor."""
-    tensor = current(tensor)
-    while tensor._node is None or not (state.grad_enabled or even_unrecorded):
-        if tensor._level is None or tensor._tangent is not None:
-            return tensor._level is not None
-        tensor = tensor._inner
-    return True
 
 
 def is_leaf(tensor: Tensor) -> bool:
@@ -68,6 +59,10 @@ def set_leaf(tensor: Tensor, wanted: bool) -> None:
         tensor._node = None
     elif tensor._node is None:
         if tensor._base is not None:
+            family = family_of(tensor._base)
+            if family._leaf_views is None:
+                family._leaf_views = weakref.WeakValueDictionary()
+            family._leaf_views[id(tensor)] = tensor
             make_base(tensor)
         tensor._node = tensor._leaf = tensor._leaf or leaf_node(tensor)
 

@@ -18,6 +18,7 @@ from numtensor.aliasing import (
     Write,
     batch_stride,
     family_of,
+    has_derivatives,
     keep_history,
     locate,
     overlap,
@@ -92,6 +93,20 @@ def check_writable(op: str, target: Tensor, gets_history: bool = False) -> None:
             f"{op}: this view was taken under no_grad and is changed with gradients on. "
             "Take it and change it in the same mode."
         )
+    if gets_history:
+        _check_leaf_views(op, target, base)
+
+
+def _check_leaf_views(op: str, target: Tensor, base: Tensor) -> None:
+    """For a write of values that have derivatives, which a view that was made a leaf would drop."""
+    views = family_of(base)._leaf_views
+    for leaf in list(views.values()) if views else ():
+        is_alias = leaf._node is not None and leaf._storage is target._storage
+        if is_alias and overlap(leaf._address, leaf._layout, target._address, target._layout):
+            raise RuntimeError(
+                f"{op}: a view of the target is a leaf that requires grad, so it cannot take values that have "
+                "derivatives of their own. Make the leaf from a clone() of the view, or from its detach()."
+            )
 
 
 def _writable(op: str, target: Tensor, gets_history: bool) -> tuple[Tensor, Tensor, Region]:
@@ -155,6 +170,8 @@ def _write_out_of_place(
     storage, recorded = base._storage, state.grad_enabled
     replaces = replaces and value._storage.level is level and value._base is None
     new = value if replaces else put(base, value, region)
+    if family_of(base)._leaf_views and has_derivatives(new):
+        _check_leaf_views(op, target, base)
     if storage.level is level:
         log = storage.writes
     else:
@@ -183,8 +200,19 @@ def _write_out_of_place(
         entry._storage, entry._stamp = Cell(level), 0
         place = (target._address, target._layout, batch_stride(base))
         log[key] = Write(storage.version, *place, weakref.ref(family), recorded, entry)
-    for link in tuple(level.links):
-        link(storage)
+    if any(each.links for each in level.chain):
+        _tell_links(level, base)
+
+
+def _tell_links(level: Level, base: Tensor) -> None:
+    """Those further out than a vmap hear of a write to its samples only when it ends, with the whole batch."""
+    sample: Tensor | None = base
+    while sample is not None and batch_stride(sample) is None:
+        source = sample._source
+        sample = source if source is None or source._base is None else source._base
+    outermost = level.chain.index(sample._level) if sample is not None and sample._level is not None else 0
+    for link in [link for each in level.chain[outermost:] for link in each.links]:
+        link(base)
 
 
 class WriteBack(NamedTuple):

@@ -145,3 +145,31 @@ def test_loops_of_gathers_and_scatters_allocate_linearly(write, monkeypatch):
     assert sum(sizes) < 20 * n * width * 4
     with pytest.raises(IndexError, match="index -1 is out of bounds"):
         write(torch.zeros(n, width), torch.tensor([-1]), torch.ones(1, width))
+
+
+@pytest.mark.parametrize("context", CONTEXTS.values(), ids=CONTEXTS)
+@pytest.mark.parametrize(
+    "write", [lambda x, w: x.mul_(w), lambda x, w: x[1:].copy_(w), lambda x, w: x.__setitem__([0], w)]
+)
+def test_a_view_that_was_made_a_leaf_refuses_a_history_through_its_base(context, write):
+    def f():
+        x = torch.ones(3)
+        leaf = x[:2].requires_grad_()
+        x.add_(1)
+        x[2] = w
+        with pytest.raises(RuntimeError, match=r"a view of the target is a leaf.*clone\(\)"):
+            write(x, w)
+        assert (x.tolist(), torch.autograd.grad(leaf.square().sum(), leaf)[0].tolist()) == ([2, 2, 5], [4, 4])
+        del leaf
+        write(x, w)
+
+    w = torch.tensor(5.0, requires_grad=True)
+    context(f)
+
+
+def test_a_view_that_was_made_a_leaf_refuses_a_tangent_through_its_base():
+    x = torch.ones(3)
+    leaf = x[:2].requires_grad_()
+    with pytest.raises(RuntimeError, match="a view of the target is a leaf"):
+        func.jvp(lambda w: x.mul_(w).sum() + leaf.sum(), (torch.tensor(2.0),), (torch.tensor(1.0),))
+    assert x.tolist() == [1, 1, 1]

@@ -1,10 +1,12 @@
 """Generated programs give one answer in NumPy, eagerly and under every transform. PROGRAMS=10000 runs more."""
 
+import functools
 import os
+import re
 
 import numpy as np
 import pytest
-from mutation_programs import BUFFER, CAPTURED, generate
+from mutation_programs import BUFFER, CAPTURED, NAMES, generate
 from numpy.testing import assert_allclose
 
 import numtensor as torch
@@ -151,6 +153,31 @@ def check_compiled(program):
     assert len(both._cases) == len(compiled._cases) == 1
 
 
+def check_aliases(program):
+    """Results share memory as they do eagerly, also where each int that selects a view is batched."""
+
+    def batched(index):
+        return "[" + ", ".join(re.sub(r"^-?\d+$", r"zero + \g<0>", part) for part in index[1].split(", ")) + "]"
+
+    source = re.sub(r"(?<=\w)\[([^][]*\.\.\.)\]", batched, program.source())
+
+    def run(start, zero, wrappers):
+        buffer, captured, names = start.clone(), torch.tensor(CAPTURED_START), NAMES | {"zero": zero}
+        exec(source, names)
+        f = functools.partial(names["f"], c=captured)
+        for name in wrappers:
+            f = WRAPPERS[name](f)
+        results = (*f(*program.inputs(buffer)), buffer, captured)
+        for each in results:
+            each.data.mul_(1.5)
+        return torch.cat([each.reshape(-1) for each in results])
+
+    x, wrappers = torch.tensor(START), [name for name in nesting(program) if name not in ("vmap", "without views")]
+    want = run(x, 0, ())
+    close(run(x, 0, wrappers), want)
+    close(torch.vmap(run, (0, 0, None))(x[None], torch.tensor([0]), wrappers)[0], want)
+
+
 def each_program(group, check, cuts=False, count=PROGRAMS):
     results = []
     for seed in range(group, count, GROUPS):
@@ -177,6 +204,11 @@ def test_derivatives(group):
 @pytest.mark.parametrize("group", range(GROUPS))
 def test_derivatives_with_detach_and_no_grad(group):
     each_program(group, check_cuts, cuts=True)
+
+
+@pytest.mark.parametrize("group", range(GROUPS))
+def test_aliases(group):
+    each_program(group, check_aliases, cuts=group % 2)
 
 
 @pytest.mark.parametrize("group", range(GROUPS))

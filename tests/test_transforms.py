@@ -3,6 +3,7 @@
 import collections
 import weakref
 
+import numpy as np
 import pytest
 
 import numtensor as torch
@@ -278,3 +279,146 @@ def test_a_result_retains_its_grad_outside(transform):
     y = transform(f)(torch.ones(2, requires_grad=True))
     (y * y).sum().backward()
     assert y.grad.tolist() == [4, 4]
+
+
+class TestGraphsOfLeaves:
+    def test_an_input_is_told_from_the_same_leaf_captured(self):
+        w, other = torch.nn.Parameter(torch.tensor(3.0)), torch.tensor(2.0, requires_grad=True)
+        func.make_graph(lambda x: x * w * isinstance(x, torch.nn.Parameter))(w)(other).backward()
+        assert (w.grad.item(), other.grad.item()) == (2, 3)
+        assert func.make_graph(func.grad(lambda x: x * w))(w)(other).item() == 3
+
+    @pytest.mark.parametrize("derive", [lambda w: w, lambda w: w * 1], ids=["the same", "computed from it"])
+    def test_a_backward_pass_is_repeated_only_where_histories_meet_as_they_did(self, derive):
+        def f(x):
+            return torch.autograd.grad(x * w * w, w, retain_graph=True)[0]
+
+        w, other = torch.tensor(3.0, requires_grad=True), torch.tensor(2.0, requires_grad=True)
+        kin = derive(w)
+        joined, apart = func.make_graph(f)(kin), func.make_graph(f)(other)
+        assert (joined(kin).item(), apart(other * 2).item()) == (27, 24)
+        for graph, x in (joined, other), (apart, kin):
+            with pytest.raises(RuntimeError, match="sharing history"):
+                graph(x)
+
+    def test_backward_is_not_repeated_where_it_would_fill_another_grad(self):
+        w, u = torch.tensor(3.0, requires_grad=True), torch.tensor(2.0, requires_grad=True)
+        leaf, plain = torch.tensor(1.0, requires_grad=True), torch.tensor(1.0)
+        for traced, given in (plain, u), (leaf, u * 2), (leaf * 2, u * 2):
+            graph = func.make_graph(lambda x: (x * w).backward())(traced)
+            with pytest.raises(RuntimeError, match="being leaves"):
+                graph(given)
+        assert u.grad is None
+
+    def test_a_step_on_a_parameter_that_is_also_an_input(self):
+        def step(x):
+            optimizer.zero_grad()
+            (x * w).backward()
+            optimizer.step()
+
+        w = torch.nn.Parameter(torch.tensor(4.0))
+        optimizer = torch.optim.SGD([w], 0.25)
+        graph = func.make_graph(step)(w)
+        assert (w.item(), w.grad.item()) == (2, 8)
+        graph(w)
+        assert (w.item(), w.grad.item()) == (1, 4)
+
+    def test_the_trace_leaves_its_effects_on_the_given_tensor(self):
+        def f(x):
+            x.requires_grad_().square().sum().backward()
+            x.data = x.data + 1
+            with torch.no_grad():
+                x.t_()
+
+        x = torch.tensor([[1.0, 2.0]])
+        func.make_graph(f)(x)
+        x.sum().backward()
+        assert (x.tolist(), x.grad.tolist()) == ([[2], [3]], [[3], [5]])
+
+
+def through(transform):
+    """`transform` as a wrapper that changes neither results nor effects."""
+    return {
+        "functionalize": func.functionalize,
+        "twice": lambda f: func.functionalize(func.functionalize(f)),
+        "jvp": lambda f: lambda x: func.jvp(f, (x,), (x,))[0],
+        "vjp": lambda f: lambda x: func.vjp(f, x)[0],
+    }[transform]
+
+
+@pytest.mark.parametrize("transform", ["functionalize", "twice", "jvp", "vjp"])
+class TestViewsThatCrossATransform:
+    @pytest.mark.parametrize(
+        "take",
+        [
+            lambda x, i: x[i],
+            lambda x, i: x[i][1:],
+            lambda x, i: x[1:][i - 1, None],
+            lambda x, i: x.mul_(2)[:, i % 2],
+            lambda x, i: x[i].mul_(2),
+            lambda x, i: x[i].detach(),
+            lambda x, i: x.mul_(2).detach()[i],
+        ],
+    )
+    def test_a_result_stays_a_view_also_by_a_batched_int(self, transform, take):
+        def f(i, scale, wrap):
+            x = ROWS * scale
+            part = wrap(lambda x: take(x, i))(x)
+            part.add_(10)
+            x.mul_(3)
+            return torch.cat([x.flatten(), part.flatten()])
+
+        samples = torch.tensor([2, 0, 1]), torch.tensor([3.0, 4.0, 5.0])
+        for g in (f, func.grad(lambda *args: f(*args).square().sum(), 1)):
+            want = torch.stack([g(*sample, lambda f: f) for sample in zip(*samples)])
+            assert torch.stack([g(*sample, through(transform)) for sample in zip(*samples)]).equal(want)
+            assert vmap(g, (0, 0, None))(*samples, through(transform)).equal(want)
+
+    def test_a_selection_by_a_batched_int_is_a_view_further_in(self, transform):
+        def f(i):
+            x = ROWS.clone()
+            row = x[i]
+            seen = through(transform)(lambda x: torch.cat([row.add_(10) * 1, x.mul_(2).flatten(), row]))(x)
+            vmap(lambda element: element.neg_())(row)
+            return torch.cat([seen, x.flatten()])
+
+        assert vmap(f)(torch.tensor([2, 0])).equal(torch.stack([f(2), f(0)]))
+
+
+@pytest.mark.parametrize("transform", ["functionalize", "twice", "jvp", "vjp"])
+def test_results_share_memory_as_they_do_eagerly(transform):
+    def f(x):
+        y = x.mul_(2) + 1
+        alias = y[1:].detach()
+        alias.mul_(2)
+        return x[1:], x.detach()[0], y, alias
+
+    def run(wrap):
+        memory = np.arange(8.0)
+        results = wrap(f)(torch.from_numpy(memory[::2]))
+        return [each.add_(1).tolist() for each in results + results], memory.tolist()
+
+    assert run(through(transform)) == run(lambda f: f)
+    assert run(lambda f: func.make_graph(through(transform)(f))(torch.zeros(8).double()[::2])) == run(lambda f: f)
+
+
+@pytest.mark.parametrize("transform", ["functionalize", "twice", "jvp", "vjp"])
+def test_a_detached_result_with_a_new_history_keeps_both_it_and_its_memory(transform):
+    def loss(w):
+        x = torch.ones(2)
+        alias = through(transform)(lambda x: x.detach().mul_(w))(x)
+        x.add_(1)
+        return (alias * x).sum()
+
+    w = torch.tensor(3.0, requires_grad=True)
+    assert (loss(w).item(), torch.autograd.grad(loss(w), w)[0].item(), func.jacfwd(loss)(w).item()) == (32, 8, 8)
+
+
+def test_reshape_copies_a_selection_by_a_batched_int_where_it_would_copy_the_view():
+    def f(i):
+        x = torch.zeros(2, 2, 2)
+        x[:, i].reshape(4).add_(1)
+        x[i].reshape(4).add_(2)
+        return x
+
+    assert vmap(f)(torch.tensor([1, 0])).equal(torch.stack([f(1), f(0)]))

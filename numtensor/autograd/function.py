@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, ClassVar
 
 from numtensor import dtypes, pytree
+from numtensor.aliasing import has_derivatives
 from numtensor.autograd.context import FunctionCtx, Run, Slot, alike, emptied, filled, slots
 from numtensor.autograd.custom import STALE, Rule, Tensors, attach
 from numtensor.autograd.opaque import Linear, Opaque, detached, guarded, over_samples, transparently, transposed
@@ -15,7 +16,6 @@ from numtensor.core.dispatch import current
 from numtensor.core.state import F, state, switched
 from numtensor.core.tensor import Tensor
 from numtensor.layout import contiguous
-from numtensor.leaves import has_derivatives
 from numtensor.mutation import write
 from numtensor.ops.random import default_generator
 from numtensor.primitives.random import replaying

@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from typing import Any
 
+from numtensor.aliasing import has_derivatives
 from numtensor.autograd.custom import Rule, Tensors, attach
 from numtensor.core.dispatch import current
 from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor
 from numtensor.errors import BatchedValueError
 from numtensor.layout import Layout
-from numtensor.leaves import has_derivatives
 from numtensor.ops.joining import stack
 from numtensor.primitives.views import clone, detach, full, narrow, reshape, zeros
 from numtensor.transforms.jacobians import over_basis, split_rows

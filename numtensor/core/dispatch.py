@@ -6,6 +6,7 @@ has run before, since those calls decide the cost of small ops.
 
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 from numtensor.core.primitive import PRIMITIVES, Plan, Primitive, Values, View
@@ -104,10 +105,10 @@ def make_base(view: Tensor) -> None:
     """Give a view a history of its own. It still shares memory, which inside a transform takes a log of writes."""
     base, view._base = view._base, None
     if base is not None and view._level is not None:
-        if view._storage.level is not view._level:
+        if view._storage.level is not view._level or base._is_linked or base._cover is not None:
             view._cover = base._cover if base._level is view._level and base._cover is not None else base
-        elif view._storage.writes is None:
-            view._storage.writes = {}
+        if view._storage.level is view._level and view._storage.writes is None:
+            view._storage.writes, view._storage.root = {}, weakref.ref(base)
 
 
 def apply_view(primitive: View, x: Tensor, params: Any) -> Tensor:

@@ -18,6 +18,8 @@ Hook = Callable[[Tensor], Tensor | None]
 class Level:
     """The identity transform: it has its own tape and its own view of memory, and changes no op."""
 
+    returns_views = True  # its results alias what they would without it
+
     def __init__(self, name: str) -> None:
         self.name = name
         self.parent = state.level
@@ -32,7 +34,7 @@ class Level:
         self.proxies: dict[int, tuple[Tensor, Tensor]] = {}
         self.dirty: dict[int, tuple[Tensor, bool]] = {}
         self.given_grads: list[Tensor] = []
-        self.links: list[Callable[[Any], None]] = []  # each is told the storage of every write
+        self.links: list[Any] = []  # selections by batched ints; each is told every base that is written
 
     def wrap(self, inner: Tensor, layout: Layout) -> Tensor:
         """A new tensor of this level. `layout` is what eager code would have, so it aliases as eager code would."""

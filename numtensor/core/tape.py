@@ -55,11 +55,12 @@ def leaf_node(tensor: Tensor) -> Node:
 class Cell:
     """The storage of a tensor made inside a transform. It has no memory: a write rebinds the handles."""
 
-    __slots__ = ("level", "version", "writes")
+    __slots__ = ("level", "root", "version", "writes")
 
     def __init__(self, level: Any) -> None:
         self.level, self.version = level, 0
         self.writes: dict[Any, Any] | None = None  # kept once a second base shares the cell
+        self.root: weakref.ref[Tensor] | None = None  # from then on: the first base, which covers the others
 
 
 def frozen(tensor: Tensor) -> Tensor:

@@ -44,8 +44,10 @@ class Tensor(TensorMethods):
     _grad: Tensor | None = None
     _after_backward: Any = None  # called once by a backward pass that has filled `.grad`, by ascending `order`
     _leaf: Node | None = None  # outlives requires_grad_(False), and with it the hooks
+    _leaf_views: Any = None  # of a base: weakly and by id, its views that were made leaves
     _source: Tensor | None = None  # of a transform's input or proxy: the outside tensor that it stands for
-    _cover: Tensor | None = None  # of a detached alias of outside memory: the base that is written back
+    _cover: Tensor | None = None  # of a detached alias of outside or linked memory: the base that is written back
+    _is_linked = False  # it was selected by batched ints, and one of `Level.links` keeps it in step
     _batch_stride: int | None = None  # of a batched input: the distance between two samples
 
     if TYPE_CHECKING:

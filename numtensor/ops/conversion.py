@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from numtensor import devices, dtypes
-from numtensor.aliasing import take_over
+from numtensor.aliasing import has_derivatives, take_over
 from numtensor.core.tensor import Tensor, new
 from numtensor.errors import NotOneElementError
 from numtensor.exchange import Array, from_numpy, read
-from numtensor.leaves import has_derivatives, is_leaf, requires_grad, requires_grad_
+from numtensor.leaves import is_leaf, requires_grad, requires_grad_
 from numtensor.ops.arguments import converted, in_format, op
 from numtensor.primitives import views
 from numtensor.primitives.transfer import moved

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import weakref
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from numtensor import dtypes
+from numtensor.aliasing import family_of
 from numtensor.core.dispatch import apply_view
 from numtensor.core.level import Level
 from numtensor.core.state import state, switched
@@ -193,8 +195,21 @@ class _Link:
 
     def __init__(self, selection: _Selection, result: Tensor, level: Level) -> None:
         self.selection, self.result, self.level, self.is_busy = selection, weakref.ref(result), level, False
+        result._is_linked = True
+        level.links.append(self)
 
-    def __call__(self, written: Any) -> None:
+    def handles(self) -> list[Tensor]:
+        """The result, its source and the indices; or nothing once the result is gone."""
+        result = self.result()
+        return [] if result is None else [result, self.selection.view, *self.selection.by_dim.values()]
+
+    def continue_at(self, level: Level, result: Tensor, view: Tensor, *indices: Tensor) -> None:
+        """Link what `handles` have become one level down, where their transform has ended."""
+        selection = copy.copy(self.selection)
+        selection.view, selection.by_dim = view, dict(zip(selection.by_dim, indices))
+        _Link(selection, result, level)
+
+    def __call__(self, written: Tensor) -> None:
         result = self.result()
         if result is None and self in self.level.links:
             self.level.links.remove(self)
@@ -202,13 +217,31 @@ class _Link:
             return
         self.is_busy = True
         try:
-            if written is result._storage:
-                self.selection.assign("index", result, "set")
-            elif written is self.selection.view._storage:
-                with switched(grad_enabled=result._node is None or result._node.plan is not None):
+            if written._storage is result._storage:
+                with switched(grad_enabled=state.grad_enabled and family_of(written) is result):
+                    self.selection.assign("index", result, "set")
+            elif written._storage is self.selection.view._storage:
+                with switched(grad_enabled=True):
                     write("index", result, self.selection.taken())
         finally:
             self.is_busy = False
+
+
+def _linked(selection: _Selection, level: Level) -> Tensor:
+    """The link has handles of its own, which the user cannot reshape in place or make leaves."""
+    with switched(grad_enabled=True):
+        selection.view = _whole(selection.view)
+        own = result = clone(selection.taken())
+    strides = [stride for dim, stride in enumerate(selection.view._layout.strides) if dim not in selection.by_dim]
+    as_view = result._layout.restrided(selection.shape, strides)
+    while own._layout.shape == selection.shape and not as_view.repeats_elements():
+        own._layout, own = as_view, own._inner  # the strides decide whether `reshape` copies
+    _Link(selection, result, level)
+    return _whole(result)
+
+
+def _whole(x: Tensor) -> Tensor:
+    return apply_view(SLICE, x, _slicing(x._layout.shape, ())[0])
 
 
 def _fitted(value: Tensor, ndim: int) -> Tensor:
@@ -229,9 +262,7 @@ def getitem(self: Tensor, index: Any) -> Tensor:
     selection = _Selection(view, indices)
     if state.level is None or selection.index_shape:
         return selection.taken()
-    result = clone(selection.taken())
-    state.level.links.append(_Link(selection, result, state.level))
-    return result
+    return _linked(selection, state.level)
 
 
 def _assign(name: str, target: Tensor, index: Any, value: Any, combine: str) -> None:

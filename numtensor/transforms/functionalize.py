@@ -5,15 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numtensor import pytree
-from numtensor.aliasing import region_of
-from numtensor.core.dispatch import apply, current
+from numtensor.core.dispatch import apply
 from numtensor.core.level import Level
 from numtensor.core.primitive import PRIMITIVES, Plan, Primitive, Run, Values, View
-from numtensor.core.state import state, switched
-from numtensor.core.tensor import CUT, Tensor
+from numtensor.core.tensor import Tensor
 from numtensor.layout import Layout
-from numtensor.primitives.views import clone, window
+from numtensor.primitives.views import clone
 from numtensor.transforms.running import named_after, plain, run_at
 
 
@@ -50,19 +47,11 @@ _COPIES = {view: ViewCopy(view) for view in list(PRIMITIVES.values()) if isinsta
 
 
 class ViewlessLevel(Level):
+    returns_views = False
+
     def process(self, plan: Plan, args: Values) -> Tensor:
         primitive = _COPIES.get(plan.primitive, plan.primitive)
         return self.wrap(apply(primitive, *self.unwrap(args), params=plan.params), plan.layout)
-
-
-def _as_view_of_its_source(level: Level, result: Any) -> Any:
-    """A result that is a view of a written input is one again after the write-back."""
-    if isinstance(result, Tensor) and result._level is level and result._base is not None:
-        base = result._base if result._base._level is not level else result._base._source
-        if base is not None and result._inner._storage is not base._storage and (region := region_of(result, base)):
-            with switched(grad_enabled=state.grad_enabled and result._origin is not CUT):
-                return window(current(base), region)
-    return result
 
 
 def functionalize(func: Callable[..., Any], *, remove: str = "mutations") -> Callable[..., Any]:
@@ -82,9 +71,6 @@ def functionalize(func: Callable[..., Any], *, remove: str = "mutations") -> Cal
     @named_after(func, "functionalize")
     def functional(*args: Any, **kwargs: Any) -> Any:
         level = (Level if remove == "mutations" else ViewlessLevel)("functionalize")
-        results = run_at(level, func, args, kwargs)
-        if remove == "mutations":
-            results = pytree.tree_map(lambda result: _as_view_of_its_source(level, result), results)
-        return plain(level, results)
+        return plain(level, run_at(level, func, args, kwargs))
 
     return functional

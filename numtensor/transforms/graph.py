@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,12 +13,14 @@ from numtensor import pytree
 from numtensor.aliasing import overlap
 from numtensor.core.dispatch import apply, current
 from numtensor.core.primitive import Plan, Primitive
-from numtensor.core.state import Observer, observing, state, switched
+from numtensor.core.state import Observer, observing, state, switched, tick
+from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor, twin
+from numtensor.engine import leading_to
 from numtensor.exchange import read, values_of
 from numtensor.layout import Layout
 from numtensor.leaves import accumulate_grad, get_grad, set_leaf
-from numtensor.mutation import copy_, restride_, write
+from numtensor.mutation import copy_, restride_, set_data, write
 from numtensor.primitives.views import COPY, FULL, SLICE
 from numtensor.transforms.running import named_after
 
@@ -95,16 +98,44 @@ def _aliasing(tensors: Sequence[Tensor]) -> set[tuple[int, int, int]]:
     }
 
 
+class _Histories:
+    """A graph repeats the backward passes that it saw, which suit only tensors whose histories meet as those did."""
+
+    def __init__(self, tracer: GraphTracer, outside: Sequence[Tensor]) -> None:
+        nodes = [tracer.histories[id(tensor)] for tensor in outside]
+        self.kinship = self._kinship(nodes)
+        self.passed = {place: node for place, node in enumerate(nodes) if node in tracer.passed}
+        fills_grads = any(step.op is accumulate_grad for step in tracer.steps)
+        self.leaves = [x._node is not None and not x._node.edges for x in outside] if fills_grads else []
+        self.had_history = [node is not None and bool(node.edges) for node in nodes]
+
+    @staticmethod
+    def _kinship(nodes: Sequence[Node | None]) -> list[tuple[int, bool]]:
+        """For each, the first with the same node, and whether it was computed from another."""
+        first: dict[Node, int] = {}
+        same = [place if node is None else first.setdefault(node, place) for place, node in enumerate(nodes)]
+        derived = {node for node in first if node.edges and node in leading_to([node], first.keys() - {node})}
+        return [(place, node in derived) for place, node in zip(same, nodes)]
+
+    def suit(self, nodes: Sequence[Node | None]) -> bool:
+        for node, was_leaf, had_history in zip(nodes, self.leaves, self.had_history) if state.level is None else ():
+            if node is not None and not (had_history if node.edges else was_leaf):
+                return False  # `backward` would fill other `.grad`s
+        return self.kinship == self._kinship(nodes) and all(nodes[at] is node for at, node in self.passed.items())
+
+
 class Graph:
     """What one call did. Calling it does the same to new tensors of the same shapes and dtypes.
 
     `steps` is the list of what ran; each has a `name`. Tensors that the function captured are held by reference.
     """
 
-    def __init__(self, name: str, tracer: Tracer, arguments: Any, results: Any) -> None:
+    def __init__(self, name: str, tracer: GraphTracer, arguments: Any, results: Any) -> None:
         self.steps, self._captured = tracer.steps, tracer.captured
         self._name, self._arguments, self._results = name, arguments, results
-        self._aliasing = _aliasing([*tracer.inputs, *self._captured.values()])
+        outside = [*(own for _, own in tracer.inputs), *self._captured.values()]
+        self._aliasing = _aliasing(outside)
+        self._histories = _Histories(tracer, outside) if tracer.ran_backward else None
         self._writes = any(step.op is copy_ for step in self.steps)
         self._saw_grad_mode = state.grad_enabled
 
@@ -135,8 +166,14 @@ class Graph:
         values |= self._captured
         if self._writes and _aliasing(list(values.values())) != self._aliasing:
             raise RuntimeError("graph: the arguments share memory in another way than those traced; trace again")
-        tracked = any(current(value)._node is not None for value in values.values())
-        if tracked and state.grad_enabled and not self._saw_grad_mode:
+        nodes = [current(value)._node for value in values.values()]
+        if self._histories is not None and not self._histories.suit(nodes):
+            raise RuntimeError(
+                "graph: it repeats a backward pass, which would take another way through these arguments: they differ "
+                "from those traced in being leaves, or in sharing history with each other or with captured tensors. "
+                "Trace again, or use func.grad."
+            )
+        if any(nodes) and state.grad_enabled and not self._saw_grad_mode:
             raise RuntimeError("graph: it was traced under no_grad, so it cannot be differentiated; trace it outside")
         return values
 
@@ -172,7 +209,6 @@ class Tracer(Observer):
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
-        self.inputs: list[Tensor] = []
         self.captured: dict[Variable, Tensor] = {}
         self.known: dict[Any, tuple[Variable, Tensor]] = {}  # holds the tensors, so that their ids stay theirs
         self.numbers = itertools.count()
@@ -182,21 +218,6 @@ class Tracer(Observer):
         if not name:  # the tape keeps a result under another handle
             self.known.setdefault((id(tensor._storage), tensor._address, tensor._layout), entry)
         return entry[0]
-
-    def enter(self, argument: Any) -> Any:
-        """Each input gets a handle of its own, which is no view, so that the graph refers to nothing behind it.
-
-        A leaf keeps its handle, since that is where a backward pass puts `.grad`.
-        """
-        if not isinstance(argument, Tensor):
-            return argument
-        tensor = current(argument)
-        if tensor._node is None or tensor._node.plan is not None or id(tensor) in self.known:
-            tensor = twin(tensor)
-            tensor._node, tensor._grad = argument._node, argument._grad
-        self.define(tensor, f"x{len(self.inputs)}")
-        self.inputs.append(tensor)
-        return tensor
 
     def refer(self, item: Any) -> Any:
         if not isinstance(item, Tensor):
@@ -228,6 +249,65 @@ class Tracer(Observer):
             self.add(effect, args, None, out)
 
 
+class GraphTracer(Tracer):
+    """Each input gets a handle of its own, which is no view, so that the graph can tell it from a captured tensor."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.start = tick()
+        self.inputs: list[tuple[Tensor, Tensor]] = []  # as given, and as the function gets them
+        self.histories: dict[int, Node | None] = {}  # of inputs and captured tensors by id, when they were first seen
+        self.ran_backward = False
+        self.passed: set[Node] = set()  # the nodes from outside that a backward pass went through
+
+    def enter(self, argument: Any) -> Any:
+        if not isinstance(argument, Tensor):
+            return argument
+        own = twin(current(argument))
+        own.__class__, own.__dict__, own._node = type(argument), vars(argument), argument._node  # `.grad` is shared
+        self.define(own, f"x{len(self.inputs)}")
+        self.inputs.append((argument, own))
+        return own
+
+    def define(self, tensor: Tensor, name: str = "") -> Variable:
+        if name:
+            self.histories[id(tensor)] = tensor._node
+        return super().define(tensor, name)
+
+    def caused(self, effect: Callable[..., Any], args: Sequence[Any], out: Any) -> None:
+        if effect is accumulate_grad:  # the tape knows a leaf by the handle that was given
+            args = next((own for given, own in self.inputs if given is args[0]), args[0]), *args[1:]
+        super().caused(effect, args, out)
+
+    def differentiated(self, node: Node, grads: Sequence[Any]) -> None:
+        if not state.lowered:  # a transform's own pass stops at its inputs
+            self.ran_backward = True
+            if node.time < self.start:
+                self.passed.add(node)
+
+    def leave(self) -> None:
+        """Do to the given handles what the function did to its own."""
+        for given, own in self.inputs:
+            variable, grad, before = self.refer(own), own._grad, self.histories[id(own)]
+            if before is None and own._leaf is not None and own._node is own._leaf:
+                set_leaf(given, True)
+            changes = [step for step in self.steps if step.op in (restride_, set_data) and step.args[0] is variable]
+            given._grad = None  # it has its new shape already
+            if any(step.op is set_data for step in changes):
+                set_data(given, own)
+            else:
+                for step in changes:
+                    with switched(grad_enabled=step.records):
+                        restride_(given, *step.args[1:])
+            given._grad = grad
+            if own._node is not None and own._node.edges and own._node is not before:
+                write("make_graph", given, own)  # it was written to, and its history goes along
+            elif own._node is None and before is not None:
+                set_leaf(given, False)
+            if given._leaf is not None:
+                given._leaf.tensor = weakref.ref(given)
+
+
 def make_graph(func: Callable[..., Any]) -> Callable[..., Graph]:
     """A function that calls `func`, effects and all, and returns a `Graph` of what ran.
 
@@ -246,20 +326,15 @@ def make_graph(func: Callable[..., Any]) -> Callable[..., Graph]:
             raise RuntimeError(
                 f"make_graph: it cannot run inside {state.level.name}. Put it outermost, or call a finished graph here."
             )
-        tracer, given = Tracer(), (args, kwargs)
-        arguments = pytree.tree_map(tracer.enter, given)
+        tracer = GraphTracer()
+        arguments = pytree.tree_map(tracer.enter, (args, kwargs))
         traced = pytree.tree_map(tracer.refer, arguments)
-        with observing(tracer):
-            results = func(*arguments[0], **arguments[1])
-            results = pytree.tree_map(lambda y: tracer.refer(current(y) if isinstance(y, Tensor) else y), results)
-        for outer, inner in zip([x for x in pytree.leaves(given) if isinstance(x, Tensor)], tracer.inputs):
-            variable = tracer.refer(inner)
-            for step in tracer.steps if inner is not outer else ():
-                if step.op is restride_ and step.args[0] is variable:
-                    with switched(grad_enabled=step.records):
-                        restride_(outer, *step.args[1:])
-            if inner._node is not None and inner._node.edges and inner._node is not outer._node:
-                write("make_graph", outer, inner)  # it was written to, and its history goes along
+        try:
+            with observing(tracer):
+                results = func(*arguments[0], **arguments[1])
+                results = pytree.tree_map(lambda y: tracer.refer(current(y) if isinstance(y, Tensor) else y), results)
+        finally:
+            tracer.leave()
         name = getattr(func, "__name__", "")
         return Graph(name if name.isidentifier() else "graph", tracer, traced, results)
 

@@ -13,6 +13,7 @@ from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
 from numtensor.leaves import unwrap_given_grads
 from numtensor.mutation import WriteBack, write_backs
+from numtensor.transforms.returning import alias_below
 
 
 def run_at(
@@ -23,9 +24,12 @@ def run_at(
 
     However it ends, its writes reach the tensors outside, or else go to `defer`.
     """
+    linked: Sequence[tuple[Any, list[Tensor]]] = ()
     state.level = level
     try:
         results = function(*args, **kwargs)
+        if level.links and level.returns_views:
+            linked = [(link, list(map(current, link.handles()))) for link in level.links]
         return pytree.tree_map(lambda leaf: current(leaf) if isinstance(leaf, Tensor) else leaf, results)
     finally:
         try:
@@ -35,6 +39,9 @@ def run_at(
             state.level = level.parent
             for final in finals:
                 (defer or WriteBack.run)(final)
+            for link, handles in linked:
+                if handles:
+                    link.continue_at(level.parent, *plain(level, handles))
         finally:
             state.level, level.is_closed = level.parent, True
             for notes in (level.logs, level.kept, level.proxies, level.dirty, level.given_grads, level.links):
@@ -47,7 +54,9 @@ def plain(level: Level, tree: Any) -> Any:
     def unwrap(leaf: Any) -> Any:
         if not isinstance(leaf, Tensor) or leaf._level is not level:
             return leaf
-        return leaf._inner if leaf._source is None else leaf._source
+        if leaf._source is not None:
+            return leaf._source
+        return alias_below(level, leaf) if level.returns_views else leaf._inner
 
     return pytree.tree_map(unwrap, tree)
 

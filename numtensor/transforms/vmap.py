@@ -35,6 +35,8 @@ ENTRY = Entry("vmap_entry")
 class BatchLevel(Level):
     """A batched tensor's inner value has the batch dim in front."""
 
+    returns_views = False  # its results stand for stacks of samples
+
     def __init__(self, size: int, randomness: str = "error", draws: dict[Stream, Any] | None = None) -> None:
         super().__init__("vmap")
         self.size, self.randomness = size, randomness
