@@ -15,7 +15,7 @@ LAYERS = [
     {"aliasing", "mutation", "exchange", "engine", "leaves", "dlpack"},
     {"transforms"},
     {"ops"},
-    {"legacy", "numpy_functions"},
+    {"basics", "legacy", "numpy_functions"},
     {"autograd"},
     {"methods"},
 ]
