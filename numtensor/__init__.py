@@ -43,7 +43,7 @@ from numtensor.errors import OutOfMemoryError
 from numtensor.exchange import from_numpy
 from numtensor.kernels.cpu.threads import get_num_threads, set_num_threads
 from numtensor.layout import Size
-from numtensor.legacy import is_floating_point, is_tensor, numel
+from numtensor.legacy import is_floating_point, is_tensor, numel, set_default_tensor_type
 from numtensor.legacy import tensor_types as _tensor_types
 from numtensor.memory_formats import (
     channels_last,
@@ -140,6 +140,7 @@ from numtensor.ops.elementary import (
     tanh,
     trunc,
 )
+from numtensor.ops.geometry import cartesian_prod, cdist, cross, dist
 from numtensor.ops.indexing import (
     gather,
     index_add,
@@ -356,7 +357,9 @@ __all__ = [
     "broadcast_shapes",
     "broadcast_tensors",
     "broadcast_to",
+    "cartesian_prod",
     "cat",
+    "cdist",
     "cdouble",
     "ceil",
     "cfloat",
@@ -379,6 +382,7 @@ __all__ = [
     "cosh",
     "count_nonzero",
     "cpu",
+    "cross",
     "cuda",
     "cumprod",
     "cumsum",
@@ -392,6 +396,7 @@ __all__ = [
     "diagonal",
     "diagonal_scatter",
     "diff",
+    "dist",
     "distributed",
     "div",
     "divide",
@@ -554,6 +559,7 @@ __all__ = [
     "select_scatter",
     "serialization",
     "set_default_dtype",
+    "set_default_tensor_type",
     "set_float32_matmul_precision",
     "set_grad_enabled",
     "set_num_threads",

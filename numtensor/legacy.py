@@ -9,7 +9,7 @@ from numtensor.core.tensor import Tensor
 from numtensor.leaves import requires_grad_
 from numtensor.ops.arguments import not_a_tensor, op
 from numtensor.ops.conversion import detach, to
-from numtensor.ops.creation import from_sizes_or_data
+from numtensor.ops.creation import from_sizes_or_data, set_default_dtype
 
 _PREFIXES = {
     dtypes.bool: "Bool", dtypes.uint8: "Byte", dtypes.int8: "Char", dtypes.int16: "Short", dtypes.int32: "Int",
@@ -61,6 +61,17 @@ def tensor_type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> 
     if dtype is Tensor:
         return to(self, "cpu", dtypes.default)
     return to(self, _device_of(dtype), dtype.dtype) if isinstance(dtype, TensorType) else to(self, dtype=dtype)
+
+
+def set_default_tensor_type(t: Any, /) -> None:
+    """`set_default_dtype` by `FloatTensor` or `DoubleTensor`, or by PyTorch's name for one."""
+    kind = _BY_NAME.get(t.replace("numtensor.", "torch.")) if isinstance(t, str) else t
+    if not isinstance(kind, TensorType) or kind.is_cuda:
+        raise TypeError(
+            f"set_default_tensor_type: expected FloatTensor or DoubleTensor, not {t!r}. "
+            "The default device is always the CPU, so pass device= or call to()."
+        )
+    set_default_dtype(kind.dtype)
 
 
 def new(self: Tensor, *args: Any, device: Any = None) -> Tensor:

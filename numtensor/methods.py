@@ -24,6 +24,7 @@ from numtensor.ops import (
     conversion,
     creation,
     elementary,
+    geometry,
     indexing,
     inplace,
     joining,
@@ -293,6 +294,9 @@ class TensorMethods(TensorBasics):
     mv = products.mv
     outer = products.outer
 
+    cross = geometry.cross
+    dist = geometry.dist
+
     det = solvers.det
     slogdet = solvers.slogdet
 
@@ -365,9 +369,9 @@ class TensorMethods(TensorBasics):
     tan_ = in_place(tan)
     tanh_ = in_place(tanh)
     trunc_ = in_place(trunc)
-    add_ = in_place(add, ADD)
-    addcdiv_ = in_place(addcdiv)
-    addcmul_ = in_place(addcmul)
+    add_ = in_place(add, ADD, ("alpha", 1))
+    addcdiv_ = in_place(addcdiv, None, ("value", 2))
+    addcmul_ = in_place(addcmul, None, ("value", 2))
     atan2_ = in_place(atan2)
     bitwise_left_shift_ = in_place(bitwise_left_shift)
     bitwise_right_shift_ = in_place(bitwise_right_shift)
@@ -382,7 +386,7 @@ class TensorMethods(TensorBasics):
     mul_ = in_place(mul, MUL)
     pow_ = in_place(pow)
     remainder_ = in_place(remainder)
-    sub_ = in_place(sub, SUB)
+    sub_ = in_place(sub, SUB, ("alpha", 1))
     true_divide_ = in_place(true_divide, DIV)
     xlogy_ = in_place(xlogy)
     bitwise_and_ = in_place(bitwise_and)

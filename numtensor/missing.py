@@ -9,7 +9,7 @@ from typing import Any
 TENSOR_NAMES = """
 H addbmm addmv addr adjoint aminmax angle apply_ argwhere as_strided as_strided_ as_subclass
 cauchy_ cdouble cfloat cholesky cholesky_inverse cholesky_solve coalesce conj copysign corrcoef cov
-cross cummax cummin deg2rad diagflat digamma dist dsplit erfinv erfinv_ fill_diagonal_ fix fliplr flipud float_power
+cummax cummin deg2rad diagflat digamma dsplit erfinv erfinv_ fill_diagonal_ fix fliplr flipud float_power
 fmax fmin frexp gcd geometric_ ger hardshrink heaviside histc histogram hsplit i0 igamma imag index_reduce indices inner
 is_inference is_nonzero is_pinned is_shared isneginf isposinf isreal istft kron kthvalue lcm ldexp lgamma log_normal_
 logaddexp2 logcumsumexp logdet lu lu_solve mH masked_scatter masked_scatter_ matrix_exp matrix_power mode msort

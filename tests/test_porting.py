@@ -36,6 +36,31 @@ def test_type_and_new():
     assert x.long().new([2.0]).dtype == torch.int64 and x.new(2, 3).shape == (2, 3) and x.new(x.size()).shape == (1,)
 
 
+def test_default_tensor_type():
+    try:
+        torch.set_default_tensor_type("torch.DoubleTensor")
+        assert torch.ones(1).dtype is torch.float64
+        for refused in (torch.cuda.FloatTensor, torch.LongTensor, "torch.HalfTensor"):
+            with pytest.raises(TypeError):
+                torch.set_default_tensor_type(refused)
+    finally:
+        torch.set_default_tensor_type(torch.FloatTensor)
+    assert torch.ones(1).dtype is torch.float32
+
+
+def test_a_factor_may_come_first_as_in_old_optimisers():
+    x = torch.full((2,), 2.0)
+    assert x.clone().add_(3, x).sub_(0.5, x).addcmul_(2, x, x).addcdiv_(-1, x, x).tolist() == [14, 14]
+    with pytest.raises(TypeError):
+        x.add_(x, x)
+
+
+def test_data_parallel_without_a_gpu_only_wraps(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    model = torch.nn.DataParallel(torch.nn.PReLU(), [0, 1])
+    assert list(model.state_dict()) == ["module.weight"] and model(input=-torch.ones(1)).item() == -0.25
+
+
 def test_variable():
     data = torch.ones(2)
     x = Variable(data, requires_grad=True)

@@ -46,6 +46,7 @@ from numtensor.nn.layers.convolutions import (
     Fold,
     Unfold,
 )
+from numtensor.nn.layers.distances import CosineSimilarity, PairwiseDistance
 from numtensor.nn.layers.linear import Bilinear, Embedding, Linear
 from numtensor.nn.layers.losses import (
     BCELoss,
@@ -82,6 +83,8 @@ from numtensor.nn.layers.resampling import (
     PixelShuffle,
     PixelUnshuffle,
     Upsample,
+    UpsamplingBilinear2d,
+    UpsamplingNearest2d,
 )
 from numtensor.nn.layers.shapes import (
     CircularPad1d,
@@ -104,6 +107,7 @@ from numtensor.nn.layers.shapes import (
     ZeroPad3d,
 )
 from numtensor.nn.module import Module
+from numtensor.nn.parallel import DataParallel
 from numtensor.nn.parameter import Buffer, Parameter
 
 globals()["__getattr__"] = _explain_missing(__name__)
@@ -139,7 +143,9 @@ __all__ = [
     "ConvTranspose1d",
     "ConvTranspose2d",
     "ConvTranspose3d",
+    "CosineSimilarity",
     "CrossEntropyLoss",
+    "DataParallel",
     "Dropout",
     "Dropout1d",
     "Dropout2d",
@@ -175,6 +181,7 @@ __all__ = [
     "MultiheadAttention",
     "NLLLoss",
     "PReLU",
+    "PairwiseDistance",
     "Parameter",
     "ParameterDict",
     "ParameterList",
@@ -204,6 +211,8 @@ __all__ = [
     "Unflatten",
     "Unfold",
     "Upsample",
+    "UpsamplingBilinear2d",
+    "UpsamplingNearest2d",
     "ZeroPad1d",
     "ZeroPad2d",
     "ZeroPad3d",

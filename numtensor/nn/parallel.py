@@ -1,4 +1,4 @@
-"""DistributedDataParallel: one model on every rank, with its gradients averaged."""
+"""Wrappers that spread a model's batches over processes or devices."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from numtensor import cuda, devices, pytree
 from numtensor.core.state import state, switched, tick
 from numtensor.core.tensor import Tensor
 from numtensor.distributed.collectives import ReduceOp, all_reduce, broadcast
@@ -15,7 +16,28 @@ from numtensor.ops.creation import tensor, zeros_like
 from numtensor.ops.joining import cat
 from numtensor.world import joined
 
-__all__ = ["DistributedDataParallel"]
+__all__ = ["DataParallel", "DistributedDataParallel"]
+
+
+class DataParallel(Module):
+    """Keeps a model under `module`, and moves it and its inputs to the GPU if there is one.
+
+    A process uses one GPU, so nothing is split. For several, use `DistributedDataParallel`.
+    """
+
+    def __init__(self, module: Module, device_ids: Any = None, output_device: Any = None, dim: int = 0) -> None:
+        super().__init__()
+        if not isinstance(module, Module):
+            raise TypeError(f"DataParallel: expected a Module, got {type(module).__name__}")
+        self.device_ids, self.dim = [0] if cuda.is_available() else [], dim
+        for device in (*(device_ids or ()), output_device) if self.device_ids else ():
+            devices.resolve(device)  # which refuses a second GPU
+        self.module = module.cuda() if self.device_ids else module
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if self.device_ids:
+            args, kwargs = pytree.tree_map(lambda x: x.cuda() if isinstance(x, Tensor) else x, (args, kwargs))
+        return self.module(*args, **kwargs)
 
 
 def _buckets(tensors: Iterable[Tensor], limit: float) -> list[list[Tensor]]:

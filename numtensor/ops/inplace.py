@@ -19,8 +19,13 @@ def _named_after(function: Callable[..., Any], method: Callable[..., Tensor]) ->
     return op(method)
 
 
-def in_place(function: Callable[..., Tensor], primitive: Pointwise | None = None) -> Callable[..., Tensor]:
-    """With the `primitive` that `function` applies to two operands, it needs no temporary."""
+def in_place(
+    function: Callable[..., Tensor], primitive: Pointwise | None = None, factor: tuple[str, int] | None = None
+) -> Callable[..., Tensor]:
+    """With the `primitive` that `function` applies to two operands, it needs no temporary.
+
+    `factor` names a keyword that older scripts pass first, as in `add_(alpha, other)`, and counts what follows it.
+    """
     name, scattering = f"{function.__name__}_", getattr(function, "scattering", None)
 
     def method(self: Tensor, *args: Any, **options: Any) -> Tensor:
@@ -29,6 +34,8 @@ def in_place(function: Callable[..., Tensor], primitive: Pointwise | None = None
             return self
         if "out" in options:
             raise TypeError("an in-place op takes no out=")
+        if factor and len(args) == factor[1] + 1 and factor[0] not in options and not getattr(args[0], "ndim", 0):
+            options[factor[0]], args = args[0], args[1:]
         if scattering and "axis" not in options and scattering(self, *args, **options).write_few(name):
             return self
         return update(name, self, function, *args, **options)

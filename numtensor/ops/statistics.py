@@ -138,12 +138,16 @@ def vector_norm(
 def matrix_norm(
     A: Tensor, ord: float | str = "fro", dim: Dims = (-2, -1), keepdim: bool = False, *, dtype: dtype | None = None
 ) -> Tensor:
-    """The Frobenius norm, or the largest or smallest sum of a column (ord 1, -1) or a row (inf, -inf)."""
+    """The Frobenius norm, or the largest or smallest sum of a column (ord 1, -1) or a row (inf, -inf).
+
+    The spectral and nuclear norms exist only for a matrix of one row or column.
+    """
     x = require_floats(converted(require_rank("a matrix", A, 2), dtype))
     dims = wrap_dims(dim, x._layout.ndim)
     if len(dims) != 2:
         raise RuntimeError(f"dim must name two dims, not {dim}")
-    if ord == "fro":
+    is_vector = 1 in (x._layout.shape[dims[0]], x._layout.shape[dims[1]])  # its one singular value is its length
+    if ord == "fro" or (is_vector and ord in (2, -2, "nuc")):
         return vector_norm(x, 2, dims, keepdim)
     if ord in (2, -2, "nuc"):
         name = "nuclear" if ord == "nuc" else "spectral"

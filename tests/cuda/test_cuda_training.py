@@ -42,3 +42,10 @@ def test_a_checkpoint_keeps_devices_and_shared_memory():
     assert (whole.type(), on_host.type()) == ("torch.cuda.FloatTensor", "torch.IntTensor")
     assert whole.tolist() == [[1, 0], [2, 0], [3, 0]]
     assert torch.load(io.BytesIO(file.getvalue()), "cuda")[2].is_cuda
+
+
+def test_data_parallel_moves_the_model_and_its_inputs():
+    out = torch.nn.DataParallel(torch.nn.PReLU())(input=-torch.ones(1))
+    assert out.is_cuda and out.item() == -0.25
+    with pytest.raises(RuntimeError, match="one GPU"):
+        torch.nn.DataParallel(torch.nn.PReLU(), [0, 1])
