@@ -226,6 +226,15 @@ def test_a_load_that_an_override_stops_is_undone(rest, error, assign):
     assert all(a is b for a, b in zip(net.parameters(), parameters))
 
 
+def test_a_subclass_may_have_private_methods_of_common_names():
+    own = dict.fromkeys(["_convert", "_register", "_named", "_member", "_hooks"], None)
+    net = type("Own", (Net,), own)().double()
+    assert net.get_parameter("scale") is next(net.parameters()) and net.scale.dtype is torch.float64
+    optimizer = type("Own", (torch.optim.SGD,), own)(net.parameters())
+    optimizer.register_step_pre_hook(lambda *_: ((optimizer, lambda: 3), {}))
+    assert optimizer.step() == 3
+
+
 def test_to_empty_keeps_parameters_and_ties():
     net = Net()
     net.body.register_buffer("alias", net.cache)

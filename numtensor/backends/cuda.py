@@ -2,4 +2,6 @@
 
 from types import SimpleNamespace
 
+__all__ = ["matmul"]
+
 matmul = SimpleNamespace(allow_tf32=False)

@@ -1,6 +1,6 @@
 """numtensor does not use cuDNN, so `benchmark`, `deterministic`, `enabled` and `allow_tf32` change nothing."""
 
-__all__ = ["is_available"]
+__all__ = ["allow_tf32", "benchmark", "deterministic", "enabled", "is_available"]
 benchmark = deterministic = enabled = allow_tf32 = False
 
 

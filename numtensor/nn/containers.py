@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 from numtensor.core.tensor import Tensor
-from numtensor.nn.module import Module
+from numtensor.nn.module import Module, register
 from numtensor.nn.parameter import Parameter
 
 
@@ -154,7 +154,7 @@ class _Dict(_Holder):
         return self._items[key]
 
     def __setitem__(self, key: str, value: Any) -> None:
-        self._register(self._registry, key, self._checked(value))
+        register(self, self._registry, key, self._checked(value))
 
     def __delitem__(self, key: str) -> None:
         del self._items[key]

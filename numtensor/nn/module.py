@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 from numtensor import devices, dtypes
 from numtensor.autograd.modes import no_grad
@@ -18,6 +18,7 @@ from numtensor.nn.state_dicts import IncompatibleKeys, joined
 from numtensor.ops.arguments import in_format
 from numtensor.ops.creation import empty_like
 
+M = TypeVar("M", bound="Module")
 Conversion = Callable[[Tensor], Tensor]
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
 _REMEDIES = {  # for methods of PyTorch's Module
@@ -102,14 +103,14 @@ class Module:
     def __setattr__(self, name: str, value: Any) -> None:
         own = self.__dict__
         if isinstance(value, Parameter) or name in own.get("_parameters", ()):
-            self._register("_parameters", name, value, replaces=True)
+            register(self, "_parameters", name, value, replaces=True)
         elif isinstance(value, Module) or name in own.get("_modules", ()):
-            self._register("_modules", name, value, replaces=True)
+            register(self, "_modules", name, value, replaces=True)
         elif isinstance(value, Buffer):
-            self._register("_buffers", name, value, replaces=True)
+            register(self, "_buffers", name, value, replaces=True)
             self.register_buffer(name, value, value.persistent)
         elif name in own.get("_buffers", ()):
-            self._register("_buffers", name, value)
+            register(self, "_buffers", name, value)
         else:
             object.__setattr__(self, name, value)
 
@@ -125,37 +126,18 @@ class Module:
         names = {*super().__dir__(), *self._parameters, *self._buffers, *self._modules}
         return sorted(name for name in names if name.isidentifier())
 
-    def _register(self, registry: str, name: str, value: Any, replaces: bool = False) -> None:
-        own, what = self.__dict__, registry[1:-1]
-        kind = {"parameter": Parameter, "buffer": Tensor, "module": Module}[what]
-        if registry not in own:
-            raise AttributeError(f"cannot assign the {what} {name!r} before Module.__init__(); call super().__init__()")
-        if not isinstance(name, str):
-            raise TypeError(f"the name of a {what} must be a str, not {type(name).__name__}")
-        if not name or "." in name:
-            raise KeyError(f"the name of a {what} cannot be empty or contain a dot, as {name!r} does")
-        if value is not None and not isinstance(value, kind):
-            raise TypeError(f"the {what} {name!r} must be a {kind.__name__} or None, not {type(value).__name__}")
-        if hasattr(type(self), name) or (name not in own[registry] and not replaces and hasattr(self, name)):
-            raise KeyError(f"cannot add the {what} {name!r}: {type(self).__name__} has an attribute of that name")
-        if name not in own[registry]:
-            for other in (own, *(own[each] for each in _REGISTRIES)):
-                other.pop(name, None)
-            self._non_persistent_buffers_set.discard(name)
-        own[registry][name] = value
-
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         """Add a parameter. None keeps the name, and is left out of `parameters()` and `state_dict()`."""
-        self._register("_parameters", name, param)
+        register(self, "_parameters", name, param)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Add state that is not trained. It follows `to`, and is in `state_dict()` if `persistent`."""
-        self._register("_buffers", name, tensor)
+        register(self, "_buffers", name, tensor)
         (self._non_persistent_buffers_set.discard if persistent else self._non_persistent_buffers_set.add)(name)
 
     def add_module(self, name: str, module: Module | None) -> None:
         """Add a child."""
-        self._register("_modules", name, module)
+        register(self, "_modules", name, module)
 
     register_module = add_module
 
@@ -179,20 +161,13 @@ class Module:
             parent.get_submodule(name)
         setattr(parent, name, module)
 
-    def _member(self, registry: str, target: str) -> Any:
-        path, _, name = target.rpartition(".")
-        owner = self.get_submodule(path)
-        if getattr(owner, registry).get(name) is None:
-            raise AttributeError(f"{type(owner).__name__} has no {registry[1:-1]} {name!r}")
-        return getattr(owner, registry)[name]
-
     def get_parameter(self, target: str) -> Parameter:
         """The parameter at a dotted path."""
-        return self._member("_parameters", target)
+        return _member(self, "_parameters", target)
 
     def get_buffer(self, target: str) -> Tensor:
         """The buffer at a dotted path."""
-        return self._member("_buffers", target)
+        return _member(self, "_buffers", target)
 
     # Walking the tree
 
@@ -217,25 +192,17 @@ class Module:
                 seen.add(id(child))
                 yield name, child
 
-    def _named(self, registry: str, prefix: str, recurse: bool, unique: bool) -> Iterator[tuple[str, Any]]:
-        seen = set()
-        for path, module in self.named_modules(None, prefix, unique) if recurse else [(prefix, self)]:
-            for name, tensor in module.__dict__[registry].items():
-                if tensor is not None and not (unique and id(tensor) in seen):
-                    seen.add(id(tensor))
-                    yield joined(path, name), tensor
-
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
         """The parameters with their dotted paths."""
-        return self._named("_parameters", prefix, recurse, remove_duplicate)
+        return _named(self, "_parameters", prefix, recurse, remove_duplicate)
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
         """The buffers with their dotted paths."""
-        return self._named("_buffers", prefix, recurse, remove_duplicate)
+        return _named(self, "_buffers", prefix, recurse, remove_duplicate)
 
     def modules(self, remove_duplicate: bool = True) -> Iterator[Module]:
         """This module and all below it."""
@@ -305,24 +272,6 @@ class Module:
         self._buffers.update({name: fn(buffer) for name, buffer in self._buffers.items() if buffer is not None})
         return self
 
-    def _convert_ahead(self, convert: Conversion, done: dict[Tensor, Tensor]) -> None:
-        if type(self)._apply is not Module._apply:  # it may keep its tensors as they are
-            return
-        parameters = [each for each in self._parameters.values() if each is not None]
-        with no_grad():
-            done |= {x: convert(x) for each in parameters for x in (each, each.grad) if x is not None and x not in done}
-        done |= {x: convert(x) for x in self._buffers.values() if x is not None and x not in done}
-        if any(each.requires_grad and not done[each].is_floating_point() for each in parameters):
-            raise RuntimeError("parameters that require a gradient must stay floats")
-        for _, child in self.named_children():
-            child._convert_ahead(convert, done)
-
-    def _convert(self, convert: Conversion) -> Self:
-        """`_apply`, once all is converted: a failure then changes nothing, and tied buffers stay tied."""
-        done: dict[Tensor, Tensor] = {}
-        self._convert_ahead(convert, done)
-        return self._apply(lambda x: done[x] if x in done else done.setdefault(x, convert(x)))
-
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """`to(device)`, `to(dtype)`, `to(device, dtype)` or `to(tensor)`, in place. Only floats change dtype."""
         device, dtype = kwargs.pop("device", None), kwargs.pop("dtype", None)
@@ -344,7 +293,7 @@ class Module:
             x = x.to(device=device, dtype=dtype if x.is_floating_point() else None)
             return in_format(x, wanted) if RANKS.get(wanted, x.ndim) == x.ndim else x
 
-        return self._convert(convert)
+        return _converted(self, convert)
 
     def cpu(self) -> Self:
         """`to("cpu")`"""
@@ -364,13 +313,13 @@ class Module:
 
     def type(self, dst_type: Any) -> Self:
         """Convert all parameters and buffers, integer ones too."""
-        return self._convert(lambda x: x.type(dst_type))
+        return _converted(self, lambda x: x.type(dst_type))
 
     def to_empty(self, *, device: Any, recurse: bool = True) -> Self:
         """Give all parameters and buffers new memory on `device`, with unspecified values."""
         devices.resolve(device)
         renew = partial(empty_like, device=device)
-        return self._convert(renew) if recurse else self._apply(renew, recurse=False)
+        return _converted(self, renew) if recurse else self._apply(renew, recurse=False)
 
     # State
 
@@ -421,24 +370,21 @@ class Module:
         """`register_full_backward_hook`"""
         return self.register_full_backward_hook(hook)
 
-    def _register_state_hook(self, moment: str, hook: Callable[..., Any]) -> RemovableHandle:
-        return hooks.register(self._state_hooks.setdefault(moment, {}), Hook(hook), False)
-
     def register_state_dict_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """Call `hook(module, prefix, keep_vars)` before `state_dict` reads this module."""
-        return self._register_state_hook("before_save", hook)
+        return state_dicts.register_hook(self, "before_save", hook)
 
     def register_state_dict_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """Call `hook(module, state_dict, prefix, metadata)` after it. The hook may change `state_dict`."""
-        return self._register_state_hook("after_save", hook)
+        return state_dicts.register_hook(self, "after_save", hook)
 
     def register_load_state_dict_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """Call `hook(module, state_dict, prefix, metadata, strict, missing, unexpected, errors)` before loading."""
-        return self._register_state_hook("before_load", hook)
+        return state_dicts.register_hook(self, "before_load", hook)
 
     def register_load_state_dict_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """Call `hook(module, incompatible_keys)` after loading. The hook may change both lists of keys."""
-        return self._register_state_hook("after_load", hook)
+        return state_dicts.register_hook(self, "after_load", hook)
 
     # Printing
 
@@ -455,3 +401,63 @@ class Module:
             return f"{type(self).__name__}({''.join(extra)})"
         body = "\n".join(extra + children).replace("\n", "\n  ")
         return f"{type(self).__name__}(\n  {body}\n)"
+
+
+# These are no methods, since a user's subclass may have private methods of any name.
+
+
+def register(module: Module, registry: str, name: str, value: Any, replaces: bool = False) -> None:
+    own, what = module.__dict__, registry[1:-1]
+    kind = {"parameter": Parameter, "buffer": Tensor, "module": Module}[what]
+    if registry not in own:
+        raise AttributeError(f"cannot assign the {what} {name!r} before Module.__init__(); call super().__init__()")
+    if not isinstance(name, str):
+        raise TypeError(f"the name of a {what} must be a str, not {type(name).__name__}")
+    if not name or "." in name:
+        raise KeyError(f"the name of a {what} cannot be empty or contain a dot, as {name!r} does")
+    if value is not None and not isinstance(value, kind):
+        raise TypeError(f"the {what} {name!r} must be a {kind.__name__} or None, not {type(value).__name__}")
+    if hasattr(type(module), name) or (name not in own[registry] and not replaces and hasattr(module, name)):
+        raise KeyError(f"cannot add the {what} {name!r}: {type(module).__name__} has an attribute of that name")
+    if name not in own[registry]:
+        for other in (own, *(own[each] for each in _REGISTRIES)):
+            other.pop(name, None)
+        module._non_persistent_buffers_set.discard(name)
+    own[registry][name] = value
+
+
+def _member(module: Module, registry: str, target: str) -> Any:
+    path, _, name = target.rpartition(".")
+    owner = module.get_submodule(path)
+    if getattr(owner, registry).get(name) is None:
+        raise AttributeError(f"{type(owner).__name__} has no {registry[1:-1]} {name!r}")
+    return getattr(owner, registry)[name]
+
+
+def _named(module: Module, registry: str, prefix: str, recurse: bool, unique: bool) -> Iterator[tuple[str, Any]]:
+    seen = set()
+    for path, owner in module.named_modules(None, prefix, unique) if recurse else [(prefix, module)]:
+        for name, tensor in owner.__dict__[registry].items():
+            if tensor is not None and not (unique and id(tensor) in seen):
+                seen.add(id(tensor))
+                yield joined(path, name), tensor
+
+
+def _convert_ahead(module: Module, convert: Conversion, done: dict[Tensor, Tensor]) -> None:
+    if type(module)._apply is not Module._apply:  # it may keep its tensors as they are
+        return
+    parameters = [each for each in module._parameters.values() if each is not None]
+    with no_grad():
+        done |= {x: convert(x) for each in parameters for x in (each, each.grad) if x is not None and x not in done}
+    done |= {x: convert(x) for x in module._buffers.values() if x is not None and x not in done}
+    if any(each.requires_grad and not done[each].is_floating_point() for each in parameters):
+        raise RuntimeError("parameters that require a gradient must stay floats")
+    for _, child in module.named_children():
+        _convert_ahead(child, convert, done)
+
+
+def _converted(module: M, convert: Conversion) -> M:
+    """`_apply`, once all is converted: a failure then changes nothing, and tied buffers stay tied."""
+    done: dict[Tensor, Tensor] = {}
+    _convert_ahead(module, convert, done)
+    return module._apply(lambda x: done[x] if x in done else done.setdefault(x, convert(x)))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numtensor.autograd.modes import no_grad
 from numtensor.core.tensor import Tensor
+from numtensor.leaves import RemovableHandle
+from numtensor.nn.hooks import Hook, register
 from numtensor.nn.parameter import Parameter
 
 if TYPE_CHECKING:
@@ -35,6 +37,10 @@ class IncompatibleKeys(NamedTuple):
 def _own(module: Module) -> dict[str, Tensor]:
     members = module._parameters | module._buffers
     return {name: x for name, x in members.items() if x is not None and name not in module._non_persistent_buffers_set}
+
+
+def register_hook(module: Module, moment: str, hook: Callable[..., Any]) -> RemovableHandle:
+    return register(module._state_hooks.setdefault(moment, {}), Hook(hook), False)
 
 
 def _run_hooks(module: Module, moment: str, *args: Any) -> None:

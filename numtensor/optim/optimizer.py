@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import functools
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -13,8 +12,9 @@ from numtensor import pytree
 from numtensor.core.state import observed, switched
 from numtensor.core.tensor import Tensor
 from numtensor.leaves import RemovableHandle
-from numtensor.nn.hooks import Hook, register
+from numtensor.nn.hooks import Hook
 from numtensor.ops.creation import empty_like, tensor
+from numtensor.optim import hooks
 
 Group = dict[str, Any]
 Params = Iterable[Tensor] | Iterable[Group] | Iterable[tuple[str, Tensor]]
@@ -50,12 +50,12 @@ class Optimizer:
     is the list of those dicts, and `state[parameter]` is a dict for whatever `step` keeps.
     """
 
-    _hooks: dict[str, dict[int, Hook]] | None = None  # by moment; wrappers such as Lookahead skip `__init__`
+    _hook_tables: dict[str, dict[int, Hook]] | None = None  # by moment; wrappers such as Lookahead skip `__init__`
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if getattr(cls.step, "_hooked", None) is not cls.step:  # a decorator copies the mark to its own wrapper
-            cls.step = _with_hooks(cls.step)  # type: ignore[method-assign]
+            cls.step = hooks.around(cls.step)  # type: ignore[method-assign]
 
     def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
         name = type(self).__name__
@@ -138,7 +138,7 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         """The state and the groups, with numbers in place of the parameters. It shares the state's tensors."""
-        for hook in self._hooks_at("before_save"):
+        for hook in hooks.at(self, "before_save"):
             hook(self)
         numbers: dict[Tensor, int] = {}
         for position, param in enumerate(param for group in self.param_groups for param in group["params"]):
@@ -149,12 +149,12 @@ class Optimizer:
             for group in self.param_groups
         ]
         kept = {numbers[key] if isinstance(key, Tensor) else key: value for key, value in self.state.items()}
-        return self._through_hooks("after_save", {"state": kept, "param_groups": groups})
+        return hooks.through(self, "after_save", {"state": kept, "param_groups": groups})
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Take a copy of what `state_dict` gave, on the parameters' devices and in their dtypes."""
         owner = f"{type(self).__name__}.load_state_dict"
-        state_dict = self._through_hooks("before_load", dict(state_dict))
+        state_dict = hooks.through(self, "before_load", dict(state_dict))
         for key in ("state", "param_groups"):
             if key not in state_dict:
                 raise KeyError(f"{owner}: there is no {key!r}; pass what an optimiser's state_dict() gave")
@@ -182,52 +182,39 @@ class Optimizer:
             for key in group.keys() - options.keys():  # the others keep their order, which `compile` checks
                 del group[key]
             group.update(options)
-        for hook in self._hooks_at("after_load"):
+        for hook in hooks.at(self, "after_load"):
             hook(self)
 
     def _check_state(self, group: Group, param: Tensor, loaded: dict[str, Any]) -> None:
         """Raise if loaded state does not belong to this parameter and algorithm."""
 
-    def _register(self, moment: str, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
-        self._hooks = self._hooks or {}
-        return register(self._hooks.setdefault(moment, {}), Hook(hook), prepend)
-
-    def _hooks_at(self, moment: str) -> list[Callable[..., Any]]:
-        return [hook.function for hook in (self._hooks or {}).get(moment, {}).values()]
-
-    def _through_hooks(self, moment: str, state_dict: dict[str, Any]) -> dict[str, Any]:
-        for hook in self._hooks_at(moment):
-            result = hook(self, state_dict)
-            state_dict = state_dict if result is None else result
-        return state_dict
-
     def register_step_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """Call `hook(optimizer, args, kwargs)` before `step`. It may return new (args, kwargs)."""
-        return self._register("before_step", hook)
+        return hooks.add(self, "before_step", hook)
 
     def register_step_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """Call `hook(optimizer, args, kwargs)` after `step`. In both, `args` starts with the optimiser."""
-        return self._register("after_step", hook)
+        return hooks.add(self, "after_step", hook)
 
     def register_state_dict_pre_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
         """Call `hook(optimizer)` before `state_dict`."""
-        return self._register("before_save", hook, prepend)
+        return hooks.add(self, "before_save", hook, prepend)
 
     def register_state_dict_post_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
         """Call `hook(optimizer, state_dict)` after it. The hook may change the dict, or return another."""
-        return self._register("after_save", hook, prepend)
+        return hooks.add(self, "after_save", hook, prepend)
 
     def register_load_state_dict_pre_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
         """Call `hook(optimizer, state_dict)` on a shallow copy before loading. It may change that or return another."""
-        return self._register("before_load", hook, prepend)
+        return hooks.add(self, "before_load", hook, prepend)
 
     def register_load_state_dict_post_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
         """Call `hook(optimizer)` after loading."""
-        return self._register("after_load", hook, prepend)
+        return hooks.add(self, "after_load", hook, prepend)
 
     def __getstate__(self) -> dict[str, Any]:
         """As in PyTorch, a copy has no hooks."""
-        return {name: value for name, value in vars(self).items() if name != "_hooks"}
+        return {name: value for name, value in vars(self).items() if name != "_hook_tables"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Subclasses that were written for PyTorch call this."""
@@ -239,26 +226,6 @@ class Optimizer:
             lines += [""] * bool(index) + [f"Parameter Group {index}"]
             lines += [f"    {key}: {group[key]}" for key in sorted(group) if key != "params"]
         return "\n".join([*lines, ")"])
-
-
-def _with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(step)
-    def hooked(self: Optimizer, /, *args: Any, **kwargs: Any) -> Any:
-        if self._hooks is None or type(self).step is not hooked:  # a subclass's `super().step()` is no second step
-            return step(self, *args, **kwargs)
-        args = (self, *args)
-        for hook in self._hooks_at("before_step"):
-            if (changed := hook(self, args, kwargs)) is not None:
-                if not isinstance(changed, tuple) or len(changed) != 2:
-                    raise RuntimeError(f"a step pre-hook returns None or (args, kwargs), not {type(changed).__name__}")
-                args, kwargs = changed
-        loss = step(*args, **kwargs)
-        for hook in self._hooks_at("after_step"):
-            hook(self, args, kwargs)
-        return loss
-
-    vars(hooked)["_hooked"] = hooked
-    return hooked
 
 
 def _fitted(saved: Any, param: Tensor) -> Any:
