@@ -113,8 +113,7 @@ def test_a_backward_in_numpy_gives_first_derivatives_and_no_wrong_second_ones():
         return torch.from_numpy(g.numpy() * w.numpy()), torch.from_numpy(g.numpy() * x.numpy())
 
     op = custom_op(weighted, shape=same, backward=backward)
-    with pytest.raises(AssertionError, match="in a graph of its gradient"):  # all that comes before it passes
-        check_op(op, X, X.flip(0), order=1)
+    check_op(op, X, X.flip(0), order=1)
     with pytest.raises(RuntimeError, match="differentiate twice"):
         func.hessian(lambda x: op(x, x).sum())(X)
 
@@ -186,6 +185,7 @@ def test_bad_definitions_and_calls():
         (lambda: custom_op((weighted, weighted), shape=same), ValueError, "two functions for cpu"),
         (lambda: custom_op(numba.njit(lambda out: None), shape=same), TypeError, "its output and then its inputs"),
         (lambda: custom_op(weighted, shape=(3,)), TypeError, "shape must be a function"),
+        (lambda: custom_op(weighted, shape=same, backward=lambda g, x, w: g), TypeError, r"of \(grad, out, x, w\)"),
         (lambda: custom_op(weighted, shape=same, transpose=spread), TypeError, "the same arguments"),
         (lambda: custom_op(weighted, shape=same, transpose=weighted, backward=same), ValueError, "needs no backward"),
         (lambda: custom_op(weighted, shape=lambda x, w: 3)(X, X), TypeError, "tuple of ints, not 3"),
@@ -232,4 +232,58 @@ def test_check_op_finds_a_wrong_transpose_and_a_value_hidden_from_graphs():
     with pytest.raises(AssertionError, match="BatchedValueError"):
         check_op(lambda x: x * x[0].item(), X, order=0)
     with pytest.raises(TypeError, match="one by one"):
-        check_op(product, (X, X))
+        check_op(product, 1.0)
+
+
+def sine(scale=1.0, error=0.0, module=torch):
+    class Sine(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return torch.as_tensor(module.sin(x)) * scale
+
+        @staticmethod
+        def backward(ctx, g):
+            (x,) = ctx.saved_tensors
+            return g * torch.as_tensor(module.cos(x if module is torch else x.detach().numpy())) * scale * (1 + error)
+
+    return Sine.apply
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1.0, 1e3])
+def test_check_op_finds_a_slightly_wrong_derivative_at_any_scale(scale):
+    check_op(sine(scale), X)
+    with pytest.raises(AssertionError, match=r"Sine fails.*mismatch at order 1"):
+        check_op(sine(scale, 1e-4), X)
+
+
+def test_check_op_passes_right_ops_that_are_hard_on_finite_differences():
+    check_op(torch.log, doubles(1e-4, 2e-4))
+    check_op(lambda x: x * x, X * 1e5, order=1)
+    check_op(lambda x: x.softmax(0).sum() - 1, X)
+
+
+def test_check_op_takes_numpy_in_a_function_and_in_the_reference():
+    check_op(sine(module=np), X.float(), order=1, reference=lambda x: np.sin(x.double().numpy()))
+
+
+def test_check_op_checks_tensors_in_containers():
+    check_op(torch.cat, [X, X + 1], 0)
+    with pytest.raises(AssertionError, match="of input 1"):
+        check_op(lambda x, more: x * more["w"].detach(), X, {"w": X})
+
+
+@pytest.mark.parametrize("op", [torch.nn.Linear(5, 1), lambda x: x.float()])
+def test_check_op_says_that_it_needs_float64(op):
+    with pytest.raises(AssertionError, match=r"in float64.*double\(\)"):
+        check_op(op, X.float())
+
+
+def test_check_op_checks_the_indices_of_called_kernels():
+    @numba.njit
+    def calling(out, x, w):
+        weighted(out, x[:-1], w)
+
+    for kernel in calling, numba.njit(lambda out, x, w: calling(out, x, w)):
+        with pytest.raises(AssertionError, match="every index checked: IndexError"):
+            check_op(custom_op(kernel, shape=same), X, X, order=0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +16,8 @@ from numtensor.autograd.gradients import grad
 from numtensor.compiler.compiled import compile
 from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
+from numtensor.dtypes import float64
+from numtensor.exchange import values_of
 from numtensor.ops.creation import tensor, zeros_like
 from numtensor.ops.joining import stack
 from numtensor.testing.closeness import assert_close
@@ -22,6 +25,7 @@ from numtensor.userops.launch import strictly
 
 Function = Callable[..., list[Tensor]]  # of tensors alone
 SAMPLES = 3
+STEPS = (1e-6, 1e-4, 1e-8)  # of finite differences. One of them suits a right derivative, and none a wrong one.
 TRANSFORMS = ("vmap", "grad", "jvp", "functionalize")
 
 
@@ -34,10 +38,10 @@ def _checking(name: str, what: str) -> Iterator[None]:
         raise AssertionError(f"check_op: {name} fails {what}: {cause}") from error
 
 
-def _same(got: Any, want: Any) -> None:
+def _same(got: Any, want: Any, check_dtype: bool = True) -> None:
     if len(got) == len(want) == 1:
         (got,), (want,) = got, want
-    assert_close(got, want, equal_nan=True)
+    assert_close(got, want, equal_nan=True, check_dtype=check_dtype)
 
 
 def _floats(tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -47,6 +51,12 @@ def _floats(tensors: Sequence[Tensor]) -> list[Tensor]:
 def _moved(x: Tensor, sample: int) -> Tensor:
     """Other values, near enough to stay in the op's domain. Integers may be indices, and stay as they are."""
     return x * (1 - sample / 64) if x.is_floating_point() else x
+
+
+def _magnitude(tensors: Sequence[Tensor]) -> float:
+    """Of the largest element, or 1 if all may be rounding errors around zero."""
+    largest = max(float(x.detach().abs().amax()) if x.numel() else 0 for x in tensors)
+    return largest if 1e-12 < largest < np.inf else 1
 
 
 def _weights(x: Tensor, seed: int) -> Tensor:
@@ -139,17 +149,22 @@ def _watching_kernels() -> Iterator[None]:
 
 class _Battery:
     def __init__(self, op: Callable[..., Any], args: Sequence[Any], order: int) -> None:
-        self.op, self.args, self.name = op, args, getattr(op, "__name__", "the op")
-        self.given = [x.detach().clone() for x in args if isinstance(x, Tensor)]
+        self.op, self.args, self.leaves = op, args, pytree.leaves(args)
+        owner = getattr(op, "__self__", None)  # of a Function's `apply`
+        self.name = getattr(owner if isinstance(owner, type) else op, "__name__", type(op).__name__)
+        self.given = [x.detach().clone() for x in self.leaves if isinstance(x, Tensor)]
         self.tensors = [x.double() if x.is_floating_point() else x for x in self.given]
         self.order = order if _floats(self.given) else 0
 
-    def arguments(self, tensors: Sequence[Tensor]) -> list[Any]:
+    def with_tensors(self, tensors: Sequence[Tensor]) -> list[Any]:
         supply = iter(tensors)
-        return [next(supply) if isinstance(each, Tensor) else each for each in self.args]
+        return [next(supply) if isinstance(each, Tensor) else each for each in self.leaves]
+
+    def of_leaves(self, *leaves: Any) -> Any:
+        return self.op(*pytree.rebuild(self.args, leaves))
 
     def run(self, *tensors: Tensor) -> list[Tensor]:
-        return pytree.leaves(self.op(*self.arguments(tensors)))
+        return pytree.leaves(self.of_leaves(*self.with_tensors(tensors)))
 
     def values(self, reference: Callable[..., Any] | None) -> None:
         before = [x.clone() for x in self.given]
@@ -162,21 +177,29 @@ class _Battery:
         with _checking(self.name, "to give the same result twice"):
             _same(self.run(*self.given), want)
         if reference is not None:
-            expected = pytree.leaves(reference(*self.arguments(before)))
-            with _checking(self.name, "against the reference"):
-                _same(want, expected)
+            expected = pytree.leaves(reference(*pytree.rebuild(self.args, self.with_tensors(before))))
+            with _checking(self.name, "against the reference"):  # NumPy often answers in float64
+                _same(want, expected, check_dtype=all(isinstance(y, Tensor) for y in expected))
         for variants in zip(*map(_restrided, self.given)):
             with _checking(self.name, f"on inputs {variants[0][0]}"):
                 _same(self.run(*[x for _, x in variants]), want)
         self.order = self.order if _floats(want) else 0
+        with _checking(self.name, "in float64, so call double() on its modules and the tensors that it captures"):
+            results = self.run(*self.tensors)
+            if self.order and any(y.dtype is not float64 for y in _floats(results)):
+                raise AssertionError("a result is float32, which is too coarse for finite differences")
 
     def derivatives(self) -> None:
         with _checking(self.name, "a backward pass, with every index checked"), _watching_kernels():
             _derivative("grad", self.run)(*self.tensors)
         # Among all the arguments, so that messages number them as the user does.
-        args = self.arguments([x.clone().requires_grad_(x.is_floating_point()) for x in self.tensors])
+        leaves = self.with_tensors([x.clone().requires_grad_(x.is_floating_point()) for x in self.tensors])
+        tolerances = {"rtol": 1e-5, "atol": 1e-7 * _magnitude(_floats(self.run(*self.tensors)))}
+        modes = {"fast_mode": True, "check_forward_ad": True, "check_batched_grad": True}
+        check: Any = functools.partial(gradcheck, self.of_leaves, leaves, order=self.order, **tolerances, **modes)
         with _checking(self.name, f"the check of its derivatives up to order {self.order}"):
-            gradcheck(self.op, args, order=self.order, fast_mode=True, check_forward_ad=True, check_batched_grad=True)
+            if not any(check(eps=step, raise_exception=False) for step in STEPS):
+                check(eps=STEPS[0])
 
     def batching(self) -> None:
         count = len(self.tensors)
@@ -200,7 +223,10 @@ class _Battery:
         subjects = {"": self.run} | ({" of its gradient": _derivative("grad", self.run)} if self.order else {})
         for of_what, subject in subjects.items():
             with _checking(self.name, f"in a graph{of_what} from make_graph, replayed on other values"):
-                _same(func.make_graph(subject)(*self.tensors)(*others), subject(*others))
+                graph = func.make_graph(subject)(*self.tensors)
+                if any(step.op is values_of for step in graph.steps):
+                    continue  # a Function that uses NumPy: graphs refuse other values, and compile runs it eagerly
+                _same(graph(*others), subject(*others))
             with _checking(self.name, f"under compile{of_what}"):
                 compiled = compile(subject, fullgraph=True)
                 for tensors in (self.tensors, others, self.tensors):
@@ -217,7 +243,7 @@ def check_op(op: Callable[..., Any], *args: Any, order: int = 2, reference: Call
     >>> import numtensor as torch
     >>> torch.testing.check_op(lambda x, n: x.cumsum(0) * n, torch.tensor([1.0, 2.0]), 3)
     """
-    if not callable(op) or not any(isinstance(each, Tensor) for each in args):
+    if not callable(op) or not any(isinstance(each, Tensor) for each in pytree.leaves(args)):
         raise TypeError("check_op: give the op and then its arguments one by one, with at least one tensor")
     if not isinstance(order, int) or order < 0:
         raise ValueError(f"check_op: order must be an int of at least 0, not {order!r}")

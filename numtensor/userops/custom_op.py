@@ -34,6 +34,15 @@ def _signature(kernels: Sequence[Kernel]) -> inspect.Signature:
     return inspect.Signature(list(first.signature.parameters.values())[1:])
 
 
+def _check_rule(what: str, rule: Any, names: Sequence[str]) -> None:
+    try:
+        inspect.signature(rule).bind(*names)
+    except TypeError:
+        raise TypeError(f"custom_op: {what} must be a function of ({', '.join(names)}), unlike {rule!r}") from None
+    except ValueError:  # a built-in, whose signature is unknown
+        pass
+
+
 def _primitive(kernels: dict[str, Kernel], transposes: dict[str, Kernel] | None, rules: Rules) -> Custom:
     if transposes is None:
         return Custom(kernels, rules)
@@ -81,12 +90,14 @@ def custom_op(
     >>> torch.func.grad(lambda x: add_neighbours(x).sum())(torch.ones(3))
     tensor([1., 2., 1.])
     """
-    for what, rule in {"shape": shape, "backward": backward, "batch": batch, "grid": grid}.items():
-        if (rule is not None or what == "shape") and not callable(rule):
-            raise TypeError(f"custom_op: {what} must be a function, not {rule!r}")
     kernels = kernels_by_device("the kernel", kernel)
     transposes = None if transpose is None else kernels_by_device("the transpose", transpose)
     signature = _signature([*kernels.values(), *(transposes or {}).values()])
+    names = list(signature.parameters)
+    _check_rule("shape", shape, names)
+    for what, rule, first in ("backward", backward, ["grad", "out"]), ("batch", batch, []), ("grid", grid, ["out"]):
+        if rule is not None:
+            _check_rule(what, rule, first + names)
     rules = Rules(shape, None if dtype is None else dtypes.check("custom_op", dtype), backward, batch, grid)
     primitive, count = _primitive(kernels, transposes, rules), len(signature.parameters)
     name = primitive.label

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import cached_property
-from types import CodeType
+from types import CellType, CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,28 @@ def _mentions_loophole(kernel: Any) -> bool:
     return False
 
 
+def _jitted_like(kernel: Any, function: Any, **options: Any) -> Any:
+    import numba
+
+    return numba.jit(locals=kernel.locals, **kernel.targetoptions | options)(function)
+
+
+def _with_bounds_checks(kernel: Any, copies: dict[Any, Any]) -> Any:
+    """A copy of a CPU kernel that checks its indices, and calls such copies of the jitted functions that it names."""
+    if kernel not in copies:
+        own = kernel.py_func
+        scope, cells = dict(own.__globals__), tuple(CellType(each.cell_contents) for each in own.__closure__ or ())
+        function = FunctionType(own.__code__, scope, own.__name__, own.__defaults__, cells)
+        copies[kernel] = _jitted_like(kernel, function, boundscheck=True, parallel=False)
+        for name in _names(own.__code__):
+            if device_of(scope.get(name)) == "cpu":
+                scope[name] = _with_bounds_checks(scope[name], copies)
+        for cell in cells:
+            if device_of(cell.cell_contents) == "cpu":
+                cell.cell_contents = _with_bounds_checks(cell.cell_contents, copies)
+    return copies[kernel]
+
+
 def device_of(kernel: Any) -> str | None:
     """The device of a function under `@njit` or `@cuda.jit`. Asking does not import Numba."""
     return {"CPUDispatcher": "cpu", "CUDADispatcher": "cuda", "FakeCUDAKernel": "cuda"}.get(type(kernel).__name__)
@@ -59,10 +81,8 @@ class Kernel:
         self.given, self.function = jitted, _python_function(jitted)
         self.name, self.signature = self.function.__name__, inspect.signature(self.function)
 
-    def _jit(self, **options: Any) -> Any:
-        import numba
-
-        return numba.jit(locals=self.given.locals, **self.given.targetoptions | options)(self.function)
+    def _jit(self) -> Any:
+        return _jitted_like(self.given, self.function)
 
     @cached_property
     def _usual(self) -> Any:
@@ -71,7 +91,7 @@ class Kernel:
 
     @cached_property
     def _bounds_checked(self) -> Any:
-        return self._jit(boundscheck=True, parallel=False)
+        return _with_bounds_checks(self.given, {})
 
     @cached_property
     def _distrusted(self) -> bool:
@@ -168,7 +188,7 @@ class CudaKernel(Kernel):
     def _target(self) -> Any:
         return importlib.import_module("numtensor.kernels.cuda.native.target")
 
-    def _jit(self, **options: Any) -> Any:
+    def _jit(self) -> Any:
         return type(self.given)(self.function, targetoptions=self.given.targetoptions)
 
     def array(self, layout: Layout, address: int, readonly: bool) -> Any:
