@@ -147,6 +147,11 @@ def values_of(plain: Tensor) -> Array:
     return _on_host(plain)
 
 
+@effect
+def communicates(op: str) -> None:
+    """Tells tracers of an exchange with other processes, which no replay would repeat."""
+
+
 def read(tensor: Tensor, doing: str, remedy: str = "return it from the mapped function") -> Array:
     """A tensor's values, in its own memory if that is the host's. Inside a transform they are read-only."""
     if state.on_read is not None and tensor._layout.dtype.is_floating_point:

@@ -52,22 +52,29 @@ class World:
                 )
 
     def _leave(self) -> None:
-        if os.getpid() == self._pid and not self._has_disagreed and not self.mpi.Is_finalized():
+        """At exit. It comes after any `sys.excepthook`, which a script may have replaced."""
+        if os.getpid() != self._pid or self.mpi.Is_finalized():
+            return
+        if _is_failing():
+            self._end_the_job()
+        elif not self._has_disagreed:
             self._notes(_LEAVING)
+
+    def _end_the_job(self) -> None:
+        print(f"numtensor.distributed: rank {self.rank} failed, which ends the job", file=sys.stderr, flush=True)
+        sys.stdout.flush()
+        time.sleep(0.2)  # the launcher drops the output that it has not passed on yet
+        self.mpi.COMM_WORLD.Abort(1)
 
     def guard_the_job(self) -> None:
         outer = sys.excepthook
 
-        def end_the_job(*error: Any) -> None:
-            print(f"numtensor.distributed: rank {self.rank} failed, which ends the job", file=sys.stderr)
+        def show_and_end(*error: Any) -> None:  # at once, since an exit would wait for the script's threads
             outer(*error)
-            sys.stdout.flush()
-            sys.stderr.flush()
             if os.getpid() == self._pid:
-                time.sleep(0.2)  # the launcher drops the output that it has not passed on yet
-                self.mpi.COMM_WORLD.Abort(1)
+                self._end_the_job()
 
-        sys.excepthook = end_the_job
+        sys.excepthook = show_and_end
         atexit.register(self._leave)
 
     def share_the_cores(self) -> None:
@@ -80,9 +87,15 @@ class World:
             threads.set_num_threads(min(threads.get_num_threads(), max(1, threads.usable_cpus() // rivals)))
 
 
+def _is_failing() -> bool:
+    """Whether an uncaught exception is ending the script. pytest sets `last_value` too, but leaves frames above."""
+    traceback = getattr(sys, "last_traceback", None)
+    return traceback is not None and traceback.tb_frame.f_back is None
+
+
 def _end_by_signal_after_an_error() -> None:
     """MPICH's launcher lets the others wait for ever for a rank that exits before it has joined. A signal ends them."""
-    if _world is None and hasattr(sys, "last_value"):
+    if _world is None and _is_failing():
         sys.stdout.flush()
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTERM)

@@ -15,7 +15,7 @@ from numtensor.core.primitive import Plan
 from numtensor.core.state import switched, tick
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
-from numtensor.exchange import peek, values_of
+from numtensor.exchange import communicates, peek, values_of
 from numtensor.layout import contiguous
 from numtensor.leaves import accumulate_grad, get_grad, set_grad, set_leaf
 from numtensor.mutation import copy_, restride_, set_data
@@ -103,7 +103,9 @@ class CallTracer(Tracer):
 
     def caused(self, effect: Callable[..., Any], args: Sequence[Any], out: Any) -> None:
         target = args[0]
-        if effect is values_of and id(target._storage) in self.constant:
+        if effect is communicates:
+            self.refuse(f"it calls {target}, at{users_line()}")
+        elif effect is values_of and id(target._storage) in self.constant:
             self.constants_read.append((target, out.tobytes()))
         elif effect is values_of:
             self.refuse(f"Python reads the value of a tensor (an `if`, item(), numpy() or a mask) at{users_line()}")

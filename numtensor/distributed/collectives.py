@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from numtensor import dtypes
-from numtensor.core.state import state
+from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor
-from numtensor.exchange import Array, from_numpy
+from numtensor.exchange import Array, communicates, from_numpy
 from numtensor.mutation import check_writable
 from numtensor.ops.arguments import not_a_tensor
 from numtensor.world import World, joined
@@ -48,8 +48,15 @@ def _start(op: str, group: None, detail: str, tensor: Tensor, targets: Sequence[
             raise ValueError(f"{op}: every tensor must be like {tensor._layout}, unlike {each._layout}")
     for each in targets:
         check_writable(op, each.detach())
-    world.agree(f"{op}({tensor._layout}{detail})")
+    _agree(world, op, f"{tensor._layout}{detail}")
     return world
+
+
+def _agree(world: World, op: str, arguments: str) -> None:
+    if world.size > 1:
+        with switched(level=None):
+            communicates(op)
+    world.agree(f"{op}({arguments})")
 
 
 def _on_host(tensor: Tensor) -> Tensor:
@@ -64,7 +71,7 @@ def _messages(host: Tensor) -> Iterator[Array]:
 
 def barrier(group: None = None, async_op: bool = False) -> Work | None:
     """Wait until all ranks have come here."""
-    joined("barrier", group).agree("barrier()")
+    _agree(joined("barrier", group), "barrier", "")
     return Work() if async_op else None
 
 
@@ -92,7 +99,12 @@ def all_reduce(tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: None = None, 
     if world.size > 1:
         host, combine = _on_host(tensor), getattr(world.mpi, str(op.value[tensor.dtype is dtypes.bool]))
         for message in _messages(host):
+            # MPI's extremes keep or drop a NaN by its place, so that ranks would get different results.
+            nans = np.isnan(message) if op in (ReduceOp.MIN, ReduceOp.MAX) and tensor.is_floating_point() else None
             world.comm.Allreduce(world.mpi.IN_PLACE, message, combine)
+            if nans is not None:
+                world.comm.Allreduce(world.mpi.IN_PLACE, nans, world.mpi.LOR)
+                message[nans] = np.nan
         tensor.detach().copy_(host / world.size if op is ReduceOp.AVG else host)
     return Work() if async_op else None
 

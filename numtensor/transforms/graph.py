@@ -17,7 +17,7 @@ from numtensor.core.state import Observer, observing, state, switched, tick
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor, twin
 from numtensor.engine import leading_to
-from numtensor.exchange import read, values_of
+from numtensor.exchange import communicates, read, values_of
 from numtensor.layout import Layout
 from numtensor.leaves import accumulate_grad, get_grad, set_leaf
 from numtensor.mutation import copy_, restride_, set_data, write
@@ -275,6 +275,8 @@ class GraphTracer(Tracer):
         return super().define(tensor, name)
 
     def caused(self, effect: Callable[..., Any], args: Sequence[Any], out: Any) -> None:
+        if effect is communicates:
+            raise RuntimeError(f"make_graph: a graph cannot repeat {args[0]}; call that outside the traced function")
         if effect is accumulate_grad:  # the tape knows a leaf by the handle that was given
             args = next((own for given, own in self.inputs if given is args[0]), args[0]), *args[1:]
         super().caused(effect, args, out)

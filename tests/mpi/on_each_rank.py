@@ -2,6 +2,7 @@
 
 import copy
 import sys
+import threading
 
 import pytest
 
@@ -31,7 +32,30 @@ def exchanges(rank, size):
     dist.all_reduce(mean := torch.tensor(float(rank), requires_grad=True), ReduceOp.AVG)
     dist.all_reduce(torch.zeros(0))
     assert mean.item() == (size - 1) / 2
+    for op in ReduceOp.MIN, ReduceOp.MAX:
+        x = torch.ones(size + 1)
+        x[rank] = torch.nan
+        dist.all_reduce(x, op)
+        assert x.isnan().tolist() == [True] * size + [False]
     dist.barrier()
+
+
+def traces(rank, size):
+    def waits(x):
+        dist.barrier()
+        return x + 1
+
+    def shares(x):
+        dist.broadcast(y := torch.full((2,), 1.0 + rank), 0)
+        return x + y
+
+    for function in waits, shares:
+        compiled = torch.compile(function)
+        with pytest.warns(UserWarning, match="runs eagerly, because it calls b"):
+            compiled(torch.ones(2))
+        assert (function if rank else compiled)(torch.ones(2)).tolist() == [2, 2]
+        with pytest.raises(RuntimeError, match="a graph cannot repeat"):
+            torch.func.make_graph(function)(torch.ones(2))
 
 
 class Branching(nn.Module):
@@ -75,6 +99,13 @@ def raises(rank, size):
         dist.barrier()
     finally:
         dist.destroy_process_group()
+
+
+def raises_under_another_hook(rank, size):
+    sys.excepthook = sys.__excepthook__
+    if rank == 1:
+        raise KeyError("the cause")
+    threading.Event().wait()
 
 
 def exits(rank, size):

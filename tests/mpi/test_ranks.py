@@ -20,13 +20,16 @@ def job(ranks, *arguments):
     )
 
 
-@pytest.mark.parametrize(("name", "ranks"), [("exchanges", 3), ("data_parallel", 2), ("disagrees", 2)])
+@pytest.mark.parametrize(("name", "ranks"), [("exchanges", 3), ("data_parallel", 2), ("traces", 2), ("disagrees", 2)])
 def test_all_ranks_finish(name, ranks):
     done = job(ranks, HERE / "on_each_rank.py", name)
     assert (done.returncode, done.stdout.count("finished")) == (0, ranks), done.stderr
 
 
-@pytest.mark.parametrize(("name", "cause"), [("raises", "KeyError: 'the cause'"), ("exits", "end of its program")])
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("raises", "KeyError: 'the cause'"), ("raises_under_another_hook", "the cause"), ("exits", "end of its program")],
+)
 def test_one_rank_ends_the_job(name, cause):
     done = job(2, HERE / "on_each_rank.py", name)
     assert done.returncode != 0
