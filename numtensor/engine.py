@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 from heapq import heappop, heappush
+from operator import attrgetter
 from typing import Any
 
 from numtensor.core.primitive import OUT, Run, Values
@@ -17,6 +18,7 @@ from numtensor.primitives.indexing import Scattered, out_of_range
 from numtensor.primitives.reductions import sum_to
 from numtensor.primitives.views import Patch, Region, assemble, cast, clone
 
+_TIME = attrgetter("time")
 
 @lru_cache(maxsize=1024)
 def _adder(region: Layout, value: Layout) -> Run:
@@ -95,7 +97,7 @@ def _joined(old: Any, new: Any, in_place: bool) -> Any:
 
 def leading_to(roots: Sequence[Node], targets: Collection[Node], cut: Collection[Node] = ()) -> set[Node]:
     """The nodes on a path from a root to a target. Older nodes than the oldest target cannot be on one."""
-    oldest = min([node.time for node in targets], default=0)
+    oldest = min(map(_TIME, targets)) if targets else 0
     seen, stack = set(roots), list(roots)
     while stack:
         for edge in stack.pop().edges:
@@ -103,24 +105,29 @@ def leading_to(roots: Sequence[Node], targets: Collection[Node], cut: Collection
                 seen.add(edge)
                 stack.append(edge)
     needed = set(targets)
-    for node in sorted(seen, key=lambda node: node.time):
+    for node in sorted(seen, key=_TIME):
         if not needed.isdisjoint(node.edges):
             needed.add(node)
     return needed
 
 
 def _saved_values(node: Node, create_graph: bool) -> Values:
-    saved, time = node.unpacked()
-    values, lowered = list(saved), state.lowered
-    for position, value in enumerate(saved):
-        if isinstance(value, Tensor):
+    saved, time = (node.saved, node.time) if type(node.saved) is tuple else node.unpacked()
+    has_levels = False
+    for value in saved:
+        if value is not None and isinstance(value, Tensor):
             if value._storage.version > time or value._stamp > time:
                 raise RuntimeError(
                     f"backward: a tensor like {value._layout} that {node.name()} needs has been modified by an "
                     "inplace operation. Change a clone() of it, or use the op without the underscore."
                 )
-            if lowered and value._level in lowered:
-                values[position] = value._inner
+            has_levels = has_levels or value._level is not None
+    if has_levels and (lowered := state.lowered):
+        values = [each._inner if isinstance(each, Tensor) and each._level in lowered else each for each in saved]
+    elif create_graph:
+        values = list(saved)
+    else:
+        return saved
     if create_graph:
         _restore_histories(node, saved, values)
     return values

@@ -9,9 +9,9 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
-from numtensor.core.primitive import PRIMITIVES, Plan, Primitive, Values, View
+from numtensor.core.primitive import PRIMITIVES, Plan, Primitive, View
 from numtensor.core.state import observed, state
-from numtensor.core.tape import record
+from numtensor.core.tape import record, record_plain
 from numtensor.core.tensor import CUT, Tensor, allocate, new
 from numtensor.kernels import BACKENDS
 
@@ -122,7 +122,7 @@ def apply_view(primitive: View, x: Tensor, params: Any) -> Tensor:
     out._layout, out._node, out._level = plan.layout, None, None
     _share(plan, x, out)
     if x._node is not None and state.grad_enabled and primitive.differentiable:
-        record(plan, (x,), (x._node,), out)
+        record_plain(plan, x, None, (x._node,), None, out)
     return out
 
 
@@ -132,8 +132,11 @@ def apply1(primitive: Primitive, x: Tensor, params: Any = None) -> Tensor:
         return apply(primitive, x, params=params)
     out = allocate(plan.layout)
     plan.run(out._address, x._address)
-    if x._node is not None or x._base is not None:
-        _record_plain(plan, (x,), out)
+    if (x._node is not None or x._base is not None) and plan.keeps and state.grad_enabled:
+        if x._base is not None:
+            _refresh(x)
+        if x._node is not None:
+            record_plain(plan, x, None, (x._node,), plan.keeps[1], out)
     return out
 
 
@@ -149,20 +152,17 @@ def apply2(primitive: Primitive, a: Tensor, b: Any, params: Any = None) -> Tenso
         return apply(primitive, a, b, params=params)
     out = allocate(plan.layout)
     plan.run(out._address, a._address, second)
-    if tracked or a._node is not None or a._base is not None:
-        _record_plain(plan, (a, b), out)
+    if (tracked or a._node is not None or a._base is not None) and plan.keeps and state.grad_enabled:
+        if a._base is not None:
+            _refresh(a)
+        if tracked and b._base is not None:
+            _refresh(b)
+        first, second = a._node, b._node if tracked else None
+        if wanted := (0 if first is None else 1) + (0 if second is None else 2):
+            record_plain(plan, a, b, (first, second), plan.keeps[wanted], out)
     return out
 
 
-def _record_plain(plan: Plan, args: Values, out: Tensor) -> None:
-    if state.grad_enabled and plan.layout.dtype.is_floating_point and plan.primitive.differentiable:
-        edges = []
-        for arg in args:
-            if isinstance(arg, Tensor):
-                if arg._base is not None and arg._stamp < arg._storage.version:
-                    arg._current(None)
-                edges.append(arg._node)
-            else:
-                edges.append(None)
-        if any(edges):
-            record(plan, args, edges, out)
+def _refresh(view: Tensor) -> None:
+    if view._stamp < view._storage.version:
+        view._current(None)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, ClassVar
 
 from numtensor.core.tensor import Tensor
 from numtensor.dtypes import dtype
 from numtensor.kernels import BACKENDS
-from numtensor.layout import Layout
+from numtensor.layout import Ints, Layout
 
 Run = Callable[..., Any]
 Values = Sequence[Any]  # one for each operand: a tensor, a number or None
+Keep = tuple[bool, ...] | None  # whether a node saves its first operand, its second and its result; or nothing
 OUT = -1  # in `saves`, and so in `saved`: the primitive's result
 MAX_CACHED_OPERANDS = 1 << 15
 PRIMITIVES: dict[str, Primitive] = {}
@@ -21,7 +23,7 @@ _cached_operands = 0
 class Plan:
     """One primitive applied to given layouts and parameters."""
 
-    __slots__ = ("casts", "layout", "offset", "operands", "params", "primitive", "run", "saves")
+    __slots__ = ("casts", "keeps", "layout", "offset", "operands", "params", "primitive", "run", "saves")
 
     def __init__(self, primitive: Any, params: Any, operands: tuple[Any, ...], layout: Any = None) -> None:
         self.primitive, self.params, self.operands = primitive, params, operands
@@ -30,6 +32,11 @@ class Plan:
         self.casts: Sequence[dtype | None] | None = None
         self.run: Run | None = None
         self.saves: Sequence[Sequence[int]] = primitive.saves
+        self.keeps: Sequence[Keep] = ()  # by the bits of the operands that want a gradient; empty if it has none
+
+@cache
+def _keeps(first: Ints = (), second: Ints = (), *_: Ints) -> list[Keep]:
+    return [(0 in needs, 1 in needs, OUT in needs) if needs else None for needs in ((), first, second, first + second)]
 
 
 class Primitive:
@@ -101,6 +108,8 @@ class Primitive:
             raise RuntimeError(f"{self.name}: tensors are on {' and '.join(sorted(devices))}; move them with .to()")
         plan = Plan(self, params, operands, self.layout(operands, params))
         plan.casts = self.casts(operands)
+        if self.differentiable and plan.layout.dtype.is_floating_point and len(operands) <= 2:
+            plan.keeps = _keeps(*map(tuple, self.saves))
         return plan
 
 

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numtensor.core.primitive import OUT, Plan, Values
+from numtensor.core.primitive import OUT, Keep, Plan, Values
 from numtensor.core.state import tick
 from numtensor.core.tensor import Tensor, new, twin
 from numtensor.layout import Layout
@@ -91,3 +91,17 @@ def record(plan: Plan, args: Values, edges: Sequence[Node | None], out: Tensor) 
     node.time = tick()
     node.hooks = node.tensor = None
     out._node = node
+
+
+def record_plain(plan: Plan, a: Tensor, b: Any, edges: Sequence[Node | None], keep: Keep, out: Tensor) -> None:
+    """`record` for one or two operands outside transforms, where `keep` comes from `plan.keeps`."""
+    node = out._node = new(Node)
+    node.plan, node.edges, node.layout = plan, edges, plan.layout
+    node.time = tick()
+    node.hooks = node.tensor = None
+    if keep is None:
+        node.saved = NOTHING
+    elif b is None:
+        node.saved = a if keep[0] else None, twin(out) if keep[2] else None
+    else:
+        node.saved = a if keep[0] else None, b if keep[1] else None, twin(out) if keep[2] else None

@@ -24,6 +24,7 @@ Dims = int | Sequence[int] | None
 PLAIN_OPERANDS = frozenset((Tensor, float, int, bool))
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 _ABOUT_MEMORY = frozenset(("layout", "memory_format", "pin_memory"))
+_SHARED_KEYWORDS = _ABOUT_MEMORY | {"out", *_NUMPY_NAMES}
 
 
 def _public(function: Any, takes_out: bool) -> Any:
@@ -33,8 +34,8 @@ def _public(function: Any, takes_out: bool) -> Any:
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
-            if not kwargs:
-                return function(*args)
+            if not kwargs or _SHARED_KEYWORDS.isdisjoint(kwargs):
+                return function(*args, **kwargs)
             for theirs, ours in _NUMPY_NAMES.items():
                 if theirs in kwargs and ours not in kwargs:
                     kwargs[ours] = kwargs.pop(theirs)
@@ -140,10 +141,20 @@ def as_flag(what: str, value: Any) -> bool:
     return bool(value)
 
 
+def _are_ints(values: tuple[Any, ...]) -> bool:
+    for each in values:  # noqa: SIM110 (a generator would take three times as long)
+        if type(each) is not int:
+            return False
+    return True
+
+
 def as_ints(what: str, values: Any) -> Ints:
     """From an int or a sequence of them, which may stand alone in a tuple of `*args`."""
-    if type(values) is tuple and len(values) == 1:
-        values = values[0]
+    if type(values) is tuple:
+        if len(values) == 1:
+            values = values[0]
+        if type(values) is tuple and _are_ints(values):
+            return values
     if not isinstance(values, (tuple, list)) and not (isinstance(values, Iterable) and getattr(values, "ndim", 1) > 0):
         return (as_int(what, values),)
     return tuple([each if type(each) is int else as_int(what, each) for each in values])
@@ -176,8 +187,12 @@ def wrap_dims(dims: Any, ndim: int) -> Ints:
 
 def reduced_dims(dims: Dims, ndim: int) -> Ints:
     """Sorted dims, where None and () mean all."""
-    if type(dims) is int and ndim:
-        return (wrap_dim(dims, ndim),)
+    is_plain = dims is None or type(dims) is int or (type(dims) is tuple and _are_ints(dims))
+    return _sorted_dims(dims if is_plain else as_ints("dim", dims), ndim)
+
+
+@functools.lru_cache(maxsize=1024)
+def _sorted_dims(dims: Ints | int | None, ndim: int) -> Ints:
     return tuple(range(ndim) if dims is None else sorted(wrap_dims(dims, ndim)) or range(ndim))
 
 
@@ -214,8 +229,9 @@ def as_number(what: str, value: Any) -> Number:
 def as_tensors(values: Any) -> Sequence[Tensor]:
     if not isinstance(values, (tuple, list)):
         raise TypeError(f"expected a list or tuple of tensors, got {type(values).__name__}")
-    for index, value in enumerate(values):
+    for value in values:
         if not isinstance(value, Tensor):
+            index = [each is value for each in values].index(True)
             raise TypeError(f"expected tensors, but element {index} is a {type(value).__name__}")
     return values
 

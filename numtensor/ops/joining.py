@@ -32,9 +32,17 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     >>> torch.cat([torch.tensor([1, 2]), torch.tensor([0.5])])
     tensor([1.0000, 2.0000, 0.5000])
     """
-    layouts = {x._layout for x in as_tensors(tensors)}
-    if not layouts:
+    if not as_tensors(tensors):
         raise ValueError("expected at least one tensor")
+    first = tensors[0]._layout
+    for x in tensors:
+        if x._layout.dtype is not first.dtype or not 0 < x._layout.ndim == first.ndim:
+            return _cat_unlike(tensors, dim)
+    return primitives.cat(tensors, dim if type(dim) is int and 0 <= dim < first.ndim else wrap_dim(dim, first.ndim))
+
+
+def _cat_unlike(tensors: Sequence[Tensor], dim: int) -> Tensor:
+    layouts = {x._layout for x in tensors}
     kinds, ranks = {each.dtype for each in layouts}, {each.ndim for each in layouts}
     if 0 in ranks:
         raise RuntimeError("a 0-d tensor has no dim to join along; use stack")

@@ -52,6 +52,8 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Operan
     tensor([1, 2, 3, 2, 1, 2, 3, 2])
     """
     passes = _passes(as_ints("each width", pad), input._layout.ndim, mode)
+    if value is None and len(passes) == 1:
+        return apply2(PAD, input, 0, passes[0])
     fill = 0 if value is None else fill_value(value, input)
     if mode != "constant" and (isinstance(fill, Tensor) or fill):
         raise RuntimeError(f"mode {mode!r} takes no value; leave it out, or use mode 'constant'")

@@ -43,11 +43,12 @@ class Pointwise(Primitive):
 
     def __init__(self, name: str, *partials: Partial | None, takes: str = "any", cost: int = 1) -> None:
         super().__init__(name)
-        self.partials, self.takes, self.cost = partials, takes, cost
+        self.arity, self.takes, self.cost = len(partials), takes, cost
         self.differentiable = any(partials)
         names = [rule.__code__.co_varnames[1 : rule.__code__.co_argcount] if rule else () for rule in partials]
-        self.needs = [tuple(_POSITIONS[name] for name in each) for each in names]
-        self.saves = self.needs if any(self.needs) else ()
+        needs = [tuple(_POSITIONS[name] for name in each) for each in names]
+        self.rules = [(operand, rule, needs[operand]) for operand, rule in enumerate(partials) if rule]
+        self.saves = needs if any(needs) else ()
 
     def operand_dtypes(self, operands: Values) -> list[dtype]:
         common = result_dtype(operands)
@@ -80,22 +81,23 @@ class Pointwise(Primitive):
         return backend.pointwise.pointwise(self.name, out, typed, self.cost)
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        grads: list[Tensor | None] = []
-        for want, rule, needs in zip(wanted, self.partials, self.needs):
-            if want is None or rule is None:
-                grads.append(None)
-            elif not needs:
-                grads.append(rule(g))
+        grads: list[Tensor | None] = [None] * len(wanted)
+        for operand, rule, needs in self.rules:
+            if wanted[operand] is None:
+                continue
+            if not needs:
+                grads[operand] = rule(g)
             elif len(needs) == 1:
-                grads.append(rule(g, saved[needs[0]]))
+                grads[operand] = rule(g, saved[needs[0]])
             else:
-                grads.append(rule(g, *[saved[position] for position in needs]))
+                grads[operand] = rule(g, *map(saved.__getitem__, needs))
         return grads
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor | None:
         values, total = (*args, out), None
-        for tangent, rule, needs in zip(tangents, self.partials, self.needs):
-            term = None if tangent is None or rule is None else rule(tangent, *[values[each] for each in needs])
+        for operand, rule, needs in self.rules:
+            tangent = tangents[operand]
+            term = None if tangent is None else rule(tangent, *map(values.__getitem__, needs))
             if term is not None:
                 total = term if total is None else total + term
         return total

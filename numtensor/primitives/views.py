@@ -9,8 +9,9 @@ from numtensor.core.dispatch import apply, apply1, apply_view
 from numtensor.core.primitive import Plan, Primitive, Run, Values, View
 from numtensor.core.tensor import Tensor
 from numtensor.dtypes import Number, dtype
-from numtensor.layout import Ints, Layout, contiguous, ordered, reshaped_strides
+from numtensor.layout import MAX_RANK, Ints, Layout, contiguous, ordered, reshaped_strides
 
+_IN_ORDER = [tuple(range(ndim)) for ndim in range(MAX_RANK + 1)]
 
 def shifted(dims: Sequence[int]) -> Ints:
     """The same dims once a batch dim stands in front."""
@@ -274,7 +275,7 @@ def clone(x: Tensor) -> Tensor:
 
 def packed(x: Tensor) -> Tensor:
     """A contiguous copy."""
-    return apply1(COPY, x, (x._layout.dtype, tuple(range(x._layout.ndim))))
+    return apply1(COPY, x, (x._layout.dtype, _IN_ORDER[x._layout.ndim]))
 
 
 def cast(x: Tensor, to: dtype) -> Tensor:

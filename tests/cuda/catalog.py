@@ -25,7 +25,7 @@ def _pointwise() -> Iterator[Kernel]:
         yield from (("pointwise.loop", "cast", to, dtype.name) for to in ALL if to != dtype.name)
         for primitive in PRIMITIVES.values():
             if isinstance(primitive, Pointwise) and primitive.name not in SOURCES:
-                operands = [contiguous((1,), dtype, "cuda")] * (len(primitive.partials) or 2)
+                operands = [contiguous((1,), dtype, "cuda")] * (primitive.arity or 2)
                 try:
                     types = [primitive.out_dtype(operands), *primitive.operand_dtypes(operands)]
                 except RuntimeError:  # the op refuses this dtype
