@@ -20,6 +20,7 @@ from numtensor.primitives.views import Patch, Region, assemble, cast, clone
 
 _TIME = attrgetter("time")
 
+
 @lru_cache(maxsize=1024)
 def _adder(region: Layout, value: Layout) -> Run:
     return BACKENDS[region.device].copy.accumulate(region, value)

@@ -11,7 +11,6 @@ from numtensor.dtypes import dtype
 
 Ints = tuple[int, ...]
 MAX_RANK = 64
-SMALL_BYTES = 8192  # up to here Python's allocator is quicker than the buffer pool
 
 
 class Size(tuple[int, ...]):
@@ -41,7 +40,7 @@ class Layout:
     """Shape, strides, dtype and device. Layouts hash by identity; `strided` and `contiguous` intern them."""
 
     __slots__ = (
-        "device", "dtype", "is_contiguous", "is_dense", "is_small", "nbytes", "ndim", "numel", "order", "shape",
+        "device", "dtype", "is_contiguous", "is_dense", "is_on_cpu", "nbytes", "ndim", "numel", "order", "shape",
         "size", "span", "strides",
     )  # fmt: skip
 
@@ -57,7 +56,7 @@ class Layout:
             raise RuntimeError(f"a tensor cannot have a negative size, as in shape {list(shape)}")
         if (needed := math.prod(filter(None, shape)) * dtype.itemsize) >= 1 << 63:
             raise RuntimeError(f"shape {list(shape)} overflows: it asks for {needed} bytes of {dtype.name}")
-        self.is_small = self.nbytes <= SMALL_BYTES and device == "cpu"
+        self.is_on_cpu = device == "cpu"
         self.span = self.numel and 1 + sum((size - 1) * stride for size, stride in zip(shape, strides))
         self.order = _stride_order(shape, strides)
         self.is_contiguous = self.has_strides(_packed(shape, range(self.ndim)))

@@ -62,8 +62,7 @@ class Fenced:
 
 
 def fence_all_tensors():
-    memory.Small = memory.allocate = Fenced
-    memory.address_of = lambda storage: storage.address
+    memory.take = memory.allocate = Fenced
 
 
 def functional_samples(name):

@@ -1,6 +1,7 @@
 """The profiler, the buffer pool and the command line."""
 
-import weakref
+import gc
+import tracemalloc
 
 import pytest
 
@@ -48,17 +49,45 @@ def test_a_profile_ends_with_an_exception():
     assert "between ops" in str(measured)
 
 
-def test_the_pool_reuses_a_buffer_until_it_is_emptied_or_full(monkeypatch):
+def test_the_pool_reuses_a_buffer_until_it_is_emptied_or_full():
+    gc.collect()
     torch.cpu.empty_cache()
-    buffer = weakref.ref(torch.empty(1 << 20)._storage.buffer)
-    assert torch.empty(1 << 20)._storage.buffer is buffer()
+    address = torch.empty(1 << 20).data_ptr()
+    assert memory.idle_bytes() == 4 << 20
+    near = torch.empty((1 << 20) - 1000)
+    assert (near.data_ptr(), memory.idle_bytes()) == (address, 0)
+    del near
     torch.cpu.empty_cache()
-    assert buffer() is None
-    monkeypatch.setattr(memory, "POOL_BYTES", 10 << 20)
-    tensors = [torch.empty(1 << 20) for _ in range(5)]
-    buffers = [weakref.ref(each._storage.buffer) for each in tensors]
-    del tensors
-    assert 1 <= sum(each() is not None for each in buffers) <= 2
+    assert memory.idle_bytes() == 0
+    tensors = [torch.empty(memory.POOL_BYTES // 3, dtype=torch.uint8) for _ in range(7)]
+    while tensors:
+        tensors.pop()
+        assert 0 < memory.idle_bytes() <= memory.POOL_BYTES
+    torch.cpu.empty_cache()
+    torch.empty(memory.POOL_BYTES + 1, dtype=torch.uint8)
+    assert memory.idle_bytes() == 0
+
+
+def test_storages_of_every_size_are_aligned_apart_and_freed():
+    sizes = [*range(300), *(2**power + step for power in range(9, 21) for step in (-1, 0, 1))]
+
+    def fill_and_check():
+        tensors = [torch.full((size,), size % 251, dtype=torch.uint8) for size in sizes]
+        assert all(x._address % (64 if len(x) >= 256 else 16) == 0 for x in tensors)
+        assert all((x.numpy() == len(x) % 251).all() for x in tensors)
+
+    fill_and_check()
+    torch.cpu.empty_cache()
+    tracemalloc.start()
+    try:
+        for _ in range(3):
+            fill_and_check()
+        assert tracemalloc.get_traced_memory()[0] > sum(sizes[-12:])
+        torch.cpu.empty_cache()
+        gc.collect()  # for Python's own lists of idle tuples
+        assert tracemalloc.get_traced_memory()[0] < 8 * len(sizes)
+    finally:
+        tracemalloc.stop()
 
 
 def test_info(capsys, tmp_path, monkeypatch):

@@ -12,7 +12,7 @@ from typing import Any
 from numtensor.core.primitive import PRIMITIVES, Plan, Primitive, View
 from numtensor.core.state import observed, state
 from numtensor.core.tape import record, record_plain
-from numtensor.core.tensor import CUT, Tensor, allocate, new
+from numtensor.core.tensor import CUT, Tensor, allocate, new_tensor
 from numtensor.kernels import BACKENDS
 
 
@@ -58,7 +58,7 @@ def apply(primitive: Primitive, *operands: Any, params: Any = None) -> Tensor:
         finally:
             state.level = level
     elif primitive.is_view:
-        out = new(Tensor)
+        out = new_tensor()
         out._layout, out._node, out._level = plan.layout, None, None
     else:
         if plan.run is None:
@@ -118,7 +118,7 @@ def apply_view(primitive: View, x: Tensor, params: Any) -> Tensor:
         return apply(primitive, x, params=params)
     if x._base is not None and x._stamp < storage.version:
         x._current(None)
-    out = new(Tensor)
+    out = new_tensor()
     out._layout, out._node, out._level = plan.layout, None, None
     _share(plan, x, out)
     if x._node is not None and state.grad_enabled and primitive.differentiable:

@@ -8,7 +8,7 @@ from typing import Any
 from numtensor.core.primitive import Plan, Values
 from numtensor.core.state import state
 from numtensor.core.tape import Cell
-from numtensor.core.tensor import Tensor, new
+from numtensor.core.tensor import Tensor, new_tensor
 from numtensor.layout import Layout
 
 MAX_DEPTH = 32
@@ -38,7 +38,7 @@ class Level:
 
     def wrap(self, inner: Tensor, layout: Layout) -> Tensor:
         """A new tensor of this level. `layout` is what eager code would have, so it aliases as eager code would."""
-        tensor = new(Tensor)
+        tensor = new_tensor()
         tensor._layout, tensor._storage, tensor._level, tensor._inner = layout, Cell(self), self, inner
         tensor._node = tensor._base = tensor._tangent = None
         tensor._address = tensor._stamp = 0

@@ -34,6 +34,7 @@ class Plan:
         self.saves: Sequence[Sequence[int]] = primitive.saves
         self.keeps: Sequence[Keep] = ()  # by the bits of the operands that want a gradient; empty if it has none
 
+
 @cache
 def _keeps(first: Ints = (), second: Ints = (), *_: Ints) -> list[Keep]:
     return [(0 in needs, 1 in needs, OUT in needs) if needs else None for needs in ((), first, second, first + second)]

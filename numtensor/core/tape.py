@@ -8,7 +8,8 @@ from typing import Any
 
 from numtensor.core.primitive import OUT, Keep, Plan, Values
 from numtensor.core.state import tick
-from numtensor.core.tensor import Tensor, new, twin
+from numtensor.core.tensor import Tensor, twin
+from numtensor.kernels.cpu import cpython
 from numtensor.layout import Layout
 
 NOTHING: Values = ()  # what a node saves if it needs no tensor; such a node can run again
@@ -46,6 +47,9 @@ class Node:
         return f"<{self.name()}>"
 
 
+_new_node = cpython.maker(Node)
+
+
 def leaf_node(tensor: Tensor) -> Node:
     node = Node(None, (), tensor._layout)
     node.tensor = weakref.ref(tensor)
@@ -74,7 +78,7 @@ def frozen(tensor: Tensor) -> Tensor:
 
 def record(plan: Plan, args: Values, edges: Sequence[Node | None], out: Tensor) -> None:
     """Give `out` a node, which saves what the wanted gradients need. It repeats Node's constructor for speed."""
-    node = new(Node)
+    node = _new_node()
     saved: Any = NOTHING
     if plan.saves:
         for edge, needs in zip(edges, plan.saves):
@@ -95,7 +99,7 @@ def record(plan: Plan, args: Values, edges: Sequence[Node | None], out: Tensor) 
 
 def record_plain(plan: Plan, a: Tensor, b: Any, edges: Sequence[Node | None], keep: Keep, out: Tensor) -> None:
     """`record` for one or two operands outside transforms, where `keep` comes from `plan.keeps`."""
-    node = out._node = new(Node)
+    node = out._node = _new_node()
     node.plan, node.edges, node.layout = plan, edges, plan.layout
     node.time = tick()
     node.hooks = node.tensor = None

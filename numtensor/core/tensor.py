@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from numtensor.dtypes import Number
 from numtensor.kernels import BACKENDS
-from numtensor.kernels.cpu import memory
+from numtensor.kernels.cpu import cpython, memory
 from numtensor.layout import Layout
 
 if TYPE_CHECKING:
@@ -57,10 +57,11 @@ class Tensor(TensorMethods):
 
 
 Operand = Tensor | Number
+new_tensor = cpython.maker(Tensor)
 
 
 def handle(layout: Layout, storage: Any, address: int) -> Tensor:
-    tensor = new(Tensor)
+    tensor = new_tensor()
     tensor._layout, tensor._storage, tensor._address = layout, storage, address
     tensor._node = tensor._base = tensor._level = None
     tensor._stamp = 0
@@ -69,15 +70,11 @@ def handle(layout: Layout, storage: Any, address: int) -> Tensor:
 
 def allocate(layout: Layout) -> Tensor:
     """A tensor in new memory with a dense `layout`. It repeats `handle`, since every op pays for this call."""
-    tensor = new(Tensor)
-    if layout.is_small:
-        storage = tensor._storage = memory.Small(layout.nbytes)
-        tensor._address = memory.address_of(storage)
-        storage.version = 0
-    else:
-        storage = tensor._storage = BACKENDS[layout.device].memory.allocate(layout.nbytes)
-        tensor._address = storage.address
-    tensor._layout = layout
+    tensor = new_tensor()
+    storage = (layout.is_on_cpu and memory.take(layout.nbytes)) or BACKENDS[layout.device].memory.allocate(
+        layout.nbytes
+    )
+    tensor._layout, tensor._storage, tensor._address = layout, storage, storage.address
     tensor._node = tensor._base = tensor._level = None
     tensor._stamp = 0
     return tensor

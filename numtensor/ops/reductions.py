@@ -38,7 +38,9 @@ class ValuesAndIndices(NamedTuple):
 
 
 def _over(primitive: reductions.Sum, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
-    return apply1(primitive, x, (reduced_dims(dim, x._layout.ndim), keepdim is not False and as_flag("keepdim", keepdim)))
+    return apply1(
+        primitive, x, (reduced_dims(dim, x._layout.ndim), keepdim is not False and as_flag("keepdim", keepdim))
+    )
 
 
 def reduced_shape(shape: Ints, dims: Ints, keepdim: bool) -> Ints:

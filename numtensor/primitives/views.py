@@ -13,6 +13,7 @@ from numtensor.layout import MAX_RANK, Ints, Layout, contiguous, ordered, reshap
 
 _IN_ORDER = [tuple(range(ndim)) for ndim in range(MAX_RANK + 1)]
 
+
 def shifted(dims: Sequence[int]) -> Ints:
     """The same dims once a batch dim stands in front."""
     return tuple([dim + 1 for dim in dims])

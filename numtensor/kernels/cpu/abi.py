@@ -25,6 +25,11 @@ CURSOR, SLEEPING, WAKE_LOCK, SEAT_POOL, SEAT_BYTES = 0, 64, 72, 80, 128
 MAX_THREADS = 256
 POOL_BYTES = SEATS + MAX_THREADS * SEAT_BYTES
 
+# Words of the buffer pool.
+STORAGE_TYPE, MOST_IDLE_BYTES, IDLE_BYTES, SHELVES_LOCK, SHELVES = range(5)
+SHELVES_END = SHELVES + 8 * 64
+CHECKED_BYTES = 64 << 20  # from here on, asking whether a buffer fits costs under 1% of touching its pages
+
 # The stack buffers of the pointwise driver and of reductions.
 TILE_BYTES = 8192
 STAGED_OPERANDS = 18  # a result, a gradient and the 16 arguments of an elementwise function

@@ -7,7 +7,6 @@ needs LLVM's linker but not Numba, which is most of what makes a warm start quic
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import gc
 import hashlib
 import importlib
@@ -23,6 +22,7 @@ from pathlib import Path
 from typing import Any
 
 from numtensor.interrupts import uninterrupted
+from numtensor.kernels.cpu.cpython import immortal
 
 NATIVE = "numtensor.kernels.cpu.native"
 _DIGEST_BYTES = 32
@@ -154,10 +154,8 @@ def target_machine() -> Any:
 def _linker() -> Any:
     import llvmlite.binding as llvm
 
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
-    # Idle workers still run this code while Python shuts down, so it must never be unmapped.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
-    return engine
+    # Idle workers and dying storages still run its code while Python shuts down.
+    return immortal(llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine()))
 
 
 def _link(code: bytes, symbol: str) -> int:

@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 
 from numtensor.errors import OutOfMemoryError
+from numtensor.kernels.cpu.abi import CHECKED_BYTES
 
-CHECKED_BYTES = 64 << 20  # from here on, asking costs under 1% of touching the pages
 _ROOT = Path("/")
 # For each version of cgroups: its line in /proc/self/cgroup, its folder, the limit, and the use that cannot be dropped.
 _CGROUPS = (

@@ -2,89 +2,71 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
-from collections import deque
-from typing import Any
+import sys
+from typing import Any, Protocol
 
 import numpy as np
 
+from numtensor.kernels.cpu import abi, cache, cpython
 from numtensor.kernels.cpu.capacity import may_fit, out_of_memory
-from numtensor.kernels.cpu.program import bytearray_address
 from numtensor.layout import Layout
 
-POOL_BYTES = int(os.environ.get("NUMTENSOR_POOL_MIB", "512")) << 20
-_idle: dict[int, deque[tuple[Any, int]]] = {}
-_idle_bytes = 0
+
+def _cap() -> int:
+    given = os.environ.get("NUMTENSOR_POOL_MIB") or "512"
+    if not given.isdecimal():
+        raise ValueError(f"NUMTENSOR_POOL_MIB must be a whole number of MiB, such as 512, not {given!r}")
+    return min(int(given) << 20, 1 << 62)
 
 
-class Small(bytearray):
-    """The storage of a small tensor: its bytes and the time of the last write, in one object."""
-
-    __slots__ = ("version",)
-    level = None
-    version: int
+POOL_BYTES = _cap()
+_pool = cpython.lasting_zeros(8 * abi.SHELVES_END)
+_words = (ctypes.c_int64 * abi.SHELVES).from_address(_pool)
+_words[abi.MOST_IDLE_BYTES] = POOL_BYTES
 
 
-def address_of(storage: bytearray) -> int:
-    """Replaces itself with the native version, which cannot be loaded at import."""
-    native = globals()["address_of"] = bytearray_address()
-    return native(storage)
+class Storage(Protocol):
+    """What `native.storage` makes. Its memory is freed, or goes back to the pool, when the last user is gone."""
 
-
-class Pooled:
-    """The storage of a large tensor. Its buffer goes back to the pool when the last user is gone."""
-
-    __slots__ = ("address", "buffer", "capacity", "version")
-    level = None
     address: int
-    buffer: Any
-    capacity: int
-    version: int
+    version: int  # the time of the last write
+    level: None
 
-    # No lock: the collector can run this in the middle of any code, and deques are safe as they are.
-    def __del__(self) -> None:
-        global _idle_bytes
-        if _idle is None or self.capacity > POOL_BYTES:  # None while Python shuts down
-            return
-        if _idle_bytes + self.capacity > POOL_BYTES:
+
+def take(nbytes: int, *is_checked: bool) -> Storage | None:
+    """A storage, if one can be had without further ado. It replaces itself with machine code on its first call."""
+    with cache.lock:
+        if not _words[abi.STORAGE_TYPE]:
+            release = cache.address("storage.release", cpython.OBJECT_HEADER)
+            kind = cpython.native_type("numtensor.Storage", ("address", "version"), release)
+            kind.level = None
+            _words[abi.STORAGE_TYPE] = id(kind)
+    code = cache.address("storage.take", cpython.OBJECT_HEADER, int(sys.platform == "linux"))
+    native = globals()["take"] = cpython.builtin(code, _pool)
+    return native(nbytes, *is_checked)
+
+
+def allocate(nbytes: int) -> Storage:
+    storage = None
+    if nbytes < 1 << 62:
+        storage = take(nbytes) or (may_fit(nbytes) and take(nbytes, True)) or None
+        if not storage and idle_bytes():
             empty_pool()
-        _idle_bytes += self.capacity
-        idle = _idle.get(self.capacity)
-        if idle is None:
-            idle = _idle[self.capacity] = deque()
-        idle.append((self.buffer, self.address))
-
-
-def empty_pool() -> None:
-    global _idle_bytes
-    _idle.clear()
-    _idle_bytes = 0
-
-
-def allocate(nbytes: int) -> Pooled:
-    global _idle_bytes
-    step = 1 << max(nbytes.bit_length() - 4, 6)  # eight sizes to an octave, so that near sizes share buffers
-    capacity = (nbytes + step - 1) & -step
-    try:
-        buffer, address = _idle[capacity].pop()
-        _idle_bytes -= capacity
-    except LookupError:
-        buffer = _fresh(capacity + 64, nbytes)
-        address = (buffer.__array_interface__["data"][0] + 63) & -64
-    storage = Pooled()
-    storage.buffer, storage.address, storage.capacity, storage.version = buffer, address, capacity, 0
+            storage = take(nbytes, True) if may_fit(nbytes) else None
+    if not storage:
+        raise out_of_memory(nbytes)
     return storage
 
 
-def _fresh(capacity: int, asked: int) -> Any:
-    for _ in range(2):
-        try:
-            if not may_fit(capacity):
-                raise MemoryError
-            return np.empty(capacity, np.uint8)
-        except (MemoryError, ValueError):
-            empty_pool()
-    raise out_of_memory(asked)
+def idle_bytes() -> int:
+    return int(_words[abi.IDLE_BYTES])
+
+
+def empty_pool() -> None:
+    if idle_bytes():
+        cpython.builtin(cache.address("storage.empty", cpython.OBJECT_HEADER), _pool)()
 
 
 class Loan:

@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
-import ctypes
 from array import array
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache as memoize
 from typing import Any, NamedTuple
 
 from numtensor import dtypes
-from numtensor.kernels.cpu import abi, cache, threads
+from numtensor.kernels.cpu import abi, cache, cpython, threads
 from numtensor.kernels.cpu.capacity import may_fit, out_of_memory
 
 Run = Callable[..., Any]
 THREADED_WORK = 1 << 17  # bytes moved, or their equal in arithmetic, from which a second thread pays
-_METH_O, _METH_FASTCALL = 0x08, 0x80
-_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
-    ("PyCFunction_NewEx", ctypes.pythonapi)
-)
 
 
 class Stage(NamedTuple):
@@ -25,21 +19,6 @@ class Stage(NamedTuple):
     plan: Sequence[int]
     blocks: int = 1
     work: int = 0
-
-
-class _MethodDef(ctypes.Structure):
-    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
-
-
-@memoize
-def _definition(name: str, flags: int) -> int:
-    definition = _MethodDef(name.encode(), cache.address(f"launcher.{name}"), flags, None)
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))  # built-ins point into it until the process ends
-    return ctypes.addressof(definition)
-
-
-def bytearray_address() -> Callable[[bytearray], int]:
-    return _new_builtin(_definition("address_of", _METH_O), None, None)
 
 
 def program(stages: Iterable[Stage], scalars: dict[int, dtypes.dtype] | None = None, scratch: int = 0) -> Run:
@@ -61,7 +40,7 @@ def program(stages: Iterable[Stage], scalars: dict[int, dtypes.dtype] | None = N
         code.extend((abi.STAGE_WORDS + len(plan), kernel, blocks, spread))
         code.extend(plan)
         code[abi.STAGES] += 1
-    return _new_builtin(_definition("launch", _METH_FASTCALL), code.tobytes(), None)
+    return cpython.builtin(cache.address("launcher.launch"), code.tobytes())
 
 
 def ceil_div(a: int, b: int) -> int:

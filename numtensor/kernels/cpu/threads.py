@@ -6,18 +6,13 @@ import ctypes
 import math
 import os
 from pathlib import Path
-from typing import Any
 
 from numtensor.interrupts import uninterrupted
-from numtensor.kernels.cpu import abi, cache
+from numtensor.kernels.cpu import abi, cache, cpython
 
 _count: int | None = None
 _pool = 0
 _workers = 0
-
-
-def _python_api(name: str, result: Any, *arguments: Any) -> Any:
-    return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
 
 
 def _store(address: int, value: int) -> None:
@@ -62,8 +57,7 @@ def pool() -> int:
     global _pool
     with cache.lock:
         if not _pool:
-            memory = _python_api("PyMem_RawCalloc", ctypes.c_size_t, ctypes.c_size_t, ctypes.c_size_t)
-            _pool = (memory(1, abi.POOL_BYTES + 64) + 63) & -64  # never freed: workers outlive the interpreter
+            _pool = cpython.lasting_zeros(abi.POOL_BYTES)  # workers outlive the interpreter
         _staff()
     return _pool
 
@@ -79,11 +73,11 @@ def _start_workers() -> None:
     word = ctypes.c_ssize_t
     while _workers + 1 < get_num_threads():
         seat = _pool + abi.SEATS + (_workers + 1) * abi.SEAT_BYTES
-        lock = _python_api("PyThread_allocate_lock", word)()
-        _python_api("PyThread_acquire_lock", ctypes.c_int, word, ctypes.c_int)(lock, 1)
+        lock = cpython.api("PyThread_allocate_lock", word)()
+        cpython.api("PyThread_acquire_lock", ctypes.c_int, word, ctypes.c_int)(lock, 1)
         _store(seat + abi.WAKE_LOCK, lock)
         _store(seat + abi.SEAT_POOL, _pool)
-        if _python_api("PyThread_start_new_thread", word, word, word)(cache.address("pool.worker"), seat) == -1:
+        if cpython.api("PyThread_start_new_thread", word, word, word)(cache.address("pool.worker"), seat) == -1:
             break  # the system has no more threads to give; those that we have do the work
         _workers += 1
 

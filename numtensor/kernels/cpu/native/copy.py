@@ -7,6 +7,7 @@ from typing import Any
 import numba
 from numba import int64
 
+from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.counting import divide
 from numtensor.kernels.cpu.native.intrinsics import (
     call,
@@ -24,6 +25,20 @@ memcpy = external("memcpy", int64, 3)
 LONG_ROW_BYTES = 2048
 
 
+@inline
+def copy_row(to: int, start: int, nbytes: int) -> None:
+    """For 16 bytes or more. The last vector overlaps the one before it, which spares a scalar tail."""
+    if nbytes >= 32:
+        i = 0
+        while i < nbytes - 32:
+            move(to + i, start + i, 32)
+            i += 32
+        move(to + nbytes - 32, start + nbytes - 32, 32)
+    else:
+        move(to, start, 16)
+        move(to + nbytes - 16, start + nbytes - 16, 16)
+
+
 def copier(size: int) -> Any:
     """Copies elements of `size` bytes. `n`, `d` and `s` are a dim's size and its two strides; 0 is innermost."""
     element = getattr(numba, f"uint{8 * size}")
@@ -38,18 +53,10 @@ def copier(size: int) -> Any:
             for k in range(n2):
                 for j in range(n1):
                     to, start = dst + k * d2 + j * d1, src + k * s2 + j * s1
-                    # The last vector overlaps the one before it, which spares a scalar tail.
                     if nbytes >= LONG_ROW_BYTES:
                         memcpy(to, start, nbytes)
-                    elif nbytes >= 32:
-                        i = 0
-                        while i < nbytes - 32:
-                            move(to + i, start + i, 32)
-                            i += 32
-                        move(to + nbytes - 32, start + nbytes - 32, 32)
                     else:
-                        move(to, start, 16)
-                        move(to + nbytes - 16, start + nbytes - 16, 16)
+                        copy_row(to, start, nbytes)
             return 0
         if d0 == size and s0 == 0 and nbytes >= 32:
             for k in range(n2):

@@ -1,4 +1,4 @@
-"""The functions through which Python runs every kernel. CPython calls them directly, as built-ins."""
+"""The function through which Python runs every kernel. CPython calls it directly, as a built-in."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 from numba import float32, float64, int64, void
 
 import numtensor.kernels.cpu.abi as abi
+from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.intrinsics import call, external, pointer, stack, words
 
 as_integer = external("PyLong_AsLongLong", int64, 1)
@@ -14,7 +15,6 @@ as_size = external("PyLong_AsSsize_t", int64, 1)
 as_float = external("PyFloat_AsDouble", float64, 1)
 from_integer = external("PyLong_FromLongLong", int64, 1)
 bytes_data = external("PyBytes_AsString", int64, 1)
-bytearray_data = external("PyByteArray_AsString", int64, 1)
 error_occurred = external("PyErr_Occurred", int64, 0)
 no_memory = external("PyErr_NoMemory", int64, 0)
 release_gil = external("PyEval_SaveThread", int64, 0)
@@ -24,6 +24,21 @@ free = external("PyMem_RawFree", void, 1)
 
 ARGS_ON_STACK = 64
 ARGS_BYTES = 8 * ARGS_ON_STACK
+
+
+@inline
+def run_stages(program: int, args: int) -> int:
+    stage = program + 8 * abi.PROGRAM_WORDS
+    for _ in range(words(program)[abi.STAGES]):
+        fields = words(stage)
+        if fields[abi.THREADED]:
+            status = call(fields[abi.THREADED], (words(program)[abi.POOL], stage, args))
+        else:
+            status = call(fields[abi.KERNEL], (stage + 8 * abi.STAGE_WORDS, args, 0, fields[abi.BLOCKS]))
+        if status:
+            return status
+        stage += 8 * fields[abi.LENGTH]
+    return 0
 
 
 def launch() -> Any:
@@ -53,16 +68,7 @@ def launch() -> Any:
         failed, status = error_occurred(), 0
         if not failed:
             thread = release_gil() if header[abi.RELEASES_GIL] else 0
-            stage = program + 8 * abi.PROGRAM_WORDS
-            for _ in range(header[abi.STAGES]):
-                fields = words(stage)
-                if fields[abi.THREADED]:
-                    status = call(fields[abi.THREADED], (header[abi.POOL], stage, args))
-                else:
-                    status = call(fields[abi.KERNEL], (stage + 8 * abi.STAGE_WORDS, args, 0, fields[abi.BLOCKS]))
-                if status:
-                    break
-                stage += 8 * fields[abi.LENGTH]
+            status = run_stages(program, args)
             if thread:
                 take_gil(thread)
         if heap:
@@ -72,10 +78,3 @@ def launch() -> Any:
         return 0 if failed else from_integer(status)
 
     return run
-
-
-def address_of() -> Any:
-    def data(_: int, buffer: int) -> int:
-        return from_integer(bytearray_data(buffer))
-
-    return data

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-import numtensor.kernels.cpu.abi as abi
-from numtensor.kernels.cpu.native.intrinsics import call, words
+from numtensor.kernels.cpu.native.intrinsics import words
+from numtensor.kernels.cpu.native.launcher import run_stages
 
 
 def sequence() -> Any:
@@ -26,16 +26,8 @@ def sequence() -> Any:
             for k in range(step[1]):
                 words(args)[k] = bases[step[2 + 2 * k]] + step[3 + 2 * k]
             words(args)[step[1]] = args + plan[1]
-            header, stage = words(step[0]), step[0] + 8 * abi.PROGRAM_WORDS
-            for _ in range(header[abi.STAGES]):
-                fields = words(stage)
-                if fields[abi.THREADED]:
-                    status = call(fields[abi.THREADED], (header[abi.POOL], stage, args))
-                else:
-                    status = call(fields[abi.KERNEL], (stage + 8 * abi.STAGE_WORDS, args, 0, fields[abi.BLOCKS]))
-                if status:
-                    return index + 1
-                stage += 8 * fields[abi.LENGTH]
+            if run_stages(step[0], args):
+                return index + 1
         return 0
 
     return run

@@ -1,0 +1,121 @@
+"""Makes and frees storages. Each is one block of memory: a Python object, then the tensor's bytes.
+
+The pool has a shelf for each size of large block, which is a list linked through the idle blocks themselves.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numba import int32, int64, void
+
+import numtensor.kernels.cpu.abi as abi
+from numtensor.kernels.cpu.native.build import inline
+from numtensor.kernels.cpu.native.intrinsics import atomic_swap, external, words
+
+as_integer = external("PyLong_AsLongLong", int64, 1)
+from_integer = external("PyLong_FromLongLong", int64, 1)
+allocate = external("PyObject_Malloc", int64, 1)
+free = external("PyObject_Free", void, 1)
+initialise = external("PyObject_Init", int64, 2)
+drop = external("Py_DecRef", void, 1)
+advise = external("madvise", int32, 3)
+
+ADDRESS, VERSION, POOL, CAPACITY, SHELF, NEXT, FIELDS = range(7)  # the words after an object's header
+SMALL_BYTES = 8192  # up to here Python's allocator is as quick as the pool
+HUGE_BYTES, MADV_HUGEPAGE, LARGEST_PAGE = 4 << 20, 14, 1 << 16
+
+
+@inline
+def lock(pool: int) -> None:
+    """For Pythons that have no GIL."""
+    while atomic_swap(pool + 8 * abi.SHELVES_LOCK, 1):
+        pass
+
+
+@inline
+def unlock(pool: int) -> None:
+    atomic_swap(pool + 8 * abi.SHELVES_LOCK, 0)
+
+
+@inline
+def free_idle(pool: int, header: int) -> None:
+    state, shelf = words(pool), abi.SHELVES
+    while state[abi.IDLE_BYTES]:
+        block = state[shelf]
+        if block:
+            state[shelf] = words(block + header)[NEXT]
+            state[abi.IDLE_BYTES] -= words(block + header)[CAPACITY]
+            free(block)
+        else:
+            shelf += 1
+
+
+def take(header: int, on_linux: int) -> Any:
+    """take(nbytes) gives a storage, or 0. It makes a very large block only if it gets a second argument."""
+    ask_for_huge_pages = advise if on_linux else inline(lambda start, length, advice: 0)
+
+    def run(own: int, objects: int, count: int) -> int:
+        pool, capacity = as_integer(own), as_integer(words(objects)[0])
+        state, block, shelf, slack = words(pool), 0, 0, 63 if capacity >= 256 else 15
+        if capacity > SMALL_BYTES:
+            shift = 10  # eight sizes to an octave, so that near sizes share blocks
+            while capacity >> shift > 15:
+                shift += 1
+            steps = ((capacity - 1) >> shift) + 1
+            capacity, shelf = steps << shift, abi.SHELVES + 8 * shift + steps
+            lock(pool)
+            block = state[shelf]
+            if block:
+                state[shelf] = words(block + header)[NEXT]
+                state[abi.IDLE_BYTES] -= capacity
+            unlock(pool)
+        if not block and (count > 1 or 0 <= capacity < abi.CHECKED_BYTES):
+            block = allocate(header + 8 * FIELDS + slack + capacity)
+            if block and capacity >= HUGE_BYTES:
+                ask_for_huge_pages((block + LARGEST_PAGE) & -LARGEST_PAGE, capacity - LARGEST_PAGE, MADV_HUGEPAGE)
+        address = from_integer((block + header + 8 * FIELDS + slack) & ~slack if block else 0)
+        if not (block and address):
+            free(block)
+            return address
+        fields = words(block + header)
+        fields[ADDRESS], fields[VERSION] = address, from_integer(0)
+        fields[POOL], fields[CAPACITY], fields[SHELF] = pool, capacity, shelf
+        return initialise(block, state[abi.STORAGE_TYPE])
+
+    return run
+
+
+def release(header: int) -> Any:
+    """A storage's destructor. A block that would take the pool over its cap empties the pool first."""
+
+    def run(block: int) -> int:
+        fields = words(block + header)
+        pool, capacity, shelf = fields[POOL], fields[CAPACITY], fields[SHELF]
+        state = words(pool)
+        drop(fields[ADDRESS])
+        drop(fields[VERSION])
+        drop(state[abi.STORAGE_TYPE])
+        if not shelf or capacity > state[abi.MOST_IDLE_BYTES]:
+            free(block)
+            return 0
+        lock(pool)
+        if state[abi.IDLE_BYTES] + capacity > state[abi.MOST_IDLE_BYTES]:
+            free_idle(pool, header)
+        fields[NEXT], state[shelf] = state[shelf], block
+        state[abi.IDLE_BYTES] += capacity
+        unlock(pool)
+        return 0
+
+    return run
+
+
+def empty(header: int) -> Any:
+    def run(own: int, objects: int, count: int) -> int:
+        pool = as_integer(own)
+        lock(pool)
+        free_idle(pool, header)
+        unlock(pool)
+        return from_integer(0)
+
+    return run
