@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from numtensor import dtypes, layout
-from numtensor.kernels import elementary
+from numtensor.kernels import bivariate, elementary
 from numtensor.kernels.cpu.pointwise import pointwise
 
 MAX_ULP = 4
@@ -198,13 +198,62 @@ def test_rounding(name, kind):
     assert_same(plain(name, x), getattr(np, name)(x))
 
 
+def of_two(name, a, b, run):
+    if run is compiled:
+        return compiled(name, a, b)
+    return np.array([getattr(bivariate, name)(*pair) for pair in zip(a, b)])
+
+
+def pairs(name, kind, count):
+    random, info = np.random.default_rng(2), np.finfo(kind)
+    a = random.permutation(arguments("log", kind, count))
+    if name == "pow":  # results of every size
+        a = a[a != 1]
+        logs = random.uniform(info.minexp - info.nmant - 3, info.maxexp + 3, a.size) * random.choice([1, 0.01], a.size)
+        return a, (logs / np.log2(a.astype(np.float64))).astype(kind)
+    with np.errstate(all="ignore"):
+        near = np.clip(a * random.uniform(0.2, 3, a.size).astype(kind), info.smallest_subnormal, info.max)
+    a, b = np.tile(a, 2), np.concatenate([near, random.permutation(a)])
+    return a * random.choice(np.array([-1, 1], kind), a.size), b * random.choice(np.array([-1, 1], kind), a.size)
+
+
 @each_type
-def test_fmod_and_hypot(kind):
+@pytest.mark.parametrize("name", ["pow", "atan2", "hypot"])
+@pytest.mark.parametrize("run", [compiled, plain])
+def test_functions_of_two_arguments(name, kind, run):
+    a, b = pairs(name, kind, 200)
+    with mpmath.workprec(100), np.errstate(all="ignore"):
+        exact = [getattr(mpmath, name.replace("pow", "power"))(float(x), float(y)) for x, y in zip(a, b)]
+        rounded = np.array([float(each) for each in exact]).astype(kind)
+        rest = [float((x - float(y)) / float(step)) for x, y, step in zip(exact, rounded, ulp(rounded))]
+    assert_accurate(np.stack([a, b], 1), of_two(name, a, b, run), rounded, np.array(rest))
+
+    values = np.array([0, 0.5, 1, 2, 3, 2.5, 2**24 - 1, 1e30, np.finfo(kind).max, math.inf, math.nan], kind)
+    values = np.concatenate([values, -values])
+    a, b = np.repeat(values, values.size), np.tile(values, values.size)
+    with np.errstate(all="ignore"):
+        expected = {"pow": np.float_power, "atan2": np.arctan2, "hypot": np.hypot}[name](a, b).astype(kind)
+    actual, is_special = of_two(name, a, b, run), ~np.isfinite(expected) | (expected == 0)
+    assert_same(actual[is_special], expected[is_special])
+    assert errors(actual[~is_special], expected[~is_special], 0).max() <= MAX_ULP
+
+
+@each_type
+@pytest.mark.parametrize("run", [compiled, plain])
+def test_a_power_that_a_float_can_hold_is_exact(kind, run):
+    limit = 2 ** (np.finfo(kind).nmant + 1)
+    cases = [(base, n, base**n) for base in range(-400, 400) for n in range(54) if abs(base) ** n <= limit]
+    cases += [(base * base, n / 2, base**n) for base, n, _ in cases if base > 0]
+    a, b, expected = np.array(cases, kind).T.copy()
+    assert_same(of_two("pow", a, b, run), expected)
+
+
+@each_type
+def test_fmod(kind):
     values = np.array([0, -0.0, 3, -4, 0.1, 1e30, -1e-30, math.inf, math.nan], kind)
     a, b = np.repeat(values, values.size), np.tile(values, values.size)
     with np.errstate(all="ignore"):
         assert_same(compiled("fmod", a, b), np.fmod(a, b))
-        np.testing.assert_allclose(compiled("hypot", a, b), np.hypot(a, b), rtol=2 * np.finfo(kind).eps)
 
 
 @pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="names an x86 CPU")

@@ -50,7 +50,7 @@ def _sigmoids(x: Any) -> Any:
     return pick(x < type(x)(0), small * large, large), pick(x < type(x)(0), large, small * large)
 
 
-@elementary._per_type
+@elementary.per_type
 def _normal(F: Any) -> Body:
     """The normal distribution's CDF and density, for an x that is `_near`."""
     series, centre, one, half, density = TAIL[F], F(TAIL_CENTRE[F]), F(1), F(0.5), F(DENSITY)

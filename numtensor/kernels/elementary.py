@@ -18,11 +18,10 @@ import numpy as np
 from numba import types
 
 import numtensor.kernels.primitives as primitives
-from numtensor.kernels.jitable import jitable, select
+from numtensor.kernels.jitable import select
 from numtensor.kernels.primitives import copysign, from_bits, muladd, pick, polynomial, to_bits
 
 floor, ceil, trunc, rint, fmod = primitives.floor, primitives.ceil, primitives.trunc, primitives.rint, primitives.fmod
-hypot = jitable(lambda a, b: math.hypot(a, b))
 
 Body = Callable[[Any], Any]
 F32, F64 = np.float32, np.float64
@@ -93,7 +92,7 @@ ANGLE_LIMIT = {F32: 1e5, F64: 1e7}
 LOG2_E, LOG10_E = 1 / math.log(2), math.log10(math.e)
 
 
-def _per_type(build: Callable[[Any], Callable[..., Any]]) -> Any:
+def per_type(build: Callable[[Any], Callable[..., Any]]) -> Any:
     """A function whose body is `build(F)`, where F is the type of its first argument: float32, or else float64.
 
     A Python float that meets a float32 in an operator would widen it. As a later argument of a primitive it does not.
@@ -103,7 +102,7 @@ def _per_type(build: Callable[[Any], Callable[..., Any]]) -> Any:
     def choose(*args: Any) -> Callable[..., Any]:
         if isinstance(args[0], types.Float):
             return body(F32 if args[0] == types.float32 else F64)
-        return lambda x: plain(float(x))
+        return (lambda x: plain(float(x))) if len(args) == 1 else (lambda x, y: plain(float(x), y))
 
     def plain(*args: Any) -> Any:
         F = F32 if isinstance(args[0], F32) else F64
@@ -113,22 +112,29 @@ def _per_type(build: Callable[[Any], Callable[..., Any]]) -> Any:
     return select(choose, plain)
 
 
-def _format(F: Any) -> tuple[int, int]:
+def format_of(F: Any) -> tuple[int, int]:
     """The number of fraction bits, and the bias of the exponent."""
     return np.finfo(F).nmant, np.finfo(F).maxexp - 1
 
 
-def _rounder(F: Any, offset: int = 0) -> Any:
+def rounder_for(F: Any, offset: int = 0) -> Any:
     """Adding this to a number rounds it to a whole n, and leaves n + offset in the low bits of the sum."""
     return F(1.5 * 2.0 ** np.finfo(F).nmant + offset)
 
 
+@per_type
+def times_power_of_two(F: Any) -> Callable[[Any, int], Any]:
+    """x 2**n, from n plus twice the bias. It goes in two halves, so that it overflows and underflows as it should."""
+    shift, _ = format_of(F)
+    return lambda x, both: x * from_bits(both >> 1 << shift, x) * from_bits((both - (both >> 1)) << shift, x)
+
+
 def _exponential(F: Any, natural: bool, halvings: int = 0) -> Body:
-    """2**n exp(r). The power is applied in two halves, so that it overflows and underflows as the result does."""
-    shift, bias = _format(F)
+    """2**n exp(r)"""
+    shift, bias = format_of(F)
     unit = math.log(2) if natural else 1.0
     lowest, highest, per_unit = F(-(bias + shift + 2) * unit), F((bias + 2 + halvings) * unit), 1 / unit
-    rounder, series, ln2 = _rounder(F, 2 * bias - halvings), (1.0, 1.0, *EXP[F]), F(math.log(2))
+    rounder, series, ln2 = rounder_for(F, 2 * bias - halvings), (1.0, 1.0, *EXP[F]), F(math.log(2))
     high, low = (-each for each in LN2[F])
 
     def body(x: Any) -> Any:
@@ -137,18 +143,17 @@ def _exponential(F: Any, natural: bool, halvings: int = 0) -> Body:
         rounded = muladd(x, per_unit, rounder)
         n, both = rounded - rounder, to_bits(rounded)
         r = muladd(n, low, muladd(n, high, x)) if natural else (x - n) * ln2
-        half = both >> 1
-        return polynomial(r, series) * from_bits(half << shift, x) * from_bits((both - half) << shift, x)
+        return times_power_of_two(polynomial(r, series), both)
 
     return body
 
 
-exp = _per_type(lambda F: _exponential(F, natural=True))
-exp2 = _per_type(lambda F: _exponential(F, natural=False))
-_half_exp = _per_type(lambda F: _exponential(F, natural=True, halvings=1))
+exp = per_type(lambda F: _exponential(F, natural=True))
+exp2 = per_type(lambda F: _exponential(F, natural=False))
+_half_exp = per_type(lambda F: _exponential(F, natural=True, halvings=1))
 
 
-@_per_type
+@per_type
 def sinh(F: Any) -> Body:
     series, quarter, one = SINH[F], F(0.25), F(1)
 
@@ -160,7 +165,7 @@ def sinh(F: Any) -> Body:
     return body
 
 
-@_per_type
+@per_type
 def cosh(F: Any) -> Body:
     quarter = F(0.25)
 
@@ -171,11 +176,11 @@ def cosh(F: Any) -> Body:
     return body
 
 
-@_per_type
+@per_type
 def _half_expm1(F: Any) -> Body:
     """(2**n expm1(r) + 2**n - 1) / 2, halved because 2**n overflows before the result does. The caller bounds x."""
-    shift, bias = _format(F)
-    rounder, series, half = _rounder(F, bias - 1), EXP[F], F(0.5)
+    shift, bias = format_of(F)
+    rounder, series, half = rounder_for(F, bias - 1), EXP[F], F(0.5)
     high, low = (-each for each in LN2[F])
 
     def body(x: Any) -> Any:
@@ -187,9 +192,9 @@ def _half_expm1(F: Any) -> Body:
     return body
 
 
-@_per_type
+@per_type
 def expm1(F: Any) -> Body:
-    lowest, highest, tiny = F(-40), F((_format(F)[1] + 1.25) * math.log(2)), np.finfo(F).eps / F(4)
+    lowest, highest, tiny = F(-40), F((format_of(F)[1] + 1.25) * math.log(2)), np.finfo(F).eps / F(4)
 
     def body(x: Any) -> Any:
         bounded = pick(x < lowest, lowest, x)
@@ -199,7 +204,7 @@ def expm1(F: Any) -> Body:
     return body
 
 
-@_per_type
+@per_type
 def tanh(F: Any) -> Body:
     highest, one = F(20), F(1)
 
@@ -212,7 +217,7 @@ def tanh(F: Any) -> Body:
     return body
 
 
-@_per_type
+@per_type
 def sigmoid(F: Any) -> Body:
     zero, one = F(0), F(1)
 
@@ -223,7 +228,7 @@ def sigmoid(F: Any) -> Body:
     return body
 
 
-@_per_type
+@per_type
 def erf(F: Any) -> Body:
     near, far, highest, one = ERF[F], ERFC[F], F(ERF_LIMIT[F]), F(1)
 
@@ -236,13 +241,12 @@ def erf(F: Any) -> Body:
     return body
 
 
-@_per_type
-def _split_log(F: Any) -> Body:
-    """n and log(m), where x = 2**n m and m is near 1. The value of log at zero, infinity or NaN is in log(m)."""
-    shift, _ = _format(F)
-    rounder, series, smallest, boost = _rounder(F), LOG[F], np.finfo(F).smallest_normal, F(2.0**shift)
-    rounder_bits, boosted_rounder, start = to_bits(rounder), _rounder(F, shift), to_bits(F(math.sqrt(0.5)))
-    zero, one, two, infinity, nan = F(0), F(1), F(2), F(math.inf), F(math.nan)
+@per_type
+def split_float(F: Any) -> Body:
+    """n and m, where |x| = 2**n m and m lies between sqrt(1/2) and sqrt(2)."""
+    shift, _ = format_of(F)
+    rounder, smallest, boost = rounder_for(F), np.finfo(F).smallest_normal, F(2.0**shift)
+    rounder_bits, boosted_rounder, start = to_bits(rounder), rounder_for(F, shift), to_bits(F(math.sqrt(0.5)))
 
     def body(x: Any) -> Any:
         subnormal = x < smallest
@@ -250,7 +254,19 @@ def _split_log(F: Any) -> Body:
         exponent = to_bits(from_bits(bits - start, x)) >> shift  # the round trip keeps a float32's lanes narrow
         # Not a conversion: AVX2 has none from int64.
         n = from_bits(rounder_bits + exponent, x) - pick(subnormal, boosted_rounder, rounder)
-        f = from_bits(bits - (exponent << shift), x) - one
+        return n, from_bits(bits - (exponent << shift), x)
+
+    return body
+
+
+@per_type
+def _split_log(F: Any) -> Body:
+    """n and log(m), as in `split_float`. The value of log at zero, infinity or NaN is in log(m)."""
+    series, zero, one, two, infinity, nan = LOG[F], F(0), F(1), F(2), F(math.inf), F(math.nan)
+
+    def body(x: Any) -> Any:
+        n, m = split_float(x)
+        f = m - one
         s = f / (two + f)
         z = s * s
         value = muladd(s, muladd(z, polynomial(z, series), -f), f)  # 2 s = f - s f, and f is exact
@@ -270,11 +286,11 @@ def _logarithm(of_two: tuple[float, ...], of_e: float) -> Body:
     return body
 
 
-log = _per_type(lambda F: _logarithm(LN2[F], 1.0))
-log10 = _per_type(lambda F: _logarithm(LOG10_2[F], LOG10_E))
+log = per_type(lambda F: _logarithm(LN2[F], 1.0))
+log10 = per_type(lambda F: _logarithm(LOG10_2[F], LOG10_E))
 
 
-@_per_type
+@per_type
 def log2(F: Any) -> Body:
     def body(x: Any) -> Any:
         n, rest = _split_log(x)
@@ -283,7 +299,7 @@ def log2(F: Any) -> Body:
     return body
 
 
-@_per_type
+@per_type
 def log1p(F: Any) -> Body:
     high, low = LN2[F]
     zero, one = F(0), F(1)
@@ -298,7 +314,7 @@ def log1p(F: Any) -> Body:
     return body
 
 
-@_per_type
+@per_type
 def asinh(F: Any) -> Body:
     one, huge, ln2 = F(1), F(2**28), F(math.log(2))
 
@@ -311,7 +327,7 @@ def asinh(F: Any) -> Body:
     return body
 
 
-@_per_type
+@per_type
 def acosh(F: Any) -> Body:
     one, huge, ln2, nan = F(1), F(2**28), F(math.log(2)), F(math.nan)
 
@@ -323,7 +339,7 @@ def acosh(F: Any) -> Body:
     return body
 
 
-@_per_type
+@per_type
 def atanh(F: Any) -> Body:
     one, half, nan = F(1), F(0.5), F(math.nan)
 
@@ -335,8 +351,8 @@ def atanh(F: Any) -> Body:
     return body
 
 
-@_per_type
-def _angle(F: Any) -> Callable[[Any, Any], Any]:
+@per_type
+def angle(F: Any) -> Callable[[Any, Any], Any]:
     """atan(y / x) for y and x that are not negative, as a multiple of pi / 4 and the arctangent of a small rest."""
     series, edge, zero, high = ATAN[F], F(math.tan(math.pi / 8)), F(0), F(math.pi / 4)
     low = math.pi / 4 - float(high) + 3.061616997868383e-17  # what the float64 lacks
@@ -351,19 +367,19 @@ def _angle(F: Any) -> Callable[[Any, Any], Any]:
     return body
 
 
-@_per_type
+@per_type
 def _root(F: Any) -> Body:
     """The square root, and NaN for a negative number, for which Python's raises."""
     zero, nan = F(0), F(math.nan)
     return lambda x: F(math.sqrt(pick(x < zero, nan, x)))
 
 
-atan = _per_type(lambda F: lambda x: copysign(_angle(abs(x), F(1)), x))
-asin = _per_type(lambda F: lambda x: copysign(_angle(abs(x), _root((F(1) - x) * (F(1) + x))), x))
-acos = _per_type(lambda F: lambda x: F(2) * _angle(_root(F(1) - x), _root(F(1) + x)))
+atan = per_type(lambda F: lambda x: copysign(angle(abs(x), F(1)), x))
+asin = per_type(lambda F: lambda x: copysign(angle(abs(x), _root((F(1) - x) * (F(1) + x))), x))
+acos = per_type(lambda F: lambda x: F(2) * angle(_root(F(1) - x), _root(F(1) + x)))
 
 
-@_per_type
+@per_type
 def _less_quarter_turns(F: Any) -> Callable[[Any, Any], Any]:
     """x - n pi / 2, with a small relative error even where x is the nearest float to such a multiple."""
     parts = tuple(F(-each) for each in HALF_PI[F])
@@ -378,7 +394,7 @@ def _less_quarter_turns(F: Any) -> Callable[[Any, Any], Any]:
 
 def _sinusoid(F: Any, quarter_turns: int) -> Body:
     """sin(x + quarter_turns pi / 2) up to ANGLE_LIMIT, and NaN for what is not finite."""
-    rounder, odd, even, zero = _rounder(F, quarter_turns), SIN[F], (1.0, -0.5, *COS[F]), F(0)
+    rounder, odd, even, zero = rounder_for(F, quarter_turns), SIN[F], (1.0, -0.5, *COS[F]), F(0)
     per_radian, to_sign, is_sine = 2 / math.pi, np.finfo(F).bits - 2, quarter_turns == 0
 
     def body(x: Any) -> Any:
@@ -392,9 +408,9 @@ def _sinusoid(F: Any, quarter_turns: int) -> Body:
     return body
 
 
-@_per_type
+@per_type
 def _tan(F: Any) -> Body:
-    rounder, odd, even, per_radian, zero = _rounder(F), SIN[F], (1.0, -0.5, *COS[F]), 2 / math.pi, F(0)
+    rounder, odd, even, per_radian, zero = rounder_for(F), SIN[F], (1.0, -0.5, *COS[F]), 2 / math.pi, F(0)
 
     def body(x: Any) -> Any:
         rounded = muladd(x, per_radian, rounder)
@@ -406,18 +422,18 @@ def _tan(F: Any) -> Body:
     return body
 
 
-@_per_type
+@per_type
 def _is_huge(F: Any) -> Body:
     limit, infinity = F(ANGLE_LIMIT[F]), F(math.inf)
     return lambda x: (abs(x) > limit) & (abs(x) < infinity)
 
 
-_sin = _per_type(lambda F: _sinusoid(F, 0))
-_cos = _per_type(lambda F: _sinusoid(F, 1))
+_sin = per_type(lambda F: _sinusoid(F, 0))
+_cos = per_type(lambda F: _sinusoid(F, 1))
 # A huge angle needs hundreds of bits of pi, which libm has.
-sin = _per_type(lambda F: lambda x: F(math.sin(x)) if _is_huge(x) else _sin(x))
-cos = _per_type(lambda F: lambda x: F(math.cos(x)) if _is_huge(x) else _cos(x))
-tan = _per_type(lambda F: lambda x: F(math.tan(x)) if _is_huge(x) else _tan(x))
+sin = per_type(lambda F: lambda x: F(math.sin(x)) if _is_huge(x) else _sin(x))
+cos = per_type(lambda F: lambda x: F(math.cos(x)) if _is_huge(x) else _cos(x))
+tan = per_type(lambda F: lambda x: F(math.tan(x)) if _is_huge(x) else _tan(x))
 
 # For a function that does branch: a form that does not, and a test for the arguments on which the two differ.
 USUAL_CASES: dict[Any, Any] = {sin: (_sin, _is_huge), cos: (_cos, _is_huge), tan: (_tan, _is_huge)}

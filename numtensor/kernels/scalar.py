@@ -9,6 +9,7 @@ import math
 from typing import Any
 
 import numtensor.kernels.activations as activations
+import numtensor.kernels.bivariate as bivariate
 import numtensor.kernels.elementary as elementary
 from numtensor.kernels.jitable import by_kind, jitable
 
@@ -31,8 +32,7 @@ def _from_math(function: Any) -> Any:
 
 
 sqrt, erfc = map(_from_math, (math.sqrt, math.erfc))
-atan2 = jitable(lambda a, b: math.atan2(a, b))
-hypot = elementary.hypot
+atan2, hypot = bivariate.atan2, bivariate.hypot
 floor, ceil, trunc, round = elementary.floor, elementary.ceil, elementary.trunc, elementary.rint
 
 cast = jitable(lambda x: x)
@@ -42,6 +42,7 @@ mul = jitable(lambda a, b: a * b)
 div = jitable(lambda a, b: a / b)
 affine = jitable(lambda a, b, c: a * b + c)
 square = jitable(lambda x: x * x)
+cube = jitable(lambda x: x * x * x)
 neg = jitable(lambda x: -x)
 reciprocal = jitable(lambda x: type(x)(1) / x)
 rsqrt = jitable(lambda x: type(x)(1) / math.sqrt(x))
@@ -128,7 +129,7 @@ def _integer_pow(base: Any, exponent: Any) -> Any:
     return result
 
 
-pow = by_kind(floats=lambda a, b: math.pow(a, b), integers=lambda a, b: _integer_pow(a, b))
+pow = by_kind(floats=lambda a, b: bivariate.pow(a, b), integers=lambda a, b: _integer_pow(a, b))
 
 
 @jitable

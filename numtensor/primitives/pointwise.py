@@ -141,12 +141,11 @@ def _pow_by_exponent(g: Tensor, a: Operand, b: Tensor, out: Tensor) -> Tensor:
 
 
 def power(x: Tensor, exponent: dtypes.Number) -> Tensor:
-    """x ** exponent for floats, without libm's pow for the common exponents."""
+    """x ** exponent for floats, in a few multiplications for the common exponents."""
     if exponent == 1:
         return clone(x)
     if exponent in (2, 3, 4):
-        square = apply1(SQUARE, x)
-        return square if exponent == 2 else square * (x if exponent == 3 else square)
+        return SQUARE(SQUARE(x)) if exponent == 4 else apply1(SQUARE if exponent == 2 else CUBE, x)
     if exponent in (-1, -2):
         return RECIPROCAL(x if exponent == -1 else SQUARE(x))
     return SQRT(x) if exponent == 0.5 else RSQRT(x) if exponent == -0.5 else apply2(POW, x, exponent)
@@ -187,6 +186,7 @@ DIV = Pointwise("div", lambda g, b: g / b, lambda g, a, b: -g * (a / b / b), tak
 NEG = Pointwise("neg", lambda g: -g, takes="numbers")
 ABS = Pointwise("abs", lambda g, x: g * SIGN(x), takes="numbers")
 SQUARE = Pointwise("square", lambda g, x: g * (x * 2), takes="numbers")
+CUBE = Pointwise("cube", lambda g, x: g * (SQUARE(x) * 3), takes="floats")
 RECIPROCAL = Pointwise("reciprocal", lambda g, out: -g * (out * out), takes="floats")
 SQRT = Pointwise("sqrt", lambda g, out: g / (out * 2), takes="floats")
 RSQRT = Pointwise("rsqrt", lambda g, out: g * (out * out * out * -0.5), takes="floats")

@@ -18,6 +18,7 @@ BY_ROWS_FROM = 1 << 14  # bytes from which a kernel for the widths is worth comp
 THIN, MOST_ROWS = 8, 1 << 14  # the widest border, and the rows in a plane
 ROW_BYTES = range(16, 4096)
 
+
 def _pieces(padded: Layout, plain: Layout, widths: Widths, mode: str) -> tuple[list[Piece], list[Ints]]:
     """The pieces that pad copies, the interior first, and the unpadded dims that lead each of them."""
     moving = [dim for dim, pair in enumerate(widths) if pair != (0, 0)]
