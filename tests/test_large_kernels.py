@@ -83,10 +83,41 @@ def test_long_sorts_are_stable(dtype):
         same(torch.from_numpy(x).argsort(dim, descending=True), (-ranks).argsort(dim, kind="stable"))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "largest"), [("float32", True), ("float64", False), ("int16", True), ("bool", False)]
+)
+@pytest.mark.parametrize("k", [0, 1, 2, 7, 8])
+def test_topk_is_the_start_of_a_stable_sort(dtype, largest, k):
+    x = whole_numbers((130, 140), dtype, 30)
+    if dtype.startswith("float"):
+        x.flat[::53] = np.resize([np.nan, -0.0, np.inf, 0.0, -np.inf], x.size // 53 + 1)
+    x[0], x[1] = np.sort(x[0]), np.sort(x[1])[::-1]
+    ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
+    for dim in (0, 1):
+        want = (-ranks if largest else ranks).argsort(dim, kind="stable").take(range(k), dim)
+        values, places = torch.from_numpy(x).topk(k, dim, largest)
+        same(places, want)
+        same(values, np.take_along_axis(x, want, dim))
+    same(torch.vmap(lambda row: row.topk(k, 0, largest).indices)(torch.from_numpy(x)), want)
+
+
+@pytest.mark.parametrize("count", [16_385, 20_480, 40_001])
+def test_a_long_index_is_shared_out_and_checked_to_its_end(count):
+    x, index = whole_numbers((2, 1000)), np.random.default_rng(1).integers(-1000, 1000, count)
+    same(torch.from_numpy(x)[1][torch.from_numpy(index)], x[1][index])
+    same(torch.from_numpy(x)[:, torch.from_numpy(index)], x[:, index])
+    for place, bad in ((0, 1000), (count - 1, -1001)):
+        spoiled = torch.tensor(index)
+        spoiled[place] = bad
+        with pytest.raises(IndexError, match=f"index {bad}"):
+            torch.from_numpy(x)[1][spoiled]
+
+
 @pytest.mark.parametrize("dim", range(3))
-def test_threads_share_a_scatter_without_losing_a_value(dim):
-    values = whole_numbers((41, 37, 53))
-    index = np.random.default_rng(1).integers(0, 3, values.shape)
+@pytest.mark.parametrize("shape", [(41, 37, 53), (1, 301, 200), (70, 1, 1024)], ids=str)
+def test_threads_share_a_scatter_without_losing_a_value(shape, dim):
+    values = whole_numbers(shape)
+    index = np.random.default_rng(1).integers(0, min(3, shape[dim]), values.shape)
     where = tuple(index if d == dim else each for d, each in enumerate(np.indices(values.shape)))
     added, last = np.zeros_like(values), np.zeros_like(values)
     np.add.at(added, where, values)
@@ -94,8 +125,8 @@ def test_threads_share_a_scatter_without_losing_a_value(dim):
     zeros, index, values = torch.zeros(values.shape), torch.from_numpy(index), torch.from_numpy(values)
     same(zeros.scatter_add(dim, index, values), added)
     same(zeros.scatter(dim, index, values), last)
-    index[-1, -1, -1] = 99
-    with pytest.raises(IndexError, match="index 99"):
+    index[-1, -1, -1] = 9999
+    with pytest.raises(IndexError, match="index 9999"):
         zeros.scatter_add(dim, index, values)
 
 
@@ -105,6 +136,13 @@ def test_whole_rows_are_added_at_their_indices():
     same(torch.zeros(7, 67).index_add(0, torch.from_numpy(index), torch.from_numpy(values)), want)
     with pytest.raises(IndexError, match="index 6"):
         torch.zeros(6, 67).index_add(0, torch.from_numpy(index), torch.from_numpy(values))
+
+
+@pytest.mark.parametrize(("parts", "dtype"), [(9, "float32"), (16, "float32"), (70, "uint8"), (21, "float64")])
+@pytest.mark.parametrize("rows", [64, 1024, 2111])
+def test_stack_of_many_columns(parts, dtype, rows):
+    x = whole_numbers((parts * (40 if rows == 64 else 1), rows), dtype)
+    same(torch.stack([torch.tensor(each) for each in x], 1), x.T)
 
 
 @pytest.mark.parametrize(("widths", "dtype"), [((1, 1, 1), "float32"), ((2, 1, 4), "float64"), ((3, 5), "uint8")])
@@ -124,15 +162,29 @@ def test_cat_of_long_rows_at_every_alignment(streamed, monkeypatch):
         same(torch.cat([torch.from_numpy(part) for part in parts], 2), np.concatenate(parts, 2))
 
 
-@pytest.mark.parametrize(
-    ("mode", "named"), [("constant",) * 2, ("reflect",) * 2, ("replicate", "edge"), ("circular", "wrap")]
-)
-def test_narrow_borders_and_their_gradient(mode, named):
-    x, widths = whole_numbers((7, 9, 23, 29)), ((0, 0), (0, 0), (2, 1), (3, 8))
+BORDERS = [
+    ((7, 9, 23, 29), (3, 8, 2, 1), "float32"), ((7, 9, 23, 29), (3, 8, 9, 1), "float32"),
+    ((2000, 9), (3, 8), "float32"), ((5, 3, 2, 70), (3, 8, 8, 5, 0, 4), "float32"),
+    ((40, 7, 30, 2), (0, 1, 0, 0, 1, 1), "float64"), ((200, 31), (0, 1, 3, 0), "float64"),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect", "symmetric", "replicate", "circular"])
+@pytest.mark.parametrize(("shape", "pad", "dtype"), BORDERS, ids=str)
+def test_narrow_borders_and_their_gradient(mode, shape, pad, dtype):
+    named = {"replicate": "edge", "circular": "wrap"}.get(mode, mode)
+    x, widths = whole_numbers(shape, dtype), [(0, 0)] * (len(shape) - len(pad) // 2) + [*zip(pad[-2::-2], pad[::-2])]
+    fill = {"constant_values": 7} if mode == "constant" else {}
+    for part in (np.s_[::2], np.s_[..., :-1]):
+        spaced = np.concatenate([x, x], 0 if part == np.s_[::2] else -1)
+        same(
+            torch.pad(torch.from_numpy(spaced)[part], pad, mode, *fill.values()),
+            np.pad(spaced[part], widths, named, **fill),
+        )
     leaf = torch.from_numpy(x).requires_grad_()
-    padded = torch.nn.functional.pad(leaf, (3, 8, 2, 1), mode)
+    padded = torch.nn.functional.pad(leaf, pad, mode)
     same(padded.detach(), np.pad(x, widths, named))
-    g, sources = whole_numbers(padded.shape), np.pad(np.arange(1, x.size + 1).reshape(x.shape), widths, named)
+    g, sources = whole_numbers(padded.shape, dtype), np.pad(np.arange(1, x.size + 1).reshape(x.shape), widths, named)
     padded.backward(torch.from_numpy(g))
     same(leaf.grad, np.bincount(sources.ravel(), g.ravel())[1:].reshape(x.shape))
 

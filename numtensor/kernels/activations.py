@@ -69,6 +69,12 @@ def _gated(x: Any, gate: Any) -> Any:
 
 
 @jitable
+def sigmoid_backward(g: Any, x: Any) -> Any:
+    on, off = _sigmoids(x)
+    return g * (on * off)
+
+
+@jitable
 def silu(x: Any) -> Any:
     return _gated(x, _sigmoids(x)[0])
 

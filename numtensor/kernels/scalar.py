@@ -21,6 +21,7 @@ asin, acos, atan = elementary.asin, elementary.acos, elementary.atan
 asinh, acosh, atanh = elementary.asinh, elementary.acosh, elementary.atanh
 elu, softplus, log_sigmoid = activations.elu, activations.softplus, activations.log_sigmoid
 leaky_relu, leaky_relu_backward = activations.leaky_relu, activations.leaky_relu_backward
+sigmoid_backward = activations.sigmoid_backward
 silu, silu_backward = activations.silu, activations.silu_backward
 silu_double_backward = activations.silu_double_backward
 gelu, gelu_backward = activations.gelu, activations.gelu_backward

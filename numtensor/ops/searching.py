@@ -13,7 +13,7 @@ from numtensor.ops.joining import stack
 from numtensor.ops.reductions import ValuesAndIndices, reduced_shape
 from numtensor.primitives.indexing import gather, iota, require, scatter
 from numtensor.primitives.pointwise import FLOOR_DIVIDE, REMAINDER, where
-from numtensor.primitives.reductions import ARGSORT, CUMSUM, SUM
+from numtensor.primitives.reductions import ARGSORT, CUMSUM, SUM, TOP
 from numtensor.primitives.views import cast, detach, full, narrow, packed, reshape, zeros
 
 
@@ -40,6 +40,8 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
     dim, k = wrap_dim(dim, input._layout.ndim), as_int("k", k)
     if not 0 <= k <= at_least_1d(input)._layout.shape[dim]:
         raise RuntimeError(f"k is {k}, which is out of range for dim {dim} of shape {list(input._layout.shape)}")
+    if input._layout.is_on_cpu and 16 * k <= at_least_1d(input)._layout.shape[dim] > 1:  # a heap beats a sort
+        return _chosen(input, apply1(TOP, input, (dim, bool(largest), k)), dim)
     order = argsort(input, dim, largest)
     return _chosen(input, packed(narrow(order, dim, 0, k)) if input._layout.ndim else order, dim)
 

@@ -220,8 +220,7 @@ ACOSH = _transcendental("acosh", lambda g, x: g * (RSQRT(x - 1) * RSQRT(x + 1)))
 ATANH = _transcendental("atanh", lambda g, x: g / ((1 - x) * (1 + x)))
 ERF = _transcendental("erf", lambda g, x: g * (EXP(-x * x) * (2 / math.sqrt(math.pi))))
 ERFC = _transcendental("erfc", lambda g, x: g * (EXP(-x * x) * (-2 / math.sqrt(math.pi))))
-# sigmoid(-x) keeps the digits that 1 - out loses for large x.
-SIGMOID = _transcendental("sigmoid", lambda g, x, out: g * (out * apply1(SIGMOID, -x)))
+SIGMOID = _transcendental("sigmoid", lambda g, x: apply2(SIGMOID_BACKWARD, g, x))
 LOGIT = _transcendental("logit", lambda g, x: g / (x * (1 - x)))
 SINC = _transcendental("sinc", lambda g, a, b: g * SINC(a, b + 1), None)  # b: the order of the derivative
 ATAN2 = _transcendental(
@@ -249,6 +248,12 @@ TANH_BACKWARD = Pointwise(
     "tanh_backward", lambda g, b: apply2(TANH_BACKWARD, g, b), lambda g, a, b: g * a * (b * -2), takes="floats"
 )
 RELU_BACKWARD = Pointwise("relu_backward", lambda g, b: apply2(RELU_BACKWARD, g, b), _flat)
+# This one takes x, since 1 - y has no digits left for large x.
+SIGMOID_BACKWARD = _transcendental(
+    "sigmoid_backward",
+    lambda g, b: apply2(SIGMOID_BACKWARD, g, b),
+    lambda g, a, b: apply2(SIGMOID_BACKWARD, g * a, b) * TANH(b * -0.5),
+)
 
 EQ, NE, LT, LE, GT, GE = map(Comparison, ("eq", "ne", "lt", "le", "gt", "ge"))
 AND, OR, XOR = (Pointwise(f"bitwise_{name}", takes="integers") for name in ("and", "or", "xor"))

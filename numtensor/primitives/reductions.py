@@ -177,12 +177,25 @@ class Argsort(Primitive):
         return backend.rows.argsort(out, operands[0], *params)
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
-        return apply1(self, args[0], (plan.params[0] + 1, plan.params[1]))
+        return apply1(self, args[0], (plan.params[0] + 1, *plan.params[1:]))
+
+
+class Top(Argsort):
+    """The start of `argsort`. params: the dim, whether descending, and how many."""
+
+    def layout(self, operands: Values, params: Any) -> Layout:
+        shape, (dim, _, count) = operands[0].shape, params
+        if count > shape[dim]:
+            raise RuntimeError(f"top: dim {dim} of shape {list(shape)} has fewer than {count} elements")
+        return operands[0].resized((*shape[:dim], count, *shape[dim + 1 :]), dtypes.int64)
+
+    def kernel(self, backend: Any, out: Layout, operands: Values, params: Any) -> Run:
+        return backend.rows.top(out, operands[0], *params[:2])
 
 
 SUM, MEAN, PROD, AMAX, AMIN = Sum("sum"), Mean("mean"), Prod("prod"), Extreme("amax"), Extreme("amin")
 CUMSUM, CUMPROD, RECURRENCE = Cumsum("cumsum"), Cumprod("cumprod"), Recurrence("recurrence")
-ARGMAX, ARGMIN, ARGSORT = ArgExtreme("argmax"), ArgExtreme("argmin"), Argsort("argsort")
+ARGMAX, ARGMIN, ARGSORT, TOP = ArgExtreme("argmax"), ArgExtreme("argmin"), Argsort("argsort"), Top("top")
 
 
 def sum_to(x: Tensor, shape: Ints) -> Tensor:

@@ -14,6 +14,9 @@ LENGTH, KERNEL, BLOCKS, THREADED, STAGE_WORDS = range(5)
 ADDRESS, INTEGER, FLOAT32, FLOAT64 = range(4)
 MAX_SCALARS = 31
 NO_MEMORY = -1
+LAUNCHERS_SCRATCH = (
+    1 << 15
+)  # bytes. More comes from the buffer pool, as a last argument, since malloc would map it anew.
 
 # Byte offsets in the pool. Words that different threads write have a cache line each.
 BUSY, THREADS, GENERATION = 0, 8, 16
@@ -33,6 +36,7 @@ CHECKED_BYTES = 64 << 20  # from here on, asking whether a buffer fits costs und
 # The stack buffers of the pointwise driver and of reductions.
 TILE_BYTES = 8192
 STAGED_OPERANDS = 18  # a result, a gradient and the 16 arguments of an elementwise function
+ABREAST = 128  # columns that a block standardises
 # Those of fused kernels, which take fewer operands than MAX_SCALARS.
 FUSED_BUFFER_BYTES = 96 << 10
 FUSED_OPERANDS = 30

@@ -127,11 +127,15 @@ def flip(out: Layout, source: Layout, dims: Ints) -> Run:
 
 def cat(out: Layout, parts: Sequence[Layout], dim: int) -> Run:
     columns = math.prod(out.shape[dim:])
-    narrow = out.nbytes >= SPECIAL_BYTES and columns <= 8 and len(parts) > 1
-    if narrow and all(each.is_contiguous and each.numel for each in (out, *parts)):
+    if out.nbytes >= SPECIAL_BYTES and len(parts) > 1 and all(x.is_contiguous and x.numel for x in (out, *parts)):
         size, rows = out.dtype.itemsize, out.numel // columns
-        kernel = cache.address("movers.interleave", size, min(16, 64 // size), *(each.numel // rows for each in parts))
-        return program([Stage(kernel, (rows, INTERLEAVED_ROWS), rows // INTERLEAVED_ROWS, 2 * out.nbytes)])
+        if columns <= 8:
+            kernel = cache.address("movers.interleave", size, min(16, 64 // size), *(x.numel // rows for x in parts))
+            return program([Stage(kernel, (rows, INTERLEAVED_ROWS), rows // INTERLEAVED_ROWS, 2 * out.nbytes)])
+        if columns == len(parts) and rows >= 64:
+            kernel = cache.address("movers.weave", size, 16 if columns >= 16 and size <= 4 else 8)
+            block = min(rows, max(64, BLOCK_BYTES // (columns * size) // 16 * 16))
+            return program([Stage(kernel, (rows, block, columns), rows // block, 2 * out.nbytes)])
     pieces, start = [], 0
     for operand, part in enumerate(parts, 1):
         pieces.append(Piece(operand, tuple(zip(part.shape, out.strides, part.strides)), start * out.strides[dim]))

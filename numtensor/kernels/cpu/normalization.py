@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from numtensor.dtypes import float64
-from numtensor.kernels.cpu import cache, staging
+from numtensor.kernels.cpu import abi, cache, staging
 from numtensor.kernels.cpu.program import Run, Stage, ceil_div, program
 from numtensor.layout import Ints, Layout
 
@@ -19,6 +19,7 @@ def over_sets(name: str, tensors: Sequence[Layout], takes_eps: bool, sets: Ints)
     per_block = ceil_div(BLOCK, outer * inner or 1)
     stages, places, scratch = staging.contiguous(tensors, len(tensors) + takes_eps + 1)
     plan = [lead * count, per_block, outer, count, inner, *places]
-    kernel = cache.address(f"normalization.{name}", first.dtype.name)
-    stages.append(Stage(kernel, plan, ceil_div(lead * count, per_block), 3 * first.nbytes))
+    blocks = lead * ceil_div(count, abi.ABREAST) if inner == 1 else ceil_div(lead * count, per_block)
+    kernel = cache.address(f"normalization.{name}{'_of_columns' * (inner == 1)}", first.dtype.name)
+    stages.append(Stage(kernel, plan, blocks, 3 * first.nbytes))
     return program(stages, scalars, scratch)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from numtensor import dtypes
-from numtensor.kernels.cpu import abi, cache, cpython, threads
+from numtensor.kernels.cpu import abi, cache, cpython, memory, threads
 from numtensor.kernels.cpu.capacity import may_fit, out_of_memory
 
 Run = Callable[..., Any]
@@ -40,7 +40,21 @@ def program(stages: Iterable[Stage], scalars: dict[int, dtypes.dtype] | None = N
         code.extend((abi.STAGE_WORDS + len(plan), kernel, blocks, spread))
         code.extend(plan)
         code[abi.STAGES] += 1
-    return cpython.builtin(cache.address("launcher.launch"), code.tobytes())
+    launch = cpython.builtin(cache.address("launcher.launch"), code.tobytes())
+    if scratch <= abi.LAUNCHERS_SCRATCH:
+        return launch
+
+    def run_with_scratch(*args: Any) -> Any:
+        storage = memory.allocate(scratch)
+        return launch(*args, storage.address)
+
+    return wrapping(launch, run_with_scratch)
+
+
+def wrapping(run: Run, wrapper: Run) -> Run:
+    """Marks a function around a program, which a replay may leave out unless the program gives a status."""
+    vars(wrapper)["native"] = getattr(run, "native", run)
+    return wrapper
 
 
 def ceil_div(a: int, b: int) -> int:

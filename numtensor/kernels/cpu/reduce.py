@@ -7,7 +7,7 @@ import struct
 
 from numtensor import dtypes
 from numtensor.kernels.cpu import abi, cache
-from numtensor.kernels.cpu.program import Run, Stage, ceil_div, flat, program
+from numtensor.kernels.cpu.program import Run, Stage, ceil_div, flat, program, wrapping
 from numtensor.layout import Ints, Layout, collapse, contiguous
 
 BLOCK = 1 << 14  # elements
@@ -93,5 +93,4 @@ def reduce(op: str, out: Layout, source: Layout, dims: Ints) -> Run:
         if run(target, values):
             _program("shrunk_sum", out, source, dims, count * 2.0**-64)(target, values)
 
-    vars(run_without_overflow)["native"] = run
-    return run_without_overflow
+    return wrapping(run, run_without_overflow)

@@ -16,7 +16,7 @@ FIRST, SCRATCH, NUMBERS, LATE, BASES = range(5)  # among the native call's argum
 
 
 def _native_words(run: Run) -> array[int] | None:
-    """The program of a kernel. A Python function that only steps in after a status has one as `native`."""
+    """The program of a kernel, if it has one. See `program.wrapping`."""
     code = getattr(getattr(run, "native", run), "__self__", None)
     return array("q", code) if type(code) is bytes else None
 

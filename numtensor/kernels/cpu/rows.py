@@ -5,37 +5,61 @@ from __future__ import annotations
 import ctypes
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from numtensor.kernels.cpu import cache
 from numtensor.kernels.cpu.copy import mosaic, whole
-from numtensor.kernels.cpu.program import Run, Stage, ceil_div, flat, program
+from numtensor.kernels.cpu.program import Run, Stage, ceil_div, flat, program, wrapping
 from numtensor.layout import Ints, Layout, collapse
 
-BLOCK = 4096  # elements
+BLOCK, STRIP = 4096, 64  # elements
 Complain = Callable[[int], Exception]
 
 
-def _rows(
-    body: int, operands: Sequence[Layout], dim: int | None, *extras: int, args: Ints = (), group: int = 1, cost: int = 8
-) -> list[Stage]:
-    """Call `body` on each row along `dim`, or along the innermost dim. The operands have one shape.
+class Walk(NamedTuple):
+    """Rows in order. A dim is its size, then each operand's stride in bytes. `starts` are their offsets."""
 
-    One thread does each `group` of elements, in order. `cost` is the work for an element.
-    """
-    shape = operands[0].shape
-    if 0 in shape:
-        return []
+    outer: list[Ints]
+    row: Ints
+    starts: Ints
+
+    def in_strips(self, width: int) -> list[Walk]:
+        """The same elements, with rows cut to `width` and the cuts as the outermost dim."""
+        (length, *steps), whole = self.row, self.row[0] // width
+        ends = tuple(whole * width * step for step in steps)
+        strips = Walk([(whole, *(width * step for step in steps)), *self.outer], (width, *steps), self.starts)
+        return [strips, Walk(self.outer, (length % width, *steps), ends)]
+
+    def stages(self, body: int, extras: Ints, places: Ints = (), together: int = 1, cost: int = 8) -> list[Stage]:
+        """One thread does the rows that go `together`, in order. `cost` is the work for an element."""
+        outer, count = self.outer or [(1,) + (0,) * len(self.starts)], len(self.starts)
+        rows, length = math.prod(each[0] for each in outer), self.row[0]
+        if not rows * length:
+            return []
+        per_block = together * ceil_div(8 * BLOCK, cost * together * length)
+        plan = [body, count, len(outer), rows, per_block, *flat(zip(places or range(count), self.starts))]
+        plan += (*flat(outer), *self.row, *extras)
+        return [Stage(cache.address("rows.driver"), plan, ceil_div(rows, per_block), cost * rows * length)]
+
+
+def walk(operands: Sequence[Layout], dim: int | None) -> Walk:
+    """The rows along `dim`, or along the innermost dim, of operands that have the shape of the first."""
+    shape, starts = operands[0].shape, (0,) * len(operands)
     dims = [(size, *(each.strides[d] * each.dtype.itemsize for each in operands)) for d, size in enumerate(shape)]
     if dim is None:
-        *outer, row = collapse(dims) or [(1,) + (0,) * len(operands)]
-    else:
-        row = dims.pop(dim)
-        outer = collapse(dims)
-    rows = math.prod(each[0] for each in outer)
-    together = ceil_div(group, row[0])
-    per_block = together * ceil_div(8 * BLOCK, cost * together * row[0])
-    plan = [body, len(operands), len(outer), rows, per_block, *(args or range(len(operands))), *flat(outer), *row]
-    return [Stage(cache.address("rows.driver"), plan + list(extras), ceil_div(rows, per_block), cost * rows * row[0])]
+        *outer, row = collapse(dims) or [(1, *starts)]
+        return Walk(outer, row, starts)
+    return Walk(collapse(dims[:dim] + dims[dim + 1 :]), dims[dim], starts)
+
+
+def _along(body: int, operands: Sequence[Layout], dim: int, *extras: int, cost: int = 8) -> list[Stage]:
+    return walk(operands, dim).stages(body, extras, cost=cost)
+
+
+def _in_any_order(body: int, operands: Sequence[Layout], *extras: int) -> list[Stage]:
+    rows = walk(operands, None)
+    parts = rows.in_strips(BLOCK) if rows.row[0] > 4 * BLOCK else [rows]
+    return [stage for part in parts for stage in part.stages(body, extras)]
 
 
 def _pinned(layout: Layout, shape: Ints, dim: int) -> Layout:
@@ -48,8 +72,7 @@ def _checked(run: Run, complain: Complain) -> Run:
         if culprit := run(*addresses):
             raise complain(ctypes.c_int64.from_address(culprit).value)
 
-    vars(run_or_raise)["native"] = run
-    return run_or_raise
+    return wrapping(run, run_or_raise)
 
 
 def _abreast(out: Layout, source: Layout, dim: int) -> tuple[int, list[Layout]] | None:
@@ -64,7 +87,7 @@ def gather(out: Layout, source: Layout, index: Layout, dim: int, complain: Compl
     """run(out, source, index). `index` has the shape of `out`, and so has `source` apart from `dim`."""
     size = out.dtype.itemsize
     operands = (out, _pinned(source, out.shape, dim), index)
-    stages = _rows(cache.address("rows.gather", size), operands, None, source.shape[dim], source.strides[dim] * size)
+    stages = _in_any_order(cache.address("rows.gather", size), operands, source.shape[dim], source.strides[dim] * size)
     return _checked(program(stages), complain)
 
 
@@ -73,16 +96,20 @@ def scatter(
 ) -> Run:
     """run(out, base, index, source), in the order of the indices. With no `base`, `out` keeps its other values."""
     body, operands = cache.address("rows.scatter", op, out.dtype.name), (_pinned(out, index.shape, dim), index, source)
-    stride = out.strides[dim] * out.dtype.itemsize
-    group = index.numel if out.repeats_elements() else math.prod(index.shape[dim:])  # those that may meet in `out`
+    extras, rows = (out.shape[dim], out.strides[dim] * out.dtype.itemsize), walk(operands, None)
     stages = mosaic([whole(1, out, base)], out.dtype) if base else []
-    stages += _rows(body, operands, None, out.shape[dim], stride, args=(0, 2, 3), group=group)
+    group = index.numel if out.repeats_elements() else math.prod(index.shape[dim:])  # those that may meet in `out`
+    length, parts = rows.row[0], [rows]
+    if group == index.numel >= 8 * BLOCK and rows.row[1] and length >= 2 * STRIP and not out.repeats_elements():
+        parts = rows.in_strips(max(STRIP, length // 8 // STRIP * STRIP))  # no two columns meet
+    for part in parts:
+        stages += part.stages(body, extras, (0, 2, 3), ceil_div(group, length or 1) or 1)
     return _checked(program(stages), complain)
 
 
 def check_range(out: Layout, source: Layout, low: int, high: int, complain: Complain) -> Run:
     """run(out, source) for int64s that must lie in [low, high). Negative ones come out with `high` added."""
-    return _checked(program(_rows(cache.address("rows.check_range"), (out, source), None, low, high)), complain)
+    return _checked(program(_in_any_order(cache.address("rows.check_range"), (out, source), low, high)), complain)
 
 
 def arg_extreme(op: str, out: Layout, source: Layout, dim: int) -> Run:
@@ -90,26 +117,33 @@ def arg_extreme(op: str, out: Layout, source: Layout, dim: int) -> Run:
     name, out = source.dtype.name, _pinned(out, source.shape, dim)
     if found := _abreast(out, source, dim):
         width, operands = found
-        return program(_rows(cache.address("rows.arg_extreme_abreast", op, name), operands, dim, width, cost=8 * width))
+        body = cache.address("rows.arg_extreme_abreast", op, name)
+        return program(_along(body, operands, dim, width, cost=8 * width))
     dense = source.dtype.is_floating_point and source.strides[dim] == 1 and source.numel >= BLOCK
     body = cache.address("rows.arg_extreme_of_floats" if dense else "rows.arg_extreme", op, name)
-    return program(_rows(body, (out, source), dim))
+    return program(_along(body, (out, source), dim))
 
 
 def scan(op: str, out: Layout, source: Layout, dim: int) -> Run:
     if found := _abreast(out, source, dim):
         width, operands = found
         body = cache.address("rows.scan_abreast", op, out.dtype.name)
-        return program(_rows(body, operands, dim, width, cost=8 * width))
-    return program(_rows(cache.address("rows.scan", op, out.dtype.name), (out, source), dim))
+        return program(_along(body, operands, dim, width, cost=8 * width))
+    return program(_along(cache.address("rows.scan", op, out.dtype.name), (out, source), dim))
 
 
 def recurrence(out: Layout, factors: Layout, terms: Layout, dim: int) -> Run:
     """run(out, factors, terms): out[i] = factors[i] * out[i - 1] + terms[i]."""
-    return program(_rows(cache.address("rows.recurrence", out.dtype.name), (out, factors, terms), dim))
+    return program(_along(cache.address("rows.recurrence", out.dtype.name), (out, factors, terms), dim))
 
 
 def argsort(out: Layout, source: Layout, dim: int, descending: bool) -> Run:
     by_radix = source.shape[dim] >= 16 * source.dtype.itemsize and source.numel >= BLOCK
-    body = cache.address("rows.radix_argsort" if by_radix else "rows.argsort", source.dtype.name)
-    return program(_rows(body, (out, source, out), dim, descending, cost=64), scratch=out.nbytes)
+    body = cache.address("sorting.radix_argsort" if by_radix else "sorting.argsort", source.dtype.name)
+    return program(_along(body, (out, source, out), dim, descending, cost=64), scratch=out.nbytes)
+
+
+def top(out: Layout, source: Layout, dim: int, descending: bool) -> Run:
+    """The first places of `argsort`, as many as `out` has along `dim`."""
+    body = cache.address("sorting.top", source.dtype.name, int(descending))
+    return program(walk((source, out), dim).stages(body, (out.shape[dim],), (1, 0)) if out.numel else [])

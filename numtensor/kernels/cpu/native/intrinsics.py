@@ -123,23 +123,28 @@ def splat(typing: Any, target: Any, value: Any, nbytes: Any) -> Any:
     return types.void(types.int64, value, nbytes), generate
 
 
+def transposed(builder: Any, rows: list[Any]) -> list[Any]:
+    """A square of vectors, transposed in registers."""
+    lanes, half = len(rows), len(rows) // 2
+    masks = [ir.VectorType(I32, lanes)([first + i // 2 + i % 2 * lanes for i in range(lanes)]) for first in (0, half)]
+    for _ in range(lanes.bit_length() - 1):
+        rows = [builder.shuffle_vector(rows[i], rows[i + half], mask) for i in range(half) for mask in masks]
+    return rows
+
+
 def transposer(itemsize: int, lanes: int) -> Any:
     """An intrinsic that transposes a square of `lanes` rows in registers."""
 
     @intrinsic
     def transpose(typing: Any, target: Any, target_step: Any, source: Any, source_step: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            vector, half = ir.VectorType(ir.IntType(8 * itemsize), lanes), lanes // 2
+            vector = ir.VectorType(ir.IntType(8 * itemsize), lanes)
 
             def row(start: Any, step: Any, index: int) -> Any:
                 return _to(builder, builder.add(start, builder.mul(step, I64(index))), vector)
 
             rows = [builder.load(row(args[2], args[3], i), align=1) for i in range(lanes)]
-            zips = [[first + i // 2 + i % 2 * lanes for i in range(lanes)] for first in (0, half)]
-            masks = [ir.VectorType(I32, lanes)(mask) for mask in zips]
-            for _ in range(lanes.bit_length() - 1):
-                rows = [builder.shuffle_vector(rows[i], rows[i + half], mask) for i in range(half) for mask in masks]
-            for i, value in enumerate(rows):
+            for i, value in enumerate(transposed(builder, rows)):
                 builder.store(value, row(args[0], args[1], i), align=1)
 
         return types.void(*[types.int64] * 4), generate

@@ -46,8 +46,9 @@ def launch() -> Any:
         program = bytes_data(program_bytes)
         header = words(program)
         args, values, heap, scratch = stack(ARGS_BYTES), stack(ARGS_BYTES), 0, 0
-        if count >= ARGS_ON_STACK or header[abi.SCRATCH]:
-            heap = args = allocate(8 * (count + 1) + 64 + header[abi.SCRATCH])
+        own_scratch = header[abi.SCRATCH] if header[abi.SCRATCH] <= abi.LAUNCHERS_SCRATCH else 0
+        if count >= ARGS_ON_STACK or own_scratch:
+            heap = args = allocate(8 * (count + 1) + 64 + own_scratch)
             if not heap:
                 return no_memory()
             scratch = (heap + 8 * (count + 1) + 63) & -64

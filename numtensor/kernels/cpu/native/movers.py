@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import int64, types
 from numba.extending import intrinsic
 
-from numtensor.kernels.cpu.native.intrinsics import I32, I64, move, pointer, read, words, write
+from numtensor.kernels.cpu.native.intrinsics import I32, I64, move, pointer, read, transposed, words, write
 
 LINE = 64
 
@@ -147,6 +147,34 @@ def interleave(size: int, lanes: int, *widths: int) -> Any:
         end = rows if (stop + 1) * block > rows else stop * block  # the last block takes what is left over
         for row in range(start * block, end, lanes):
             band(args, min(row, rows - lanes))
+        return 0
+
+    return run
+
+
+def weave(size: int, lanes: int) -> Any:
+    """A stage that makes each part a column, by transposing squares. It has at least `lanes` rows and columns."""
+
+    @intrinsic
+    def square(typing: Any, target: Any, step: Any, parts: Any, offset: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            vector = ir.VectorType(ir.IntType(8 * size), lanes)
+            starts = [builder.add(builder.load(_at(builder, args[2], 8 * i, I64)), args[3]) for i in range(lanes)]
+            rows = transposed(builder, [builder.load(_at(builder, start, 0, vector), align=1) for start in starts])
+            for i, row in enumerate(rows):
+                builder.store(row, _at(builder, builder.add(args[0], builder.mul(args[1], I64(i))), 0, vector), align=1)
+
+        return types.void(int64, int64, int64, int64), generate
+
+    def run(plan: int, args: int, start: int, stop: int) -> int:
+        rows, block, columns = words(plan)[0], words(plan)[1], words(plan)[2]
+        for first in range(start * block, stop * block, block):
+            end = rows if first + 2 * block > rows else first + block  # the last block takes what is left over
+            for column in range(0, columns, lanes):
+                j = min(column, columns - lanes)
+                for row in range(first, end, lanes):
+                    i = min(row, end - lanes)
+                    square(words(args)[0] + (i * columns + j) * size, columns * size, args + 8 * (1 + j), i * size)
         return 0
 
     return run

@@ -1,4 +1,4 @@
-"""Kernels that work row by row: gather, scatter, scans, arg-extremes and sorting.
+"""Kernels that work row by row: gather, scatter, scans and arg-extremes.
 
 A row function gets its words (the length, each operand's step, then extras) and the operands' addresses.
 One that meets a bad index returns that index's address.
@@ -15,8 +15,9 @@ from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.counting import divide
 from numtensor.kernels.cpu.native.folds import extreme_finder
 from numtensor.kernels.cpu.native.intrinsics import call, pointer, read, stack, words, write
-from numtensor.kernels.primitives import pick, to_bits
+from numtensor.kernels.primitives import pick
 
+MOST_OPERANDS = 3
 TILE = 1024  # elements that stay in the first-level cache
 TILE_BYTES = 8 * TILE
 COMBINE = {
@@ -28,7 +29,7 @@ COMBINE = {
 }
 
 
-def _element(name: str) -> Any:
+def element_type(name: str) -> Any:
     return getattr(numba, name.replace("bool", "uint8"))
 
 
@@ -42,19 +43,25 @@ def driver() -> Any:
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
         plan, args = words(plan_address), words(args_address)
         body, count, ndim, rows, per_block = plan[0], plan[1], plan[2], plan[3], plan[4]
-        dims, width = 5 + count, 1 + count
-        addresses = stack(64)
-        for row in range(start * per_block, min(stop * per_block, rows)):
+        dims, width = 5 + 2 * count, 1 + count
+        addresses, inner = stack(64), dims + (ndim - 1) * width
+        at, row, end = words(addresses), start * per_block, min(stop * per_block, rows)
+        while row < end:
             for k in range(count):
-                words(addresses)[k] = args[plan[5 + k]]
+                at[k] = args[plan[5 + 2 * k]] + plan[6 + 2 * k]
             rest = row
             for dim in range(ndim - 1, -1, -1):
-                rest, index = divide(rest, plan[dims + dim * width]) if dim else (0, rest)
+                rest, index = divide(rest, plan[dims + dim * width])
                 for k in range(count):
-                    words(addresses)[k] += index * plan[dims + dim * width + 1 + k]
-            status = call(body, (plan_address + 8 * (dims + ndim * width), addresses))
-            if status:
-                return status
+                    at[k] += index * plan[dims + dim * width + 1 + k]
+            turn = min(end, row + plan[inner] - divide(row, plan[inner])[1])
+            while row < turn:
+                status = call(body, (plan_address + 8 * (inner + width), addresses))
+                if status:
+                    return status
+                for k in range(MOST_OPERANDS):  # a constant count unrolls; the spare words are not used
+                    at[k] += plan[inner + 1 + k]
+                row += 1
         return 0
 
     return run
@@ -83,7 +90,7 @@ def gather(size: int) -> Any:
 
 
 def scatter(op: str, name: str) -> Any:
-    element, combine = _element(name), inline(COMBINE["amax" if (op, name) == ("sum", "bool") else op])
+    element, combine = element_type(name), inline(COMBINE["amax" if (op, name) == ("sum", "bool") else op])
     size = element.bitwidth // 8
 
     def run(row: int, addresses: int) -> int:
@@ -110,6 +117,14 @@ def check_range() -> Any:
     def run(row: int, addresses: int) -> int:
         w, at = words(row), words(addresses)
         length, out_step, step, low, high = w[0], w[1], w[2], w[3], w[4]
+        if out_step == step == 8:
+            out, source, fits = words(at[0]), words(at[1]), True
+            for i in range(length):
+                index = read(source, i)
+                fits &= (low <= index) & (index < high)
+                write(out, i, index + pick(index < 0, high, 0))
+            if fits:
+                return 0
         for i in range(length):
             index = words(at[1] + i * step)[0]
             if not low <= index < high:
@@ -143,7 +158,7 @@ def arg_extreme_of_floats(op: str, name: str) -> Any:
 
 def arg_extreme_abreast(op: str, name: str) -> Any:
     """Does `width` rows at once, which start at adjacent elements. That number is its extra word."""
-    element, better = _element(name), _better(op)
+    element, better = element_type(name), _better(op)
     size = element.bitwidth // 8
 
     def run(row: int, addresses: int) -> int:
@@ -166,7 +181,7 @@ def arg_extreme_abreast(op: str, name: str) -> Any:
 
 
 def arg_extreme(op: str, name: str) -> Any:
-    element, better = _element(name), _better(op)
+    element, better = element_type(name), _better(op)
 
     def run(row: int, addresses: int) -> int:
         length, step, source = words(row)[0], words(row)[2], words(addresses)[1]
@@ -182,7 +197,7 @@ def arg_extreme(op: str, name: str) -> Any:
 
 
 def scan(op: str, name: str) -> Any:
-    element, combine = _element(name), inline(COMBINE[op])
+    element, combine = element_type(name), inline(COMBINE[op])
     wide, identity = float64 if name.startswith("float") else int64, int(op == "prod")
 
     def run(row: int, addresses: int) -> int:
@@ -199,7 +214,7 @@ def scan(op: str, name: str) -> Any:
 
 def scan_abreast(op: str, name: str) -> Any:
     """Does `width` rows at once, which start at adjacent elements. That number is its extra word."""
-    element, combine = _element(name), inline(COMBINE[op])
+    element, combine = element_type(name), inline(COMBINE[op])
     wide, identity, size = float64 if name.startswith("float") else int64, int(op == "prod"), element.bitwidth // 8
 
     def run(row: int, addresses: int) -> int:
@@ -219,7 +234,7 @@ def scan_abreast(op: str, name: str) -> Any:
 
 
 def recurrence(name: str) -> Any:
-    element = _element(name)
+    element = element_type(name)
 
     def run(row: int, addresses: int) -> int:
         w, at = words(row), words(addresses)
@@ -228,77 +243,6 @@ def recurrence(name: str) -> Any:
             carried = state * pointer(at[1] + i * w[2], element)[0] if i else 0.0
             state = carried + pointer(at[2] + i * w[3], element)[0]
             pointer(at[0] + i * w[1], element)[0] = state
-        return 0
-
-    return run
-
-
-def argsort(name: str) -> Any:
-    """A stable merge sort of positions, which go back and forth between the output and scratch memory."""
-    element = _element(name)
-
-    def run(row: int, addresses: int) -> int:
-        w, at = words(row), words(addresses)
-        length, index_step, step, descending, source = w[0], w[1], w[2], w[4], at[1]
-        passes = 0
-        while 1 << passes < length:
-            passes += 1
-        old, new = (at[2], at[0]) if passes % 2 else (at[0], at[2])
-        for i in range(length):
-            words(old + i * index_step)[0] = i
-        for power in range(passes):
-            width = 1 << power
-            for first in range(0, length, 2 * width):
-                middle, end = min(first + width, length), min(first + 2 * width, length)
-                left, right = first, middle
-                for i in range(first, end):
-                    from_right = left == middle
-                    if left < middle and right < end:
-                        a = pointer(source + words(old + left * index_step)[0] * step, element)[0]
-                        b = pointer(source + words(old + right * index_step)[0] * step, element)[0]
-                        from_right = above(b, a) if descending else above(a, b)
-                    words(new + i * index_step)[0] = words(old + (right if from_right else left) * index_step)[0]
-                    left, right = left + 1 - from_right, right + from_right
-            old, new = new, old
-        return 0
-
-    return run
-
-
-def radix_argsort(name: str) -> Any:
-    """Like `argsort`, for long rows: a counting sort by each byte of a key, from the lowest."""
-    element = _element(name)
-    size, floating = element.bitwidth // 8, name.startswith("float")
-    sign, nan_key = -(1 << 8 * size - 1) if name not in ("uint8", "bool") else 0, -1
-
-    @inline
-    def float_key(value: Any) -> Any:
-        bits = to_bits(value + element(0))  # -0 equals 0
-        return pick(value == value, bits ^ (bits >> 63 | sign), nan_key)
-
-    key_of = float_key if floating else inline(lambda value: int64(value) ^ sign)
-
-    def run(row: int, addresses: int) -> int:
-        w, at, counts = words(row), words(addresses), words(stack(16384))
-        length, index_step, step, flip, source = w[0], w[1], w[2], -w[4], at[1]
-        old, new = (at[2], at[0]) if size % 2 else (at[0], at[2])
-        for i in range(256 * size):
-            counts[i] = 0
-        for i in range(length):
-            words(old + i * index_step)[0] = i
-            key = key_of(pointer(source + i * step, element)[0]) ^ flip
-            for byte in range(size):
-                counts[256 * byte + (key >> 8 * byte & 255)] += 1
-        for byte in range(size):
-            total = 0
-            for digit in range(256 * byte, 256 * byte + 256):
-                counts[digit], total = total, total + counts[digit]
-            for i in range(length):
-                place = words(old + i * index_step)[0]
-                digit = 256 * byte + ((key_of(pointer(source + place * step, element)[0]) ^ flip) >> 8 * byte & 255)
-                words(new + counts[digit] * index_step)[0] = place
-                counts[digit] += 1
-            old, new = new, old
         return 0
 
     return run
