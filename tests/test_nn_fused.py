@@ -36,6 +36,7 @@ FUSED = {
     "log_softmax": ("softmax", lambda x: x.T.log_softmax(-1), (1100, 3)),
     "max_pool": ("pooling", lambda x: F.max_pool2d(x, 3, 2, 1, (1, 2), True), (2, 6, 601)),
     "batch_norm": ("normalization", lambda x: F.batch_norm(x, None, None, training=True), (3, 2, 11)),
+    "columns": ("normalization", torch.vmap(lambda x: F.batch_norm(x, None, None, training=True)), (2, 5, 131)),
     "layer_norm": ("normalization", lambda x, w: F.layer_norm(x.T, 21, w, w), (21, 230), (21,)),
 }
 
@@ -108,6 +109,17 @@ def test_long_float32_sums_stay_accurate():
     assert_matches(F.layer_norm(x, 500_001), F.layer_norm(x.double(), 500_001).float(), tolerance=1e-4)
     weight = torch.ones(1, 1, 1, requires_grad=True)
     assert_matches(torch.autograd.grad(F.conv1d(x[:, None], weight).sum(), weight), x.sum().view(1, 1, 1))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_moments_do_not_depend_on_the_first_element(dtype):
+    x = normal(5, 4001, dtype=dtype) + 1e4
+    x[0, 0], x[1, 0], x[2], x[3, 0], x[4, 9] = 0, 1e15, 0.1, math.inf, math.inf
+    mean, variance = torch.zeros(5, dtype=dtype), torch.zeros(5, dtype=dtype)
+    F.batch_norm(x[None], mean, variance, training=True, momentum=1)
+    tolerance = 100 * torch.finfo(dtype).eps
+    torch.testing.assert_close(mean, x.mean(1), rtol=tolerance, atol=0)
+    torch.testing.assert_close(variance, x.var(1), rtol=tolerance, atol=1e-30, equal_nan=True)
 
 
 def test_losses_of_certain_predictions_are_finite():

@@ -157,9 +157,9 @@ def apply2(primitive: Primitive, a: Tensor, b: Any, params: Any = None) -> Tenso
             _refresh(a)
         if tracked and b._base is not None:
             _refresh(b)
-        first, second = a._node, b._node if tracked else None
-        if wanted := (0 if first is None else 1) + (0 if second is None else 2):
-            record_plain(plan, a, b, (first, second), plan.keeps[wanted], out)
+        to_a, to_b = a._node, b._node if tracked else None
+        if wanted := (0 if to_a is None else 1) + (0 if to_b is None else 2):
+            record_plain(plan, a, b, (to_a, to_b), plan.keeps[wanted], out)
     return out
 
 

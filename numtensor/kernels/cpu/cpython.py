@@ -65,6 +65,6 @@ def native_type(name: str, fields: tuple[str, ...], release: int) -> Any:
     """A type whose objects machine code makes and `release` frees. A word for each field follows their header."""
     places = [_Member(each.encode(), _OBJECT_MEMBER, OBJECT_HEADER + 8 * i) for i, each in enumerate(fields)]
     members = immortal((_Member * (len(places) + 1))(*places))
-    slots = (_Slot * 3)((_TP_DEALLOC, release), (_TP_MEMBERS, ctypes.addressof(members)))
+    slots = (_Slot * 3)(_Slot(_TP_DEALLOC, release), _Slot(_TP_MEMBERS, ctypes.addressof(members)))
     spec = immortal(_Type(name.encode(), OBJECT_HEADER + 8 * len(fields), 0, _NO_CONSTRUCTOR, ctypes.addressof(slots)))
     return immortal(api("PyType_FromSpec", py_object, c_void_p)(ctypes.addressof(spec)))
