@@ -1,6 +1,7 @@
 """The fused primitives against their composite forms, to third order, and where simple formulas break down."""
 
 import math
+import statistics
 
 import mpmath
 import numpy as np
@@ -118,8 +119,9 @@ def test_moments_do_not_depend_on_the_first_element(dtype):
     mean, variance = torch.zeros(5, dtype=dtype), torch.zeros(5, dtype=dtype)
     F.batch_norm(x[None], mean, variance, training=True, momentum=1)
     tolerance = 100 * torch.finfo(dtype).eps
-    torch.testing.assert_close(mean, x.mean(1), rtol=tolerance, atol=0)
-    torch.testing.assert_close(variance, x.var(1), rtol=tolerance, atol=1e-30, equal_nan=True)
+    rows = x[:3].tolist()  # `statistics` computes with fractions
+    np.testing.assert_allclose(mean, [*map(statistics.mean, rows), math.inf, math.inf], rtol=tolerance)
+    np.testing.assert_allclose(variance, [*map(statistics.variance, rows), math.nan, math.nan], rtol=tolerance)
 
 
 def test_losses_of_certain_predictions_are_finite():
