@@ -109,7 +109,7 @@ class Primitive:
             raise RuntimeError(f"{self.name}: tensors are on {' and '.join(sorted(devices))}; move them with .to()")
         plan = Plan(self, params, operands, self.layout(operands, params))
         plan.casts = self.casts(operands)
-        if self.differentiable and plan.layout.dtype.is_floating_point and len(operands) <= 2:
+        if self.differentiable and plan.layout and plan.layout.dtype.is_floating_point and len(operands) <= 2:
             plan.keeps = _keeps(*map(tuple, self.saves))
         return plan
 
