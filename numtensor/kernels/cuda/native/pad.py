@@ -23,9 +23,26 @@ PADDED, STRIDE, BEFORE, SIZE, PERIOD, PHASE, LOW, HIGH, DIM_BYTES = 0, 3, 4, 5, 
 LENGTH, FIRST, OFFSET, STEP, REPEATS, APART, SPAN_BYTES = 0, 1, 2, 3, 4, 5, 48
 
 
+def _inside_writer(element: Any, length: int) -> Any:
+    """Stores those of a thread's two packs that lie inside."""
+    size, write = np.dtype(element).itemsize, writer(element, length)
+
+    @inline
+    def write_inside(
+        row: int, near: Any, first: int, first_inside: bool, far: Any, second: int, second_inside: bool
+    ) -> None:
+        if first_inside:
+            write(near, row + first * size, 0, length)
+        if second_inside:
+            write(far, row + second * size, 0, length)
+
+    return write_inside
+
+
 def pad(size: int, index: str) -> Any:
     element, Index, length = element_type(size), index_type(index), WIDE // size
     divide, read, write = divider(index), reader(element, length), writer(element, length)
+    write_inside = _inside_writer(element, length)
 
     @inline
     def shown(position: int, dim: int) -> int:
@@ -35,9 +52,8 @@ def pad(size: int, index: str) -> Any:
             return j
         if not word(dim, PERIOD):
             return Index(word(dim, LOW if j < 0 else HIGH))
-        j = divide(Index(position + word(dim, PHASE)), word(dim, PERIOD), word(dim, PERIOD + 1), word(dim, PERIOD + 2))[
-            1
-        ]
+        shifted = Index(position + word(dim, PHASE))
+        j = divide(shifted, word(dim, PERIOD), word(dim, PERIOD + 1), word(dim, PERIOD + 2))[1]
         return j if j < n else Index(word(dim, LOW) - j)
 
     def pad(
@@ -74,10 +90,7 @@ def pad(size: int, index: str) -> Any:
                 write(border, target + column * size, column, Index(width))
                 column = Index(column + threads * length)
 
-            if first_inside:
-                write(near, target + first * size, 0, length)
-            if second_inside:
-                write(far, target + second * size, 0, length)
+            write_inside(target, near, first, first_inside, far, second, second_inside)
             item += grid_threads()
 
     return pad
@@ -88,6 +101,7 @@ def unpad(name: str, index: str) -> Any:
     size = np.dtype(element).itemsize
     length = pack_length(size)
     divide, find, read, write = divider(index), finder(3, index), reader(element, length), writer(element, length)
+    write_inside = _inside_writer(element, length)
 
     @inline
     def add_row(totals: Any, line: int, column: int, span: int) -> None:
@@ -156,10 +170,7 @@ def unpad(name: str, index: str) -> Any:
                 write(border, target + column * size, column, Index(width))
                 column = Index(column + threads * length)
 
-            if first_inside:
-                write(near, target + first * size, 0, length)
-            if second_inside:
-                write(far, target + second * size, 0, length)
+            write_inside(target, near, first, first_inside, far, second, second_inside)
             item += grid_threads()
 
     return unpad
