@@ -22,7 +22,7 @@ def quick_switches():
 
 
 def test_eight_threads_of_ops_backward_passes_and_transforms(quick_switches, three_threads):
-    # functional_call swaps the tensors of its module, which the threads would share.
+    # That job looks at its module between calls, while another thread may have swapped the tensors.
     jobs = [lambda job=job: job().tolist() for name, job in JOBS.items() if name != "functional_call"] + [digest]
     want, start = [job() for job in jobs], threading.Barrier(8)
 
@@ -41,6 +41,18 @@ def test_eight_threads_add_to_the_gradient_of_one_leaf(quick_switches):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda _: [(x * 2).sum().backward() for _ in range(100)], range(8)))
     assert (x.grad == 1600).all()
+
+
+def test_eight_threads_call_one_module_with_weights_of_their_own(quick_switches):
+    layer = torch.nn.Linear(2, 1, bias=False)
+    own, slope = layer.weight, torch.func.grad(lambda x, w: torch.func.functional_call(layer, {"weight": w}, x).sum())
+
+    def work(number):
+        return {slope(torch.ones(2), torch.full((1, 2), float(number)))[0].item() for _ in range(200)}
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(work, range(8))) == [{number} for number in range(8)]
+    assert layer.weight is own
 
 
 def test_grad_mode_and_levels_belong_to_a_thread():

@@ -68,6 +68,9 @@ def test_more_than_two_to_the_31_elements():
         (lambda: torch.ones(2).repeat(2**47), 2**50),
         (lambda: torch.nn.functional.interpolate(torch.ones(1, 16, 3), 2**44), 2**50),
         (lambda: torch.nn.Linear(2**24, 2**24), 2**50),
+        (lambda: torch.tensor([range(2**47)]), 2**50),
+        (lambda: torch.ones(1).expand(2**45).tolist(), 2**50),
+        (lambda: torch.vmap(torch.neg, chunk_size=2)(torch.ones(1).expand(2**48)), 2**50),
     ],
 )
 def test_a_size_that_cannot_be_is_refused_with_its_bytes(make, nbytes):

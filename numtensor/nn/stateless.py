@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import threading
+import weakref
 from collections.abc import Mapping, Sequence
 from functools import partial
 from operator import setitem
@@ -15,6 +18,19 @@ from numtensor.ops.joining import stack
 
 State = dict[str, Tensor]
 Slot = tuple[dict[str, Any], str]  # the dict that holds a tensor, and its key there
+
+
+class _Turns:
+    """A lock for each module that is being called, since a call swaps the tensors that all threads see."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.by_module: weakref.WeakValueDictionary[int, threading.RLock] = weakref.WeakValueDictionary()
+
+
+_turns = _Turns()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=partial(_Turns.__init__, _turns))
 
 
 def _merged(given: Any) -> State:
@@ -69,6 +85,15 @@ def functional_call(
     """
     if not isinstance(module, Module):
         raise TypeError(f"functional_call: expected a Module, got {type(module).__name__}")
+    with _turns.lock:
+        turn = _turns.by_module.setdefault(id(module), threading.RLock())
+    with turn:
+        return _swapped_call(module, parameter_and_buffer_dicts, args, kwargs, tie_weights, strict)
+
+
+def _swapped_call(
+    module: Module, parameter_and_buffer_dicts: Any, args: Any, kwargs: Any, tie_weights: bool, strict: bool
+) -> Any:
     given, slots = _merged(parameter_and_buffer_dicts), _slots(module)
     values = _with_ties(given, slots) if tie_weights else given
     if strict:

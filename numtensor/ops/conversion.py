@@ -13,6 +13,7 @@ from numtensor.aliasing import has_derivatives, take_over
 from numtensor.core.tensor import Tensor, new
 from numtensor.errors import NotOneElementError
 from numtensor.exchange import Array, from_numpy, read
+from numtensor.kernels.cpu import capacity
 from numtensor.leaves import is_leaf, requires_grad, requires_grad_
 from numtensor.ops.arguments import converted, in_format, op
 from numtensor.primitives import views
@@ -100,6 +101,7 @@ def item(self: Tensor) -> dtypes.Number:
 
 def tolist(self: Tensor) -> Any:
     """The elements, as nested lists of Python numbers."""
+    capacity.require(self._layout.numel * (32 if self._layout.dtype.is_floating_point else 8))  # as Python objects
     return read(self, "tolist()").tolist()
 
 

@@ -15,6 +15,7 @@ from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
 from numtensor.dtypes import Number, dtype
 from numtensor.exchange import from_numpy, shared_if_on_gpu
+from numtensor.kernels.cpu import capacity
 from numtensor.layout import MAX_RANK, Ints, Layout, Size, contiguous
 from numtensor.leaves import requires_grad_
 from numtensor.ops.arguments import as_int, as_ints, as_number, as_operand, converted, op, op_with_out, varargs
@@ -67,6 +68,7 @@ def _survey(data: Any, found: set[Any], depth: int = 0) -> set[Any]:
     elif isinstance(data, (np.ndarray, np.generic)):
         found.add(dtypes.from_numpy("tensor", data.dtype))
     elif isinstance(data, (list, tuple, range)):
+        capacity.require(8 * len(data))  # a range takes no memory, and could take days to read
         kinds = set(map(type, data))
         if kinds <= {bool, int, float}:
             found.update(map(dtypes.of_number, kinds))

@@ -106,9 +106,8 @@ def _derivative(name: str, function: Function) -> Function:
 
     def tangent(*tensors: Tensor) -> list[Tensor]:
         floats = _floats(tensors)
-        return func.jvp(_of_floats(function, tensors), tuple(floats), tuple(map(_weights, floats, itertools.count())))[
-            1
-        ]
+        directions = tuple(map(_weights, floats, itertools.count()))
+        return func.jvp(_of_floats(function, tensors), tuple(floats), directions)[1]
 
     return gradient if name == "grad" else tangent
 
@@ -194,7 +193,7 @@ class _Battery:
             _derivative("grad", self.run)(*self.tensors)
         # Among all the arguments, so that messages number them as the user does.
         leaves = self.with_tensors([x.clone().requires_grad_(x.is_floating_point()) for x in self.tensors])
-        tolerances = {"rtol": 1e-5, "atol": 1e-7 * _magnitude(_floats(self.run(*self.tensors)))}
+        tolerances: dict[str, Any] = {"rtol": 1e-5, "atol": 1e-7 * _magnitude(_floats(self.run(*self.tensors)))}
         modes = {"fast_mode": True, "check_forward_ad": True, "check_batched_grad": True}
         check: Any = functools.partial(gradcheck, self.of_leaves, leaves, order=self.order, **tolerances, **modes)
         with _checking(self.name, f"the check of its derivatives up to order {self.order}"):

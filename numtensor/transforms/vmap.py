@@ -12,6 +12,7 @@ from numtensor.core.level import Hook, Level
 from numtensor.core.primitive import Plan, Primitive, Values
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
+from numtensor.kernels.cpu import capacity
 from numtensor.mutation import WriteBack
 from numtensor.primitives.random import RANDOM, Draw, Stream
 from numtensor.primitives.shape import cat
@@ -197,6 +198,9 @@ def vmap(
                 results = run_at(level, func, pytree.rebuild(args, inputs), kwargs, defer if step < size else None)
                 dims = _out_dims(out_dims, results)
                 chunks.append([_leave(level, result, dim) for result, dim in zip(pytree.leaves(results), dims)])
+                if not start and step < size:  # the chunks would fill the memory one by one
+                    parts = [part._layout for part, dim in zip(chunks[0], dims) if dim is not None]
+                    capacity.require(sum(part.nbytes for part in parts if part.device == "cpu") // step * size)
         finally:
             for final in own + shared:
                 final.run()

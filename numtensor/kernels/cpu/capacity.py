@@ -29,6 +29,12 @@ def out_of_memory(nbytes: int) -> OutOfMemoryError:
     )
 
 
+def require(nbytes: int) -> None:
+    """For memory that is taken piece by piece, or by Python itself."""
+    if not may_fit(nbytes):
+        raise out_of_memory(nbytes)
+
+
 def _text(path: Path) -> str:
     try:
         return path.read_text()

@@ -11,7 +11,7 @@ import numpy as np
 from numtensor.core.tensor import Tensor
 from numtensor.dtypes import float64
 from numtensor.exchange import Array, from_numpy
-from numtensor.kernels.cpu.capacity import may_fit, out_of_memory
+from numtensor.kernels.cpu import capacity
 from numtensor.layout import Ints
 from numtensor.nn.functional.pooling import adaptive_means
 from numtensor.ops.arguments import as_int, as_ints, op, require_floats, require_rank
@@ -122,8 +122,8 @@ def interpolate(
         raise ValueError(f"mode {mode!r} takes no align_corners")
     counts, steps = _target(image, size, scale_factor, recompute_scale_factor)
     needed = max(input._layout.resized((*input._layout.shape[:2], *counts)).nbytes, TABLE_BYTES * sum(counts))
-    if input._layout.device == "cpu" and not may_fit(needed):
-        raise out_of_memory(needed)
+    if input._layout.device == "cpu":
+        capacity.require(needed)
     if mode == "area":
         return adaptive_means(len(image), input, counts)
     is_nearest = mode.startswith("nearest")
