@@ -456,6 +456,25 @@ class TestComposition:
             grads.append(torch.autograd.grad(results[1 - written].sum(), x))
         close(grads[1:], grads[:1] * 2)
 
+    @pytest.mark.parametrize(
+        "ask",
+        [
+            lambda x, features, loss: torch.autograd.grad(loss, features),
+            lambda x, features, loss: torch.autograd.grad(loss, x, no_grad_vars=features, allow_unused=True),
+            lambda x, features, loss: loss.backward(inputs=features),
+            lambda x, features, loss: features.retain_grad() or loss.backward(),
+            lambda x, features, loss: features.register_hook(torch.neg) and loss.backward(),
+        ],
+    )
+    def test_a_result_is_not_asked_for_a_gradient_that_passes_through_it_inside(self, ask):
+        f, x = strict(lambda x: (y := x * 2, y.square().sum())), X.clone().requires_grad_()
+        f(x)
+        features, loss = f(x)
+        ask(x, features, features.sum())
+        features, loss = f(x)
+        with pytest.raises(RuntimeError, match="passes through it inside"):
+            ask(x, features, loss + features.sum())
+
     def test_a_clone_still_protects_what_backward_needs(self):
         f, grads = strict(lambda w, x: (w * x.clone()).exp().clone()), []
         for g in (f.func, f, f):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from numtensor.core.dispatch import current
@@ -11,6 +11,7 @@ from numtensor.core.primitive import Plan, Primitive, Values
 from numtensor.core.state import effect, state, switched
 from numtensor.core.tape import Node, frozen
 from numtensor.core.tensor import Tensor, twin
+from numtensor.engine import leading_to
 from numtensor.primitives.indexing import iota
 from numtensor.primitives.views import cast, detach, expand
 from numtensor.transforms.forward import TangentLevel
@@ -63,11 +64,39 @@ class _Batched(Rule):
 class _Output(Primitive):
     """The node of one result. All of them lead to one `_Joint`."""
 
+    sources: Sequence[Node] = ()  # other results that it was computed from, whose gradients lack its share
+    is_source = False
+
     def __init__(self, name: str) -> None:
         self.name = name
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        if self.sources and any(node.hooks or node.tensor for node in self.sources):
+            raise _hidden_path("backward", "has a hook or retain_grad")
         return ({plan.params: g},)
+
+
+def note_sources(result: Any, sources: Sequence[Any]) -> None:
+    """Say that a result of `attach` was computed from others of the same call."""
+    result._node.plan.primitive.sources = [source._node for source in sources]
+    for source in sources:
+        source._node.plan.primitive.is_source = True
+
+
+def check_no_hidden_path(op: str, roots: Sequence[tuple[Node, Tensor]], asked: Iterable[Any]) -> None:
+    """Raises if a node that a backward pass takes or cuts would miss the gradient of a result computed from it."""
+    for node in asked:
+        if node is not None and node.plan is not None and getattr(node.plan.primitive, "is_source", False):
+            for later in leading_to([root for root, _ in roots], node.edges):
+                if later.plan is not None and node in getattr(later.plan.primitive, "sources", ()):
+                    raise _hidden_path(op, "is among the inputs or no_grad_vars")
+
+
+def _hidden_path(op: str, cause: str) -> RuntimeError:
+    return RuntimeError(
+        f"{op}: a result of a compiled function {cause}, but the gradient of another result passes through it inside "
+        "the call. Take that derivative inside the function, or compile the parts before and after it separately."
+    )
 
 
 class _Joint(Primitive):

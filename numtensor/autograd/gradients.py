@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar, overload
 
+from numtensor.autograd.custom import check_no_hidden_path
 from numtensor.core.dispatch import current
 from numtensor.core.state import switched
 from numtensor.core.tape import Node
@@ -82,6 +83,7 @@ def backward(
     if inputs is not None:
         listed = _listed("backward", "inputs", inputs)
         chosen = dict(zip(_targets("backward", listed), listed))
+        check_no_hidden_path("backward", roots, chosen)
     exposed = [] if grad_tensors is None else [seed._storage for _, seed in roots]
     retain = create_graph if retain_graph is None else retain_graph
     results = run_backward(roots, chosen, retain, create_graph, exposed=exposed)
@@ -165,6 +167,7 @@ def grad(
 
     def pull_back(seeds: Seeds) -> dict[Node, Tensor]:
         roots = [root for root in _roots("grad", outputs, seeds) if root[0] not in cut]
+        check_no_hidden_path("grad", roots, (*targets, *cut))
         return run_backward(roots, set(targets), retain, create_graph, cut)  # type: ignore[arg-type]
 
     if is_grads_batched:

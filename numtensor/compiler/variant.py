@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from numtensor import pytree
-from numtensor.autograd.custom import Tensors, attach
+from numtensor.autograd.custom import Tensors, attach, note_sources
 from numtensor.compiler.executable import Executable
 from numtensor.compiler.guards import ATOMS
 from numtensor.compiler.history import CompiledCall, is_spent, nodes_behind, spent_node
@@ -70,6 +70,11 @@ class Variant:
         if reached and (self.grads or tracer.grads_read or self.new_data):
             raise Untraceable("it uses .grad or sets .data, and returns a result with a history; detach() that")
         self._join_views(tracer)
+        joined = {name: tracer.tensors[name]._node for name in self.differentiable}
+        self.sources = {}
+        for name, node in joined.items() if len(joined) > 1 else ():
+            earlier = behind.get(name) or nodes_behind(node, tracer.start)  # type: ignore[arg-type]
+            self.sources[name] = [other for other in joined if other is not name and joined[other] in earlier]
 
     def _join_views(self, tracer: CallTracer) -> None:
         """Results with one base take their history from it, so that a write to one reaches the others'."""
@@ -234,6 +239,9 @@ class Variant:
             rule, results = CompiledCall(self, list(starts.items())), [values[name] for name in self.differentiable]
             with switched(grad_enabled=True):
                 values.update(zip(self.differentiable, attach(rule, *inputs, *results, *made, *earlier)))
+            for name, sources in self.sources.items():
+                if sources and values[name]._node is not None:
+                    note_sources(values[name], [values[source] for source in sources])
             for name, base in self.views.items():
                 view = values[name]
                 view._base, view._origin, view._stamp = values[base], None, -1
