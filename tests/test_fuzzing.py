@@ -2,8 +2,11 @@
 
 import sys
 
+import numpy as np
 import pytest
 from test_kernels import python
+
+import numtensor as torch
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the fences and caps are Linux's")
 
@@ -18,6 +21,21 @@ def test_no_op_leaves_its_buffers_or_fails_without_a_message(calls):
     *faults, summary = fuzz("", "--calls", calls)
     assert not faults
     assert int(summary.split()[1]) > 450
+
+
+@pytest.mark.parametrize("kind", [np.int64, torch.tensor])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda n: torch.bincount(torch.tensor([0]), minlength=n),
+        lambda n: torch.ones(2).repeat_interleave(torch.tensor([1, 1]), output_size=n),
+        lambda n: torch.multinomial(torch.tensor([0.0, 1.0]), n, True),
+        lambda n: torch.nn.functional.group_norm(torch.arange(8.0).view(1, 2, 4), n),
+        lambda n: torch.nn.functional.max_pool1d(torch.arange(8.0).view(1, 8), 3, n),
+    ],
+)
+def test_what_it_has_found_an_int_of_another_type(call, kind):
+    assert call(kind(2)).equal(call(2))
 
 
 def test_the_fuzzer_finds_planted_faults():

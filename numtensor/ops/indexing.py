@@ -262,6 +262,7 @@ def repeat_interleave(
     input: Tensor, repeats: int | Tensor | None = None, dim: int | None = None, *, output_size: int | None = None
 ) -> Tensor:
     """Each slice along `dim`, or each element, repeated in its place. `output_size` lets `repeats` be batched."""
+    output_size = None if output_size is None else as_int("output_size", output_size)
     if repeats is None:
         places = indexing.iota(input._layout.numel, input._layout.device)
         return cast(repeat_interleave(places, input, output_size=output_size), input._layout.dtype)

@@ -204,7 +204,7 @@ def multinomial(
     """For each row of weights, `num_samples` indices drawn in proportion to them."""
     weights = cast(detach(require_floats(require_rank("input", input, 1, 2))), dtypes.float64)
     layout, last = weights._layout, weights._layout.ndim - 1
-    if as_int("num_samples", num_samples) < 1:
+    if (num_samples := as_int("num_samples", num_samples)) < 1:
         raise RuntimeError(f"num_samples must be positive, not {num_samples}")
     require((weights >= 0) & (weights < math.inf), "multinomial: weights must be finite and not negative")
     require((weights > 0).sum(last) >= (1 if replacement else num_samples), "multinomial: too few weights are positive")

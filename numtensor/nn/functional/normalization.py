@@ -110,7 +110,7 @@ def instance_norm(
 def group_norm(input: Tensor, num_groups: int, weight: Maybe = None, bias: Maybe = None, eps: float = 1e-5) -> Tensor:
     """Give each group of channels of each sample mean 0 and variance 1, then scale and shift each channel."""
     shape = _channel_shape(input, weight=weight, bias=bias)
-    if as_int("num_groups", num_groups) < 1 or shape[0] % num_groups:
+    if (num_groups := as_int("num_groups", num_groups)) < 1 or shape[0] % num_groups:
         raise RuntimeError(f"the {shape[0]} channels do not split into {num_groups} groups")
     sets = 1, len(input) * num_groups, math.prod(input._layout.shape[1:]) // num_groups
     return _affine(standardize(input, *sets, as_number("eps", eps))[0], weight, bias, shape)

@@ -24,7 +24,7 @@ from numtensor.primitives.views import cast, reshape
 
 def _windows(rank: int, x: Tensor, size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool) -> Windows:
     taps = per_dim("kernel_size", size, rank)
-    stride = taps if stride in (None, (), []) else stride
+    stride = taps if stride is None or (isinstance(stride, (tuple, list)) and not stride) else stride
     return _checked(fitted(spatial_shape(x, rank), taps, stride, padding, dilation, bool(ceil_mode)))
 
 
