@@ -323,10 +323,13 @@ class TestGraphsOfLeaves:
         graph(w)
         assert (w.item(), w.grad.item()) == (1, 4)
 
-    def test_the_trace_leaves_its_effects_on_the_given_tensor(self):
+    @pytest.mark.parametrize("assigns_data", [False, True])
+    def test_the_trace_leaves_its_effects_on_the_given_tensor(self, assigns_data):
         def f(x):
             x.requires_grad_().square().sum().backward()
-            x.data = x.data + 1
+            x.data.add_(1)
+            if assigns_data:
+                x.data = x.data.clone()
             with torch.no_grad():
                 x.t_()
 

@@ -290,22 +290,20 @@ class GraphTracer(Tracer):
     def leave(self) -> None:
         """Do to the given handles what the function did to its own."""
         for given, own in self.inputs:
-            variable, grad, before = self.refer(own), own._grad, self.histories[id(own)]
-            if before is None and own._leaf is not None and own._node is own._leaf:
-                set_leaf(given, True)
+            before, variable = self.histories[id(own)], self.refer(own)
+            if own._node is not before and (own._node is None or (before is None and own._node is own._leaf)):
+                set_leaf(given, own._node is not None)
             changes = [step for step in self.steps if step.op in (restride_, set_data) and step.args[0] is variable]
-            given._grad = None  # it has its new shape already
             if any(step.op is set_data for step in changes):
                 set_data(given, own)
-            else:
+            elif changes:
+                grad, given._grad = given._grad, None  # it has its new shape already
                 for step in changes:
                     with switched(grad_enabled=step.records):
                         restride_(given, *step.args[1:])
-            given._grad = grad
+                given._grad = grad
             if own._node is not None and own._node.edges and own._node is not before:
                 write("make_graph", given, own)  # it was written to, and its history goes along
-            elif own._node is None and before is not None:
-                set_leaf(given, False)
             if given._leaf is not None:
                 given._leaf.tensor = weakref.ref(given)
 
