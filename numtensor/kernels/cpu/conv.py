@@ -11,8 +11,8 @@ from numtensor.dtypes import dtype
 from numtensor.kernels.cpu import cache, staging
 from numtensor.kernels.cpu.conv_schemes import OUT, Scheme, Sizes, View, schemes
 from numtensor.kernels.cpu.copy import Piece
-from numtensor.kernels.cpu.matmul import TOTAL_SPAN, _even, _registers, _round_up
 from numtensor.kernels.cpu.program import THREADED_WORK, Run, Stage, ceil_div, flat, program
+from numtensor.kernels.cpu.tiling import THREADED_CYCLES, TOTAL_SPAN, evenly, registers, round_up
 from numtensor.kernels.windows import IMAGE, WEIGHT, Windows
 from numtensor.layout import Layout, collapse
 
@@ -20,7 +20,6 @@ SCRATCH, ZERO = 3, 4  # places among the addresses
 LONGEST_TABLE, STRIP, CHUNK = 512, 192, 384  # the last two are those of the rows and of the depth
 SLICE_BYTES = 4 << 20  # of the copies of the samples that are worked on at a time
 SHARES_BYTES = 4 << 20  # of the partial sums of a weight
-THREADED_CYCLES = 16_000
 
 
 def _copy(element: dtype, place: int, pieces: list[Piece]) -> list[Stage]:
@@ -37,7 +36,7 @@ def _piece(target: View, source: View, sizes: Sizes) -> Piece:
 
 
 def _tile(scheme: Scheme, columns: int) -> int:
-    nbytes, heights = _registers()
+    nbytes, heights = registers()
     width, ragged = ceil_div(columns, scheme.vector), nbytes == 64 or columns % scheme.vector > 0
     arguments = scheme.element.name, scheme.vector, heights[width - 1], width, int(ragged), int(scheme.paired)
     return cache.address("conv.tile", *arguments)
@@ -66,15 +65,15 @@ def _product(scheme: Scheme, views: list[View], sizes: Sizes, adds: bool, shares
                 cycles / turns,
             )
     wanted = ceil_div(_wanted_blocks(cycles), shares)
-    item_share = _round_up(ceil_div(items, wanted), item_unit)
-    row_share = _even(rows, max(ceil_div(rows, ceil_div(wanted, ceil_div(items, item_share))), 24), row_unit)
+    item_share = round_up(ceil_div(items, wanted), item_unit)
+    row_share = evenly(rows, max(ceil_div(rows, ceil_div(wanted, ceil_div(items, item_share))), 24), row_unit)
     blocks = shares * ceil_div(items, item_share) * ceil_div(rows, row_share)
 
     walks: list[int] = []
     for axes, count, share, longest in (
         (scheme.rows, rows, row_share, STRIP),
         (scheme.items, items, item_share, LONGEST_TABLE),
-        (scheme.depth, depth, 0, _even(ceil_div(depth, shares), CHUNK)),
+        (scheme.depth, depth, 0, evenly(ceil_div(depth, shares), CHUNK)),
     ):
         loops = collapse((sizes[axis], *(view.strides.get(axis, 0) * size for view in (c, a, b))) for axis in axes)
         walks += (count, share, longest, len(loops) or 1, *flat(loops[::-1] or [(1, 0, 0, 0)]))
@@ -108,7 +107,7 @@ def planned(scheme: Scheme) -> Run:
     element, total, result = scheme.element, scheme.sizes["n"], scheme.c
     lengths = {role: math.prod(scheme.extents[axis] for axis in order) for role, order in scheme.copied.items()}
     sample_bytes = sum(length for role, length in lengths.items() if role != WEIGHT) // total * element.itemsize
-    samples = _even(total, SLICE_BYTES // (sample_bytes or 1))
+    samples = evenly(total, SLICE_BYTES // (sample_bytes or 1))
     shares = _weight_shares(scheme, samples) if result == WEIGHT else 1
     if shares > 1 and WEIGHT not in lengths:
         scheme.copied = {WEIGHT: scheme.order(WEIGHT)} | scheme.copied
@@ -124,7 +123,7 @@ def planned(scheme: Scheme) -> Run:
             clear = (
                 _zeros(element, SCRATCH, scratch, length) if role == result or scheme.extents != scheme.sizes else []
             )
-        scratch += _round_up(length, 16)
+        scratch += round_up(length, 16)
 
     def copy_out(views: list[View], sizes: Sizes) -> list[Stage]:
         return _copy(element, OUT, [_piece(views[result], copies[result], sizes)]) if result in copies else []

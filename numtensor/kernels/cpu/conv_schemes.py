@@ -13,8 +13,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from numtensor.dtypes import dtype
-from numtensor.kernels.cpu.matmul import _registers
 from numtensor.kernels.cpu.program import ceil_div
+from numtensor.kernels.cpu.tiling import registers
 from numtensor.kernels.windows import IMAGE, RESPONSE, WEIGHT, Windows
 from numtensor.layout import Layout, collapse
 
@@ -95,7 +95,7 @@ class Scheme:
         self.element, self.c, views, sizes, self.windows = problem
         self.lanes, self.views, self.sizes = lanes, list(views), dict(sizes)
         self.paired = lanes == ("g",)
-        nbytes, heights = _registers()
+        nbytes, heights = registers()
         self.vector = nbytes // self.element.itemsize
         self.panel = self.vector * (1 if self.paired else len(heights))
         if lanes[0] in ("g", "o", "c"):
@@ -156,7 +156,7 @@ class Scheme:
     def product_cycles(self) -> float:
         rows, vectors = self.count(self.rows), ceil_div(self.columns, self.vector)
         width = min(vectors, self.panel // self.vector)
-        height = min(rows, _registers()[1][width - 1])
+        height = min(rows, registers()[1][width - 1])
         loads = height + width * (1 if self.lanes[0][0] in "goc" else 2) + 1  # unaligned ones count twice
         step = max(height * width, loads, 4) / (height * width)
         ending = 2 if self.c != IMAGE else 4 if len(self.lanes) == 1 else 10

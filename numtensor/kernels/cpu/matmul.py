@@ -1,4 +1,4 @@
-"""Plans for matrix products. How a product is cut depends on its layouts alone, so threads never change its bits.
+"""Plans for matrix products. How the depth is cut depends on the layouts alone, so threads never change the bits.
 
 The depth is the dim that is summed over. Costs are rough counts of cycles.
 """
@@ -6,19 +6,18 @@ The depth is the dim that is summed over. Costs are rough counts of cycles.
 from __future__ import annotations
 
 import math
-from functools import cache as memoize
 from typing import NamedTuple
 
 from numtensor.dtypes import dtype
-from numtensor.kernels.cpu import cache
+from numtensor.kernels.cpu import cache, threads
 from numtensor.kernels.cpu.copy import Piece, mosaic
 from numtensor.kernels.cpu.program import THREADED_WORK, Run, Stage, ceil_div, program
+from numtensor.kernels.cpu.tiling import THREADED_CYCLES, TOTAL_SPAN, evenly, registers, round_up
 from numtensor.layout import Ints, Layout, collapse
 
 A_BYTES, B_BYTES = 96 << 10, 288 << 10  # the driver's stack buffers for packed operands
 SCRATCH_BYTES = 1 << 22  # for the partial products of a cut depth
-THREADED_CYCLES = 16_000
-TOTAL_SPAN = 512
+BLOCKS_PER_THREAD = 4
 OUT, SCRATCH = 0, 3  # places among a program's addresses
 
 
@@ -46,18 +45,6 @@ class Loops(NamedTuple):
     column_cost: int  # how much more it costs to cut the columns into blocks than the rows
 
 
-@memoize
-def _registers() -> tuple[int, Ints]:
-    """A vector's bytes, and the heights of register tiles that are 1, 2, ... vectors wide."""
-    features = cache.host()[1].split(",")
-    if "+avx512f" in features:
-        return 64, (8, 8, 8, 6)
-    if "+avx" in features or "+avx2" in features:
-        return 32, (8, 6)
-    on_arm = cache.target_machine().triple.startswith(("aarch64", "arm64"))
-    return 16, (8, 8, 8, 6) if on_arm else (8, 4)
-
-
 def matmul(out: Layout, a: Layout, b: Layout) -> Run:
     """run(out, a, b): (..., m, k) times (..., k, n) into a contiguous `out`. Batch dims of size 1 broadcast."""
     if not out.numel:
@@ -73,7 +60,7 @@ def matmul(out: Layout, a: Layout, b: Layout) -> Run:
         count, out_stride, _, stride = batch.pop()
         left, right = Side(2, count, stride, b_step, out_stride), left
 
-    lanes = _registers()[0] // element.itemsize
+    lanes = registers()[0] // element.itemsize
     options = [(False, left, right)]
     if element.is_floating_point and k:
         options += [(True, left, right), (True, right, left)]
@@ -102,20 +89,11 @@ def _cycles(by_dots: bool, a: Side, b: Side, k: int, lanes: int) -> float:
     return copies + max(4, a.size * ceil_div(b.size, lanes)) * (k + 2)
 
 
-def _round_up(count: int, unit: int) -> int:
-    return ceil_div(count, unit) * unit
-
-
-def _even(count: int, limit: int, unit: int = 1) -> int:
-    """A multiple of `unit` that cuts `count` evenly into few parts, none above `limit` or one unit."""
-    return _round_up(ceil_div(count, ceil_div(count, max(unit, limit - limit % unit))), unit)
-
-
 def _dot_loops(element: dtype, a: Side, b: Side, k: int) -> Loops:
     size = element.itemsize
-    lanes, panel = _registers()[0] // size, min(b.size, 16)
+    lanes, panel = registers()[0] // size, min(b.size, 16)
     kernel = cache.address("matmul.dots", element.name, lanes)
-    chunk = _even(k, lanes * (64 if a.step != 1 or panel > 1 else 256), lanes)
+    chunk = evenly(k, lanes * (64 if a.step != 1 or panel > 1 else 256), lanes)
     packed_a, packed_b = ((chunk, 1) if side.step != 1 else () for side in (a, b))
     strip = 16 if packed_a or b.size > panel else a.size
     return Loops(kernel, kernel, strip, panel, chunk, packed_a, packed_b, panel * chunk * size, 1)
@@ -124,7 +102,7 @@ def _dot_loops(element: dtype, a: Side, b: Side, k: int) -> Loops:
 def _tile(element: dtype, columns: int) -> int:
     if not element.is_floating_point:
         return cache.address("matmul.plain", element.itemsize, int(element.name == "bool"))
-    nbytes, heights = _registers()
+    nbytes, heights = registers()
     lanes = nbytes // element.itemsize
     width = ceil_div(columns, lanes)
     ragged = nbytes == 64 or columns % lanes > 0  # AVX-512's masks are free, which halves the variants
@@ -132,7 +110,7 @@ def _tile(element: dtype, columns: int) -> int:
 
 
 def _tile_loops(element: dtype, a: Side, b: Side, k: int) -> Loops:
-    size, m, n, (nbytes, heights) = element.itemsize, a.size, b.size, _registers()
+    size, m, n, (nbytes, heights) = element.itemsize, a.size, b.size, registers()
     lanes = nbytes // size
     panel = min(n, lanes * len(heights) if element.is_floating_point else 512 // size)
     # Walking down the depth in long steps defeats the caches, so an operand that is used often gets packed.
@@ -140,12 +118,12 @@ def _tile_loops(element: dtype, a: Side, b: Side, k: int) -> Loops:
     pack_b = k > 0 and (b.stride != 1 or (far and m >= 32))
     pack_a = k > 16 and a.stride == 1 < m and a.step * size >= 2048 and n > 2 * lanes
     if far and not pack_b:  # b is read once, a few whole rows at a time
-        chunk, column_cost = min(32, 2 * _round_up(m, 4)), 32
+        chunk, column_cost = min(32, 2 * round_up(m, 4)), 32
     elif pack_a:
         chunk, column_cost = 256, 16
     else:
         chunk, column_cost = 512 if pack_b and n > panel and nbytes == 64 else 256, 1
-    chunk, width = _even(k or 1, chunk), _round_up(panel, lanes)
+    chunk, width = evenly(k or 1, chunk), round_up(panel, lanes)
     strip = 48 if pack_a else 24 if n > panel else m
     packed = (1, strip) if pack_a else (), (1, width) if pack_b else ()
     kernels = _tile(element, panel), _tile(element, n % panel or panel)
@@ -156,20 +134,20 @@ def _block(m: int, n: int, k: int, loops: Loops, wanted: float, most_shares: int
     """A block's rows, columns and depth. Halves the dim that is cheapest to cut until there are enough blocks."""
     rows, columns, depth = m, n, k
     if loops.packed_b:
-        room = B_BYTES if _registers()[0] == 64 else B_BYTES // 2  # older CPUs have a small second-level cache
-        columns = _even(n, room // loops.panel_bytes * loops.panel, loops.panel)
+        room = B_BYTES if registers()[0] == 64 else B_BYTES // 2  # older CPUs have a small second-level cache
+        columns = evenly(n, room // loops.panel_bytes * loops.panel, loops.panel)
     if k > (run := max(32 * loops.chunk, 1024)):  # short runs of additions keep a long sum accurate
-        depth = _even(k, max(run, _round_up(ceil_div(k, most_shares), loops.chunk)), loops.chunk)
+        depth = evenly(k, max(run, round_up(ceil_div(k, most_shares), loops.chunk)), loops.chunk)
     while ceil_div(m, rows) * ceil_div(n, columns) * ceil_div(k, depth) < wanted:
         by_rows = rows / (4 if loops.packed_b else 1) if rows >= 16 else 0
         by_columns = columns / loops.column_cost if columns > loops.panel else 0
         by_depth = depth / 8 if depth >= 256 and 2 * ceil_div(k, depth) <= most_shares else 0
         if by_depth > max(by_rows, by_columns):
-            depth = _round_up(ceil_div(depth, 2), 16)
+            depth = round_up(ceil_div(depth, 2), 16)
         elif by_columns > by_rows:
-            columns = _round_up(ceil_div(columns, 2), loops.panel)
+            columns = round_up(ceil_div(columns, 2), loops.panel)
         elif by_rows:
-            rows = _round_up(ceil_div(rows, 2), 8)
+            rows = round_up(ceil_div(rows, 2), 8)
         else:
             break
     return rows, columns, depth
@@ -183,10 +161,12 @@ def _program(
     items = out.numel // (m * n)
     load = items * cycles / THREADED_CYCLES
     # The batch is free to cut. Other cuts repeat some packing, so their number grows slowly.
-    group = _even(batch[0][0], int(THREADED_CYCLES / 4 / cycles)) if load >= 1 else batch[0][0]
+    group = evenly(batch[0][0], int(THREADED_CYCLES / 4 / cycles)) if load >= 1 else batch[0][0]
     wanted = 2 * load ** (1 / 3) / items if load >= 1 else 1
     most_shares = max(1, min(1024, SCRATCH_BYTES // out.nbytes)) if element.is_floating_point else 1
     rows, columns, depth = _block(m, n, k or 1, loops, wanted, most_shares)
+    if loops.packed_b and depth >= k and wanted > (enough := BLOCKS_PER_THREAD * threads.get_num_threads()):
+        rows, columns, _ = _block(m, n, k, loops, enough, 1)  # each cut of the rows packs b again
     shares = ceil_div(k or 1, depth)
     in_scratch = flipped or shares > 1
 

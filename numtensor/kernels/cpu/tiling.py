@@ -1,0 +1,33 @@
+"""What the planners of products and convolutions share: the CPU's registers, and even cuts."""
+
+from __future__ import annotations
+
+from functools import cache as memoize
+
+from numtensor.kernels.cpu import cache
+from numtensor.kernels.cpu.program import ceil_div
+from numtensor.layout import Ints
+
+THREADED_CYCLES = 16_000  # from which a second thread pays
+TOTAL_SPAN = 512  # elements in a block that adds up partial products
+
+
+@memoize
+def registers() -> tuple[int, Ints]:
+    """A vector's bytes, and the heights of register tiles that are 1, 2, ... vectors wide."""
+    features = cache.host()[1].split(",")
+    if "+avx512f" in features:
+        return 64, (8, 8, 8, 6)
+    if "+avx" in features or "+avx2" in features:
+        return 32, (8, 6)
+    on_arm = cache.target_machine().triple.startswith(("aarch64", "arm64"))
+    return 16, (8, 8, 8, 6) if on_arm else (8, 4)
+
+
+def round_up(count: int, unit: int) -> int:
+    return ceil_div(count, unit) * unit
+
+
+def evenly(count: int, limit: int, unit: int = 1) -> int:
+    """A multiple of `unit` that cuts `count` evenly into few parts, none above `limit` or one unit."""
+    return round_up(ceil_div(count, ceil_div(count, max(unit, limit - limit % unit))), unit)
