@@ -1,10 +1,13 @@
 """Time and peak memory of each workload of the race, for asv to follow from commit to commit."""
 
+import statistics
+
 import numtensor
 
-from . import race, workloads
+from . import common_ops, race, workloads
 
 WORKLOADS = workloads.build({})
+KERNELS = [name for name in WORKLOADS if name.startswith(("seeds/", "kernels/"))]
 
 
 def names_in(group):
@@ -78,3 +81,19 @@ class Compiled(_TimedAndWeighed):
     """The same steps under `numtensor.compile`."""
 
     params = (names_in("compiled"),)
+
+
+class OtherShapes:
+    """The geometric mean of the times of Seeds and Kernels at other sizes and in float64, and of the common ops."""
+
+    params = ([*workloads.OTHER_SIZES, "float64", "common ops"],)
+    param_names = ("variant",)
+    timeout = 600
+
+    def track_time(self, variant):
+        resized = workloads.build(workloads.OTHER_SIZES.get(variant, {}))
+        chosen = common_ops.build().values() if variant == "common ops" else map(resized.get, KERNELS)
+        dtype = "float64" if variant == "float64" else "float32"
+        return statistics.geometric_mean(race.best_seconds(race.prepare("numtensor", w, dtype)[0]) for w in chosen)
+
+    track_time.unit = "seconds"

@@ -17,6 +17,23 @@ SIZES = {
     "pinn_large": (1024, 64),
     "critic": (16, 3, 32, 32),
 }
+OTHER_SIZES = {
+    "odd": {
+        "small": (13,), "image": (7, 29, 33, 31), "large": (31, 61, 67, 63), "matrix": (1021, 1003),
+        "table": (99_991, 5), "matrices": (251, 17, 17), "pinn_small": (61, 23), "pinn_large": (1001, 67),
+        "critic": (13, 3, 31, 35),
+    },
+    "smaller": {
+        "small": (3,), "image": (3, 8, 24, 24), "large": (8, 32, 56, 56), "matrix": (200, 300), "table": (5000, 7),
+        "matrices": (64, 5, 5), "pinn_small": (16, 8), "pinn_large": (256, 32), "critic": (4, 1, 16, 16),
+    },
+    "larger": {
+        "small": (160,), "image": (80, 32, 32, 32), "large": (320, 64, 64, 64), "matrix": (3200, 3200),
+        "table": (1_000_000, 3), "matrices": (2560, 16, 16), "pinn_small": (640, 20), "pinn_large": (10_240, 64),
+        "critic": (160, 3, 32, 32),
+    },
+}  # fmt: skip
+FLOOR = 0.7  # the target at other sizes and dtypes
 NUMPY_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 WIDTH = 3
 

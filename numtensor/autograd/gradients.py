@@ -22,8 +22,11 @@ Seeds = Tensor | Sequence[Tensor | None] | None
 
 
 def _listed(op: str, name: str, value: Any, optional: bool = False) -> list[Any]:
-    value = value.values() if isinstance(value, Mapping) else value
-    items = [value] if isinstance(value, Tensor) or not isinstance(value, Iterable) else list(value)
+    if isinstance(value, Tensor):
+        return [value]
+    if type(value) not in (list, tuple):  # the abstract classes are slow to test for
+        value = value.values() if isinstance(value, Mapping) else value if isinstance(value, Iterable) else [value]
+    items = list(value)
     for item in items:
         if not isinstance(item, Tensor) and not (optional and item is None):
             raise TypeError(f"{op}: {name} must be tensors, not {type(item).__name__}")

@@ -12,6 +12,7 @@ from numba.extending import intrinsic
 
 from numtensor.kernels.cpu.abi import FUSED_BUFFER_BYTES, FUSED_OPERANDS
 from numtensor.kernels.cpu.native.intrinsics import add_any_order, call, pointer, read, stack, words, write
+from numtensor.kernels.cpu.native.pointwise import find_tile
 from numtensor.kernels.functions import scalar_function, usual_case
 from numtensor.kernels.fusion import FORMULAS
 
@@ -135,7 +136,7 @@ def driver() -> Any:
         width = 3 + count
         inner = OPERANDS + OPERAND_WORDS * count + (ndim - 1) * width
         buffers, addresses = stack(FUSED_BUFFER_BYTES), stack(LIST_BYTES)
-        origins, staged, extents = words(stack(LIST_BYTES)), words(stack(LIST_BYTES)), words(stack(24))
+        origins, staged = words(stack(LIST_BYTES)), words(stack(LIST_BYTES))
         previous = 0
         for tile in range(start * per_block, min(stop * per_block, plan[3])):
             for k in range(count):
@@ -144,17 +145,7 @@ def driver() -> Any:
                     origins[k] = args[count] + plan[OPERANDS + OPERAND_WORDS * k + 4] + tile // per_block * partials * 8
                     for i in range(0 if tile % per_block else partials):
                         words(origins[k])[i] = 0
-            rest = tile
-            for back in range(ndim):
-                dim, first = inner - back * width, 0
-                if rest:
-                    rest, index = divmod(rest, plan[dim + 2])
-                    first = index * plan[dim + 1]
-                    for k in range(count):
-                        origins[k] += first * plan[dim + 3 + k]
-                if back < 3:
-                    extents[back] = min(plan[dim + 1], plan[dim] - first)
-            n0, n1, n2 = extents[0], extents[1], extents[2]
+            n0, n1, n2 = find_tile(plan, inner, ndim, count, tile, origins)
             for k in range(count):
                 own = OPERANDS + OPERAND_WORDS * k
                 words(addresses)[k] = buffer = buffers + k * plan[5] if plan[own] | plan[own + 1] else origins[k]

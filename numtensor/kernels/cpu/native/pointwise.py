@@ -84,6 +84,22 @@ def row_loop(name: str, uniform: int, result: str, *operands: str) -> Any:
     return _written_out(source, (result, *operands), usual=scalar_function(name))
 
 
+@inline
+def find_tile(plan: Any, inner: int, ndim: int, count: int, tile: int, origins: Any) -> tuple[int, int, int]:
+    """Moves `count` addresses to a tile, and gives its sizes from the innermost. That dim's words start at `inner`."""
+    sizes = words(stack(24))
+    for back in range(ndim):
+        dim, first = inner - back * (3 + count), 0
+        if tile:
+            tile, index = divide(tile, plan[dim + 2])
+            first = index * plan[dim + 1]
+            for k in range(count):
+                origins[k] += first * plan[dim + 3 + k]
+        if back < 3:
+            sizes[back] = min(plan[dim + 1], plan[dim] - first)
+    return sizes[0], sizes[1], sizes[2]
+
+
 def driver() -> Any:
     """A block is a tile of the three innermost dims. An operand that is not dense there goes through a buffer."""
 
@@ -93,22 +109,12 @@ def driver() -> Any:
         copiers, dims, width = 4, 4 + 2 * count, 3 + count  # a dim is: size, tile, tiles, strides
         inner = dims + (ndim - 1) * width
         buffers, addresses = stack(BUFFER_BYTES), stack(LIST_BYTES)
-        origins, staged, extents = words(addresses), words(stack(LIST_BYTES)), words(stack(24))
+        origins, staged = words(addresses), words(stack(LIST_BYTES))
         previous = 0
         for block in range(start, stop):
             for k in range(count):
                 origins[k] = args[k]
-            rest = block
-            for back in range(ndim):
-                dim, first = inner - back * width, 0
-                if rest:
-                    rest, index = divide(rest, plan[dim + 2])
-                    first = index * plan[dim + 1]
-                    for k in range(count):
-                        origins[k] += first * plan[dim + 3 + k]
-                if back < 3:
-                    extents[back] = min(plan[dim + 1], plan[dim] - first)
-            n0, n1, n2 = extents[0], extents[1], extents[2]
+            n0, n1, n2 = find_tile(plan, inner, ndim, count, block, origins)
             target = origins[0]
             if by_rows:
                 call(body, (n0, addresses, n1, plan_address + 8 * (inner - width + 3)))
