@@ -230,6 +230,12 @@ def test_a_graph_tells_an_input_from_the_same_tensor_captured():
     assert torch.func.make_graph(lambda x: x * scale)(scale)(torch.tensor(2.0)).item() == 6
 
 
+def test_a_tensor_that_is_passed_and_captured_cannot_become_a_leaf_in_a_trace():
+    x = torch.tensor([1.0, 2.0])
+    with pytest.raises(RuntimeError, match="both an argument and captured"):
+        torch.func.make_graph(lambda a: torch.autograd.grad((a.requires_grad_() * x).sum(), a))(x)
+
+
 def test_a_traced_function_sees_the_grad_of_its_input_and_changes_its_shape():
     def f(x):
         (x * x).backward()

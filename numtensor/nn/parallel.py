@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 from numtensor import cuda, devices, pytree
 from numtensor.core.state import state, switched, tick
 from numtensor.core.tensor import Tensor
 from numtensor.distributed.collectives import ReduceOp, all_reduce, broadcast
+from numtensor.interrupts import bracket
 from numtensor.nn.module import Module
 from numtensor.ops.creation import tensor, zeros_like
 from numtensor.ops.joining import cat
@@ -132,11 +134,7 @@ class DistributedDataParallel(Module):
                 self._take_from_rank_0(self.module.buffers())
         return self.module(*args, **kwargs)
 
-    @contextmanager
-    def no_sync(self) -> Iterator[None]:
+    def no_sync(self) -> AbstractContextManager[None]:
         """A block whose gradients only add up locally, until the first forward and backward pass after it."""
-        outer, self.require_backward_grad_sync = self.require_backward_grad_sync, False
-        try:
-            yield
-        finally:
-            self.require_backward_grad_sync = outer
+        switch = partial(vars(self).__setitem__, "require_backward_grad_sync")
+        return bracket(partial(switch, False), partial(switch, self.require_backward_grad_sync))

@@ -287,6 +287,17 @@ class GraphTracer(Tracer):
             if node.time < self.start:
                 self.passed.add(node)
 
+    def check_new_leaves(self) -> None:
+        """A leaf made of one handle would lack the gradient that reaches the other."""
+        captured = set(map(id, self.captured.values()))
+        for given, own in self.inputs:
+            has_new_leaf = any(each._node is not None and each._node.plan is None for each in (given, own))
+            if id(given) in captured and self.histories[id(own)] is None and has_new_leaf:
+                raise RuntimeError(
+                    "make_graph: the function calls requires_grad_() on a tensor that is both an argument and "
+                    "captured. Call it before tracing, or use the tensor through the argument alone."
+                )
+
     def leave(self) -> None:
         """Do to the given handles what the function did to its own."""
         for given, own in self.inputs:
@@ -333,6 +344,7 @@ def make_graph(func: Callable[..., Any]) -> Callable[..., Graph]:
             with observing(tracer):
                 results = func(*arguments[0], **arguments[1])
                 results = pytree.tree_map(lambda y: tracer.refer(current(y) if isinstance(y, Tensor) else y), results)
+                tracer.check_new_leaves()
         finally:
             tracer.leave()
         name = getattr(func, "__name__", "")
