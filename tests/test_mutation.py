@@ -89,17 +89,30 @@ def test_empty_out_takes_the_shape():
     assert (out.tolist(), out.dtype) == ([[2, 2], [2, 2]], torch.float64)
 
 
+def large_allocations(monkeypatch):
+    """A list that gets the bytes of each new storage of more than 8 KiB."""
+
+    def counted(nbytes, *is_checked):
+        if nbytes > 8192:
+            sizes.append(nbytes)
+        return take(nbytes, *is_checked)
+
+    torch.empty(1)  # the first call replaces `take`
+    take, sizes = memory.take, []
+    monkeypatch.setattr(memory, "take", counted)
+    return sizes
+
+
 @pytest.mark.parametrize("index", [lambda i: i, lambda i: slice(i, i + 1), lambda i: [i]], ids=["int", "slice", "list"])
 def test_a_loop_of_writes_and_its_backward_allocate_linearly(index, monkeypatch):
-    allocate, sizes = memory.allocate, []
-    monkeypatch.setattr(memory, "allocate", lambda nbytes: sizes.append(nbytes) or allocate(nbytes))
+    sizes = large_allocations(monkeypatch)
     n, width = 200, 64
     x, y = torch.ones(n, width, requires_grad=True), torch.zeros(n, width)
     for i in range(1, n):
         y[index(i)] = y[i - 1] + x[i]
     y[-1].sum().backward()
     assert x.grad.sum().item() == (n - 1) * width
-    assert sum(sizes) < 12 * n * width * 4
+    assert n * width * 4 <= sum(sizes) < 12 * n * width * 4
 
 
 def test_a_log_of_writes_makes_no_reference_cycle():
@@ -138,11 +151,10 @@ def test_loops_of_gathers_and_scatters_allocate_linearly(write, monkeypatch):
     n, width = 100, 64
     x = torch.rand(n, width, requires_grad=True)
     want, value = func.grad_and_value(run)(x.detach())
-    allocate, sizes = memory.allocate, []
-    monkeypatch.setattr(memory, "allocate", lambda nbytes: sizes.append(nbytes) or allocate(nbytes))
+    sizes = large_allocations(monkeypatch)
     (total := run(x)).backward()
     assert total.allclose(value) and x.grad.equal(want)
-    assert sum(sizes) < 20 * n * width * 4
+    assert n * width * 4 <= sum(sizes) < 20 * n * width * 4
     with pytest.raises(IndexError, match="index -1 is out of bounds"):
         write(torch.zeros(n, width), torch.tensor([-1]), torch.ones(1, width))
 
