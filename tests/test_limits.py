@@ -3,6 +3,7 @@
 import functools
 import gc
 import io
+import os
 import re
 import struct
 import sys
@@ -13,7 +14,7 @@ import numpy as np
 import pytest
 
 import numtensor as torch
-from numtensor.kernels.cpu import capacity
+from numtensor.kernels.cpu import capacity, threads
 
 GIB = 1 << 30
 
@@ -93,6 +94,17 @@ def test_a_size_that_linux_would_grant_and_could_not_deliver():
         torch.empty(nbytes, dtype=torch.uint8)
 
 
+@pytest.fixture
+def system_files(tmp_path, monkeypatch):
+    def write(files):
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text)
+
+    monkeypatch.setattr(capacity, "_ROOT", tmp_path)
+    return write
+
+
 @pytest.mark.parametrize(
     "files",
     [
@@ -107,14 +119,35 @@ def test_a_size_that_linux_would_grant_and_could_not_deliver():
     ],
     ids=["machine", "cgroup 2", "cgroup 1"],
 )
-def test_one_gib_is_left(files, tmp_path, monkeypatch):
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    monkeypatch.setattr(capacity, "_ROOT", tmp_path)
+def test_one_gib_is_left(files, system_files):
+    system_files(files)
     assert capacity.may_fit(GIB)
     with pytest.raises(torch.OutOfMemoryError, match=f" {GIB + 4} bytes"):
         torch.zeros(GIB // 4 + 1)
+
+
+@pytest.mark.parametrize(
+    ("membership", "groups", "asked", "count"),
+    [
+        ("", {}, "", 8),
+        ("", {}, " 3, 2", 3),
+        ("", {}, "0", 8),
+        ("0::/", {"cpu.max": "max 100000\n"}, "64", 8),
+        ("0::/", {"cpu.max": "50000 100000\n"}, "", 1),
+        ("0::/job/step", {"job/cpu.max": "250000 100000\n", "job/step/cpu.max": "max 100000\n"}, "4", 3),
+        ("0::/job", {"job/cpu.max": "200000 100000\n", "other/cpu.max": "100000 100000\n"}, "", 2),
+        ("2:cpu,cpuacct:/job", {"cpu/job/cpu.cfs_quota_us": "200\n", "cpu/job/cpu.cfs_period_us": "100\n"}, "", 2),
+        ("2:cpu:/docker/1", {"cpu/cpu.cfs_quota_us": "400\n", "cpu/cpu.cfs_period_us": "100\n"}, "", 4),
+        ("2:cpu:/", {"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100\n"}, "", 8),
+    ],
+)
+def test_threads_stay_within_affinity_quotas_and_omp_num_threads(
+    membership, groups, asked, count, system_files, monkeypatch
+):
+    system_files({"proc/self/cgroup": membership} | {f"sys/fs/cgroup/{name}": text for name, text in groups.items()})
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(8), raising=False)
+    monkeypatch.setenv("OMP_NUM_THREADS", asked)
+    assert threads.usable_cpus() == count
 
 
 def nested(depth, wrap, innermost):

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import ctypes
-import math
 import os
-from pathlib import Path
 
 from numtensor.interrupts import uninterrupted
-from numtensor.kernels.cpu import abi, cache, cpython
+from numtensor.kernels.cpu import abi, cache, capacity, cpython
 
 _count: int | None = None
 _pool = 0
@@ -20,15 +18,10 @@ def _store(address: int, value: int) -> None:
 
 
 def usable_cpus() -> int:
-    """The CPUs that affinity, the cgroup's quota and OMP_NUM_THREADS leave to this process."""
+    """The CPUs that affinity, the cgroups' quotas and OMP_NUM_THREADS leave to this process."""
     limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            quota, period = map(int, " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files).split())
-        except (OSError, ValueError):
-            continue
-        limits.append(math.ceil(quota / period))
-    if (asked := os.environ.get("OMP_NUM_THREADS", "").split(",")[0]).isdecimal():
+    limits += capacity.cpu_quotas()
+    if (asked := os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()).isdecimal():
         limits.append(int(asked))
     return min(limit for limit in (*limits, abi.MAX_THREADS) if limit > 0)
 
