@@ -159,6 +159,33 @@ def test_loops_of_gathers_and_scatters_allocate_linearly(write, monkeypatch):
         write(torch.zeros(n, width), torch.tensor([-1]), torch.ones(1, width))
 
 
+@pytest.mark.parametrize(
+    ("read", "is_linear"),
+    [
+        (lambda x, i: x.T[:, i], True),
+        (lambda x, i: x[1:].view(-1)[i], True),
+        (lambda x, i: x[torch.tensor([i, 0, 0]), torch.tensor([1, 2, 2])], True),
+        (lambda x, i: x[torch.tensor([i, 1]), 3::2], True),
+        (lambda x, i: x.T[1:].gather(1, torch.full((40, 2), i)), True),
+        (lambda x, i: x.take(torch.tensor([i, -1])), True),
+        (lambda x, i: x[:, 1:][i], False),
+        (lambda x, i: x.unfold(1, 3, 1).index_select(0, torch.tensor([i])), False),
+    ],
+)
+def test_a_loop_of_reads_that_each_take_a_new_view(read, is_linear, monkeypatch):
+    def run(x):
+        return sum(read(x, i).square().sum() * i for i in range(n))
+
+    n, width = 100, 64
+    x = torch.randint(9, (n, width)).float().requires_grad_()
+    (want,) = torch.autograd.grad(run(x), x, create_graph=True)  # which adds nothing in place
+    sizes = large_allocations(monkeypatch)
+    run(x).backward()
+    assert x.grad.equal(want)
+    if is_linear:
+        assert n * width * 4 <= sum(sizes) < 6 * n * width * 4
+
+
 @pytest.mark.parametrize("context", CONTEXTS.values(), ids=CONTEXTS)
 @pytest.mark.parametrize(
     "write", [lambda x, w: x.mul_(w), lambda x, w: x[1:].copy_(w), lambda x, w: x.__setitem__([0], w)]
