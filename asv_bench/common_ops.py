@@ -14,8 +14,14 @@ class Indices(NamedTuple):
     below: int
 
 
-def on_arrays_too(name, shapes, step):
-    return Workload(name, FLOOR, shapes, step, lambda *xs: step(np, *xs))
+def on_arrays_too(name, shapes, step, on_arrays=None):
+    """NumPy and JAX run `step` as well, or `on_arrays` where they spell it differently."""
+    form = on_arrays or step
+    return Workload(name, FLOOR, shapes, step, lambda *xs: form(np, *xs), lambda jax, *xs: form(jax.numpy, *xs))
+
+
+def largest_five(N, x):
+    return N.sort(N.partition(x, x.shape[1] - 5)[:, -5:])[:, ::-1]
 
 
 def layer(name, shapes, forward):
@@ -46,11 +52,13 @@ def build():
         on_arrays_too("amax_rows", [MATRIX], lambda T, x: T.amax(x, 1)),
         on_arrays_too("argmax_short_rows", [(4096, 10)], lambda T, x: x.argmax(1)),
         on_arrays_too("cumsum", [MATRIX], lambda T, x: x.cumsum(1)),
-        Workload("norm_rows", FLOOR, [MATRIX], lambda T, x: x.norm(2, dim=1)),
-        Workload("sort", FLOOR, [rows], lambda T, x: x.sort().values),
-        Workload("topk", FLOOR, [(256, 1024)], lambda T, x: x.topk(5).values),
+        on_arrays_too("norm_rows", [MATRIX], lambda T, x: x.norm(2, dim=1), lambda N, x: N.linalg.norm(x, axis=1)),
+        on_arrays_too("sort", [rows], lambda T, x: x.sort().values, lambda N, x: N.sort(x)),
+        on_arrays_too("topk", [(256, 1024)], lambda T, x: x.topk(5).values, largest_five),
         on_arrays_too("index_vector", [(100_000,), Indices((200_000,), 100_000)], lambda T, x, i: x[i]),
-        Workload("gather", FLOOR, [MATRIX, places], lambda T, x, i: x.gather(1, i)),
+        on_arrays_too(
+            "gather", [MATRIX, places], lambda T, x, i: x.gather(1, i), lambda N, x, i: N.take_along_axis(x, i, 1)
+        ),
         Workload("scatter_add", FLOOR, [MATRIX, places], lambda T, x, i: x.scatter_add(0, i, x)),
         Workload("index_add", FLOOR, [table, entries, (8192, 64)], lambda T, x, i, y: x.index_add(0, i, y)),
         layer("embedding", [entries, table], lambda F, i, w: F.embedding(i, w)),

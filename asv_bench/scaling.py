@@ -22,7 +22,13 @@ def row_reads(x):
     return numtensor.autograd.grad(sum(x[i].sum() for i in range(len(x))), x)
 
 
-PROGRAMS = {program.__name__: program for program in (cat_inputs, chained_ops, row_reads)}
+def elements(x):
+    x = x.detach().requires_grad_()
+    padded = numtensor.nn.functional.pad(x, (1, 1), mode="reflect")
+    return numtensor.autograd.grad(numtensor.cat([padded, padded]).square().sum(), x)
+
+
+PROGRAMS = {program.__name__: program for program in (cat_inputs, chained_ops, row_reads, elements)}
 
 
 def setup_cache():
