@@ -159,6 +159,14 @@ def test_loops_of_gathers_and_scatters_allocate_linearly(write, monkeypatch):
         write(torch.zeros(n, width), torch.tensor([-1]), torch.ones(1, width))
 
 
+@pytest.mark.parametrize("name", ["scatter", "scatter_add", "scatter_add_", "index_add", "index_copy_"])
+def test_an_empty_index_keeps_the_source_in_the_graph(name):
+    weight, target = torch.ones((), requires_grad=True), torch.tensor([-0.0, 2.0])
+    result = getattr(target, name)(0, torch.zeros(0, dtype=torch.int64), torch.zeros(0) * weight)
+    result.sum().backward()
+    assert (str(result.tolist()), weight.grad.item()) == ("[-0.0, 2.0]", 0)
+
+
 @pytest.mark.parametrize(
     ("read", "is_linear"),
     [

@@ -155,10 +155,12 @@ class _Scattering:
         if self.index._layout.numel:
             self.part = _corner("input", x, self.index._layout.shape, self.dim)
             self.source = _corner("src", at_least_1d(src), self.index._layout.shape, None)
+        else:
+            self.source = narrow(at_least_1d(src), 0, 0, 0)
 
     def result(self) -> Tensor:
-        if not self.index._layout.numel:
-            return clone(self.input)
+        if not self.index._layout.numel:  # taking away a sum of nothing keeps the source in the graph
+            return self.input - self.source.sum() if self.input._layout.dtype.is_floating_point else clone(self.input)
         result = _reduced(self.part, self.index, self.source, self.dim, self.reduce, self.include_self)
         if self.part._layout.numel != self.input._layout.numel:
             changed, result = result, clone(self.input)
