@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import numtensor as torch
 from numtensor import Tensor, nn
@@ -25,7 +26,7 @@ def _train(model: nn.Module, x: Tensor, optimizer_type: Callable[..., torch.opti
         logits, labels = model(x), torch.randint(10, (len(x),))
         F.cross_entropy(logits, labels).backward()
         optimizer.step()
-    (logits.argmax(1) == labels).float().mean()
+    (logits.argmax(1) == labels[torch.randperm(len(x))]).float().mean()
 
 
 def _shapes() -> None:
@@ -37,6 +38,7 @@ def _shapes() -> None:
 
 def _arithmetic() -> None:
     _differentiate(lambda x: (x + x[:1, :, :1, :1]) * x - x / (x + 1), lambda x: torch.where(x > 0.5, -x, x**2).abs())
+    _differentiate(lambda x: x.clamp(0.2, 0.8))
 
 
 def _functions() -> None:
@@ -49,18 +51,20 @@ def _reductions() -> None:
 
 def _indexing() -> None:
     _differentiate(lambda x: x[torch.randperm(len(x))], lambda x: x[x > 0.5], lambda x: x.max(1).values)
+    _differentiate(lambda x: x.max(-1).values, lambda x: x.topk(1).values)
 
 
 def _linear() -> None:
     for width in (16, 32, 48, 128):
         model = nn.Sequential(nn.Linear(width, width), nn.LayerNorm(width), nn.Dropout(), nn.Linear(width, 10))
         _train(model, torch.randn(64, width), torch.optim.Adam)
+    _differentiate(lambda x: x.flatten(1) @ x[0].flatten())
 
 
 def _convolution() -> None:
     stem = nn.Conv2d(3, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU(), nn.MaxPool2d(2)
     head = nn.Conv2d(16, 32, 3, stride=2), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(32, 10)
-    _train(nn.Sequential(*stem, *head), torch.randn(16, 3, 32, 32), torch.optim.SGD)
+    _train(nn.Sequential(*stem, *head), torch.randn(16, 3, 32, 32), partial(torch.optim.SGD, momentum=0.9))
 
 
 GROUPS = {

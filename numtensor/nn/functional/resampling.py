@@ -14,7 +14,7 @@ from numtensor.exchange import Array, from_numpy
 from numtensor.kernels.cpu import capacity
 from numtensor.layout import Ints
 from numtensor.nn.functional.pooling import adaptive_means
-from numtensor.ops.arguments import as_int, as_ints, op, require_floats, require_rank
+from numtensor.ops.arguments import as_int, as_ints, as_number, op, require_floats, require_rank
 from numtensor.ops.conversion import moved
 from numtensor.ops.indexing import index_select
 from numtensor.primitives.normalization import AFFINE
@@ -90,6 +90,7 @@ def _target(image: Ints, size: Any, scale_factor: Any, recompute: bool | None) -
     if len(values) != len(image):
         raise ValueError(f"{given} must have a value for each spatial dim of an input of size {list(image)}")
     if size is None:
+        values = [as_number("scale_factor", factor) for factor in values]
         if not all(math.isfinite(old * float(factor)) for old, factor in zip(image, values)):
             raise ValueError(f"scale_factor {given} must give finite sizes")
         counts = tuple([math.floor(old * float(factor)) for old, factor in zip(image, values)])

@@ -1,4 +1,4 @@
-"""Standardisation of sets of elements. Sums run in float64.
+"""Standardisation of sets of elements. Long sums add up short pieces, and their totals in float64.
 
 The operands are contiguous, in the shape (lead, outer, count, inner), and a set spans `outer` and `inner`. A plan is
 the number of sets, the sets in a block, outer, count, inner, and the place and offset of each operand.
@@ -17,6 +17,7 @@ from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.counting import divide
 from numtensor.kernels.cpu.native.intrinsics import add_any_order, pointer, read, stack, words, write
 
+PIECE = 512  # elements
 STRIP_BYTES = 8 * ABREAST
 
 
@@ -48,9 +49,13 @@ def moments(name: str) -> Any:
                 guess, total, squares = mean if mean - mean == 0 else 0.0, 0.0, 0.0
                 for part in range(outer):
                     first = run_start(plan, index, part)
-                    for i in range(inner):
-                        gap = x[first + i] - guess
-                        total, squares = add_any_order(total, gap), add_any_order(squares, gap * gap)
+                    for piece in range(0, inner, PIECE):
+                        own_total = own_squares = 0.0
+                        for i in range(min(PIECE, inner - piece)):
+                            gap = x[first + piece + i] - guess
+                            own_total = add_any_order(own_total, gap)
+                            own_squares = add_any_order(own_squares, gap * gap)
+                        total, squares = total + own_total, squares + own_squares
                 shift = total / (outer * inner)
                 mean, variance = guess + shift, squares / (outer * inner) - shift * shift
             out[2 * index], out[2 * index + 1] = mean, 0.0 if variance < 0 else variance
@@ -92,9 +97,12 @@ def standardize_backward(name: str) -> Any:
             total = products = 0.0
             for part in range(outer):
                 first = run_start(plan, index, part)
-                for i in range(inner):
-                    total = add_any_order(total, float64(g[first + i]))
-                    products = add_any_order(products, float64(g[first + i] * ((x[first + i] - mean) * scale)))
+                for piece in range(first, first + inner, PIECE):
+                    own_total = own_products = element(0)
+                    for i in range(min(PIECE, first + inner - piece)):
+                        own_total = add_any_order(own_total, g[piece + i])
+                        own_products = add_any_order(own_products, g[piece + i] * ((x[piece + i] - mean) * scale))
+                    total, products = total + own_total, products + own_products
             level, slope = element(total / (outer * inner)), element(products / (outer * inner))
             for part in range(outer):
                 first = run_start(plan, index, part)
