@@ -72,6 +72,7 @@ bitwise_right_shift = jitable(lambda a, b: type(a)(a >> b) if 0 <= b < 64 else t
 
 # Steps of derivatives, fused because models spend their time in them.
 tanh_backward = jitable(lambda g, y: g * (type(y)(1) - y * y))
+tanh_double_backward = jitable(lambda g, h, y: g * h * (y * type(y)(-2)))
 relu_backward = jitable(lambda g, y: type(g)(0) if y <= type(y)(0) else g)
 
 

@@ -245,7 +245,17 @@ WHERE = Where("where", None, lambda g, a: where(a, g, 0), lambda g, a: where(a, 
 
 # (g, y) -> g * f'(x) for y = f(x), in one pass.
 TANH_BACKWARD = Pointwise(
-    "tanh_backward", lambda g, b: apply2(TANH_BACKWARD, g, b), lambda g, a, b: g * a * (b * -2), takes="floats"
+    "tanh_backward",
+    lambda g, b: apply2(TANH_BACKWARD, g, b),
+    lambda g, a, b: apply(TANH_DOUBLE_BACKWARD, g, a, b),
+    takes="floats",
+)
+TANH_DOUBLE_BACKWARD = Pointwise(
+    "tanh_double_backward",  # -2 a b c
+    lambda g, b, c: apply(TANH_DOUBLE_BACKWARD, g, b, c),
+    lambda g, a, c: apply(TANH_DOUBLE_BACKWARD, g, a, c),
+    lambda g, a, b: apply(TANH_DOUBLE_BACKWARD, g, a, b),
+    takes="floats",
 )
 RELU_BACKWARD = Pointwise("relu_backward", lambda g, b: apply2(RELU_BACKWARD, g, b), _flat)
 # This one takes x, since 1 - y has no digits left for large x.
