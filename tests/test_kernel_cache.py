@@ -34,6 +34,11 @@ def test_eight_processes_fill_one_cache(tmp_path):
     assert python(code, NUMTENSOR_CACHE_DIR=str(tmp_path)) == "6.0 False"
 
 
+def test_kernels_compile_where_numbas_jit_is_switched_off(tmp_path):
+    code = "import numtensor, numba; print(numtensor.ones(2).tolist(), numba.config.DISABLE_JIT)"
+    assert python(code, NUMTENSOR_CACHE_DIR=str(tmp_path), NUMBA_DISABLE_JIT="1") == "[1.0, 1.0] 1"
+
+
 def test_readers_among_eight_writers_see_only_whole_files(tmp_path):
     path, versions = tmp_path / "a.kernel", [bytes([each]) * 200_000 for each in range(8)]
 

@@ -62,8 +62,10 @@ def _load(name: str, arguments: tuple[str | int, ...]) -> int:
         gc.disable()  # Numba makes so many objects that collecting takes a tenth of its time
         sys.settrace(None)  # `compile` and debuggers watch every call, and Numba makes millions
         try:
-            function = getattr(importlib.import_module(module), builder)(*arguments)
-            code = importlib.import_module(f"{NATIVE}.build").object_code(function, symbol, target_machine())
+            build = importlib.import_module(f"{NATIVE}.build")
+            with build.jit_enabled():
+                function = getattr(importlib.import_module(module), builder)(*arguments)
+                code = build.object_code(function, symbol, target_machine())
         finally:
             sys.settrace(tracer)
             if collects:
@@ -136,7 +138,8 @@ def _toolchain() -> tuple[Any, ...]:
     if numba is None or numba.origin is None:
         raise ImportError("numtensor needs Numba: pip install numba")
     version = Path(numba.origin).with_name("_version.py").read_text(encoding="utf-8")
-    return version, llvmlite.__version__, sys.platform, host()
+    settings = [os.environ.get(f"NUMBA_{name}") for name in ("OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "DEBUGINFO")]
+    return version, llvmlite.__version__, sys.platform, host(), settings
 
 
 def target_machine() -> Any:

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import llvmlite.binding as llvm
 from numba import njit, types
+from numba.core import compiler, config
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
 
 OPTIONS = {"error_model": "numpy", "boundscheck": False, "_nrt": False}
+OPTIONS |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _ENTRY = """
 declare i32 @"{inner}"(ptr, ptr{types})
 define i64 @"{symbol}"({parameters}) {{
@@ -21,18 +26,39 @@ define i64 @"{symbol}"({parameters}) {{
 """
 
 
+@contextmanager
+def jit_enabled() -> Iterator[None]:
+    """NUMBA_DISABLE_JIT is for debugging the user's own functions. Kernels cannot run as Python."""
+    settings = vars(config)
+    before, settings["DISABLE_JIT"] = settings["DISABLE_JIT"], False
+    try:
+        yield
+    finally:
+        settings["DISABLE_JIT"] = before
+
+
 def inline(function: Callable[..., Any]) -> Any:
     """Decorate a helper of kernels."""
-    return njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+    return njit(forceinline=True, **OPTIONS)(function)
+
+
+def _optimised(function: Callable[..., Any], count: int) -> tuple[Any, str]:
+    """The LLVM module of a function of `count` words, and its name there. Unlike `njit`, it makes no machine code."""
+    flags = compiler.Flags()
+    cpu_target.options.parse_as_flags(flags, {**OPTIONS, "nopython": True})
+    flags.no_compile = True
+    with global_compiler_lock:
+        contexts = cpu_target.typing_context, cpu_target.target_context
+        result = compiler.compile_extra(*contexts, function, (types.int64,) * count, types.int64, flags, {})
+        result.library._finalize_final_module = lambda: None  # this step would hand the module to Numba's own JIT
+        result.library.finalize()
+    return result.library._final_module, result.fndesc.mangled_name
 
 
 def object_code(function: Callable[..., Any], symbol: str, machine: Any) -> bytes:
     """Compile `function` and give it the C calling convention under the name `symbol`."""
     count = function.__code__.co_argcount
-    signature = types.int64(*[types.int64] * count)
-    compiled = njit(signature, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function)
-    inner = compiled.overloads[signature.args].fndesc.mangled_name
-    module = llvm.parse_assembly(compiled.inspect_llvm(signature.args))
+    module, inner = _optimised(function, count)
     parameters = ", ".join(f"i64 %a{i}" for i in range(count))
     entry = llvm.parse_assembly(_ENTRY.format(inner=inner, symbol=symbol, types=", i64" * count, parameters=parameters))
     entry.triple, entry.data_layout = module.triple, module.data_layout
