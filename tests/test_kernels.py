@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import numtensor as torch
+from numtensor.core import primitive
 from numtensor.core.state import Observer, observing
 
 pytestmark = pytest.mark.usefixtures("three_threads")
@@ -138,6 +139,22 @@ def test_joining_costs_linear_work_in_the_number_of_inputs(join):
 
     work(10)  # it compiles
     assert (work(1600) <= 8.8 * work(200)).all()
+
+
+def test_a_loop_over_many_rows_keeps_the_plans_of_its_kernels(monkeypatch):
+    def kernel_plans():
+        return {plan for each in primitive.PRIMITIVES.values() if not each.is_view for plan in each.plans.values()}
+
+    def step():
+        x = torch.ones(500, 3, requires_grad=True)
+        torch.stack([x[i].sum() for i in range(500)]).sum().backward()
+
+    monkeypatch.setattr(primitive, "MAX_CACHED_OPERANDS", 200)
+    primitive.forget_plans()
+    step()
+    before = kernel_plans()
+    step()
+    assert before and before <= kernel_plans()
 
 
 def test_the_backward_of_a_sum_is_a_view_and_a_leafs_gradient_is_its_own():

@@ -112,11 +112,12 @@ def make_base(view: Tensor) -> None:
 
 
 def apply_view(primitive: View, x: Tensor, params: Any) -> Tensor:
-    plan = primitive.plans.get((params, x._layout))
-    storage = x._storage
-    if plan is None or x._level is not None or state.level is not None or observed or plan.layout is None:
+    if x._level is not None or state.level is not None or observed:
         return apply(primitive, x, params=params)
-    if x._base is not None and x._stamp < storage.version:
+    plan = primitive.plans.get((params, x._layout)) or primitive.plan((params, x._layout))
+    if plan.layout is None:
+        return apply(primitive, x, params=params)
+    if x._base is not None and x._stamp < x._storage.version:
         x._current(None)
     out = new_tensor()
     out._layout, out._node, out._level = plan.layout, None, None

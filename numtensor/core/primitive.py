@@ -17,7 +17,7 @@ Keep = tuple[bool, ...] | None  # whether a node saves its first operand, its se
 OUT = -1  # in `saves`, and so in `saved`: the primitive's result
 MAX_CACHED_OPERANDS = 1 << 15
 PRIMITIVES: dict[str, Primitive] = {}
-_cached_operands = 0
+_cached_operands = _longest_key = 0
 
 
 class Plan:
@@ -93,12 +93,12 @@ class Primitive:
 
     def plan(self, key: tuple[Any, ...]) -> Plan:
         """The plan for a key of (params, *operands)."""
-        global _cached_operands
+        global _cached_operands, _longest_key
         plan = self.plans.get(key)
         if plan is None:
             plan = self._make_plan(key[0], key[1:])
-            _cached_operands += len(key)
-            if _cached_operands > MAX_CACHED_OPERANDS + 2 * len(key):
+            _cached_operands, _longest_key = _cached_operands + len(key), max(_longest_key, len(key))
+            if _cached_operands > MAX_CACHED_OPERANDS + 4 * _longest_key:  # a huge cat must not evict itself
                 forget_plans()
             self.plans[key] = plan
         return plan

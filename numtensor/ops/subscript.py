@@ -28,7 +28,7 @@ from numtensor.ops.logic import fill_value
 from numtensor.ops.searching import nonzero
 from numtensor.primitives.indexing import gather, iota, scatter, wrapped_index
 from numtensor.primitives.pointwise import where
-from numtensor.primitives.views import SLICE, cast, clone, constant, expand, permute, reshape
+from numtensor.primitives.views import SLICE, cast, clone, constant, expand, narrow, permute, reshape
 
 ALL = (None, None, None)
 Indices = dict[int, Tensor]  # by dim of the view; a mask stands at the first of its dims
@@ -254,8 +254,8 @@ def _fitted(value: Tensor, ndim: int) -> Tensor:
 def getitem(self: Tensor, index: Any) -> Tensor:
     if type(index) is slice:
         return apply_view(SLICE, self, _slicing(self._layout.shape, (_bounds(index),))[0])
-    if type(index) is int:
-        return apply_view(SLICE, self, _slicing(self._layout.shape, (index,))[0])
+    if type(index) is int and (shape := self._layout.shape) and -shape[0] <= index < shape[0]:
+        return narrow(self, 0, index % shape[0], None)
     view, indices = _parse(self, index)
     if not indices:
         return view
@@ -269,7 +269,7 @@ def _assign(name: str, target: Tensor, index: Any, value: Any, combine: str) -> 
     if isinstance(value, (list, tuple, np.ndarray)):
         value = tensor(value, dtype=target._layout.dtype, device=target._layout.device)
     value = as_operand(value)
-    view, indices = _parse(target, index)
+    view, indices = (getitem(target, index), {}) if type(index) is int else _parse(target, index)
     is_one_value = not isinstance(value, Tensor) or value._layout.numel == 1
     if not indices:
         value = _fitted(value, view._layout.ndim) if isinstance(value, Tensor) else value

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from numtensor.core.dispatch import apply, apply1, apply_view
@@ -11,6 +12,7 @@ from numtensor.core.tensor import Tensor
 from numtensor.dtypes import Number, dtype
 from numtensor.layout import MAX_RANK, Ints, Layout, contiguous, ordered, reshaped_strides
 
+MAX_CACHED_SLICES = 1 << 15
 _IN_ORDER = [tuple(range(ndim)) for ndim in range(MAX_RANK + 1)]
 
 
@@ -136,6 +138,18 @@ class Patch(NamedTuple):
     value: Tensor
 
 
+@lru_cache(maxsize=4096)
+def _sliced(source: Layout, dims: tuple[Any, ...]) -> tuple[Layout, list[int]]:
+    """A slice's layout, and in each dim of the source the bound on where it may start."""
+    shape, strides, limits = [], [], list(source.shape)
+    for size, *moves in dims:
+        shape.append(size)
+        strides.append(sum(source.strides[dim] * step for dim, step in moves) if moves else 1)
+        for dim, step in moves:
+            limits[dim] = limits[dim] - (size - 1) * step if (size - 1) * step >= 0 else 0
+    return source.restrided(shape, strides), limits
+
+
 class Slice(View):
     """Slices, selections, new dims, diagonals and sliding windows.
 
@@ -144,16 +158,22 @@ class Slice(View):
     """
 
     def view(self, source: Layout, params: tuple[Ints, tuple[Any, ...]]) -> tuple[Layout, int]:
-        starts, dims = params
-        shape, strides, last = [], [], list(starts)
-        for size, *moves in dims:
-            shape.append(size)
-            strides.append(sum(source.strides[dim] * step for dim, step in moves) if moves else 1)
-            for dim, step in moves:
-                last[dim] += (size - 1) * step
-        if 0 not in shape and not all(0 <= a <= b < size for a, b, size in zip(starts, last, source.shape)):
-            raise IndexError(f"slice: indices {list(starts)} to {last} lie outside shape {list(source.shape)}")
-        return source.restrided(shape, strides), sum([start * stride for start, stride in zip(starts, source.strides)])
+        starts, offset = params[0], 0
+        layout, limits = _sliced(source, params[1])
+        for start, limit, stride in zip(starts, limits, source.strides):
+            if not 0 <= start < limit and layout.numel:
+                raise IndexError(f"slice: {layout} from indices {list(starts)} lies outside shape {list(source.shape)}")
+            offset += start * stride
+        return layout, offset
+
+    def plan(self, key: tuple[Any, ...]) -> Plan:
+        """A loop over rows has a plan for each. They are quick to make, so they must not evict those that are not."""
+        plan = self.plans.get(key)
+        if plan is None:
+            if len(self.plans) >= MAX_CACHED_SLICES:
+                self.plans.clear()
+            plan = self.plans[key] = self._make_plan(key[0], key[1:])
+        return plan
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         frame = plan.operands[0].dense()
@@ -338,10 +358,15 @@ def aligned(x: Tensor, ndim: int) -> Tensor:
 
 def narrow(x: Tensor, dim: int, start: int, length: int | None, step: int = 1) -> Tensor:
     """`length` indices along `dim`; with None, the one at `start`, and the dim is dropped."""
-    shape = x._layout.shape
+    before, after, dims = _narrowed(x._layout.shape, dim, length, step)
+    return apply_view(SLICE, x, (before + (start,) + after, dims))
+
+
+@lru_cache(maxsize=4096)
+def _narrowed(shape: Ints, dim: int, length: int | None, step: int) -> tuple[Ints, Ints, tuple[Any, ...]]:
     dims = [(size, (each, 1)) for each, size in enumerate(shape)]
     dims[dim : dim + 1] = [] if length is None else [(length, (dim, step))]
-    return apply_view(SLICE, x, ((0,) * dim + (start,) + (0,) * (len(shape) - dim - 1), tuple(dims)))
+    return (0,) * dim, (0,) * (len(shape) - dim - 1), tuple(dims)
 
 
 def window(x: Tensor, region: Region) -> Tensor:
