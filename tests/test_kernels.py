@@ -55,6 +55,17 @@ def test_a_float32_sum_counts_beyond_its_mantissa():
     assert dense.sum().item() == pytest.approx(len(dense) * dense[0].item(), rel=1e-6)
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(1024, 1024), (1024, 531), (256, 130), (2, 1024, 140), (1000, 1037)])
+def test_a_transposing_copy_reaches_every_tile(shape, dtype):
+    values = np.random.default_rng(0).integers(0, 250, shape).astype(dtype)
+    assert np.array_equal(torch.from_numpy(values).mT.contiguous().numpy(), values.swapaxes(-1, -2))
+    wide = torch.zeros(shape[-1], 2048, dtype=torch.from_numpy(values).dtype)
+    first = values.reshape(-1, shape[-1])[:203]
+    wide[:, :203] = torch.from_numpy(first).t()
+    assert np.array_equal(wide.numpy()[:, :203], first.T) and not wide[:, 203:].any()
+
+
 def test_the_same_bits_on_any_number_of_threads():
     digests = set()
     for count in (1, 2, 5, 3):

@@ -99,7 +99,9 @@ def mosaic(pieces: Iterable[Piece], element: dtype, *, shared: bool = False, ser
     if shared:
         blocks = min(blocks, largest[0][0])
     elif rows := [n for n, to, start in largest if start == 1 and to > 1 and any(d[1] == 1 < d[2] for d in largest)]:
-        blocks = min(blocks, max(1, rows[0] // 32, math.prod(d[0] for d in largest) // (32 * rows[0] * 4096)))
+        conflicts = rows[0] >= 512 and any(start == 1 and to * size % 1024 == 0 for _, to, start in largest)
+        height = 128 if conflicts else 32  # enough for the copier's diagonal walk
+        blocks = min(blocks, max(1, rows[0] // height, math.prod(d[0] for d in largest) // (height * rows[0] * 4096)))
     elif blocks > 1:  # a multiple of the leading dims, so that a block's share is one stretch of memory
         leading = 1
         for count, *_ in _loops(largest, 0)[:-1]:

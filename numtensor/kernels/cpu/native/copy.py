@@ -69,12 +69,15 @@ def copier(size: int) -> Any:
                     splat(to + nbytes - 32, value, 32)
             return 0
         if d0 == size and s1 == size and n0 >= lanes and n1 >= lanes:
+            # Rows that lie a multiple of 1 KiB apart compete for a few cache sets, unless the walk is diagonal.
+            skew = lanes if d1 & 1023 == 0 and n1 >= 128 else 0
             for k in range(n2):
-                for column in range(0, n0, lanes):
-                    i = min(column, n0 - lanes)
+                for first in range(0, n0, lanes):
+                    column = first
                     for row in range(0, n1, lanes):
-                        j = min(row, n1 - lanes)
+                        i, j = min(column, n0 - lanes), min(row, n1 - lanes)
                         transpose(dst + k * d2 + j * d1 + i * size, d1, src + k * s2 + j * size + i * s0, s0)
+                        column = column + skew if column + skew < n0 else 0
             return 0
         if n0 < 8 and n0 < n1:
             n0, d0, s0, n1, d1, s1 = n1, d1, s1, n0, d0, s0
