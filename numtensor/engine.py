@@ -8,9 +8,10 @@ from operator import attrgetter
 from typing import Any
 
 from numtensor.core.primitive import OUT, Values
-from numtensor.core.state import observed, state, switched
+from numtensor.core.state import observed, state
 from numtensor.core.tape import NOTHING, Node
 from numtensor.core.tensor import Tensor, twin
+from numtensor.layout import Layout
 from numtensor.pieces import Pieces, dense, joined, through_view
 from numtensor.primitives.reductions import sum_to
 from numtensor.primitives.views import cast, clone
@@ -21,14 +22,16 @@ _TIME = attrgetter("time")
 def leading_to(roots: Sequence[Node], targets: Collection[Node], cut: Collection[Node] = ()) -> set[Node]:
     """The nodes on a path from a root to a target. Older nodes than the oldest target cannot be on one."""
     oldest = min(map(_TIME, targets)) if targets else 0
-    seen, stack = set(roots), list(roots)
-    while stack:
-        for edge in stack.pop().edges:
-            if edge is not None and edge not in seen and edge.time >= oldest and edge not in cut:
+    seen, found = {None, *roots, *cut}, list(roots)
+    for node in found:
+        edges: Any = node.edges
+        for edge in edges:
+            if edge not in seen and edge.time >= oldest:
                 seen.add(edge)
-                stack.append(edge)
+                found.append(edge)
+    found.sort(key=_TIME)
     needed = set(targets)
-    for node in sorted(seen, key=_TIME):
+    for node in found:
         if not needed.isdisjoint(node.edges):
             needed.add(node)
     return needed
@@ -61,11 +64,11 @@ def _restore_histories(node: Node, saved: Values, values: list[Any]) -> None:
     if saved[OUT] is not None and values[OUT] is saved[OUT]:
         values[OUT] = twin(saved[OUT])
         values[OUT]._node = node
-    for position, (value, edge) in enumerate(zip(saved, node.edges)):
-        is_detached = edge is not None and isinstance(value, Tensor) and value._node is None and value._level is None
-        if is_detached and value._layout.dtype.is_floating_point:
-            values[position] = twin(value)
-            values[position]._node = edge
+    for position, edge in enumerate(node.edges):
+        if edge is not None and isinstance(value := saved[position], Tensor) and value._node is None:  # noqa: SIM102
+            if value._level is None and value._layout.dtype.is_floating_point:
+                values[position] = twin(value)
+                values[position]._node = edge
 
 
 def run_backward(
@@ -82,28 +85,30 @@ def run_backward(
     No gradient flows into the nodes in `cut`. Nodes older than `horizon` pass none on. `exposed` collects
     the storages that hooks have seen.
     """
-    needed = None if targets is None else leading_to([node for node, _ in roots], targets, cut)
+    edges: Values
+    grads: Values
+    edges, grads = zip(*roots) if roots else ((), ())
+    needed: Any = None
+    if targets is not None:
+        needed = leading_to(edges, targets, cut)
+        needed.add(None)
+        if not needed.issuperset(edges):
+            edges = _among(edges, needed)
     in_place = not create_graph and state.level is None and not observed
     gradients: dict[Node, Any] = {}
     queue: list[tuple[int, Node]] = []
     results: dict[Node, Tensor] = {}
-    with switched(grad_enabled=create_graph):
-        edges: Sequence[Node | None] = [node if needed is None or node in needed else None for node, _ in roots]
-        grads: Values = [seed for _, seed in roots]
+    was_enabled = state.grad_enabled
+    try:
+        state.grad_enabled = create_graph
         while True:
-            for edge, grad in zip(edges, grads):
-                if edge is None or grad is None:
+            position = -1
+            for grad in grads:  # making a zip would take longer than the loop
+                position += 1
+                if grad is None or (edge := edges[position]) is None:
                     continue
                 if isinstance(grad, Tensor) and grad._layout is not edge.layout:
-                    if grad._layout.device != edge.layout.device:
-                        raise RuntimeError(
-                            f"backward: a tensor on {edge.layout.device} got a gradient on {grad._layout.device}; "
-                            "move the gradient with .to()"
-                        )
-                    if grad._layout.shape != edge.layout.shape:
-                        grad = sum_to(grad, edge.layout.shape)
-                    if grad._layout.dtype is not edge.layout.dtype:
-                        grad = cast(grad, edge.layout.dtype)
+                    grad = _fitted(grad, edge.layout)
                 if edge in gradients:
                     gradients[edge] = joined(gradients[edge], grad, in_place)
                 else:
@@ -112,14 +117,17 @@ def run_backward(
             if not queue:
                 return results
             node = heappop(queue)[1]
-            g, plan, edges, grads = gradients.pop(node), node.plan, node.edges, ()
+            g, plan = gradients.pop(node), node.plan
+            edges, grads = node.edges, ()
             if node.hooks:
                 g = _run_hooks(node, dense(g), exposed)
             if node.tensor is not None if targets is None else node in targets:
                 g = results[node] = dense(g)
-            if needed is not None:
-                edges = [edge if edge in needed else None for edge in edges]
-            if plan is None or node.time < horizon or not any(edges):
+            if plan is None or node.time < horizon:
+                continue
+            if needed is not None and not needed.issuperset(edges):
+                edges = _among(edges, needed)
+            if not any(edges):
                 continue
             saved = () if node.saved is NOTHING else _saved_values(node, create_graph)
             if type(g) is Tensor and not plan.primitive.writes:
@@ -138,6 +146,24 @@ def run_backward(
             if observed:
                 for observer in state.observers:
                     observer.differentiated(node, grads)
+    finally:
+        state.grad_enabled = was_enabled  # no call, so Ctrl-C cannot come first
+
+
+def _fitted(grad: Tensor, layout: Layout) -> Tensor:
+    """Undoes broadcasting and casts."""
+    has = grad._layout
+    if has.device != layout.device:
+        raise RuntimeError(
+            f"backward: a tensor on {layout.device} got a gradient on {has.device}; move the gradient with .to()"
+        )
+    if has.shape != layout.shape:
+        grad = sum_to(grad, layout.shape)
+    return grad if has.dtype is layout.dtype else cast(grad, layout.dtype)
+
+
+def _among(edges: Sequence[Node | None], needed: set[Node | None]) -> Values:
+    return [edge if edge in needed else None for edge in edges]
 
 
 def _run_hooks(node: Node, g: Tensor, exposed: list[Any] | None) -> Tensor:

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from numtensor.core.dispatch import apply2
 from numtensor.core.primitive import Plan, Run
 from numtensor.core.tensor import Tensor
 from numtensor.kernels import BACKENDS
 from numtensor.layout import Layout
 from numtensor.primitives.indexing import Scattered, out_of_range
+from numtensor.primitives.pointwise import ADD
 from numtensor.primitives.views import PERMUTE, RESHAPE, SLICE, Patch, Region, assemble
 
 _MOST_VIEWS = 8
@@ -124,6 +126,8 @@ class Pieces:
 def dense(gradient: Any) -> Any:
     """Patches as one tensor. A dict, which is the gradient of a node with several results, stays one."""
     kind = type(gradient)
+    if kind is Tensor:
+        return gradient
     if kind is Scattered:
         return gradient.dense()
     if kind is Viewed:
@@ -132,6 +136,8 @@ def dense(gradient: Any) -> Any:
 
 
 def joined(old: Any, new: Any, in_place: bool) -> Any:
+    if type(old) is Tensor and type(new) is Tensor:
+        return apply2(ADD, old, new)
     if type(old) is dict:
         return old | new
     if type(new) in (Scattered, Viewed) and type(old) is not Pieces:

@@ -8,6 +8,7 @@ from typing import Any
 
 MAX_DEPTH = 100
 _MAPPINGS = (dict, OrderedDict, defaultdict)
+_CONTAINERS: Any = (tuple, list, dict)  # or subclasses, most of which are leaves
 
 
 def _children(tree: Any) -> Iterable[Any] | None:
@@ -18,33 +19,40 @@ def _children(tree: Any) -> Iterable[Any] | None:
 
 
 def leaves(tree: Any) -> list[Any]:
+    if not isinstance(tree, _CONTAINERS):
+        return [tree]
     found: list[Any] = []
     tree_map(found.append, tree)
     return found
 
 
 def tree_map(function: Callable[[Any], Any], tree: Any, depth: int = 0) -> Any:
-    children = _children(tree)
-    if children is None:
+    if not isinstance(tree, _CONTAINERS) or (children := _children(tree)) is None:
         return function(tree)
     if depth >= MAX_DEPTH:
         raise ValueError(f"containers nest at most {MAX_DEPTH} deep; does one hold itself?")
-    items, kind = [tree_map(function, child, depth + 1) for child in children], type(tree)
+    items, kind = [], type(tree)
+    for child in children:
+        items.append(tree_map(function, child, depth + 1) if isinstance(child, _CONTAINERS) else function(child))
+    if kind is tuple:
+        return tuple(items)
     if kind in _MAPPINGS:
         mapping = tree.copy()
         mapping.update(zip(tree, items))
         return mapping
-    return kind(items) if kind is tuple or kind is list else kind(*items)
+    return items if kind is list else kind(*items)
 
 
 def rebuild(like: Any, new_leaves: Iterable[Any]) -> Any:
     """A tree shaped as `like`, with other leaves."""
     supply = iter(new_leaves)
-    return tree_map(lambda _: next(supply), like)
+    return tree_map(lambda _: next(supply), like) if isinstance(like, _CONTAINERS) else next(supply)
 
 
 def spread(prefix: Any, tree: Any, exact: bool = False) -> list[Any] | None:
     """For each leaf of `tree`, the leaf of `prefix` at or above its place; None if the two do not match."""
+    if not exact and not isinstance(prefix, _CONTAINERS):
+        return [prefix] * len(leaves(tree))
     given, children = _children(prefix), _children(tree)
     if given is None:
         return None if exact and children is not None else [prefix] * len(leaves(tree))

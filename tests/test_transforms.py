@@ -431,3 +431,19 @@ def test_reshape_copies_a_selection_by_a_batched_int_where_it_would_copy_the_vie
         return x
 
     assert vmap(f)(torch.tensor([1, 0])).equal(torch.stack([f(1), f(0)]))
+
+
+@pytest.mark.parametrize("in_dims", [(0, 0), (0, None), (None, 0)])
+def test_the_gradients_of_a_product_read_its_operands_transposed_to_any_order(in_dims):
+    def derivatives(product):
+        def deepen(function):
+            return lambda a, b: sum((g * g).sin().sum() for g in torch.func.grad(function, (0, 1))(a, b))
+
+        third = torch.func.grad(deepen(deepen(lambda a, b: product(a, b).tanh().sum())), (0, 1))
+        return torch.vmap(lambda a, b: torch.func.jvp(third, (a, b), (a.cos(), b.cos())), in_dims)(a, b)
+
+    torch.manual_seed(0)
+    shapes = [(1, 2, 3), (2, 3, 4)]
+    a, b = (torch.randn(shape if dim is None else (5, *shape)).double() / 2 for shape, dim in zip(shapes, in_dims))
+    expected = derivatives(lambda a, b: (a.unsqueeze(-1) * b.unsqueeze(-3)).sum(-2))
+    torch.testing.assert_close(derivatives(torch.matmul), expected)

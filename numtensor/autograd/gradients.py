@@ -169,7 +169,9 @@ def grad(
     outputs = _listed("grad", "outputs", outputs)
 
     def pull_back(seeds: Seeds) -> dict[Node, Tensor]:
-        roots = [root for root in _roots("grad", outputs, seeds) if root[0] not in cut]
+        roots = _roots("grad", outputs, seeds)
+        if cut:
+            roots = [root for root in roots if root[0] not in cut]
         check_no_hidden_path("grad", roots, (*targets, *cut))
         return run_backward(roots, set(targets), retain, create_graph, cut)  # type: ignore[arg-type]
 
@@ -190,4 +192,5 @@ def grad(
                 "Set allow_unused=True to get None for it, or materialize_grads=True to get zeros."
             )
         grads.append(result)
-    return dict(zip(inputs, grads)) if isinstance(inputs, Mapping) else tuple(grads)
+    is_named = not isinstance(inputs, (Tensor, list, tuple)) and isinstance(inputs, Mapping)
+    return dict(zip(inputs, grads)) if is_named else tuple(grads)

@@ -1,6 +1,6 @@
 """Applies a primitive: at the running level, or as a kernel; then records it.
 
-`apply` does everything. `apply1`, `apply2` and `apply_view` are short cuts for plain tensors whose plan
+`apply` does everything. `apply1` to `apply3` and `apply_view` are short cuts for plain tensors whose plan
 has run before, since those calls decide the cost of small ops.
 """
 
@@ -9,7 +9,7 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
-from numtensor.core.primitive import PRIMITIVES, Plan, Primitive, View
+from numtensor.core.primitive import PRIMITIVES, Plan, Primitive, Values, View
 from numtensor.core.state import observed, state
 from numtensor.core.tape import record, record_plain
 from numtensor.core.tensor import CUT, Tensor, allocate, new_tensor
@@ -67,8 +67,11 @@ def apply(primitive: Primitive, *operands: Any, params: Any = None) -> Tensor:
             for observer in state.observers:
                 observer.starts()
         out = allocate(plan.layout)
+        words = [out._address]
+        for arg in args:
+            words.append(arg._address if isinstance(arg, Tensor) else arg)
         try:
-            plan.run(out._address, *[arg._address if isinstance(arg, Tensor) else arg for arg in args])
+            plan.run(*words)
         except Exception:
             for observer in state.observers:
                 observer.failed()
@@ -128,8 +131,8 @@ def apply_view(primitive: View, x: Tensor, params: Any) -> Tensor:
 
 
 def apply1(primitive: Primitive, x: Tensor, params: Any = None) -> Tensor:
-    plan = primitive.plans.get((params, x._layout))
-    if plan is None or plan.run is None or x._level is not None or state.level is not None or observed:
+    plan = None if x._level is not None or observed else primitive.plans.get((params, x._layout))
+    if plan is None or plan.run is None or state.level is not None:
         return apply(primitive, x, params=params)
     out = allocate(plan.layout)
     plan.run(out._address, x._address)
@@ -143,13 +146,15 @@ def apply1(primitive: Primitive, x: Tensor, params: Any = None) -> Tensor:
 
 def apply2(primitive: Primitive, a: Tensor, b: Any, params: Any = None) -> Tensor:
     """`b` is a tensor or a Python number."""
+    if a._level is not None or state.level is not None or observed:
+        return apply(primitive, a, b, params=params)
     if isinstance(b, Tensor):
         plan = primitive.plans.get((params, a._layout, b._layout)) if b._level is None else None
         second, tracked = b._address, b._node is not None or b._base is not None
     else:
         plan = primitive.plans.get((params, a._layout, type(b)))
         second, tracked = b, False
-    if plan is None or plan.run is None or a._level is not None or state.level is not None or observed:
+    if plan is None or plan.run is None:
         return apply(primitive, a, b, params=params)
     out = allocate(plan.layout)
     plan.run(out._address, a._address, second)
@@ -162,6 +167,28 @@ def apply2(primitive: Primitive, a: Tensor, b: Any, params: Any = None) -> Tenso
         if wanted := (0 if to_a is None else 1) + (0 if to_b is None else 2):
             record_plain(plan, a, b, (to_a, to_b), plan.keeps[wanted], out)
     return out
+
+
+def apply3(primitive: Primitive, a: Tensor, b: Tensor, c: Tensor) -> Tensor:
+    """The short cut is for when nothing is recorded, as in a last backward pass."""
+    if state.grad_enabled or state.level is not None or observed or a._level or b._level or c._level:
+        return apply(primitive, a, b, c)
+    plan = primitive.plans.get((None, a._layout, b._layout, c._layout))
+    if plan is None or plan.run is None:
+        return apply(primitive, a, b, c)
+    out = allocate(plan.layout)
+    plan.run(out._address, a._address, b._address, c._address)
+    return out
+
+
+def apply_all(primitive: Any, args: Values, params: Any) -> Tensor:
+    """`apply`, by a short cut where there is one."""
+    if state.level is None and args and isinstance(args[0], Tensor):
+        if len(args) == 2:
+            return apply2(primitive, args[0], args[1], params)
+        if len(args) == 1:
+            return apply_view(primitive, args[0], params) if primitive.is_view else apply1(primitive, args[0], params)
+    return apply(primitive, *args, params=params)
 
 
 def _refresh(view: Tensor) -> None:

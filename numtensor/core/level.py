@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from numtensor.core.dispatch import apply_all
 from numtensor.core.primitive import Plan, Values
 from numtensor.core.state import state
 from numtensor.core.tape import Cell
 from numtensor.core.tensor import Tensor, new_tensor
+from numtensor.kernels.cpu import cpython
 from numtensor.layout import Layout
 
 MAX_DEPTH = 32
+_new_cell = cpython.maker(Cell)
 Hook = Callable[[Tensor], Tensor | None]
 
 
@@ -39,7 +42,10 @@ class Level:
     def wrap(self, inner: Tensor, layout: Layout) -> Tensor:
         """A new tensor of this level. `layout` is what eager code would have, so it aliases as eager code would."""
         tensor = new_tensor()
-        tensor._layout, tensor._storage, tensor._level, tensor._inner = layout, Cell(self), self, inner
+        cell = tensor._storage = _new_cell()  # Cell's constructor, repeated for speed
+        cell.level, cell.version = self, 0
+        cell.writes = cell.root = None
+        tensor._layout, tensor._level, tensor._inner = layout, self, inner
         tensor._node = tensor._base = tensor._tangent = None
         tensor._address = tensor._stamp = 0
         return tensor
@@ -52,11 +58,14 @@ class Level:
         return tensor
 
     def unwrap(self, values: Values) -> list[Any]:
-        return [each._inner if isinstance(each, Tensor) and each._level is self else each for each in values]
+        inner = []
+        for each in values:
+            inner.append(each._inner if isinstance(each, Tensor) and each._level is self else each)
+        return inner
 
     def process(self, plan: Plan, args: Values) -> Tensor:
         """Run one primitive. The dispatcher has made the parent the current level."""
-        return self.wrap(plan.primitive(*self.unwrap(args), params=plan.params), plan.layout)
+        return self.wrap(apply_all(plan.primitive, self.unwrap(args), plan.params), plan.layout)
 
     def hook_below(self, tensor: Tensor, hook: Hook) -> Hook | None:
         """What stands for a hook on one of its tensors in the backward passes further out, if anything does."""

@@ -15,32 +15,52 @@ from numtensor.primitives.pointwise import where
 from numtensor.primitives.reductions import SUM
 from numtensor.primitives.views import all_batched, cast, expand, reshape, swap
 
+Transposes = tuple[bool, bool] | None
+
+
+def _as_read(operands: Values, params: Transposes) -> list[Layout]:
+    return [
+        x.restrided((*x.shape[:-2], *x.shape[:-3:-1]), (*x.strides[:-2], *x.strides[:-3:-1])) if turns else x
+        for x, turns in zip(operands, params or (False, False))
+    ]
+
 
 class Matmul(Primitive):
-    """(..., m, k) by (..., k, n), of one rank and dtype. Leading dims broadcast."""
+    """(..., m, k) by (..., k, n), of one rank and dtype. Leading dims broadcast.
+
+    params: None, or for each operand whether it is read transposed. That spares a gradient two views and their nodes.
+    """
 
     saves = ((1,), (0,))
 
-    def layout(self, operands: Values, params: None) -> Layout:
-        a, b = operands
+    def layout(self, operands: Values, params: Transposes) -> Layout:
+        a, b = _as_read(operands, params)
         if a.ndim != b.ndim or a.shape[-1] != b.shape[-2] or a.dtype is not b.dtype:
             raise RuntimeError(f"matmul: cannot multiply {a} by {b}; the inner sizes and the dtypes must match")
         return a.resized((*broadcast_shapes("matmul", (a.shape[:-2], b.shape[:-2])), a.shape[-2], b.shape[-1]))
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: None) -> Run:
-        return backend.matmul.matmul(out, *operands)
+    def kernel(self, backend: Any, out: Layout, operands: Values, params: Transposes) -> Run:
+        return backend.matmul.matmul(out, *_as_read(operands, params))
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        return wanted[0] and apply2(self, g, swap(saved[1])), wanted[1] and apply2(self, swap(saved[0]), g)
+        a, b, (turns_a, turns_b) = saved[0], saved[1], plan.params or (False, False)
+        by_a = by_b = None
+        if wanted[0]:
+            by_a = apply2(self, b, g, (turns_b, True)) if turns_a else apply2(self, g, b, (False, not turns_b))
+        if wanted[1]:
+            by_b = apply2(self, g, a, (True, turns_a)) if turns_b else apply2(self, a, g, (not turns_a, False))
+        return by_a, by_b
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
         (da, db), (a, b) = tangents, args
         if da is None or db is None:
-            return matmul(a, db) if da is None else matmul(da, b)
-        return matmul(da, b) + matmul(a, db)
+            return apply2(self, a, db, plan.params) if da is None else apply2(self, da, b, plan.params)
+        return apply2(self, da, b, plan.params) + apply2(self, a, db, plan.params)
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
-        return matmul(*args)
+        if all(batched):
+            return apply2(self, args[0], args[1], plan.params)
+        return matmul(*[swap(x) if turns else x for x, turns in zip(args, plan.params or (False, False))])
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numtensor import dtypes
-from numtensor.core.dispatch import apply, apply1, apply2
+from numtensor.core.dispatch import apply, apply1, apply2, apply3, apply_all
 from numtensor.core.primitive import OUT, Plan, Primitive, Run, Values
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.dtypes import BOOLEAN, FLOATING, dtype
@@ -89,6 +89,8 @@ class Pointwise(Primitive):
                 grads[operand] = rule(g)
             elif len(needs) == 1:
                 grads[operand] = rule(g, saved[needs[0]])
+            elif len(needs) == 2:
+                grads[operand] = rule(g, saved[needs[0]], saved[needs[1]])
             else:
                 grads[operand] = rule(g, *map(saved.__getitem__, needs))
         return grads
@@ -104,8 +106,18 @@ class Pointwise(Primitive):
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
         ndim = plan.layout.ndim
-        args = [aligned(arg, ndim) if has else arg for arg, has in zip(args, batched)]
-        return apply2(self, *args) if len(args) == 2 and isinstance(args[0], Tensor) else apply(self, *args)
+        for each in plan.operands:
+            if type(each) is Layout and each.ndim < ndim:
+                args = [aligned(arg, ndim) if has else arg for arg, has in zip(args, batched)]
+                break
+        return apply_all(self, args, None)
+
+
+class Product(Pointwise):
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        a, b = saved[0], saved[1]
+        by_a = wanted[0] and apply2(self, g, b)
+        return by_a, wanted[1] and (by_a if a is b and wanted[0] else apply2(self, g, a))  # x * x needs one product
 
 
 class Comparison(Pointwise):
@@ -181,7 +193,7 @@ def _transcendental(name: str, *partials: Partial | None) -> Pointwise:
 
 ADD = Pointwise("add", lambda g: g, lambda g: g)
 SUB = Pointwise("sub", lambda g: g, lambda g: -g, takes="numbers")
-MUL = Pointwise("mul", lambda g, b: g * b, lambda g, a: g * a)
+MUL = Product("mul", lambda g, b: g * b, lambda g, a: g * a)
 DIV = Pointwise("div", lambda g, b: g / b, lambda g, a, b: -g * (a / b / b), takes="floats")
 NEG = Pointwise("neg", lambda g: -g, takes="numbers")
 ABS = Pointwise("abs", lambda g, x: g * SIGN(x), takes="numbers")
@@ -247,14 +259,14 @@ WHERE = Where("where", None, lambda g, a: where(a, g, 0), lambda g, a: where(a, 
 TANH_BACKWARD = Pointwise(
     "tanh_backward",
     lambda g, b: apply2(TANH_BACKWARD, g, b),
-    lambda g, a, b: apply(TANH_DOUBLE_BACKWARD, g, a, b),
+    lambda g, a, b: apply3(TANH_DOUBLE_BACKWARD, g, a, b),
     takes="floats",
 )
 TANH_DOUBLE_BACKWARD = Pointwise(
     "tanh_double_backward",  # -2 a b c
-    lambda g, b, c: apply(TANH_DOUBLE_BACKWARD, g, b, c),
-    lambda g, a, c: apply(TANH_DOUBLE_BACKWARD, g, a, c),
-    lambda g, a, b: apply(TANH_DOUBLE_BACKWARD, g, a, b),
+    lambda g, b, c: apply3(TANH_DOUBLE_BACKWARD, g, b, c),
+    lambda g, a, c: apply3(TANH_DOUBLE_BACKWARD, g, a, c),
+    lambda g, a, b: apply3(TANH_DOUBLE_BACKWARD, g, a, b),
     takes="floats",
 )
 RELU_BACKWARD = Pointwise("relu_backward", lambda g, b: apply2(RELU_BACKWARD, g, b), _flat)

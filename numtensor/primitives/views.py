@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from numtensor.core.dispatch import apply, apply1, apply_view
@@ -88,12 +88,17 @@ class Reshape(View):
         return apply_view(self, args[0], (size, *plan.params))
 
 
+@lru_cache(maxsize=1024)
+def _inverse(dims: Ints) -> Ints:
+    return tuple(map(dims.index, range(len(dims))))
+
+
 class Permute(View):
     def view(self, source: Layout, params: Ints) -> tuple[Layout, int]:
         return source.restrided([source.shape[dim] for dim in params], [source.strides[dim] for dim in params]), 0
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        return (permute(g, tuple(map(plan.params.index, range(len(plan.params))))),)
+        return (apply_view(self, g, _inverse(plan.params)),)
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
         return permute(args[0], (0, *shifted(plan.params)))
@@ -333,9 +338,14 @@ def permute(x: Tensor, dims: Ints) -> Tensor:
 
 
 def swap(x: Tensor, first: int = -2, second: int = -1) -> Tensor:
-    dims = list(range(x._layout.ndim))
+    return apply_view(PERMUTE, x, _swapped(x._layout.ndim, first, second))
+
+
+@cache
+def _swapped(ndim: int, first: int, second: int) -> Ints:
+    dims = list(range(ndim))
     dims[first], dims[second] = dims[second], dims[first]
-    return apply_view(PERMUTE, x, tuple(dims))
+    return tuple(dims)
 
 
 def move(x: Tensor, source: int, destination: int) -> Tensor:

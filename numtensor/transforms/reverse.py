@@ -10,7 +10,7 @@ from numtensor import pytree
 from numtensor.core.dispatch import current
 from numtensor.core.level import Hook, Level
 from numtensor.core.primitive import Plan, Primitive, Values
-from numtensor.core.state import state, switched
+from numtensor.core.state import state
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
 from numtensor.engine import run_backward
@@ -51,8 +51,11 @@ class Tape:
         self.level, self.primals = GradLevel(op), primals
         inputs = [self.level.enter(current(x)) for x in tensor_leaves(op, "differentiated inputs", primals, True)]
         self.inputs: list[Any] = [x._node for x in inputs]
-        with switched(grad_enabled=True):
+        try:
+            state.grad_enabled = True
             results = run_at(self.level, func, pytree.rebuild(primals, inputs), {})
+        finally:
+            state.grad_enabled = self.level.outer_grad_enabled
         output, aux = split_aux(op, results, has_aux)
         self.outputs = [y._node for y in tensor_leaves(op, "the function's results", output)]
         self.output, self.aux = plain(self.level, (output, aux))
@@ -62,9 +65,13 @@ class Tape:
     def pull_back(self, cotangents: Sequence[Tensor], retain_graph: bool, create_graph: bool) -> tuple[Any, ...]:
         """It runs one level down, on the values under the saved tensors."""
         roots = [(node, current(g)) for node, g in zip(self.outputs, cotangents) if node is not None]
-        with switched(lowered=(*state.lowered, self.level)):
+        lowered = state.lowered
+        try:
+            state.lowered = (*lowered, self.level)
             found = run_backward(roots, set(self.inputs), retain_graph, create_graph)
             grads = [current(found[node]) if node in found else full(node.layout.dense(), 0) for node in self.inputs]
+        finally:
+            state.lowered = lowered
         return pytree.rebuild(self.primals, grads)
 
 
@@ -76,6 +83,8 @@ def select(
     op: str, func: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], argnums: Argnums
 ) -> tuple[Callable[..., Any], tuple[Any, ...]]:
     """`func` as a function of the arguments in `argnums`, and those arguments."""
+    if type(argnums) is int and argnums == 0 and args:
+        return (lambda first: func(first, *args[1:], **kwargs)), (args[0],)
     numbers = (argnums,) if isinstance(argnums, int) else argnums
     if not isinstance(numbers, tuple) or not numbers or not all(isinstance(number, int) for number in numbers):
         raise RuntimeError(f"{op}: argnums must be an int or a non-empty tuple of ints, not {argnums!r}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -30,7 +29,7 @@ def run_at(
         results = function(*args, **kwargs)
         if level.links and level.returns_views:
             linked = [(link, list(map(current, link.handles()))) for link in level.links]
-        return pytree.tree_map(lambda leaf: current(leaf) if isinstance(leaf, Tensor) else leaf, results)
+        return pytree.tree_map(_up_to_date, results)
     finally:
         try:
             if level.given_grads:
@@ -45,7 +44,12 @@ def run_at(
         finally:
             state.level, level.is_closed = level.parent, True
             for notes in (level.logs, level.kept, level.proxies, level.dirty, level.given_grads, level.links):
-                notes.clear()
+                if notes:
+                    notes.clear()
+
+
+def _up_to_date(leaf: Any) -> Any:
+    return current(leaf) if isinstance(leaf, Tensor) else leaf
 
 
 def plain(level: Level, tree: Any) -> Any:
@@ -65,7 +69,14 @@ def named_after(function: Callable[..., Any], op: str) -> Callable[[Callable[...
     """Like `functools.wraps`, for any callable, and leaving its attributes behind."""
     if not callable(function):
         raise TypeError(f"{op}: expected a function, got {type(function).__name__}")
-    return functools.wraps(function, assigned=("__name__", "__qualname__", "__doc__"), updated=())
+
+    def named(wrapper: Any) -> Any:
+        wrapper.__name__ = getattr(function, "__name__", wrapper.__name__)
+        wrapper.__qualname__ = getattr(function, "__qualname__", wrapper.__qualname__)
+        wrapper.__doc__, wrapper.__wrapped__ = function.__doc__, function
+        return wrapper
+
+    return named
 
 
 def split_aux(op: str, results: Any, has_aux: bool) -> tuple[Any, Any]:

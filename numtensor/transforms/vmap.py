@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numtensor import pytree
-from numtensor.core.dispatch import apply, current
+from numtensor.core.dispatch import apply_all, current
 from numtensor.core.level import Hook, Level
 from numtensor.core.primitive import Plan, Primitive, Values
 from numtensor.core.tape import Node
@@ -79,7 +79,7 @@ class BatchLevel(Level):
         if True in batched:
             return self.wrap(plan.primitive.batch(plan, inner, batched, self.size), plan.layout)
         params = self._draw(plan.params) if plan.primitive is RANDOM else plan.params
-        return self.wrap(apply(plan.primitive, *inner, params=params), plan.layout)
+        return self.wrap(apply_all(plan.primitive, inner, params), plan.layout)
 
     def _draw(self, draw: Draw) -> Draw:
         if self.randomness == "error":
@@ -104,7 +104,7 @@ def _batches(args: Sequence[Any], in_dims: Any) -> tuple[list[Any], list[int], i
     dims = pytree.spread(in_dims, args)
     if dims is None:
         raise ValueError(f"vmap: in_dims {in_dims!r} does not match the arguments, which are {pytree.describe(args)}")
-    leaves, mapped = pytree.leaves(args), []
+    leaves, mapped, sizes = pytree.leaves(args), [], []
     for index, (leaf, dim) in enumerate(zip(leaves, dims)):
         if dim is None:
             continue
@@ -115,7 +115,7 @@ def _batches(args: Sequence[Any], in_dims: Any) -> tuple[list[Any], list[int], i
             raise ValueError(f"vmap: in_dims is {dim} for a tensor of shape {list(leaf._layout.shape)}")
         leaves[index] = move(current(leaf), dim % ndim, 0)
         mapped.append(index)
-    sizes = [leaves[index]._layout.shape[0] for index in mapped]
+        sizes.append(leaf._layout.shape[dim])
     if not sizes:
         raise ValueError("vmap: no positional argument is mapped; give in_dims an int for at least one tensor")
     if len(set(sizes)) > 1:
@@ -170,8 +170,9 @@ def vmap(
         raise RuntimeError(f"vmap: randomness must be 'error', 'same' or 'different', not {randomness!r}")
     if chunk_size is not None and (not isinstance(chunk_size, int) or chunk_size < 1):
         raise ValueError(f"vmap: chunk_size must be None or a positive int, not {chunk_size!r}")
-    _check_dims("in_dims", in_dims)
-    _check_dims("out_dims", out_dims)
+    if type(in_dims) is not int or type(out_dims) is not int:
+        _check_dims("in_dims", in_dims)
+        _check_dims("out_dims", out_dims)
 
     @named_after(func, "vmap")
     def mapped_func(*args: Any, **kwargs: Any) -> Any:
