@@ -19,19 +19,33 @@ from numtensor.primitives.views import cast, clone
 _TIME = attrgetter("time")
 
 
-def leading_to(roots: Sequence[Node], targets: Collection[Node], cut: Collection[Node] = ()) -> set[Node]:
-    """The nodes on a path from a root to a target. Older nodes than the oldest target cannot be on one."""
+def leading_to(roots: Sequence[Node], targets: Collection[Node]) -> set[Node]:
+    """The nodes on a path from a root to a target."""
+    return _on_paths(_reached(roots, targets, ())[0], targets)
+
+
+def _reached(roots: Sequence[Node], targets: Collection[Node], cut: Collection[Node]) -> tuple[list[Node], bool]:
+    """The nodes that are young enough to lead to a target, and whether any path misses the targets."""
     oldest = min(map(_TIME, targets)) if targets else 0
-    seen, found = {None, *roots, *cut}, list(roots)
+    seen, found, strays = {None, *roots, *cut}, list(roots), bool(cut)
     for node in found:
         edges: Any = node.edges
+        if not any(edges) and node not in targets:
+            strays = True
         for edge in edges:
-            if edge not in seen and edge.time >= oldest:
+            if edge in seen:
+                continue
+            if edge.time < oldest:
+                strays = True
+            else:
                 seen.add(edge)
                 found.append(edge)
-    found.sort(key=_TIME)
+    return found, strays
+
+
+def _on_paths(nodes: list[Node], targets: Collection[Node]) -> set[Node]:
     needed = set(targets)
-    for node in found:
+    for node in sorted(nodes, key=_TIME):
         if not needed.isdisjoint(node.edges):
             needed.add(node)
     return needed
@@ -90,10 +104,12 @@ def run_backward(
     edges, grads = zip(*roots) if roots else ((), ())
     needed: Any = None
     if targets is not None:
-        needed = leading_to(edges, targets, cut)
-        needed.add(None)
-        if not needed.issuperset(edges):
+        reached, strays = _reached(edges, targets, cut)
+        if strays:
+            needed = _on_paths(reached, targets)
+            needed.add(None)
             edges = _among(edges, needed)
+        del reached
     in_place = not create_graph and state.level is None and not observed
     gradients: dict[Node, Any] = {}
     queue: list[tuple[int, Node]] = []

@@ -21,6 +21,8 @@ def _children(tree: Any) -> Iterable[Any] | None:
 def leaves(tree: Any) -> list[Any]:
     if not isinstance(tree, _CONTAINERS):
         return [tree]
+    if type(tree) is tuple and len(tree) == 1 and not isinstance(tree[0], _CONTAINERS):
+        return [tree[0]]
     found: list[Any] = []
     tree_map(found.append, tree)
     return found

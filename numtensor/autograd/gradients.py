@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar, overload
 
 from numtensor.autograd.custom import check_no_hidden_path
@@ -39,7 +40,8 @@ def _roots(op: str, outputs: Tensors, seeds: Seeds) -> list[tuple[Node, Tensor]]
     if len(given) != len(tensors):
         raise RuntimeError(f"{op}: got {len(tensors)} outputs and {len(given)} gradients; give one for each")
     roots = []
-    for index, (output, seed) in enumerate(zip(tensors, given)):
+    for index, output in enumerate(tensors):
+        seed = given[index]
         node, layout = current(output)._node, output._layout
         if node is None:
             raise RuntimeError(
@@ -166,31 +168,34 @@ def grad(
     if not cut.isdisjoint(targets):
         raise ValueError("grad: a tensor is among both inputs and no_grad_vars; take it out of one")
     retain = create_graph if retain_graph is None else retain_graph
-    outputs = _listed("grad", "outputs", outputs)
-
-    def pull_back(seeds: Seeds) -> dict[Node, Tensor]:
-        roots = _roots("grad", outputs, seeds)
-        if cut:
-            roots = [root for root in roots if root[0] not in cut]
-        check_no_hidden_path("grad", roots, (*targets, *cut))
-        return run_backward(roots, set(targets), retain, create_graph, cut)  # type: ignore[arg-type]
-
+    settings = _listed("grad", "outputs", outputs), set(targets), cut, retain, create_graph
     if is_grads_batched:
         seeds = _listed("grad", "grad_outputs under is_grads_batched", grad_outputs)
-        results = vmap(pull_back)(seeds)
+        results = vmap(partial(_pull_back, *settings))(seeds)
     else:
-        results = pull_back(grad_outputs)
-    grads = []
-    for index, (tensor, node) in enumerate(zip(wrt, targets)):
+        results = _pull_back(*settings, grad_outputs)
+    grads: list[Tensor | None] = []
+    for node in targets:
         result = results.get(node)
         if result is None and materialize_grads:
+            layout = wrt[len(grads)]._layout
             rows = seeds[0]._layout.shape[:1] if is_grads_batched else ()
-            result = full(tensor._layout.resized(rows + tensor._layout.shape), 0).requires_grad_(create_graph)
+            result = full(layout.resized(rows + layout.shape), 0).requires_grad_(create_graph)
         elif result is None and not allow_unused:
             raise RuntimeError(
-                f"grad: input {index} appears to not have been used in the graph of the outputs. "
+                f"grad: input {len(grads)} appears to not have been used in the graph of the outputs. "
                 "Set allow_unused=True to get None for it, or materialize_grads=True to get zeros."
             )
         grads.append(result)
     is_named = not isinstance(inputs, (Tensor, list, tuple)) and isinstance(inputs, Mapping)
     return dict(zip(inputs, grads)) if is_named else tuple(grads)
+
+
+def _pull_back(
+    outputs: list[Tensor], targets: set[Node], cut: set[Any], retain_graph: bool, create_graph: bool, seeds: Seeds
+) -> dict[Node, Tensor]:
+    roots = _roots("grad", outputs, seeds)
+    if cut:
+        roots = [root for root in roots if root[0] not in cut]
+    check_no_hidden_path("grad", roots, (*targets, *cut))
+    return run_backward(roots, targets, retain_graph, create_graph, cut)

@@ -1,6 +1,6 @@
 """Applies a primitive: at the running level, or as a kernel; then records it.
 
-`apply` does everything. `apply1` to `apply3` and `apply_view` are short cuts for plain tensors whose plan
+`apply` does everything. `apply0` to `apply3` and `apply_view` are short cuts for plain tensors whose plan
 has run before, since those calls decide the cost of small ops.
 """
 
@@ -130,6 +130,15 @@ def apply_view(primitive: View, x: Tensor, params: Any) -> Tensor:
     return out
 
 
+def apply0(primitive: Primitive, number: Any, params: Any) -> Tensor:
+    plan = primitive.plans.get((params, type(number)))
+    if plan is None or plan.run is None or state.level is not None or observed:
+        return apply(primitive, number, params=params)
+    out = allocate(plan.layout)
+    plan.run(out._address, number)
+    return out
+
+
 def apply1(primitive: Primitive, x: Tensor, params: Any = None) -> Tensor:
     plan = None if x._level is not None or observed else primitive.plans.get((params, x._layout))
     if plan is None or plan.run is None or state.level is not None:
@@ -147,7 +156,7 @@ def apply1(primitive: Primitive, x: Tensor, params: Any = None) -> Tensor:
 def apply2(primitive: Primitive, a: Tensor, b: Any, params: Any = None) -> Tensor:
     """`b` is a tensor or a Python number."""
     if a._level is not None or state.level is not None or observed:
-        return apply(primitive, a, b, params=params)
+        return _apply2_inside(primitive, a, b, params)
     if isinstance(b, Tensor):
         plan = primitive.plans.get((params, a._layout, b._layout)) if b._level is None else None
         second, tracked = b._address, b._node is not None or b._base is not None
@@ -169,6 +178,29 @@ def apply2(primitive: Primitive, a: Tensor, b: Any, params: Any = None) -> Tenso
     return out
 
 
+def _apply2_inside(primitive: Primitive, a: Tensor, b: Any, params: Any) -> Tensor:
+    """The short cut inside a transform, for operands whose memory has never been written."""
+    level = state.level
+    if level is None or observed or a._storage.version or a._level not in (level, None):
+        return apply(primitive, a, b, params=params)
+    kind: Any  # no plan has None, so that takes the general path
+    if isinstance(b, Tensor):
+        kind, to_b = None if b._storage.version or b._level not in (level, None) else b._layout, b._node
+    else:
+        kind, to_b = type(b), None
+    plan = primitive.plans.get((params, a._layout, kind))
+    if plan is None or plan.casts or plan.layout is None:
+        return apply(primitive, a, b, params=params)
+    state.level = level.parent
+    try:
+        out = level.process(plan, (a, b))
+    finally:
+        state.level = level
+    if (a._node or to_b) and plan.keeps and state.grad_enabled:
+        record(plan, (a, b), (a._node, to_b), out)
+    return out
+
+
 def apply3(primitive: Primitive, a: Tensor, b: Tensor, c: Tensor) -> Tensor:
     """The short cut is for when nothing is recorded, as in a last backward pass."""
     if state.grad_enabled or state.level is not None or observed or a._level or b._level or c._level:
@@ -183,10 +215,10 @@ def apply3(primitive: Primitive, a: Tensor, b: Tensor, c: Tensor) -> Tensor:
 
 def apply_all(primitive: Any, args: Values, params: Any) -> Tensor:
     """`apply`, by a short cut where there is one."""
-    if state.level is None and args and isinstance(args[0], Tensor):
+    if args and isinstance(args[0], Tensor):
         if len(args) == 2:
             return apply2(primitive, args[0], args[1], params)
-        if len(args) == 1:
+        if len(args) == 1 and state.level is None:
             return apply_view(primitive, args[0], params) if primitive.is_view else apply1(primitive, args[0], params)
     return apply(primitive, *args, params=params)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
-from numtensor.core.dispatch import apply, apply1, apply_view
+from numtensor.core.dispatch import apply, apply0, apply1, apply_view
 from numtensor.core.primitive import Plan, Primitive, Run, Values, View
 from numtensor.core.tensor import Tensor
 from numtensor.dtypes import Number, dtype
@@ -309,7 +309,7 @@ def cast(x: Tensor, to: dtype) -> Tensor:
 
 
 def full(layout: Layout, value: Number) -> Tensor:
-    return apply(FULL, value, params=layout)
+    return apply0(FULL, value, layout)
 
 
 def constant(value: Number, like: Layout) -> Tensor:

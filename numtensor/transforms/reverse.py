@@ -58,7 +58,7 @@ class Tape:
             state.grad_enabled = self.level.outer_grad_enabled
         output, aux = split_aux(op, results, has_aux)
         self.outputs = [y._node for y in tensor_leaves(op, "the function's results", output)]
-        self.output, self.aux = plain(self.level, (output, aux))
+        self.output, self.aux = plain(self.level, output), plain(self.level, aux) if has_aux else None
         if not state.grad_enabled:  # what was recorded further out was only a by-product
             self.output, self.aux = pytree.tree_map(_unrecorded, (self.output, self.aux))
 

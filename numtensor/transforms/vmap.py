@@ -101,10 +101,10 @@ def _check_dims(name: str, dims: Any) -> None:
 
 def _batches(args: Sequence[Any], in_dims: Any) -> tuple[list[Any], list[int], int]:
     """The leaves of `args` with each batch dim moved to the front, which of them have one, and its size."""
-    dims = pytree.spread(in_dims, args)
+    leaves, mapped, sizes = pytree.leaves(args), [], []
+    dims = [in_dims] * len(leaves) if type(in_dims) is int else pytree.spread(in_dims, args)
     if dims is None:
         raise ValueError(f"vmap: in_dims {in_dims!r} does not match the arguments, which are {pytree.describe(args)}")
-    leaves, mapped, sizes = pytree.leaves(args), [], []
     for index, (leaf, dim) in enumerate(zip(leaves, dims)):
         if dim is None:
             continue
