@@ -284,3 +284,11 @@ def test_checkpoint_repeats_a_write_by_an_index_tensor():
     x = torch.tensor([1.0, 2.0, 3.0], requires_grad=True)
     y = torch.utils.checkpoint.checkpoint(f, x, determinism_check="none", debug=False)
     assert torch.equal(torch.autograd.grad(y, x)[0], torch.autograd.grad(f(x), x)[0])
+
+
+def test_the_graph_of_a_products_gradient_keeps_a_weight_whose_data_is_replaced():
+    x, seed = torch.ones(1, 2, requires_grad=True), torch.ones(1, 2, requires_grad=True)
+    weight = torch.tensor([[1.0, 2.0], [3.0, 4.0]])
+    (slope,) = torch.autograd.grad(x @ weight, x, seed, create_graph=True)
+    weight.data = weight.data * 2
+    assert torch.autograd.grad(slope.sum(), seed)[0].tolist() == [[4.0, 6.0]]

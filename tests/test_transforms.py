@@ -447,3 +447,10 @@ def test_the_gradients_of_a_product_read_its_operands_transposed_to_any_order(in
     a, b = (torch.randn(shape if dim is None else (5, *shape)).double() / 2 for shape, dim in zip(shapes, in_dims))
     expected = derivatives(lambda a, b: (a.unsqueeze(-1) * b.unsqueeze(-3)).sum(-2))
     torch.testing.assert_close(derivatives(torch.matmul), expected)
+
+
+def test_one_tensor_given_as_two_inputs_gets_two_gradients():
+    x = torch.tensor([1.0, 2.0])
+    first, second = torch.func.grad(lambda a, b: (a * b).sum(), (0, 1))(x, x)
+    first.zero_()
+    assert second.tolist() == [1.0, 2.0]

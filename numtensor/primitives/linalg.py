@@ -8,7 +8,8 @@ from typing import Any
 
 from numtensor.core.dispatch import apply, apply1, apply2
 from numtensor.core.primitive import OUT, Plan, Primitive, Run, Values
-from numtensor.core.tensor import Tensor
+from numtensor.core.state import observed, state
+from numtensor.core.tensor import Tensor, twin
 from numtensor.layout import Layout, broadcast_shapes
 from numtensor.primitives.indexing import positions
 from numtensor.primitives.pointwise import where
@@ -23,6 +24,15 @@ def _as_read(operands: Values, params: Transposes) -> list[Layout]:
         x.restrided((*x.shape[:-2], *x.shape[:-3:-1]), (*x.strides[:-2], *x.strides[:-3:-1])) if turns else x
         for x, turns in zip(operands, params or (False, False))
     ]
+
+
+def _own_handle(x: Tensor) -> Tensor:
+    """The same value and history, which a later `x.data = ...` leaves alone, as it would a transposed view."""
+    if x._level is not None:
+        return x
+    other = twin(x)
+    other._node = x._node
+    return other
 
 
 class Matmul(Primitive):
@@ -44,6 +54,8 @@ class Matmul(Primitive):
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         a, b, (turns_a, turns_b) = saved[0], saved[1], plan.params or (False, False)
+        if state.grad_enabled and state.level is None and not observed:
+            a, b = wanted[1] and _own_handle(a), wanted[0] and _own_handle(b)
         by_a = by_b = None
         if wanted[0]:
             by_a = apply2(self, b, g, (turns_b, True)) if turns_a else apply2(self, g, b, (False, not turns_b))

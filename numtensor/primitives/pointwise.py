@@ -117,7 +117,9 @@ class Product(Pointwise):
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         a, b = saved[0], saved[1]
         by_a = wanted[0] and apply2(self, g, b)
-        return by_a, wanted[1] and (by_a if a is b and wanted[0] else apply2(self, g, a))  # x * x needs one product
+        if a is b and wanted[0] is wanted[1]:  # x * x: the engine adds the two, so no caller sees them shared
+            return by_a, by_a
+        return by_a, wanted[1] and apply2(self, g, a)
 
 
 class Comparison(Pointwise):

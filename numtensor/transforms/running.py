@@ -73,7 +73,7 @@ def named_after(function: Callable[..., Any], op: str) -> Callable[[Callable[...
     def named(wrapper: Any) -> Any:
         wrapper.__name__ = getattr(function, "__name__", wrapper.__name__)
         wrapper.__qualname__ = getattr(function, "__qualname__", wrapper.__qualname__)
-        wrapper.__doc__, wrapper.__wrapped__ = function.__doc__, function
+        wrapper.__doc__, wrapper.__wrapped__ = getattr(function, "__doc__", None), function
         return wrapper
 
     return named
