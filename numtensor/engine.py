@@ -76,13 +76,12 @@ def _saved_values(node: Node, create_graph: bool) -> Values:
 def _restore_histories(node: Node, saved: Values, values: list[Any]) -> None:
     """The saved result has no node, and neither has an operand that was detached in place after it was saved."""
     if saved[OUT] is not None and values[OUT] is saved[OUT]:
-        values[OUT] = twin(saved[OUT])
-        values[OUT]._node = node
+        values[OUT] = twin(saved[OUT], node)
     for position, edge in enumerate(node.edges):
-        if edge is not None and isinstance(value := saved[position], Tensor) and value._node is None:  # noqa: SIM102
-            if value._level is None and value._layout.dtype.is_floating_point:
-                values[position] = twin(value)
-                values[position]._node = edge
+        if edge is None or not isinstance(value := saved[position], Tensor):
+            continue
+        if value._node is None and value._level is None and value._layout.dtype.is_floating_point:
+            values[position] = twin(value, edge)
 
 
 def run_backward(

@@ -53,8 +53,6 @@ def rebuild(like: Any, new_leaves: Iterable[Any]) -> Any:
 
 def spread(prefix: Any, tree: Any, exact: bool = False) -> list[Any] | None:
     """For each leaf of `tree`, the leaf of `prefix` at or above its place; None if the two do not match."""
-    if not exact and not isinstance(prefix, _CONTAINERS):
-        return [prefix] * len(leaves(tree))
     given, children = _children(prefix), _children(tree)
     if given is None:
         return None if exact and children is not None else [prefix] * len(leaves(tree))

@@ -119,8 +119,7 @@ class _Joint(Primitive):
         values = {place: value for place, value in enumerate(operands) if value is not None}
         for place in self.outputs.keys() & values if state.grad_enabled else ():
             if values[place]._level is plan.params:  # a finished level's tape takes no new edges
-                values[place] = twin(values[place])
-                values[place]._node = self.output_node(place, values[place])
+                values[place] = twin(values[place], self.output_node(place, values[place]))
         values = {place: current(value) for place, value in values.items()}
         for place, value in held.items():
             values[place] = current(value)

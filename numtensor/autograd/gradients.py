@@ -174,16 +174,16 @@ def grad(
         results = vmap(partial(_pull_back, *settings))(seeds)
     else:
         results = _pull_back(*settings, grad_outputs)
-    grads: list[Tensor | None] = []
-    for node in targets:
+    grads = []
+    for index, node in enumerate(targets):
         result = results.get(node)
         if result is None and materialize_grads:
-            layout = wrt[len(grads)]._layout
+            layout = wrt[index]._layout
             rows = seeds[0]._layout.shape[:1] if is_grads_batched else ()
             result = full(layout.resized(rows + layout.shape), 0).requires_grad_(create_graph)
         elif result is None and not allow_unused:
             raise RuntimeError(
-                f"grad: input {len(grads)} appears to not have been used in the graph of the outputs. "
+                f"grad: input {index} appears to not have been used in the graph of the outputs. "
                 "Set allow_unused=True to get None for it, or materialize_grads=True to get zeros."
             )
         grads.append(result)

@@ -1,7 +1,7 @@
 """Applies a primitive: at the running level, or as a kernel; then records it.
 
-`apply` does everything. `apply0` to `apply3` and `apply_view` are short cuts for plain tensors whose plan
-has run before, since those calls decide the cost of small ops.
+`apply` does everything. `apply0` to `apply3` and `apply_view` are short cuts for the usual cases, since those
+calls decide the cost of small ops.
 """
 
 from __future__ import annotations

@@ -69,8 +69,7 @@ class Cell:
 
 def frozen(tensor: Tensor) -> Tensor:
     """A level's tensor as it is now, which later writes leave alone unless they reach the memory under it."""
-    other = twin(tensor)
-    other._node = tensor._node
+    other = twin(tensor, tensor._node)
     if tensor._storage is not tensor._inner._storage:
         other._storage, other._stamp = Cell(tensor._level), 0
     return other

@@ -80,10 +80,10 @@ def allocate(layout: Layout) -> Tensor:
     return tensor
 
 
-def twin(tensor: Tensor) -> Tensor:
-    """Another handle to the same value, with no history at its own level."""
+def twin(tensor: Tensor, node: Node | None = None) -> Tensor:
+    """Another handle to the same value, with `node` as its history at its own level."""
     other = handle(tensor._layout, tensor._storage, tensor._address)
-    other._stamp = tensor._stamp
+    other._stamp, other._node = tensor._stamp, node
     if tensor._level is not None:
         other._level, other._inner, other._tangent = tensor._level, tensor._inner, tensor._tangent
     return other

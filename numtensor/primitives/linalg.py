@@ -28,11 +28,7 @@ def _as_read(operands: Values, params: Transposes) -> list[Layout]:
 
 def _own_handle(x: Tensor) -> Tensor:
     """The same value and history, which a later `x.data = ...` leaves alone, as it would a transposed view."""
-    if x._level is not None:
-        return x
-    other = twin(x)
-    other._node = x._node
-    return other
+    return twin(x, x._node) if x._level is None else x
 
 
 class Matmul(Primitive):

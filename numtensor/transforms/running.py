@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -69,14 +70,7 @@ def named_after(function: Callable[..., Any], op: str) -> Callable[[Callable[...
     """Like `functools.wraps`, for any callable, and leaving its attributes behind."""
     if not callable(function):
         raise TypeError(f"{op}: expected a function, got {type(function).__name__}")
-
-    def named(wrapper: Any) -> Any:
-        wrapper.__name__ = getattr(function, "__name__", wrapper.__name__)
-        wrapper.__qualname__ = getattr(function, "__qualname__", wrapper.__qualname__)
-        wrapper.__doc__, wrapper.__wrapped__ = getattr(function, "__doc__", None), function
-        return wrapper
-
-    return named
+    return functools.wraps(function, assigned=("__name__", "__qualname__", "__doc__"), updated=())
 
 
 def split_aux(op: str, results: Any, has_aux: bool) -> tuple[Any, Any]:

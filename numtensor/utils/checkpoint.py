@@ -82,8 +82,7 @@ class _Segment(Observer):
         values, again.saved = list(saved), None
         for place, (value, edge) in enumerate(zip(saved, node.edges)):
             if isinstance(value, Tensor) and value._node is not None:
-                values[place] = twin(value)
-                values[place]._node = edge
+                values[place] = twin(value, edge)
         return values, time
 
 
