@@ -126,8 +126,12 @@ def host() -> tuple[str, str]:
     import llvmlite.binding as llvm
 
     if name := os.environ.get("NUMBA_CPU_NAME"):
-        return name, os.environ.get("NUMBA_CPU_FEATURES", "")
-    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+        features = os.environ.get("NUMBA_CPU_FEATURES", "")
+    else:
+        name, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    if "+avx512f" in features:
+        features += ",-prefer-256-bit"  # LLVM's tuning for Intel would leave half of each vector unused
+    return name, features
 
 
 @cache

@@ -42,12 +42,24 @@ def inline(function: Callable[..., Any]) -> Any:
     return njit(forceinline=True, **OPTIONS)(function)
 
 
-def _optimised(function: Callable[..., Any], count: int) -> tuple[Any, str]:
+@contextmanager
+def _optimising_for(machine: Any) -> Iterator[None]:
+    """Numba vectorises for a machine of its own. The user's functions, which wait for the lock, keep that one."""
+    with global_compiler_lock:
+        codegen = cpu_target.target_context.codegen()
+        before, codegen._tm = codegen._tm, machine
+        try:
+            yield
+        finally:
+            codegen._tm = before
+
+
+def _optimised(function: Callable[..., Any], count: int, machine: Any) -> tuple[Any, str]:
     """The LLVM module of a function of `count` words, and its name there. Unlike `njit`, it makes no machine code."""
     flags = compiler.Flags()
     cpu_target.options.parse_as_flags(flags, {**OPTIONS, "nopython": True})
     flags.no_compile = True
-    with global_compiler_lock:
+    with _optimising_for(machine):
         contexts = cpu_target.typing_context, cpu_target.target_context
         result = compiler.compile_extra(*contexts, function, (types.int64,) * count, types.int64, flags, {})
         result.library._finalize_final_module = lambda: None  # this step would hand the module to Numba's own JIT
@@ -58,7 +70,7 @@ def _optimised(function: Callable[..., Any], count: int) -> tuple[Any, str]:
 def object_code(function: Callable[..., Any], symbol: str, machine: Any) -> bytes:
     """Compile `function` and give it the C calling convention under the name `symbol`."""
     count = function.__code__.co_argcount
-    module, inner = _optimised(function, count)
+    module, inner = _optimised(function, count, machine)
     parameters = ", ".join(f"i64 %a{i}" for i in range(count))
     entry = llvm.parse_assembly(_ENTRY.format(inner=inner, symbol=symbol, types=", i64" * count, parameters=parameters))
     entry.triple, entry.data_layout = module.triple, module.data_layout
