@@ -11,6 +11,7 @@ import time
 import numtensor
 from numtensor import devices, warmup
 from numtensor.kernels.cpu import cache, memory
+from numtensor.kernels.host import host_cpu, host_has
 
 VECTOR_FEATURES = ("sse4.2", "avx", "avx2", "fma", "avx512f", "neon", "sve")
 BAR = 30
@@ -30,12 +31,11 @@ def _gpu() -> str:
 
 
 def info() -> None:
-    name, features = cache.host()
     facts = {
         "numtensor": numtensor.__version__,
         "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         **{package: importlib.metadata.version(package) for package in ("numba", "llvmlite", "numpy")},
-        "CPU": " ".join([name, *(each for each in VECTOR_FEATURES if f"+{each}" in features.split(","))]),
+        "CPU": " ".join([host_cpu()[0], *filter(host_has, VECTOR_FEATURES)]),
         "threads": numtensor.get_num_threads(),
         "GPU": _gpu(),
         "kernel cache": _cache(),

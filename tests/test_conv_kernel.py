@@ -10,7 +10,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import numtensor as torch
-from numtensor.kernels.cpu import cache, conv
+from numtensor.kernels.cpu import conv
+from numtensor.kernels.host import host_has
 from numtensor.kernels.windows import IMAGE, RESPONSE, WEIGHT, Windows
 
 GUARD = 64
@@ -112,7 +113,7 @@ def test_random_problems(seed):
     check_all_plans(*problem(*rng.integers(1, [4, 4, 20, 20]).tolist(), *space, seed=seed))
 
 
-@pytest.mark.skipif("+avx512f" not in cache.host()[1], reason="the other tests already use narrow vectors")
+@pytest.mark.skipif(not host_has("avx512f"), reason="the other tests already use narrow vectors")
 def test_narrower_vectors():
     target = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
     command = [sys.executable, "-m", "pytest", __file__, "-k", "test_every_plan and (plain or ragged or depthwise)"]

@@ -204,19 +204,27 @@ def test_a_second_process_loads_from_the_disk_cache_and_mends_a_damaged_file(tmp
     assert run() == "[1.0, 1.0] False"
 
 
-WIDEST_VECTOR = """
-import re
+EXP_LOOP = """
 from numtensor.kernels.cpu import cache
 from numtensor.kernels.cpu.native import build, pointwise
 
 codegen = build.cpu_target.target_context.codegen()
 numbas_own = codegen._tm
-module, _ = build._optimised(pointwise.loop("exp", "float32", "float32"), 2, cache.target_machine())
+module, _ = build._optimised(pointwise.loop("exp", 1, "float32", "float32"), 2, cache.target_machine())
 assert codegen._tm is numbas_own
-print(max(map(int, re.findall(r"<([0-9]+) x float>", str(module)))))
+print(module)
 """
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the target is an x86 CPU")
 def test_loops_fill_the_vectors_of_an_intel_cpu_with_avx512():
-    assert python(WIDEST_VECTOR, NUMBA_CPU_NAME="icelake-server", NUMBA_CPU_FEATURES="+avx512f,+avx512vl") == "16"
+    code = python(EXP_LOOP, NUMBA_CPU_NAME="icelake-server", NUMBA_CPU_FEATURES="+avx512f,+avx512vl")
+    assert code.count("store <16 x float>") == 4
+    assert "llvm.ldexp.v16f32" in code
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the target is an x86 CPU")
+def test_exp_stays_on_vectors_without_avx512():
+    code = python(EXP_LOOP, NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES="+avx,+avx2,+fma")
+    assert code.count("store <8 x float>") == 4
+    assert "llvm.ldexp" not in code

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import numtensor as torch
-from numtensor.kernels.cpu import copy
+from numtensor.core import primitive
+from numtensor.kernels.cpu import copy, reduce
 
 pytestmark = pytest.mark.usefixtures("three_threads")
 FLOATS = pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -29,6 +30,19 @@ def test_sums(shape, dims, dtype):
     part = tuple(slice(1, None) for _ in shape)
     same(torch.from_numpy(x)[part].sum(dims), x[part].sum(dims))
     same(torch.tensor(x[part].copy()).sum(dims), x[part].sum(dims))
+
+
+@FLOATS
+@pytest.mark.parametrize("shape", [(70_001,), (3, 4096), (5, 4095), (7, 9000)], ids=str)
+def test_reading_pages_side_by_side_changes_no_bit(shape, dtype, monkeypatch):
+    x = torch.from_numpy(np.random.default_rng(0).standard_normal(shape, dtype))
+
+    def folded(streams):
+        monkeypatch.setattr(reduce, "_streams", lambda nbytes: streams)
+        primitive.forget_plans()
+        return x.sum(-1), x.amax(-1)
+
+    same(folded(4), folded(1))
 
 
 @pytest.mark.parametrize(("op", "dtype"), [("amax", "float32"), ("amin", "float64")])

@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 
 from numtensor import dtypes
-from numtensor.kernels.cpu import cache, threads
+from numtensor.kernels.cpu import threads
 from numtensor.kernels.cpu.matmul import matmul
+from numtensor.kernels.host import host_has
 from numtensor.layout import strided
 
 GUARD = 256
@@ -170,7 +171,7 @@ def test_touches_nothing_past_the_operands():
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the target is an x86 CPU")
 def test_narrower_vectors():
-    if "+avx512f" not in cache.host()[1]:
+    if not host_has("avx512f"):
         pytest.skip("the other tests already use narrow vectors")
     target = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
     tests = [

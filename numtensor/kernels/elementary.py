@@ -19,7 +19,7 @@ from numba import types
 
 import numtensor.kernels.primitives as primitives
 from numtensor.kernels.jitable import select
-from numtensor.kernels.primitives import copysign, from_bits, muladd, pick, polynomial, to_bits
+from numtensor.kernels.primitives import copysign, from_bits, ldexp_or, muladd, pick, polynomial, to_bits
 
 floor, ceil, trunc, rint, fmod = primitives.floor, primitives.ceil, primitives.trunc, primitives.rint, primitives.fmod
 
@@ -124,9 +124,16 @@ def rounder_for(F: Any, offset: int = 0) -> Any:
 
 @per_type
 def times_power_of_two(F: Any) -> Callable[[Any, int], Any]:
-    """x 2**n, from n plus twice the bias. It goes in two halves, so that it overflows and underflows as it should."""
-    shift, _ = format_of(F)
-    return lambda x, both: x * from_bits(both >> 1 << shift, x) * from_bits((both - (both >> 1)) << shift, x)
+    """x 2**n, from the bits of n plus the rounder for twice the bias."""
+    shift, bias = format_of(F)
+    rounder_bits = to_bits(rounder_for(F, 2 * bias))
+
+    def body(x: Any, both: int) -> Any:
+        # In two halves, so that it overflows and underflows as it should.
+        by_halves = x * from_bits(both >> 1 << shift, x) * from_bits((both - (both >> 1)) << shift, x)
+        return ldexp_or(x, both - rounder_bits, by_halves)
+
+    return body
 
 
 def _exponential(F: Any, natural: bool, halvings: int = 0) -> Body:
@@ -135,15 +142,15 @@ def _exponential(F: Any, natural: bool, halvings: int = 0) -> Body:
     unit = math.log(2) if natural else 1.0
     lowest, highest, per_unit = F(-(bias + shift + 2) * unit), F((bias + 2 + halvings) * unit), 1 / unit
     rounder, series, ln2 = rounder_for(F, 2 * bias - halvings), (1.0, 1.0, *EXP[F]), F(math.log(2))
-    high, low = (-each for each in LN2[F])
+    (high, low), zero = (-each for each in LN2[F]), F(0)
 
     def body(x: Any) -> Any:
-        x = pick(x < lowest, lowest, x)
-        x = pick(x > highest, highest, x)
+        vanishes = x < lowest  # as a masked score does; Intel takes ten times as long over a real underflow
+        x = pick(vanishes, zero, pick(x > highest, highest, x))
         rounded = muladd(x, per_unit, rounder)
         n, both = rounded - rounder, to_bits(rounded)
         r = muladd(n, low, muladd(n, high, x)) if natural else (x - n) * ln2
-        return times_power_of_two(polynomial(r, series), both)
+        return pick(vanishes, zero, times_power_of_two(polynomial(r, series), both))
 
     return body
 

@@ -11,9 +11,10 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from numtensor.kernels.host import host_has
 from numtensor.kernels.jitable import primitive
 
-I64 = ir.IntType(64)
+I32, I64 = ir.IntType(32), ir.IntType(64)
 
 
 def _like_first(*args: Any) -> Any:
@@ -45,7 +46,7 @@ def _libdevice_or(name: str, on_cpu: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _integer_like(x: Any) -> Any:
-    return ir.IntType(32) if isinstance(x.type, ir.FloatType) else I64
+    return I32 if isinstance(x.type, ir.FloatType) else I64
 
 
 def _emit_polynomial(builder: Any, x: Any, coefficients: Any) -> Any:
@@ -60,6 +61,13 @@ def _polynomial(x: Any, coefficients: tuple[float, ...]) -> Any:
     for coefficient in coefficients[-2::-1]:
         total = total * x + coefficient
     return total
+
+
+def _emit_ldexp_or(builder: Any, x: Any, n: Any, otherwise: Any) -> Any:
+    if builder.module.triple.startswith("nvptx") or not host_has("avx512f"):
+        return otherwise
+    function = builder.module.declare_intrinsic("llvm.ldexp", [x.type, I32], ir.FunctionType(x.type, [x.type, I32]))
+    return builder.call(function, [x, builder.trunc(n, I32)])
 
 
 def _from_bits(bits: int, like: Any) -> Any:
@@ -88,6 +96,8 @@ from_bits = primitive(
     lambda builder, bits, like: builder.bitcast(builder.trunc(bits, _integer_like(like)), like.type),
     _from_bits,
 )
+# ldexp_or(x, n, otherwise) is x 2**n where that is one instruction. Elsewhere it is `otherwise`, which must equal it.
+ldexp_or = primitive(lambda x, n, otherwise: x(x, types.int64, x), _emit_ldexp_or, lambda x, n, otherwise: otherwise)
 copysign = primitive(_like_first, _llvm("copysign"), lambda a, b: type(a)(math.copysign(a, b)))
 
 # `math` rounds to an int, which has no room for large floats, infinities, NaN or -0.

@@ -23,6 +23,7 @@ from typing import Any
 
 from numtensor.interrupts import uninterrupted
 from numtensor.kernels.cpu.cpython import immortal
+from numtensor.kernels.host import host_cpu
 
 NATIVE = "numtensor.kernels.cpu.native"
 _DIGEST_BYTES = 32
@@ -121,20 +122,6 @@ def _source_digest(module: str) -> str:
 
 
 @cache
-def host() -> tuple[str, str]:
-    """The CPU's name and features as LLVM spells them. Numba's two variables override them."""
-    import llvmlite.binding as llvm
-
-    if name := os.environ.get("NUMBA_CPU_NAME"):
-        features = os.environ.get("NUMBA_CPU_FEATURES", "")
-    else:
-        name, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-    if "+avx512f" in features:
-        features += ",-prefer-256-bit"  # LLVM's tuning for Intel would leave half of each vector unused
-    return name, features
-
-
-@cache
 def _toolchain() -> tuple[Any, ...]:
     import llvmlite
 
@@ -143,7 +130,7 @@ def _toolchain() -> tuple[Any, ...]:
         raise ImportError("numtensor needs Numba: pip install numba")
     version = Path(numba.origin).with_name("_version.py").read_text(encoding="utf-8")
     settings = [os.environ.get(f"NUMBA_{name}") for name in ("OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "DEBUGINFO")]
-    return version, llvmlite.__version__, sys.platform, host(), settings
+    return version, llvmlite.__version__, sys.platform, host_cpu(), settings
 
 
 def target_machine() -> Any:
@@ -151,7 +138,7 @@ def target_machine() -> Any:
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    name, features = host()
+    name, features = host_cpu()
     target = llvm.Target.from_triple(llvm.get_process_triple())
     reloc = "static" if target.name.startswith("x86") else "default"
     return target.create_target_machine(name, features, opt=3, reloc=reloc, codemodel="jitdefault", jit=True)

@@ -14,6 +14,7 @@ DIRECT_TILE = 4096  # elements in a block when nothing is buffered
 LONG_ROW = 256  # from here a row is worth a call of its own, in place of a copy that joins it to the next
 ROW_LOOPS_FROM = 1 << 14  # elements from which broadcasting is worth compiling a loop of its own for
 SHORTEST_ROW = 64  # of such a loop
+INTERLEAVED_FROM = 4  # the cost of a transcendental function; LLVM interleaves cheap loops by itself
 TRANSPOSED_ROWS = 32  # in a tile that has a transposed operand
 
 
@@ -53,7 +54,7 @@ def pointwise(name: str, out: Layout, operands: Sequence[Layout | dtype], cost: 
     if by_rows:
         body = cache.address("pointwise.row_loop", name, sum(1 << k for k, s in enumerate(steps[1:]) if not s), *names)
     else:
-        body = cache.address("pointwise.loop", name, *names)
+        body = cache.address("pointwise.loop", name, int(cost >= INTERLEAVED_FROM), *names)
     plan = [body, by_rows, len(types), len(dims)]
     for k, each in enumerate(types, 1):
         dense = all(min(tiles[d], sizes[d]) == 1 or dims[d][k] == math.prod(tiles[d:][1:]) for d in (-1, -2, -3))

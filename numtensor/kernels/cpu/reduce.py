@@ -8,6 +8,7 @@ import struct
 from numtensor import dtypes
 from numtensor.kernels.cpu import abi, cache
 from numtensor.kernels.cpu.program import Run, Stage, ceil_div, flat, program, wrapping
+from numtensor.kernels.host import host_cpu, host_has
 from numtensor.layout import Ints, Layout, collapse, contiguous
 
 BLOCK = 1 << 14  # elements
@@ -15,11 +16,18 @@ ENOUGH_BLOCKS = 32
 MAX_SPLITS = 256
 VECTOR_FOLDS_FROM = 1 << 13  # elements; a smaller float32 sum adds every one of them in float64
 SHORT_ROW_BYTES = 1 << 10
+STREAMS_FROM = 1 << 22  # bytes; less may sit in the L2 caches
 OUT, SOURCE, SCRATCH = range(3)
 
 
 def _bits(number: dtypes.Number, floating: bool) -> int:
     return int(struct.unpack("q", struct.pack("d", number))[0] if floating else number)
+
+
+def _streams(nbytes: int) -> int:
+    """Pages to read side by side. Intel's prefetcher stops at each page's end, and four need AVX-512's registers."""
+    is_intel = host_has("avx512f") and not host_cpu()[0].startswith("znver")
+    return 4 if nbytes >= STREAMS_FROM and is_intel else 1
 
 
 def _stages(op: str, out: Layout, source: Layout, dims: Ints, divisor: float | None, operand: int) -> list[Stage]:
@@ -55,8 +63,10 @@ def _stages(op: str, out: Layout, source: Layout, dims: Ints, divisor: float | N
         fold = cache.address("reduce.fold", op, source.dtype.name)
     careful_fold = fold
     if on_vectors and (along_rows or kept_step == 1):
-        for_rows = "short_rows" if count * size <= SHORT_ROW_BYTES and tile > 2 else "long_rows"
-        fold = cache.address(f"folds.{for_rows if along_rows else 'columns'}", op, source.dtype.name)
+        if along_rows and (count * size > SHORT_ROW_BYTES or tile <= 2):
+            fold = cache.address("folds.long_rows", op, source.dtype.name, _streams(source.nbytes))
+        else:
+            fold = cache.address("folds.short_rows" if along_rows else "folds.columns", op, source.dtype.name)
         careful_fold = careful_fold if op == "sum" and size == 4 else fold
     low, high = dtypes.limits(source.dtype)
     plan = [

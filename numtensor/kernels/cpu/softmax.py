@@ -16,7 +16,7 @@ def softmax(out: Layout, source: Layout, logarithmic: bool) -> Run:
     name, length = out.dtype.name, out.shape[-1]
     rows, per_block = out.numel // length, min(ceil_div(BLOCK_BYTES, length * out.dtype.itemsize), MOST_ROWS)
     stages, place, scratch = staging.contiguous([source], 2)
-    exp, log = (cache.address("pointwise.loop", function, name, name) for function in ("exp", "log"))
+    exp, log = (cache.address("pointwise.loop", function, 1, name, name) for function in ("exp", "log"))
     kernel = cache.address("softmax.rows", name, int(logarithmic), MOST_ROWS)
     stage = Stage(kernel, [*place, exp, log, length, rows, per_block], ceil_div(rows, per_block), 8 * out.nbytes)
     return program([*stages, stage], scratch=scratch)

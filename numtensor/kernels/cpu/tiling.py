@@ -6,6 +6,7 @@ from functools import cache as memoize
 
 from numtensor.kernels.cpu import cache
 from numtensor.kernels.cpu.program import ceil_div
+from numtensor.kernels.host import host_has
 from numtensor.layout import Ints
 
 THREADED_CYCLES = 16_000  # from which a second thread pays
@@ -15,10 +16,9 @@ TOTAL_SPAN = 512  # elements in a block that adds up partial products
 @memoize
 def registers() -> tuple[int, Ints]:
     """A vector's bytes, and the heights of register tiles that are 1, 2, ... vectors wide."""
-    features = cache.host()[1].split(",")
-    if "+avx512f" in features:
+    if host_has("avx512f"):
         return 64, (8, 8, 8, 6)
-    if "+avx" in features or "+avx2" in features:
+    if host_has("avx") or host_has("avx2"):
         return 32, (8, 6)
     on_arm = cache.target_machine().triple.startswith(("aarch64", "arm64"))
     return 16, (8, 8, 8, 6) if on_arm else (8, 4)

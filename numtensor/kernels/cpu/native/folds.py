@@ -60,18 +60,20 @@ class Folder(Vectors):
     def smaller(self, a: Any, b: Any) -> Any:
         return self.builder.select(self.builder.icmp_signed("<", a, b), a, b)
 
-    def along(self, row: Any, count: Any) -> Any:
-        """`count` adjacent elements folded into one vector."""
-        slots = [self.slot(self.identity) for _ in range(WAYS)]
+    def along(self, rows: Sequence[Any], count: Any) -> list[Any]:
+        """For each row, `count` adjacent elements folded into one vector. The rows are read side by side."""
+        slots = [[self.slot(self.identity) for _ in range(WAYS)] for _ in rows]
 
         def advance(first: Any, _: int) -> None:
-            for way, slot in enumerate(slots):
-                self.absorb(slot, self.at(self.at(row, first, self.itemsize), way, self.nbytes))
+            for way in range(WAYS):
+                for row, own in zip(rows, slots):
+                    self.absorb(own[way], self.at(self.at(row, first, self.itemsize), way, self.nbytes))
 
         with self.loop(self.cover(count, [WAYS * self.lanes], advance), count, self.lanes) as i:
-            self.absorb(slots[0], self.at(row, i, self.itemsize), self.first_lanes(self.builder.sub(count, i)))
-        a, b, c, d = map(self.builder.load, slots)
-        return self.combine(self.combine(a, b), self.combine(c, d))
+            for row, own in zip(rows, slots):
+                self.absorb(own[0], self.at(row, i, self.itemsize), self.first_lanes(self.builder.sub(count, i)))
+        ways = [map(self.builder.load, own) for own in slots]
+        return [self.combine(self.combine(a, b), self.combine(c, d)) for a, b, c, d in ways]
 
     def settle(self, totals: Any, first: Any, vector: Any) -> None:
         """Fold a vector into the totals from `first` on. They have room for a whole vector beyond the last one."""
@@ -96,15 +98,23 @@ def _fold(op: str, name: str, emit: Callable[..., None]) -> Any:
     return run
 
 
-def long_rows(op: str, name: str) -> Any:
+def long_rows(op: str, name: str, streams: int) -> Any:
+    """Reads `streams` runs, each a page long, side by side. Their number does not change the order of additions."""
+
     def emit(v: Folder, totals: Any, src: Any, kept: Any, kept_step: Any, count: Any, step: Any) -> None:
         builder, span = v.builder, RUN * WAYS * v.lanes
         with v.loop(I64(0), kept) as k:
             total, place = v.slot(v.widened(v.identity)), v.at(totals, k, 8)
-            with v.loop(I64(0), count, span) as first:
+
+            def add_runs(first: Any, length: Any, number: int) -> None:
                 start = v.at(v.at(src, k, kept_step), first, v.itemsize)
-                run = v.along(start, v.smaller(builder.sub(count, first), I64(span)))
-                builder.store(v.combine(v.widened(run), builder.load(total)), total)
+                for run in v.along([v.at(start, i * span, v.itemsize) for i in range(number)], length):
+                    builder.store(v.combine(v.widened(run), builder.load(total)), total)
+
+            steps = [streams * span] if streams > 1 else []
+            done = v.cover(count, steps, lambda first, _: add_runs(first, I64(span), streams))
+            with v.loop(done, count, span) as first:
+                add_runs(first, v.smaller(builder.sub(count, first), I64(span)), 1)
             v.store(place, v.combine(v.across(builder.load(total)), v.scalar(place, DOUBLE)))
 
     return _fold(op, name, emit)
@@ -161,7 +171,7 @@ def extreme_finder(op: str, name: str) -> tuple[Any, Any]:
     def extreme(typing: Any, row: Any, count: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             v = Folder(builder, op, name)
-            return builder.fpext(v.across(v.along(v.address(args[0]), args[1])), DOUBLE)
+            return builder.fpext(v.across(v.along([v.address(args[0])], args[1])[0]), DOUBLE)
 
         return float64(int64, int64), generate
 

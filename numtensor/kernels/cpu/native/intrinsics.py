@@ -10,6 +10,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from numtensor.kernels.cpu.native.vectors import hint_loop
+
 I32, I64 = ir.IntType(32), ir.IntType(64)
 
 
@@ -67,6 +69,20 @@ def write(typing: Any, target: Any, index: Any, value: Any) -> Any:
         builder.store(converted, builder.gep(args[0], [args[1]])).set_metadata("noalias", _input_scope(builder.module))
 
     return types.void(target, types.int64, value), generate
+
+
+@intrinsic(prefer_literal=True)
+def interleave(typing: Any, ways: Any) -> Any:
+    """As the last statement of a loop: work on this many vectors at once, an instruction of each in turn."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def jump_back(start: Any) -> Any:
+            del builder.branch
+            return hint_loop(builder.branch(start), "interleave.count", I32(ways.literal_value))
+
+        builder.branch = jump_back  # the hint goes on a jump that Numba has yet to write
+
+    return types.void(ways), generate
 
 
 @intrinsic(prefer_literal=True)

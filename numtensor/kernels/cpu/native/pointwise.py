@@ -9,11 +9,12 @@ import numba
 from numtensor.kernels.cpu.abi import STAGED_OPERANDS, TILE_BYTES
 from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.counting import divide
-from numtensor.kernels.cpu.native.intrinsics import call, pointer, read, stack, words, write
+from numtensor.kernels.cpu.native.intrinsics import call, interleave, pointer, read, stack, words, write
 from numtensor.kernels.functions import scalar_function, usual_case
 
 BUFFER_BYTES = TILE_BYTES * STAGED_OPERANDS
 LIST_BYTES = 8 * STAGED_OPERANDS
+WAYS = 4  # vectors that a loop interleaves; with 8, most functions run out of registers
 
 
 def in_memory(name: str) -> Any:
@@ -28,6 +29,7 @@ def loop(count, addresses):
 {screen}
     for i in range(count):
         write(out, i, finish(usual({values})))
+        {hint}
     return 0
 """
 _ROWS = """
@@ -59,7 +61,8 @@ def _written_out(source: str, type_names: tuple[str, ...], **functions: Any) -> 
     return scope["loop"]
 
 
-def loop(name: str, result: str, *operands: str) -> Any:
+def loop(name: str, interleaved: int, result: str, *operands: str) -> Any:
+    """A polynomial is a chain of steps that each wait for the last. Interleaving several vectors fills the waits."""
     function = scalar_function(name)
     usual, is_rare = usual_case(name) or (function, None)
     names = [f"a{k}" for k in range(len(operands))]
@@ -69,8 +72,10 @@ def loop(name: str, result: str, *operands: str) -> Any:
         pointers=", ".join(f"pointer(at[{k}], T{k})" for k in range(1 + len(operands))),
         screen=_SCREEN.format(values=values) if is_rare else "",
         values=values,
+        hint=f"interleave({WAYS})" if interleaved else "",
     )
-    return _written_out(source, (result, *operands), function=function, usual=usual, is_rare=is_rare)
+    callees = {"function": function, "usual": usual, "is_rare": is_rare, "interleave": interleave}
+    return _written_out(source, (result, *operands), **callees)
 
 
 def row_loop(name: str, uniform: int, result: str, *operands: str) -> Any:

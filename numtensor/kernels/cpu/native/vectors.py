@@ -12,6 +12,16 @@ from numba.core import cgutils
 I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
 
+def hint_loop(jump: Any, name: str, *values: Any) -> Any:
+    """Put one of LLVM's `llvm.loop` hints on the jump back to a loop's start."""
+    module = jump.module
+    hint = module.add_metadata([ir.MetaDataString(module, f"llvm.loop.{name}"), *values])
+    node = ir.MDValue(module, [], name=str(len(module.metadata)))
+    node.operands = (node, hint)  # a loop's metadata starts with itself
+    jump.set_metadata("llvm.loop", node)
+    return jump
+
+
 class Vectors:
     """Emits code on vectors of `lanes` floats. Addresses are byte pointers with no alignment."""
 
@@ -94,7 +104,7 @@ class Vectors:
     @contextmanager
     def loop(self, start: Any, stop: Any, step: int = 1) -> Iterator[Any]:
         """A loop that LLVM does not unroll, since that costs much compile time and gains nothing."""
-        builder, module = self.builder, self.builder.module
+        builder = self.builder
         before = builder.block
         body, after = builder.append_basic_block(), builder.append_basic_block()
         builder.cbranch(builder.icmp_signed("<", start, stop), body, after)
@@ -104,10 +114,7 @@ class Vectors:
         yield index
         following = builder.add(index, I64(step), flags=["nsw"])
         index.add_incoming(following, builder.block)
-        hint = module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.disable")])
-        node = ir.MDValue(module, [], name=str(len(module.metadata)))
-        node.operands = (node, hint)  # a loop's metadata starts with itself
-        builder.cbranch(builder.icmp_signed("<", following, stop), body, after).set_metadata("llvm.loop", node)
+        hint_loop(builder.cbranch(builder.icmp_signed("<", following, stop), body, after), "unroll.disable")
         builder.position_at_end(after)
 
     def cover(self, count: Any, steps: Sequence[int], emit: Callable[[Any, int], None]) -> Any:
