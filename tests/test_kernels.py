@@ -1,5 +1,6 @@
 """What the kernels promise beyond their values: accuracy, threads, forks, linear cost, and the disk cache."""
 
+import ctypes.util
 import hashlib
 import os
 import platform
@@ -205,26 +206,51 @@ def test_a_second_process_loads_from_the_disk_cache_and_mends_a_damaged_file(tmp
 
 
 EXP_LOOP = """
-from numtensor.kernels.cpu import cache
+from numtensor import float32
+from numtensor.kernels.cpu import cache, pointwise as planner
 from numtensor.kernels.cpu.native import build, pointwise
+from numtensor.layout import contiguous
+from numtensor.primitives.pointwise import EXP
+
+asked, layout = {}, contiguous((1000,), float32, "cpu")
+cache.address = lambda name, *arguments: len(asked.setdefault(name, arguments))
+planner.program = lambda *_: None  # this CPU may be unable to run what is built for the other
+planner.pointwise("exp", layout, [layout], EXP.cost)
 
 codegen = build.cpu_target.target_context.codegen()
 numbas_own = codegen._tm
-module, _ = build._optimised(pointwise.loop("exp", 1, "float32", "float32"), 2, cache.target_machine())
+module, _ = build._optimised(pointwise.loop(*asked["pointwise.loop"]), 2, cache.target_machine())
 assert codegen._tm is numbas_own
 print(module)
 """
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it is about x86 CPUs")
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="the target is an x86 CPU")
-def test_loops_fill_the_vectors_of_an_intel_cpu_with_avx512():
-    code = python(EXP_LOOP, NUMBA_CPU_NAME="icelake-server", NUMBA_CPU_FEATURES="+avx512f,+avx512vl")
-    assert code.count("store <16 x float>") == 4
-    assert "llvm.ldexp.v16f32" in code
+@on_x86
+@pytest.mark.parametrize(
+    ("cpu", "features", "lanes", "uses_ldexp"),
+    [
+        ("icelake-server", "+avx512f,+avx512vl", 16, True),
+        ("knl", "+avx512f", 16, False),
+        ("haswell", "+avx,+avx2,+fma", 8, False),
+    ],
+)
+def test_exp_interleaves_four_of_the_widest_vectors(cpu, features, lanes, uses_ldexp):
+    code = python(EXP_LOOP, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features)
+    assert code.count(f"store <{lanes} x float>") == 4
+    assert ("llvm.ldexp" in code) == uses_ldexp
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="the target is an x86 CPU")
-def test_exp_stays_on_vectors_without_avx512():
-    code = python(EXP_LOOP, NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES="+avx,+avx2,+fma")
-    assert code.count("store <8 x float>") == 4
-    assert "llvm.ldexp" not in code
+@on_x86
+@pytest.mark.parametrize(("dtype", "subnormal"), [(torch.float32, -100), (torch.float64, -720)])
+def test_exp_of_a_masked_score_avoids_the_slow_underflow(dtype, subnormal):
+    libm, underflow = ctypes.CDLL(ctypes.util.find_library("m")), 0x10
+
+    def underflows(value):
+        x = torch.full((101,), value, dtype=dtype)
+        x.exp()  # compiling may raise the flag too
+        libm.feclearexcept(underflow)
+        x.exp()
+        return bool(libm.fetestexcept(underflow))
+
+    assert [underflows(value) for value in (subnormal, -1e4, -1e9, -np.inf)] == [True, False, False, False]

@@ -64,7 +64,8 @@ def _polynomial(x: Any, coefficients: tuple[float, ...]) -> Any:
 
 
 def _emit_ldexp_or(builder: Any, x: Any, n: Any, otherwise: Any) -> Any:
-    if builder.module.triple.startswith("nvptx") or not host_has("avx512f"):
+    # With avx512f alone, LLVM 22 gives wrong results on the narrow vectors of a loop's tail.
+    if builder.module.triple.startswith("nvptx") or not host_has("avx512vl"):
         return otherwise
     function = builder.module.declare_intrinsic("llvm.ldexp", [x.type, I32], ir.FunctionType(x.type, [x.type, I32]))
     return builder.call(function, [x, builder.trunc(n, I32)])
