@@ -20,6 +20,8 @@ from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.intrinsics import call, pointer, read, stack, words, write
 from numtensor.kernels.cpu.native.vectors import I64, Vectors
 
+FAR_ROW_BYTES = 2048  # the CPU does not fetch rows this far apart by itself, so a tile would wait for c at its end
+
 
 def driver(a_bytes: int, b_bytes: int) -> Any:
     """A block is a share of the rows, of the columns, of the depth and of the innermost batch dim.
@@ -122,6 +124,9 @@ def tile(name: str, lanes: int, height: int, width: int, ragged: int) -> Any:
             sums = [[v.accumulator() for _ in masks] for _ in range(count)]
             a_band, c_band = v.at(a, first, a_row), v.at(c, first, c_row)
             offsets = v.multiples(a_row, count)
+            with builder.if_then(builder.icmp_signed(">=", c_row, I64(FAR_ROW_BYTES))), v.loop(I64(0), I64(count)) as i:
+                for line in range(0, width * v.nbytes, 64):
+                    v.prefetch(v.at(v.at(c_band, i, c_row), line, 1))
             with v.loop(I64(0), depth) as p:
                 ys = [v.load(v.at(v.at(b, p, b_step), j, v.nbytes), mask) for j, mask in enumerate(masks)]
                 for offset, row in zip(offsets, sums):

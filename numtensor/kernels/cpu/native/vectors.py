@@ -83,6 +83,10 @@ class Vectors:
         else:
             self._call(f"llvm.masked.store.{self._suffix}.p0", ir.VoidType(), value, target, I32(1), mask)
 
+    def prefetch(self, address: Any) -> None:
+        """Start to load a cache line. Any address is safe."""
+        self._call("llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+
     def accumulator(self) -> Any:
         slot = cgutils.alloca_once(self.builder, self.type)
         self.builder.store(self.zero, slot)
