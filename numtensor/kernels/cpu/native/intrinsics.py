@@ -13,6 +13,7 @@ from numba.extending import intrinsic
 from numtensor.kernels.cpu.native.vectors import hint_loop
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
+LINE = 64  # bytes in a cache line
 
 
 def _to(builder: Any, address: Any, pointee: Any) -> Any:
@@ -92,7 +93,7 @@ def stack(typing: Any, nbytes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         with builder.goto_entry_block():
             memory = builder.alloca(ir.ArrayType(ir.IntType(8), nbytes.literal_value))
-        memory.align = 64
+        memory.align = LINE
         return builder.ptrtoint(memory, I64)
 
     return types.int64(nbytes), generate

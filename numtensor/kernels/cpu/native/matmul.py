@@ -17,7 +17,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from numtensor.kernels.cpu.native.build import inline
-from numtensor.kernels.cpu.native.intrinsics import call, pointer, read, stack, words, write
+from numtensor.kernels.cpu.native.intrinsics import LINE, call, pointer, read, stack, words, write
 from numtensor.kernels.cpu.native.vectors import I64, Vectors
 
 FAR_ROW_BYTES = 2048  # the CPU does not fetch rows this far apart by itself, so a tile would wait for c at its end
@@ -125,7 +125,7 @@ def tile(name: str, lanes: int, height: int, width: int, ragged: int) -> Any:
             a_band, c_band = v.at(a, first, a_row), v.at(c, first, c_row)
             offsets = v.multiples(a_row, count)
             with builder.if_then(builder.icmp_signed(">=", c_row, I64(FAR_ROW_BYTES))), v.loop(I64(0), I64(count)) as i:
-                for line in range(0, width * v.nbytes, 64):
+                for line in range(0, width * v.nbytes, LINE):
                     v.prefetch(v.at(v.at(c_band, i, c_row), line, 1))
             with v.loop(I64(0), depth) as p:
                 ys = [v.load(v.at(v.at(b, p, b_step), j, v.nbytes), mask) for j, mask in enumerate(masks)]

@@ -10,9 +10,7 @@ from llvmlite import ir
 from numba import int64, types
 from numba.extending import intrinsic
 
-from numtensor.kernels.cpu.native.intrinsics import I32, I64, move, pointer, read, transposed, words, write
-
-LINE = 64
+from numtensor.kernels.cpu.native.intrinsics import I32, I64, LINE, move, pointer, read, transposed, words, write
 
 
 def _at(builder: Any, address: Any, offset: int, pointee: Any) -> Any:
