@@ -83,9 +83,12 @@ manual_seed_all = manual_seed
 
 
 def synchronize(device: Any = None) -> None:
-    """Wait until the GPU has finished all its work. Ops return as soon as they are launched."""
+    """Wait until the GPU has finished all its work. Ops return as soon as they are launched.
+
+    If one of them met a bad index, its error is raised here.
+    """
     _check("synchronize", device)
-    BACKENDS["cuda"].runtime.gpu().synchronize()
+    BACKENDS["cuda"].faults.synchronize()
 
 
 def memory_allocated(device: Any = None) -> int:

@@ -93,6 +93,8 @@ def lendable(tensor: Tensor, op: str, error: type[Exception]) -> Tensor:
         raise error(f"{op}: inside a transform a tensor has no memory to share; use an autograd.Function")
     if plain._node is not None:
         raise error(f"{op}: no derivative can flow through another library; use tensor.detach()")
+    if plain._layout.device == "cuda":
+        BACKENDS["cuda"].faults.raise_pending()  # the other library would never hear of a bad index
     return plain
 
 

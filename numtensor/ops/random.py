@@ -207,7 +207,11 @@ def multinomial(
     if (num_samples := as_int("num_samples", num_samples)) < 1:
         raise RuntimeError(f"num_samples must be positive, not {num_samples}")
     require((weights >= 0) & (weights < math.inf), "multinomial: weights must be finite and not negative")
-    require((weights > 0).sum(last) >= (1 if replacement else num_samples), "multinomial: too few weights are positive")
+    needed = 1 if replacement else num_samples
+    # The shape is checked at once, since on the GPU a check of values raises only later.
+    require(
+        needed <= weights.shape[last] and (weights > 0).sum(last) >= needed, "multinomial: too few weights are positive"
+    )
     if not replacement:  # the winners of a race of exponential clocks
         times = LOG(-LOG1P(-_draw("uniform", layout, generator))) - LOG(weights)
         return packed(narrow(apply1(ARGSORT, times, (last, False)), last, 0, num_samples))

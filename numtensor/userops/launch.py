@@ -206,7 +206,7 @@ class CudaKernel(Kernel):
     def content(self, layout: Layout, address: int) -> bytes:
         host = np.empty(layout.nbytes, np.uint8)
         if layout.nbytes:
-            BACKENDS["cuda"].runtime.gpu().download(host.ctypes.data, address, layout.nbytes)
+            BACKENDS["cuda"].faults.download(host.ctypes.data, address, layout.nbytes)
         return host.tobytes()
 
     def launch(self, arguments: Sequence[Any], grid: Any) -> None:

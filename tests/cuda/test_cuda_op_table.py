@@ -80,6 +80,7 @@ def test_bad_inputs(op):
     for case in op.bad_cases():
         with pytest.raises(case.sample.error):
             case(*case.tensors(device="cuda"), device="cuda")
+            torch.cuda.synchronize()
 
 
 @pytest.mark.parametrize("op", RANDOM_OPS, ids=str)

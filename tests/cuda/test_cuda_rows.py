@@ -61,7 +61,7 @@ def test_a_bad_index_raises_and_leaves_the_device_usable(culprit, length):
     index = index.cuda()
     for call in (lambda: x[index], lambda: x.gather(0, index), lambda: x.scatter_add(0, index, index.float())):
         with pytest.raises(IndexError, match=f"index {culprit} is out of bounds"):
-            call()
+            call().tolist()
         assert x[index[:1]].item() == index[0].item() + 1
 
 

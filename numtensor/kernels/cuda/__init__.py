@@ -2,6 +2,7 @@
 
 from numtensor.kernels.cuda import (
     copy,
+    faults,
     fused,
     generate,
     linalg,
@@ -19,6 +20,7 @@ from numtensor.kernels.cuda import (
 
 __all__ = [
     "copy",
+    "faults",
     "fused",
     "generate",
     "linalg",

@@ -17,7 +17,6 @@ UNROLL = 4  # loads that a thread has in flight
 TILE = THREADS * UNROLL
 WIDE = 16  # bytes in the widest load or store
 INLINE_OPERANDS = 8  # of a mosaic; the addresses of any more are in a table
-NO_FAULT = (1 << 63) - 1  # kernels lower this word to the address of a bad index
 
 # A matmul block is SIDE by SIDE threads, each with PATCH by PATCH results.
 SIDE, PATCH = (2 if SIMULATED else 16), 4

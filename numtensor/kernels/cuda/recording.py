@@ -19,6 +19,7 @@ class Recording:
     def __init__(self, scratch: dict[tuple[int, int], Any]) -> None:
         self.launches: list[Launch] = []
         self.tables: list[Any] = []
+        self.sites: list[Any] = []  # of the launches that check indices
         self._scratch, self._taken = scratch, 0
 
     def allocate(self, nbytes: int, fresh: Callable[[int], Any]) -> Any:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from numtensor.kernels.cuda import faults
 from numtensor.kernels.cuda.driver import Driver
 from numtensor.kernels.cuda.graph import Graph
 from numtensor.kernels.cuda.program import Run
@@ -74,7 +75,8 @@ class _Stretch:
                     self.refused, self.recordings = True, []
                     warnings.warn(f"compile: no CUDA graph, so kernels are launched one by one: {error}", stacklevel=1)
                 else:
-                    return graph.launch()
+                    graph.launch()
+                    return faults.launched([site for each in self.recordings for site in each.sites])
         _one_by_one(self.steps, bases, late)
 
 

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from numtensor import dtypes
 from numtensor.kernels.cpu.program import ceil_div
 from numtensor.kernels.cuda import memory
-from numtensor.kernels.cuda.abi import COMBINERS, NO_FAULT, THREADS, WARP
+from numtensor.kernels.cuda.abi import COMBINERS, THREADS, WARP
 from numtensor.kernels.cuda.copy import copy
-from numtensor.kernels.cuda.program import Run, for_each, nothing, stored_as, upload, walk
-from numtensor.kernels.cuda.runtime import gpu
+from numtensor.kernels.cuda.faults import Complain, checked
+from numtensor.kernels.cuda.program import Run, for_each, nothing, stored_as, walk
 from numtensor.layout import Ints, Layout
 
-Complain = Callable[[int], Exception]
 SERIAL = 4 * WARP  # elements of a row that one thread takes in turn
 MANY_ROWS = THREADS * THREADS  # enough threads, however long the rows
 RANKED = 2 * WARP  # the runs that the first pass of a sort makes
@@ -31,29 +29,11 @@ def _rows(shape: Ints, dim: int, *operands: Layout | None) -> memory.Block:
     return walk(zip(shape, *strides, _with((0,) * len(shape), dim, 1)), len(operands) + 1)
 
 
-def _read(address: int) -> int:
-    word = ctypes.c_int64()
-    gpu().download(ctypes.addressof(word), address, 8)
-    return word.value
-
-
-def _checked(launch: Run, complain: Complain) -> Run:
-    """The kernel passes over a bad index and reports it. Waiting for that puts the error where its cause is."""
-
-    def run_or_raise(*addresses: int) -> None:
-        fault = upload([NO_FAULT])
-        launch(fault.address, *addresses)
-        if (culprit := _read(fault.address)) != NO_FAULT:
-            raise complain(_read(culprit))
-
-    return nothing if launch is nothing else run_or_raise
-
-
 def gather(out: Layout, source: Layout, index: Layout, dim: int, complain: Complain) -> Run:
     """run(out, source, index). `index` has the shape of `out`, and so has `source` apart from `dim`."""
     places = walk(zip(out.shape, _with(source.strides, dim, 0), index.strides), 2)
     kernel = ("rows.gather", out.dtype.itemsize)
-    return _checked(for_each(kernel, out.numel, places, source.shape[dim], source.strides[dim]), complain)
+    return checked(for_each(kernel, out.numel, places, source.shape[dim], source.strides[dim]), complain)
 
 
 def scatter(
@@ -78,13 +58,13 @@ def scatter(
         COMBINERS.index("amax" if (op, out.dtype) == ("sum", dtypes.bool) else op), length, out.shape[dim],
         out.strides[dim], index.strides[dim], source.strides[dim], seen.strides[dim] if seen else 0,
     )  # fmt: skip
-    checked = _checked(launch, complain)
+    combine = checked(launch, complain)
 
     def run(target: int, old: int, indices: int, values: int) -> None:
         start(target, old)
         scratch = memory.allocate(order.nbytes if order else 0)
         sort(scratch.address, indices)
-        checked(target, indices, values, scratch.address if order else 0)
+        combine(target, indices, values, scratch.address if order else 0)
 
     return run
 
@@ -92,7 +72,7 @@ def scatter(
 def check_range(out: Layout, source: Layout, low: int, high: int, complain: Complain) -> Run:
     """run(out, source) for int64s that must lie in [low, high). Negative ones come out with `high` added."""
     places = walk(zip(source.shape, source.strides), 1)
-    return _checked(for_each(("rows.check_range",), out.numel, places, low, high), complain)
+    return checked(for_each(("rows.check_range",), out.numel, places, low, high), complain)
 
 
 def arg_extreme(op: str, out: Layout, source: Layout, dim: int) -> Run:

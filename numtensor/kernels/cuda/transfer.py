@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from numtensor.kernels import cpu
-from numtensor.kernels.cuda import copy, memory
+from numtensor.kernels.cuda import copy, faults, memory
 from numtensor.kernels.cuda.program import Run, nothing
 from numtensor.kernels.cuda.runtime import gpu
 from numtensor.layout import Layout, strided
@@ -17,7 +17,7 @@ def twin(layout: Layout, device: str) -> Layout:
 def transfer(out: Layout, source: Layout) -> Run:
     """run(out, source), where `out` is the `twin` of `source` on the other device."""
     uploads = out.device == "cuda"
-    move = gpu().upload if uploads else gpu().download
+    move = gpu().upload if uploads else faults.download
     if not out.numel:
         return nothing
     if source.is_dense:

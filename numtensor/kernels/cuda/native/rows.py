@@ -1,6 +1,6 @@
 """Kernels that work row by row: gather, scatter, scans, arg-extremes and sorting. A thread takes an item of a walk.
 
-One that meets a bad index passes over it, and lowers the word at `fault` to that index's address.
+One that meets a bad index reports it, touches no memory through it, and gives a zero in its place.
 """
 
 from __future__ import annotations
@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from numtensor.kernels.cuda.abi import COMBINERS
-from numtensor.kernels.cuda.native.intrinsics import INT64, element_type, load, lower_to, registers, store, word
+from numtensor.kernels.cuda.native.faults import failed_elsewhere, report
+from numtensor.kernels.cuda.native.intrinsics import INT64, element_type, load, registers, store, word
 from numtensor.kernels.cuda.native.reduce import COMBINE
 from numtensor.kernels.cuda.native.target import grid_thread, grid_threads, inline
 from numtensor.kernels.cuda.native.walk import finder
@@ -32,7 +33,7 @@ def _above(a: Any, b: Any) -> Any:
 def gather(itemsize: int) -> Any:
     (element, size), find = _typed(itemsize), finder(2)
 
-    def gather(count: int, walk: int, limit: int, stride: int, fault: int, out: int, source: int, indices: int) -> None:
+    def gather(count: int, walk: int, limit: int, stride: int, site: int, out: int, source: int, indices: int) -> None:
         place, item = registers(INT64, 2), grid_thread()
         while item < count:
             find(place, item, walk)
@@ -40,7 +41,8 @@ def gather(itemsize: int) -> Any:
             if 0 <= index < limit:
                 store(element, out + item * size, load(element, source + (place[0] + index * stride) * size))
             else:
-                lower_to(fault, indices + 8 * place[1])
+                store(element, out + item * size, element(0))
+                report(site, index)
             item += grid_threads()
 
     return gather
@@ -63,9 +65,11 @@ def scatter(name: str) -> Any:
 
     def scatter(
         count: int, walk: int, op: int, length: int, limit: int, stride: int, index_step: int, step: int,
-        order_step: int, fault: int, out: int, indices: int, source: int, order: int,
+        order_step: int, site: int, out: int, indices: int, source: int, order: int,
     ) -> None:  # fmt: skip
         """With an `order` that sorts each row of indices, the thread at the start of a run of equal ones takes it."""
+        if failed_elsewhere(site):  # the indices may be the zeros that stand for bad ones
+            return
         place, item = registers(INT64, 5), grid_thread()
         while item < count:
             find(place, item, walk)
@@ -83,7 +87,7 @@ def scatter(name: str) -> Any:
                     value = load(element, source + (place[2] + position * step) * size)
                     update(op, out + (place[0] + index * stride) * size, value)
                 else:
-                    lower_to(fault, row + 8 * position * index_step)
+                    report(site, index)
                 rank += 1
             item += grid_threads()
 
@@ -93,7 +97,7 @@ def scatter(name: str) -> Any:
 def check_range() -> Any:
     find = finder(1)
 
-    def check_range(count: int, walk: int, low: int, high: int, fault: int, out: int, source: int) -> None:
+    def check_range(count: int, walk: int, low: int, high: int, site: int, out: int, source: int) -> None:
         place, item = registers(INT64, 1), grid_thread()
         while item < count:
             find(place, item, walk)
@@ -101,7 +105,8 @@ def check_range() -> Any:
             if low <= index < high:
                 store(np.int64, out + 8 * item, index + high if index < 0 else index)
             else:
-                lower_to(fault, source + 8 * place[0])
+                store(np.int64, out + 8 * item, 0)
+                report(site, index)
             item += grid_threads()
 
     return check_range
