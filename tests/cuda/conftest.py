@@ -20,7 +20,7 @@ def launches(monkeypatch):
     seen, launcher = [], program._launcher
 
     def noting(*kernel):
-        return lambda *words: (seen.append(kernel), launcher(*kernel)(*words))
+        return lambda *words: seen.append(kernel) or launcher(*kernel)(*words)
 
     monkeypatch.setattr(program, "_launcher", noting)
     forget_plans()

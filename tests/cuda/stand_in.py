@@ -3,13 +3,14 @@
 import collections
 import ctypes
 import enum
+import os
 from types import SimpleNamespace
 
 from numtensor.kernels.cuda import cache, program
 from numtensor.kernels.cuda.abi import THREADS
-from numtensor.kernels.cuda.driver import LEGACY_STREAM, Driver, _Parameters
+from numtensor.kernels.cuda.driver import LEGACY_STREAM, Driver
 
-Status = enum.Enum("Status", ["CUDA_SUCCESS", "CUDA_ERROR_OUT_OF_MEMORY", "CUDA_ERROR_INVALID_VALUE"])
+Status = enum.IntEnum("Status", ["CUDA_SUCCESS", "CUDA_ERROR_INVALID_VALUE", "CUDA_ERROR_OUT_OF_MEMORY"], start=0)
 
 
 def _copied(node):
@@ -54,7 +55,7 @@ class Api:
 
 class StandIn(Driver):
     def __init__(self, simulator):
-        self.api, self.parameters = Api(simulator), _Parameters()
+        self.api, self._process = Api(simulator), os.getpid()
         for name in "kernel", "allocate", "lend", "free", "free_and_total", "upload_bytes", "synchronize", "_lock":
             setattr(self, name, getattr(simulator, name))
         self._counts = collections.defaultdict(int)

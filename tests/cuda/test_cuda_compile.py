@@ -26,7 +26,7 @@ class Calls(Counter):
 def calls(monkeypatch):
     if SIMULATED:
         monkeypatch.setattr(runtime, "_gpu", StandIn(runtime.gpu()))
-        monkeypatch.setattr(blas, "_library", lambda _: None)
+        monkeypatch.setattr(blas, "gemm", lambda _: None)
     driver, seen = runtime.gpu(), Calls()
     call = driver.within_context
 

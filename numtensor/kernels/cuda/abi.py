@@ -13,6 +13,7 @@ THREADS = 4 if SIMULATED else 256  # in a block; a power of four
 WARP = 2 if SIMULATED else 32
 MAX_BLOCKS = 2 if SIMULATED else 1 << 20  # kernels loop over the tiles that are left
 
+MAX_WORDS = 64  # that a kernel takes
 UNROLL = 4  # loads that a thread has in flight
 TILE = THREADS * UNROLL
 WIDE = 16  # bytes in the widest load or store

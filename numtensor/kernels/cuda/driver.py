@@ -6,61 +6,28 @@ Work goes to the legacy default stream of the primary context of device 0, which
 from __future__ import annotations
 
 import ctypes
-import importlib.util
 import os
-import struct
-import threading
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 from numtensor.errors import OutOfMemoryError
-from numtensor.kernels.cuda import cache
-from numtensor.kernels.cuda.abi import THREADS
+from numtensor.interrupts import bracket
+from numtensor.kernels import cpu
+from numtensor.kernels.cpu.program import THREADED_WORK, Stage, program
+from numtensor.kernels.cuda import cache, readiness
+from numtensor.kernels.cuda.abi import MAX_WORDS, THREADS
 from numtensor.kernels.cuda.recording import needs_host
 
 LEGACY_STREAM = 1  # its handle, in the driver and in both exchange protocols
-_MAX_WORDS = 64
-
-
-class _Parameters(threading.local):
-    """A kernel's words, and the array of pointers to them that a launch takes."""
-
-    def __init__(self) -> None:
-        self.words = (ctypes.c_int64 * _MAX_WORDS)()
-        start = ctypes.addressof(self.words)
-        self.pointers = (ctypes.c_void_p * _MAX_WORDS)(*range(start, start + 8 * _MAX_WORDS, 8))
-        self.address = ctypes.addressof(self.pointers)
-
-    def packed(self, words: Sequence[int]) -> int:
-        struct.pack_into(f"{len(words)}q", self.words, 0, *words)
-        return self.address
+STAGED_BYTES = 64 << 10  # the driver takes a copy of up to this much at once, without waiting for the GPU
+FORKED = "CUDA cannot be used in a process forked after it started; use the 'spawn' start method"
 
 
 class Driver:
     def __init__(self) -> None:
-        if importlib.util.find_spec("numba_cuda") is None:
-            raise RuntimeError(
-                "device 'cuda' needs the cuda extra, which is not installed. "
-                "Run `pip install '.[cuda]'` in numtensor's folder, or use device 'cpu'."
-            )
-        try:
-            self.api = api = importlib.import_module("cuda.bindings.driver")
-            self._checked(api.cuInit(0))
-            device = self._checked(api.cuDeviceGet(0))
-        except (ImportError, OSError, RuntimeError) as error:
-            raise RuntimeError(
-                f"device 'cuda' needs an NVIDIA GPU and its driver, and found none ({error}). "
-                "See whether `nvidia-smi` lists a GPU, or use device 'cpu'."
-            ) from None
-        names = api.CUdevice_attribute
-        self.capability = (
-            self._checked(api.cuDeviceGetAttribute(names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)),
-            self._checked(api.cuDeviceGetAttribute(names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)),
-        )
-        self._device = device
-        self._stream = api.CUstream(LEGACY_STREAM)
-        self.parameters = _Parameters()
+        self.api, self._device, self.capability = readiness.working_gpu()
+        self._stream = self.api.CUstream(LEGACY_STREAM)
         self._process = os.getpid()
         self._functions: dict[Any, tuple[Any, int]] = {}
 
@@ -69,23 +36,51 @@ class Driver:
         """It takes hundreds of MiB of the GPU's memory, so asking whether there is a GPU does not make it."""
         return self._checked(self.api.cuDevicePrimaryCtxRetain(self._device))
 
-    def _checked(self, reply: tuple[Any, ...]) -> Any:
-        status = reply[0]
+    @cached_property
+    def capture_stream(self) -> Any:
+        """A stream on which nothing ever runs, to capture the launches of cuBLAS. None if the driver has no streams."""
+        api = self.api
+        reply = self.within_context(api.cuStreamCreate, api.CUstream_flags.CU_STREAM_NON_BLOCKING.value)
+        return None if reply[0] == api.CUresult.CUDA_ERROR_NOT_SUPPORTED else self._checked(reply)
+
+    def error(self, status: int) -> RuntimeError:
+        if os.getpid() != self._process:
+            return RuntimeError(FORKED)
         if status == self.api.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-            raise OutOfMemoryError("the GPU is out of memory; call numtensor.cuda.empty_cache(), or free tensors")
-        if status != self.api.CUresult.CUDA_SUCCESS:
-            raise RuntimeError(f"the CUDA driver reported {status.name}")
+            return OutOfMemoryError("the GPU is out of memory; call numtensor.cuda.empty_cache(), or free tensors")
+        return RuntimeError(f"the CUDA driver reported {self.api.CUresult(status).name}")
+
+    def _checked(self, reply: tuple[Any, ...]) -> Any:
+        if reply[0]:
+            raise self.error(reply[0])
         return reply[1] if len(reply) == 2 else reply[1:]
 
     def within_context(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call `function` with our context current. Another library's choice of device is put back afterwards."""
         if os.getpid() != self._process:
-            raise RuntimeError("CUDA cannot be used in a process forked after it started; use the 'spawn' start method")
-        self._checked(self.api.cuCtxPushCurrent(self._context))
-        try:
-            return function(*args)
-        finally:
-            self.api.cuCtxPopCurrent()
+            raise RuntimeError(FORKED)
+        api = self.api
+        current = int(self._checked(api.cuCtxGetCurrent()))
+        if not current:
+            self._checked(api.cuCtxSetCurrent(self._context))
+        elif current != int(self._context):
+            with bracket(partial(api.cuCtxPushCurrent, self._context), api.cuCtxPopCurrent):
+                return function(*args)
+        return function(*args)
+
+    def _address(self, name: str) -> int:
+        return int(self._checked(self.api.cuGetProcAddress(name.encode(), readiness.OLDEST_DRIVER, 0))[0])
+
+    @cached_property
+    def _context_words(self) -> tuple[int, ...]:
+        switches = "cuCtxGetCurrent", "cuCtxSetCurrent", "cuCtxPushCurrent", "cuCtxPopCurrent"
+        return int(self._context), *map(self._address, switches)
+
+    def native(self, caller: str, function: int, *words: int) -> Callable[..., int]:
+        """`within_context` as machine code from `cpu.native.gpu_host`. The result gives the status of `function`."""
+        plan = *self._context_words, function, *words
+        # A launch blocks while the driver's queue is full, so it counts as enough work to release the GIL.
+        return program([Stage(cpu.cache.address(f"gpu_host.{caller}"), plan, work=THREADED_WORK)])
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         return self._checked(self.within_context(function, *args))
@@ -98,17 +93,11 @@ class Driver:
             self._functions[name, arguments] = self.call(self.api.cuModuleGetFunction, module, entry.encode()), count
         return self._functions[name, arguments]
 
-    def kernel(self, name: str, arguments: tuple[Any, ...]) -> Callable[..., None]:
-        """`launch(blocks, *words)`, which returns without waiting."""
+    def kernel(self, name: str, arguments: tuple[Any, ...]) -> Callable[..., int]:
+        """`launch(blocks, *words)`, which returns without waiting. It gives 0, or a status for `error`."""
         function, count = self.function(name, arguments)
-        pack_into, parameters = struct.Struct(f"{count}q").pack_into, self.parameters
-        call, start, stream = self.call, self.api.cuLaunchKernel, self._stream
-
-        def launch(blocks: int, *words: int) -> None:
-            pack_into(parameters.words, 0, *words)
-            call(start, function, blocks, 1, 1, THREADS, 1, 1, 0, stream, parameters.address, 0)
-
-        return launch
+        assert count <= MAX_WORDS
+        return self.native("launch", self._address("cuLaunchKernel"), int(function), count, THREADS, LEGACY_STREAM)
 
     def allocate(self, nbytes: int) -> int | None:
         try:
@@ -123,9 +112,12 @@ class Driver:
         return self.call(self.api.cuMemGetInfo)
 
     def upload(self, target: int, source: int, nbytes: int) -> None:
-        """The source may be page-locked, and an asynchronous copy would then read it after this returns."""
+        """The source may be page-locked, and an asynchronous copy straight from it would read it after this returns."""
         needs_host()
-        self.call(self.api.cuMemcpyHtoD, target, source, nbytes)
+        if nbytes <= STAGED_BYTES:
+            self.upload_bytes(target, ctypes.string_at(source, nbytes))
+        else:
+            self.call(self.api.cuMemcpyHtoD, target, source, nbytes)
 
     def upload_bytes(self, target: int, data: bytes) -> None:
         """The driver stages pageable memory before it returns, so this need not wait for the stream."""

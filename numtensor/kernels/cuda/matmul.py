@@ -1,4 +1,4 @@
-"""Plans for matrix products: cuBLAS for floats where a binding is installed, and else a tiled kernel."""
+"""Plans for matrix products: cuBLAS for floats, and a tiled kernel for integers and for the simulator."""
 
 from __future__ import annotations
 

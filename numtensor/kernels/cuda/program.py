@@ -36,13 +36,13 @@ def bind(kernel: tuple[Any, ...], tiles: int, *words: int | memory.Block) -> Run
     if not tiles:
         return nothing
     launch, blocks = _launcher(*kernel), min(tiles, MAX_BLOCKS)
-    fixed = [each.address if isinstance(each, memory.Block) else each for each in words]
+    fixed = tuple([getattr(each, "address", each) for each in words])
 
     def run(*rest: int, tables: Any = words) -> None:  # the default keeps them alive
-        if active.recording is None:
-            launch(blocks, *fixed, *rest)
-        else:
-            active.recording.launches.append(Launch(kernel, blocks, (*fixed, *rest)))
+        if active.recording is not None:
+            active.recording.launches.append(Launch(kernel, blocks, fixed + rest))
+        elif status := launch(blocks, *fixed, *rest):
+            raise gpu().error(status)  # type: ignore[union-attr]
 
     return run
 

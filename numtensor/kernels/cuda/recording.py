@@ -13,11 +13,16 @@ class Launch(NamedTuple):
     words: tuple[int, ...]
 
 
+class LibraryCall(NamedTuple):
+    function: Callable[..., None]  # it launches on the driver's `capture_stream`
+    words: tuple[int, ...]
+
+
 class Recording:
     """It holds the memory that its launches use. Recordings that run one after another can share their `scratch`."""
 
     def __init__(self, scratch: dict[tuple[int, int], Any]) -> None:
-        self.launches: list[Launch] = []
+        self.launches: list[Launch | LibraryCall] = []
         self.tables: list[Any] = []
         self.sites: list[Any] = []  # of the launches that check indices
         self._scratch, self._taken = scratch, 0
@@ -39,7 +44,7 @@ class _NeedsHost(Exception):
 
 
 def needs_host() -> None:
-    """Call this before any work on tensors that is not a launch of one of our kernels."""
+    """Call this before any work on tensors that a graph cannot hold."""
     if active.recording is not None:
         raise _NeedsHost
 

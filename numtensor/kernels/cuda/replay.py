@@ -8,11 +8,11 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from numtensor.kernels.cuda import faults
 from numtensor.kernels.cuda.driver import Driver
-from numtensor.kernels.cuda.graph import Graph
+from numtensor.kernels.cuda.graph import Graph, Node, node
 from numtensor.kernels.cuda.program import Run
 from numtensor.kernels.cuda.recording import Recording, record
 from numtensor.kernels.cuda.runtime import gpu
@@ -20,6 +20,8 @@ from numtensor.kernels.fusion import Late, Place, resolved
 
 Steps = Sequence[tuple[Run, Sequence[Any]]]
 Replay = Callable[[Sequence[int], Sequence[int]], None]
+Given = tuple[tuple[int, ...], tuple[int, ...]]  # the bases and the late values of one call
+KEPT_RECORDINGS = 16  # for each step
 
 
 def _one_by_one(steps: Steps, bases: Sequence[int], late: Sequence[int]) -> None:
@@ -27,42 +29,76 @@ def _one_by_one(steps: Steps, bases: Sequence[int], late: Sequence[int]) -> None
         kernel(*resolved(args, bases, late))
 
 
+class _Recorded(NamedTuple):
+    """What one step launches, for one set of arguments."""
+
+    recording: Recording
+    nodes: list[Node]
+
+
+class _Step:
+    """A step with new arguments is recorded again, since its kernels may depend on them.
+
+    A training loop gets the same few addresses in turn, so the last recordings are kept.
+    """
+
+    def __init__(self, driver: Driver, kernel: Run, args: Sequence[Any], scratch: dict[Any, Any]) -> None:
+        self.driver, self.kernel, self.args, self.scratch = driver, kernel, args, scratch
+        self.varying = [arg for arg in args if type(arg) in (Place, Late)]
+        self.known: dict[tuple[int, ...], _Recorded] = {}
+
+    def recorded(self, bases: Sequence[int], late: Sequence[int]) -> _Recorded:
+        key = tuple(resolved(self.varying, bases, late))
+        if (found := self.known.get(key)) is None:
+            recording = record(self.kernel, resolved(self.args, bases, late), self.scratch)
+            if recording is None:
+                raise RuntimeError("a step needs the host, which it did not before")
+            if len(self.known) >= KEPT_RECORDINGS:
+                del self.known[next(iter(self.known))]
+            found = self.known[key] = _Recorded(recording, [node(self.driver, each) for each in recording.launches])
+        return found
+
+
 class _Stretch:
-    """Steps that only launch. One with new arguments is recorded again, since its kernel may depend on them."""
+    """Steps that only launch, as one graph."""
 
     def __init__(self, driver: Driver, steps: Steps, scratch: dict[Any, Any]) -> None:
-        self.driver, self.steps, self.scratch = driver, steps, scratch
+        self.driver, self.plain_steps = driver, steps
+        self.steps = [_Step(driver, kernel, args, scratch) for kernel, args in steps]
         self.users: dict[tuple[int, int], set[int]] = defaultdict(set)  # of each base, and of each late value
-        for number, (_, args) in enumerate(steps):
-            for arg in args:
-                if type(arg) in (Place, Late):
-                    self.users[type(arg) is Late, arg[0]].add(number)
+        for number, step in enumerate(self.steps):
+            for arg in step.varying:
+                self.users[type(arg) is Late, arg[0]].add(number)
         self.lock, self.refused = threading.Lock(), False
         self.graph: Graph | None = None
-        self.recordings: list[Recording] = []
-        self.starts: list[int] = []
-        self.given: tuple[Sequence[int], Sequence[int]] = (), ()
+        self.current: list[_Recorded] = []  # what the graph holds for each step
+        self.starts: list[int] = []  # the position of each step's first node
+        self.sites: list[faults.Site] = []
+        self.given: Given = (), ()
 
-    def _record(self, number: int, bases: Sequence[int], late: Sequence[int]) -> Recording:
-        kernel, args = self.steps[number]
-        recording = record(kernel, resolved(args, bases, late), self.scratch)
-        if recording is None or (self.recordings and len(recording.launches) != len(self.recordings[number].launches)):
-            raise RuntimeError("a step does not make the launches that it made before")
-        return recording
+    def _built(self, given: Given) -> Graph:
+        self.current = [step.recorded(*given) for step in self.steps]
+        self.starts = [0, *itertools.accumulate(len(each.nodes) for each in self.current)]
+        self.sites = [site for each in self.current for site in each.recording.sites]
+        return Graph(self.driver, [one for each in self.current for one in each.nodes])
 
-    def _prepared(self, bases: Sequence[int], late: Sequence[int]) -> Graph:
+    def _update(self, graph: Graph, given: Given) -> bool:
+        """Whether the graph could be brought to the new arguments."""
+        moved = [users for (kind, k), users in self.users.items() if given[kind][k] != self.given[kind][k]]
+        for number in set().union(*moved):
+            old, new = self.current[number], self.steps[number].recorded(*given)
+            if list(map(type, old.nodes)) != list(map(type, new.nodes)) or old.recording.sites != new.recording.sites:
+                return False
+            for k, launch in enumerate(new.recording.launches):
+                if launch != old.recording.launches[k] and not graph.replace(self.starts[number] + k, new.nodes[k]):
+                    return False
+            self.current[number] = new
+        return True
+
+    def _prepared(self, given: Given) -> Graph:
         graph, self.graph = self.graph, None  # one that is half updated must never run
-        given = tuple(bases), tuple(late)
-        if graph is None:
-            self.recordings = [self._record(number, bases, late) for number in range(len(self.steps))]
-            self.starts = [0, *itertools.accumulate(len(each.launches) for each in self.recordings)]
-            graph = Graph(self.driver, [launch for each in self.recordings for launch in each.launches])
-        elif given != self.given:
-            moved = [users for (kind, k), users in self.users.items() if given[kind][k] != self.given[kind][k]]
-            for number in set().union(*moved):
-                self.recordings[number] = recording = self._record(number, bases, late)
-                for place, launch in enumerate(recording.launches, self.starts[number]):
-                    graph.replace(place, launch)
+        if graph is None or (given != self.given and not self._update(graph, given)):
+            graph = self._built(given)
         self.graph, self.given = graph, given
         return graph
 
@@ -70,14 +106,16 @@ class _Stretch:
         with self.lock:
             if not self.refused:
                 try:
-                    graph = self._prepared(bases, late)
+                    graph = self._prepared((tuple(bases), tuple(late)))
                 except RuntimeError as error:
-                    self.refused, self.recordings = True, []
+                    self.refused, self.steps, self.current = True, [], []
                     warnings.warn(f"compile: no CUDA graph, so kernels are launched one by one: {error}", stacklevel=1)
                 else:
-                    graph.launch()
-                    return faults.launched([site for each in self.recordings for site in each.sites])
-        _one_by_one(self.steps, bases, late)
+                    try:
+                        return graph.launch()
+                    finally:
+                        faults.launched(self.sites)
+        _one_by_one(self.plain_steps, bases, late)
 
 
 def _parts(driver: Driver, steps: Steps, bases: Sequence[int], late: Sequence[int]) -> list[Replay]:

@@ -22,6 +22,7 @@ _OFFSET_MASK = (1 << _OFFSET_BITS) - 1
 _POISONED_BYTES = 1 << 20  # more would touch the pages of arrays that are huge only to have large offsets
 _reserved: dict[int, Any] = {}
 _lent: dict[int, Any] = {}
+_aliases: dict[int, dict[int, int]] = {}  # for each allocation, the number of the block at each offset
 
 
 class IllegalAccess(RuntimeError):
@@ -72,16 +73,21 @@ class Simulator:
         if nbytes > self.free_and_total()[0]:
             return None
         number = next(self._numbers)
-        _reserved[number] = np.empty(nbytes, np.uint8)
+        _reserved[number], _aliases[number] = np.empty(nbytes, np.uint8), {}
         return number << _OFFSET_BITS
 
-    def lend(self, address: int, nbytes: int) -> None:
-        """Allow access to only the bytes that were asked for, and make them NaN so that a missed write shows."""
-        memory = _lent[address >> _OFFSET_BITS] = _reserved[address >> _OFFSET_BITS][:nbytes]
+    def lend(self, address: int, nbytes: int) -> int:
+        """An address that gives access to only these bytes. They are made NaN, so that a missed write shows."""
+        segment, offset = address >> _OFFSET_BITS, address & _OFFSET_MASK
+        number = _aliases[segment].setdefault(offset, next(self._numbers))
+        memory = _lent[number] = _reserved[segment][offset : offset + nbytes]
         memory[:_POISONED_BYTES] = 0xFF
+        return number << _OFFSET_BITS
 
     def free(self, address: int) -> None:
-        del _reserved[address >> _OFFSET_BITS], _lent[address >> _OFFSET_BITS]
+        del _reserved[address >> _OFFSET_BITS]
+        for number in _aliases.pop(address >> _OFFSET_BITS).values():
+            del _lent[number]
 
     def free_and_total(self) -> tuple[int, int]:
         return TOTAL_BYTES - sum(map(len, list(_reserved.values()))), TOTAL_BYTES

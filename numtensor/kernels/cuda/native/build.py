@@ -42,5 +42,9 @@ def cubin(code: str, capability: tuple[int, int]) -> bytes:
         result = bytearray(linker.get_linked_cubin_size(handle))
         linker.get_linked_cubin(handle, result)
         return bytes(result)
+    except linker.nvJitLinkError as error:
+        log = bytearray(linker.get_error_log_size(handle))
+        linker.get_error_log(handle, log)
+        raise RuntimeError(f"{error}: {log.decode(errors='replace').strip(chr(0)).strip()}") from None
     finally:
         linker.destroy(handle)

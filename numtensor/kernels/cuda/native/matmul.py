@@ -1,4 +1,4 @@
-"""A tiled matrix product, for integers and for machines without a binding to cuBLAS."""
+"""A tiled matrix product, for integers and for the simulator, which has no cuBLAS."""
 
 from __future__ import annotations
 
