@@ -39,6 +39,7 @@ from numtensor.primitives.indexing import SCATTER, gather, out_of_range, scatter
 from numtensor.primitives.pointwise import Pointwise, where
 from numtensor.primitives.reductions import ARGSORT
 from numtensor.primitives.shape import delay
+from numtensor.primitives.transfer import beside
 from numtensor.primitives.views import PUT, Put, Region, cast, clone, constant, detach, expand, put, window
 
 
@@ -130,7 +131,7 @@ def write(op: str, target: Tensor, value: Operand, is_temporary: bool = False) -
     """Broadcast and convert `value` into `target`. A temporary may be kept in place of a copy."""
     layout = target._layout
     if isinstance(value, Tensor):
-        value = cast(current(value), layout.dtype)
+        value = cast(beside(current(value), layout), layout.dtype)
         shape = value._layout.shape
         if len(shape) > layout.ndim or any(a not in (1, b) for a, b in zip(shape[::-1], layout.shape[::-1])):
             raise RuntimeError(f"{op}: a value of shape {list(shape)} does not broadcast to {list(layout.shape)}")

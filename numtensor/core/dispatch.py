@@ -13,6 +13,7 @@ from numtensor.core.primitive import PRIMITIVES, Plan, Primitive, Values, View
 from numtensor.core.state import observed, state
 from numtensor.core.tape import record, record_plain
 from numtensor.core.tensor import CUT, Tensor, allocate, new_tensor
+from numtensor.dtypes import dtype
 from numtensor.kernels import BACKENDS
 
 
@@ -45,8 +46,7 @@ def apply(primitive: Primitive, *operands: Any, params: Any = None) -> Tensor:
     plan = primitive.plans.get(tuple(key)) or primitive.plan(tuple(key))
 
     if plan.casts is not None:
-        cast = PRIMITIVES["copy"]
-        args = [arg if to is None else cast(arg, params=(to, None)) for arg, to in zip(args, plan.casts)]
+        args = [arg if to is None else _converted(arg, to) for arg, to in zip(args, plan.casts)]
         return apply(primitive, *args, params=params)
     if plan.layout is None:
         return apply(primitive, primitive.reframed(args[0], params), params=params)
@@ -88,6 +88,10 @@ def apply(primitive: Primitive, *operands: Any, params: Any = None) -> Tensor:
 
 
 Primitive.__call__ = apply  # type: ignore[method-assign, assignment]
+
+
+def _converted(x: Tensor, to: dtype | str) -> Tensor:
+    return PRIMITIVES["transfer"](x, params=to) if isinstance(to, str) else PRIMITIVES["copy"](x, params=(to, None))
 
 
 def _share(plan: Plan, source: Tensor, out: Tensor) -> None:

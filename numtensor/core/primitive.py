@@ -29,7 +29,7 @@ class Plan:
         self.primitive, self.params, self.operands = primitive, params, operands
         self.layout: Layout = layout
         self.offset = 0  # of a view, in bytes
-        self.casts: Sequence[dtype | None] | None = None
+        self.casts: Sequence[dtype | str | None] | None = None  # for each operand, a dtype or device to go to first
         self.run: Run | None = None
         self.saves: Sequence[Sequence[int]] = primitive.saves
         self.keeps: Sequence[Keep] = ()  # by the bits of the operands that want a gradient; empty if it has none
@@ -50,6 +50,7 @@ class Primitive:
     is_view: ClassVar[bool] = False
     writes: ClassVar[bool] = False  # it is the node of an eager write, and has a `vjp_in_place`
     differentiable = True
+    takes_cpu_scalars: ClassVar[bool] = False  # beside operands on the GPU, it moves 0-d ones there
     saves: Sequence[Sequence[int]] = ()  # for each operand, which operands its gradient needs
 
     def __init__(self, name: str) -> None:
@@ -106,11 +107,19 @@ class Primitive:
     def _make_plan(self, params: Any, operands: tuple[Any, ...]) -> Plan:
         devices = {each.device for each in operands if type(each) is Layout}
         if len(devices) > 1:
-            raise RuntimeError(f"{self.name}: tensors are on {' and '.join(sorted(devices))}; move them with .to()")
+            return self._plan_across_devices(params, operands)
         plan = Plan(self, params, operands, self.layout(operands, params))
         plan.casts = self.casts(operands)
         if self.differentiable and plan.layout and plan.layout.dtype.is_floating_point and len(operands) <= 2:
             plan.keeps = _keeps(*map(tuple, self.saves))
+        return plan
+
+    def _plan_across_devices(self, params: Any, operands: tuple[Any, ...]) -> Plan:
+        on_cpu = [type(each) is Layout and each.is_on_cpu for each in operands]
+        if not self.takes_cpu_scalars or any(each.ndim for each, moves in zip(operands, on_cpu) if moves):
+            raise RuntimeError(f"{self.name}: tensors are on cpu and cuda; move them with .to()")
+        plan = Plan(self, params, operands)
+        plan.casts = ["cuda" if moves else None for moves in on_cpu]
         return plan
 
 

@@ -14,6 +14,7 @@ from numtensor.ops.conversion import one_value
 from numtensor.ops.searching import nonzero
 from numtensor.primitives import pointwise
 from numtensor.primitives.pointwise import ABS, Pointwise
+from numtensor.primitives.transfer import beside
 from numtensor.primitives.views import cast, detach, full
 
 
@@ -137,7 +138,7 @@ def fill_value(value: Any, like: Tensor) -> Operand:
         return dtypes.convert("value", value, like._layout.dtype)
     if value._layout.ndim:
         raise RuntimeError(f"value must be a number or a 0-d tensor, not shape {list(value._layout.shape)}")
-    return cast(value, like._layout.dtype)
+    return cast(beside(value, like._layout), like._layout.dtype)
 
 
 @op

@@ -28,6 +28,7 @@ from numtensor.ops.logic import fill_value
 from numtensor.ops.searching import nonzero
 from numtensor.primitives.indexing import gather, iota, scatter, wrapped_index
 from numtensor.primitives.pointwise import where
+from numtensor.primitives.transfer import beside
 from numtensor.primitives.views import SLICE, cast, clone, constant, expand, narrow, permute, reshape
 
 ALL = (None, None, None)
@@ -180,6 +181,7 @@ class _Selection:
     def assign(self, name: str, value: Any, combine: str) -> None:
         view, count = self.view, math.prod(self.shape)
         if isinstance(value, Tensor):
+            value = beside(value, view._layout)
             values = expand(cast(_fitted(value, len(self.shape)), view._layout.dtype), self.shape)
         else:
             values = constant(dtypes.convert(name, value, view._layout.dtype), view._layout.resized(self.shape))

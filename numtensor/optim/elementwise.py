@@ -15,7 +15,7 @@ from numtensor.core.primitive import Run
 from numtensor.core.state import observed, state, switched, tick
 from numtensor.core.tensor import Tensor
 from numtensor.kernels import BACKENDS, updates
-from numtensor.layout import Layout
+from numtensor.layout import Ints, Layout
 from numtensor.mutation import write
 from numtensor.ops.arithmetic import maximum, minimum
 from numtensor.ops.creation import full, full_like
@@ -46,6 +46,18 @@ class Variant(NamedTuple):
     options: tuple[str, ...]
     state: tuple[str | None, ...]  # the names of the formula's three state tensors; None for one that is unused
     counts_steps: bool
+
+
+class _Launches:
+    """The GPU's parameters, sorted into launches. Those that share a storage may overlap, so they take turns."""
+
+    def __init__(self) -> None:
+        self.rows: dict[tuple[Run, int], list[Ints]] = {}  # by kernel and turn
+        self._turns: dict[int, int] = {}  # by storage
+
+    def add(self, run: Run, param: Tensor, addresses: Ints) -> None:
+        turn = self._turns[id(param._storage)] = self._turns.get(id(param._storage), 0) + 1
+        self.rows.setdefault((run, turn), []).append((param._layout.numel, param._address, *addresses))
 
 
 class ElementwiseOptimizer(Optimizer):
@@ -85,10 +97,11 @@ class ElementwiseOptimizer(Optimizer):
         return loss
 
     def _step_in_memory(self, group: Group, variant: Variant, numbers: list[float]) -> list[Tensor]:
-        """One kernel for each parameter. Returns the parameters that have none."""
+        """One kernel for each parameter, or on the GPU for all. Returns the parameters that have none."""
         _, _, (first, second, third), counts_steps = variant
         lr, weight_decay, x, y, z = numbers
         plans, states, left = _plans(variant), self.state, []
+        together = _Launches()
         for param in group["params"]:
             grad = param._grad
             if grad is None:
@@ -107,12 +120,17 @@ class ElementwiseOptimizer(Optimizer):
             if run is None or wrapped or grad._storage is param._storage:
                 left.append(param)
                 continue
-            run(
-                param._address, grad._address, a._address, b._address, c._address, step._address,
-                lr, weight_decay, x, y, z,
-            )  # fmt: skip
+            if param._layout.is_on_cpu:
+                run(
+                    param._address, grad._address, a._address, b._address, c._address, step._address,
+                    lr, weight_decay, x, y, z,
+                )  # fmt: skip
+            else:
+                together.add(run, param, (grad._address, a._address, b._address, c._address, step._address))
             now = param._storage.version = tick()
             a._storage.version = b._storage.version = c._storage.version = step._storage.version = now
+        for (run, _), rows in together.rows.items():
+            run(rows, *numbers)
         return left
 
     def _step_with_ops(self, group: Group, variant: Variant, params: list[Tensor], numbers: list[Any]) -> None:
@@ -182,13 +200,13 @@ def _plans(variant: Variant) -> Callable[..., Run | None]:
             alike = (other.shape, other.dtype, other.device) == (param.shape, param.dtype, param.device)
             return alike and other.has_strides(param.strides)
 
-        kernels = getattr(BACKENDS[param.device], "update", None)
-        if not (kernels and param.is_dense and param.dtype.is_floating_point and all(map(matches, (grad, a, b, c)))):
+        if not (param.is_dense and param.dtype.is_floating_point and all(map(matches, (grad, a, b, c)))):
             return None
         if variant.counts_steps and (step.ndim or step.device != param.device or not step.dtype.is_floating_point):
             return None
         used = [name is not None for name in variant.state]
-        return kernels.update(variant.formula, variant.options, param, used, step if variant.counts_steps else None)
+        counter = step if variant.counts_steps else None
+        return BACKENDS[param.device].update.update(variant.formula, variant.options, param, used, counter)
 
     return plan
 

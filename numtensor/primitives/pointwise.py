@@ -41,6 +41,8 @@ class Pointwise(Primitive):
     `takes` is "any", "numbers" (no bools), "integers" (no floats) or "floats" (others are converted).
     """
 
+    takes_cpu_scalars = True
+
     def __init__(self, name: str, *partials: Partial | None, takes: str = "any", cost: int = 1) -> None:
         super().__init__(name)
         self.arity, self.takes, self.cost = len(partials), takes, cost

@@ -34,3 +34,9 @@ TRANSFER = Transfer("transfer")
 def moved(x: Tensor, device: str) -> Tensor:
     """`x` on a back end that `devices.resolve` gave."""
     return x if x._layout.device == device else apply1(TRANSFER, x, device)
+
+
+def beside(value: Tensor, target: Layout) -> Tensor:
+    """A 0-d tensor on the CPU goes wherever a number may, so it follows `target` to its device. Others stay."""
+    layout = value._layout
+    return moved(value, target.device) if layout.is_on_cpu and not layout.ndim else value

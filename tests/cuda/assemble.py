@@ -42,6 +42,7 @@ def faults(kernel: Kernel, ptx: str, report: str) -> list[str]:
     """What is wrong with a kernel, given its PTX and the report of `ptxas -v`."""
     name, found = kernel[0], []
     is_single = name == "pointwise.loop" and "float64" not in kernel and kernel[1] not in DEFINED_IN_FLOAT64
+    is_single |= name == "update.apply" and "float64" not in kernel
     if name == "fused.loop":
         formula = FORMULAS[str(kernel[1])]
         is_single = "float64" not in formula.operands

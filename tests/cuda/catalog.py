@@ -72,6 +72,20 @@ def fused_kernels() -> list[Kernel]:
     return [("fused.loop", each.register()) for each in formulas]
 
 
+def update_kernels() -> Iterator[Kernel]:
+    """Each optimiser with all its options on, and the default Adam in float64."""
+    for name, element, used, *options in (
+        ("sgd", "float32", (1, 0, 0), "momentum", "dampening", "maximize", "penalty"),
+        ("adam", "float32", (1, 1, 1), "amsgrad", "shrink"),
+        ("adam", "float64", (1, 1, 0)),
+        ("rmsprop", "float32", (1, 1, 1), "momentum", "centered"),
+        ("adagrad", "float32", (1, 0, 0)),
+        ("adadelta", "float32", (1, 1, 0)),
+    ):
+        yield "update.prepare", name, element, *options
+        yield "update.apply", name, element, *used, *options
+
+
 def kernels() -> list[Kernel]:
     found: list[Kernel] = [("generate.iota",), ("generate.random", "integers", "int64"), ("rows.check_range",)]
     found += [("generate.random", kind, name) for kind in ("uniform", "normal") for name in FLOATS]
@@ -84,4 +98,5 @@ def kernels() -> list[Kernel]:
     found += [("rows.scan", op, name) for name in NUMBERS for op in ("sum", "prod")]
     found += [("rows.scan", "recurrence", name) for name in FLOATS]
     found += [("matmul.tiled", name) for name in ALL]
+    found += update_kernels()
     return found + list(dict.fromkeys(_pointwise()))

@@ -149,17 +149,16 @@ def test_steps_that_need_the_host_lie_between_graphs(calls):
     assert calls["cuGraphInstantiate"] >= 3
 
 
-def test_a_bad_index_raises_on_replay_and_stops_later_writes(calls):
-    @torch.compile(fullgraph=True)
-    def step(x, index):
-        x.add_((x * 2).cumsum(0).gather(0, index).cumsum(0))
-
+def test_a_bad_index_in_a_graph_raises_at_the_next_wait(calls):
+    compiled = torch.compile(lambda x, index: (x * 2).cumsum(0).gather(0, index).cumsum(0), fullgraph=True)
     x, good, bad = torch.ones(2, device="cuda"), *torch.tensor([[0, 0], [0, 7]]).cuda()
-    step(x, good)
-    with pytest.raises(IndexError, match="7"):
-        step(x, bad)
-    step(x, good)
-    assert x.tolist() == [9, 17]
+    compiled(x, good).tolist()
+    launched = calls["cuGraphLaunch"]
+    spoilt = compiled(x, bad)
+    assert calls["cuGraphLaunch"] == launched + 1
+    with pytest.raises(IndexError, match="gather: index 7"):
+        spoilt.tolist()
+    assert compiled(x, good).tolist() == [2, 4]
 
 
 @pytest.mark.parametrize("name", ["cuGraphAddKernelNode", "cuGraphInstantiate", "cuGraphExecKernelNodeSetParams"])

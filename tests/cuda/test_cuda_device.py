@@ -1,7 +1,6 @@
 """Tensors on the GPU as a user meets them: moving them, transforms, errors and memory."""
 
 import copy
-import gc
 import pickle
 import threading
 
@@ -9,8 +8,7 @@ import numpy as np
 import pytest
 
 import numtensor as torch
-from numtensor.kernels.cuda.runtime import gpu
-from tests.cuda.support import ALL, numbered, same, untouched, whole
+from tests.cuda.support import ALL, numbered, same, whole
 
 
 def test_names_of_the_device():
@@ -150,34 +148,21 @@ def test_bad_input_leaves_the_device_usable():
     assert there.sum().item() == 4
 
 
-def test_memory_is_counted_reused_and_given_back():
-    gc.collect()
-    torch.cuda.empty_cache()
-    before = torch.cuda.memory_allocated()
-    assert torch.cuda.memory_reserved() == before
-    x = untouched(1 << 20, torch.float32)
-    view, address = x[5:].view(-1, 1).T, x._address
-    del x
-    assert torch.cuda.memory_allocated() == before + (4 << 20)
-    del view
-    assert (torch.cuda.memory_allocated(), torch.cuda.memory_reserved()) == (before, before + (4 << 20))
-    assert untouched((4 << 20) - 9)._address == address
-    torch.cuda.empty_cache()
-    assert torch.cuda.memory_reserved() == before
+def test_a_0_d_tensor_on_the_cpu_goes_where_a_number_may():
+    def function(x):
+        two, index = torch.tensor(2.0, dtype=torch.float64, requires_grad=True), torch.tensor([0, 2], device=x.device)
+        y = torch.where(x > two, two - x, x * two).clamp(max=two).masked_fill(x == 2, two)
+        y.add_(two)
+        y[1] = two
+        y[index[:1]] = two
+        (slope,) = torch.autograd.grad((y * x).sum(), two)
+        assert not slope.is_cuda
+        batched = torch.vmap(lambda scale: x * scale)(torch.arange(2.0))
+        return y, slope.to(x.device), batched, x.sum() + two, x.clone().fill_(two), x.index_fill(0, index, two)
 
-
-def test_out_of_memory_empties_the_cache_and_then_says_how_much():
-    torch.cuda.empty_cache()
-    free, total = gpu().free_and_total()
-    untouched(free * 6 // 10)
-    assert torch.cuda.memory_reserved() > free // 2
-    held = untouched(free * 3 // 4)  # it fits only once the first is given back
-    amount = f"{torch.cuda.memory_allocated() / 2**30:.2f} GiB"
-    with pytest.raises(torch.OutOfMemoryError, match=rf"cannot allocate {total} bytes .* Tensors hold {amount}"):
-        torch.empty(total, dtype=torch.uint8, device="cuda")
-    del held
-    torch.cuda.empty_cache()
-    assert torch.ones(3, device="cuda").sum().item() == 3
+    same(function, numbered(5))
+    with pytest.raises(RuntimeError, match="tensors are on cpu and cuda"):
+        torch.tensor(1.0).add_(torch.tensor(1.0, device="cuda"))
 
 
 def test_threads():

@@ -5,8 +5,59 @@ import io
 import pytest
 
 import numtensor as torch
+from numtensor.kernels.cuda.abi import TILE
+from numtensor.testing import assert_close
 from numtensor.utils.data import DataLoader, TensorDataset
-from tests.cuda.support import numbered, same
+from tests.cuda.support import numbered, same, whole
+
+OPTIMISERS = [
+    ("SGD", {}),
+    ("SGD", dict(momentum=0.5, dampening=0.1, weight_decay=0.1, maximize=True)),
+    ("Adam", {}),
+    ("AdamW", dict(amsgrad=True)),
+    ("RMSprop", dict(momentum=0.5, centered=True)),
+    ("Adagrad", dict(lr_decay=0.1)),
+    ("Adadelta", {}),
+]
+
+
+def stepped(name, params, steps=3, **options):
+    """The first parameter sits out the first step, so that its count of steps differs from the others'."""
+    optimizer = getattr(torch.optim, name)(params, lr=0.1, **options)
+    for step in range(steps):
+        for k, param in enumerate(params):
+            slope = whole(*param.shape, dtype=param.dtype, seed=step).to(param.device) / 7
+            param.grad = slope if k or step else None
+        optimizer.step()
+    return [*params, *(value for param in params for value in optimizer.state[param].values())]
+
+
+@pytest.mark.parametrize(("name", "options"), OPTIMISERS, ids=str)
+def test_one_launch_updates_all_parameters_to_the_bits_of_tensor_ops(name, options, launches):
+    def params():
+        return [whole(*shape).cuda() / 3 for shape in ((3,), (0,), (), (2, TILE + 1), (TILE,))]
+
+    found = stepped(name, params(), **options)
+    assert [kernel[0] for kernel in launches].count("update.apply") == 3
+    assert_close(found, stepped(name, params(), differentiable=True, **options), rtol=0, atol=0)
+
+
+def test_parameters_of_two_dtypes_and_ones_that_overlap():
+    def function(x, y):
+        return stepped("Adam", [x[:4], y, x[2:], x.new_ones(2, 3).T])
+
+    same(function, numbered(6), numbered(2, dtype=torch.float64), rtol=1e-6)
+
+
+def test_a_step_after_a_bad_label_changes_nothing():
+    weight = whole(2, 3).cuda().requires_grad_()
+    optimizer = torch.optim.Adam([weight])
+    with pytest.raises(IndexError, match="target 3 is out of bounds"):
+        loss = torch.nn.functional.cross_entropy(weight, torch.tensor([0, 3], device="cuda"))
+        loss.backward()
+        optimizer.step()
+        loss.item()
+    assert (weight.tolist(), optimizer.state[weight]["step"].item()) == (whole(2, 3).tolist(), 0)
 
 
 @pytest.mark.parametrize(

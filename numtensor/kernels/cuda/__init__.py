@@ -16,6 +16,7 @@ from numtensor.kernels.cuda import (
     rows,
     runtime,
     transfer,
+    update,
 )
 
 __all__ = [
@@ -34,4 +35,5 @@ __all__ = [
     "rows",
     "runtime",
     "transfer",
+    "update",
 ]

@@ -15,22 +15,10 @@ from numtensor.kernels.cuda.native.intrinsics import (
     store_wide,
     word,
 )
-from numtensor.kernels.cuda.native.target import block, blocks, inline, thread
-from numtensor.kernels.cuda.native.walk import locator
+from numtensor.kernels.cuda.native.target import block, blocks, thread
+from numtensor.kernels.cuda.native.walk import locator, row_of_tile
 
 PIECE_BYTES = 8 * abi.PIECE_WORDS
-
-
-@inline
-def _piece_of(tile: int, table: int, pieces: int) -> int:
-    low, high = 0, pieces
-    while high - low > 1:
-        middle = (low + high) >> 1
-        if word(table + middle * PIECE_BYTES, abi.FIRST_TILE) <= tile:
-            low = middle
-        else:
-            high = middle
-    return table + low * PIECE_BYTES
 
 
 def mosaic(unit: int, index: str) -> Any:
@@ -47,7 +35,7 @@ def mosaic(unit: int, index: str) -> Any:
         numbers, offsets = registers(Index, UNROLL), registers(Index, offset_count)
         tile = block()
         while tile < tiles:
-            piece = _piece_of(tile, table, pieces)
+            piece = table + row_of_tile(tile, table, pieces, PIECE_BYTES) * PIECE_BYTES
             operand, count = word(piece, abi.OPERAND), Index(word(piece, abi.COUNT))
             source = word(addresses, operand) if addresses else (a0, a1, a2, a3, a4, a5, a6, a7)[operand]
             source, target = source + word(piece, abi.SOURCE) * unit, out + word(piece, abi.TARGET) * unit

@@ -31,7 +31,7 @@ def loop(count, walk, numbers, {addresses}):
 """
 
 
-def _function(name: str, result: str, operands: list[str]) -> Any:
+def rounded_function(name: str, result: str, operands: list[str]) -> Any:
     """The compiler would join a product and a sum and round once, and `a * b - a * b` would then not be 0."""
     if not SIMULATED and name in ("add", "sub", "mul") and result.startswith("float"):
         rounded = getattr(cuda.libdevice, f"{'f' if result == 'float32' else 'd'}{name.replace('sub', 'add')}_rn")
@@ -57,7 +57,7 @@ def loop(key: str) -> Any:
     setup += [f"loaded{k} = registers(Tx{k}, {unroll})" for k in formula.loads]
     work = [f"x{k} = loaded{k}[i]" for k in formula.loads]
     for k, (name, result, args) in enumerate(formula.statements):
-        scope[f"function{k}"] = _function(name, result, [types[each] for each in args])
+        scope[f"function{k}"] = rounded_function(name, result, [types[each] for each in args])
         scope[f"finish{k}"] = finisher(result)
         work.append(f"t{k} = Tt{k}(finish{k}(function{k}({', '.join(args)})))")
     work += [f"store(Tx{k}, {address(k)}, {value})" for k, value in formula.stores]

@@ -61,3 +61,16 @@ def finder(operands: int, index: str = "int64") -> Any:
         locate(offsets, numbers, walk)
 
     return find
+
+
+@inline
+def row_of_tile(tile: int, table: int, rows: int, row_bytes: int) -> int:
+    """In a table whose rows each start with the number of their first tile, the row to which `tile` belongs."""
+    low, high = 0, rows
+    while high - low > 1:
+        middle = (low + high) >> 1
+        if word(table + middle * row_bytes, 0) <= tile:
+            low = middle
+        else:
+            high = middle
+    return low
