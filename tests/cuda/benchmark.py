@@ -1,15 +1,16 @@
-"""Time pad, its backward, cat and sum on a GPU, beside PyTorch and a copy from device memory to device memory.
+"""Time kernels and whole training steps on a GPU, beside PyTorch.
 
-python -m tests.cuda.benchmark [--mib 256]
+python -m tests.cuda.benchmark [--mib 256] [--only kernels steps]
 
-Both libraries work on the same memory, and their results are compared first. A time is the median over rounds of
-calls in a row, by the wall clock, so it includes whatever of Python's cost the GPU cannot hide.
+Results are compared first. A time is the median over rounds of calls in a row, by the wall clock, so it includes
+whatever of Python's cost the GPU cannot hide.
 """
 
 from __future__ import annotations
 
 import argparse
 import importlib
+import math
 import statistics
 import sys
 import time
@@ -18,14 +19,29 @@ from functools import partial
 from typing import Any
 
 import numtensor
+from tests.cuda import timed_steps
 
 MODES = ("constant", "reflect", "replicate", "circular")
 ROUNDS, CALLS = 7, 20
 SHARE_OF_COPY, AGAINST_PYTORCH, BACKWARD_AGAINST_PYTORCH = 0.8, 1.0, 1.5
+# A step, whether it is compiled, and the target for its speed-up over PyTorch's default settings.
+STEPS = [
+    (timed_steps.physics_informed, False, None),
+    (timed_steps.physics_informed, True, 3),
+    (timed_steps.gradient_penalty, False, None),
+    (timed_steps.gradient_penalty, True, 3),
+    (timed_steps.resnet18, False, 0.8),
+]
+COMPARED_STEPS = 3  # the later losses depend on the gradients and on Adam
 Call = Callable[[], Any]
 
 
-def workloads(lib: Any, images: Any, slope: Any) -> Iterator[tuple[str, Call]]:
+def kernel_inputs(mib: int) -> list[Any]:
+    """Whole numbers, so that every order of summing gives the same result."""
+    return [numtensor.randint(-4, 5, (mib // 16, 64, n, n), device="cuda").float() for n in (256, 260)]
+
+
+def kernel_calls(lib: Any, images: Any, slope: Any) -> Iterator[tuple[str, Call]]:
     """Each reads all of `images`, [N, 64, 256, 256], or of `slope`, which has the shape of their padded form."""
     pad, leaf = lib.nn.functional.pad, images.detach().requires_grad_()
     for mode in MODES:
@@ -40,61 +56,113 @@ def workloads(lib: Any, images: Any, slope: Any) -> Iterator[tuple[str, Call]]:
     yield "sum, inner (rows of 4096)", partial(images.view(-1, 4096).sum, 1)
     yield "sum, outer (4096 columns)", partial(images.view(-1, 4096).sum, 0)
     yield "sum, short rows (of 4)", partial(images.view(-1, 4).sum, 1)
+    yield "sum, each channel", partial(images.sum, (0, 2, 3))
+    yield "relu", images.relu
+    yield "add a bias to each channel", partial(images.add, slope[0, :, :1, :1].contiguous())
 
 
-def seconds(call: Call) -> float:
+def seconds(call: Call, calls: int = CALLS) -> float:
     times = []
     for _ in range(1 + ROUNDS):
         numtensor.cuda.synchronize()  # the libraries share a context, so this waits for both
         started = time.perf_counter()
-        for _ in range(CALLS):
+        for _ in range(calls):
             call()
         numtensor.cuda.synchronize()
-        times.append((time.perf_counter() - started) / CALLS)
+        times.append((time.perf_counter() - started) / calls)
     return statistics.median(times[1:])
 
 
-def main(arguments: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--mib", type=int, default=256, help="the size of the input, a multiple of 16")
-    mib = parser.parse_args(arguments).mib
-    if mib <= 0 or mib % 16:
-        parser.error("--mib must be a positive multiple of 16")
-    torch = importlib.import_module("torch")
-    if not torch.cuda.is_available():
-        sys.exit("the benchmark needs a real GPU and a CUDA build of PyTorch")
+def print_row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
 
-    # Whole numbers, so that every order of summing gives the same result.
-    images, slope = (numtensor.randint(-4, 5, (mib // 16, 64, n, n), device="cuda").float() for n in (256, 260))
-    theirs = torch.from_dlpack(images), torch.from_dlpack(slope)
+
+def print_header(*titles: str) -> None:
+    print()
+    print_row(*titles)
+    print_row(*["---"] * len(titles))
+
+
+def time_kernels(torch: Any, mib: int) -> int:
+    """Gives the number of wrong results."""
+    images, slope = kernel_inputs(mib)
+    theirs, wrong = (torch.from_dlpack(images), torch.from_dlpack(slope)), 0
     copy = 2 * (mib << 20) / seconds(partial(torch.empty_like(theirs[0]).copy_, theirs[0]))
-    print(f"{torch.cuda.get_device_name(0)}, PyTorch {torch.__version__}, {mib} MiB of float32")
-    print(f"A copy moves {copy / 1e9:.0f} GB/s, counting what it reads and what it writes.\n")
-    print("| op | numtensor, µs | PyTorch, µs | speed-up | of the copy's bandwidth | targets |")
-    print("| --- | --- | --- | --- | --- | --- |")
-    wrong = 0
-    for (name, ours), (_, peer) in zip(workloads(numtensor, images, slope), workloads(torch, *theirs), strict=True):
+    print(f"A copy of {mib} MiB moves {copy / 1e9:.0f} GB/s, counting what it reads and what it writes.")
+    small, their_small = images[0, 0, 0], theirs[0][0, 0, 0]
+    own, other = seconds(lambda: small + small, 1000), seconds(lambda: their_small + their_small, 1000)
+    print(f"Adding 256 numbers takes {own * 1e6:.1f} µs with its launch, and {other * 1e6:.1f} µs in PyTorch.")
+    print_header("op", "numtensor, µs", "PyTorch, µs", "speed-up", "of the copy's bandwidth", "targets")
+    for (name, ours), (_, peer) in zip(
+        kernel_calls(numtensor, images, slope), kernel_calls(torch, *theirs), strict=True
+    ):
         result = ours()
         if not torch.equal(torch.from_dlpack(result), peer()):
-            print(f"| {name} | | | | | WRONG RESULT |")
+            print_row(name, "", "", "", "", "WRONG RESULT")
             wrong += 1
             continue
         # The backward of a constant pad has no need to read the border.
         read = slope if "backward" in name and "constant" not in name else images
         own, other = seconds(ours), seconds(peer)
         share = 4 * (read.numel() + result.numel()) / own / copy
-        met = share >= SHARE_OF_COPY and other / own >= (
-            BACKWARD_AGAINST_PYTORCH if "backward" in name else AGAINST_PYTORCH
-        )
-        cells = (
-            name,
-            f"{own * 1e6:.0f}",
-            f"{other * 1e6:.0f}",
-            f"{other / own:.2f}",
-            f"{share:.0%}",
-            "met" if met else "missed",
-        )
-        print(f"| {' | '.join(cells)} |", flush=True)
+        target = BACKWARD_AGAINST_PYTORCH if "backward" in name else AGAINST_PYTORCH
+        verdict = "met" if share >= SHARE_OF_COPY and other / own >= target else "missed"
+        print_row(name, f"{own * 1e6:.0f}", f"{other * 1e6:.0f}", f"{other / own:.2f}", f"{share:.0%}", verdict)
+    return wrong
+
+
+def own_step(build: Callable[..., Any], compiled: bool, weights: Any = None) -> Call:
+    step, _ = timed_steps.training_step(numtensor, build, weights)
+    return numtensor.compile(step, fullgraph=True) if compiled else step
+
+
+def time_steps(torch: Any) -> int:
+    """PyTorch runs eagerly, since its compiler refuses a double backward. By default it convolves in TF32."""
+    print_header("step", "numtensor, ms", "PyTorch, ms", "speed-up", "PyTorch without TF32, ms", "speed-up", "target")
+    wrong = 0
+    for build, compiled, target in STEPS:
+        name = build.__name__.replace("_", " ") + ", compiled" * compiled
+        torch.manual_seed(0)
+        peer, model = timed_steps.training_step(torch, build)
+        ours = own_step(build, compiled, model.state_dict())
+        torch.backends.cudnn.allow_tf32 = False
+        losses = [(ours().item(), peer().item()) for _ in range(COMPARED_STEPS)]
+        if not all(math.isclose(*pair, rel_tol=1e-3) for pair in losses):
+            print_row(name, "", "", "", "", "", f"WRONG LOSSES: {losses}")
+            wrong += 1
+            continue
+        own, exact = seconds(ours, 10), seconds(peer, 10)
+        torch.backends.cudnn.allow_tf32 = True
+        usual = seconds(peer, 10)
+        verdict = "" if target is None else f"{target}x, {'met' if usual / own >= target else 'missed'}"
+        figures = own * 1e3, usual * 1e3, usual / own, exact * 1e3, exact / own
+        print_row(name, *(f"{figure:.2f}" for figure in figures), verdict)
+    return wrong
+
+
+def run_each_once() -> None:
+    """All of numtensor's side, to find which kernels it needs."""
+    for _, call in kernel_calls(numtensor, *kernel_inputs(16)):
+        call()
+    for build, compiled, _ in STEPS:
+        step = own_step(build, compiled)
+        for _ in range(COMPARED_STEPS):
+            step()
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--mib", type=int, default=256, help="the size of the kernels' input, a multiple of 16")
+    parser.add_argument("--only", nargs="+", choices=["kernels", "steps"], default=["kernels", "steps"])
+    options = parser.parse_args(arguments)
+    if options.mib <= 0 or options.mib % 16:
+        parser.error("--mib must be a positive multiple of 16")
+    torch = importlib.import_module("torch")
+    if not torch.cuda.is_available():
+        sys.exit("the benchmark needs a real GPU and a CUDA build of PyTorch")
+    print(f"{torch.cuda.get_device_name(0)}, PyTorch {torch.__version__}, float32")
+    wrong = time_kernels(torch, options.mib) if "kernels" in options.only else 0
+    wrong += time_steps(torch) if "steps" in options.only else 0
     return 1 if wrong else 0
 
 

@@ -1,55 +1,55 @@
-"""Run the CUDA tests on a real GPU, and then the benchmark. From the project's folder:
+"""Run the benchmark on a real GPU, and then the CUDA tests. From the project's folder:
 
-python -m tests.cuda.on_gpu [options for pytest]
+python -m tests.cuda.on_gpu [--minutes 8] [options for pytest]
 
-It needs numpy, numba, numba-cuda, pytest, hypothesis, CuPy and a CUDA build of PyTorch.
+It needs numpy, numba, numba-cuda, pytest, pytest-xdist, hypothesis, CuPy and a CUDA build of PyTorch, and no network.
+Each result is printed as it comes. At the deadline the running stage is interrupted, and counts as failed.
 """
 
 from __future__ import annotations
 
+import argparse
 import importlib.util
-import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 
-from numtensor.kernels.cpu import cache as cpu_cache
-from numtensor.kernels.cuda import cache
 from numtensor.kernels.cuda.driver import Driver
 from numtensor.kernels.cuda.runtime import gpu
-from tests.cuda.catalog import Kernel, kernels
+from tests.cuda.precompile import CORES
+
+NEEDED = "pytest", "xdist", "hypothesis", "cupy", "torch"
+GRACE_SECONDS = 10  # in which an interrupted pytest prints the failures so far
 
 
-def warm(capability: tuple[int, int], kernel: Kernel) -> str | None:
-    """Puts a kernel in the disk cache, and the CPU's that the tests compare it with. Gives the error if that fails."""
-    name, arguments = str(kernel[0]), kernel[1:]
-    try:
-        cache.compiled(name, arguments, capability)
-        if name == "pointwise.loop":
-            cpu_cache.address(name, *arguments)
-    except Exception as error:
-        return f"{kernel}: {type(error).__name__}: {error}"
-    return None
-
-
-def compile_all(capability: tuple[int, int]) -> int:
-    """Compiling is most of the work, and the tests would do it on one core."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with ProcessPoolExecutor(min(cores, 16), multiprocessing.get_context("spawn")) as pool:
-        errors = list(filter(None, pool.map(partial(warm, capability), kernels(), chunksize=4)))
-    print(*errors[:3], f"{len(errors)} of {len(kernels())} kernels failed to compile", sep="\n")
-    return len(errors)
-
-
-def python(*arguments: str) -> int:
-    return subprocess.run([sys.executable, "-u", "-m", *arguments]).returncode
+def passes(arguments: list[str], deadline: float) -> bool:
+    """Runs a module, and stops it and its workers by the deadline."""
+    if (seconds := deadline - GRACE_SECONDS - time.monotonic()) <= 0:
+        print("no time is left")
+        return False
+    with subprocess.Popen([sys.executable, "-u", "-m", *arguments], start_new_session=True) as process:
+        try:
+            return process.wait(seconds) == 0
+        except (subprocess.TimeoutExpired, KeyboardInterrupt) as stop:
+            os.killpg(process.pid, signal.SIGINT)
+            try:
+                process.wait(GRACE_SECONDS)
+            except subprocess.TimeoutExpired:
+                os.killpg(process.pid, signal.SIGKILL)
+            if isinstance(stop, KeyboardInterrupt):
+                raise
+    print("stopped at the deadline")
+    return False
 
 
 def main() -> int:
-    if missing := [name for name in ("pytest", "hypothesis", "cupy", "torch") if not importlib.util.find_spec(name)]:
+    started = time.monotonic()
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--minutes", type=float, default=8, help="the time for all of it")
+    options, for_pytest = parser.parse_known_args()
+    if missing := [name for name in NEEDED if not importlib.util.find_spec(name)]:
         sys.exit(f"install {' and '.join(missing)} first")
     try:
         device = gpu()
@@ -57,17 +57,16 @@ def main() -> int:
         sys.exit(str(error))
     if not isinstance(device, Driver):
         sys.exit("this command is for a real GPU; unset NUMBA_ENABLE_CUDASIM")
-    steps = {
-        "compiling": partial(compile_all, device.capability),
-        "tests": partial(
-            python, "pytest", "-q", "--tb=short", "--maxfail=25", "--all-dtypes", "tests/cuda", *sys.argv[1:]
-        ),
-        "benchmark": partial(python, "tests.cuda.benchmark"),
+    stages = {
+        "compiling for the benchmark": ["tests.cuda.precompile", "benchmark"],
+        "benchmark": ["tests.cuda.benchmark"],
+        "compiling for the tests": ["tests.cuda.precompile", "tests"],
+        "tests": ["pytest", "-q", "--tb=short", f"-n{CORES}", "--all-dtypes", "tests/cuda", *for_pytest],
     }
-    started, failed = time.monotonic(), []
-    for name, step in steps.items():
+    failed = []
+    for name, arguments in stages.items():
         print(f"\n=== {name} (at {time.monotonic() - started:.0f} s)", flush=True)
-        if step():
+        if not passes(arguments, started + 60 * options.minutes):
             failed.append(name)
     print(f"\n=== {'failed: ' + ', '.join(failed) if failed else 'all passed'} (at {time.monotonic() - started:.0f} s)")
     return len(failed)

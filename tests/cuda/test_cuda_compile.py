@@ -137,6 +137,23 @@ def test_a_graph_follows_addresses_and_their_alignment(calls):
     assert (calls["cuGraphInstantiate"], calls["cuGraphLaunch"] - launched) == (1, 5)
 
 
+def test_cublas_is_inside_the_graph_and_follows_addresses(calls):
+    """An operand that loses its alignment can make cuBLAS choose another kernel."""
+    weight, room = whole(64, 64).cuda(), whole(64 * 40 + 8).cuda()
+
+    def function(x):
+        return ((x.view(40, 64) + 1) @ weight).relu().T @ x.view(40, 64) - 1
+
+    compiled = torch.compile(function, fullgraph=True)
+    for _ in range(2):
+        compiled(room[: 64 * 40])
+    launched, inputs = calls["cuGraphLaunch"], [room[start : start + 64 * 40] for start in (0, 4, 1, 8, 3, 0)]
+    found = [compiled(x) for x in inputs]
+    assert_close(found, list(map(function, inputs)), rtol=0, atol=0)
+    if SIMULATED or runtime.gpu().capture_stream is not None:
+        assert calls["cuGraphLaunch"] - launched == len(inputs)
+
+
 def test_steps_that_need_the_host_lie_between_graphs(calls):
     op = torch.custom_op(difference, shape=shorter)
 

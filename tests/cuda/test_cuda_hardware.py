@@ -108,6 +108,29 @@ def test_launches_do_not_wait(torch):
     assert launched - started < (time.perf_counter() - started) / 2
 
 
+@pytest.mark.parametrize("wrap", [lambda step: step, nt.compile(fullgraph=True)], ids=["eager", "compiled"])
+def test_a_training_step_does_not_wait(wrap, torch):
+    nn = nt.nn
+    layers = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(16, 5)
+    model, x, labels = nn.Sequential(*layers).cuda(), whole(4, 3, 6, 6).cuda(), nt.arange(4, device="cuda")
+    optimizer = nt.optim.Adam(model.parameters())
+
+    @wrap
+    def step():
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(x), labels).backward()
+        optimizer.step()
+
+    for _ in range(6):
+        step()
+    torch.cuda._sleep(10 * SLEEP)
+    slept = torch.cuda.Event()
+    slept.record()
+    step()
+    assert not slept.query()
+    nt.cuda.synchronize()
+
+
 @pytest.mark.parametrize("dtype", ALL, ids=str)
 def test_memory_is_shared_with_pytorch_and_cupy(dtype, torch, cupy):
     values = whole(3, 4, dtype=dtype)
@@ -174,5 +197,19 @@ def test_with_no_gpu_in_sight():
 
 
 def test_a_forked_child_gets_a_clear_error():
-    code = "import os, numtensor as nt; x = nt.ones(1, device='cuda'); os.wait() if os.fork() else x.item()"
-    assert "use the 'spawn' start method" in python(code)
+    code = """if True:
+        import os, numtensor as nt
+        x = nt.ones(1, device='cuda')
+        x + x
+        if os.fork():
+            os.wait()
+        else:
+            print(nt.cuda.is_available())
+            for call in x.item, lambda: x + x, lambda: nt.ones(1, device='cuda'):
+                try:
+                    call()
+                except RuntimeError as error:
+                    print(error)
+    """
+    output = python(code)
+    assert output.startswith("False") and output.count("use the 'spawn' start method") == 3, output

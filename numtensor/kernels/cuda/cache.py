@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import hashlib
 import importlib
 import importlib.metadata
@@ -37,7 +38,7 @@ def _build(name: str, arguments: tuple[Any, ...], capability: tuple[int, int]) -
 
 def compiled(name: str, arguments: tuple[Any, ...], capability: tuple[int, int]) -> tuple[bytes, str, int]:
     """A kernel's cubin, the name of its entry, and the number of words that it takes."""
-    recipe = repr((name, arguments, capability, _ingredients()))
+    recipe = repr((name, arguments, capability, _ingredients(name.rpartition(".")[0])))
     label = "_".join(map(str, ("cuda", name.replace(".", "_"), *arguments)))
     path = disk.directory() / f"{label}_{hashlib.sha256(recipe.encode()).hexdigest()[:24]}.kernel"
     content = disk.read(path)
@@ -50,9 +51,26 @@ def compiled(name: str, arguments: tuple[Any, ...], capability: tuple[int, int])
 
 
 @cache
-def _ingredients() -> tuple[str, ...]:
-    """All that a kernel is made from. The version of the bindings stands for that of CUDA."""
-    here = Path(__file__).parent
-    sources = sorted([*here.parent.glob("*.py"), here / "abi.py", *here.glob("native/*.py")])
+def _imported(path: Path) -> list[Path]:
+    """The files of the kernels' package that a file imports, whether as modules or for names in them."""
+    names: list[str] = []
+    for statement in ast.parse(path.read_bytes()).body:
+        if isinstance(statement, ast.Import):
+            names += [each.name for each in statement.names]
+        elif isinstance(statement, ast.ImportFrom):
+            names += [f"{statement.module}", *(f"{statement.module}.{each.name}" for each in statement.names)]
+    return [_file(name) for name in names if name.startswith("numtensor.kernels.") and _file(name).is_file()]
+
+
+def _file(module: str) -> Path:
+    return Path(__file__).parents[3].joinpath(*module.split(".")).with_suffix(".py")
+
+
+@cache
+def _ingredients(family: str) -> tuple[str, ...]:
+    """All that the kernels of `native.<family>` are made from. The version of the bindings stands for that of CUDA."""
+    sources = [_file(f"{NATIVE}.{family}"), _file(f"{NATIVE}.build")]
+    for path in sources:  # the list grows on the way
+        sources += [each for each in dict.fromkeys(_imported(path)) if each not in sources]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
     return digest, *map(importlib.metadata.version, ("numba", "numba-cuda", "cuda-bindings"))

@@ -1,0 +1,75 @@
+"""Fill the kernel cache on all cores. A program would compile its kernels one by one, as it meets them.
+
+python -m tests.cuda.precompile {benchmark,tests}
+"""
+
+from __future__ import annotations
+
+import argparse
+import multiprocessing
+import os
+import sys
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from unittest import mock
+
+from numtensor.core.primitive import forget_plans
+from numtensor.kernels.cpu import cache as cpu_cache
+from numtensor.kernels.cuda import cache, program, replay
+from numtensor.kernels.cuda.runtime import gpu
+from numtensor.kernels.fusion import FORMULAS, Formula
+from tests.cuda import benchmark
+from tests.cuda.catalog import Kernel, kernels
+
+CORES = min(len(os.sched_getaffinity(0)), 16)
+
+
+def kernels_of(work: Callable[[], object]) -> list[Kernel]:
+    """Runs `work` without launching anything, so it must not depend on the values of tensors."""
+    found: dict[Kernel, None] = {}
+
+    def launcher(*kernel: str | int) -> Callable[..., None]:
+        found[kernel] = None
+        return program.nothing
+
+    def sequence(steps: replay.Steps) -> replay.Replay:
+        return partial(replay._one_by_one, steps)
+
+    with mock.patch.object(program, "_launcher", launcher), mock.patch.object(replay, "sequence", sequence):
+        work()
+    forget_plans()
+    return list(found)
+
+
+def _compile(capability: tuple[int, int], formulas: dict[str, Formula], for_tests: bool, kernel: Kernel) -> str | None:
+    """Gives the error if it fails."""
+    name, arguments = str(kernel[0]), kernel[1:]
+    FORMULAS.update(formulas)
+    try:
+        cache.compiled(name, arguments, capability)
+        if for_tests and name == "pointwise.loop":  # they compare it with the CPU's
+            cpu_cache.address(name, *arguments)
+    except Exception as error:
+        return f"{kernel}: {type(error).__name__}: {error}"
+    return None
+
+
+def compile_all(wanted: list[Kernel], for_tests: bool = False) -> int:
+    """Gives the number that failed."""
+    slowest_first = sorted(wanted, key=lambda kernel: kernel[0] == "pointwise.loop")
+    with ProcessPoolExecutor(CORES, multiprocessing.get_context("spawn")) as pool:
+        errors = list(filter(None, pool.map(partial(_compile, gpu().capability, FORMULAS, for_tests), slowest_first)))
+    print(*errors[:3], f"{len(errors)} of {len(wanted)} kernels failed to compile", sep="\n")
+    return len(errors)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("purpose", choices=["benchmark", "tests"])
+    for_tests = parser.parse_args().purpose == "tests"
+    return 1 if compile_all(kernels() if for_tests else kernels_of(benchmark.run_each_once), for_tests) else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
