@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
 
@@ -9,6 +10,7 @@ import numtensor
 from numtensor import dtypes
 from numtensor.compiler.fusion import MAX_OPERANDS
 from numtensor.core.primitive import PRIMITIVES
+from numtensor.kernels.cuda import conv
 from numtensor.kernels.fusion import Formula
 from numtensor.kernels.generated import SOURCES
 from numtensor.layout import contiguous
@@ -86,6 +88,12 @@ def update_kernels() -> Iterator[Kernel]:
         yield "update.apply", name, element, *used, *options
 
 
+def _convolutions() -> Iterator[Kernel]:
+    for name, index in itertools.product(FLOATS, INDICES):
+        for tile in conv.tiles(getattr(dtypes, name), index):
+            yield tile.kernel, name, index, *tile.arguments
+
+
 def kernels() -> list[Kernel]:
     found: list[Kernel] = [("generate.iota",), ("generate.random", "integers", "int64"), ("rows.check_range",)]
     found += [("generate.random", kind, name) for kind in ("uniform", "normal") for name in FLOATS]
@@ -97,6 +105,7 @@ def kernels() -> list[Kernel]:
     found += [(f"rows.{kernel}", name) for kernel in ("scatter", "arg_extreme", "argsort") for name in NUMBERS]
     found += [("rows.scan", op, name) for name in NUMBERS for op in ("sum", "prod")]
     found += [("rows.scan", "recurrence", name) for name in FLOATS]
+    found += dict.fromkeys(_convolutions())
     found += [("matmul.tiled", name) for name in ALL]
     found += update_kernels()
     return found + list(dict.fromkeys(_pointwise()))

@@ -1,6 +1,7 @@
 """The CUDA back end, with the planners of the CPU's. Its kernels are in `native`, and run on one stream."""
 
 from numtensor.kernels.cuda import (
+    conv,
     copy,
     faults,
     fused,
@@ -20,6 +21,7 @@ from numtensor.kernels.cuda import (
 )
 
 __all__ = [
+    "conv",
     "copy",
     "faults",
     "fused",

@@ -22,9 +22,13 @@ def ptx(function: Callable[..., Any], capability: tuple[int, int]) -> str:
         original = dispatcher.get_current_device
         dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=capability)
         try:
-            return str(cuda.compile_ptx(function, signature, cc=capability)[0])
+            code = str(cuda.compile_ptx(function, signature, cc=capability)[0])
         finally:
             dispatcher.get_current_device = original
+    # A kernel sets this attribute so that a certain number of its blocks fit on a multiprocessor.
+    if limit := getattr(function, "max_registers", None):
+        return re.sub(r"\.entry[^)]*\)", rf"\g<0>\n.maxnreg {limit}", code)
+    return code
 
 
 def entry_name(code: str) -> str:

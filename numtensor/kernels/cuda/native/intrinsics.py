@@ -18,9 +18,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from numtensor.kernels.cuda.abi import SIMULATED
+from numtensor.kernels.cuda.abi import SIMULATED, WIDE
 from numtensor.kernels.cuda.native.target import simulated_shared_array
-from numtensor.kernels.cuda.simulator import place, span
+from numtensor.kernels.cuda.simulator import IllegalAccess, place, span
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
 GLOBAL_MEMORY, SHARED_MEMORY = 1, 3
@@ -236,3 +236,53 @@ def element_type(name: str | int) -> Any:
 
 
 INT64 = index_type("int64")
+
+
+def _viewed(kind: Any, memory: Any, start: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, memory: Any, start: Any) -> Any:
+        return builder.bitcast(builder.gep(memory, [start]), context.get_value_type(kind.instance_type).as_pointer())
+
+    return types.CPointer(kind.instance_type)(kind, memory, types.int64), emit
+
+
+@_on_gpu(_viewed)
+def viewed(kind: Any, memory: Any, start: int) -> Any:
+    """Shared bytes from `start` on as an array of `kind`, for a kernel that shares arrays of several types."""
+    if start % WIDE:
+        raise IllegalAccess(f"a view of shared memory starts at byte {start}, which is not a multiple of {WIDE}")
+    return memory[start : len(memory) & -np.dtype(kind).itemsize].view(kind)
+
+
+def _load_shared_wide(values: Any, first: Any, count: Any, array: Any, at: Any) -> Any:
+    length = count.literal_value
+    nbytes = length * values.dtype.bitwidth // 8
+
+    def emit(context: Any, builder: Any, values: Any, first: Any, _: Any, array: Any, at: Any) -> None:
+        form = ir.VectorType(array.type.pointee, length)
+        vector = builder.load(builder.bitcast(builder.gep(array, [at]), form.as_pointer()), align=nbytes)
+        for k in range(length):
+            builder.store(builder.extract_element(vector, I32(k)), builder.gep(values, [builder.add(first, I64(k))]))
+
+    return types.void(values, types.int64, count, array, types.int64), emit
+
+
+@_on_gpu(_load_shared_wide)
+def load_shared_wide(values: Any, first: int, count: int, array: Any, at: int) -> None:
+    """Up to four elements from `array[at:]` in shared memory into `values[first:]`, with one instruction."""
+    if at < 0 or at % count or at + count > len(array):
+        raise IllegalAccess(f"{count} elements at {at} are misaligned, or outside a shared array of {len(array)}")
+    values[first : first + count] = array[at : at + count]
+
+
+def _opaque(value: Any) -> Any:
+    def emit(context: Any, builder: Any, value: Any) -> Any:
+        move = ir.InlineAsm(ir.FunctionType(I64, [I64]), "mov.b64 $0, $1;", "=l,l", side_effect=True)
+        return builder.call(move, [value])
+
+    return types.int64(types.int64), emit
+
+
+@_on_gpu(_opaque)
+def opaque(value: int) -> int:
+    """The same word, of which the optimiser knows nothing: it neither takes it apart nor uses it any earlier."""
+    return value
