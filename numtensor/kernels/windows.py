@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
+from enum import Enum, auto
 from typing import NamedTuple
 
 from numtensor.layout import Ints
 
 IMAGE, WEIGHT, RESPONSE = range(3)  # the three tensors of a convolution, which gives the last from the other two
+
+
+class Divisor(Enum):
+    """What average pooling divides a window's sum by."""
+
+    ONE = auto()
+    INSIDE = auto()  # its taps in the image
+    PADDED = auto()  # its taps in the padded image
 
 
 class Windows(NamedTuple):

@@ -18,7 +18,7 @@ from numtensor.primitives.reductions import MEAN
 from numtensor.primitives.shape import cat
 from numtensor.primitives.views import all_batched, detach, reshape
 
-SHORTEST_RUN = 8  # of adjacent elements in a set, or of adjacent sets; with less, the composite is quicker
+SHORTEST_RUN = 8  # of adjacent elements in a set, or of adjacent sets; with less, the CPU's composite is quicker
 _OVER_SETS = ((1, 3), True)
 
 
@@ -75,7 +75,7 @@ class StandardizeBackward(_OverSets):
 
     saves = ((1, 2, 3), (0, 1, 2, 3))
 
-    def _by_x(self, sets: Ints, h: Tensor, g: Tensor, x: Tensor, moments: Tensor, eps: float) -> Tensor:
+    def by_x(self, sets: Ints, h: Tensor, g: Tensor, x: Tensor, moments: Tensor, eps: float) -> Tensor:
         shape = x._layout.shape
         h, g, x = (reshape(each, sets) for each in (h, g, x))
         y = apply(STANDARDIZE, x, moments, eps, params=sets)
@@ -85,11 +85,11 @@ class StandardizeBackward(_OverSets):
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         by_g = wanted[0] and apply(self, g, *saved[1:4], params=plan.params)
-        return by_g, wanted[1] and self._by_x(plan.params, g, *saved[:4]), None, None
+        return by_g, wanted[1] and self.by_x(plan.params, g, *saved[:4]), None, None
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
         terms = [] if tangents[0] is None else [apply(self, tangents[0], *args[1:], params=plan.params)]
-        terms += [] if tangents[1] is None else [self._by_x(plan.params, tangents[1], *args)]
+        terms += [] if tangents[1] is None else [self.by_x(plan.params, tangents[1], *args)]
         return sum(terms[1:], terms[0])
 
 
@@ -110,7 +110,9 @@ def composite_standardize(x: Tensor, sets: Ints, eps: float) -> tuple[Tensor, Te
 def standardize(x: Tensor, outer: int, count: int, inner: int, eps: float) -> tuple[Tensor, Tensor]:
     """`x` with mean 0 and variance 1 in each of `count` sets; and (count, 2) moments, which have no derivative."""
     sets = (1, outer, count, inner)
-    if (count if inner == 1 else inner) < SHORTEST_RUN or not has_kernel("normalization", x):
+    is_short = (count if inner == 1 else inner) < SHORTEST_RUN
+    is_worth_it = x._layout.numel > 0 if has_kernel("sets", x) else not is_short
+    if not is_worth_it or not has_kernel("normalization", x):
         return composite_standardize(x, sets, eps)
     moments = apply1(MOMENTS, x, sets)
     return apply(STANDARDIZE, x, moments, float(eps), params=sets), moments

@@ -1,13 +1,18 @@
-"""Where the maximum of each window is. Max pooling is a gather at those places, which has all its derivatives."""
+"""Pooling. Max pooling finds where the maximum of each window is, and then takes the elements at those places.
+
+Taking them is linear, and so is average pooling. A back end with "pools" has kernels for both and for their transposes.
+Another uses a gather, and sums of patches.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from numtensor import dtypes
-from numtensor.core.dispatch import apply1
+from numtensor.core.dispatch import apply, apply1
 from numtensor.core.primitive import Plan, Primitive, Run, Values, has_kernel
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.windows import Windows
@@ -16,19 +21,22 @@ from numtensor.primitives.convolution import patches
 from numtensor.primitives.indexing import iota
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.reductions import AMAX, AMIN
-from numtensor.primitives.views import detach, reshape
+from numtensor.primitives.views import all_batched, detach, reshape
+
+LARGEST_POOL = 1 << 29  # the "pools" kernels count in 32 bits, and add up to three lengths
 
 
 class WindowArgmax(Primitive):
     """(..., *image) to (..., *counts): the flat place in the image of each window's first maximum or NaN."""
 
     differentiable = False
+    place_dtype = dtypes.int64
 
     def layout(self, operands: Values, params: Windows) -> Layout:
         x, rank = operands[0], len(params.image)
         if x.shape[-rank:] != params.image:
             raise RuntimeError(f"{self.name}: {x} does not fit {params}")
-        return x.resized(x.shape[:-rank] + params.counts, dtypes.int64)
+        return x.resized(x.shape[:-rank] + params.counts, self.place_dtype)
 
     def kernel(self, backend: Any, out: Layout, operands: Values, params: Windows) -> Run:
         return backend.pooling.window_argmax(out, operands[0], params)
@@ -37,7 +45,66 @@ class WindowArgmax(Primitive):
         return apply1(self, args[0], plan.params)
 
 
-WINDOW_ARGMAX = WindowArgmax("window_argmax")
+class PoolArgmax(WindowArgmax):
+    """The same in half the bytes, for `POOL_TAKE`."""
+
+    place_dtype = dtypes.int32
+
+    def kernel(self, backend: Any, out: Layout, operands: Values, params: Windows) -> Run:
+        return backend.pools.argmax(out, operands[0], params)
+
+
+class Pool(Primitive):
+    """A linear map from (..., *image) to (..., *counts), or its transpose. params: the windows, then any options.
+
+    A second operand holds places from `POOL_ARGMAX`, which the kernels do not check.
+    """
+
+    transpose: Pool
+
+    def __init__(self, planner: str, has_places: bool, is_transposed: bool) -> None:
+        super().__init__(f"pool_{planner}")
+        self.planner, self.is_transposed = planner, is_transposed
+        self.saves = ((1,),) if has_places else ()
+
+    def layout(self, operands: Values, params: tuple[Any, ...]) -> Layout:
+        (x, *places), windows = operands, params[0]
+        lead = x.shape[: -len(windows.image)]
+        image, pooled = lead + windows.image, lead + windows.counts
+        places_fit = all((each.shape, each.dtype) == (pooled, dtypes.int32) for each in places)
+        if x.shape != (pooled if self.is_transposed else image) or not places_fit:
+            raise RuntimeError(f"{self.name}: {list(operands)} do not fit {windows}")
+        return x.resized(image if self.is_transposed else pooled)
+
+    def kernel(self, backend: Any, out: Layout, operands: Values, params: tuple[Any, ...]) -> Run:
+        return getattr(backend.pools, self.planner)(out, *operands, *params)
+
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        return (apply(self.transpose, g, *saved[1 : len(plan.operands)], params=plan.params),)
+
+    def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
+        return apply(self, *all_batched(args, batched, size), params=plan.params)
+
+
+def _with_transpose(planner: str, has_places: bool) -> Pool:
+    pool, transpose = Pool(planner, has_places, False), Pool(f"{planner}_transposed", has_places, True)
+    pool.transpose, transpose.transpose = transpose, pool
+    return pool
+
+
+WINDOW_ARGMAX, POOL_ARGMAX = WindowArgmax("window_argmax"), PoolArgmax("pool_argmax")
+POOL_TAKE = _with_transpose("take", has_places=True)
+POOL_MEAN = _with_transpose("mean", has_places=False)  # its option is a Divisor
+
+
+@lru_cache(maxsize=1024)
+def _is_small(windows: Windows) -> bool:
+    lengths = math.prod(windows.image), math.prod(windows.counts), math.prod(windows.taps)
+    return max(*lengths, *windows.spans(), *windows.stride, *windows.dilation) < LARGEST_POOL
+
+
+def has_pools(x: Tensor, windows: Windows) -> bool:
+    return has_kernel("pools", x) and _is_small(windows)
 
 
 def composite_argmax(x: Tensor, windows: Windows) -> Tensor:

@@ -1,51 +1,106 @@
-"""softmax and log_softmax: one kernel along the last dim, and composites along the others."""
+"""softmax and log_softmax.
+
+params: how many dims come after the one that they work along, or None for the last. A back end with kernels over any
+"sets" has one for each dim, and for the derivatives. Another has at most one along the last dim.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
-from numtensor.core.dispatch import apply1
+from numtensor.core.dispatch import apply1, apply2
 from numtensor.core.primitive import OUT, Plan, Primitive, Run, Values, has_kernel
 from numtensor.core.tensor import Tensor
 from numtensor.layout import Ints, Layout
 from numtensor.primitives.pointwise import EXP, LOG
 from numtensor.primitives.reductions import AMAX, SUM
-from numtensor.primitives.views import clone, detach
+from numtensor.primitives.views import all_batched, clone, detach
 
 
-def _total(x: Tensor) -> Tensor:
-    return apply1(SUM, x, ((x._layout.ndim - 1,), True))
+def _total(x: Tensor, later: int | None) -> Tensor:
+    return apply1(SUM, x, ((x._layout.ndim - 1 - (later or 0),), True))
 
 
 class Softmax(Primitive):
     saves = ((OUT,),)
 
-    def layout(self, operands: Values, params: None) -> Layout:
+    def layout(self, operands: Values, params: int | None) -> Layout:
         return operands[0].resized(operands[0].shape)
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: None) -> Run:
-        return backend.softmax.softmax(out, operands[0], self is LOG_SOFTMAX)
+    def kernel(self, backend: Any, out: Layout, operands: Values, params: int | None) -> Run:
+        if params is None:
+            return backend.softmax.softmax(out, operands[0], self is LOG_SOFTMAX)
+        return backend.softmax.softmax(out, operands[0], self is LOG_SOFTMAX, params)
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         return (self.jvp(plan, (g,), (), saved[OUT]),)
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
-        return (tangents[0] - _total(tangents[0] * out)) * out
+        if has_kernel("sets", out):
+            return apply2(SOFTMAX_BACKWARD, tangents[0], out, plan.params)
+        return (tangents[0] - _total(tangents[0] * out, plan.params)) * out
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
-        return apply1(self, args[0])
+        return apply1(self, args[0], plan.params)
 
 
 class LogSoftmax(Softmax):
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        return (g - apply1(EXP, saved[OUT]) * _total(g),)
+        if has_kernel("sets", g):
+            return (apply2(LOG_SOFTMAX_BACKWARD, g, saved[OUT], plan.params),)
+        return (g - apply1(EXP, saved[OUT]) * _total(g, plan.params),)
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
-        return tangents[0] - _total(tangents[0] * apply1(EXP, out))
+        return tangents[0] - _total(tangents[0] * apply1(EXP, out), plan.params)
+
+
+class SoftmaxBackward(Primitive):
+    """(g, y): (g - sum(g * y)) * y"""
+
+    saves = ((1,), (0, 1))
+
+    def layout(self, operands: Values, params: int | None) -> Layout:
+        g, y = operands
+        if (g.shape, g.dtype) != (y.shape, y.dtype):
+            raise RuntimeError(f"{self.name}: a gradient like {g} does not fit a result like {y}")
+        return g.resized(g.shape)
+
+    def kernel(self, backend: Any, out: Layout, operands: Values, params: int | None) -> Run:
+        return backend.softmax.backward(out, *operands, self is LOG_SOFTMAX_BACKWARD, params or 0)
+
+    def vjp(self, plan: Plan, h: Tensor, saved: Values, wanted: Values) -> Values:
+        g, y, later = saved[0], saved[1], plan.params
+        by_y = wanted[1] and h * (g - _total(g * y, later)) - g * _total(h * y, later)
+        return wanted[0] and apply2(self, h, y, later), by_y
+
+    def _along_y(self, tangent: Tensor, g: Tensor, y: Tensor, later: int | None) -> Tensor:
+        return tangent * (g - _total(g * y, later)) - y * _total(g * tangent, later)
+
+    def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
+        terms = [] if tangents[0] is None else [apply2(self, tangents[0], args[1], plan.params)]
+        terms += [] if tangents[1] is None else [self._along_y(tangents[1], args[0], args[1], plan.params)]
+        return sum(terms[1:], terms[0])
+
+    def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
+        g, y = all_batched(args, batched, size)
+        return apply2(self, g, y, plan.params)
+
+
+class LogSoftmaxBackward(SoftmaxBackward):
+    """(g, y): g - exp(y) * sum(g)"""
+
+    def vjp(self, plan: Plan, h: Tensor, saved: Values, wanted: Values) -> Values:
+        weighted = h * apply1(EXP, saved[1])
+        by_g = wanted[0] and h - _total(weighted, plan.params)
+        return by_g, wanted[1] and weighted * -_total(saved[0], plan.params)
+
+    def _along_y(self, tangent: Tensor, g: Tensor, y: Tensor, later: int | None) -> Tensor:
+        return tangent * apply1(EXP, y) * -_total(g, later)
 
 
 SOFTMAX, LOG_SOFTMAX = Softmax("softmax"), LogSoftmax("log_softmax")
+SOFTMAX_BACKWARD, LOG_SOFTMAX_BACKWARD = SoftmaxBackward("softmax_backward"), LogSoftmaxBackward("log_softmax_backward")
 
 
 def composite_softmax(x: Tensor, dims: Ints, logarithmic: bool) -> Tensor:
@@ -57,6 +112,7 @@ def composite_softmax(x: Tensor, dims: Ints, logarithmic: bool) -> Tensor:
 
 
 def softmax_along(x: Tensor, dim: int, logarithmic: bool) -> Tensor:
-    if dim == x._layout.ndim - 1 and has_kernel("softmax", x):
-        return apply1(LOG_SOFTMAX if logarithmic else SOFTMAX, x)
+    later = x._layout.ndim - 1 - dim
+    if later >= 0 and has_kernel("sets" if later else "softmax", x):
+        return apply1(LOG_SOFTMAX if logarithmic else SOFTMAX, x, later or None)
     return composite_softmax(x, (dim,) if x._layout.ndim else (), logarithmic)

@@ -25,6 +25,8 @@ from tests.cuda.catalog import Kernel, fused_kernels, kernels, users_kernels
 CAPABILITY = (9, 0)
 TUNED = ("copy.mosaic", "pad.pad", "pad.unpad", "reduce.tree")
 CONVOLUTIONS = ("conv.tiled", "conv.thin")
+# The families that must neither spill nor divide integers. Those that take packs of 4 elements load 16 bytes.
+NETWORK = ("softmax.", "normalization.", "pooling.", "labels.")
 # Its derivatives cancel badly in float32, so the scalar function that both devices share computes in float64.
 DEFINED_IN_FLOAT64 = ("sinc",)
 # For an angle above 1e5, CUDA's own sinf, cosf and tanf reduce it in integers and scale the result by this constant.
@@ -55,14 +57,17 @@ def faults(kernel: Kernel, ptx: str, report: str) -> list[str]:
     if is_single or name in ("copy.mosaic", "pad.pad"):
         wide = re.findall(r"^\s*(?:@\S+\s+)?([a-z][\w.]*\.f64[\w.]*)", HUGE_ANGLE.sub("", ptx), re.MULTILINE)
         found += [f"float64 arithmetic: {', '.join(sorted(set(wide)))}"] if wide else []
-    if name in (*TUNED, *CONVOLUTIONS, "fused.loop"):
+    is_network = str(name).startswith(NETWORK)
+    if name in (*TUNED, *CONVOLUTIONS, "fused.loop") or is_network:
         memory = re.findall(r"(\d+) bytes (stack frame|spill stores|spill loads)", report)
         found += [f"{count} bytes {what}" for count, what in memory if int(count)]
         found += [] if len(memory) >= 3 else ["ptxas did not report on spills"]
         found += [f"an integer division: {each}" for each in set(re.findall(r"\b(?:div|rem)\.[su]\d+", ptx))]
-    if name in (*TUNED, "fused.loop"):
+    if name in (*TUNED, "fused.loop") or is_network:
         moves_wide = kernel[1] == 16 or name == "pad.pad" or "float32" in kernel or "float64" in kernel
-        if moves_wide and not re.search(r"ld\.global\.(v4\.[bfsu]32|v2\.[bfsu]64)", ptx):
+        if (kernel[-1] == 4 if is_network else moves_wide) and not re.search(
+            r"ld\.global\.(v4\.[bfsu]32|v2\.[bfsu]64)", ptx
+        ):
             found.append("no 16-byte load")
     if name in CONVOLUTIONS and not re.search(r"ld\.shared\.(v4\.[bf]32|v2\.[bf]64)", ptx):
         found.append("no 16-byte load from shared memory")

@@ -94,6 +94,16 @@ def _convolutions() -> Iterator[Kernel]:
             yield tile.kernel, name, index, *tile.arguments
 
 
+def _network_kernels() -> Iterator[Kernel]:
+    norms = [f"normalization.{each}" for each in ("moments", "normalize", "backward", "channel_sums")]
+    for kernel in ("softmax.forward", "softmax.backward", *norms):
+        yield from ((kernel, *packs) for packs in (("float32", 4), ("float32", 1), ("float64", 1)))
+    for name in FLOATS:
+        yield from (("pooling.over_windows", op, name) for op in ("argmax", "mean"))
+        yield from (("pooling.over_image", op, name) for op in ("take", "mean"))
+        yield from (("pooling.take", name), ("labels.move", name))
+
+
 def kernels() -> list[Kernel]:
     found: list[Kernel] = [("generate.iota",), ("generate.random", "integers", "int64"), ("rows.check_range",)]
     found += [("generate.random", kind, name) for kind in ("uniform", "normal") for name in FLOATS]
@@ -108,4 +118,5 @@ def kernels() -> list[Kernel]:
     found += dict.fromkeys(_convolutions())
     found += [("matmul.tiled", name) for name in ALL]
     found += update_kernels()
+    found += _network_kernels()
     return found + list(dict.fromkeys(_pointwise()))

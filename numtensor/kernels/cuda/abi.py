@@ -35,3 +35,8 @@ def pack_length(itemsize: int) -> int:
 def fused_unroll(operands: int) -> int:
     """How many elements a thread of a fused kernel takes. Each needs registers for every operand that is walked."""
     return UNROLL if operands <= 4 else 2 if operands <= 8 else 1
+
+
+def packs_in_flight(length: int) -> int:
+    """How many packs of `length` elements a thread of a softmax or of a norm loads at once from each operand."""
+    return UNROLL if length > 1 else 2 * UNROLL

@@ -6,13 +6,15 @@ import math
 import warnings
 
 from numtensor import dtypes
-from numtensor.core.dispatch import apply1
+from numtensor.core.dispatch import apply1, apply2
+from numtensor.core.primitive import has_kernel
 from numtensor.core.tensor import Tensor
 from numtensor.errors import BadIndexError
 from numtensor.ops.arguments import op, require_floats, require_rank
 from numtensor.ops.statistics import log_softmax
 from numtensor.primitives.activations import LOG_SIGMOID
 from numtensor.primitives.indexing import CHECK_RANGE, gather, require
+from numtensor.primitives.labels import PICK, Labelling, bad_label_message
 from numtensor.primitives.pointwise import ABS, SQUARE, where
 from numtensor.primitives.views import cast, detach, expand, reshape
 
@@ -115,6 +117,30 @@ def _by_class(scores: Tensor, weight: Tensor | None, dim: int) -> Tensor:
     return scores if weight is None else scores * reshape(weight, (len(weight),) + (1,) * (scores.ndim - dim - 1))
 
 
+def _picked(
+    scores: Tensor, target: Tensor, weight: Tensor | None, labelling: Labelling, counts: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Each sample's loss and its share of the mean's divisor. Both are 0 for a sample that does not count."""
+    losses = apply2(PICK, scores, target, labelling)
+    if weight is None:
+        return losses, counts
+    shape = scores._layout.shape
+    weights = expand(reshape(weight, (len(weight),) + (1,) * (len(shape) - labelling.dim - 1)), shape)
+    shares = apply2(PICK, weights, target, labelling._replace(negates=False))
+    return losses * shares, shares
+
+
+def _gathered(scores: Tensor, target: Tensor, weight: Tensor | None, dim: int, counts: Tensor) -> tuple[Tensor, Tensor]:
+    """The composite form of `_picked`, except that a sample that does not count may have any loss."""
+    shape, samples = scores._layout.shape, target._layout.shape
+    labels = apply1(CHECK_RANGE, target * counts, (0, shape[dim], BadIndexError, bad_label_message(shape[dim])))
+    losses = -reshape(gather(scores, reshape(labels, (*shape[:dim], 1, *shape[dim + 1 :])), dim), samples)
+    if weight is None:
+        return losses, counts
+    shares = where(counts, reshape(gather(weight, reshape(labels, (labels.numel(),)), 0), samples), 0)
+    return where(counts, losses, 0) * shares, shares
+
+
 def _labelled_loss(
     scores: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, reduction: str, smoothing: float = 0.0
 ) -> Tensor:
@@ -127,17 +153,16 @@ def _labelled_loss(
             f"an input of shape {list(shape)} needs labels of shape {list(samples)}, not {list(target.shape)}"
         )
     target = reshape(cast(target, dtypes.int64), samples)
+    can_pick = has_kernel("labels", scores) and scores._layout.numel and type(ignore_index) is int
     counts = target != ignore_index
-    message = f"target {{}} is out of bounds for {classes} classes"
-    labels = apply1(CHECK_RANGE, target * counts, (0, classes, BadIndexError, message))
-    losses = -reshape(gather(scores, reshape(labels, (*shape[:dim], 1, *shape[dim + 1 :])), dim), samples)
-    shares = counts
-    if weight is not None:
-        shares = where(counts, reshape(gather(weight, reshape(labels, (labels.numel(),)), 0), samples), 0)
-        losses = where(counts, losses, 0) * shares
+    if can_pick:
+        losses, shares = _picked(scores, target, weight, Labelling(dim, classes, ignore_index, negates=True), counts)
+    else:
+        losses, shares = _gathered(scores, target, weight, dim, counts)
     if smoothing:
         losses = losses * (1 - smoothing) - _by_class(scores, weight, dim).sum(dim) * (smoothing / classes)
-    losses = where(counts, losses, 0)
+    if smoothing or not can_pick:
+        losses = where(counts, losses, 0)
     return losses.sum() / shares.sum() if reduction == "mean" else _reduced(losses, reduction)
 
 

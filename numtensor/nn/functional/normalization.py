@@ -8,12 +8,14 @@ from typing import Any
 from numtensor import dtypes
 from numtensor.core.dispatch import apply, apply1
 from numtensor.core.tensor import Tensor
+from numtensor.kernels.norms import Norm
 from numtensor.layout import Ints
 from numtensor.nn.functional.windows import Sizes
 from numtensor.ops.arguments import Dims, as_int, as_ints, as_number, op, op_with_out, require_floats, require_rank
 from numtensor.ops.statistics import vector_norm
 from numtensor.ops.views import broadcast_tensors
-from numtensor.primitives.normalization import AFFINE, standardize
+from numtensor.primitives.affine_norm import NORMALIZE, has_affine_norm, tracked_moments
+from numtensor.primitives.normalization import AFFINE, MOMENTS, STANDARDIZE, standardize
 from numtensor.primitives.pointwise import RSQRT, SQUARE
 from numtensor.primitives.reductions import MEAN
 from numtensor.primitives.views import detach, narrow, reshape
@@ -42,6 +44,20 @@ def _affine(x: Tensor, weight: Maybe, bias: Maybe, shape: Ints) -> Tensor:
         return x if bias is None else x + reshape(bias, shape)
     weight = reshape(weight, shape)
     return x * weight if bias is None else apply(AFFINE, x, weight, reshape(bias, shape))
+
+
+def _normalized(
+    x: Tensor, norm: Norm, weight: Maybe, bias: Maybe, eps: float, shape: Ints, moments: Maybe = None
+) -> tuple[Tensor, Tensor]:
+    """The result, and the moments of its sets. Only a back end with the "affine_norm" kernels is given those."""
+    eps, sets = float(eps), norm.sets()
+    if not has_affine_norm(x):
+        out, moments = standardize(x, *sets[1:], eps)
+        return _affine(out, weight, bias, shape), moments
+    moments = apply1(MOMENTS, x, sets) if moments is None else moments
+    if weight is None or bias is None:
+        return _affine(apply(STANDARDIZE, x, moments, eps, params=sets), weight, bias, shape), moments
+    return apply(NORMALIZE, x, moments, weight, bias, eps, params=norm), moments
 
 
 def _by_running(x: Tensor, mean: Maybe, var: Maybe, weight: Maybe, bias: Maybe, eps: float, shape: Ints) -> Tensor:
@@ -82,10 +98,12 @@ def batch_norm(
     samples, channels, *image = input._layout.shape
     count = samples * math.prod(image)
     _require_several(count, input)
-    out, moments = standardize(input, samples, channels, math.prod(image), as_number("eps", eps))
-    if count:
+    norm, eps = Norm(samples, channels, 1, math.prod(image), pools_samples=True), as_number("eps", eps)
+    tracked = tracked_moments(input, norm, running_mean, running_var, momentum)
+    out, moments = _normalized(input, norm, weight, bias, eps, shape, tracked)
+    if count and tracked is None:
         _track(running_mean, running_var, moments, count, momentum)
-    return _affine(out, weight, bias, shape)
+    return out
 
 
 @op
@@ -100,10 +118,10 @@ def instance_norm(
     samples, channels, *image = input._layout.shape
     count = math.prod(image)
     _require_several(count, input)
-    out, moments = standardize(input, 1, samples * channels, count, as_number("eps", eps))
+    out, moments = _normalized(input, Norm(samples, channels, 1, count), weight, bias, as_number("eps", eps), shape)
     if samples * count and (running_mean is not None or running_var is not None):
         _track(running_mean, running_var, reshape(moments, (samples, channels, 2)).mean(0), count, momentum)
-    return _affine(out, weight, bias, shape)
+    return out
 
 
 @op
@@ -112,8 +130,8 @@ def group_norm(input: Tensor, num_groups: int, weight: Maybe = None, bias: Maybe
     shape = _channel_shape(input, weight=weight, bias=bias)
     if (num_groups := as_int("num_groups", num_groups)) < 1 or shape[0] % num_groups:
         raise RuntimeError(f"the {shape[0]} channels do not split into {num_groups} groups")
-    sets = 1, len(input) * num_groups, math.prod(input._layout.shape[1:]) // num_groups
-    return _affine(standardize(input, *sets, as_number("eps", eps))[0], weight, bias, shape)
+    norm = Norm(len(input), num_groups, shape[0] // num_groups, math.prod(input._layout.shape[2:]))
+    return _normalized(input, norm, weight, bias, as_number("eps", eps), shape)[0]
 
 
 def _trailing(x: Tensor, normalized_shape: Sizes, **tensors: Maybe) -> Ints:
@@ -130,8 +148,8 @@ def layer_norm(
 ) -> Tensor:
     """Give the last dims mean 0 and variance 1, then scale and shift each of their elements."""
     shape = _trailing(input, normalized_shape, weight=weight, bias=bias)
-    sets = 1, math.prod(input._layout.shape[: -len(shape)]), math.prod(shape)
-    return _affine(standardize(input, *sets, as_number("eps", eps))[0], weight, bias, shape)
+    norm = Norm(math.prod(input._layout.shape[: -len(shape)]), 1, math.prod(shape), 1)
+    return _normalized(input, norm, weight, bias, as_number("eps", eps), shape)[0]
 
 
 @op

@@ -7,9 +7,9 @@ from functools import lru_cache
 from typing import Any
 
 from numtensor import dtypes
-from numtensor.core.dispatch import apply1
+from numtensor.core.dispatch import apply1, apply2
 from numtensor.core.tensor import Tensor
-from numtensor.kernels.windows import Windows
+from numtensor.kernels.windows import Divisor, Windows
 from numtensor.layout import Layout
 from numtensor.nn.functional.windows import Sizes, fitted, per_dim, spatial_shape
 from numtensor.ops.arguments import op, require_floats
@@ -17,7 +17,7 @@ from numtensor.ops.indexing import index_select
 from numtensor.primitives.convolution import patches
 from numtensor.primitives.indexing import gather, iota
 from numtensor.primitives.pointwise import where
-from numtensor.primitives.pooling import window_argmax
+from numtensor.primitives.pooling import POOL_ARGMAX, POOL_MEAN, POOL_TAKE, has_pools, window_argmax
 from numtensor.primitives.reductions import MEAN, SUM
 from numtensor.primitives.views import cast, reshape
 
@@ -40,6 +40,10 @@ def _checked(windows: Windows) -> Windows:
 
 
 def _max_pool(x: Tensor, windows: Windows, return_indices: bool) -> Any:
+    if has_pools(x, windows):
+        places = apply1(POOL_ARGMAX, x, windows)
+        values = apply2(POOL_TAKE, x, places, (windows,))
+        return (values, cast(places, dtypes.int64)) if return_indices else values
     places = window_argmax(x, windows)
     lead = x._layout.shape[: -len(windows.image)]
     flat = reshape(x, (*lead, math.prod(windows.image)))
@@ -94,6 +98,10 @@ def _avg_pool(x: Tensor, windows: Windows, count_include_pad: bool, divisor: Any
     layout = x._layout
     if divisor == 0:
         raise RuntimeError("divisor_override cannot be 0")
+    if has_pools(x, windows):
+        if divisor is not None:
+            return apply1(POOL_MEAN, x, (windows, Divisor.ONE)) / divisor
+        return apply1(POOL_MEAN, x, (windows, Divisor.PADDED if count_include_pad else Divisor.INSIDE))
     total = apply1(SUM, patches(x, windows), (tuple(range(layout.ndim - len(windows.image), layout.ndim)), False))
     divisor = _divisor(layout, windows, count_include_pad) if divisor is None else divisor
     if layout.dtype.is_floating_point:

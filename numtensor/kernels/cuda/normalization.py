@@ -1,0 +1,47 @@
+"""Plans for standardisation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from numtensor import dtypes
+from numtensor.kernels.cuda import memory
+from numtensor.kernels.cuda.program import Run, bits, nothing
+from numtensor.kernels.cuda.sets import Cut, Dim, on_contiguous
+from numtensor.layout import Ints, Layout
+
+
+def _dims(sets: Ints) -> list[Dim]:
+    return [Dim(size, within) for size, within in zip(sets, (False, True, False, True))]
+
+
+def moments(x: Layout, sets: Ints) -> Run:
+    """run(out, x[, running mean, running variance, momentum]). Running statistics are contiguous, or 0 for none.
+
+    float64 takes a second pass round the mean of the first, since no wider type holds the digits that cancel.
+    """
+    launch = Cut("normalization.moments", x.dtype, _dims(sets)).totalled(maps=False)
+    guess_bytes = 16 * sets[0] * sets[2] if x.dtype is dtypes.float64 else 0
+
+    def run(out: int, values: int, mean: int = 0, variance: int = 0, momentum: float = 0.0) -> None:
+        guesses = memory.allocate(guess_bytes) if guess_bytes else None
+        if guesses:
+            launch(guesses.address, values)
+        launch(out, values, 0, guesses.address if guesses else 0, mean, variance, bits(momentum, dtypes.float64))
+
+    return on_contiguous(run, [x])
+
+
+def over_sets(name: str, tensors: Sequence[Layout], takes_eps: bool, sets: Ints) -> Run:
+    """run(out, *tensors[, eps]) applies the primitive of that name to the shape `sets`, into a contiguous `out`."""
+    element = tensors[0].dtype
+    if not math.prod(sets):
+        return nothing
+    if name == "moments":
+        return moments(tensors[0], sets)
+    if name == "standardize":
+        forward = Cut("normalization.normalize", element, _dims(sets)).map_only()
+        return on_contiguous(lambda out, x, known, eps: forward(out, x, 0, known, bits(eps, element)), tensors)
+    backward = Cut("normalization.backward", element, _dims(sets)).totalled(maps=True)
+    return on_contiguous(lambda out, g, x, known, eps: backward(out, g, x, known, bits(eps, element)), tensors)

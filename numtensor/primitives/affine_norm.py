@@ -1,0 +1,213 @@
+"""A norm together with its weight and bias, for back ends on which each pass over memory counts.
+
+params: a Norm. Below, y is the standardised x. As for `standardize`, the moments are an operand with no derivative of
+its own: the derivatives by x include its effect on them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from numtensor.core.dispatch import apply, apply1
+from numtensor.core.primitive import Plan, Primitive, Run, Values, has_kernel
+from numtensor.core.state import observed, state, tick
+from numtensor.core.tensor import Tensor, allocate
+from numtensor.kernels import BACKENDS
+from numtensor.kernels.norms import Norm
+from numtensor.layout import Ints, Layout
+from numtensor.primitives.normalization import AFFINE, MOMENTS, STANDARDIZE, STANDARDIZE_BACKWARD
+from numtensor.primitives.reductions import SUM
+from numtensor.primitives.shape import cat
+from numtensor.primitives.views import all_batched, detach, narrow, or_zeros, reshape, zeros
+
+
+def _split(x: Tensor, norm: Norm, lead: int = 1) -> Tensor:
+    return reshape(x, (lead, *norm[:4]))
+
+
+def _spread(values: Tensor, norm: Norm, lead: int = 1) -> Tensor:
+    """One value for each channel, ready to broadcast over what `_split` gives."""
+    return reshape(values, (lead, 1, norm.groups, norm.members, 1))
+
+
+def _weighted(x: Tensor, weight: Tensor, norm: Norm) -> Tensor:
+    return reshape(_split(x, norm) * _spread(weight, norm), x._layout.shape)
+
+
+def _per_channel(x: Tensor, norm: Norm, shape: Ints, lead: int = 1) -> Tensor:
+    return reshape(apply1(SUM, _split(x, norm, lead), ((1, 4), False)), shape)
+
+
+def _along(direction: Tensor, x: Tensor, moments: Tensor, eps: float, norm: Norm) -> Tensor:
+    """The derivative of y along a direction. It is its own transpose."""
+    return apply(STANDARDIZE_BACKWARD, direction, x, moments, eps, params=norm.sets())
+
+
+def _sum(*terms: Tensor | None) -> Tensor:
+    first, *rest = [term for term in terms if term is not None]
+    return sum(rest, first)
+
+
+class _AffineNorm(Primitive):
+    """Takes one or two tensors like the input, the moments, tensors with a value for each channel, and eps."""
+
+    inputs: int
+
+    def layout(self, operands: Values, params: Norm) -> Layout:
+        tensors, (_, _, sets, _) = operands[: operands.index(float)], params.sets()
+        sizes = [math.prod(params[:4])] * self.inputs + [2 * sets] + [params.groups * params.members] * 2
+        if not sizes[0] or any(each.numel != size for each, size in zip(tensors, sizes)):
+            raise RuntimeError(f"{self.name}: {list(operands)} do not fit {params}")
+        if any(each.dtype is not tensors[0].dtype for each in tensors):
+            raise RuntimeError(f"{self.name}: the dtypes of {list(operands)} differ")
+        return tensors[0].resized(tensors[0].shape)
+
+    def kernel(self, backend: Any, out: Layout, operands: Values, params: Norm) -> Run:
+        return getattr(backend.affine_norm, self.name)([each for each in operands if type(each) is Layout], params)
+
+    def composite(self, norm: Norm, lead: int, eps: float, tensors: Values) -> Tensor:
+        """The results for `lead` of each operand, in any shape."""
+        raise NotImplementedError
+
+    def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
+        count = plan.operands.index(float)
+        out = self.composite(plan.params, size, args[count], all_batched(args[:count], batched, size))
+        return reshape(out, (size, *plan.layout.shape))
+
+
+class Normalize(_AffineNorm):
+    """(x, moments, weight, bias, eps): y * weight + bias"""
+
+    inputs = 1
+    saves = ((0, 1, 2, 4), (), (0, 1, 4))
+
+    def composite(self, norm: Norm, lead: int, eps: float, tensors: Values) -> Tensor:
+        x, moments, weight, bias = tensors
+        y = apply(STANDARDIZE, _split(x, norm, lead), moments, eps, params=norm.sets(lead))
+        return apply(AFFINE, y, _spread(weight, norm, lead), _spread(bias, norm, lead))
+
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        norm, weight_shape, bias_shape = plan.params, plan.operands[2].shape, plan.operands[3].shape
+        by_x = by_weight = by_bias = sums = None
+        if wanted[2]:
+            sums = apply(CHANNEL_SUMS, g, saved[0], saved[1], saved[4], params=norm)
+            by_weight = reshape(narrow(sums, 0, 1, None), weight_shape)
+        if wanted[3]:
+            by_bias = (
+                _per_channel(g, norm, bias_shape) if sums is None else reshape(narrow(sums, 0, 0, None), bias_shape)
+            )
+        if wanted[0]:
+            known = [detach(sums)] if sums is not None and norm.pools_samples and norm.members == 1 else []
+            by_x = apply(NORMALIZE_BACKWARD, g, *saved[:3], saved[4], *known, params=norm)
+        return by_x, None, by_weight, by_bias, None
+
+    def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
+        (x, moments, weight, _, eps), norm = args, plan.params
+        by_x = by_rest = None
+        if tangents[0] is not None:
+            by_x = _weighted(_along(tangents[0], x, moments, eps, norm), weight, norm)
+        if tangents[2] is not None or tangents[3] is not None:
+            by_rest = apply(self, x, moments, *or_zeros(tangents[2:4], args[2:4]), eps, params=norm)
+        return _sum(by_x, by_rest)
+
+
+class ChannelSums(_AffineNorm):
+    """(g, x, moments, eps): in two rows, each channel's sums of g and of g * y: the gradients of bias and weight."""
+
+    inputs = 2
+    saves = ((1, 2, 3), (0, 1, 2, 3))
+
+    def layout(self, operands: Values, params: Norm) -> Layout:
+        return super().layout(operands, params).resized((2, params.groups * params.members))
+
+    def composite(self, norm: Norm, lead: int, eps: float, tensors: Values) -> Tensor:
+        g, x, moments = tensors
+        y, row = apply(STANDARDIZE, x, moments, eps, params=norm.sets(lead)), (lead, norm.groups * norm.members)
+        return cat([_per_channel(g, norm, row, lead), _per_channel(g * y, norm, row, lead)], 1)
+
+    def vjp(self, plan: Plan, h: Tensor, saved: Values, wanted: Values) -> Values:
+        (g, x, moments, eps), norm = saved[:4], plan.params
+        offset, factor = narrow(h, 0, 0, None), narrow(h, 0, 1, None)
+        by_g = wanted[0] and apply(NORMALIZE, x, moments, factor, offset, eps, params=norm)
+        return by_g, wanted[1] and apply(NORMALIZE_BACKWARD, g, x, moments, factor, eps, params=norm), None, None
+
+    def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
+        (g, x, moments, eps), norm = args, plan.params
+        by_g = by_x = None
+        if tangents[0] is not None:
+            by_g = apply(self, tangents[0], x, moments, eps, params=norm)
+        if tangents[1] is not None:
+            row = _per_channel(g * _along(tangents[1], x, moments, eps, norm), norm, (1, plan.layout.shape[1]))
+            by_x = cat([zeros(row._layout), row], 0)
+        return _sum(by_g, by_x)
+
+
+class NormalizeBackward(_AffineNorm):
+    """(g, x, moments, weight, eps[, channel sums]): the derivative of y along g * weight.
+
+    Where the sets are the channels, the channel sums of g and x spare the kernel a pass. They have no derivative.
+    """
+
+    inputs = 2
+    saves = ((1, 2, 3, 4), (0, 1, 2, 3, 4), (), (0, 1, 2, 4))
+
+    def layout(self, operands: Values, params: Norm) -> Layout:
+        out = super().layout(operands, params)
+        if any(sums is not out.resized((2, params.groups)) for sums in operands[5:]):
+            raise RuntimeError(f"{self.name}: {operands[5]} are not the channel sums for {params}")
+        return out
+
+    def composite(self, norm: Norm, lead: int, eps: float, tensors: Values) -> Tensor:
+        g, x, moments, weight = tensors
+        weighted = _split(g, norm, lead) * _spread(weight, norm, lead)
+        return apply(STANDARDIZE_BACKWARD, weighted, _split(x, norm, lead), moments, eps, params=norm.sets(lead))
+
+    def _by_x(self, norm: Norm, h: Tensor, g: Tensor, x: Tensor, moments: Tensor, weight: Tensor, eps: float) -> Tensor:
+        return STANDARDIZE_BACKWARD.by_x(norm.sets(), h, _weighted(g, weight, norm), x, moments, eps)
+
+    def vjp(self, plan: Plan, h: Tensor, saved: Values, wanted: Values) -> Values:
+        (g, x, moments, weight, eps), norm = saved[:5], plan.params
+        along = (wanted[0] or wanted[3]) and _along(h, x, moments, eps, norm)
+        by_g = wanted[0] and _weighted(along, weight, norm)
+        by_weight = wanted[3] and _per_channel(along * g, norm, plan.operands[3].shape)
+        return by_g, wanted[1] and self._by_x(norm, h, *saved[:5]), None, by_weight
+
+    def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
+        (g, x, moments, weight, eps), norm = args[:5], plan.params
+        return _sum(
+            None if tangents[0] is None else apply(self, tangents[0], x, moments, weight, eps, params=norm),
+            None if tangents[1] is None else self._by_x(norm, tangents[1], *args[:5]),
+            None if tangents[3] is None else apply(self, g, x, moments, tangents[3], eps, params=norm),
+        )
+
+
+NORMALIZE, NORMALIZE_BACKWARD = Normalize("normalize"), NormalizeBackward("normalize_backward")
+CHANNEL_SUMS = ChannelSums("channel_sums")
+
+
+def has_affine_norm(x: Tensor) -> bool:
+    return has_kernel("affine_norm", x) and x._layout.numel > 0
+
+
+def tracked_moments(x: Tensor, norm: Norm, mean: Tensor | None, var: Tensor | None, momentum: Any) -> Tensor | None:
+    """The moments, from a kernel that also moves the running statistics towards them. None if that cannot be done.
+
+    It writes straight to memory, so it is only for eager code that no transform or compiler needs to see.
+    """
+    if mean is None or var is None or not has_affine_norm(x) or not isinstance(momentum, (int, float)):
+        return None
+    if state.level is not None or observed or x._level or mean._level or var._level:
+        return None
+    running = x._layout.resized((norm.groups,))
+    are_apart = len({id(x._storage), id(mean._storage), id(var._storage)}) == 3
+    if mean._layout is not running or var._layout is not running or not are_apart:
+        return None
+    plan = MOMENTS.plan((norm.sets(), x._layout))
+    if plan.run is None:
+        plan.run = MOMENTS.kernel(BACKENDS[running.device], plan.layout, plan.operands, plan.params)
+    moments = allocate(plan.layout)
+    mean._storage.version = var._storage.version = tick()
+    plan.run(moments._address, x._address, mean._address, var._address, float(momentum))
+    return moments

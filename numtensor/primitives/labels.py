@@ -1,0 +1,74 @@
+"""Each sample's score for its own label, which is the core of `nll_loss`, and the transpose of taking it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from numtensor import dtypes
+from numtensor.core.dispatch import apply2
+from numtensor.core.primitive import Plan, Primitive, Run, Values
+from numtensor.core.tensor import Tensor
+from numtensor.errors import BadIndexError
+from numtensor.layout import Ints, Layout
+from numtensor.primitives.views import all_batched
+
+
+class Labelling(NamedTuple):
+    dim: int  # of the scores, along which the classes lie
+    classes: int
+    ignored: int  # a sample with this label gives 0
+    negates: bool
+
+    def scores_shape(self, samples: Ints) -> Ints:
+        return (*samples[: self.dim], self.classes, *samples[self.dim :])
+
+
+def bad_label_message(classes: int) -> str:
+    return f"target {{}} is out of bounds for {classes} classes"
+
+
+class Pick(Primitive):
+    """(scores, labels). params: a Labelling. The kernel checks the labels."""
+
+    saves = ((1,),)
+
+    def _shapes(self, samples: Ints, params: Labelling) -> tuple[Ints, Ints]:
+        """Those of the first operand and of the result."""
+        return params.scores_shape(samples), samples
+
+    def layout(self, operands: Values, params: Labelling) -> Layout:
+        values, labels = operands
+        taken, made = self._shapes(labels.shape, params)
+        if values.shape != taken or labels.dtype is not dtypes.int64:
+            raise RuntimeError(f"{self.name}: {values} and labels like {labels} do not fit {params}")
+        return values.resized(made)
+
+    def kernel(self, backend: Any, out: Layout, operands: Values, params: Labelling) -> Run:
+        message = bad_label_message(params.classes)
+        plan = backend.labels.pick if self is PICK else backend.labels.place
+        return plan(
+            out,
+            *operands,
+            params.dim,
+            params.ignored,
+            params.negates,
+            lambda label: BadIndexError(message.format(label)),
+        )
+
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        return apply2(PLACE if self is PICK else PICK, g, saved[1], plan.params), None
+
+    def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
+        values, labels = all_batched(args, batched, size)
+        return apply2(self, values, labels, plan.params._replace(dim=plan.params.dim + 1))
+
+
+class Place(Pick):
+    """(values, labels): scores that are zero but for each sample's value at its label."""
+
+    def _shapes(self, samples: Ints, params: Labelling) -> tuple[Ints, Ints]:
+        return samples, params.scores_shape(samples)
+
+
+PICK, PLACE = Pick("pick_labelled"), Place("place_labelled")

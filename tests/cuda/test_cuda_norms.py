@@ -1,0 +1,141 @@
+"""Batch, instance, group and layer norm."""
+
+import math
+import statistics
+
+import numpy as np
+import pytest
+
+import numtensor as torch
+from numtensor.kernels.cuda.abi import THREADS, UNROLL, WARP
+from numtensor.kernels.cuda.sets import FEWEST_ROUNDS
+from numtensor.nn import functional as F
+from tests.cuda.against_cpu import agree, compiled, names, normal, to_third_order, transformed, with_gradients
+from tests.cuda.support import FLOATS
+
+SHARE = 4 * THREADS * UNROLL * FEWEST_ROUNDS  # elements of a set that are worth a block
+
+
+def batch(x, weight=None, bias=None):
+    return F.batch_norm(x, None, None, weight, bias, training=True)
+
+
+def instance(x, weight=None, bias=None):
+    return F.instance_norm(x, weight=weight, bias=bias)
+
+
+def group(x, weight=None, bias=None):
+    return F.group_norm(x, 2, weight, bias)
+
+
+def layer(x, weight=None, bias=None):
+    return F.layer_norm(x, x.shape[1], weight, bias)
+
+
+PLANS = {
+    "batch, packs": (batch, (3, 3, 12)),
+    "batch, odd rows": (batch, (3, 2, 7)),
+    "batch, shared packs": (batch, (SHARE // 6 + 1, 2, 12)),
+    "batch, shared long rows": (batch, (2, 1, SHARE // 2 + 1)),
+    "batch, columns": (batch, (11, WARP + 1)),
+    "batch, shared columns": (batch, (SHARE // 2 + 1, 3)),
+    "instance": (instance, (2, 3, 8)),
+    "group, packs": (group, (2, 6, 12)),
+    "group, shared odd rows": (group, (1, 6, SHARE // 3 | 1)),
+    "group, no image": (group, (3, 8)),
+    "layer, packs": (layer, (THREADS + 1, 12)),
+    "layer, shared row": (layer, (1, 2 * SHARE + 4)),
+    "layer, many rows": (layer, (SHARE // 4 + 1, 3)),
+}
+
+
+def operands(shape, dtype=torch.float32):
+    return normal(*shape, dtype=dtype) + 2, *(normal(shape[1], dtype=dtype, seed=seed) for seed in (1, 2))
+
+
+@pytest.mark.parametrize("plan", PLANS)
+def test_each_plan(plan):
+    norm, shape = PLANS[plan]
+    agree(with_gradients(norm), *operands(shape, torch.float64))
+    agree(with_gradients(norm), *operands(shape))
+
+
+@pytest.mark.parametrize("norm", [batch, group])
+def test_a_missing_or_frozen_weight_or_bias(norm):
+    def results(x, weight, bias):
+        fixed_x, fixed_weight = x.detach(), weight.detach()
+        forms = (x,), (x, weight), (x, None, bias), (x, fixed_weight, bias), (fixed_x, fixed_weight, bias)
+        return torch.stack([norm(*each) for each in forms])
+
+    agree(with_gradients(results), *operands((2, 4, 3)))
+
+
+def test_strided_misaligned_and_empty_inputs():
+    def results(x, weight, bias):
+        shifted = x.flatten()[1:17].view(2, 8)
+        found = batch(x.mT, weight[:4], bias[::2][:4]).mT, layer(shifted, weight[1:], bias[1:])
+        found += batch(x[:0], weight[:3], bias[:3]), group(x[:, :2, :0], weight[:2], bias[:2])
+        return torch.cat([y.flatten() for y in found])
+
+    agree(with_gradients(results), normal(2, 3, 4), normal(9), normal(9, seed=1))
+
+
+@pytest.mark.parametrize("transform", [to_third_order, transformed, compiled])
+@pytest.mark.parametrize("norm", [batch, group])
+def test_rules(norm, transform):
+    shape = (2, 2, 2) if norm is batch else (1, 4, 2)
+    agree(transform(norm), *operands(shape, torch.float64))
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_moments_keep_their_digits_beside_a_large_mean(dtype):
+    x = normal(5, 2 * SHARE + 4, dtype=dtype) + 1e4
+    x[0, 0], x[1, 0], x[2], x[3, 0], x[4, 9] = 0, 1e15, 0.1, math.inf, math.inf
+    mean, variance = (torch.zeros(5, dtype=dtype, device="cuda") for _ in range(2))
+    F.batch_norm(x[None].cuda(), mean, variance, training=True, momentum=1)
+    tolerance = 100 * torch.finfo(dtype).eps
+    rows = x[:3].tolist()  # `statistics` computes with fractions
+    np.testing.assert_allclose(mean.cpu(), [*map(statistics.mean, rows), math.inf, math.inf], rtol=tolerance)
+    np.testing.assert_allclose(variance.cpu(), [*map(statistics.variance, rows), math.nan, math.nan], rtol=tolerance)
+
+
+def _tracking(x, mean, var, momentum=0.3):
+    return F.batch_norm(x, mean, var, training=True, momentum=momentum)
+
+
+TRACKERS = {
+    "eager": _tracking,
+    "strided": lambda x, mean, var: _tracking(x[:, :2], mean[::2], var[::2]),
+    "only a mean": lambda x, mean, var: _tracking(x, mean, None),
+    "a tensor as the momentum": lambda x, mean, var: _tracking(x, mean, var, x.new_tensor(0.3)),
+    "functionalized": torch.func.functionalize(_tracking),
+    "compiled": torch.compile(_tracking, fullgraph=True),
+    "instance": lambda x, mean, var: F.instance_norm(x, mean, var),
+}
+
+
+@pytest.mark.parametrize("name", TRACKERS)
+def test_running_statistics(name):
+    def twice(x, mean, var):
+        return [TRACKERS[name](x, mean, var), TRACKERS[name](x, mean, var), mean, var]
+
+    agree(twice, *operands((2, 3, 2)))
+
+
+def test_autograd_notices_that_the_running_statistics_moved():
+    x, mean, var = (each.cuda() for each in operands((2, 3, 2)))
+    product = torch.ones(3, device="cuda", requires_grad=True) * var
+    _tracking(x, mean, var)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        product.sum().backward()
+
+
+@pytest.mark.parametrize(("image", "reductions"), [(4, 1), (SHARE, 2)])
+def test_batch_norm_takes_two_or_three_launches_each_way(image, reductions, launches):
+    inputs = [each.cuda().requires_grad_() for each in operands((2, 1, image))]
+    x, weight, bias = inputs
+    mean, var, g = torch.zeros(1).cuda(), torch.ones(1).cuda(), normal(2, 1, image).cuda()
+    launches.clear()
+    torch.autograd.grad(F.batch_norm(x, mean, var, weight, bias, training=True), inputs, g)
+    kernels = ["moments"] * reductions + ["normalize"] + ["channel_sums"] * reductions + ["backward"]
+    assert names(launches) == [f"normalization.{each}" for each in kernels]
