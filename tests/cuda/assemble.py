@@ -65,7 +65,7 @@ def faults(kernel: Kernel, ptx: str, report: str) -> list[str]:
         found += [f"an integer division: {each}" for each in set(re.findall(r"\b(?:div|rem)\.[su]\d+", ptx))]
     if name in (*TUNED, "fused.loop") or is_network:
         moves_wide = kernel[1] == 16 or name == "pad.pad" or "float32" in kernel or "float64" in kernel
-        if (kernel[-1] == 4 if is_network else moves_wide) and not re.search(
+        if (4 in kernel if is_network else moves_wide) and not re.search(
             r"ld\.global\.(v4\.[bfsu]32|v2\.[bfsu]64)", ptx
         ):
             found.append("no 16-byte load")

@@ -97,7 +97,8 @@ def _convolutions() -> Iterator[Kernel]:
 def _network_kernels() -> Iterator[Kernel]:
     norms = [f"normalization.{each}" for each in ("moments", "normalize", "backward", "channel_sums")]
     for kernel in ("softmax.forward", "softmax.backward", *norms):
-        yield from ((kernel, *packs) for packs in (("float32", 4), ("float32", 1), ("float64", 1)))
+        yield from ((kernel, "float32", length, "int32") for length in (1, 4))
+        yield from ((kernel, name, 1, "int64") for name in FLOATS)
     for name in FLOATS:
         yield from (("pooling.over_windows", op, name) for op in ("argmax", "mean"))
         yield from (("pooling.over_image", op, name) for op in ("take", "mean"))

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import numtensor as torch
+from numtensor.kernels.cuda import sets
 from numtensor.kernels.cuda.abi import THREADS, UNROLL, WARP
-from numtensor.kernels.cuda.sets import FEWEST_ROUNDS
+from numtensor.kernels.cuda.sets import FEWEST_ROUNDS, Cut, Dim
 from numtensor.nn import functional as F
 from tests.cuda.against_cpu import agree, compiled, names, normal, to_third_order, transformed, with_gradients
 from tests.cuda.support import FLOATS
@@ -45,7 +46,7 @@ PLANS = {
     "group, no image": (group, (3, 8)),
     "layer, packs": (layer, (THREADS + 1, 12)),
     "layer, shared row": (layer, (1, 2 * SHARE + 4)),
-    "layer, many rows": (layer, (SHARE // 4 + 1, 3)),
+    "layer, many rows": (layer, (SHARE // 4 + 1, 7)),
 }
 
 
@@ -58,6 +59,17 @@ def test_each_plan(plan):
     norm, shape = PLANS[plan]
     agree(with_gradients(norm), *operands(shape, torch.float64))
     agree(with_gradients(norm), *operands(shape))
+
+
+def test_only_huge_tensors_count_in_64_bits(monkeypatch, launches):
+    def cut(samples):
+        return Cut("normalization.moments", torch.float32, [Dim(samples, True), Dim(64, False), Dim(112 * 112, True)])
+
+    assert [cut(samples).kernel[2:] for samples in (64, 4096)] == [(4, "int32"), (1, "int64")]
+    assert cut(64).groups * cut(64).splits >= 2 * THREADS  # few channels still fill a GPU
+    monkeypatch.setattr(sets, "index_type", lambda reach: "int64")
+    agree(with_gradients(lambda *tensors: group(*tensors).softmax(2)), *operands((2, 4, 8)))
+    assert {kernel[-1] for kernel in launches if kernel[0] != "copy.mosaic"} == {"int64"}
 
 
 @pytest.mark.parametrize("norm", [batch, group])

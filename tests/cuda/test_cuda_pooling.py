@@ -5,13 +5,13 @@ import math
 import pytest
 
 import numtensor as torch
-from numtensor.kernels.cuda.abi import THREADS, UNROLL
+from numtensor.kernels.cuda.abi import BUNDLE, THREADS
 from numtensor.nn import functional as F
 from tests.cuda.against_cpu import agree, compiled, names, normal, to_third_order, transformed, with_gradients
 from tests.cuda.support import FLOATS, whole
 
 MAX_POOLS = {  # the shape, and the arguments after the input
-    "overlapping": ((1, UNROLL + 1, 7, 6), (3, 2, 1)),
+    "overlapping": ((1, BUNDLE + 1, 7, 6), (3, 2, 1)),
     "with gaps": ((2, 1, 7, 8), (2, 3)),
     "dilated, sticking out": ((1, 1, 6, 9), ((2, 3), (1, 2), (1, 2), (3, 2), True)),
     "several blocks": ((1, 2, 5 * THREADS + 1), (2, 2, 1, 1, True)),
@@ -19,7 +19,7 @@ MAX_POOLS = {  # the shape, and the arguments after the input
     "empty": ((0, 2, 4, 4), (2,)),
 }
 AVERAGE_POOLS = {
-    "overlapping": ((1, UNROLL + 1, 7, 6), (3, 2, 1)),
+    "overlapping": ((1, BUNDLE + 1, 7, 6), (3, 2, 1)),
     "with gaps": ((2, 1, 7, 8), (2, 3)),
     "sticking out": ((1, 1, 6, 8), (3, 2, 1, True)),
     "without the padding": ((1, 1, 6, 8), (3, 2, 1, True, False)),

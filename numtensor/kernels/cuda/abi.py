@@ -17,6 +17,7 @@ MAX_WORDS = 64  # that a kernel takes
 UNROLL = 4  # loads that a thread has in flight
 TILE = THREADS * UNROLL
 WIDE = 16  # bytes in the widest load or store
+BUNDLE = 8  # images that a thread of a pooling kernel takes at once
 INLINE_OPERANDS = 8  # of a mosaic; the addresses of any more are in a table
 
 # A matmul block is SIDE by SIDE threads, each with PATCH by PATCH results.

@@ -6,7 +6,7 @@ import math
 
 from numtensor.kernels.cpu.program import ceil_div
 from numtensor.kernels.cuda import memory
-from numtensor.kernels.cuda.abi import UNROLL
+from numtensor.kernels.cuda.abi import BUNDLE
 from numtensor.kernels.cuda.program import Run, divisor, for_each, nothing, table
 from numtensor.kernels.cuda.sets import on_contiguous
 from numtensor.kernels.windows import Divisor, Windows
@@ -31,7 +31,7 @@ def _over(kernel: tuple[str, ...], out: Layout, made: Ints, read: Ints, *words: 
         return nothing
     length = math.prod(made)
     images = out.numel // length
-    return for_each(kernel, ceil_div(images, UNROLL) * length, *divisor(length), images, math.prod(read), *words)
+    return for_each(kernel, ceil_div(images, BUNDLE) * length, *divisor(length), images, math.prod(read), *words)
 
 
 def argmax(out: Layout, source: Layout, windows: Windows) -> Run:

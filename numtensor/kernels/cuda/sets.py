@@ -23,12 +23,12 @@ from typing import NamedTuple
 from numtensor import dtypes
 from numtensor.kernels.cpu.program import ceil_div
 from numtensor.kernels.cuda import memory
-from numtensor.kernels.cuda.abi import THREADS, WARP, WIDE, packs_in_flight
+from numtensor.kernels.cuda.abi import THREADS, TILE, WARP, WIDE, packs_in_flight
 from numtensor.kernels.cuda.copy import copy
-from numtensor.kernels.cuda.program import Run, bind, divisor, nothing
+from numtensor.kernels.cuda.program import Run, bind, divisor, index_type, nothing
 from numtensor.layout import Layout, collapse
 
-ENOUGH_BLOCKS = 8 * THREADS  # a few for each that the largest GPUs run at once
+ENOUGH_BLOCKS = 4 * THREADS  # two or more for each that the largest GPUs run at once
 FEWEST_ROUNDS = 2  # of loads by each thread, for a share to be worth a block
 MOST_JOINED = 32  # shares that one lane joins
 GIVEN_WORDS = 6
@@ -60,7 +60,12 @@ class Cut:
         (major, *major_steps), (minor, *minor_steps) = _two_dims(dims, within=False)
         (rows, row_step, row_side), (width, step, side_step) = _two_dims(dims, within=True)
         along, length = step == 1, WIDE // element.itemsize
-        if element is not dtypes.float32 or not along or width % length or side_step > 1:
+        # A lane counts on for a round past the end of its set, and a side offset is at most twice an offset.
+        rows_past_end = ceil_div(2 * TILE * length, width) + 1
+        reach = 2 * (major * minor * rows * width + rows_past_end * row_step)
+        # Only float32 is worth more than one kernel.
+        index = index_type(reach) if element is dtypes.float32 else "int64"
+        if index == "int64" or not along or width % length or side_step > 1:
             length = 1
         row_packs, pack_step, pack_side = width // length, step * length, side_step * length
         sets, packs, unroll = major * minor, rows * row_packs, packs_in_flight(length)
@@ -81,12 +86,12 @@ class Cut:
         leap, side_leap = row_leap * row_step + column_leap * pack_step, row_leap * row_side + column_leap * pack_side
         wrap, side_wrap = leap + row_step - row_packs * pack_step, side_leap + row_side - row_packs * pack_side
 
-        self.kernel = (kernel, element.name, length)
+        self.kernel = (kernel, element.name, length, index)
         self.sets, self.lanes, self.groups = sets, lanes, groups
         self.splits = ceil_div(packs, share)
         self.words = (
-            *divisor(groups), sets, *divisor(minor), *major_steps, *minor_steps,
-            packs, share, *divisor(row_packs), row_step, row_side, pack_step, side_step,
+            *divisor(groups, index), sets, *divisor(minor, index), *major_steps, *minor_steps,
+            packs, share, *divisor(row_packs, index), row_step, row_side, pack_step, side_step,
             lanes, column_leap, leap, side_leap, wrap, side_wrap,
             slots, 0 if along else slots.bit_length() - 1, lanes.bit_length() - 1 if along else 0,
         )  # fmt: skip

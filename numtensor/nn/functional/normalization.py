@@ -52,7 +52,7 @@ def _normalized(
     """The result, and the moments of its sets. Only a back end with the "affine_norm" kernels is given those."""
     eps, sets = float(eps), norm.sets()
     if not has_affine_norm(x):
-        out, moments = standardize(x, *sets[1:], eps)
+        out, moments = standardize(x, sets[1], sets[2], sets[3], eps)
         return _affine(out, weight, bias, shape), moments
     moments = apply1(MOMENTS, x, sets) if moments is None else moments
     if weight is None or bias is None:

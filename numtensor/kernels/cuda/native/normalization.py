@@ -9,8 +9,7 @@ import numpy as np
 
 from numtensor.kernels.cuda.abi import packs_in_flight
 from numtensor.kernels.cuda.native.intrinsics import element_type, from_word, load, registers, store
-from numtensor.kernels.cuda.native.packs import reader
-from numtensor.kernels.cuda.native.sets import Steps, add_both, over_sets, sqrt
+from numtensor.kernels.cuda.native.sets import Steps, add_both, over_sets, pack_movers, sqrt
 from numtensor.kernels.cuda.native.target import inline
 
 MEAN, SCALE, LEVEL, SLOPE = range(4)  # what is known of a set
@@ -35,13 +34,13 @@ def _moment_reader(name: str) -> Any:
 @cache
 def _channel_reader(name: str, length: int) -> Any:
     element, size = _typed(name)
-    read = reader(element, length)
+    read, _ = pack_movers(name, length)
 
     @inline
     def read_channels(values: Any, address: int, side: int, side_step: int, default: int) -> None:
         """The weight or the bias of each element of a pack."""
         if (address != 0) & (side_step != 0):
-            read(values, 0, address + side * size, 1, length, element(0))
+            read(values, 0, address + side * size)
         else:
             value = load(element, address + side * size) if address else element(default)
             for k in range(length):
@@ -50,13 +49,13 @@ def _channel_reader(name: str, length: int) -> Any:
     return read_channels
 
 
-def moments(name: str, length: int) -> Any:
+def moments(name: str, length: int, index: str) -> Any:
     """(x), given (guesses, running mean, running variance, momentum): each set's mean and variance.
 
     The totals are the float64 sums of the deviations from a guess and of their squares. `guesses` are the moments of an
     earlier pass. Without them the guess is the set's first element.
     """
-    (element, size), value_count = _typed(name), packs_in_flight(length) * length
+    (element, size), unroll = _typed(name), packs_in_flight(length)
 
     @inline
     def begin(totals: Any, known: Any, number: int, address: int, side: int, given: Any) -> None:
@@ -66,10 +65,11 @@ def moments(name: str, length: int) -> Any:
 
     @inline
     def add(totals: Any, known: Any, x: Any, _: Any, sides: Any, count: int, side_step: int, given: Any) -> None:
-        for k in range(value_count):
-            if k < count * length:
-                gap = np.float64(x[k]) - np.float64(known[MEAN])
-                add_both(totals, gap, gap * gap)
+        for u in range(unroll):
+            if u < count:
+                for k in range(u * length, u * length + length):
+                    gap = np.float64(x[k]) - np.float64(known[MEAN])
+                    add_both(totals, gap, gap * gap)
 
     @inline
     def track(running: int, number: int, value: Any, momentum: Any) -> None:
@@ -91,10 +91,10 @@ def moments(name: str, length: int) -> Any:
             track(given[1], number, mean, momentum)
             track(given[2], number, variance * count / (count - 1), momentum)
 
-    return over_sets(Steps(1, begin, add, add_both, finish), name, length)
+    return over_sets(Steps(1, begin, add, add_both, finish), name, length, index)
 
 
-def normalize(name: str, length: int) -> Any:
+def normalize(name: str, length: int, index: str) -> Any:
     """(x), given (moments, eps, weight, bias). The side offset is the channel."""
     (element, size), read_moments, read_channels = _typed(name), _moment_reader(name), _channel_reader(name, length)
 
@@ -110,10 +110,10 @@ def normalize(name: str, length: int) -> Any:
         for k in range(length):
             results[k] = (x[first + k] - known[MEAN]) * known[SCALE] * weights[k] + biases[k]
 
-    return over_sets(Steps(1, begin, map=map_pack), name, length)
+    return over_sets(Steps(1, begin, map=map_pack), name, length, index)
 
 
-def backward(name: str, length: int) -> Any:
+def backward(name: str, length: int, index: str) -> Any:
     """(g, x), given (moments, eps, weight, bias sums, weight sums). The side offset is the channel.
 
     It gives g * weight without its parts along the ones and along the standardised x, and scaled. Where the sets are
@@ -157,10 +157,10 @@ def backward(name: str, length: int) -> Any:
             along = (x[first + k] - known[MEAN]) * known[SCALE] * known[SLOPE]
             results[k] = (g[first + k] * weights[k] - known[LEVEL] - along) * known[SCALE]
 
-    return over_sets(Steps(2, begin, add, add_both, finish, map_pack), name, length)
+    return over_sets(Steps(2, begin, add, add_both, finish, map_pack), name, length, index)
 
 
-def channel_sums(name: str, length: int) -> Any:
+def channel_sums(name: str, length: int, index: str) -> Any:
     """(g, x), given (moments, eps, channels): the sums of g, and then those of g times the standardised x.
 
     Its sets are the channels, and the side offset leads to the moments of the norm's own set.
@@ -188,4 +188,4 @@ def channel_sums(name: str, length: int) -> Any:
             store(element, out + number * size, totals[0])
             store(element, out + (given[2] + number) * size, totals[1])
 
-    return over_sets(Steps(2, begin, add, add_both, finish), name, length)
+    return over_sets(Steps(2, begin, add, add_both, finish), name, length, index)

@@ -1,17 +1,18 @@
 """Pooling in three spatial dims. Places in an image count in 32 bits.
 
-A thread takes one place in UNROLL neighbouring images. They share all the index arithmetic, and their loads are in
+A thread takes one place in BUNDLE neighbouring images. They share all the index arithmetic, and their loads are in
 flight together. `dims` is a table with a row of words for each spatial dim, the outermost first.
 """
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from numtensor.kernels.cuda.abi import UNROLL
-from numtensor.kernels.cuda.native.intrinsics import INT64, element_type, index_type, load, registers, store, word
+from numtensor.kernels.cuda.abi import BUNDLE
+from numtensor.kernels.cuda.native.intrinsics import element_type, index_type, load, registers, store, word
 from numtensor.kernels.cuda.native.target import grid_thread, grid_threads, inline
 from numtensor.kernels.cuda.native.walk import divider
 
@@ -44,18 +45,20 @@ def _taps(dim: int, window: int) -> tuple[int, int, int]:
     """The start, stop and step of a window's taps inside the image."""
     start, step = _start(dim, window), _get(dim, DILATION)
     stop = min(Index(start + _get(dim, SPAN)), _get(dim, SIZE))
-    before = max(Index(-start), Index(0))
-    if step > 1:
-        while start < 0:
-            start = Index(start + step)
-        return start, stop, step
-    return Index(start + before), stop, step
+    while (start < 0) & (step > 1):
+        start = Index(start + step)
+    return max(start, Index(0)), stop, step
 
 
 @inline
 def _counted(dim: int, window: int) -> int:
     start = _start(dim, window)
     return Index(min(Index(start + _get(dim, SPAN)), _get(dim, HIGH)) - max(start, _get(dim, LOW)))
+
+
+@inline
+def _divisor(dims: int, layer: int, row: int, column: int) -> int:
+    return Index(_counted(dims, layer) * _counted(dims + ROW_BYTES, row) * _counted(dims + 2 * ROW_BYTES, column))
 
 
 @inline
@@ -67,22 +70,46 @@ def _windows(dim: int, place: int) -> tuple[int, int]:
 
 
 @inline
-def _bundle(starts: Any, bundle: int, images: int, length: int) -> None:
-    """Where each of a thread's images starts in a tensor that has `length` elements for each. The last may repeat."""
-    for k in range(UNROLL):
-        starts[k] = min(bundle * UNROLL + k, images - 1) * length
+def _present(bundle: int, images: int) -> int:
+    """How many images a bundle has. Only the last can have fewer than BUNDLE."""
+    return Index(min(images - bundle * BUNDLE, BUNDLE))
+
+
+@cache
+def _movers(name: str) -> tuple[Any, Any]:
+    """`move(values, tensor, bundle, present, length, place)` reads or writes one place in each image of a bundle."""
+    element, size = element_type(name), np.dtype(name).itemsize
+
+    @inline
+    def read(values: Any, tensor: int, bundle: int, present: int, length: int, place: int) -> None:
+        address = tensor + bundle * BUNDLE * length * size + place * size
+        for k in range(BUNDLE):
+            values[k] = load(element, address) if Index(k) < present else element(0)
+            address += length * size
+
+    @inline
+    def write(values: Any, tensor: int, bundle: int, present: int, length: int, place: int) -> None:
+        address = tensor + bundle * BUNDLE * length * size + place * size
+        for k in range(BUNDLE):
+            if Index(k) < present:
+                store(element, address, values[k])
+            address += length * size
+
+    return read, write
 
 
 def over_windows(op: str, name: str) -> Any:
     """For "argmax" the int32 place of each window's first maximum or NaN, and for "mean" its mean or its sum."""
     element, finds_place = element_type(name), op == "argmax"
-    size, kept = np.dtype(name).itemsize, element if finds_place else np.float64
+    total_type, result_type = (element, np.int32) if finds_place else (np.float64, element)
+    (read, _), (_, write) = _movers(name), _movers("int32" if finds_place else name)
 
     def over_windows(
         count: int, windows: int, multiplier: int, shift: int, images: int, image: int, dims: int, divides: int,
         out: int, source: int,
     ) -> None:  # fmt: skip
-        starts, totals, places = registers(INT64, UNROLL), registers(kept, UNROLL), registers(Index, UNROLL)
+        values, totals = registers(element, BUNDLE), registers(total_type, BUNDLE)
+        results = registers(result_type, BUNDLE)
         depth, height, width = dims, dims + ROW_BYTES, dims + 2 * ROW_BYTES
         item = grid_thread()
         while item < count:
@@ -92,37 +119,32 @@ def over_windows(op: str, name: str) -> Any:
             z, z_stop, z_step = _taps(depth, layer)
             y_start, y_stop, y_step = _taps(height, row)
             x_start, x_stop, x_step = _taps(width, column)
-            rows, columns = _get(height, SIZE), _get(width, SIZE)
-            _bundle(starts, bundle, images, image)
-            for k in range(UNROLL):
-                starts[k] = source + starts[k] * size
+            rows, columns, present = _get(height, SIZE), _get(width, SIZE), _present(bundle, images)
+            for k in range(BUNDLE):
                 totals[k] = -np.inf if finds_place else 0.0
-                places[k] = Index((z * rows + y_start) * columns + x_start)
+                results[k] = Index((z * rows + y_start) * columns + x_start)
             while z < z_stop:
                 y = y_start
                 while y < y_stop:
                     origin = Index((z * rows + y) * columns)
                     place, stop = Index(origin + x_start), Index(origin + x_stop)
                     while place < stop:
-                        for k in range(UNROLL):
-                            value, old = load(element, starts[k] + place * size), totals[k]
+                        read(values, source, bundle, present, image, place)
+                        for k in range(BUNDLE):
                             if finds_place:
-                                wins = (not value <= old) & (old == old)
-                                totals[k] = value if wins else old
-                                places[k] = place if wins else places[k]
+                                wins = (not values[k] <= totals[k]) & (totals[k] == totals[k])
+                                totals[k] = values[k] if wins else totals[k]
+                                results[k] = place if wins else results[k]
                             else:
-                                totals[k] = old + value
+                                totals[k] += values[k]
                         place = Index(place + x_step)
                     y = Index(y + y_step)
                 z = Index(z + z_step)
-            taps = _counted(depth, layer) * _counted(height, row) * _counted(width, column) if divides else 1
-            for k in range(UNROLL):
-                if bundle * UNROLL + k < images:
-                    at = (bundle * UNROLL + k) * windows + window
-                    if finds_place:
-                        store(np.int32, out + 4 * at, places[k])
-                    else:
-                        store(element, out + at * size, element(totals[k]) / element(taps))
+            if not finds_place:
+                taps = element(_divisor(dims, layer, row, column) if divides else 1)
+                for k in range(BUNDLE):
+                    results[k] = element(totals[k]) / taps
+            write(results, out, bundle, present, windows, window)
             item += grid_threads()
 
     return over_windows
@@ -131,23 +153,23 @@ def over_windows(op: str, name: str) -> Any:
 def take(name: str) -> Any:
     """The element at each window's place."""
     element, size = element_type(name), np.dtype(name).itemsize
+    (read_places, _), (_, write) = _movers("int32"), _movers(name)
 
     def take(
         count: int, windows: int, multiplier: int, shift: int, images: int, image: int,
         out: int, source: int, places: int,
     ) -> None:  # fmt: skip
-        starts, targets, values = registers(INT64, UNROLL), registers(INT64, UNROLL), registers(element, UNROLL)
+        values, chosen = registers(element, BUNDLE), registers(np.int32, BUNDLE)
         item = grid_thread()
         while item < count:
             bundle, window = _divide_wide(item, windows, multiplier, shift)
-            _bundle(starts, bundle, images, image)
-            _bundle(targets, bundle, images, windows)
-            for k in range(UNROLL):
-                place = INT64(load(np.int32, places + 4 * (targets[k] + window)))
-                values[k] = load(element, source + (starts[k] + place) * size)
-            for k in range(UNROLL):
-                if bundle * UNROLL + k < images:
-                    store(element, out + (targets[k] + window) * size, values[k])
+            present, address = _present(bundle, images), source + bundle * BUNDLE * image * size
+            read_places(chosen, places, bundle, present, windows, window)
+            for k in range(BUNDLE):
+                if Index(k) < present:
+                    values[k] = load(element, address + Index(chosen[k]) * size)
+                address += image * size
+            write(values, out, bundle, present, windows, window)
             item += grid_threads()
 
     return take
@@ -155,13 +177,14 @@ def take(name: str) -> Any:
 
 def over_image(op: str, name: str) -> Any:
     """The transpose of "take" or of "mean". Each place gathers from the windows that span it, in their order."""
-    element, size, has_places = element_type(name), np.dtype(name).itemsize, op == "take"
+    element, has_places = element_type(name), op == "take"
+    (read, write), (read_places, _) = _movers(name), _movers("int32")
 
     def over_image(
         count: int, image: int, multiplier: int, shift: int, images: int, windows: int, dims: int, divides: int,
         out: int, source: int, places: int,
     ) -> None:  # fmt: skip
-        starts, totals = registers(INT64, UNROLL), registers(element, UNROLL)
+        values, totals, chosen = registers(element, BUNDLE), registers(element, BUNDLE), registers(np.int32, BUNDLE)
         depth, height, width = dims, dims + ROW_BYTES, dims + 2 * ROW_BYTES
         item = grid_thread()
         while item < count:
@@ -171,32 +194,27 @@ def over_image(op: str, name: str) -> Any:
             layer, last_layer = _windows(depth, z)
             first_row, last_row = _windows(height, y)
             first_column, last_column = _windows(width, x)
-            rows, columns = _get(height, COUNT), _get(width, COUNT)
-            _bundle(starts, bundle, images, windows)
-            for k in range(UNROLL):
+            rows, columns, present = _get(height, COUNT), _get(width, COUNT), _present(bundle, images)
+            for k in range(BUNDLE):
                 totals[k] = 0
             while layer <= last_layer:
                 row = first_row
                 while row <= last_row:
                     origin, column = Index((layer * rows + row) * columns), first_column
                     while column <= last_column:
-                        window = Index(origin + column)
-                        taps = (
-                            _counted(depth, layer) * _counted(height, row) * _counted(width, column) if divides else 1
-                        )
-                        for k in range(UNROLL):
-                            value = load(element, source + (starts[k] + window) * size)
-                            if has_places:
-                                is_here = load(np.int32, places + 4 * (starts[k] + window)) == Index(place)
-                                totals[k] += value if is_here else element(0)
-                            else:
-                                totals[k] += value / element(taps)
+                        read(values, source, bundle, present, windows, Index(origin + column))
+                        if has_places:
+                            read_places(chosen, places, bundle, present, windows, Index(origin + column))
+                            for k in range(BUNDLE):
+                                totals[k] += values[k] if chosen[k] == Index(place) else element(0)
+                        else:
+                            share = element(1) / element(_divisor(dims, layer, row, column) if divides else 1)
+                            for k in range(BUNDLE):
+                                totals[k] += values[k] * share
                         column = Index(column + 1)
                     row = Index(row + 1)
                 layer = Index(layer + 1)
-            for k in range(UNROLL):
-                if bundle * UNROLL + k < images:
-                    store(element, out + ((bundle * UNROLL + k) * image + place) * size, totals[k])
+            write(totals, out, bundle, present, image, place)
             item += grid_threads()
 
     return over_image

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numtensor.kernels.cuda.abi import SIMULATED, THREADS, packs_in_flight
-from numtensor.kernels.cuda.native.intrinsics import INT64, element_type, load, registers, shared, store
+from numtensor.kernels.cuda.native.intrinsics import element_type, index_type, load, registers, shared, store
 from numtensor.kernels.cuda.native.packs import reader, writer
 from numtensor.kernels.cuda.native.target import barrier, block, blocks, inline, thread
 from numtensor.kernels.cuda.native.walk import divider
@@ -24,7 +24,7 @@ sqrt = np.sqrt if SIMULATED else inline(lambda x: math.sqrt(x))
 
 KNOWN = 4  # numbers that the steps may keep about a set
 TREE_LENGTH = 2 * THREADS
-_divide = divider("int64")
+COLUMN, OFFSET, SIDE = range(3)  # of a lane's next pack
 
 
 class Steps(NamedTuple):
@@ -48,27 +48,51 @@ def add_both(totals: Any, first: Any, second: Any) -> None:
 
 
 @cache
-def _fetcher(name: str, length: int, operands: int) -> Any:
-    element, unroll, has_second = element_type(name), packs_in_flight(length), operands == 2
-    size, read = np.dtype(element).itemsize, reader(element, length)
+def pack_movers(name: str, length: int) -> tuple[Any, Any]:
+    """`read(values, first, address)` and `write(values, address)` for a whole pack."""
+    element = element_type(name)
+    read_pack, write_pack = reader(element, length), writer(element, length)
+
+    @inline
+    def read(values: Any, first: int, address: int) -> None:
+        if length == 1:
+            values[first] = load(element, address)
+        else:
+            read_pack(values, first, address, 1, length, element(0))
+
+    @inline
+    def write(values: Any, address: int) -> None:
+        if length == 1:
+            store(element, address, values[0])
+        else:
+            write_pack(values, address, 0, length)
+
+    return read, write
+
+
+@cache
+def _fetcher(name: str, length: int, index: str, operands: int) -> Any:
+    Index, unroll, has_second = index_type(index), packs_in_flight(length), operands == 2
+    size, (read, _) = np.dtype(name).itemsize, pack_movers(name, length)
 
     @inline
     def fetch(a: Any, b: Any, offsets: Any, sides: Any, cursor: Any, left: int, moves: Any, addresses: Any) -> int:
-        """Loads a lane's next packs, of the `left` that all lanes have yet to take. It returns how many it got."""
+        """Loads a lane's next packs, of the `left` from its own to the end of the share. It returns how many it got."""
         lanes, row_packs, column_leap, leap, side_leap, wrap, side_wrap = moves
-        count = 0
+        count = Index(0)
         for u in range(unroll):
-            offsets[u] = cursor[1] * size
-            sides[u] = cursor[2]
-            if u * lanes < left:
-                count = u + 1
-                read(a, u * length, addresses[0] + offsets[u], 1, length, element(0))
+            offsets[u] = cursor[OFFSET]
+            sides[u] = cursor[SIDE]
+            if Index(u * lanes) < left:
+                count = Index(u + 1)
+                read(a, u * length, addresses[0] + offsets[u] * size)
                 if has_second:
-                    read(b, u * length, addresses[1] + offsets[u], 1, length, element(0))
-            wraps = cursor[0] + column_leap >= row_packs
-            cursor[0] += column_leap - row_packs if wraps else column_leap
-            cursor[1] += wrap if wraps else leap
-            cursor[2] += side_wrap if wraps else side_leap
+                    read(b, u * length, addresses[1] + offsets[u] * size)
+            column = Index(cursor[COLUMN] + column_leap)
+            wraps = column >= row_packs
+            cursor[COLUMN] = Index(column - row_packs) if wraps else column
+            cursor[OFFSET] = Index(cursor[OFFSET] + (wrap if wraps else leap))
+            cursor[SIDE] = Index(cursor[SIDE] + (side_wrap if wraps else side_leap))
         return count
 
     return fetch
@@ -98,13 +122,13 @@ def _joiner(combine: Any) -> Any:
     return join
 
 
-def over_sets(steps: Steps, name: str, length: int) -> Any:
-    """The kernel for a dtype and packs of `length` elements."""
+def over_sets(steps: Steps, name: str, length: int, index: str) -> Any:
+    """The kernel for a dtype, packs of `length` elements, and the integer type in which it counts."""
     element, unroll = element_type(name), packs_in_flight(length)
     operands, begin, add, combine, finish, map_pack = steps
     gathers, maps, value_count = add is not None, map_pack is not None, unroll * length
-    fetch, write, join = _fetcher(name, length, operands), writer(element, length), gathers and _joiner(combine)
-    size = np.dtype(element).itemsize
+    fetch, (_, write), join = _fetcher(name, length, index, operands), pack_movers(name, length), _joiner(combine)
+    size, Index, divide = np.dtype(name).itemsize, index_type(index), divider(index)
 
     def over_sets(
         tiles: int, groups: int, groups_multiplier: int, groups_shift: int,
@@ -119,34 +143,38 @@ def over_sets(steps: Steps, name: str, length: int) -> Any:
     ) -> None:  # fmt: skip
         a, b, results = registers(element, value_count), registers(element, value_count), registers(element, length)
         totals, known = registers(np.float64, 2), registers(element, KNOWN)
-        offsets, sides, cursor = registers(INT64, unroll), registers(INT64, unroll), registers(INT64, 3)
-        moves = lanes, row_packs, column_leap, leap, side_leap, wrap, side_wrap
+        offsets, sides, cursor = registers(Index, unroll), registers(Index, unroll), registers(Index, 3)
+        moves = (
+            Index(lanes), Index(row_packs), Index(column_leap),
+            Index(leap), Index(side_leap), Index(wrap), Index(side_wrap),
+        )  # fmt: skip
         given = given0, given1, given2, given3, given4, given5
-        lane, slot = (thread() >> lane_shift) & (lanes - 1), (thread() >> slot_shift) & (slots - 1)
+        lane = Index((thread() >> lane_shift) & (lanes - 1))
+        slot = Index((thread() >> slot_shift) & (slots - 1))
         tile = block()
         while tile < tiles:
             # A second launch goes backwards, since what the first read last may still be in the cache.
-            split, group = _divide(tile if reads else tiles - 1 - tile, groups, groups_multiplier, groups_shift)
-            exists = group * slots + slot < sets
-            number = min(group * slots + slot, sets - 1)
-            outer, inner = _divide(number, minor, minor_multiplier, minor_shift)
-            start = outer * major_step + inner * minor_step
-            side = outer * major_side + inner * minor_side
+            split, group = divide(Index(tile if reads else tiles - 1 - tile), groups, groups_multiplier, groups_shift)
+            exists = Index(group * slots + slot) < Index(sets)
+            number = Index(group * slots + slot if exists else sets - 1)
+            outer, inner = divide(number, minor, minor_multiplier, minor_shift)
+            start = Index(outer * major_step + inner * minor_step)
+            side = Index(outer * major_side + inner * minor_side)
             begin(totals, known, number, first + start * size, side, given)
 
-            pack = split * share + lane
-            remaining = min(split * share + share, packs) - pack if exists else 0
-            row, column = _divide(pack, row_packs, row_multiplier, row_shift)
-            start += row * row_step + column * pack_step
-            side += row * row_side + column * side_step * length
+            pack = Index(split * share + lane)
+            remaining = Index(min(Index(split * share + share), Index(packs)) - pack if exists else 0)
+            row, column = divide(pack, row_packs, row_multiplier, row_shift)
+            start = Index(start + row * row_step + column * pack_step)
+            side = Index(side + row * row_side + column * side_step * length)
 
             if gathers:
-                cursor[0], cursor[1], cursor[2] = column, start, side
-                left = remaining if reads else 0
+                cursor[COLUMN], cursor[OFFSET], cursor[SIDE] = column, start, side
+                left = remaining if reads else Index(0)
                 while left > 0:
                     count = fetch(a, b, offsets, sides, cursor, left, moves, (first, second))
                     add(totals, known, a, b, sides, count, side_step, given)
-                    left -= unroll * lanes
+                    left = Index(left - unroll * lanes)
                 for turn in range(join_turns):
                     if lane + turn * lanes < joins:
                         address = shares + 16 * ((lane + turn * lanes) * sets + number)
@@ -161,15 +189,15 @@ def over_sets(steps: Steps, name: str, length: int) -> Any:
                     store(np.float64, address + 8, totals[1])
 
             if maps:
-                cursor[0], cursor[1], cursor[2] = column, start, side
-                left = remaining if finishes else 0
+                cursor[COLUMN], cursor[OFFSET], cursor[SIDE] = column, start, side
+                left = remaining if finishes else Index(0)
                 while left > 0:
                     count = fetch(a, b, offsets, sides, cursor, left, moves, (first, second))
                     for u in range(unroll):
                         if u < count:
                             map_pack(results, known, a, b, u * length, sides[u], side_step, given)
-                            write(results, out + offsets[u], 0, length)
-                    left -= unroll * lanes
+                            write(results, out + offsets[u] * size)
+                    left = Index(left - unroll * lanes)
             tile += blocks()
 
     return over_sets

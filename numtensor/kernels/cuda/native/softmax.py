@@ -12,9 +12,9 @@ from numtensor.kernels.cuda.native.sets import Steps, add_both, exp, log, over_s
 from numtensor.kernels.cuda.native.target import inline
 
 
-def forward(name: str, length: int) -> Any:
+def forward(name: str, length: int, index: str) -> Any:
     """(x). The totals are the peak so far and the sum of exp(x - peak), which shrinks when the peak rises."""
-    element, value_count = element_type(name), packs_in_flight(length) * length
+    element, unroll = element_type(name), packs_in_flight(length)
     lowest = float(np.finfo(element).min)  # from -inf, a masked element would be at a distance of NaN
 
     @inline
@@ -31,12 +31,14 @@ def forward(name: str, length: int) -> Any:
     @inline
     def add(totals: Any, known: Any, x: Any, _: Any, sides: Any, count: int, side_step: int, given: Any) -> None:
         peak, total = element(totals[0]), element(0)
-        for k in range(value_count):
-            if k < count * length and x[k] > peak:
-                peak = x[k]
-        for k in range(value_count):
-            if k < count * length:
-                total += exp(x[k] - peak)
+        for u in range(unroll):
+            if u < count:
+                for k in range(u * length, u * length + length):
+                    peak = x[k] if x[k] > peak else peak
+        for u in range(unroll):
+            if u < count:
+                for k in range(u * length, u * length + length):
+                    total += exp(x[k] - peak)
         combine(totals, np.float64(peak), np.float64(total))
 
     @inline
@@ -50,12 +52,12 @@ def forward(name: str, length: int) -> Any:
             gap = x[first + k] - known[0]
             results[k] = gap - known[1] if given[0] else exp(gap) * known[1]
 
-    return over_sets(Steps(1, begin, add, combine, finish, map_pack), name, length)
+    return over_sets(Steps(1, begin, add, combine, finish, map_pack), name, length, index)
 
 
-def backward(name: str, length: int) -> Any:
+def backward(name: str, length: int, index: str) -> Any:
     """(g, y) gives g - exp(y) * sum(g) if it is logarithmic, else (g - sum(g * y)) * y."""
-    element, value_count = element_type(name), packs_in_flight(length) * length
+    element, unroll = element_type(name), packs_in_flight(length)
 
     @inline
     def begin(totals: Any, known: Any, number: int, address: int, side: int, given: Any) -> None:
@@ -64,9 +66,10 @@ def backward(name: str, length: int) -> Any:
     @inline
     def add(totals: Any, known: Any, g: Any, y: Any, sides: Any, count: int, side_step: int, given: Any) -> None:
         total = element(0)
-        for k in range(value_count):
-            if k < count * length:
-                total += g[k] if given[0] else g[k] * y[k]
+        for u in range(unroll):
+            if u < count:
+                for k in range(u * length, u * length + length):
+                    total += g[k] if given[0] else g[k] * y[k]
         totals[0] += total
 
     @inline
@@ -79,4 +82,4 @@ def backward(name: str, length: int) -> Any:
             slope, value = g[first + k], y[first + k]
             results[k] = slope - exp(value) * known[0] if given[0] else (slope - known[0]) * value
 
-    return over_sets(Steps(2, begin, add, add_both, finish, map_pack), name, length)
+    return over_sets(Steps(2, begin, add, add_both, finish, map_pack), name, length, index)
