@@ -18,7 +18,7 @@ from numtensor.primitives.reductions import MEAN
 from numtensor.primitives.shape import cat
 from numtensor.primitives.views import all_batched, detach, reshape
 
-SHORTEST_RUN = 8  # of adjacent elements in a set, or of adjacent sets; with less, the CPU's composite is quicker
+SHORTEST_RUN = 8  # of adjacent elements in a set, or of adjacent sets; with less, the composite is quicker
 _OVER_SETS = ((1, 3), True)
 
 
@@ -110,9 +110,7 @@ def composite_standardize(x: Tensor, sets: Ints, eps: float) -> tuple[Tensor, Te
 def standardize(x: Tensor, outer: int, count: int, inner: int, eps: float) -> tuple[Tensor, Tensor]:
     """`x` with mean 0 and variance 1 in each of `count` sets; and (count, 2) moments, which have no derivative."""
     sets = (1, outer, count, inner)
-    is_short = (count if inner == 1 else inner) < SHORTEST_RUN
-    is_worth_it = x._layout.numel > 0 if has_kernel("sets", x) else not is_short
-    if not is_worth_it or not has_kernel("normalization", x):
+    if (count if inner == 1 else inner) < SHORTEST_RUN or not has_kernel("normalization", x):
         return composite_standardize(x, sets, eps)
     moments = apply1(MOMENTS, x, sets)
     return apply(STANDARDIZE, x, moments, float(eps), params=sets), moments

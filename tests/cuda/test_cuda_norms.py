@@ -87,6 +87,7 @@ def test_strided_misaligned_and_empty_inputs():
         shifted = x.flatten()[1:17].view(2, 8)
         found = batch(x.mT, weight[:4], bias[::2][:4]).mT, layer(shifted, weight[1:], bias[1:])
         found += batch(x[:0], weight[:3], bias[:3]), group(x[:, :2, :0], weight[:2], bias[:2])
+        found += (batch(x.view(1, 3, 8)[:0], weight[:3], bias[:3]),)
         return torch.cat([y.flatten() for y in found])
 
     agree(with_gradients(results), normal(2, 3, 4), normal(9), normal(9, seed=1))
@@ -132,6 +133,20 @@ def test_running_statistics(name):
         return [TRACKERS[name](x, mean, var), TRACKERS[name](x, mean, var), mean, var]
 
     agree(twice, *operands((2, 3, 2)))
+
+
+def test_each_sample_of_a_vmap_can_have_its_own_running_statistics():
+    def ensemble(x, mean, var):
+        return [torch.vmap(_tracking)(x, mean, var), mean, var]
+
+    agree(ensemble, normal(2, 2, 3, 2), normal(2, 3), normal(2, 3, seed=1))
+
+
+@pytest.mark.parametrize("norm", [batch, instance])
+def test_infinities_and_nan_spoil_only_their_own_sets(norm):
+    x, weight, bias = operands((2, 3, 4))
+    x[0, 0, 0], x[1, 1, 2] = math.inf, math.nan
+    agree(with_gradients(norm), x, weight, bias)
 
 
 def test_autograd_notices_that_the_running_statistics_moved():

@@ -36,7 +36,7 @@ def moments(x: Layout, sets: Ints) -> Run:
 def over_sets(name: str, tensors: Sequence[Layout], takes_eps: bool, sets: Ints) -> Run:
     """run(out, *tensors[, eps]) applies the primitive of that name to the shape `sets`, into a contiguous `out`."""
     element = tensors[0].dtype
-    if not math.prod(sets):
+    if not math.prod(sets):  # nothing reads the moments of empty sets
         return nothing
     if name == "moments":
         return moments(tensors[0], sets)

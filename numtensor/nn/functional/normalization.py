@@ -49,7 +49,7 @@ def _affine(x: Tensor, weight: Maybe, bias: Maybe, shape: Ints) -> Tensor:
 def _normalized(
     x: Tensor, norm: Norm, weight: Maybe, bias: Maybe, eps: float, shape: Ints, moments: Maybe = None
 ) -> tuple[Tensor, Tensor]:
-    """The result, and the moments of its sets. Only a back end with the "affine_norm" kernels is given those."""
+    """The result, and the moments of its sets. A caller that has them from `tracked_moments` passes them in."""
     eps, sets = float(eps), norm.sets()
     if not has_affine_norm(x):
         out, moments = standardize(x, sets[1], sets[2], sets[3], eps)

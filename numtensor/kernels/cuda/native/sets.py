@@ -141,6 +141,11 @@ def over_sets(steps: Steps, name: str, length: int, index: str) -> Any:
         reads: int, joins: int, join_turns: int, finishes: int, shares: int, out: int, first: int, second: int,
         given0: int, given1: int, given2: int, given3: int, given4: int, given5: int,
     ) -> None:  # fmt: skip
+        """A tile is one share of a group of sets. Sets are numbered over two dims, of which `minor` is the inner.
+
+        It `reads` its totals from the elements, or `joins` that many from `shares`. It then `finishes` the set, or
+        else stores them in `shares`. `first` and `second` are the addresses of the operands.
+        """
         a, b, results = registers(element, value_count), registers(element, value_count), registers(element, length)
         totals, known = registers(np.float64, 2), registers(element, KNOWN)
         offsets, sides, cursor = registers(Index, unroll), registers(Index, unroll), registers(Index, 3)

@@ -15,7 +15,7 @@ from numtensor.kernels.cuda.native.target import inline
 def forward(name: str, length: int, index: str) -> Any:
     """(x). The totals are the peak so far and the sum of exp(x - peak), which shrinks when the peak rises."""
     element, unroll = element_type(name), packs_in_flight(length)
-    lowest = float(np.finfo(element).min)  # from -inf, a masked element would be at a distance of NaN
+    lowest = float(np.finfo(element).min)  # not -inf, since -inf - -inf is NaN
 
     @inline
     def begin(totals: Any, known: Any, number: int, address: int, side: int, given: Any) -> None:
