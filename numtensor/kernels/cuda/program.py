@@ -36,7 +36,7 @@ def bind(kernel: tuple[Any, ...], tiles: int, *words: int | memory.Block) -> Run
     if not tiles:
         return nothing
     launch, blocks = _launcher(*kernel), min(tiles, MAX_BLOCKS)
-    fixed = tuple([getattr(each, "address", each) for each in words])
+    fixed: Ints = tuple([getattr(each, "address", each) for each in words])
 
     def run(*rest: int, tables: Any = words) -> None:  # the default keeps them alive
         if active.recording is not None:
