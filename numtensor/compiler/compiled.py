@@ -14,6 +14,7 @@ from numtensor.compiler.guards import Guard, Snapshot
 from numtensor.compiler.tracing import CallTracer
 from numtensor.compiler.variant import Untraceable, Variant
 from numtensor.core.state import observed, observing, state
+from numtensor.kernels import BACKENDS
 from numtensor.nn.module import Module
 from numtensor.optim.optimizer import Optimizer
 
@@ -100,6 +101,8 @@ class Compiled:
         tracer, variant = CallTracer(snapshot, refuse, frozenset(self._scheduled)), None
         with observing(tracer), snapshot.watching():
             results = self.func(*args, **kwargs)
+        if "cuda" in BACKENDS:
+            BACKENDS["cuda"].faults.raise_pending()  # or the result of a bad index could become a constant
         changes = list(snapshot.changes())
         states = {id(seen.value.state) for seen in snapshot.seen.values() if isinstance(seen.value, Optimizer)}
         changed = next((path for owner, path in changes if id(owner) not in states), None)

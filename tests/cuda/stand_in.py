@@ -6,11 +6,42 @@ import enum
 import os
 from types import SimpleNamespace
 
+import numpy as np
+
 from numtensor.kernels.cuda import cache, program
 from numtensor.kernels.cuda.abi import THREADS
 from numtensor.kernels.cuda.driver import LEGACY_STREAM, Driver
+from numtensor.kernels.cuda.runtime import gpu
 
+Product = collections.namedtuple("Product", "gemm words")
 Status = enum.IntEnum("Status", ["CUDA_SUCCESS", "CUDA_ERROR_INVALID_VALUE", "CUDA_ERROR_OUT_OF_MEMORY"], start=0)
+
+
+def reference_gemm(element):
+    """cuBLAS's strided batched product as its manual defines it, with its limits on leading dimensions."""
+
+    def matrix(address, flipped, rows, columns, leading):
+        length, lines = (columns, rows) if flipped else (rows, columns)
+        assert leading >= max(1, length)
+        stored = np.empty((lines, length), element.numpy)
+        for number, line in enumerate(stored):
+            gpu().download(line.ctypes.data, address + number * leading * element.itemsize, line.nbytes)
+        return stored if flipped else stored.T
+
+    def gemm(flip_a, flip_b, m, n, k, a, lda, a_stride, b, ldb, b_stride, c, ldc, c_stride, count):
+        assert ldc >= m
+        for i in range(0, count * element.itemsize, element.itemsize):
+            product = matrix(a + i * a_stride, flip_a, m, k, lda) @ matrix(b + i * b_stride, flip_b, k, n, ldb)
+            for number, column in enumerate(np.ascontiguousarray(product.T)):
+                gpu().upload(c + i * c_stride + number * ldc * element.itemsize, column.ctypes.data, column.nbytes)
+
+    return gemm
+
+
+def routine(driver, element, for_capture):
+    """In place of `blas._routine`."""
+    gemm = reference_gemm(element)
+    return (lambda *words: driver.api.captured.append(Product(gemm, words))) if for_capture else gemm
 
 
 def _copied(node):
@@ -23,6 +54,8 @@ def _copied(node):
 
 class Api:
     CUresult, CUstream, CUDA_KERNEL_NODE_PARAMS = Status, int, SimpleNamespace
+    CUstreamCaptureMode = SimpleNamespace(CU_STREAM_CAPTURE_MODE_RELAXED=2)
+    captured = None
 
     def __init__(self, simulator):
         self.cuMemcpyHtoD, self.cuMemcpyDtoH = simulator.upload, simulator.download
@@ -41,6 +74,26 @@ class Api:
         graph.append(_copied(node))
         return len(graph) - 1
 
+    def cuStreamBeginCapture(self, stream, mode):
+        assert self.captured is None
+        self.captured = []
+
+    def cuStreamEndCapture(self, stream):
+        graph, self.captured = self.captured, None
+        return graph
+
+    def cuGraphAddChildGraphNode(self, graph, dependencies, count, child):
+        assert (dependencies, count) == (([len(graph) - 1], 1) if graph else ([], 0))
+        graph += child
+        return len(graph) - 1
+
+    def cuGraphExecChildGraphNodeSetParams(self, executable, place, child):
+        """It refuses where the alignment changes, as the driver does if cuBLAS then launches other kernels."""
+        old, new = (bool((each.words[5] | each.words[8]) % 16) for each in (executable[place], *child))
+        if old != new:
+            return Status.CUDA_ERROR_INVALID_VALUE
+        executable[place] = child[0]
+
     def cuGraphInstantiate(self, graph, flags):
         return list(graph)
 
@@ -49,11 +102,17 @@ class Api:
 
     def cuGraphLaunch(self, executable, stream):
         assert stream == LEGACY_STREAM
-        for kernel, blocks, words in executable:
-            program._launcher(*kernel)(blocks, *words)
+        for node in executable:
+            if isinstance(node, Product):
+                node.gemm(*node.words)
+            else:
+                kernel, blocks, words = node
+                program._launcher(*kernel)(blocks, *words)
 
 
 class StandIn(Driver):
+    capture_stream = 7
+
     def __init__(self, simulator):
         self.api, self._process = Api(simulator), os.getpid()
         for name in "kernel", "allocate", "lend", "free", "free_and_total", "upload_bytes", "synchronize", "_lock":
@@ -66,4 +125,7 @@ class StandIn(Driver):
         return ((name, *arguments), count), count
 
     def within_context(self, function, *args):
-        return Status.CUDA_SUCCESS, function(*args)
+        result = function(*args)
+        if isinstance(result, Status):
+            return (result,)
+        return (Status.CUDA_SUCCESS,) if result is None else (Status.CUDA_SUCCESS, result)

@@ -11,7 +11,7 @@ from numtensor.core.primitive import forget_plans
 from numtensor.kernels.cuda import blas, runtime
 from numtensor.kernels.cuda.abi import SIMULATED, TILE
 from numtensor.testing import assert_close
-from tests.cuda.stand_in import StandIn
+from tests.cuda.stand_in import StandIn, routine
 from tests.cuda.support import FLOATS, numbered, whole
 from tests.cuda.test_cuda_userops import difference, shorter
 
@@ -26,7 +26,7 @@ class Calls(Counter):
 def calls(monkeypatch):
     if SIMULATED:
         monkeypatch.setattr(runtime, "_gpu", StandIn(runtime.gpu()))
-        monkeypatch.setattr(blas, "gemm", lambda _: None)
+        monkeypatch.setattr(blas, "_routine", routine)
     driver, seen = runtime.gpu(), Calls()
     call = driver.within_context
 
@@ -139,18 +139,18 @@ def test_a_graph_follows_addresses_and_their_alignment(calls):
 
 def test_cublas_is_inside_the_graph_and_follows_addresses(calls):
     """An operand that loses its alignment can make cuBLAS choose another kernel."""
-    weight, room = whole(64, 64).cuda(), whole(64 * 40 + 8).cuda()
+    weight, room = whole(16, 16).cuda(), whole(16 * 12 + 8).cuda()
 
     def function(x):
-        return ((x.view(40, 64) + 1) @ weight).relu().T @ x.view(40, 64) - 1
+        return ((x.view(12, 16) + 1) @ weight).relu().T @ x.view(12, 16) - 1
 
     compiled = torch.compile(function, fullgraph=True)
     for _ in range(2):
-        compiled(room[: 64 * 40])
-    launched, inputs = calls["cuGraphLaunch"], [room[start : start + 64 * 40] for start in (0, 4, 1, 8, 3, 0)]
+        compiled(room[: 16 * 12])
+    launched, inputs = calls["cuGraphLaunch"], [room[start : start + 16 * 12] for start in (0, 4, 1, 8, 3, 0)]
     found = [compiled(x) for x in inputs]
     assert_close(found, list(map(function, inputs)), rtol=0, atol=0)
-    if SIMULATED or runtime.gpu().capture_stream is not None:
+    if runtime.gpu().capture_stream is not None:
         assert calls["cuGraphLaunch"] - launched == len(inputs)
 
 
@@ -164,6 +164,13 @@ def test_steps_that_need_the_host_lie_between_graphs(calls):
 
     agrees(function, numbered(4), torch.tensor([3, 0, 1]))
     assert calls["cuGraphInstantiate"] >= 3
+
+
+def test_a_constant_bad_index_raises_on_every_call():
+    compiled = torch.compile(lambda x: x[torch.arange(3, device="cuda")], fullgraph=True)
+    for _ in range(3):
+        with pytest.raises(IndexError, match="index 2 is out of bounds"):
+            compiled(torch.ones(2, device="cuda")).tolist()
 
 
 def test_a_bad_index_in_a_graph_raises_at_the_next_wait(calls):

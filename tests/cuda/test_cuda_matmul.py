@@ -1,11 +1,11 @@
 import itertools
 
-import numpy as np
 import pytest
 
 import numtensor as torch
 from numtensor.kernels.cuda import blas
 from numtensor.kernels.cuda.abi import PATCH, SIDE
+from tests.cuda.stand_in import reference_gemm
 from tests.cuda.support import ALL, FLOATS, same, whole
 
 LINES = SIDE * PATCH
@@ -45,28 +45,6 @@ def test_the_tiled_kernel_across_tiles(dtype, tiled):
 @pytest.mark.parametrize(("left", "right"), SHAPES, ids=str)
 def test_the_tiled_kernel_on_any_layout(left, right, tiled):
     check_layouts(left, right, torch.float32)
-
-
-def reference_gemm(element):
-    """cuBLAS's strided batched product as its manual defines it, with its limits on leading dimensions."""
-    from numtensor.kernels.cuda.runtime import gpu
-
-    def matrix(address, flipped, rows, columns, leading):
-        length, lines = (columns, rows) if flipped else (rows, columns)
-        assert leading >= max(1, length)
-        stored = np.empty((lines, length), element.numpy)
-        for number, line in enumerate(stored):
-            gpu().download(line.ctypes.data, address + number * leading * element.itemsize, line.nbytes)
-        return stored if flipped else stored.T
-
-    def gemm(flip_a, flip_b, m, n, k, a, lda, a_stride, b, ldb, b_stride, c, ldc, c_stride, count):
-        assert ldc >= m
-        for i in range(0, count * element.itemsize, element.itemsize):
-            product = matrix(a + i * a_stride, flip_a, m, k, lda) @ matrix(b + i * b_stride, flip_b, k, n, ldb)
-            for number, column in enumerate(np.ascontiguousarray(product.T)):
-                gpu().upload(c + i * c_stride + number * ldc * element.itemsize, column.ctypes.data, column.nbytes)
-
-    return gemm
 
 
 @pytest.mark.parametrize(("left", "right"), [each for each in SHAPES if 0 not in each[0]], ids=str)

@@ -22,8 +22,8 @@ Complain = Callable[[int], Exception]
 CLEAR = 0, (1 << 63) - 1  # no site, and an index that any other lowers
 MOST_UNCHECKED = 1 << 16  # launches. Their list must not grow for ever in a program that never waits.
 _LATE = (
-    "On the GPU this error surfaces at the first wait after the op. Results computed since then are not valid, and "
-    "indexed writes and optimiser steps were left out. Run on the CPU, or call cuda.synchronize(), to find the line."
+    "On the GPU this error is raised at the first wait after the op, and what was computed since then is not valid. "
+    "To find the line, run on the CPU or add calls of cuda.synchronize()."
 )
 
 
