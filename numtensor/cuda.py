@@ -50,7 +50,7 @@ def _pool(op: str, device: Any) -> Any:
 
 
 def is_available() -> bool:
-    """Whether `device="cuda"` works. Where it does not, using it gives the reason."""
+    """Whether ops run on `device="cuda"`. Where they do not, `python -m numtensor info` gives the reason."""
     try:
         devices.resolve("cuda")
     except RuntimeError:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
+import operator
 import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from numtensor.compiler.fusion import Group, grouped
+from numtensor.compiler.fusion import Group, Kernel, grouped
 from numtensor.compiler.program import Buffer, Op, Ref, Scalar
+from numtensor.compiler.simplify import MAY_RAISE
 from numtensor.core.primitive import Run
 from numtensor.core.tensor import Tensor, allocate
 from numtensor.kernels import BACKENDS
@@ -21,11 +24,14 @@ def _typed(operand: Ref | Scalar) -> Any:
     return operand.layout if isinstance(operand, Ref) else operand.dtype
 
 
-def _call(backend: Any, group: Group) -> tuple[Run, list[Any]]:
-    """A group's kernel and its arguments."""
-    if kernel := group.kernel:
+def _call(backend: Any, group: Group, raises_late: bool) -> tuple[Run, list[Any]]:
+    """A group's kernel and its arguments. If an earlier op `raises_late`, a write to an input must heed that itself."""
+    first = group.ops[0]
+    is_guarded = raises_late and any(op.out.buffer.is_input for op in group.ops)
+    if kernel := group.kernel or (is_guarded and Kernel([first], {first.out.buffer}, {})):
         operands = [kernel.totals.get(k) or _typed(each) for k, each in enumerate(kernel.operands)]
-        return backend.fused.fused(kernel.formula, group.frame, operands, kernel.cost), kernel.operands
+        plan = backend.fused.guarded if is_guarded else backend.fused.fused
+        return plan(kernel.formula, group.frame or first.out.layout, operands, kernel.cost), kernel.operands
     (op,) = group.ops
     out, plan = op.out.layout, op.plan
     if plan is not None and op.draw is not None:
@@ -67,7 +73,9 @@ class Executable:
         self.backend = backend = BACKENDS[device]
         self.groups = grouped(ops, set(outputs))
         self.layouts = [buffer.layout for buffer in outputs]
-        calls = [_call(backend, group) for group in self.groups]
+        may_raise = (any(op.name in MAY_RAISE for op in group.ops) for group in self.groups)
+        after_check = itertools.accumulate(may_raise, operator.or_)
+        calls = [_call(backend, group, device == "cuda" and after) for group, after in zip(self.groups, after_check)]
         uses = [[arg.buffer for arg in args if type(arg) is Ref] for _, args in calls]
         places = {buffer: Place(base, 0) for base, buffer in enumerate([*inputs, *outputs], 2)}
         self.constants = {buffer: buffer.value for buffers in uses for buffer in buffers if buffer.is_constant}

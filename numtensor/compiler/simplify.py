@@ -10,7 +10,7 @@ from numtensor.compiler.program import Buffer, Op, Ref, Scalar
 from numtensor.exchange import peek
 
 # They check values, and so must run even if nothing reads their result.
-MAY_RAISE = frozenset(("check_range", "gather", "pick_labelled", "scatter", "solve", "cholesky"))
+MAY_RAISE = frozenset(("check_range", "gather", "pick_labelled", "require", "scatter", "solve", "cholesky"))
 
 
 class Simplifier:

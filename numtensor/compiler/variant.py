@@ -157,7 +157,7 @@ class Variant:
         forward = without_dead_ops(forward, set(made))
         devices = {ref.layout.device for op in (*forward, *backward) for ref in (op.out, *op.reads)} or {"cpu"}
         if len(devices) > 1:
-            raise Untraceable("it moves tensors between devices; move them outside")
+            raise Untraceable("it moves tensors between devices, maybe a 0-d one from the CPU; move them outside")
         for ref in lowering.refs.values():
             ref.buffer.value = ref.buffer.value if ref.buffer.is_constant else None
 

@@ -14,6 +14,7 @@ from numtensor import dtypes, memory_formats
 from numtensor.core.state import F
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.dtypes import Number
+from numtensor.errors import op_wrappers
 from numtensor.exchange import from_numpy, read
 from numtensor.layout import Ints, ordered
 from numtensor.mutation import check_castable, set_data, write
@@ -52,10 +53,12 @@ def _public(function: Any, takes_out: bool) -> Any:
                 raise not_a_tensor(name, error.obj) from None
             raise
         except (RuntimeError, IndexError, TypeError, ValueError, OverflowError) as error:
-            if len(error.args) == 1 and not str(error).startswith((f"{name}:", f"{name}(")):
+            is_named = str(error).startswith((f"{name}:", f"{name}(")) or hasattr(error, "is_from_earlier_op")
+            if len(error.args) == 1 and not is_named:
                 error.args = (f"{name}: {error}",)
             raise
 
+    op_wrappers.add(id(call.__code__))  # type: ignore[attr-defined]
     return call
 
 

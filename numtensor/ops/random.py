@@ -178,7 +178,8 @@ def normal(
     mean, std = (detach(each) if isinstance(each, Tensor) else each for each in map(as_operand, (mean, std)))
     layouts = [each._layout for each in (mean, std) if isinstance(each, Tensor)]
     if size is None and layouts:
-        layout = layouts[0].resized(broadcast_shapes("normal", [each.shape for each in layouts]), result_dtype(layouts))
+        first = min(layouts, key=lambda each: each.is_on_cpu)  # a 0-d tensor on the CPU may stand beside the GPU's
+        layout = first.resized(broadcast_shapes("normal", [each.shape for each in layouts]), result_dtype(layouts))
     else:
         layout = new_layout(as_ints("size", size), dtype, device)
     require(std >= 0, "normal: std must not be negative")
@@ -207,11 +208,7 @@ def multinomial(
     if (num_samples := as_int("num_samples", num_samples)) < 1:
         raise RuntimeError(f"num_samples must be positive, not {num_samples}")
     require((weights >= 0) & (weights < math.inf), "multinomial: weights must be finite and not negative")
-    needed = 1 if replacement else num_samples
-    # The shape is checked at once, since on the GPU a check of values raises only later.
-    require(
-        needed <= weights.shape[last] and (weights > 0).sum(last) >= needed, "multinomial: too few weights are positive"
-    )
+    require((weights > 0).sum(last) >= (1 if replacement else num_samples), "multinomial: too few weights are positive")
     if not replacement:  # the winners of a race of exponential clocks
         times = LOG(-LOG1P(-_draw("uniform", layout, generator))) - LOG(weights)
         return packed(narrow(apply1(ARGSORT, times, (last, False)), last, 0, num_samples))

@@ -20,7 +20,7 @@ from numtensor.layout import Ints, Layout
 from numtensor.primitives.normalization import AFFINE, MOMENTS, STANDARDIZE, STANDARDIZE_BACKWARD
 from numtensor.primitives.reductions import SUM
 from numtensor.primitives.shape import cat
-from numtensor.primitives.views import all_batched, detach, narrow, or_zeros, reshape, zeros
+from numtensor.primitives.views import all_batched, clone, detach, narrow, or_zeros, reshape, zeros
 
 
 def _split(x: Tensor, norm: Norm, lead: int = 1) -> Tensor:
@@ -38,6 +38,11 @@ def _weighted(x: Tensor, weight: Tensor, norm: Norm) -> Tensor:
 
 def _per_channel(x: Tensor, norm: Norm, shape: Ints, lead: int = 1) -> Tensor:
     return reshape(apply1(SUM, _split(x, norm, lead), ((1, 4), False)), shape)
+
+
+def _own_row(sums: Tensor, row: int, shape: Ints) -> Tensor:
+    """A copy, or a write to one gradient would count as a write to the other."""
+    return clone(reshape(narrow(sums, 0, row, None), shape))
 
 
 def _along(direction: Tensor, x: Tensor, moments: Tensor, eps: float, norm: Norm) -> Tensor:
@@ -93,11 +98,9 @@ class Normalize(_AffineNorm):
         by_x = by_weight = by_bias = sums = None
         if wanted[2]:
             sums = apply(CHANNEL_SUMS, g, saved[0], saved[1], saved[4], params=norm)
-            by_weight = reshape(narrow(sums, 0, 1, None), weight_shape)
+            by_weight = _own_row(sums, 1, weight_shape)
         if wanted[3]:
-            by_bias = (
-                _per_channel(g, norm, bias_shape) if sums is None else reshape(narrow(sums, 0, 0, None), bias_shape)
-            )
+            by_bias = _per_channel(g, norm, bias_shape) if sums is None else _own_row(sums, 0, bias_shape)
         if wanted[0]:
             known = [detach(sums)] if sums is not None and norm.pools_samples and norm.members == 1 else []
             by_x = apply(NORMALIZE_BACKWARD, g, *saved[:3], saved[4], *known, params=norm)

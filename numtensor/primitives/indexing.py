@@ -52,7 +52,8 @@ class CheckRange(Primitive):
 
     def kernel(self, backend: Any, out: Layout, operands: Values, params: Any) -> Run:
         low, high, error, message = params
-        return backend.rows.check_range(out, operands[0], low, high, lambda value: error(message.format(value)))
+        plan = backend.rows.require if self is REQUIRE else backend.rows.check_range
+        return plan(out, operands[0], low, high, lambda value: error(message.format(value)))
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
         return apply1(self, args[0], plan.params)
@@ -132,6 +133,7 @@ def _stays(target: Layout, index: Tensor, dim: int) -> Tensor:
 
 
 IOTA, CHECK_RANGE, GATHER, SCATTER = Iota("iota"), CheckRange("check_range"), Gather("gather"), Scatter("scatter")
+REQUIRE = CheckRange("require")  # it raises at once on the GPU too, since callers catch its error and go on
 
 
 def iota(count: int, device: str) -> Tensor:
@@ -159,6 +161,6 @@ def scatter(x: Tensor, index: Tensor, source: Tensor, dim: int, combine: str = "
 def require(holds: Tensor | bool, message: str) -> None:
     """Raise a RuntimeError unless all of `holds` is true. It reads no value in Python, so it works under vmap."""
     if isinstance(holds, Tensor):
-        apply1(CHECK_RANGE, cast(holds, dtypes.int64), (1, 2, RuntimeError, message))
+        apply1(REQUIRE, cast(holds, dtypes.int64), (1, 2, RuntimeError, message))
     elif not holds:
         raise RuntimeError(message)

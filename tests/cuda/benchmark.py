@@ -127,16 +127,14 @@ def time_steps(torch: Any) -> int:
         ours = own_step(build, compiled, model.state_dict())
         torch.backends.cudnn.allow_tf32 = False
         losses = [(ours().item(), peer().item()) for _ in range(COMPARED_STEPS)]
-        if not all(math.isclose(*pair, rel_tol=1e-3) for pair in losses):
-            print_row(name, "", "", "", "", "", f"WRONG LOSSES: {losses}")
-            wrong += 1
-            continue
+        agrees = all(math.isclose(*pair, rel_tol=1e-3) for pair in losses)
+        wrong += not agrees
         own, exact = seconds(ours, 10), seconds(peer, 10)
         torch.backends.cudnn.allow_tf32 = True
         usual = seconds(peer, 10)
         verdict = "" if target is None else f"{target}x, {'met' if usual / own >= target else 'missed'}"
         figures = own * 1e3, usual * 1e3, usual / own, exact * 1e3, exact / own
-        print_row(name, *(f"{figure:.2f}" for figure in figures), verdict)
+        print_row(name, *(f"{figure:.2f}" for figure in figures), verdict if agrees else f"WRONG LOSSES: {losses}")
     return wrong
 
 

@@ -4,6 +4,7 @@ import collections
 import ctypes
 import enum
 import os
+import threading
 from types import SimpleNamespace
 
 import numpy as np
@@ -115,6 +116,7 @@ class StandIn(Driver):
 
     def __init__(self, simulator):
         self.api, self._process = Api(simulator), os.getpid()
+        self.capturing = threading.RLock()
         for name in "kernel", "allocate", "lend", "free", "free_and_total", "upload_bytes", "synchronize", "_lock":
             setattr(self, name, getattr(simulator, name))
         self._counts = collections.defaultdict(int)

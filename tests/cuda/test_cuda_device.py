@@ -158,7 +158,8 @@ def test_a_0_d_tensor_on_the_cpu_goes_where_a_number_may():
         (slope,) = torch.autograd.grad((y * x).sum(), two)
         assert not slope.is_cuda
         batched = torch.vmap(lambda scale: x * scale)(torch.arange(2.0))
-        return y, slope.to(x.device), batched, x.sum() + two, x.clone().fill_(two), x.index_fill(0, index, two)
+        filled = x.clone().fill_(two), x.index_fill(0, index, two), torch.normal(two, x * 0)
+        return y, slope.to(x.device), batched, x.sum() + two, *filled
 
     same(function, numbered(5))
     with pytest.raises(RuntimeError, match="tensors are on cpu and cuda"):

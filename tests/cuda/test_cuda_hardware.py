@@ -98,7 +98,7 @@ def test_launches_do_not_wait(torch):
     def work():
         return nt.pad(nt.cat([x, x + 1]), (1, 1), "reflect").sum()
 
-    work(), work()
+    work(), work(), torch.cuda._sleep(1)
     nt.cuda.synchronize()
     started = time.perf_counter()
     torch.cuda._sleep(SLEEP)

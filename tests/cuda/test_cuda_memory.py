@@ -91,6 +91,16 @@ def test_out_of_memory_empties_the_cache_and_then_says_how_much(monkeypatch):
     del held
 
 
+def test_a_table_can_take_memory_that_tensors_have_cached(pool, monkeypatch):
+    monkeypatch.setattr(memory, "tensors", pool)
+    allocate, tables = gpu().allocate, memory.Pool()
+    pool.allocate(1 << 20)
+    monkeypatch.setattr(gpu(), "allocate", lambda nbytes: None if pool.reserved else allocate(nbytes))
+    tables.allocate(80)
+    assert (pool.reserved, tables.reserved) == (0, 512)
+    tables.release()
+
+
 def test_more_than_the_device_has():
     _, total = gpu().free_and_total()
     with pytest.raises(torch.OutOfMemoryError, match=f"cannot allocate {2 * total} bytes"):

@@ -165,4 +165,6 @@ def test_batch_norm_takes_two_or_three_launches_each_way(image, reductions, laun
     launches.clear()
     torch.autograd.grad(F.batch_norm(x, mean, var, weight, bias, training=True), inputs, g)
     kernels = ["moments"] * reductions + ["normalize"] + ["channel_sums"] * reductions + ["backward"]
-    assert names(launches) == [f"normalization.{each}" for each in kernels]
+    found = names(launches)
+    assert [each for each in found if each != "copy.mosaic"] == [f"normalization.{each}" for each in kernels]
+    assert found.count("copy.mosaic") == 2  # the gradients of the weight and the bias each get memory of their own

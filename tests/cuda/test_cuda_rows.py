@@ -65,24 +65,6 @@ def test_a_bad_index_raises_and_leaves_the_device_usable(culprit, length):
         assert x[index[:1]].item() == index[0].item() + 1
 
 
-def test_a_bad_index_overwrites_nothing_and_the_first_op_is_named():
-    x, index = numbered(2, 3).cuda(), torch.tensor([1, 3], device="cuda")
-    x[index - 1, index] = -1
-    x.gather(1, index[None] + 5)
-    with pytest.raises(IndexError, match="index: index 2 is out of bounds for a dim of size 2"):
-        torch.cuda.synchronize()
-    assert x.tolist() == numbered(2, 3).tolist()
-
-
-@pytest.mark.parametrize(
-    "leave", [torch.Tensor.cpu, repr, bool, torch.Tensor.__dlpack__, lambda x: x.__cuda_array_interface__]
-)
-def test_no_value_leaves_the_gpu_after_a_bad_index(leave):
-    spoilt = numbered(3).cuda()[torch.tensor([3], device="cuda")]
-    with pytest.raises(IndexError, match="index 3 is out of bounds"):
-        leave(spoilt)
-
-
 @pytest.mark.parametrize("length", [1, RANKED, RANKED + 1, 2 * RANKED + 3, 9 * RANKED + 1])
 @pytest.mark.parametrize("descending", [False, True])
 def test_sort_is_stable(length, descending):

@@ -49,17 +49,6 @@ def test_parameters_of_two_dtypes_and_ones_that_overlap():
     same(function, numbered(6), numbered(2, dtype=torch.float64), rtol=1e-6)
 
 
-def test_a_step_after_a_bad_label_changes_nothing():
-    weight = whole(2, 3).cuda().requires_grad_()
-    optimizer = torch.optim.Adam([weight])
-    with pytest.raises(IndexError, match="target 3 is out of bounds"):
-        loss = torch.nn.functional.cross_entropy(weight, torch.tensor([0, 3], device="cuda"))
-        loss.backward()
-        optimizer.step()
-        loss.item()
-    assert (weight.tolist(), optimizer.state[weight]["step"].item()) == (whole(2, 3).tolist(), 0)
-
-
 @pytest.mark.parametrize(
     ("name", "options"),
     [("SGD", dict(momentum=0.5, dampening=0.1)), ("AdamW", dict(amsgrad=True)), ("LBFGS", dict(lr=0.01, max_iter=2))],

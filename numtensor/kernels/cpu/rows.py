@@ -112,6 +112,9 @@ def check_range(out: Layout, source: Layout, low: int, high: int, complain: Comp
     return _checked(program(_in_any_order(cache.address("rows.check_range"), (out, source), low, high)), complain)
 
 
+require = check_range  # on the CPU every check raises at once
+
+
 def arg_extreme(op: str, out: Layout, source: Layout, dim: int) -> Run:
     """run(out, source), where `out` has size 1 along `dim`."""
     name, out = source.dtype.name, _pinned(out, source.shape, dim)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import threading
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
@@ -29,6 +30,7 @@ class Driver:
         self.api, self._device, self.capability = readiness.working_gpu()
         self._stream = self.api.CUstream(LEGACY_STREAM)
         self._process = os.getpid()
+        self.capturing = threading.RLock()  # there is one stream to capture, and waiting for it would spoil a capture
         self._functions: dict[Any, tuple[Any, int]] = {}
 
     @cached_property
@@ -128,7 +130,8 @@ class Driver:
         self.call(self.api.cuMemcpyDtoH, target, source, nbytes)
 
     def synchronize(self) -> None:
-        self.call(self.api.cuCtxSynchronize)
+        with self.capturing:
+            self.call(self.api.cuCtxSynchronize)
 
     def finish_stream(self, stream: int) -> None:
         self.call(self.api.cuStreamSynchronize, self.api.CUstream(stream))

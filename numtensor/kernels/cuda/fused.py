@@ -7,7 +7,7 @@ from typing import Any
 
 from numtensor.dtypes import BY_NAME, dtype
 from numtensor.kernels.cpu.program import ceil_div
-from numtensor.kernels.cuda import memory
+from numtensor.kernels.cuda import faults, memory
 from numtensor.kernels.cuda.abi import THREADS, fused_unroll
 from numtensor.kernels.cuda.program import Run, bind, bits, walk
 from numtensor.kernels.cuda.reduce import reduce
@@ -15,7 +15,14 @@ from numtensor.kernels.fusion import Formula, Total
 from numtensor.layout import Layout
 
 
-def fused(formula: Formula, frame: Layout, operands: Sequence[Layout | Total | dtype], cost: int) -> Run:
+def guarded(formula: Formula, frame: Layout, operands: Sequence[Layout | Total | dtype], cost: int) -> Run:
+    """`fused`, which does nothing while a bad index waits to be raised."""
+    return fused(formula, frame, operands, cost, faults.record().address)
+
+
+def fused(
+    formula: Formula, frame: Layout, operands: Sequence[Layout | Total | dtype], cost: int, fault: int = 0
+) -> Run:
     """run(*operands) over the shape of `frame`, in its order. An operand given as a dtype is passed as a number."""
     layouts: dict[int, Layout] = {}
     numbers: dict[int, dtype] = {}
@@ -34,7 +41,7 @@ def fused(formula: Formula, frame: Layout, operands: Sequence[Layout | Total | d
     dims = [(frame.shape[dim], *(each[dim] for each in strides)) for dim in frame.order]
     launch = bind(
         ("fused.loop", formula.register()), ceil_div(frame.numel, THREADS * fused_unroll(len(strides))), frame.numel,
-        walk(dims, len(strides)), sum(1 << k for k in numbers),
+        walk(dims, len(strides)), sum(1 << k for k in numbers), fault,
     )  # fmt: skip
 
     def run(*values: Any) -> None:

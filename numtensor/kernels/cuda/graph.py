@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import threading
 import weakref
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -14,8 +13,6 @@ from numtensor.interrupts import uninterrupted
 from numtensor.kernels.cuda.abi import THREADS
 from numtensor.kernels.cuda.driver import LEGACY_STREAM, Driver
 from numtensor.kernels.cuda.recording import Launch, LibraryCall
-
-_capturing = threading.Lock()  # there is one stream to capture
 
 
 def _destroy(driver: Driver, function: Callable[..., Any], handle: Any) -> None:
@@ -58,7 +55,7 @@ class CapturedNode:
 
     @cached_property
     def graph(self) -> Any:
-        with _capturing:
+        with self.driver.capturing:
             return _owned(self, self.driver, uninterrupted(self._capture), self.driver.api.cuGraphDestroy)
 
     def _capture(self) -> Any:

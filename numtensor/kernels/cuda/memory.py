@@ -58,12 +58,11 @@ class Pool:
         self._shelves: dict[int, list[int]] = {}  # the addresses of idle blocks, by capacity
         self._shelf_for = lru_cache(maxsize=4096)(lambda nbytes: self._shelves.setdefault(_capacity(nbytes), []))
         self._heaps = Heap(), Heap()  # small and large
-        self._lock = threading.RLock()
 
     def allocate(self, nbytes: int) -> Block:
         shelf = self._shelf_for(nbytes)
         while not (block := _take(shelf)):  # another thread may be quicker to the new block
-            with self._lock:
+            with _lock:
                 uninterrupted(self._stock, shelf, nbytes)
         if SIMULATED:
             block.address = gpu().lend(block.address, nbytes)  # type: ignore[union-attr]
@@ -90,7 +89,7 @@ class Pool:
         self._sweep()
         if start := heap.take(capacity):
             return start
-        self.release()
+        empty_cache()
         if start := self._new_segment(heap, capacity):
             return start
         free, total = gpu().free_and_total()
@@ -131,12 +130,13 @@ class Pool:
         return self.reserved - shelved - sum(heap.free_bytes for heap in self._heaps)
 
     def release(self) -> None:
-        with self._lock:
+        with _lock:
             uninterrupted(self._sweep)
             uninterrupted(self._shrink_to, 0)
             self._peak = 0
 
 
+_lock = threading.RLock()  # one for both pools, since either may have to empty the other
 tensors, tables = Pool(), Pool()
 
 

@@ -73,13 +73,13 @@ class _Stretch:
         self.graph: Graph | None = None
         self.current: list[_Recorded] = []  # what the graph holds for each step
         self.starts: list[int] = []  # the position of each step's first node
-        self.sites: list[faults.Site] = []
+        self.sites: list[tuple[faults.Site, None]] = []
         self.given: Given = (), ()
 
     def _built(self, given: Given) -> Graph:
         self.current = [step.recorded(*given) for step in self.steps]
         self.starts = [0, *itertools.accumulate(len(each.nodes) for each in self.current)]
-        self.sites = [site for each in self.current for site in each.recording.sites]
+        self.sites = [(site, None) for each in self.current for site in each.recording.sites]
         return Graph(self.driver, [one for each in self.current for one in each.nodes])
 
     def _update(self, graph: Graph, given: Given) -> bool:
@@ -111,10 +111,7 @@ class _Stretch:
                     self.refused, self.steps, self.current = True, [], []
                     warnings.warn(f"compile: no CUDA graph, so kernels are launched one by one: {error}", stacklevel=1)
                 else:
-                    try:
-                        return graph.launch()
-                    finally:
-                        faults.launched(self.sites)
+                    return faults.run_noting(self.sites, graph.launch)
         _one_by_one(self.plain_steps, bases, late)
 
 

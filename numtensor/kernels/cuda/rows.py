@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 from numtensor import dtypes
 from numtensor.kernels.cpu.program import ceil_div
@@ -69,10 +70,13 @@ def scatter(
     return run
 
 
-def check_range(out: Layout, source: Layout, low: int, high: int, complain: Complain) -> Run:
+def check_range(out: Layout, source: Layout, low: int, high: int, complain: Complain, waits: bool = False) -> Run:
     """run(out, source) for int64s that must lie in [low, high). Negative ones come out with `high` added."""
     places = walk(zip(source.shape, source.strides), 1)
-    return checked(for_each(("rows.check_range",), out.numel, places, low, high), complain)
+    return checked(for_each(("rows.check_range",), out.numel, places, low, high), complain, waits)
+
+
+require = partial(check_range, waits=True)
 
 
 def arg_extreme(op: str, out: Layout, source: Layout, dim: int) -> Run:

@@ -40,6 +40,7 @@ def _update(name: str, options: tuple[str, ...], element: dtype, used: Ints, ste
             words += (tiles, *row)
             tiles += ceil_div(row[0], TILE)
         shared = table(*words), memory.allocate(len(rows) * coefficient_bytes), faults.record()
+        faults.rely_on_record()
         for_each(prepare, len(rows), *shared, step_bytes)(*[bits(number, float64) for number in numbers])
         bind(apply, tiles, tiles, len(rows), *shared)()
 

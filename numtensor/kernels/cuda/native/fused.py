@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 
 from numtensor.kernels.cuda.abi import SIMULATED, THREADS, fused_unroll
-from numtensor.kernels.cuda.native.intrinsics import INT64, element_type, from_word, load, registers, store
+from numtensor.kernels.cuda.native.intrinsics import INT64, element_type, from_word, load, registers, store, word
 from numtensor.kernels.cuda.native.pointwise import finisher, typed_function
 from numtensor.kernels.cuda.native.target import block, blocks, cuda, inline, thread
 from numtensor.kernels.cuda.native.walk import locator
 from numtensor.kernels.fusion import FORMULAS
 
 _LOOP = """
-def loop(count, walk, numbers, {addresses}):
+def loop(count, walk, numbers, fault, {addresses}):
+    if fault and word(fault, 0):
+        return
     items, offsets = registers(INT64, {unroll}), registers(INT64, {offset_count})
     {setup}
     first = block() * {tile} + thread()
@@ -46,7 +48,7 @@ def loop(key: str) -> Any:
     types |= {f"t{k}": name for k, (_, name, _) in enumerate(formula.statements)}
     scope: dict[str, Any] = {"__name__": __name__, "locate": locator("int64", len(walked), unroll), "INT64": INT64}
     scope.update(block=block, blocks=blocks, thread=thread)
-    scope.update(from_word=from_word, load=load, registers=registers, store=store)
+    scope.update(from_word=from_word, load=load, registers=registers, store=store, word=word)
     scope.update({f"T{value}": element_type(name) for value, name in types.items()})
 
     def address(k: int) -> str:

@@ -235,6 +235,10 @@ def element_type(name: str | int) -> Any:
     return np.dtype(f"u{name}" if isinstance(name, int) else name.replace("bool", "uint8")).type
 
 
+def type_and_size(name: str | int) -> tuple[Any, int]:
+    return element_type(name), np.dtype(element_type(name)).itemsize
+
+
 INT64 = index_type("int64")
 
 

@@ -8,20 +8,16 @@ from typing import Any
 import numpy as np
 
 from numtensor.kernels.cuda.abi import packs_in_flight
-from numtensor.kernels.cuda.native.intrinsics import element_type, from_word, load, registers, store
+from numtensor.kernels.cuda.native.intrinsics import from_word, load, registers, store, type_and_size
 from numtensor.kernels.cuda.native.sets import Steps, add_both, over_sets, pack_movers, sqrt
 from numtensor.kernels.cuda.native.target import inline
 
 MEAN, SCALE, LEVEL, SLOPE = range(4)  # what is known of a set
 
 
-def _typed(name: str) -> tuple[Any, int]:
-    return element_type(name), np.dtype(name).itemsize
-
-
 @cache
 def _moment_reader(name: str) -> Any:
-    element, size = _typed(name)
+    element, size = type_and_size(name)
 
     @inline
     def read_moments(known: Any, address: int, eps_bits: int) -> None:
@@ -33,7 +29,7 @@ def _moment_reader(name: str) -> Any:
 
 @cache
 def _channel_reader(name: str, length: int) -> Any:
-    element, size = _typed(name)
+    element, size = type_and_size(name)
     read, _ = pack_movers(name, length)
 
     @inline
@@ -55,7 +51,7 @@ def moments(name: str, length: int, index: str) -> Any:
     The totals are the float64 sums of the deviations from a guess and of their squares. `guesses` are the moments of an
     earlier pass. Without them the guess is the set's first element.
     """
-    (element, size), unroll = _typed(name), packs_in_flight(length)
+    (element, size), unroll = type_and_size(name), packs_in_flight(length)
 
     @inline
     def begin(totals: Any, known: Any, number: int, address: int, side: int, given: Any) -> None:
@@ -96,7 +92,8 @@ def moments(name: str, length: int, index: str) -> Any:
 
 def normalize(name: str, length: int, index: str) -> Any:
     """(x), given (moments, eps, weight, bias). The side offset is the channel."""
-    (element, size), read_moments, read_channels = _typed(name), _moment_reader(name), _channel_reader(name, length)
+    element, size = type_and_size(name)
+    read_moments, read_channels = _moment_reader(name), _channel_reader(name, length)
 
     @inline
     def begin(totals: Any, known: Any, number: int, address: int, side: int, given: Any) -> None:
@@ -119,7 +116,8 @@ def backward(name: str, length: int, index: str) -> Any:
     It gives g * weight without its parts along the ones and along the standardised x, and scaled. Where the sets are
     the channels, `channel_sums` has found those parts already, and the launch reads no totals of its own.
     """
-    (element, size), read_moments, read_channels = _typed(name), _moment_reader(name), _channel_reader(name, length)
+    element, size = type_and_size(name)
+    read_moments, read_channels = _moment_reader(name), _channel_reader(name, length)
     unroll = packs_in_flight(length)
 
     @inline
@@ -165,7 +163,7 @@ def channel_sums(name: str, length: int, index: str) -> Any:
 
     Its sets are the channels, and the side offset leads to the moments of the norm's own set.
     """
-    (element, size), read_moments, unroll = _typed(name), _moment_reader(name), packs_in_flight(length)
+    (element, size), read_moments, unroll = type_and_size(name), _moment_reader(name), packs_in_flight(length)
 
     @inline
     def begin(totals: Any, known: Any, number: int, address: int, side: int, given: Any) -> None:

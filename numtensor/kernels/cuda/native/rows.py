@@ -11,17 +11,13 @@ import numpy as np
 
 from numtensor.kernels.cuda.abi import COMBINERS
 from numtensor.kernels.cuda.native.faults import failed_elsewhere, report
-from numtensor.kernels.cuda.native.intrinsics import INT64, element_type, load, registers, store, word
+from numtensor.kernels.cuda.native.intrinsics import INT64, load, registers, store, type_and_size, word
 from numtensor.kernels.cuda.native.reduce import COMBINE
 from numtensor.kernels.cuda.native.target import grid_thread, grid_threads, inline
 from numtensor.kernels.cuda.native.walk import finder
 
 SET, SUM, PROD, AMAX = map(COMBINERS.index, ("set", "sum", "prod", "amax"))
 _larger, _smaller = COMBINE["amax"], COMBINE["amin"]
-
-
-def _typed(name: str | int) -> tuple[Any, int]:
-    return element_type(name), np.dtype(element_type(name)).itemsize
 
 
 @inline
@@ -31,7 +27,7 @@ def _above(a: Any, b: Any) -> Any:
 
 
 def gather(itemsize: int) -> Any:
-    (element, size), find = _typed(itemsize), finder(2)
+    (element, size), find = type_and_size(itemsize), finder(2)
 
     def gather(count: int, walk: int, limit: int, stride: int, site: int, out: int, source: int, indices: int) -> None:
         place, item = registers(INT64, 2), grid_thread()
@@ -49,7 +45,7 @@ def gather(itemsize: int) -> Any:
 
 
 def scatter(name: str) -> Any:
-    (element, size), find = _typed(name), finder(5)
+    (element, size), find = type_and_size(name), finder(5)
 
     @inline
     def update(op: int, target: int, new: Any) -> None:
@@ -113,7 +109,7 @@ def check_range() -> Any:
 
 
 def arg_extreme(name: str) -> Any:
-    (element, size), find = _typed(name), finder(3)
+    (element, size), find = type_and_size(name), finder(3)
 
     @inline
     def better(a: Any, b: Any, largest: int) -> Any:
@@ -146,7 +142,7 @@ def arg_extreme(name: str) -> Any:
 
 def scan(op: str, name: str) -> Any:
     """state = factor * state + term, where a "sum" has no factors and a "prod" no terms."""
-    (element, size), find = _typed(name), finder(4)
+    (element, size), find = type_and_size(name), finder(4)
     wide = np.float64 if name.startswith("float") else np.int64
     multiplies, adds, initial = op != "sum", op != "prod", int(op == "prod")
 
@@ -181,7 +177,7 @@ def scan(op: str, name: str) -> Any:
 
 
 def argsort(name: str) -> Any:
-    (element, size), find = _typed(name), finder(3)
+    (element, size), find = type_and_size(name), finder(3)
 
     @inline
     def precedes(a: Any, b: Any, wins_ties: bool, descending: int) -> Any:
