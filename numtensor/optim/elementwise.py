@@ -200,13 +200,13 @@ def _plans(variant: Variant) -> Callable[..., Run | None]:
             alike = (other.shape, other.dtype, other.device) == (param.shape, param.dtype, param.device)
             return alike and other.has_strides(param.strides)
 
-        if not (param.is_dense and param.dtype.is_floating_point and all(map(matches, (grad, a, b, c)))):
+        kernels = getattr(BACKENDS[param.device], "update", None)
+        if not (kernels and param.is_dense and param.dtype.is_floating_point and all(map(matches, (grad, a, b, c)))):
             return None
         if variant.counts_steps and (step.ndim or step.device != param.device or not step.dtype.is_floating_point):
             return None
         used = [name is not None for name in variant.state]
-        counter = step if variant.counts_steps else None
-        return BACKENDS[param.device].update.update(variant.formula, variant.options, param, used, counter)
+        return kernels.update(variant.formula, variant.options, param, used, step if variant.counts_steps else None)
 
     return plan
 
