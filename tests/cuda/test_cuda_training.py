@@ -6,6 +6,7 @@ import pytest
 
 import numtensor as torch
 from numtensor.kernels.cuda.abi import TILE
+from numtensor.kernels.cuda.runtime import gpu
 from numtensor.testing import assert_close
 from numtensor.utils.data import DataLoader, TensorDataset
 from tests.cuda.support import numbered, same, whole
@@ -40,6 +41,20 @@ def test_one_launch_updates_all_parameters_to_the_bits_of_tensor_ops(name, optio
     found = stepped(name, params(), **options)
     assert [kernel[0] for kernel in launches].count("update.apply") == 3
     assert_close(found, stepped(name, params(), differentiable=True, **options), rtol=0, atol=0)
+
+
+def test_an_eager_step_makes_few_launches_and_never_waits(launches, monkeypatch):
+    nn = torch.nn
+    block = nn.Conv2d(1, 2, 3, padding=1, bias=False), nn.BatchNorm2d(2), nn.ReLU(), nn.MaxPool2d(2)
+    model = nn.Sequential(*block, nn.Flatten(), nn.Linear(2, 3)).cuda()
+    optimizer, x, labels = torch.optim.Adam(model.parameters()), whole(2, 1, 2, 2).cuda(), torch.arange(2).cuda()
+    monkeypatch.setattr(gpu(), "download", lambda *_: pytest.fail("the step waited"))
+    for _ in range(2):
+        launches.clear()
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(x), labels).backward()
+        optimizer.step()
+    assert len([kernel for kernel in launches if kernel[0] != "matmul.tiled"]) <= 32
 
 
 def test_parameters_of_two_dtypes_and_ones_that_overlap():
