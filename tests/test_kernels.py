@@ -254,3 +254,20 @@ def test_exp_of_a_masked_score_avoids_the_slow_underflow(dtype, subnormal):
         return bool(libm.fetestexcept(underflow))
 
     assert [underflows(value) for value in (subnormal, -1e4, -1e9, -np.inf)] == [True, False, False, False]
+
+
+NARROWING = """
+import numpy as np, numtensor as torch
+values = np.arange(300) * -301.25 + 200
+x = torch.tensor(values, dtype=torch.float32)
+for dtype in torch.uint8, torch.int8, torch.int16:
+    wrapped = values.astype(np.int64).astype(dtype.numpy).tolist()
+    fused = torch.compile(lambda x, dtype: (x + 1 - 1).to(dtype), fullgraph=True)
+    print(x.to(dtype).tolist() == fused(x, dtype).tolist() == fused(x, dtype).tolist() == wrapped)
+"""
+
+
+@on_x86
+def test_a_float_wraps_into_a_narrow_integer_wherever_it_lies_in_the_tensor():
+    """This CPU's vector instructions would saturate, and its scalar ones wrap."""
+    assert python(NARROWING, NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES="+avx,+avx2,+fma").split() == ["True"] * 3

@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 
 from numtensor.layout import Layout
 
+# LLVM leaves it open what a float that does not fit becomes, and x86's vector and scalar code then disagree.
+# So a float goes to int32 first, from which it wraps round.
+NARROW_INTEGERS = "uint8", "int8", "int16"
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 
 
@@ -33,6 +36,8 @@ class Formula(NamedTuple):
                 text = f" {_SYMBOLS[name]} ".join(args)
             else:
                 text = args[0] if name == "cast" else f"{name}({', '.join(args)})"
+                if name == "cast" and dtype in NARROW_INTEGERS:
+                    text = f"int32({text})"
                 text = f"uint8({text} != 0)" if dtype == "bool" else f"{dtype}({text})"
             lines.append(f"t{index} = {text}")
         return lines

@@ -14,11 +14,13 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from unittest import mock
 
-from numtensor.core.primitive import forget_plans
-from numtensor.kernels.cpu import cache as cpu_cache
+from numtensor import dtypes
+from numtensor.core.primitive import PRIMITIVES, forget_plans
+from numtensor.kernels import cpu
 from numtensor.kernels.cuda import cache, program, replay
 from numtensor.kernels.cuda.runtime import gpu
 from numtensor.kernels.fusion import FORMULAS, Formula
+from numtensor.layout import contiguous
 from tests.cuda import benchmark
 from tests.cuda.catalog import Kernel, kernels
 
@@ -49,7 +51,9 @@ def _compile(capability: tuple[int, int], formulas: dict[str, Formula], for_test
     try:
         cache.compiled(name, arguments, capability)
         if for_tests and name == "pointwise.loop":  # they compare it with the CPU's
-            cpu_cache.address(name, *arguments)
+            function, types = arguments[0], [dtypes.BY_NAME[each] for each in arguments[1:]]
+            cost = getattr(PRIMITIVES.get(function), "cost", 1)
+            cpu.pointwise.pointwise(function, contiguous((), types[0], "cpu"), types[1:], cost)
     except Exception as error:
         return f"{kernel}: {type(error).__name__}: {error}"
     return None

@@ -111,14 +111,19 @@ def test_more_than_the_device_has():
 def test_ctrl_c_is_never_swallowed_and_leaks_no_block(pool, monkeypatch):
     swallowed = []
     monkeypatch.setattr(sys, "unraisablehook", swallowed.append)
+
+    def allocate_until_interrupted():
+        """A function, because Python 3.13 lets an interrupt at a loop's end slip past the `with` around it."""
+        signal.setitimer(signal.ITIMER_REAL, 0.001)
+        while not swallowed:
+            pool.allocate(100)
+
     pool.allocate(100)
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
         for _ in range(100):
             with pytest.raises(KeyboardInterrupt):
-                signal.setitimer(signal.ITIMER_REAL, 0.001)
-                while not swallowed:
-                    pool.allocate(100)
+                allocate_until_interrupted()
     finally:
         signal.signal(signal.SIGALRM, previous)
     gc.collect()

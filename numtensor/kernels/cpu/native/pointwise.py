@@ -11,6 +11,7 @@ from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.counting import divide
 from numtensor.kernels.cpu.native.intrinsics import call, interleave, pointer, read, stack, words, write
 from numtensor.kernels.functions import scalar_function, usual_case
+from numtensor.kernels.fusion import NARROW_INTEGERS
 
 BUFFER_BYTES = TILE_BYTES * STAGED_OPERANDS
 LIST_BYTES = 8 * STAGED_OPERANDS
@@ -53,8 +54,17 @@ _SCREEN = """
 """
 
 
+def _finisher(result: str, *operands: str) -> Any:
+    """What a function's value goes through before it is converted to the result's dtype."""
+    if result == "bool":
+        return inline(lambda value: value != 0)
+    if result in NARROW_INTEGERS and any(each.startswith("float") for each in operands):
+        return inline(lambda value: numba.int32(value))
+    return inline(lambda value: value)
+
+
 def _written_out(source: str, type_names: tuple[str, ...], **functions: Any) -> Any:
-    finish = inline((lambda value: value != 0) if type_names[0] == "bool" else (lambda value: value))
+    finish = _finisher(*type_names)
     scope = {f"T{k}": in_memory(each) for k, each in enumerate(type_names)} | functions
     scope.update(__name__=__name__, finish=finish, pointer=pointer, read=read, words=words, write=write)
     exec(source, scope)
