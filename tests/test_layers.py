@@ -12,7 +12,7 @@ LAYERS = [
     {"devices", "world"},
     {"core"},
     {"primitives"},
-    {"aliasing", "mutation", "exchange", "engine", "pieces", "leaves", "dlpack"},
+    {"aliasing", "mutation", "exchange", "engine", "pieces", "saved", "leaves", "dlpack"},
     {"transforms"},
     {"ops"},
     {"basics", "legacy", "numpy_functions"},
