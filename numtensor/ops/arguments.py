@@ -11,6 +11,8 @@ from typing import Any, Never
 import numpy as np
 
 from numtensor import dtypes, memory_formats
+from numtensor.aliasing import has_derivatives
+from numtensor.core.dispatch import apply1, current
 from numtensor.core.state import F
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.dtypes import Number
@@ -20,6 +22,8 @@ from numtensor.layout import Ints, ordered
 from numtensor.mutation import check_castable, set_data, write
 from numtensor.ops.signatures import Op, P, R
 from numtensor.primitives import views
+from numtensor.primitives.indexing import REQUIRE
+from numtensor.primitives.transfer import moved
 
 Dims = int | Sequence[int] | None
 PLAIN_OPERANDS = frozenset((Tensor, float, int, bool))
@@ -220,13 +224,66 @@ def as_operand(value: Any) -> Operand:
     return found
 
 
-def as_number(what: str, value: Any) -> Number:
+def varies(x: Tensor) -> bool:
+    """Whether a Python number in its place would lose something: a derivative, or the samples of a vmap."""
+    if has_derivatives(x):
+        return True
+    x = current(x)
+    while x._level is not None:
+        if x._level.is_batched(x):
+            return True
+        x = x._inner
+    return False
+
+
+def _one_number(what: str, value: Any) -> Operand:
     found = try_operand(value)
-    if isinstance(found, Tensor) and found._layout.numel == 1:
-        return read(found, what, "pass a Python number").item()
-    if found is None or isinstance(found, Tensor):
+    if found is None:
         raise TypeError(f"{what} must be a number, not {type(value).__name__}")
+    if isinstance(found, Tensor) and found._layout.numel != 1:
+        raise TypeError(f"{what} must be one number, not {type(value).__name__} of shape {list(found._layout.shape)}")
     return found
+
+
+def as_number(what: str, value: Any) -> Number:
+    """For an argument that no derivative can flow through. A tensor of one element will do, unless it `varies`."""
+    if type(value) is float or type(value) is int:
+        return value
+    found = _one_number(what, value)
+    if not isinstance(found, Tensor):
+        return found
+    if has_derivatives(found):
+        raise RuntimeError(
+            f"{what} is a tensor that needs a derivative, and none can flow through {what}; "
+            "pass a Python number, or the tensor's detach()"
+        )
+    return read(found, what, "pass a Python number").item()
+
+
+def as_scalar(what: str, value: Any, like: Tensor) -> Operand:
+    """For an argument that may be learnt: a number, or a 0-d tensor that keeps its history and is never read.
+
+    Like a number, the tensor has no say in the result's shape, device or float dtype, which are those of `like`.
+    """
+    if type(value) is float or type(value) is int:
+        return value
+    found = _one_number(what, value)
+    if not isinstance(found, Tensor):
+        return found
+    if not isinstance(value, Tensor):
+        return read(found, what).item()
+    scalar = views.reshape(found, ())
+    if like._layout.is_on_cpu:  # the other way, pointwise ops move it themselves, and a check need not wait for the GPU
+        scalar = moved(scalar, "cpu")
+    return views.cast(scalar, like._layout.dtype) if like._layout.dtype.is_floating_point else scalar
+
+
+def require_that(holds: Tensor | bool, what: str, value: Operand, rule: str, error: type[Exception]) -> None:
+    """Check what `as_scalar` gave, as in `require_that(p >= 0, "p", p, "cannot be negative", ValueError)`."""
+    if isinstance(holds, Tensor):
+        apply1(REQUIRE, views.cast(holds, dtypes.int64), (1, 2, error, f"{what} {rule}"))
+    elif not holds:
+        raise error(f"{what} {rule}, but is {value}")
 
 
 def as_tensors(values: Any) -> Sequence[Tensor]:
