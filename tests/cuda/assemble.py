@@ -69,6 +69,8 @@ def faults(kernel: Kernel, ptx: str, report: str) -> list[str]:
             r"ld\.global\.(v4\.[bfsu]32|v2\.[bfsu]64)", ptx
         ):
             found.append("no 16-byte load")
+    if name == "fused.loop" and kernel[2] != 1 and not re.search(r"st\.global\.(v4\.[bfsu]32|v2\.[bfsu]64)", ptx):
+        found.append("no 16-byte store")
     if name in CONVOLUTIONS and not re.search(r"ld\.shared\.(v4\.[bf]32|v2\.[bf]64)", ptx):
         found.append("no 16-byte load from shared memory")
     return found

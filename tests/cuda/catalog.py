@@ -11,6 +11,8 @@ from numtensor import dtypes
 from numtensor.compiler.fusion import MAX_OPERANDS
 from numtensor.core.primitive import PRIMITIVES
 from numtensor.kernels.cuda import conv
+from numtensor.kernels.cuda.abi import pack_length
+from numtensor.kernels.cuda.pointwise import as_formula
 from numtensor.kernels.fusion import Formula
 from numtensor.kernels.generated import SOURCES
 from numtensor.layout import contiguous
@@ -48,7 +50,10 @@ def users_kernels() -> list[Kernel]:
 
 
 def fused_kernels() -> list[Kernel]:
-    """A few formulas, which stand for all that `compile` makes: a layer, mixed dtypes, a fill, and the widest."""
+    """A few formulas, which stand for all that `compile` makes: a layer, mixed dtypes, a fill, and the widest.
+
+    In packs, two large eager ops take the place of the widest.
+    """
     layer = [("mul", "x0", "x1"), ("add", "t0", "x2"), ("tanh", "t1"), ("sub", "x0", "t2"), ("div", "t3", "x1")]
     mixed = (
         ("gt", "bool", ("x0", "x1")), ("cast", "int8", ("x0",)), ("where", "int8", ("t0", "t1", "x2")),
@@ -71,7 +76,13 @@ def fused_kernels() -> list[Kernel]:
             ("float32",) * MAX_OPERANDS, (), (*range(len(chain) + 1),), chain, ((len(chain) + 1, f"t{len(chain) - 1}"),)
         ),
     ]
-    return [("fused.loop", each.register()) for each in formulas]
+    kernels = [("fused.loop", each.register(), 1, index) for each in formulas for index in INDICES]
+    row, mask = (contiguous((4,), each, "cuda") for each in (dtypes.float32, dtypes.bool))
+    formulas[-1:] = as_formula("where", row, [mask, row, dtypes.float32]), as_formula("tanh", row, [row])
+    for each in formulas:
+        widest = max(dtypes.BY_NAME[each.operands[k]].itemsize for k in each.walked)
+        kernels.append(("fused.loop", each.register(), pack_length(widest), "int32"))
+    return kernels
 
 
 def update_kernels() -> Iterator[Kernel]:

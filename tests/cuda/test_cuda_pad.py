@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import numtensor as torch
 from numtensor.kernels.cuda import pad as planner
-from numtensor.kernels.cuda.abi import TILE
+from numtensor.kernels.cuda.abi import THREADS, TILE
 from numtensor.kernels.padding import MODES
 from tests.cuda.support import FLOATS, ONE_OF_EACH_SIZE, numbered, same, whole, with_gradient
 
@@ -36,6 +36,9 @@ def test_pad_agrees_with_numpy(mode, dtype):
         ((3, 1), (2, 3)),
         ((4, 19), (-3, 4, 1, -2)),
         ((0, 3), (1, 1)),
+        ((2, THREADS + 1, 64), (2, 2, 1, 2)),  # the edges of long rows have threads of their own
+        ((THREADS + 3, 147), (5, 1)),
+        ((THREADS, 131), (-3, 2)),
     ],
     ids=str,
 )

@@ -6,7 +6,7 @@ import pytest
 import numtensor as torch
 from numtensor import dtypes
 from numtensor.core.primitive import PRIMITIVES
-from numtensor.kernels.cuda.abi import MAX_BLOCKS, SIMULATED, TILE
+from numtensor.kernels.cuda.abi import LARGE, MAX_BLOCKS, SIMULATED, TILE
 from tests.cuda.catalog import kernels, users_function
 from tests.cuda.support import FLOATS, numbered, results, same, whole
 
@@ -56,6 +56,38 @@ def test_broadcasting_and_views():
 def test_more_tiles_than_blocks():
     count = (min(MAX_BLOCKS, 64) + 1) * TILE + 3
     same(lambda x: (x * 2, x[1::3] - x[:-1:3]), numbered(count))
+
+
+@pytest.mark.parametrize(
+    ("function", "length"),
+    [
+        (lambda x: x.relu(), 4),
+        (lambda x: x * 0.5, 4),
+        (lambda x: x + x[:, :1], 4),
+        (lambda x: x[:, 4:].mul_(x[0, 4:].clone()), 4),
+        (lambda x: x > x[0, 0], 4),
+        (lambda x: x.double(), 2),
+        (lambda x: x.to(torch.uint8), 4),
+        (lambda x: x[:, 1:9] + 1, 1),  # misaligned
+        (lambda x: x[:, :11] + x[:, :1], 1),
+        (lambda x: x.view(-1, 6)[:, :4] + 1, 1),
+        (lambda x: x[:, ::2] - x[:, 1::2], 1),
+    ],
+)
+def test_a_large_op_moves_packs_where_its_layouts_allow(function, length, launches):
+    same(function, whole(LARGE // 4 + 1, 12))
+    assert [kernel[2:] for kernel in launches if kernel[0] == "fused.loop"] == [(length, "int32")]
+
+
+@pytest.mark.parametrize("function", sorted({loop[0] for loop in LOOPS} - {"cast"}))
+def test_large_and_small_ops_give_the_same_bits(function):
+    """In float32, or else in the last dtype that the function takes."""
+    loops = [loop for loop in LOOPS if loop[0] == function]
+    _, _, *operands = next((loop for loop in loops if loop[-1] == "float32"), loops[-1])
+    inputs = [operand(name, k, function).cuda() for k, name in enumerate(operands)]
+    rows = LARGE // len(AWKWARD) // 4 * 4 + 4
+    small, large = PRIMITIVES[function](*inputs), PRIMITIVES[function](*(x.repeat(rows) for x in inputs))
+    np.testing.assert_array_equal(large.cpu().numpy(), np.tile(small.cpu().numpy(), rows))
 
 
 def test_numbers_as_operands():

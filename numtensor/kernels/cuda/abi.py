@@ -16,6 +16,7 @@ MAX_BLOCKS = 2 if SIMULATED else 1 << 20  # kernels loop over the tiles that are
 MAX_WORDS = 64  # that a kernel takes
 UNROLL = 4  # loads that a thread has in flight
 TILE = THREADS * UNROLL
+LARGE = 4 * THREADS * THREADS  # elements from which a pointwise op is worth compiling a kernel for its layouts
 WIDE = 16  # bytes in the widest load or store
 BUNDLE = 8  # images that a thread of a pooling kernel takes at once
 INLINE_OPERANDS = 8  # of a mosaic; the addresses of any more are in a table
@@ -33,8 +34,10 @@ def pack_length(itemsize: int) -> int:
     return min(WIDE // itemsize, 4)
 
 
-def fused_unroll(operands: int) -> int:
-    """How many elements a thread of a fused kernel takes. Each needs registers for every operand that is walked."""
+def fused_unroll(operands: int, length: int) -> int:
+    """How many packs of `length` elements a thread of a fused kernel takes. Each needs registers for every operand."""
+    if length > 1:
+        return 2 if operands <= 4 else 1
     return UNROLL if operands <= 4 else 2 if operands <= 8 else 1
 
 

@@ -6,7 +6,7 @@ import itertools
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from typing import NamedTuple
 
 from numtensor.dtypes import Number, dtype
@@ -14,7 +14,7 @@ from numtensor.kernels.cpu.program import ceil_div
 from numtensor.kernels.cuda import memory
 from numtensor.kernels.cuda.abi import INLINE_OPERANDS, PIECE_WORDS, TILE, WIDE
 from numtensor.kernels.cuda.pointwise import pointwise
-from numtensor.kernels.cuda.program import Run, bind, bits, index_type, nothing, upload, walk_words
+from numtensor.kernels.cuda.program import Run, bind, bits, hold, index_type, nothing, upload, walk_words
 from numtensor.kernels.cuda.reduce import reduce as reduction
 from numtensor.layout import Ints, Layout, collapse
 
@@ -75,6 +75,8 @@ def mosaic(pieces: Iterable[Piece], element: dtype, fills: bool = False) -> Run:
     def with_unit(unit: int) -> Run:
         return _bound([piece.in_units(unit // size) for piece in sized], unit, fills)
 
+    listed = lru_cache(maxsize=2)(upload)  # a loop often has the same addresses, and an upload delays the launch
+
     def fill(out: int, number: Number) -> None:
         pattern = bits(number, element).to_bytes(8, "little", signed=True)[:size] * (8 // size)
         alignment = out | widest
@@ -86,7 +88,8 @@ def mosaic(pieces: Iterable[Piece], element: dtype, fills: bool = False) -> Run:
         if len(operands) <= INLINE_OPERANDS:
             launch(out, 0, *operands, *_PADDING[len(operands) :])
         else:
-            addresses = upload(operands)
+            addresses = listed(operands)
+            hold(addresses)
             launch(out, addresses.address, *_PADDING)
 
     return fill if fills else move

@@ -7,7 +7,7 @@ import math
 from numtensor.dtypes import Number
 from numtensor.kernels.cpu.program import ceil_div, flat
 from numtensor.kernels.cuda import memory
-from numtensor.kernels.cuda.abi import WIDE, pack_length
+from numtensor.kernels.cuda.abi import THREADS, WIDE, pack_length
 from numtensor.kernels.cuda.copy import copy
 from numtensor.kernels.cuda.program import Run, bits, divisor, for_each, index_type, nothing, table, walk
 from numtensor.kernels.padding import Widths, spans
@@ -84,6 +84,17 @@ def _images(size: int, stride: int, before: int, after: int, mode: str) -> tuple
     return low, high, table(*words, 0)
 
 
+def _edges(rows: int, threads: int, length: int, low: int, high: int) -> tuple[int, int, int]:
+    """The rows in a band, and how many packs of a row have threads of their own: at its start, and in all.
+
+    Folding a pack at an edge takes many loads in turn, for which the rest of a warp would wait. So where the edges are
+    a small part of a row, whole blocks take them. Those come just before their band's others, to share the cache.
+    """
+    left = ceil_div(low, length)
+    edges = left + 2 * threads - high // length
+    return (THREADS, left, edges) if rows >= THREADS and 2 * edges <= threads else (1, 0, 0)
+
+
 def _unpad_in_two_passes(out: Layout, padded: Layout, widths: Widths, mode: str, dim: int) -> Run:
     middle = padded.resized(out.shape[d] if d == dim else size for d, size in enumerate(padded.shape))
     first = unpad(middle, padded, tuple(pair if d == dim else (0, 0) for d, pair in enumerate(widths)), mode)
@@ -108,7 +119,10 @@ def unpad(out: Layout, padded: Layout, widths: Widths, mode: str) -> Run:
         return _unpad_in_two_passes(out, padded, widths, mode, [pair != (0, 0) for pair in widths].index(True))
     width, length = last[0], pack_length(out.dtype.itemsize)
     threads, skew = _threads(width, length)
-    count = math.prod(dim[0] for dim in outer) * threads
+    rows_in_all = math.prod(dim[0] for dim in outer)
+    low, high, _ = _images(*last, mode)
+    band, left_edges, edges = _edges(rows_in_all, threads, length, low + skew, high)
+    count = rows_in_all * threads + ceil_div(rows_in_all, band) * band * edges
     index = index_type(4 * count * length, 2 * padded.span + sum((n + abs(first)) * step for n, step, first, _ in dims))
     # The walk gives a row's offset along the dims that are not padded, and its position in the two that are.
     moving += [-1] * (FOLDED_ABOVE_ROWS - len(moving))
@@ -118,7 +132,8 @@ def unpad(out: Layout, padded: Layout, widths: Widths, mode: str) -> Run:
     ]
     folded = [outer[place] if place >= 0 else (1, 0, 0, 0) for place in moving] + [last]
     launch = for_each(
-        ("pad.unpad", out.dtype.name, index), count, *divisor(threads, index), skew, width, walk(rows, 3, index),
+        ("pad.unpad", out.dtype.name, index), count, *divisor(band * (threads + edges), index), band, edges, left_edges,
+        rows_in_all, *divisor(threads, index), skew, width, walk(rows, 3, index),
         sum(first * step for _, step, first, _ in folded),
         *(word for n, step, first, end in folded for word in (step, *_images(n, step, first, end, mode))),
     )  # fmt: skip

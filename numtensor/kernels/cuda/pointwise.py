@@ -1,4 +1,4 @@
-"""Plans for pointwise ops."""
+"""Plans for pointwise ops. One kernel serves all small layouts, and a large op gets a quicker one from `fused`."""
 
 from __future__ import annotations
 
@@ -7,9 +7,21 @@ from typing import Any
 
 from numtensor.dtypes import dtype
 from numtensor.kernels.cpu.program import ceil_div
-from numtensor.kernels.cuda.abi import TILE
+from numtensor.kernels.cuda.abi import LARGE, TILE
+from numtensor.kernels.cuda.fused import fused
 from numtensor.kernels.cuda.program import Run, bind, bits, nothing, walk
+from numtensor.kernels.fusion import Formula
 from numtensor.layout import Layout
+
+
+def as_formula(name: str, out: Layout, operands: Sequence[Layout | dtype]) -> Formula:
+    """One function as a fused kernel, whose first operand is the result."""
+    numbered = dict(enumerate(operands, 1))
+    types = [each if isinstance(each, dtype) else each.dtype for each in (out, *operands)]
+    numbers = tuple(k for k, each in numbered.items() if isinstance(each, dtype))
+    tensors = tuple(k for k in numbered if k not in numbers)
+    statement = name, out.dtype.name, tuple(f"x{k}" for k in numbered)
+    return Formula(tuple(each.name for each in types), numbers, tensors, (statement,), ((0, "t0"),))
 
 
 def pointwise(name: str, out: Layout, operands: Sequence[Layout | dtype], cost: int = 1) -> Run:
@@ -19,6 +31,8 @@ def pointwise(name: str, out: Layout, operands: Sequence[Layout | dtype], cost: 
     """
     if not out.numel:
         return nothing
+    if out.numel >= LARGE:
+        return fused(as_formula(name, out, operands), out, [out, *operands], cost)
     numbers = [(k, each) for k, each in enumerate(operands) if isinstance(each, dtype)]
     types = [each if isinstance(each, dtype) else each.dtype for each in (out, *operands)]
     strides = [

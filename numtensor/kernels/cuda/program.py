@@ -56,9 +56,14 @@ def upload(words: Iterable[int]) -> memory.Block:
     data = array("q", words).tobytes()
     block = memory.tables.allocate(len(data))
     gpu().upload_bytes(block.address, data)
+    hold(block)
+    return block
+
+
+def hold(block: memory.Block) -> None:
+    """If launches are being recorded, keep a table for as long as they may run."""
     if active.recording is not None:
         active.recording.tables.append(block)
-    return block
 
 
 @lru_cache(maxsize=1024)

@@ -23,7 +23,7 @@ from numtensor.kernels.cuda.program import Run, bind, bits, divisor, nothing, st
 from numtensor.layout import Ints, Layout, collapse
 
 SHORT_ROW = 8  # elements
-ENOUGH_BLOCKS = 8 * THREADS  # a few for each that the largest GPUs run at once
+ENOUGH_BLOCKS = 4 * THREADS  # about two for each that an H100 runs at once. Half and twice as many are both slower.
 SHARE = 4 * UNROLL  # the fewest packs for a thread that are worth a share
 
 
@@ -52,7 +52,7 @@ def _plan(op: str, out: Layout, source: Layout, dims: Ints, scale: float, count:
 
     # With outputs to spare, a thread takes more of each, as long as neighbours still load whole cache lines.
     lanes = _power_of_two(ceil_div(units, UNROLL), THREADS if along else THREADS // _power_of_two(items, WARP))
-    fewest = max(WARP // 4 if along else 1, ceil_div(units, 2 * SHARE), ENOUGH_BLOCKS * THREADS // (2 * items))
+    fewest = max(WARP // 4 if along else 1, ceil_div(units, 8 * SHARE), ENOUGH_BLOCKS * THREADS // items)
     lanes = _power_of_two(fewest, lanes)
     slots = THREADS // lanes
     groups = ceil_div(items, slots)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from numtensor.kernels.cuda.abi import WIDE, pack_length
+from numtensor.kernels.cuda.abi import THREADS, WIDE, pack_length
 from numtensor.kernels.cuda.native.intrinsics import element_type, from_word, index_type, load, registers, word
 from numtensor.kernels.cuda.native.packs import reader, writer
 from numtensor.kernels.cuda.native.target import grid_thread, grid_threads, inline
@@ -127,15 +127,29 @@ def unpad(name: str, index: str) -> Any:
         return 0, Index(0), Index(0)
 
     def unpad(
-        count: int, threads: int, multiplier: int, shift: int, skew: int, width: int, walk: int, corner: int,
+        count: int, band_items: int, band_multiplier: int, band_shift: int, band: int, edges: int, left_edges: int,
+        rows: int, threads: int, multiplier: int, shift: int, skew: int, width: int, walk: int, corner: int,
         stride_a: int, low_a: int, high_a: int, spans_a: int, stride_b: int, low_b: int, high_b: int, spans_b: int,
         stride: int, low: int, high: int, spans: int, out: int, source: int,
     ) -> None:  # fmt: skip
-        """Folds the last dim and two others, a and b. From a dim's `low` to its `high`, an element has one image."""
+        """Folds the last dim and two others, a and b. From a dim's `low` to its `high`, an element has one image.
+
+        A band of rows has first a thread for each of the `edges` packs of each row, and then `threads` for each row.
+        """
         near, far, border = registers(element, length), registers(element, length), registers(element, length)
         totals, place, item = registers(np.float64, length), registers(Index, 3), grid_thread()
         while item < count:
-            row, pack = divide(Index(item), threads, multiplier, shift)
+            bands_before, own_item = divide(Index(item), band_items, band_multiplier, band_shift)
+            takes_edge = own_item < Index(band * edges)
+            if takes_edge:  # then a band has THREADS rows
+                row, edge = Index(own_item % THREADS), Index(own_item // THREADS)
+                pack = edge if edge < Index(left_edges) else Index(edge + 2 * threads - edges)
+            else:
+                row, pack = divide(Index(own_item - band * edges), threads, multiplier, shift)
+            row = Index(row + bands_before * band)
+            item += grid_threads()
+            if row >= Index(rows):
+                continue
             find(place, row, walk)
             start, a, b = Index(row * width), place[1], place[2]
             plane, target = source + place[0] * size, out + start * size
@@ -145,12 +159,17 @@ def unpad(name: str, index: str) -> Any:
             second = Index(first + threads * length)
             first_inside = alone & (first >= Index(low)) & (first <= Index(high - length))
             second_inside = alone & (second >= Index(low)) & (second <= Index(high - length))
+            column, last = second if first_inside else first, first if second_inside else second
+            if takes_edge:
+                last = first if alone else Index(first - 1)
+                first_inside = second_inside = False
+            elif alone & (edges != 0):
+                last = Index(column - 1)
             if first_inside:
                 read(near, 0, plane + Index(own + first * stride) * size, stride, length, element(0))
             if second_inside:
                 read(far, 0, plane + Index(own + second * stride) * size, stride, length, element(0))
 
-            column, last = second if first_inside else first, first if second_inside else second
             while (column <= last) & (column < Index(width)):
                 for k in range(length):
                     totals[k] = 0.0
@@ -171,6 +190,5 @@ def unpad(name: str, index: str) -> Any:
                 column = Index(column + threads * length)
 
             write_inside(target, near, first, first_inside, far, second, second_inside)
-            item += grid_threads()
 
     return unpad
