@@ -11,18 +11,14 @@ from __future__ import annotations
 import weakref
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from numtensor.core.dispatch import apply, current, make_base
 from numtensor.core.level import Level
+from numtensor.core.overlap import overlap
 from numtensor.core.state import state, switched
 from numtensor.core.tape import Node
 from numtensor.core.tensor import CUT, Tensor
-from numtensor.kernels.cpu.memory import as_array
 from numtensor.layout import Layout
 from numtensor.primitives.views import OVERWRITE, WINDOW, Region, clone, detach, put, window, zeros
-
-MAX_WORK: Any = 10_000  # steps of NumPy's search for a shared element
 
 
 class Write(NamedTuple):
@@ -33,20 +29,6 @@ class Write(NamedTuple):
     family: weakref.ref[Tensor]  # of the base that was written to, which holds the log
     recorded: bool  # it is part of that family's history
     value: Tensor
-
-
-def overlap(address: int, layout: Layout, other_address: int, other: Layout) -> bool:
-    """Whether two strided ranges have an element in common."""
-    if not (layout.numel and other.numel):
-        return False
-    if address + layout.span * layout.dtype.itemsize <= other_address:
-        return False
-    if other_address + other.span * other.dtype.itemsize <= address:
-        return False
-    try:  # NumPy solves this from the addresses alone, and needs them not to be null
-        return bool(np.shares_memory(as_array(layout, address + 64), as_array(other, other_address + 64), MAX_WORK))
-    except np.exceptions.TooHardError:
-        return True
 
 
 def region_of(view: Tensor, base: Tensor) -> Region | None:

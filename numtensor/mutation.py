@@ -21,26 +21,32 @@ from numtensor.aliasing import (
     has_derivatives,
     keep_history,
     locate,
-    overlap,
     proxy,
     rebind,
     set_history,
     take_over,
 )
+from numtensor.core.data_writes import log_write
 from numtensor.core.dispatch import apply1, current
 from numtensor.core.level import Level
+from numtensor.core.overlap import overlap
 from numtensor.core.primitive import Plan, Run, Values
 from numtensor.core.state import effect, observed, state, switched, tick
 from numtensor.core.tape import Cell, Node, frozen, leaf_node
 from numtensor.core.tensor import CUT, Operand, Tensor, handle
+from numtensor.core.versions import new_version
 from numtensor.kernels import BACKENDS
-from numtensor.layout import Layout
+from numtensor.layout import Layout, strided
 from numtensor.primitives.indexing import SCATTER, gather, out_of_range, scatter
-from numtensor.primitives.pointwise import Pointwise, where
+from numtensor.primitives.pointwise import NE, Pointwise, where
 from numtensor.primitives.reductions import ARGSORT
 from numtensor.primitives.shape import delay
 from numtensor.primitives.transfer import beside
 from numtensor.primitives.views import PUT, Put, Region, cast, clone, constant, detach, expand, put, window
+
+# The ops that compute all of their target anew, and yet leave the elements that they do not choose as they are.
+_CHOOSING = ("setitem", "index_", "masked_", "scatter", "tril", "triu", "clamp", "clip", "nan_to_num")
+_BITS = {dtypes.float32: dtypes.int32, dtypes.float64: dtypes.int64}
 
 
 @lru_cache(maxsize=4096)
@@ -152,7 +158,10 @@ def copy_(target: Tensor, value: Operand, op: str, is_temporary: bool) -> None:
         value = expand(value, layout.shape) if isinstance(value, Tensor) else constant(value, layout)
         _write_out_of_place(op, state.level, target, base, region, value, replaces)
         return
+    changed = None
     if isinstance(value, Tensor):
+        if base._is_data and is_temporary and op.startswith(_CHOOSING):
+            changed = _differing(target, value)
         if value._storage is target._storage and overlap(value._address, value._layout, target._address, layout):
             value = clone(value)
         _copier(layout, value._layout)(target._address, value._address)
@@ -162,7 +171,22 @@ def copy_(target: Tensor, value: Operand, op: str, is_temporary: bool) -> None:
         set_history(base, incoming)
     elif state.grad_enabled and (incoming is not None or base._node is not None):
         set_history(base, Node(Plan(WRITE, region, (), region.frame), (base._node, incoming), base._layout))
-    target._storage.version = tick()
+    if base._is_data:
+        log_write(op, target, changed)
+    else:
+        target._storage.version = new_version(op)
+
+
+def _differing(old: Tensor, new: Tensor) -> Tensor:
+    """Where two tensors differ in their bits, which tell -0 from 0 and find a NaN equal to itself."""
+
+    def bits(x: Tensor) -> Tensor:
+        own = x._layout
+        as_ints = strided(own.shape, own.strides, _BITS.get(own.dtype, own.dtype), own.device)
+        return handle(as_ints, x._storage, x._address)
+
+    with switched(observers=()):
+        return NE(bits(old), bits(new))
 
 
 def _write_out_of_place(
@@ -193,7 +217,7 @@ def _write_out_of_place(
         set_history(base, new._node)
     else:
         keep_history(base, new, new_tangent=True)
-    storage.version = base._stamp = tick()
+    storage.version = base._stamp = new_version(op)
     if log is not None:
         family = family_of(base)
         key = (target._address, target._layout, id(family), recorded)
@@ -273,7 +297,8 @@ def update_in_memory(primitive: Pointwise, target: Tensor, other: Operand) -> bo
     """Try path 1 in a single pass, with no temporary."""
     if state.level is not None or target._level is not None or observed:
         return False
-    tracked = (target if target._base is None else target._base)._node is not None
+    base = target if target._base is None else target._base
+    tracked = base._node is not None
     if isinstance(other, Tensor):
         if other._level is not None or other._storage is target._storage:
             return False
@@ -281,10 +306,14 @@ def update_in_memory(primitive: Pointwise, target: Tensor, other: Operand) -> bo
     else:
         key, second = type(other), other  # type: ignore[assignment]
     run = None if tracked and state.grad_enabled else _updater(primitive, target._layout, key)
-    if run is not None:
-        run(target._address, target._address, second)
-        target._storage.version = tick()
-    return run is not None
+    if run is None:
+        return False
+    run(target._address, target._address, second)
+    if base._is_data:
+        log_write(primitive.name + "_", target)
+    else:
+        target._storage.version = new_version(primitive.name + "_")
+    return True
 
 
 def can_write_at(target: Tensor) -> bool:
@@ -301,7 +330,10 @@ def write_at(op: str, target: Tensor, offsets: Tensor, values: Tensor, combine: 
     if state.grad_enabled and (incoming is not None or base._node is not None):
         plan = Plan(WRITE_AT, Region(region.frame, _flat(base)._layout, 0), (combine,), region.frame)
         set_history(base, Node(plan, (base._node, incoming), base._layout, (index, None)))
-    base._storage.version = tick()
+    if base._is_data:
+        log_write(op, _flat(base), index)
+    else:
+        base._storage.version = new_version(op)
 
 
 class EagerWrite(Put):
@@ -358,7 +390,8 @@ def restride_(target: Tensor, op: str, view_of: Callable[[Tensor], Tensor]) -> N
     was_leaf = own._node is not None and own._node.plan is None
     with switched(grad_enabled=not was_leaf):
         view = view_of(own)
-    own._layout, own._stamp = view._layout, tick()
+    own._layout = view._layout
+    _note_move(own, op)
     if level is not None:
         rebind(own, view)
     if was_leaf:
@@ -366,6 +399,19 @@ def restride_(target: Tensor, op: str, view_of: Callable[[Tensor], Tensor]) -> N
         own._grad = None if own._grad is None else view_of(own._grad)
     else:
         set_history(own, view._node)
+
+
+def _note_move(tensor: Tensor, op: str) -> None:
+    """A node that saved this handle would now find something else in it."""
+    tensor._stamp = tick()
+    tensor._moved = tensor._stamp, op
+
+
+def get_data(tensor: Tensor) -> Tensor:
+    """`tensor.data`: a detached alias, through which a write spoils only the saved elements that it reaches."""
+    alias = detach(tensor)
+    alias._is_data = True
+    return alias
 
 
 @effect
@@ -380,8 +426,14 @@ def set_data(target: Tensor, value: Tensor) -> None:
             raise RuntimeError(f"data: inside {level.name} this tensor must stay like {old}; assign to a new name")
         write("data", detach(target), detach(value))
         return
-    take_over(own, detach(value))
-    own._stamp = tick()
+    new, stamp = detach(value), own._stamp
+    stays = level is None and (new._storage, new._address, new._layout) == (own._storage, own._address, old)
+    take_over(own, new)
+    if stays:  # as after `x.data += 1` or `x.data = x.data.float()`
+        own._stamp = stamp
+    else:
+        _note_move(own, "an assignment to .data")
+        own._is_data = value._is_data or value._base is not None  # other tensors may have the rest of that memory
     if not same_kind and own._leaf is not None:
         _renew_leaf(own)
 

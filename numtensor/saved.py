@@ -4,22 +4,54 @@ from __future__ import annotations
 
 from typing import Any
 
+from numtensor.core.data_writes import LoggedVersion
 from numtensor.core.primitive import OUT, Values
 from numtensor.core.state import state
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor, twin
+from numtensor.core.versions import writer_of
 
 
-def saved_values(node: Node, create_graph: bool) -> Values:
+def changed_by(value: Tensor, time: int) -> str | None:
+    """The write that has changed a tensor since `time`, if one has."""
+    version = value._storage.version
+    if version <= time and value._stamp <= time:
+        return None
+    if value._moved is not None and value._moved[0] > time:
+        return value._moved[1]
+    while value._level is not None and value._inner._storage is value._storage:
+        value = value._inner  # which has all the samples of a vmap
+    if type(version) is LoggedVersion and value._level is None and version.log.itemsize == value._layout.dtype.itemsize:
+        if culprit := version.log.culprit(value._address, value._layout, time):
+            return culprit
+        version = version.log.earlier_version
+        if version <= time:
+            return None
+    return writer_of(version) or "a write to its memory"
+
+
+def _check(node: Node, value: Tensor, time: int, saved: Values, wanted: Values | None) -> None:
+    assert node.plan is not None
+    if wanted is not None and node.plan.saves:
+        needed = [saved[place] for edge, places in zip(wanted, node.plan.saves) if edge is not None for place in places]
+        if not any(each is value for each in needed):
+            return
+    if culprit := changed_by(value, time):
+        raise RuntimeError(
+            f"backward: a tensor like {value._layout} that {node.name()} needs has been modified by an inplace "
+            f"operation: {culprit}. Call backward before that write, change a clone(), or use an op that is not "
+            "in-place."
+        )
+
+
+def saved_values(node: Node, create_graph: bool, wanted: Values | None = None) -> Values:
+    """What a node saved. It raises if a write has changed what the gradients along the `wanted` edges need."""
     saved, time = (node.saved, node.time) if type(node.saved) is tuple else node.unpacked()
     has_levels = False
     for value in saved:
         if value is not None and isinstance(value, Tensor):
             if value._storage.version > time or value._stamp > time:
-                raise RuntimeError(
-                    f"backward: a tensor like {value._layout} that {node.name()} needs has been modified by an "
-                    "inplace operation. Change a clone() of it, or use the op without the underscore."
-                )
+                _check(node, value, time, saved, wanted)
             has_levels = has_levels or value._level is not None
     if has_levels and (lowered := state.lowered):
         values = [each._inner if isinstance(each, Tensor) and each._level in lowered else each for each in saved]

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 import linecache
-import sys
 import weakref
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from numtensor.core.frames import users_frame
 from numtensor.core.primitive import Plan
 from numtensor.core.state import F, Observer, observed, state
 from numtensor.core.tape import Node
@@ -20,13 +19,9 @@ from numtensor.exchange import peek
 from numtensor.primitives.indexing import Scattered
 from numtensor.primitives.views import Patch
 
-_PACKAGE = str(Path(__file__).parents[1] / "_")[:-1]
-
 
 def users_line() -> str:
-    frame: Any = sys._getframe()
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame = frame.f_back
+    frame = users_frame()
     name, number = frame.f_code.co_filename, frame.f_lineno
     return f'\n  File "{name}", line {number}, in {frame.f_code.co_name}\n    {linecache.getline(name, number).strip()}'
 

@@ -14,6 +14,7 @@ from numtensor.core.tensor import Tensor, twin
 from numtensor.engine import leading_to
 from numtensor.primitives.indexing import iota
 from numtensor.primitives.views import cast, detach, expand
+from numtensor.saved import changed_by
 from numtensor.transforms.forward import TangentLevel
 from numtensor.transforms.vmap import BatchLevel, vmap
 
@@ -123,7 +124,7 @@ class _Joint(Primitive):
         values = {place: current(value) for place, value in values.items()}
         for place, value in held.items():
             values[place] = current(value)
-            if max(value._storage.version, value._stamp) > self.node().time:
+            if changed_by(value, self.node().time):
                 values[STALE] = values[place]
         grads = self.rule.backward(values, g, {place for place, edge in enumerate(wanted) if edge is not None})
         return [grads.get(place) for place in range(len(wanted))]

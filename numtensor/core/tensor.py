@@ -45,6 +45,8 @@ class Tensor(TensorMethods):
     _after_backward: Any = None  # called once by a backward pass that has filled `.grad`, by ascending `order`
     _leaf: Node | None = None  # outlives requires_grad_(False), and with it the hooks
     _leaf_views: Any = None  # of a base: weakly and by id, its views that were made leaves
+    _is_data = False  # of a base: it came from `.data`, so the writes through it are logged element by element
+    _moved: tuple[int, str] | None = None  # when, and by which op, the handle last got other memory or another shape
     _source: Tensor | None = None  # of a transform's input or proxy: the outside tensor that it stands for
     _cover: Tensor | None = None  # of a detached alias of outside or linked memory: the base that is written back
     _is_linked = False  # it was selected by batched ints, and one of `Level.links` keeps it in step

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numtensor import pytree
-from numtensor.aliasing import overlap
 from numtensor.core.dispatch import apply, current
+from numtensor.core.overlap import overlap
 from numtensor.core.primitive import Plan, Primitive
 from numtensor.core.state import Observer, observing, state, switched, tick
 from numtensor.core.tape import Node
