@@ -8,10 +8,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 import numtensor.kernels.activations as activations
 import numtensor.kernels.bivariate as bivariate
 import numtensor.kernels.elementary as elementary
 from numtensor.kernels.jitable import by_kind, jitable
+from numtensor.kernels.primitives import from_bits, pick, to_bits
 
 exp, exp2, expm1 = elementary.exp, elementary.exp2, elementary.expm1
 log, log2, log10, log1p = elementary.log, elementary.log2, elementary.log10, elementary.log1p
@@ -74,6 +77,23 @@ bitwise_right_shift = jitable(lambda a, b: type(a)(a >> b) if 0 <= b < 64 else t
 tanh_backward = jitable(lambda g, y: g * (type(y)(1) - y * y))
 tanh_double_backward = jitable(lambda g, h, y: g * h * (y * type(y)(-2)))
 relu_backward = jitable(lambda g, y: type(g)(0) if y <= type(y)(0) else g)
+# A norm's second derivative at its kink, where it has none along any direction but 0.
+kink = jitable(lambda direction, x, norm: type(x)(math.nan) if (norm == 0) & (direction != 0) else type(x)(0))
+
+
+@elementary.per_type
+def binade(F: Any) -> Any:
+    """|x| rounded down to a power of two, which is held among the normal numbers. It is 1 for 0 and NaN."""
+    fraction_bits, bias = elementary.format_of(F)
+    exponent_mask = (2 * bias + 1) << fraction_bits
+    zero, one, lowest, highest = F(0), F(1), np.finfo(F).tiny, np.finfo(F).max
+
+    def body(x: Any) -> Any:
+        size = math.fabs(x)
+        held = pick(size > highest, highest, pick(size < lowest, lowest, F(size)))
+        return pick(size > zero, from_bits(to_bits(held) & exponent_mask, x), one)
+
+    return body
 
 
 @jitable
