@@ -7,13 +7,14 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
+from numtensor import dtypes
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.windows import Windows
 from numtensor.layout import Ints, Layout
 from numtensor.nn.functional.windows import Sizes, fitted, per_dim, spatial_shape
 from numtensor.ops.arguments import as_int, op, require_rank
 from numtensor.primitives.convolution import convolve, convolve_transposed, overlaid, patches
-from numtensor.primitives.views import packed, reshape
+from numtensor.primitives.views import cast, packed, reshape
 
 
 def _check_operands(rank: int, x: Layout, weight: Layout, groups: int, channels: int) -> None:
@@ -173,4 +174,7 @@ def fold(
             f"the input must have a multiple of {math.prod(taps)} rows and {math.prod(windows.counts)} columns, "
             f"one for each patch, but has shape {list(input.shape)}"
         )
-    return overlaid(reshape(input, (*lead, rows // math.prod(taps), *taps, *windows.counts)), windows)
+    values = reshape(input, (*lead, rows // math.prod(taps), *taps, *windows.counts))
+    if input._layout.dtype is dtypes.bool:  # the kernels add only numbers
+        return cast(overlaid(cast(values, dtypes.int32), windows), dtypes.bool)
+    return overlaid(values, windows)

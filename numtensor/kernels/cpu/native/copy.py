@@ -92,9 +92,10 @@ def copier(size: int) -> Any:
 
 
 def adder(name: str) -> Any:
-    """Like a copier, but adds floats to what is there. The target may repeat elements."""
+    """Like a copier, but adds to what is there. The target may repeat elements."""
     element = getattr(numba, name)
     size = element.bitwidth // 8
+    zero = 0.0 if name.startswith("float") else 0  # a float64 total would round large integers
 
     def add(dst: int, src: int, n2: int, d2: int, s2: int, n1: int, d1: int, s1: int, n0: int, d0: int, s0: int) -> int:
         if (n0 < 8 and n0 < n1) or (d1 == 0 and n1 > 256):
@@ -107,7 +108,7 @@ def adder(name: str) -> Any:
                     for i in range(n0):
                         write(target, i, target[i] + read(pointer(start, element), i))
                 elif d0 == 0:
-                    total = 0.0
+                    total = zero
                     for i in range(n0):
                         total += pointer(start + i * s0, element)[0]
                     target[0] += total

@@ -77,7 +77,10 @@ def short_rows(name: str, length: int, step: int, adds: int) -> Any:
             value = builder.load(given, align=1)
             value = _shuffle(builder, value, value, [i * step - lowest for i in range(length)])
             place = _at(builder, args[0], 0, value.type)
-            builder.store(builder.fadd(builder.load(place, align=1), value) if adds else value, place, align=1)
+            if adds:
+                add = builder.fadd if name.startswith("float") else builder.add
+                value = add(builder.load(place, align=1), value)
+            builder.store(value, place, align=1)
 
         return types.void(int64, int64), generate
 
