@@ -209,6 +209,25 @@ def test_each_worker_and_epoch_has_random_numbers_of_its_own(persistent):
     assert len(np.unique(drawn)) == 24 and two_epochs() == drawn
 
 
+def test_persistent_workers_go_on_from_the_seeds_of_worker_init_fn():
+    def seed_all(_):
+        torch.manual_seed(7), np.random.seed(7), random.seed(7)
+
+    loader = DataLoader(Computed(noise, 2), None, num_workers=1, worker_init_fn=seed_all, persistent_workers=True)
+    drawn = [tuple(sample) for _ in range(3) for sample in loader]
+    seed_all(0)
+    assert drawn == [noise(0) for _ in range(6)]
+
+
+def test_persistent_workers_seed_what_worker_init_fn_leaves_alone_for_each_epoch():
+    def second_epoch(persistent):
+        options = {"generator": seeded(), "persistent_workers": persistent, "worker_init_fn": np.random.seed}
+        loader = DataLoader(Computed(noise, 2), None, num_workers=1, **options)
+        return [[(ours, pythons) for ours, _, pythons in loader] for _ in range(2)][1]
+
+    assert second_epoch(True) == second_epoch(False)
+
+
 def test_worker_init_fn_and_persistence():
     def mark(number):
         dataset = data.get_worker_info().dataset
