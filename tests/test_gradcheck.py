@@ -120,3 +120,31 @@ def test_bad_arguments():
         gradcheck(torch.sin, leaf(1).expand(2))
     with pytest.warns(UserWarning, match="float64"):
         gradcheck(torch.neg, torch.zeros(2, requires_grad=True))
+
+
+CHANGING = {
+    "shape": lambda x: torch.cat([x, x]) if x >= 1 else x,
+    "rank": lambda x: x[None] if x > 1 else x,
+    "dtype": lambda x: (x * 0).float() if x < 1 else x * 0,
+    "to integers": lambda x: (x, (x * 0).long() if x > 1 else x * 0),
+    "count": lambda x: (x, x) if x > 1 else (x,),
+    "only at the point": lambda x: (x,) if x == 1 else (x, x),
+}
+
+
+@pytest.mark.parametrize("fast_mode", [False, True])
+@pytest.mark.parametrize("check", [gradcheck, gradgradcheck])
+@pytest.mark.parametrize("function", CHANGING.values(), ids=CHANGING)
+def test_outputs_that_change_their_form_fail(function, check, fast_mode):
+    x = torch.ones(1, dtype=torch.float64, requires_grad=True)
+    with pytest.raises(GradcheckError, match="outputs change"):
+        check(function, x, fast_mode=fast_mode)
+    assert check(function, x, fast_mode=fast_mode, raise_exception=False) is False
+    assert x.item() == 1
+
+
+def test_gradgradcheck_needs_a_cotangent_for_each_output_with_a_gradient():
+    x = leaf(2)
+    with pytest.raises(ValueError, match="2 outputs require a gradient"):
+        gradgradcheck(lambda x: (x.sin(), wrong_from(2)(x)), x, [leaf(2)])
+    assert not gradgradcheck(lambda x: (x.detach(), wrong_from(2)(x)), x, [leaf(2)], raise_exception=False)

@@ -34,6 +34,26 @@ def _floats(results: Any) -> list[Tensor]:
     return [y for y in pytree.leaves(results) if isinstance(y, Tensor) and y.is_floating_point()]
 
 
+def _with_fixed_outputs(func: Callable[..., Any]) -> Callable[..., Any]:
+    """`func`, which raises unless its float outputs stay like those of its first call. Others could broadcast."""
+    first: list[str] = []
+
+    def checked(*args: Any) -> Any:
+        results = func(*args)
+        floats = [(place, y) for place, each in enumerate(pytree.leaves(results)) for y in _floats(each)]
+        found = ", ".join(f"{place}: {y._layout}" for place, y in floats)
+        if not first:
+            first.append(found)
+        if found != first[0]:
+            raise GradcheckError(
+                f"gradcheck: the float outputs change from {{{first[0]}}} to {{{found}}} near the inputs, so they have "
+                "no derivative there. Check at a point where their number, shapes and dtypes stay the same."
+            )
+        return results
+
+    return checked
+
+
 @contextmanager
 def _restoring(x: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     """Inputs move in place, since the function may have captured them. Nothing of that remains afterwards."""
@@ -128,13 +148,26 @@ class _Jacobians:
         return None
 
 
+def _seeds_of_all(seeds: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Tensor]:
+    """A cotangent for each output, from those of the outputs that require a gradient."""
+    count = sum(y.requires_grad for y in outputs)
+    if len(seeds) != count:
+        raise ValueError(f"gradgradcheck: {count} outputs require a gradient, but there are {len(seeds)} grad_outputs")
+    given = iter(seeds)
+    return [next(given) if y.requires_grad else y.new_zeros(y.shape) for y in outputs]
+
+
 def _backward_pass(
     func: Callable[..., Any], args: Sequence[Any], seeds: Sequence[Tensor] | None, rng: np.random.Generator
 ) -> tuple[Callable[..., Any], tuple[Any, ...]]:
     """The function from (*args, *cotangents) to the gradients, and arguments for it."""
     places = [i for i, x in enumerate(args) if isinstance(x, Tensor) and x.requires_grad]
+    func = _with_fixed_outputs(func)
+    outputs = _floats(func(*args))
     if seeds is None:
-        seeds = [_like(rng.uniform(-1, 1, y.numel()), y).requires_grad_() for y in _floats(func(*args))]
+        seeds = [_like(rng.uniform(-1, 1, y.numel()), y).requires_grad_() for y in outputs]
+    elif len(seeds) != len(outputs):
+        seeds = _seeds_of_all(seeds, outputs)
 
     def gradients(*both: Any) -> tuple[Any, ...]:
         live = [(y, g) for y, g in zip(_floats(func(*both[: len(args)])), both[len(args) :]) if y.requires_grad]
@@ -181,7 +214,7 @@ def gradcheck(
         raise ValueError("gradcheck: there is nothing to check; give an order of at least 1, and one mode")
 
     def fault(whole: bool) -> str | None:
-        ways, found = _Jacobians(func, args, None if whole else rng), {}
+        ways, found = _Jacobians(_with_fixed_outputs(func), args, None if whole else rng), {}
         if check_backward_ad:
             found["reverse mode"] = ways.reverse()
         if check_batched_grad:
@@ -194,15 +227,18 @@ def gradcheck(
                 return "{}: {mode} gives {!r} and finite differences give {!r}".format(*difference, mode=mode)
         return None
 
-    with switched(grad_enabled=True):
-        for reached in range(1, order + 1):
-            if reached > 1:
-                func, args = _backward_pass(func, args, None, rng)
-            if message := fault(whole=not fast_mode):
-                if not raise_exception:
-                    return False
-                message = (fast_mode and fault(whole=True)) or message
-                raise GradcheckError(f"gradcheck: Jacobian mismatch at order {reached}, for {message}")
+    try:
+        with switched(grad_enabled=True):
+            for reached in range(1, order + 1):
+                if reached > 1:
+                    func, args = _backward_pass(func, args, None, rng)
+                if message := fault(whole=not fast_mode):
+                    message = (raise_exception and fast_mode and fault(whole=True)) or message
+                    raise GradcheckError(f"gradcheck: Jacobian mismatch at order {reached}, for {message}")
+    except GradcheckError:
+        if raise_exception:
+            raise
+        return False
     return True
 
 
