@@ -237,6 +237,45 @@ class TestFirstOrderOnly:
         close(torch.autograd.grad(pulled.sum(), g)[0], x.cos())
 
 
+def test_a_once_differentiable_backward_runs_without_grad_mode():
+    calls, modes = torch.zeros((), requires_grad=True), []
+
+    class Triple(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return 3 * x
+
+        @staticmethod
+        @once_differentiable
+        def backward(ctx, g):
+            calls.add_(1)
+            modes.append(torch.is_grad_enabled())
+            return 3 * g
+
+    x = torch.ones(1000, requires_grad=True)
+    assert torch.autograd.grad(Triple.apply(x).sum(), x, create_graph=True)[0].tolist() == [3] * 1000
+    assert func.jvp(Triple.apply, (x,), (x,))[1].tolist() == [3] * 1000
+    assert modes == [False, False] and calls.item() == 2  # forward mode does not fall back to a call for each column
+
+
+@pytest.mark.parametrize("decorator", [once_differentiable, torch.no_grad()])
+def test_forward_mode_follows_a_backward_that_turns_grad_mode_off(decorator):
+    class Copy(Function):
+        forward = backward = staticmethod(lambda ctx, x: x.clone())
+
+    class Scale(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return 5 * x
+
+        @staticmethod
+        @decorator
+        def backward(ctx, g):
+            return g.mul_(2).add_(Copy.apply(g), alpha=1.5)
+
+    close(func.jacfwd(Scale.apply)(f64(X)), 5 * torch.eye(len(X)).double())
+
+
 class Reverses(Function):
     @staticmethod
     def forward(ctx, x):

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from numtensor.core.dispatch import current
+from numtensor.core.level import Level
 from numtensor.core.primitive import Plan, Primitive, Values
 from numtensor.core.state import effect, state, switched
 from numtensor.core.tape import Node, frozen
@@ -38,6 +39,16 @@ class Rule:
 
     def __repr__(self) -> str:
         return self.name
+
+
+class RecordingBelow(Level):
+    """The levels below it record every op, whatever grad mode the code inside it has chosen."""
+
+    returns_views = False
+
+    def process(self, plan: Plan, args: Values) -> Tensor:
+        with switched(grad_enabled=True):
+            return super().process(plan, args)
 
 
 class _Batched(Rule):
@@ -162,7 +173,7 @@ def attach(rule: Rule, *operands: Tensor) -> tuple[Tensor, ...]:
     else:
         inner, below = level.unwrap(args), rule
         batched = {place for place, x in enumerate(args) if level.is_batched(x)}
-        with switched(level=level.parent):
+        with switched(level=level.parent, grad_enabled=state.grad_enabled or isinstance(level, RecordingBelow)):
             if batched and isinstance(level, BatchLevel):
                 for place in set(rule.outputs) - batched:
                     inner[place] = expand(inner[place], (level.size, *inner[place]._layout.shape))

@@ -26,11 +26,12 @@ __all__ = ["Function", "FunctionCtx", "once_differentiable"]
 
 
 def once_differentiable(backward: F, /) -> F:
-    """Marks a `backward` that is not differentiable by the inputs. Trying it then raises."""
+    """Marks a `backward` that is not differentiable by the inputs. It runs without grad mode, and trying it raises."""
 
     @functools.wraps(backward)
     def once(*args: Any) -> Any:
-        return backward(*args)
+        with switched(grad_enabled=False):
+            return backward(*args)
 
     vars(once)["is_once_differentiable"] = True
     return once  # type: ignore[return-value]

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from numtensor.aliasing import has_derivatives
-from numtensor.autograd.custom import Rule, Tensors, attach
+from numtensor.autograd.custom import RecordingBelow, Rule, Tensors, attach
 from numtensor.core.dispatch import current
 from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor
@@ -20,6 +20,7 @@ from numtensor.ops.joining import stack
 from numtensor.primitives.views import clone, detach, full, narrow, reshape, zeros
 from numtensor.transforms.jacobians import over_basis, split_rows
 from numtensor.transforms.reverse import Tape
+from numtensor.transforms.running import plain, run_at
 
 Linear = Callable[[Tensors, Tensors], Tensors]  # of fixed values, and of directions in which it is linear
 
@@ -95,6 +96,18 @@ def guarded(name: str, linear: Linear, values: Tensors, directions: Tensors, sea
     return dict(zip(results, attach(rule, *operands, *detached(results).values())))
 
 
+def _in_any_grad_mode(name: str, linear: Linear, values: Tensors, directions: Tensors) -> Tensors:
+    """`linear`, recorded even where it turns grad mode off, as one that is `once_differentiable` does."""
+
+    def on_copies() -> Tensors:
+        with switched(grad_enabled=False):  # without a history of their own, they take a write in either mode
+            copies = _copies(directions)
+        return linear(values, copies)
+
+    level = RecordingBelow(name)
+    return plain(level, run_at(level, on_copies, (), {}))
+
+
 def transposed(name: str, linear: Linear, directions: dict[int, Layout]) -> Linear:
     """The transpose of `linear`: by reverse mode where that can follow it, and otherwise column by column."""
 
@@ -102,9 +115,14 @@ def transposed(name: str, linear: Linear, directions: dict[int, Layout]) -> Line
         def asked(results: Tensors) -> Tensors:
             return {place: y for place, y in results.items() if place in cotangents}
 
+        def followed(along: Tensors) -> Tensors:
+            if any(map(has_derivatives, values.values())):  # then the user's `no_grad` says what is constant
+                return asked(linear(values, along))
+            return asked(_in_any_grad_mode(name, linear, values, along))
+
         origin = {place: full(layout.dense(), 0) for place, layout in directions.items()}
         try:
-            tape = transparently(Tape, name, lambda along: asked(linear(values, along)), (origin,), False)
+            tape = transparently(Tape, name, followed, (origin,), False)
             if all(tape.outputs):  # otherwise it has detached what it was given
                 return tape.pull_back([cotangents[place] for place in tape.output], False, state.grad_enabled)[0]
         except Opaque:
