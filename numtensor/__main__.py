@@ -10,7 +10,8 @@ import time
 
 import numtensor
 from numtensor import devices, warmup
-from numtensor.kernels.cpu import cache, memory
+from numtensor.kernels import disk_cache
+from numtensor.kernels.cpu import memory
 from numtensor.kernels.host import host_cpu, host_has
 
 VECTOR_FEATURES = ("sse4.2", "avx", "avx2", "fma", "avx512f", "neon", "sve")
@@ -18,8 +19,8 @@ BAR = 30
 
 
 def _cache() -> str:
-    sizes = [path.stat().st_size for path in cache.directory().glob("*.kernel")]
-    return f"{cache.directory()} ({len(sizes)} kernels, {sum(sizes) / 2**20:.1f} MiB)"
+    sizes = [path.stat().st_size for path in disk_cache.directory().glob("*.kernel")]
+    return f"{disk_cache.directory()} ({len(sizes)} kernels, {sum(sizes) / 2**20:.1f} MiB)"
 
 
 def _gpu() -> str:

@@ -9,6 +9,7 @@ import pytest
 from test_kernels import python
 
 import numtensor as torch
+from numtensor.kernels import disk_cache
 from numtensor.kernels.cpu import cache
 
 PACKAGE = Path(torch.__file__).parent
@@ -43,11 +44,50 @@ def test_readers_among_eight_writers_see_only_whole_files(tmp_path):
     path, versions = tmp_path / "a.kernel", [bytes([each]) * 200_000 for each in range(8)]
 
     def write_and_read(code):
-        return all(cache.write(path, code) or cache.read(path) in versions for _ in range(30))
+        return all(disk_cache.write(path, code) or disk_cache.read(path) in versions for _ in range(30))
 
     with ThreadPoolExecutor(8) as pool:
         assert all(pool.map(write_and_read, versions))
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_no_umask_opens_the_cache_to_others(tmp_path):
+    path, umask = tmp_path / "home" / "cache" / "a.kernel", os.umask(0)
+    try:
+        disk_cache.write(path, b"code")
+    finally:
+        os.umask(umask)
+    assert [each.stat().st_mode & 0o777 for each in (path, *path.parents[:2])] == [0o644, 0o755, 0o755]
+    assert disk_cache.read(path) == b"code"
+
+
+@pytest.mark.parametrize("mode", [0o775, 0o757])
+def test_our_folder_that_others_could_write_to_is_closed_and_emptied(mode, tmp_path):
+    disk_cache.write(tmp_path / "a.kernel", b"code")
+    tmp_path.chmod(mode)
+    assert disk_cache.read(tmp_path / "a.kernel") is None
+    assert (tmp_path.stat().st_mode & 0o777, list(tmp_path.iterdir())) == (0o755, [])
+
+
+@pytest.mark.parametrize("flaw", ["sticky", "holds other files", "another user's"])
+def test_a_folder_that_is_not_ours_to_close_is_left_alone(flaw, tmp_path, monkeypatch):
+    disk_cache.write(tmp_path / "a.kernel", b"code")
+    if flaw == "holds other files":
+        (tmp_path / "notes.txt").touch()
+    if flaw == "another user's":
+        monkeypatch.setattr(os, "geteuid", lambda: tmp_path.stat().st_uid + 1)
+    tmp_path.chmod(0o1777 if flaw == "sticky" else 0o777)
+    before = tmp_path.stat().st_mode, set(tmp_path.iterdir())
+    assert disk_cache.read(tmp_path / "a.kernel") is None
+    with pytest.warns(UserWarning, match="other users can write there"):
+        disk_cache.write(tmp_path / "b.kernel", b"code")
+    assert (tmp_path.stat().st_mode, set(tmp_path.iterdir())) == before
+
+
+def test_a_kernel_that_others_can_write_to_is_not_read(tmp_path):
+    disk_cache.write(tmp_path / "a.kernel", b"code")
+    (tmp_path / "a.kernel").chmod(0o664)
+    assert disk_cache.read(tmp_path / "a.kernel") is None
 
 
 @pytest.fixture

@@ -105,6 +105,9 @@ def system_files(tmp_path, monkeypatch):
     return write
 
 
+SWAP = {"proc/meminfo": "MemTotal:  67108864 kB\nSwapFree:  8388608 kB"}
+
+
 @pytest.mark.parametrize(
     "files",
     [
@@ -116,8 +119,25 @@ def system_files(tmp_path, monkeypatch):
             "sys/fs/cgroup/job/memory.stat": f"anon {2 * GIB}\nfile {GIB}",
         },
         {"proc/self/cgroup": "4:memory:/docker/1", "sys/fs/cgroup/memory/memory.limit_in_bytes": f"{GIB}\n"},
+        SWAP | {"sys/fs/cgroup/memory.max": f"{GIB}\n", "sys/fs/cgroup/memory.swap.max": "0\n"},
+        SWAP
+        | {
+            "proc/self/cgroup": "0::/job/step",
+            "sys/fs/cgroup/job/step/memory.max": f"{GIB}\n",
+            "sys/fs/cgroup/job/step/memory.stat": f"anon {GIB // 4}\nshmem {GIB // 4}",
+            "sys/fs/cgroup/job/step/memory.swap.max": "max\n",
+            "sys/fs/cgroup/job/memory.swap.max": f"{2 * GIB}\n",
+            "sys/fs/cgroup/job/memory.swap.current": f"{3 * GIB // 2}\n",
+        },
+        {"proc/meminfo": "MemTotal:  1048576 kB\nSwapFree:  8388608 kB", "sys/fs/cgroup/memory.swap.max": "0\n"},
+        SWAP
+        | {
+            "sys/fs/cgroup/memory/memory.limit_in_bytes": f"{GIB // 2}\n",
+            "sys/fs/cgroup/memory/memory.memsw.limit_in_bytes": f"{2 * GIB}\n",
+            "sys/fs/cgroup/memory/memory.stat": f"total_swap {GIB}",
+        },
     ],
-    ids=["machine", "cgroup 2", "cgroup 1"],
+    ids=["machine", "cgroup 2", "cgroup 1", "no swap", "some swap", "only a limit on swap", "swap in cgroup 1"],
 )
 def test_one_gib_is_left(files, system_files):
     system_files(files)

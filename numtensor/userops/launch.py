@@ -16,6 +16,7 @@ import numpy as np
 from numtensor.core.primitive import Run
 from numtensor.kernels import BACKENDS
 from numtensor.kernels.cpu.memory import as_array
+from numtensor.kernels.stacks import on_large_stack
 from numtensor.layout import Layout, contiguous
 
 # Under `check_op`: every run is on copies that are compared afterwards, and every index is checked.
@@ -106,8 +107,9 @@ class Kernel:
     def content(self, layout: Layout, address: int) -> bytes:
         return as_array(layout, address).tobytes()
 
-    def launch(self, arguments: Sequence[Any], grid: Any) -> None:
-        if (self._bounds_checked if strictly.get() else self._usual)(*arguments) is not None:
+    def launch(self, arguments: Sequence[Any], grid: Any, may_compile: bool) -> None:
+        jitted = self._bounds_checked if strictly.get() else self._usual
+        if (on_large_stack(jitted, *arguments) if may_compile else jitted(*arguments)) is not None:
             raise TypeError(f"kernel {self.name} returns a value; it must write its result to its first argument")
 
     def planned(self, out: Layout, operands: Sequence[Any], depth: int, grid: Any) -> Run:
@@ -126,7 +128,8 @@ class Kernel:
 
         def run(target: int, *values: Any) -> None:
             nonlocal is_first
-            watches = is_first or distrusted or strictly.get()
+            may_compile = is_first or strictly.get()
+            watches = may_compile or distrusted
             arguments = list(values)
             for place, converted in numbers:
                 arguments[place] = converted(values[place])
@@ -134,7 +137,7 @@ class Kernel:
             for index in np.ndindex(samples) if depth else ((),):
                 copies = [each.enter(arguments, values, index, watches) for each in inputs]
                 try:
-                    self.launch([self.array(result, target, False), *arguments], grid)
+                    self.launch([self.array(result, target, False), *arguments], grid, may_compile)
                 except Exception as error:
                     error.add_note(
                         f"In kernel {self.name}, whose input arrays are read-only and whose output is first."
@@ -209,14 +212,17 @@ class CudaKernel(Kernel):
             BACKENDS["cuda"].faults.download(host.ctypes.data, address, layout.nbytes)
         return host.tobytes()
 
-    def launch(self, arguments: Sequence[Any], grid: Any) -> None:
+    def launch(self, arguments: Sequence[Any], grid: Any, may_compile: bool) -> None:
         BACKENDS["cuda"].recording.needs_host()
         if grid is None:
             threads = self._target.THREADS
             grid = -(-math.prod(arguments[0].shape) // threads), threads
         # The simulator runs one kernel at a time.
         with BACKENDS["cuda"].runtime.gpu()._lock if self._target.SIMULATED else self._target.row_stack():
-            self._usual[grid](*arguments)
+            if may_compile:
+                on_large_stack(self._usual[grid], *arguments)
+            else:
+                self._usual[grid](*arguments)
 
 
 def kernels_by_device(what: str, given: Any) -> dict[str, Kernel]:

@@ -19,7 +19,7 @@ LAUNCHERS_SCRATCH = (
 )  # bytes. More comes from the buffer pool, as a last argument, since malloc would map it anew.
 
 # Byte offsets in the pool. Words that different threads write have a cache line each.
-BUSY, THREADS, GENERATION = 0, 8, 16
+BUSY, THREADS, GENERATION, WORKSPACE_KEY = 0, 8, 16, 24
 OPEN_JOB, JOB_STAGE, JOB_ARGS, JOB_THREADS = 64, 72, 80, 88
 INSIDE, STATUS = 128, 136
 SEATS = 192
@@ -33,7 +33,8 @@ STORAGE_TYPE, MOST_IDLE_BYTES, IDLE_BYTES, SHELVES_LOCK, SHELVES = range(5)
 SHELVES_END = SHELVES + 8 * 64
 CHECKED_BYTES = 64 << 20  # from here on, asking whether a buffer fits costs under 1% of touching its pages
 
-# The stack buffers of the pointwise driver and of reductions.
+WORKSPACE_BYTES = 384 << 10  # of each thread; matmul's packed operands fill it
+# The buffers of the pointwise driver and of reductions.
 TILE_BYTES = 8192
 STAGED_OPERANDS = 18  # a result, a gradient and the 16 arguments of an elementwise function
 ABREAST = 128  # columns that a block standardises

@@ -6,7 +6,6 @@ needs LLVM's linker but not Numba, which is most of what makes a warm start quic
 
 from __future__ import annotations
 
-import contextlib
 import gc
 import hashlib
 import importlib
@@ -14,19 +13,18 @@ import importlib.util
 import os
 import re
 import sys
-import tempfile
 import threading
-import warnings
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from numtensor.interrupts import uninterrupted
 from numtensor.kernels.cpu.cpython import immortal
+from numtensor.kernels.disk_cache import directory, read, write
 from numtensor.kernels.host import host_cpu
+from numtensor.kernels.stacks import on_large_stack
 
 NATIVE = "numtensor.kernels.cpu.native"
-_DIGEST_BYTES = 32
 _ROOT = Path(__file__).parents[3]
 _addresses: dict[tuple[Any, ...], int] = {}
 lock = threading.RLock()
@@ -35,19 +33,13 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
-def directory() -> Path:
-    if chosen := os.environ.get("NUMTENSOR_CACHE_DIR"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "numtensor")
-
-
 def address(name: str, *arguments: str | int) -> int:
     """The address of the function that `native.<name>(*arguments)` builds, such as ("copy.mover", 4)."""
     key = (name, *arguments)
     if key not in _addresses:
         with lock:
             if key not in _addresses:
-                _addresses[key] = uninterrupted(_load, name, arguments)
+                _addresses[key] = uninterrupted(on_large_stack, _load, name, arguments)
     return _addresses[key]
 
 
@@ -73,44 +65,6 @@ def _load(name: str, arguments: tuple[str | int, ...]) -> int:
                 gc.enable()
         write(path, code)
     return _link(code, symbol)
-
-
-def _checksum(path: Path, code: bytes) -> bytes:
-    return hashlib.sha256(path.name.encode() + code).digest()
-
-
-def read(path: Path) -> bytes | None:
-    try:
-        content = path.read_bytes()
-    except OSError:
-        return None
-    code = content[_DIGEST_BYTES:]
-    return code if content[:_DIGEST_BYTES] == _checksum(path, code) else None
-
-
-def write(path: Path, code: bytes) -> None:
-    partial = None
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".partial", delete=False) as file:
-            partial = file.name
-            file.write(_checksum(path, code) + code)
-        os.chmod(partial, 0o644)
-        os.replace(partial, path)
-    except OSError as error:
-        if partial:
-            with contextlib.suppress(OSError):
-                os.unlink(partial)
-        _warn_unwritable(path.parent, error.strerror)
-
-
-@cache
-def _warn_unwritable(folder: Path, cause: str) -> None:
-    warnings.warn(
-        f"numtensor cannot write its kernel cache in {folder} ({cause}), so every process compiles again. "
-        "Set NUMTENSOR_CACHE_DIR to a writable folder.",
-        stacklevel=2,
-    )
 
 
 @cache

@@ -15,12 +15,10 @@ from numtensor.errors import OutOfMemoryError
 from numtensor.kernels.cpu.abi import CHECKED_BYTES
 
 _ROOT = Path("/")
-# For each version of cgroups: the limit, and the use that cannot be dropped.
-_MEMORY_FILES = (("memory.max", "anon"), ("memory.limit_in_bytes", "total_rss"))
 
 
 def may_fit(nbytes: int) -> bool:
-    """False only if the bytes cannot be had even with all caches dropped and all swap used."""
+    """False only if the bytes cannot be had even with all caches dropped and all allowed swap used."""
     return nbytes < CHECKED_BYTES or nbytes <= min(_room(), sys.maxsize)
 
 
@@ -55,14 +53,26 @@ def _cgroups(controller: str) -> Iterator[Path]:
             yield from (_ROOT / "sys/fs/cgroup" / mount / group for group in (own, *own.parents))
 
 
+def _limit(path: Path) -> float:
+    text = _text(path).strip()
+    return int(text) if text.isdecimal() else math.inf
+
+
 def _room() -> float:
     kib = _numbers(_ROOT / "proc/meminfo")
-    room = (kib.get("MemTotal", math.inf) - kib.get("AnonPages", 0) - kib.get("Shmem", 0)) * 1024
+    memory = (kib.get("MemTotal", math.inf) - kib.get("AnonPages", 0) - kib.get("Shmem", 0)) * 1024
+    swap, both = kib.get("SwapFree", 0) * 1024.0, math.inf
     for group in _cgroups("memory"):
-        for limit_file, used in _MEMORY_FILES:
-            if (limit := _text(group / limit_file).strip()).isdecimal():
-                room = min(room, int(limit) - _numbers(group / "memory.stat").get(used, 0))
-    return room + kib.get("SwapFree", 0) * 1024
+        used = _numbers(group / "memory.stat")
+        # Version 2 of cgroups limits memory and swap apart. Shared memory, unlike other files, cannot be dropped.
+        memory = min(memory, _limit(group / "memory.max") - used.get("anon", 0) - used.get("shmem", 0))
+        swapped = int(_text(group / "memory.swap.current") or 0) - used.get("swapcached", 0)
+        swap = min(swap, max(0, _limit(group / "memory.swap.max") - swapped))
+        # Version 1 limits memory, and the sum of both.
+        resident = used.get("total_rss", 0) + used.get("total_shmem", 0)
+        memory = min(memory, _limit(group / "memory.limit_in_bytes") - resident)
+        both = min(both, _limit(group / "memory.memsw.limit_in_bytes") - resident - used.get("total_swap", 0))
+    return min(memory + swap, both)
 
 
 def cpu_quotas() -> Iterator[int]:

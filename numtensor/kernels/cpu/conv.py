@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 
 from numtensor.dtypes import dtype
-from numtensor.kernels.cpu import cache, staging
+from numtensor.kernels.cpu import cache, staging, workspace
 from numtensor.kernels.cpu.conv_schemes import OUT, Scheme, Sizes, View, schemes
 from numtensor.kernels.cpu.copy import Piece
 from numtensor.kernels.cpu.program import THREADED_WORK, Run, Stage, ceil_div, flat, program
@@ -82,7 +82,7 @@ def _product(scheme: Scheme, views: list[View], sizes: Sizes, adds: bool, shares
     shape = scheme.columns, panel, panel * size, panel * size * scheme.paired, adds, share_size * size, shares
     driver, work = cache.address("conv.driver", LONGEST_TABLE), int(cycles / THREADED_CYCLES * THREADED_WORK)
     starts = [flat((x.place, x.moved("k0", turn).offset * size) for x in (c, a, b)) for turn in range(turns)]
-    return [Stage(driver, [*start, *kernels, *shape, *walks], blocks, work) for start in starts]
+    return [Stage(driver, [*start, *kernels, *shape, workspace.KEY, *walks], blocks, work) for start in starts]
 
 
 def _sliding(image: View, windows: Windows) -> View:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from numtensor.dtypes import BY_NAME, dtype
-from numtensor.kernels.cpu import abi, cache
+from numtensor.kernels.cpu import abi, cache, workspace
 from numtensor.kernels.cpu.program import Run, Stage, ceil_div, program
 from numtensor.kernels.fusion import Formula, Total
 from numtensor.layout import Layout, collapse
@@ -35,7 +35,8 @@ def fused(formula: Formula, frame: Layout, operands: Sequence[Layout | Total | d
     per_block = max(ceil_div(count, MAX_BLOCKS), 4) if totals else 1
     blocks = ceil_div(count, per_block)
 
-    plan = [cache.address("fused.body", formula.register()), len(operands), len(dims), count, per_block, tile_bytes]
+    body = cache.address("fused.body", formula.register())
+    plan = [body, len(operands), len(dims), count, per_block, tile_bytes, workspace.KEY]
     stored, finishing, scratch = dict(formula.stores), [], 0
     for k, size in enumerate(sizes):
         if k in totals:

@@ -10,6 +10,7 @@ import numpy as np
 from numtensor.errors import LinAlgError
 from numtensor.kernels.cpu.memory import as_array
 from numtensor.kernels.cpu.program import Run
+from numtensor.kernels.stacks import on_large_stack
 from numtensor.layout import Layout
 
 Array = np.ndarray[Any, Any]
@@ -50,7 +51,7 @@ def linalg(name: str, out: Layout, operands: Sequence[Layout]) -> Run:
     def run(target: int, *addresses: int) -> None:
         try:
             with np.errstate(all="ignore"):
-                as_array(out, target)[...] = routine(*map(as_array, operands, addresses))
+                as_array(out, target)[...] = on_large_stack(routine, *map(as_array, operands, addresses))
         except np.linalg.LinAlgError:
             raise LinAlgError(f"linalg.{name}: {failure}") from None
 

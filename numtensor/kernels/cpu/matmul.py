@@ -9,13 +9,14 @@ import math
 from typing import NamedTuple
 
 from numtensor.dtypes import dtype
-from numtensor.kernels.cpu import cache, threads
+from numtensor.kernels.cpu import abi, cache, threads, workspace
 from numtensor.kernels.cpu.copy import Piece, mosaic
 from numtensor.kernels.cpu.program import THREADED_WORK, Run, Stage, ceil_div, program
 from numtensor.kernels.cpu.tiling import THREADED_CYCLES, TOTAL_SPAN, evenly, registers, round_up
 from numtensor.layout import Ints, Layout, collapse
 
-A_BYTES, B_BYTES = 96 << 10, 288 << 10  # the driver's stack buffers for packed operands
+A_BYTES = 96 << 10  # of the workspace, for the packed a
+B_BYTES = abi.WORKSPACE_BYTES - A_BYTES
 SCRATCH_BYTES = 1 << 22  # for the partial products of a cut depth
 BLOCKS_PER_THREAD = 4
 OUT, SCRATCH = 0, 3  # places among a program's addresses
@@ -179,11 +180,12 @@ def _program(
     copier = cache.address("copy.copier", size) if loops.packed_a or loops.packed_b else 0
     plan += (loops.inner, loops.edge, copier, len(loops.packed_a), len(loops.packed_b))
     plan += (loops.strip, loops.panel, loops.chunk, SCRATCH if in_scratch else OUT, a.operand, b.operand, len(dims))
+    plan.append(workspace.KEY)
     for count, share, c_move, a_move, b_move in dims:
         plan += (count, share, c_move * size, a_move * size, b_move * size)
 
     blocks = math.prod(ceil_div(dim[0] or 1, dim[1]) for dim in dims)
-    stages = [Stage(cache.address("matmul.driver", A_BYTES, B_BYTES), plan, blocks, int(load * THREADED_WORK))]
+    stages = [Stage(cache.address("matmul.driver", A_BYTES), plan, blocks, int(load * THREADED_WORK))]
     if shares > 1:
         total = cache.address("matmul.total", element.name, TOTAL_SPAN)
         plan = [SCRATCH if flipped else OUT, out.numel, shares]

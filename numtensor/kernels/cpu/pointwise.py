@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from numtensor.dtypes import dtype
-from numtensor.kernels.cpu import abi, cache
+from numtensor.kernels.cpu import abi, cache, workspace
 from numtensor.kernels.cpu.program import Run, Stage, ceil_div, program
 from numtensor.layout import Layout, collapse
 
@@ -55,7 +55,7 @@ def pointwise(name: str, out: Layout, operands: Sequence[Layout | dtype], cost: 
         body = cache.address("pointwise.row_loop", name, sum(1 << k for k, s in enumerate(steps[1:]) if not s), *names)
     else:
         body = cache.address("pointwise.loop", name, int(cost >= INTERLEAVED_FROM), *names)
-    plan = [body, by_rows, len(types), len(dims)]
+    plan = [body, by_rows, len(types), len(dims), workspace.KEY]
     for k, each in enumerate(types, 1):
         dense = all(min(tiles[d], sizes[d]) == 1 or dims[d][k] == math.prod(tiles[d:][1:]) for d in (-1, -2, -3))
         plan += (0 if dense or by_rows else cache.address("copy.copier", each.itemsize), each.itemsize)

@@ -6,7 +6,7 @@ import ctypes
 import os
 
 from numtensor.interrupts import uninterrupted
-from numtensor.kernels.cpu import abi, cache, capacity, cpython
+from numtensor.kernels.cpu import abi, cache, capacity, cpython, workspace
 
 _count: int | None = None
 _pool = 0
@@ -56,6 +56,7 @@ def pool() -> int:
 
 
 def _staff() -> None:
+    _store(_pool + abi.WORKSPACE_KEY, workspace.KEY)
     if _workers + 1 < get_num_threads():
         uninterrupted(_start_workers)  # or a worker might start uncounted, and share its seat with the next
     _store(_pool + abi.THREADS, min(get_num_threads(), _workers + 1))

@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from numtensor.interrupts import uninterrupted
-from numtensor.kernels.cpu import cache as disk
+from numtensor.kernels import disk_cache as disk
+from numtensor.kernels.cpu.cache import lock
+from numtensor.kernels.stacks import on_large_stack
 
 NATIVE = "numtensor.kernels.cuda.native"
 
@@ -27,11 +29,10 @@ def _build(name: str, arguments: tuple[Any, ...], capability: tuple[int, int]) -
     tracer = sys.gettrace()
     sys.settrace(None)  # `compile` and debuggers watch every call, and Numba makes millions
     try:
-        with disk.lock:
-            build, function = importlib.import_module(f"{NATIVE}.build"), body(name, arguments)
-            ptx = build.ptx(function, capability)
-            header = f"{build.entry_name(ptx)} {function.__code__.co_argcount}\n"
-            return bytes(header.encode() + build.cubin(ptx, capability))
+        build, function = importlib.import_module(f"{NATIVE}.build"), body(name, arguments)
+        ptx = build.ptx(function, capability)
+        header = f"{build.entry_name(ptx)} {function.__code__.co_argcount}\n"
+        return bytes(header.encode() + build.cubin(ptx, capability))
     finally:
         sys.settrace(tracer)
 
@@ -43,7 +44,8 @@ def compiled(name: str, arguments: tuple[Any, ...], capability: tuple[int, int])
     path = disk.directory() / f"{label}_{hashlib.sha256(recipe.encode()).hexdigest()[:24]}.kernel"
     content = disk.read(path)
     if content is None:
-        content = uninterrupted(_build, name, arguments, capability)
+        with lock:
+            content = uninterrupted(on_large_stack, _build, name, arguments, capability)
         disk.write(path, content)
     first_line, _, cubin = content.partition(b"\n")
     entry, count = first_line.decode().split()

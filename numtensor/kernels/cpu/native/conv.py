@@ -12,12 +12,14 @@ from numba import int64
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from numtensor.kernels.cpu.abi import NO_MEMORY
 from numtensor.kernels.cpu.native.build import inline
-from numtensor.kernels.cpu.native.intrinsics import call, stack, words
+from numtensor.kernels.cpu.native.intrinsics import call, words
 from numtensor.kernels.cpu.native.vectors import I64, Vectors
+from numtensor.kernels.cpu.native.workspace import workspace
 
 ENTRY_BYTES = 24
-# A table on the stack is its first index, its length, a counter for each loop, and its entries.
+# A table is its first index, its length, a counter for each loop, and its entries.
 COUNTERS, ENTRIES = 16, 128
 
 
@@ -60,11 +62,14 @@ def driver(longest: int) -> Any:
         c0, a0, b0 = args[plan[0]] + plan[1], args[plan[2]] + plan[3], args[plan[4]] + plan[5]
         inner, edge, columns, panel, panel_bytes, a_moves = plan[6], plan[7], plan[8], plan[9], plan[10], plan[11]
         adds, share_bytes, depth_shares = plan[12], plan[13], plan[14]
-        row_walk = plan_address + 8 * 15
+        row_walk = plan_address + 8 * 16
         item_walk = row_walk + 32 * (1 + words(row_walk)[3])
         depth_walk = item_walk + 32 * (1 + words(item_walk)[3])
         rows, items, depth = words(row_walk), words(item_walk), words(depth_walk)
-        row_table, item_table, depth_table = stack(table_bytes), stack(table_bytes), stack(table_bytes)
+        row_table = workspace(plan[15])
+        if not row_table:
+            return NO_MEMORY
+        item_table, depth_table = row_table + table_bytes, row_table + 2 * table_bytes
         words(row_table)[0] = words(item_table)[0] = words(depth_table)[0] = -1
         row_shares, item_shares = (rows[0] + rows[1] - 1) // rows[1], (items[0] + items[1] - 1) // items[1]
         for block in range(start, stop):

@@ -10,14 +10,15 @@ from llvmlite import ir
 from numba import float64, types
 from numba.extending import intrinsic
 
-from numtensor.kernels.cpu.abi import FUSED_BUFFER_BYTES, FUSED_OPERANDS
+from numtensor.kernels.cpu.abi import FUSED_OPERANDS, NO_MEMORY
 from numtensor.kernels.cpu.native.intrinsics import add_any_order, call, pointer, read, stack, words, write
 from numtensor.kernels.cpu.native.pointwise import find_tile
+from numtensor.kernels.cpu.native.workspace import workspace
 from numtensor.kernels.functions import scalar_function, usual_case
 from numtensor.kernels.fusion import FORMULAS
 
 LIST_BYTES = 8 * FUSED_OPERANDS
-OPERANDS, OPERAND_WORDS = 6, 5
+OPERANDS, OPERAND_WORDS = 7, 5
 
 
 def _set_apart(access: Any, operand: int) -> Any:
@@ -135,7 +136,10 @@ def driver() -> Any:
         count, ndim, per_block = plan[1], plan[2], plan[4]
         width = 3 + count
         inner = OPERANDS + OPERAND_WORDS * count + (ndim - 1) * width
-        buffers, addresses = stack(FUSED_BUFFER_BYTES), stack(LIST_BYTES)
+        buffers = workspace(plan[6])
+        if not buffers:
+            return NO_MEMORY
+        addresses = stack(LIST_BYTES)
         origins, staged = words(stack(LIST_BYTES)), words(stack(LIST_BYTES))
         previous = 0
         for tile in range(start * per_block, min(stop * per_block, plan[3])):

@@ -14,6 +14,7 @@ from numtensor.kernels.cpu.native.vectors import hint_loop
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
 LINE = 64  # bytes in a cache line
+MOST_STACK_BYTES = 20 << 10  # for one function's buffers, since a thread may have only 128 KiB in all
 
 
 def _to(builder: Any, address: Any, pointee: Any) -> Any:
@@ -91,6 +92,10 @@ def stack(typing: Any, nbytes: Any) -> Any:
     """The address of a constant number of bytes on the stack, aligned to a cache line."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        function = builder.function
+        function.stack_bytes = getattr(function, "stack_bytes", 0) + nbytes.literal_value
+        if function.stack_bytes > MOST_STACK_BYTES:
+            raise ValueError(f"a kernel puts {function.stack_bytes} bytes on the stack; use the thread's workspace")
         with builder.goto_entry_block():
             memory = builder.alloca(ir.ArrayType(ir.IntType(8), nbytes.literal_value))
         memory.align = LINE

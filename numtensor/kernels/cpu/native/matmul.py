@@ -16,28 +16,34 @@ from numba import int64
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from numtensor.kernels.cpu.abi import NO_MEMORY
 from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.intrinsics import LINE, call, pointer, read, stack, words, write
 from numtensor.kernels.cpu.native.vectors import I64, Vectors
+from numtensor.kernels.cpu.native.workspace import workspace
 
 FAR_ROW_BYTES = 2048  # the CPU does not fetch rows this far apart by itself, so a tile would wait for c at its end
 
 
-def driver(a_bytes: int, b_bytes: int) -> Any:
+def driver(a_bytes: int) -> Any:
     """A block is a share of the rows, of the columns, of the depth and of the innermost batch dim.
 
     The plan has the micro-kernels' strides, their moves from panel to panel, the words named below, the places
-    of c, a and b among the addresses, the number of dims, and the dims in that order. Outer batch dims follow.
+    of c, a and b among the addresses, the number of dims, the workspace's key, and the dims in that order. Outer
+    batch dims follow. The workspace has `a_bytes` for the packed a, and then the packed b.
     """
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
         plan, args = words(plan_address), words(args_address)
-        strides, panel_moves, item_moves = plan_address, plan_address + 8 * 6, plan_address + 8 * 38
+        strides, panel_moves, item_moves = plan_address, plan_address + 8 * 6, plan_address + 8 * 39
         inner, edge, copier, pack_a, pack_b = plan[9], plan[10], plan[11], plan[12], plan[13]
         strip, panel, chunk = plan[14], plan[15], plan[16]
-        dims = words(plan_address + 8 * 21)  # each is a size, a block's share, and the strides of c, a and b
+        dims = words(plan_address + 8 * 22)  # each is a size, a block's share, and the strides of c, a and b
         c_row, a_row, b_column, a_step, b_step = dims[2], dims[3], dims[9], dims[13], dims[14]
-        a_buffer, b_buffer, sizes = stack(a_bytes), stack(b_bytes), words(stack(32))
+        a_buffer = workspace(plan[21])
+        if not a_buffer:
+            return NO_MEMORY
+        b_buffer, sizes = a_buffer + a_bytes, words(stack(32))
         for block in range(start, stop):
             c0, a0, b0, rest = args[plan[17]], args[plan[18]], args[plan[19]], block
             for dim in range(plan[20]):

@@ -6,14 +6,14 @@ from typing import Any
 
 import numba
 
-from numtensor.kernels.cpu.abi import STAGED_OPERANDS, TILE_BYTES
+from numtensor.kernels.cpu.abi import NO_MEMORY, STAGED_OPERANDS, TILE_BYTES
 from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.counting import divide
 from numtensor.kernels.cpu.native.intrinsics import call, interleave, pointer, read, stack, words, write
+from numtensor.kernels.cpu.native.workspace import workspace
 from numtensor.kernels.functions import scalar_function, usual_case
 from numtensor.kernels.fusion import NARROW_INTEGERS
 
-BUFFER_BYTES = TILE_BYTES * STAGED_OPERANDS
 LIST_BYTES = 8 * STAGED_OPERANDS
 WAYS = 4  # vectors that a loop interleaves; with 8, most functions run out of registers
 
@@ -121,9 +121,12 @@ def driver() -> Any:
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
         plan, args = words(plan_address), words(args_address)
         body, by_rows, count, ndim = plan[0], plan[1], plan[2], plan[3]
-        copiers, dims, width = 4, 4 + 2 * count, 3 + count  # a dim is: size, tile, tiles, strides
+        copiers, dims, width = 5, 5 + 2 * count, 3 + count  # a dim is: size, tile, tiles, strides
         inner = dims + (ndim - 1) * width
-        buffers, addresses = stack(BUFFER_BYTES), stack(LIST_BYTES)
+        buffers = workspace(plan[4])
+        if not buffers:
+            return NO_MEMORY
+        addresses = stack(LIST_BYTES)
         origins, staged = words(addresses), words(stack(LIST_BYTES))
         previous = 0
         for block in range(start, stop):

@@ -12,6 +12,7 @@ from numba import int32, void
 import numtensor.kernels.cpu.abi as abi
 from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.intrinsics import atomic_add, atomic_load, atomic_swap, call, external, pause, words
+from numtensor.kernels.cpu.native.workspace import workspace
 
 sleep_on = external("PyThread_acquire_lock", int32, 2)
 wake = external("PyThread_release_lock", void, 1)
@@ -62,6 +63,9 @@ def spread() -> Any:
     def run(pool: int, stage: int, args: int) -> int:
         blocks = words(stage)[abi.BLOCKS]
         threads = min(atomic_load(pool + abi.THREADS), blocks)
+        # No thread takes part in a job without its workspace, so a lack of memory never leaves a write half done.
+        if threads > 1 and not workspace(words(pool + abi.WORKSPACE_KEY)[0]):
+            return abi.NO_MEMORY
         if threads < 2 or atomic_swap(pool + abi.BUSY, 1):
             return call(words(stage)[abi.KERNEL], (stage + 8 * abi.STAGE_WORDS, args, 0, blocks))
         words(pool + abi.JOB_STAGE)[0], words(pool + abi.JOB_ARGS)[0] = stage, args
@@ -91,7 +95,8 @@ def worker() -> Any:
         pool = words(seat + abi.SEAT_POOL)[0]
         thread = (seat - seat_of(pool, 0)) // abi.SEAT_BYTES
         done, spins = 0, 0
-        while pool:
+        has_workspace = workspace(words(pool + abi.WORKSPACE_KEY)[0]) != 0
+        while has_workspace:
             job = atomic_load(pool + abi.OPEN_JOB)
             if job and job != done:
                 atomic_add(pool + abi.INSIDE, 1)
