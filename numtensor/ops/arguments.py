@@ -245,6 +245,15 @@ def _one_number(what: str, value: Any) -> Operand:
     return found
 
 
+def refuse_derivatives(what: str, value: Any) -> None:
+    """For an argument whose derivative would be lost. It reads no value, so it does not wait for the GPU."""
+    if isinstance(value, Tensor) and has_derivatives(value):
+        raise RuntimeError(
+            f"{what} is a tensor that needs a derivative, and none can flow through this argument; "
+            "pass a Python number, or the tensor's detach()"
+        )
+
+
 def as_number(what: str, value: Any) -> Number:
     """For an argument that no derivative can flow through. A tensor of one element will do, unless it `varies`."""
     if type(value) is float or type(value) is int:
@@ -252,11 +261,7 @@ def as_number(what: str, value: Any) -> Number:
     found = _one_number(what, value)
     if not isinstance(found, Tensor):
         return found
-    if has_derivatives(found):
-        raise RuntimeError(
-            f"{what} is a tensor that needs a derivative, and none can flow through {what}; "
-            "pass a Python number, or the tensor's detach()"
-        )
+    refuse_derivatives(what, found)
     return read(found, what, "pass a Python number").item()
 
 
@@ -284,6 +289,11 @@ def require_that(holds: Tensor | bool, what: str, value: Operand, rule: str, err
         apply1(REQUIRE, views.cast(holds, dtypes.int64), (1, 2, error, f"{what} {rule}"))
     elif not holds:
         raise error(f"{what} {rule}, but is {value}")
+
+
+def is_constant(value: Any, number: Number) -> bool:
+    """Whether a short cut for `number` may be taken. For a tensor none may, or its derivative there would be lost."""
+    return not isinstance(value, Tensor) and value == number
 
 
 def as_tensors(values: Any) -> Sequence[Tensor]:

@@ -8,11 +8,11 @@ from functools import partial
 from numtensor import dtypes
 from numtensor.core.dispatch import apply1, apply2
 from numtensor.core.state import state
-from numtensor.core.tensor import Tensor
+from numtensor.core.tensor import Operand, Tensor
 from numtensor.ops.arguments import (
     as_floats,
     as_int,
-    as_number,
+    as_scalar,
     makes_functions_like,
     not_a_tensor,
     op_with_out,
@@ -100,10 +100,11 @@ frac = _unary("frac", "x - trunc(x)", _frac)
 
 
 @op_with_out
-def logit(input: Tensor, eps: float | None = None) -> Tensor:
+def logit(input: Tensor, eps: Operand | None = None) -> Tensor:
     """log(x / (1 - x)), the inverse of `sigmoid`. With `eps`, x is first held between eps and 1 - eps."""
     x = as_floats(input)
-    if eps is not None and (eps := as_number("eps", eps)) >= 0:
+    eps = None if eps is None else as_scalar("eps", eps, x)
+    if isinstance(eps, Tensor) or (eps is not None and eps >= 0):
         x = where(x < eps, eps, where(x > 1 - eps, 1 - eps, x))
     return apply1(pointwise.LOGIT, x)
 
@@ -123,13 +124,13 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
 
 @op_with_out
 def nan_to_num(
-    input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
+    input: Tensor, nan: Operand | None = 0.0, posinf: Operand | None = None, neginf: Operand | None = None
 ) -> Tensor:
     """With numbers in place of NaN and the infinities; by default 0 and the largest finite ones."""
     dtype = input._layout.dtype
     if not dtype.is_floating_point:
         return clone(input)
     largest, infinity = dtypes.finfo(dtype).max, dtypes.limits(dtype)[1]
-    result = where(input == infinity, largest if posinf is None else as_number("posinf", posinf), input)
-    result = where(input == -infinity, -largest if neginf is None else as_number("neginf", neginf), result)
-    return where(input != input, 0 if nan is None else as_number("nan", nan), result)
+    result = where(input == infinity, largest if posinf is None else as_scalar("posinf", posinf, input), input)
+    result = where(input == -infinity, -largest if neginf is None else as_scalar("neginf", neginf, input), result)
+    return where(input != input, 0 if nan is None else as_scalar("nan", nan, input), result)

@@ -13,7 +13,7 @@ from numtensor.errors import BadIndexError
 from numtensor.exchange import read
 from numtensor.layout import Ints, broadcast_shapes
 from numtensor.mutation import can_write_at, write, write_at
-from numtensor.ops.arguments import as_int, at_least_1d, op, op_with_out, require_rank, wrap_dim
+from numtensor.ops.arguments import as_int, as_scalar, at_least_1d, is_constant, op, op_with_out, require_rank, wrap_dim
 from numtensor.ops.logic import fill_value, require_mask
 from numtensor.ops.searching import flat_places
 from numtensor.ops.views import broadcast_tensors
@@ -22,6 +22,7 @@ from numtensor.primitives.indexing import CHECK_RANGE, positions, require, wrapp
 from numtensor.primitives.pointwise import FLOOR_DIVIDE, where
 from numtensor.primitives.reductions import ARGSORT, CUMSUM, RECURRENCE
 from numtensor.primitives.shape import delay
+from numtensor.primitives.transfer import moved
 from numtensor.primitives.views import OVERWRITE, cast, clone, constant, detach, expand, narrow, packed, reshape, zeros
 
 P = ParamSpec("P")
@@ -204,7 +205,10 @@ def scatter(
     if reduce not in (None, "add", "multiply"):
         raise RuntimeError(f"reduce must be None, 'add' or 'multiply', not {reduce!r}; see scatter_reduce")
     source = value if src is None else src
-    source = source if isinstance(source, Tensor) else fill_value(source, input)
+    if not isinstance(source, Tensor):
+        source = fill_value(source, input)
+    elif not source._layout.ndim:  # it stands for a number
+        source = expand(cast(moved(source, input._layout.device), input._layout.dtype), index._layout.shape)
     return _Scattering(input, dim, index, source, {None: "set", "add": "sum", "multiply": "prod"}[reduce])
 
 
@@ -236,9 +240,11 @@ def _slices(input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str)
 
 @op_with_out
 @_scatters
-def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: dtypes.Number = 1) -> _Scattering:
+def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Operand = 1) -> _Scattering:
     """A copy with the slices of `alpha * source` added to those that `index` names."""
-    return _slices(input, dim, index, source if alpha == 1 else source * fill_value(alpha, source), "sum")
+    if not is_constant(alpha, 1):
+        source = source * fill_value(as_scalar("alpha", alpha, source), source)
+    return _slices(input, dim, index, source, "sum")
 
 
 @op_with_out

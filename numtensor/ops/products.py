@@ -6,10 +6,9 @@ import math
 from typing import Any
 
 from numtensor.core.dispatch import apply2
-from numtensor.core.tensor import Tensor
-from numtensor.dtypes import Number
-from numtensor.ops.arguments import as_int, as_ints, op_with_out, require_rank, wrap_dims
-from numtensor.ops.logic import fill_value
+from numtensor.core.tensor import Operand, Tensor
+from numtensor.ops.arguments import as_int, as_ints, as_scalar, is_constant, op_with_out, require_rank, wrap_dims
+from numtensor.ops.logic import fill_value, isfinite
 from numtensor.primitives import linalg
 from numtensor.primitives.views import expand, permute, reshape
 
@@ -68,24 +67,28 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
     return reshape(input, (len(require_rank("input", input, 1, 1)), 1)) * require_rank("vec2", vec2, 1, 1)
 
 
-def _added(input: Tensor, result: Tensor, beta: Number, alpha: Number) -> Tensor:
+def _added(input: Tensor, result: Tensor, beta: Operand, alpha: Operand) -> Tensor:
     if input._layout.dtype is not result._layout.dtype:
         raise RuntimeError(f"input is {input._layout.dtype.name} and the product {result._layout.dtype.name}")
     input = expand(input, result._layout.shape)
-    result = result if alpha == 1 else result * fill_value(alpha, result)
-    if beta == 0:  # as in BLAS, not even a NaN in `input` counts
+    alpha, beta = as_scalar("alpha", alpha, result), as_scalar("beta", beta, result)
+    result = result if is_constant(alpha, 1) else result * fill_value(alpha, result)
+    # As in BLAS, not even a NaN in `input` counts if beta is 0.
+    if is_constant(beta, 0):
         return result.where(result.new_ones((), dtype=bool), input)
-    return result + (input if beta == 1 else input * fill_value(beta, input))
+    if isinstance(beta, Tensor):
+        input = input.where((beta != 0) | isfinite(input), input.new_zeros(()))
+    return result + (input if is_constant(beta, 1) else input * fill_value(beta, input))
 
 
 @op_with_out
-def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
+def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
     """beta * input + alpha * mm(mat1, mat2)"""
     return _added(input, mm(mat1, mat2), beta, alpha)
 
 
 @op_with_out
-def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
+def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
     """beta * input + alpha * bmm(batch1, batch2)"""
     return _added(input, bmm(batch1, batch2), beta, alpha)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
+from numtensor.ops.arguments import refuse_derivatives
 from numtensor.ops.creation import zeros_like
 from numtensor.ops.joining import cat
 from numtensor.optim.line_search import Trial, strong_wolfe
@@ -59,6 +60,7 @@ class LBFGS(Optimizer):
         """Minimise `closure`, which clears the gradients, calls `backward` and returns the loss. Returns the first."""
         if closure is None:
             raise TypeError("LBFGS.step: it needs a closure that computes the loss, calls backward() and returns it")
+        refuse_derivatives("LBFGS.step: lr", self.param_groups[0]["lr"])
         with switched(grad_enabled=False):
             return self._minimize(closure, self.param_groups[0])
 

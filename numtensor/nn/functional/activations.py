@@ -1,4 +1,8 @@
-"""Activation functions. With `inplace`, the result is written into the input."""
+"""Activation functions. With `inplace`, the result is written into the input.
+
+A number may be a tensor of one element, and is then learnt. The fused primitives take only Python numbers, so such a
+tensor gets the composite form.
+"""
 
 from __future__ import annotations
 
@@ -8,11 +12,11 @@ from collections.abc import Callable
 from typing import Any
 
 from numtensor.core.dispatch import apply, apply1, apply2
-from numtensor.core.tensor import Tensor
+from numtensor.core.tensor import Operand, Tensor
 from numtensor.dtypes import dtype
 from numtensor.mutation import update
 from numtensor.ops import elementary, statistics
-from numtensor.ops.arguments import as_number, op, require_floats, wrap_dim
+from numtensor.ops.arguments import as_scalar, op, require_floats, require_that, wrap_dim
 from numtensor.ops.logic import fill_value
 from numtensor.ops.random import rand_like
 from numtensor.primitives.activations import ELU, GELU, GELU_TANH, LEAKY_RELU, LOG_SIGMOID, SILU, SOFTPLUS
@@ -26,8 +30,16 @@ def _run(function: Callable[..., Tensor], inplace: bool, x: Tensor, *args: Any) 
     return update("inplace", x, function, *args) if inplace else function(x, *args)
 
 
-def _real(what: str, value: Any) -> float:
-    return value if type(value) is float else float(as_number(what, value))
+def _real(what: str, value: Any, like: Tensor) -> float | Tensor:
+    if type(value) is float:
+        return value
+    scalar = as_scalar(what, value, like)
+    return scalar if isinstance(scalar, Tensor) else float(scalar)
+
+
+def _below_zero(x: Tensor) -> Tensor:
+    """What the branch for x <= 0 is computed from, so that it cannot overflow where it is not taken."""
+    return where(x > 0, 0, x)
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
@@ -35,10 +47,15 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
     return update("relu", input, elementary.relu) if inplace and isinstance(input, Tensor) else elementary.relu(input)
 
 
+def _leaky_relu(x: Tensor, slope: Tensor) -> Tensor:
+    return where(x > 0, x, _below_zero(x) * slope)
+
+
 @op
-def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+def leaky_relu(input: Tensor, negative_slope: Operand = 0.01, inplace: bool = False) -> Tensor:
     """`input` where it is positive, and `negative_slope * input` elsewhere."""
-    return _run(LEAKY_RELU, inplace, require_floats(input), _real("negative_slope", negative_slope))
+    slope = _real("negative_slope", negative_slope, require_floats(input))
+    return _run(LEAKY_RELU if type(slope) is float else _leaky_relu, inplace, input, slope)
 
 
 @op
@@ -56,11 +73,11 @@ def _clipped(x: Tensor, low: Any, high: Any) -> Tensor:
 
 
 @op
-def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
+def hardtanh(input: Tensor, min_val: Operand = -1.0, max_val: Operand = 1.0, inplace: bool = False) -> Tensor:
     """`input`, held within [min_val, max_val]."""
-    if min_val > max_val:
-        raise ValueError(f"min_val {min_val} cannot be greater than max_val {max_val}")
-    return _run(_clipped, inplace, input, fill_value(min_val, input), fill_value(max_val, input))
+    low, high = as_scalar("min_val", min_val, input), as_scalar("max_val", max_val, input)
+    require_that(low <= high, "min_val", low, "cannot be greater than max_val", ValueError)
+    return _run(_clipped, inplace, input, fill_value(low, input), fill_value(high, input))
 
 
 @op
@@ -82,23 +99,24 @@ def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 @op
-def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+def threshold(input: Tensor, threshold: Operand, value: Operand, inplace: bool = False) -> Tensor:
     """`value` where `input` is at most `threshold`."""
-    return _run(lambda x: where(x <= threshold, fill_value(value, x), x), inplace, input)
+    fill = fill_value(as_scalar("value", value, input), input)
+    return _run(lambda x, fill: where(x <= threshold, fill, x), inplace, input, fill)
 
 
 @op
-def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+def hardshrink(input: Tensor, lambd: Operand = 0.5) -> Tensor:
     """0 where |input| is at most `lambd`."""
     return where(require_floats(input).abs() <= lambd, 0, input)
 
 
 @op
-def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+def softshrink(input: Tensor, lambd: Operand = 0.5) -> Tensor:
     """`input` moved towards 0 by `lambd`, and no further than 0."""
-    if lambd < 0:
-        raise RuntimeError(f"lambd cannot be negative, as {lambd} is")
-    return where(require_floats(input).abs() <= lambd, 0, where(input > 0, input - lambd, input + lambd))
+    lambd = _real("lambd", lambd, require_floats(input))
+    require_that(lambd >= 0, "lambd", lambd, "cannot be negative", RuntimeError)
+    return where(input.abs() <= lambd, 0, where(input > 0, input - lambd, input + lambd))
 
 
 @op
@@ -113,18 +131,27 @@ def softsign(input: Tensor) -> Tensor:
     return input / (elementary.abs(input) + 1)
 
 
+def _elu(x: Tensor, alpha: Tensor) -> Tensor:
+    return where(x > 0, x, _below_zero(x).expm1() * alpha)
+
+
 @op
-def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+def elu(input: Tensor, alpha: Operand = 1.0, inplace: bool = False) -> Tensor:
     """`input` where it is positive, and alpha * expm1(input) elsewhere."""
-    return _run(ELU, inplace, require_floats(input), _real("alpha", alpha))
+    alpha = _real("alpha", alpha, require_floats(input))
+    return _run(ELU if type(alpha) is float else _elu, inplace, input, alpha)
+
+
+def _celu(x: Tensor, alpha: Operand) -> Tensor:
+    return where(x > 0, x, (x.clamp_max(0) / alpha).expm1() * alpha)
 
 
 @op
-def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+def celu(input: Tensor, alpha: Operand = 1.0, inplace: bool = False) -> Tensor:
     """`input` where it is positive, and alpha * expm1(input / alpha) elsewhere."""
-    if not alpha:
-        raise RuntimeError("alpha cannot be 0; relu is the limit")
-    return _run(lambda x: where(x > 0, x, (x.clamp_max(0) / alpha).expm1() * alpha), inplace, require_floats(input))
+    alpha = _real("alpha", alpha, require_floats(input))
+    require_that(alpha != 0, "alpha", alpha, "cannot be 0 (relu is the limit)", RuntimeError)
+    return _run(_celu, inplace, input, alpha)
 
 
 @op
@@ -148,9 +175,14 @@ def silu(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 @op
-def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+def softplus(input: Tensor, beta: Operand = 1.0, threshold: Operand = 20.0) -> Tensor:
     """log(1 + exp(beta * input)) / beta, and `input` itself where beta * input exceeds `threshold`."""
-    return apply(SOFTPLUS, require_floats(input), _real("beta", beta), _real("threshold", threshold))
+    beta, threshold = _real("beta", beta, require_floats(input)), _real("threshold", threshold, input)
+    if type(beta) is float and type(threshold) is float:
+        return apply(SOFTPLUS, input, beta, threshold)
+    is_linear = input * beta > threshold
+    curved = apply(SOFTPLUS, where(is_linear, 0, input) * beta, 1.0, math.inf) / beta
+    return where(is_linear, input, curved)
 
 
 @op
@@ -201,7 +233,7 @@ def log_softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dty
 
 
 @op
-def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1) -> Tensor:
+def gumbel_softmax(logits: Tensor, tau: Operand = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1) -> Tensor:
     """A soft draw of a class. With `hard` it is one-hot, and has the soft draw's derivative. `eps` is not used."""
     noise = -(-rand_like(logits).clamp_min(1e-30).log()).log()
     soft = statistics.softmax((logits + noise) / tau, dim)

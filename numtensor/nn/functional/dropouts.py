@@ -4,19 +4,22 @@ from __future__ import annotations
 
 from numtensor.core.tensor import Tensor
 from numtensor.layout import Ints
-from numtensor.ops.arguments import op, require_floats, require_rank
+from numtensor.ops.arguments import as_number, op, require_floats, require_rank
 from numtensor.ops.random import rand
 from numtensor.primitives.views import cast
 
 
 def check_probability(p: float) -> float:
+    """No derivative by `p` is given: that of one draw is far from that of the mean, since the mask has none."""
+    p = as_number("p", p)
     if not 0 <= p <= 1:
         raise ValueError(f"the probability of dropping must lie in [0, 1], not {p}")
     return p
 
 
 def _dropped(x: Tensor, shape: Ints, p: float, training: bool, inplace: bool) -> Tensor:
-    if not check_probability(p) or not training:
+    p = check_probability(p)
+    if not p or not training:
         return x
     dtype = require_floats(x)._layout.dtype
     factors = cast(rand(shape, dtype=dtype, device=x._layout.device) >= p, dtype) * (1 / (1 - p) if p < 1 else 0)

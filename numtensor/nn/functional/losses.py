@@ -8,9 +8,9 @@ import warnings
 from numtensor import dtypes
 from numtensor.core.dispatch import apply1, apply2
 from numtensor.core.primitive import has_kernel
-from numtensor.core.tensor import Tensor
+from numtensor.core.tensor import Operand, Tensor
 from numtensor.errors import BadIndexError
-from numtensor.ops.arguments import op, require_floats, require_rank
+from numtensor.ops.arguments import as_scalar, is_constant, op, require_floats, require_rank, require_that
 from numtensor.ops.statistics import log_softmax
 from numtensor.primitives.activations import LOG_SIGMOID
 from numtensor.primitives.indexing import CHECK_RANGE, gather, require
@@ -73,30 +73,33 @@ def l1_loss(
     return _weighted(apply1(ABS, _difference(input, target)), weight, reduction)
 
 
-def _rounded_abs(x: Tensor, width: float) -> Tensor:
+def _rounded_abs(x: Tensor, width: Operand) -> Tensor:
     size = apply1(ABS, x)
+    if is_constant(width, 0):
+        return size
     inside = size < width
-    return where(inside, apply1(SQUARE, where(inside, x, 0)) * (0.5 / width), size - 0.5 * width) if width else size
+    curvature = 0.5 / (where(width == 0, 1, width) if isinstance(width, Tensor) else width)
+    return where(inside, apply1(SQUARE, where(inside, x, 0)) * curvature, size - 0.5 * width)
 
 
 @op
 def smooth_l1_loss(
     input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
-    beta: float = 1.0,
+    beta: Operand = 1.0,
 ) -> Tensor:  # fmt: skip
     """|input - target| - beta / 2, which turns into a parabola within `beta` of 0."""
-    if beta < 0:
-        raise RuntimeError(f"beta cannot be negative, as {beta} is")
+    beta = as_scalar("beta", beta, input)
+    require_that(beta >= 0, "beta", beta, "cannot be negative", RuntimeError)
     return _reduced(_rounded_abs(_difference(input, target), beta), chosen_reduction(size_average, reduce, reduction))
 
 
 @op
 def huber_loss(
-    input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
+    input: Tensor, target: Tensor, reduction: str = "mean", delta: Operand = 1.0, weight: Tensor | None = None
 ) -> Tensor:
     """delta * smooth_l1_loss(beta=delta)"""
-    if not delta > 0:
-        raise RuntimeError(f"delta must be positive, not {delta}")
+    delta = as_scalar("delta", delta, input)
+    require_that(delta > 0, "delta", delta, "must be positive", RuntimeError)
     losses = _rounded_abs(_difference(input, target), delta) * delta
     return _reduced(_scaled(losses, weight), chosen_reduction(None, None, reduction))
 
@@ -142,7 +145,7 @@ def _gathered(scores: Tensor, target: Tensor, weight: Tensor | None, dim: int, c
 
 
 def _labelled_loss(
-    scores: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, reduction: str, smoothing: float = 0.0
+    scores: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, reduction: str, smoothing: Operand = 0.0
 ) -> Tensor:
     dim, shape = _class_dim(scores, weight), scores._layout.shape
     samples, classes = shape[:dim] + shape[dim + 1 :], shape[dim]
@@ -159,9 +162,11 @@ def _labelled_loss(
         losses, shares = _picked(scores, target, weight, Labelling(dim, classes, ignore_index, negates=True), counts)
     else:
         losses, shares = _gathered(scores, target, weight, dim, counts)
-    if smoothing:
-        losses = losses * (1 - smoothing) - _by_class(scores, weight, dim).sum(dim) * (smoothing / classes)
-    if smoothing or not can_pick:
+    smooths = not is_constant(smoothing, 0)
+    if smooths:
+        share, total = smoothing / classes, _by_class(scores, weight, dim).sum(dim)
+        losses = losses * (1 - smoothing) - (_times_log(share, total) if isinstance(share, Tensor) else total * share)
+    if smooths or not can_pick:
         losses = where(counts, losses, 0)
     return losses.sum() / shares.sum() if reduction == "mean" else _reduced(losses, reduction)
 
@@ -186,7 +191,7 @@ def _times_log(share: Tensor, log: Tensor) -> Tensor:
 @op
 def cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, ignore_index: int = -100,
-    reduce: Flag = None, reduction: str = "mean", label_smoothing: float = 0.0,
+    reduce: Flag = None, reduction: str = "mean", label_smoothing: Operand = 0.0,
 ) -> Tensor:  # fmt: skip
     """`nll_loss` of the `log_softmax` of logits. `target` holds labels, or probabilities in the shape of `input`.
 
@@ -195,15 +200,15 @@ def cross_entropy(
     tensor(0.6931)
     """
     reduction, dim = chosen_reduction(size_average, reduce, reduction), _class_dim(input, weight)
-    if not 0 <= label_smoothing <= 1:
-        raise RuntimeError(f"label_smoothing must lie in [0, 1], not {label_smoothing}")
+    smoothing = as_scalar("label_smoothing", label_smoothing, input)
+    require_that((smoothing >= 0) & (smoothing <= 1), "label_smoothing", smoothing, "must lie in [0, 1]", RuntimeError)
     scores = log_softmax(input, dim)
     if target._layout.shape != input._layout.shape or not target._layout.dtype.is_floating_point:
-        return _labelled_loss(scores, target, weight, ignore_index, reduction, label_smoothing)
+        return _labelled_loss(scores, target, weight, ignore_index, reduction, smoothing)
     if ignore_index >= 0:
         raise RuntimeError("ignore_index needs class labels as the target, not probabilities")
-    if label_smoothing:
-        target = target * (1 - label_smoothing) + label_smoothing / input._layout.shape[dim]
+    if not is_constant(smoothing, 0):
+        target = target * (1 - smoothing) + smoothing / input._layout.shape[dim]
     return _reduced(-_by_class(_times_log(target, scores), weight, dim).sum(dim), reduction)
 
 
