@@ -72,11 +72,13 @@ class TensorMethods(TensorBasics):
         """`numtensor.split`"""
         return views.split(self, split_size, dim)
 
-    __array_priority__ = 1000  # so that `array + tensor` comes here
+    __array_priority__ = 1000  # for masked arrays and the like, whose operators do not ask `__array_ufunc__`
+    __array_ufunc__ = numpy_functions.array_ufunc
     __array__ = conversion.as_array
     __array_function__ = numpy_functions.array_function
     __cuda_array_interface__ = property(exchange.cuda_array_interface)
     __dlpack__, __dlpack_device__ = dlpack.to_capsule, dlpack.dlpack_device
+    __float__ = conversion.as_float
     __hash__ = object.__hash__
     __repr__ = printing.describe
     __format__ = printing.formatted

@@ -35,7 +35,8 @@ def test_tensor_infers_the_dtype(data, dtype, values):
 
 def test_tensor_copies_and_drops_the_history():
     array, tracked = np.zeros(2), torch.zeros(2, requires_grad=True)
-    from_array, from_tensor = torch.tensor(array), torch.tensor(tracked)
+    with pytest.warns(UserWarning, match="new leaf"):
+        from_array, from_tensor = torch.tensor(array), torch.tensor(tracked)
     from_array += 1
     from_tensor += 1
     assert (array.tolist(), tracked.tolist(), from_tensor.requires_grad) == ([0, 0], [0, 0], False)

@@ -79,8 +79,15 @@ class Module:
         self._compiled_call = compile(hooks.call, **options)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A tensor that the last call left in an attribute is copied without its history."""
-        return {name: x.detach() if isinstance(x, Tensor) and not x.is_leaf else x for name, x in vars(self).items()}
+        """A deep copy or a pickle shares nothing with this module, so its attributes leave their histories behind."""
+        return vars(self) | {name: x.detach() for name, x in _computed_attributes(self).items()}
+
+    def __copy__(self) -> Self:
+        """A shallow copy holds the very same tensors, such as fast weights, with their histories."""
+        other = type(self).__new__(type(self))
+        other.__setstate__(self.__getstate__())
+        vars(other).update({name: x for name, x in _computed_attributes(self).items() if name in vars(other)})
+        return other
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Subclasses that were written for PyTorch call this."""
@@ -390,7 +397,7 @@ class Module:
 
     def extra_repr(self) -> str:
         """What `repr` shows of this module itself."""
-        return self._shown.format_map(vars(self))
+        return self._shown.format_map(_learnt_options(self) | vars(self))
 
     def _child_lines(self) -> list[str]:
         return [f"({name}): {child!r}" for name, child in self._modules.items()]
@@ -404,6 +411,10 @@ class Module:
 
 
 # These are no methods, since a user's subclass may have private methods of any name.
+
+
+def _computed_attributes(module: Module) -> dict[str, Tensor]:
+    return {name: x for name, x in vars(module).items() if isinstance(x, Tensor) and not x.is_leaf}
 
 
 def register(module: Module, registry: str, name: str, value: Any, replaces: bool = False) -> None:
@@ -424,6 +435,11 @@ def register(module: Module, registry: str, name: str, value: Any, replaces: boo
             other.pop(name, None)
         module._non_persistent_buffers_set.discard(name)
     own[registry][name] = value
+
+
+def _learnt_options(module: Module) -> dict[str, Any]:
+    """An option such as a slope may be a parameter or a buffer, and is then no plain attribute."""
+    return {name: x.detach() for name, x in (module._parameters | module._buffers).items() if x is not None}
 
 
 def _member(module: Module, registry: str, target: str) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 from numtensor.core.tensor import Tensor
 from numtensor.leaves import requires_grad_
 from numtensor.ops.arguments import not_a_tensor
-from numtensor.ops.conversion import become, deep_copy
+from numtensor.ops.conversion import become, deep_copy_without_grad
 from numtensor.ops.creation import empty
 
 
@@ -26,9 +26,7 @@ class Parameter(Tensor):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         """As in PyTorch, the copy of a parameter starts without a gradient, unlike that of a plain tensor."""
-        result = deep_copy(self, memo)
-        result._grad = None
-        return result
+        return deep_copy_without_grad(self, memo)
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import sys
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -10,12 +12,14 @@ import numpy as np
 
 from numtensor import devices, dtypes
 from numtensor.aliasing import has_derivatives, take_over
+from numtensor.core.dispatch import apply_view, current
 from numtensor.core.tensor import Tensor, new
 from numtensor.errors import NotOneElementError
 from numtensor.exchange import Array, from_numpy, read
 from numtensor.kernels.cpu import capacity
 from numtensor.leaves import is_leaf, requires_grad, requires_grad_
 from numtensor.ops.arguments import converted, in_format, op
+from numtensor.ops.shared_copies import Copies, Place, whereabouts
 from numtensor.primitives import views
 from numtensor.primitives.transfer import moved
 
@@ -127,35 +131,97 @@ def become(tensor: Tensor, value: Tensor) -> None:
     tensor._node = None
 
 
+def whole_view(x: Tensor) -> Tensor:
+    """Another handle to the memory and the history of `x`."""
+    return apply_view(views.RESHAPE, x, x._layout.shape)
+
+
+def become_with_history(tensor: Tensor, value: Tensor) -> None:
+    """Fill a bare handle so that it takes the place of `value`, which nothing else may hold."""
+    take_over(tensor, value)
+    tensor._node = value._node
+
+
+def _was_computed(x: Tensor) -> bool:
+    """Whether a new leaf in its place would cut a derivative off: it is no leaf, or a transform differentiates it."""
+    return not is_leaf(x) or _is_differentiated(x)
+
+
+def _is_differentiated(tensor: Tensor) -> bool:
+    """Whether a running `grad`, `jvp` or the like follows this tensor."""
+    x = current(tensor)
+    while x._level is not None:
+        if x._level.binds(x) and not x._level.is_batched(x):
+            return True
+        x = x._inner
+    return False
+
+
+def as_float(self: Tensor) -> float:
+    """`float(self)`. Python also calls it unasked, for `math.exp(x)` or `array[0] = x`, and no derivative survives."""
+    value = float(one_value(self, "float()"))
+    if has_derivatives(self):
+        cause = "a tensor that needs a derivative is turned into a Python float, which has none"
+        remedy = "Use tensor ops, such as x.exp() for math.exp(x), or x.item() if only the value is wanted."
+        if _is_differentiated(self):
+            raise RuntimeError(f"float(): {cause}. {remedy}")
+        # Outside transforms scripts log their losses this way. Code that names `float` has asked for the bare value.
+        if "float" not in sys._getframe(1).f_code.co_names:
+            warnings.warn(f"{cause}. {remedy}", stacklevel=2)
+    return value
+
+
 def _attributes(x: Tensor) -> dict[str, Any]:
     return {name: value for name, value in vars(x).items() if not hasattr(Tensor, name)}
 
 
-def _rebuilt(cls: type[Tensor], value: Tensor, wants_grad: bool) -> Tensor:
+def _rebuilt(
+    cls: type[Tensor], value: Tensor, wants_grad: bool, copies: Copies | None = None, place: Any = ()
+) -> Tensor:
     tensor = new(cls)
     become(tensor, value)
-    return requires_grad_(tensor, wants_grad)
+    requires_grad_(tensor, wants_grad)
+    if copies is not None and tensor._layout.numel:
+        copies.add(tensor, Place(*place))
+    return tensor
 
 
-def unpickle(cls: type[Tensor], array: Array, device: str, wants_grad: bool) -> Tensor:
+def unpickle(cls: type[Tensor], array: Array, device: str, wants_grad: bool, *aliases: Any) -> Tensor:
     """Pickles refer to this function by its module and name, so neither may change."""
-    return _rebuilt(cls, moved(from_numpy(array), devices.resolve(device)), wants_grad)
+    return _rebuilt(cls, moved(from_numpy(array), devices.resolve(device)), wants_grad, *aliases)
 
 
 def pickled(self: Tensor) -> tuple[Any, ...]:
-    return unpickle, (type(self), numpy(self, force=True), self._layout.device, requires_grad(self)), _attributes(self)
+    values = numpy(self, force=True)
+    arguments = type(self), values, self._layout.device, requires_grad(self), *whereabouts(self)
+    return unpickle, arguments, _attributes(self)
 
 
 def shallow_copy(self: Tensor) -> Tensor:
-    result = _rebuilt(type(self), self, requires_grad(self))
+    """It shares the memory. The copy of a leaf is a new leaf, and any other keeps the history."""
+    if not _was_computed(self):
+        result = _rebuilt(type(self), self, requires_grad(self))
+    elif type(self) is Tensor:
+        result = whole_view(self)
+    else:
+        result = new(type(self))
+        become_with_history(result, whole_view(self))
     vars(result).update(_attributes(self))
     return result
 
 
-def deep_copy(self: Tensor, memo: dict[int, Any]) -> Tensor:
-    if not is_leaf(self):
+def deep_copy_without_grad(self: Tensor, memo: dict[int, Any]) -> Tensor:
+    if _was_computed(self):
         raise RuntimeError("deepcopy: this tensor has a history, which cannot be copied; use detach() or clone()")
-    result = memo[id(self)] = _rebuilt(type(self), views.clone(views.detach(self)), requires_grad(self))
+    originals, place = whereabouts(self)
+    copies: Any = copy.deepcopy(originals, memo)
+    result = memo[id(self)] = _rebuilt(type(self), views.clone(views.detach(self)), requires_grad(self), copies, place)
     vars(result).update(copy.deepcopy(_attributes(self), memo))
-    result._grad = self._grad if self._grad is None else views.clone(views.detach(self._grad))
+    return result
+
+
+def deep_copy(self: Tensor, memo: dict[int, Any]) -> Tensor:
+    result, grad = deep_copy_without_grad(self, memo), self._grad
+    if grad is not None:
+        result._grad = copy.deepcopy(views.detach(grad) if _was_computed(grad) else grad, memo)
     return result

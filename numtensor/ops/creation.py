@@ -3,28 +3,43 @@
 from __future__ import annotations
 
 import math
+import warnings
+from collections import UserList, deque
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from numtensor import devices, dtypes, mutation
+from numtensor.aliasing import has_derivatives
 from numtensor.core.dispatch import apply1
 from numtensor.core.primitive import forget_plans
-from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
 from numtensor.dtypes import Number, dtype
 from numtensor.exchange import from_numpy, shared_if_on_gpu
 from numtensor.kernels.cpu import capacity
 from numtensor.layout import MAX_RANK, Ints, Layout, Size, contiguous
 from numtensor.leaves import requires_grad_
-from numtensor.ops.arguments import as_int, as_ints, as_number, as_operand, converted, op, op_with_out, varargs
+from numtensor.ops.arguments import (
+    as_int,
+    as_ints,
+    as_number,
+    as_operand,
+    as_scalar,
+    converted,
+    is_constant,
+    op,
+    op_with_out,
+    varargs,
+)
 from numtensor.ops.conversion import moved
 from numtensor.ops.joining import stack
 from numtensor.primitives import views
 from numtensor.primitives.indexing import iota
 from numtensor.primitives.linalg import diagonal_offsets
 from numtensor.primitives.pointwise import where
+
+SEQUENCES = (list, tuple, range, deque, UserList)
 
 
 def get_default_dtype() -> dtype:
@@ -67,7 +82,7 @@ def _survey(data: Any, found: set[Any], depth: int = 0) -> set[Any]:
         found.update((Tensor, data._layout.dtype))
     elif isinstance(data, (np.ndarray, np.generic)):
         found.add(dtypes.from_numpy("tensor", data.dtype))
-    elif isinstance(data, (list, tuple, range)):
+    elif isinstance(data, SEQUENCES):
         capacity.require(8 * len(data))  # a range takes no memory, and could take days to read
         kinds = set(map(type, data))
         if kinds <= {bool, int, float}:
@@ -82,7 +97,27 @@ def _survey(data: Any, found: set[Any], depth: int = 0) -> set[Any]:
     return found
 
 
-def _from_data(data: Any, dtype: dtype | None, device: str) -> Tensor:
+def _stacked(items: Any, dtype: dtype, device: str, as_numbers: bool) -> Tensor:
+    """A sequence that holds tensors, with their histories."""
+    parts = [
+        views.cast(moved(item, device), dtype)
+        if isinstance(item, Tensor)
+        else from_data(item, dtype, device, as_numbers)
+        for item in items
+    ]
+    first_is_row = parts[0]._layout.ndim and not isinstance(items[0], Tensor)
+    if as_numbers and not first_is_row:
+        parts = [
+            views.reshape(part, ()) if isinstance(item, Tensor) and part._layout.numel == 1 else part
+            for item, part in zip(items, parts)
+        ]
+    if len({part._layout.shape for part in parts}) > 1:
+        raise ValueError(f"the rows have different shapes: {[list(part._layout.shape) for part in parts]}")
+    return stack(parts)
+
+
+def from_data(data: Any, dtype: dtype | None, device: str, as_numbers: bool = True) -> Tensor:
+    """A copy. With `as_numbers`, a tensor of one element in a sequence counts as a number, whatever its shape."""
     if isinstance(data, np.ndarray) and dtype and data.dtype.kind in "uf" and data.dtype.name not in dtypes.BY_NAME:
         data = data.astype(dtype.numpy)  # the caller has named a dtype to convert to
     if isinstance(data, (Tensor, np.ndarray)):
@@ -94,10 +129,7 @@ def _from_data(data: Any, dtype: dtype | None, device: str) -> Tensor:
                 dtype = dtypes.promote_types(dtype or each, each)
         dtype = dtype or dtypes.default
         if Tensor in found:
-            parts = [_from_data(item, dtype, device) for item in data]
-            if len({part._layout.shape for part in parts}) > 1:
-                raise ValueError(f"the rows have different shapes: {[list(part._layout.shape) for part in parts]}")
-            return stack(parts)
+            return _stacked(data, dtype, device, as_numbers)
         try:
             with np.errstate(all="ignore"):
                 source = from_numpy(np.array(data, dtype.numpy))
@@ -112,7 +144,10 @@ def _from_data(data: Any, dtype: dtype | None, device: str) -> Tensor:
 
 @op
 def tensor(data: Any, *, dtype: dtype | None = None, device: Any = None, requires_grad: bool = False) -> Tensor:
-    """A new leaf with a copy of `data`: a number, an array, a tensor, or nested sequences of those.
+    """A copy of `data`: a number, an array, a tensor, or nested sequences of those.
+
+    `tensor(x)` is a new leaf, like `x.detach().clone()`. Tensors inside a sequence keep their histories, as in `stack`,
+    unless `requires_grad` asks for a new leaf. There, one with a single element counts as a number.
 
     >>> import numtensor as torch
     >>> torch.tensor([[1, 2], [3, 4.5]])
@@ -121,8 +156,12 @@ def tensor(data: Any, *, dtype: dtype | None = None, device: Any = None, require
     """
     data = shared_if_on_gpu(data)
     place = devices.resolve(device, data._layout.device if isinstance(data, Tensor) else "cpu")
-    with switched(grad_enabled=False):
-        result = _from_data(data, None if dtype is None else dtypes.check("tensor", dtype), place)
+    if isinstance(data, Tensor) and not requires_grad and has_derivatives(data):
+        remedy = "use x.clone() or as_tensor(x) to keep it, or x.detach().clone() to drop it"
+        warnings.warn(f"tensor(x) is a new leaf, without the history of x; {remedy}", stacklevel=3)
+    result = from_data(data, None if dtype is None else dtypes.check("tensor", dtype), place)
+    if requires_grad and has_derivatives(result):
+        result = views.detach(result)
     return as_leaf(result, requires_grad)
 
 
@@ -222,12 +261,17 @@ def arange(
 ) -> Tensor:  # fmt: skip
     """The numbers from `start` up to, and without, `end`. One argument alone is `end`.
 
+    Derivatives flow to `start` and `step`. `end` sets only the count.
+
     >>> import numtensor as torch
     >>> torch.arange(1, 7, 2)
     tensor([1, 3, 5])
     """
     bounds = (0, start, step) if end is None else (start, end, step)
-    first, stop, by = (as_number(name, value) for name, value in zip(("start", "end", "step"), bounds))
+    first, stop, by = (
+        as_number(name, views.detach(value) if isinstance(value, Tensor) else value)
+        for name, value in zip(("start", "end", "step"), bounds)
+    )
     if not by or not all(map(math.isfinite, (first, stop, by))) or (stop - first) * by < 0:
         raise RuntimeError(f"cannot step from {first} to {stop} by {by}; the step must lead from start to a finite end")
     whole = not any(isinstance(each, float) for each in (first, stop, by))
@@ -236,8 +280,10 @@ def arange(
     count = int(-((first - stop) // by)) if whole else math.ceil((stop - first) / by)
     layout = new_layout((count,), dtype, device, dtypes.int64 if whole else None)
     values = views.cast(iota(count, layout.device), dtypes.int64 if whole else dtypes.float64)
-    values = values if by == 1 else values * by
-    return as_leaf(views.cast(values + first if first else values, layout.dtype), requires_grad)
+    offset, stride = as_scalar("start", bounds[0], values), as_scalar("step", step, values)
+    values = values if is_constant(stride, 1) else values * stride
+    values = values if is_constant(offset, 0) else values + offset
+    return as_leaf(views.cast(values, layout.dtype), requires_grad)
 
 
 @op_with_out
@@ -260,8 +306,8 @@ def linspace(
 
 @op_with_out
 def logspace(
-    start: Number | Tensor, end: Number | Tensor, steps: int, base: float = 10.0, *, dtype: dtype | None = None,
-    device: Any = None, requires_grad: bool = False,
+    start: Number | Tensor, end: Number | Tensor, steps: int, base: Number | Tensor = 10.0, *,
+    dtype: dtype | None = None, device: Any = None, requires_grad: bool = False,
 ) -> Tensor:  # fmt: skip
     """`base` to the powers of `linspace(start, end, steps)`."""
     values = base ** linspace(start, end, steps, dtype=dtypes.float64, device=device)

@@ -21,9 +21,9 @@ from numtensor.errors import BatchedValueError
 from numtensor.exchange import read
 from numtensor.layout import Ints, broadcast_shapes
 from numtensor.mutation import can_write_at, check_writable, update, write, write_at
-from numtensor.ops.arguments import as_int, as_operand, op
+from numtensor.ops.arguments import PLAIN_OPERANDS, as_int, as_operand, op
 from numtensor.ops.conversion import moved
-from numtensor.ops.creation import as_tensor, tensor
+from numtensor.ops.creation import SEQUENCES, as_tensor, from_data, tensor
 from numtensor.ops.logic import fill_value
 from numtensor.ops.searching import nonzero
 from numtensor.primitives.indexing import gather, iota, scatter, wrapped_index
@@ -268,8 +268,9 @@ def getitem(self: Tensor, index: Any) -> Tensor:
 
 
 def _assign(name: str, target: Tensor, index: Any, value: Any, combine: str) -> None:
-    if isinstance(value, (list, tuple, np.ndarray)):
-        value = tensor(value, dtype=target._layout.dtype, device=target._layout.device)
+    if type(value) not in PLAIN_OPERANDS and isinstance(value, (*SEQUENCES, np.ndarray)):
+        # As in NumPy, tensors in a sequence keep their shapes here, even those of one element.
+        value = from_data(value, target._layout.dtype, target._layout.device, as_numbers=False)
     value = as_operand(value)
     view, indices = (getitem(target, index), {}) if type(index) is int else _parse(target, index)
     is_one_value = not isinstance(value, Tensor) or value._layout.numel == 1
