@@ -91,7 +91,7 @@ class TensorMethods(TensorBasics):
     T: Tensor = _property(views.T)
     mT: Tensor = _property(views.mT)
     data: Tensor = _property(
-        conversion.detach, _set_data, doc="`detach()`. Assigning swaps the memory and keeps the history."
+        mutation.get_data, _set_data, doc="`detach()`. Assigning swaps the memory and keeps the history."
     )
     grad: Tensor | None = _property(leaves.get_grad, leaves.set_grad, lambda self: leaves.set_grad(self, None))
     grad_fn = property(leaves.grad_fn)
