@@ -397,7 +397,7 @@ class Module:
 
     def extra_repr(self) -> str:
         """What `repr` shows of this module itself."""
-        return self._shown.format_map(_learnt_options(self) | vars(self))
+        return self._shown.format_map(shown_values(self))
 
     def _child_lines(self) -> list[str]:
         return [f"({name}): {child!r}" for name, child in self._modules.items()]
@@ -437,9 +437,10 @@ def register(module: Module, registry: str, name: str, value: Any, replaces: boo
     own[registry][name] = value
 
 
-def _learnt_options(module: Module) -> dict[str, Any]:
-    """An option such as a slope may be a parameter or a buffer, and is then no plain attribute."""
-    return {name: x.detach() for name, x in (module._parameters | module._buffers).items() if x is not None}
+def shown_values(module: Module) -> dict[str, Any]:
+    """The attributes, with the parameters and buffers, since an option such as a slope may be one of those."""
+    tensors = module._parameters | module._buffers
+    return {name: x.detach() for name, x in tensors.items() if x is not None} | vars(module)
 
 
 def _member(module: Module, registry: str, target: str) -> Any:
