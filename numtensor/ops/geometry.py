@@ -3,7 +3,16 @@
 from __future__ import annotations
 
 from numtensor.core.tensor import Tensor
-from numtensor.ops.arguments import as_number, as_tensors, op, op_with_out, require_floats, require_rank, wrap_dim
+from numtensor.ops.arguments import (
+    as_scalar,
+    as_tensors,
+    op,
+    op_with_out,
+    require_floats,
+    require_rank,
+    require_that,
+    wrap_dim,
+)
 from numtensor.ops.joining import roll, stack
 from numtensor.ops.statistics import vector_norm
 from numtensor.ops.views import broadcast_tensors, meshgrid
@@ -24,8 +33,8 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_fo
     a, b = (require_floats(require_rank(name, x, 2)) for name, x in (("x1", x1), ("x2", x2)))
     if a.shape[-1] != b.shape[-1]:
         raise RuntimeError(f"x1 and x2 must have as many columns, not {a.shape[-1]} and {b.shape[-1]}")
-    if not as_number("p", p) >= 0:
-        raise RuntimeError(f"p must not be negative, and is {p}")
+    order = as_scalar("p", p, a)
+    require_that(order >= 0, "p", order, "must not be negative", RuntimeError)
     return vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1)
 
 

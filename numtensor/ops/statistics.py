@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
+from numtensor.aliasing import has_derivatives
 from numtensor.core.dispatch import apply1
-from numtensor.core.tensor import Tensor
+from numtensor.core.tensor import Operand, Tensor
 from numtensor.dtypes import dtype, float64
 from numtensor.layout import Ints
 from numtensor.ops.arguments import (
@@ -14,6 +15,7 @@ from numtensor.ops.arguments import (
     as_flag,
     as_floats,
     as_number,
+    as_scalar,
     converted,
     op,
     op_with_out,
@@ -23,11 +25,13 @@ from numtensor.ops.arguments import (
     wrap_dim,
     wrap_dims,
 )
-from numtensor.ops.reductions import amax, amin, reduced_shape
-from numtensor.primitives.pointwise import ABS, EXP, LOG, SIGN, SQUARE, power, where
+from numtensor.ops.reductions import reduced_shape
+from numtensor.primitives.normalization import AFFINE
+from numtensor.primitives.norms import Over, learnt_p_norm, p_norm
+from numtensor.primitives.pointwise import ABS, EXP, LOG, SIGN, SQUARE, where
 from numtensor.primitives.reductions import AMAX, MEAN, SUM
 from numtensor.primitives.softmax import softmax_along
-from numtensor.primitives.views import cast, detach, reshape
+from numtensor.primitives.views import cast, detach, narrow, reshape
 
 
 def _peak(x: Tensor, dims: Ints) -> Tensor:
@@ -59,23 +63,41 @@ def log_softmax(input: Tensor, dim: int, dtype: dtype | None = None) -> Tensor:
     return softmax_along(require_floats(converted(input, dtype)), wrap_dim(dim, input._layout.ndim), True)
 
 
-def _guarded_power(x: Tensor, exponent: float) -> Tensor:
-    """For x >= 0 and a positive exponent, with the derivative 0 at 0, where it would be infinite."""
-    is_zero = x == 0
-    return where(is_zero, 0, power(where(is_zero, 1, x), exponent))
+class _Spread(NamedTuple):
+    """Deviations from the mean in float64, times a power of two that keeps their sum of squares in range."""
+
+    gaps: Tensor
+    factor: float
+    freedom: Operand  # their count, less the correction
+    over: tuple[Ints, bool]
+    dtype: dtype
+
+    def variance(self) -> Tensor:
+        squares = apply1(SUM, apply1(SQUARE, self.gaps), self.over)
+        return cast(squares / (self.freedom * self.factor**2), self.dtype)
+
+    def deviation(self) -> Tensor:
+        return cast(p_norm(self.gaps, 2, Over(*self.over)) / (self.freedom**0.5 * self.factor), self.dtype)
 
 
-def _moments(x: Tensor, dim: Dims, unbiased: Any, keepdim: bool, correction: Any) -> tuple[Tensor, Tensor]:
-    """The variance and the mean in float64, where no square of a float32 overflows or vanishes."""
+def _spread(x: Tensor, dim: Dims, unbiased: Any, keepdim: bool, correction: Any) -> _Spread:
     if isinstance(dim, bool):
         dim, unbiased = None, dim
-    x, shape = cast(require_floats(x), float64), x._layout.shape
-    dims = reduced_dims(dim, len(shape))
+    layout = require_floats(x)._layout
+    dims = reduced_dims(dim, layout.ndim)
+    count = math.prod(layout.shape[each] for each in dims)
     unbiased = unbiased is None or as_flag("unbiased", unbiased)
-    lost = unbiased if correction is None else as_number("correction", correction)
-    centre = apply1(MEAN, x, (dims, True))
-    spread = apply1(SUM, apply1(SQUARE, x - centre), (dims, as_flag("keepdim", keepdim)))
-    return spread / max(math.prod(shape[each] for each in dims) - lost, 0), reshape(centre, spread._layout.shape)
+    values, factor = cast(x, float64), 1.0  # no square of a float32 overflows or vanishes there
+    if layout.dtype is float64 and count:
+        # Gaps to an element are exactly 0 for a constant, where the rounding of a mean could overflow when squared.
+        first, factor = detach(x), 2.0 ** -(count.bit_length() // 2 + 2)
+        for each in dims:
+            first = narrow(first, each, 0, 1)
+        values = AFFINE(x, factor, first * -factor)
+    freedom = count - (unbiased if correction is None else as_scalar("correction", correction, values))
+    freedom = freedom.clamp_min(0) if isinstance(freedom, Tensor) else max(freedom, 0)
+    gaps = values - apply1(MEAN, values, (dims, True))
+    return _Spread(gaps, factor, freedom, (dims, as_flag("keepdim", keepdim)), layout.dtype)
 
 
 @op
@@ -84,8 +106,8 @@ def var_mean(
     correction: float | None = None,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """`var` and `mean`."""
-    variance, centre = _moments(input, dim, unbiased, keepdim, correction)
-    return cast(variance, input._layout.dtype), cast(centre, input._layout.dtype)
+    spread = _spread(input, dim, unbiased, keepdim, correction)
+    return spread.variance(), apply1(MEAN, input, spread.over)
 
 
 @op
@@ -94,8 +116,8 @@ def std_mean(
     correction: float | None = None,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """`std` and `mean`."""
-    variance, centre = _moments(input, dim, unbiased, keepdim, correction)
-    return cast(_guarded_power(variance, 0.5), input._layout.dtype), cast(centre, input._layout.dtype)
+    spread = _spread(input, dim, unbiased, keepdim, correction)
+    return spread.deviation(), apply1(MEAN, input, spread.over)
 
 
 @op_with_out
@@ -104,7 +126,7 @@ def var(
     correction: float | None = None,
 ) -> Tensor:  # fmt: skip
     """The sum of squared deviations over `dim`, divided by their count less `correction`, which is 1 by default."""
-    return var_mean(input, dim, unbiased, keepdim, correction=correction)[0]
+    return _spread(input, dim, unbiased, keepdim, correction).variance()
 
 
 @op_with_out
@@ -112,26 +134,35 @@ def std(
     input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *,
     correction: float | None = None,
 ) -> Tensor:  # fmt: skip
-    """The square root of `var`. Its derivative is 0 where it is 0."""
-    return std_mean(input, dim, unbiased, keepdim, correction=correction)[0]
+    """The square root of `var`. Where it is 0 its derivative is 0, and its second derivative is NaN."""
+    return _spread(input, dim, unbiased, keepdim, correction).deviation()
+
+
+def norm_over(x: Tensor, ord: Any, over: Over) -> Tensor:
+    """`vector_norm` of floats, once the dims are checked."""
+    is_learnt = isinstance(ord, Tensor) and has_derivatives(ord)
+    p = as_number("ord", detach(ord) if is_learnt else ord)
+    if is_learnt and (p == 0 or math.isinf(p)):
+        raise RuntimeError(f"the norm has no derivative by its order at {p}; pass a Python number")
+    if is_learnt:
+        return learnt_p_norm(x, as_scalar("ord", ord, x), p, over)
+    if p == 0:
+        return apply1(SUM, where(x != x, 1, ABS(SIGN(x))), over[:2])
+    if p == -math.inf and 0 in [x._layout.shape[each] for each in over.dims]:
+        raise RuntimeError(f"ord -inf has no element to choose in the empty dims of shape {list(x._layout.shape)}")
+    return p_norm(x, 1 if math.isinf(p) and not x._layout.numel else p, over)
 
 
 @op_with_out
 def vector_norm(
     x: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None
 ) -> Tensor:
-    """sum(|x| ** ord) ** (1 / ord) over `dim`, or its limit for 0 and the infinities. The derivative at 0 is 0."""
-    x, p = require_floats(converted(x, dtype)), as_number("ord", ord)
-    over = reduced_dims(dim, x._layout.ndim), as_flag("keepdim", keepdim)
-    if p == -math.inf and 0 in [x._layout.shape[each] for each in over[0]]:
-        raise RuntimeError(f"ord -inf has no element to choose in the empty dims of shape {list(x._layout.shape)}")
-    if math.isinf(p) and (p < 0 or x._layout.numel):
-        return (amax if p > 0 else amin)(ABS(x), *over)
-    if p in (0, 1, math.inf):
-        return apply1(SUM, ABS(x) if p else where(x != x, 1, ABS(SIGN(x))), over)
-    size = x if p % 2 == 0 else ABS(x)  # even powers are smooth at 0, and abs is not
-    total = apply1(SUM, _guarded_power(size, p) if 0 < p < 1 else power(size, p), over)
-    return _guarded_power(total, 1 / p) if p > 0 else power(total, 1 / p)
+    """sum(|x| ** ord) ** (1 / ord) over `dim`, or its limit for 0 and the infinities, without overflow on the way.
+
+    At 0 the derivative is 0, and the second derivative is NaN.
+    """
+    x = require_floats(converted(x, dtype))
+    return norm_over(x, ord, Over(reduced_dims(dim, x._layout.ndim), as_flag("keepdim", keepdim)))
 
 
 @op_with_out
@@ -144,6 +175,7 @@ def matrix_norm(
     """
     x = require_floats(converted(require_rank("a matrix", A, 2), dtype))
     dims = wrap_dims(dim, x._layout.ndim)
+    ord = ord if isinstance(ord, str) else as_number("ord", ord)
     if len(dims) != 2:
         raise RuntimeError(f"dim must name two dims, not {dim}")
     is_vector = 1 in (x._layout.shape[dims[0]], x._layout.shape[dims[1]])  # its one singular value is its length
@@ -166,4 +198,4 @@ def norm(
     """`linalg.vector_norm` over `dim`, with "fro" for 2."""
     if isinstance(p, str) and p != "fro":
         return matrix_norm(input, p)
-    return vector_norm(input, 2 if p is None or p == "fro" else p, dim, keepdim, dtype=dtype)
+    return vector_norm(input, 2 if p is None or isinstance(p, str) else p, dim, keepdim, dtype=dtype)

@@ -1,4 +1,4 @@
-"""Standardisation, the core of batch, instance, group and layer norm.
+"""Standardisation, the core of batch, instance, group, layer and RMS norm.
 
 params: the shape (lead, outer, count, inner) in which a tensor is seen. A set spans `outer` and `inner`.
 """
@@ -11,14 +11,14 @@ from typing import Any
 
 from numtensor.core.dispatch import apply, apply1
 from numtensor.core.primitive import Plan, Primitive, Run, Values, has_kernel
-from numtensor.core.tensor import Tensor
+from numtensor.core.tensor import Operand, Tensor
 from numtensor.layout import Ints, Layout
+from numtensor.primitives.norms import LENGTH, Over, unit_of
 from numtensor.primitives.pointwise import RSQRT, SQUARE, Pointwise
 from numtensor.primitives.reductions import MEAN
 from numtensor.primitives.shape import cat
-from numtensor.primitives.views import all_batched, detach, reshape
+from numtensor.primitives.views import all_batched, detach, reshape, zeros
 
-SHORTEST_RUN = 8  # of adjacent elements in a set, or of adjacent sets; with less, the composite is quicker
 _OVER_SETS = ((1, 3), True)
 
 
@@ -27,7 +27,11 @@ def _mean(x: Tensor) -> Tensor:
 
 
 class _OverSets(Primitive):
-    """Takes tensors of one shape, then their moments and eps."""
+    """Takes tensors of one shape, then their moments and eps. Unless it `centres`, the mean counts as 0."""
+
+    def __init__(self, name: str, centres: bool) -> None:
+        super().__init__(name)
+        self.centres = centres
 
     def layout(self, operands: Values, params: Ints) -> Layout:
         *tensors, moments, _ = operands
@@ -39,7 +43,8 @@ class _OverSets(Primitive):
 
     def kernel(self, backend: Any, out: Layout, operands: Values, params: Ints) -> Run:
         tensors = [each for each in operands if type(each) is Layout]
-        return backend.normalization.over_sets(self.name, tensors, len(tensors) < len(operands), params)
+        name, takes_eps = self.name.removeprefix("rms_"), len(tensors) < len(operands)
+        return backend.normalization.over_sets(name, tensors, takes_eps, params, self.centres)
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
         count, (lead, *rest) = sum(isinstance(arg, Tensor) for arg in args), plan.params
@@ -48,7 +53,7 @@ class _OverSets(Primitive):
 
 
 class Moments(_OverSets):
-    """(x): the mean and the variance of each set."""
+    """(x): the mean and the standard deviation of each set. A variance might not fit the dtype."""
 
     differentiable = False
 
@@ -63,11 +68,15 @@ class Standardize(_OverSets):
 
     saves = ((0, 1, 2),)
 
+    def _along(self, direction: Tensor, operands: Values, sets: Ints) -> Tensor:
+        backward = STANDARDIZE_BACKWARD if self.centres else RMS_STANDARDIZE_BACKWARD
+        return apply(backward, direction, *operands[:3], params=sets)
+
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        return apply(STANDARDIZE_BACKWARD, g, *saved[:3], params=plan.params), None, None
+        return self._along(g, saved, plan.params), None, None
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
-        return apply(STANDARDIZE_BACKWARD, tangents[0], *args, params=plan.params)
+        return self._along(tangents[0], args, plan.params)
 
 
 class StandardizeBackward(_OverSets):
@@ -78,10 +87,11 @@ class StandardizeBackward(_OverSets):
     def by_x(self, sets: Ints, h: Tensor, g: Tensor, x: Tensor, moments: Tensor, eps: float) -> Tensor:
         shape = x._layout.shape
         h, g, x = (reshape(each, sets) for each in (h, g, x))
-        y = apply(STANDARDIZE, x, moments, eps, params=sets)
+        y = apply(STANDARDIZE if self.centres else RMS_STANDARDIZE, x, moments, eps, params=sets)
         along_g, along_h = (apply(self, each, x, moments, eps, params=sets) for each in (g, h))
-        scale = apply1(RSQRT, _mean(apply1(SQUARE, x - _mean(x))) + eps)
-        return reshape((along_g * _mean(h * y) + along_h * _mean(g * y) + y * _mean(g * along_h)) * -scale, shape)
+        _, scale, unit = _gaps_and_scale(x, eps, self.centres)
+        terms = along_g * _mean(h * y) + along_h * _mean(g * y) + y * _mean(g * along_h)
+        return reshape(terms * (scale * -0.5 / unit), shape)
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         by_g = wanted[0] and apply(self, g, *saved[1:4], params=plan.params)
@@ -94,23 +104,35 @@ class StandardizeBackward(_OverSets):
 
 
 AFFINE = Pointwise("affine", lambda g, b: g * b, lambda g, a: g * a, lambda g: g)  # a * b + c
-MOMENTS, STANDARDIZE = Moments("moments"), Standardize("standardize")
-STANDARDIZE_BACKWARD = StandardizeBackward("standardize_backward")
+MOMENTS = Moments("moments", centres=True)
+STANDARDIZE_BACKWARD = StandardizeBackward("standardize_backward", centres=True)
+STANDARDIZE = Standardize("standardize", centres=True)
+RMS_MOMENTS = Moments("rms_moments", centres=False)
+RMS_STANDARDIZE_BACKWARD = StandardizeBackward("rms_standardize_backward", centres=False)
+RMS_STANDARDIZE = Standardize("rms_standardize", centres=False)
 
 
-def composite_standardize(x: Tensor, sets: Ints, eps: float) -> tuple[Tensor, Tensor]:
+def _gaps_and_scale(x: Tensor, eps: Operand, centres: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """For `x` in the shape of its sets: (x - mean) / (2 * unit), the factor that standardises that, and the unit."""
+    # Halves, since a whole gap may overflow. The second mean takes out the rounding of the first.
+    halves = AFFINE(x, 0.5, _mean(detach(x)) * -0.5) if centres else x * 0.5
+    halves = halves - _mean(halves) if centres else halves
+    unit = unit_of(halves, _OVER_SETS[0], eps.abs().sqrt() if isinstance(eps, Tensor) else math.sqrt(abs(eps)))
+    gaps = halves / unit
+    return gaps, apply1(RSQRT, _mean(apply1(SQUARE, gaps)) + eps * 0.25 / unit / unit), unit
+
+
+def composite_standardize(x: Tensor, sets: Ints, eps: Operand, centres: bool) -> tuple[Tensor, Tensor]:
     values = reshape(x, sets)
-    mean = _mean(values)
-    centred = values - mean
-    variance = _mean(apply1(SQUARE, centred))
-    moments = cat([detach(mean), detach(variance)], 3)
-    return reshape(centred * apply1(RSQRT, variance + eps), x._layout.shape), reshape(moments, (sets[0] * sets[2], 2))
+    gaps, scale, unit = _gaps_and_scale(values, eps, centres)
+    deviation = apply1(LENGTH, detach(gaps), Over(_OVER_SETS[0])) * (2 / math.sqrt(sets[1] * sets[3] or 1)) * unit
+    moments = cat([_mean(detach(values)) if centres else zeros(deviation._layout), deviation], 3)
+    return reshape(gaps * scale, x._layout.shape), reshape(moments, (sets[0] * sets[2], 2))
 
 
-def standardize(x: Tensor, outer: int, count: int, inner: int, eps: float) -> tuple[Tensor, Tensor]:
-    """`x` with mean 0 and variance 1 in each of `count` sets; and (count, 2) moments, which have no derivative."""
-    sets = (1, outer, count, inner)
-    if (count if inner == 1 else inner) < SHORTEST_RUN or not has_kernel("normalization", x):
-        return composite_standardize(x, sets, eps)
-    moments = apply1(MOMENTS, x, sets)
-    return apply(STANDARDIZE, x, moments, float(eps), params=sets), moments
+def standardize(x: Tensor, sets: Ints, eps: Operand, centres: bool = True) -> tuple[Tensor, Tensor]:
+    """`x` with mean 0 and variance 1 in each set; and the moments, which have no derivative."""
+    if isinstance(eps, Tensor) or not has_kernel("normalization", x):
+        return composite_standardize(x, sets, eps, centres)
+    moments = apply1(MOMENTS if centres else RMS_MOMENTS, x, sets)
+    return apply(STANDARDIZE if centres else RMS_STANDARDIZE, x, moments, float(eps), params=sets), moments

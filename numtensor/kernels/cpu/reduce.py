@@ -30,6 +30,12 @@ def _streams(nbytes: int) -> int:
     return 4 if nbytes >= STREAMS_FROM and is_intel else 1
 
 
+def _fold(kernel: str, op: str, source: Layout, *options: int) -> int:
+    if op == "length":
+        return cache.address("lengths.fold", kernel, source.dtype.name, *options)
+    return cache.address(kernel, op, source.dtype.name, *options)
+
+
 def _stages(op: str, out: Layout, source: Layout, dims: Ints, divisor: float | None, operand: int) -> list[Stage]:
     """One stage, or two with partial results in scratch memory when there are too few outputs to share out."""
     size, floating = source.dtype.itemsize, source.dtype.is_floating_point
@@ -43,7 +49,7 @@ def _stages(op: str, out: Layout, source: Layout, dims: Ints, divisor: float | N
     ) or [(1, 1)]
 
     rows = math.prod(dim[0] for dim in outer_reduced)
-    on_vectors = floating and op in ("sum", "amax", "amin") and source.numel >= VECTOR_FOLDS_FROM
+    on_vectors = floating and op in ("sum", "length", "amax", "amin") and source.numel >= VECTOR_FOLDS_FROM
     along_rows = step == 1 and (count >= (5 if on_vectors else 16) or kept == 1)
     tile = min(kept, abi.TILE_BYTES // 8, ceil_div(BLOCK, rows * count or 1) if along_rows else kept)
     chunk = BLOCK if along_rows else BLOCK // tile // 16 * 16
@@ -58,15 +64,15 @@ def _stages(op: str, out: Layout, source: Layout, dims: Ints, divisor: float | N
     stored = wide if splits > 1 else out.dtype
     divides = 0 if divisor is None or splits > 1 else 1 if divisor >= 1 else 2
     if step == 1 and kept_step == count and 2 <= count <= 4 and kept >= 256:
-        fold = cache.address("reduce.fold_short_rows", op, source.dtype.name, count)
+        fold = _fold("reduce.fold_short_rows", op, source, count)
     else:
-        fold = cache.address("reduce.fold", op, source.dtype.name)
+        fold = _fold("reduce.fold", op, source)
     careful_fold = fold
     if on_vectors and (along_rows or kept_step == 1):
         if along_rows and (count * size > SHORT_ROW_BYTES or tile <= 2):
-            fold = cache.address("folds.long_rows", op, source.dtype.name, _streams(source.nbytes))
+            fold = _fold("folds.long_rows", op, source, _streams(source.nbytes))
         else:
-            fold = cache.address("folds.short_rows" if along_rows else "folds.columns", op, source.dtype.name)
+            fold = _fold("folds.short_rows" if along_rows else "folds.columns", op, source)
         careful_fold = careful_fold if op == "sum" and size == 4 else fold
     low, high = dtypes.limits(source.dtype)
     plan = [
@@ -91,7 +97,7 @@ def _program(op: str, out: Layout, source: Layout, dims: Ints, divisor: float | 
 
 
 def reduce(op: str, out: Layout, source: Layout, dims: Ints) -> Run:
-    """run(out, source) for sum, mean, prod, amax and amin. `out` is contiguous."""
+    """run(out, source) for sum, mean, prod, amax, amin and length, which is the 2-norm. `out` is contiguous."""
     if op != "mean":
         return _program(op, out, source, dims)
     count = math.prod(source.shape[dim] for dim in dims)

@@ -6,18 +6,30 @@ import math
 from typing import Any
 
 from numtensor import dtypes
+from numtensor.aliasing import has_derivatives
 from numtensor.core.dispatch import apply, apply1
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.norms import Norm
 from numtensor.layout import Ints
 from numtensor.nn.functional.windows import Sizes
-from numtensor.ops.arguments import Dims, as_int, as_ints, as_number, op, op_with_out, require_floats, require_rank
-from numtensor.ops.statistics import vector_norm
+from numtensor.ops.arguments import (
+    Dims,
+    as_int,
+    as_ints,
+    as_number,
+    as_scalar,
+    op,
+    op_with_out,
+    reduced_dims,
+    require_floats,
+    require_rank,
+)
+from numtensor.ops.statistics import norm_over, vector_norm
 from numtensor.ops.views import broadcast_tensors
 from numtensor.primitives.affine_norm import NORMALIZE, has_affine_norm, tracked_moments
 from numtensor.primitives.normalization import AFFINE, MOMENTS, STANDARDIZE, standardize
-from numtensor.primitives.pointwise import RSQRT, SQUARE
-from numtensor.primitives.reductions import MEAN
+from numtensor.primitives.norms import Over, unit_of
+from numtensor.primitives.pointwise import RSQRT
 from numtensor.primitives.views import detach, narrow, reshape
 
 Maybe = Tensor | None
@@ -47,32 +59,40 @@ def _affine(x: Tensor, weight: Maybe, bias: Maybe, shape: Ints) -> Tensor:
 
 
 def _normalized(
-    x: Tensor, norm: Norm, weight: Maybe, bias: Maybe, eps: float, shape: Ints, moments: Maybe = None
+    x: Tensor, norm: Norm, weight: Maybe, bias: Maybe, eps: Any, shape: Ints, moments: Maybe = None
 ) -> tuple[Tensor, Tensor]:
     """The result, and the moments of its sets. A caller that has them from `tracked_moments` passes them in."""
-    eps, sets = float(eps), norm.sets()
-    if not has_affine_norm(x):
-        out, moments = standardize(x, sets[1], sets[2], sets[3], eps)
+    eps, sets = as_scalar("eps", eps, x), norm.sets()
+    if isinstance(eps, Tensor) or not has_affine_norm(x):
+        out, moments = standardize(x, sets, eps)
         return _affine(out, weight, bias, shape), moments
     moments = apply1(MOMENTS, x, sets) if moments is None else moments
     if weight is None or bias is None:
-        return _affine(apply(STANDARDIZE, x, moments, eps, params=sets), weight, bias, shape), moments
-    return apply(NORMALIZE, x, moments, weight, bias, eps, params=norm), moments
+        return _affine(apply(STANDARDIZE, x, moments, float(eps), params=sets), weight, bias, shape), moments
+    return apply(NORMALIZE, x, moments, weight, bias, float(eps), params=norm), moments
 
 
-def _by_running(x: Tensor, mean: Maybe, var: Maybe, weight: Maybe, bias: Maybe, eps: float, shape: Ints) -> Tensor:
+def _by_running(x: Tensor, mean: Maybe, var: Maybe, weight: Maybe, bias: Maybe, eps: Any, shape: Ints) -> Tensor:
+    """Backward needs only copies of the running statistics, since a call in training may move them first."""
     if mean is None or var is None:
         raise RuntimeError("outside training it needs running_mean and running_var")
-    scale = apply1(RSQRT, var + eps)
+    scale = apply1(RSQRT, var + as_scalar("eps", eps, x))
     scale = scale if weight is None else scale * weight
-    return _affine(x, scale, -mean * scale if bias is None else bias - mean * scale, shape)
+    return _affine(x, scale, -mean * scale if bias is None else apply(AFFINE, -mean, scale, bias), shape)
 
 
 def _track(mean: Maybe, var: Maybe, moments: Tensor, count: int, momentum: Any) -> None:
-    for column, running, factor in ((0, mean, 1), (1, var, count / (count - 1))):
+    """Move the running statistics towards the average of the sets' own. `moments` is (sets, channels, 2)."""
+    momentum = as_scalar("momentum", momentum, moments)
+    if isinstance(momentum, Tensor) and has_derivatives(momentum):
+        raise RuntimeError("momentum needs a derivative, and none flows through running statistics; pass its detach()")
+    means, deviations = narrow(moments, 2, 0, None), narrow(moments, 2, 1, None)
+    # The momentum comes between the factors of the square, which may be too large by itself.
+    shares = means * momentum, deviations * (momentum * (count / (count - 1))) * deviations
+    for running, share in zip((mean, var), shares):
         if running is not None:
             running = detach(running)
-            running.copy_(running * (1 - momentum) + narrow(moments, 1, column, None) * (momentum * factor))
+            running.copy_(apply(AFFINE, running, 1 - momentum, share.mean(0) if len(share) > 1 else share[0]))
 
 
 def _require_several(count: int, x: Tensor) -> None:
@@ -98,11 +118,11 @@ def batch_norm(
     samples, channels, *image = input._layout.shape
     count = samples * math.prod(image)
     _require_several(count, input)
-    norm, eps = Norm(samples, channels, 1, math.prod(image), pools_samples=True), as_number("eps", eps)
+    norm = Norm(samples, channels, 1, math.prod(image), pools_samples=True)
     tracked = tracked_moments(input, norm, running_mean, running_var, momentum)
     out, moments = _normalized(input, norm, weight, bias, eps, shape, tracked)
-    if count and tracked is None:
-        _track(running_mean, running_var, moments, count, momentum)
+    if count and tracked is None and (running_mean is not None or running_var is not None):
+        _track(running_mean, running_var, reshape(moments, (1, channels, 2)), count, momentum)
     return out
 
 
@@ -118,9 +138,9 @@ def instance_norm(
     samples, channels, *image = input._layout.shape
     count = math.prod(image)
     _require_several(count, input)
-    out, moments = _normalized(input, Norm(samples, channels, 1, count), weight, bias, as_number("eps", eps), shape)
+    out, moments = _normalized(input, Norm(samples, channels, 1, count), weight, bias, eps, shape)
     if samples * count and (running_mean is not None or running_var is not None):
-        _track(running_mean, running_var, reshape(moments, (samples, channels, 2)).mean(0), count, momentum)
+        _track(running_mean, running_var, reshape(moments, (samples, channels, 2)), count, momentum)
     return out
 
 
@@ -131,7 +151,7 @@ def group_norm(input: Tensor, num_groups: int, weight: Maybe = None, bias: Maybe
     if (num_groups := as_int("num_groups", num_groups)) < 1 or shape[0] % num_groups:
         raise RuntimeError(f"the {shape[0]} channels do not split into {num_groups} groups")
     norm = Norm(len(input), num_groups, shape[0] // num_groups, math.prod(input._layout.shape[2:]))
-    return _normalized(input, norm, weight, bias, as_number("eps", eps), shape)[0]
+    return _normalized(input, norm, weight, bias, eps, shape)[0]
 
 
 def _trailing(x: Tensor, normalized_shape: Sizes, **tensors: Maybe) -> Ints:
@@ -149,22 +169,27 @@ def layer_norm(
     """Give the last dims mean 0 and variance 1, then scale and shift each of their elements."""
     shape = _trailing(input, normalized_shape, weight=weight, bias=bias)
     norm = Norm(math.prod(input._layout.shape[: -len(shape)]), 1, math.prod(shape), 1)
-    return _normalized(input, norm, weight, bias, as_number("eps", eps), shape)[0]
+    return _normalized(input, norm, weight, bias, eps, shape)[0]
 
 
 @op
 def rms_norm(input: Tensor, normalized_shape: Sizes, weight: Maybe = None, eps: float | None = None) -> Tensor:
     """Give the last dims a mean square of 1, then scale. `eps` is the dtype's by default."""
     shape, layout = _trailing(input, normalized_shape, weight=weight), input._layout
-    power = apply1(MEAN, apply1(SQUARE, input), (tuple(range(layout.ndim - len(shape), layout.ndim)), True))
-    scale = apply1(RSQRT, power + (dtypes.finfo(layout.dtype).eps if eps is None else eps))
-    return _affine(input * scale, weight, None, shape)
+    floor = dtypes.finfo(layout.dtype).eps if eps is None else as_scalar("eps", eps, input)
+    sets = Norm(math.prod(layout.shape[: -len(shape)]), 1, math.prod(shape), 1).sets()
+    return _affine(standardize(input, sets, floor, centres=False)[0], weight, None, shape)
 
 
 @op_with_out
 def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
     """`input` over its p-norm along `dim`, or over `eps` if that is larger."""
-    return input / vector_norm(input, p, dim, True).clamp_min(eps)
+    dims, floor = reduced_dims(dim, require_floats(input)._layout.ndim), as_scalar("eps", eps, input)
+    if as_number("p", detach(p) if isinstance(p, Tensor) else p) == 0:  # a count does not shrink with its vector
+        return input / vector_norm(input, p, dims, True).clamp_min(floor)
+    unit = unit_of(input, dims, floor)  # the norm itself may overflow
+    scaled = input / unit
+    return scaled / norm_over(scaled, p, Over(dims, has_kink=False)).clamp_min(floor / unit)
 
 
 @op
@@ -177,4 +202,5 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
 @op
 def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
     """The p-norm of x1 - x2 + eps along the last dim."""
-    return vector_norm(x1 - x2 + eps, p, -1, keepdim)
+    gaps = x1 - x2
+    return vector_norm(gaps + as_scalar("eps", eps, gaps), p, -1, keepdim)

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from numtensor.aliasing import has_derivatives
 from numtensor.autograd.modes import no_grad
 from numtensor.core.tensor import Tensor
-from numtensor.ops.arguments import as_tensors, op
-from numtensor.ops.creation import zeros
+from numtensor.ops.arguments import as_number, as_tensors, op
+from numtensor.ops.creation import ones_like, zeros
 from numtensor.ops.joining import cat, stack
 from numtensor.ops.statistics import vector_norm
 from numtensor.primitives.indexing import require
+from numtensor.primitives.pointwise import where
 
 Tensors = Tensor | Iterable[Tensor]
+FIRST_FACTOR = 2.0**-64
 
 
 def _listed(tensors: Tensors) -> list[Tensor]:
@@ -24,40 +27,64 @@ def _gradients(parameters: Tensors) -> list[Tensor]:
     return list({id(grad): grad for grad in grads if grad is not None}.values())
 
 
-@op
+def _order(norm_type: float | str) -> float:
+    return float(norm_type if isinstance(norm_type, str) else as_number("norm_type", norm_type))
+
+
+def _limit(what: str, value: float | Tensor) -> float | Tensor:
+    """A tensor is not read, since that would wait for the GPU."""
+    if isinstance(value, Tensor) and has_derivatives(value):
+        raise RuntimeError(f"{what} needs a derivative, and clipping is not recorded; pass its detach()")
+    return value
+
+
 @no_grad()
-def get_total_norm(
-    tensors: Tensors, norm_type: float = 2.0, error_if_nonfinite: bool = False, foreach: bool | None = None
-) -> Tensor:
-    """The norm of all the elements of `tensors` together."""
-    norms = [vector_norm(each, float(norm_type)) for each in _listed(tensors)]
-    total = vector_norm(stack(norms), float(norm_type) or 1) if norms else zeros(())
+def _total_norm(tensors: list[Tensor], order: float, error_if_nonfinite: bool = False) -> Tensor:
+    norms = [vector_norm(each, order) for each in tensors]
+    total = vector_norm(stack(norms), order or 1) if norms else zeros(())
     if error_if_nonfinite:
         require(total.isfinite(), "the total norm is not finite, so the gradients cannot be clipped")
     return total
 
 
 @op
-@no_grad()
+def get_total_norm(
+    tensors: Tensors, norm_type: float = 2.0, error_if_nonfinite: bool = False, foreach: bool | None = None
+) -> Tensor:
+    """The norm of all the elements of `tensors` together."""
+    return _total_norm(_listed(tensors), _order(norm_type), error_if_nonfinite)
+
+
+@op
 def clip_grad_norm_(
     parameters: Tensors, max_norm: float, norm_type: float = 2.0, error_if_nonfinite: bool = False,
     foreach: bool | None = None,
 ) -> Tensor:  # fmt: skip
-    """Scale all gradients down together, so that their norm is at most `max_norm`. Returns the norm before."""
-    grads = _gradients(parameters)
-    total = get_total_norm(grads, norm_type, error_if_nonfinite)
-    factor = (max_norm / (total + 1e-6)).clamp_max(1.0)
-    for grad in grads:
-        grad.mul_(factor)
+    """Scale all gradients down together, so that their norm is at most `max_norm`. Returns the norm before.
+
+    Finite gradients keep their direction, even if that norm is too large for their dtype.
+    """
+    grads, order, limit = _gradients(parameters), _order(norm_type), _limit("max_norm", max_norm)
+    total = _total_norm(grads, order, error_if_nonfinite)
+    with no_grad():
+        # Where the norm has overflowed, or a single factor would underflow, an exact one goes first.
+        first = where(total * FIRST_FACTOR > limit, FIRST_FACTOR, ones_like(total))
+        for grad in grads:
+            grad.mul_(first)
+        norm = (_total_norm(grads, order) if order else total * first) + 1e-6 * first
+        second = where(norm <= limit * first, 1 / first, limit / norm)
+        for grad in grads:
+            grad.mul_(second)
     return total
 
 
 @op
-@no_grad()
 def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:
     """Hold each element of the gradients within [-clip_value, clip_value]."""
-    for grad in _gradients(parameters):
-        grad.clamp_(-clip_value, clip_value)
+    limit = _limit("clip_value", clip_value)
+    with no_grad():
+        for grad in _gradients(parameters):
+            grad.clamp_(-limit, limit)
 
 
 @op

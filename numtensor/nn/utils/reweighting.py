@@ -8,9 +8,9 @@ from numtensor.core.tensor import Tensor
 from numtensor.nn.functional import normalize
 from numtensor.nn.module import Module
 from numtensor.nn.parameter import Parameter
-from numtensor.ops.arguments import wrap_dim
+from numtensor.ops.arguments import as_number, require_floats, wrap_dim
 from numtensor.ops.random import randn
-from numtensor.ops.statistics import vector_norm
+from numtensor.primitives.norms import Over, p_norm, unit_of
 
 M = TypeVar("M", bound=Module)
 
@@ -68,6 +68,7 @@ class SpectralNorm(_Reweighting):
 
     def weight(self, module: Module, advances: bool) -> Tensor:
         weight, u, v = self.parts(module)
+        weight = weight / unit_of(weight, tuple(range(weight.ndim)))  # the result is the same at any scale
         matrix = self.matrix(weight)
         for _ in range(self.iterations * advances):
             v.copy_(normalize(u @ matrix.detach(), dim=0, eps=self.eps))
@@ -82,14 +83,18 @@ class WeightNorm(_Reweighting):
         super().__init__(module, name)
         self.dim = dim
 
-    def lengths(self, weight: Tensor) -> Tensor:
+    def over(self, weight: Tensor) -> Over:
         if self.dim in (None, -1):
-            return vector_norm(weight)
-        others = [dim for dim in range(weight.ndim) if dim != wrap_dim(self.dim, weight.ndim)]
-        return vector_norm(weight, 2, others, True) if others else weight.abs()
+            return Over(tuple(range(weight.ndim)), keepdim=False, has_kink=False)
+        kept = wrap_dim(self.dim, weight.ndim)
+        return Over(tuple(dim for dim in range(weight.ndim) if dim != kept), has_kink=False)
+
+    def lengths(self, weight: Tensor) -> Tensor:
+        return p_norm(require_floats(weight), 2, self.over(weight))
 
     def weight(self, module: Module, advances: bool) -> Tensor:
         length, direction = self.parts(module)
+        direction = direction / unit_of(direction, self.over(direction).dims)  # or the quotient could overflow
         return direction * (length / self.lengths(direction))
 
 
@@ -102,6 +107,7 @@ def spectral_norm(
     """
     if n_power_iterations < 1:
         raise ValueError(f"spectral_norm: n_power_iterations must be positive, not {n_power_iterations}")
+    eps = as_number("eps", eps)
     dim = int(getattr(module, "transposed", False)) if dim is None else dim
     hook, weight = SpectralNorm(module, name, n_power_iterations, eps, dim), getattr(module, name)
     starts = [randn(size, dtype=weight.dtype, device=weight.device) for size in hook.matrix(weight).shape]

@@ -26,8 +26,9 @@ DOUBLE = ir.DoubleType()
 class Folder(Vectors):
     def __init__(self, builder: Any, op: str, name: str) -> None:
         super().__init__(builder, name, VECTOR_BYTES // (4 if name == "float32" else 8))
-        self.op = op
-        self.identity = self.type([{"sum": 0.0, "amax": -float("inf"), "amin": float("inf")}[op]] * self.lanes)
+        self.squares = op == "squares"
+        self.op = "sum" if self.squares else op
+        self.identity = self.type([{"sum": 0.0, "amax": -float("inf"), "amin": float("inf")}[self.op]] * self.lanes)
 
     def combine(self, a: Any, b: Any) -> Any:
         builder = self.builder
@@ -41,6 +42,8 @@ class Folder(Vectors):
 
     def absorb(self, slot: Any, address: Any, mask: Any = None) -> None:
         value = self.load(address, mask)
+        if self.squares:
+            value = self.builder.fmul(value, value)
         if mask is not None and self.op != "sum":
             value = self.builder.select(mask, value, self.identity)
         self.builder.store(self.combine(value, self.builder.load(slot)), slot)

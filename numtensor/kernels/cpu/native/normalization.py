@@ -1,7 +1,8 @@
 """Standardisation of sets of elements. Long sums add up short pieces, and their totals in float64.
 
 The operands are contiguous, in the shape (lead, outer, count, inner), and a set spans `outer` and `inner`. A plan is
-the number of sets, the sets in a block, outer, count, inner, and the place and offset of each operand.
+the number of sets, the sets in a block, outer, count, inner, whether it centres, and the place and offset of each
+operand. Without centring, the mean counts as 0.
 """
 
 from __future__ import annotations
@@ -10,20 +11,31 @@ import math
 from typing import Any
 
 import numba
+import numpy as np
 from numba import float64
 
 from numtensor.kernels.cpu.abi import ABREAST
 from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.counting import divide
 from numtensor.kernels.cpu.native.intrinsics import add_any_order, pointer, read, stack, words, write
+from numtensor.kernels.ranges import (
+    inverse_spread_for,
+    mean_and_deviation,
+    rescaling,
+    scaled_gap,
+    standardized,
+    usable_guess,
+)
 
 PIECE = 512  # elements
 STRIP_BYTES = 8 * ABREAST
+CENTRES, OPERANDS = 5, 6  # words of the plan
+inverse_spread = inverse_spread_for(np.float64)
 
 
 @inline
 def operand(plan: Any, args: Any, index: int) -> int:
-    return args[plan[5 + 2 * index]] + plan[6 + 2 * index]
+    return args[plan[OPERANDS + 2 * index]] + plan[OPERANDS + 2 * index + 1]
 
 
 @inline
@@ -33,32 +45,38 @@ def run_start(plan: Any, index: int, run: int) -> int:
     return ((lead * plan[2] + run) * plan[3] + own) * plan[4]
 
 
-def moments(name: str) -> Any:
-    """(x): a mean and a variance for each set, from the sums of deviations from a guess and of their squares.
+def _gap(name: str) -> Any:
+    return scaled_gap if name == "float64" else inline(lambda x, guess, factor: x - guess)
 
-    Any element will do as the guess for float32, since float64 has the digits that cancel. float64 takes two passes.
+
+def moments(name: str) -> Any:
+    """(x): a mean and a standard deviation for each set, from the sums of the gaps to a guess and of their squares.
+
+    Any element will do as the guess for float32, since float64 has the digits that cancel and the range for the
+    squares. For float64, a first pass finds the guess, and the factor that keeps the squares in range.
     """
-    element, passes = getattr(numba, name), 1 if name == "float32" else 2
+    element, passes, gap_of = getattr(numba, name), 1 if name == "float32" else 2, _gap(name)
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
         plan, args = words(plan_address), words(args_address)
         out, x, outer, inner = pointer(args[0], element), pointer(operand(plan, args, 0), element), plan[2], plan[4]
         for index in range(start * plan[1], min(stop * plan[1], plan[0])):
-            mean, variance = float64(x[run_start(plan, index, 0)]) if outer * inner else 0.0, 0.0
+            leader = float64(x[run_start(plan, index, 0)]) if outer * inner else 0.0
+            mean, deviation = leader, 1.0
             for _ in range(passes):
-                guess, total, squares = mean if mean - mean == 0 else 0.0, 0.0, 0.0
+                guess, factor = usable_guess(mean, leader, plan[CENTRES]), rescaling(deviation)
+                total = squares = 0.0
                 for part in range(outer):
                     first = run_start(plan, index, part)
                     for piece in range(0, inner, PIECE):
                         own_total = own_squares = 0.0
                         for i in range(min(PIECE, inner - piece)):
-                            gap = x[first + piece + i] - guess
+                            gap = gap_of(x[first + piece + i], guess, factor)
                             own_total = add_any_order(own_total, gap)
                             own_squares = add_any_order(own_squares, gap * gap)
                         total, squares = total + own_total, squares + own_squares
-                shift = total / (outer * inner)
-                mean, variance = guess + shift, squares / (outer * inner) - shift * shift
-            out[2 * index], out[2 * index + 1] = mean, 0.0 if variance < 0 else variance
+                mean, deviation = mean_and_deviation(guess, factor, total, squares, outer * inner, plan[CENTRES])
+            out[2 * index], out[2 * index + 1] = mean, deviation
         return 0
 
     return run
@@ -73,11 +91,11 @@ def standardize(name: str) -> Any:
         out, x = pointer(args[0], element), pointer(operand(plan, args, 0), element)
         known, eps = pointer(operand(plan, args, 1), element), pointer(args[3], float64)[0]
         for index in range(start * plan[1], min(stop * plan[1], plan[0])):
-            mean, scale, inner = known[2 * index], element(1 / math.sqrt(known[2 * index + 1] + eps)), plan[4]
+            mean, scale, inner = known[2 * index], element(inverse_spread(known[2 * index + 1], eps)), plan[4]
             for part in range(plan[2]):
                 first = run_start(plan, index, part)
                 for i in range(inner):
-                    write(out, first + i, (read(x, first + i) - mean) * scale)
+                    write(out, first + i, standardized(read(x, first + i), mean, scale))
         return 0
 
     return run
@@ -93,7 +111,7 @@ def standardize_backward(name: str) -> Any:
         x, known = pointer(operand(plan, args, 1), element), pointer(operand(plan, args, 2), element)
         eps, outer, inner = pointer(args[4], float64)[0], plan[2], plan[4]
         for index in range(start * plan[1], min(stop * plan[1], plan[0])):
-            mean, scale = known[2 * index], element(1 / math.sqrt(known[2 * index + 1] + eps))
+            mean, scale = known[2 * index], element(inverse_spread(known[2 * index + 1], eps))
             total = products = 0.0
             for part in range(outer):
                 first = run_start(plan, index, part)
@@ -101,13 +119,15 @@ def standardize_backward(name: str) -> Any:
                     own_total = own_products = element(0)
                     for i in range(min(PIECE, first + inner - piece)):
                         own_total = add_any_order(own_total, g[piece + i])
-                        own_products = add_any_order(own_products, g[piece + i] * ((x[piece + i] - mean) * scale))
+                        y = standardized(x[piece + i], mean, scale)
+                        own_products = add_any_order(own_products, g[piece + i] * y)
                     total, products = total + own_total, products + own_products
-            level, slope = element(total / (outer * inner)), element(products / (outer * inner))
+            level = element(total / (outer * inner) if plan[CENTRES] else 0.0)
+            slope = element(products / (outer * inner))
             for part in range(outer):
                 first = run_start(plan, index, part)
                 for i in range(inner):
-                    along = (read(x, first + i) - mean) * scale * slope
+                    along = standardized(read(x, first + i), mean, scale) * slope
                     write(out, first + i, (read(g, first + i) - level - along) * scale)
         return 0
 
@@ -123,27 +143,30 @@ def strip(plan: Any, block: int) -> tuple[int, int, int]:
 
 
 def moments_of_columns(name: str) -> Any:
-    element = getattr(numba, name)
+    element, passes, gap_of = getattr(numba, name), 1 if name == "float32" else 2, _gap(name)
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
         plan, args = words(plan_address), words(args_address)
         out, x, outer, count = pointer(args[0], element), pointer(operand(plan, args, 0), element), plan[2], plan[3]
-        means, squares = pointer(stack(STRIP_BYTES), float64), pointer(stack(STRIP_BYTES), float64)
+        means, factors = pointer(stack(STRIP_BYTES), float64), pointer(stack(STRIP_BYTES), float64)
+        totals, squares = pointer(stack(STRIP_BYTES), float64), pointer(stack(STRIP_BYTES), float64)
         for block in range(start, stop):
             index, first, width = strip(plan, block)
-            for k in range(ABREAST):
-                means[k] = squares[k] = 0.0
-            for row in range(outer):
-                for k in range(width):
-                    write(means, k, means[k] + read(x, first + row * count + k))
-            for k in range(ABREAST):
-                means[k] /= outer
-            for row in range(outer):
-                for k in range(width):
-                    gap = read(x, first + row * count + k) - means[k]
-                    write(squares, k, squares[k] + gap * gap)
             for k in range(width):
-                out[2 * (index + k)], out[2 * (index + k) + 1] = means[k], squares[k] / outer
+                means[k], factors[k] = math.nan, 1.0
+            for _ in range(passes):
+                for k in range(width):
+                    means[k] = usable_guess(means[k], float64(x[first + k]) if outer else 0.0, plan[CENTRES])
+                    totals[k] = squares[k] = 0.0
+                for row in range(outer):
+                    for k in range(width):
+                        gap = gap_of(read(x, first + row * count + k), means[k], factors[k])
+                        write(totals, k, totals[k] + gap)
+                        write(squares, k, squares[k] + gap * gap)
+                for k in range(width):
+                    found = mean_and_deviation(means[k], factors[k], totals[k], squares[k], outer, plan[CENTRES])
+                    out[2 * (index + k)], out[2 * (index + k) + 1] = found
+                    means[k], factors[k] = found[0], rescaling(found[1])
         return 0
 
     return run
@@ -160,11 +183,11 @@ def standardize_of_columns(name: str) -> Any:
         for block in range(start, stop):
             index, first, width = strip(plan, block)
             for k in range(width):
-                means[k], scales[k] = known[2 * (index + k)], 1 / math.sqrt(known[2 * (index + k) + 1] + eps)
+                means[k], scales[k] = known[2 * (index + k)], inverse_spread(known[2 * (index + k) + 1], eps)
             for row in range(plan[2]):
                 at = first + row * plan[3]
                 for k in range(width):
-                    write(out, at + k, (read(x, at + k) - read(means, k)) * read(scales, k))
+                    write(out, at + k, standardized(read(x, at + k), read(means, k), read(scales, k)))
         return 0
 
     return run
@@ -183,19 +206,19 @@ def standardize_backward_of_columns(name: str) -> Any:
         for block in range(start, stop):
             index, first, width = strip(plan, block)
             for k in range(width):
-                means[k], scales[k] = known[2 * (index + k)], 1 / math.sqrt(known[2 * (index + k) + 1] + eps)
+                means[k], scales[k] = known[2 * (index + k)], inverse_spread(known[2 * (index + k) + 1], eps)
                 levels[k] = slopes[k] = 0.0
             for row in range(outer):
                 at = first + row * plan[3]
                 for k in range(width):
                     write(levels, k, levels[k] + read(g, at + k))
-                    write(slopes, k, slopes[k] + read(g, at + k) * ((read(x, at + k) - means[k]) * scales[k]))
+                    write(slopes, k, slopes[k] + read(g, at + k) * standardized(read(x, at + k), means[k], scales[k]))
             for k in range(width):
-                levels[k], slopes[k] = levels[k] / outer, slopes[k] / outer
+                levels[k], slopes[k] = levels[k] / outer if plan[CENTRES] else 0.0, slopes[k] / outer
             for row in range(outer):
                 at = first + row * plan[3]
                 for k in range(width):
-                    along = (read(x, at + k) - means[k]) * scales[k] * element(slopes[k])
+                    along = standardized(read(x, at + k), means[k], scales[k]) * element(slopes[k])
                     write(out, at + k, (read(g, at + k) - element(levels[k]) - along) * scales[k])
         return 0
 

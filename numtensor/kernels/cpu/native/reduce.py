@@ -17,6 +17,7 @@ SHRINK = 2.0**-64  # exact, and enough that no sum of finite float64s overflows
 COMBINE = {
     "sum": lambda a, b: a + b,
     "shrunk_sum": lambda a, b: a + b * SHRINK,
+    "squares": lambda a, b: a + b * b,
     "prod": lambda a, b: a * b,
     "amax": lambda a, b: a if (a > b) | (a != a) else b,
     "amin": lambda a, b: a if (a < b) | (a != a) else b,
@@ -33,6 +34,8 @@ def fold(op: str, name: str) -> Any:
     size = element.bitwidth // 8
     combine = inline(COMBINE[op])
     combine_lanes = add_any_order if op == "sum" and wide is float64 else combine
+    if op == "squares":
+        combine_lanes = inline(lambda a, b: add_any_order(a, b * b))
 
     def run(totals_address: int, src: int, kept: int, kept_step: int, count: int, step: int) -> int:
         totals = pointer(totals_address, wide)

@@ -9,8 +9,16 @@ import numpy as np
 
 from numtensor.kernels.cuda.abi import packs_in_flight
 from numtensor.kernels.cuda.native.intrinsics import from_word, load, registers, store, type_and_size
-from numtensor.kernels.cuda.native.sets import Steps, add_both, over_sets, pack_movers, sqrt
+from numtensor.kernels.cuda.native.sets import Steps, add_both, over_sets, pack_movers
 from numtensor.kernels.cuda.native.target import inline
+from numtensor.kernels.ranges import (
+    inverse_spread_for,
+    mean_and_deviation,
+    rescaling,
+    scaled_gap,
+    standardized,
+    usable_guess,
+)
 
 MEAN, SCALE, LEVEL, SLOPE = range(4)  # what is known of a set
 
@@ -18,11 +26,12 @@ MEAN, SCALE, LEVEL, SLOPE = range(4)  # what is known of a set
 @cache
 def _moment_reader(name: str) -> Any:
     element, size = type_and_size(name)
+    inverse_spread = inverse_spread_for(element)
 
     @inline
     def read_moments(known: Any, address: int, eps_bits: int) -> None:
         known[MEAN] = load(element, address)
-        known[SCALE] = element(1) / sqrt(load(element, address + size) + from_word(element, eps_bits))
+        known[SCALE] = inverse_spread(load(element, address + size), from_word(element, eps_bits))
 
     return read_moments
 
@@ -46,17 +55,21 @@ def _channel_reader(name: str, length: int) -> Any:
 
 
 def moments(name: str, length: int, index: str) -> Any:
-    """(x), given (guesses, running mean, running variance, momentum): each set's mean and variance.
+    """(x), given (guesses, running mean, running variance, momentum, about zero): each set's mean and deviation.
 
-    The totals are the float64 sums of the deviations from a guess and of their squares. `guesses` are the moments of an
-    earlier pass. Without them the guess is the set's first element.
+    The totals are the float64 sums of the gaps to a guess and of their squares. `guesses` are the moments of an earlier
+    pass, which also tell by what factor to keep the squares in range. Without them the guess is the first element.
     """
-    (element, size), unroll = type_and_size(name), packs_in_flight(length)
+    (element, size), unroll, is_double = type_and_size(name), packs_in_flight(length), name == "float64"
 
     @inline
     def begin(totals: Any, known: Any, number: int, address: int, side: int, given: Any) -> None:
-        guess = load(element, given[0] + 2 * number * size if given[0] else address)
-        known[MEAN] = guess if guess - guess == 0 else element(0)
+        mean = leader = load(element, address)
+        known[SCALE] = 1
+        if is_double and given[0]:
+            mean = load(element, given[0] + 2 * number * size)
+            known[SCALE] = rescaling(load(element, given[0] + (2 * number + 1) * size))
+        known[MEAN] = usable_guess(mean, leader, given[4] == 0)
         totals[0] = totals[1] = 0.0
 
     @inline
@@ -64,28 +77,28 @@ def moments(name: str, length: int, index: str) -> Any:
         for u in range(unroll):
             if u < count:
                 for k in range(u * length, u * length + length):
-                    gap = np.float64(x[k]) - np.float64(known[MEAN])
+                    if is_double:
+                        gap = scaled_gap(x[k], known[MEAN], known[SCALE])
+                    else:
+                        gap = np.float64(x[k]) - np.float64(known[MEAN])
                     add_both(totals, gap, gap * gap)
 
     @inline
-    def track(running: int, number: int, value: Any, momentum: Any) -> None:
+    def track(running: int, number: int, share: Any, momentum: Any) -> None:
         if running:
             address = running + number * size
-            store(element, address, load(element, address) * (1 - momentum) + value * momentum)
+            store(element, address, load(element, address) * (1 - momentum) + share)
 
     @inline
     def finish(totals: Any, known: Any, number: int, count: int, is_leader: bool, out: int, given: Any) -> None:
         if is_leader:
-            shift = totals[0] / count
-            mean = known[MEAN] + shift
-            variance = totals[1] / count - shift * shift
-            if variance < 0:
-                variance = np.float64(0)
+            guess, factor = np.float64(known[MEAN]), np.float64(known[SCALE])
+            mean, deviation = mean_and_deviation(guess, factor, totals[0], totals[1], count, given[4] == 0)
             store(element, out + 2 * number * size, mean)
-            store(element, out + (2 * number + 1) * size, variance)
+            store(element, out + (2 * number + 1) * size, deviation)
             momentum = from_word(np.float64, given[3])
-            track(given[1], number, mean, momentum)
-            track(given[2], number, variance * count / (count - 1), momentum)
+            track(given[1], number, mean * momentum, momentum)
+            track(given[2], number, deviation * momentum * count / (count - 1) * deviation, momentum)
 
     return over_sets(Steps(1, begin, add, add_both, finish), name, length, index)
 
@@ -105,13 +118,13 @@ def normalize(name: str, length: int, index: str) -> Any:
         read_channels(weights, given[2], side, side_step, 1)
         read_channels(biases, given[3], side, side_step, 0)
         for k in range(length):
-            results[k] = (x[first + k] - known[MEAN]) * known[SCALE] * weights[k] + biases[k]
+            results[k] = standardized(x[first + k], known[MEAN], known[SCALE]) * weights[k] + biases[k]
 
     return over_sets(Steps(1, begin, map=map_pack), name, length, index)
 
 
 def backward(name: str, length: int, index: str) -> Any:
-    """(g, x), given (moments, eps, weight, bias sums, weight sums). The side offset is the channel.
+    """(g, x), given (moments, eps, weight, bias sums, weight sums, about zero). The side offset is the channel.
 
     It gives g * weight without its parts along the ones and along the standardised x, and scaled. Where the sets are
     the channels, `channel_sums` has found those parts already, and the launch reads no totals of its own.
@@ -139,12 +152,12 @@ def backward(name: str, length: int, index: str) -> Any:
                 for k in range(length):
                     weighted = g[u * length + k] * weights[k]
                     total += weighted
-                    products += weighted * ((x[u * length + k] - known[MEAN]) * known[SCALE])
+                    products += weighted * standardized(x[u * length + k], known[MEAN], known[SCALE])
         add_both(totals, np.float64(total), np.float64(products))
 
     @inline
     def finish(totals: Any, known: Any, number: int, count: int, is_leader: bool, out: int, given: Any) -> None:
-        known[LEVEL] = element(totals[0]) / element(count)
+        known[LEVEL] = element(0) if given[5] else element(totals[0]) / element(count)
         known[SLOPE] = element(totals[1]) / element(count)
 
     @inline
@@ -152,7 +165,7 @@ def backward(name: str, length: int, index: str) -> Any:
         weights = registers(element, length)
         read_channels(weights, given[2], side, side_step, 1)
         for k in range(length):
-            along = (x[first + k] - known[MEAN]) * known[SCALE] * known[SLOPE]
+            along = standardized(x[first + k], known[MEAN], known[SCALE]) * known[SLOPE]
             results[k] = (g[first + k] * weights[k] - known[LEVEL] - along) * known[SCALE]
 
     return over_sets(Steps(2, begin, add, add_both, finish, map_pack), name, length, index)
@@ -177,7 +190,7 @@ def channel_sums(name: str, length: int, index: str) -> Any:
                 read_moments(known, given[0] + sides[u] * size, given[1])
                 for k in range(u * length, u * length + length):
                     total += g[k]
-                    products += g[k] * ((x[k] - known[MEAN]) * known[SCALE])
+                    products += g[k] * standardized(x[k], known[MEAN], known[SCALE])
         add_both(totals, np.float64(total), np.float64(products))
 
     @inline

@@ -9,10 +9,22 @@ import numpy as np
 from numtensor.kernels.cuda.abi import THREADS, UNROLL, pack_length
 from numtensor.kernels.cuda.native.intrinsics import INT64, element_type, from_word, registers, shared, store
 from numtensor.kernels.cuda.native.packs import reader
+from numtensor.kernels.cuda.native.sets import sqrt
 from numtensor.kernels.cuda.native.target import barrier, block, blocks, inline, thread
 from numtensor.kernels.cuda.native.walk import divider, finder, locator
+from numtensor.kernels.ranges import rescaling
+
+
+@inline
+def _hypotenuse(a: Any, b: Any) -> Any:
+    factor = rescaling(max(abs(a), abs(b)))
+    a, b = a * factor, b * factor
+    length = sqrt(a * a + b * b)
+    return length if factor == 1 else length / factor
+
 
 COMBINE = {
+    "length": _hypotenuse,
     "sum": inline(lambda a, b: a + b),
     "prod": inline(lambda a, b: a * b),
     "amax": inline(lambda a, b: a if (a > b) | (a != a) else b),
@@ -44,13 +56,18 @@ def tree(op: str, name: str) -> Any:
     element, floating = element_type(name), name.startswith("float")
     wide = element if op in ("amax", "amin") else np.float64 if floating else np.int64
     size, wide_size = np.dtype(element).itemsize, np.dtype(wide).itemsize
-    length, combine = pack_length(size), COMBINE[op]
+    # No square of a float32 leaves the range of float64. Those of float64s may, so their totals are lengths.
+    sums_squares = (op, name) == ("length", "float32")
+    length, combine = pack_length(size), COMBINE["sum" if sums_squares else op]
     divide, find, locate = divider("int64"), finder(2), locator("int64", 1, UNROLL)
     read, join = reader(element, length), _joiner(combine, length)
     value_count, shared_count = UNROLL * length, THREADS * length
     scales, divides = (op, name) == ("sum", "float64"), op == "sum" and floating
     widen = inline((lambda value, scale: value * scale) if scales else (lambda value, scale: wide(value)))
     finish = inline((lambda total, by: total if by == 1 else total / by) if divides else (lambda total, by: total))
+    if sums_squares:
+        widen = inline(lambda value, scale: wide(value) * wide(value))
+        finish = inline(lambda total, by: sqrt(total))
     narrow = np.float32 if floating else wide
 
     def tree(
