@@ -72,7 +72,7 @@ class TensorMethods(TensorBasics):
         """`numtensor.split`"""
         return views.split(self, split_size, dim)
 
-    __array_priority__ = 1000  # for masked arrays and the like, whose operators do not ask `__array_ufunc__`
+    __array_priority__ = 1000  # for the array types whose operators do not ask `__array_ufunc__`
     __array_ufunc__ = numpy_functions.array_ufunc
     __array__ = conversion.as_array
     __array_function__ = numpy_functions.array_function
