@@ -91,6 +91,18 @@ def test_deep_copies_stay_together_inside_transforms():
     assert torch.func.make_graph(function)(x[0], a)(x[1], a).item() == 14
 
 
+def test_detached_aliases_stay_together_inside_vmap_and_other_samples_stay_apart():
+    def function(row, column):
+        own = row.clone()
+        own, alias, row, column = copy.deepcopy((own, own.detach()[1:], row, column[:1]))
+        alias.zero_()
+        return own, row, column
+
+    x = torch.tensor([[1.0, 2.0], [3.0, 4.0]])
+    copies = torch.vmap(function, (0, 1))(x, x)
+    assert [each.tolist() for each in copies] == [[[1, 0], [3, 0]], x.tolist(), [[1], [2]]]
+
+
 def test_a_pickle_holds_only_the_elements_and_no_addresses():
     first, second = torch.zeros(1000, 100), torch.zeros(1000, 100)
     assert pickle.dumps([first[5], first[:, 0]]) == pickle.dumps([second[5], second[:, 0]])

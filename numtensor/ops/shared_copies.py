@@ -22,6 +22,7 @@ from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
 from numtensor.layout import Ints
 from numtensor.mutation import write
+from numtensor.ops.arguments import varies
 from numtensor.primitives.views import Region, detach, full, narrow, put, window
 
 
@@ -150,7 +151,8 @@ _being_copied: weakref.WeakValueDictionary[Any, Originals] = weakref.WeakValueDi
 def whereabouts(tensor: Tensor) -> tuple[Originals, tuple[Any, ...]]:
     """What a copy of `tensor` needs to find its aliases."""
     x = current(tensor)
-    # Inside a transform an address says nothing about other samples, so only a base and its views are compared.
-    family = None if x._level is None else id(x if x._base is None else x._base)
+    # Two inputs of a vmap may agree in their first sample alone, so there only a base and its views are compared.
+    may_be_a_sample = x._level is not None and x._storage.level is not x._level and varies(x)
+    family = id(x if x._base is None else x._base) if may_be_a_sample else None
     originals = _being_copied.setdefault((id(x._storage), x._layout.dtype, family), Originals(x))
     return originals, tuple(originals.place_of(x))
