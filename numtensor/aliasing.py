@@ -15,7 +15,7 @@ from numtensor.core.dispatch import apply, current, make_base
 from numtensor.core.level import Level
 from numtensor.core.overlap import overlap
 from numtensor.core.state import state, switched
-from numtensor.core.tape import Node
+from numtensor.core.tape import Node, retaining
 from numtensor.core.tensor import CUT, Tensor
 from numtensor.layout import Layout
 from numtensor.primitives.views import OVERWRITE, WINDOW, Region, clone, detach, put, window, zeros
@@ -157,6 +157,8 @@ def set_history(tensor: Tensor, node: Node | None) -> None:
     old = tensor._node
     if node and old and old.plan and old.edges and old.tensor and old.tensor() is tensor and tensor._source is None:
         node.tensor, old.tensor = old.tensor, None
+        if old in retaining:
+            retaining.add(node)
     tensor._node = node
 
 

@@ -75,8 +75,9 @@ def set_device(device: Any) -> None:
 
 
 def manual_seed(seed: int) -> None:
-    """`numtensor.manual_seed`: one generator serves both devices."""
-    random.manual_seed(seed)
+    """Seed the GPU's draws. They share the CPU's generator, so without a GPU nothing happens, as in PyTorch."""
+    if is_available():
+        random.manual_seed(seed)
 
 
 manual_seed_all = manual_seed

@@ -11,7 +11,7 @@ from numtensor.aliasing import family_of
 from numtensor.core.dispatch import current, make_base
 from numtensor.core.level import Hook, Level
 from numtensor.core.state import effect, observed, state, switched, tick
-from numtensor.core.tape import Node, leaf_node
+from numtensor.core.tape import Node, leaf_node, retaining
 from numtensor.core.tensor import Tensor
 from numtensor.mutation import update, update_in_memory
 from numtensor.primitives.pointwise import ADD
@@ -107,14 +107,21 @@ def set_grad(tensor: Tensor, grad: Tensor | None) -> None:
     tensor._grad = grad
 
 
-def check_can_hold(tensor: Tensor, grad: Tensor) -> None:
+def can_hold(tensor: Tensor, grad: Tensor) -> bool:
+    """False if `grad` differs between the samples of a vmap that `tensor` is outside of."""
     while grad._level is not None and grad._level is not tensor._level:
         if grad._level.is_batched(grad) and (tensor._level is None or grad._level not in tensor._level.chain):
-            raise RuntimeError(
-                "backward: under vmap each sample has its own gradient, and the `.grad` of a tensor from outside "
-                "holds only one. Use autograd.grad or func.grad, or name the sample's own leaves in `inputs=`."
-            )
+            return False
         grad = grad._inner
+    return True
+
+
+def check_can_hold(tensor: Tensor, grad: Tensor) -> None:
+    if grad._level is not None and not can_hold(tensor, grad):
+        raise RuntimeError(
+            "backward: under vmap each sample has its own gradient, and the `.grad` of a tensor from outside "
+            "holds only one. Use autograd.grad or func.grad, or name the sample's own leaves in `inputs=`."
+        )
 
 
 def unwrap_given_grads(level: Level) -> None:
@@ -151,12 +158,17 @@ def _node_of(op: str, tensor: Tensor) -> Node:
 
 
 def retain_grad(tensor: Tensor) -> None:
-    """Let `backward` fill `.grad` although this tensor is no leaf."""
-    node = _node_of("retain_grad", tensor)
-    node.tensor = node.tensor or weakref.ref(tensor)
+    """Let each backward pass through this tensor add to its `.grad`, although it is no leaf."""
+    _retain(_node_of("retain_grad", tensor), tensor)
     own = current(tensor)
     while own._level is not None and (own := own._inner)._node is not None:  # it is what the transform returns
-        own._node.tensor = own._node.tensor or weakref.ref(own)
+        _retain(own._node, own)
+
+
+def _retain(node: Node, tensor: Tensor) -> None:
+    if node.tensor is None:
+        node.tensor = weakref.ref(tensor)
+        retaining.add(node)
 
 
 def retains_grad(tensor: Tensor) -> bool:

@@ -92,7 +92,7 @@ def test_arguments_about_memory():
     assert y.clone(memory_format=rows).is_contiguous() and x.clone(memory_format=rows).data_ptr() != x.data_ptr()
     assert torch.zeros_like(y, memory_format=torch.preserve_format).stride() == y.stride()
     z = torch.ones_like(y, memory_format=rows, requires_grad=True)
-    assert z.is_contiguous() and z.is_leaf and z.requires_grad and z.pin_memory() is z
+    assert z.is_contiguous() and z.is_leaf and z.requires_grad and z.pin_memory().equal(z)
     assert torch.arange(2, layout=x.layout, pin_memory=True).tolist() == [0, 1]
     assert not torch.ones(2).is_contiguous(memory_format=last) and copy.deepcopy(last) is last
     conv = torch.nn.Conv2d(2, 2, 2)

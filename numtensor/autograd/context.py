@@ -110,11 +110,17 @@ def _tensors_inside(objects: list[Any], skipped: set[int]) -> list[Tensor]:
 
 
 class Run:
-    """Calls `forward`. `tensors` are those that it made, which whoever keeps the run must take away."""
+    """Calls `forward`. `tensors` are those that it made, which whoever keeps the run must take away.
 
-    def __init__(self, function: Any, arguments: list[Any], inputs: Tensors, needs: tuple[bool, ...]) -> None:
+    `forward` gets the `arguments` filled with the `inputs`, or the caller's `originals` of the two if they are given.
+    """
+
+    def __init__(
+        self, function: Any, arguments: list[Any], inputs: Tensors, needs: tuple[bool, ...],
+        originals: Sequence[Any] | None = None,
+    ) -> None:  # fmt: skip
         self.reads_values = False
-        ctx, args = FunctionCtx(), filled(arguments, inputs)
+        ctx, args = FunctionCtx(), filled(arguments, inputs) if originals is None else originals
         ctx.needs_input_grad = needs
         with switched(on_read=state.on_read or self._note_read):
             if function.setup_context is None:
@@ -136,6 +142,13 @@ class Run:
         known = as_output | {each: place for each, place in as_input.items() if each not in dirty}
         self.fields = dict(zip(vars(ctx), emptied(list(vars(ctx).values()), found, known)))
         self.saves = set(slots(self.fields))
+        # What `backward` finds in ctx in place of a copy: the caller's own lists and dicts, such as a stack that
+        # several calls share, and what an earlier `backward` has set.
+        self.live = {
+            name: value
+            for name, value in vars(ctx).items()
+            if isinstance(value, (list, dict)) and any(value is arg for arg in originals or ())
+        }
         self.tensors = dict(list(enumerate(found))[len(inputs) :])
         self.intermediates = {
             place for place in self.saves & self.tensors.keys() - set(self.outputs) if found[place].is_floating_point()
@@ -150,6 +163,7 @@ class Run:
     def context(self, values: Tensors) -> FunctionCtx:
         ctx = FunctionCtx()
         vars(ctx).update(zip(self.fields, filled(list(self.fields.values()), values)))
+        vars(ctx).update(self.live)
         return ctx
 
 

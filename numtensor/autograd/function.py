@@ -93,9 +93,11 @@ class _Call(Rule):
         self.runs: list[Run] = []  # several, if `forward` ran for each sample and left different things in ctx
         self.draws = default_generator._stream.place()
         self.in_transform = state.level is not None
+        # Otherwise the rule may later run on other tensors, so ctx must hold none by reference.
+        self.is_eager = not (self.in_transform or any(observer.traces for observer in state.observers))
 
-    def _run(self, inputs: Tensors) -> Run:
-        return Run(self.function, self.arguments, inputs, self.needs)
+    def _run(self, inputs: Tensors, originals: Sequence[Any] | None = None) -> Run:
+        return Run(self.function, self.arguments, inputs, self.needs, originals)
 
     def _run_for_one_sample(self, inputs: Tensors) -> Tensors:
         run = self._run(inputs)
@@ -107,11 +109,13 @@ class _Call(Rule):
             raise RuntimeError(f"{self.name}: under vmap, the results that are no tensors must be equal in all samples")
         return outputs | {len(run.layouts): number}
 
-    def _compute(self, inputs: Tensors) -> Tensors:
+    def _compute(self, inputs: Tensors, args: Sequence[Any]) -> Tensors:
         """The tensors that `forward` makes, without derivatives."""
         try:
             with switched(grad_enabled=False, on_read=None):
-                run = transparently(self._run, detached(inputs)) if self.in_transform else self._run(inputs)
+                run = transparently(self._run, detached(inputs)) if self.in_transform else self._run(inputs, args)
+            if not self.is_eager:
+                run.live = {}
             if any(x._level is not None for x in run.hidden):  # the transforms cannot unwrap it there
                 raise Opaque
         except Opaque:
@@ -131,12 +135,13 @@ class _Call(Rule):
         given: list[Tensor] = []
         self.arguments, inputs = emptied(args, given), dict(enumerate(given))
         self.needs = tuple(any(has_derivatives(given[place], True) for place in slots(arg)) for arg in self.arguments)
-        made = self._compute(inputs)
+        made = self._compute(inputs, args)
         run = self.runs[0]
         self.inputs, self.outputs = len(given), run.outputs
         self.has_inner_graph = any(current(made[place])._node for place in run.intermediates & made.keys())
         hides_intermediate = any(x._node is None and x.is_floating_point() for x in run.hidden)
-        self.is_sealed = (len(self.runs) > 1 or hides_intermediate) or (
+        shares_result = any(place in made for name in run.live for place in slots(run.fields[name]))
+        self.is_sealed = (len(self.runs) > 1 or hides_intermediate or shares_result) or (
             bool(run.intermediates and run.dirty) or (run.reads_values and bool(run.intermediates or run.keeps_objects))
         )
         if self.is_sealed or run.intermediates or self.is_once:
@@ -208,7 +213,10 @@ class _Call(Rule):
         def linear(values: Tensors, grads: Tensors) -> Tensors:
             ctx = self._context(values)
             ctx.needs_input_grad = tuple(any(place in wanted for place in slots(arg)) for arg in self.arguments)
+            before = dict(vars(ctx))
             found = self._call("backward", self.pull_back, ctx, grads)
+            if self.is_eager and state.level is None:
+                self.runs[0].live |= {name: x for name, x in vars(ctx).items() if before.get(name, ctx) is not x}
             return {place: grad for place, grad in found.items() if place in wanted}
 
         return linear

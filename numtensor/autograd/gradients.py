@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar, overload
 
 from numtensor.autograd.custom import check_no_hidden_path
 from numtensor.core.dispatch import current
 from numtensor.core.state import switched
-from numtensor.core.tape import Node
+from numtensor.core.tape import Node, retaining
 from numtensor.core.tensor import Tensor
-from numtensor.engine import run_backward
-from numtensor.leaves import accumulate_grad, check_can_hold
+from numtensor.engine import leading_to, run_backward
+from numtensor.leaves import accumulate_grad, can_hold, check_can_hold
 from numtensor.primitives.views import full
 from numtensor.transforms.vmap import vmap
 
@@ -74,6 +74,13 @@ def _targets(op: str, inputs: Sequence[Tensor]) -> list[Node]:
     return nodes  # type: ignore[return-value]
 
 
+def _retained_on_the_way(roots: Sequence[tuple[Node, Tensor]], targets: Collection[Node]) -> dict[Node, Tensor]:
+    """The tensors that called `retain_grad`, among those that a backward pass to `targets` goes through."""
+    passed = leading_to([node for node, _ in roots], targets)
+    owners = {node: node.tensor() for node in passed if node.tensor is not None and node in retaining}
+    return {node: tensor for node, tensor in owners.items() if tensor is not None}
+
+
 def backward(
     tensors: Tensors,
     grad_tensors: Seeds = None,
@@ -89,6 +96,8 @@ def backward(
         listed = _listed("backward", "inputs", inputs)
         chosen = dict(zip(_targets("backward", listed), listed))
         check_no_hidden_path("backward", roots, chosen)
+        if retaining:
+            chosen = _retained_on_the_way(roots, chosen) | chosen
     exposed = [] if grad_tensors is None else [seed._storage for _, seed in roots]
     retain = create_graph if retain_graph is None else retain_graph
     results = run_backward(roots, chosen, retain, create_graph, exposed=exposed)
@@ -149,7 +158,9 @@ def grad(
     *,
     no_grad_vars: Tensors | None = None,
 ) -> Any:
-    """The gradients of `outputs` with respect to `inputs`, as a tuple, or as a dict for a dict. No `.grad` changes.
+    """The gradients of `outputs` with respect to `inputs`, as a tuple, or as a dict for a dict.
+
+    No `.grad` changes, but for those of tensors on the way that called `retain_grad`.
 
     With `create_graph` they can be differentiated in turn. With `is_grads_batched`, each of `grad_outputs` and
     each result has a leading batch dim. The tensors in `no_grad_vars` count as constants for this call.
@@ -198,4 +209,12 @@ def _pull_back(
     if cut:
         roots = [root for root in roots if root[0] not in cut]
     check_no_hidden_path("grad", roots, (*targets, *cut))
-    return run_backward(roots, targets, retain_graph, create_graph, cut)
+    if not retaining:
+        return run_backward(roots, targets, retain_graph, create_graph, cut)
+    retained = _retained_on_the_way(roots, targets)
+    results = run_backward(roots, targets.union(retained), retain_graph, create_graph, cut)
+    with switched(grad_enabled=create_graph):
+        for node in retained.keys() & results:
+            if can_hold(retained[node], results[node]):  # those of the samples of a vmap have no place outside it
+                accumulate_grad(retained[node], results[node], False)
+    return results

@@ -47,6 +47,8 @@ class Node:
         return f"<{self.name()}>"
 
 
+# The nodes whose tensors called `retain_grad`. While there is none, a pass to chosen inputs need not look for them.
+retaining: weakref.WeakSet[Node] = weakref.WeakSet()
 _new_node = cpython.maker(Node)
 
 

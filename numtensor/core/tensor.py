@@ -52,10 +52,23 @@ class Tensor(TensorMethods):
     _is_linked = False  # it was selected by batched ints, and one of `Level.links` keeps it in step
     _batch_stride: int | None = None  # of a batched input: the distance between two samples
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Only making an instance raises, so that a library which defines such a class can still be imported."""
+        super().__init_subclass__(**options)
+        if hasattr(cls, "__torch_function__") or hasattr(cls, "__torch_dispatch__"):
+            cls.__init__ = _refuse_overrides  # type: ignore[method-assign]
+
     if TYPE_CHECKING:
 
         def _current(self, level: Level | None) -> Tensor:
             """The handle that holds this tensor's present value. `numtensor.aliasing` attaches it."""
+
+
+def _refuse_overrides(self: Tensor, *args: Any, **options: Any) -> None:
+    raise NotImplementedError(
+        f"{type(self).__name__}: numtensor's ops never call __torch_function__ or __torch_dispatch__. "
+        "Override the methods themselves, or keep the tensor in a class of your own."
+    )
 
 
 Operand = Tensor | Number

@@ -14,7 +14,7 @@ from numtensor.ops.reductions import ValuesAndIndices, reduced_shape
 from numtensor.primitives.indexing import gather, iota, require, scatter
 from numtensor.primitives.pointwise import FLOOR_DIVIDE, REMAINDER, where
 from numtensor.primitives.reductions import ARGSORT, CUMSUM, SUM, TOP
-from numtensor.primitives.views import cast, detach, full, narrow, packed, reshape, zeros
+from numtensor.primitives.views import OVERWRITE, cast, detach, full, narrow, packed, reshape, zeros
 
 
 @op_with_out
@@ -54,11 +54,18 @@ def median(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: 
 def median(input: Tensor, *, axis: int, keepdims: bool = False) -> ValuesAndIndices: ...
 @op
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
-    """The lower middle element, or NaN if there is one; along `dim`, (values, indices)."""
+    """The lower middle element, or NaN if there is one; along `dim`, (values, indices).
+
+    Without `dim`, the elements that equal it share its gradient evenly.
+    """
     if dim is None:
         if not input._layout.numel and input._layout.dtype.is_floating_point:
             return input.mean()  # NaN, with a history
-        return median(reshape(input, (input._layout.numel,)), 0).values
+        middle = median(reshape(detach(input), (input._layout.numel,)), 0).values
+        if not input._layout.dtype.is_floating_point:
+            return middle
+        ties = where(middle != middle, input != input, input == middle)
+        return OVERWRITE(where(ties, input, 0).sum() / ties.sum(), middle, params=False)
     dim, x = wrap_dim(dim, input._layout.ndim), at_least_1d(input)
     size, order = x._layout.shape[dim], argsort(x, dim)
     if not size:

@@ -14,6 +14,10 @@ from numtensor.nn.module import Module
 from numtensor.ops.joining import cat
 
 
+class OutputProjection(Linear):
+    """As in PyTorch, an initialiser that asks for `type(module) == Linear` passes it over."""
+
+
 class MultiheadAttention(Module):
     """Projects queries, keys and values, attends in `num_heads` slices of them, and projects the result.
 
@@ -42,7 +46,7 @@ class MultiheadAttention(Module):
             ("bias_v", (1, 1, embed_dim), add_bias_kv),
         ):
             self.register_parameter(name, blank(*shape, device=device, dtype=dtype, wanted=wanted))
-        self.out_proj = Linear(embed_dim, embed_dim, bias, device, dtype)
+        self.out_proj = OutputProjection(embed_dim, embed_dim, bias, device, dtype)
         self._reset_parameters()
 
     def _reset_parameters(self) -> None:

@@ -89,22 +89,31 @@ class ConstantPad3d(_ConstantPad):
     _kind = 3, "constant"
 
 
-class ZeroPad1d(_Pad):
+class ZeroPad1d(ConstantPad1d):
     """Pads the last dim with zeros."""
 
-    _kind = 1, "constant"
+    _shown = _Pad._shown
+
+    def __init__(self, padding: int | Sequence[int]) -> None:
+        super().__init__(padding, 0.0)
 
 
-class ZeroPad2d(_Pad):
+class ZeroPad2d(ConstantPad2d):
     """Pads the last two dims with zeros."""
 
-    _kind = 2, "constant"
+    _shown = _Pad._shown
+
+    def __init__(self, padding: int | Sequence[int]) -> None:
+        super().__init__(padding, 0.0)
 
 
-class ZeroPad3d(_Pad):
+class ZeroPad3d(ConstantPad3d):
     """Pads the last three dims with zeros."""
 
-    _kind = 3, "constant"
+    _shown = _Pad._shown
+
+    def __init__(self, padding: int | Sequence[int]) -> None:
+        super().__init__(padding, 0.0)
 
 
 class ReflectionPad1d(_Pad):

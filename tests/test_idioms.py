@@ -1,0 +1,117 @@
+"""Habits of PyTorch scripts that must mean the same here. The expected values are those of PyTorch 2.13."""
+
+import math
+
+import pytest
+
+import numtensor as torch
+from numtensor import nn
+from numtensor.autograd import Function, grad
+
+
+def leaf(*values):
+    return torch.tensor(values, requires_grad=True)
+
+
+class TestRetainGrad:
+    def test_every_pass_through_the_tensor_adds_to_it(self):
+        x, other = leaf(1.0), leaf(1.0)
+        middle, aside = 2 * x, 3 * other
+        middle.retain_grad(), aside.retain_grad()
+        y = middle * middle + aside
+        (first,) = grad(y, middle, retain_graph=True)
+        assert middle.grad.item() == 4
+        grad(y, x, retain_graph=True)
+        y.backward(inputs=[x])
+        assert (middle.grad.item(), first.item(), x.grad.item()) == (12, 4, 8)
+        assert aside.grad is None and other.grad is None
+
+    def test_it_follows_a_write_and_can_be_differentiated(self):
+        x = leaf(1.0)
+        middle = 2 * x
+        middle.retain_grad()
+        middle.mul_(3)
+        grad(middle * middle, x, create_graph=True)
+        assert middle.grad.item() == 12 and grad(middle.grad, x)[0].item() == 12
+
+    def test_batched_gradients_leave_it_alone(self):
+        x = leaf(1.0)
+        middle = 2 * x
+        middle.retain_grad()
+        assert grad(3 * middle, x, torch.ones(2, 1), is_grads_batched=True)[0].tolist() == [[6], [6]]
+        assert middle.grad is None
+
+
+class Square(Function):
+    """It keeps its input on a stack that the caller owns, as reversible networks do."""
+
+    @staticmethod
+    def forward(ctx, x, stack):
+        ctx.stack = stack
+        stack.append(x + 0)
+        return x * x
+
+    @staticmethod
+    def backward(ctx, g):
+        return 2 * ctx.stack.pop() * g, None
+
+
+class TestFunction:
+    def test_calls_share_the_list_that_they_are_given(self):
+        x, stack = leaf(2.0), []
+        y = Square.apply(Square.apply(x, stack), stack)
+        assert [each.item() for each in stack] == [2, 4]
+        assert grad(y, x)[0].item() == 32 and stack == []
+
+    def test_a_second_derivative_through_such_a_list_raises(self):
+        x = leaf(2.0)
+        (slope,) = grad(Square.apply(x, []), x, create_graph=True)
+        with pytest.raises(RuntimeError, match="differentiate twice"):
+            grad(slope, x)
+
+    def test_what_backward_sets_in_ctx_is_there_in_the_next_pass(self):
+        class Counting(Function):
+            @staticmethod
+            def forward(ctx, x):
+                ctx.passes = 0
+                return x + 0
+
+            @staticmethod
+            def backward(ctx, g):
+                ctx.passes += 1
+                return g * ctx.passes
+
+        x = leaf(2.0)
+        y = Counting.apply(x)
+        assert [grad(y, x, retain_graph=True)[0].item() for _ in range(3)] == [1, 2, 3]
+
+
+def test_seeding_a_gpu_that_is_not_there_leaves_the_cpu_alone(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    torch.manual_seed(1)
+    first = torch.rand(1)
+    torch.cuda.manual_seed_all(1)
+    assert torch.rand(1) != first and torch.initial_seed() == 1
+
+
+@pytest.mark.parametrize("middle", [3.0, math.inf, math.nan])
+def test_the_ties_of_a_median_share_its_gradient(middle):
+    x = leaf(1.0, middle, middle)
+    assert str(x.median().item()) == str(middle)
+    assert grad(x.median(), x)[0].tolist() == torch.func.jacfwd(torch.median)(x).tolist() == [0, 0.5, 0.5]
+
+
+def test_layers_are_of_the_classes_that_scripts_ask_for():
+    projection = nn.MultiheadAttention(2, 1).out_proj
+    assert isinstance(projection, nn.Linear) and type(projection) is not nn.Linear
+    assert isinstance(nn.ZeroPad2d(1), nn.ConstantPad2d)
+
+
+def test_a_subclass_that_would_intercept_ops_is_refused():
+    class Logged(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            return None
+
+    with pytest.raises(NotImplementedError, match="__torch_function__"):
+        Logged([1.0])
