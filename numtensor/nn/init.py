@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import math
 from statistics import NormalDist
+from typing import Any, cast
 
 import numpy as np
 
 from numtensor.autograd.modes import no_grad
+from numtensor.core.state import F
 from numtensor.core.tensor import Tensor
 from numtensor.dtypes import float64
 from numtensor.exchange import from_numpy
 from numtensor.missing import explain_missing as _explain_missing
+from numtensor.ops.arguments import as_number, refuse_derivatives
 from numtensor.ops.creation import eye
 from numtensor.ops.random import Generator, rand, randn
 
@@ -26,10 +31,25 @@ _LINEAR = ["linear", "sigmoid", *(f"conv{kind}{n}d" for kind in ("", "_transpose
 _GAINS = dict.fromkeys(_LINEAR, 1.0) | {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}
 
 
+def _unrecorded(fill: F) -> F:
+    """`no_grad`, for a scheme whose options would lose their derivatives under it."""
+    names = list(inspect.signature(fill).parameters)
+
+    @functools.wraps(fill)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        for name, value in (*zip(names, args), *kwargs.items()):
+            if name != "tensor":
+                refuse_derivatives(f"{fill.__name__}: {name}", value)
+        with no_grad():
+            return fill(*args, **kwargs)
+
+    return cast(F, run)
+
+
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     """The factor on the weights' spread that makes up for an activation. `param` is leaky_relu's slope."""
     if nonlinearity == "leaky_relu":
-        return math.sqrt(2 / (1 + (0.01 if param is None else param) ** 2))
+        return math.sqrt(2 / (1 + (0.01 if param is None else as_number("calculate_gain: param", param)) ** 2))
     if nonlinearity not in _GAINS:
         raise ValueError(f"calculate_gain: unknown nonlinearity {nonlinearity!r}; use leaky_relu, {', '.join(_GAINS)}")
     return _GAINS[nonlinearity]
@@ -50,24 +70,25 @@ def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
     return inputs * math.prod(window), outputs * math.prod(window)
 
 
-@no_grad()
+@_unrecorded
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Generator | None = None) -> Tensor:
     """Uniform in [a, b)."""
     return tensor.uniform_(a, b, generator=generator)
 
 
-@no_grad()
+@_unrecorded
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None) -> Tensor:
     """Normal."""
     return tensor.normal_(mean, std, generator=generator)
 
 
-@no_grad()
+@_unrecorded
 def trunc_normal_(
     tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0,
     generator: Generator | None = None,
 ) -> Tensor:  # fmt: skip
     """Normal, given that it lies in [a, b]."""
+    mean, std, a, b = map(as_number, ("mean", "std", "a", "b"), (mean, std, a, b))
     if not (std > 0 and a < b):
         raise ValueError(f"trunc_normal_: needs std > 0 and a < b, not std={std}, a={a}, b={b}")
     sign = -1 if a + b > 2 * mean else 1  # probabilities keep their digits in the lower tail
@@ -81,7 +102,7 @@ def trunc_normal_(
     return tensor.copy_((from_numpy(values) * std + mean).clamp(a, b))
 
 
-@no_grad()
+@_unrecorded
 def constant_(tensor: Tensor, val: float) -> Tensor:
     """One value."""
     return tensor.fill_(val)
@@ -97,14 +118,14 @@ def zeros_(tensor: Tensor) -> Tensor:
     return constant_(tensor, 0)
 
 
-@no_grad()
+@_unrecorded
 def eye_(tensor: Tensor) -> Tensor:
     """The identity matrix."""
     _require_rank(tensor, 2, 2)
     return tensor.copy_(eye(*tensor.shape))
 
 
-@no_grad()
+@_unrecorded
 def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     """Convolution weights that pass on as many channels of each group as there is room for."""
     _require_rank(tensor, 3, 5)
@@ -154,17 +175,17 @@ def kaiming_normal_(
     return normal_(tensor, 0.0, _kaiming_spread(tensor, a, mode, nonlinearity), generator)
 
 
-@no_grad()
+@_unrecorded
 def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = None) -> Tensor:
     """Orthonormal rows or columns, whichever are fewer, with all dims after the first taken as one."""
     _require_rank(tensor, 2)
     rows, columns = tensor.shape[0], math.prod(tensor.shape[1:])
     q, r = np.linalg.qr(randn(max(rows, columns), min(rows, columns), dtype=float64, generator=generator).numpy())
-    q *= np.copysign(1.0, r.diagonal()) * gain  # without these signs the draw would not be uniform
+    q *= np.copysign(1.0, r.diagonal()) * as_number("gain", gain)  # without these signs the draw would not be uniform
     return tensor.copy_(from_numpy(q.T if rows < columns else q).reshape(tensor.shape))
 
 
-@no_grad()
+@_unrecorded
 def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Generator | None = None) -> Tensor:
     """Normal, with the share `sparsity` of each column set to zero."""
     _require_rank(tensor, 2, 2)

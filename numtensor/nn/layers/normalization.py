@@ -10,7 +10,7 @@ from numtensor.nn import functional as F
 from numtensor.nn import init
 from numtensor.nn.functional.windows import Sizes
 from numtensor.nn.layers.linear import blank
-from numtensor.nn.module import Module
+from numtensor.nn.module import Module, shown_values
 from numtensor.ops.arguments import as_ints
 from numtensor.ops.creation import ones, zeros
 
@@ -27,7 +27,7 @@ class _Norm(Module):
                 init.constant_(parameter, value)
 
     def extra_repr(self) -> str:
-        return self._shown.format_map(vars(self) | {"bias": self.bias is not None})
+        return self._shown.format_map(shown_values(self) | {"bias": self.bias is not None})
 
 
 class _ChannelNorm(_Norm):
