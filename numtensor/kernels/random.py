@@ -42,14 +42,18 @@ def uniform_float64(bits: Any, low: Any, count: Any) -> Any:
 
 @jitable
 def normal_float32(bits: Any, low: Any, count: Any) -> Any:
-    """Box and Muller's transform, with 40 bits for the radius so that the tails reach past 7 sigma."""
-    radius = math.sqrt(float32(-2) * log(float32(int64(bits >> uint64(24)) + 1) * float32(2.0**-40)))
+    """Box and Muller's transform, with 40 bits for the radius so that the tails reach past 7 sigma.
+
+    The shares next to 1 round to it. They get the radius of the middle of their range, or the draw would be 0.
+    """
+    share = float32(int64(bits >> uint64(24)) + 1) * float32(2.0**-40)
+    radius = math.sqrt(max(float32(-2) * log(share), float32(2.0**-25)))
     return radius * cos(float32(int64(bits & uint64(0xFFFFFF))) * float32(math.tau * 2.0**-24))
 
 
 @jitable
 def normal_float64(bits: Any, low: Any, count: Any) -> Any:
-    radius = math.sqrt(-2 * log(1 - uniform_float64(bits, low, count)))
+    radius = math.sqrt(max(-2 * log(1 - uniform_float64(bits, low, count)), 2.0**-53))
     return radius * cos(math.tau * uniform_float64(scramble(bits + uint64(GOLDEN)), low, count))
 
 

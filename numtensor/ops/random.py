@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from numtensor import devices, dtypes
+from numtensor.aliasing import has_derivatives
 from numtensor.core.dispatch import apply, apply1
 from numtensor.core.tensor import Tensor
 from numtensor.dtypes import dtype
@@ -18,18 +19,19 @@ from numtensor.mutation import write
 from numtensor.ops.arguments import (
     as_int,
     as_ints,
-    as_number,
     as_operand,
+    as_scalar,
     op,
     op_with_out,
     require_floats,
     require_rank,
+    require_that,
     varargs,
 )
 from numtensor.ops.creation import as_leaf, layout_like, new_layout
 from numtensor.primitives.indexing import require
 from numtensor.primitives.pointwise import LOG, LOG1P, result_dtype, where
-from numtensor.primitives.random import RANDOM, Draw, Stream
+from numtensor.primitives.random import AMBIGUOUS_DRAW, RANDOM, Draw, Stream
 from numtensor.primitives.reductions import ARGSORT
 from numtensor.primitives.views import cast, detach, full, narrow, packed
 
@@ -91,12 +93,36 @@ def _draw(distribution: str, layout: Layout, generator: Generator | None, *bound
     return apply(RANDOM, params=Draw(distribution, layout.resized(layout.shape), stream, *bounds))
 
 
+def _counts_up_to(dtype: dtype) -> float:
+    """The size up to which a dtype tells all its integers apart."""
+    return 2 / dtypes.finfo(dtype).eps if dtype.is_floating_point else math.inf
+
+
+def _float_within(end: int, inward: float, dtype: dtype) -> float:
+    """The float that is nearest to the end of a range, from inside."""
+    nearest = np.array(end, dtype.numpy)
+    is_outside = int(nearest) < end if inward > 0 else int(nearest) > end
+    return float(np.nextafter(nearest, np.array(inward, dtype.numpy)) if is_outside else nearest)
+
+
+def _exponentials(layout: Layout, generator: Generator | None) -> Tensor:
+    """Of rate 1. A uniform draw of 0 stands for the middle of the first step, since an exponential is never 0."""
+    shares = _draw("uniform", layout, generator)
+    return -LOG1P(-shares.clamp_min(dtypes.finfo(layout.dtype).eps / 4))
+
+
 def _integers(layout: Layout, generator: Generator | None, low: Any, high: Any) -> Tensor:
     low, high = as_int("low", low), as_int("high", high)
     least, most = dtypes.limits(dtypes.int64 if layout.dtype.is_floating_point else layout.dtype)
     if not least <= low < high <= min(most + 1, low + 2**64 - 1):
         raise RuntimeError(f"cannot draw {layout.dtype.name} from [{low}, {high}); it must be non-empty and fit")
-    return cast(_draw("integers", layout.dense(dtypes.int64), generator, low, high), layout.dtype)
+    values = cast(_draw("integers", layout.dense(dtypes.int64), generator, low, high), layout.dtype)
+    if max(-low, high - 1) <= _counts_up_to(layout.dtype):
+        return values
+    least, most = _float_within(low, math.inf, layout.dtype), _float_within(high - 1, -math.inf, layout.dtype)
+    if least > most:
+        raise RuntimeError(f"no {layout.dtype.name} lies in [{low}, {high}); use an integer dtype")
+    return values.clamp(least, most)  # rounding can leave the range
 
 
 @op_with_out
@@ -165,6 +191,8 @@ def randperm(
     """The integers below `n` in random order."""
     layout = new_layout((as_int("n", n),), dtype, device, dtypes.int64)
     dtypes.convert("n", max(layout.numel - 1, 0), layout.dtype)
+    if layout.numel - 1 > _counts_up_to(layout.dtype):
+        raise RuntimeError(f"{layout.dtype.name} cannot tell all integers below {n} apart; use an integer dtype")
     keys = _draw("uniform", layout.dense(dtypes.float64), generator)
     return as_leaf(cast(apply1(ARGSORT, keys, (0, False)), layout.dtype), requires_grad)
 
@@ -174,8 +202,12 @@ def normal(
     mean: Any = 0.0, std: Any = 1.0, size: Any = None, *, generator: Generator | None = None,
     dtype: dtype | None = None, device: Any = None, requires_grad: bool = False,
 ) -> Tensor:  # fmt: skip
-    """Normal, with numbers or tensors for `mean` and `std`. As in PyTorch, no gradient flows to those."""
-    mean, std = (detach(each) if isinstance(each, Tensor) else each for each in map(as_operand, (mean, std)))
+    """Normal, with numbers or tensors for `mean` and `std`.
+
+    With `size`, derivatives flow to those, as through `mean + std * randn(size)`. Without it PyTorch gives them zeros,
+    which some scripts rely on and others suffer from, so a derivative that reaches the draw raises.
+    """
+    mean, std = as_operand(mean), as_operand(std)
     layouts = [each._layout for each in (mean, std) if isinstance(each, Tensor)]
     if size is None and layouts:
         first = min(layouts, key=lambda each: each.is_on_cpu)  # a 0-d tensor on the CPU may stand beside the GPU's
@@ -183,7 +215,12 @@ def normal(
     else:
         layout = new_layout(as_ints("size", size), dtype, device)
     require(std >= 0, "normal: std must not be negative")
-    return as_leaf(_draw("normal", layout, generator) * std + mean, requires_grad)
+    values = _draw("normal", layout, generator) * std + mean
+    if not has_derivatives(values):
+        return as_leaf(values, requires_grad)
+    if requires_grad:
+        return as_leaf(detach(values), requires_grad)
+    return apply1(AMBIGUOUS_DRAW, values) if size is None else values
 
 
 def _trials(layout: Layout, p: Any, generator: Generator | None) -> Tensor:
@@ -210,7 +247,7 @@ def multinomial(
     require((weights >= 0) & (weights < math.inf), "multinomial: weights must be finite and not negative")
     require((weights > 0).sum(last) >= (1 if replacement else num_samples), "multinomial: too few weights are positive")
     if not replacement:  # the winners of a race of exponential clocks
-        times = LOG(-LOG1P(-_draw("uniform", layout, generator))) - LOG(weights)
+        times = LOG(_exponentials(layout, generator)) - LOG(weights)
         return packed(narrow(apply1(ARGSORT, times, (last, False)), last, 0, num_samples))
     totals = (weights / weights.amax(last, True)).cumsum(last)
     shape = (*layout.shape[:-1], num_samples)
@@ -225,10 +262,12 @@ def multinomial(
 @op
 def uniform_(self: Tensor, a: float = 0.0, /, to: float = 1.0, *, generator: Generator | None = None) -> Tensor:
     """Fill with numbers that are uniform in [a, to)."""
-    low, high = as_number("from", a), as_number("to", to)
+    low, high = as_scalar("from", a, self), as_scalar("to", to, self)
     dtype = require_floats(self)._layout.dtype
-    if not (low <= high and max(-low, high, high - low) <= dtypes.finfo(dtype).max):
-        raise RuntimeError(f"the range from {low} to {high} must not be empty, and its length must fit {dtype.name}")
+    most = dtypes.finfo(dtype).max
+    fits = (low <= high) & (-low <= most) & (high <= most) & (high - low <= most)
+    rule = f"must not be negative, and like both ends must fit {dtype.name}"
+    require_that(fits, "the length of the range", high - low, rule, RuntimeError)
     values = _draw("uniform", self._layout, generator) * (high - low) + low
     write("uniform_", self, where(values < high, values, low))  # rounding can reach the end of the range
     return self
@@ -256,7 +295,7 @@ def random_(
     """Fill with integers that are uniform in [a, to), or in [0, a), or from 0 as far as the dtype counts exactly."""
     if a is None:
         dtype = self._layout.dtype
-        top = 2 / dtypes.finfo(dtype).eps if dtype.is_floating_point else dtypes.limits(dtype)[1]
+        top = _counts_up_to(dtype) if dtype.is_floating_point else dtypes.limits(dtype)[1]
         a, to = 0, int(top) + 1 if to is None else to
     write("random_", self, _integers(self._layout, generator, *((0, a) if to is None else (a, to))))
     return self
@@ -264,8 +303,11 @@ def random_(
 
 @op
 def exponential_(self: Tensor, lambd: float = 1.0, *, generator: Generator | None = None) -> Tensor:
-    """Fill with exponential numbers of rate `lambd`."""
-    if not as_number("lambd", lambd) > 0:
-        raise RuntimeError(f"lambd must be positive, not {lambd}")
-    write("exponential_", self, LOG1P(-_draw("uniform", self._layout, generator)) / -lambd)
+    """Fill with exponential numbers of rate `lambd`. At a finite rate they are never 0."""
+    rate = as_scalar("lambd", lambd, self)
+    require_that(rate > 0, "lambd", rate, "must be positive", RuntimeError)
+    values, limits = _exponentials(self._layout, generator) / rate, dtypes.finfo(self._layout.dtype)
+    if isinstance(rate, Tensor) or 1 / limits.eps < rate < math.inf:  # a huge rate could round them to 0
+        values = values.clamp_min(limits.tiny * limits.eps)
+    write("exponential_", self, values)
     return self

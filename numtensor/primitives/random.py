@@ -5,11 +5,12 @@ from __future__ import annotations
 import operator
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from numtensor.core.primitive import Primitive, Run, Values
+from numtensor.core.primitive import Plan, Primitive, Run, Values
+from numtensor.core.tensor import Tensor
 from numtensor.interrupts import Bracket, Step, bracket, in_one_call
 from numtensor.layout import Layout
 
@@ -76,4 +77,27 @@ class Random(Primitive):
         return lambda target: run(target, *params.stream.advance(out.numel))
 
 
-RANDOM = Random("random")
+class AmbiguousDraw(Primitive):
+    """A copy of a random sample, whose derivative could be 0, for a score function, or that of its path."""
+
+    def layout(self, operands: Values, params: None) -> Layout:
+        return operands[0].dense()
+
+    def kernel(self, backend: Any, out: Layout, operands: Values, params: None) -> Run:
+        return backend.copy.copy(out, operands[0])
+
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        raise RuntimeError(_AMBIGUOUS)
+
+    def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
+        raise RuntimeError(_AMBIGUOUS)
+
+    def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
+        return self(args[0])
+
+
+_AMBIGUOUS = (
+    "normal: a derivative reached a draw from normal(mean, std). To hold the draw fixed, as REINFORCE does, pass "
+    "mean.detach() and std.detach(). To differentiate through it, write mean + std * randn_like(mean)."
+)
+RANDOM, AMBIGUOUS_DRAW = Random("random"), AmbiguousDraw("ambiguous_draw")
