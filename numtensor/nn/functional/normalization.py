@@ -6,7 +6,6 @@ import math
 from typing import Any
 
 from numtensor import dtypes
-from numtensor.aliasing import has_derivatives
 from numtensor.core.dispatch import apply, apply1
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.norms import Norm
@@ -21,6 +20,7 @@ from numtensor.ops.arguments import (
     op,
     op_with_out,
     reduced_dims,
+    refuse_derivatives,
     require_floats,
     require_rank,
 )
@@ -83,9 +83,8 @@ def _by_running(x: Tensor, mean: Maybe, var: Maybe, weight: Maybe, bias: Maybe, 
 
 def _track(mean: Maybe, var: Maybe, moments: Tensor, count: int, momentum: Any) -> None:
     """Move the running statistics towards the average of the sets' own. `moments` is (sets, channels, 2)."""
+    refuse_derivatives("momentum", momentum)
     momentum = as_scalar("momentum", momentum, moments)
-    if isinstance(momentum, Tensor) and has_derivatives(momentum):
-        raise RuntimeError("momentum needs a derivative, and none flows through running statistics; pass its detach()")
     means, deviations = narrow(moments, 2, 0, None), narrow(moments, 2, 1, None)
     # The momentum comes between the factors of the square, which may be too large by itself.
     shares = means * momentum, deviations * (momentum * (count / (count - 1))) * deviations

@@ -113,8 +113,9 @@ class _InstanceNorm(_ChannelNorm):
         if input.ndim == self._ranks[0]:
             return _InstanceNorm.forward(self, input.unsqueeze(0)).squeeze(0)
         own = self.training or not self.track_running_stats
+        momentum = 0.0 if self.momentum is None else self.momentum
         return F.instance_norm(
-            input, self.running_mean, self.running_var, self.weight, self.bias, own, self.momentum or 0.0, self.eps
+            input, self.running_mean, self.running_var, self.weight, self.bias, own, momentum, self.eps
         )
 
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from numtensor.aliasing import has_derivatives
 from numtensor.autograd.modes import no_grad
 from numtensor.core.tensor import Tensor
-from numtensor.ops.arguments import as_number, as_tensors, op
+from numtensor.ops.arguments import as_number, as_tensors, op, refuse_derivatives
 from numtensor.ops.creation import ones_like, zeros
 from numtensor.ops.joining import cat, stack
 from numtensor.ops.statistics import vector_norm
@@ -29,13 +28,6 @@ def _gradients(parameters: Tensors) -> list[Tensor]:
 
 def _order(norm_type: float | str) -> float:
     return float(norm_type if isinstance(norm_type, str) else as_number("norm_type", norm_type))
-
-
-def _limit(what: str, value: float | Tensor) -> float | Tensor:
-    """A tensor is not read, since that would wait for the GPU."""
-    if isinstance(value, Tensor) and has_derivatives(value):
-        raise RuntimeError(f"{what} needs a derivative, and clipping is not recorded; pass its detach()")
-    return value
 
 
 @no_grad()
@@ -64,15 +56,16 @@ def clip_grad_norm_(
 
     Finite gradients keep their direction, even if that norm is too large for their dtype.
     """
-    grads, order, limit = _gradients(parameters), _order(norm_type), _limit("max_norm", max_norm)
+    refuse_derivatives("max_norm", max_norm)
+    grads, order = _gradients(parameters), _order(norm_type)
     total = _total_norm(grads, order, error_if_nonfinite)
     with no_grad():
         # Where the norm has overflowed, or a single factor would underflow, an exact one goes first.
-        first = where(total * FIRST_FACTOR > limit, FIRST_FACTOR, ones_like(total))
+        first = where(total * FIRST_FACTOR > max_norm, FIRST_FACTOR, ones_like(total))
         for grad in grads:
             grad.mul_(first)
         norm = (_total_norm(grads, order) if order else total * first) + 1e-6 * first
-        second = where(norm <= limit * first, 1 / first, limit / norm)
+        second = where(norm <= max_norm * first, 1 / first, max_norm / norm)
         for grad in grads:
             grad.mul_(second)
     return total
@@ -81,10 +74,10 @@ def clip_grad_norm_(
 @op
 def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:
     """Hold each element of the gradients within [-clip_value, clip_value]."""
-    limit = _limit("clip_value", clip_value)
+    refuse_derivatives("clip_value", clip_value)
     with no_grad():
         for grad in _gradients(parameters):
-            grad.clamp_(-limit, limit)
+            grad.clamp_(-clip_value, clip_value)
 
 
 @op
