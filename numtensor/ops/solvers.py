@@ -11,7 +11,6 @@ from numtensor.layout import broadcast_shapes
 from numtensor.ops.arguments import Dims, as_ints, op_with_out, require_floats, require_rank
 from numtensor.ops.statistics import matrix_norm, vector_norm
 from numtensor.primitives import linalg
-from numtensor.primitives.pointwise import where
 from numtensor.primitives.views import expand, reshape, swap
 
 SignAndLog = namedtuple("SignAndLog", "sign logabsdet")
@@ -24,13 +23,14 @@ def _square(A: Tensor) -> Tensor:
     return A
 
 
-def _solved(A: Tensor, B: Tensor, left: bool) -> Tensor:
+def _solved(A: Tensor, B: Tensor, left: bool, triangle: linalg.Triangle | None = None) -> Tensor:
     if not left:
-        return swap(_solved(swap(A), swap(B), True))
+        return swap(_solved(swap(A), swap(B), True, triangle and triangle.transposed()))
     if (A.shape[-1], A.dtype) != (B.shape[-2], B.dtype):
         raise RuntimeError(f"the sizes and dtypes of A and B must fit, unlike {A._layout} and {B._layout}")
     batch = broadcast_shapes("A and B", [A._layout.shape[:-2], B._layout.shape[:-2]])
-    return linalg.solve(expand(A, batch + A._layout.shape[-2:]), expand(B, batch + B._layout.shape[-2:]))
+    A, B = expand(A, batch + A._layout.shape[-2:]), expand(B, batch + B._layout.shape[-2:])
+    return linalg.solve(A, B) if triangle is None else linalg.substitute(A, B, triangle)
 
 
 @op_with_out
@@ -45,10 +45,8 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
 
 @op_with_out
 def solve_triangular(A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False) -> Tensor:
-    """`solve` that reads one triangle of A, and with `unitriangular` takes its diagonal as ones."""
-    offsets = linalg.diagonal_offsets(_square(A)._layout)
-    triangle = where(offsets >= 0 if upper else offsets <= 0, A, 0)
-    return _solved(where(offsets == 0, 1, triangle) if unitriangular else triangle, require_rank("B", B, 2), left)
+    """`solve` by substitution. It reads one triangle of A, and with `unitriangular` takes its diagonal as ones."""
+    return _solved(_square(A), require_rank("B", B, 2), left, linalg.Triangle(bool(upper), bool(unitriangular)))
 
 
 @op_with_out

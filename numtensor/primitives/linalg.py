@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from numtensor.core.dispatch import apply, apply1, apply2
 from numtensor.core.primitive import OUT, Plan, Primitive, Run, Values
@@ -14,7 +14,7 @@ from numtensor.layout import Layout, broadcast_shapes
 from numtensor.primitives.indexing import positions
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.reductions import SUM
-from numtensor.primitives.views import all_batched, cast, expand, reshape, swap
+from numtensor.primitives.views import all_batched, cast, expand, permute, reshape, swap
 
 Transposes = tuple[bool, bool] | None
 
@@ -87,17 +87,17 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 class Factorisation(Primitive):
     """Takes square float matrices, and any right-hand sides, with the same leading dims."""
 
-    def layout(self, operands: Values, params: None) -> Layout:
+    def layout(self, operands: Values, params: Any) -> Layout:
         a, last = operands[0], operands[-1]
         if a.shape[-1] != a.shape[-2] or (a.shape[:-1], a.dtype) != (last.shape[:-1], last.dtype):
             raise RuntimeError(f"linalg.{self.name}: expected square matrices that fit, got {list(operands)}")
         return last.resized(last.shape)
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: None) -> Run:
+    def kernel(self, backend: Any, out: Layout, operands: Values, params: Any) -> Run:
         return backend.linalg.linalg(self.name, out, operands)
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
-        return apply(self, *all_batched(args, batched, size))
+        return apply(self, *all_batched(args, batched, size), params=plan.params)
 
 
 class Solve(Factorisation):
@@ -114,6 +114,49 @@ class Solve(Factorisation):
         return solve(args[0], db)
 
 
+class Triangle(NamedTuple):
+    """The part of a matrix that is read. With `unit`, the diagonal counts as ones."""
+
+    upper: bool
+    unit: bool = False
+
+    def transposed(self) -> Triangle:
+        return self._replace(upper=not self.upper)
+
+    def of(self, x: Tensor) -> Tensor:
+        offsets = diagonal_offsets(x._layout)
+        return where(offsets >= int(self.unit) if self.upper else offsets <= -int(self.unit), x, 0)
+
+
+class SolveTriangular(Factorisation):
+    """By substitution, so an unknown depends only on the equations before it. params: a Triangle."""
+
+    saves = ((0, OUT), (0,))
+
+    def kernel(self, backend: Any, out: Layout, operands: Values, params: Triangle) -> Run:
+        return backend.triangular.substitute(out, *operands, *params)
+
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        by_b = substitute(swap(saved[0]), g, plan.params.transposed())
+        return wanted[0] and plan.params.of(matmul(-by_b, swap(saved[OUT]))), by_b
+
+    def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
+        da, db = tangents
+        if da is not None:
+            moved = matmul(plan.params.of(da), out)
+            db = -moved if db is None else db - moved
+        return substitute(args[0], db, plan.params)
+
+    def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
+        if batched[0]:
+            return super().batch(plan, args, batched, size)
+        # With one matrix for all, the samples are more right-hand sides.
+        (*rows, columns), last = plan.layout.shape, plan.layout.ndim
+        sides = reshape(permute(args[1], (*range(1, last), 0, last)), (*rows, size * columns))
+        solved = reshape(substitute(args[0], sides, plan.params), (*rows, size, columns))
+        return permute(solved, (last - 1, *range(last - 1), last))
+
+
 class Cholesky(Factorisation):
     """The lower factor. Its derivatives are those along symmetric directions."""
 
@@ -121,12 +164,12 @@ class Cholesky(Factorisation):
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         upper = swap(saved[OUT])
-        half = solve(upper, swap(solve(upper, _lower_half(matmul(upper, g)))))
+        half = substitute(upper, swap(substitute(upper, _lower_half(matmul(upper, g)), UPPER)), UPPER)
         return ((half + swap(half)) * 0.5,)
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
         symmetric = (tangents[0] + swap(tangents[0])) * 0.5
-        return matmul(out, _lower_half(solve(out, swap(solve(out, symmetric)))))
+        return matmul(out, _lower_half(substitute(out, swap(substitute(out, symmetric, LOWER)), LOWER)))
 
 
 class LogAbsDet(Factorisation):
@@ -178,6 +221,8 @@ class DetSign(LogAbsDet):
 
 
 MATMUL, SOLVE, CHOLESKY = Matmul("matmul"), Solve("solve"), Cholesky("cholesky")
+SOLVE_TRIANGULAR = SolveTriangular("solve_triangular")
+UPPER, LOWER = Triangle(upper=True), Triangle(upper=False)
 LOG_ABS_DET, DET_SIGN = LogAbsDet("log_abs_det"), DetSign("det_sign")
 DET, COFACTORS = Det("det"), Cofactors("cofactors")
 
@@ -195,6 +240,10 @@ def _lower_half(x: Tensor) -> Tensor:
 
 def solve(a: Tensor, b: Tensor) -> Tensor:
     return apply2(SOLVE, a, b)
+
+
+def substitute(a: Tensor, b: Tensor, triangle: Triangle) -> Tensor:
+    return apply2(SOLVE_TRIANGULAR, a, b, triangle)
 
 
 def inverse(a: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from numtensor.kernels.cpu import (
     replay,
     rows,
     softmax,
+    triangular,
     update,
 )
 
@@ -35,5 +36,6 @@ __all__ = [
     "replay",
     "rows",
     "softmax",
+    "triangular",
     "update",
 ]

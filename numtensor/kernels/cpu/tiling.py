@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import cache as memoize
 
+from numtensor.dtypes import dtype
 from numtensor.kernels.cpu import cache
 from numtensor.kernels.cpu.program import ceil_div
 from numtensor.kernels.host import host_has
@@ -22,6 +23,15 @@ def registers() -> tuple[int, Ints]:
         return 32, (8, 6)
     on_arm = cache.target_machine().triple.startswith(("aarch64", "arm64"))
     return 16, (8, 8, 8, 6) if on_arm else (8, 4)
+
+
+def tile_kernel(element: dtype, columns: int) -> int:
+    """The micro-kernel `native.matmul.tile` for this many columns of floats."""
+    nbytes, heights = registers()
+    lanes = nbytes // element.itemsize
+    width = ceil_div(columns, lanes)
+    ragged = nbytes == 64 or columns % lanes > 0  # AVX-512's masks are free, which halves the variants
+    return cache.address("matmul.tile", element.name, lanes, heights[width - 1], width, int(ragged))
 
 
 def round_up(count: int, unit: int) -> int:

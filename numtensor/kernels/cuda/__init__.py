@@ -23,6 +23,7 @@ from numtensor.kernels.cuda import (
     sets,
     softmax,
     transfer,
+    triangular,
     update,
 )
 
@@ -49,5 +50,6 @@ __all__ = [
     "sets",
     "softmax",
     "transfer",
+    "triangular",
     "update",
 ]

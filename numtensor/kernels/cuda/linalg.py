@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from numtensor.kernels import cpu
 from numtensor.kernels.cuda.program import Run
@@ -10,10 +10,11 @@ from numtensor.kernels.cuda.transfer import transfer, twin
 from numtensor.layout import Layout
 
 
-def linalg(name: str, out: Layout, operands: Sequence[Layout]) -> Run:
+def on_host(planner: Callable[..., Run], out: Layout, operands: Sequence[Layout]) -> Run:
+    """Runs the CPU's `planner(out, *operands)` on copies."""
     result, *inputs = (twin(each, "cpu") for each in (out, *operands))
     downloads = [transfer(host, device) for host, device in zip(inputs, operands)]
-    compute, upload = cpu.linalg.linalg(name, result, inputs), transfer(out, result)
+    compute, upload = planner(result, *inputs), transfer(out, result)
 
     def run(target: int, *addresses: int) -> None:
         answer, *copies = (cpu.memory.allocate(each.nbytes) for each in (result, *inputs))
@@ -23,3 +24,7 @@ def linalg(name: str, out: Layout, operands: Sequence[Layout]) -> Run:
         upload(target, answer.address)
 
     return run
+
+
+def linalg(name: str, out: Layout, operands: Sequence[Layout]) -> Run:
+    return on_host(lambda result, *inputs: cpu.linalg.linalg(name, result, inputs), out, operands)
