@@ -121,8 +121,8 @@ class TensorBasics:
         return -1 if self._layout.device == "cpu" else 0
 
     def pin_memory(self: Any) -> Tensor:
-        """This tensor. numtensor has no pinned tensors."""
-        return self
+        """A copy, as in PyTorch, though numtensor has no pinned memory."""
+        return self.clone()
 
     def is_floating_point(self) -> builtins.bool:
         """Whether the dtype is float32 or float64."""

@@ -189,7 +189,7 @@ class _Selection:
             write_at(name, view, reshape(self._offsets(), (count,)), reshape(values, (count,)), combine)
         else:
             check_writable(name, view)
-            write(name, view, self._changed(view, values, combine))
+            write(name, view, self._changed(view, values, combine), is_temporary=True)
 
 
 class _Link:

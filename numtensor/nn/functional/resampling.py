@@ -26,14 +26,19 @@ MODES = {
     "linear": (1,), "bilinear": (2,), "trilinear": (3,), "bicubic": (2,),
 }  # fmt: skip
 TABLE_BYTES = 32  # that NumPy needs for each new row or column, while it works out their sources
+SMALL_2D = 128  # up to this height plus width, PyTorch picks the nearest pixels of an image by other rules
 CUBIC_SLOPE = -0.75  # of the bicubic kernel, one pixel from its centre
 
 
 @lru_cache(maxsize=256)
-def _nearest(size: int, count: int, step: float, centred: bool, wide: bool) -> Array:
-    """Rounded as in PyTorch, so that a pixel on a boundary falls to the same side."""
-    places = ((np.arange(count) + 0.5 * centred) * (step if wide else np.float32(step))).astype(np.float32)
-    return np.minimum(places.astype(np.int64), size - 1)
+def _nearest(size: int, count: int, step: float, centred: bool, wide: bool, is_small_2d: bool) -> Array:
+    """Stepped and rounded as in PyTorch, so that a pixel on a boundary falls to the same side."""
+    if is_small_2d and not centred and count in (size, 2 * size):
+        step = size / count
+    places = (np.arange(count) + 0.5 * centred) * (step if wide and not is_small_2d else np.float32(step))
+    if centred and not (wide or is_small_2d):  # it rounds the distance from the centre of the first pixel
+        places = (places - 0.5).astype(np.float32).astype(np.float64) + 0.5
+    return np.minimum(places.astype(np.float32).astype(np.int64), size - 1)
 
 
 @lru_cache(maxsize=256)
@@ -131,11 +136,12 @@ def interpolate(
     if is_nearest and all(new % old == 0 and step == old / new for old, new, step in zip(image, counts, steps)):
         return _repeated(input, tuple([new // old for old, new in zip(image, counts)]))
     x = input if is_nearest else require_floats(input)
+    is_small_2d = len(image) == 2 and sum(counts) <= SMALL_2D
     # The last dim costs the most, so it goes when the tensor is smallest.
     for dim in sorted(range(len(image)), reverse=counts[-1] >= image[-1]):
         old, new, step = image[dim], counts[dim], steps[dim]
         if is_nearest:
-            places = _nearest(old, new, step, mode != "nearest", x._layout.dtype is float64)
+            places = _nearest(old, new, step, mode != "nearest", x._layout.dtype is float64, is_small_2d)
             x = index_select(x, dim + 2, _table(places, x))
         else:
             step = 1.0 if new == old and mode != "bicubic" else step  # as in PyTorch

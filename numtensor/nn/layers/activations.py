@@ -28,13 +28,6 @@ class ReLU(_Overwriting):
         return F.relu(input, self.inplace)
 
 
-class ReLU6(_Overwriting):
-    """`input`, held within [0, 6]."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.relu6(input, self.inplace)
-
-
 class LeakyReLU(_Overwriting):
     """`input` where it is positive, and `negative_slope * input` elsewhere."""
 
@@ -76,6 +69,15 @@ class Hardtanh(_Overwriting):
 
     def forward(self, input: Tensor) -> Tensor:
         return F.hardtanh(input, self.min_val, self.max_val, self.inplace)
+
+
+class ReLU6(Hardtanh):
+    """`input`, held within [0, 6]."""
+
+    _shown = ""
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__(0.0, 6.0, inplace)
 
 
 class Hardsigmoid(_Overwriting):
