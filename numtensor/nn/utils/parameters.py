@@ -89,10 +89,10 @@ def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
 @op
 @no_grad()
 def vector_to_parameters(vec: Tensor, parameters: Iterable[Tensor]) -> None:
-    """Copy the parts of a vector into the parameters: the inverse of `parameters_to_vector`."""
+    """The inverse of `parameters_to_vector`. The parameters then share the vector's memory, and take its dtype."""
     targets = _listed(parameters)
     sizes = [each.numel() for each in targets]
     if vec._layout.shape != (sum(sizes),):
         raise RuntimeError(f"the parameters have {sum(sizes)} elements, and the vector has shape {list(vec.shape)}")
     for target, part in zip(targets, vec.split(sizes)):
-        target.copy_(part.reshape(target.shape))
+        target.data = part.reshape(target.shape)
