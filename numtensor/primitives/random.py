@@ -14,6 +14,8 @@ from numtensor.core.tensor import Tensor
 from numtensor.interrupts import Bracket, Step, bracket, in_one_call
 from numtensor.layout import Layout
 
+_latest = threading.local()  # its `place` is where this thread's last draw began
+
 
 class Stream:
     """A key, and how many numbers were drawn under it."""
@@ -74,7 +76,18 @@ class Random(Primitive):
 
     def kernel(self, backend: Any, out: Layout, operands: Values, params: Draw) -> Run:
         run = backend.generate.random(params.distribution, out, params.low, params.high)
-        return lambda target: run(target, *params.stream.advance(out.numel))
+
+        def draw(target: int, place: tuple[int, int] | None = None) -> None:
+            _latest.place = place = place or params.stream.advance(out.numel)
+            run(target, *place)
+
+        return draw
+
+
+def repeating(plan: Plan) -> Run:
+    """A kernel that gives the numbers of this thread's last draw again, and leaves the stream alone."""
+    assert plan.run is not None
+    return partial(plan.run, place=_latest.place)
 
 
 class AmbiguousDraw(Primitive):
