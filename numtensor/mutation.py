@@ -133,6 +133,10 @@ def _writable(op: str, target: Tensor, gets_history: bool) -> tuple[Tensor, Tens
     return target, base, region
 
 
+class _ThroughData(str):
+    """The name of an op that writes through `.data`. A graph keeps it, whereas its replay makes plain aliases."""
+
+
 def write(op: str, target: Tensor, value: Operand, is_temporary: bool = False) -> None:
     """Broadcast and convert `value` into `target`. A temporary may be kept in place of a copy."""
     layout = target._layout
@@ -145,7 +149,8 @@ def write(op: str, target: Tensor, value: Operand, is_temporary: bool = False) -
             raise RuntimeError(f"{op}: tensors are on {layout.device} and {value._layout.device}; move one with .to()")
     else:
         value = dtypes.convert(op, value, layout.dtype)
-    copy_(target, value, op, is_temporary)
+    base = target if target._base is None else target._base
+    copy_(target, value, _ThroughData(op) if base._is_data else op, is_temporary)
 
 
 @effect
@@ -160,7 +165,7 @@ def copy_(target: Tensor, value: Operand, op: str, is_temporary: bool) -> None:
         return
     changed = None
     if isinstance(value, Tensor):
-        if base._is_data and is_temporary and op.startswith(_CHOOSING):
+        if type(op) is _ThroughData and is_temporary and op.startswith(_CHOOSING):
             changed = _differing(target, value)
         if value._storage is target._storage and overlap(value._address, value._layout, target._address, layout):
             value = clone(value)
@@ -171,7 +176,7 @@ def copy_(target: Tensor, value: Operand, op: str, is_temporary: bool) -> None:
         set_history(base, incoming)
     elif state.grad_enabled and (incoming is not None or base._node is not None):
         set_history(base, Node(Plan(WRITE, region, (), region.frame), (base._node, incoming), base._layout))
-    if base._is_data:
+    if type(op) is _ThroughData:
         log_write(op, target, changed)
     else:
         target._storage.version = new_version(op)

@@ -235,3 +235,14 @@ def test_the_stages_of_a_runge_kutta_step_have_derivatives_of_every_order():
 
     y, rate = (T.linspace(0.2, 1, n, dtype=T.float64, requires_grad=True) for n in (2, 3))
     assert T.autograd.gradcheck(filled, (y, rate), order=2, check_forward_ad=True)
+
+
+def test_a_graph_repeats_a_write_through_data():
+    def product(weight):
+        stages = T.ones(2)
+        result = stages[:1] * weight
+        stages.data[1] = 5
+        return result
+
+    weight = T.ones(1, requires_grad=True)
+    assert T.autograd.grad(T.func.make_graph(product)(weight)(weight), weight)[0].item() == 1
