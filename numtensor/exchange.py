@@ -86,6 +86,11 @@ def adopt(
     return flip(shared, reversed_dims)
 
 
+@effect
+def lent(plain: Tensor) -> None:
+    """Tells observers that another library may read and write this memory from now on."""
+
+
 def lendable(tensor: Tensor, op: str, error: type[Exception]) -> Tensor:
     """The handle whose memory another library may have."""
     plain = current(tensor)
