@@ -149,6 +149,23 @@ def test_each_plan_of_the_length_kernel(shape, dim, dtype):
     np.testing.assert_allclose(got.double(), want * own, rtol=math.sqrt(x.numel()) * torch.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("p", [0.5, 1.1])
+def test_the_slope_of_an_element_that_is_tiny_beside_the_norm(p):
+    got = func.grad(lambda x: x.norm(p))(torch.tensor([1e30, -1e-20]))
+    assert got.tolist() == pytest.approx([1, -(1e-50 ** (p - 1))], rel=1e-5)
+
+
+@pytest.mark.parametrize(("p", "want"), [(math.inf, [0, -math.inf]), (-math.inf, [math.inf, 0])])
+def test_an_extreme_norm_gives_the_other_elements_nothing(p, want):
+    x = torch.tensor([1.0, -2.0], requires_grad=True)
+    assert torch.autograd.grad(x.norm(p), x, torch.tensor(math.inf))[0].tolist() == want
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_largest_float_prints():
+    assert "1.0000e+308" in str(torch.tensor([1e308], dtype=torch.float64))
+
+
 @both_floats
 def test_norms_of_special_values(dtype):
     tiny = torch.finfo(dtype).tiny * torch.finfo(dtype).eps

@@ -76,6 +76,12 @@ def test_integers_that_a_float_rounds_stay_in_their_range(dtype, start):
         torch.randint(start + 1, start + 2, (1,), dtype=dtype)
 
 
+def test_a_truncated_normal_that_is_far_wider_than_its_range_is_uniform():
+    torch.manual_seed(0)
+    values = torch.nn.init.trunc_normal_(torch.zeros(4000), std=1e20).sort().values
+    np.testing.assert_allclose(values, np.linspace(-2, 2, 4000), atol=0.15)
+
+
 def test_randperm_refuses_floats_that_would_repeat():
     with pytest.raises(RuntimeError, match="integer dtype"):
         torch.randperm(2**24 + 2, dtype=torch.float32)

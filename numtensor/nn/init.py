@@ -95,6 +95,8 @@ def trunc_normal_(
     low, high = sorted(math.erfc(sign * (mean - end) / (std * math.sqrt(2))) / 2 for end in (a, b))
     if not high:
         raise ValueError(f"trunc_normal_: [{a}, {b}] lies too far from the mean {mean} for a std of {std}")
+    if high - low < high * 2**-30:  # too close to tell shares apart, and the density is as good as flat between them
+        return tensor.uniform_(a, b, generator=generator)
     values = randn(tensor.shape, dtype=float64, generator=generator).numpy()
     outside = (mean + std * values < a) | (mean + std * values > b)
     shares = low + (high - low) * rand(int(outside.sum()), dtype=float64, generator=generator).numpy()

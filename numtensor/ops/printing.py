@@ -50,7 +50,7 @@ def _formatter(values: Array) -> Callable[[Any], str]:
         sizes = np.abs(values[np.isfinite(values) & (values != 0)].astype(np.float64))
         whole, scientific = bool((sizes == np.ceil(sizes)).all()), _options["sci_mode"]
         if scientific is None:
-            scientific = sizes.size and (sizes.max() > min(1000 * sizes.min(), 1e8) or sizes.min() < 1e-4)
+            scientific = sizes.size and (sizes.max() > 1000 * min(sizes.min(), 1e5) or sizes.min() < 1e-4)
         precision = _options["precision"]
         style = (f"{{:.{precision}e}}" if scientific else "{:#.0f}" if whole else f"{{:.{precision}f}}").format
     width = max(map(len, map(style, values.ravel())))

@@ -45,7 +45,7 @@ class Over(NamedTuple):
 
 
 def _is_differentiated(x: Tensor) -> bool:
-    """Whether a rule's own result will have a derivative by `x`."""
+    """Whether an op on `x` would have a derivative, at any level."""
     if x._level is None:
         return x._node is not None and state.grad_enabled
     return x._node is not None or x._tangent is not None or _is_differentiated(x._inner)
@@ -140,10 +140,12 @@ class PowerNorm(Primitive):
             return _Slope(where(ties, SIGN(x), 0), count, relative, gap)
         scaled = x / unit
         norm = apply(self, scaled, full(unit._layout.dense(), 1), relative, p, params=Over(over.dims, has_kink=False))
+        if p < 2:  # an element can count even where its ratio to the norm underflows, which that of the roots cannot
+            roots = SQRT(ABS(_or_one(x))) / (SQRT(unit) * SQRT(_or_one(norm)))
+            return _Slope(SIGN(x) * power(where(x == 0, 1, roots), 2 * (p - 1)), 1, relative, gap)
         ratios = scaled / _or_one(norm)
-        if p >= 2 and p % 2 == 0:
-            return _Slope(power(ratios, p - 1), 1, relative, gap)
-        return _Slope(SIGN(ratios) * power(ABS(_or_one(ratios) if p < 2 else ratios), p - 1), 1, relative, gap)
+        slopes = power(ratios, p - 1) if p % 2 == 0 else SIGN(ratios) * power(ABS(ratios), p - 1)
+        return _Slope(slopes, 1, relative, gap)
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         x, unit, relative, p = saved[:4]
@@ -181,6 +183,8 @@ def p_norm(x: Tensor, p: float, over: Over) -> Tensor:
     sizes, kept = ABS(detach(x)), (over.dims, True)
     if math.isinf(p):
         relative = apply1(AMAX if p > 0 else AMIN, sizes, kept)
+        if _is_differentiated(x):  # the other elements are dropped, so an infinite slope of theirs must not count
+            x = where((sizes == relative) | (x != x), x, 0 if p > 0 else math.inf)
     elif p == 1:
         relative = apply1(SUM, sizes, kept)
     elif abs(p) < 1 or not x._layout.numel:  # such powers stay in range
