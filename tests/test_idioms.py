@@ -115,3 +115,17 @@ def test_a_subclass_that_would_intercept_ops_is_refused():
 
     with pytest.raises(NotImplementedError, match="__torch_function__"):
         Logged([1.0])
+
+
+def test_a_graph_never_drops_a_hook_in_silence():
+    def reversed_gradient(x):
+        y = x * 1
+        y.register_hook(lambda g: -g)
+        return y * 2
+
+    graph = torch.func.make_graph(reversed_gradient)(leaf(1.0))
+    assert graph(torch.ones(1)).item() == 2
+    with pytest.raises(RuntimeError, match="registered a hook"):
+        graph(leaf(1.0))
+    with_backward = torch.func.make_graph(lambda x: grad(reversed_gradient(x), x)[0])(leaf(1.0))
+    assert with_backward(leaf(1.0)).item() == -2

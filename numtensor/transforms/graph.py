@@ -138,6 +138,7 @@ class Graph:
         self._histories = _Histories(tracer, outside) if tracer.ran_backward else None
         self._writes = any(step.op is copy_ for step in self.steps)
         self._saw_grad_mode = state.grad_enabled
+        self._lacks_hooks = tracer.left_hooks_behind(results)
 
     def __repr__(self) -> str:
         inputs = [leaf for leaf in pytree.leaves(self._arguments) if isinstance(leaf, Variable)]
@@ -175,6 +176,11 @@ class Graph:
             )
         if any(nodes) and state.grad_enabled and not self._saw_grad_mode:
             raise RuntimeError("graph: it was traced under no_grad, so it cannot be differentiated; trace it outside")
+        if any(nodes) and state.grad_enabled and self._lacks_hooks:
+            raise RuntimeError(
+                "graph: the function registered a hook in the history of its results, which a graph cannot repeat. "
+                "Call the graph under no_grad, or use an autograd.Function in place of the hook."
+            )
         return values
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -286,6 +292,13 @@ class GraphTracer(Tracer):
             self.ran_backward = True
             if node.time < self.start:
                 self.passed.add(node)
+
+    def left_hooks_behind(self, results: Any) -> bool:
+        """Whether a backward pass from these variables would meet a hook that the function registered."""
+        nodes = {variable: tensor._node for variable, tensor in self.known.values() if tensor._node is not None}
+        hooked = {node for node in nodes.values() if any(time > self.start for time in node.hooks or ())}
+        roots = [nodes[each] for each in pytree.leaves(results) if isinstance(each, Variable) and each in nodes]
+        return bool(hooked) and not leading_to(roots, hooked).isdisjoint(roots)
 
     def check_new_leaves(self) -> None:
         """A leaf made of one handle would lack the gradient that reaches the other."""
