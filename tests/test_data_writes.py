@@ -193,6 +193,17 @@ def test_many_writes_take_bounded_memory(index):
     assert gradient() == [1]
 
 
+def test_an_update_and_a_clip_in_each_step_keep_one_mask():
+    x = T.ones(100_000)
+    gradient = saving(x[:1])
+    for _ in range(20):
+        x.data.add_(1).clamp_(max=50)
+    log = x._storage.version.log
+    assert log.nbytes + log.times.nbytes < 2 * len(x)
+    with pytest.raises(RuntimeError, match="add_ through"):
+        gradient()
+
+
 def test_a_copy_of_data_is_an_ordinary_tensor():
     x = copy.deepcopy(T.ones(2).data)
     gradient = saving(x[:1])

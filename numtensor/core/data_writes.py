@@ -30,6 +30,7 @@ Array = np.ndarray[Any, Any]
 ENTRY_BYTES = 512  # about what Python takes for one write in a log
 ALWAYS_ALLOWED_BYTES = 64 * ENTRY_BYTES
 MOST_COMPARED = 16  # writes that are compared with a saved tensor one by one
+_NO_TIMES: Array = np.zeros(0, np.int64)
 
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
@@ -75,13 +76,15 @@ class WriteLog:
         self.low = self.high = address  # the addresses between which all writes lie
         self.writes: dict[Any, DataWrite] = {}  # oldest first
         self.nbytes = 0  # of `writes`
-        self.times: Array = np.zeros(0, np.int64)  # of the last folded write to each element
+        self.times: Array = _NO_TIMES  # of the last folded write to each element
         self.times_address = address
         self.folded: dict[Statement, int] = {}  # when each statement last made a write that is in `times`
 
     def add(self, write: DataWrite) -> None:
         self.low = min(self.low, write.address)
         self.high = max(self.high, write.address + write.layout.span * self.itemsize)
+        if write.chosen is None and write.layout.is_dense and write.layout.nbytes == self.high - self.low:
+            self.writes, self.nbytes, self.times, self.folded = {}, 0, _NO_TIMES, {}  # it hides all the others
         # A write to a whole region hides the earlier ones to the same region.
         key = (write.address, write.layout) if write.chosen is None else write.time
         if self.writes.pop(key, None) is None:
