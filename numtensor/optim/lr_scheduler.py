@@ -16,7 +16,9 @@ from typing import Any
 from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
 from numtensor.missing import explain_missing as _explain_missing
+from numtensor.ops.arguments import as_number, varies
 from numtensor.optim.optimizer import Group, Optimizer
+from numtensor.optim.resuming import RateHistory, histories
 
 globals()["__getattr__"] = _explain_missing(__name__)
 
@@ -27,15 +29,17 @@ __all__ = [
 
 
 def _snapshot(rate: Any) -> Any:
-    return rate.detach().clone() if isinstance(rate, Tensor) else rate
+    return rate.clone() if isinstance(rate, Tensor) else rate
 
 
 def _set_rate(group: Group, rate: Any) -> None:
-    if isinstance(group["lr"], Tensor):
+    """A tensor keeps its identity, unless it or the new rate is being learnt: then the history must go along."""
+    is_learnt = any(isinstance(each, Tensor) and varies(each) for each in (group["lr"], rate))
+    if isinstance(group["lr"], Tensor) and not is_learnt:
         with switched(grad_enabled=False):
             group["lr"].fill_(float(rate))
     else:
-        group["lr"] = rate
+        group["lr"] = _snapshot(rate)
 
 
 class LRScheduler:
@@ -61,6 +65,12 @@ class LRScheduler:
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"{type(self).__name__}: expected an Optimizer, got {type(optimizer).__name__}")
         self.optimizer = optimizer
+        history = self._history()
+        if history.are_loaded and history.before_constructors is None:
+            history.before_constructors = self._rates()
+
+    def _history(self) -> RateHistory:
+        return histories.setdefault(self.optimizer, RateHistory())
 
     def _require(self, holds: bool, what: str) -> None:
         if not holds:
@@ -80,13 +90,32 @@ class LRScheduler:
         finally:
             self._is_initial = False
 
+    def _resumed_rates(self) -> list[Any]:
+        """For a schedule that changes the present rate by factors, when it is made with a `last_epoch`.
+
+        The optimiser may be new, or saved before or after the last step. Any other rate has had other changes too.
+        """
+        on_schedule = self._get_closed_form_lr()
+        self.last_epoch -= 1
+        one_earlier = self._get_closed_form_lr()
+        self.last_epoch += 1
+        return [
+            due if math.isclose(rate, first) or math.isclose(rate, earlier) else rate
+            for rate, first, earlier, due in zip(self._rates(), self.base_lrs, one_earlier, on_schedule)
+        ]
+
     def _rates(self) -> list[Any]:
         return [_snapshot(group["lr"]) for group in self.optimizer.param_groups]
 
     def _set_rates(self, rates: Iterable[Any]) -> None:
         for group, rate in zip(self.optimizer.param_groups, rates):
             _set_rate(group, rate)
-        self._last_lr = self._rates()
+        self._last_lr = self._history().scheduled = self._rates()
+
+    def _move_on(self, rates: Iterable[Any]) -> None:
+        self._set_rates(rates)
+        if not self._is_initial:
+            self._history().are_loaded = False
 
     def get_lr(self) -> list[Any]:
         """The rates that `step` is about to set. To read the present ones, use `get_last_lr`."""
@@ -103,15 +132,22 @@ class LRScheduler:
         """Go on by one epoch, or jump to `epoch`."""
         self._step_count += 1
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
-        self._set_rates(self.get_lr() if epoch is None else self._get_closed_form_lr())
+        self._move_on(self.get_lr() if epoch is None else self._get_closed_form_lr())
 
     def state_dict(self) -> dict[str, Any]:
         """All attributes but the optimiser, whose own `state_dict` holds the present rates."""
         return {name: value for name, value in vars(self).items() if name != "optimizer"}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Continue from what `state_dict` gave. Make the scheduler before loading the optimiser's state."""
+        """Continue from what `state_dict` gave. The optimiser's state may be loaded earlier, later or not at all."""
         vars(self).update(state_dict)
+        if rates := self._history().to_resume_at(self._rates(), state_dict.get("_last_lr")):
+            self._resume_at(rates)
+
+    def _resume_at(self, rates: list[Any]) -> None:
+        for group, rate in zip(self.optimizer.param_groups, rates):
+            _set_rate(group, rate)
+        self._history().scheduled = self._rates()
 
 
 _LRScheduler = LRScheduler  # the name that older scripts subclass
@@ -163,6 +199,8 @@ class StepLR(LRScheduler):
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[Any]:
+        if self._is_initial and self.last_epoch:
+            return self._resumed_rates()
         is_due = self.last_epoch > 0 and self.last_epoch % self.step_size == 0
         return [rate * self.gamma if is_due else rate for rate in self._rates()]
 
@@ -180,6 +218,8 @@ class MultiStepLR(LRScheduler):
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[Any]:
+        if self._is_initial and self.last_epoch:
+            return self._resumed_rates()
         return [rate * self.gamma ** self.milestones.get(self.last_epoch, 0) for rate in self._rates()]
 
     def _get_closed_form_lr(self) -> list[Any]:
@@ -195,7 +235,9 @@ class ExponentialLR(LRScheduler):
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[Any]:
-        return [rate if self._is_initial else rate * self.gamma for rate in self._rates()]
+        if self._is_initial:
+            return self._resumed_rates() if self.last_epoch else self._rates()
+        return [rate * self.gamma for rate in self._rates()]
 
     def _get_closed_form_lr(self) -> list[Any]:
         return [base * self.gamma**self.last_epoch for base in self.base_lrs]
@@ -220,7 +262,9 @@ class LinearLR(LRScheduler):
     def get_lr(self) -> list[Any]:
         if not self.last_epoch:
             return [rate * self.start_factor for rate in self._rates()]
-        if self._is_initial or self.last_epoch > self.total_iters:
+        if self._is_initial:
+            return self._resumed_rates()
+        if self.last_epoch > self.total_iters:
             return self._rates()
         return [rate * (self._factor(self.last_epoch) / self._factor(self.last_epoch - 1)) for rate in self._rates()]
 
@@ -229,7 +273,7 @@ class LinearLR(LRScheduler):
 
 
 def _half_cosine(start: Any, end: Any, done: float) -> Any:
-    return end + (start - end) * (1 + math.cos(math.pi * done)) / 2
+    return end + (start - end) * (1 + math.cos(math.pi * as_number("the length of a phase", done))) / 2
 
 
 class CosineAnnealingLR(LRScheduler):
@@ -242,7 +286,7 @@ class CosineAnnealingLR(LRScheduler):
 
     def get_lr(self) -> list[Any]:
         if self._is_initial:
-            return self._rates()
+            return self._resumed_rates() if self.last_epoch else self._rates()
         before, now = (_half_cosine(1, 0, epoch / self.T_max) for epoch in (self.last_epoch - 1, self.last_epoch))
         if before == 0:  # no factor leads up from the bottom
             return [rate + (base - self.eta_min) * now for rate, base in zip(self._rates(), self.base_lrs)]
@@ -279,7 +323,7 @@ class CosineAnnealingWarmRestarts(LRScheduler):
             self.T_cur %= self.T_i
         while self.T_cur >= self.T_i:
             self.T_cur, self.T_i = self.T_cur - self.T_i, self.T_i * self.T_mult
-        self._set_rates(self.get_lr())
+        self._move_on(self.get_lr())
 
 
 class OneCycleLR(LRScheduler):
@@ -334,6 +378,14 @@ class OneCycleLR(LRScheduler):
         reached = self.last_epoch + 1 if epoch is None else epoch
         self._require(reached <= self.total_steps, f"step {reached} is past total_steps={self.total_steps}")
         super().step(epoch)
+        self._set_momenta()
+
+    def _resume_at(self, rates: list[Any]) -> None:
+        super()._resume_at(rates)
+        if self.last_epoch >= 0:  # in a SequentialLR it may not have begun
+            self._set_momenta()
+
+    def _set_momenta(self) -> None:
         for group in self.optimizer.param_groups if self.cycle_momentum else ():
             momentum = self._value(group, "momentum")
             group.update({"betas": (momentum, *group["betas"][1:])} if "betas" in group else {"momentum": momentum})
@@ -354,6 +406,8 @@ class SequentialLR(LRScheduler):
         self._set_rates(group["initial_lr"] for group in optimizer.param_groups)  # each constructor has moved them
         self._rewind()
         self._initial_step()
+        if self.last_epoch:
+            self.step(self.last_epoch)
 
     def _rewind(self) -> None:
         for each in self._schedulers:
@@ -400,7 +454,7 @@ class ReduceLROnPlateau(LRScheduler):
         self.threshold, self.threshold_mode = threshold, threshold_mode
         self.best = self.mode_worse = math.inf if mode == "min" else -math.inf
         self.last_epoch = self.num_bad_epochs = self.cooldown_counter = 0
-        self._last_lr = self._rates()
+        self._last_lr = self._history().scheduled = self._rates()
 
     @property
     def in_cooldown(self) -> bool:
@@ -414,7 +468,7 @@ class ReduceLROnPlateau(LRScheduler):
 
     def step(self, metrics: Any, epoch: int | None = None) -> None:  # type: ignore[override]
         """Go on by one epoch, whose result was `metrics`."""
-        metric, rates = float(metrics), self._rates()
+        metric, rates = float(metrics.item() if isinstance(metrics, Tensor) else metrics), self._rates()
         if len(self.min_lrs) != len(rates):  # a group was added
             floor = self.min_lrs if self.default_min_lr is None else self.default_min_lr
             self.min_lrs = self._for_each_group(self.optimizer, "min_lr", floor)
@@ -426,6 +480,6 @@ class ReduceLROnPlateau(LRScheduler):
             self.cooldown_counter, self.num_bad_epochs = self.cooldown_counter - 1, 0
         if self.num_bad_epochs > self.patience:
             self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
-            lowered = [max(float(rate) * self.factor, floor) for rate, floor in zip(rates, self.min_lrs)]
-            rates = [new if float(old) - new > self.eps else old for old, new in zip(rates, lowered)]
-        self._set_rates(rates)
+            lowered = [max(as_number("lr", rate) * self.factor, floor) for rate, floor in zip(rates, self.min_lrs)]
+            rates = [new if as_number("lr", old) - new > self.eps else old for old, new in zip(rates, lowered)]
+        self._move_on(rates)

@@ -14,7 +14,7 @@ from numtensor.core.tensor import Tensor
 from numtensor.leaves import RemovableHandle
 from numtensor.nn.hooks import Hook
 from numtensor.ops.creation import empty_like, tensor
-from numtensor.optim import hooks
+from numtensor.optim import hooks, resuming
 
 Group = dict[str, Any]
 Params = Iterable[Tensor] | Iterable[Group] | Iterable[tuple[str, Tensor]]
@@ -182,6 +182,7 @@ class Optimizer:
             for key in group.keys() - options.keys():  # the others keep their order, which `compile` checks
                 del group[key]
             group.update(options)
+        resuming.histories[self] = resuming.RateHistory(are_loaded=True)
         for hook in hooks.at(self, "after_load"):
             hook(self)
 
