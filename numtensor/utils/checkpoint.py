@@ -3,98 +3,176 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numtensor import pytree
-from numtensor.core.dispatch import current
-from numtensor.core.primitive import Plan, Values
-from numtensor.core.state import Observer, observed, observing, state, switched, tick
-from numtensor.core.tape import NOTHING, Node
-from numtensor.core.tensor import Tensor, twin
-from numtensor.ops.random import default_generator
-from numtensor.primitives.random import replaying
+from numtensor.autograd.custom import attach
+from numtensor.core.primitive import Plan, Run, Values
+from numtensor.core.state import Observer, observed, observing, state, tick
+from numtensor.core.tape import Node
+from numtensor.core.tensor import Tensor, handle
+from numtensor.exchange import Borrowed, lent, values_of
+from numtensor.kernels import BACKENDS
+from numtensor.mutation import copy_
+from numtensor.primitives import random
+from numtensor.primitives.views import clone
+from numtensor.saved import changed_by
+from numtensor.userops.custom import Custom
+from numtensor.utils.recomputation import Buffer, Dropped, Part, behind
 
 __all__ = ["checkpoint", "checkpoint_sequential"]
 
-
-def _saving_nodes(results: Any, since: int) -> list[Node]:
-    """The nodes behind `results` that are newer than `since` and save something, oldest first."""
-    stack = [current(y)._node for y in pytree.leaves(results) if isinstance(y, Tensor)]
-    seen = set()
-    while stack:
-        if (node := stack.pop()) is not None and node.time > since and node not in seen:
-            seen.add(node)
-            stack += node.edges
-    return sorted((node for node in seen if node.saved not in (None, NOTHING)), key=lambda node: node.time)
+SMALL = 4096  # bytes. Constants up to this size are copied, since loops often move a time or a counter on in place.
 
 
-def _described(node: Node) -> tuple[Any, ...]:
-    return node.name(), node.layout.shape, node.layout.dtype
+def _restored(values: Values, node: Node) -> tuple[Values, int]:
+    return [each.take() if type(each) is Dropped else each for each in values], node.time
 
 
 class _Segment(Observer):
-    """One call. The recomputed values take the places of the dropped ones in the graph of the first run."""
+    """Records the kernels of one call, and then drops the saved tensors that those kernels can make again.
 
-    def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any, replays_draws: bool) -> None:
-        self.run = functools.partial(function, *args, **kwargs)
-        self.inputs = [x for x in pytree.leaves((args, kwargs)) if isinstance(x, Tensor)]
-        self.draws = default_generator._stream.place() if replays_draws else None
-        self.recomputed: dict[int, Node] = {}
+    Each result gets a version of its own, so a version names what a storage holds, without keeping it alive.
+    A value that cannot be made again, such as one that NumPy may have written to, simply stays in its node.
+    """
 
-    def forward(self) -> Any:
-        self.start = tick()
-        results = self.run()
-        self.end, nodes = tick(), _saving_nodes(results, self.start)
-        self.expected = list(map(_described, nodes))
-        for index, node in enumerate(nodes):
-            node.saved = functools.partial(self.saved, index)  # type: ignore[assignment]
-        return results
+    def __init__(self) -> None:
+        self.start = self.kernel_start = tick()
+        self.made: dict[int, tuple[Buffer, int]] = {}  # by version and in order, each with its storage's id
+        self.read: dict[tuple[Any, ...], Buffer] = {}  # what came from elsewhere
+        self.constants: set[Buffer] = set()  # those of them that had no history
+        self.exposed: dict[int, Any] = {}  # by id, the storages that another library has had
+        self.nodes: list[weakref.ref[Node]] = []
+        self.inner_inputs: list[Buffer] = []  # what checkpoints inside this one keep
 
-    def _refuse_changes(self, tensors: Sequence[Any], since: int) -> None:
-        if any(isinstance(x, Tensor) and since < x._storage.version < self.restart for x in tensors):
-            raise RuntimeError(
-                "checkpoint: a tensor that the function reads has been modified by an inplace operation, so it cannot "
-                "run again. Change a clone() of it, or call backward first."
-            )
+    def _made_part(self, tensor: Tensor) -> Part | None:
+        if tensor._storage.version not in self.made:
+            return None
+        buffer, storage_id = self.made[tensor._storage.version]
+        offset, layout = tensor._address - buffer.address, tensor._layout
+        is_inside = 0 <= offset <= buffer.layout.nbytes - layout.span * layout.dtype.itemsize
+        return Part(buffer, offset, layout) if is_inside and storage_id == id(tensor._storage) else None
+
+    def _part(self, tensor: Tensor) -> Part:
+        if part := self._made_part(tensor):
+            return part
+        key = id(tensor._storage), tensor._storage.version, tensor._address, tensor._layout
+        if key not in self.read:
+            self.read[key] = Buffer(tensor, tick())
+            self.read[key].keep(tensor._storage)
+            if tensor._node is None:
+                self.constants.add(self.read[key])
+        return Part(self.read[key], 0, tensor._layout)
+
+    def _note(self, out: Tensor, run: Run, args: Sequence[Any]) -> None:
+        operands = [self._part(each) if isinstance(each, Tensor) else each for each in args]
+        version = out._storage.version
+        self.made[version] = Buffer(out, version, run, operands), id(out._storage)
+
+    def starts(self) -> None:
+        self.kernel_start = tick()  # before the kernel's node is made, or that would take its result for overwritten
 
     def ran(self, plan: Plan, args: Sequence[Any], out: Tensor) -> None:
+        if out._level is not None:
+            return
         if out._node is not None:
-            self._refuse_changes(args, self.end)
+            self.nodes.append(weakref.ref(out._node))
+        if plan.run is None or isinstance(plan.primitive, Custom):  # a view, or a user's kernel, which may have state
+            return
+        out._stamp = out._storage.version = out._storage.version or self.kernel_start
+        self._note(out, random.repeating(plan) if plan.primitive is random.RANDOM else plan.run, args)
 
-    def _recompute(self) -> None:
-        self.restart = tick()
-        self._refuse_changes(self.inputs, self.start)
-        draws = replaying((default_generator._stream, self.draws)) if self.draws else replaying()
-        with switched(level=None, grad_enabled=True, on_read=None), draws, observing(self):
-            nodes = _saving_nodes(self.run(), self.restart)
-        if list(map(_described, nodes)) != self.expected:
-            raise RuntimeError(
-                "checkpoint: the function ran other ops the second time; it must depend on its inputs alone"
-            )
-        self.recomputed = dict(enumerate(nodes))
+    def caused(self, effect: Callable[..., Any], args: Sequence[Any], out: Any) -> None:
+        if effect is values_of or effect is lent:
+            self.exposed[id(args[0]._storage)] = args[0]._storage
+        elif effect is attach:  # all results of a Function lead to the node that has what it saved
+            self.nodes += [weakref.ref(each._node.edges[0]) for each in out if each._node is not None][:1]
+        elif effect is copy_:
+            self._note_write(*args[:2])
 
-    def saved(self, index: int, node: Node) -> tuple[Values, int]:
-        if index not in self.recomputed:
-            self._recompute()
-        again = self.recomputed.pop(index)
-        saved, time = again.unpacked()
-        values, again.saved = list(saved), None
-        for place, (value, edge) in enumerate(zip(saved, node.edges)):
-            if isinstance(value, Tensor) and value._node is not None:
-                values[place] = twin(value, edge)
-        return values, time
+    def _note_write(self, target: Tensor, value: Any) -> None:
+        """A tensor that was overwritten whole is a copy of the value."""
+        source = value._layout if isinstance(value, Tensor) else None
+        is_own = isinstance(value, Tensor) and value._storage is target._storage
+        if target._base is None and target._layout.is_dense and not is_own:
+            self._note(target, BACKENDS[target._layout.device].copy.copy(target._layout, source), [value])
+
+    def _is_steady(self, buffer: Buffer) -> bool:
+        """Whether memory from elsewhere can be counted on. What this call wrote to, the next one will too."""
+        assert isinstance(buffer.kept, Tensor)
+        storage = buffer.kept._storage
+        is_foreign = isinstance(storage, Borrowed) or id(storage) in self.exposed
+        return not is_foreign and storage.version < self.start
+
+    def _dependable(self, saved: Sequence[Tensor]) -> set[Buffer]:
+        """The buffers that backward can have. One that cannot be made again is kept, if a node has it anyway."""
+        at_hand = {part.buffer: tensor._storage for tensor in saved if (part := self._made_part(tensor))}
+        found = set(filter(self._is_steady, self.read.values()))
+        for buffer, storage_id in self.made.values():
+            if storage_id in self.exposed:
+                continue
+            if found.issuperset(buffer.sources()):
+                found.add(buffer)
+            elif buffer in at_hand:
+                buffer.keep(at_hand[buffer])
+                found.add(buffer)
+        return found
+
+    def drop(self) -> list[Buffer]:
+        """Replace what the nodes saved. The result is what must be kept to make it again."""
+        nodes = [node for each in self.nodes if (node := each()) is not None and type(node.saved) in (tuple, list)]
+        places = {node: _plainly_saved(node) for node in nodes}
+        inputs = {each: each.kept for each in self.inner_inputs if isinstance(each.kept, Tensor)}
+        inputs = {each: tensor for each, tensor in inputs.items() if not changed_by(tensor, each.time)}
+        saved = [tensor for each in places.values() for tensor in each.values()]
+        dependable = self._dependable([*saved, *inputs.values()])
+        group: weakref.WeakSet[Dropped] = weakref.WeakSet()
+
+        def lightened(tensor: Tensor) -> Tensor | Dropped:
+            part = self._made_part(tensor)
+            return Dropped(part, group) if part and part.buffer in dependable and part.buffer.run else tensor
+
+        for node, tensors in places.items():
+            values = list(node.saved or ())
+            for place, tensor in tensors.items():
+                values[place] = lightened(tensor)
+            if Dropped in map(type, values):
+                node.saved = functools.partial(_restored, values)  # type: ignore[assignment]
+        for each, tensor in inputs.items():
+            each.kept = lightened(tensor)
+        kept = [each for each in behind(each.part.buffer for each in group) if each.run is None]
+        for each in self.constants.intersection(kept):
+            _copy_if_small(each)
+        return kept
+
+
+def _plainly_saved(node: Node) -> dict[int, Tensor]:
+    """By place, the saved tensors that are unchanged, and whose history the node's edges can give back."""
+    found = {}
+    for place, value in enumerate(node.saved or ()):
+        edge = node.edges[place] if place < len(node.edges) else None
+        if isinstance(value, Tensor) and value._node in (None, edge) and not changed_by(value, node.time):
+            found[place] = value
+    return found
+
+
+def _copy_if_small(buffer: Buffer) -> None:
+    assert isinstance(buffer.kept, Tensor)
+    span = buffer.layout.resized([buffer.layout.span])
+    if span.nbytes <= SMALL:
+        copy = clone(handle(span, buffer.kept._storage, buffer.address))
+        buffer.kept, buffer.time = handle(buffer.layout, copy._storage, copy._address), tick()
 
 
 def checkpoint(
     function: Callable[..., Any], *args: Any, use_reentrant: bool | None = None, preserve_rng_state: bool = True,
     determinism_check: str = "default", debug: bool = False, early_stop: bool = True, **kwargs: Any,
 ) -> Any:  # fmt: skip
-    """`function(*args, **kwargs)`, which keeps only its inputs for backward and runs again there.
+    """`function(*args, **kwargs)`, which keeps only its inputs for backward and computes the rest again there.
 
-    Derivatives of any order are those of the plain call, also by captured tensors. The default generator's draws are
-    repeated; other side effects happen twice. Inside a transform it is a plain call. `use_reentrant`,
-    `determinism_check`, `debug` and `early_stop` change nothing.
+    The function is called once. Backward repeats its kernels, with the same random numbers, so derivatives of any order
+    are those of the plain call. Inside a transform it is a plain call. The other options change nothing.
 
     >>> import numtensor as torch
     >>> x = torch.tensor(0.0, requires_grad=True)
@@ -105,7 +183,13 @@ def checkpoint(
     is_traced = observed and any(observer.traces for observer in state.observers)
     if not state.grad_enabled or state.level is not None or is_traced:
         return function(*args, **kwargs)
-    return _Segment(function, args, kwargs, preserve_rng_state).forward()
+    with observing(segment := _Segment()):
+        results = function(*args, **kwargs)
+    kept = segment.drop()
+    for outer in state.observers:
+        if isinstance(outer, _Segment):
+            outer.inner_inputs += kept
+    return results
 
 
 def checkpoint_sequential(
