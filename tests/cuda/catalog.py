@@ -124,6 +124,7 @@ def kernels() -> list[Kernel]:
     found += [("pad.pad", size, index) for size in SIZES for index in INDICES]
     found += [("pad.unpad", name, index) for name in FLOATS for index in INDICES]
     found += [("reduce.tree", op, name) for name in NUMBERS for op in ("sum", "prod", "amax", "amin")]
+    found += [("reduce.tree", "length", name) for name in FLOATS]
     found += [("rows.gather", size) for size in SIZES]
     found += [(f"rows.{kernel}", name) for kernel in ("scatter", "arg_extreme", "argsort") for name in NUMBERS]
     found += [("rows.scan", op, name) for name in NUMBERS for op in ("sum", "prod")]

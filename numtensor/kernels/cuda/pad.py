@@ -117,10 +117,11 @@ def unpad(out: Layout, padded: Layout, widths: Widths, mode: str) -> Run:
     moving = [place for place, dim in enumerate(outer) if dim[2:] != (0, 0)]
     if len(moving) > FOLDED_ABOVE_ROWS:
         return _unpad_in_two_passes(out, padded, widths, mode, [pair != (0, 0) for pair in widths].index(True))
-    width, length = last[0], pack_length(out.dtype.itemsize)
+    width, stride, before, after = last
+    length = pack_length(out.dtype.itemsize)
     threads, skew = _threads(width, length)
     rows_in_all = math.prod(dim[0] for dim in outer)
-    low, high, _ = _images(*last, mode)
+    low, high, _ = _images(width, stride, before, after, mode)
     band, left_edges, edges = _edges(rows_in_all, threads, length, low + skew, high)
     count = rows_in_all * threads + ceil_div(rows_in_all, band) * band * edges
     index = index_type(4 * count * length, 2 * padded.span + sum((n + abs(first)) * step for n, step, first, _ in dims))

@@ -85,7 +85,7 @@ def _plan(op: str, out: Layout, source: Layout, dims: Ints, scale: float, count:
 
 
 def reduce(op: str, out: Layout, source: Layout, dims: Ints) -> Run:
-    """run(out, source) for sum, mean, prod, amax and amin. `out` is contiguous."""
+    """run(out, source) for sum, mean, prod, amax, amin and length, which is the 2-norm. `out` is contiguous."""
     if not out.numel:
         return nothing
     if op != "mean":

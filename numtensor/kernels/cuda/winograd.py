@@ -39,7 +39,7 @@ def applies(element: dtypes.dtype, windows: Windows, groups: int) -> bool:
 
 def pays(weight: Layout, response: Layout) -> bool:
     outputs, inputs = weight.shape[:2]
-    tiles = _tiled(response).count
+    tiles = _tiled(response).total
     fills_tiles = 2 * response.numel >= outputs * tiles * TILE * TILE
     is_large = tiles >= FEWEST_TILES and response.numel * inputs * TAPS * TAPS >= LEAST_WORK
     return min(outputs, inputs) >= FEWEST_CHANNELS and fills_tiles and is_large
@@ -50,7 +50,7 @@ class _Tiles(NamedTuple):
 
     layout: Layout  # whose dim 1 has the channels
     dims: Sequence[Ints]
-    count: int
+    total: int
 
 
 def _tiled(tensor: Layout, grid: Ints | None = None) -> _Tiles:
@@ -74,7 +74,7 @@ def _transform(kernel: tuple[str, int], tiles: _Tiles, spectra: Layout, *words: 
     shares, _, channels, length = spectra.shape
     items = (shares, length, 0, spectra.strides[0]), (channels, 0, tiles.layout.strides[1], length), (length, 1, 0, 1)
     return for_each(
-        kernel, shares * channels * length, walk(items, 3), walk(tiles.dims, 3), tiles.count, 4 * channels * length,
+        kernel, shares * channels * length, walk(items, 3), walk(tiles.dims, 3), tiles.total, 4 * channels * length,
         *tiles.layout.shape[2:], *words,
     )  # fmt: skip
 
@@ -101,7 +101,7 @@ def _cut(tiles: int, channels: int, most_shares: int) -> tuple[int, int]:
 def _correlation(out: Layout, image: Layout, weight: Layout, padding: Ints, transposes: bool) -> Run:
     """run(spoiled, out, image, weight). The transpose swaps the weight's channels, and flips its taps."""
     results, (outputs, inputs) = _tiled(out), weight.shape[:2]
-    _, length = _cut(results.count, outputs + inputs, 1)
+    _, length = _cut(results.total, outputs + inputs, 1)
     filters, pixels = _spectra(1, outputs, inputs), _spectra(1, image.shape[1], length)
     products = _spectra(1, out.shape[1], length)
     last_tap = 4 * (TAPS - 1) * sum(weight.strides[2:]) if transposes else 0
@@ -115,7 +115,7 @@ def _correlation(out: Layout, image: Layout, weight: Layout, padding: Ints, tran
         scratch = [memory.allocate(each.nbytes) for each in (filters, pixels, products)]
         at_filters, at_pixels, at_products = (each.address for each in scratch)
         transform_weight(0, at_filters, taps + last_tap)
-        for first in range(0, results.count, length):
+        for first in range(0, results.total, length):
             transform_image(first, at_pixels, source)
             multiply(at_products, at_filters, at_pixels)
             transform_back(first, spoiled, target, at_products)
@@ -126,9 +126,9 @@ def _correlation(out: Layout, image: Layout, weight: Layout, padding: Ints, tran
 def _weight_gradient(out: Layout, image: Layout, response: Layout, padding: Ints) -> Run:
     """run(spoiled, out, image, response)"""
     tiles, (outputs, inputs) = _tiled(response), out.shape[:2]
-    shares, length = _cut(tiles.count, outputs + inputs, ENOUGH_PRODUCTS // (FREQUENCIES * outputs * inputs))
+    shares, length = _cut(tiles.total, outputs + inputs, ENOUGH_PRODUCTS // (FREQUENCIES * outputs * inputs))
     pixels, responses = _spectra(shares, inputs, length), _spectra(shares, outputs, length)
-    products, firsts = _spectra(shares, outputs, inputs), range(0, tiles.count, shares * length)
+    products, firsts = _spectra(shares, outputs, inputs), range(0, tiles.total, shares * length)
     parts = out.resized((len(firsts) * shares, out.numel))
     each_part = _Tiles(_swapped(out, 0, 1), ((shares, out.numel, 0, 0), (inputs, TAPS * TAPS, 0, 0)), shares * inputs)
 
