@@ -12,8 +12,9 @@ from typing import Any
 
 from numtensor.core.dispatch import apply, apply1
 from numtensor.core.primitive import Plan, Primitive, Run, Values, has_kernel
-from numtensor.core.state import observed, state, tick
+from numtensor.core.state import observed, state
 from numtensor.core.tensor import Tensor, allocate
+from numtensor.core.versions import new_version
 from numtensor.kernels import BACKENDS
 from numtensor.kernels.norms import Norm
 from numtensor.layout import Ints, Layout
@@ -211,6 +212,6 @@ def tracked_moments(x: Tensor, norm: Norm, mean: Tensor | None, var: Tensor | No
     if plan.run is None:
         plan.run = MOMENTS.kernel(BACKENDS[running.device], plan.layout, plan.operands, plan.params)
     moments = allocate(plan.layout)
-    mean._storage.version = var._storage.version = tick()
+    mean._storage.version = var._storage.version = new_version("batch_norm")
     plan.run(moments._address, x._address, mean._address, var._address, float(momentum))
     return moments
