@@ -100,6 +100,7 @@ def lendable(tensor: Tensor, op: str, error: type[Exception]) -> Tensor:
         raise error(f"{op}: no derivative can flow through another library; use tensor.detach()")
     if plain._layout.device == "cuda":
         BACKENDS["cuda"].faults.raise_pending()  # the other library would never hear of a bad index
+    lent(plain)
     return plain
 
 

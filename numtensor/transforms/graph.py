@@ -17,7 +17,7 @@ from numtensor.core.state import Observer, observing, state, switched, tick
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor, twin
 from numtensor.engine import leading_to
-from numtensor.exchange import communicates, read, values_of
+from numtensor.exchange import communicates, lent, read, values_of
 from numtensor.layout import Layout
 from numtensor.leaves import accumulate_grad, get_grad, set_leaf
 from numtensor.mutation import copy_, restride_, set_data, write
@@ -251,7 +251,7 @@ class Tracer(Observer):
             self.add(effect, (*args[:2], False), None, None)
         elif effect is copy_:
             self.add(effect, (*args[:3], False), None, None)
-        elif effect is not set_leaf:  # the backward passes that needed the leaf are in the graph already
+        elif effect not in (set_leaf, lent):  # the backward passes that needed a leaf are in the graph already
             self.add(effect, args, None, out)
 
 
