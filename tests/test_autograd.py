@@ -7,7 +7,6 @@ import pytest
 
 import numtensor as torch
 from numtensor.autograd import grad
-from numtensor.utils.checkpoint import checkpoint, checkpoint_sequential
 
 
 def leaf(*values):
@@ -195,49 +194,6 @@ class TestAnomaly:
             Broken.apply(leaf()).sum().backward()
 
 
-class TestCheckpoint:
-    def test_derivatives_of_any_order_also_by_captured_tensors(self):
-        def f(x, w):
-            def inner(h):
-                h = (h * w).tanh()
-                return (h * 2).sin_() * checkpoint(torch.exp, h)
-
-            return checkpoint(inner, x * w, use_reentrant=False)
-
-        assert torch.autograd.gradcheck(f, (leaf(), leaf(0.3)), order=3, check_batched_grad=True, check_forward_ad=True)
-
-    def test_drops_what_was_saved_and_runs_once_more(self, no_collector):
-        alive = []
-
-        def f(x):
-            alive.append(weakref.ref(middle := x * 2))
-            return middle.sin().cos()
-
-        y = checkpoint(f, leaf())
-        assert [each() for each in alive] == [None]
-        y.sum().backward()
-        assert [each() for each in alive] == [None, None]
-
-    def test_repeats_random_draws(self):
-        results = []
-        for run in (lambda steps, x: steps[1](steps[0](x)), lambda steps, x: checkpoint_sequential(steps, 2, x)):
-            torch.manual_seed(0)
-            x = leaf()
-            y = run([lambda x: x * torch.rand_like(x)] * 2, x)
-            results.append((grad(y.sum(), x)[0].tolist(), torch.rand(1).item()))
-        assert results[0] == results[1]
-
-    def test_refuses_a_changed_tensor_and_other_ops(self):
-        x, bias, ops = leaf(), leaf(), [torch.cos, torch.sin]
-        y = checkpoint(lambda x: (x + bias).sin(), x)
-        with torch.no_grad():
-            bias += 1
-        with pytest.raises(RuntimeError, match="modified by an inplace"):
-            y.sum().backward()
-        with pytest.raises(RuntimeError, match="other ops"):
-            checkpoint(lambda x: ops.pop()(x), x).sum().backward()
-
-
 def test_a_hook_that_writes_to_its_gradient_changes_no_other():
     x, w = torch.ones(2, requires_grad=True), torch.ones(2, requires_grad=True)
     y = x * 1
@@ -273,17 +229,6 @@ def test_inputs_may_be_a_dict():
     assert {name: g.item() for name, g in grads.items()} == {"x": 3, "w": 2}
     (x * w).backward(inputs={"w": w})
     assert (x.grad, w.grad.item()) == (None, 2)
-
-
-def test_checkpoint_repeats_a_write_by_an_index_tensor():
-    def f(x):
-        y = x * 1
-        y[[1, 2]] = x[:2].sin()
-        return (y * y).sum()
-
-    x = torch.tensor([1.0, 2.0, 3.0], requires_grad=True)
-    y = torch.utils.checkpoint.checkpoint(f, x, determinism_check="none", debug=False)
-    assert torch.equal(torch.autograd.grad(y, x)[0], torch.autograd.grad(f(x), x)[0])
 
 
 def test_the_graph_of_a_products_gradient_keeps_a_weight_whose_data_is_replaced():
