@@ -136,6 +136,8 @@ def _writable(op: str, target: Tensor, gets_history: bool) -> tuple[Tensor, Tens
 class _ThroughData(str):
     """The name of an op that writes through `.data`. A graph keeps it, whereas its replay makes plain aliases."""
 
+    chooses: bool  # it is one of `_CHOOSING`, so only the elements that it changes count
+
 
 def write(op: str, target: Tensor, value: Operand, is_temporary: bool = False) -> None:
     """Broadcast and convert `value` into `target`. A temporary may be kept in place of a copy."""
@@ -150,7 +152,10 @@ def write(op: str, target: Tensor, value: Operand, is_temporary: bool = False) -
     else:
         value = dtypes.convert(op, value, layout.dtype)
     base = target if target._base is None else target._base
-    copy_(target, value, _ThroughData(op) if base._is_data else op, is_temporary)
+    if base._is_data:
+        op = _ThroughData(op)
+        op.chooses = is_temporary and op.startswith(_CHOOSING)
+    copy_(target, value, op, is_temporary)
 
 
 @effect
@@ -165,7 +170,7 @@ def copy_(target: Tensor, value: Operand, op: str, is_temporary: bool) -> None:
         return
     changed = None
     if isinstance(value, Tensor):
-        if type(op) is _ThroughData and is_temporary and op.startswith(_CHOOSING):
+        if type(op) is _ThroughData and op.chooses:
             changed = _differing(target, value)
         if value._storage is target._storage and overlap(value._address, value._layout, target._address, layout):
             value = clone(value)

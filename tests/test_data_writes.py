@@ -248,11 +248,12 @@ def test_the_stages_of_a_runge_kutta_step_have_derivatives_of_every_order():
     assert T.autograd.gradcheck(filled, (y, rate), order=2, check_forward_ad=True)
 
 
-def test_a_graph_repeats_a_write_through_data():
+@pytest.mark.parametrize("write", [WRITES["int"], WRITES["index_fill_"]])
+def test_a_graph_repeats_a_write_through_data(write):
     def product(weight):
         stages = T.ones(2)
         result = stages[:1] * weight
-        stages.data[1] = 5
+        write(stages, 1)
         return result
 
     weight = T.ones(1, requires_grad=True)
