@@ -34,7 +34,7 @@ from numtensor.core.primitive import Plan, Run, Values
 from numtensor.core.state import effect, observed, state, switched, tick
 from numtensor.core.tape import Cell, Node, frozen, leaf_node
 from numtensor.core.tensor import CUT, Operand, Tensor, handle
-from numtensor.core.versions import new_version
+from numtensor.core.versions import new_version, note_version
 from numtensor.kernels import BACKENDS
 from numtensor.layout import Layout, strided
 from numtensor.primitives.indexing import SCATTER, gather, out_of_range, scatter
@@ -321,8 +321,9 @@ def update_in_memory(primitive: Pointwise, target: Tensor, other: Operand) -> bo
     run(target._address, target._address, second)
     if base._is_data:
         log_write(primitive.name + "_", target)
-    else:
-        target._storage.version = new_version(primitive.name + "_")
+    else:  # `new_version`, repeated for speed
+        now = target._storage.version = tick()
+        note_version((now, primitive))
     return True
 
 

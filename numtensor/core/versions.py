@@ -4,19 +4,22 @@ from __future__ import annotations
 
 from collections import deque
 
+from numtensor.core.primitive import Primitive
 from numtensor.core.state import tick
 
 # A storage has room for a number only, and a record of each write would cost as much as a small op.
-_recent: deque[tuple[int, str]] = deque(maxlen=4096)
+_recent: deque[tuple[int, str | Primitive]] = deque(maxlen=4096)
+note_version = _recent.append  # of (version, name), or (version, primitive) for that op's in-place form
 
 
 def new_version(op: str) -> int:
     """The version for a storage that `op` has just written to."""
     now = tick()
-    _recent.append((now, op))
+    note_version((now, op))
     return now
 
 
 def writer_of(version: int) -> str | None:
     """The op that gave this version, unless thousands of writes have come since."""
-    return dict(_recent.copy()).get(version)
+    op = dict(_recent.copy()).get(version)
+    return f"{op.name}_" if isinstance(op, Primitive) else op
