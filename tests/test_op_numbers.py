@@ -23,7 +23,7 @@ LEARNABLE = {
     "scaled_dot_product_attention": "scale", "scatter": "src", "smooth_l1_loss": "beta", "softplus": "beta threshold",
     "softshrink": "lambd", "sub": "alpha", "threshold": "value",
     "cdist": "p", "dist": "p", "exponential_": "lambd", "group_norm": "eps", "layer_norm": "eps", "norm": "p",
-    "normal_": "mean std", "normalize": "p eps", "var": "correction", "vector_norm": "ord",
+    "normal_": "mean std", "normalize": "p eps", "var": "correction", "vector_norm": "ord", "linalg.norm": "ord",
 }  # fmt: skip
 
 
@@ -92,11 +92,11 @@ def test_a_tensor_in_each_numeric_argument(op):
             want = or_refusal(argument, float(argument.value))
             for y, expected in zip(results, want or ()):
                 np.testing.assert_allclose(y.detach().flatten(), expected.flatten(), 1e-5, 1e-6, err_msg=str(argument))
-    assert learnt >= set(LEARNABLE.get(op.short_name, "").split())
+    assert learnt >= set(LEARNABLE.get(op.name, LEARNABLE.get(op.short_name, "")).split())
 
 
 def test_the_learnable_ops_have_rows():
-    assert LEARNABLE.keys() <= {op.short_name for op in OPS + RANDOM_OPS}
+    assert LEARNABLE.keys() <= {name for op in OPS + RANDOM_OPS for name in (op.name, op.short_name)}
 
 
 @pytest.mark.parametrize("layer", LAYERS, ids=str)
