@@ -148,3 +148,10 @@ def test_gradgradcheck_needs_a_cotangent_for_each_output_with_a_gradient():
     with pytest.raises(ValueError, match="2 outputs require a gradient"):
         gradgradcheck(lambda x: (x.sin(), wrong_from(2)(x)), x, [leaf(2)])
     assert not gradgradcheck(lambda x: (x.detach(), wrong_from(2)(x)), x, [leaf(2)], raise_exception=False)
+
+
+@pytest.mark.parametrize(("check", "order"), [(gradcheck, 1), (gradgradcheck, 2)])
+def test_inputs_inside_containers_are_checked(check, order):
+    inputs = leaf(2), {"weights": [leaf(2)]}
+    assert check(lambda x, rest: x * rest["weights"][0].exp(), inputs)
+    assert not check(lambda x, rest: x + wrong_from(order)(rest["weights"][0]), inputs, raise_exception=False)

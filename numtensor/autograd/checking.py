@@ -179,8 +179,16 @@ def _backward_pass(
     return gradients, (*args, *seeds)
 
 
-def _arguments(op: str, inputs: Any) -> tuple[Any, ...]:
+def _flattened(func: Callable[..., Any], nested: tuple[Any, ...]) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    """With the contents of lists and dicts as arguments of their own."""
+    return (lambda *flat: func(*pytree.rebuild(nested, flat))), tuple(pytree.leaves(nested))
+
+
+def _arguments(op: str, func: Callable[..., Any], inputs: Any) -> tuple[Callable[..., Any], tuple[Any, ...]]:
     args = tuple(inputs) if isinstance(inputs, (tuple, list)) else (inputs,)
+    inside = pytree.leaves([arg for arg in args if not isinstance(arg, Tensor)])
+    if any(isinstance(x, Tensor) and x.requires_grad for x in inside):
+        func, args = _flattened(func, args)
     tracked = [x for x in args if isinstance(x, Tensor) and x.requires_grad]
     if not tracked:
         raise ValueError(f"{op}: no input requires a gradient; call requires_grad_() on those to check")
@@ -188,7 +196,7 @@ def _arguments(op: str, inputs: Any) -> tuple[Any, ...]:
         raise RuntimeError(f"{op}: the elements of an expanded input cannot move one by one; pass a clone()")
     if any(x.dtype is not dtypes.float64 for x in tracked):
         warnings.warn(f"{op}: finite differences in float32 will likely fail; use float64 inputs", stacklevel=3)
-    return args
+    return func, args
 
 
 def gradcheck(
@@ -209,7 +217,8 @@ def gradcheck(
     >>> torch.autograd.gradcheck(torch.tanh, x, order=3)
     True
     """
-    args, rng = _arguments("gradcheck", inputs), np.random.default_rng(0)
+    func, args = _arguments("gradcheck", func, inputs)
+    rng = np.random.default_rng(0)
     if order < 1 or not (check_backward_ad or check_forward_ad):
         raise ValueError("gradcheck: there is nothing to check; give an order of at least 1, and one mode")
 
@@ -252,7 +261,7 @@ def gradgradcheck(
     """
     seeds = [grad_outputs] if isinstance(grad_outputs, Tensor) else grad_outputs
     with switched(grad_enabled=True):
-        args = _arguments("gradgradcheck", inputs)
+        func, args = _arguments("gradgradcheck", func, inputs)
         gradients, both = _backward_pass(func, args, seeds, np.random.default_rng(1))
         if gen_non_contig_grad_outputs and seeds is None:
             spaced = [g.detach().unsqueeze(-1).repeat_interleave(2, -1)[..., 0] for g in both[len(args) :]]
