@@ -125,13 +125,33 @@ def _backend(device_type: int, device_id: int) -> str:
     return "cpu" if _BACKEND_OF[device_type] == "cpu" else devices.resolve(device_id)
 
 
-def _requested(producer: Any) -> Any:
-    """The producer makes our stream wait for its work."""
-    options = {"stream": LEGACY_STREAM} if _backend(*producer.__dlpack_device__()) == "cuda" else {}
+def _exported(producer: Any, options: dict[str, Any], wishes: dict[str, Any]) -> Any:
     try:
-        return producer.__dlpack__(**options, max_version=VERSION)
-    except TypeError:
-        return producer.__dlpack__(**options)
+        return producer.__dlpack__(**options, max_version=VERSION, **wishes)
+    except TypeError:  # a producer from before the wishes, or from before versions
+        return _exported(producer, options, {}) if wishes else producer.__dlpack__(**options)
+
+
+def _requested(producer: Any, place: str | None, copy: bool | None) -> Any:
+    """A capsule that is on `place`, and a copy, if the producer can do that. It makes our stream wait for its work."""
+    device_type, device_id = producer.__dlpack_device__()
+    on_our_stream = {"stream": LEGACY_STREAM} if _BACKEND_OF.get(device_type) == "cuda" else {}
+    wishes: dict[str, Any] = {} if copy is None else {"copy": copy}
+    if place is None:
+        _backend(device_type, device_id)
+    else:
+        wishes["dl_device"] = CPU if place == "cpu" else CUDA, 0
+    try:
+        return _exported(producer, {} if place == "cpu" else on_our_stream, wishes)
+    except (BufferError, RuntimeError, ValueError):  # libraries differ in how they decline
+        if device_type not in _BACKEND_OF or (place is None and not copy):
+            raise
+    # We can move and copy it ourselves.
+    return _exported(producer, on_our_stream, {"copy": False} if copy is False else {})
+
+
+def _is_copied(capsule: Any) -> bool:
+    return bool(getattr(_opened(capsule), "flags", 0) & IS_COPIED)
 
 
 def _consumed(capsule: Any, may_copy: bool) -> Tensor:
@@ -155,7 +175,8 @@ def from_dlpack(ext_tensor: Any, *, device: Any = None, copy: bool | None = None
     """A tensor that shares the memory of an object with `__dlpack__`, or of a capsule.
 
     Memory that is read-only, has negative strides or is on another device than `device` is copied. With
-    `copy=False` that is an error, and with `copy=True` there is always a copy.
+    `copy=False` that is an error, and with `copy=True` there is always a copy. The producer hears of both
+    arguments, so `device="cpu"` also fetches data from devices that numtensor lacks.
 
     >>> import numpy, numtensor as torch
     >>> array = numpy.zeros(2)
@@ -163,14 +184,20 @@ def from_dlpack(ext_tensor: Any, *, device: Any = None, copy: bool | None = None
     >>> array
     array([1., 1.])
     """
+    place, is_copied = None if device is None else devices.resolve(device), False
     if isinstance(ext_tensor, Tensor):  # it keeps its storage, so that each knows of writes through the other
         shared = detach(lendable(ext_tensor, "from_dlpack", BufferError))
+    elif hasattr(ext_tensor, "__dlpack__"):
+        capsule = _requested(ext_tensor, place, copy)
+        is_copied = _is_copied(capsule)
+        if is_copied and copy is False:
+            raise BufferError("from_dlpack: the producer made a copy; leave out copy=False")
+        shared = _consumed(capsule, copy is not False)
     else:
-        shared = _consumed(
-            _requested(ext_tensor) if hasattr(ext_tensor, "__dlpack__") else ext_tensor, copy is not False
-        )
+        shared = _consumed(ext_tensor, copy is not False)
     own = shared._layout.device
-    place = devices.resolve(device, own)
-    if place != own and copy is False:
+    if place is None or place == own:
+        return clone(shared) if copy and not is_copied else shared
+    if copy is False:
         raise BufferError(f"from_dlpack: memory on {own} cannot be shared with {place}; leave out copy=False")
-    return clone(shared) if copy and place == own else moved(shared, place)
+    return moved(shared, place)

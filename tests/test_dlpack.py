@@ -52,6 +52,7 @@ def test_a_producer_from_before_versions_and_a_bare_capsule():
     array = np.arange(3)
     old = SimpleNamespace(__dlpack__=lambda stream=None: array.__dlpack__(), __dlpack_device__=array.__dlpack_device__)
     capsule = array.__dlpack__()
+    assert torch.from_dlpack(old, device="cpu", copy=True).add_(1).tolist() == [1, 2, 3]
     assert torch.from_dlpack(old).tolist() == torch.from_dlpack(capsule).tolist() == [0, 1, 2]
     with pytest.raises(RuntimeError, match="only once"):
         torch.from_dlpack(capsule)
@@ -67,6 +68,45 @@ def test_what_cannot_be_shared_is_copied():
     assert asked.tolist() == exported.tolist() == [[0, 1, 2], [3, 4, 5]]
     with pytest.raises(BufferError, match="negative strides"):
         torch.from_dlpack(array[::-1], copy=False)
+
+
+class Producer:
+    """Data on a device of any type, which it copies to the CPU if it is asked to."""
+
+    def __init__(self, device_type, copies=True):
+        self.device_type, self.copies, self.array, self.asked = device_type, copies, np.arange(3), []
+
+    def __dlpack_device__(self):
+        return self.device_type, 0
+
+    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+        self.asked.append((stream, dl_device, copy))
+        must_copy = copy or self.device_type != dlpack.CPU
+        if must_copy and (copy is False or not self.copies):
+            raise BufferError("no copy")
+        self.given = torch.tensor(self.array) if must_copy else torch.from_numpy(self.array)
+        capsule = self.given.__dlpack__(max_version=max_version)
+        if must_copy and HAS_VERSIONS:
+            dlpack._opened(capsule).flags |= dlpack.IS_COPIED
+        return capsule
+
+
+@pytest.mark.parametrize("device_type", [dlpack.CUDA, 8], ids=["cuda", "metal"])
+def test_the_producer_brings_its_data_to_the_cpu(device_type):
+    producer = Producer(device_type)
+    assert torch.from_dlpack(producer, device="cpu").tolist() == [0, 1, 2]
+    assert producer.asked == [(None, (dlpack.CPU, 0), None)]
+    with pytest.raises(BufferError, match="no copy"):
+        torch.from_dlpack(producer, device="cpu", copy=False)
+
+
+def test_one_copy_is_made_by_whoever_can():
+    willing, unwilling = Producer(dlpack.CPU), Producer(dlpack.CPU, copies=False)
+    copies = [torch.from_dlpack(producer, copy=True).add_(1) for producer in (willing, unwilling)]
+    assert [each.tolist() for each in (*copies, willing.array, unwilling.array)] == [[1, 2, 3]] * 2 + [[0, 1, 2]] * 2
+    assert (copies[0].data_ptr() == willing.given.data_ptr()) == HAS_VERSIONS
+    torch.from_dlpack(willing, copy=False).zero_()
+    assert willing.asked == [(None, None, True), (None, None, False)] and not willing.array.any()
 
 
 def test_read_only_memory_is_never_written():
