@@ -8,13 +8,15 @@ import os
 import signal
 import sys
 import time
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
 
+from numtensor import launchers
 from numtensor.kernels.cpu import threads
 
-_LAUNCHER_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+DEFAULT_TIMEOUT = timedelta(minutes=30)
 _NOTE_BYTES = 128
 _LEAVING = "the end of its program"
 
@@ -108,35 +110,39 @@ _world: World | None = None
 _is_open = False
 
 
-def _launched_world() -> World:
-    if "PMIX_RANK" not in os.environ and all(os.environ.get(name, "1") == "1" for name in _LAUNCHER_SIZES):
-        if os.environ.get("WORLD_SIZE", "1") != "1":
-            raise RuntimeError("init_process_group: WORLD_SIZE is set, as by torchrun; start the job with mpiexec -n")
+def _launched_world(timeout: timedelta) -> World:
+    if not launchers.may_have_company():
+        launchers.check_size(1)
         return World()
+    from numtensor.join_watcher import watched
+
     try:
-        from mpi4py import MPI
+        with watched(timeout.total_seconds()):
+            from mpi4py import MPI  # which waits for the other ranks
     except (ImportError, RuntimeError) as error:
         raise ImportError(f"init_process_group: MPI does not load ({error}); pip install 'numtensor[mpi]'") from error
     world = World(MPI)
-    if any(int(os.environ.get(name, world.size)) != world.size for name in _LAUNCHER_SIZES[:2]):
-        raise RuntimeError("init_process_group: mpiexec is from another MPI than mpi4py loads; use the matching one")
+    launchers.check_size(world.size)
     world.guard_the_job()
     world.share_the_cores()
     return world
 
 
 def init_process_group(
-    backend: str | None = None, init_method: str | None = None, timeout: Any = None, world_size: int = -1,
-    rank: int = -1,
+    backend: str | None = None, init_method: str | None = None, timeout: timedelta | None = None,
+    world_size: int = -1, rank: int = -1,
 ) -> None:  # fmt: skip
     """Join the processes that `mpiexec` started; without it, a world of one. An uncaught error then ends them all.
 
-    Every `backend` means MPI. `init_method` and `timeout` are PyTorch's, and change nothing here.
+    Every `backend` means MPI, and `init_method` changes nothing. The job ends if not all ranks have come after
+    `timeout`, by default 30 minutes.
     """
     global _world, _is_open
     if _is_open:
         raise ValueError("init_process_group: it was called twice; check is_initialized() first")
-    _world = _world or _launched_world()
+    if not isinstance(timeout, timedelta | None):
+        raise TypeError(f"init_process_group: timeout must be a datetime.timedelta, not {type(timeout).__name__}")
+    _world = _world or _launched_world(timeout or DEFAULT_TIMEOUT)
     if world_size not in (-1, _world.size) or rank not in (-1, _world.rank):
         raise ValueError(
             f"init_process_group: asked for rank {rank} of {world_size}, but this is rank {_world.rank} of "

@@ -9,7 +9,7 @@ PACKAGE = Path(numtensor.__file__).parent
 LAYERS = [
     {"dtypes", "errors", "interrupts", "layout", "memory_formats", "missing", "pytree"},
     {"kernels"},
-    {"devices", "world"},
+    {"devices", "world", "launchers", "join_watcher"},
     {"core"},
     {"primitives"},
     {"aliasing", "mutation", "exchange", "engine", "pieces", "saved", "leaves", "dlpack"},

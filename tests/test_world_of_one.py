@@ -1,9 +1,12 @@
 """numtensor.distributed without mpiexec. Jobs of several ranks are in tests/mpi."""
 
+import contextlib
+
 import pytest
 
 import numtensor as torch
 import numtensor.distributed as dist
+from numtensor import launchers
 from numtensor.utils.data import DistributedSampler
 
 
@@ -38,6 +41,29 @@ def test_collectives_and_the_wrapper(world):
 def test_bad_input(world, call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("environment", "size", "blamed"),
+    [
+        ({"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "0"}, 1, "SLURM_STEP_NUM_TASKS"),
+        ({"SLURM_STEP_NUM_TASKS": "4", "PMIX_RANK": "0"}, 1, "SLURM_STEP_NUM_TASKS"),
+        ({"SLURM_STEP_NUM_TASKS": "4", "PMIX_RANK": "3"}, 4, None),
+        ({"SLURM_NTASKS": "4", "SLURM_PROCID": "0"}, 1, None),  # a batch script
+        ({"SLURM_NTASKS": "4", "SLURM_PROCID": "2"}, 1, "SLURM_PROCID"),
+        ({"SLURM_STEP_NUM_TASKS": "2", "SLURM_PROCID": "1", "PMI_SIZE": "8"}, 8, None),  # mpiexec on two nodes
+        ({"SLURM_STEP_NUM_TASKS": "1", "WORLD_SIZE": "4"}, 1, "WORLD_SIZE"),
+        ({"PMI_SIZE": "2", "WORLD_SIZE": "8"}, 2, "WORLD_SIZE"),  # torchrun inside mpiexec
+        ({"PMI_SIZE": "2", "WORLD_SIZE": "2"}, 2, None),
+        ({"OMPI_COMM_WORLD_SIZE": "2"}, 1, "OMPI_COMM_WORLD_SIZE"),
+        ({"PMIX_RANK": "1"}, 1, "PMIX_RANK"),
+    ],
+)
+def test_the_world_is_as_large_as_the_launcher_says(environment, size, blamed, monkeypatch):
+    monkeypatch.setattr("os.environ", environment)
+    assert size == 1 or launchers.may_have_company()
+    with pytest.raises(RuntimeError, match=f"set {blamed}=") if blamed else contextlib.nullcontext():
+        launchers.check_size(size)
 
 
 def test_a_group_that_was_not_started():
