@@ -192,7 +192,7 @@ def looped():
         ({"run": [nn.Identity()]}, TypeError, r"obj\['run'\]\[0\] is a Identity.*state_dict"),
         ({"f": len}, TypeError, "holds no code"),
         (defaultdict(lambda: 1), TypeError, "defaultdict"),
-        (np.array(["a"]), TypeError, "ndarray of <U1"),
+        (np.array([{}]), TypeError, "ndarray of object"),
         (looped(), ValueError, "hold itself"),
     ],
     ids=range(5),
@@ -230,14 +230,17 @@ def test_a_full_disk_leaves_the_old_file(tmp_path):
 def test_a_crash_in_the_middle_leaves_the_old_file(tmp_path):
     torch.save("old", tmp_path / "file")
     script = (
-        "import resource, signal, sys, numpy, numtensor, safetensors.numpy, numtensor.serialization.writing\n"
+        "import resource, signal, sys, numpy, numtensor, numtensor.serialization.destinations\n"
+        "import numtensor.serialization.writing\n"
         "signal.signal(signal.SIGXFSZ, signal.SIG_DFL)\n"
         "resource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
         "resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))\n"
         "numtensor.save(numpy.ones(100_000), sys.argv[1])"
     )
     assert subprocess.run([sys.executable, "-c", script, tmp_path / "file"]).returncode == -signal.SIGXFSZ
-    assert torch.load(tmp_path / "file") == "old" and len(os.listdir(tmp_path)) > 1
+    assert torch.load(tmp_path / "file") == "old" and len(os.listdir(tmp_path)) == 2
+    torch.save("next", tmp_path / "other")
+    assert sorted(os.listdir(tmp_path)) == ["file", "other"]
 
 
 def test_links_modes_pipes_and_missing_folders(tmp_path):

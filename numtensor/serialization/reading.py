@@ -13,8 +13,9 @@ import safetensors
 from numtensor import devices, dtypes
 from numtensor.core.tensor import Tensor
 from numtensor.exchange import Array
+from numtensor.kernels.stacks import on_large_stack
 from numtensor.layout import Size, ordered
-from numtensor.serialization import format
+from numtensor.serialization import arrays, format, values
 from numtensor.serialization.tensors import (
     CheckpointError,
     Placer,
@@ -34,7 +35,7 @@ def read_safetensors(file: IO[bytes], size: int, place: Placer) -> Any:
     try:
         header = _header(file, size)
         text = (header.pop("__metadata__", None) or {}).get(format.METADATA_KEY)
-        document = None if text is None else json.loads(text)
+        document = None if text is None else on_large_stack(json.loads, text)
         if document is not None and expect(document["format"], int, "the format's version") != format.VERSION:
             raise CheckpointError(
                 f"it has checkpoint format {document['format']}, and this numtensor knows only {format.VERSION}; "
@@ -51,7 +52,7 @@ def read_safetensors(file: IO[bytes], size: int, place: Placer) -> Any:
         return reader.value(document["tree"], 0)
     except safetensors.SafetensorError as error:
         raise CheckpointError(f"it is damaged: {error}") from None
-    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise CheckpointError(f"its header is damaged ({type(error).__name__}: {str(error)[:200]})") from error
 
 
@@ -61,7 +62,7 @@ def _header(file: IO[bytes], size: int) -> dict[str, Any]:
         raise CheckpointError(f"it is damaged: its header claims {length} bytes, and 100 MB is the limit")
     if 8 + length > size:
         raise CheckpointError(f"it is truncated: it ends after {size} bytes, within its header")
-    header = json.loads(file.read(length))
+    header = on_large_stack(json.loads, file.read(length))
     ends = [entry["data_offsets"][1] for name, entry in header.items() if name != "__metadata__"]
     if (needed := 8 + length + max(ends, default=0)) > size:
         raise CheckpointError(f"it is truncated: it has {size} of {needed} bytes")
@@ -102,8 +103,19 @@ class _Reader:
             return Size([expect(each, int, "a size") for each in body])
         if tag in ("ndarray", "numpy_scalar"):
             return self.array(body) if tag == "ndarray" else self.array(body).reshape(())[()]
+        if tag in ("typed_ndarray", "typed_numpy_scalar"):
+            code, shape, content = body
+            content = self.value(content, depth) if type(content) is list else self.entries.pop(content)["data"]
+            array = arrays.array_of(content, arrays.dtype_named(code), shape)
+            return array if tag == "typed_ndarray" else array.reshape(())[()]
+        if tag in values.KINDS:
+            return values.KINDS[tag].build(*self.value(expect(body, list, f"a {tag}"), depth))
+        if tag == "Enum":
+            return values.enum_member(*body)
+        if tag == "namedtuple":
+            return values.named_tuple(body[0], body[1], self.mapping(body[2], depth))
         if tag not in _FROM_TEXT:
-            raise CheckpointError(f"it holds a value of the unknown kind {tag[:40]!r}")
+            raise CheckpointError(f"it holds a value of the unknown kind {tag[:40]!r}; upgrade numtensor")
         return _FROM_TEXT[tag](expect(body, str, f"a {tag}"))
 
     def mapping(self, pairs: Any, depth: int) -> dict[Any, Any]:
@@ -144,5 +156,6 @@ _FROM_TEXT: dict[str, Any] = {
     "float": float,
     "dtype": dtypes.BY_NAME.__getitem__,
     "device": _device,
+    "numpy_dtype": arrays.dtype_named,
     "bytes": lambda text: base64.b64decode(text, validate=True),
 }

@@ -7,19 +7,24 @@ builders that it is offered, and what it makes stays in proportion to its size.
 
 from __future__ import annotations
 
+import enum
+import io
 import pickletools
-from collections import Counter, OrderedDict, defaultdict
+from argparse import Namespace
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable
+from types import SimpleNamespace
 from typing import Any
 
-from numtensor.serialization.tensors import CheckpointError, expect, with_metadata
+from numtensor.serialization.tensors import CheckpointError, expect, set_attributes, with_metadata
+from numtensor.serialization.values import extend_deque
 
 MAX_KEY_PARTS = 256  # hashing recurses through a tuple, and visits a shared part again each time
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
 _EMPTY: dict[str, Any] = {"EMPTY_LIST": list, "EMPTY_DICT": dict, "EMPTY_SET": set}
 _LITERALS = {
     "BININT", "BININT1", "BININT2", "LONG1", "LONG4", "BINFLOAT", "BINUNICODE", "SHORT_BINUNICODE", "BINUNICODE8",
-    "BINBYTES", "SHORT_BINBYTES", "BINBYTES8", "BYTEARRAY8",
+    "BINBYTES", "SHORT_BINBYTES", "BINBYTES8", "BYTEARRAY8", "INT", "LONG",
 }  # fmt: skip
 _DICTS = (dict, OrderedDict, Counter, defaultdict)
 
@@ -58,27 +63,36 @@ def keys(values: Iterable[Any]) -> list[Any]:
     return checked
 
 
+def _python_2_string(content: bytes) -> str | bytes:
+    try:
+        return content.decode()
+    except UnicodeDecodeError:
+        return content
+
+
 class Unpickler:
     """`find(module, name)` and `persistent(id)` give all objects other than plain containers and values."""
 
-    def __init__(self, content: bytes, find: Callable[[str, str], Any], persistent: Callable[[Any], Any]) -> None:
-        self.content, self.find, self.persistent = content, find, persistent
+    def __init__(self, stream: io.BytesIO, find: Callable[[str, str], Any], persistent: Callable[[Any], Any]) -> None:
+        self.stream, self.find, self.persistent = stream, find, persistent
         self.stack: list[Any] = []
         self.marks: list[int] = []
         self.memo: dict[int, Any] = {}
-        self.credit = 16 * len(content) + 4096  # a file can pass one long value to a builder again and again
+        self.start = stream.tell()
+        self.charged = 0  # a file can pass one long value to a builder again and again
 
     def run(self) -> Any:
-        for opcode, argument, _ in pickletools.genops(self.content):
+        for opcode, argument, _ in pickletools.genops(self.stream):
             self._execute(opcode.name, argument)
         (result,) = self.stack
-        _check_finished(result)
         return result
 
     def _execute(self, name: str, argument: Any) -> None:
         stack = self.stack
         if name in _LITERALS or name in _CONSTANTS:
             stack.append(_CONSTANTS.get(name, argument))
+        elif name in ("BINSTRING", "SHORT_BINSTRING"):
+            stack.append(_python_2_string(argument.encode("latin1")))
         elif name in ("BINPUT", "LONG_BINPUT", "MEMOIZE"):
             self.memo[len(self.memo) if argument is None else argument] = stack[-1]
         elif name in ("BINGET", "LONG_BINGET"):
@@ -92,7 +106,10 @@ class Unpickler:
             stack.append(tuple(self._take(int(name[5:] or 0))))
         elif name in ("APPEND", "APPENDS"):
             items = self._take(1 if name == "APPEND" else 0)
-            expect(stack[-1], list, "a list").extend(items)
+            if type(stack[-1]) is deque:
+                extend_deque(stack[-1], items)
+            else:
+                expect(stack[-1], list, "a list").extend(items)
         elif name in ("SETITEM", "SETITEMS"):
             items = self._take(2 if name == "SETITEM" else 0)
             for key, value in zip(keys(items[::2]), items[1::2], strict=True):
@@ -125,8 +142,8 @@ class Unpickler:
 
     def _charge(self, arguments: Any) -> None:
         for each in (arguments, *arguments) if isinstance(arguments, tuple) else (arguments,):
-            self.credit -= len(each) if isinstance(each, (str, bytes, bytearray, tuple, list, dict)) else 0
-        if self.credit < 0:
+            self.charged += len(each) if isinstance(each, (str, bytes, bytearray, tuple, list, dict)) else 0
+        if self.charged > 16 * (self.stream.tell() - self.start) + 4096:
             raise CheckpointError("it is damaged: its pickle describes far more data than it holds")
 
     def call(self, builder: Any, arguments: Any) -> Any:
@@ -140,6 +157,10 @@ class Unpickler:
             metadata = expect(state, dict, "the attributes of an OrderedDict").get("_metadata")
             self._charge(metadata)
             return target if metadata is None else with_metadata(target, metadata)
+        if type(target) in (Namespace, SimpleNamespace):
+            self._charge(state)
+            set_attributes(target, state)
+            return target
         if not isinstance(target, Unfinished):
             raise CheckpointError(f"its pickle sets the state of a {type(target).__name__}, which is not allowed")
         self._charge(state)
@@ -147,7 +168,7 @@ class Unpickler:
         return target.value
 
 
-def _check_finished(result: Any) -> None:
+def check_finished(result: Any) -> None:
     seen, waiting = set(), [result]
     while waiting:
         value = waiting.pop()
@@ -156,6 +177,7 @@ def _check_finished(result: Any) -> None:
         seen.add(id(value))
         if isinstance(value, Internal):
             raise CheckpointError(f"it holds a bare {value.name}, which is not allowed")
-        if isinstance(value, (list, tuple, set, frozenset, dict)):
+        if isinstance(value, (list, tuple, set, frozenset, dict, deque)):
             waiting += [*value, *value.values()] if isinstance(value, dict) else value
-        waiting += getattr(value, "__dict__", {}).values()
+        if not isinstance(value, enum.Enum):  # whose attributes are the program's
+            waiting += getattr(value, "__dict__", {}).values()

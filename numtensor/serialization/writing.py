@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import base64
-import json
+import dataclasses
+import enum
 import math
-import zlib
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -15,10 +15,13 @@ from numpy.lib.stride_tricks import as_strided
 
 from numtensor import devices, dtypes
 from numtensor.core.dispatch import current
-from numtensor.core.tensor import Tensor
+from numtensor.core.state import switched
+from numtensor.core.tensor import Tensor, handle
 from numtensor.exchange import Array, read
 from numtensor.layout import Layout, Size
-from numtensor.serialization import format
+from numtensor.serialization import arrays, format, values
+from numtensor.serialization.container import Container, Entry
+from numtensor.serialization.tensors import CheckpointError
 
 Path = tuple[Any, ...]
 _TAGS = {
@@ -26,37 +29,39 @@ _TAGS = {
     for table in (format.COLLECTIONS, format.MAPPINGS, format.NAMESPACES, format.TENSORS)
     for tag, kind in table.items()
 }
+_VALUE_TAGS = {kind.cls: tag for tag, kind in values.KINDS.items()}
 _FACTORY_NAMES = {None: None} | {factory: name for name, factory in format.FACTORIES.items()}
 
 
 class _Found(NamedTuple):
     """A tensor, and its record in the tree, which still lacks the place of its data."""
 
-    tensor: Tensor
+    tensor: Tensor  # kept, so that no other gets its id
+    memory: Tensor  # what it held when we came to it, even if another thread gives it new memory
     path: Path
     record: dict[str, Any]
     layout: Layout
     start: int  # its address, in elements
 
 
-def encode(value: Any) -> tuple[dict[str, Array], dict[str, str]]:
-    """The arrays and the metadata of a safetensors file."""
+def encode(value: Any) -> Container:
     writer = _Writer()
     tree = writer.node(value, ())
     for group in _neighbours(writer.found):
         writer.store(group)
-    checksums = {name: zlib.crc32(array.reshape(-1).view(np.uint8).data) for name, array in writer.arrays.items()}
-    document = {"format": format.VERSION, "tree": tree, "crc32": checksums}
-    text = json.dumps(document, separators=(",", ":"), allow_nan=False)
-    table = sum(len(json.dumps(name)) + 80 + 20 * array.ndim for name, array in writer.arrays.items())
-    if len(json.dumps(text)) + table + 64 > format.MAX_HEADER_BYTES:
-        raise ValueError("save: the values other than tensors take over 100 MB; put long lists into tensors")
-    return writer.arrays, {format.METADATA_KEY: text}
+    return Container(tree, writer.entries)
+
+
+def _values(memory: Tensor) -> Array:
+    with switched(level=None):
+        return read(memory, "save")
 
 
 def _refusal(value: Any, path: Path) -> TypeError:
     if hasattr(value, "state_dict"):
         remedy = "save its state_dict()"
+    elif dataclasses.is_dataclass(value):
+        remedy = "save dataclasses.asdict of it"
     elif isinstance(value, Tensor):
         remedy = "save its detach()"
     else:
@@ -68,7 +73,7 @@ def _refusal(value: Any, path: Path) -> TypeError:
 
 class _Writer:
     def __init__(self) -> None:
-        self.arrays: dict[str, Array] = {}
+        self.entries: dict[str, Entry] = {}
         self.found: list[_Found] = []
         self.numbers: dict[int, int] = {}  # by a tensor's id, its place in `found`
 
@@ -91,21 +96,56 @@ class _Writer:
             return {tag: self.pairs(value if tag in format.MAPPINGS else vars(value), path)}
         if tag in format.TENSORS:
             return self.tensor(tag, value, path)
-        if (kind is np.ndarray or isinstance(value, np.generic)) and value.dtype.name in format.ELEMENT_TYPES.values():
-            return {"ndarray" if kind is np.ndarray else "numpy_scalar": self.add(path, value)}
+        if kind is np.ndarray or isinstance(value, np.generic):
+            return self.numpy(value, path)
         if kind is Size:
             return {"Size": list(map(int, value))}
         if kind is bytes:
             return {"bytes": base64.b64encode(value).decode()}
         if kind in (float, dtypes.dtype, devices.device):
             return {kind.__name__: value.name if kind is dtypes.dtype else str(value)}
+        if kind in _VALUE_TAGS:
+            return self.plain_value(_VALUE_TAGS[kind], value, path)
+        if isinstance(value, np.dtype) and arrays.is_plain(value):
+            return {"numpy_dtype": value.str}
+        if isinstance(value, enum.Enum) and value.name in kind.__members__:
+            if values.known_class(kind.__module__, kind.__qualname__) is kind:  # or `load` could never find it
+                return {"Enum": [kind.__module__, kind.__qualname__, value.name]}
+        elif (fields := values.fields_of(kind)) is not None and len(fields) <= values.MAX_FIELDS:
+            return {"namedtuple": [kind.__module__, kind.__qualname__, self.pairs(dict(zip(fields, value)), path)]}
+        if (kind.__module__, kind.__name__) == ("torch.torch_version", "TorchVersion"):
+            return str(value)
         raise _refusal(value, path)
 
-    def items(self, values: Any, path: Path) -> list[Any]:
-        return [self.node(item, (*path, index)) for index, item in enumerate(values)]
+    def plain_value(self, tag: str, value: Any, path: Path) -> Any:
+        parts = values.KINDS[tag].parts(value)
+        try:
+            values.KINDS[tag].build(*parts)
+        except CheckpointError:  # it has a part that `load` would refuse, such as a time zone of the user's own
+            raise _refusal(value, path) from None
+        return {tag: self.items(parts, path)}
+
+    def numpy(self, value: Any, path: Path) -> Any:
+        tag, array = "ndarray" if type(value) is np.ndarray else "numpy_scalar", np.asarray(value)
+        if array.dtype.name in format.ELEMENT_TYPES.values():
+            return {tag: self.add(path, Entry(array))}
+        if not arrays.is_plain(array.dtype):
+            raise _refusal(value, path)
+        if not array.dtype.hasobject:
+            content: Any = self.add(path, Entry(np.frombuffer(array.tobytes(), np.uint8)))
+        elif arrays.holds_plain_objects(items := array.ravel().tolist()):
+            content = self.items(items, path)
+        else:
+            raise _refusal(value, path)
+        return {f"typed_{tag}": [array.dtype.str, array.shape, content]}
+
+    # Another thread may add to a container meanwhile, so these two go through a copy.
+    def items(self, collection: Any, path: Path) -> list[Any]:
+        return [self.node(item, (*path, index)) for index, item in enumerate(list(collection))]
 
     def pairs(self, mapping: Any, path: Path) -> list[Any]:
-        return [[self.node(key, (*path, "key")), self.node(item, (*path, key))] for key, item in mapping.items()]
+        pairs = mapping.copy().items()
+        return [[self.node(key, (*path, "key")), self.node(item, (*path, key))] for key, item in pairs]
 
     def tensor(self, tag: str, tensor: Tensor, path: Path) -> Any:
         if id(tensor) in self.numbers:
@@ -117,23 +157,25 @@ class _Writer:
         while plain._level is not None:
             plain = plain._inner
         record: dict[str, Any] = {}
-        layout = plain._layout
-        self.found.append(_Found(tensor, path, record, layout, plain._address // layout.dtype.itemsize))
+        memory = handle(plain._layout, plain._storage, plain._address)
+        layout = memory._layout
+        self.found.append(_Found(tensor, memory, path, record, layout, memory._address // layout.dtype.itemsize))
         if layout.device != "cpu":
             record["device"] = str(tensor.device)
         if tensor.requires_grad:
             record["requires_grad"] = True
-        if attributes := {name: value for name, value in vars(tensor).items() if not hasattr(type(tensor), name)}:
+        attributes = {name: value for name, value in vars(tensor).copy().items() if not hasattr(type(tensor), name)}
+        if attributes:
             record["attributes"] = self.pairs(attributes, path)
         return {tag: record}
 
-    def add(self, path: Path, array: Any) -> str:
+    def add(self, path: Path, entry: Entry) -> str:
         """An entry named after its path, so that a flat state_dict is what any reader of safetensors expects."""
         parts = [str(key) if type(key) in (str, int) else type(key).__name__ for key in path]
         name = ".".join(parts).encode(errors="replace").decode() or "tensor"
-        while name in self.arrays or name == "__metadata__":
-            name += f"#{len(self.arrays)}"
-        self.arrays[name] = np.asarray(array, array.dtype.newbyteorder("<"), order="C")
+        while name in self.entries or name == "__metadata__":
+            name += f"#{len(self.entries)}"
+        self.entries[name] = entry
         return name
 
     def store(self, group: list[_Found]) -> None:
@@ -148,17 +190,17 @@ class _Writer:
                 each.record.update(self.own_entry(each))
             return
         else:
-            memory = np.zeros(span, group[0].layout.dtype.numpy)  # what lies in the gaps is nobody's business
-            for each in group:
-                _window(memory, each, start)[...] = read(each.tensor, "save")[_distinct(each.layout)]
-            entry = {"data": self.add((*group[0].path, "memory"), memory)}
+            first = min(group, key=lambda each: each.start).memory
+            memory = _values(handle(first._layout.resized((span,)), first._storage, first._address))
+            stored = Entry(memory, _used_elements(group, start, span), [each.memory for each in group])
+            entry = {"data": self.add((*group[0].path, "memory"), stored)}
         for each in group:
             each.record.update(entry)
             if each is not whole:
                 each.record["view"] = [each.start - start, each.layout.shape, each.layout.strides]
 
     def own_entry(self, found: _Found) -> dict[str, Any]:
-        entry = {"data": self.add(found.path, read(found.tensor, "save"))}
+        entry = {"data": self.add(found.path, Entry(_values(found.memory)))}
         return entry if found.layout.dense().is_contiguous else entry | {"order": found.layout.order}
 
 
@@ -191,10 +233,14 @@ def _window(memory: Array, found: _Found, start: int) -> Array:
     return as_strided(memory[found.start - start :], found.layout.shape, strides)[_distinct(found.layout)]
 
 
+def _used_elements(group: list[_Found], start: int, span: int) -> Array:
+    is_used = np.zeros(span, bool)
+    for each in group:
+        _window(is_used, each, start)[...] = True
+    return is_used
+
+
 def _repeat_elements(group: list[_Found], start: int, span: int) -> bool:
     if len(group) == 1:
         return group[0].layout.repeats_elements()
-    taken = np.zeros(span, bool)
-    for each in group:
-        _window(taken, each, start)[...] = True
-    return bool(np.count_nonzero(taken) < sum(each.layout.numel for each in group))
+    return bool(np.count_nonzero(_used_elements(group, start, span)) < sum(each.layout.numel for each in group))

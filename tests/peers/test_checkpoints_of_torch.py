@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from test_loading_old_files import PYTHON_2_STREAM, TAR
 
 import numtensor
 
@@ -46,8 +47,9 @@ def training_checkpoint():
     return {name: part.state_dict() for name, part in dict(m=model, o=optimizer, s=scheduler).items()}
 
 
+@pytest.mark.parametrize("is_zip", [True, False])
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])
-def test_all_that_a_checkpoint_holds(protocol):
+def test_all_that_a_checkpoint_holds(protocol, is_zip):
     grid, tagged, parameter = torch.randn(3, 4), torch.ones(2), torch.nn.Parameter(torch.ones(2))
     tagged.note = parameter.note = {"a": 1}
     dtypes = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64".split()  # noqa: SIM905
@@ -56,15 +58,23 @@ def test_all_that_a_checkpoint_holds(protocol):
         "views": [grid, grid.T[1:], grid[0, 0].expand(2, 2), grid[:0], torch.empty(0)],
         "leaves": [tagged, parameter, torch.nn.Parameter(grid, False), torch.ones(1, requires_grad=True)],
         "torch": [torch.Size([1, 2]), torch.float64, torch.device("cuda", 1), torch.get_rng_state()],
+        "version": torch.__version__,
         "python": [None, 2**70, float("inf"), "é", b"", b"\xff", {1}, frozenset([2]), argparse.Namespace(a=[1])],
         "dicts": [collections.defaultdict(list, a=[1]), collections.defaultdict(int), collections.Counter()],
         "numpy": [np.float64(0.5), np.int32(3), np.arange(6).reshape(2, 3).T, np.zeros(0), np.random.get_state()],
     }
-    found = through_a_file(value, pickle_protocol=protocol)
+    found = through_a_file(value, pickle_protocol=protocol, _use_new_zipfile_serialization=is_zip)
     assert_same(found, value)
     assert found["leaves"][0].note == found["leaves"][1].note == {"a": 1}
     found["views"][0].add_(1), grid.add_(1)
     assert_same(found, value)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("content", [PYTHON_2_STREAM, TAR], ids=["stream", "tar"])
+def test_the_old_files_that_our_tests_build_are_pytorchs(content, tmp_path):
+    (tmp_path / "old.pth").write_bytes(content)
+    assert_same(numtensor.load(tmp_path / "old.pth"), torch.load(tmp_path / "old.pth", weights_only=False))
 
 
 def test_a_file_without_checksums():
@@ -83,7 +93,7 @@ def test_a_file_without_checksums():
         (torch.ones(1, dtype=torch.float8_e4m3fn), {}, "dtype float8"),
         (torch.eye(2).to_sparse(), {}, "_rebuild_sparse_tensor"),
         (torch.ones(1)._neg_view(), {}, "resolve_neg"),
-        (torch.ones(1), {"_use_new_zipfile_serialization": False}, "before 1.6"),
+        (torch.nn.Linear(1, 1), {"_use_new_zipfile_serialization": False}, "not on the allow-list"),
     ],
     ids=range(6),
 )

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from numtensor import dtypes
-from numtensor.kernels.cpu import abi, cache, cpython, memory, threads
+from numtensor.kernels.cpu import abi, cache, cpython, memory, pausing, threads
 from numtensor.kernels.cpu.capacity import may_fit, out_of_memory
 
 Run = Callable[..., Any]
@@ -34,7 +34,7 @@ def program(stages: Iterable[Stage], scalars: dict[int, dtypes.dtype] | None = N
     for kernel, plan, blocks, work in stages:
         spread = 0
         if work >= THREADED_WORK:
-            code[abi.RELEASES_GIL] = 1
+            code[abi.RELEASES_GIL] = pausing.RUNNING
             if blocks > 1:
                 code[abi.POOL], spread = threads.pool(), cache.address("pool.spread")
         code.extend((abi.STAGE_WORDS + len(plan), kernel, blocks, spread))

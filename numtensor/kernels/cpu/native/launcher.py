@@ -8,7 +8,7 @@ from numba import float32, float64, int64, void
 
 import numtensor.kernels.cpu.abi as abi
 from numtensor.kernels.cpu.native.build import inline
-from numtensor.kernels.cpu.native.intrinsics import call, external, pointer, stack, words
+from numtensor.kernels.cpu.native.intrinsics import atomic_add, call, external, pointer, stack, words
 
 as_integer = external("PyLong_AsLongLong", int64, 1)
 as_size = external("PyLong_AsSsize_t", int64, 1)
@@ -68,9 +68,13 @@ def launch() -> Any:
         words(args)[count] = scratch
         failed, status = error_occurred(), 0
         if not failed:
-            thread = release_gil() if header[abi.RELEASES_GIL] else 0
+            running, thread = header[abi.RELEASES_GIL], 0  # the address of the count that `pausing` waits on, or 0
+            if running:
+                atomic_add(running, 1)
+                thread = release_gil()
             status = run_stages(program, args)
-            if thread:
+            if running:
+                atomic_add(running, -1)
                 take_gil(thread)
         if heap:
             free(heap)

@@ -1,0 +1,75 @@
+"""The hidden file that a save fills before it takes the checkpoint's name, and those that killed saves left.
+
+A save holds a lock on its file, which the system drops when the process dies. So a file that can be locked is litter.
+Not every file system shares locks between hosts, so the name tells the host, and another host's file must be old too.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import re
+import time
+import zlib
+from collections.abc import Iterator
+
+ABANDONED_AFTER_SECONDS = 3600
+NAMES_PER_SAVE = 1000  # a folder with more is searched only now and then, or filling it would take quadratic time
+_NAME = re.compile(r"\.numtensor-[0-9a-f-]+\.partial")
+_saves_until_sweep: dict[str, int] = {}
+
+
+def _prefix_of_this_host() -> str:
+    return f".numtensor-{zlib.crc32(os.fsencode(os.uname().nodename)):08x}-"
+
+
+@contextlib.contextmanager
+def partial_file(folder: str, mode: int) -> Iterator[str]:
+    """The path of a new, empty file that no sweep takes. It is removed at the end unless it was renamed."""
+    while True:
+        path = os.path.join(folder, f"{_prefix_of_this_host()}{os.urandom(8).hex()}.partial")
+        # Read-only, since the descriptor outlasts the renaming, and a file that is open for writing is not replaced.
+        descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL, mode)
+        try:
+            with contextlib.suppress(OSError):  # where there are no locks, a sweep goes by age
+                fcntl.flock(descriptor, fcntl.LOCK_SH)
+            if os.path.exists(path):  # or else a sweep came before the lock
+                yield path
+                return
+        finally:
+            with contextlib.suppress(OSError):
+                os.unlink(path)
+            os.close(descriptor)
+
+
+def sweep(folder: str) -> None:
+    """Remove the partial files of saves that have died."""
+    if waiting := _saves_until_sweep.pop(folder, 0):
+        _saves_until_sweep[folder] = waiting - 1
+        return
+    try:
+        names = os.listdir(folder)
+    except OSError:  # the save itself may still work, and otherwise says why not
+        return
+    if len(names) >= NAMES_PER_SAVE:
+        _saves_until_sweep[folder] = len(names) // NAMES_PER_SAVE
+    for name in filter(_NAME.fullmatch, names):
+        with contextlib.suppress(OSError):  # it has gone, or is another user's
+            _remove_if_abandoned(os.path.join(folder, name), name.startswith(_prefix_of_this_host()))
+
+
+def _remove_if_abandoned(path: str, is_from_this_host: bool) -> None:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            has_no_owner = is_from_this_host
+        except BlockingIOError:
+            return
+        except OSError:
+            has_no_owner = False
+        if has_no_owner or time.time() - os.fstat(descriptor).st_mtime > ABANDONED_AFTER_SECONDS:
+            os.unlink(path)
+    finally:
+        os.close(descriptor)

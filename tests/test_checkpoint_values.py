@@ -1,0 +1,84 @@
+"""Values other than tensors, through `save` and through a pickle as `torch.save` writes it."""
+
+import argparse
+import collections
+import datetime as dt
+import enum
+import pathlib
+import pickle
+import sys
+import uuid
+import zoneinfo
+from decimal import Decimal
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from test_loading_bad_files import Code, call, load, zipped
+from test_serialization import reloaded, saved
+
+import numtensor as torch
+from numtensor.serialization import CheckpointError
+
+Mode = enum.Enum("Mode", "train test")
+Level = enum.IntEnum("Level", "low high")
+Scores = collections.namedtuple("Scores", "loss accuracy")
+ZONES = [zoneinfo.ZoneInfo(key) for key in sorted(zoneinfo.available_timezones())[:1]]
+VALUES = [
+    argparse.Namespace(out=pathlib.Path("runs/é"), modes=[Mode.test, Level.high]),
+    argparse.Namespace(),
+    {pathlib.PurePosixPath("/a"): pathlib.PureWindowsPath("C:/b")},
+    [dt.date(2020, 2, 29), dt.time(23, 59, 58, 999_999), dt.timedelta(-1, 2, 3), dt.datetime(1, 12, 3, 4, 5, 6, 7)],
+    [dt.datetime(2020, 1, 2, tzinfo=zone) for zone in (dt.UTC, dt.timezone(dt.timedelta(hours=-3), "BRT"), *ZONES)],
+    [1 - 2.5j, range(1, 9, 2), slice(None, -1), ..., bytearray(b"\xff"), bytearray()],
+    [Decimal("0.10"), Fraction(1, 3), uuid.UUID(int=2**127)],
+    [collections.deque([1, [2]], 5), collections.deque(), Scores(0.5, Scores(1, 2))],
+    [np.str_("cat"), np.str_(""), np.bytes_(b"\xff"), np.complex64(1j), np.datetime64("2020-01-02"), np.dtype("f4")],
+    [np.array([["a", "bé"], ["", "😀"]]).T, np.array([b"a"]), np.array([], "U3"), np.array([1, 2], "m8[5ms]")],
+    [np.array([["a", 1], [2.5, b"b"]], object).T, np.arange(24).reshape(2, 3, 4).transpose(1, 0, 2)],
+]
+
+
+@pytest.mark.parametrize("value", VALUES, ids=range(len(VALUES)))
+@pytest.mark.parametrize("protocol", ["save", 2, 3, 4, 5])
+def test_it_comes_back(value, protocol):
+    found = reloaded(value) if protocol == "save" else load(zipped(Code(pickle.dumps(value, protocol)[2:-1])))
+    assert repr(found) == repr(value)
+    np.testing.assert_equal(found, value)
+
+
+def test_the_second_of_two_equal_times_stays_the_second():
+    times = [dt.datetime(2020, 10, 25, 2, fold=1), dt.time(2, fold=1)]
+    assert repr(reloaded(times)) == repr(load(zipped(Code(pickle.dumps(times, 4)[2:-1])))) == repr(times)
+
+
+def test_the_values_of_the_libraries():
+    assert load(zipped(call("torch.torch_version.TorchVersion", "2.13.0"))) == "2.13.0"
+    best, memory_format = reloaded([torch.tensor([1.0, 3.0]).max(0), torch.channels_last])
+    assert (best.values.item(), best.indices.item(), memory_format) == (3, 1, torch.channels_last)
+    assert reloaded(np.array(["é"], ">U1")).tolist() == ["é"]
+
+
+def test_a_class_that_the_program_lacks_is_never_imported(monkeypatch):
+    scores, mode, pickled = saved(Scores(1, 2)), saved(Mode.test), zipped(Mode.test)
+    assert type(load(scores)) is Scores and load(mode) is Mode.test
+    monkeypatch.delitem(sys.modules, __name__)
+    assert (type(load(scores)) is Scores, load(scores).accuracy) == (False, 2)
+    for content in mode, pickled:
+        with pytest.raises(CheckpointError, match=r"Mode.*import"):
+            load(content)
+    assert __name__ not in sys.modules
+
+
+class Zone(dt.tzinfo):
+    pass
+
+
+@pytest.mark.parametrize(
+    "value",
+    [dt.time(tzinfo=Zone()), slice("a"), enum.Enum("Local", "a").a, np.zeros(1, "i4,f4"), np.array([[], None], object)],
+    ids=range(5),
+)
+def test_what_would_not_load_is_not_saved(value):
+    with pytest.raises(TypeError, match=r"obj\[0\] is a"):
+        saved([value])
