@@ -12,7 +12,9 @@ from numtensor.core.state import observed, state
 from numtensor.core.tape import NOTHING, Node
 from numtensor.core.tensor import Tensor
 from numtensor.layout import Layout
-from numtensor.pieces import Pieces, dense, joined, through_view
+from numtensor.masks.masked import Masked, as_tensor, cleaned, mask_of, masked, summed_to
+from numtensor.masks.rules import after_hooks, pull_back
+from numtensor.masks.sparse import added
 from numtensor.primitives.reductions import sum_to
 from numtensor.primitives.views import cast, clone
 from numtensor.saved import saved_values
@@ -53,7 +55,7 @@ def _on_paths(nodes: list[Node], targets: Collection[Node]) -> set[Node]:
 
 
 def run_backward(
-    roots: Sequence[tuple[Node, Tensor]],
+    roots: Sequence[tuple[Node, Tensor | Masked]],
     targets: Collection[Node] | None,
     retain_graph: bool,
     create_graph: bool,
@@ -90,10 +92,13 @@ def run_backward(
                 position += 1
                 if grad is None or (edge := edges[position]) is None:
                     continue
-                if isinstance(grad, Tensor) and grad._layout is not edge.layout:
-                    grad = _fitted(grad, edge.layout)
+                if isinstance(grad, Tensor):
+                    if grad._layout is not edge.layout:
+                        grad = _fitted(grad, edge.layout)
+                elif type(grad) is Masked:
+                    grad = _masked_and_fitted(grad, edge)
                 if edge in gradients:
-                    gradients[edge] = joined(gradients[edge], grad, in_place)
+                    gradients[edge] = added(gradients[edge], grad, in_place)
                 else:
                     gradients[edge] = grad
                     heappush(queue, (-edge.time, edge))
@@ -103,32 +108,28 @@ def run_backward(
             g, plan = gradients.pop(node), node.plan
             edges, grads = node.edges, ()
             if node.hooks:
-                g = _run_hooks(node, dense(g), exposed)
+                g = after_hooks(g, _run_hooks(node, as_tensor(g), exposed))
             if node.tensor is not None if targets is None else node in targets:
-                g = results[node] = dense(g)
+                results[node] = g if type(g) is Tensor else as_tensor(g)
+                if plan is not None:
+                    g = masked(results[node], mask_of(g), True)
             if plan is None or node.time < horizon:
                 continue
             if needed is not None and not needed.issuperset(edges):
                 edges = _among(edges, needed)
             if not any(edges):
                 continue
-            saved = () if node.saved is NOTHING else saved_values(node, create_graph)
-            if type(g) is Tensor and not plan.primitive.writes:
+            saved = () if node.saved is NOTHING else saved_values(node, create_graph, edges)
+            if type(g) is Tensor and not plan.drops:
                 grads = plan.primitive.vjp(plan, g, saved, edges)
-            elif plan.primitive.writes and in_place:
-                if type(g) is not Pieces or not g.frame.has_strides(plan.layout.strides):
-                    g = Pieces(plan.layout, True).add(g)
-                grads = g, plan.primitive.vjp_in_place(plan, g.total(), saved, edges)
-            elif in_place and (viewed := through_view(plan, g, edges[0])):
-                grads = (viewed,)
             else:
-                grads = plan.primitive.vjp(plan, dense(g), saved, edges)
+                grads = pull_back(plan, g, saved, edges, in_place)
             if saved and not retain_graph:
                 node.saved = None
-            g = saved = grad = viewed = None  # type: ignore[assignment]
+            g = saved = grad = None  # type: ignore[assignment]
             if observed:
                 for observer in state.observers:
-                    observer.differentiated(node, grads)
+                    observer.differentiated(node, grads if observer.traces else list(map(cleaned, grads)))
     finally:
         state.grad_enabled = was_enabled  # no call, so Ctrl-C cannot come first
 
@@ -143,6 +144,19 @@ def _fitted(grad: Tensor, layout: Layout) -> Tensor:
     if has.shape != layout.shape:
         grad = sum_to(grad, layout.shape)
     return grad if has.dtype is layout.dtype else cast(grad, layout.dtype)
+
+
+def _masked_and_fitted(grad: Masked, edge: Node) -> Any:
+    """The mask of a gradient that goes no further is applied, and never computed if nothing is to be cleaned."""
+    value, layout = grad.value, edge.layout
+    if not edge.edges:
+        return _fitted(cleaned(grad), layout) if isinstance(value, Tensor) else value
+    if not isinstance(value, Tensor) or value._layout is layout:
+        return grad
+    if value._layout.shape != layout.shape:
+        grad = summed_to(grad, layout.shape)
+    fitted = _fitted(grad.value, layout)
+    return grad if fitted is grad.value else Masked(fitted, grad.mask, grad.is_clean)
 
 
 def _among(edges: Sequence[Node | None], needed: set[Node | None]) -> Values:

@@ -6,13 +6,11 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from numtensor.core.dispatch import apply2
 from numtensor.core.primitive import Plan, Run
 from numtensor.core.tensor import Tensor
 from numtensor.kernels import BACKENDS
 from numtensor.layout import Layout
 from numtensor.primitives.indexing import Scattered, out_of_range
-from numtensor.primitives.pointwise import ADD
 from numtensor.primitives.views import PERMUTE, RESHAPE, SLICE, Patch, Region, assemble
 
 _MOST_VIEWS = 8
@@ -136,8 +134,6 @@ def dense(gradient: Any) -> Any:
 
 
 def joined(old: Any, new: Any, in_place: bool) -> Any:
-    if type(old) is Tensor and type(new) is Tensor:
-        return apply2(ADD, old, new)
     if type(old) is dict:
         return old | new
     if type(new) in (Scattered, Viewed) and type(old) is not Pieces:

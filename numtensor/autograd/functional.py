@@ -17,6 +17,7 @@ from numtensor.errors import BatchedValueError
 from numtensor.leaves import variable
 from numtensor.ops.creation import ones_like, zeros_like
 from numtensor.ops.joining import stack
+from numtensor.primitives.pointwise import where
 from numtensor.primitives.views import detach, reshape
 from numtensor.transforms.forward import RecordedTangentLevel, push_forward
 from numtensor.transforms.jacobians import jacfwd, over_basis
@@ -102,7 +103,8 @@ def jvp(func: Callable[..., Any], inputs: Any, v: Any = None, create_graph: bool
 
 def _jacobian_of(op: str, y: Tensor, xs: Many, create_graph: bool, strict: bool) -> list[Tensor]:
     def row(seeds: list[Tensor]) -> Many:
-        return _pull_back(op, (y,), xs, seeds, create_graph, strict)
+        asked = where(seeds[0] != 0, y, 0)  # the other rows are dropped, so their slopes do not matter
+        return _pull_back(op, (asked,), xs, seeds, create_graph, strict)
 
     try:
         rows = over_basis(row, [y._layout], chunk_size=ROWS_AT_A_TIME)

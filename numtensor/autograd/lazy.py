@@ -15,6 +15,7 @@ from numtensor.layout import Size
 from numtensor.leaves import variable
 from numtensor.ops.creation import arange, tensor, zeros_like
 from numtensor.ops.joining import cat, stack
+from numtensor.primitives.pointwise import where
 from numtensor.primitives.views import reshape
 from numtensor.transforms.vmap import vmap
 
@@ -57,10 +58,11 @@ class Jacobian:
     def _flat(self, parts: Any) -> Tensor:
         return cat([reshape(x, (*x.shape[: self._lead], math.prod(x.shape[self._lead :]))) for x in parts], -1)
 
-    def _pull_back(self, y: Tensor, seed: Tensor) -> Tensor:
+    def _pull_back(self, y: Tensor, asked: Tensor) -> Tensor:
+        """The gradient of the sum of the `asked` elements. The others are dropped, so their slopes do not matter."""
         if not y.requires_grad:
             return self._flat([zeros_like(x) for x in self._xs])
-        return self._flat(grad(y, self._xs, seed.to(y.dtype).expand_as(y), create_graph=True, materialize_grads=True))
+        return self._flat(grad(where(asked, y, 0).sum(), self._xs, create_graph=True, materialize_grads=True))
 
     def __getitem__(self, index: Any) -> Tensor:
         parts = list(index) if isinstance(index, tuple) else [index]
@@ -93,4 +95,4 @@ class Hessian(Jacobian):
     def _outputs(self, y: Tensor) -> Tensor:
         if y.shape[-1] != 1:
             raise RuntimeError(f"Hessian: the function must give one number for each sample, not {y.shape[-1]}")
-        return self._pull_back(y, y.new_ones(()))
+        return self._pull_back(y, tensor(True, device=y.device))

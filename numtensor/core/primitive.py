@@ -23,7 +23,7 @@ _cached_operands = _longest_key = 0
 class Plan:
     """One primitive applied to given layouts and parameters."""
 
-    __slots__ = ("casts", "keeps", "layout", "offset", "operands", "params", "primitive", "run", "saves")
+    __slots__ = ("casts", "drops", "keeps", "layout", "offset", "operands", "params", "primitive", "run", "saves")
 
     def __init__(self, primitive: Any, params: Any, operands: tuple[Any, ...], layout: Any = None) -> None:
         self.primitive, self.params, self.operands = primitive, params, operands
@@ -32,6 +32,7 @@ class Plan:
         self.casts: Sequence[dtype | str | None] | None = None  # for each operand, a dtype or device to go to first
         self.run: Run | None = None
         self.saves: Sequence[Sequence[int]] = primitive.saves
+        self.drops: bool = primitive.drops
         self.keeps: Sequence[Keep] = ()  # by the bits of the operands that want a gradient; empty if it has none
 
 
@@ -52,6 +53,9 @@ class Primitive:
     differentiable = True
     takes_cpu_scalars: ClassVar[bool] = False  # beside operands on the GPU, it moves 0-d ones there
     saves: Sequence[Sequence[int]] = ()  # for each operand, which operands its gradient needs
+    refined_by: int | None = None  # a saved operand that only adds digits: once overwritten, the rule gets None for it
+    drops = False  # the result may ignore elements of an operand, so its gradient starts a mask
+    has_constant_parts: ClassVar[bool] = False  # elements of the result may ignore an operand, so tangents start one
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -83,6 +87,10 @@ class Primitive:
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor | None:
         """The result's tangent, where None is zero. The default suits an op that is linear in its one tensor."""
         return self(tangents[0], *args[1:], params=plan.params)
+
+    def fills(self, params: Any) -> bool:
+        """Of a linear op: whether some elements of the result come from no operand."""
+        return False
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
         """The result for all samples. Operands that are `batched`, and the result, have the batch dim in front."""

@@ -75,6 +75,18 @@ def sigmoid_backward(g: Any, x: Any) -> Any:
 
 
 @jitable
+def tanh_backward(g: Any, x: Any, y: Any) -> Any:
+    """g (1 - y ** 2) for y = tanh(x). The factor 1 - |y| would cancel, and equals exp(-2 |x|) (1 + |y|)."""
+    larger = type(x)(1) + abs(y)
+    return g * (exp(type(x)(-2) * abs(x)) * (larger * larger))
+
+
+@jitable
+def softsign(x: Any) -> Any:
+    return x / (type(x)(1) + abs(x))
+
+
+@jitable
 def silu(x: Any) -> Any:
     return _gated(x, _sigmoids(x)[0])
 

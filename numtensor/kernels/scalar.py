@@ -24,7 +24,8 @@ asin, acos, atan = elementary.asin, elementary.acos, elementary.atan
 asinh, acosh, atanh = elementary.asinh, elementary.acosh, elementary.atanh
 elu, softplus, log_sigmoid = activations.elu, activations.softplus, activations.log_sigmoid
 leaky_relu, leaky_relu_backward = activations.leaky_relu, activations.leaky_relu_backward
-sigmoid_backward = activations.sigmoid_backward
+sigmoid_backward, tanh_backward = activations.sigmoid_backward, activations.tanh_backward
+softsign = activations.softsign
 silu, silu_backward = activations.silu, activations.silu_backward
 silu_double_backward = activations.silu_double_backward
 gelu, gelu_backward = activations.gelu, activations.gelu_backward
@@ -42,6 +43,7 @@ floor, ceil, trunc, round = elementary.floor, elementary.ceil, elementary.trunc,
 cast = jitable(lambda x: x)
 add = jitable(lambda a, b: a + b)
 sub = jitable(lambda a, b: a - b)
+gap = jitable(lambda a, b: type(a)(0) if a == b else a - b)  # equal infinities have no difference
 mul = jitable(lambda a, b: a * b)
 div = jitable(lambda a, b: a / b)
 affine = jitable(lambda a, b, c: a * b + c)
@@ -74,7 +76,6 @@ bitwise_left_shift = jitable(lambda a, b: type(a)(a << b) if 0 <= b < 64 else ty
 bitwise_right_shift = jitable(lambda a, b: type(a)(a >> b) if 0 <= b < 64 else type(a)(a >> 63))
 
 # Steps of derivatives, fused because models spend their time in them.
-tanh_backward = jitable(lambda g, y: g * (type(y)(1) - y * y))
 tanh_double_backward = jitable(lambda g, h, y: g * h * (y * type(y)(-2)))
 relu_backward = jitable(lambda g, y: type(g)(0) if y <= type(y)(0) else g)
 # A norm's second derivative at its kink, where it has none along any direction but 0.
@@ -161,8 +162,7 @@ def xlogy(x: Any, y: Any) -> Any:
 
 @jitable
 def logaddexp(a: Any, b: Any) -> Any:
-    gap = type(a)(0) if a == b else -math.fabs(a - b)  # equal infinities have no difference
-    return maximum(a, b) + log1p(exp(gap))
+    return maximum(a, b) + log1p(exp(-math.fabs(gap(a, b))))
 
 
 @jitable

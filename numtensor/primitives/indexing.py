@@ -75,6 +75,7 @@ class Gather(Primitive):
     """(x, index), of one shape apart from the dim in params."""
 
     saves = ((1,),)
+    drops = True
 
     def layout(self, operands: Values, params: int) -> Layout:
         _check_index(self.name, operands[0], operands[1], params)
@@ -96,6 +97,12 @@ class Scatter(Primitive):
     """
 
     saves = ((1,), (), (1,))
+    has_constant_parts = True
+
+    def _make_plan(self, params: tuple[int, str], operands: tuple[Any, ...]) -> Plan:
+        plan = super()._make_plan(params, operands)
+        plan.drops = params[1] == "set"
+        return plan
 
     def layout(self, operands: Values, params: tuple[int, str]) -> Layout:
         x, index, source = operands

@@ -32,6 +32,10 @@ class Pick(Primitive):
     """(scores, labels). params: a Labelling. The kernel checks the labels."""
 
     saves = ((1,),)
+    drops = has_constant_parts = True
+
+    def fills(self, params: Labelling) -> bool:
+        return True
 
     def _shapes(self, samples: Ints, params: Labelling) -> tuple[Ints, Ints]:
         """Those of the first operand and of the result."""

@@ -12,7 +12,7 @@ from numtensor.core.primitive import OUT, Plan, Primitive, Run, Values
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.dtypes import BOOLEAN, FLOATING, dtype
 from numtensor.layout import Layout, broadcast_shapes, contiguous, ordered
-from numtensor.primitives.views import aligned, clone, full
+from numtensor.primitives.views import aligned, clone, detach, full
 
 Partial = Callable[..., Tensor | None]
 _POSITIONS = {"x": 0, "a": 0, "b": 1, "c": 2, "out": OUT}
@@ -129,7 +129,13 @@ class Comparison(Pointwise):
         return dtypes.bool
 
 
-class Where(Pointwise):
+class Selection(Pointwise):
+    """Each element of the result is that of an operand, or is constant nearby. So its slopes are 1, a share, or 0."""
+
+    drops = has_constant_parts = True
+
+
+class Where(Selection):
     def operand_dtypes(self, operands: Values) -> list[dtype]:
         return [dtypes.bool, *super().operand_dtypes(operands[1:])]
 
@@ -172,8 +178,7 @@ def _shared_tie(g: Tensor, tie: Tensor, loses: Tensor) -> Tensor:
 
 
 def _logaddexp_share(g: Tensor, own: Operand, other: Operand) -> Tensor:
-    gap = _like(own, g) - other
-    return g * SIGMOID(where((gap != gap) & (own == other), 0, gap))  # equal infinities share evenly
+    return g * SIGMOID(GAP(own, other))  # equal infinities share evenly
 
 
 def _xlogy_by_x(g: Tensor, a: Tensor, b: Operand) -> Tensor:
@@ -184,6 +189,10 @@ def _over_hypot_squared(numerator: Operand, a: Operand, b: Operand) -> Tensor:
     length = HYPOT(a, b)
     length = where(length == 0, 1, length)
     return numerator / length / length
+
+
+def _tanh_slope(g: Tensor, x: Tensor | None, out: Tensor) -> Tensor:
+    return apply3(TANH_BACKWARD, g, ATANH(detach(out)) if x is None else x, out)
 
 
 def _flat(g: Tensor) -> Tensor:
@@ -197,6 +206,7 @@ def _transcendental(name: str, *partials: Partial | None) -> Pointwise:
 
 ADD = Pointwise("add", lambda g: g, lambda g: g)
 SUB = Pointwise("sub", lambda g: g, lambda g: -g, takes="numbers")
+GAP = Pointwise("gap", lambda g: g, lambda g: -g, takes="floats")  # a - b, and 0 for equal infinities
 MUL = Product("mul", lambda g, b: g * b, lambda g, a: g * a)
 DIV = Pointwise("div", lambda g, b: g / b, lambda g, a, b: -g * (a / b / b), takes="floats")
 NEG = Pointwise("neg", lambda g: -g, takes="numbers")
@@ -208,16 +218,16 @@ SQRT = Pointwise("sqrt", lambda g, out: g / (out * 2), takes="floats")
 RSQRT = Pointwise("rsqrt", lambda g, out: g * (out * out * out * -0.5), takes="floats")
 POW = Pointwise("pow", _pow_by_base, _pow_by_exponent, cost=16)
 
-FLOOR_DIVIDE = Pointwise("floor_divide", _flat, _flat, takes="numbers", cost=8)
-TRUNC_DIVIDE = Pointwise("trunc_divide", _flat, _flat, takes="numbers", cost=8)
+FLOOR_DIVIDE = Selection("floor_divide", _flat, _flat, takes="numbers", cost=8)
+TRUNC_DIVIDE = Selection("trunc_divide", _flat, _flat, takes="numbers", cost=8)
 REMAINDER = Pointwise("remainder", lambda g: g, lambda g, a, b: -g * FLOOR_DIVIDE(a, b), takes="numbers", cost=8)
 FMOD = Pointwise("fmod", lambda g: g, lambda g, a, b: -g * TRUNC_DIVIDE(a, b), takes="numbers", cost=8)
-SIGN = Pointwise("sign", _flat)
-FLOOR, CEIL, TRUNC, ROUND = (Pointwise(name, _flat, takes="floats") for name in ("floor", "ceil", "trunc", "round"))
+SIGN = Selection("sign", _flat)
+FLOOR, CEIL, TRUNC, ROUND = (Selection(name, _flat, takes="floats") for name in ("floor", "ceil", "trunc", "round"))
 
 EXP = _transcendental("exp", lambda g, out: g * out)
 EXP2 = _transcendental("exp2", lambda g, out: g * (out * math.log(2)))
-EXPM1 = _transcendental("expm1", lambda g, out: g * (out + 1))
+EXPM1 = _transcendental("expm1", lambda g, x, out: g * (out + 1 if x is None else EXP(x)))
 LOG = _transcendental("log", lambda g, x: g / x)
 LOG2 = _transcendental("log2", lambda g, x: g / (x * math.log(2)))
 LOG10 = _transcendental("log10", lambda g, x: g / (x * math.log(10)))
@@ -230,7 +240,7 @@ ACOS = _transcendental("acos", lambda g, x: -g * RSQRT((1 - x) * (1 + x)))
 ATAN = _transcendental("atan", lambda g, x: g / (x * x + 1))
 SINH = _transcendental("sinh", lambda g, x: g * COSH(x))
 COSH = _transcendental("cosh", lambda g, x: g * SINH(x))
-TANH = _transcendental("tanh", lambda g, out: apply2(TANH_BACKWARD, g, out))
+TANH = _transcendental("tanh", _tanh_slope)
 ASINH = _transcendental("asinh", lambda g, x: g / HYPOT(x, 1))
 ACOSH = _transcendental("acosh", lambda g, x: g * (RSQRT(x - 1) * RSQRT(x + 1)))
 ATANH = _transcendental("atanh", lambda g, x: g / ((1 - x) * (1 + x)))
@@ -248,23 +258,23 @@ LOGADDEXP = _transcendental(
     "logaddexp", lambda g, a, b: _logaddexp_share(g, a, b), lambda g, a, b: _logaddexp_share(g, b, a)
 )
 
-MAXIMUM = Pointwise(
+MAXIMUM = Selection(
     "maximum", lambda g, a, b: _shared_tie(g, a == b, a < b), lambda g, a, b: _shared_tie(g, a == b, a > b)
 )
-MINIMUM = Pointwise(
+MINIMUM = Selection(
     "minimum", lambda g, a, b: _shared_tie(g, a == b, a > b), lambda g, a, b: _shared_tie(g, a == b, a < b)
 )
-CLAMP_MIN = Pointwise("clamp_min", lambda g, a, b: where(a >= b, g, 0), lambda g, a, b: where(a < b, g, 0))
-CLAMP_MAX = Pointwise("clamp_max", lambda g, a, b: where(a <= b, g, 0), lambda g, a, b: where(a > b, g, 0))
-RELU = Pointwise("relu", lambda g, out: apply2(RELU_BACKWARD, g, out), takes="numbers")
+CLAMP_MIN = Selection("clamp_min", lambda g, a, b: where(a >= b, g, 0), lambda g, a, b: where(a < b, g, 0))
+CLAMP_MAX = Selection("clamp_max", lambda g, a, b: where(a <= b, g, 0), lambda g, a, b: where(a > b, g, 0))
+RELU = Selection("relu", lambda g, out: apply2(RELU_BACKWARD, g, out), takes="numbers")
 WHERE = Where("where", None, lambda g, a: where(a, g, 0), lambda g, a: where(a, 0, g))
 
 # (g, y) -> g * f'(x) for y = f(x), in one pass.
-TANH_BACKWARD = Pointwise(
-    "tanh_backward",
-    lambda g, b: apply2(TANH_BACKWARD, g, b),
-    lambda g, a, b: apply3(TANH_DOUBLE_BACKWARD, g, a, b),
-    takes="floats",
+TANH_BACKWARD = _transcendental(
+    "tanh_backward",  # (g, x, y). As a function it is g (1 - y ** 2); x only supplies the digits that y has lost.
+    lambda g, b, c: _tanh_slope(g, b, c),
+    None,
+    lambda g, a, c: apply3(TANH_DOUBLE_BACKWARD, g, a, c),
 )
 TANH_DOUBLE_BACKWARD = Pointwise(
     "tanh_double_backward",  # -2 a b c
@@ -273,7 +283,9 @@ TANH_DOUBLE_BACKWARD = Pointwise(
     lambda g, a, b: apply3(TANH_DOUBLE_BACKWARD, g, a, b),
     takes="floats",
 )
-RELU_BACKWARD = Pointwise("relu_backward", lambda g, b: apply2(RELU_BACKWARD, g, b), _flat)
+# In the tails their slopes need x, but a program may count on being free to overwrite it, as in y[i + 1] = tanh(y[i]).
+EXPM1.refined_by, TANH.refined_by, TANH_BACKWARD.refined_by = 0, 0, 1
+RELU_BACKWARD = Selection("relu_backward", lambda g, b: apply2(RELU_BACKWARD, g, b), _flat)
 # This one takes x, since 1 - y has no digits left for large x.
 SIGMOID_BACKWARD = _transcendental(
     "sigmoid_backward",

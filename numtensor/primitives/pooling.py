@@ -18,7 +18,7 @@ from numtensor.core.tensor import Tensor
 from numtensor.kernels.windows import Windows
 from numtensor.layout import Layout
 from numtensor.primitives.convolution import patches
-from numtensor.primitives.indexing import iota
+from numtensor.primitives.indexing import Gather, iota
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.reductions import AMAX, AMIN
 from numtensor.primitives.views import all_batched, detach, reshape
@@ -66,6 +66,7 @@ class Pool(Primitive):
         super().__init__(f"pool_{planner}")
         self.planner, self.is_transposed = planner, is_transposed
         self.saves = ((1,),) if has_places else ()
+        self.drops = has_places and not is_transposed
 
     def layout(self, operands: Values, params: tuple[Any, ...]) -> Layout:
         (x, *places), windows = operands, params[0]
@@ -93,6 +94,7 @@ def _with_transpose(planner: str, has_places: bool) -> Pool:
 
 
 WINDOW_ARGMAX, POOL_ARGMAX = WindowArgmax("window_argmax"), PoolArgmax("pool_argmax")
+GATHER_MAXIMA = Gather("gather_maxima")  # what stands for POOL_TAKE on a back end without it
 POOL_TAKE = _with_transpose("take", has_places=True)
 POOL_MEAN = _with_transpose("mean", has_places=False)  # its option is a Divisor
 

@@ -54,6 +54,7 @@ class Extreme(Sum):
 
     widens = False
     saves = ((0, OUT),)
+    drops = True
 
     def layout(self, operands: Values, params: tuple[Ints, bool]) -> Layout:
         shape = operands[0].shape

@@ -16,6 +16,17 @@ from numtensor.primitives.views import all_batched, narrow, or_zeros, shifted
 class Pad(Primitive):
     """(x, fill). params: a (before, after) for every dim, and the mode. It pads first, then crops."""
 
+    has_constant_parts = True
+
+    def _make_plan(self, params: tuple[Widths, str], operands: tuple[Any, ...]) -> Plan:
+        plan = super()._make_plan(params, operands)
+        plan.drops = (UNPAD if self is PAD else PAD).fills(params)
+        return plan
+
+    def fills(self, params: tuple[Widths, str]) -> bool:
+        widths, mode = params
+        return mode == "constant" and any(max(pair) > 0 for pair in widths)
+
     def layout(self, operands: Values, params: tuple[Widths, str]) -> Layout:
         x, (widths, mode) = operands[0], params
         for dim, (size, (before, after)) in enumerate(zip(x.shape, widths, strict=True)):
@@ -48,6 +59,9 @@ class Pad(Primitive):
 class Unpad(Pad):
     """(x, 0). The transpose of pad, which folds the borders back in."""
 
+    def fills(self, params: tuple[Widths, str]) -> bool:
+        return any(min(pair) < 0 for pair in params[0])
+
     def layout(self, operands: Values, params: tuple[Widths, str]) -> Layout:
         x = operands[0]
         return x.resized(size - before - after for size, (before, after) in zip(x.shape, params[0], strict=True))
@@ -55,6 +69,8 @@ class Unpad(Pad):
 
 class Cat(Primitive):
     """Parts of one dtype and rank. params: the dim."""
+
+    has_constant_parts = True
 
     def layout(self, operands: Values, params: int) -> Layout:
         first, dim = operands[0], params

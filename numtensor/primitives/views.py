@@ -162,6 +162,8 @@ class Slice(View):
     (dim, step) pairs by which one step along it moves through the operand.
     """
 
+    drops = True
+
     def view(self, source: Layout, params: tuple[Ints, tuple[Any, ...]]) -> tuple[Layout, int]:
         starts, offset = params[0], 0
         layout, limits = _sliced(source, params[1])
@@ -195,6 +197,8 @@ class Slice(View):
 class Window(View):
     """params: a Region. Any chain of views of a base is one window of it."""
 
+    drops = True
+
     def view(self, source: Layout, params: Region) -> tuple[Layout, int] | None:
         _check_frame("window", source, params)
         return (params.layout, params.offset) if source.has_strides(params.frame.strides) else None
@@ -222,6 +226,8 @@ def _check_value(op: str, value: Layout, region: Region) -> None:
 class Put(Primitive):
     """(base, value): `base` with `value` in the Region that params gives. It is what a write does, out of place."""
 
+    drops = has_constant_parts = True
+
     def layout(self, operands: Values, params: Region) -> Layout:
         _check_frame("put", operands[0], params)
         _check_value("put", operands[1], params)
@@ -243,6 +249,11 @@ class Put(Primitive):
 
 class Assemble(Primitive):
     """(0, *values): zeros, with each value added to its Region in params. The transpose of any number of views."""
+
+    has_constant_parts = True
+
+    def fills(self, params: Any) -> bool:
+        return True
 
     def layout(self, operands: Values, params: tuple[Region, ...]) -> Layout:
         for value, region in zip(operands[1:], params):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from numtensor import pytree
@@ -11,20 +11,32 @@ from numtensor.core.level import Level
 from numtensor.core.primitive import Plan, Values
 from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
+from numtensor.layout import Layout
+from numtensor.masks import rules
+from numtensor.masks.masked import Masked, cleaned
 from numtensor.primitives.views import OVERWRITE, cast, clone, expand, full
 from numtensor.transforms.running import matching_leaves, plain, run_at, split_aux, tensor_leaves
 
 
-class TangentLevel(Level):
-    """A tensor's `_tangent` is a tensor one level down, or None for zero."""
+def _fitted(tangent: Any, layout: Layout) -> Any:
+    if type(tangent) is Masked:
+        return Masked(_fitted(tangent.value, layout), tangent.mask, True)
+    return expand(cast(tangent, layout.dtype), layout.shape)
 
-    def enter(self, source: Tensor, tangent: Tensor) -> Tensor:
+
+class TangentLevel(Level):
+    """A tensor's `_tangent` is a tensor one level down, a clean `Masked` one, or None for zero."""
+
+    def enter(self, source: Tensor, tangent: Tensor | Masked) -> Tensor:
         tensor = self.stand_in(source)
-        tensor._tangent = cast(tangent, source._layout.dtype)
+        tensor._tangent = _fitted(tangent if isinstance(tangent, Masked) else current(tangent), source._layout)
         return tensor
 
-    def tangents(self, values: Values) -> list[Tensor | None]:
+    def masked_tangents(self, values: Values) -> list[Any]:
         return [each._tangent if isinstance(each, Tensor) and each._level is self else None for each in values]
+
+    def tangents(self, values: Values) -> list[Tensor | None]:
+        return list(map(cleaned, self.masked_tangents(values)))
 
     def carries_tangents(self) -> bool:
         return True
@@ -33,10 +45,10 @@ class TangentLevel(Level):
         primitive, layout, inner = plan.primitive, plan.layout, self.unwrap(args)
         out = self.wrap(apply(primitive, *inner, params=plan.params), layout)
         if primitive.differentiable and layout.dtype.is_floating_point and self.carries_tangents():
-            tangents = self.tangents(args)
+            tangents = self.masked_tangents(args)
             if any([tangent is not None for tangent in tangents]):
-                tangent = primitive.jvp(plan, tangents, inner, out._inner)
-                out._tangent = None if tangent is None else expand(cast(tangent, layout.dtype), layout.shape)
+                tangent = rules.push_forward(plan, tangents, inner, out._inner)
+                out._tangent = None if tangent is None else _fitted(tangent, layout)
         return out
 
     def binds(self, tensor: Tensor) -> bool:
@@ -52,21 +64,21 @@ class RecordedTangentLevel(TangentLevel):
     def process(self, plan: Plan, args: Values) -> Tensor:
         out = super().process(plan, args)
         if plan.primitive is OVERWRITE:
-            out._tangent = self.tangents(args)[0]
+            out._tangent = self.masked_tangents(args)[0]
         return out
 
 
 def push_forward(
-    level: TangentLevel, func: Callable[..., Any], primals: tuple[Any, ...], tangents: Sequence[Tensor], has_aux: bool,
+    level: TangentLevel, func: Callable[..., Any], primals: tuple[Any, ...], tangents: Values, has_aux: bool,
     strict: bool,
 ) -> tuple[Any, Any, Any]:  # fmt: skip
     """The output, its tangents and any aux, given a tangent for each leaf of `primals`."""
     op = level.name
     sources = tensor_leaves(op, "differentiated inputs", primals, floats=True)
-    inputs = [level.enter(current(x), current(tangent)) for x, tangent in zip(sources, tangents)]
+    inputs = [level.enter(current(x), tangent) for x, tangent in zip(sources, tangents)]
     output, aux = split_aux(op, run_at(level, func, pytree.rebuild(primals, inputs), {}), has_aux)
     outputs, found = tensor_leaves(op, "the function's results", output), []
-    seen = {id(tangent._storage) for tangent in tangents}
+    seen = {id(cleaned(tangent)._storage) for tangent in tangents}
     for y, tangent in zip(outputs, level.tangents(outputs)):
         if tangent is None:
             if strict:

@@ -10,6 +10,7 @@ from numtensor.core.level import Level
 from numtensor.core.primitive import PRIMITIVES, Plan, Primitive, Run, Values, View
 from numtensor.core.tensor import Tensor
 from numtensor.layout import Layout
+from numtensor.masks.rules import DEPENDENCES, LINEAR
 from numtensor.primitives.views import clone
 from numtensor.transforms.running import named_after, plain, run_at
 
@@ -19,7 +20,7 @@ class ViewCopy(Primitive):
 
     def __init__(self, view: View) -> None:
         super().__init__(f"{view.name}_copy")
-        self.view, self.differentiable = view, view.differentiable
+        self.view, self.differentiable, self.drops = view, view.differentiable, view.drops
 
     def _viewed(self, operands: Values, params: Any) -> Plan:
         return self.view.plan((params, *operands))
@@ -43,6 +44,7 @@ class ViewCopy(Primitive):
         return clone(self.view.batch(plan, args, batched, size))
 
 
+DEPENDENCES[ViewCopy] = LINEAR
 _COPIES = {view: ViewCopy(view) for view in list(PRIMITIVES.values()) if isinstance(view, View)}
 
 

@@ -10,6 +10,7 @@ from numtensor import pytree
 from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor
 from numtensor.layout import Layout
+from numtensor.masks.masked import known, masked
 from numtensor.primitives.indexing import iota
 from numtensor.primitives.views import cast, full, move, narrow, reshape
 from numtensor.transforms.forward import TangentLevel, push_forward
@@ -27,6 +28,11 @@ def over_basis(function: Callable[[list[Tensor]], Any], layouts: Sequence[Layout
         return function([reshape(cast(hit, layout.dtype), layout.shape) for hit, layout in zip(hits, layouts)])
 
     return vmap(at, **options)(iota(starts[-1], layouts[0].device))
+
+
+def _with_masks(units: Sequence[Tensor]) -> list[Any]:
+    """The zeros of a unit vector are no values: they only say which row or column is not being asked for."""
+    return [masked(unit, known(unit != 0), True) for unit in units]
 
 
 def split_rows(rows: Tensor, layouts: Sequence[Layout]) -> list[Tensor]:
@@ -63,7 +69,9 @@ def jacrev(
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         tape = Tape("jacrev", *select("jacrev", func, args, kwargs, argnums), has_aux)
         outputs, recording = _layouts("jacrev", "the function's results", tape.output), state.grad_enabled
-        rows = over_basis(lambda seeds: tape.pull_back(seeds, True, recording), outputs, chunk_size=chunk_size)
+        rows = over_basis(
+            lambda units: tape.pull_back(_with_masks(units), True, recording), outputs, chunk_size=chunk_size
+        )
         columns = [
             [reshape(part, y.shape + part._layout.shape[1:]) for part, y in zip(split_rows(each, outputs), outputs)]
             for each in pytree.leaves(rows)
@@ -85,7 +93,8 @@ def jacfwd(
         of_selected, primals = select("jacfwd", func, args, kwargs, argnums)
         inputs = _layouts("jacfwd", "differentiated inputs", primals)
 
-        def column(tangents: list[Tensor]) -> tuple[Any, Any]:
+        def column(units: list[Tensor]) -> tuple[Any, Any]:
+            tangents = _with_masks(units)
             return push_forward(TangentLevel("jacfwd"), of_selected, primals, tangents, has_aux, strict=False)[1:]
 
         aux_dim = 0 if has_aux and randomness == "different" else None

@@ -30,6 +30,8 @@ class Place(NamedTuple):
 class Alias(View):
     """params: a Place. It is a window that needs no copy of a source with gaps."""
 
+    drops = True
+
     def view(self, source: Layout, params: Place) -> tuple[Layout, int] | None:
         as_window = WINDOW.view(source, params.region)
         return (params.layout, params.offset) if source.has_strides(params.strides) else as_window

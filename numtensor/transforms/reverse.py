@@ -14,6 +14,8 @@ from numtensor.core.state import state
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
 from numtensor.engine import run_backward
+from numtensor.masks.masked import Masked
+from numtensor.masks.rules import DEPENDENCES, ELEMENTWISE
 from numtensor.primitives.views import clone, full
 from numtensor.transforms.running import matching_leaves, named_after, plain, run_at, split_aux, tensor_leaves
 
@@ -28,6 +30,7 @@ class Input(Primitive):
 
 
 INPUT = Plan(Input("input"), None, ())
+DEPENDENCES[Input] = ELEMENTWISE
 
 
 class GradLevel(Level):
@@ -62,9 +65,10 @@ class Tape:
         if not state.grad_enabled:  # what was recorded further out was only a by-product
             self.output, self.aux = pytree.tree_map(_unrecorded, (self.output, self.aux))
 
-    def pull_back(self, cotangents: Sequence[Tensor], retain_graph: bool, create_graph: bool) -> tuple[Any, ...]:
+    def pull_back(self, cotangents: Values, retain_graph: bool, create_graph: bool) -> tuple[Any, ...]:
         """It runs one level down, on the values under the saved tensors."""
-        roots = [(node, current(g)) for node, g in zip(self.outputs, cotangents) if node is not None]
+        seeds = [g if type(g) is Masked else current(g) for g in cotangents]
+        roots = [(node, g) for node, g in zip(self.outputs, seeds) if node is not None]
         lowered = state.lowered
         try:
             state.lowered = (*lowered, self.level)

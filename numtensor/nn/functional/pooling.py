@@ -15,9 +15,9 @@ from numtensor.nn.functional.windows import Sizes, fitted, per_dim, spatial_shap
 from numtensor.ops.arguments import op, require_floats
 from numtensor.ops.indexing import index_select
 from numtensor.primitives.convolution import patches
-from numtensor.primitives.indexing import gather, iota
+from numtensor.primitives.indexing import iota
 from numtensor.primitives.pointwise import where
-from numtensor.primitives.pooling import POOL_ARGMAX, POOL_MEAN, POOL_TAKE, has_pools, window_argmax
+from numtensor.primitives.pooling import GATHER_MAXIMA, POOL_ARGMAX, POOL_MEAN, POOL_TAKE, has_pools, window_argmax
 from numtensor.primitives.reductions import MEAN, SUM
 from numtensor.primitives.views import cast, reshape
 
@@ -47,7 +47,8 @@ def _max_pool(x: Tensor, windows: Windows, return_indices: bool) -> Any:
     places = window_argmax(x, windows)
     lead = x._layout.shape[: -len(windows.image)]
     flat = reshape(x, (*lead, math.prod(windows.image)))
-    values = reshape(gather(flat, reshape(places, (*lead, math.prod(windows.counts))), len(lead)), places._layout.shape)
+    maxima = apply2(GATHER_MAXIMA, flat, reshape(places, (*lead, math.prod(windows.counts))), len(lead))
+    values = reshape(maxima, places._layout.shape)
     return (values, places) if return_indices else values
 
 

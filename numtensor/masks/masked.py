@@ -1,0 +1,117 @@
+"""A derivative with its mask, and a mask that is computed only if something needs it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from numtensor.core.tensor import Tensor
+from numtensor.layout import Ints
+from numtensor.masks.tensors import any_over, unbroadcast, unless_full, varying
+from numtensor.pieces import dense
+from numtensor.primitives.pointwise import where
+from numtensor.primitives.reductions import sum_to
+
+PENDING: Any = object()
+
+
+class Mask:
+    """`compute(*tensors of the sources)`, on demand. Most gradients reach a leaf or meet a dense one before that."""
+
+    __slots__ = ("compute", "found", "sources")
+
+    def __init__(self, compute: Callable[..., Tensor | None] | None, *sources: Mask | None) -> None:
+        self.compute, self.sources = compute, sources
+        self.found: Tensor | None = PENDING
+
+    def needs(self) -> Sequence[Mask | None]:
+        return self.sources
+
+    def evaluate(self) -> Tensor | None:
+        """Once all that it `needs` is found."""
+        assert self.compute is not None
+        return unless_full(self.compute(*[source and source.found for source in self.sources]))
+
+    def tensor(self) -> Tensor | None:
+        """A loop and no recursion, since a chain of masks is as long as the graph."""
+        stack = [self]
+        while stack:
+            mask = stack[-1]
+            if mask.found is not PENDING:
+                stack.pop()
+            elif pending := [source for source in mask.needs() if source and source.found is PENDING]:
+                stack += pending
+            else:
+                mask.found = mask.evaluate()
+                mask.compute, mask.sources = None, ()
+        return self.found
+
+    def over(self, dims: Ints, is_layer: bool = False) -> Tensor | None:
+        """Where any element along `dims` counts.
+
+        The mask that a layer (a product or a norm) passes on costs launches in all the layers before it, and on a GPU
+        nobody sees that it drops no row. So there a layer takes only a mask whose shape says that it selects rows.
+        """
+        mask = self.tensor()
+        if mask is None or not varying(mask, dims):
+            return mask
+        return None if is_layer and not mask._layout.is_on_cpu else unless_full(any_over(mask, dims))
+
+
+def tensor_of(mask: Mask | None) -> Tensor | None:
+    return None if mask is None else mask.tensor()
+
+
+def known(tensor: Tensor | None) -> Mask | None:
+    if tensor is None:
+        return None
+    mask = Mask(None)
+    mask.found = tensor
+    return mask
+
+
+def derived(function: Callable[[Tensor], Tensor | None], source: Mask) -> Mask:
+    """For a function that turns a full mask into a full one."""
+    return Mask(lambda tensor: None if tensor is None else function(tensor), source)
+
+
+class Masked:
+    """A gradient or tangent that is exactly zero outside `mask`.
+
+    Unless it `is_clean`, its value may hold NaN there: a run of pointwise ops pays for one `where`, at its end.
+    The value is a tensor, or if it is clean any form of `pieces`.
+    """
+
+    __slots__ = ("is_clean", "mask", "value")
+
+    def __init__(self, value: Any, mask: Mask, is_clean: bool) -> None:
+        self.value, self.mask, self.is_clean = value, mask, is_clean
+
+
+def masked(value: Any, mask: Mask | None, is_clean: bool) -> Any:
+    return value if value is None or mask is None or mask.found is None else Masked(value, mask, is_clean)
+
+
+def mask_of(derivative: Any) -> Mask | None:
+    return derivative.mask if type(derivative) is Masked and derivative.mask.found is not None else None
+
+
+def cleaned(derivative: Any) -> Any:
+    """The value, with zeros outside the mask."""
+    if type(derivative) is not Masked:
+        return derivative
+    if not derivative.is_clean:
+        if (mask := derivative.mask.tensor()) is not None:
+            derivative.value = where(mask, derivative.value, 0)
+        derivative.is_clean = True
+    return derivative.value
+
+
+def as_tensor(derivative: Any) -> Any:
+    return dense(cleaned(derivative))
+
+
+def summed_to(g: Masked, shape: Ints) -> Masked:
+    """Undoes broadcasting."""
+    return Masked(sum_to(cleaned(g), shape), derived(partial(unbroadcast, shape=shape), g.mask), True)

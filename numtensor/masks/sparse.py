@@ -1,0 +1,197 @@
+"""The masks of patches and of sums of gradients. As for the gradients themselves, n parts cost O(n)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache, reduce
+from typing import Any
+
+from numtensor.core.dispatch import apply2
+from numtensor.core.primitive import Plan, Values
+from numtensor.core.state import state, switched
+from numtensor.core.tensor import Tensor
+from numtensor.layout import Ints, Layout
+from numtensor.masks.boxes import Outline, outline
+from numtensor.masks.masked import PENDING, Mask, Masked, cleaned, mask_of, masked, tensor_of
+from numtensor.masks.tensors import as_counts, can_read, from_counts, unless_full, with_rank, without_repeats
+from numtensor.pieces import Pieces, Viewed, dense, joined
+from numtensor.primitives.indexing import Scattered
+from numtensor.primitives.pointwise import ADD, OR
+from numtensor.primitives.views import Patch, Region, assemble, constant, expand
+
+SPARSE = (Patch, Scattered, Viewed)
+_LARGEST_CACHED = 1 << 16  # elements of a mask
+
+
+def _with_value(part: Any, value: Any) -> Any:
+    if type(part) is Patch:
+        return Patch(part.region, value)
+    if type(part) is Viewed:
+        return Viewed(_with_value(part.part, value), part.views)
+    return Scattered(part.frame, part.places, value, part.dim)
+
+
+def _value_layout(part: Any) -> Layout:
+    if type(part) is Viewed:
+        return _value_layout(part.part)
+    return part.region.layout if type(part) is Patch else part.frame.resized(part.places._layout.shape)
+
+
+def _drawn(regions: Sequence[Region]) -> Tensor:
+    return from_counts(assemble([Patch(region, constant(1, region.layout)) for region in regions]))
+
+
+@lru_cache(maxsize=256)
+def _drawn_once(regions: tuple[Region, ...]) -> Tensor:
+    with switched(level=None):
+        return _drawn(regions)
+
+
+def _outlined(shape: Outline) -> Tensor | None:
+    if shape.is_full:
+        return None
+    frame = shape.regions[0].frame
+    return _drawn_once(shape.regions) if frame.numel <= _LARGEST_CACHED and can_read(frame) else _drawn(shape.regions)
+
+
+class _OfParts(Mask):
+    """A mask that is the union of `parts()`."""
+
+    __slots__ = ()
+
+    def parts(self) -> Sequence[Mask]:
+        raise NotImplementedError
+
+    def needs(self) -> Sequence[Mask | None]:
+        return [part.inner if type(part) is Placed else part for part in self.parts()]
+
+    def _outline(self, dims: Ints) -> Outline | None:
+        """If it is made of plain slices alone."""
+        regions = []
+        for part in self.parts():
+            if type(part) is not Placed or part.inner is not None or type(part.where) is not Patch:
+                return None
+            regions.append(part.where.region)
+        return outline(tuple(regions), dims)
+
+    def evaluate(self) -> Tensor | None:
+        if (shape := self._outline(())) is not None:
+            return _outlined(shape)
+        parts = self.parts()
+        tensors: list[Any] = [part.found for part in parts if type(part) is not Placed]
+        if any(tensor is None for tensor in tensors):
+            return None
+        if counts := [part.counts() for part in parts if type(part) is Placed]:
+            in_place = state.level is None and not state.observers
+            tensors.append(from_counts(dense(reduce(lambda old, new: joined(old, new, in_place), counts))))
+        return unless_full(reduce(lambda a, b: apply2(OR, a, b), tensors))
+
+    def over(self, dims: Ints, is_layer: bool = False) -> Tensor | None:
+        shape = self._outline(dims) if self.found is PENDING else None
+        return super().over(dims, is_layer) if shape is None else _outlined(shape)
+
+
+class Placed(_OfParts):
+    """The mask of a sparse gradient, whose own value has the mask `inner`."""
+
+    __slots__ = ("inner", "where")
+
+    def __init__(self, part: Any, inner: Mask | None) -> None:
+        self.where, self.inner, self.found = _with_value(part, None), inner, PENDING
+
+    def parts(self) -> Sequence[Mask]:
+        return (self,)
+
+    def counts(self) -> Any:
+        """A gradient of the same form, of ones and zeros."""
+        return _with_value(self.where, as_counts(tensor_of(self.inner), _value_layout(self.where)))
+
+    def evaluate(self) -> Tensor | None:
+        return self._of_whole_rows() if type(self.where) is Scattered else super().evaluate()
+
+    def _of_whole_rows(self) -> Tensor | None:
+        """An index that takes whole rows was expanded along them, and the mask need not be."""
+        frame, places, _, dim = self.where
+        inner = tensor_of(self.inner)
+        shapes = [without_repeats(places)._layout.shape]
+        shapes += [] if inner is None else [with_rank(inner, frame.ndim)._layout.shape]
+        shape = [size if any(own[each] != 1 for own in shapes) else 1 for each, size in enumerate(frame.shape)]
+        small_frame = frame.resized([*shape[:dim], frame.shape[dim], *shape[dim + 1 :]])
+        values = frame.resized([*shape[:dim], places._layout.shape[dim], *shape[dim + 1 :]])
+        small = Scattered(small_frame, expand(without_repeats(places), values.shape), as_counts(inner, values), dim)
+        return unless_full(from_counts(small.dense()))
+
+    def over(self, dims: Ints, is_layer: bool = False) -> Tensor | None:
+        if type(self.where) is Scattered and self.where.dim - self.where.frame.ndim in dims:
+            # It does not matter which elements of a row were taken.
+            return None if self.inner is None else self.inner.over(dims, is_layer)
+        return super().over(dims, is_layer)
+
+
+class Union(_OfParts):
+    """The mask of a sum of two gradients. A long sum is a chain of these, which is computed in one go."""
+
+    __slots__ = ()
+
+    def __init__(self, first: Mask, second: Mask) -> None:
+        self.sources, self.found = (first, second), PENDING
+
+    def parts(self) -> Sequence[Mask]:
+        parts, seen = [], set()
+        stack: list[Any] = list(self.sources)
+        while stack:
+            mask = stack.pop()
+            if mask in seen:
+                continue
+            seen.add(mask)
+            if type(mask) is Union and mask.found is PENDING:
+                stack += mask.sources
+            else:
+                parts.append(mask)
+        return parts
+
+
+def added(old: Any, new: Any, in_place: bool) -> Any:
+    """The sum of two gradients of any form."""
+    if type(old) is Tensor and type(new) is Tensor:
+        return apply2(ADD, old, new)
+    first, second = mask_of(old), mask_of(new)
+    if first is None or second is None:
+        return joined(cleaned(old), cleaned(new), in_place)
+    if first is second:
+        return Masked(joined(old.value, new.value, in_place), first, old.is_clean and new.is_clean)
+    return Masked(joined(cleaned(old), cleaned(new), in_place), Union(first, second), True)
+
+
+class _Counted(Mask):
+    """The mask of a buffer that passes through writes. It is a buffer too, so each write costs only its region."""
+
+    __slots__ = ("counts", "gradient")
+
+    def __init__(self, counts: Pieces, gradient: Pieces) -> None:
+        super().__init__(lambda: from_counts(counts.total()))
+        self.counts, self.gradient = counts, gradient
+
+
+def _counts_for(gradient: Pieces, mask: Mask | None) -> Pieces:
+    """Only the gradient that a buffer of counts was made for may change it: any other may share it."""
+    parts = mask.parts() if type(mask) is Union and mask.found is PENDING else [mask]
+    own = next((part for part in parts if type(part) is _Counted and part.gradient is gradient), None)
+    counts = Pieces(gradient.frame, True) if own is None else own.counts
+    for part in parts:
+        if type(part) is Placed:
+            counts.add(part.counts())
+        elif own is None or part is not own:
+            counts.add(as_counts(tensor_of(part), gradient.frame))
+    return counts
+
+
+def through_write(plan: Plan, g: Any, saved: Values, edges: Values) -> Values:
+    """The gradients of the base and of the value of a recorded write, in time that is free of the base's size."""
+    buffer = cleaned(g)
+    if type(buffer) is not Pieces or not buffer.frame.has_strides(plan.layout.strides):
+        buffer = Pieces(plan.layout, True).add(buffer)
+    counts = _counts_for(buffer, mask_of(g))
+    taken = plan.primitive.vjp_in_place(plan, buffer.total(), saved, edges)
+    taken_counts = plan.primitive.vjp_in_place(plan, counts.total(), saved, edges)
+    return Masked(buffer, _Counted(counts, buffer), True), masked(taken, Mask(lambda: from_counts(taken_counts)), True)
