@@ -6,7 +6,7 @@ import math
 
 from numtensor.core.dispatch import apply, apply1, apply2
 from numtensor.core.tensor import Tensor
-from numtensor.primitives.pointwise import CLAMP_MAX, CLAMP_MIN, EXP, SIGMOID, Partial, Pointwise, _flat, where
+from numtensor.primitives.pointwise import ABS, CLAMP_MAX, CLAMP_MIN, EXP, SIGMOID, Partial, Pointwise, _flat, where
 
 # The constants of `kernels.activations`, which cannot be imported without Numba.
 FAR = 1000.0
@@ -47,6 +47,11 @@ def _softplus_slope(g: Tensor, a: Tensor, b: float, c: float) -> Tensor:
     return g * apply1(SIGMOID, where(z > c, math.inf, z))
 
 
+def _softsign_slope(g: Tensor, x: Tensor) -> Tensor:
+    larger = apply1(ABS, x) + 1
+    return g / larger / larger
+
+
 def _smooth(name: str, *partials: Partial | None) -> Pointwise:
     return Pointwise(name, *partials, takes="floats", cost=6)
 
@@ -55,6 +60,7 @@ SILU = _smooth("silu", lambda g, x: apply2(SILU_BACKWARD, g, x))
 GELU = _smooth("gelu", lambda g, x: apply2(GELU_BACKWARD, g, x))
 GELU_TANH = _smooth("gelu_tanh", lambda g, x: apply2(GELU_TANH_BACKWARD, g, x))
 SOFTPLUS = _smooth("softplus", _softplus_slope, None, None)  # (x, beta, threshold)
+SOFTSIGN = Pointwise("softsign", _softsign_slope, takes="floats")
 LOG_SIGMOID = _smooth("log_sigmoid", lambda g, x: g * apply1(SIGMOID, -x))
 ELU = _smooth("elu", lambda g, a, b: g * where(a > 0, 1, apply1(EXP, apply2(CLAMP_MAX, a, 0)) * b), None)
 LEAKY_RELU = Pointwise("leaky_relu", lambda g, a, b: apply(LEAKY_RELU_BACKWARD, g, a, b), None, takes="floats")

@@ -26,6 +26,13 @@ def _pow_by_exponent(y: Expression, a: Expression, b: Expression) -> Expression:
     return where(call("eq", a, 0) & call("ge", b, 0), ZERO, y * call("log", a))
 
 
+def _tanh_slope(y: Expression, x: Expression) -> Expression:
+    """1 - y ** 2, without cancelling. Either sign gives the same function, so it stays smooth at 0."""
+    sign = where(call("lt", x, 0), -ONE, ONE)
+    larger = sign * y + 1
+    return call("exp", sign * x * -2) * larger * larger
+
+
 def _over_hypot_squared(numerator: Expression, a: Expression, b: Expression) -> Expression:
     length = call("hypot", a, b)
     return where(call("eq", length, 0), ZERO, numerator / length / length)
@@ -62,7 +69,7 @@ _PARTIALS: dict[str, tuple[Callable[..., Expression], ...]] = {
     "atan": (lambda y, x: 1 / (x * x + 1),),
     "sinh": (lambda y, x: call("cosh", x),),
     "cosh": (lambda y, x: call("sinh", x),),
-    "tanh": (lambda y, x: 1 - y * y,),
+    "tanh": (_tanh_slope,),
     "asinh": (lambda y, x: 1 / call("hypot", x, 1),),
     "acosh": (lambda y, x: call("rsqrt", x - 1) * call("rsqrt", x + 1),),
     "atanh": (lambda y, x: 1 / ((1 - x) * (x + 1)),),
