@@ -11,15 +11,19 @@ from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple
 
 from numtensor import dtypes
+from numtensor.aliasing import has_derivatives
+from numtensor.core.data_writes import log_write
 from numtensor.core.primitive import Run
-from numtensor.core.state import observed, state, switched, tick
+from numtensor.core.state import observed, state, switched
 from numtensor.core.tensor import Tensor
+from numtensor.core.versions import new_version
 from numtensor.kernels import BACKENDS, updates
 from numtensor.layout import Ints, Layout
 from numtensor.mutation import write
 from numtensor.ops.arithmetic import maximum, minimum
 from numtensor.ops.creation import full, full_like
 from numtensor.optim.optimizer import Group, Optimizer, Params, run_closure
+from numtensor.primitives.pointwise import where
 from numtensor.primitives.views import cast, clone, reshape
 
 
@@ -32,6 +36,16 @@ def hyperparameter(group: Group, name: str, index: int | None = None) -> float |
             if stand_in is not None:
                 return stand_in
     return value
+
+
+def refuse_learnt_options(optimizer: Optimizer, values: list[Any]) -> None:
+    """For a step that is not recorded, which would leave their derivatives at zero."""
+    for value in values:
+        if isinstance(value, Tensor) and state.grad_enabled and value.requires_grad:
+            raise RuntimeError(
+                f"{type(optimizer).__name__}: an option such as lr is a tensor that needs a derivative, but the step "
+                "is not recorded; pass differentiable=True, or the tensor's detach()"
+            )
 
 
 def is_on(value: float | Tensor) -> bool:
@@ -77,7 +91,7 @@ class ElementwiseOptimizer(Optimizer):
     def _variant(self, group: Group) -> Variant:
         raise NotImplementedError
 
-    def _initial_value(self, group: Group, name: str, own: dict[str, Any]) -> float:
+    def _initial_value(self, group: Group, name: str, own: dict[str, Any]) -> float | Tensor:
         return 0.0
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -89,6 +103,8 @@ class ElementwiseOptimizer(Optimizer):
             numbers = [hyperparameter(group, "lr"), hyperparameter(group, "weight_decay"), 0.0, 0.0, 0.0]
             for position, (name, index) in enumerate(self._settings, 2):
                 numbers[position] = hyperparameter(group, name, index)
+            if not group["differentiable"]:
+                refuse_learnt_options(self, numbers)
             if is_plain and not group["differentiable"]:
                 params = self._step_in_memory(group, variant, list(map(float, numbers)))
             if params:
@@ -102,6 +118,7 @@ class ElementwiseOptimizer(Optimizer):
         lr, weight_decay, x, y, z = numbers
         plans, states, left = _plans(variant), self.state, []
         together = _Launches()
+        now = new_version("an optimiser's step")
         for param in group["params"]:
             grad = param._grad
             if grad is None:
@@ -127,8 +144,13 @@ class ElementwiseOptimizer(Optimizer):
                 )  # fmt: skip
             else:
                 together.add(run, param, (grad._address, a._address, b._address, c._address, step._address))
-            now = param._storage.version = tick()
+            version = param._storage.version
             a._storage.version = b._storage.version = c._storage.version = step._storage.version = now
+            if param._is_data:  # it may be one part of a buffer, and spoils only that part
+                param._storage.version = version  # which the line above changed, if `param` stands in for any state
+                log_write("step", param)
+            else:
+                param._storage.version = now
         for (run, _), rows in together.rows.items():
             run(rows, *numbers)
         return left
@@ -211,11 +233,21 @@ def _plans(variant: Variant) -> Callable[..., Run | None]:
     return plan
 
 
+def _root(x: Any) -> Any:
+    """The root of a mean square, with a slope of 0 at 0.
+
+    That is exact for a step m / (root + eps): the root is 0 only if all gradients were, and then so is m.
+    """
+    if not isinstance(x, Tensor):
+        return math.sqrt(x)
+    return (where(x == 0, 0, x) if has_derivatives(x) else x).sqrt()
+
+
 @lru_cache(maxsize=256)
 def _on_tensors(variant: Variant, dtype: dtypes.dtype) -> updates.Formula:
     arithmetic = updates.Arithmetic(
         narrow=lambda x: cast(x, dtype) if isinstance(x, Tensor) else x,
-        sqrt=lambda x: x.sqrt() if isinstance(x, Tensor) else math.sqrt(x),
+        sqrt=_root,
         maximum=maximum,
         minimum=minimum,
         callable_from_formulas=lambda formula: formula,

@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any
 
 from numtensor.core.tensor import Tensor
-from numtensor.optim.elementwise import ElementwiseOptimizer, Variant, is_on
+from numtensor.optim.elementwise import ElementwiseOptimizer, Variant, is_on, refuse_learnt_options
 from numtensor.optim.optimizer import Group, Params, check_range
 
 Rate = float | Tensor
@@ -158,12 +158,14 @@ class Adagrad(ElementwiseOptimizer):
     def _check_options(self, group: Group) -> None:
         names = ("lr", "lr_decay", "weight_decay", "initial_accumulator_value", "eps")
         check_range(self, **{name: group[name] for name in names})
+        if not group["differentiable"]:
+            refuse_learnt_options(self, [group["initial_accumulator_value"]])
 
     def _variant(self, group: Group) -> Variant:
         return _variant("adagrad", ("sum",), maximize=group["maximize"], penalty=is_on(group["weight_decay"]))
 
-    def _initial_value(self, group: Group, name: str, own: dict[str, Any]) -> float:
-        return float(group["initial_accumulator_value"]) if name == "sum" else 0.0
+    def _initial_value(self, group: Group, name: str, own: dict[str, Any]) -> Rate:
+        return group["initial_accumulator_value"] if name == "sum" else 0.0
 
 
 class Adadelta(ElementwiseOptimizer):
