@@ -19,7 +19,7 @@ from numtensor.ops import elementary, statistics
 from numtensor.ops.arguments import as_scalar, op, require_floats, require_that, wrap_dim
 from numtensor.ops.logic import fill_value
 from numtensor.ops.random import rand_like
-from numtensor.primitives.activations import ELU, GELU, GELU_TANH, LEAKY_RELU, LOG_SIGMOID, SILU, SOFTPLUS
+from numtensor.primitives.activations import ELU, GELU, GELU_TANH, LEAKY_RELU, LOG_SIGMOID, SILU, SOFTPLUS, SOFTSIGN
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.views import narrow, reshape
 
@@ -128,7 +128,7 @@ def tanhshrink(input: Tensor) -> Tensor:
 @op
 def softsign(input: Tensor) -> Tensor:
     """input / (1 + |input|)"""
-    return input / (elementary.abs(input) + 1)
+    return apply1(SOFTSIGN, input)
 
 
 def _elu(x: Tensor, alpha: Tensor) -> Tensor:
