@@ -28,7 +28,7 @@ from numtensor.ops.arguments import (
 from numtensor.ops.reductions import reduced_shape
 from numtensor.primitives.normalization import AFFINE
 from numtensor.primitives.norms import Over, learnt_p_norm, p_norm
-from numtensor.primitives.pointwise import ABS, EXP, LOG, SIGN, SQUARE, where
+from numtensor.primitives.pointwise import ABS, EXP, GAP, LOG, SIGN, SQUARE, where
 from numtensor.primitives.reductions import AMAX, MEAN, SUM
 from numtensor.primitives.softmax import softmax_along
 from numtensor.primitives.views import cast, detach, narrow, reshape
@@ -46,8 +46,7 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     if not x._layout.numel:
         return apply1(SUM, x, (dims, as_flag("keepdim", keepdim))) - math.inf
     peak = _peak(x, dims)
-    peak = where(ABS(peak) == math.inf, 0, peak)
-    result = LOG(apply1(SUM, EXP(x - peak), (dims, True))) + peak
+    result = LOG(apply1(SUM, EXP(GAP(x, peak)), (dims, True))) + peak
     return reshape(result, reduced_shape(x._layout.shape, dims, keepdim))
 
 
