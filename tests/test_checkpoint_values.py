@@ -47,6 +47,12 @@ def test_it_comes_back(value, protocol):
     np.testing.assert_equal(found, value)
 
 
+def test_files_with_these_values_stay_readable():
+    """The fixture was saved from VALUES, less the row with this system's time zones, and is never written again."""
+    found = torch.load(pathlib.Path(__file__).with_name("fixtures") / "format_1_values.safetensors")
+    assert repr(found) == repr(VALUES[:4] + VALUES[5:11])
+
+
 def test_the_second_of_two_equal_times_stays_the_second():
     times = [dt.datetime(2020, 10, 25, 2, fold=1), dt.time(2, fold=1)]
     assert repr(reloaded(times)) == repr(load(zipped(Code(pickle.dumps(times, 4)[2:-1])))) == repr(times)
