@@ -12,7 +12,7 @@ LAYERS = [
     {"devices", "world", "launchers", "join_watcher"},
     {"core"},
     {"primitives"},
-    {"aliasing", "mutation", "exchange", "engine", "pieces", "saved", "leaves", "dlpack"},
+    {"aliasing", "mutation", "exchange", "engine", "pieces", "masks", "saved", "leaves", "dlpack"},
     {"transforms"},
     {"ops"},
     {"basics", "legacy", "numpy_functions"},

@@ -12,7 +12,7 @@ from numtensor.dtypes import dtype
 from numtensor.kernels.cpu import abi, cache, threads, workspace
 from numtensor.kernels.cpu.copy import Piece, mosaic
 from numtensor.kernels.cpu.program import THREADED_WORK, Run, Stage, ceil_div, program
-from numtensor.kernels.cpu.tiling import THREADED_CYCLES, TOTAL_SPAN, evenly, registers, round_up
+from numtensor.kernels.cpu.tiling import THREADED_CYCLES, TOTAL_SPAN, evenly, registers, round_up, tile_kernel
 from numtensor.layout import Ints, Layout, collapse
 
 A_BYTES = 96 << 10  # of the workspace, for the packed a
@@ -103,11 +103,7 @@ def _dot_loops(element: dtype, a: Side, b: Side, k: int) -> Loops:
 def _tile(element: dtype, columns: int) -> int:
     if not element.is_floating_point:
         return cache.address("matmul.plain", element.itemsize, int(element.name == "bool"))
-    nbytes, heights = registers()
-    lanes = nbytes // element.itemsize
-    width = ceil_div(columns, lanes)
-    ragged = nbytes == 64 or columns % lanes > 0  # AVX-512's masks are free, which halves the variants
-    return cache.address("matmul.tile", element.name, lanes, heights[width - 1], width, int(ragged))
+    return tile_kernel(element, columns)
 
 
 def _tile_loops(element: dtype, a: Side, b: Side, k: int) -> Loops:
