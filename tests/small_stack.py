@@ -1,6 +1,7 @@
 """Work for a thread with 128 KiB of stack. test_small_stacks.py runs it in a process that it can afford to lose."""
 
 import ctypes
+import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -43,6 +44,7 @@ def large_ops():
     """Large tensors have kernels and paths of their own, in LAPACK too."""
     import numtensor as torch
     from numtensor import warmup
+    from numtensor.kernels.cpu.linalg import SMALL_SIDE
 
     torch.set_num_threads(3)
     for group in warmup.GROUPS.values():
@@ -51,8 +53,8 @@ def large_ops():
     assert (ones.T @ ones.T).eq(600).all()
     assert torch.compile(lambda x: (x.T + x) * 2, fullgraph=True)(ones).eq(4).all()
     assert torch.randperm(100_000).sort().values.equal(torch.arange(100_000))
-    for dtype in torch.float32, torch.float64:
-        twice = 2 * torch.eye(600, dtype=dtype)
+    for side, dtype in itertools.product((SMALL_SIDE, 600), (torch.float32, torch.float64)):
+        twice = 2 * torch.eye(side, dtype=dtype)
         assert torch.linalg.inv(twice).equal(twice / 4)
         assert torch.linalg.cholesky(2 * twice).equal(twice)
         assert torch.linalg.slogdet(twice / 2).logabsdet.item() == 0

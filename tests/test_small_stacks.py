@@ -33,9 +33,9 @@ def test_a_kernel_with_large_buffers_on_the_stack_does_not_compile():
 def test_a_helper_thread_passes_on_results_and_errors(monkeypatch):
     monkeypatch.setattr(stacks._this_thread, "has_large_stack", False)
     assert stacks.on_large_stack(threading.get_ident) != threading.get_ident()
-    assert torch.linalg.inv(torch.eye(2) * 2).tolist() == [[0.5, 0], [0, 0.5]]
+    assert torch.linalg.inv(torch.eye(40) * 2).equal(torch.eye(40) / 2)
     with pytest.raises(torch.linalg.LinAlgError, match="singular"):
-        torch.linalg.inv(torch.zeros(2, 2))
+        torch.linalg.inv(torch.zeros(40, 40))
 
 
 def test_threads_do_not_share_a_workspace():

@@ -14,8 +14,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-ENOUGH_BYTES = 4 << 20
-HELPER_BYTES = 16 << 20
+ENOUGH_BYTES = 7 << 20  # OpenBLAS's threaded LU takes nearly 5 MiB, and the usual stack has 8
+HELPER_BYTES = 32 << 20
 
 _libc = ctypes.CDLL(None)
 _libc.pthread_self.restype = ctypes.c_void_p

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from numtensor.kernels.stacks import on_large_stack
 from numtensor.layout import Layout
 
 Array = np.ndarray[Any, Any]
+SMALL_SIDE = 32  # up to here LAPACK uses one thread, and a stack of 128 KiB is enough
 
 
 def _cofactors(a: Array) -> Array:
@@ -47,11 +49,13 @@ _ROUTINES: dict[str, tuple[Callable[..., Any], str]] = {
 
 def linalg(name: str, out: Layout, operands: Sequence[Layout]) -> Run:
     routine, failure = _ROUTINES[name]
+    if any(side > SMALL_SIDE for each in operands for side in each.shape[-2:]):
+        routine = partial(on_large_stack, routine)
 
     def run(target: int, *addresses: int) -> None:
         try:
             with np.errstate(all="ignore"):
-                as_array(out, target)[...] = on_large_stack(routine, *map(as_array, operands, addresses))
+                as_array(out, target)[...] = routine(*map(as_array, operands, addresses))
         except np.linalg.LinAlgError:
             raise LinAlgError(f"linalg.{name}: {failure}") from None
 
