@@ -83,11 +83,8 @@ ROADS = {
     "at indices": assigned(([0, 1], [1, 0]), lambda a: [2 * a, a]),
     "deque": assigned(1, lambda a: collections.deque([2 * a, a])),
     "index_put": lambda a: torch.zeros(3).index_put((torch.tensor([0, 0]),), [a, 2 * a], accumulate=True),
-    "tensor": lambda a: torch.tensor([[a, -a], [3 * a, 1]]),
+    "as_tensor of rows": lambda a: torch.as_tensor([[a, -a], [3 * a, 1]]),
     "as_tensor": lambda a: torch.as_tensor([a[None], 2 * a]),
-    "new_tensor": lambda a: a.new_tensor((a, 2 * a)),
-    "FloatTensor": lambda a: torch.FloatTensor([a, 2 * a]),
-    "Tensor of a list": lambda a: torch.Tensor([a, 2 * a]),
     "Tensor": lambda a: torch.Tensor(2 * a) + torch.Tensor(a) + torch.Tensor(a.detach()),
     "Tensor that converts": lambda a: torch.Tensor(3 * a.double()),
     "subclass": lambda a: Marked(3 * a),
@@ -112,6 +109,17 @@ def test_new_leaves_are_made_only_on_request():
         assert not torch.tensor(a).requires_grad
     with torch.no_grad():
         assert not torch.tensor([a[0], a[1]]).requires_grad
+
+
+@pytest.mark.parametrize("make", [torch.tensor, torch.Tensor, torch.FloatTensor, torch.ones(1).new_tensor])
+def test_a_list_of_targets_gives_constants_but_never_in_silence(make):
+    a = torch.tensor(0.5, requires_grad=True)
+    with pytest.warns(UserWarning, match="new leaf"):
+        assert make([a, 2 * a]).numpy().tolist() == [0.5, 1]
+    with pytest.raises(RuntimeError, match="new leaf"):
+        torch.func.grad(lambda a: make([a, 2 * a]).sum())(a)
+    with pytest.raises(RuntimeError, match="new leaf"):
+        torch.func.jvp(lambda a: make([a, 2 * a]), (a.detach(),), (a.detach(),))
 
 
 def test_the_constructor_shares_later_history_too():

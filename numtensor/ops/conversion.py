@@ -144,10 +144,10 @@ def become_with_history(tensor: Tensor, value: Tensor) -> None:
 
 def _was_computed(x: Tensor) -> bool:
     """Whether a new leaf in its place would cut a derivative off: it is no leaf, or a transform differentiates it."""
-    return not is_leaf(x) or _is_differentiated(x)
+    return not is_leaf(x) or is_differentiated(x)
 
 
-def _is_differentiated(tensor: Tensor) -> bool:
+def is_differentiated(tensor: Tensor) -> bool:
     """Whether a running `grad`, `jvp` or the like follows this tensor."""
     x = current(tensor)
     while x._level is not None:
@@ -163,7 +163,7 @@ def as_float(self: Tensor) -> float:
     if has_derivatives(self):
         cause = "a tensor that needs a derivative is turned into a Python float, which has none"
         remedy = "Use tensor ops, such as x.exp() for math.exp(x), or x.item() if only the value is wanted."
-        if _is_differentiated(self):
+        if is_differentiated(self):
             raise RuntimeError(f"float(): {cause}. {remedy}")
         # Outside transforms scripts log their losses this way. Code that names `float` has asked for the bare value.
         if "float" not in sys._getframe(1).f_code.co_names:

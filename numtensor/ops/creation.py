@@ -32,7 +32,7 @@ from numtensor.ops.arguments import (
     op_with_out,
     varargs,
 )
-from numtensor.ops.conversion import moved
+from numtensor.ops.conversion import is_differentiated, moved
 from numtensor.ops.joining import stack
 from numtensor.primitives import views
 from numtensor.primitives.indexing import iota
@@ -144,10 +144,9 @@ def from_data(data: Any, dtype: dtype | None, device: str, as_numbers: bool = Tr
 
 @op
 def tensor(data: Any, *, dtype: dtype | None = None, device: Any = None, requires_grad: bool = False) -> Tensor:
-    """A copy of `data`: a number, an array, a tensor, or nested sequences of those.
+    """A new leaf with a copy of `data`: a number, an array, a tensor, or nested sequences of those.
 
-    `tensor(x)` is a new leaf, like `x.detach().clone()`. Tensors inside a sequence keep their histories, as in `stack`,
-    unless `requires_grad` asks for a new leaf. There, one with a single element counts as a number.
+    In a sequence, a tensor of one element counts as a number. To keep histories, use `stack` or `as_tensor`.
 
     >>> import numtensor as torch
     >>> torch.tensor([[1, 2], [3, 4.5]])
@@ -156,13 +155,17 @@ def tensor(data: Any, *, dtype: dtype | None = None, device: Any = None, require
     """
     data = shared_if_on_gpu(data)
     place = devices.resolve(device, data._layout.device if isinstance(data, Tensor) else "cpu")
-    if isinstance(data, Tensor) and not requires_grad and has_derivatives(data):
-        remedy = "use x.clone() or as_tensor(x) to keep it, or x.detach().clone() to drop it"
-        warnings.warn(f"tensor(x) is a new leaf, without the history of x; {remedy}", stacklevel=3)
     result = from_data(data, None if dtype is None else dtypes.check("tensor", dtype), place)
-    if requires_grad and has_derivatives(result):
-        result = views.detach(result)
-    return as_leaf(result, requires_grad)
+    if not has_derivatives(result):
+        return as_leaf(result, requires_grad)
+    if not requires_grad:
+        cause = "the result is a new leaf, without the history of the tensors that it is made from"
+        remedy = "Use stack(), clone() or as_tensor() to keep it, or detach() them to drop it."
+        # Outside transforms, scripts collect losses and targets in this way and rely on the cut.
+        if not isinstance(data, Tensor) and is_differentiated(result):
+            raise RuntimeError(f"{cause}. {remedy}")
+        warnings.warn(f"tensor: {cause}. {remedy}", stacklevel=3)
+    return as_leaf(views.detach(result), requires_grad)
 
 
 @op
@@ -172,7 +175,7 @@ def as_tensor(data: Any, dtype: dtype | None = None, device: Any = None) -> Tens
         data = from_numpy(data)
     if isinstance(data := shared_if_on_gpu(data), Tensor):
         return moved(converted(data, dtype), devices.resolve(device, data._layout.device))
-    return tensor(data, dtype=dtype, device=device)
+    return from_data(data, None if dtype is None else dtypes.check("tensor", dtype), devices.resolve(device, "cpu"))
 
 
 def _filled(layout: Layout, value: Any, requires_grad: bool) -> Tensor:
@@ -326,5 +329,5 @@ def eye(
 def from_sizes_or_data(args: tuple[Any, ...], dtype: dtype, device: Any) -> Tensor:
     """What the constructors of tensor types make of their arguments."""
     if len(args) == 1 and not isinstance(args[0], (int, np.integer, Size)):
-        return as_tensor(args[0], dtype, device)
+        return (tensor if isinstance(args[0], SEQUENCES) else as_tensor)(args[0], dtype=dtype, device=device)
     return empty(*args or (0,), dtype=dtype, device=device)
