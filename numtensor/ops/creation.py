@@ -156,7 +156,7 @@ def tensor(data: Any, *, dtype: dtype | None = None, device: Any = None, require
     data = shared_if_on_gpu(data)
     place = devices.resolve(device, data._layout.device if isinstance(data, Tensor) else "cpu")
     result = from_data(data, None if dtype is None else dtypes.check("tensor", dtype), place)
-    if not has_derivatives(result):
+    if not has_derivatives(data if isinstance(data, Tensor) else result):
         return as_leaf(result, requires_grad)
     if not requires_grad:
         cause = "the result is a new leaf, without the history of the tensors that it is made from"
