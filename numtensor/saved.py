@@ -30,18 +30,23 @@ def changed_by(value: Tensor, time: int) -> str | None:
     return writer_of(version) or "a write to its memory"
 
 
-def _check(node: Node, value: Tensor, time: int, saved: Values, wanted: Values | None) -> None:
+def _checked(node: Node, value: Tensor, time: int, saved: Values, wanted: Values | None) -> Values:
+    """`saved`, less `value` if that has changed and the rule can do without it."""
     assert node.plan is not None
+    spare = node.plan.primitive.refined_by
+    if spare is not None and saved[spare] is value and changed_by(value, time):
+        return [*saved[:spare], None, *saved[spare + 1 :]]
     if wanted is not None and node.plan.saves:
         needed = [saved[place] for edge, places in zip(wanted, node.plan.saves) if edge is not None for place in places]
         if not any(each is value for each in needed):
-            return
+            return saved
     if culprit := changed_by(value, time):
         raise RuntimeError(
             f"backward: a tensor like {value._layout} that {node.name()} needs has been modified by an inplace "
             f"operation: {culprit}. Call backward before that write, change a clone(), or use an op that is not "
             "in-place."
         )
+    return saved
 
 
 def saved_values(node: Node, create_graph: bool, wanted: Values | None = None) -> Values:
@@ -51,7 +56,7 @@ def saved_values(node: Node, create_graph: bool, wanted: Values | None = None) -
     for value in saved:
         if value is not None and isinstance(value, Tensor):
             if value._storage.version > time or value._stamp > time:
-                _check(node, value, time, saved, wanted)
+                saved = _checked(node, value, time, saved, wanted)
             has_levels = has_levels or value._level is not None
     if has_levels and (lowered := state.lowered):
         values = [each._inner if isinstance(each, Tensor) and each._level in lowered else each for each in saved]
