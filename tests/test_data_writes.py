@@ -258,3 +258,24 @@ def test_a_graph_repeats_a_write_through_data(write):
 
     weight = T.ones(1, requires_grad=True)
     assert T.autograd.grad(T.func.make_graph(product)(weight)(weight), weight)[0].item() == 1
+
+
+def test_only_the_wanted_gradients_count():
+    a, b = T.full((1,), 2.0, requires_grad=True), T.full((1,), 3.0, requires_grad=True)
+    product = a * b
+    b.data.zero_()
+    assert T.autograd.grad(product, b, retain_graph=True)[0].item() == 2
+    with pytest.raises(RuntimeError, match=MODIFIED):
+        T.autograd.grad(product, a)
+
+
+def test_an_optimisers_step_is_named_and_spares_the_rest_of_a_flat_vector():
+    own, first, second = (T.nn.Parameter(T.ones(1)) for _ in range(3))
+    T.nn.utils.vector_to_parameters(T.ones(2), [first, second])
+    by_own, by_first, by_second = (saving(x) for x in (own, first, second))
+    own.grad, first.grad = T.ones(1), T.ones(1)
+    T.optim.SGD([own, first], lr=1.0).step()
+    assert by_second() == [1]
+    for gradient in (by_own, by_first):
+        with pytest.raises(RuntimeError, match=r"operation: (an optimiser's )?step"):
+            gradient()

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections import deque
+from operator import itemgetter
 
 from numtensor.core.primitive import Primitive
 from numtensor.core.state import tick
@@ -21,5 +23,8 @@ def new_version(op: str) -> int:
 
 def writer_of(version: int) -> str | None:
     """The op that gave this version, unless thousands of writes have come since."""
-    op = dict(_recent.copy()).get(version)
+    place = bisect_right(_recent, version, key=itemgetter(0))
+    found, op = _recent[place - 1] if place else (0, "")
+    if found != version:
+        return None
     return f"{op.name}_" if isinstance(op, Primitive) else op
