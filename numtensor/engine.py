@@ -62,11 +62,12 @@ def run_backward(
     cut: Collection[Node] = (),
     exposed: list[Any] | None = None,
     horizon: int = 0,
-) -> dict[Node, Tensor]:
+    keeps_masks: bool = False,
+) -> dict[Node, Any]:
     """The gradients of `targets`, or with None of every node that has a tensor for its `.grad`.
 
     No gradient flows into the nodes in `cut`. Nodes older than `horizon` pass none on. `exposed` collects
-    the storages that hooks have seen.
+    the storages that hooks have seen. With `keeps_masks` a result may be `Masked`, for a pass that is part of another.
     """
     edges: Values
     grads: Values
@@ -82,7 +83,7 @@ def run_backward(
     in_place = not create_graph and state.level is None and not observed
     gradients: dict[Node, Any] = {}
     queue: list[tuple[int, Node]] = []
-    results: dict[Node, Tensor] = {}
+    results: dict[Node, Any] = {}
     was_enabled = state.grad_enabled
     try:
         state.grad_enabled = create_graph
@@ -110,9 +111,9 @@ def run_backward(
             if node.hooks:
                 g = after_hooks(g, _run_hooks(node, as_tensor(g), exposed))
             if node.tensor is not None if targets is None else node in targets:
-                results[node] = g if type(g) is Tensor else as_tensor(g)
-                if plan is not None:
-                    g = masked(results[node], mask_of(g), True)
+                if type(g) is not Tensor:
+                    g = masked(as_tensor(g), mask_of(g), True)
+                results[node] = g if keeps_masks else cleaned(g)
             if plan is None or node.time < horizon:
                 continue
             if needed is not None and not needed.issuperset(edges):

@@ -11,7 +11,7 @@ from typing import Any
 
 from numtensor.core.primitive import PRIMITIVES, Plan, Primitive, Values, View
 from numtensor.core.state import observed, state
-from numtensor.core.tape import record, record_plain
+from numtensor.core.tape import Node, record, record_plain
 from numtensor.core.tensor import CUT, Tensor, allocate, new_tensor
 from numtensor.dtypes import dtype
 from numtensor.kernels import BACKENDS
@@ -205,16 +205,28 @@ def _apply2_inside(primitive: Primitive, a: Tensor, b: Any, params: Any) -> Tens
     return out
 
 
-def apply3(primitive: Primitive, a: Tensor, b: Tensor, c: Tensor) -> Tensor:
-    """The short cut is for when nothing is recorded, as in a last backward pass."""
-    if state.grad_enabled or state.level is not None or observed or a._level or b._level or c._level:
+def apply3(primitive: Primitive, a: Tensor, b: Any, c: Any) -> Tensor:
+    """`b` and `c` are tensors or Python numbers."""
+    b_is_tensor, c_is_tensor = isinstance(b, Tensor), isinstance(c, Tensor)
+    if state.level is not None or observed or a._level or (b_is_tensor and b._level) or (c_is_tensor and c._level):
         return apply(primitive, a, b, c)
-    plan = primitive.plans.get((None, a._layout, b._layout, c._layout))
+    key = None, a._layout, b._layout if b_is_tensor else type(b), c._layout if c_is_tensor else type(c)
+    plan = primitive.plans.get(key)
     if plan is None or plan.run is None:
         return apply(primitive, a, b, c)
     out = allocate(plan.layout)
-    plan.run(out._address, a._address, b._address, c._address)
+    plan.run(out._address, a._address, b._address if b_is_tensor else b, c._address if c_is_tensor else c)
+    if state.grad_enabled and primitive.differentiable and plan.layout.dtype.is_floating_point:
+        edges = _edge(a), _edge(b) if b_is_tensor else None, _edge(c) if c_is_tensor else None
+        if any(edges):
+            record(plan, (a, b, c), edges, out)
     return out
+
+
+def _edge(x: Tensor) -> Node | None:
+    if x._base is not None:
+        _refresh(x)
+    return x._node
 
 
 def apply_all(primitive: Any, args: Values, params: Any) -> Tensor:

@@ -12,7 +12,7 @@ from numtensor.core.primitive import Plan, Values
 from numtensor.core.tensor import Tensor
 from numtensor.layout import Ints, Layout
 from numtensor.masks.masked import Mask, Masked, as_tensor, cleaned, derived, known, mask_of, masked, tensor_of
-from numtensor.masks.sparse import SPARSE, Placed, added
+from numtensor.masks.sparse import SPARSE, added, placed
 from numtensor.masks.tensors import (
     any_over,
     as_counts,
@@ -99,7 +99,7 @@ class Selecting(Elementwise):
         one = as_counts(None, plan.layout.resized(()))
         return from_counts(plan.primitive.vjp(plan, one, operands, alone(plan.operands, position, True))[position])
 
-    def narrowed(self, plan: Plan, position: int, mask: Mask | None, operands: Values) -> Mask:
+    def narrowed(self, plan: Plan, position: int, mask: Mask | None, operands: Values) -> Mask | None:
         return Mask(lambda tensor: both(tensor, self.chosen(plan, position, operands)), mask)
 
     def push_forward(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Any:
@@ -113,7 +113,16 @@ class Choosing(Selecting):
 
     def chosen(self, plan: Plan, position: int, operands: Values) -> Tensor:
         condition = without_repeats(operands[0])
-        return clone(condition) if position == 1 else apply2(EQ, condition, False)
+        return condition if position == 1 else apply2(EQ, condition, False)
+
+    def narrowed(self, plan: Plan, position: int, mask: Mask | None, operands: Values) -> Mask | None:
+        if position == 1 and mask is None:  # there is nothing to put off
+            return known(unless_full(self.chosen(plan, position, operands)))
+        return super().narrowed(plan, position, mask, operands)
+
+    def push_forward(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Any:
+        condition = clone(without_repeats(args[0]))  # the mask outlives this op, and NumPy could change the original
+        return super().push_forward(plan, tangents, (condition, *args[1:]), out)
 
 
 class Linear(Dependence):
@@ -132,7 +141,7 @@ class Linear(Dependence):
     def pull_back(self, plan: Plan, g: Any, saved: Values, edges: Values) -> Values:
         grads, mask = plan.primitive.vjp(plan, as_tensor(g), saved, edges), mask_of(g)
         if type(grads[0]) in SPARSE:
-            return (Masked(grads[0], Placed(grads[0], mask), True) if edges[0].edges else grads[0],)
+            return (placed(grads[0], mask, edges[0]),)
         if mask is None and not plan.drops:
             return grads
         return [masked(grad, own, True) for grad, own in zip(grads, self._operand_masks(plan, mask, saved, edges))]

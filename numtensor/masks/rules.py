@@ -10,7 +10,7 @@ from numtensor.core.tensor import Tensor
 from numtensor.masks import dependence, rowwise
 from numtensor.masks.dependence import Dependence
 from numtensor.masks.masked import Masked, as_tensor, cleaned, known, mask_of, masked, tensor_of
-from numtensor.masks.sparse import SPARSE, Placed, through_write
+from numtensor.masks.sparse import SPARSE, Placed, placed, through_write
 from numtensor.masks.tensors import unless_full
 from numtensor.pieces import through_view
 from numtensor.primitives import activations, affine_norm, linalg, normalization, norms, reductions, views
@@ -84,13 +84,16 @@ def _follows_layers(primitive: Primitive, edges: Values) -> bool:
 
 def pull_back(plan: Plan, g: Any, saved: Values, edges: Values, in_place: bool) -> Values:
     """The gradients of a node's operands, for a gradient that is no plain tensor or a plan that `drops` elements."""
-    primitive, mask = plan.primitive, mask_of(g)
+    primitive = plan.primitive
+    if primitive is views.SLICE and type(g) is Tensor:  # a short cut for loops over rows
+        return (placed(primitive.vjp(plan, g, saved, edges)[0], None, edges[0]),)
+    mask = mask_of(g)
     if in_place and primitive.writes:
         return through_write(plan, g, saved, edges)
     if in_place and type(g) is not Tensor:
         part = g.value if type(g) is Masked else g
         if type(part) in SPARSE and (viewed := through_view(plan, part, edges[0])):
-            return (Masked(viewed, Placed(viewed, mask.inner), True) if type(mask) is Placed else viewed,)
+            return (placed(viewed, mask.inner, edges[0]) if type(mask) is Placed else viewed,)
     is_routine = primitive in _ROUTINE and _follows_layers(primitive, edges)
     if mask is None and (is_routine or not plan.drops):
         return primitive.vjp(plan, as_tensor(g), saved, edges)

@@ -9,6 +9,7 @@ from typing import Any
 from numtensor.core.dispatch import apply2
 from numtensor.core.primitive import Plan, Values
 from numtensor.core.state import state, switched
+from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
 from numtensor.layout import Ints, Layout
 from numtensor.masks.boxes import Outline, outline
@@ -69,9 +70,9 @@ class _OfParts(Mask):
         """If it is made of plain slices alone."""
         regions = []
         for part in self.parts():
-            if type(part) is not Placed or part.inner is not None or type(part.where) is not Patch:
+            if type(part) is not Placed or part.region is None:
                 return None
-            regions.append(part.where.region)
+            regions.append(part.region)
         return outline(tuple(regions), dims)
 
     def evaluate(self) -> Tensor | None:
@@ -94,10 +95,11 @@ class _OfParts(Mask):
 class Placed(_OfParts):
     """The mask of a sparse gradient, whose own value has the mask `inner`."""
 
-    __slots__ = ("inner", "where")
+    __slots__ = ("inner", "region", "where")
 
     def __init__(self, part: Any, inner: Mask | None) -> None:
         self.where, self.inner, self.found = _with_value(part, None), inner, PENDING
+        self.region: Region | None = part.region if inner is None and type(part) is Patch else None  # if that is all
 
     def parts(self) -> Sequence[Mask]:
         return (self,)
@@ -128,6 +130,17 @@ class Placed(_OfParts):
         return super().over(dims, is_layer)
 
 
+def placed(part: Any, inner: Mask | None, edge: Node) -> Any:
+    """A sparse gradient with its mask, unless it goes to a leaf or leaves nothing out."""
+    if not edge.edges:
+        return part
+    if inner is None and type(part) is Patch:
+        frame, layout, _ = part.region
+        if layout.numel == frame.numel and layout.is_dense:
+            return part
+    return Masked(part, Placed(part, inner), True)
+
+
 class Union(_OfParts):
     """The mask of a sum of two gradients. A long sum is a chain of these, which is computed in one go."""
 
@@ -151,16 +164,28 @@ class Union(_OfParts):
         return parts
 
 
+def _are_halves(first: Mask, second: Mask) -> bool:
+    """Whether they are two slices that cover their tensor. That is common, and then no mask need travel."""
+    if type(first) is not Placed or type(second) is not Placed or first.region is None or second.region is None:
+        return False
+    shape = outline((first.region, second.region), ())
+    return shape is not None and shape.is_full
+
+
 def added(old: Any, new: Any, in_place: bool) -> Any:
     """The sum of two gradients of any form."""
     if type(old) is Tensor and type(new) is Tensor:
         return apply2(ADD, old, new)
-    first, second = mask_of(old), mask_of(new)
-    if first is None or second is None:
-        return joined(cleaned(old), cleaned(new), in_place)
-    if first is second:
-        return Masked(joined(old.value, new.value, in_place), first, old.is_clean and new.is_clean)
-    return Masked(joined(cleaned(old), cleaned(new), in_place), Union(first, second), True)
+    if type(old) is not Masked:
+        return joined(old, cleaned(new) if type(new) is Masked else new, in_place)
+    if type(new) is not Masked:
+        return joined(cleaned(old), new, in_place)
+    if old.mask is new.mask:
+        return Masked(joined(old.value, new.value, in_place), old.mask, old.is_clean and new.is_clean)
+    total = joined(cleaned(old), cleaned(new), in_place)
+    if old.mask.found is None or new.mask.found is None or _are_halves(old.mask, new.mask):
+        return total
+    return Masked(total, Union(old.mask, new.mask), True)
 
 
 class _Counted(Mask):

@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numtensor import dtypes
-from numtensor.core.dispatch import apply, apply1, apply2, apply3, apply_all
+from numtensor.core.dispatch import apply1, apply2, apply3, apply_all
 from numtensor.core.primitive import OUT, Plan, Primitive, Run, Values
+from numtensor.core.state import observed, state
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.dtypes import BOOLEAN, FLOATING, dtype
 from numtensor.layout import Layout, broadcast_shapes, contiguous, ordered
@@ -115,6 +116,11 @@ class Pointwise(Primitive):
         return apply_all(self, args, None)
 
 
+class Addition(Pointwise):
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        return wanted[0] and g, wanted[1] and g
+
+
 class Product(Pointwise):
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         a, b = saved[0], saved[1]
@@ -141,7 +147,7 @@ class Where(Selection):
 
 
 def where(condition: Tensor, a: Operand, b: Operand) -> Tensor:
-    return apply(WHERE, condition, a, b)
+    return apply3(WHERE, condition, a, b)
 
 
 def _like(value: Operand, g: Tensor) -> Tensor:
@@ -192,7 +198,10 @@ def _over_hypot_squared(numerator: Operand, a: Operand, b: Operand) -> Tensor:
 
 
 def _tanh_slope(g: Tensor, x: Tensor | None, out: Tensor) -> Tensor:
-    return apply3(TANH_BACKWARD, g, ATANH(detach(out)) if x is None else x, out)
+    x = ATANH(detach(out)) if x is None else x
+    if observed and any(observer.traces for observer in state.observers):
+        return g * TANH_BACKWARD(1.0, x, out)  # so that a compiler finds the slope once, for all orders
+    return apply3(TANH_BACKWARD, g, x, out)
 
 
 def _flat(g: Tensor) -> Tensor:
@@ -204,7 +213,7 @@ def _transcendental(name: str, *partials: Partial | None) -> Pointwise:
     return Pointwise(name, *partials, takes="floats", cost=4)
 
 
-ADD = Pointwise("add", lambda g: g, lambda g: g)
+ADD = Addition("add", lambda g: g, lambda g: g)
 SUB = Pointwise("sub", lambda g: g, lambda g: -g, takes="numbers")
 GAP = Pointwise("gap", lambda g: g, lambda g: -g, takes="floats")  # a - b, and 0 for equal infinities
 MUL = Product("mul", lambda g, b: g * b, lambda g, a: g * a)

@@ -65,18 +65,21 @@ class Tape:
         if not state.grad_enabled:  # what was recorded further out was only a by-product
             self.output, self.aux = pytree.tree_map(_unrecorded, (self.output, self.aux))
 
-    def pull_back(self, cotangents: Values, retain_graph: bool, create_graph: bool) -> tuple[Any, ...]:
+    def pull_back(self, cotangents: Values, retain_graph: bool, create_graph: bool, keeps_masks: bool = False) -> Any:
         """It runs one level down, on the values under the saved tensors."""
-        seeds = [g if type(g) is Masked else current(g) for g in cotangents]
-        roots = [(node, g) for node, g in zip(self.outputs, seeds) if node is not None]
+        roots = [(node, _current(g)) for node, g in zip(self.outputs, cotangents) if node is not None]
         lowered = state.lowered
         try:
             state.lowered = (*lowered, self.level)
-            found = run_backward(roots, set(self.inputs), retain_graph, create_graph)
-            grads = [current(found[node]) if node in found else full(node.layout.dense(), 0) for node in self.inputs]
+            found = run_backward(roots, set(self.inputs), retain_graph, create_graph, keeps_masks=keeps_masks)
+            grads = [_current(found[node]) if node in found else full(node.layout.dense(), 0) for node in self.inputs]
         finally:
             state.lowered = lowered
         return pytree.rebuild(self.primals, grads)
+
+
+def _current(gradient: Any) -> Any:
+    return gradient if type(gradient) is Masked else current(gradient)
 
 
 def _unrecorded(leaf: Any) -> Any:
