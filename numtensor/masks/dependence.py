@@ -57,6 +57,13 @@ class Dependence:
         return plan.primitive.jvp(plan, list(map(cleaned, tangents)), args, out)
 
 
+class Forwarding(Dependence):
+    """Its rule only hands the gradient on, and so can take it with its mask."""
+
+    def pull_back(self, plan: Plan, g: Any, saved: Values, edges: Values) -> Values:
+        return plan.primitive.vjp(plan, masked(as_tensor(g), mask_of(g), True), saved, edges)
+
+
 class Elementwise(Dependence):
     """Each element depends on the one at its own place, so the mask stays as it is, and need not be applied yet."""
 

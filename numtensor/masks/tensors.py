@@ -32,6 +32,10 @@ def unless_full(mask: Tensor | None) -> Tensor | None:
     return None if mask is None or (can_read(mask._layout) and peek(mask)[0].all()) else mask
 
 
+def is_seen_to_be_spoiled(x: Tensor) -> bool:
+    return can_read(x._layout) and not np.isfinite(peek(x)[0]).all()
+
+
 def both(first: Tensor | None, second: Tensor) -> Tensor:
     return second if first is None else apply2(AND, first, second)
 
@@ -118,5 +122,4 @@ def blanked(factor: Tensor, mask: Tensor) -> Tensor:
     if _mapping_levels(mask) <= _mapping_levels(factor):
         return where(mask, factor, 0)
     # Each sample of a vmap would get its own copy of a weight. That is worth it only for one that is not finite.
-    is_needed = can_read(factor._layout) and not np.isfinite(peek(factor)[0]).all()
-    return where(mask, factor, 0) if is_needed else factor
+    return where(mask, factor, 0) if is_seen_to_be_spoiled(factor) else factor
