@@ -1,5 +1,6 @@
 """Seeded random programs of views and in-place writes, as source that runs on NumPy and on numtensor."""
 
+import functools
 import random
 from dataclasses import dataclass
 
@@ -55,7 +56,7 @@ class Program:
     def on_arrays(self):
         return self._function(self.numpy_lines)
 
-    @property
+    @functools.cached_property
     def on_tensors(self):
         return self._function(self.lines)
 

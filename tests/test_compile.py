@@ -533,9 +533,9 @@ FALLBACKS = {
     "mask": (lambda: lambda x: x[x > 0], "reads the value"),
     "caught": (lambda: catches, "catches an error"),
     "counter": (Counter, "each call changes function.calls"),
-    "iterator": (lambda: draws_from(iter(range(99))), "draw from source"),
-    "numpy": (lambda: np.random.seed(0) or (lambda x: x * np.random.rand()), "from NumPy"),
-    "python": (lambda: random.seed(0) or (lambda x: x * random.random()), "`random`"),
+    "iterator": (lambda: draws_from(iter(range(99))), "uses source, a range_iterator"),
+    "numpy": (lambda: np.random.seed(0) or (lambda x: x * np.random.rand()), r"uses np\.random\.rand,"),
+    "python": (lambda: random.seed(0) or (lambda x: x * random.random()), r"uses random\.random\S+, a Random"),
     "seed": (lambda: lambda x: x + torch.rand(3, generator=torch.manual_seed(1)), "seeds a generator"),
 }
 

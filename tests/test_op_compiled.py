@@ -1,7 +1,6 @@
 """Each op under compile: traced on some values, and replayed on others."""
 
 import warnings
-from contextvars import ContextVar
 
 import pytest
 from op_table import OPS, RANDOM_OPS, as_list, assert_matches
@@ -21,8 +20,7 @@ def fewer_kernels(request, monkeypatch):
 
 def replayed(function, *calls):
     """The results of the last call. Only a value that Python reads may keep it from being a replay."""
-    hidden = ContextVar("function", default=function)  # from the guards, which would check all of the op's samples
-    compiled = torch.compile(lambda *tensors: hidden.get()(*tensors))
+    compiled = torch.compile(function)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         warnings.filterwarnings("ignore", "(?s)compile: .* Python reads the value of a tensor")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import threading
 import types
 import warnings
@@ -10,7 +11,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from numtensor import dtypes
-from numtensor.compiler.guards import Guard, Snapshot
+from numtensor.compiler.checking import checked
+from numtensor.compiler.reads import hooks
+from numtensor.compiler.reads.guards import Guard
+from numtensor.compiler.reads.watching import Watcher
 from numtensor.compiler.tracing import CallTracer
 from numtensor.compiler.variant import Untraceable, Variant
 from numtensor.core.state import observed, observing, state
@@ -35,23 +39,24 @@ class Compiled:
     """What `compile` makes of a function."""
 
     __slots__ = (
-        "__dict__", "__weakref__", "_cases", "_first_steps", "_fullgraph", "_idle", "_lock", "_scheduled",
-        "_unsettled", "_warned",
+        "__dict__", "__weakref__", "_cases", "_check", "_first_steps", "_fullgraph", "_idle", "_lock", "_scheduled",
+        "_unsettled", "_unsettled_by", "_warned",
     )  # fmt: skip
 
-    def __init__(self, func: Callable[..., Any], fullgraph: bool) -> None:
+    def __init__(self, func: Callable[..., Any], fullgraph: bool, check: bool = False) -> None:
         functools.update_wrapper(self, func, updated=())
-        self.func, self._fullgraph = func, fullgraph
+        self.func, self._fullgraph, self._check = func, fullgraph, check
         self._cases: tuple[_Case, ...] = ()  # the last one used comes first
         self._idle: list[Guard] = []
         self._scheduled = {"lr"}
+        self._unsettled_by = ""  # what the latest trace changed
         self._unsettled, self._first_steps, self._warned, self._lock = 0, 0, False, threading.Lock()
 
     def __get__(self, owner: Any, kind: Any = None) -> Any:
         return self if owner is None else types.MethodType(self, owner)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Compiled, (self.func, self._fullgraph)
+        return Compiled, (self.func, self._fullgraph, self._check)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if state.level is not None or (observed and state.observers) or state.on_read is not None:
@@ -66,15 +71,38 @@ class Compiled:
             if case is not self._cases[0] or self._idle:
                 self._use(case)
             self._first_steps = 0
-            return self.func(*args, **kwargs) if case.variant is None else case.variant(*found)
+            if case.variant is None:
+                return self.func(*args, **kwargs)
+            if self._check or case.variant.may_catch:
+                return self._replay_with_care(case.variant, *found, functools.partial(self.func, *args, **kwargs))
+            return case.variant(*found)
         if len(self._idle) >= MAX_IDLE_TRACES:
             self._fall_back(f"{difference} keeps changing; pass what changes as a tensor")
         elif self._first_steps >= MAX_FIRST_STEPS:
             self._fall_back("each call brings a new optimiser")
-        elif self._unsettled < MAX_UNSETTLED_CALLS and Snapshot.can_watch():
+        elif self._unsettled >= MAX_UNSETTLED_CALLS:
+            self._fall_back(self._unsettled_by)
+        elif obstacle := hooks.obstacle():
+            self._fall_back(obstacle)
+        else:
             self._scheduled |= {key for key in ("betas", "momentum") if repr(key) in difference}  # as OneCycleLR does
             return self._trace(modes, args, kwargs)
         return self.func(*args, **kwargs)
+
+    @property
+    def _name(self) -> str:
+        return getattr(self.func, "__name__", type(self.func).__name__)
+
+    def _replay_with_care(self, variant: Variant, tensors: Any, numbers: Any, eager: Callable[[], Any]) -> Any:
+        if self._check:
+            return checked(self._name, variant, tensors, numbers, eager)
+        places = [(stream, stream.place()) for stream in variant.advances]
+        try:
+            return variant(tensors, numbers)
+        except Exception:  # nothing has been written yet, so the function can start again and meet the error itself
+            for stream, place in places:
+                stream.restart(*place)
+        return eager()
 
     def _use(self, case: _Case) -> None:
         with self._lock:
@@ -82,7 +110,7 @@ class Compiled:
             self._idle = [guard for guard in self._idle if guard is not case.guard]
 
     def _fall_back(self, reason: str) -> None:
-        name = getattr(self.func, "__name__", type(self.func).__name__)
+        name = self._name
         if self._fullgraph:
             raise RuntimeError(f"compile: {name} cannot be replayed, which fullgraph=True demands, because {reason}")
         if not self._warned:
@@ -97,32 +125,36 @@ class Compiled:
             if self._fullgraph:
                 self._fall_back(reason)
 
-        snapshot = Snapshot(self.func, args, kwargs)
-        tracer, variant = CallTracer(snapshot, refuse, frozenset(self._scheduled)), None
-        with observing(tracer), snapshot.watching():
-            results = self.func(*args, **kwargs)
+        watcher = Watcher(self.func, args, kwargs)
+        tracer, snapshot, variant = CallTracer(watcher, refuse, frozenset(self._scheduled)), watcher.snapshot, None
+        with observing(tracer):
+            results = watcher.run(functools.partial(self.func, *args, **kwargs))
         if "cuda" in BACKENDS:
             BACKENDS["cuda"].faults.raise_pending()  # or the result of a bad index could become a constant
         changes = list(snapshot.changes())
-        states = {id(seen.value.state) for seen in snapshot.seen.values() if isinstance(seen.value, Optimizer)}
+        states = {id(seen.value.state) for seen in snapshot.seen.values() if issubclass(type(seen.value), Optimizer)}
         changed = next((path for owner, path in changes if id(owner) not in states), None)
+        self._unsettled = self._unsettled + 1 if changed else 0
+        self._first_steps += bool(changes)
+        # A call that sets up state is not replayed anyway, so it may do anything, such as load weights from a file.
+        is_setting_up = 0 < self._unsettled < MAX_UNSETTLED_CALLS
+        if watcher.reason is not None and not is_setting_up:
+            reasons.append(watcher.reason)
         if modes != (state.grad_enabled, dtypes.default):
             reasons.append("it leaves the grad mode or the default dtype changed")
         try:
-            variant = None if reasons or changes else Variant(tracer, results)
+            variant = None if reasons or changes else Variant(tracer, results, fuses_sums=not self._check)
         except Untraceable as error:
             reasons.append(str(error))
-        reasons += filter(None, [snapshot.fault()])
-        self._unsettled = self._unsettled + 1 if changed else 0
-        self._first_steps += bool(changes)
         if self._unsettled >= MAX_UNSETTLED_CALLS:
             reasons.append(f"each call changes {changed}; do that outside, or keep it in a tensor and write in place")
+            self._unsettled_by = reasons[0]
         if reasons:
             self._fall_back(reasons[0])
-            self._use(_Case(modes, guard := snapshot.guard([], [], []), None, f"# runs eagerly, because {reasons[0]}"))
+            self._use(_Case(modes, guard := Guard(snapshot), None, f"# runs eagerly, because {reasons[0]}"))
             self._idle.append(guard)
         elif variant is not None:
-            guard = snapshot.guard(variant.outside, list(tracer.grads_read), variant.numbers)
+            guard = Guard(snapshot, variant.outside, list(tracer.grads_read), variant.numbers)
             del variant.outside, variant.numbers
             self._use(_Case(modes, guard, variant, "\n".join(map(str, variant.steps))))
             self._idle.append(guard)
@@ -144,7 +176,8 @@ def _compiled_class(kind: type) -> type:
         return self._compiled(*args, **kwargs)
 
     def reduce(self: Any, protocol: int) -> tuple[Any, ...]:
-        return functools.partial(compile, fullgraph=self._compiled._fullgraph), (self._compiled.func,)
+        compiled = self._compiled
+        return functools.partial(compile, fullgraph=compiled._fullgraph, check=compiled._check), (compiled.func,)
 
     members = {"__slots__": ("_compiled",), "__call__": call, "__reduce_ex__": reduce, "__module__": __name__}
     members["_orig_mod"] = property(lambda self: self._compiled.func)
@@ -155,12 +188,14 @@ def _compiled_class(kind: type) -> type:
 def compile(
     model: Callable[..., Any] | None = None, *, fullgraph: bool = False, dynamic: bool | None = None,
     backend: Any = None, mode: str | None = None, options: Any = None, disable: bool = False,
+    check: bool | None = None,
 ) -> Any:  # fmt: skip
     """A function or Module with the results and effects of `model`, which replays fused kernels with no Python between.
 
     A call is traced again when anything that it read has changed. What cannot be replayed, such as an `if` on a
     tensor's value, runs eagerly with one warning, or raises with `fullgraph`. `explain()` on the result shows the graph
-    and the kernels. `dynamic`, `backend`, `mode` and `options` are PyTorch's, and change nothing here.
+    and the kernels. With `check`, or NUMTENSOR_CHECK_COMPILED=1, each replay is compared with eager code.
+    `dynamic`, `backend`, `mode` and `options` are PyTorch's, and change nothing here.
 
     >>> import numtensor as torch
     >>> @torch.compile
@@ -171,15 +206,17 @@ def compile(
     (tensor([3., 3.]), tensor([1., 1.]))
     """
     if model is None:
-        return functools.partial(compile, fullgraph=fullgraph, disable=disable)
+        return functools.partial(compile, fullgraph=fullgraph, disable=disable, check=check)
     if not callable(model):
         raise TypeError(f"compile: expected a function or a Module, got {type(model).__name__}")
     if disable:
         return model
+    if check is None:
+        check = os.environ.get("NUMTENSOR_CHECK_COMPILED", "") not in ("", "0")
     if not isinstance(model, Module):
-        return Compiled(model, fullgraph)
+        return Compiled(model, fullgraph, check)
     model = getattr(model, "_orig_mod", model)
     wrapper: Any = object.__new__(_compiled_class(type(model)))  # type: ignore[arg-type]
     object.__setattr__(wrapper, "__dict__", vars(model))
-    object.__setattr__(wrapper, "_compiled", Compiled(model, fullgraph))
+    object.__setattr__(wrapper, "_compiled", Compiled(model, fullgraph, check))
     return wrapper

@@ -24,7 +24,7 @@ def _typed(operand: Ref | Scalar) -> Any:
     return operand.layout if isinstance(operand, Ref) else operand.dtype
 
 
-def _call(backend: Any, group: Group, raises_late: bool) -> tuple[Run, list[Any]]:
+def kernel_of(backend: Any, group: Group, raises_late: bool) -> tuple[Run, list[Any]]:
     """A group's kernel and its arguments. If an earlier op `raises_late`, a write to an input must heed that itself."""
     first = group.ops[0]
     is_guarded = raises_late and any(op.out.buffer.is_input for op in group.ops)
@@ -69,13 +69,15 @@ def _arena(uses: Sequence[Sequence[Buffer]]) -> tuple[dict[Buffer, int], int]:
 class Executable:
     """Each call gets new outputs and an arena of its own, so calls neither overwrite nor wait for each other."""
 
-    def __init__(self, ops: list[Op], inputs: Sequence[Buffer], outputs: Sequence[Buffer], device: str) -> None:
+    def __init__(
+        self, ops: list[Op], inputs: Sequence[Buffer], outputs: Sequence[Buffer], device: str, fuses_sums: bool
+    ) -> None:
         self.backend = backend = BACKENDS[device]
-        self.groups = grouped(ops, set(outputs))
+        self.groups = grouped(ops, set(outputs), fuses_sums)
         self.layouts = [buffer.layout for buffer in outputs]
         may_raise = (any(op.name in MAY_RAISE for op in group.ops) for group in self.groups)
         after_check = itertools.accumulate(may_raise, operator.or_)
-        calls = [_call(backend, group, device == "cuda" and after) for group, after in zip(self.groups, after_check)]
+        calls = [kernel_of(backend, each, device == "cuda" and after) for each, after in zip(self.groups, after_check)]
         uses = [[arg.buffer for arg in args if type(arg) is Ref] for _, args in calls]
         places = {buffer: Place(base, 0) for base, buffer in enumerate([*inputs, *outputs], 2)}
         self.constants = {buffer: buffer.value for buffers in uses for buffer in buffers if buffer.is_constant}

@@ -26,10 +26,12 @@ _SCALAR_ONLY = frozenset(
 _ORDER: Any = object()  # stands in a family's place, so that no write to an input passes an op that may raise
 
 
-def _frame(op: Op) -> Layout | None:
+def _frame(op: Op, fuses_sums: bool) -> Layout | None:
     """The shape and order that an op walks, if it can be fused."""
     if op.plan is None:
         return None if op.name in _SCALAR_ONLY and op.out.layout.numel > 16 else op.out.layout
+    if not fuses_sums:
+        return None
     if op.plan.primitive is SUM or (op.plan.primitive is MEAN and op.out.layout.dtype is dtypes.float32):
         source, count = op.args[0].layout, op.out.layout.numel
         if source.dtype.is_floating_point and count <= MAX_TOTALS and source.numel >= MIN_TERMS * count:
@@ -49,8 +51,8 @@ def _key(ref: Ref) -> Any:
 
 
 class Group:
-    def __init__(self, op: Op) -> None:
-        self.ops, self.frame = [op], _frame(op)
+    def __init__(self, op: Op, fuses_sums: bool = False) -> None:
+        self.ops, self.frame = [op], _frame(op, fuses_sums)
         self.kernel: Kernel | None = None
         self.reads: dict[Buffer, set[Any]] = defaultdict(set)  # by family
         for ref in op.reads:
@@ -89,7 +91,7 @@ def _nearest(group: Group, others: Iterable[Group]) -> Group | None:
     return next((other for other in itertools.islice(others, REACH) if group.conflicts(other)), None)
 
 
-def grouped(ops: list[Op], needed: set[Buffer]) -> list[Group]:
+def grouped(ops: list[Op], needed: set[Buffer], fuses_sums: bool) -> list[Group]:
     """Each op first sinks into the first kernel that must follow it; each kernel then rises into the last before it."""
     readers: dict[Buffer, set[Op]] = defaultdict(set)
     for op in ops:
@@ -102,7 +104,8 @@ def grouped(ops: list[Op], needed: set[Buffer]) -> list[Group]:
         )
 
     sunk: list[Group] = []
-    for group in map(Group, reversed(ops)):
+    for op in reversed(ops):
+        group = Group(op, fuses_sums)
         after = group.frame and _nearest(group, reversed(sunk))
         if after and fits(group, after):
             after.take(group, group.ops + after.ops)

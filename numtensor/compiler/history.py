@@ -12,6 +12,7 @@ from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
 from numtensor.primitives.random import replaying
 from numtensor.primitives.views import clone, full
+from numtensor.saved import changed_by
 from numtensor.transforms.graph import replay
 from numtensor.transforms.reverse import Tape
 
@@ -37,7 +38,7 @@ def nodes_behind(root: Node, since: int) -> set[Node]:
 
 def is_spent(node: Node) -> bool:
     saved = node.saved
-    return saved is None or any(isinstance(x, Tensor) and x._storage.version > node.time for x in saved)
+    return saved is None or any(isinstance(x, Tensor) and changed_by(x, node.time) for x in saved)
 
 
 class CompiledCall(Rule):

@@ -20,9 +20,9 @@ from numtensor.transforms.graph import Step, Variable
 class Buffer:
     """The memory of one op's result, or of a tensor from outside."""
 
-    def __init__(self, name: str, layout: Layout, traced: Tensor, is_input: bool = False) -> None:
+    def __init__(self, name: str, layout: Layout, is_input: bool = False) -> None:
         self.name, self.layout, self.is_input = name, layout, is_input
-        self.value: Tensor | None = traced  # afterwards it stays only for constants
+        self.value: Tensor | None = None  # of a constant
         self.is_constant = False
         self.family = self  # inputs with one storage have one, and may overlap
         self.is_written = False  # of a family: after it was made
@@ -75,13 +75,13 @@ class Op:
 class Lowering:
     """Turns steps into ops. `refs` says where each variable's value lies at that point."""
 
-    def __init__(self, tensors: dict[Variable, Tensor], draws: list[int]) -> None:
-        self.tensors, self.draws = tensors, {step: number for number, step in enumerate(draws)}
+    def __init__(self, draws: list[int]) -> None:
+        self.draws = {step: number for number, step in enumerate(draws)}
         self.refs: dict[Variable, Ref] = {}
         self._count = 0
 
     def new(self, variable: Variable, is_input: bool = False) -> Ref:
-        buffer = Buffer(variable.name, variable.layout, self.tensors[variable], is_input)
+        buffer = Buffer(variable.name, variable.layout, is_input)
         return self.refs.setdefault(variable, Ref(buffer, variable.layout))
 
     def lower(self, steps: list[Step]) -> list[Op]:
@@ -125,5 +125,5 @@ class Lowering:
         if value.buffer.family is not target.buffer.family:
             return [Op("cast", target, [value])]
         layout = value.layout.dense()
-        aside = Ref(Buffer(f"w{self._count}", layout, None), layout)  # type: ignore[arg-type]
+        aside = Ref(Buffer(f"w{self._count}", layout), layout)
         return [Op("cast", aside, [value]), Op("cast", target, [aside])]

@@ -1,4 +1,4 @@
-"""Removes work: constants are folded, and repeated ops, needless copies and dead ops go."""
+"""Removes work: constants are found, and repeated ops, needless copies and dead ops go."""
 
 from __future__ import annotations
 
@@ -7,10 +7,20 @@ from collections.abc import Iterable
 from typing import Any
 
 from numtensor.compiler.program import Buffer, Op, Ref, Scalar
+from numtensor.dtypes import Number, dtype
 from numtensor.exchange import peek
+from numtensor.layout import contiguous
+from numtensor.primitives.views import full
 
 # They check values, and so must run even if nothing reads their result.
-MAY_RAISE = frozenset(("check_range", "gather", "pick_labelled", "require", "scatter", "solve", "cholesky"))
+MAY_RAISE = frozenset(
+    ("check_range", "gather", "pick_labelled", "require", "scatter", "solve", "solve_triangular", "cholesky")
+)
+
+
+def _rounded(scalar: Scalar, to: dtype) -> Number:
+    """The value that a tensor holds when it is filled with a number."""
+    return peek(full(contiguous((), scalar.dtype, "cpu"), scalar.value).to(to))[0].item()
 
 
 class Simplifier:
@@ -39,15 +49,17 @@ class Simplifier:
                 continue
             if out.family.is_written:
                 self._versions[out.family] += 1
-            elif is_constant and not out.escapes and out.value is not None:
+            elif is_constant and not out.escapes:
                 out.is_constant = True
                 if op.name == "cast" and type(op.args[0]) is Scalar:
-                    self._fills[out] = peek(out.value)[0].flat[0].item()
-                continue
+                    self._fills[out] = _rounded(op.args[0], out.layout.dtype)
+                if self._is_repeat(op):
+                    continue
             elif self._is_needless_copy(op, made) or self._is_repeat(op):
                 continue
             kept.append(op)
-            made.add(out)
+            if not out.is_constant:
+                made.add(out)
         return kept
 
     def _simplify_pointwise(self, op: Op) -> None:
@@ -83,7 +95,9 @@ class Simplifier:
         args = [(arg, self._versions[arg.buffer.family]) if type(arg) is Ref else repr(arg) for arg in op.args]
         key = (op.plan or op.name, op.out.layout, *(sorted(args, key=hash) if op.name in ("add", "mul") else args))
         first = self._results.setdefault(key, op.out.buffer)
-        if first is op.out.buffer or op.out.buffer.escapes or (op.out.buffer.is_saved and first.escapes):
+        if first is op.out.buffer or first.is_constant != op.out.buffer.is_constant:
+            return False
+        if op.out.buffer.escapes or (op.out.buffer.is_saved and first.escapes):
             return False
         first.is_saved |= op.out.buffer.is_saved
         self._moved[op.out.buffer] = first, 0

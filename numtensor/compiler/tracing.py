@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import random
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-import numpy as np
-
 from numtensor import dtypes
 from numtensor.autograd.anomaly import users_line
-from numtensor.compiler.guards import Setting, Snapshot
+from numtensor.compiler.naming import Names
+from numtensor.compiler.reads.guards import Setting
+from numtensor.compiler.reads.watching import Watcher
+from numtensor.compiler.simplify import MAY_RAISE
 from numtensor.core.primitive import Plan
 from numtensor.core.state import switched, tick
 from numtensor.core.tape import Node
@@ -19,15 +19,14 @@ from numtensor.exchange import communicates, peek, values_of
 from numtensor.layout import contiguous
 from numtensor.leaves import accumulate_grad, get_grad, set_grad, set_leaf
 from numtensor.mutation import copy_, restride_, set_data
-from numtensor.ops.random import default_generator
+from numtensor.ops.random import Generator, default_generator
 from numtensor.primitives.random import RANDOM, Stream
 from numtensor.primitives.views import full
 from numtensor.transforms.graph import Tracer, Variable
 
-
-def _foreign_streams() -> Any:
-    _, keys, *rest = np.random.get_state()
-    return random.getstate(), np.asarray(keys).tobytes(), rest
+# Large NumPy arrays are compared on each call, which must not take much longer than its kernels do.
+ALWAYS_COMPARED_BYTES = 1 << 20
+COMPARED_PER_TOUCHED = 4
 
 
 class CallTracer(Tracer):
@@ -35,17 +34,19 @@ class CallTracer(Tracer):
 
     opens = (accumulate_grad,)
 
-    def __init__(self, snapshot: Snapshot, refuse: Callable[[str], None], scheduled: Collection[str]) -> None:
+    def __init__(self, watcher: Watcher, refuse: Callable[[str], None], scheduled: Collection[str]) -> None:
         super().__init__()
         self.scheduled = scheduled  # the optimisers' settings that are inputs, not constants
-        self.snapshot, self.refuse, self.start = snapshot, refuse, tick()
-        self.foreign_streams = _foreign_streams()
-        default = (default_generator._seedings, *default_generator._stream.place())
-        self.generators = snapshot.generators | {default_generator: default}
-        self.tensors: dict[Variable, Tensor] = {}
-        self.places: dict[Variable, tuple[int, int, int]] = {}
+        self.watcher, self.snapshot, self.refuse, self.start = watcher, watcher.snapshot, refuse, tick()
+        self._default_generator = (default_generator._seedings, *default_generator._stream.place())
+        self.names = Names()
+        self.constant = self.names.constant
+        self.tensors: dict[Variable, Tensor] = {}  # those from outside, and those that were `kept`
+        self.bases: dict[Variable, Variable | None] = {}  # of the views that the call took
         self.nodes: dict[Variable, Node | None] = {}  # of the tensors from outside, on entry
-        self.constant: set[int] = set()  # the ids of storages whose values depend on no input
+        self.bytes_touched = 0
+        self.writes_input = False
+        self.may_catch = False  # an error that depends on values
         self.constants_read: list[tuple[Tensor, bytes]] = []
         self.numbers_by_id: dict[int, Setting] = {}
         self.grads_read: dict[Tensor, None] = {}
@@ -59,38 +60,69 @@ class CallTracer(Tracer):
     def is_outside(self, tensor: Tensor) -> bool:
         return id(tensor) in self.snapshot.seen
 
+    @property
+    def generators(self) -> dict[Generator, tuple[int, int, int]]:
+        """For each, how often it had been seeded on entry, and its place then."""
+        return self.snapshot.generators | {default_generator: self._default_generator}
+
     def define(self, tensor: Tensor, name: str = "") -> Variable:
-        variable = super().define(tensor, name)
-        self.tensors[variable] = tensor
-        self.places[variable] = self.snapshot.places.get(id(tensor), (id(tensor._storage), tensor._address, id(tensor)))
+        variable = Variable(name or f"v{next(self.numbers)}", tensor._layout)
+        self.names.add(tensor, variable, by_place=not name)
+        if tensor._base is not None:
+            self.bases[variable] = self.names.of_handle(tensor._base)
+        return variable
+
+    def capture(self, tensor: Tensor, name: str) -> Variable:
+        variable = self.define(tensor, name)
+        self.captured[variable] = self.tensors[variable] = tensor
         return variable
 
     def refer(self, item: Any) -> Any:
-        if isinstance(item, Tensor) and self.is_outside(item) and id(item) not in self.known:
-            variable = self.define(item, f"x{len(self.nodes)}")
+        if not isinstance(item, Tensor):
+            return item
+        if self.is_outside(item) and self.names.of_handle(item) is None:
+            variable = self.capture(item, f"x{len(self.nodes)}")
             variable.layout = self.snapshot.seen[id(item)].links["$._layout"].value
-            self.captured[variable], self.nodes[variable] = item, self.snapshot.nodes[id(item)]
-        return super().refer(item)
+            self.nodes[variable] = self.snapshot.nodes[id(item)]
+        return self.names.of(item) or self.capture(item, f"c{len(self.captured)}")
+
+    def kept(self, item: Any) -> Any:
+        """`refer`, for a tensor that outlives the call."""
+        variable = self.refer(item)
+        if isinstance(item, Tensor):
+            self.tensors.setdefault(variable, item)
+        return variable
 
     def borrowed(self, tensor: Tensor) -> None:
-        if all(storage != id(tensor._storage) for storage, _, _ in self.snapshot.places.values()):
+        if id(tensor._storage) not in self.snapshot.storages:
             self.constant.add(id(tensor._storage))
         self.refer(tensor)
 
+    def starts(self) -> None:
+        self.watcher.is_paused = True
+        self.names.sweep()
+
     def hyperparameter(self, group: dict[str, Any], name: str, index: int | None, device: str) -> Tensor | None:
-        if name not in self.scheduled or id(group) not in self.snapshot.seen or name in self.snapshot.users_names:
+        if name not in self.scheduled or id(group) not in self.snapshot.seen or self.snapshot.has_read(group, name):
             return None
         if index is not None and any(isinstance(each, Tensor) for each in group[name]):
             return None
         with switched(level=None, observers=()):
             value = full(contiguous((), dtypes.float64, device), group[name] if index is None else group[name][index])
-        self.captured[self.define(value, f"{name}{len(self.numbers_by_id)}")] = value
+        self.capture(value, f"{name}{len(self.numbers_by_id)}")
         self.numbers_by_id[id(value)] = group, name, index
         return value
 
     def ran(self, plan: Plan, args: Sequence[Any], out: Tensor) -> None:
+        self.watcher.is_paused = False
         if out._level is not None:
             return
+        if not plan.primitive.is_view:
+            self.bytes_touched += sum(each._layout.nbytes for each in (out, *args) if isinstance(each, Tensor))
+        if plan.primitive.name in MAY_RAISE and self.watcher.may_catch():
+            self.may_catch = True
+            if self.writes_input:
+                self.refuse(f"it may catch an error that depends on values, after a write, at{users_line()}")
         if plan.primitive is RANDOM:
             stream = plan.params.stream
             starts = [position for each, (_, _, position) in self.generators.items() if each._stream is stream]
@@ -102,7 +134,7 @@ class CallTracer(Tracer):
         super().ran(plan, args, out)
 
     def caused(self, effect: Callable[..., Any], args: Sequence[Any], out: Any) -> None:
-        target = args[0]
+        self.watcher.is_paused, target = False, args[0]
         if effect is communicates:
             self.refuse(f"it calls {target}, at{users_line()}")
         elif effect is values_of and id(target._storage) in self.constant:
@@ -120,11 +152,13 @@ class CallTracer(Tracer):
         else:
             if effect is copy_ and isinstance(args[1], Tensor) and id(args[1]._storage) not in self.constant:
                 self.constant.discard(id(target._storage))
+            self.writes_input |= effect is copy_ and id(target._storage) in self.snapshot.storages
             if effect is set_data and self.is_outside(target):
                 self.data_set[target] = None
             super().caused(effect, args, out)
 
     def failed(self) -> None:
+        self.watcher.is_paused = False
         self.failure = self.failure or users_line()
 
     def differentiated(self, node: Node, grads: Sequence[Any]) -> None:
@@ -136,8 +170,10 @@ class CallTracer(Tracer):
         """Once the call has returned."""
         if self.failure is not None:
             self.refuse(f"it catches an error that depends on a tensor's values, from{self.failure}")
-        if _foreign_streams() != self.foreign_streams:
-            self.refuse("it draws random numbers from NumPy or from Python's `random`")
+        compared = sum(self.snapshot.large_arrays.values())
+        if compared > max(ALWAYS_COMPARED_BYTES, COMPARED_PER_TOUCHED * self.bytes_touched):
+            path = max(self.snapshot.large_arrays, key=self.snapshot.large_arrays.__getitem__)
+            self.refuse(f"checking all of the array {path} would cost more than the call; pass the part that it needs")
         if any(each._seedings != seedings for each, (seedings, _, _) in self.generators.items()):
             self.refuse("it seeds a generator")
         if any(peek(tensor)[0].tobytes() != then for tensor, then in self.constants_read):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 from collections import Counter
 from collections.abc import Sequence
@@ -10,14 +11,16 @@ from typing import Any
 from numtensor import pytree
 from numtensor.autograd.custom import Tensors, attach, note_sources
 from numtensor.compiler.executable import Executable
-from numtensor.compiler.guards import ATOMS
+from numtensor.compiler.folding import fold_constants
 from numtensor.compiler.history import CompiledCall, is_spent, nodes_behind, spent_node
 from numtensor.compiler.program import Buffer, Lowering, Ref
+from numtensor.compiler.reads.purity import is_atom
 from numtensor.compiler.simplify import Simplifier, without_dead_ops
 from numtensor.compiler.tracing import CallTracer
 from numtensor.core.dispatch import current
-from numtensor.core.state import observing, switched, tick
+from numtensor.core.state import observing, switched
 from numtensor.core.tensor import CUT, Tensor, handle
+from numtensor.core.versions import new_version
 from numtensor.engine import leading_to, run_backward
 from numtensor.layout import Size
 from numtensor.leaves import set_leaf
@@ -33,22 +36,22 @@ class Untraceable(Exception):
 class Variant:
     """`leaving` are the tensors that a call hands out: its results, new `.grad`s, and new `.data`."""
 
-    def __init__(self, tracer: CallTracer, results: Any) -> None:
+    def __init__(self, tracer: CallTracer, results: Any, fuses_sums: bool) -> None:
         self._collect(tracer, results)
         self.steps = list(tracer.steps)
         self._trace_backward(tracer)
         tracer.check_state()
-        self._compile(tracer)
+        self._compile(tracer, fuses_sums)
         self._note_conditions(tracer)
 
     def _collect(self, tracer: CallTracer, results: Any) -> None:
         for leaf in pytree.leaves(results):
-            if not isinstance(leaf, (Tensor, Size, *ATOMS)):
+            if not (isinstance(leaf, (Tensor, Size, enum.Enum)) or is_atom(leaf)):
                 raise Untraceable(f"it returns a {type(leaf).__name__}; return tensors in tuples, lists or dicts")
-        self.results = pytree.tree_map(lambda y: tracer.refer(current(y)) if isinstance(y, Tensor) else y, results)
+        self.results = pytree.tree_map(lambda y: tracer.kept(current(y)) if isinstance(y, Tensor) else y, results)
         made = [y for y in pytree.leaves(results) if isinstance(y, Tensor) and not tracer.is_outside(y)]
         owners = [*tracer.grads_set, *(y for y in made if y._grad is not None)]
-        self.grads = [(tracer.refer(owner), tracer.refer(owner._grad)) for owner in owners]
+        self.grads = [(tracer.kept(owner), tracer.kept(owner._grad)) for owner in owners]
         if any(owner._grad is not None and owner._grad._node is not None for owner in owners):
             raise Untraceable("it leaves a .grad that has a history; use autograd.grad with create_graph")
         handed = [*pytree.leaves(self.results), *(grad for _, grad in self.grads)]
@@ -70,6 +73,7 @@ class Variant:
         if reached and (self.grads or tracer.grads_read or self.new_data):
             raise Untraceable("it uses .grad or sets .data, and returns a result with a history; detach() that")
         self._join_views(tracer)
+        self._note_bases(tracer)
         joined = {name: tracer.tensors[name]._node for name in self.differentiable}
         self.sources = {}
         for name, node in joined.items() if len(joined) > 1 else ():
@@ -79,12 +83,24 @@ class Variant:
     def _join_views(self, tracer: CallTracer) -> None:
         """Results with one base take their history from it, so that a write to one reaches the others'."""
         views = {name: tracer.tensors[name]._base for name in self.differentiable}
-        bases = {name: name if base is None else tracer.refer(base) for name, base in views.items()}
+        bases = {name: name if base is None else tracer.kept(base) for name, base in views.items()}
         bases = {name: name if base in tracer.captured else base for name, base in bases.items()}
         counts = Counter(bases.values())
         self.views = {name: base for name, base in bases.items() if base is not name and counts[base] > 1}
         self.differentiable = list(dict.fromkeys(self.views.get(name, name) for name in self.differentiable))
         self.leaving = list(dict.fromkeys([*self.leaving, *self.differentiable]))
+
+    def _note_bases(self, tracer: CallTracer) -> None:
+        """A view without a history, or one that was made a leaf, must hear of a later write to its base."""
+        self.bases: dict[Variable, Variable] = {}
+        self.leaf_views = [name for name, _ in self.leaves if name in self.leaving and name in tracer.bases]
+        for name in self.leaving:
+            base, node = tracer.bases.get(name), tracer.tensors[name]._node
+            if base in self.leaving and (node is None or name in self.leaf_views):
+                if tracer.tensors[base]._node is None:
+                    self.bases[name] = base
+                elif name in self.leaf_views:
+                    raise Untraceable("it returns a view that it made a leaf, with a base that has a history")
 
     def _trace_backward(self, tracer: CallTracer) -> None:
         """Runs a backward pass from stand-in gradients, which changes nothing that the caller can see."""
@@ -102,14 +118,17 @@ class Variant:
             roots.append((result._node, full(result._layout.dense(), 0)))
             self.seeds.append(tracer.define(roots[-1][1], f"g{len(self.seeds)}"))
         draws, ran_backward = len(tracer.draws), tracer.ran_backward
-        with observing(tracer), tracer.snapshot.watching(), switched(grad_enabled=False):
-            found = run_backward(roots, targets, True, False, horizon=tracer.start)  # type: ignore[arg-type]
+        backward = functools.partial(run_backward, roots, targets, True, False, horizon=tracer.start)  # type: ignore[arg-type]
+        with observing(tracer), switched(grad_enabled=False):
+            found = tracer.watcher.run(backward)
             self.gradients = {targets[node]: tracer.refer(clone(grad)) for node, grad in found.items()}
         tracer.ran_backward = ran_backward
+        if tracer.watcher.reason or next(tracer.snapshot.changes(), None):
+            raise Untraceable(tracer.watcher.reason or "the backward pass of its results changes Python's state")
         if len(tracer.draws) > draws:
             raise Untraceable("the backward pass of its results draws random numbers")
 
-    def _compile(self, tracer: CallTracer) -> None:
+    def _compile(self, tracer: CallTracer, fuses_sums: bool) -> None:
         self.inputs = [name for name in tracer.captured if name in tracer.nodes]
         rates = [name for name, x in tracer.captured.items() if id(x) in tracer.numbers_by_id]
         self.outside = [tracer.tensors[name] for name in self.inputs]
@@ -117,11 +136,11 @@ class Variant:
         self.rate_layouts, self.inputs = [name.layout for name in rates], self.inputs + rates
         self.constants = {name: x for name, x in tracer.captured.items() if name not in self.inputs}
 
-        lowering = Lowering(tracer.tensors, list(tracer.draws))
+        lowering = Lowering(list(tracer.draws))
         inputs = [lowering.new(name, is_input=True).buffer for name in self.inputs]
         families: dict[int, Buffer] = {}
         for name, buffer in zip(self.inputs, inputs):
-            buffer.family = families.setdefault(tracer.places[name][0], buffer)
+            buffer.family = families.setdefault(_place(tracer, name)[0], buffer)
         for name, value in self.constants.items():
             self.constants[name] = handle(value._layout, *_private_memory(value))
             constant = lowering.new(name).buffer
@@ -151,6 +170,8 @@ class Variant:
         handed = {name: simplifier.final(ref) for name, ref in handed.items()}
         gradients = {place: simplifier.final(ref) for place, ref in gradients.items()}
         needed = {ref.buffer for ref in gradients.values()}
+        fold_constants(without_dead_ops(forward + backward, needed | {ref.buffer for ref in handed.values()}))
+        forward, backward = ([op for op in ops if not op.out.buffer.is_constant] for ops in (forward, backward))
         backward = without_dead_ops(backward, needed)
         made = dict.fromkeys(ref.buffer for ref in handed.values() if not ref.buffer.is_input)
         made |= dict.fromkeys(op.out.buffer for op in forward if op.out.buffer in needed)
@@ -158,13 +179,13 @@ class Variant:
         devices = {ref.layout.device for op in (*forward, *backward) for ref in (op.out, *op.reads)} or {"cpu"}
         if len(devices) > 1:
             raise Untraceable("it moves tensors between devices, maybe a 0-d one from the CPU; move them outside")
-        for ref in lowering.refs.values():
-            ref.buffer.value = ref.buffer.value if ref.buffer.is_constant else None
 
-        self.forward = Executable(forward, inputs, list(made), *devices)
+        (device,) = devices
+        self.forward = Executable(forward, inputs, list(made), device, fuses_sums)
         at_hand = [*inputs, *made]
         self.handed = [
-            (name, _placed(ref, at_hand), tracer.tensors[name]._base is not None) for name, ref in handed.items()
+            (name, _placed(ref, at_hand), tracer.tensors[name]._base is not None or name in self.leaf_views)
+            for name, ref in handed.items()
         ]
         self.output_places = range(len(inputs), len(inputs) + len(self.differentiable))
         skipped, kept = len(self.differentiable), [buffer for buffer in at_hand if buffer in needed]
@@ -173,14 +194,14 @@ class Variant:
         self.saved_places = {*self.read_by_backward, *self.earlier.values()}
         results = list(dict.fromkeys(ref.buffer for ref in gradients.values()))
         self._gradient_places = {place: _placed(ref, results) for place, ref in gradients.items()}
-        self._build_backward = functools.partial(Executable, backward, [*kept, *seeds], results, *devices)
+        self._build_backward = functools.partial(Executable, backward, [*kept, *seeds], results, device, fuses_sums)
 
     @functools.cached_property
     def backward(self) -> Executable:
         return self._build_backward()
 
     def _note_conditions(self, tracer: CallTracer) -> None:
-        self.draws = list(tracer.draws.values())
+        self.draws, self.may_catch = list(tracer.draws.values()), tracer.may_catch
         starts = {each._stream: position for each, (_, _, position) in tracer.generators.items()}
         self.advances = {stream: stream.position - starts[stream] for stream, _ in self.draws}
         histories = [tracer.snapshot.seen[id(x)].links["history_of($)"].value for x in self.outside]
@@ -188,7 +209,7 @@ class Variant:
             raise Untraceable("a tensor from outside has a hook or retain_grad")
         self.results_from_outside = [place for place, kind in enumerate(histories) if kind == 2 and tracer.ran_backward]
         self.minds_aliases = bool(self.written or self.grads or self.leaves or self.new_data or any(histories))
-        self.aliasing = self._aliasing([tracer.places[name] for name in self.inputs[: len(self.outside)]])
+        self.aliasing = self._aliasing([_place(tracer, name) for name in self.inputs[: len(self.outside)]])
 
     def _aliasing(self, places: Sequence[tuple[int, int, int]]) -> Any:
         """Of (storage, address, tensor), by their ids."""
@@ -221,7 +242,7 @@ class Variant:
             made = self.forward(inputs, late)
         finally:
             for place in self.written:
-                inputs[place]._storage.version = tick()
+                inputs[place]._storage.version = new_version("a compiled call")
         at_hand, values = inputs + made, dict(zip(self.inputs, inputs))
         handed = [(name, _at(where, at_hand, is_view)) for name, where, is_view in self.handed]
         for name, value in handed:  # only now, since new `.data` moves an input
@@ -229,6 +250,8 @@ class Variant:
                 set_data(values[name], value)
             else:
                 values[name] = value
+        for name, base in self.bases.items():
+            values[name]._base = values[base]
         for name, wanted in self.leaves:
             set_leaf(values[name], wanted)
         for owner, grad in self.grads:
@@ -255,6 +278,12 @@ class Variant:
     def __str__(self) -> str:
         lines = [f"# inputs: {', '.join(f'{name}: {name.layout}' for name in self.inputs)}", str(self.forward)]
         return "\n".join(lines + (["# backward", str(self.backward)] if self.differentiable else []))
+
+
+def _place(tracer: CallTracer, name: Variable) -> tuple[int, int, int]:
+    """Where an input lay on entry: the id of its storage, its address, and its own id."""
+    x = tracer.tensors[name]
+    return tracer.snapshot.places.get(id(x), (id(x._storage), x._address, id(x)))
 
 
 def _private_memory(x: Tensor) -> tuple[Any, int]:

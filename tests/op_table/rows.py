@@ -65,7 +65,9 @@ class Op:
         return self.name.rpartition(".")[2]
 
     def function(self, library=numtensor):
-        found = functools.reduce(getattr, self.name.split("."), library)
+        found = library
+        for part in self.name.split("."):
+            found = getattr(found, part)
         return found if callable(found) else found.__get__  # a property
 
     def in_place(self):

@@ -1,0 +1,38 @@
+"""Compares the contents of a large NumPy array piece by piece, with no copy of the whole."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from numtensor.exchange import Array
+
+SMALL_BYTES = 1 << 16  # an array up to this size is compared by `tobytes()`
+
+
+def _pieces(array: Array) -> Iterator[bytes]:
+    flags: Any = ["external_loop", "buffered"]
+    count = max(SMALL_BYTES // array.itemsize, 1)
+    piece: Any
+    for piece in np.nditer(array, flags, order="K", buffersize=count):
+        yield piece.tobytes()
+
+
+def digest(array: Array) -> bytes:
+    """Enough to tell whether the traced call has changed it."""
+    total = hashlib.sha256()
+    for piece in _pieces(array):
+        total.update(piece)
+    return total.digest()
+
+
+def contents(array: Array) -> list[bytes]:
+    return list(_pieces(array))
+
+
+def holds(array: Array, kept: list[bytes]) -> bool:
+    """For an array with the shape, strides and dtype of the one whose `contents` were kept."""
+    return all(map(bytes.__eq__, _pieces(array), kept))
