@@ -13,6 +13,9 @@ from numtensor.core.state import effect, state, switched
 from numtensor.core.tape import Node, frozen
 from numtensor.core.tensor import Tensor, twin
 from numtensor.engine import leading_to
+from numtensor.masks.dependence import Forwarding
+from numtensor.masks.masked import cleaned
+from numtensor.masks.rules import DEPENDENCES
 from numtensor.primitives.indexing import iota
 from numtensor.primitives.views import cast, detach, expand
 from numtensor.saved import changed_by
@@ -30,6 +33,7 @@ class Rule:
     outputs: Collection[int]  # the operands that are results
     saves: Collection[int]  # what the derivatives read
     holds: Collection[int] = ()  # inputs that only higher derivatives need, so a write to them is no error yet
+    takes_masks = False  # `backward` may be given `Masked` gradients. Any rule may return them.
 
     def backward(self, values: Tensors, grads: Tensors, wanted: Collection[int]) -> Tensors:
         raise NotImplementedError
@@ -88,6 +92,9 @@ class _Output(Primitive):
         return ({plan.params: g},)
 
 
+DEPENDENCES[_Output] = Forwarding()
+
+
 def note_sources(result: Any, sources: Sequence[Any]) -> None:
     """Say that a result of `attach` was computed from others of the same call."""
     result._node.plan.primitive.sources = [source._node for source in sources]
@@ -137,6 +144,8 @@ class _Joint(Primitive):
             values[place] = current(value)
             if changed_by(value, self.node().time):
                 values[STALE] = values[place]
+        if not self.rule.takes_masks:
+            g = {place: cleaned(each) for place, each in g.items()}
         grads = self.rule.backward(values, g, {place for place, edge in enumerate(wanted) if edge is not None})
         return [grads.get(place) for place in range(len(wanted))]
 
