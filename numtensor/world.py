@@ -16,7 +16,7 @@ import numpy as np
 from numtensor import launchers
 from numtensor.kernels.cpu import threads
 
-DEFAULT_TIMEOUT = timedelta(minutes=30)
+DEFAULT_TIMEOUT_SECONDS = 30 * 60
 _NOTE_BYTES = 128
 _LEAVING = "the end of its program"
 
@@ -110,14 +110,14 @@ _world: World | None = None
 _is_open = False
 
 
-def _launched_world(timeout: timedelta) -> World:
+def _launched_world(timeout_seconds: float) -> World:
     if not launchers.may_have_company():
         launchers.check_size(1)
         return World()
     from numtensor.join_watcher import watched
 
     try:
-        with watched(timeout.total_seconds()):
+        with watched(timeout_seconds):
             from mpi4py import MPI  # which waits for the other ranks
     except (ImportError, RuntimeError) as error:
         raise ImportError(f"init_process_group: MPI does not load ({error}); pip install 'numtensor[mpi]'") from error
@@ -129,20 +129,21 @@ def _launched_world(timeout: timedelta) -> World:
 
 
 def init_process_group(
-    backend: str | None = None, init_method: str | None = None, timeout: timedelta | None = None,
+    backend: str | None = None, init_method: str | None = None, timeout: timedelta | float | None = None,
     world_size: int = -1, rank: int = -1,
 ) -> None:  # fmt: skip
     """Join the processes that `mpiexec` started; without it, a world of one. An uncaught error then ends them all.
 
     Every `backend` means MPI, and `init_method` changes nothing. The job ends if not all ranks have come after
-    `timeout`, by default 30 minutes.
+    `timeout`, a timedelta or seconds, by default 30 minutes.
     """
     global _world, _is_open
     if _is_open:
         raise ValueError("init_process_group: it was called twice; check is_initialized() first")
-    if not isinstance(timeout, timedelta | None):
-        raise TypeError(f"init_process_group: timeout must be a datetime.timedelta, not {type(timeout).__name__}")
-    _world = _world or _launched_world(timeout or DEFAULT_TIMEOUT)
+    seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+    if not isinstance(seconds, int | float | None):
+        raise TypeError(f"init_process_group: timeout must be a timedelta or seconds, not {type(timeout).__name__}")
+    _world = _world or _launched_world(seconds or DEFAULT_TIMEOUT_SECONDS)
     if world_size not in (-1, _world.size) or rank not in (-1, _world.rank):
         raise ValueError(
             f"init_process_group: asked for rank {rank} of {world_size}, but this is rank {_world.rank} of "

@@ -58,8 +58,9 @@ def test_an_exit_before_the_group_ends_the_job(leaves):
     assert (done.returncode != 0, "another rank has exited" in done.stderr) == (True, True)
 
 
-def test_a_rank_that_never_comes_ends_the_job():
-    done = job(2, "-c", JOINS.format(first="threading.Event().wait()", options="timeout=datetime.timedelta(0, 0.5)"))
+@pytest.mark.parametrize("timeout", ["datetime.timedelta(0, 0.5)", "0.5"])
+def test_a_rank_that_never_comes_ends_the_job(timeout):
+    done = job(2, "-c", JOINS.format(first="threading.Event().wait()", options=f"timeout={timeout}"))
     assert (done.returncode != 0, "not all ranks have called it" in done.stderr) == (True, True)
 
 
