@@ -73,7 +73,7 @@ def test_our_folder_that_others_could_write_to_is_closed_and_emptied(mode, tmp_p
 def test_a_folder_that_is_not_ours_to_close_is_left_alone(flaw, tmp_path, monkeypatch):
     disk_cache.write(tmp_path / "a.kernel", b"code")
     if flaw == "holds other files":
-        (tmp_path / "notes.txt").touch()
+        (tmp_path / "download.partial").touch()
     if flaw == "another user's":
         monkeypatch.setattr(os, "geteuid", lambda: tmp_path.stat().st_uid + 1)
     tmp_path.chmod(0o1777 if flaw == "sticky" else 0o777)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import re
 import stat
 import tempfile
 import warnings
@@ -12,7 +13,7 @@ from functools import cache
 from pathlib import Path
 
 _DIGEST_BYTES = 32
-_OWN_SUFFIXES = (".kernel", ".partial")
+_OWN_NAME = re.compile(r".+\.kernel|tmp\w{8}\.partial")  # other programs have partial files too
 _OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
 
 
@@ -37,7 +38,7 @@ def _protect(folder: Path) -> bool:
     if _is_protected(status):
         return True
     found = list(folder.iterdir())
-    has_other_uses = status.st_mode & stat.S_ISVTX or any(each.suffix not in _OWN_SUFFIXES for each in found)
+    has_other_uses = status.st_mode & stat.S_ISVTX or not all(_OWN_NAME.fullmatch(each.name) for each in found)
     if status.st_uid != os.geteuid() or has_other_uses:
         return False
     folder.chmod(stat.S_IMODE(status.st_mode) & ~_OTHERS_WRITE)
