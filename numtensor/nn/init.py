@@ -15,6 +15,7 @@ from numtensor.core.state import F
 from numtensor.core.tensor import Tensor
 from numtensor.dtypes import float64
 from numtensor.exchange import from_numpy
+from numtensor.kernels.stacks import on_large_stack
 from numtensor.missing import explain_missing as _explain_missing
 from numtensor.ops.arguments import as_number, refuse_derivatives
 from numtensor.ops.creation import eye
@@ -182,7 +183,8 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
     """Orthonormal rows or columns, whichever are fewer, with all dims after the first taken as one."""
     _require_rank(tensor, 2)
     rows, columns = tensor.shape[0], math.prod(tensor.shape[1:])
-    q, r = np.linalg.qr(randn(max(rows, columns), min(rows, columns), dtype=float64, generator=generator).numpy())
+    gaussian = randn(max(rows, columns), min(rows, columns), dtype=float64, generator=generator).numpy()
+    q, r = on_large_stack(np.linalg.qr, gaussian)
     q *= np.copysign(1.0, r.diagonal()) * as_number("gain", gain)  # without these signs the draw would not be uniform
     return tensor.copy_(from_numpy(q.T if rows < columns else q).reshape(tensor.shape))
 
