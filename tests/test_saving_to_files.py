@@ -14,7 +14,7 @@ import pytest
 from test_serialization import saved
 
 import numtensor as torch
-from numtensor.serialization import partial_files
+from numtensor.serialization import destinations, partial_files
 
 NOBODY = 65534
 
@@ -90,6 +90,35 @@ def test_a_file_that_is_open_for_writing_gets_the_checkpoint(tmp_path):
                 torch.save(value, path)
                 assert os.pread(file.fileno(), 10_000, 0) == saved(value)
     assert not os.listdir(tmp_path)
+
+
+def test_a_crash_while_an_open_file_is_written_leaves_a_checkpoint(tmp_path, monkeypatch):
+    def crash(file, content):
+        file.write(content[: len(content) // 2])
+        os._exit(0)
+
+    with open(tmp_path / "last.pt", "wb"):
+        torch.save("old", tmp_path / "last.pt")
+        if not (child := os.fork()):
+            try:
+                monkeypatch.setattr(destinations, "_write_all", crash)
+                torch.save([], tmp_path / "last.pt")
+            finally:
+                os._exit(1)
+        assert os.waitpid(child, 0)[1] == 0
+    assert torch.load(tmp_path / "last.pt") == []
+    torch.save("next", tmp_path / "last.pt")
+    assert os.listdir(tmp_path) == ["last.pt"]
+
+
+def test_an_open_file_is_written_where_there_are_no_hard_links(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOTSUP, "no hard links")
+
+    monkeypatch.setattr(os, "link", refuse)
+    with tempfile.NamedTemporaryFile(dir=tmp_path) as file:
+        torch.save("new", file.name)
+        assert (torch.load(file), len(os.listdir(tmp_path))) == ("new", 1)
 
 
 def test_an_empty_file_is_filled_for_whoever_holds_it(tmp_path):

@@ -10,15 +10,16 @@ import os
 import shutil
 import stat
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO
 
 from numtensor.interrupts import uninterrupted
 from numtensor.serialization.container import CHUNK_BYTES, Container, chunks
-from numtensor.serialization.partial_files import partial_file, sweep
+from numtensor.serialization.partial_files import partial_file, second_name, sweep
 
 # The folder takes no new file, or the name is not ours to give away: in a sticky folder, or on a file that is mounted.
 _CANNOT_REPLACE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY, errno.EXDEV)
+_NO_HARD_LINKS = (errno.ENOTSUP, errno.ENOSYS, errno.EMLINK)
 
 
 def write_to_stream(container: Container, file: IO[bytes]) -> None:
@@ -41,7 +42,7 @@ def write_to_path(container: Container, path: str) -> None:
     except FileNotFoundError:
         if not os.path.basename(path):  # it names a folder, which `realpath` would hide
             raise
-        _replace(container, path, None)
+        _replace(container.write, path, None)
         return
     if not stat.S_ISREG(old.st_mode):  # a pipe or a device
         with open(path, "wb") as stream:
@@ -49,18 +50,18 @@ def write_to_path(container: Container, path: str) -> None:
         return
     if not os.access(path, os.W_OK, effective_ids=True):  # a renaming would ask only the folder
         os.close(os.open(path, os.O_WRONLY))  # which raises with the cause
-    # An empty file holds nothing to protect, and is most likely a temporary one that some process has open.
+    # An empty file is most likely a temporary one that some process has open.
     if old.st_size and not _is_open_for_writing(old):
         try:
-            _replace(container, path, old)
+            _replace(container.write, path, old)
             return
         except OSError as error:
             if error.errno not in _CANNOT_REPLACE:
                 raise
-    uninterrupted(_overwrite, container.snapshot(), path)
+    uninterrupted(_write_into, container.snapshot(), path, old)
 
 
-def _replace(container: Container, path: str, old: os.stat_result | None) -> None:
+def _replace(write: Callable[[IO[bytes]], None], path: str, old: os.stat_result | None) -> None:
     """After a crash or a full disk, the path holds the old file."""
     path = os.path.realpath(path)
     folder = os.path.dirname(path)
@@ -69,7 +70,7 @@ def _replace(container: Container, path: str, old: os.stat_result | None) -> Non
         with open(partial, "r+b") as file:
             if old is not None:
                 _inherit_access(partial, path, old)
-            container.write(file)
+            write(file)
             file.flush()
             os.fsync(file.fileno())
         os.replace(partial, path)
@@ -126,19 +127,35 @@ def _opened_alone(path: str) -> Iterator[IO[bytes]]:
         yield file
 
 
-def _overwrite(pieces: list[memoryview], path: str) -> None:
-    """The file grows before anything in it is lost, so that a full disk leaves it as it was."""
-    size = sum(map(len, pieces))
-    with _opened_alone(path) as file:
-        old_size = file.seek(0, os.SEEK_END)
+def _write_into(pieces: list[memoryview], path: str, old: os.stat_result) -> None:
+    """Fill the very file that is at the path. If the folder allows it, a copy takes the file's place meanwhile."""
+    real_path = os.path.realpath(path)
+    with _opened_alone(path) as file, contextlib.ExitStack() as cleanup:
+        aside = None
         try:
-            for start in range(old_size, size, CHUNK_BYTES):
-                _write_all(file, bytes(min(CHUNK_BYTES, size - start)))
-        except OSError:
-            file.truncate(old_size)
-            raise
-        file.seek(0)
-        for piece in pieces:
-            _write_all(file, piece)
-        file.truncate(size)
-        os.fsync(file.fileno())
+            if old.st_nlink:  # a file that is reached through /dev/fd may have no name
+                link = cleanup.enter_context(second_name(real_path))
+                _replace(lambda copy: copy.writelines(pieces), real_path, old)
+                aside = link
+        except OSError as error:
+            if error.errno not in (*_CANNOT_REPLACE, *_NO_HARD_LINKS):
+                raise
+        _overwrite(pieces, file)
+        if aside:
+            os.replace(aside, real_path)
+
+
+def _overwrite(pieces: list[memoryview], file: IO[bytes]) -> None:
+    """The file grows before anything in it is lost, so that a full disk leaves it as it was."""
+    size, old_size = sum(map(len, pieces)), file.seek(0, os.SEEK_END)
+    try:
+        for start in range(old_size, size, CHUNK_BYTES):
+            _write_all(file, bytes(min(CHUNK_BYTES, size - start)))
+    except OSError:
+        file.truncate(old_size)
+        raise
+    file.seek(0)
+    for piece in pieces:
+        _write_all(file, piece)
+    file.truncate(size)
+    os.fsync(file.fileno())

@@ -17,6 +17,7 @@ from collections.abc import Iterator
 ABANDONED_AFTER_SECONDS = 3600
 NAMES_PER_SAVE = 1000  # a folder with more is searched only now and then, or filling it would take quadratic time
 _NAME = re.compile(r"\.numtensor-[0-9a-f-]+\.partial")
+_ASIDE = ".aside"  # added to a partial file's name, for another file that goes when that one goes
 _saves_until_sweep: dict[str, int] = {}
 
 
@@ -41,6 +42,18 @@ def partial_file(folder: str, mode: int) -> Iterator[str]:
             with contextlib.suppress(OSError):
                 os.unlink(path)
             os.close(descriptor)
+
+
+@contextlib.contextmanager
+def second_name(path: str) -> Iterator[str]:
+    """A hidden hard link to the file. An empty partial file bears its lock, since the user may lock the file itself."""
+    with partial_file(os.path.dirname(path), 0o600) as partial:
+        try:
+            os.link(path, partial + _ASIDE)
+            yield partial + _ASIDE
+        finally:
+            with contextlib.suppress(OSError):
+                os.unlink(partial + _ASIDE)
 
 
 def sweep(folder: str) -> None:
@@ -70,6 +83,8 @@ def _remove_if_abandoned(path: str, is_from_this_host: bool) -> None:
         except OSError:
             has_no_owner = False
         if has_no_owner or time.time() - os.fstat(descriptor).st_mtime > ABANDONED_AFTER_SECONDS:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(path + _ASIDE)
             os.unlink(path)
     finally:
         os.close(descriptor)
