@@ -2,11 +2,13 @@
 
 import argparse
 import collections
+import dataclasses
 import datetime as dt
 import enum
 import pathlib
 import pickle
 import sys
+import types
 import uuid
 import zoneinfo
 from decimal import Decimal
@@ -36,6 +38,9 @@ VALUES = [
     [np.str_("cat"), np.str_(""), np.bytes_(b"\xff"), np.complex64(1j), np.datetime64("2020-01-02"), np.dtype("f4")],
     [np.array([["a", "bé"], ["", "😀"]]).T, np.array([b"a"]), np.array([], "U3"), np.array([1, 2], "m8[5ms]")],
     [np.array([["a", 1], [2.5, b"b"]], object).T, np.arange(24).reshape(2, 3, 4).transpose(1, 0, 2)],
+    [np.array([None, pathlib.Path("a"), np.float32(1)], object), np.array([np.ones(1), None], object)],
+    [np.float32, np.bool_, collections.deque([collections.deque([1])])],
+    [collections.defaultdict(factory) for factory in (str, collections.Counter, collections.deque)],
 ]
 
 
@@ -76,13 +81,50 @@ def test_a_class_that_the_program_lacks_is_never_imported(monkeypatch):
     assert __name__ not in sys.modules
 
 
+@dataclasses.dataclass(frozen=True, slots=True)
+class Rates:
+    first: float
+    _decay: float = 0.5
+
+
+@dataclasses.dataclass
+class Config:
+    out: pathlib.Path
+    rates: Rates
+
+    def __post_init__(self):
+        self.out /= "run"
+        self.log = self.out / "log"
+
+
+def test_a_dataclass_comes_back_without_its_code_being_run():
+    config = Config(pathlib.Path("runs"), Rates(0.1, 0.9))
+    found = reloaded(config)
+    assert (found, found.log) == (config, pathlib.Path("runs/run/log"))
+
+
+def test_a_dataclass_opens_without_its_class(monkeypatch):
+    content = saved(Rates(0.1))
+    with_a_finalizer = dataclasses.make_dataclass("Rates", ["first"], namespace={"__del__": lambda self: None})
+    with_other_slots = dataclasses.make_dataclass("Rates", ["first"], slots=True)
+    for replacement in None, Zone, with_a_finalizer, with_other_slots:
+        monkeypatch.setitem(globals(), "Rates", replacement)
+        assert load(content) == types.SimpleNamespace(first=0.1, _decay=0.5)
+
+
 class Zone(dt.tzinfo):
     pass
 
 
 @pytest.mark.parametrize(
     "value",
-    [dt.time(tzinfo=Zone()), slice("a"), enum.Enum("Local", "a").a, np.zeros(1, "i4,f4"), np.array([[], None], object)],
+    [
+        dt.time(tzinfo=Zone()),
+        slice("a"),
+        enum.Enum("Local", "a").a,
+        np.zeros(1, "i4,f4"),
+        np.array([[], None], object),
+    ],
     ids=range(5),
 )
 def test_what_would_not_load_is_not_saved(value):

@@ -5,6 +5,7 @@ import json
 import pickle
 import random
 import struct
+import tarfile
 import zipfile
 import zlib
 
@@ -55,6 +56,14 @@ def zipped(value, data=SIX, compression=zipfile.ZIP_STORED, **others):
             if content is not None:
                 archive.writestr(f"archive/{member}", content)
     return file.getvalue()
+
+
+def tar_with(**fields):
+    """A tar file whose second header has these fields."""
+    headers = tarfile.TarInfo("first"), tarfile.TarInfo("second")
+    for field, value in fields.items():
+        setattr(headers[1], field, value)
+    return b"".join(header.tobuf(tarfile.GNU_FORMAT) for header in headers) + bytes(1024)
 
 
 def framed(header, data=b""):
@@ -189,7 +198,17 @@ BAD_FILES = {
         "internal attribute _grad",
     ),
     "item of a tensor": (zipped(Code(tensor() + code(0) + code(1) + b"s")), "of type Tensor"),
-    "object array": (zipped(np.array([None])), "dtype O8"),
+    "object array": (zipped(np.array([np.array([None]), None], object)), "dtype O8"),
+    "chain of defaultdicts": (
+        zipped(Code((call("collections.defaultdict") + code(0)) * 300 + b"N" + b"s" * 300)),
+        "hold another directly",
+    ),
+    "one long number many times": (
+        zipped((Code(code(3**9000) + b"q\x01"), *[call("fractions.Fraction", Code(b"h\x01"), 7)] * 1000)),
+        "far more data than it holds",
+    ),
+    "tar in a circle": (tar_with(size=-512), "tar file"),
+    "tar with a giant name": (tar_with(size=1 << 45, type=tarfile.GNUTYPE_LONGNAME), "damaged"),
     "records": (zipped(np.zeros(1, "i4,f4")), "dtype V8"),
     "no character": (format_1({"typed_ndarray": ["<U6", [1], "x"]}), "no character"),
     "unknown zone": (format_1({"ZoneInfo": ["../../etc/passwd"]}), "time zone"),
@@ -197,7 +216,7 @@ BAD_FILES = {
     "fraction from a power": (zipped(call("fractions.Fraction", "1e999999999")), "damaged"),
     "bad decimal": (format_1({"Decimal": ["x"]}), "damaged"),
     "hour 99": (zipped(call("datetime.time", b"c" + bytes(5))), "hour must be"),
-    "chain of deques": (zipped(call("collections.deque", (call("collections.deque"),))), "inside a deque"),
+    "chain of deques": (zipped(Code(call("collections.deque") * 301 + b"a" * 300)), "hold another directly"),
     "bare class in a deque": (zipped(call("collections.deque", (name("torch.Size"),))), "bare torch.Size"),
     "getattr": (zipped(call("builtins.getattr", name("torch.Size"), "build")), "getattr"),
     "enum that is a function": (format_1({"Enum": ["os", "getpid", "a"]}), "import or define the enum"),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import datetime
+import pathlib
 import re
 import sys
 from typing import Any
@@ -9,12 +11,15 @@ from typing import Any
 import numpy as np
 
 from numtensor.exchange import Array
+from numtensor.serialization.format import ELEMENT_TYPES
 from numtensor.serialization.tensors import CheckpointError, expect, extents
 
 # Numbers, strings, times and objects. Records are left out, and so are long doubles, which differ between machines.
 _DTYPE = re.compile(r"[<>|=]?(b1|[iu][1248]|f[248]|c8|c16|[SU]\d{1,8}|[Mm]8(\[([1-9]\d{0,8})?[A-Za-z]{1,2}\])?|O[48]?)")
 # What an array of objects may hold. NumPy frees nested ones by recursion, which a file could take off the stack.
-_OBJECTS = (str, bytes, bool, int, float, np.str_)
+_OBJECTS = (type(None), str, bytes, int, float, np.generic, pathlib.PurePath, datetime.date)
+# What a configuration holds after `dtype=np.float32`.
+SCALAR_TYPES = {name: getattr(np, name) for name in ELEMENT_TYPES.values() if name != "bfloat16"}
 
 
 def is_plain(dtype: np.dtype[Any]) -> bool:
@@ -22,7 +27,7 @@ def is_plain(dtype: np.dtype[Any]) -> bool:
 
 
 def holds_plain_objects(items: list[Any]) -> bool:
-    return all(type(item) in _OBJECTS for item in items)
+    return all(not item.dtype.hasobject if type(item) is np.ndarray else isinstance(item, _OBJECTS) for item in items)
 
 
 def dtype_named(code: Any) -> np.dtype[Any]:
@@ -37,8 +42,8 @@ def array_of(content: Any, dtype: Any, shape: Any, order: str = "C") -> Array:
         raise CheckpointError(f"it is damaged: a NumPy dtype is of type {type(dtype).__name__}")
     if dtype.hasobject:
         if not holds_plain_objects(expect(content, list, "an array's items")):
-            raise CheckpointError("it holds a NumPy array of dtype O8 with other objects than strings and numbers")
-        flat = np.array(content, object)
+            raise CheckpointError("it holds a NumPy array of dtype O8 with containers or other objects; make it a list")
+        flat = np.fromiter(content, object)
     elif not dtype.itemsize:  # only the scalar of an empty string has no bytes
         flat = np.zeros(1, dtype)
     else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, deque
 from types import SimpleNamespace
 from typing import Any
 
@@ -19,7 +19,10 @@ COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozense
 MAPPINGS: dict[str, Any] = {"dict": dict, "OrderedDict": OrderedDict, "Counter": Counter}
 NAMESPACES: dict[str, Any] = {"Namespace": Namespace, "SimpleNamespace": SimpleNamespace}
 TENSORS: dict[str, Any] = {"Tensor": Tensor, "Parameter": Parameter, "Buffer": Buffer}
-FACTORIES: dict[str, Any] = {"list": list, "dict": dict, "set": set, "int": int, "float": float}  # of a defaultdict
+FACTORIES: dict[str, Any] = {  # of a defaultdict
+    "list": list, "dict": dict, "set": set, "int": int, "float": float, "str": str, "Counter": Counter,
+    "OrderedDict": OrderedDict, "deque": deque,
+}  # fmt: skip
 ELEMENT_TYPES = {
     "BOOL": "bool", "U8": "uint8", "U16": "uint16", "U32": "uint32", "U64": "uint64", "I8": "int8", "I16": "int16",
     "I32": "int32", "I64": "int64", "F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64",

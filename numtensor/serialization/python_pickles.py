@@ -27,6 +27,7 @@ OTHER_NAMES = {
     "numpy.core.numeric": "numpy._core.numeric",
     "pathlib._local": "pathlib",
 }
+_PYTHON_2_TYPES = {"long": "int", "unicode": "str"}
 _FOLD = 128  # a bit in the month of a datetime, and in the hour of a time
 
 
@@ -36,8 +37,10 @@ def _bytes(value: Any) -> Any:
 
 
 def _default_dict(factory: Any = None) -> Any:
-    name = None if factory is None else expect(factory, Builder, "a factory").name.removeprefix("builtins.")
-    return defaultdict(None if name is None else FACTORIES["int" if name == "long" else name])
+    if factory is None:
+        return defaultdict()
+    name = expect(factory, Builder, "a factory").name.rpartition(".")[2]
+    return defaultdict(FACTORIES[_PYTHON_2_TYPES.get(name, name)])
 
 
 def _ordered_dict(pairs: Any = ()) -> Any:
@@ -136,7 +139,7 @@ ALLOWED: dict[str, Callable[..., Any] | None] = {
     "numpy._core.numeric._frombuffer": _array_from_buffer,
     **{f"builtins.{name}": KINDS[name].build for name in ("complex", "range", "slice")},
     **{f"pathlib.{name}": kind.build for name, kind in KINDS.items() if name.endswith("Path")},
-    **dict.fromkeys(f"builtins.{name}" for name in ("list", "dict", "int", "long", "float")),
+    **dict.fromkeys(f"builtins.{name}" for name in ("list", "dict", "int", "float", "str", *_PYTHON_2_TYPES)),
     **dict.fromkeys(("numpy.ndarray", "zoneinfo.ZoneInfo")),
 }
 

@@ -114,6 +114,8 @@ class _Reader:
             return values.enum_member(*body)
         if tag == "namedtuple":
             return values.named_tuple(body[0], body[1], self.mapping(body[2], depth))
+        if tag == "dataclass":
+            return values.dataclass_instance(body[0], body[1], self.mapping(body[2], depth))
         if tag not in _FROM_TEXT:
             raise CheckpointError(f"it holds a value of the unknown kind {tag[:40]!r}; upgrade numtensor")
         return _FROM_TEXT[tag](expect(body, str, f"a {tag}"))
@@ -157,5 +159,6 @@ _FROM_TEXT: dict[str, Any] = {
     "dtype": dtypes.BY_NAME.__getitem__,
     "device": _device,
     "numpy_dtype": arrays.dtype_named,
+    "numpy_type": arrays.SCALAR_TYPES.__getitem__,
     "bytes": lambda text: base64.b64decode(text, validate=True),
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import itertools
 import struct
 import tarfile
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from numtensor.serialization.torch_pickles import Storage, rebuild_tensor, stora
 
 MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")  # the number in a file's first pickle
 REVISION = 1001  # the one in its second
+MAX_TAR_MEMBERS = 16  # it has four, and a negative size would send tarfile round in circles
 
 
 def _itemsize(dtype: str) -> int:
@@ -87,14 +89,16 @@ def read_torch_stream(file: IO[bytes], size: int, place: Placer) -> Any:
 
 
 def read_torch_tar(file: IO[bytes], size: int, place: Placer) -> Any:
-    with tarfile.open(fileobj=file, mode="r:") as archive:
-        members = {member.name: member for member in archive if member.isreg() and not member.issparse()}
+    stream = io.BytesIO(file.read())  # a real file would allocate as many bytes as a header claims
+    with tarfile.open(fileobj=stream, mode="r:") as archive:
+        listed = itertools.islice(archive, MAX_TAR_MEMBERS)
+        members = {member.name: member for member in listed if member.isreg() and not member.issparse()}
     if not members.keys() >= {"storages", "tensors", "pickle"}:
         raise CheckpointError("it is a tar file that is truncated, or that torch.save did not write; unpack it first")
 
     def opened(name: str) -> io.BytesIO:
-        file.seek(members[name].offset_data)
-        return io.BytesIO(file.read(min(members[name].size, size)))
+        stream.seek(members[name].offset_data)
+        return io.BytesIO(stream.read(members[name].size))
 
     storages = _tar_storages(opened("storages"), place)
     tensors = _tar_tensors(opened("tensors"), storages)

@@ -11,7 +11,7 @@ from numtensor import devices, dtypes
 from numtensor.core.tensor import Tensor
 from numtensor.layout import Size
 from numtensor.nn.parameter import Parameter
-from numtensor.serialization import python_pickles
+from numtensor.serialization import arrays, python_pickles
 from numtensor.serialization.tensors import CheckpointError, expect, leaf, set_attributes, unsupported, view_of
 from numtensor.serialization.unpickling import Builder, Internal, Unfinished, Unpickler, check_finished
 
@@ -112,6 +112,8 @@ def _find(module: str, name: str) -> Any:
         return Builder(full, _ALLOWED[full])
     if full == "builtins.Ellipsis":
         return ...
+    if module == "numpy" and name in arrays.SCALAR_TYPES:
+        return arrays.SCALAR_TYPES[name]
     if module == "torch" and name in (*dtypes.BY_NAME, "float16", "bfloat16"):
         return dtypes.BY_NAME.get(name, dtypes.float32)
     if module == "torch" and name.endswith("Storage"):

@@ -17,9 +17,9 @@ from types import SimpleNamespace
 from typing import Any
 
 from numtensor.serialization.tensors import CheckpointError, expect, set_attributes, with_metadata
-from numtensor.serialization.values import extend_deque
 
 MAX_KEY_PARTS = 256  # hashing recurses through a tuple, and visits a shared part again each time
+MAX_NESTINGS = 200  # see `_count_nesting`
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
 _EMPTY: dict[str, Any] = {"EMPTY_LIST": list, "EMPTY_DICT": dict, "EMPTY_SET": set}
 _LITERALS = {
@@ -27,6 +27,7 @@ _LITERALS = {
     "BINBYTES", "SHORT_BINBYTES", "BINBYTES8", "BYTEARRAY8", "INT", "LONG",
 }  # fmt: skip
 _DICTS = (dict, OrderedDict, Counter, defaultdict)
+_FREED_BY_RECURSION = (deque, defaultdict)  # Python frees a chain of other containers in a loop
 
 
 class Internal:
@@ -80,6 +81,7 @@ class Unpickler:
         self.memo: dict[int, Any] = {}
         self.start = stream.tell()
         self.charged = 0  # a file can pass one long value to a builder again and again
+        self.nestings: dict[int, Any] = {}
 
     def run(self) -> Any:
         for opcode, argument, _ in pickletools.genops(self.stream):
@@ -106,12 +108,11 @@ class Unpickler:
             stack.append(tuple(self._take(int(name[5:] or 0))))
         elif name in ("APPEND", "APPENDS"):
             items = self._take(1 if name == "APPEND" else 0)
-            if type(stack[-1]) is deque:
-                extend_deque(stack[-1], items)
-            else:
-                expect(stack[-1], list, "a list").extend(items)
+            self._count_nesting(stack[-1], items)
+            expect(stack[-1], (list, deque), "a list").extend(items)
         elif name in ("SETITEM", "SETITEMS"):
             items = self._take(2 if name == "SETITEM" else 0)
+            self._count_nesting(stack[-1], items)
             for key, value in zip(keys(items[::2]), items[1::2], strict=True):
                 expect(stack[-1], _DICTS, "a dict")[key] = value
         elif name == "ADDITEMS":
@@ -140,9 +141,19 @@ class Unpickler:
         del self.stack[start:]
         return taken
 
+    def _count_nesting(self, container: Any, items: Any) -> None:
+        """Freeing a long chain of these overflows the stack. None is longer than the number of such containers."""
+        if type(container) in _FREED_BY_RECURSION and any(type(item) in _FREED_BY_RECURSION for item in items):
+            self.nestings[id(container)] = container
+            if len(self.nestings) > MAX_NESTINGS:
+                raise CheckpointError(
+                    f"over {MAX_NESTINGS} of its deques and defaultdicts hold another directly; use lists and dicts"
+                )
+
     def _charge(self, arguments: Any) -> None:
         for each in (arguments, *arguments) if isinstance(arguments, tuple) else (arguments,):
             self.charged += len(each) if isinstance(each, (str, bytes, bytearray, tuple, list, dict)) else 0
+            self.charged += each.bit_length() // 8 if type(each) is int else 0
         if self.charged > 16 * (self.stream.tell() - self.start) + 4096:
             raise CheckpointError("it is damaged: its pickle describes far more data than it holds")
 
@@ -150,7 +161,9 @@ class Unpickler:
         if expect(builder, Builder, "a constructor").build is None:
             raise CheckpointError(f"its pickle calls {builder.name}, which is not allowed")
         self._charge(expect(arguments, tuple, "a list of arguments"))
-        return builder.build(*arguments)
+        value = builder.build(*arguments)
+        self._count_nesting(value, value)  # a deque may get its items as an argument
+        return value
 
     def _finish(self, target: Any, state: Any) -> Any:
         if type(target) is OrderedDict:
@@ -179,5 +192,5 @@ def check_finished(result: Any) -> None:
             raise CheckpointError(f"it holds a bare {value.name}, which is not allowed")
         if isinstance(value, (list, tuple, set, frozenset, dict, deque)):
             waiting += [*value, *value.values()] if isinstance(value, dict) else value
-        if not isinstance(value, enum.Enum):  # whose attributes are the program's
+        if not isinstance(value, (enum.Enum, type)):  # whose attributes are the program's
             waiting += getattr(value, "__dict__", {}).values()

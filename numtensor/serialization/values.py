@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import datetime
 import enum
+import inspect
 import keyword
 import os
 import pathlib
@@ -78,14 +80,7 @@ _zone_keys = lru_cache(zoneinfo.available_timezones)
 
 
 def _deque(items: Any = (), most: int | None = None) -> deque[Any]:
-    return extend_deque(deque(maxlen=most), items)
-
-
-def extend_deque(queue: deque[Any], items: Any) -> deque[Any]:
-    if deque in map(type, items):  # Python frees these by recursion, which a long chain would take off the stack
-        raise CheckpointError("it holds a deque directly inside a deque; make one of them a list")
-    queue.extend(items)
-    return queue
+    return deque(items, most)
 
 
 def _memory_format(name: str) -> memory_formats.memory_format:
@@ -165,3 +160,32 @@ def _tuple_class(module: str, name: str, fields: tuple[str, ...]) -> type:
     if len(fields) > MAX_FIELDS or not all(word.isidentifier() and not keyword.iskeyword(word) for word in words):
         raise CheckpointError(f"it is damaged: a named tuple has over {MAX_FIELDS} fields, or one with a bad name")
     return namedtuple(name, fields, rename=True, module=module)
+
+
+def is_plain_dataclass(cls: Any) -> bool:
+    """Whether its attributes are all there is to an instance, and none of its code runs when one is made or freed."""
+    return dataclasses.is_dataclass(cls) and cls.__new__ is object.__new__ and not hasattr(cls, "__del__")
+
+
+def attributes_of(instance: Any) -> dict[str, Any]:
+    """Those in its dict and in its slots."""
+    state: Any = object.__getstate__(instance)
+    in_dict, in_slots = state if type(state) is tuple else (state, None)
+    return (in_dict or {}) | (in_slots or {})
+
+
+def dataclass_instance(module: str, name: str, attributes: dict[str, Any]) -> Any:
+    """Of the program's own class, whose `__init__` is not called. Without such a class it is a SimpleNamespace."""
+    cls: Any = known_class(module, name)
+    if not is_plain_dataclass(cls):
+        return types.SimpleNamespace(**attributes)
+    instance = object.__new__(cls)
+    for key, value in attributes.items():
+        slot = inspect.getattr_static(cls, expect(key, str, "an attribute's name"), None)
+        if type(slot) is types.MemberDescriptorType and slot.__objclass__ in cls.__mro__:
+            slot.__set__(instance, value)
+        elif cls.__dictoffset__:
+            object.__getattribute__(instance, "__dict__")[key] = value
+        else:  # the class has lost this slot since
+            return types.SimpleNamespace(**attributes)
+    return instance

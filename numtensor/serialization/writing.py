@@ -108,11 +108,15 @@ class _Writer:
             return self.plain_value(_VALUE_TAGS[kind], value, path)
         if isinstance(value, np.dtype) and arrays.is_plain(value):
             return {"numpy_dtype": value.str}
+        if kind is type and value in arrays.SCALAR_TYPES.values():
+            return {"numpy_type": value.__name__}
         if isinstance(value, enum.Enum) and value.name in kind.__members__:
             if values.known_class(kind.__module__, kind.__qualname__) is kind:  # or `load` could never find it
                 return {"Enum": [kind.__module__, kind.__qualname__, value.name]}
         elif (fields := values.fields_of(kind)) is not None and len(fields) <= values.MAX_FIELDS:
             return {"namedtuple": [kind.__module__, kind.__qualname__, self.pairs(dict(zip(fields, value)), path)]}
+        elif values.is_plain_dataclass(kind) and not hasattr(kind, "state_dict"):
+            return {"dataclass": [kind.__module__, kind.__qualname__, self.pairs(values.attributes_of(value), path)]}
         if (kind.__module__, kind.__name__) == ("torch.torch_version", "TorchVersion"):
             return str(value)
         raise _refusal(value, path)
