@@ -12,6 +12,7 @@ import datetime
 import enum
 import fractions
 import functools
+import gc
 import importlib.util
 import io
 import itertools
@@ -123,6 +124,7 @@ IMPURE = {
     "by attrgetter": lambda: lambda: operator.attrgetter("time")(time)(),
     "of an unknown owner": lambda: lambda boxes=[Box(draw=random.random)]: max(boxes).draw(),
     "by import": lambda: lambda: __import__("time").time(),
+    "own variables": lambda: lambda: len(vars()),
     "by eval": lambda: lambda: eval("1"),
     "cached": lambda: lambda: shared_generator().random(),
     "queue": lambda: lambda source=filled_queue(): source.get(),
@@ -272,6 +274,10 @@ ALIKE = {
     "match": (matched, [Box(scale=2), Box(scale=3)]),
     "shadowed defaults": (lambda d: max([d]).a, [Defaults(b=2), Defaults(a=2)]),
     "one table": (lambda table: 1 + (table is SHARED), [dict(SHARED), SHARED]),
+    "memory formats": (
+        lambda how: torch.ones(1, 2, 2, 2).contiguous(memory_format=how).stride(1),
+        [torch.channels_last, torch.contiguous_format],
+    ),
     "seeds": (lambda seed: np.random.default_rng(seed).random(), [0, 1]),
     "one function": (lambda f: 1 + (f is math.sin), [time.time, math.sin]),
     "tuple keys": (lambda table: table[0, 1], [{(0, 1): 2}, {(0, 1): 3}]),
@@ -339,6 +345,52 @@ def test_the_closure_of_a_function_that_only_the_library_holds():
         assert replays(f, x).item() == gain
 
 
+def through(backward):
+    class Through(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.clone())
+
+    Through.backward = staticmethod(lambda ctx, grad: backward(grad))
+    return Through.apply
+
+
+def test_a_backward_rule_reads_its_state_when_the_backward_pass_runs():
+    options = Box(gain=1.0)
+    f, x = strict(through(lambda grad: grad * options.gain)), torch.ones(1, requires_grad=True)
+    for gain in (1.0, 1.0, 2.0):
+        options.gain = 1.0
+        y = f(x)
+        options.gain = gain
+        assert torch.autograd.grad(y.sum(), x)[0].item() == gain
+
+
+@pytest.mark.parametrize("effect", ["print", "append"])
+def test_the_effect_of_a_backward_rule_happens_once_for_each_pass(effect, capsys):
+    calls, x = [], torch.ones(1, requires_grad=True)
+    f = torch.compile(through(lambda grad: (print("call") if effect == "print" else calls.append("call")) or grad))
+    with pytest.warns(UserWarning, match="in the backward pass of its results"):
+        for _ in range(3):
+            f(x).sum().backward()
+    assert calls + capsys.readouterr().out.split() == ["call"] * 3
+
+
+def test_what_the_garbage_collector_runs_is_no_part_of_the_call():
+    times, thresholds = [], gc.get_threshold()
+    gc.callbacks.append(lambda *_: times.append(time.time()))
+    gc.set_threshold(1, 1000, 1000)
+    try:
+        assert replays(strict(lambda x: sum([x] * len([[] for _ in range(3)]))), ONE).item() == 3
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.pop()
+    assert times
+
+
+def test_an_enum_that_is_only_passed_on():
+    colour = enum.Enum("Colour", ["RED", "BLUE"])
+    f = strict(lambda x, member: (x + 1, member))
+    assert [replays(f, ONE, member)[1] for member in colour] == list(colour)
+
+
 class Cluttered(nn.Module):
     """It holds much that its forward pass never touches."""
 
@@ -370,6 +422,13 @@ def test_what_it_never_touches_may_be_anything_and_may_change():
     model.verbose = True
     with pytest.raises(RuntimeError, match=r"uses time\.time"):
         f({"x": ONE})
+
+
+def test_a_namespace_may_hold_anything_that_is_not_named():
+    options = types.SimpleNamespace(scale=2, rng=np.random.default_rng())
+    assert replays(strict(lambda x: x * max([options]).scale), ONE).item() == 2
+    with pytest.raises(RuntimeError, match=r"uses options\.rng"):
+        strict(lambda x: x * max([options]).rng.random())(ONE)
 
 
 def test_ordinary_python_replays():
@@ -412,6 +471,15 @@ class TestLargeArrays:
         assert (f(ONE).item(), len(f._cases)) == (2003, 1)
         data[3, 5], data[5, -1] = 1, 2
         assert f(ONE).item() == 2006
+
+    def test_parts_by_an_index_array_and_of_a_long_list(self):
+        data, numbers, index = np.zeros(500_000), list(range(9999)), np.array([1, 2])
+        f = strict(lambda x, k: x + data[index].sum() + data[-k] + sum(numbers[-k:]))
+        got = [replays(f, ONE, 1).item()]
+        for owner, place, value in [(data, 2, 1), (data, -1, 2), (index, 0, 2), (numbers, -1, 0)]:
+            owner[place] = value
+            got.append(replays(f, ONE, 1).item())
+        assert got == [9999, 10000, 10002, 10003, 5]
 
     def test_one_that_is_read_whole_is_checked_whole(self):
         data = np.zeros((600, 600))[:, ::-1]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from numtensor import dtypes, pytree
-from numtensor.compiler.reads.snapshot import same
+from numtensor.compiler.reads.links import same
 from numtensor.compiler.variant import Variant
 from numtensor.core.tensor import Tensor, handle, twin
 from numtensor.exchange import peek

@@ -73,8 +73,8 @@ class Compiled:
             self._first_steps = 0
             if case.variant is None:
                 return self.func(*args, **kwargs)
-            if self._check or case.variant.may_catch:
-                return self._replay_with_care(case.variant, *found, functools.partial(self.func, *args, **kwargs))
+            if self._check or case.variant.may_catch or case.variant.backward_reads_state:
+                return self._replay_with_care(case, *found, args, kwargs)
             return case.variant(*found)
         if len(self._idle) >= MAX_IDLE_TRACES:
             self._fall_back(f"{difference} keeps changing; pass what changes as a tensor")
@@ -93,15 +93,23 @@ class Compiled:
     def _name(self) -> str:
         return getattr(self.func, "__name__", type(self.func).__name__)
 
-    def _replay_with_care(self, variant: Variant, tensors: Any, numbers: Any, eager: Callable[[], Any]) -> Any:
+    def _replay_with_care(self, case: _Case, tensors: Any, numbers: Any, args: Any, kwargs: Any) -> Any:
+        variant, eager = case.variant, functools.partial(self.func, *args, **kwargs)
+        assert variant is not None
         if self._check:
             return checked(self._name, variant, tensors, numbers, eager)
+
+        def is_unchanged() -> bool:
+            return not isinstance(case.guard(self.func, args, kwargs), str)
+
         places = [(stream, stream.place()) for stream in variant.advances]
         try:
-            return variant(tensors, numbers)
-        except Exception:  # nothing has been written yet, so the function can start again and meet the error itself
-            for stream, place in places:
-                stream.restart(*place)
+            return variant(tensors, numbers, is_unchanged if variant.backward_reads_state else None)
+        except Exception:
+            if not variant.may_catch:
+                raise
+        for stream, place in places:  # nothing has been written, so the function can start again and meet the error
+            stream.restart(*place)
         return eager()
 
     def _use(self, case: _Case) -> None:
@@ -127,8 +135,12 @@ class Compiled:
 
         watcher = Watcher(self.func, args, kwargs)
         tracer, snapshot, variant = CallTracer(watcher, refuse, frozenset(self._scheduled)), watcher.snapshot, None
-        with observing(tracer):
-            results = watcher.run(functools.partial(self.func, *args, **kwargs))
+        try:
+            with observing(tracer):
+                results = watcher.run(functools.partial(self.func, *args, **kwargs))
+        except KeyboardInterrupt:  # in followed code it can strike at any instruction, even just before an `__exit__`
+            state.grad_enabled = modes[0]
+            raise
         if "cuda" in BACKENDS:
             BACKENDS["cuda"].faults.raise_pending()  # or the result of a bad index could become a constant
         changes = list(snapshot.changes())

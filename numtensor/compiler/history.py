@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from numtensor.autograd.custom import STALE, Rule, Tensors
@@ -10,6 +10,8 @@ from numtensor.core.primitive import Plan, Primitive
 from numtensor.core.state import observed, state, switched
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
+from numtensor.masks.masked import cleaned, known, mask_of, masked
+from numtensor.masks.tensors import is_seen_to_be_spoiled, unless_full
 from numtensor.primitives.random import replaying
 from numtensor.primitives.views import clone, full
 from numtensor.saved import changed_by
@@ -37,8 +39,11 @@ def nodes_behind(root: Node, since: int) -> set[Node]:
 
 
 def is_spent(node: Node) -> bool:
-    saved = node.saved
-    return saved is None or any(isinstance(x, Tensor) and changed_by(x, node.time) for x in saved)
+    if node.saved is None:
+        return True
+    spare = node.plan and node.plan.primitive.refined_by
+    needed = [x for place, x in enumerate(node.saved) if place != spare]
+    return any(isinstance(x, Tensor) and changed_by(x, node.time) for x in needed)
 
 
 class CompiledCall(Rule):
@@ -47,9 +52,13 @@ class CompiledCall(Rule):
     """
 
     name = "compiled"
+    takes_masks = True
 
-    def __init__(self, variant: Any, draws: Sequence[tuple[Any, tuple[int, int]]]) -> None:
+    def __init__(
+        self, variant: Any, draws: Sequence[tuple[Any, tuple[int, int]]], is_unchanged: Callable[[], bool] | None
+    ) -> None:
         self.variant, self.draws = variant, draws
+        self.is_unchanged = is_unchanged  # what a user's `backward` read when it was traced, if there is one
         self.inputs, self.outputs = len(variant.inputs), variant.output_places
         self.saves, self.holds = variant.saved_places, range(self.inputs)
 
@@ -57,11 +66,17 @@ class CompiledCall(Rule):
         variant = self.variant
         if state.grad_enabled or state.level is not None or observed or len(grads) < len(self.outputs):
             return self._from_the_trace(values, grads, wanted)
+        if self.is_unchanged is not None and not self.is_unchanged():
+            return self._from_the_trace(values, grads, wanted)
         seeds = []
         for place, seed in zip(self.outputs, variant.seeds):
-            grad = grads[place]
+            grad = cleaned(grads[place])
             seeds.append(grad if grad._layout is seed.layout else full(seed.layout, 0).copy_(grad))
-        return variant.pull_back([values[place] for place in variant.read_by_backward], seeds)
+        found = variant.pull_back([values[place] for place in variant.read_by_backward], seeds)
+        gradients = {place: grad for place, grad in found.items() if place >= 0}
+        if any(map(mask_of, grads.values())) and any(map(is_seen_to_be_spoiled, gradients.values())):
+            return self._from_the_trace(values, grads, wanted)  # the kernels do not know what the caller dropped
+        return {place: masked(grad, known(unless_full(found.get(~place))), True) for place, grad in gradients.items()}
 
     def _from_the_trace(self, values: Tensors, grads: Tensors, wanted: Collection[int]) -> Tensors:
         variant = self.variant
@@ -83,5 +98,5 @@ class CompiledCall(Rule):
 
         with switched(on_read=None):
             tape = Tape("compile", again, ({place: values[place] for place in wanted},), False)
-        found = tape.pull_back([grads[place] for place in tape.output], False, state.grad_enabled)[0]
+        found = tape.pull_back([grads[place] for place in tape.output], False, state.grad_enabled, keeps_masks=True)[0]
         return {place: grad for place, grad in found.items() if place in variant.gradients}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numtensor import pytree
@@ -24,6 +24,7 @@ from numtensor.core.versions import new_version
 from numtensor.engine import leading_to, run_backward
 from numtensor.layout import Size
 from numtensor.leaves import set_leaf
+from numtensor.masks.masked import cleaned, mask_of, tensor_of
 from numtensor.mutation import set_data
 from numtensor.primitives.views import clone, full
 from numtensor.transforms.graph import Variable
@@ -39,7 +40,9 @@ class Variant:
     def __init__(self, tracer: CallTracer, results: Any, fuses_sums: bool) -> None:
         self._collect(tracer, results)
         self.steps = list(tracer.steps)
+        followed = tracer.watcher.calls_followed
         self._trace_backward(tracer)
+        self.backward_reads_state = tracer.watcher.calls_followed > followed
         tracer.check_state()
         self._compile(tracer, fuses_sums)
         self._note_conditions(tracer)
@@ -105,9 +108,9 @@ class Variant:
     def _trace_backward(self, tracer: CallTracer) -> None:
         """Runs a backward pass from stand-in gradients, which changes nothing that the caller can see."""
         self.seeds: list[Variable] = []
-        self.gradients: dict[int, Variable] = {}
+        self.gradients: dict[int, Variable] = {}  # by an input's place; the mask of one, by ~place
         self.inputs = [name for name, x in tracer.captured.items() if name in tracer.nodes]
-        targets = {tracer.tensors[name]._node: place for place, name in enumerate(self.inputs)}
+        targets: dict[Any, int] = {tracer.tensors[name]._node: place for place, name in enumerate(self.inputs)}
         targets.pop(None, None)
         if not (self.differentiable and targets):
             self.spent, self.differentiable = [*self.spent, *self.differentiable, *self.views], []
@@ -118,13 +121,18 @@ class Variant:
             roots.append((result._node, full(result._layout.dense(), 0)))
             self.seeds.append(tracer.define(roots[-1][1], f"g{len(self.seeds)}"))
         draws, ran_backward = len(tracer.draws), tracer.ran_backward
-        backward = functools.partial(run_backward, roots, targets, True, False, horizon=tracer.start)  # type: ignore[arg-type]
+        options: Any = {"horizon": tracer.start, "keeps_masks": True}
         with observing(tracer), switched(grad_enabled=False):
-            found = tracer.watcher.run(backward)
-            self.gradients = {targets[node]: tracer.refer(clone(grad)) for node, grad in found.items()}
+            found = tracer.watcher.rehearse(functools.partial(run_backward, roots, targets, True, False, **options))
+            if tracer.watcher.reason is not None:
+                raise Untraceable(f"in the backward pass of its results {tracer.watcher.reason}")
+            for node, grad in found.items():
+                self.gradients[targets[node]] = tracer.refer(clone(cleaned(grad)))
+                if (mask := tensor_of(mask_of(grad))) is not None:
+                    self.gradients[~targets[node]] = tracer.refer(clone(mask))
         tracer.ran_backward = ran_backward
-        if tracer.watcher.reason or next(tracer.snapshot.changes(), None):
-            raise Untraceable(tracer.watcher.reason or "the backward pass of its results changes Python's state")
+        if next(tracer.snapshot.changes(), None):
+            raise Untraceable("the backward pass of its results changes Python's state")
         if len(tracer.draws) > draws:
             raise Untraceable("the backward pass of its results draws random numbers")
 
@@ -233,7 +241,9 @@ class Variant:
                 return False
         return True
 
-    def __call__(self, tensors: list[Tensor], numbers: list[float]) -> Any:
+    def __call__(
+        self, tensors: list[Tensor], numbers: list[float], is_unchanged: Callable[[], bool] | None = None
+    ) -> Any:
         inputs = tensors + list(map(full, self.rate_layouts, numbers))
         starts = {stream: stream.advance(count) for stream, count in self.advances.items()}
         late = [word for stream, offset in self.draws for word in (starts[stream][0], starts[stream][1] + offset)]
@@ -259,7 +269,8 @@ class Variant:
         for name in self.spent:
             values[name]._base, values[name]._node = None, spent_node(values[name])
         if self.differentiable:
-            rule, results = CompiledCall(self, list(starts.items())), [values[name] for name in self.differentiable]
+            rule = CompiledCall(self, list(starts.items()), is_unchanged)
+            results = [values[name] for name in self.differentiable]
             with switched(grad_enabled=True):
                 values.update(zip(self.differentiable, attach(rule, *inputs, *results, *made, *earlier)))
             for name, sources in self.sources.items():

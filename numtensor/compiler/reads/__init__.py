@@ -7,6 +7,7 @@
 | `bytecode` | follows one function instruction by instruction, to learn which object each one acts on |
 | `access` | says what an attribute, a subscript or a call reads of a given object |
 | `snapshot` | holds what was read, and refuses an object that it cannot look into |
+| `links`, `objects` | spell what is read as expressions, and know those for each kind of object |
 | `purity` | lists the code and the native objects that are trusted |
 | `arrays` | compares the contents of NumPy arrays |
 | `guards` | turns a snapshot into a function that checks it |

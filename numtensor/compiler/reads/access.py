@@ -20,23 +20,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numtensor.compiler.reads import purity
-from numtensor.compiler.reads.snapshot import (
-    BY_ANY_NAME,
-    CONTAINERS,
-    MISSING,
-    NAMES_FOR_ANY_NAME,
-    SEQUENCES,
-    Snapshot,
-    Variable,
-    has_dict,
-    own_attribute,
-)
+from numtensor.compiler.reads.links import CONTAINERS, MISSING, SEQUENCES, own_attribute
+from numtensor.compiler.reads.objects import BY_ANY_NAME, NAMES_FOR_ANY_NAME, has_dict
+from numtensor.compiler.reads.snapshot import MAX_ITEMS, Seen, Snapshot, Variable
 from numtensor.core.tensor import Tensor
 from numtensor.nn.module import Module
 
 UNKNOWN: Any = object()
 _BY_NAME = (getattr, hasattr, setattr, delattr, object.__getattribute__, object.__setattr__, object.__delattr__)
 _ARRAY_FACTS = ("shape", "ndim", "size", "dtype", "itemsize", "nbytes")
+_MUTATORS = ("add", "append", "appendleft", "clear", "extend", "insert", "pop", "remove", "setdefault", "update")
 _TABLES = (dict, OrderedDict, defaultdict)
 _METHODS = (types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks", "_compiled_call")
@@ -84,7 +77,14 @@ class Access:
         elif _among(function, BY_ANY_NAME):
             self._expose(owner)
         else:
+            if type(function) is types.MethodDescriptorType and function.__name__ in _MUTATORS:
+                self.changes(owner)
             self.use(function, owner)
+
+    def changes(self, value: Any) -> None:
+        """Changes are found after the call. This is only for a call that must not get that far."""
+        if self.snapshot.is_read_only and id(value) in self.snapshot.seen and not issubclass(type(value), Tensor):
+            self.snapshot.refuse(f"it changes {self.snapshot.seen[id(value)].path}")
 
     def _get(self, owner: Any, template: str, shown: str | None = None) -> Any:
         """An object that the call made itself needs no link, and all that it holds has been used."""
@@ -166,6 +166,7 @@ class Access:
 
     def set_attribute(self, owner: Any, name: str) -> None:
         """The link to the old value is what later shows the change."""
+        self.changes(owner)
         self.attribute(owner, name)
         self.use(owner)
 
@@ -262,27 +263,32 @@ class Access:
         if kind in _TABLES and (spelled := self._spelled(key)) is not None:
             value = self._entry(owner, f"$.get({spelled}, MISSING)", f"$[{key!r}]")
             return value if value is not MISSING else self.use(owner) if kind is defaultdict else UNKNOWN
-        if not is_literal(key):
-            return self.use(owner, key)
         if kind is np.ndarray and seen is not None and not seen.is_used:
-            if self.snapshot.peek(owner, f"$[{key!r}]") is MISSING:
-                return self.use(owner)
-            self.snapshot.link_contents(seen, f"$[{key!r}]")
-            return UNKNOWN
+            return self._part_of_array(seen, key)
+        if kind in (list, tuple) and type(key) is slice and is_literal(key) and key.step != 0:
+            places = range(self.length(owner))[key]
+            if len(places) <= MAX_ITEMS:
+                return self.use(*(self.item(owner, place) for place in places))
         if kind in SEQUENCES and type(key) is int:
             value = self._entry(owner, f"$[{key}]", f"$[{key}]")
             return UNKNOWN if value is MISSING else value
-        return self.use(owner)
+        return self.use(owner, key)
+
+    def _part_of_array(self, array: Seen, key: Any) -> Any:
+        if type(key) is np.ndarray:  # if it comes from outside, the guard holds it to these values
+            part: str | None = f"$[{self.snapshot.keep_key(key.copy())}]"
+        else:
+            part = f"$[{key!r}]" if is_literal(key) else None
+        if part is None or self.snapshot.peek(array.value, part) is MISSING:
+            return self.use(array.value, key)
+        self.snapshot.link_contents(array, part)
+        return self.use(key)
 
     def _spelled(self, key: Any) -> str | None:
         """An expression for the key of a table, if every call that passes the guard has this same key."""
         if is_literal(key):
             return None if type(key) is slice else repr(key)
-        if type(key) is not type:
-            return None
-        if key not in self.snapshot.keys:
-            self.snapshot.keys.append(key)
-        return f"keys[{self.snapshot.keys.index(key)}]"
+        return self.snapshot.keep_key(key) if type(key) is type else None
 
     def _entry(self, container: Any, template: str, shown: str) -> Any:
         """A container that was used is linked as it was then, and may now hold what the call has made."""
@@ -349,7 +355,9 @@ class Access:
             return self.item(first, args[1])
         if callee is isinstance and len(args) == 2:
             return UNKNOWN if type(args[1]) is type else self.use(args[1])
-        if callee is super and frame.f_code.co_argcount:
+        if (callee is vars or callee is dir) and not args:
+            self.snapshot.refuse(f"it calls {callee.__name__}() on its own variables")
+        elif callee is super and frame.f_code.co_argcount:
             self.variable(frame.f_code.co_varnames[0])
             self.use(frame.f_locals.get(frame.f_code.co_varnames[0]))
         elif callee is globals:

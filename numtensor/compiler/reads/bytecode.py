@@ -29,7 +29,7 @@ _IDLE = (
 )  # fmt: skip
 # These use the values that they take off the stack, and leave one new value there.
 _COMPUTING = (
-    "COMPARE_OP", "UNARY_NEGATIVE", "UNARY_POSITIVE", "UNARY_INVERT", "BUILD_LIST", "BUILD_SET", "BUILD_MAP",
+    "COMPARE_OP", "UNARY_POSITIVE", "UNARY_INVERT", "BUILD_LIST", "BUILD_SET", "BUILD_MAP",
     "BUILD_CONST_KEY_MAP", "MAKE_FUNCTION", "SET_FUNCTION_ATTRIBUTE", "LIST_TO_TUPLE", "FORMAT_WITH_SPEC",
     "CONVERT_VALUE", "GET_ITER",
 )  # fmt: skip
@@ -122,6 +122,8 @@ class Follower:
         pass
 
     def _unlisted(self, frame: types.FrameType, step: dis.Instruction) -> None:
+        if step.opname == "STORE_GLOBAL":
+            self.access.changes(self.access.snapshot.fix(frame.f_globals, "a global").value)
         if step.opcode in dis.hasname:
             self.access.unknown_attribute(self.access.global_variable(frame, step.argval), step.argval)
         elif step.opcode in dis.haslocal or step.opcode in dis.hasfree:
@@ -160,6 +162,8 @@ class Follower:
             value = self._pop()
             if step.opname == "STORE_DEREF":  # the link to a closure's old value is what later shows the change
                 self.access.variable(name)
+                if self.access.snapshot.is_read_only and name in frame.f_code.co_freevars:
+                    self.access.snapshot.refuse(f"it changes {name}")
             if type(value) is Method or not self.knows_locals:
                 self.access.use(value)
 
@@ -213,6 +217,11 @@ class Follower:
     def _subscript(self, frame: types.FrameType, step: dis.Instruction) -> None:
         self.stack.append(self.access.item(*self._pop_several(2)))
 
+    def _store_item(self, frame: types.FrameType, step: dis.Instruction) -> None:
+        owner, key = self._pop_several(2)
+        self.access.changes(owner)
+        self.access.use(owner, key, *self._pop_several(-2 - _effect(step)))
+
     def _slice(self, frame: types.FrameType, step: dis.Instruction) -> None:
         owner, start, stop = self._pop_several(3)
         self.stack.append(self.access.item(owner, self._literal(slice(start, stop), start, stop)))
@@ -239,6 +248,10 @@ class Follower:
         if step.argrepr in _ARITHMETIC and (are_ints or (type(a) is type(b) is str and step.argrepr == "+")):
             result = _ARITHMETIC[step.argrepr](a, b)
         self.stack.append(result)
+
+    def _negate(self, frame: types.FrameType, step: dis.Instruction) -> None:
+        value = self._pop()
+        self.stack.append(-value if type(value) is int else self.access.use(value))
 
     def _format(self, frame: types.FrameType, step: dis.Instruction) -> None:
         if step.arg or not self.stack or type(self.stack[-1]) not in (int, str):
@@ -296,10 +309,12 @@ _HANDLERS: dict[tuple[str, ...], _Handler] = {
     ("IMPORT_FROM",): Follower._import_member,
     ("MATCH_CLASS",): Follower._match_class,
     ("BINARY_SUBSCR",): Follower._subscript,
+    ("STORE_SUBSCR", "DELETE_SUBSCR"): Follower._store_item,
     ("BINARY_SLICE",): Follower._slice,
     ("BUILD_SLICE",): Follower._build_slice,
     ("BUILD_TUPLE",): Follower._build_tuple,
     ("BINARY_OP",): Follower._binary,
+    ("UNARY_NEGATIVE",): Follower._negate,
     ("FORMAT_VALUE", "FORMAT_SIMPLE"): Follower._format,
     ("BUILD_STRING",): Follower._build_string,
     ("CONTAINS_OP",): Follower._contains,

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from numtensor.compiler.reads import arrays, purity
-from numtensor.compiler.reads.snapshot import CONTAINERS, HELPERS, Seen, Snapshot, evaluate
+from numtensor.compiler.reads.links import CONTAINERS, HELPERS, evaluate
+from numtensor.compiler.reads.snapshot import Seen, Snapshot
 from numtensor.core.tensor import Tensor
 
 Setting = tuple[Any, str, int | None]  # an optimiser's group, a key, and the place in a pair such as `betas`
@@ -86,7 +87,7 @@ class _Source:
         text = template.replace("$", name, 1)
         if template.startswith("digest("):
             part = template.removeprefix("digest")
-            kept = self.constant(arrays.contents(evaluate(part, owner.value)))
+            kept = self.constant(arrays.contents(evaluate(part, owner.value, self.snapshot.keys)))
             self.require(f"holds({text.removeprefix('digest')}, {kept})", seen.path)
         elif template.startswith(("len(", "id(", "history_of(")) or _is_names(template, seen.value):
             self.require(f"{text} == {self.constant(seen.value)}", seen.path)

@@ -1,7 +1,6 @@
 """The objects from outside that a call has reached, each with the expressions that it has evaluated on them.
 
-An expression is a *link*, such as `$.__dict__.get('scale', MISSING)`, where `$` stands for the object. A link is made
-before the call can change its value. There are two ways to one:
+These are its *links*. A link is made before the call can change its value. There are two ways to one:
 
 - `link`, when it is known what is read of which object, as in `config["scale"]`. The rest of `config` is then free to
   change, and to hold anything.
@@ -11,130 +10,33 @@ before the call can change its value. There are two ways to one:
 
 from __future__ import annotations
 
-import array
-import contextvars
-import functools
 import operator
-import threading
 import types
-import weakref
-from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Hashable, ItemsView, Iterator, KeysView, Sequence, ValuesView
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from numtensor.compiler.reads import arrays, purity
-from numtensor.core.dispatch import current
+from numtensor.compiler.reads.links import CONTAINERS, MISSING, evaluate, same
+from numtensor.compiler.reads.objects import (
+    BY_ANY_NAME_IDS,
+    attributes_of,
+    cell,
+    contents_of,
+    functions_of,
+    has_dict,
+    is_unique,
+    scope_of,
+)
 from numtensor.core.tensor import Tensor
 from numtensor.nn.module import Module
 from numtensor.ops.random import Generator
 
 MAX_ITEMS = 4096  # of one container that is read whole
 MAX_VALUES = 200_000
-MISSING = object()
-SEQUENCES = (list, tuple, deque)
-CONTAINERS = (*SEQUENCES, dict, OrderedDict, defaultdict, set, frozenset)
-# These read attributes by names that only their arguments tell.
-BY_ANY_NAME = (
-    getattr, hasattr, setattr, delattr, vars, dir, operator.attrgetter, operator.methodcaller, object.__getattribute__,
-    object.__setattr__, object.__delattr__, object.__reduce_ex__, object.__reduce__, object.__getstate__, str.format,
-    str.format_map,
-)  # fmt: skip
-_BY_ANY_NAME_IDS = frozenset(map(id, BY_ANY_NAME))
-NAMES_FOR_ANY_NAME = frozenset(("__dict__", *(each.__name__ for each in BY_ANY_NAME if hasattr(each, "__objclass__"))))
 _MODULE_TABLES = frozenset(vars(Module()))
-_RAW_MEMORY = ("__array_interface__", "__array_struct__", "__cuda_array_interface__", "__dlpack__")
-# All that an instance of these native classes holds, besides its attributes.
-_PARTS: dict[type, tuple[str, ...]] = {
-    object: (),
-    threading.local: (),
-    types.SimpleNamespace: (),
-    types.MethodType: ("$.__func__", "$.__self__"),
-    types.BuiltinMethodType: ("$.__name__", "$.__self__"),
-    types.MethodWrapperType: ("$.__name__", "$.__self__"),
-    functools.partial: ("$.func", "$.args", "$.keywords"),
-    staticmethod: ("$.__func__",),
-    classmethod: ("$.__func__",),
-    property: ("$.fget", "$.fset", "$.fdel"),
-    slice: ("$.start", "$.stop", "$.step"),
-    weakref.ref: ("$()",),
-    contextvars.ContextVar: ("present($)",),
-    operator.attrgetter: ("$.__reduce__()[1]",),
-}
-_IMMUTABLE = (int, float, complex, str, bytes)  # as the base of a class such as an IntEnum
-
-
-def same(a: Any, b: Any) -> bool:
-    """Equal in every way that can reach a result, so 1 is not 1.0 and 0.0 is not -0.0."""
-    if a is b or type(a) is not type(b):
-        return a is b
-    if type(b) is tuple:
-        return len(a) == len(b) and all(map(same, a, b))
-    if isinstance(b, (float, complex, range, np.inexact)):
-        return repr(a) == repr(b)
-    return purity.is_atom(b) and bool(a == b)
-
-
-def history_of(tensor: Tensor) -> int:
-    """0 without a gradient, 1 for a leaf, 2 for a result; and 3 if a backward pass would call or fill something."""
-    node = (tensor if tensor._base is None and tensor._level is None else current(tensor))._node
-    if node is None:
-        return 0
-    return 3 if node.hooks or tensor._after_backward or (node.plan and node.tensor) else 2 if node.plan else 1
-
-
-def _extras(tensor: Tensor) -> tuple[str, ...]:
-    """The attributes that a user gave it."""
-    return tuple(name for name in vars(tensor) if not hasattr(Tensor, name))
-
-
-def _present(variable: contextvars.ContextVar[Any]) -> Any:
-    try:
-        return variable.get()
-    except LookupError:
-        return MISSING
-
-
-def _lacks(owner: Any, template: str) -> bool:
-    try:
-        evaluate(template, owner)
-    except (AttributeError, LookupError, ValueError):
-        return True
-    return False
-
-
-HELPERS = {
-    "MISSING": MISSING, "digest": arrays.digest, "extras": _extras, "history_of": history_of, "holds": arrays.holds,
-    "lacks": _lacks, "present": _present, "same": same,
-    **{kind.__name__: kind for kind in CONTAINERS},
-}  # fmt: skip
-
-
-@functools.lru_cache(maxsize=4096)
-def _getter(template: str) -> Callable[[Any, Any], Any]:
-    return eval("lambda x, keys: " + template.replace("$", "x", 1), dict(HELPERS))
-
-
-def evaluate(template: str, owner: Any, keys: Sequence[Any] = ()) -> Any:
-    return _getter(template)(owner, keys)
-
-
-def own_attribute(name: str) -> str:
-    """The link to an entry of an object's `__dict__`."""
-    return f"$.__dict__.get({name!r}, MISSING)"
-
-
-def scope_of(module: str) -> str | None:
-    """The part of numtensor that a module belongs to. Its code reads attributes of that part's classes alone."""
-    package, _, rest = module.partition(".")
-    return rest.partition(".")[0] if package == "numtensor" and not rest.startswith("nn.functional") else None
-
-
-def _functions_of(member: Any) -> list[Any]:
-    if type(member) is property:
-        return [each for each in (member.fget, member.fset, member.fdel) if each is not None]
-    return [member.__func__ if type(member) in (staticmethod, classmethod) else member]
 
 
 class Seen:
@@ -177,10 +79,12 @@ class Snapshot:
         self.places: dict[int, tuple[int, int, int]] = {}
         self.storages: dict[int, Any] = {}  # held, so that their ids stay theirs
         self.large_arrays: dict[str, int] = {}  # the bytes that a guard must compare, by path
-        self.keys: list[Any] = []  # a link spells a key that has no literal as `keys[0]`
+        self.keys: list[Any] = []
+        self._key_places: dict[int, int] = {}
         self.keys_read: set[str] = set()  # strings that followed code may have used as a key
         self.handled: set[int] = set()  # the objects that followed code itself has used
         self.compares_containers = False  # with `is`
+        self.is_read_only = False  # the call is refused before it changes anything
         self.asks_tensors = False  # for attributes that they may lack
         self._codes: dict[int, types.CodeType] = {}
         self._events: set[Hashable] = set()
@@ -236,7 +140,7 @@ class Snapshot:
     def _identify(self, seen: Seen, value: Any) -> None:
         """The links that every object has, however little of it is read."""
         kind = type(value)
-        if issubclass(kind, (type, types.ModuleType, Generator, *_IMMUTABLE)) or _is_native_function(value):
+        if is_unique(value):
             self.link(seen, "$", whole=True)
         if kind is types.FunctionType:
             return self._identify_function(seen, value)
@@ -265,13 +169,20 @@ class Snapshot:
         if not purity.is_followed(function):
             return
         for index, name in enumerate(code.co_freevars):
-            self.wait(seen, f"$.__closure__[{index}].cell_contents", name, Variable(name))
+            self.wait(seen, cell(index), name, Variable(name))
         if function.__defaults__:
             defaults = self.seen[id(self.link(seen, "$.__defaults__"))]
             for back, name in zip(range(1, len(defaults.value) + 1), reversed(code.co_varnames[: code.co_argcount])):
                 self.wait(defaults, f"$[-{back}]", name, Variable(name))
         for name in function.__kwdefaults__ or ():
             self.wait(seen, f"$.__kwdefaults__[{name!r}]", name, Variable(name))
+
+    def keep_key(self, key: Any) -> str:
+        """An expression for a key that has no literal."""
+        if id(key) not in self._key_places:
+            self._key_places[id(key)] = len(self.keys)
+            self.keys.append(key)
+        return f"keys[{self._key_places[id(key)]}]"
 
     def pin(self, value: Any) -> None:
         """Its `id()` was taken, so an equal object would not do."""
@@ -284,7 +195,7 @@ class Snapshot:
             self.link(seen, template, "$", whole=True)
         if seen.value.dtype.hasobject:
             return self.refuse(f"it reads {seen.path}, an array of Python objects")
-        values = evaluate(part, seen.value)
+        values = evaluate(part, seen.value, self.keys)
         if values.nbytes <= arrays.SMALL_BYTES:
             self.link(seen, f"{part}.tobytes()", "$", whole=True)
         elif f"digest({part})" not in seen.links:
@@ -322,7 +233,7 @@ class Snapshot:
         for seen in list(self.seen.values()):
             if type(seen.value) is types.FunctionType and name in seen.value.__code__.co_freevars:
                 index = seen.value.__code__.co_freevars.index(name)
-                self.use(self.link(seen, f"$.__closure__[{index}].cell_contents", name))
+                self.use(self.link(seen, cell(index), name))
 
     def learn(self, code: types.CodeType) -> None:
         """Notes a function's code, and that of the functions that it can make."""
@@ -348,7 +259,7 @@ class Snapshot:
                     return
                 if seen is not None and not seen.is_used:
                     self._open(seen, each)
-                elif id(each) in _BY_ANY_NAME_IDS:
+                elif id(each) in BY_ANY_NAME_IDS:
                     self.expose_all()
                 elif each is id or each is hash:
                     self.pin_all()
@@ -375,7 +286,7 @@ class Snapshot:
         ):
             return  # numtensor's functions are judged when they run
         self.asks_tensors |= isinstance(value, Tensor)
-        for name, template in self._attributes(value).items():
+        for name, template in attributes_of(value).items():
             if not (name.startswith("__") and isinstance(value, (type, types.ModuleType, types.FunctionType))):
                 self.use(self.link(seen, template, f"$.{name}"))
         for kind in value.__bases__ if isinstance(value, type) else [type(value)]:
@@ -390,9 +301,21 @@ class Snapshot:
     def _open(self, seen: Seen, value: Any) -> None:
         seen.is_used = True
         kind = type(value)
-        if not self._open_contents(seen, value):
+        base = purity.native_base(kind)
+        if base in CONTAINERS and base.__len__(value) > MAX_ITEMS:
+            return self.refuse(f"it reads all of {seen.path}, which has more than {MAX_ITEMS} items to check")
+        if base is np.ndarray:
+            self.link_contents(seen, "$")
+        elif (contents := contents_of(value)) is None:
             what = "is not known to be pure" if callable(value) else "has a state that cannot be checked"
             return self.refuse(f"it uses {seen.path}, a {kind.__name__} that {what}")
+        else:
+            for link in contents:
+                self.use(self.link(seen, *link))
+        for each in value.__bases__ if issubclass(kind, type) else ():
+            self.use(each)
+        if kind is operator.attrgetter:
+            self.expose_all()
         if not purity.is_native(kind):
             self.use(kind)
         if self._pins_all:
@@ -400,79 +323,13 @@ class Snapshot:
         self._open_attributes(seen, value)
         if isinstance(value, Module) and hasattr(kind, "_orig_mod"):
             self.use(self.link(seen, "$._orig_mod", "$"))
-        # Native and trusted code reads any attribute of these, as for `==` or repr().
-        is_read_whole = isinstance(value, types.SimpleNamespace) or kind.__module__.startswith("numpy")
-        if self._exposes_all or is_read_whole:
+        if self._exposes_all or kind.__module__.startswith("numpy"):  # NumPy's code is not followed
             self.expose(value)
-
-    def _open_contents(self, seen: Seen, value: Any) -> bool:
-        """Links what it holds besides attributes, and says whether that is possible."""
-        kind = type(value)
-        base = purity.native_base(kind)
-        templates: Any = ()
-        if base in CONTAINERS and base.__len__(value) > MAX_ITEMS:
-            self.refuse(f"it reads all of {seen.path}, which has more than {MAX_ITEMS} items to check")
-        elif base in SEQUENCES:
-            if all(getattr(kind, name) is getattr(base, name) for name in ("__getitem__", "__len__")):
-                templates = ["len($)", *(f"$[{index}]" for index in range(len(value)))]
-            else:  # a guard must not run the methods of a subclass
-                templates = [f"[*{base.__name__}.__iter__($)]"]
-        elif kind in (dict, OrderedDict) and all(type(key) in (str, int) for key in value):
-            self.link(seen, "tuple($)", "the keys of $", whole=True)
-            templates = [f"$[{key!r}]" for key in value]
-        elif issubclass(base, dict) and base in CONTAINERS:
-            table = base.__name__
-            self.use(self.link(seen, f"[*{table}.keys($)]", "the keys of $"))
-            self.use(self.link(seen, f"[*{table}.values($)]", "$.values()"))
-            templates = ["$.default_factory"] if base is defaultdict else []
-        elif base is types.MappingProxyType:
-            templates = ["[*$]", "[*$.values()]"]
-        elif base in (set, frozenset) or (kind is base and isinstance(value, (KeysView, ValuesView, ItemsView))):
-            templates = ["[*$]"]
-        elif base in (bytearray, memoryview, array.array):
-            for template in ("memoryview($).format", "memoryview($).shape", "bytes($)"):
-                self.link(seen, template, "$", whole=True)
-        elif base is np.ndarray:
-            self.link_contents(seen, "$")
-        elif issubclass(kind, type):
-            for each in value.__bases__:
-                self.use(each)
-            return not purity.is_native(value) or value in _PARTS
-        elif kind is types.FunctionType:
-            if not purity.is_followed(value):
-                cells = range(len(value.__closure__ or ()))
-                templates = [f"$.__closure__[{index}].cell_contents" for index in cells]
-            if purity.role_of(value.__globals__) is purity.Role.KERNELS:
-                return False
-        elif kind is types.BuiltinFunctionType and not _is_method(value):
-            return False
-        elif base in _PARTS:
-            if not issubclass(kind, Tensor) and any(map(_attribute_test(value), _RAW_MEMORY)):
-                return False
-            if base is operator.attrgetter:
-                self.expose_all()
-            templates = _PARTS[base]
-        elif base not in (types.ModuleType, *_IMMUTABLE):
-            return False
-        for template in templates:
-            self.use(self.link(seen, template))
-        return True
-
-    def _attributes(self, value: Any) -> dict[str, str]:
-        """The link to each attribute that it has itself."""
-        kind = type(value)
-        found: dict[str, str] = {}
-        for base in kind.__mro__:
-            if not (purity.is_native(base) or purity.is_trusted_class(base)):
-                slots = [name for name, member in vars(base).items() if type(member) is types.MemberDescriptorType]
-                found |= {name: f"$.{name}" for name in slots}
-        if issubclass(kind, Tensor):
-            return found | {name: own_attribute(name) for name in _extras(value)}
-        if has_dict(value):
-            found |= {name: own_attribute(name) for name in vars(value) if type(name) is str}
-        if kind is types.FunctionType:
-            found |= {name: f"$.{name}" for name in ("__name__", "__qualname__", "__module__", "__doc__")}
-        return found
+        elif base is types.SimpleNamespace:  # `==` and repr() read all its attributes, but call none
+            for name, template in attributes_of(value).items():
+                member = self.link(seen, template, f"$.{name}")
+                if type(member) is np.ndarray or contents_of(member) is not None:
+                    self.use(member)
 
     def _open_attributes(self, seen: Seen, value: Any) -> None:
         is_class = isinstance(value, type)
@@ -482,16 +339,14 @@ class Snapshot:
             if has_dict(value):
                 is_large = isinstance(value, (Module, types.ModuleType, types.FunctionType))
                 self.link(seen, "len($.__dict__)" if is_large else "tuple($.__dict__)", "the attributes of $", True)
-            if any(vars(base).get("__slots__") for base in bases) and not isinstance(value, tuple):
-                self.link(seen, "$", whole=True)  # what trusted code keeps in slots is its own matter
         elif is_class:
             self.link(seen, "len($.__dict__)", "the attributes of $")
-        for name, template in self._attributes(value).items():
+        for name, template in attributes_of(value).items():
             events: list[Hashable] = [name, *((scope, name) for scope in scopes)]
             is_needed = name in _MODULE_TABLES and isinstance(value, Module)
             if is_class or isinstance(value, types.ModuleType):
                 member = vars(value)[name]
-                functions = _functions_of(member)
+                functions = functions_of(member)
                 if all(map(purity.is_followed, functions)):  # Python itself calls methods such as __getitem__
                     events += [id(function.__code__) for function in functions]
                 elif is_class and name.startswith("__") and type(member) is not types.GetSetDescriptorType:
@@ -526,27 +381,3 @@ class Snapshot:
         if template.startswith("["):  # a new list each time
             return not same(tuple(now), tuple(before))
         return not same(now, before)
-
-
-def has_dict(value: Any) -> bool:
-    kind = type(value)
-    return bool(kind.__dictoffset__) or issubclass(kind, threading.local)
-
-
-def _attribute_test(value: Any) -> Callable[[str], bool]:
-    """`hasattr` without running the object's code."""
-    tables = [*map(vars, type(value).__mro__), *([vars(value)] if has_dict(value) else [])]
-    return lambda name: any(name in table for table in tables)
-
-
-def _is_native_function(value: Any) -> bool:
-    kind = type(value)
-    if kind is types.BuiltinFunctionType:
-        return not _is_method(value)
-    return callable(value) and purity.is_native(kind) and kind is not types.FunctionType and kind not in _PARTS
-
-
-def _is_method(builtin: Any) -> bool:
-    """Whether it is bound to an object, which then decides whether it is pure."""
-    is_bound = not isinstance(builtin.__self__, (type, types.ModuleType, type(None)))
-    return is_bound and builtin.__name__ not in purity.IMPURE_ATTRIBUTES | NAMES_FOR_ANY_NAME

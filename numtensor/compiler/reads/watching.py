@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import gc
 import sys
+import threading
 import traceback
 import types
 from collections.abc import Callable
 from typing import Any
 
+from numtensor import world
 from numtensor.compiler.reads import hooks, purity
 from numtensor.compiler.reads.access import Access
 from numtensor.compiler.reads.bytecode import Follower, parsed
+from numtensor.compiler.reads.objects import scope_of
 from numtensor.compiler.reads.purity import Role
-from numtensor.compiler.reads.snapshot import Snapshot, scope_of
+from numtensor.compiler.reads.snapshot import Snapshot
 from numtensor.exchange import lendable
+from numtensor.interrupts import bracket, in_one_call
 from numtensor.ops import printing
 
 # Functions of numtensor that hand out what a tensor holds without telling the tracer.
@@ -24,6 +29,10 @@ _LEAKS = {
     id(printing.formatted.__code__): "Python reads the value of a tensor to format it",
     id(lendable.__code__): "it hands out the address of a tensor",
 }
+
+
+class _BrokenOff(BaseException):
+    """Ends a rehearsal."""
 
 
 class Watcher:
@@ -35,7 +44,8 @@ class Watcher:
         self._frame: types.FrameType | None = None  # the one that is being looked at
         self._followed: dict[int, types.CodeType] = {}
         self._trusted: dict[int, types.CodeType] = {}
-        self._hears_starts = False
+        self.calls_followed = 0
+        self._hears_starts = self._is_collecting = False
         self.snapshot = Snapshot(func, args, kwargs, self.stop)
         self._access = Access(self.snapshot)
         self._safely(None, self._access.start, func, args, kwargs)
@@ -54,7 +64,24 @@ class Watcher:
         return "" if frame is None else f", at\n{traceback.format_stack(frame, limit=1)[0].rstrip()}"
 
     def run(self, function: Callable[[], Any]) -> Any:
-        return hooks.listen(self, functools.partial(self._call, function))
+        thread = threading.get_ident()
+
+        def on_collection(when: str, phase: str, _: Any) -> None:
+            if phase == when and threading.get_ident() == thread:
+                self._is_collecting = phase == "start"
+
+        # What the garbage collector runs is no part of the call. These two stand before and after its other callbacks.
+        first, last = functools.partial(on_collection, "start"), functools.partial(on_collection, "stop")
+        install = [functools.partial(gc.callbacks.insert, 0, first), functools.partial(gc.callbacks.append, last)]
+        remove = [functools.partial(gc.callbacks.remove, each) for each in (first, last)]
+        with bracket(in_one_call(install), in_one_call(remove)):
+            return hooks.listen(self, functools.partial(self._call, function))
+
+    def rehearse(self, function: Callable[[], Any]) -> Any:
+        """For a call that eager code would not make. It is broken off before it does anything that could be noticed."""
+        self.snapshot.is_read_only = True
+        with contextlib.suppress(_BrokenOff):
+            return self.run(function)
 
     def _call(self, function: Callable[[], Any]) -> Any:
         if not self._hears_starts:  # or this function would have been the first
@@ -65,15 +92,19 @@ class Watcher:
         """An error of ours must not reach the traced code, which might catch it and go on unwatched."""
         self._frame = frame
         try:
-            return function(*args)
+            result = function(*args)
         except Exception as error:
+            result = None
             self.stop(f"its Python code could not be followed ({error!r})")
         finally:
             self._frame = None
+        if self.snapshot.is_read_only and self.reason is not None:
+            raise _BrokenOff
+        return result
 
     def started(self, frame: types.FrameType, can_step: bool) -> hooks.Step | None:
         self._hears_starts = True
-        if id(frame.f_code) in self._trusted or self.is_paused or self.reason is not None:
+        if id(frame.f_code) in self._trusted or self.is_paused or self._is_collecting or self.reason is not None:
             return None
         return self._safely(frame, self._enter, frame, can_step)
 
@@ -87,6 +118,7 @@ class Watcher:
             return self._enter_trusted(frame, role)
         if not self._belongs_to_the_call(frame):
             return None
+        self.calls_followed += 1
         is_new = id(code) not in self._followed
         if is_new:
             self._followed[id(code)] = code
@@ -105,6 +137,8 @@ class Watcher:
         if purity.is_impure(module, code.co_name):
             return self.stop(f"it calls {code.co_qualname} of {module}, which is not pure")
         self._trusted[id(code)] = code
+        if frame.f_globals is vars(world):
+            self.snapshot.link(self.snapshot.fix(world, "world"), "$._is_open", "whether a process group is open")
         scope = scope_of(module) if role is Role.LIBRARY else None
         if scope is not None:
             strings = [each for constant in code.co_consts for each in _flat(constant) if type(each) is str]
