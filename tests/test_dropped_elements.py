@@ -112,6 +112,11 @@ def test_a_dropped_slope_does_not_count(name):
         assert_allclose(hessian(summed(ROOTS[name]))(x).detach().numpy(), [[0, 0], [0, -1 / 32]], 1e-12, err_msg=way)
 
 
+@pytest.mark.parametrize("nothing", [slice(0), torch.tensor([False, False])])
+def test_an_empty_selection_drops_everything(nothing):
+    assert backward(lambda x: x.log().softmax(0)[nothing], f64([0.0, -1.0])).tolist() == [0, 0]
+
+
 def test_a_boolean_index_drops_elements():
     assert backward(lambda x: x.log()[x > 0], f64([0.0, 4.0, -1.0])).tolist() == [0, 0.25, 0]
 
@@ -150,6 +155,12 @@ def test_an_infinite_slope_stays_in_its_place_in_a_jacobian(jacobian):
     assert jacobian(torch.sqrt)(f64([0.0, 4.0])).tolist() == [[INF, 0], [0, 0.25]]
     matrix = f64([[1.0, INF], [3.0, 4.0]])
     assert jacobian(lambda x: matrix @ x)(f64([1.0, 2.0])).tolist() == matrix.tolist()
+
+
+@pytest.mark.parametrize("way", HESSIANS)
+def test_an_infinite_slope_stays_in_its_place_in_the_hessian_of_a_product(way):
+    hessian = HESSIANS[way](lambda x: x.sqrt() @ (x.sqrt() + 1))(f64([0.0, 4.0]))
+    assert hessian.flatten()[1:].tolist() == pytest.approx([0, 0, -1 / 32])
 
 
 def test_forces_and_stiffness_without_self_terms():

@@ -68,6 +68,8 @@ STAGES = {
     "linear": lambda x, w: F.linear(x, w, w[0]),
     "from the left": lambda x, w: (w @ x.T).T,
     "batched product": lambda x, w: (x.reshape(ROWS, 2, 2) @ (x.reshape(ROWS, 2, 2).mT + w[:2, :2])).flatten(1),
+    "solve": lambda x, w: torch.linalg.solve(w + 2 * torch.eye(WIDTH), x.T).T,
+    "triangle": lambda x, w: torch.linalg.solve_triangular(w + 1, x.T, upper=True).T,
     "convolution": lambda x, w: F.conv1d(x[:, None], w[None, :1, :3], padding=1)[:, 0],
 }
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from functools import cache, partial, reduce
 from typing import Any
 
-from numtensor.core.dispatch import apply2, apply_view
+from numtensor.core.dispatch import apply_view
 from numtensor.core.primitive import Plan, Values
 from numtensor.core.tensor import Tensor
 from numtensor.layout import Ints, Layout
-from numtensor.masks.masked import Mask, Masked, as_tensor, cleaned, derived, known, mask_of, masked, tensor_of
+from numtensor.masks.masked import Branch, Mask, Masked, as_tensor, cleaned, derived, known, mask_of, masked, tensor_of
 from numtensor.masks.sparse import SPARSE, added, placed
 from numtensor.masks.tensors import (
     any_over,
@@ -24,7 +24,7 @@ from numtensor.masks.tensors import (
     without_repeats,
 )
 from numtensor.pieces import dense
-from numtensor.primitives.pointwise import DIV, EQ, MUL
+from numtensor.primitives.pointwise import DIV, MUL
 from numtensor.primitives.views import clone, expand, reshape
 
 
@@ -106,7 +106,7 @@ class Selecting(Elementwise):
         one = as_counts(None, plan.layout.resized(()))
         return from_counts(plan.primitive.vjp(plan, one, operands, alone(plan.operands, position, True))[position])
 
-    def narrowed(self, plan: Plan, position: int, mask: Mask | None, operands: Values) -> Mask | None:
+    def narrowed(self, plan: Plan, position: int, mask: Mask | None, operands: Values) -> Mask:
         return Mask(lambda tensor: both(tensor, self.chosen(plan, position, operands)), mask)
 
     def push_forward(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Any:
@@ -118,14 +118,15 @@ class Selecting(Elementwise):
 class Choosing(Selecting):
     """`where`, whose condition is the mask."""
 
-    def chosen(self, plan: Plan, position: int, operands: Values) -> Tensor:
-        condition = without_repeats(operands[0])
-        return condition if position == 1 else apply2(EQ, condition, False)
-
-    def narrowed(self, plan: Plan, position: int, mask: Mask | None, operands: Values) -> Mask | None:
-        if position == 1 and mask is None:  # there is nothing to put off
-            return known(unless_full(self.chosen(plan, position, operands)))
-        return super().narrowed(plan, position, mask, operands)
+    def narrowed(self, plan: Plan, position: int, mask: Mask | None, operands: Values) -> Mask:
+        condition, holds = operands[0], position == 1
+        if type(mask) is Branch and mask.condition is condition and mask.holds == holds:
+            return mask
+        branch = Branch(mask, condition, holds)
+        branch.drops_rows |= plan.layout.ndim < 2 or condition._layout.broadcast_strides(plan.layout.shape)[-1] == 0
+        if holds and mask is None:
+            branch.tensor()  # that runs no op, and if it drops nothing then no mask need travel
+        return branch
 
     def push_forward(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Any:
         condition = clone(without_repeats(args[0]))  # the mask outlives this op, and NumPy could change the original

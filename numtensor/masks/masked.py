@@ -6,23 +6,29 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from numtensor.core.dispatch import apply2
 from numtensor.core.tensor import Tensor
 from numtensor.layout import Ints
-from numtensor.masks.tensors import any_over, unbroadcast, unless_full, varying
+from numtensor.masks.tensors import any_over, both, unbroadcast, unless_full, varying, without_repeats
 from numtensor.pieces import dense
-from numtensor.primitives.pointwise import where
+from numtensor.primitives.pointwise import EQ, where
 from numtensor.primitives.reductions import sum_to
 
 PENDING: Any = object()
 
 
 class Mask:
-    """`compute(*tensors of the sources)`, on demand. Most gradients reach a leaf or meet a dense one before that."""
+    """`compute(tensor of the source)`, on demand. Most gradients reach a leaf or meet a dense one before that.
 
-    __slots__ = ("compute", "found", "sources")
+    It `drops_rows` if it stems from an op that dropped whole rows, whatever it has been through since.
+    """
 
-    def __init__(self, compute: Callable[..., Tensor | None] | None, *sources: Mask | None) -> None:
-        self.compute, self.sources = compute, sources
+    __slots__ = ("compute", "drops_rows", "found", "sources")
+
+    def __init__(self, compute: Callable[..., Tensor | None] | None, source: Mask | None = None) -> None:
+        self.compute = compute
+        self.sources: tuple[Mask | None, ...] = (source,)
+        self.drops_rows: bool = source is not None and source.drops_rows
         self.found: Tensor | None = PENDING
 
     def needs(self) -> Sequence[Mask | None]:
@@ -31,7 +37,7 @@ class Mask:
     def evaluate(self) -> Tensor | None:
         """Once all that it `needs` is found."""
         assert self.compute is not None
-        return unless_full(self.compute(*[source and source.found for source in self.sources]))
+        return unless_full(self.compute(tensor_of(self.sources[0])))
 
     def tensor(self) -> Tensor | None:
         """A loop and no recursion, since a chain of masks is as long as the graph."""
@@ -51,23 +57,45 @@ class Mask:
         """Where any element along `dims` counts.
 
         The mask that a layer (a product or a norm) passes on costs launches in all the layers before it, and on a GPU
-        nobody sees that it drops no row. So there a layer takes only a mask whose shape says that it selects rows.
+        nobody sees that it drops no row. So there a layer takes only a mask that is known to be one of rows.
         """
         mask = self.tensor()
         if mask is None or not varying(mask, dims):
             return mask
-        return None if is_layer and not mask._layout.is_on_cpu else unless_full(any_over(mask, dims))
+        if is_layer and not mask._layout.is_on_cpu and not self.drops_rows:
+            return None
+        return unless_full(any_over(mask, dims))
+
+
+class Branch(Mask):
+    """The part of the mask `outer` in which a condition `holds`, or does not."""
+
+    __slots__ = ("condition", "holds", "outer")
+
+    def __init__(self, outer: Mask | None, condition: Tensor, holds: bool) -> None:
+        super().__init__(None, outer)
+        self.outer, self.condition, self.holds = outer, condition, holds
+
+    def evaluate(self) -> Tensor | None:
+        condition = without_repeats(self.condition)
+        return unless_full(both(tensor_of(self.outer), condition if self.holds else apply2(EQ, condition, False)))
+
+    def complements(self, other: Mask) -> bool:
+        """Whether the two together are `outer`."""
+        if type(other) is not Branch:
+            return False
+        return other.outer is self.outer and other.condition is self.condition and other.holds != self.holds
 
 
 def tensor_of(mask: Mask | None) -> Tensor | None:
     return None if mask is None else mask.tensor()
 
 
-def known(tensor: Tensor | None) -> Mask | None:
+def known(tensor: Tensor | None, drops_rows: bool = False) -> Mask | None:
     if tensor is None:
         return None
     mask = Mask(None)
-    mask.found = tensor
+    mask.found, mask.drops_rows = tensor, drops_rows
     return mask
 
 

@@ -22,6 +22,12 @@ def _layout(plan: Plan, position: int) -> Layout:
     return plan.layout if position == OUT else plan.operands[position]
 
 
+def _blanked(plan: Plan, values: Values, position: int, mask: Tensor) -> Tensor:
+    others = [each for place, each in enumerate(plan.operands) if place != position and type(each) is Layout]
+    is_largest = all(each.numel < _layout(plan, position).numel for each in (plan.layout, *others))
+    return blanked(values[position], mask, is_largest)
+
+
 class Rowwise(Dependence):
     """A row counts if any of its elements does. The derivative of one that does not may come out as NaN.
 
@@ -46,9 +52,9 @@ class Rowwise(Dependence):
             if edge is not None or is_factor:
                 own = masks[position] = self.reached(plan, mask, OUT, position)
                 if is_factor and own is not None:
-                    factors[position] = blanked(factors[position], own)
+                    factors[position] = _blanked(plan, saved, position, own)
         grads = plan.primitive.vjp(plan, value, factors, edges)
-        return [masked(grad, known(own), False) for grad, own in zip(grads, masks)]
+        return [masked(grad, known(own, mask.drops_rows), False) for grad, own in zip(grads, masks)]
 
     def push_forward(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Any:
         unmasked = [None if mask_of(tangent) else cleaned(tangent) for tangent in tangents]
@@ -60,7 +66,7 @@ class Rowwise(Dependence):
             for target, factor in enumerate(args if self.blanks else ()):
                 if target != source and isinstance(factor, Tensor):
                     own = self.reached(plan, mask, source, target)
-                    factors[target] = factor if own is None else blanked(factor, own)
+                    factors[target] = factor if own is None else _blanked(plan, args, target, own)
             term = plan.primitive.jvp(plan, alone(tangents, source, cleaned(tangent)), factors, out)
             terms.append(masked(term, known(self.reached(plan, mask, source, OUT)), False))
         return total(terms)
@@ -103,6 +109,19 @@ class PerMatrix(Rowwise):
         own, wanted = (_layout(plan, position).ndim - len(stack) for position in (source, target))
         tensor = mask.over(tuple(range(-own, 0)))
         return None if tensor is None else reshaped(tensor, stack + (1,) * own, stack + (1,) * wanted)
+
+
+class Solving(PerMatrix):
+    """(a, b). Each column of the result depends on that column of b, and the gradient of a adds up over them."""
+
+    def reached(self, plan: Plan, mask: Mask, source: int, target: int) -> Tensor | None:
+        return super().reached(plan, mask, source, target) if 0 in (source, target) else mask.over((-2,))
+
+    def pull_back(self, plan: Plan, g: Any, saved: Values, edges: Values) -> Values:
+        mask = mask_of(g)
+        if mask is not None and edges[0] is not None and (columns := mask.over((-2,))) is not None:
+            saved = (*saved[:OUT], _blanked(plan, saved, OUT, columns))
+        return super().pull_back(plan, g, saved, edges)
 
 
 class Standardizing(Rowwise):

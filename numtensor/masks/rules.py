@@ -45,6 +45,7 @@ DEPENDENCES: dict[type, Dependence] = {
     affine_norm.NormalizeBackward: rowwise.AffineStandardizing(inputs=2),
     linalg.Matmul: rowwise.Multiplying(),
     linalg.Factorisation: rowwise.PerMatrix(),
+    **dict.fromkeys((linalg.Solve, linalg.SolveTriangular), rowwise.Solving()),
     Convolution: rowwise.Convolving(),
 }
 

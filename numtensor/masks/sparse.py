@@ -13,7 +13,7 @@ from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
 from numtensor.layout import Ints, Layout
 from numtensor.masks.boxes import Outline, outline
-from numtensor.masks.masked import PENDING, Mask, Masked, cleaned, mask_of, masked, tensor_of
+from numtensor.masks.masked import PENDING, Branch, Mask, Masked, cleaned, mask_of, masked, tensor_of
 from numtensor.masks.tensors import as_counts, can_read, from_counts, unless_full, with_rank, without_repeats
 from numtensor.pieces import Pieces, Viewed, dense, joined
 from numtensor.primitives.indexing import Scattered
@@ -36,6 +36,13 @@ def _value_layout(part: Any) -> Layout:
     if type(part) is Viewed:
         return _value_layout(part.part)
     return part.region.layout if type(part) is Patch else part.frame.resized(part.places._layout.shape)
+
+
+def _takes_rows(part: Any) -> bool:
+    if type(part) is Patch:
+        frame, layout, _ = part.region
+        return layout.shape[1:] == frame.shape[1:] and layout.numel < frame.numel
+    return type(part) is Scattered and part.dim == 0
 
 
 def _drawn(regions: Sequence[Region]) -> Tensor:
@@ -100,6 +107,7 @@ class Placed(_OfParts):
     def __init__(self, part: Any, inner: Mask | None) -> None:
         self.where, self.inner, self.found = _with_value(part, None), inner, PENDING
         self.region: Region | None = part.region if inner is None and type(part) is Patch else None  # if that is all
+        self.drops_rows = _takes_rows(part) or (inner is not None and inner.drops_rows)
 
     def parts(self) -> Sequence[Mask]:
         return (self,)
@@ -124,7 +132,8 @@ class Placed(_OfParts):
         return unless_full(from_counts(small.dense()))
 
     def over(self, dims: Ints, is_layer: bool = False) -> Tensor | None:
-        if type(self.where) is Scattered and self.where.dim - self.where.frame.ndim in dims:
+        part = self.where
+        if type(part) is Scattered and part.dim - part.frame.ndim in dims and part.places._layout.numel:
             # It does not matter which elements of a row were taken.
             return None if self.inner is None else self.inner.over(dims, is_layer)
         return super().over(dims, is_layer)
@@ -148,6 +157,7 @@ class Union(_OfParts):
 
     def __init__(self, first: Mask, second: Mask) -> None:
         self.sources, self.found = (first, second), PENDING
+        self.drops_rows = first.drops_rows and second.drops_rows
 
     def parts(self) -> Sequence[Mask]:
         parts, seen = [], set()
@@ -185,6 +195,8 @@ def added(old: Any, new: Any, in_place: bool) -> Any:
     total = joined(cleaned(old), cleaned(new), in_place)
     if old.mask.found is None or new.mask.found is None or _are_halves(old.mask, new.mask):
         return total
+    if type(old.mask) is Branch and old.mask.complements(new.mask):
+        return masked(total, old.mask.outer, True)
     return Masked(total, Union(old.mask, new.mask), True)
 
 
@@ -194,7 +206,7 @@ class _Counted(Mask):
     __slots__ = ("counts", "gradient")
 
     def __init__(self, counts: Pieces, gradient: Pieces) -> None:
-        super().__init__(lambda: from_counts(counts.total()))
+        super().__init__(lambda _: from_counts(counts.total()))
         self.counts, self.gradient = counts, gradient
 
 
@@ -219,4 +231,6 @@ def through_write(plan: Plan, g: Any, saved: Values, edges: Values) -> Values:
     counts = _counts_for(buffer, mask_of(g))
     taken = plan.primitive.vjp_in_place(plan, buffer.total(), saved, edges)
     taken_counts = plan.primitive.vjp_in_place(plan, counts.total(), saved, edges)
-    return Masked(buffer, _Counted(counts, buffer), True), masked(taken, Mask(lambda: from_counts(taken_counts)), True)
+    return Masked(buffer, _Counted(counts, buffer), True), masked(
+        taken, Mask(lambda _: from_counts(taken_counts)), True
+    )

@@ -116,10 +116,12 @@ def _mapping_levels(x: Tensor) -> set[Level]:
     return levels
 
 
-def blanked(factor: Tensor, mask: Tensor) -> Tensor:
-    """A factor of a derivative, with 0 in place of the elements that meet only dropped ones."""
+def blanked(factor: Tensor, mask: Tensor, is_largest: bool) -> Tensor:
+    """A factor of a derivative, with 0 in place of the elements that meet only dropped ones.
+
+    If the mask differs between the samples of a vmap, each gets its own copy of a factor that they shared. For the
+    largest tensor of an op, such as a weight, that is worth it only if it is not finite.
+    """
     mask = unbroadcast(mask, factor._layout.shape)
-    if _mapping_levels(mask) <= _mapping_levels(factor):
-        return where(mask, factor, 0)
-    # Each sample of a vmap would get its own copy of a weight. That is worth it only for one that is not finite.
-    return where(mask, factor, 0) if is_seen_to_be_spoiled(factor) else factor
+    is_cheap = not is_largest or _mapping_levels(mask) <= _mapping_levels(factor)
+    return where(mask, factor, 0) if is_cheap or is_seen_to_be_spoiled(factor) else factor

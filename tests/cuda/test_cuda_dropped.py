@@ -1,0 +1,62 @@
+"""Dropped elements on the GPU, where no mask may be looked at."""
+
+import math
+
+import pytest
+
+import numtensor as torch
+
+F = torch.nn.functional
+
+
+def gradients(f, *inputs):
+    leaves = [x.cuda().requires_grad_() for x in inputs]
+    return [g.cpu() for g in torch.autograd.grad(f(*leaves).sum(), leaves)]
+
+
+def test_a_dropped_branch():
+    (got,) = gradients(lambda x: torch.where(x > 0, x.sqrt(), 3 * x), torch.tensor([4.0, 0.0, -1.0]))
+    assert got.tolist() == [0.25, 3, 3]
+
+
+@pytest.mark.parametrize(
+    "drop",
+    [
+        lambda y: y[:2],
+        lambda y: y[torch.tensor([1, 0])],
+        lambda y: torch.where(torch.tensor([True, True, False]).cuda(), y.sum(1), 0),
+    ],
+)
+def test_a_dropped_row_leaves_the_weights_alone(drop):
+    def layers(x, w):
+        return F.layer_norm(F.hardtanh(x @ w, -1, 0.5), (3,), w[0], w[1]).square()
+
+    x, w = torch.linspace(-1, 1, 9).reshape(3, 3), torch.linspace(0.3, 2, 9).reshape(3, 3).cos()
+    wanted = torch.func.grad(lambda x, w: layers(x[:2], w).sum(), (0, 1))(x, w)
+    x[2] = math.nan
+    torch.testing.assert_close(gradients(lambda x, w: drop(layers(x, w)), x, w), list(wanted), rtol=1e-4, atol=1e-4)
+
+
+def test_logits_with_an_ignored_label():
+    logits, labels = torch.tensor([[0.0, 0.0], [-math.inf, -math.inf]]), torch.tensor([0, -100]).cuda()
+    assert gradients(lambda x: F.cross_entropy(x, labels), logits)[0].tolist() == [[-0.5, 0.5], [0, 0]]
+
+
+def test_ordinary_layers_apply_no_mask(launches):
+    layers = torch.nn.Linear(3, 4), torch.nn.ReLU(), torch.nn.Linear(4, 2)
+    loss = F.cross_entropy(torch.nn.Sequential(*layers).cuda()(torch.ones(2, 3).cuda()), torch.tensor([0, 1]).cuda())
+    launches.clear()
+    loss.backward()
+    assert any("relu_backward" in str(kernel) for kernel in launches)
+    assert not any("where" in str(kernel) for kernel in launches)
+
+
+def test_the_two_branches_of_a_loss_leave_no_mask_for_the_layers(launches):
+    def wheres(depth):
+        net = torch.nn.Sequential(*[torch.nn.Linear(1, 1) for _ in range(depth)]).cuda()
+        loss = F.smooth_l1_loss(net(torch.ones(2, 1).cuda()), torch.zeros(2, 1).cuda())
+        launches.clear()
+        loss.backward()
+        return sum("where" in str(kernel) for kernel in launches)
+
+    assert 0 < wheres(1) == wheres(3)
