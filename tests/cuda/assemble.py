@@ -26,7 +26,7 @@ CAPABILITY = (9, 0)
 TUNED = ("copy.mosaic", "pad.pad", "pad.unpad", "reduce.tree")
 CONVOLUTIONS = ("conv.tiled", "conv.thin")
 # The families that must neither spill nor divide integers. Those that take packs of 4 elements load 16 bytes.
-NETWORK = ("softmax.", "normalization.", "pooling.", "labels.", "winograd.")
+NETWORK = ("softmax.", "normalization.", "pooling.", "labels.")
 # Its derivatives cancel badly in float32, so the scalar function that both devices share computes in float64.
 DEFINED_IN_FLOAT64 = ("sinc",)
 # For an angle above 1e5, CUDA's own sinf, cosf and tanf reduce it in integers and scale the result by this constant.

@@ -15,7 +15,6 @@ from numtensor.kernels.cuda.abi import pack_length
 from numtensor.kernels.cuda.pointwise import as_formula
 from numtensor.kernels.fusion import Formula
 from numtensor.kernels.generated import SOURCES
-from numtensor.kernels.windows import IMAGE, RESPONSE, WEIGHT
 from numtensor.layout import contiguous
 from numtensor.primitives.pointwise import Pointwise
 from numtensor.userops.pointwise import generated
@@ -130,8 +129,6 @@ def kernels() -> list[Kernel]:
     found += [("rows.scan", op, name) for name in NUMBERS for op in ("sum", "prod")]
     found += [("rows.scan", "recurrence", name) for name in FLOATS]
     found += dict.fromkeys(_convolutions())
-    found += [("winograd.to_spectra", role) for role in (IMAGE, WEIGHT, RESPONSE)]
-    found += [("winograd.from_spectra", role) for role in (WEIGHT, RESPONSE)]
     found += [("matmul.tiled", name) for name in ALL]
     found += update_kernels()
     found += _network_kernels()

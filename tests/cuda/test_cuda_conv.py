@@ -7,14 +7,17 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import numtensor as torch
+from numtensor.core.dispatch import apply2
 from numtensor.kernels.cuda import conv, simulator
 from numtensor.kernels.cuda.abi import SIDE, THREADS
 from numtensor.kernels.cuda.conv_product import as_product
-from numtensor.kernels.windows import IMAGE, RESPONSE, WEIGHT
+from numtensor.kernels.windows import IMAGE, RESPONSE, WEIGHT, Windows
 from numtensor.nn import functional
-from tests.cuda.convolutions import VIEWS, convolved, each_direction, operands, problem
+from numtensor.primitives.convolution import CONVOLUTIONS
 from tests.cuda.support import FLOATS, same, untouched, whole
 
+DIRECTIONS = {"image": IMAGE, "weight": WEIGHT, "response": RESPONSE}
+each_direction = pytest.mark.parametrize("result", DIRECTIONS.values(), ids=DIRECTIONS)
 TILES = [(torch.float32, tile) for tile in conv.tiles(torch.float32, "int32")]
 TILES += [(torch.float64, tile) for tile in conv.tiles(torch.float64, "int32")[:3]]
 BOTH_KERNELS = conv.SMALL, conv.THIN[1]
@@ -23,6 +26,24 @@ GUARD = 8
 
 def name(value):
     return f"{value.rows}x{value.columns}" if isinstance(value, conv.Tile) else str(value)
+
+
+def problem(samples, groups, inputs, outputs, image, taps, stride=1, padding=0, dilation=1, dtype=torch.float32):
+    """An image, a weight and a response on the CPU, their windows, and the number of groups."""
+    stride, padding, dilation = (tuple(np.broadcast_to(x, len(image)).tolist()) for x in (stride, padding, dilation))
+    sizes = zip(image, taps, stride, padding, dilation)
+    counts = tuple((size + 2 * width - (k - 1) * gap - 1) // step + 1 for size, k, step, width, gap in sizes)
+    shapes = (samples, groups * inputs, *image), (groups * outputs, inputs, *taps), (samples, groups * outputs, *counts)
+    tensors = [whole(*shape, dtype=dtype, seed=role) for role, shape in enumerate(shapes)]
+    return tensors, Windows(image, taps, counts, stride, padding, dilation), groups
+
+
+def operands(result, tensors):
+    return [each for role, each in enumerate(tensors) if role != result]
+
+
+def convolved(result, tensors, windows, groups):
+    return apply2(CONVOLUTIONS[result], *operands(result, tensors), (windows, groups))
 
 
 def with_cut(cut, result, tensors, windows, groups):
@@ -97,6 +118,14 @@ def test_shares_of_the_depth(result):
     channels = conv.SMALL.step + 1
     sizes = {IMAGE: (1, 1, 1, channels), WEIGHT: (channels, 2, 1, 1), RESPONSE: (1, 2, channels, 1)}[result]
     check([conv.Cut(tile, 3) for tile in BOTH_KERNELS], result, *problem(*sizes, (5,), (3,), 2, 1))
+
+
+VIEWS = {
+    "channels last": lambda x: x.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2),
+    "reversed": lambda x: x.permute(3, 2, 1, 0).contiguous().permute(3, 2, 1, 0),
+    "spaced": lambda x: torch.stack([x, x + 1], -1)[..., 1],
+    "broadcast": lambda x: x[:1, :, :, :1].expand(x.shape),
+}
 
 
 @each_direction

@@ -12,7 +12,6 @@ import numtensor as nt
 from numtensor.kernels.cuda import blas
 from numtensor.kernels.padding import MODES
 from numtensor.primitives.shape import UNPAD
-from tests.cuda.convolutions import check_within_tolerance, each_direction, problem
 from tests.cuda.support import ALL, FLOATS, same, whole, with_gradient
 
 HUGE = 2**31 + 2**20
@@ -214,12 +213,3 @@ def test_a_forked_child_gets_a_clear_error():
     """
     output = python(code)
     assert output.startswith("False") and output.count("use the 'spawn' start method") == 3, output
-
-
-@each_direction
-@pytest.mark.parametrize(("channels", "side"), [(64, 56), (256, 14)])
-def test_the_error_of_winograds_method_in_a_wide_layer(channels, side, result, launches):
-    tensors, *params = problem(32, 1, channels, channels, (side, side), (3, 3), 1, 1)
-    nt.manual_seed(0)
-    check_within_tolerance(result, [nt.randn(each.shape) for each in tensors], *params)
-    assert any(kernel[0] == "winograd.from_spectra" for kernel in launches)

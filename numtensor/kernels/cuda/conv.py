@@ -7,18 +7,17 @@ gives the same bits. Where tiles are too few, each block takes a share of the de
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
 from typing import NamedTuple
 
 from numtensor import dtypes
 from numtensor.kernels.cpu.program import ceil_div
-from numtensor.kernels.cuda import memory, winograd
+from numtensor.kernels.cuda import memory
 from numtensor.kernels.cuda.abi import SIDE, SIMULATED, THREADS, UNROLL, WARP
 from numtensor.kernels.cuda.conv_product import OTHER, Axis, Product, as_product
 from numtensor.kernels.cuda.copy import copy
 from numtensor.kernels.cuda.program import Run, bind, divisor, index_type, table, walk_words
 from numtensor.kernels.cuda.reduce import reduce
-from numtensor.kernels.windows import IMAGE, RESPONSE, WEIGHT, Windows
+from numtensor.kernels.windows import IMAGE, Windows
 from numtensor.layout import Ints, Layout
 
 SHARES_BYTES = 32 << 20  # of scratch memory, at most
@@ -117,7 +116,7 @@ def _axis_words(axis: Axis, share: int, index: str) -> list[int]:
 
 
 def _launch(product: Product, out: Layout, cut: Cut) -> Run:
-    """run(gate, out, windowed, plain), where `out` has room for a result from each share."""
+    """run(out, windowed, plain), where `out` has room for a result from each share."""
     tile, index = cut.tile, index_type(product.reach())
     axes: list[list[int]] = []
     for columns, depth in product.phases:
@@ -142,7 +141,7 @@ def _launch(product: Product, out: Layout, cut: Cut) -> Run:
 
 def planned(product: Product, out: Layout, cut: Cut) -> Run:
     """run(out, windowed, plain)"""
-    launch = partial(_launch(product, out, cut), 0)
+    launch = _launch(product, out, cut)
     if cut.shares > 1:
         shares = out.resized((cut.shares, out.numel))
         join = reduce("sum", out.resized((out.numel,)), shares, (0,))
@@ -164,20 +163,6 @@ def planned(product: Product, out: Layout, cut: Cut) -> Run:
     return over_zeros
 
 
-def with_fewer_products(quickly: Run, product: Product, out: Layout) -> Run:
-    """Winograd's method, and then the direct one, which runs only if the first has met an infinity or NaN."""
-    directly = _launch(product, out, min(each for each in cuts(product, out) if each[1].shares == 1)[1])
-    clear = copy(out.resized((), dtypes.int64), None)
-
-    def run(target: int, windowed: int, plain: int) -> None:
-        spoiled = memory.allocate(8)
-        clear(spoiled.address, 0)
-        quickly(spoiled.address, target, windowed, plain)
-        directly(spoiled.address, target, windowed, plain)
-
-    return run
-
-
 def convolve(result: int, out: Layout, first: Layout, second: Layout, windows: Windows, groups: int) -> Run:
     """run(out, first, second): the tensor with the role `result` from the other two, in the order of their roles."""
     is_empty = not (out.numel and first.numel and second.numel)
@@ -187,13 +172,7 @@ def convolve(result: int, out: Layout, first: Layout, second: Layout, windows: W
         return lambda target, *_: fill(target, 0)
     if product.reach() >= 1 << 62:
         raise RuntimeError(f"convolution: offsets overflow 64 bits in {windows}; use less padding, stride or dilation")
-    layouts = [first, second]
-    layouts.insert(result, out)
-    if winograd.applies(out.dtype, windows, groups) and winograd.pays(layouts[WEIGHT], layouts[RESPONSE]):
-        windowed, plain = (second, first) if result == IMAGE else (first, second)
-        run = with_fewer_products(winograd.planned(result, out, windowed, plain, windows), product, out)
-    else:
-        run = planned(product, out, cheapest(product, out))
+    run = planned(product, out, cheapest(product, out))
     if result == IMAGE:
         return lambda target, weight, response: run(target, response, weight)
     return run

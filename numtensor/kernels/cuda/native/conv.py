@@ -1,7 +1,6 @@
 """The two kernels of convolution. They take the same words, but for the last. See `kernels.cuda.conv_product`.
 
 Neither lets the padding take part in a result, so an infinite weight spoils only the windows in which it meets a pixel.
-Given the address of a `gate`, they run only if its word is set.
 """
 
 from __future__ import annotations
@@ -31,7 +30,6 @@ from numtensor.kernels.cuda.native.intrinsics import (
     shared,
     store,
     viewed,
-    word,
 )
 from numtensor.kernels.cuda.native.target import barrier, block, blocks, inline, thread
 
@@ -297,10 +295,8 @@ def tiled(name: str, index: str, height: int, width: int, across: int, rounds: i
         groups: int, groups_multiplier: int, groups_shift: int, shares: int, shares_multiplier: int, shares_shift: int,
         axes: int, axis_words: int, rows: int, last: int, signs: int,
         out_share: int, out_group: int, out_row: int, plain_group: int, plain_row: int, windowed_group: int,
-        along_depth: int, plain_along_depth: int, gate: int, out: int, windowed: int, plain: int,
+        along_depth: int, plain_along_depth: int, out: int, windowed: int, plain: int,
     ) -> None:  # fmt: skip
-        if gate and not word(gate, 0):
-            return
         divisors = (
             (high, high_multiplier, high_shift), (wide, wide_multiplier, wide_shift),
             (groups, groups_multiplier, groups_shift), (shares, shares_multiplier, shares_shift),
@@ -395,10 +391,8 @@ def thin(name: str, index: str, height: int) -> Any:
         groups: int, groups_multiplier: int, groups_shift: int, shares: int, shares_multiplier: int, shares_shift: int,
         axes: int, axis_words: int, rows: int, last: int, signs: int,
         out_share: int, out_group: int, out_row: int, plain_group: int, plain_row: int, windowed_group: int,
-        along_depth: int, column_bits: int, gate: int, out: int, windowed: int, plain: int,
+        along_depth: int, column_bits: int, out: int, windowed: int, plain: int,
     ) -> None:  # fmt: skip
-        if gate and not word(gate, 0):
-            return
         divisors = (
             (high, high_multiplier, high_shift), (wide, wide_multiplier, wide_shift),
             (groups, groups_multiplier, groups_shift), (shares, shares_multiplier, shares_shift),
