@@ -331,3 +331,17 @@ def test_numbers_that_cannot_be_learnt_are_refused():
     ):
         with pytest.raises(RuntimeError, match="derivative"):
             call()
+
+
+@pytest.mark.parametrize("size", [3, 20])
+def test_each_of_many_small_sets_gets_its_own_scale(size):
+    rng = np.random.default_rng(0)
+    values, g = rng.standard_normal((2, 3001, size))
+    values *= np.geomspace(1e-3, 1e3, 3001)[:, None]
+    x = torch.tensor(values, requires_grad=True)
+    y = torch.nn.functional.rms_norm(x, (size,), eps=0.0)
+    scale = np.mean(values**2, 1, keepdims=True) ** -0.5
+    unit = values * scale
+    np.testing.assert_allclose(y.detach(), unit, 1e-12)
+    (slope,) = torch.autograd.grad(y, x, torch.tensor(g))
+    np.testing.assert_allclose(slope.numpy() / scale, g - unit * np.mean(g * unit, 1, keepdims=True), atol=1e-12)

@@ -45,6 +45,19 @@ def run_start(plan: Any, index: int, run: int) -> int:
     return ((lead * plan[2] + run) * plan[3] + own) * plan[4]
 
 
+@inline
+def next_scale(scales: Any, known: Any, eps: float, begin: int, index: int, end: int) -> Any:
+    """The scale of set `index`, in a walk from `begin` to `end`. The strip `scales` holds those of the next sets.
+
+    They are found together, in vectors. One by one, the root and the quotient cost more than a small set does.
+    """
+    place = (index - begin) % ABREAST
+    if not place:
+        for k in range(min(ABREAST, end - index)):
+            write(scales, k, inverse_spread(read(known, 2 * (index + k) + 1), eps))
+    return scales[place]
+
+
 def _gap(name: str) -> Any:
     return scaled_gap if name == "float64" else inline(lambda x, guess, factor: x - guess)
 
@@ -90,8 +103,9 @@ def standardize(name: str) -> Any:
         plan, args = words(plan_address), words(args_address)
         out, x = pointer(args[0], element), pointer(operand(plan, args, 0), element)
         known, eps = pointer(operand(plan, args, 1), element), pointer(args[3], float64)[0]
-        for index in range(start * plan[1], min(stop * plan[1], plan[0])):
-            mean, scale, inner = known[2 * index], element(inverse_spread(known[2 * index + 1], eps)), plan[4]
+        scales, end, inner = pointer(stack(STRIP_BYTES), element), min(stop * plan[1], plan[0]), plan[4]
+        for index in range(start * plan[1], end):
+            mean, scale = known[2 * index], next_scale(scales, known, eps, start * plan[1], index, end)
             for part in range(plan[2]):
                 first = run_start(plan, index, part)
                 for i in range(inner):
@@ -110,8 +124,9 @@ def standardize_backward(name: str) -> Any:
         out, g = pointer(args[0], element), pointer(operand(plan, args, 0), element)
         x, known = pointer(operand(plan, args, 1), element), pointer(operand(plan, args, 2), element)
         eps, outer, inner = pointer(args[4], float64)[0], plan[2], plan[4]
-        for index in range(start * plan[1], min(stop * plan[1], plan[0])):
-            mean, scale = known[2 * index], element(inverse_spread(known[2 * index + 1], eps))
+        scales, end = pointer(stack(STRIP_BYTES), element), min(stop * plan[1], plan[0])
+        for index in range(start * plan[1], end):
+            mean, scale = known[2 * index], next_scale(scales, known, eps, start * plan[1], index, end)
             total = products = 0.0
             for part in range(outer):
                 first = run_start(plan, index, part)
