@@ -96,6 +96,20 @@ def test_a_rate_set_by_hand_while_resuming_stands(loads_first):
     assert optimizer.param_groups[0]["lr"] == 0.003
 
 
+class OwnStep(schedules.LRScheduler):
+    """As many published warm-ups do, it sets the rates itself."""
+
+    def step(self):
+        self.last_epoch += 1
+        self.optimizer.param_groups[0]["lr"] = self.base_lrs[0] * (self.last_epoch + 1) / END
+
+
+@pytest.mark.parametrize("order", ["mos", "mso", "oms"])
+def test_a_subclass_with_a_step_of_its_own(order):
+    states, rest = interrupted([OwnStep])
+    assert resumed(order, [OwnStep], states) == rest
+
+
 def test_a_new_schedule_starts_from_the_loaded_rate():
     (saved, _), _ = interrupted([SCHEDULES["step"]])
     optimizer = new_optimizer()

@@ -89,6 +89,7 @@ class LRScheduler:
             self.step()
         finally:
             self._is_initial = False
+        self._history().scheduled = self._rates()  # a subclass's own `step` may have set them directly
 
     def _resumed_rates(self) -> list[Any]:
         """For a schedule that changes the present rate by factors, when it is made with a `last_epoch`.
