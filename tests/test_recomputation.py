@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import pickle
 import threading
 import weakref
 
@@ -144,6 +145,20 @@ def test_only_the_input_is_kept(body):
     assert len(storages_held(residual(x))) > 2
 
 
+def test_weights_from_a_pickle_save_as_much_memory():
+    def net(depth):
+        layers = nn.Sequential(*(layer for _ in range(depth) for layer in (nn.Linear(50, 50), nn.Tanh())))
+        return pickle.loads(pickle.dumps(layers.double()))  # its memory is NumPy's
+
+    def program(call):
+        layers = net(3)
+        return grad(call(layers, x).sum(), [x, *layers.parameters()])
+
+    x = leaf(60, 50)
+    agrees(program)
+    assert len(storages_held(checkpoint(net(3), x))) == 7  # the input, and each layer's weight and bias
+
+
 def test_temporaries_die_at_once_and_the_input_after_backward():
     def f(x):
         temporary = weakref.ref(x * 2)
@@ -192,9 +207,20 @@ def test_layers_with_state_move_it_once_for_each_call():
     agrees(program, rtol=1e-12, atol=1e-12)  # under an observer another kernel moves the running statistics
 
 
-def test_constants_may_move_on_in_place():
+def test_a_wide_batch_norm_in_eval_and_then_in_training():
     def program(call):
-        x, time, array = leaf(1024), torch.zeros(()), np.zeros(1024)
+        layer, x = nn.BatchNorm1d(2048).double(), leaf(3, 2048)
+        y = call(lambda x: layer.eval()(x).sin(), x)
+        layer.train()(x)
+        return grad(y.sum(), x)
+
+    agrees(program)
+
+
+@pytest.mark.parametrize("size", [0, 3, 4096])
+def test_constants_may_move_on_in_place(size):
+    def program(call):
+        x, time, array = leaf(size), torch.zeros(()), np.zeros(size)
         y = x
         for _ in range(3):
             y = call(lambda y, t: ((y + t).sin() + torch.from_numpy(array)).cos(), y, time)

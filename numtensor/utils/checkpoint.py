@@ -11,19 +11,25 @@ from numtensor.autograd.custom import attach
 from numtensor.core.primitive import Plan, Run, Values
 from numtensor.core.state import Observer, observed, observing, state, tick
 from numtensor.core.tape import Node
-from numtensor.core.tensor import Tensor, handle
+from numtensor.core.tensor import Tensor, allocate, handle
 from numtensor.exchange import Borrowed, lent, values_of
 from numtensor.kernels import BACKENDS
+from numtensor.layout import Layout
 from numtensor.mutation import copy_
 from numtensor.primitives import random
-from numtensor.primitives.views import clone
 from numtensor.saved import changed_by
 from numtensor.userops.custom import Custom
 from numtensor.utils.recomputation import Buffer, Dropped, Part, behind
 
 __all__ = ["checkpoint", "checkpoint_sequential"]
 
-SMALL = 4096  # bytes. Constants up to this size are copied, since loops often move a time or a counter on in place.
+# In bytes. Constants up to this size are copied, since a time, a counter or running statistics often move on in place.
+SMALL = 16384
+
+
+@functools.lru_cache(maxsize=1024)
+def _copier(target: Layout, source: Layout | None) -> Run:
+    return BACKENDS[target.device].copy.copy(target, source)
 
 
 def _restored(values: Values, node: Node) -> tuple[Values, int]:
@@ -57,11 +63,14 @@ class _Segment(Observer):
     def _part(self, tensor: Tensor) -> Part:
         if part := self._made_part(tensor):
             return part
+        is_borrowed = isinstance(tensor._storage, Borrowed)
+        if is_borrowed:  # its owner may write to it at any time, unseen
+            tensor = _copy_if_small(tensor)
         key = id(tensor._storage), tensor._storage.version, tensor._address, tensor._layout
         if key not in self.read:
             self.read[key] = Buffer(tensor, tick())
             self.read[key].keep(tensor._storage)
-            if tensor._node is None:
+            if tensor._node is None and not is_borrowed:
                 self.constants.add(self.read[key])
         return Part(self.read[key], 0, tensor._layout)
 
@@ -96,19 +105,23 @@ class _Segment(Observer):
         source = value._layout if isinstance(value, Tensor) else None
         is_own = isinstance(value, Tensor) and value._storage is target._storage
         if target._base is None and target._layout.is_dense and not is_own:
-            self._note(target, BACKENDS[target._layout.device].copy.copy(target._layout, source), [value])
+            self._note(target, _copier(target._layout, source), [value])
 
-    def _is_steady(self, buffer: Buffer) -> bool:
-        """Whether memory from elsewhere can be counted on. What this call wrote to, the next one will too."""
+    def _is_steady(self, buffer: Buffer, relied_on: set[tuple[int, int]]) -> bool:
+        """Whether memory from elsewhere can be counted on. What this call wrote to, the next one will too.
+
+        Another library's memory counts only if the plain call relies on it too, as it does on weights from a file.
+        """
         assert isinstance(buffer.kept, Tensor)
         storage = buffer.kept._storage
-        is_foreign = isinstance(storage, Borrowed) or id(storage) in self.exposed
-        return not is_foreign and storage.version < self.start
+        is_foreign = isinstance(storage, Borrowed) and (buffer.address, buffer.layout.span) not in relied_on
+        return not is_foreign and id(storage) not in self.exposed and storage.version < self.start
 
     def _dependable(self, saved: Sequence[Tensor]) -> set[Buffer]:
         """The buffers that backward can have. One that cannot be made again is kept, if a node has it anyway."""
         at_hand = {part.buffer: tensor._storage for tensor in saved if (part := self._made_part(tensor))}
-        found = set(filter(self._is_steady, self.read.values()))
+        relied_on = {(tensor._address, tensor._layout.span) for tensor in saved}
+        found = {buffer for buffer in self.read.values() if self._is_steady(buffer, relied_on)}
         for buffer, storage_id in self.made.values():
             if storage_id in self.exposed:
                 continue
@@ -143,7 +156,8 @@ class _Segment(Observer):
             each.kept = lightened(tensor)
         kept = [each for each in behind(each.part.buffer for each in group) if each.run is None]
         for each in self.constants.intersection(kept):
-            _copy_if_small(each)
+            assert isinstance(each.kept, Tensor)
+            each.kept = _copy_if_small(each.kept)
         return kept
 
 
@@ -157,12 +171,14 @@ def _plainly_saved(node: Node) -> dict[int, Tensor]:
     return found
 
 
-def _copy_if_small(buffer: Buffer) -> None:
-    assert isinstance(buffer.kept, Tensor)
-    span = buffer.layout.resized([buffer.layout.span])
-    if span.nbytes <= SMALL:
-        copy = clone(handle(span, buffer.kept._storage, buffer.address))
-        buffer.kept, buffer.time = handle(buffer.layout, copy._storage, copy._address), tick()
+def _copy_if_small(tensor: Tensor) -> Tensor:
+    """The copy has the same strides, so the recorded kernels fit it. It is no op, so observers do not hear of it."""
+    span = tensor._layout.resized([tensor._layout.span])
+    if span.nbytes > SMALL:
+        return tensor
+    copy = allocate(span)
+    _copier(span, span)(copy._address, tensor._address)
+    return handle(tensor._layout, copy._storage, copy._address)
 
 
 def checkpoint(
