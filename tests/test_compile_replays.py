@@ -61,6 +61,17 @@ class TestMemory:
         assert sum(buffer.layout.nbytes for buffer in compiled._cases[0].variant.forward.constants) == 2 * 4096
 
 
+@pytest.mark.parametrize(("length", "selects"), [(0, False), (2, True), (4, False)])
+def test_a_constant_mask_that_is_alike_throughout_costs_nothing(length, selects):
+    def f(x):
+        return torch.where(torch.arange(4) < length, x, -x).cumsum(0)
+
+    compiled, x = strict(f), torch.arange(4.0)
+    compiled(x + 1)
+    assert torch.equal(compiled(x), f(x))
+    assert ("where" in compiled.explain().split("# inputs")[1]) == selects
+
+
 class TestViews:
     @pytest.mark.parametrize("written", [lambda base: base, lambda base: base[:2]], ids=["base", "other view"])
     def test_a_view_that_it_made_a_leaf_is_protected(self, written):

@@ -23,12 +23,18 @@ def fold_constants(ops: list[Op]) -> None:
             last_reader |= {ref.buffer: op for ref in op.reads if ref.buffer not in last_reader}
     made = {op.out.buffer for op in computing}
     for op in reversed(computing):
-        op.out.buffer.value = allocate(op.out.buffer.layout)
-        run, args = kernel_of(BACKENDS[op.out.layout.device], Group(op), raises_late=False)
-        run(*[_address(arg) if type(arg) is Ref else arg.value if type(arg) is Scalar else arg for arg in args])
+        if op.out.buffer.value is None:
+            compute(op)
         for ref in op.reads:
             if last_reader[ref.buffer] is op and ref.buffer in made and ref.buffer not in kept:
                 ref.buffer.value = None
+
+
+def compute(op: Op) -> None:
+    """Gives a value to the result of an op whose operands have theirs."""
+    op.out.buffer.value = allocate(op.out.buffer.layout)
+    run, args = kernel_of(BACKENDS[op.out.layout.device], Group(op), raises_late=False)
+    run(*[_address(arg) if type(arg) is Ref else arg.value if type(arg) is Scalar else arg for arg in args])
 
 
 def _chosen(ops: list[Op]) -> set[Buffer]:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
+from numtensor import dtypes
 from numtensor.compiler.program import Buffer, Op, Ref, Scalar
 from numtensor.dtypes import Number, dtype
 from numtensor.exchange import peek
 from numtensor.layout import contiguous
 from numtensor.primitives.views import full
 
+MAX_MASK_BYTES = 16 << 20  # that are spent on computing constant masks, to look at their values
 # They check values, and so must run even if nothing reads their result.
 MAY_RAISE = frozenset(
     ("check_range", "gather", "pick_labelled", "require", "scatter", "solve", "solve_triangular", "cholesky")
@@ -26,8 +28,10 @@ def _rounded(scalar: Scalar, to: dtype) -> Number:
 class Simplifier:
     """Takes the ops in order, once all writes and all escaping buffers are known."""
 
-    def __init__(self) -> None:
+    def __init__(self, compute: Callable[[Op], None]) -> None:
+        self._compute, self._mask_bytes = compute, 0
         self._moved: dict[Buffer, tuple[Buffer, int]] = {}
+        self._makers: dict[Buffer, Op] = {}  # of constants
         self._versions: Counter[Buffer] = Counter()
         self._results: dict[Any, Buffer] = {}
         self._fills: dict[Buffer, Any] = {}  # constants with one value throughout
@@ -55,6 +59,9 @@ class Simplifier:
                     self._fills[out] = _rounded(op.args[0], out.layout.dtype)
                 if self._is_repeat(op):
                     continue
+                self._makers[out] = op
+                if out.layout.dtype is dtypes.bool and self._mask_bytes < MAX_MASK_BYTES:
+                    self._look_at_mask(out)
             elif self._is_needless_copy(op, made) or self._is_repeat(op):
                 continue
             kept.append(op)
@@ -62,10 +69,30 @@ class Simplifier:
                 made.add(out)
         return kept
 
+    def _look_at_mask(self, mask: Buffer) -> None:
+        """A backward pass makes masks of what was dropped, and a constant one often turns out to drop nothing."""
+        wanted = [mask]
+        while wanted:
+            op = self._makers[wanted[-1]]
+            missing = [ref.buffer for ref in op.reads if ref.buffer.value is None and ref.buffer in self._makers]
+            if missing:
+                wanted.append(missing[0])
+                continue
+            self._mask_bytes += wanted.pop().layout.nbytes
+            if self._mask_bytes > MAX_MASK_BYTES:
+                return
+            self._compute(op)
+        assert mask.value is not None
+        values = peek(mask.value)[0]
+        if values.all() or not values.any():
+            self._fills[mask] = bool(values.all())
+
     def _simplify_pointwise(self, op: Op) -> None:
         for place, arg in enumerate(op.args):
             if type(arg) is Ref and arg.buffer in self._fills:
                 op.args[place] = Scalar(self._fills[arg.buffer], arg.layout.dtype)
+        if op.name == "where" and type(op.args[0]) is Scalar:
+            op.name, op.args = "cast", [op.args[1 if op.args[0].value else 2]]
         for place in {"mul": (0, 1), "div": (1,)}.get(op.name, ()):
             if type(op.args[place]) is Scalar and op.args[place].value == 1:
                 op.name, op.args = "cast", [op.args[1 - place]]

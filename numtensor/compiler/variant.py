@@ -11,7 +11,7 @@ from typing import Any
 from numtensor import pytree
 from numtensor.autograd.custom import Tensors, attach, note_sources
 from numtensor.compiler.executable import Executable
-from numtensor.compiler.folding import fold_constants
+from numtensor.compiler.folding import compute, fold_constants
 from numtensor.compiler.history import CompiledCall, is_spent, nodes_behind, spent_node
 from numtensor.compiler.program import Buffer, Lowering, Ref
 from numtensor.compiler.reads.purity import is_atom
@@ -173,7 +173,7 @@ class Variant:
         ):
             raise Untraceable("a result with a history is a view of an input, or depends on an input that it changes")
 
-        simplifier = Simplifier()
+        simplifier = Simplifier(compute)
         forward, backward = simplifier.simplified(forward), simplifier.simplified(backward)
         handed = {name: simplifier.final(ref) for name, ref in handed.items()}
         gradients = {place: simplifier.final(ref) for place, ref in gradients.items()}
