@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from heapq import heappop, heappush
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from heapq import heapify, heappop, heappush
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from numtensor.core.primitive import Values
-from numtensor.core.state import observed, state
+from numtensor.core.state import observed, state, switched
 from numtensor.core.tape import NOTHING, Node
 from numtensor.core.tensor import Tensor
 from numtensor.layout import Layout
@@ -54,6 +55,41 @@ def _on_paths(nodes: list[Node], targets: Collection[Node]) -> set[Node]:
     return needed
 
 
+class PausedPass(NamedTuple):
+    """A backward pass while the user's code runs at `node`."""
+
+    node: Node
+    gradients: dict[Node, Any]  # of the nodes that have yet to run
+    queue: list[tuple[int, Node]]
+    results: dict[Node, Any]
+    exposed: list[Any] | None
+
+    def take_if_whole(self, wanted: Node) -> Tensor | None:
+        """Takes a node's gradient out of the pass, if no more of it can arrive."""
+        if wanted in self.results:
+            return self.results.pop(wanted)
+        # Leaves are old, so they wait in the queue until the end. Among themselves they keep their order.
+        is_waiting_leaf = wanted.plan is None and self.node.plan is not None and wanted in self.gradients
+        if not is_waiting_leaf or self._leads_to(wanted):
+            return None
+        self.queue.remove((-wanted.time, wanted))
+        heapify(self.queue)
+        g = self.gradients.pop(wanted)
+        if wanted.hooks:
+            g = after_hooks(g, _run_hooks(wanted, as_tensor(g), self.exposed))
+        return cleaned(g if type(g) is Tensor else masked(as_tensor(g), mask_of(g), True))
+
+    def _leads_to(self, leaf: Node) -> bool:
+        found = [self.node, *self.gradients]
+        seen: set[Node | None] = {None, *found}
+        for node in found:
+            if leaf in node.edges:
+                return True
+            found += [edge for edge in set(node.edges) if edge is not None and edge not in seen]
+            seen.update(node.edges)
+        return False
+
+
 def run_backward(
     roots: Sequence[tuple[Node, Tensor | Masked]],
     targets: Collection[Node] | None,
@@ -63,11 +99,13 @@ def run_backward(
     exposed: list[Any] | None = None,
     horizon: int = 0,
     keeps_masks: bool = False,
+    on_grad_access: Callable[[PausedPass, Tensor], None] | None = None,
 ) -> dict[Node, Any]:
     """The gradients of `targets`, or with None of every node that has a tensor for its `.grad`.
 
     No gradient flows into the nodes in `cut`. Nodes older than `horizon` pass none on. `exposed` collects
     the storages that hooks have seen. With `keeps_masks` a result may be `Masked`, for a pass that is part of another.
+    `on_grad_access` is called before a hook reads or sets a tensor's `.grad`.
     """
     edges: Values
     grads: Values
@@ -109,7 +147,9 @@ def run_backward(
             g, plan = gradients.pop(node), node.plan
             edges, grads = node.edges, ()
             if node.hooks:
-                g = after_hooks(g, _run_hooks(node, as_tensor(g), exposed))
+                paused = PausedPass(node, gradients, queue, results, exposed)
+                with switched(on_grad_access=on_grad_access and partial(on_grad_access, paused)):
+                    g = after_hooks(g, _run_hooks(node, as_tensor(g), exposed))
             if node.tensor is not None if targets is None else node in targets:
                 if type(g) is not Tensor:
                     g = masked(as_tensor(g), mask_of(g), True)
@@ -123,10 +163,14 @@ def run_backward(
             saved = () if node.saved is NOTHING else saved_values(node, create_graph, edges)
             if type(g) is Tensor and not plan.drops:
                 grads = plan.primitive.vjp(plan, g, saved, edges)
+            elif type(g) is dict and on_grad_access:  # the results of a Function, such as a module's backward hook
+                paused = PausedPass(node, gradients, queue, results, exposed)
+                with switched(on_grad_access=partial(on_grad_access, paused)):
+                    grads = pull_back(plan, g, saved, edges, in_place)
             else:
                 grads = pull_back(plan, g, saved, edges, in_place)
             if saved and not retain_graph:
-                node.saved = None
+                node.saved = node.token = None
             g = saved = grad = None  # type: ignore[assignment]
             if observed:
                 for observer in state.observers:

@@ -86,9 +86,21 @@ def detach_(tensor: Tensor) -> Tensor:
     return tensor
 
 
+def read_grad(tensor: Tensor) -> Tensor | None:
+    """The gradient that `backward` has accumulated, or None."""
+    if state.on_grad_access is not None:
+        state.on_grad_access(tensor)
+    return get_grad(tensor) if observed else tensor._grad
+
+
+def assign_grad(tensor: Tensor, grad: Tensor | None) -> None:
+    if state.on_grad_access is not None:
+        state.on_grad_access(tensor)
+    set_grad(tensor, grad)
+
+
 @effect
 def get_grad(tensor: Tensor) -> Tensor | None:
-    """The gradient that `backward` has accumulated, or None."""
     return tensor._grad
 
 

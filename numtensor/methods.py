@@ -93,7 +93,7 @@ class TensorMethods(TensorBasics):
     data: Tensor = _property(
         mutation.get_data, _set_data, doc="`detach()`. Assigning swaps the memory and keeps the history."
     )
-    grad: Tensor | None = _property(leaves.get_grad, leaves.set_grad, lambda self: leaves.set_grad(self, None))
+    grad: Tensor | None = _property(leaves.read_grad, leaves.assign_grad, lambda self: leaves.assign_grad(self, None))
     grad_fn = property(leaves.grad_fn)
     is_leaf: builtins.bool = _property(leaves.is_leaf)
     requires_grad: builtins.bool = _property(leaves.requires_grad, _set_requires_grad)

@@ -26,16 +26,17 @@ from numtensor.aliasing import (
     set_history,
     take_over,
 )
-from numtensor.core.data_writes import log_write
+from numtensor.core.data_writes import log_changes, log_write
 from numtensor.core.dispatch import apply1, current
 from numtensor.core.level import Level
 from numtensor.core.overlap import overlap
 from numtensor.core.primitive import Plan, Run, Values
 from numtensor.core.state import effect, observed, state, switched, tick
-from numtensor.core.tape import Cell, Node, frozen, leaf_node
+from numtensor.core.tape import Cell, Node, anything_saved, frozen, leaf_node
 from numtensor.core.tensor import CUT, Operand, Tensor, handle
 from numtensor.core.versions import new_version, note_version
 from numtensor.kernels import BACKENDS
+from numtensor.kernels.cpu.memory import as_array
 from numtensor.layout import Layout, strided
 from numtensor.primitives.indexing import SCATTER, gather, out_of_range, scatter
 from numtensor.primitives.pointwise import NE, Pointwise, where
@@ -136,7 +137,7 @@ def _writable(op: str, target: Tensor, gets_history: bool) -> tuple[Tensor, Tens
 class _ThroughData(str):
     """The name of an op that writes through `.data`. A graph keeps it, whereas its replay makes plain aliases."""
 
-    chooses: bool  # it is one of `_CHOOSING`, so only the elements that it changes count
+    chooses: bool  # it is one of `_CHOOSING`
 
 
 def write(op: str, target: Tensor, value: Operand, is_temporary: bool = False) -> None:
@@ -169,9 +170,10 @@ def copy_(target: Tensor, value: Operand, op: str, is_temporary: bool) -> None:
         _write_out_of_place(op, state.level, target, base, region, value, replaces)
         return
     changed = None
+    # On the GPU a comparison costs a launch, which is spent only on ops that are meant to leave elements alone.
+    if type(op) is _ThroughData and anything_saved() and (layout.is_on_cpu or op.chooses):
+        changed = _differing(target, value)
     if isinstance(value, Tensor):
-        if type(op) is _ThroughData and op.chooses:
-            changed = _differing(target, value)
         if value._storage is target._storage and overlap(value._address, value._layout, target._address, layout):
             value = clone(value)
         _copier(layout, value._layout)(target._address, value._address)
@@ -181,13 +183,15 @@ def copy_(target: Tensor, value: Operand, op: str, is_temporary: bool) -> None:
         set_history(base, incoming)
     elif state.grad_enabled and (incoming is not None or base._node is not None):
         set_history(base, Node(Plan(WRITE, region, (), region.frame), (base._node, incoming), base._layout))
-    if type(op) is _ThroughData:
-        log_write(op, target, changed)
-    else:
+    if type(op) is not _ThroughData:
         target._storage.version = new_version(op)
+    elif changed is None:
+        log_write(op, target)
+    else:
+        log_changes(op, target, changed, may_round_up=not op.chooses)
 
 
-def _differing(old: Tensor, new: Tensor) -> Tensor:
+def _differing(old: Tensor, new: Operand) -> Tensor:
     """Where two tensors differ in their bits, which tell -0 from 0 and find a NaN equal to itself."""
 
     def bits(x: Tensor) -> Tensor:
@@ -196,7 +200,7 @@ def _differing(old: Tensor, new: Tensor) -> Tensor:
         return handle(as_ints, x._storage, x._address)
 
     with switched(observers=()):
-        return NE(bits(old), bits(new))
+        return NE(bits(old), bits(new if isinstance(new, Tensor) else constant(new, old._layout)))
 
 
 def _write_out_of_place(
@@ -308,6 +312,8 @@ def update_in_memory(primitive: Pointwise, target: Tensor, other: Operand) -> bo
     if state.level is not None or target._level is not None or observed:
         return False
     base = target if target._base is None else target._base
+    if base._is_data and anything_saved():  # `copy_` finds the elements that change
+        return False
     tracked = base._node is not None
     if isinstance(other, Tensor):
         if other._level is not None or other._storage is target._storage:
@@ -319,11 +325,8 @@ def update_in_memory(primitive: Pointwise, target: Tensor, other: Operand) -> bo
     if run is None:
         return False
     run(target._address, target._address, second)
-    if base._is_data:
-        log_write(primitive.name + "_", target)
-    else:  # `new_version`, repeated for speed
-        now = target._storage.version = tick()
-        note_version((now, primitive))
+    now = target._storage.version = tick()  # `new_version`, repeated for speed
+    note_version((now, primitive))
     return True
 
 
@@ -337,14 +340,25 @@ def write_at(op: str, target: Tensor, offsets: Tensor, values: Tensor, combine: 
     incoming = current(values)._node if state.grad_enabled else None
     target, base, region = _writable(op, target, incoming is not None)
     index = offsets + region.offset
+    compares = base._is_data and base._layout.is_on_cpu and anything_saved()
+    before = _taken(base, index) if compares else None
     _scatter_into(_flat(base), index, clone(values) if values._storage is base._storage else values, combine)
     if state.grad_enabled and (incoming is not None or base._node is not None):
         plan = Plan(WRITE_AT, Region(region.frame, _flat(base)._layout, 0), (combine,), region.frame)
         set_history(base, Node(plan, (base._node, incoming), base._layout, (index, None)))
-    if base._is_data:
+    if before is not None:
+        with switched(observers=()):
+            changed = index[_differing(before, _taken(base, index))]
+        log_write(op, _flat(base), changed)
+    elif base._is_data:
         log_write(op, _flat(base), index)
     else:
         base._storage.version = new_version(op)
+
+
+def _taken(dense: Tensor, index: Tensor) -> Tensor:
+    with switched(observers=()):
+        return gather(_flat(dense), index, 0)
 
 
 class EagerWrite(Put):
@@ -419,7 +433,7 @@ def _note_move(tensor: Tensor, op: str) -> None:
 
 
 def get_data(tensor: Tensor) -> Tensor:
-    """`tensor.data`: a detached alias, through which a write spoils only the saved elements that it reaches."""
+    """`tensor.data`: a detached alias, through which a write spoils only the saved elements that it changes."""
     alias = detach(tensor)
     alias._is_data = True
     return alias
@@ -437,16 +451,29 @@ def set_data(target: Tensor, value: Tensor) -> None:
             raise RuntimeError(f"data: inside {level.name} this tensor must stay like {old}; assign to a new name")
         write("data", detach(target), detach(value))
         return
-    new, stamp = detach(value), own._stamp
+    new, stamp, old_version = detach(value), own._stamp, own._storage.version
     stays = level is None and (new._storage, new._address, new._layout) == (own._storage, own._address, old)
+    keeps_values = not stays and level is None and _has_same_bits(own, new)
     take_over(own, new)
     if stays:  # as after `x.data += 1` or `x.data = x.data.float()`
         own._stamp = stamp
     else:
-        _note_move(own, "an assignment to .data")
+        if keeps_values:  # as after `x.data = x.data.clamp(-1, 1)`; the writes to the old memory still count
+            own._stamp = max(stamp, int(old_version))
+            own._moved = own._stamp, "a write before an assignment to .data"
+        else:
+            _note_move(own, "an assignment to .data")
         own._is_data = value._is_data or value._base is not None  # other tensors may have the rest of that memory
     if not same_kind and own._leaf is not None:
         _renew_leaf(own)
+
+
+def _has_same_bits(old: Tensor, new: Tensor) -> bool:
+    """False, too, where it does not matter or would mean waiting for the GPU."""
+    if not (anything_saved() and old._layout is new._layout and old._layout.is_on_cpu):
+        return False
+    differing = _differing(old, new)
+    return not as_array(differing._layout, differing._address).any()
 
 
 def _renew_leaf(leaf: Tensor) -> None:

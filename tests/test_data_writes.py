@@ -1,7 +1,9 @@
-"""A write through `.data` makes backward raise if it reaches a saved element, and only then."""
+"""A write through `.data` makes backward raise if it changes a saved element, and only then."""
 
 import copy
 import inspect
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -9,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import numtensor as T
-from numtensor.core.data_writes import MOST_COMPARED
+from numtensor.core.data_writes import LARGE, MOST_COMPARED
 
 MODIFIED = "modified by an inplace operation"
 
@@ -46,6 +48,9 @@ WRITES = {
     "index_fill_": lambda x, i: x.data.index_fill_(0, T.tensor([i]), 0),
     "index_copy_": lambda x, i: x.data.index_copy_(0, T.tensor([i]), T.zeros(1)),
     "scatter_add_": lambda x, i: x.data.scatter_add_(0, T.tensor([i]), T.ones(1)),
+    "arithmetic": lambda x, i: x.data.add_(one_hot(i)),
+    "copy_": lambda x, i: x.data.copy_(x + one_hot(i)),
+    "all indices": lambda x, i: x.data.index_put_((T.arange(4),), x + one_hot(i)),
     "clamp_": lambda x, i: x.data.clamp_(max=T.where(one_hot(i), 0.0, 9.0)),
 }
 
@@ -70,6 +75,62 @@ def test_clipping_that_changes_nothing_is_harmless():
     assert_allclose(gradient(), [0.5, np.nan, 0])
     x.data.masked_fill_(x == 0, -0.0)
     with pytest.raises(RuntimeError, match="masked_fill_"):
+        gradient()
+
+
+def test_a_mask_that_each_call_applies_to_a_weight_is_harmless():
+    weight, mask = T.full((2 * LARGE,), 3.0, requires_grad=True), T.arange(2 * LARGE) % 2
+
+    def masked_layer(x):
+        weight.data *= mask
+        return weight * x
+
+    assert T.autograd.grad(masked_layer(masked_layer(1.0)).sum(), weight)[0][:2].tolist() == [0, 6]
+
+
+def test_a_write_of_the_same_values_still_gives_views_a_history():
+    alias, source = T.ones(2).data, T.ones(2, requires_grad=True)
+    first, gradient = alias[:1], saving(alias)
+    alias.copy_(source)
+    assert T.autograd.grad(first, source)[0].tolist() == [1, 0] and gradient() == [1, 1]
+
+
+def test_a_large_update_keeps_no_mask():
+    x = T.ones(LARGE)
+    gradient = saving(x[1:])
+    x.data.add_(T.arange(LARGE))
+    assert x._storage.version.log.nbytes < 1000
+    with pytest.raises(RuntimeError, match="add_ through"):
+        gradient()
+
+
+def test_backward_and_dropping_a_graph_end_the_need_to_log():
+    program = """
+import numtensor as T
+from numtensor.core.tape import anything_saved
+x = T.ones(1, requires_grad=True)
+y = (x * x).exp()
+y.backward(retain_graph=True)
+assert anything_saved()
+y.backward()
+x * x
+x.data.add_(1)
+assert not anything_saved() and type(x._storage.version) is int
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)  # other tests may have left graphs in this process
+
+
+@pytest.mark.parametrize("was_written", [False, True])
+def test_assigning_data_with_the_same_values_hides_no_write(was_written):
+    x = T.ones(2)
+    gradient = saving(x)
+    if was_written:
+        x.data[0] = 2
+    x.data = x.data.clamp(-5, 5)
+    if not was_written:
+        assert gradient() == [1, 1]
+        x.data[0] = 2
+    with pytest.raises(RuntimeError, match=MODIFIED):
         gradient()
 
 

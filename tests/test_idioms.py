@@ -42,6 +42,38 @@ class TestRetainGrad:
         assert middle.grad is None
 
 
+class TestGradInsideAHook:
+    def test_a_finished_leaf_has_it_and_gets_it_once(self):
+        x, late, shared, seen = leaf(1.0), leaf(3.0), leaf(1.0), []
+        late.register_hook(lambda g: 10 * g)
+        middle = 2 * x * shared
+        middle.register_hook(lambda _: seen.extend([late.grad.item(), x.grad, shared.grad]))
+        (middle * late + shared).backward()
+        assert seen == [20, None, None] and (late.grad.item(), x.grad.item(), shared.grad.item()) == (20, 6, 7)
+
+    def test_a_modules_hook_sees_later_layers(self):
+        model, seen = nn.Sequential(nn.Linear(1, 1), nn.Linear(1, 1)), []
+        model[0].register_full_backward_hook(lambda *_: seen.append(model[1].bias.grad.item()))
+        for _ in range(2):
+            model(leaf(1.0)).backward()
+        assert seen == [1, 2]
+
+    def test_a_leafs_hook_sees_its_own_old_one_and_can_clear_a_later_one(self):
+        first, second, seen = leaf(1.0), leaf(1.0), []
+        first.register_hook(lambda _: seen.append(first.grad) or setattr(second, "grad", None))
+        (2 * first * second).backward()
+        assert seen == [None] and second.grad is None and first.grad.item() == 2
+
+    def test_a_pass_that_raises_afterwards_changes_none(self):
+        used, fresh = leaf(1.0), leaf(1.0)
+        old = used.grad = torch.ones(1)
+        middle = 2 * leaf(1.0)
+        middle.register_hook(lambda _: 1 / (used.grad.item() + fresh.grad.item() - 5))
+        with pytest.raises(ZeroDivisionError):
+            (middle * used * fresh).backward()
+        assert used.grad is old and old.item() == 1 and fresh.grad is None
+
+
 class Square(Function):
     """It keeps its input on a stack that the caller owns, as reversible networks do."""
 

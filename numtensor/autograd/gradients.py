@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, TypeVar, overload
 
 from numtensor.autograd.custom import check_no_hidden_path
+from numtensor.autograd.early_grads import EarlyGrads
 from numtensor.core.dispatch import current
 from numtensor.core.state import switched
 from numtensor.core.tape import Node, retaining
@@ -81,6 +82,23 @@ def _retained_on_the_way(roots: Sequence[tuple[Node, Tensor]], targets: Collecti
     return {node: tensor for node, tensor in owners.items() if tensor is not None}
 
 
+def _takers(results: dict[Node, Tensor], chosen: dict[Node, Tensor] | None) -> list[tuple[Tensor, Tensor]]:
+    """The tensors whose `.grad` takes a result, each with that result."""
+    takers = []
+    for node, grad in results.items():
+        tensor = chosen[node] if chosen else node.tensor() if node.tensor else None
+        if tensor is not None and node.plan is None and tensor._leaf not in (node, None):
+            raise RuntimeError(
+                f"backward: a leaf was like {node.layout} when it was used, and has been changed in place to "
+                f"{tensor._layout}. Call backward first, or compute the forward pass again."
+            )
+        if tensor is not None and (node.plan is not None or tensor._node is node):
+            if grad._level is not None:
+                check_can_hold(tensor, grad)
+            takers.append((tensor, grad))
+    return takers
+
+
 def backward(
     tensors: Tensors,
     grad_tensors: Seeds = None,
@@ -100,26 +118,20 @@ def backward(
             chosen = _retained_on_the_way(roots, chosen) | chosen
     exposed = [] if grad_tensors is None else [seed._storage for _, seed in roots]
     retain = create_graph if retain_graph is None else retain_graph
-    results = run_backward(roots, chosen, retain, create_graph, exposed=exposed)
-
-    takers = []
-    for node, grad in results.items():
-        tensor = chosen[node] if chosen else node.tensor() if node.tensor else None
-        if tensor is not None and node.plan is None and tensor._leaf not in (node, None):
-            raise RuntimeError(
-                f"backward: a leaf was like {node.layout} when it was used, and has been changed in place to "
-                f"{tensor._layout}. Call backward first, or compute the forward pass again."
-            )
-        if tensor is not None and (node.plan is not None or tensor._node is node):
-            if grad._level is not None:
-                check_can_hold(tensor, grad)
-            takers.append((tensor, grad))
+    early = EarlyGrads(create_graph)
+    try:
+        results = run_backward(roots, chosen, retain, create_graph, exposed=exposed, on_grad_access=early.deliver)
+        takers = _takers(results, chosen)
+    except BaseException:
+        early.undo()
+        raise
     taken = set(map(id, exposed))
     with switched(grad_enabled=create_graph):
         for tensor, grad in takers:
             accumulate_grad(tensor, grad, not create_graph and id(grad._storage) not in taken)
             taken.add(id(grad._storage))
-    if followers := {tensor._after_backward for tensor, _ in takers if tensor._after_backward is not None}:
+    followers = {tensor._after_backward for tensor, _ in takers if tensor._after_backward is not None}
+    if followers := followers | early.followers:
         for follow in sorted(followers, key=lambda each: each.order):
             follow()
 

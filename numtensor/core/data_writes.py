@@ -1,13 +1,14 @@
 """Which elements of a storage were written through `.data`, and when.
 
 An ordinary write spoils all that was saved from its storage. A write through `.data` spoils only the elements that it
-reaches, since scripts use it to fill a buffer of which a part is already saved:
+changes, since scripts use it to fill a buffer of which a part is already saved:
 
     partial_sum = stages[:2] @ weights
     stages.data[2] = f(partial_sum)
 
 Such a write gives the storage a `LoggedVersion`. The next ordinary write replaces that with a plain int, which drops
 the log. So ordinary writes pay nothing for it, and a write that the log does not know can never pass for harmless.
+While no node has saved anything, as in a hand-written optimiser's step, a write through `.data` is an ordinary one.
 """
 
 from __future__ import annotations
@@ -22,7 +23,9 @@ from numtensor.core.frames import users_frame
 from numtensor.core.overlap import overlap
 from numtensor.core.primitive import PRIMITIVES
 from numtensor.core.state import switched, tick
+from numtensor.core.tape import anything_saved
 from numtensor.core.tensor import Tensor
+from numtensor.core.versions import new_version
 from numtensor.kernels.cpu.memory import as_array
 from numtensor.layout import Layout
 
@@ -30,6 +33,7 @@ Array = np.ndarray[Any, Any]
 ENTRY_BYTES = 512  # about what Python takes for one write in a log
 ALWAYS_ALLOWED_BYTES = 64 * ENTRY_BYTES
 MOST_COMPARED = 16  # writes that are compared with a saved tensor one by one
+LARGE = 2**18  # elements
 _NO_TIMES: Array = np.zeros(0, np.int64)
 
 _lock = threading.RLock()
@@ -154,19 +158,41 @@ class LoggedVersion(int):
     log: WriteLog
 
 
+def log_changes(op: str, target: Tensor, changed: Tensor, may_round_up: bool) -> None:
+    """`log_write` for a mask. With `may_round_up`, a large write that changes nine elements in ten changes all.
+
+    That spares the update of a large parameter a mask now, and an array of times later.
+    """
+    layout = target._layout
+    count = np.count_nonzero(_on_host(changed)) if layout.is_on_cpu else None
+    if count == 0:  # the views of `target` still need a new version, to learn of a history that it was given
+        _log(target, None)
+        return
+    enough = 0.9 * layout.numel if may_round_up and layout.numel >= LARGE else layout.numel
+    log_write(op, target, None if count is not None and count >= enough else changed)
+
+
 def log_write(op: str, target: Tensor, chosen: Tensor | None = None) -> None:
     """Give the storage of `target` its new version, after a write through `.data` to all of it or to the `chosen`."""
-    storage, layout = target._storage, target._layout
-    if not layout.numel:
+    if not target._layout.numel:
+        return
+    if not anything_saved():
+        target._storage.version = new_version(op)
         return
     frame = users_frame()
-    statement = Statement(op, frame.f_code.co_filename, frame.f_lineno)
+    _log(target, Statement(op, frame.f_code.co_filename, frame.f_lineno), chosen)
+
+
+def _log(target: Tensor, statement: Statement | None, chosen: Tensor | None = None) -> None:
+    """Without a `statement`, no element has changed."""
+    storage, layout = target._storage, target._layout
     with _lock:
         old, new = storage.version, LoggedVersion(tick())
         if type(old) is LoggedVersion and old.log.itemsize == layout.dtype.itemsize:
             new.log = old.log
         else:
             new.log = WriteLog(int(old), layout.dtype.itemsize, target._address)
-        new.log.add(DataWrite(int(new), statement, target._address, layout, chosen))
+        if statement is not None:
+            new.log.add(DataWrite(int(new), statement, target._address, layout, chosen))
         # An ordinary write from another thread may have come meanwhile, and the log does not know it.
         storage.version = new if storage.version is old else tick()

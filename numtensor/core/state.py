@@ -55,6 +55,7 @@ class State(threading.local):
         self.transposing = False  # the running backward pass will be differentiated by its cotangents
         self.observers: tuple[Observer, ...] = ()
         self.on_read: Callable[[], None] | None = None  # called before float values go to Python or NumPy
+        self.on_grad_access: Callable[[Any], None] | None = None  # in a hook: called before a `.grad` is read or set
 
 
 state = State()

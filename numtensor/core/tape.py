@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,17 +15,27 @@ from numtensor.layout import Layout
 
 NOTHING: Values = ()  # what a node saves if it needs no tensor; such a node can run again
 
+# Each node holds this for as long as it has saved values, so Python counts those nodes at no cost to us.
+_TOKEN = object()
+_UNHELD = sys.getrefcount(_TOKEN)
+
+
+def anything_saved() -> bool:
+    """Whether any node, in any thread, has values that a write could spoil."""
+    return sys.getrefcount(_TOKEN) > _UNHELD
+
 
 class Node:
     """One recorded op, or a leaf, which has no plan."""
 
-    __slots__ = ("__weakref__", "edges", "hooks", "layout", "plan", "saved", "tensor", "time")
+    __slots__ = ("__weakref__", "edges", "hooks", "layout", "plan", "saved", "tensor", "time", "token")
 
     def __init__(
         self, plan: Plan | None, edges: Sequence[Node | None], layout: Layout, saved: Values = NOTHING
     ) -> None:
         self.plan, self.edges, self.layout = plan, edges, layout
         self.saved: Values | None = saved  # None once a backward pass has freed them
+        self.token = _TOKEN if saved else None
         self.time = tick()
         self.hooks: dict[int, Callable[[Tensor], Tensor | None]] | None = None
         self.tensor: weakref.ref[Tensor] | None = None  # whose `.grad` takes this node's gradient
@@ -93,6 +104,7 @@ def record(plan: Plan, args: Values, edges: Sequence[Node | None], out: Tensor) 
                         value = twin(out)  # holding `out` would make a cycle
                     saved[position] = value
     node.plan, node.edges, node.layout, node.saved = plan, edges, plan.layout, saved
+    node.token = _TOKEN if saved else None
     node.time = tick()
     node.hooks = node.tensor = None
     out._node = node
@@ -106,7 +118,9 @@ def record_plain(plan: Plan, a: Tensor, b: Any, edges: Sequence[Node | None], ke
     node.hooks = node.tensor = None
     if keep is None:
         node.saved = NOTHING
-    elif b is None:
+        return
+    node.token = _TOKEN
+    if b is None:
         node.saved = a if keep[0] else None, twin(out) if keep[2] else None
     else:
         node.saved = a if keep[0] else None, b if keep[1] else None, twin(out) if keep[2] else None
