@@ -219,6 +219,19 @@ def test_persistent_workers_go_on_from_the_seeds_of_worker_init_fn():
     assert drawn == [noise(0) for _ in range(6)]
 
 
+def test_persistent_workers_go_on_from_a_seed_that_the_dataset_sets_once():
+    seeded_in = set()
+
+    def sample(index):
+        if os.getpid() not in seeded_in:
+            seeded_in.add(os.getpid())
+            torch.manual_seed(7), np.random.seed(7), random.seed(7)
+        return noise(index)
+
+    loader = DataLoader(Computed(sample, 2), None, num_workers=1, persistent_workers=True)
+    assert [tuple(each) for _ in range(3) for each in loader] == [sample(0) for _ in range(6)]
+
+
 def test_persistent_workers_seed_what_worker_init_fn_leaves_alone_for_each_epoch():
     def second_epoch(persistent):
         options = {"generator": seeded(), "persistent_workers": persistent, "worker_init_fn": np.random.seed}

@@ -5,17 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import pickle
-import random
 import time
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from numtensor.kernels.cpu.threads import set_num_threads
-from numtensor.ops.random import get_rng_state, manual_seed
 from numtensor.utils.data.fetching import Fetcher
+from numtensor.utils.data.seeding import EpochSeeder
 
 GRACE_SECONDS = 1.0  # for an idle worker to leave by itself
 
@@ -33,25 +30,6 @@ _info: WorkerInfo | None = None
 def get_worker_info() -> WorkerInfo | None:
     """In a DataLoader's worker: its `id`, `num_workers`, `seed` and copy of the `dataset`. Elsewhere None."""
     return _info
-
-
-class _GlobalGenerator(NamedTuple):
-    seed: Callable[[int], Any]
-    state: Callable[[], Any]
-
-
-_GLOBAL_GENERATORS = (
-    _GlobalGenerator(manual_seed, lambda: np.asarray(get_rng_state()).tobytes()),
-    _GlobalGenerator(random.seed, random.getstate),
-    _GlobalGenerator(lambda seed: np.random.seed(divmod(seed, 2**32)), lambda: pickle.dumps(np.random.get_state())),
-)
-
-
-def _left_alone_by(init: Callable[[int], None], number: int) -> list[_GlobalGenerator]:
-    """Calls `worker_init_fn`. The generators that it seeds are the user's from then on."""
-    before = [generator.state() for generator in _GLOBAL_GENERATORS]
-    init(number)
-    return [generator for generator, state in zip(_GLOBAL_GENERATORS, before) if generator.state() == state]
 
 
 class Failure(NamedTuple):
@@ -92,7 +70,7 @@ def _serve(pipe: Any, fetcher: Fetcher, number: int, count: int, init: Callable[
                 pipe.send_bytes(outbox.get())
 
     threading.Thread(target=post, daemon=True).start()
-    seeded_each_epoch = list(_GLOBAL_GENERATORS)  # so that a resumed run draws what an unbroken one does
+    seeder = EpochSeeder()
     while parent.sentinel not in wait([pipe, parent.sentinel]):
         try:
             command, argument = pipe.recv()
@@ -102,13 +80,12 @@ def _serve(pipe: Any, fetcher: Fetcher, number: int, count: int, init: Callable[
             return
         if command == "epoch":
             _info = WorkerInfo(number, count, argument + number, fetcher.dataset)
-            for generator in seeded_each_epoch:
-                generator.seed(_info.seed)
+            seeder.start_epoch(_info.seed)
             fetcher.restart()
             continue
         try:
             if init is not None:
-                seeded_each_epoch = _left_alone_by(init, number)
+                seeder.call_init(init, number)
                 init = None
             outbox.put(pickle.dumps(fetcher.fetch(argument), pickle.HIGHEST_PROTOCOL))
         except Exception as error:
