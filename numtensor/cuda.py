@@ -75,9 +75,9 @@ def set_device(device: Any) -> None:
 
 
 def manual_seed(seed: int) -> None:
-    """Seed the GPU's draws. They share the CPU's generator, so without a GPU nothing happens, as in PyTorch."""
+    """Seed the GPU's draws. The CPU's go on as they were."""
     if is_available():
-        random.manual_seed(seed)
+        random.default_generator._seed_gpu(seed)
 
 
 manual_seed_all = manual_seed

@@ -91,7 +91,7 @@ class _Call(Rule):
         self.pull_back = function.backward or function.vjp
         self.is_once = hasattr(self.pull_back, "is_once_differentiable")
         self.runs: list[Run] = []  # several, if `forward` ran for each sample and left different things in ctx
-        self.draws = default_generator._stream.place()
+        self.draws = [(stream, stream.place()) for stream in default_generator._streams()]
         self.in_transform = state.level is not None
         # Otherwise the rule may later run on other tensors, so ctx must hold none by reference.
         self.is_eager = not (self.in_transform or any(observer.traces for observer in state.observers))
@@ -119,7 +119,8 @@ class _Call(Rule):
             if any(x._level is not None for x in run.hidden):  # the transforms cannot unwrap it there
                 raise Opaque
         except Opaque:
-            default_generator._stream.restart(*self.draws)
+            for stream, place in self.draws:
+                stream.restart(*place)
             made = over_samples(self._run_for_one_sample, detached(inputs))
             first = self.runs[0]
             if all(not run.tensors and alike(run.fields, first.fields) for run in self.runs[1:]):
@@ -173,7 +174,7 @@ class _Call(Rule):
                         f"{self.name}: an input has been modified by an inplace operation, and the derivative of an "
                         "intermediate in ctx needs it. Change a clone() of it."
                     )
-                with replaying((default_generator._stream, self.draws)):
+                with replaying(*self.draws):
                     again = self._run(inputs).tensors
                 values = values | {place: again[place] for place in run.intermediates}
         return run.context(values | run.tensors)

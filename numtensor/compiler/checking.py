@@ -25,7 +25,7 @@ TOLERANCE = 256  # roundings of the largest element. An optimiser's eager kernel
 def checked(name: str, variant: Variant, tensors: list[Tensor], numbers: list[float], eager: Callable[[], Any]) -> Any:
     """The results and effects are those of `eager` alone."""
     stand_ins = _stand_ins(variant, tensors)
-    streams = list({default_generator._stream, *variant.advances})
+    streams = list({*default_generator._streams(), *variant.advances})
     try:
         with replaying(*[(stream, stream.place()) for stream in streams]):
             got = variant(stand_ins, numbers)

@@ -59,19 +59,60 @@ class Generator:
         return self._stream.key % 2**64
 
     def get_state(self) -> Tensor:
-        """16 bytes: the seed, and how many numbers were drawn, as little-endian int64s."""
-        return from_numpy(np.array([self._stream.key, self._stream.position], "<i8").view(np.uint8))
+        """16 bytes: the seed, and how many numbers were drawn, as little-endian int64s.
+
+        The default generator adds 16 for the GPU if that was seeded on its own.
+        """
+        return from_numpy(np.array([stream.place() for stream in self._streams()], "<i8").ravel().view(np.uint8))
 
     def set_state(self, new_state: Tensor) -> Generator:
         """Go on from where `get_state` was called."""
-        if not isinstance(new_state, Tensor) or (new_state.shape, new_state.dtype) != ((16,), dtypes.uint8):
-            raise RuntimeError("set_state: expected the 16 uint8s that get_state() gave; PyTorch's states do not fit")
-        self._stream.restart(*read(new_state, "set_state").copy().view("<i8").tolist())
+        self._restore(_places(new_state))
         self._seedings += 1
         return self
 
+    def _streams(self) -> tuple[Stream, ...]:
+        return (self._stream,)
 
-default_generator = Generator()
+    def _restore(self, places: list[list[int]]) -> None:
+        self._stream.restart(*places[0])
+
+
+def _places(state: Tensor) -> list[list[int]]:
+    if not isinstance(state, Tensor) or state.dtype != dtypes.uint8 or state.shape not in ((16,), (32,)):
+        raise RuntimeError("set_state: expected the 16 uint8s that get_state() gave; PyTorch's states do not fit")
+    return read(state, "set_state").copy().view("<i8").reshape(-1, 2).tolist()
+
+
+class DefaultGenerator(Generator):
+    """One stream serves both devices, so that their draws are independent, until the GPU is seeded on its own."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._gpu = Generator()
+        self._is_split = False
+
+    def manual_seed(self, seed: int) -> Generator:
+        super().manual_seed(seed)
+        self._is_split = False
+        return self
+
+    def _seed_gpu(self, seed: int) -> None:
+        self._gpu.manual_seed(seed)
+        self._seedings += 1
+        # Straight after `manual_seed` with the same seed, a second stream would repeat the numbers of the first.
+        self._is_split = self._gpu._stream.place() != self._stream.place()
+
+    def _streams(self) -> tuple[Stream, ...]:
+        return (self._stream, self._gpu._stream) if self._is_split else (self._stream,)
+
+    def _restore(self, places: list[list[int]]) -> None:
+        self._is_split = len(places) > 1
+        for stream, place in zip(self._streams(), places):
+            stream.restart(*place)
+
+
+default_generator = DefaultGenerator()
 default_generator.seed()
 
 
@@ -89,7 +130,7 @@ def _draw(distribution: str, layout: Layout, generator: Generator | None, *bound
         raise TypeError(f"generator must be a numtensor.Generator, not {type(generator).__name__}")
     if not bounds and not layout.dtype.is_floating_point:
         raise RuntimeError(f"draws floats, not {layout.dtype.name}; use randint")
-    stream = (generator or default_generator)._stream
+    stream = (generator or default_generator)._streams()[0 if layout.is_on_cpu else -1]
     return apply(RANDOM, params=Draw(distribution, layout.resized(layout.shape), stream, *bounds))
 
 
