@@ -153,14 +153,29 @@ def test_common_subexpressions_are_computed_once():
     assert (SOURCES[third.name].count("sin("), SOURCES[third.name].count("cos("), third.count) == (3, 3, 2)
 
 
-def test_outside_values_are_frozen_at_the_first_call(monkeypatch):
+def test_outside_values_are_read_at_each_call(monkeypatch):
     offset, is_on = 1, False
     op = torch.elementwise(lambda x: undefined if is_on else x * GAIN + offset)  # noqa: F821
     offset = 2
     assert op(doubles(2)).item() == 5
     offset = 3
     monkeypatch.setitem(globals(), "GAIN", 0)
-    assert op(doubles(2)).item() == 5
+    assert op(doubles(2)).item() == 3
+
+
+@pytest.mark.parametrize("is_new", [False, True])
+def test_a_compiled_caller_follows_the_outside_values_of_what_it_calls(is_new, monkeypatch):
+    offset = 2
+    inner = torch.elementwise(lambda x: x * GAIN + offset)
+    outer = torch.elementwise(lambda x: inner(x) + math.pi * 0)
+    if not is_new:
+        outer(doubles(2))
+    compiled = torch.compile(lambda x: outer(x), fullgraph=True)
+    assert [compiled(doubles(2)).item() for _ in range(3)] == [5] * 3
+    offset = 3
+    assert [compiled(doubles(2)).item() for _ in range(3)] == [6] * 3
+    monkeypatch.setitem(globals(), "GAIN", 0)
+    assert compiled(doubles(2)).item() == 3
 
 
 def test_the_name_follows_the_source():

@@ -14,6 +14,7 @@ from numtensor.kernels.cpu.abi import STAGED_OPERANDS
 from numtensor.ops.arguments import PLAIN_OPERANDS, as_operand
 from numtensor.ops.creation import tensor
 from numtensor.userops.expressions import Expression, substituted
+from numtensor.userops.outside import OutsideValues
 from numtensor.userops.pointwise import Generated, generated
 from numtensor.userops.translate import Definition, as_constant
 
@@ -38,6 +39,7 @@ class Elementwise:
                 raise definition.refusal(definition.node, f"the default of {name} must be a number")
         self._expression: Expression | None = None
         self._primitive: Generated | None = None
+        self._outside: list[OutsideValues] = []  # its own, and those of the functions that it calls
         self._is_translating = False
 
     def __repr__(self) -> str:
@@ -46,19 +48,35 @@ class Elementwise:
     def __reduce__(self) -> str:
         return self.__qualname__  # pickled by name, and not copied, like any function
 
+    def _is_stale(self) -> bool:
+        return any(each.have_changed() for each in self._outside)
+
     def _translated(self) -> Expression:
         with _translating:
-            if self._expression is None:
+            if self._expression is None or self._is_stale():
                 if self._is_translating:
                     raise RecursionError
                 self._is_translating = True
                 try:
-                    self._expression = self._definition.expression(
-                        lambda callee: callee._inlined if isinstance(callee, Elementwise) else None
-                    )
+                    self._expression = self._translate()
                 finally:
                     self._is_translating = False
             return self._expression
+
+    def _translate(self) -> Expression:
+        callees: list[Elementwise] = []
+
+        def inliner(callee: Any) -> Callable[..., Expression] | None:
+            if not isinstance(callee, Elementwise):
+                return None
+            callees.append(callee)
+            return callee._inlined
+
+        expression, names = self._definition.expression(inliner)
+        own = [OutsideValues(self._definition.function, names)] if names else []
+        self._primitive = None
+        self._outside = own + list({each: None for callee in callees for each in callee._outside})
+        return expression
 
     def _in_order(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
         try:
@@ -73,7 +91,7 @@ class Elementwise:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Tensor:
         primitive = self._primitive
-        if primitive is None:
+        if primitive is None or (self._outside and self._is_stale()):
             primitive = self._primitive = generated(self.__name__, self._translated(), self._count)
         values: Sequence[Any] = args
         if kwargs or not len(args) == self._positional == self._count:
@@ -96,7 +114,7 @@ def elementwise(function: Callable[..., Any]) -> Callable[..., Tensor]:
     """Turns a function of numbers into one fused kernel on tensors, with derivatives of every order.
 
     It may use arithmetic, comparisons, `math` functions, local variables, branches and other elementwise functions.
-    Arguments broadcast, and are promoted to one dtype. Globals and closure values are read at the first call.
+    Arguments broadcast, and are promoted to one dtype. A new value of a global compiles a new kernel.
 
     >>> import math, numtensor as torch
     >>> @torch.elementwise

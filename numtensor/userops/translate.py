@@ -123,13 +123,17 @@ class Definition:
         place = f'File "{file}", line {node.lineno}'
         return TypeError(f"elementwise function {self.function.__name__}: {cause}\n  {place}\n    {line}")
 
-    def expression(self, callee: Callable[[Any], Callable[..., Expression] | None]) -> Expression:
-        """The result, from the present values of globals. `callee` knows the functions that are not Python's own."""
+    def expression(
+        self, callee: Callable[[Any], Callable[..., Expression] | None]
+    ) -> tuple[Expression, list[ast.expr]]:
+        """The result, and the outside names whose present values it holds. `callee` knows the user's functions."""
         variables = {name: argument(position) for position, name in enumerate(self.signature.parameters)}
-        returns, goes_on = _Translator(self, callee).block(self.body, variables)
+        translator = _Translator(self, callee)
+        returns, goes_on = translator.block(self.body, variables)
         if goes_on is not None:
             raise self.refusal(self.body[-1], "it can end without returning a number; add a `return`")
-        return reduce(lambda rest, each: where(each[0], each[1], rest), reversed(returns[:-1]), returns[-1][1])
+        result = reduce(lambda rest, each: where(each[0], each[1], rest), reversed(returns[:-1]), returns[-1][1])
+        return result, translator.outside_names
 
 
 def _syntax_tree(function: FunctionType) -> Any:
@@ -182,6 +186,7 @@ class _Translator:
 
     def __init__(self, definition: Definition, callee: Callable[[Any], Callable[..., Expression] | None]) -> None:
         self.function, self.refusal, self.callee = definition.function, definition.refusal, callee
+        self.outside_names: list[ast.expr] = []
 
     def block(self, statements: Sequence[ast.stmt], variables: Variables) -> tuple[Returns, Variables | None]:
         """What the statements may return, and the variables after them if they may not."""
@@ -265,13 +270,17 @@ class _Translator:
             raise self.refusal(
                 node, f"`{_brief(node)}` is a {type(outside).__name__}, not a number; pass a tensor as an argument"
             )
+        if not isinstance(node, ast.Constant):
+            self.outside_names.append(node)
         return found
 
     def called(self, node: ast.Call, variables: Variables) -> Expression:
         function, name = self.outside(node.func, variables), _brief(node.func)
         builtin = any(function is each for each in _FUNCTIONS)
         inlined = None if builtin else self.callee(function)
-        if not builtin and inlined is None:
+        if inlined is not None:
+            self.outside_names.append(node.func)
+        elif not builtin:
             raise self.refusal(
                 node,
                 f"cannot call {name}. It can call abs, min, max, round, pow, int, float, bool, other functions "
