@@ -126,7 +126,7 @@ IMPURE = {
     "by import": lambda: lambda: __import__("time").time(),
     "own variables": lambda: lambda: len(vars()),
     "by eval": lambda: lambda: eval("1"),
-    "cached": lambda: lambda: shared_generator().random(),
+    "cached": lambda: lambda first=shared_generator(): shared_generator().random(),
     "queue": lambda: lambda source=filled_queue(): source.get(),
     "simple queue": lambda: lambda source=queue.SimpleQueue(): source.qsize(),
     "counter": lambda: itertools.count().__next__,

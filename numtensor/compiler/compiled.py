@@ -145,11 +145,12 @@ class Compiled:
             BACKENDS["cuda"].faults.raise_pending()  # or the result of a bad index could become a constant
         changes = list(snapshot.changes())
         states = {id(seen.value.state) for seen in snapshot.seen.values() if issubclass(type(seen.value), Optimizer)}
-        changed = next((path for owner, path in changes if id(owner) not in states), None)
+        changed = next((change.path for change in changes if id(change.owner) not in states), None)
         self._unsettled = self._unsettled + 1 if changed else 0
         self._first_steps += bool(changes)
         # A call that sets up state is not replayed anyway, so it may do anything, such as load weights from a file.
-        is_setting_up = 0 < self._unsettled < MAX_UNSETTLED_CALLS
+        fills_a_gap = any(change.fills_a_gap() for change in changes if id(change.owner) not in states)
+        is_setting_up = fills_a_gap and self._unsettled < MAX_UNSETTLED_CALLS
         if watcher.reason is not None and not is_setting_up:
             reasons.append(watcher.reason)
         if modes != (state.grad_enabled, dtypes.default):
@@ -161,6 +162,7 @@ class Compiled:
         if self._unsettled >= MAX_UNSETTLED_CALLS:
             reasons.append(f"each call changes {changed}; do that outside, or keep it in a tensor and write in place")
             self._unsettled_by = reasons[0]
+        watcher.finish()
         if reasons:
             self._fall_back(reasons[0])
             self._use(_Case(modes, guard := Guard(snapshot), None, f"# runs eagerly, because {reasons[0]}"))

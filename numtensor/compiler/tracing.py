@@ -7,6 +7,7 @@ from typing import Any
 
 from numtensor import dtypes
 from numtensor.autograd.anomaly import users_line
+from numtensor.compiler.borrowing import Borrowings, addresses
 from numtensor.compiler.naming import Names
 from numtensor.compiler.reads.guards import Setting
 from numtensor.compiler.reads.watching import Watcher
@@ -44,8 +45,9 @@ class CallTracer(Tracer):
         self.tensors: dict[Variable, Tensor] = {}  # those from outside, and those that were `kept`
         self.bases: dict[Variable, Variable | None] = {}  # of the views that the call took
         self.nodes: dict[Variable, Node | None] = {}  # of the tensors from outside, on entry
+        self.borrowings = Borrowings()
         self.bytes_touched = 0
-        self.writes_input = False
+        self.written: set[range] = set()  # the addresses of inputs
         self.may_catch = False  # an error that depends on values
         self.constants_read: list[tuple[Tensor, bytes]] = []
         self.numbers_by_id: dict[int, Setting] = {}
@@ -84,6 +86,8 @@ class CallTracer(Tracer):
             variable = self.capture(item, f"x{len(self.nodes)}")
             variable.layout = self.snapshot.seen[id(item)].links["$._layout"].value
             self.nodes[variable] = self.snapshot.nodes[id(item)]
+        if item in self.borrowings and not self.is_outside(item):
+            return self._constant_for(item)
         return self.names.of(item) or self.capture(item, f"c{len(self.captured)}")
 
     def kept(self, item: Any) -> Any:
@@ -94,9 +98,24 @@ class CallTracer(Tracer):
         return variable
 
     def borrowed(self, tensor: Tensor) -> None:
-        if id(tensor._storage) not in self.snapshot.storages:
+        if id(tensor._storage) in self.snapshot.storages:
+            self.refer(tensor)
+        else:
             self.constant.add(id(tensor._storage))
-        self.refer(tensor)
+            self.borrowings.add(tensor)
+
+    def _constant_for(self, borrowed: Tensor) -> Variable:
+        """It has the values of this moment, and the guard compares those that came from outside."""
+        was_paused, self.watcher.is_paused = self.watcher.is_paused, True
+        self.snapshot.link_memory(addresses(borrowed))
+        copy = self.borrowings.copy_of(borrowed)
+        self.watcher.is_paused = was_paused
+        variable = self.names.of(copy)
+        if variable is None:
+            variable = self.capture(copy, f"c{len(self.captured)}")
+            self.names.add(copy, variable, by_place=True)
+            self.constant.add(id(copy._storage))
+        return variable
 
     def starts(self) -> None:
         self.watcher.is_paused = True
@@ -117,11 +136,13 @@ class CallTracer(Tracer):
         self.watcher.is_paused = False
         if out._level is not None:
             return
+        if plan.primitive.is_view and out in self.borrowings:
+            return  # the view will be the constant, so that the rest of a large array is neither copied nor compared
         if not plan.primitive.is_view:
             self.bytes_touched += sum(each._layout.nbytes for each in (out, *args) if isinstance(each, Tensor))
         if plan.primitive.name in MAY_RAISE and self.watcher.may_catch():
             self.may_catch = True
-            if self.writes_input:
+            if self.written:
                 self.refuse(f"it may catch an error that depends on values, after a write, at{users_line()}")
         if plan.primitive is RANDOM:
             stream = plan.params.stream
@@ -138,6 +159,8 @@ class CallTracer(Tracer):
         if effect is communicates:
             self.refuse(f"it calls {target}, at{users_line()}")
         elif effect is values_of and id(target._storage) in self.constant:
+            if target in self.borrowings:
+                self._constant_for(target)
             self.constants_read.append((target, out.tobytes()))
         elif effect is values_of:
             self.refuse(f"Python reads the value of a tensor (an `if`, item(), numpy() or a mask) at{users_line()}")
@@ -148,11 +171,13 @@ class CallTracer(Tracer):
         elif effect is restride_ and self.is_outside(target):
             self.refuse(f"it changes the shape of a tensor from outside in place, at{users_line()}")
         elif effect is restride_:
-            self.add(effect, args, target._layout, None)
+            if target not in self.borrowings:
+                self.add(effect, args, target._layout, None)
         else:
             if effect is copy_ and isinstance(args[1], Tensor) and id(args[1]._storage) not in self.constant:
                 self.constant.discard(id(target._storage))
-            self.writes_input |= effect is copy_ and id(target._storage) in self.snapshot.storages
+            if effect is copy_ and id(target._storage) in self.snapshot.storages:
+                self.written.add(addresses(target))
             if effect is set_data and self.is_outside(target):
                 self.data_set[target] = None
             super().caused(effect, args, out)
@@ -174,6 +199,9 @@ class CallTracer(Tracer):
         if compared > max(ALWAYS_COMPARED_BYTES, COMPARED_PER_TOUCHED * self.bytes_touched):
             path = max(self.snapshot.large_arrays, key=self.snapshot.large_arrays.__getitem__)
             self.refuse(f"checking all of the array {path} would cost more than the call; pass the part that it needs")
+        for read, path in self.snapshot.arrays_read:
+            if any(read.start < each.stop and each.start < read.stop for each in self.written):
+                self.refuse(f"it reads the array {path}, and writes to a tensor that shares its memory")
         if any(each._seedings != seedings for each, (seedings, _, _) in self.generators.items()):
             self.refuse("it seeds a generator")
         if any(peek(tensor)[0].tobytes() != then for tensor, then in self.constants_read):

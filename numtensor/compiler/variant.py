@@ -150,9 +150,8 @@ class Variant:
         for name, buffer in zip(self.inputs, inputs):
             buffer.family = families.setdefault(_place(tracer, name)[0], buffer)
         for name, value in self.constants.items():
-            self.constants[name] = handle(value._layout, *_private_memory(value))
             constant = lowering.new(name).buffer
-            constant.is_constant, constant.value = True, self.constants[name]
+            constant.is_constant, constant.value = True, value
         seeds = [lowering.new(name, is_input=True).buffer for name in self.seeds]
         forward = lowering.lower(self.steps)
         handed = {name: lowering.refs[name] for name in (*self.leaving, *self.new_data)}
@@ -295,12 +294,6 @@ def _place(tracer: CallTracer, name: Variable) -> tuple[int, int, int]:
     """Where an input lay on entry: the id of its storage, its address, and its own id."""
     x = tracer.tensors[name]
     return tracer.snapshot.places.get(id(x), (id(x._storage), x._address, id(x)))
-
-
-def _private_memory(x: Tensor) -> tuple[Any, int]:
-    """A copy of all the memory that a tensor spans, which its owner may change later."""
-    copy = clone(handle(x._layout.resized([x._layout.span]), x._storage, x._address))
-    return copy._storage, copy._address
 
 
 def _placed(ref: Ref, buffers: list[Buffer]) -> tuple[int, Any, int]:

@@ -9,7 +9,8 @@
 | `snapshot` | holds what was read, and refuses an object that it cannot look into |
 | `links`, `objects` | spell what is read as expressions, and know those for each kind of object |
 | `purity` | lists the code and the native objects that are trusted |
-| `arrays` | compares the contents of NumPy arrays |
+| `library` | adds what trusted code depends on |
+| `arrays`, `caches` | look into NumPy arrays, and into `functools.cache` |
 | `guards` | turns a snapshot into a function that checks it |
 
 Nothing is trusted for being unknown. Python code is followed, the standard library's too, until it ends in native

@@ -7,6 +7,9 @@ been passed to `Snapshot.use`.
 
 from __future__ import annotations
 
+import abc
+import contextlib
+import enum
 import functools
 import importlib.util
 import inspect
@@ -24,7 +27,9 @@ from numtensor.compiler.reads.links import CONTAINERS, MISSING, SEQUENCES, own_a
 from numtensor.compiler.reads.objects import BY_ANY_NAME, NAMES_FOR_ANY_NAME, has_dict
 from numtensor.compiler.reads.snapshot import MAX_ITEMS, Seen, Snapshot, Variable
 from numtensor.core.tensor import Tensor
+from numtensor.exchange import from_numpy
 from numtensor.nn.module import Module
+from numtensor.ops.creation import as_tensor
 
 UNKNOWN: Any = object()
 _BY_NAME = (getattr, hasattr, setattr, delattr, object.__getattribute__, object.__setattr__, object.__delattr__)
@@ -42,6 +47,15 @@ class Method(NamedTuple):
 
     function: Any
     owner: Any
+
+
+# Where an assignment or a loop puts a value: a local variable, several targets, or None for any other place.
+Target = str | tuple[Any, ...] | None
+
+
+def plain_int(value: Any) -> Any:
+    """As an index, one of NumPy's integers means what an int does."""
+    return int(value) if issubclass(type(value), np.integer) else value
 
 
 def is_literal(key: Any) -> bool:
@@ -139,6 +153,10 @@ class Access:
             return self._of_module(owner, name)
         if kind is np.ndarray and name in _ARRAY_FACTS:
             return self._fact(owner, f"$.{name}")
+        if kind is np.ndarray and name == "flat":  # it stays on the stack as a method does, for `item` to find
+            return Method(np.ndarray.flat, owner)
+        if kind is types.FunctionType and name == "__globals__":
+            return self.snapshot.fix(owner.__globals__, "globals()").value
         if issubclass(kind, type):
             return self._of_class(owner, name)
         base = purity.native_base(kind)
@@ -226,6 +244,8 @@ class Access:
             return self.use(owner) if value is MISSING else value
         takes_precedence = self._peek_member(type(member), "__set__") is not MISSING
         is_of_all_tensors = issubclass(kind, Tensor) and hasattr(Tensor, name)
+        if is_of_all_tensors or kind is np.ndarray:
+            self.snapshot.happened(name)
         if has_dict(owner) and not takes_precedence and not is_of_all_tensors:
             value = self._get(owner, own_attribute(name), f"$.{name}")
             if value is not MISSING:
@@ -256,13 +276,14 @@ class Access:
 
     def item(self, owner: Any, key: Any) -> Any:
         kind, seen = type(owner), self.snapshot.seen.get(id(owner))
-        if issubclass(type(key), np.integer):
-            key = int(key)
+        key = plain_int(key)
         if type(key) is str:
             self.snapshot.keys_read.add(key)
         if kind in _TABLES and (spelled := self._spelled(key)) is not None:
             value = self._entry(owner, f"$.get({spelled}, MISSING)", f"$[{key!r}]")
             return value if value is not MISSING else self.use(owner) if kind is defaultdict else UNKNOWN
+        if kind is Method and owner.function is np.ndarray.flat and type(key) is int:
+            return self.element(owner.owner, [key])
         if kind is np.ndarray and seen is not None and not seen.is_used:
             return self._part_of_array(seen, key)
         if kind in (list, tuple) and type(key) is slice and is_literal(key) and key.step != 0:
@@ -284,11 +305,22 @@ class Access:
         self.snapshot.link_contents(array, part)
         return self.use(key)
 
+    def element(self, array: Any, index: list[Any]) -> Any:
+        """`array.item(i, j)`, or `array.item(i)` and `array.flat[i]`, which count through all dimensions."""
+        seen, index = self.snapshot.seen.get(id(array)), list(map(plain_int, index))
+        if seen is not None and index and all(type(each) is int for each in index):
+            part = f"$.flat[{index[0]}]" if len(index) == 1 else f"$[{tuple(index)}]"
+            if self.snapshot.peek(array, part) is not MISSING:
+                self.snapshot.link_contents(seen, part)
+                return UNKNOWN
+        return self.use(array, *index)
+
     def _spelled(self, key: Any) -> str | None:
         """An expression for the key of a table, if every call that passes the guard has this same key."""
         if is_literal(key):
             return None if type(key) is slice else repr(key)
-        return self.snapshot.keep_key(key) if type(key) is type else None
+        is_unique = type(key) is type or (issubclass(type(key), enum.Enum) and type(key).__hash__ is enum.Enum.__hash__)
+        return self.snapshot.keep_key(key) if is_unique else None
 
     def _entry(self, container: Any, template: str, shown: str) -> Any:
         """A container that was used is linked as it was then, and may now hold what the call has made."""
@@ -313,6 +345,49 @@ class Access:
         if all(each is UNKNOWN or isinstance(each, CONTAINERS) for each in (a, b)):
             self.snapshot.compares_containers = True
         return UNKNOWN
+
+    # Items that go into variables. Each is linked only if its variable is read.
+
+    def unpack(self, sequence: Any, targets: tuple[Target, ...]) -> None:
+        if not self._is_unread(sequence, (list, tuple)) or self.length(sequence) != len(targets):
+            self.use(sequence)
+            return
+        for index, target in enumerate(targets):
+            self._assign(sequence, f"$[{index}]", target)
+
+    def loop(self, iterable: Any, target: Target) -> None:
+        if type(iterable) in (dict, OrderedDict):
+            self.loop_over_view(iterable, "keys", target)
+        elif self._is_unread(iterable, (list, tuple)):
+            self.unpack(iterable, (target,) * len(iterable))
+        elif type(iterable) is list and isinstance(target, str):  # the variable will show what becomes of each item
+            self.snapshot.use(iterable)
+        else:
+            self.use(iterable)
+
+    def loop_over_view(self, table: Any, view: str, target: Target) -> None:
+        """Of `table.keys()`, `table.values()` or `table.items()`."""
+        if not (self._is_unread(table, (dict, OrderedDict)) and all(type(key) in (str, int) for key in table)):
+            self.use(table)
+            return
+        self.snapshot.link(self.snapshot.seen[id(table)], "tuple($)", "the keys of $", whole=True)
+        if view == "items":
+            target = target[1] if type(target) is tuple and len(target) == 2 else None
+        for key in () if view == "keys" else table:
+            self.snapshot.keys_read.add(key)
+            self._assign(table, f"$[{key!r}]", target)
+
+    def _is_unread(self, container: Any, kinds: tuple[type, ...]) -> bool:
+        seen = self.snapshot.seen.get(id(container))
+        return type(container) in kinds and seen is not None and not seen.is_used and len(container) <= MAX_ITEMS
+
+    def _assign(self, container: Any, template: str, target: Target) -> None:
+        if isinstance(target, str):
+            self.snapshot.wait(self.snapshot.seen[id(container)], template, template, Variable(target))
+        elif target is None:
+            self.use(self._get(container, template))
+        else:
+            self.unpack(self._get(container, template), target)
 
     # Calls
 
@@ -344,7 +419,7 @@ class Access:
         return None, 0
 
     def call(self, frame: types.FrameType, callee: Any, args: list[Any]) -> Any:
-        """Keyword arguments are among `args`. None of the built-in functions that are treated here takes any."""
+        """Keyword arguments are among `args`. The functions that are treated here match only without them."""
         if type(callee) is Method and _among(callee.function, (*_BY_NAME, dict.get)):
             callee, args = callee.function, [callee.owner, *args]
         first = args[0] if args else UNKNOWN
@@ -353,8 +428,15 @@ class Access:
         if callee is dict.get and len(args) > 1 and type(first) in (dict, OrderedDict):
             self.use(*args[2:])
             return self.item(first, args[1])
-        if callee is isinstance and len(args) == 2:
-            return UNKNOWN if type(args[1]) is type else self.use(args[1])
+        if type(callee) is Method and callee.function is np.ndarray.item:
+            return self.element(callee.owner, args)
+        if _among(callee, (int, min, max)) and args and all(type(arg) in (int, float) for arg in args):
+            with contextlib.suppress(TypeError, ValueError, OverflowError):  # these are foreseen, as they make indices
+                return callee(*args)
+        if (callee is isinstance or callee is issubclass) and len(args) == 2:
+            return self._is_instance(first if callee is isinstance else self.use(first), args[1])
+        if callee is sys.getrecursionlimit:  # `inspect.signature` asks for it
+            return self.snapshot.link(self.snapshot.fix(sys, "sys"), "$.getrecursionlimit()")
         if (callee is vars or callee is dir) and not args:
             self.snapshot.refuse(f"it calls {callee.__name__}() on its own variables")
         elif callee is super and frame.f_code.co_argcount:
@@ -365,6 +447,8 @@ class Access:
         elif len(args) == 1 and first is not UNKNOWN and type(first) is not Method:
             if callee is len:
                 return self._fact(first, "len($)") if type(first) is np.ndarray and first.ndim else self.length(first)
+            if (callee is from_numpy or callee is as_tensor) and self.snapshot.lend(first):
+                return UNKNOWN
             if purity.makes_seeded_generator(callee, first):
                 return UNKNOWN
             if callee is type:
@@ -376,6 +460,14 @@ class Access:
                 return self.use(first) if callee is hash else UNKNOWN
         function, _ = self._function_behind(callee)
         return self.use(*(arg for arg in args if function is None or type(arg) is Method))
+
+    def _is_instance(self, value: Any, classes: Any) -> Any:
+        for kind in classes if type(classes) is tuple else (classes,):
+            if issubclass(type(kind), abc.ABCMeta):
+                self.snapshot.asks_abstract_classes = True
+                if vars(kind).get("_is_protocol"):  # it asks which attributes there are
+                    self.use(value)
+        return UNKNOWN if type(classes) is type else self.use(classes)
 
     def _by_name(self, function: Any, owner: Any, name: Any, *rest: Any) -> Any:
         self.use(*rest)

@@ -29,8 +29,22 @@ def digest(array: Array) -> bytes:
     return total.digest()
 
 
+def addresses(array: Array) -> range:
+    return range(*np.lib.array_utils.byte_bounds(array))
+
+
+def whole(array: Array) -> Any:
+    """The owner of its memory, which the `base` of any of its views gives."""
+    return array if array.base is None else array.base
+
+
 def contents(array: Array) -> list[bytes]:
     return list(_pieces(array))
+
+
+def are_equal(a: Array, b: Array) -> bool:
+    """Bit for bit, of two with one shape, strides and dtype."""
+    return not a.size or all(map(bytes.__eq__, _pieces(a), _pieces(b)))
 
 
 def holds(array: Array, kept: list[bytes]) -> bool:

@@ -15,10 +15,11 @@ import functools
 import operator
 import sys
 import types
-from collections.abc import Callable
-from typing import Any
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
-from numtensor.compiler.reads.access import UNKNOWN, Access, Method, is_literal
+from numtensor.compiler.reads.access import UNKNOWN, Access, Method, Target, is_literal, plain_int
 
 _NULL: Any = object()  # stands beside a callable that is no method
 _NULL_COMES_FIRST = sys.version_info < (3, 13)
@@ -30,10 +31,12 @@ _IDLE = (
 # These use the values that they take off the stack, and leave one new value there.
 _COMPUTING = (
     "COMPARE_OP", "UNARY_POSITIVE", "UNARY_INVERT", "BUILD_LIST", "BUILD_SET", "BUILD_MAP",
-    "BUILD_CONST_KEY_MAP", "MAKE_FUNCTION", "SET_FUNCTION_ATTRIBUTE", "LIST_TO_TUPLE", "FORMAT_WITH_SPEC",
-    "CONVERT_VALUE", "GET_ITER",
+    "BUILD_CONST_KEY_MAP", "LIST_TO_TUPLE", "FORMAT_WITH_SPEC", "CONVERT_VALUE",
 )  # fmt: skip
 _JUMPS = frozenset((*dis.hasjrel, *dis.hasjabs))
+_COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
+_BEFORE_A_LOOP = ("LOAD_FAST_AND_CLEAR", "MAKE_CELL", "SWAP", "BUILD_LIST", "BUILD_SET", "BUILD_MAP", "GET_ITER")
+_VIEWS = tuple(getattr(kind, name) for kind in (dict, OrderedDict) for name in ("keys", "values", "items"))
 
 
 class Code:
@@ -53,6 +56,39 @@ class Code:
 
     def has_handler_at(self, offset: int) -> bool:
         return any(offset in span for span in self._protected)
+
+    def target_after(self, index: int) -> Target:
+        """Where the instructions that follow put the value on top of the stack."""
+        return _target(self._stores(index + 1))
+
+    def _stores(self, start: int) -> Iterator[str | int]:
+        """The name of each local variable that is set, or the count of items that are unpacked."""
+        for step in self.steps[start:]:
+            if step.opname in ("STORE_FAST", "STORE_FAST_STORE_FAST"):
+                yield from _names(step)
+            elif step.opname == "POP_TOP":  # stands for a store that the next one would overwrite
+                yield "_"
+            elif step.opname == "UNPACK_SEQUENCE":
+                yield step.argval
+            else:
+                yield from step.argval[:1] if step.opname == "STORE_FAST_LOAD_FAST" else ()
+                return
+
+    def loop_after(self, index: int) -> int | None:
+        """The FOR_ITER that takes the iterator which this instruction leaves."""
+        at = next(at for at in range(index + 1, len(self.steps)) if self.steps[at].opname not in _BEFORE_A_LOOP)
+        return at if self.steps[at].opname == "FOR_ITER" else None
+
+
+def _target(stores: Iterator[str | int]) -> Target:
+    first = next(stores, None)
+    return tuple([_target(stores) for _ in range(first)]) if isinstance(first, int) else first
+
+
+class _Comprehension(NamedTuple):
+    """Stands on the stack for the function that Python makes of one."""
+
+    target: Target
 
 
 parsed = functools.lru_cache(maxsize=1024)(Code)
@@ -84,6 +120,8 @@ class Follower:
             self.forget()
         elif index == self.last + 1 and previous.opname.endswith("_OR_POP"):
             self._pop()
+        elif previous.opname == "STORE_FAST_LOAD_FAST" and self.stack:  # only now can it be seen what that loaded
+            self.stack[-1] = self._value_of(frame, previous.argval[1])
         self.last = index
         self._run(frame, self.code.steps[index])
 
@@ -152,10 +190,11 @@ class Follower:
     def _load_variable(self, frame: types.FrameType, step: dis.Instruction) -> None:
         for name in _names(step):
             is_the_cell_itself = name in self.code.cells and step.opname.startswith(("LOAD_FAST", "LOAD_CLOSURE"))
-            if not is_the_cell_itself:
-                self.access.variable(name)
-            is_known = self.knows_locals and not is_the_cell_itself
-            self.stack.append(frame.f_locals.get(name, UNKNOWN) if is_known else UNKNOWN)
+            self.stack.append(UNKNOWN if is_the_cell_itself else self._value_of(frame, name))
+
+    def _value_of(self, frame: types.FrameType, name: str) -> Any:
+        self.access.variable(name)
+        return frame.f_locals.get(name, UNKNOWN) if self.knows_locals else UNKNOWN
 
     def _store_variable(self, frame: types.FrameType, step: dis.Instruction) -> None:
         for name in _names(step):
@@ -168,11 +207,9 @@ class Follower:
                 self.access.use(value)
 
     def _store_and_load(self, frame: types.FrameType, step: dis.Instruction) -> None:
-        stored, loaded = step.argval
         self.access.use(self._pop())
-        self.access.variable(loaded)
-        is_known = self.knows_locals and loaded != stored and loaded not in self.code.cells
-        self.stack.append(frame.f_locals.get(loaded, UNKNOWN) if is_known else UNKNOWN)
+        self.access.variable(step.argval[1])
+        self.stack.append(UNKNOWN)  # `advance` fills it in
 
     def _load_global(self, frame: types.FrameType, step: dis.Instruction) -> None:
         value = self.access.global_variable(frame, step.argval)
@@ -214,6 +251,33 @@ class Follower:
         self.access.call(frame, getattr, [subject[0], UNKNOWN])
         self.forget()
 
+    def _make_function(self, frame: types.FrameType, step: dis.Instruction) -> None:
+        *parts, made = self._pop_several(1 - _effect(step))
+        self.access.use(*parts)
+        if type(made) is types.CodeType and made.co_name in _COMPREHENSIONS:
+            code = parsed(made)
+            loop = next((at for at, each in enumerate(code.steps) if each.opname == "FOR_ITER"), None)
+            made = _Comprehension(None if loop is None else code.target_after(loop))
+        self.stack.append(made if type(made) is _Comprehension else self.access.use(made))
+
+    def _unpack(self, frame: types.FrameType, step: dis.Instruction) -> None:
+        targets = self.code.target_after(self.last - 1) if self.knows_locals else None
+        self.access.unpack(self._pop(), targets if type(targets) is tuple else ())
+        self.stack += [UNKNOWN] * step.argval
+
+    def _iterate(self, frame: types.FrameType, step: dis.Instruction) -> None:
+        iterable = self._pop()
+        self.access.loop(iterable, self._loop_target(self.last))
+        self.stack.append(UNKNOWN)
+
+    def _loop_target(self, index: int) -> Target:
+        """Of the GET_ITER at this index, once its operand is off the stack."""
+        if not self.knows_locals:
+            return None
+        if (loop := self.code.loop_after(index)) is not None:
+            return self.code.target_after(loop)
+        return self.stack[-1].target if self.stack and type(self.stack[-1]) is _Comprehension else None
+
     def _subscript(self, frame: types.FrameType, step: dis.Instruction) -> None:
         self.stack.append(self.access.item(*self._pop_several(2)))
 
@@ -224,11 +288,12 @@ class Follower:
 
     def _slice(self, frame: types.FrameType, step: dis.Instruction) -> None:
         owner, start, stop = self._pop_several(3)
-        self.stack.append(self.access.item(owner, self._literal(slice(start, stop), start, stop)))
+        key = self._literal(slice(plain_int(start), plain_int(stop)), start, stop)
+        self.stack.append(self.access.item(owner, key))
 
     def _build_slice(self, frame: types.FrameType, step: dis.Instruction) -> None:
         parts = self._pop_several(1 - _effect(step))
-        self.stack.append(self._literal(slice(*parts), *parts))
+        self.stack.append(self._literal(slice(*map(plain_int, parts)), *parts))
 
     def _build_tuple(self, frame: types.FrameType, step: dis.Instruction) -> None:
         parts = self._pop_several(step.argval)
@@ -285,7 +350,15 @@ class Follower:
             self._pop()
         first, second, *args = self._pop_several(step.argval + 2)
         callee, *args = [each for each in (first, second) if each is not _NULL] + args
-        self.stack.append(self.access.call(frame, callee, args))
+        if self.knows_locals and self._starts_a_loop_over_a_view(callee):
+            self.access.loop_over_view(callee.owner, callee.function.__name__, self._loop_target(self.last + 1))
+            self.stack.append(UNKNOWN)
+        else:
+            self.stack.append(self.access.call(frame, UNKNOWN if type(callee) is _Comprehension else callee, args))
+
+    def _starts_a_loop_over_a_view(self, callee: Any) -> bool:
+        is_view = type(callee) is Method and any(callee.function is view for view in _VIEWS)
+        return is_view and self.code.steps[self.last + 1].opname == "GET_ITER"
 
 
 _Handler = Callable[[Follower, types.FrameType, dis.Instruction], None]
@@ -308,6 +381,9 @@ _HANDLERS: dict[tuple[str, ...], _Handler] = {
     ("IMPORT_NAME",): Follower._import,
     ("IMPORT_FROM",): Follower._import_member,
     ("MATCH_CLASS",): Follower._match_class,
+    ("MAKE_FUNCTION", "SET_FUNCTION_ATTRIBUTE"): Follower._make_function,
+    ("UNPACK_SEQUENCE",): Follower._unpack,
+    ("GET_ITER",): Follower._iterate,
     ("BINARY_SUBSCR",): Follower._subscript,
     ("STORE_SUBSCR", "DELETE_SUBSCR"): Follower._store_item,
     ("BINARY_SLICE",): Follower._slice,

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from numtensor.compiler.reads import arrays, purity
+from numtensor.compiler.reads import arrays, caches, purity
 from numtensor.core.dispatch import current
 from numtensor.core.tensor import Tensor
 
@@ -47,6 +47,11 @@ def extras(tensor: Tensor) -> tuple[str, ...]:
     return tuple(name for name in vars(tensor) if not hasattr(Tensor, name))
 
 
+def _made_by(tensor: Tensor) -> str | None:
+    node = tensor._node
+    return node.name() if node is not None and node.plan else None
+
+
 def _present(variable: contextvars.ContextVar[Any]) -> Any:
     try:
         return variable.get()
@@ -64,7 +69,8 @@ def _lacks(owner: Any, template: str) -> bool:
 
 HELPERS = {
     "MISSING": MISSING, "digest": arrays.digest, "extras": extras, "history_of": history_of, "holds": arrays.holds,
-    "lacks": _lacks, "present": _present, "same": same,
+    "lacks": _lacks, "present": _present, "same": same, "entries": caches.entries, "whole": arrays.whole,
+    "made_by": _made_by,
     **{kind.__name__: kind for kind in CONTAINERS},
 }  # fmt: skip
 

@@ -10,11 +10,11 @@ import operator
 import threading
 import types
 import weakref
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import ItemsView, KeysView, ValuesView
 from typing import Any, NamedTuple
 
-from numtensor.compiler.reads import purity
+from numtensor.compiler.reads import caches, purity
 from numtensor.compiler.reads.links import CONTAINERS, SEQUENCES, extras, own_attribute
 from numtensor.core.tensor import Tensor
 from numtensor.nn.module import Module
@@ -73,7 +73,9 @@ def contents_of(value: Any) -> list[Link] | None:
     kind = type(value)
     base = purity.native_base(kind)
     if base in CONTAINERS:
-        return _items_of(value, base)
+        return _items_of(value, base) + ([Link("$.maxlen")] if base is deque else [])
+    if kind is caches.CACHED_FUNCTION:
+        return [Link("$.__wrapped__", "$"), Link("[*entries($)]", "the cache of $")]
     if base is types.MappingProxyType:
         return [Link("[*$]", "the keys of $"), Link("[*$.values()]", "$.values()")]
     if kind is base and issubclass(kind, (KeysView, ValuesView, ItemsView)):
@@ -136,6 +138,9 @@ def attributes_of(value: Any) -> dict[str, str]:
         found |= {name: own_attribute(name) for name in vars(value) if type(name) is str}
     if kind is types.FunctionType:
         found |= {name: f"$.{name}" for name in ("__name__", "__qualname__", "__module__", "__doc__")}
+        found |= {name: f"$.{name}" for name in ("__defaults__", "__kwdefaults__")}
+    elif issubclass(kind, type):
+        found |= {name: f"$.{name}" for name in ("__name__", "__qualname__")}
     return found
 
 

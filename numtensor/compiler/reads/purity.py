@@ -67,7 +67,7 @@ _IMPURE_FUNCTIONS: dict[str, tuple[str, ...] | None] = {
 # Attributes of trusted objects that lead to files, addresses or the interpreter's insides.
 IMPURE_ATTRIBUTES = frozenset((
     "tofile", "dump", "ctypes", "__array_interface__", "_version", "__globals__", "__closure__", "__builtins__",
-    "__subclasses__", "tb_frame", "gi_frame", "cr_frame",
+    "__subclasses__", "tb_frame", "gi_frame", "cr_frame", "cache_info", "cache_clear",
 ))  # fmt: skip
 
 _NATIVE_FUNCTIONS = (
@@ -119,8 +119,11 @@ _PURE_NATIVES: dict[int, Any] = {
 }
 _PURE_NATIVES |= {
     id(member): member
-    for member in (NotImplemented, sys.exc_info, sys.intern, weakref.ref, re.Pattern, *vars(_string).values())
-}
+    for member in (
+        NotImplemented, sys.exc_info, sys.exception, sys.intern, sys.float_info, sys.version_info, os.fspath,
+        weakref.ref, re.Pattern, *vars(_string).values(),
+    )
+}  # fmt: skip
 
 
 def is_atom(value: Any) -> bool:
@@ -176,6 +179,12 @@ def makes_seeded_generator(function: Any, seed: Any) -> bool:
     """Whether the call is `default_rng(0)`, which draws the same numbers each time."""
     is_fixed = all(type(each) is int for each in (seed if type(seed) is tuple else (seed,)))
     return is_fixed and "numpy.random" in sys.modules and function is np.random.default_rng
+
+
+def is_of_numpy(value: Any) -> bool:
+    if type(value) is types.ModuleType:
+        return value.__name__.partition(".")[0] == "numpy"
+    return issubclass(type(value), (np.ndarray, np.generic, np.ufunc, _NUMPY_DISPATCHER))
 
 
 def is_followed(value: Any) -> bool:

@@ -10,6 +10,7 @@ These are its *links*. A link is made before the call can change its value. Ther
 
 from __future__ import annotations
 
+import math
 import operator
 import types
 from collections import defaultdict
@@ -18,7 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numtensor.compiler.reads import arrays, purity
+from numtensor.compiler.reads import arrays, caches, purity
 from numtensor.compiler.reads.links import CONTAINERS, MISSING, evaluate, same
 from numtensor.compiler.reads.objects import (
     BY_ANY_NAME_IDS,
@@ -66,6 +67,18 @@ class Variable(NamedTuple):
     name: str
 
 
+class Change(NamedTuple):
+    owner: Any
+    path: str
+    before: Any
+
+    def fills_a_gap(self) -> bool:
+        """As a call does that sets up state once: it adds to a table, or sets what was absent, None or False."""
+        if issubclass(type(self.owner), (dict, set, caches.CACHED_FUNCTION)) and self.path.startswith(("the ", "len(")):
+            return True
+        return any(self.before is gap for gap in (MISSING, None, False))
+
+
 class Snapshot:
     """`refuse(reason)` is called for an object that is used and cannot be checked."""
 
@@ -86,6 +99,10 @@ class Snapshot:
         self.compares_containers = False  # with `is`
         self.is_read_only = False  # the call is refused before it changes anything
         self.asks_tensors = False  # for attributes that they may lack
+        self.asks_abstract_classes = False  # whether something belongs to one, which `register` can change
+        self.uses_numpy = False
+        self._lent: dict[range, Seen] = {}  # large arrays that tensors were made over, by their addresses
+        self.arrays_read: list[tuple[range, str]] = []  # their addresses and paths
         self._codes: dict[int, types.CodeType] = {}
         self._events: set[Hashable] = set()
         self._waiting: dict[Hashable, list[Waiting]] = defaultdict(list)
@@ -103,6 +120,7 @@ class Snapshot:
         if id(value) in self.seen:
             return self.seen[id(value)]
         seen = Seen(value, path)
+        self.uses_numpy |= purity.is_of_numpy(value)
         if not (purity.is_atom(value) or purity.is_constant(value)):
             self.seen[id(value)] = seen
             if len(self.seen) > MAX_VALUES:
@@ -114,6 +132,10 @@ class Snapshot:
     def fix(self, value: Any, path: str) -> Seen:
         """For an object that no link leads to."""
         return self.fixed.setdefault(id(value), self.see(value, path))
+
+    def fix_class(self, kind: type) -> Seen:
+        """For a trusted class, which `see` passes over."""
+        return self.seen.setdefault(id(kind), self.fixed.setdefault(id(kind), Seen(kind, kind.__name__)))
 
     def link(self, owner: Seen, template: str, shown: str | None = None, whole: bool = False) -> Any:
         """Returns the value that it has now, or MISSING."""
@@ -156,6 +178,8 @@ class Snapshot:
             self.link(seen, "history_of($)", "$.requires_grad")
             self.link(seen, "$._layout", "the shape, strides or dtype of $")
             self.link(seen, "extras($)", "the attributes of $", whole=True)
+            self.wait(seen, "made_by($)", "$.grad_fn", "grad_fn")
+            self.wait(seen, "($._base is None)", "$._base", "_base")
             self.grads[id(value)], self.nodes[id(value)] = value._grad, value._node
             self.places[id(value)] = id(value._storage), value._address, id(value)
             self.storages[id(value._storage)] = value._storage
@@ -196,11 +220,30 @@ class Snapshot:
         if seen.value.dtype.hasobject:
             return self.refuse(f"it reads {seen.path}, an array of Python objects")
         values = evaluate(part, seen.value, self.keys)
+        self.wait(seen, "whole($)", "$.base", "base")
+        self.arrays_read.append((arrays.addresses(seen.value), seen.path))
         if values.nbytes <= arrays.SMALL_BYTES:
             self.link(seen, f"{part}.tobytes()", "$", whole=True)
         elif f"digest({part})" not in seen.links:
             self.large_arrays[part.replace("$", seen.path, 1)] = values.nbytes
             self.link(seen, f"digest({part})", "$", whole=True)
+
+    def lend(self, array: Any) -> bool:
+        """A tensor is about to share an array's memory. If this accepts, `link_memory` must hear what is read of it."""
+        seen = self.seen.get(id(array))
+        if seen is None or type(array) is not np.ndarray or array.nbytes <= arrays.SMALL_BYTES:
+            return False
+        if not (self.link(seen, "$.flags.carray", "$") and array.dtype.isnative):  # it may be copied
+            return False
+        self.link_contents(seen, "$[:0]")
+        self._lent[arrays.addresses(array)] = seen
+        return True
+
+    def link_memory(self, read: range) -> None:
+        for addresses, seen in self._lent.items():
+            if read.start in addresses:
+                size, start, stop = seen.value.itemsize, read.start - addresses.start, read.stop - addresses.start
+                self.link_contents(seen, f"$.reshape(-1)[{start // size}:{math.ceil(stop / size)}]")
 
     # Links that wait. An event is an attribute's name, a name within a part of numtensor, a Variable, or a function's
     # code that starts to run.
@@ -226,6 +269,10 @@ class Snapshot:
             self._events.add(event)
             for entry in self._waiting.pop(event, ()):
                 self._release(event, entry)
+
+    def has_named(self, name: str) -> bool:
+        """Whether followed code, or that of a layer or an optimiser, may have read an attribute of this name."""
+        return self._exposes_all or not self._events.isdisjoint((name, ("nn", name), ("optim", name)))
 
     def use_variable(self, name: str) -> None:
         """A variable of this name is read, and its value is not known."""
@@ -343,9 +390,13 @@ class Snapshot:
             self.link(seen, "len($.__dict__)", "the attributes of $")
         for name, template in attributes_of(value).items():
             events: list[Hashable] = [name, *((scope, name) for scope in scopes)]
+            if "optim" in scopes:  # `state_dict` hands out all attributes
+                events.append(("optim", "vars"))
+            if isinstance(value, Module) and name in type(value)._shown:  # the template of its repr()
+                events.append(("nn", "_shown"))
             is_needed = name in _MODULE_TABLES and isinstance(value, Module)
             if is_class or isinstance(value, types.ModuleType):
-                member = vars(value)[name]
+                member = vars(value).get(name)
                 functions = functions_of(member)
                 if all(map(purity.is_followed, functions)):  # Python itself calls methods such as __getitem__
                     events += [id(function.__code__) for function in functions]
@@ -360,18 +411,23 @@ class Snapshot:
 
     def has_read(self, table: dict[str, Any], key: str) -> bool:
         """Whether code other than numtensor's may have read an item."""
-        return key in self.keys_read or id(table) in self.handled
+        if key in self.keys_read or id(table) in self.handled:
+            return True
+        # Its list, such as `param_groups`, may have gone where it was not followed, and have been read with no key.
+        needs_no_key = not self._events.isdisjoint(("items", "values"))
+        lists = (self.seen[at].value for at in self.handled if type(self.seen[at].value) is list)
+        return needs_no_key and any(item is table for each in lists for item in each)
 
-    def changes(self) -> Iterator[tuple[Any, str]]:
+    def changes(self) -> Iterator[Change]:
         """The objects that the call itself has changed, and where. What it did to tensors is the tracer's matter."""
         for owner in self.seen.values():
             for template, before in owner.links.items():
                 if template not in ("history_of($)", "$._layout") and self._differs(owner, template, before.value):
-                    yield owner.value, before.path
+                    yield Change(owner.value, before.path, before.value)
         for event, entries in self._waiting.items():
             for owner, template, shown, value in entries if type(event) is tuple else ():
                 if self._differs(owner, template, value):  # numtensor has set it by a name that it computed
-                    yield owner.value, shown.replace("$", owner.path, 1)
+                    yield Change(owner.value, shown.replace("$", owner.path, 1), value)
 
     def _differs(self, owner: Seen, template: str, before: Any) -> bool:
         try:

@@ -16,6 +16,7 @@ from numtensor import world
 from numtensor.compiler.reads import hooks, purity
 from numtensor.compiler.reads.access import Access
 from numtensor.compiler.reads.bytecode import Follower, parsed
+from numtensor.compiler.reads.library import link_library
 from numtensor.compiler.reads.objects import scope_of
 from numtensor.compiler.reads.purity import Role
 from numtensor.compiler.reads.snapshot import Snapshot
@@ -43,7 +44,7 @@ class Watcher:
         self.is_paused = False  # while a kernel runs, which each replay runs again
         self._frame: types.FrameType | None = None  # the one that is being looked at
         self._followed: dict[int, types.CodeType] = {}
-        self._trusted: dict[int, types.CodeType] = {}
+        self._trusted: dict[int, tuple[types.CodeType, dict[str, Any]]] = {}  # each with its globals
         self.calls_followed = 0
         self._hears_starts = self._is_collecting = False
         self.snapshot = Snapshot(func, args, kwargs, self.stop)
@@ -82,6 +83,10 @@ class Watcher:
         self.snapshot.is_read_only = True
         with contextlib.suppress(_BrokenOff):
             return self.run(function)
+
+    def finish(self) -> None:
+        """Before a guard is made of the snapshot."""
+        link_library(self.snapshot, self._trusted.values())
 
     def _call(self, function: Callable[[], Any]) -> Any:
         if not self._hears_starts:  # or this function would have been the first
@@ -136,7 +141,7 @@ class Watcher:
             return self.stop(_LEAKS[id(code)])
         if purity.is_impure(module, code.co_name):
             return self.stop(f"it calls {code.co_qualname} of {module}, which is not pure")
-        self._trusted[id(code)] = code
+        self._trusted[id(code)] = code, frame.f_globals
         if frame.f_globals is vars(world):
             self.snapshot.link(self.snapshot.fix(world, "world"), "$._is_open", "whether a process group is open")
         scope = scope_of(module) if role is Role.LIBRARY else None
