@@ -20,6 +20,7 @@ from numtensor.compiler.variant import Untraceable, Variant
 from numtensor.core.state import observed, observing, state
 from numtensor.kernels import BACKENDS
 from numtensor.nn.module import Module
+from numtensor.ops.random import default_generator
 from numtensor.optim.optimizer import Optimizer
 
 MAX_VARIANTS = 16
@@ -61,7 +62,8 @@ class Compiled:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if state.level is not None or (observed and state.observers) or state.on_read is not None:
             return self.func(*args, **kwargs)
-        modes, difference = (state.grad_enabled, dtypes.default), "the grad mode or the default dtype"
+        modes = state.grad_enabled, dtypes.default, default_generator._is_split
+        difference = "the grad mode, the default dtype or the GPU's generator"
         for case in self._cases:
             found = case.guard(self.func, args, kwargs) if case.modes == modes else difference
             if isinstance(found, str) or not (case.variant is None or case.variant.fits(found[0])):
@@ -153,7 +155,7 @@ class Compiled:
         is_setting_up = fills_a_gap and self._unsettled < MAX_UNSETTLED_CALLS
         if watcher.reason is not None and not is_setting_up:
             reasons.append(watcher.reason)
-        if modes != (state.grad_enabled, dtypes.default):
+        if modes[:2] != (state.grad_enabled, dtypes.default):
             reasons.append("it leaves the grad mode or the default dtype changed")
         try:
             variant = None if reasons or changes else Variant(tracer, results, fuses_sums=not self._check)

@@ -39,7 +39,8 @@ class CallTracer(Tracer):
         super().__init__()
         self.scheduled = scheduled  # the optimisers' settings that are inputs, not constants
         self.watcher, self.snapshot, self.refuse, self.start = watcher, watcher.snapshot, refuse, tick()
-        self._default_generator = (default_generator._seedings, *default_generator._stream.place())
+        defaults = (default_generator, default_generator._gpu)
+        self._default_generators = {each: (each._seedings, *each._stream.place()) for each in defaults}
         self.names = Names()
         self.constant = self.names.constant
         self.tensors: dict[Variable, Tensor] = {}  # those from outside, and those that were `kept`
@@ -65,7 +66,7 @@ class CallTracer(Tracer):
     @property
     def generators(self) -> dict[Generator, tuple[int, int, int]]:
         """For each, how often it had been seeded on entry, and its place then."""
-        return self.snapshot.generators | {default_generator: self._default_generator}
+        return self.snapshot.generators | self._default_generators
 
     def define(self, tensor: Tensor, name: str = "") -> Variable:
         variable = Variable(name or f"v{next(self.numbers)}", tensor._layout)

@@ -33,3 +33,11 @@ def test_the_random_state_holds_both_streams():
     torch.manual_seed(3)
     torch.set_rng_state(saved)
     assert (draw("cpu"), draw("cuda")) == expected
+
+
+def test_a_compiled_function_follows_the_seed():
+    noisy, x = torch.compile(lambda x: x + torch.rand_like(x), fullgraph=True), torch.zeros(2, device="cuda")
+    torch.manual_seed(2)
+    expected = [noisy(x).tolist() for _ in range(3)]
+    torch.cuda.manual_seed(2)
+    assert [noisy(x).tolist() for _ in range(3)] == expected
