@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import weakref
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from numtensor.core.state import Observer, observing, state, switched, tick
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor, twin
 from numtensor.engine import leading_to
-from numtensor.exchange import communicates, lent, read, values_of
+from numtensor.exchange import communicates, lent, peek, read, values_of
 from numtensor.layout import Layout
 from numtensor.leaves import accumulate_grad, get_grad, set_leaf
 from numtensor.mutation import copy_, restride_, set_data, write
@@ -255,6 +256,10 @@ class Tracer(Observer):
             self.add(effect, args, None, out)
 
 
+def _checksum(tensor: Tensor) -> int:
+    return zlib.crc32(np.ascontiguousarray(peek(tensor)[0]).data)
+
+
 class GraphTracer(Tracer):
     """Each input gets a handle of its own, which is no view, so that the graph can tell it from a captured tensor."""
 
@@ -265,6 +270,19 @@ class GraphTracer(Tracer):
         self.histories: dict[int, Node | None] = {}  # of inputs and captured tensors by id, when they were first seen
         self.ran_backward = False
         self.passed: set[Node] = set()  # the nodes from outside that a backward pass went through
+        self.borrowings: list[tuple[Tensor, Any, int]] = []  # tensors over NumPy's arrays, with version and checksum
+
+    def borrowed(self, tensor: Tensor) -> None:
+        self.borrowings.append((twin(tensor), tensor._storage.version, _checksum(tensor)))
+
+    def check_borrowings(self) -> None:
+        """The graph refers to such an array's memory, and has no step for a write by NumPy."""
+        for tensor, version, checksum in self.borrowings:
+            if tensor._storage.version == version and _checksum(tensor) != checksum:
+                raise RuntimeError(
+                    "make_graph: the function changes a NumPy array after it has made a tensor of it, and a graph "
+                    "cannot repeat that. Make the tensor of array.copy()."
+                )
 
     def enter(self, argument: Any) -> Any:
         if not isinstance(argument, Tensor):
@@ -358,6 +376,7 @@ def make_graph(func: Callable[..., Any]) -> Callable[..., Graph]:
                 results = func(*arguments[0], **arguments[1])
                 results = pytree.tree_map(lambda y: tracer.refer(current(y) if isinstance(y, Tensor) else y), results)
                 tracer.check_new_leaves()
+            tracer.check_borrowings()
         finally:
             tracer.leave()
         name = getattr(func, "__name__", "")
