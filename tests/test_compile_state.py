@@ -60,10 +60,21 @@ class TestNumpyMemory:
 
     def test_an_array_that_the_call_changes_through_a_tensor(self):
         array = np.zeros(1)
-        tensor = torch.from_numpy(array)
-        f = torch.compile(lambda: tensor.add_(1) * 0 + float(array[0]))
+        f = torch.compile(lambda tensor: tensor.add_(1) * 0 + float(array[0]))
+        assert [f(torch.tensor(array)).item() for _ in range(2)] == [0, 0]
         with pytest.warns(UserWarning, match="shares its memory"):
-            assert [f().item() for _ in range(3)] == [1, 2, 3]
+            assert [f(torch.from_numpy(array)).item() for _ in range(3)] == [1, 2, 3]
+
+    def test_make_graph_refuses_a_buffer_that_is_filled_again(self):
+        def f(x, prepare):
+            buffer = np.ones(2, np.float32)
+            y = x * torch.tensor(prepare(buffer))
+            buffer += 1
+            return y
+
+        with pytest.raises(RuntimeError, match="changes a NumPy array"):
+            torch.func.make_graph(lambda x: f(x, np.asarray))(X)
+        assert torch.func.make_graph(lambda x: f(x, np.copy))(X)(X).tolist() == [1, 2]
 
     @pytest.mark.parametrize(
         "read",
@@ -182,6 +193,13 @@ class TestSettingUp:
         cached = functools.cache(lambda: time.time() * 0 + 2)
         f = strict(lambda x: x * cached())
         assert [f(X).tolist() for _ in range(3)] == [[2, 4]] * 3
+
+    def test_only_one_call_in_a_row_may_be_impure(self):
+        box = types.SimpleNamespace(last=None)
+        f = strict(lambda x: setattr(box, "last", x + 1) or x * time.time())
+        f(X)
+        with pytest.raises(RuntimeError, match=r"uses time\.time"):
+            f(X)
 
     def test_a_count_is_no_excuse(self):
         calls = []

@@ -11,12 +11,9 @@ from numtensor.primitives.views import clone
 _RECENT = 8  # of the copies of one array, so many are searched
 
 
-def addresses(tensor: Tensor) -> range:
-    return range(tensor._address, tensor._address + tensor._layout.span * tensor._layout.dtype.itemsize)
-
-
 def _covers(outer: Tensor, inner: Tensor) -> bool:
-    return outer._address <= inner._address and addresses(inner).stop <= addresses(outer).stop
+    around, within = map(arrays.addresses_of_tensor, (outer, inner))
+    return around.start <= within.start and within.stop <= around.stop
 
 
 class Borrowings:

@@ -41,7 +41,7 @@ class Compiled:
 
     __slots__ = (
         "__dict__", "__weakref__", "_cases", "_check", "_first_steps", "_fullgraph", "_idle", "_lock", "_scheduled",
-        "_unsettled", "_unsettled_by", "_warned",
+        "_unsettled", "_unsettled_by", "_warned", "_was_impure",
     )  # fmt: skip
 
     def __init__(self, func: Callable[..., Any], fullgraph: bool, check: bool = False) -> None:
@@ -51,6 +51,7 @@ class Compiled:
         self._idle: list[Guard] = []
         self._scheduled = {"lr"}
         self._unsettled_by = ""  # what the latest trace changed
+        self._was_impure = False  # the latest trace
         self._unsettled, self._first_steps, self._warned, self._lock = 0, 0, False, threading.Lock()
 
     def __get__(self, owner: Any, kind: Any = None) -> Any:
@@ -151,10 +152,10 @@ class Compiled:
         self._unsettled = self._unsettled + 1 if changed else 0
         self._first_steps += bool(changes)
         # A call that sets up state is not replayed anyway, so it may do anything, such as load weights from a file.
-        fills_a_gap = any(change.fills_a_gap() for change in changes if id(change.owner) not in states)
-        is_setting_up = fills_a_gap and self._unsettled < MAX_UNSETTLED_CALLS
-        if watcher.reason is not None and not is_setting_up:
+        is_setting_up = any(not change.is_a_tally() for change in changes if id(change.owner) not in states)
+        if watcher.reason is not None and (self._was_impure or not is_setting_up):
             reasons.append(watcher.reason)
+        self._was_impure = watcher.reason is not None
         if modes[:2] != (state.grad_enabled, dtypes.default):
             reasons.append("it leaves the grad mode or the default dtype changed")
         try:
@@ -170,7 +171,7 @@ class Compiled:
             self._use(_Case(modes, guard := Guard(snapshot), None, f"# runs eagerly, because {reasons[0]}"))
             self._idle.append(guard)
         elif variant is not None:
-            guard = Guard(snapshot, variant.outside, list(tracer.grads_read), variant.numbers)
+            guard = Guard(snapshot, variant.outside, list(tracer.grads_read), variant.numbers, tracer.inputs_written())
             del variant.outside, variant.numbers
             self._use(_Case(modes, guard, variant, "\n".join(map(str, variant.steps))))
             self._idle.append(guard)

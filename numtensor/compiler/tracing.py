@@ -7,8 +7,9 @@ from typing import Any
 
 from numtensor import dtypes
 from numtensor.autograd.anomaly import users_line
-from numtensor.compiler.borrowing import Borrowings, addresses
+from numtensor.compiler.borrowing import Borrowings
 from numtensor.compiler.naming import Names
+from numtensor.compiler.reads import arrays
 from numtensor.compiler.reads.guards import Setting
 from numtensor.compiler.reads.watching import Watcher
 from numtensor.compiler.simplify import MAY_RAISE
@@ -48,7 +49,7 @@ class CallTracer(Tracer):
         self.nodes: dict[Variable, Node | None] = {}  # of the tensors from outside, on entry
         self.borrowings = Borrowings()
         self.bytes_touched = 0
-        self.written: set[range] = set()  # the addresses of inputs
+        self.written: set[int] = set()  # the ids of the inputs' storages
         self.may_catch = False  # an error that depends on values
         self.constants_read: list[tuple[Tensor, bytes]] = []
         self.numbers_by_id: dict[int, Setting] = {}
@@ -108,7 +109,7 @@ class CallTracer(Tracer):
     def _constant_for(self, borrowed: Tensor) -> Variable:
         """It has the values of this moment, and the guard compares those that came from outside."""
         was_paused, self.watcher.is_paused = self.watcher.is_paused, True
-        self.snapshot.link_memory(addresses(borrowed))
+        self.snapshot.link_memory(arrays.addresses_of_tensor(borrowed))
         copy = self.borrowings.copy_of(borrowed)
         self.watcher.is_paused = was_paused
         variable = self.names.of(copy)
@@ -178,7 +179,7 @@ class CallTracer(Tracer):
             if effect is copy_ and isinstance(args[1], Tensor) and id(args[1]._storage) not in self.constant:
                 self.constant.discard(id(target._storage))
             if effect is copy_ and id(target._storage) in self.snapshot.storages:
-                self.written.add(addresses(target))
+                self.written.add(id(target._storage))
             if effect is set_data and self.is_outside(target):
                 self.data_set[target] = None
             super().caused(effect, args, out)
@@ -192,6 +193,10 @@ class CallTracer(Tracer):
         if node.time < self.start:
             self.refuse(f"a backward pass goes on into a graph from outside, at{users_line()}")
 
+    def inputs_written(self) -> list[Tensor]:
+        inputs = (self.tensors[variable] for variable in self.nodes)
+        return [tensor for tensor in inputs if id(tensor._storage) in self.written]
+
     def check_state(self) -> None:
         """Once the call has returned."""
         if self.failure is not None:
@@ -200,9 +205,10 @@ class CallTracer(Tracer):
         if compared > max(ALWAYS_COMPARED_BYTES, COMPARED_PER_TOUCHED * self.bytes_touched):
             path = max(self.snapshot.large_arrays, key=self.snapshot.large_arrays.__getitem__)
             self.refuse(f"checking all of the array {path} would cost more than the call; pass the part that it needs")
-        for read, path in self.snapshot.arrays_read:
-            if any(read.start < each.stop and each.start < read.stop for each in self.written):
-                self.refuse(f"it reads the array {path}, and writes to a tensor that shares its memory")
+        written = self.inputs_written()
+        for array in self.snapshot.arrays_read.values():
+            if arrays.overlap([array.value], written):
+                self.refuse(f"it reads the array {array.path}, and writes to a tensor that shares its memory")
         if any(each._seedings != seedings for each, (seedings, _, _) in self.generators.items()):
             self.refuse("it seeds a generator")
         if any(peek(tensor)[0].tobytes() != then for tensor, then in self.constants_read):

@@ -1,13 +1,15 @@
-"""Compares the contents of a large NumPy array piece by piece, with no copy of the whole."""
+"""Where a NumPy array lies, and whether its contents have changed. A large one is compared piece by piece."""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from numtensor.core.tensor import Tensor
 from numtensor.exchange import Array
 
 SMALL_BYTES = 1 << 16  # an array up to this size is compared by `tobytes()`
@@ -31,6 +33,16 @@ def digest(array: Array) -> bytes:
 
 def addresses(array: Array) -> range:
     return range(*np.lib.array_utils.byte_bounds(array))
+
+
+def addresses_of_tensor(tensor: Tensor) -> range:
+    return range(tensor._address, tensor._address + tensor._layout.span * tensor._layout.dtype.itemsize)
+
+
+def overlap(arrays: Sequence[Array], tensors: Sequence[Tensor]) -> bool:
+    """Whether an array may share memory with a tensor."""
+    pairs = itertools.product(map(addresses, arrays), map(addresses_of_tensor, tensors))
+    return any(a.start < b.stop and b.start < a.stop for a, b in pairs)
 
 
 def whole(array: Array) -> Any:

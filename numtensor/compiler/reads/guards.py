@@ -112,7 +112,7 @@ class Guard:
 
     def __init__(
         self, snapshot: Snapshot, tensors: Sequence[Tensor] | None = None, grads_read: Sequence[Tensor] = (),
-        numbers: Sequence[Setting] = (),
+        numbers: Sequence[Setting] = (), written: Sequence[Tensor] = (),
     ) -> None:  # fmt: skip
         free = {(id(group), f"$[{key!r}]") for group, key, _ in numbers if not snapshot.has_read(group, key)}
         source = _Source(snapshot, free, compares_large_arrays=tensors is not None)
@@ -126,6 +126,10 @@ class Guard:
             source.visit(f"{source.names[id(owner)]}._grad", grad)
             source.drain()
         source.require_distinct()
+        if written and snapshot.arrays_read:
+            read = ", ".join(source.names[at] for at in snapshot.arrays_read)
+            changed = ", ".join(source.names[id(tensor)] for tensor in written)
+            source.require(f"not overlap([{read}], [{changed}])", "which arrays share memory with tensors")
         floats = []
         for group, key, index in numbers:
             text = f"{source.names[id(group)]}[{key!r}]{'' if index is None else [index]}"

@@ -70,7 +70,7 @@ def _lacks(owner: Any, template: str) -> bool:
 HELPERS = {
     "MISSING": MISSING, "digest": arrays.digest, "extras": extras, "history_of": history_of, "holds": arrays.holds,
     "lacks": _lacks, "present": _present, "same": same, "entries": caches.entries, "whole": arrays.whole,
-    "made_by": _made_by,
+    "made_by": _made_by, "overlap": arrays.overlap,
     **{kind.__name__: kind for kind in CONTAINERS},
 }  # fmt: skip
 

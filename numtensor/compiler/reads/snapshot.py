@@ -19,8 +19,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numtensor.compiler.reads import arrays, caches, purity
-from numtensor.compiler.reads.links import CONTAINERS, MISSING, evaluate, same
+from numtensor.compiler.reads import arrays, purity
+from numtensor.compiler.reads.links import CONTAINERS, MISSING, SEQUENCES, evaluate, same
 from numtensor.compiler.reads.objects import (
     BY_ANY_NAME_IDS,
     attributes_of,
@@ -72,11 +72,10 @@ class Change(NamedTuple):
     path: str
     before: Any
 
-    def fills_a_gap(self) -> bool:
-        """As a call does that sets up state once: it adds to a table, or sets what was absent, None or False."""
-        if issubclass(type(self.owner), (dict, set, caches.CACHED_FUNCTION)) and self.path.startswith(("the ", "len(")):
-            return True
-        return any(self.before is gap for gap in (MISSING, None, False))
+    def is_a_tally(self) -> bool:
+        """Whether a number has changed, or the length of a list. That goes on for ever, unlike setting up state."""
+        is_size = self.path.startswith(("len(", "the attributes of"))
+        return type(self.before) in (int, float) and (not is_size or issubclass(type(self.owner), SEQUENCES))
 
 
 class Snapshot:
@@ -102,7 +101,7 @@ class Snapshot:
         self.asks_abstract_classes = False  # whether something belongs to one, which `register` can change
         self.uses_numpy = False
         self._lent: dict[range, Seen] = {}  # large arrays that tensors were made over, by their addresses
-        self.arrays_read: list[tuple[range, str]] = []  # their addresses and paths
+        self.arrays_read: dict[int, Seen] = {}
         self._codes: dict[int, types.CodeType] = {}
         self._events: set[Hashable] = set()
         self._waiting: dict[Hashable, list[Waiting]] = defaultdict(list)
@@ -221,7 +220,7 @@ class Snapshot:
             return self.refuse(f"it reads {seen.path}, an array of Python objects")
         values = evaluate(part, seen.value, self.keys)
         self.wait(seen, "whole($)", "$.base", "base")
-        self.arrays_read.append((arrays.addresses(seen.value), seen.path))
+        self.arrays_read[id(seen.value)] = seen
         if values.nbytes <= arrays.SMALL_BYTES:
             self.link(seen, f"{part}.tobytes()", "$", whole=True)
         elif f"digest({part})" not in seen.links:
