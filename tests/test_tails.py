@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 
 import numtensor as torch
@@ -64,3 +65,12 @@ def test_the_input_may_be_overwritten_all_the_same(f):
         return points
 
     assert torch.autograd.gradcheck(orbit, torch.tensor(0.4, dtype=torch.float64, requires_grad=True), order=3)
+
+
+@pytest.mark.parametrize(("f", "slope"), [(torch.tanh, lambda x: math.cosh(x) ** -2), (torch.expm1, math.exp)])
+def test_numpy_may_overwrite_the_input_too(f, slope):
+    points = np.array([0.5, -2.0])
+    x = torch.from_numpy(points).requires_grad_()
+    y = f(x)
+    points[:] = 3
+    assert torch.autograd.grad(y.sum(), x)[0].tolist() == pytest.approx([slope(0.5), slope(-2)], rel=1e-13)

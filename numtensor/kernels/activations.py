@@ -6,7 +6,10 @@ Each is right in relative terms far into its tails, and takes its limit at the i
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 import numtensor.kernels.elementary as elementary
 from numtensor.kernels.elementary import F32, F64, Body, Table, exp, expm1, log1p
@@ -74,11 +77,28 @@ def sigmoid_backward(g: Any, x: Any) -> Any:
     return g * (on * off)
 
 
+@elementary.per_type
+def _refined(F: Any) -> Callable[[Any, Any], Any]:
+    """A slope found from x, unless the one found from y shows that x has been overwritten, as NumPy can do unseen."""
+    rounding = F(8 * np.finfo(F).eps)
+
+    def body(from_y: Any, from_x: Any) -> Any:
+        return pick(abs(from_x - from_y) < rounding, from_x, from_y)
+
+    return body
+
+
+@jitable
+def expm1_backward(g: Any, x: Any, y: Any) -> Any:
+    """g (1 + y) for y = expm1(x). The sum would cancel, and equals exp(x)."""
+    return g * _refined(type(x)(1) + y, exp(x))
+
+
 @jitable
 def tanh_backward(g: Any, x: Any, y: Any) -> Any:
     """g (1 - y ** 2) for y = tanh(x). The factor 1 - |y| would cancel, and equals exp(-2 |x|) (1 + |y|)."""
     larger = type(x)(1) + abs(y)
-    return g * (exp(type(x)(-2) * abs(x)) * (larger * larger))
+    return g * _refined(type(x)(1) - y * y, exp(type(x)(-2) * abs(x)) * (larger * larger))
 
 
 @jitable

@@ -13,7 +13,7 @@ from numtensor.core.state import observed, state
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.dtypes import BOOLEAN, FLOATING, dtype
 from numtensor.layout import Layout, broadcast_shapes, contiguous, ordered
-from numtensor.primitives.views import aligned, clone, detach, full
+from numtensor.primitives.views import aligned, clone, full
 
 Partial = Callable[..., Tensor | None]
 _POSITIONS = {"x": 0, "a": 0, "b": 1, "c": 2, "out": OUT}
@@ -197,8 +197,12 @@ def _over_hypot_squared(numerator: Operand, a: Operand, b: Operand) -> Tensor:
     return numerator / length / length
 
 
+def _expm1_slope(g: Tensor, x: Tensor | None, out: Tensor) -> Tensor:
+    return apply3(EXPM1_BACKWARD, g, out if x is None else x, out)
+
+
 def _tanh_slope(g: Tensor, x: Tensor | None, out: Tensor) -> Tensor:
-    x = ATANH(detach(out)) if x is None else x
+    x = out if x is None else x
     if observed and any(observer.traces for observer in state.observers):
         return g * TANH_BACKWARD(1.0, x, out)  # so that a compiler finds the slope once, for all orders
     return apply3(TANH_BACKWARD, g, x, out)
@@ -236,7 +240,7 @@ FLOOR, CEIL, TRUNC, ROUND = (Selection(name, _flat, takes="floats") for name in 
 
 EXP = _transcendental("exp", lambda g, out: g * out)
 EXP2 = _transcendental("exp2", lambda g, out: g * (out * math.log(2)))
-EXPM1 = _transcendental("expm1", lambda g, x, out: g * (out + 1 if x is None else EXP(x)))
+EXPM1 = _transcendental("expm1", _expm1_slope)
 LOG = _transcendental("log", lambda g, x: g / x)
 LOG2 = _transcendental("log2", lambda g, x: g / (x * math.log(2)))
 LOG10 = _transcendental("log10", lambda g, x: g / (x * math.log(10)))
@@ -278,9 +282,11 @@ CLAMP_MAX = Selection("clamp_max", lambda g, a, b: where(a <= b, g, 0), lambda g
 RELU = Selection("relu", lambda g, out: apply2(RELU_BACKWARD, g, out), takes="numbers")
 WHERE = Where("where", None, lambda g, a: where(a, g, 0), lambda g, a: where(a, 0, g))
 
-# (g, y) -> g * f'(x) for y = f(x), in one pass.
+# (g, x, y) -> g * f'(x) for y = f(x), in one pass. They are functions of g and y. x only supplies the digits that y has
+# lost in the tails, and is ignored if it does not fit y.
+EXPM1_BACKWARD = _transcendental("expm1_backward", lambda g, b, c: _expm1_slope(g, b, c), None, lambda g, a: g * a)
 TANH_BACKWARD = _transcendental(
-    "tanh_backward",  # (g, x, y). As a function it is g (1 - y ** 2); x only supplies the digits that y has lost.
+    "tanh_backward",  # g (1 - y ** 2)
     lambda g, b, c: _tanh_slope(g, b, c),
     None,
     lambda g, a, c: apply3(TANH_DOUBLE_BACKWARD, g, a, c),
@@ -292,8 +298,9 @@ TANH_DOUBLE_BACKWARD = Pointwise(
     lambda g, a, b: apply3(TANH_DOUBLE_BACKWARD, g, a, b),
     takes="floats",
 )
-# In the tails their slopes need x, but a program may count on being free to overwrite it, as in y[i + 1] = tanh(y[i]).
-EXPM1.refined_by, TANH.refined_by, TANH_BACKWARD.refined_by = 0, 0, 1
+# A program may count on being free to overwrite x, as in y[i + 1] = tanh(y[i]).
+EXPM1.refined_by = TANH.refined_by = 0
+EXPM1_BACKWARD.refined_by = TANH_BACKWARD.refined_by = 1
 RELU_BACKWARD = Selection("relu_backward", lambda g, b: apply2(RELU_BACKWARD, g, b), _flat)
 # This one takes x, since 1 - y has no digits left for large x.
 SIGMOID_BACKWARD = _transcendental(
