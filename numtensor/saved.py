@@ -51,7 +51,9 @@ def _checked(node: Node, value: Tensor, time: int, saved: Values, wanted: Values
 
 def saved_values(node: Node, create_graph: bool, wanted: Values | None = None) -> Values:
     """What a node saved. It raises if a write has changed what the gradients along the `wanted` edges need."""
-    saved, time = (node.saved, node.time) if type(node.saved) is tuple else node.unpacked()
+    saved, time = node.saved, node.time
+    if saved is None or callable(saved):
+        saved, time = node.unpacked()
     has_levels = False
     for value in saved:
         if value is not None and isinstance(value, Tensor):

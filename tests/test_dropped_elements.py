@@ -117,6 +117,26 @@ def test_an_empty_selection_drops_everything(nothing):
     assert backward(lambda x: x.log().softmax(0)[nothing], f64([0.0, -1.0])).tolist() == [0, 0]
 
 
+@pytest.mark.parametrize("seed", range(30))
+def test_overwritten_elements_of_a_tensor_that_is_filled_in_parts(seed):
+    rng, grid = np.random.default_rng(seed), np.arange(12).reshape(3, 4)
+    places = [0, 1, 2, (..., 0), (..., 3), (1, 2), (slice(1, 3), slice(0, 4, 2)), (slice(2), slice(2, 4)), [2, 0]]
+    writes = [places[each] for each in rng.integers(len(places), size=4)]
+    source = np.zeros((3, 4), int)  # which of five roots each element ends up with
+    for number, place in enumerate(writes, 1):
+        source[place] = number
+    is_used = np.zeros((5, 12), bool)
+    is_used[source, grid] = True
+
+    def filled(x):
+        y = x[0].sqrt().clone()
+        for number, place in enumerate(writes, 1):
+            y[place] = x[number][place].sqrt()
+        return y
+
+    assert_array_equal(backward(filled, f64(4.0 * is_used).reshape(5, 3, 4)).reshape(5, 12).numpy(), is_used / 4)
+
+
 def test_a_boolean_index_drops_elements():
     assert backward(lambda x: x.log()[x > 0], f64([0.0, 4.0, -1.0])).tolist() == [0, 0.25, 0]
 
@@ -300,7 +320,7 @@ class Work(Observer):
 
 def test_ordinary_training_applies_no_mask():
     layers = torch.nn.Conv2d(2, 4, 3), torch.nn.BatchNorm2d(4), torch.nn.ReLU(), torch.nn.MaxPool2d(2)
-    net = torch.nn.Sequential(*layers, torch.nn.Flatten(), torch.nn.Linear(16, 8), torch.nn.ReLU())
+    net = torch.nn.Sequential(*layers, torch.nn.Flatten(), torch.nn.Linear(16, 8), torch.nn.Dropout(), torch.nn.ReLU())
     left, right = net(torch.randn(3, 2, 6, 6)).chunk(2, 1)
     loss = F.cross_entropy(left * right, torch.tensor([0, 1, 3]))
     with observing(work := Work()):

@@ -69,3 +69,23 @@ def outline(regions: tuple[Region, ...], dims: Ints) -> Outline | None:
     for box in seen:
         covered[tuple([slice(each.start, each.stop, each.step) for each in box])] = True
     return Outline(() if covered.all() else tuple([_region(box, small) for box in seen]))
+
+
+class Untouched:
+    """The part of a tensor that a series of regions has surely left alone. It keeps the indices touched in each dim."""
+
+    def __init__(self, frame: Layout) -> None:
+        self.touched: list[bytearray] | None = [bytearray(size) for size in frame.shape]
+
+    def touch(self, region: Region) -> bool:
+        """Whether the region surely misses all earlier ones."""
+        box = _box(region)
+        if box is None or self.touched is None:
+            self.touched = None
+            return False
+        is_new = False
+        for touched, indices in zip(self.touched, box):
+            span = slice(indices.start, indices.stop, indices.step)
+            is_new = is_new or 1 not in touched[span]
+            touched[span] = b"\1" * len(indices)
+        return is_new

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from functools import cache, partial, reduce
+from functools import partial, reduce
 from typing import Any
 
 from numtensor.core.dispatch import apply_view
@@ -82,7 +82,9 @@ class Elementwise(Dependence):
         value = dense(g.value if is_masked else g)
         is_clean = (not is_masked or g.is_clean) and self.keeps_zeros(plan, saved)
         grads = list(plan.primitive.vjp(plan, value, saved, edges))
-        for position, grad in present(grads):
+        for position, grad in enumerate(grads):
+            if grad is None:
+                continue
             own = self.narrowed(plan, position, mask, saved)
             is_unchanged = is_masked and grad is g.value and own is mask  # then one `where` serves all that share it
             grads[position] = g if is_unchanged else masked(grad, own, is_clean)
@@ -107,7 +109,7 @@ class Selecting(Elementwise):
         return from_counts(plan.primitive.vjp(plan, one, operands, alone(plan.operands, position, True))[position])
 
     def narrowed(self, plan: Plan, position: int, mask: Mask | None, operands: Values) -> Mask:
-        return Mask(lambda tensor: both(tensor, self.chosen(plan, position, operands)), mask)
+        return Mask(lambda tensor: both(tensor, self.chosen(plan, position, operands)), mask).within(mask)
 
     def push_forward(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Any:
         if sum(type(tangent) is Tensor for tangent in tangents) == 2:  # either choice has a tangent
@@ -123,9 +125,12 @@ class Choosing(Selecting):
         if type(mask) is Branch and mask.condition is condition and mask.holds == holds:
             return mask
         branch = Branch(mask, condition, holds)
-        branch.drops_rows |= plan.layout.ndim < 2 or condition._layout.broadcast_strides(plan.layout.shape)[-1] == 0
-        if holds and mask is None:
-            branch.tensor()  # that runs no op, and if it drops nothing then no mask need travel
+        if plan.layout.ndim < 2 or condition._layout.broadcast_strides(plan.layout.shape)[-1] == 0:
+            branch.drops_rows = True
+        else:
+            branch.within(mask)
+        if holds and mask is None:  # that runs no op, and if it drops nothing then no mask need travel
+            branch.found = branch.evaluate()
         return branch
 
     def push_forward(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Any:
@@ -137,12 +142,14 @@ class Linear(Dependence):
     """It moves and adds elements, so a zero stays one. Its own rule, run on ones and zeros, shows where masks go."""
 
     def _operand_masks(self, plan: Plan, mask: Mask | None, saved: Values, edges: Values) -> Values:
-        @cache
-        def counts(tensor: Tensor | None) -> Values:
-            return plan.primitive.vjp(plan, as_counts(tensor, plan.layout), saved, edges)
+        counts: list[Tensor] = []  # of all operands, once the first is asked for
 
         def of_operand(position: int, tensor: Tensor | None) -> Tensor | None:
-            return None if tensor is None and not plan.drops else from_counts(counts(tensor)[position])
+            if tensor is None and not plan.drops:
+                return None
+            if not counts:
+                counts.extend(plan.primitive.vjp(plan, as_counts(tensor, plan.layout), saved, edges))
+            return from_counts(counts[position])
 
         return [Mask(partial(of_operand, position), mask) for position in range(len(edges))]
 
@@ -203,6 +210,14 @@ def reduced_dims(plan: Plan) -> Ints:
 
 class Summing(Rearranging):
     """Its params start with the dims and keepdim."""
+
+    def _operand_masks(self, plan: Plan, mask: Mask | None, saved: Values, edges: Values) -> Values:
+        if mask is None:
+            return (None,)
+        spread = derived(partial(self.to_operand, plan), mask)
+        if -1 in reduced_dims(plan):
+            spread.drops_rows, spread.wider = True, None
+        return (spread,)
 
     def to_operand(self, plan: Plan, mask: Tensor) -> Tensor:
         dims, keepdim = plan.params[:2]

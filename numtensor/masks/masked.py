@@ -20,16 +20,26 @@ PENDING: Any = object()
 class Mask:
     """`compute(tensor of the source)`, on demand. Most gradients reach a leaf or meet a dense one before that.
 
-    It `drops_rows` if it stems from an op that dropped whole rows, whatever it has been through since.
+    It `drops_rows` if shapes alone show that it drops whole rows. Once an op such as `clamp` has narrowed that mask
+    element by element, the new one remembers it as `wider`.
     """
 
-    __slots__ = ("compute", "drops_rows", "found", "sources")
+    __slots__ = ("compute", "drops_rows", "found", "sources", "wider")
 
     def __init__(self, compute: Callable[..., Tensor | None] | None, source: Mask | None = None) -> None:
         self.compute = compute
         self.sources: tuple[Mask | None, ...] = (source,)
         self.drops_rows: bool = source is not None and source.drops_rows
+        self.wider: Mask | None = None
         self.found: Tensor | None = PENDING
+
+    def of_rows(self) -> Mask | None:
+        return self if self.drops_rows else self.wider
+
+    def within(self, outer: Mask | None) -> Mask:
+        """Marks it as a part of `outer` that was chosen element by element."""
+        self.drops_rows, self.wider = False, outer and outer.of_rows()
+        return self
 
     def needs(self) -> Sequence[Mask | None]:
         return self.sources
@@ -41,6 +51,8 @@ class Mask:
 
     def tensor(self) -> Tensor | None:
         """A loop and no recursion, since a chain of masks is as long as the graph."""
+        if self.found is not PENDING:
+            return self.found
         stack = [self]
         while stack:
             mask = stack[-1]
@@ -53,16 +65,20 @@ class Mask:
                 mask.compute, mask.sources = None, ()
         return self.found
 
-    def over(self, dims: Ints, is_layer: bool = False) -> Tensor | None:
+    def over(self, dims: Ints, saves_launches: bool = False) -> Tensor | None:
         """Where any element along `dims` counts.
 
         The mask that a layer (a product or a norm) passes on costs launches in all the layers before it, and on a GPU
-        nobody sees that it drops no row. So there a layer takes only a mask that is known to be one of rows.
+        nobody sees that it drops no row. So there a layer `saves_launches`: it takes only the mask `of_rows`, and does
+        not ask whether all rows were dropped.
         """
+        is_at_hand = isinstance(self.found, Tensor) and not varying(self.found, dims)
+        if saves_launches and not (self.drops_rows or is_at_hand):
+            return None if self.wider is None else self.wider.over(dims, saves_launches)
         mask = self.tensor()
-        if mask is None or not varying(mask, dims):
+        if mask is None or not (reduced := varying(mask, dims)):
             return mask
-        if is_layer and not mask._layout.is_on_cpu and not self.drops_rows:
+        if saves_launches and len(reduced) == sum(size != 1 for size in mask._layout.shape):
             return None
         return unless_full(any_over(mask, dims))
 
@@ -101,7 +117,10 @@ def known(tensor: Tensor | None, drops_rows: bool = False) -> Mask | None:
 
 def derived(function: Callable[[Tensor], Tensor | None], source: Mask) -> Mask:
     """For a function that turns a full mask into a full one."""
-    return Mask(lambda tensor: None if tensor is None else function(tensor), source)
+    mask = Mask(lambda tensor: None if tensor is None else function(tensor), source)
+    if source.wider is not None:
+        mask.wider = derived(function, source.wider)
+    return mask
 
 
 class Masked:

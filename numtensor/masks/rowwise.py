@@ -22,9 +22,15 @@ def _layout(plan: Plan, position: int) -> Layout:
     return plan.layout if position == OUT else plan.operands[position]
 
 
+def _is_on_gpu(plan: Plan) -> bool:
+    return not plan.layout.is_on_cpu
+
+
 def _blanked(plan: Plan, values: Values, position: int, mask: Tensor) -> Tensor:
-    others = [each for place, each in enumerate(plan.operands) if place != position and type(each) is Layout]
-    is_largest = all(each.numel < _layout(plan, position).numel for each in (plan.layout, *others))
+    def is_largest() -> bool:
+        others = [each for place, each in enumerate(plan.operands) if place != position and type(each) is Layout]
+        return all(each.numel < _layout(plan, position).numel for each in (plan.layout, *others))
+
     return blanked(values[position], mask, is_largest)
 
 
@@ -54,7 +60,7 @@ class Rowwise(Dependence):
                 if is_factor and own is not None:
                     factors[position] = _blanked(plan, saved, position, own)
         grads = plan.primitive.vjp(plan, value, factors, edges)
-        return [masked(grad, known(own, mask.drops_rows), False) for grad, own in zip(grads, masks)]
+        return [masked(grad, known(own, drops_rows=True), False) for grad, own in zip(grads, masks)]
 
     def push_forward(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Any:
         unmasked = [None if mask_of(tangent) else cleaned(tangent) for tangent in tangents]
@@ -137,7 +143,7 @@ class Standardizing(Rowwise):
         if source >= self.inputs or target > self.inputs:
             return None
         shape, sets = plan.layout.shape, self.sets(plan)
-        by_set = derived(lambda tensor: reshaped(tensor, shape, sets), mask).over((-3, -1), is_layer=True)
+        by_set = derived(lambda tensor: reshaped(tensor, shape, sets), mask).over((-3, -1), _is_on_gpu(plan))
         if by_set is None:
             return None
         if target == self.inputs:
@@ -163,7 +169,7 @@ class Multiplying(Rowwise):
         turns_a, turns_b = plan.params or (False, False)
         axes = {0: "ki" if turns_a else "ik", 1: "jk" if turns_b else "kj", OUT: "ij"}
         shared = 0 if axes[source][0] in axes[target] else 1
-        tensor = mask.over((-1,) if shared == 0 else (-2,), is_layer=True)
+        tensor = mask.over((-1,) if shared == 0 else (-2,), _is_on_gpu(plan))
         if tensor is None or axes[target][shared] == axes[source][shared]:
             return tensor
         return swap(with_rank(tensor, plan.layout.ndim))
@@ -179,11 +185,11 @@ class Convolving(Rowwise):
         ndim, windows = plan.layout.ndim, plan.params[0]
         samples, channels, *space = range(-ndim, 0)
         if (roles[source], roles[target]) == (RESPONSE, WEIGHT):
-            by_channel = mask.over((samples, *space), is_layer=True)
+            by_channel = mask.over((samples, *space), _is_on_gpu(plan))
             return None if by_channel is None else swap(with_rank(by_channel, ndim), 0, 1)
         if WEIGHT in (roles[source], roles[target]):
             return None
-        places = mask.over((channels,) if plan.layout.is_on_cpu else (channels, *space), is_layer=True)
+        places = mask.over((channels,) if plan.layout.is_on_cpu else (channels, *space), _is_on_gpu(plan))
         if places is None or not varying(places, space):
             return places
         places = with_rank(places, ndim)

@@ -7,17 +7,19 @@ from typing import Any
 from numtensor.core.dispatch import apply2
 from numtensor.core.primitive import Plan, Primitive, Values, View
 from numtensor.core.tensor import Tensor
+from numtensor.layout import Layout
 from numtensor.masks import dependence, rowwise
 from numtensor.masks.dependence import Dependence
 from numtensor.masks.masked import Masked, as_tensor, cleaned, known, mask_of, masked, tensor_of
-from numtensor.masks.sparse import SPARSE, Placed, placed, through_write
+from numtensor.masks.sparse import SPARSE, Placed, placed
 from numtensor.masks.tensors import unless_full
+from numtensor.masks.writes import through_write
 from numtensor.pieces import through_view
-from numtensor.primitives import activations, affine_norm, linalg, normalization, norms, reductions, views
+from numtensor.primitives import activations, affine_norm, linalg, normalization, norms, pointwise, reductions, views
 from numtensor.primitives.convolution import Convolution
 from numtensor.primitives.indexing import Gather, Scatter
 from numtensor.primitives.labels import PICK, Pick
-from numtensor.primitives.pointwise import ADD, NE, OR, RELU, RELU_BACKWARD, SIGMOID, TANH, Pointwise, Selection, Where
+from numtensor.primitives.pointwise import MUL, NE, OR, RELU, RELU_BACKWARD, Pointwise, Selection, Where
 from numtensor.primitives.pooling import GATHER_MAXIMA, POOL_TAKE, Pool
 from numtensor.primitives.shape import Cat, Flip, Pad
 from numtensor.primitives.softmax import LOG_SOFTMAX, Softmax, SoftmaxBackward
@@ -54,7 +56,8 @@ DEPENDENCES: dict[type, Dependence] = {
 _ROUTINE = frozenset((RELU, RELU_BACKWARD, GATHER_MAXIMA, POOL_TAKE, PICK))
 _LAYERS = (linalg.Matmul, Convolution, normalization.Standardize, affine_norm.Normalize)
 _PARTS_OF_LAYERS = frozenset(
-    (ADD, normalization.AFFINE, views.RESHAPE, views.PERMUTE, views.COPY, LOG_SOFTMAX, TANH, SIGMOID,
+    (views.RESHAPE, views.PERMUTE, views.SLICE, views.COPY, reductions.SUM, reductions.MEAN,
+     pointwise.ADD, normalization.AFFINE, LOG_SOFTMAX, pointwise.TANH, pointwise.SIGMOID,
      activations.GELU, activations.GELU_TANH, activations.SILU, activations.ELU, activations.LEAKY_RELU)
 )  # fmt: skip
 _LONGEST_SEARCH = 24  # nodes
@@ -67,6 +70,14 @@ def _dependence_of(primitive: Primitive) -> Dependence:
     return DEPENDENCES[kind]
 
 
+def _is_part_of_layer(plan: Plan, edges: Values) -> bool:
+    if plan.primitive is MUL:  # by a constant, as in dropout
+        return None in edges
+    if plan.primitive is pointwise.DIV:  # by a number, such as a temperature
+        return type(plan.operands[1]) is not Layout
+    return plan.primitive in _PARTS_OF_LAYERS
+
+
 def _follows_layers(primitive: Primitive, edges: Values) -> bool:
     if primitive is RELU_BACKWARD:  # it is as routine as the relu whose result it takes
         return edges[1] is not None and _follows_layers(RELU, edges[1].edges)
@@ -76,7 +87,7 @@ def _follows_layers(primitive: Primitive, edges: Values) -> bool:
             continue
         if isinstance(each.plan.primitive, _LAYERS) or each.plan.primitive in _ROUTINE:
             has_layer = True
-        elif each.plan.primitive in _PARTS_OF_LAYERS and len(nodes) < _LONGEST_SEARCH:
+        elif _is_part_of_layer(each.plan, each.edges) and len(nodes) < _LONGEST_SEARCH:
             nodes += filter(None, each.edges)
         else:
             return False

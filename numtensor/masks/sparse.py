@@ -7,15 +7,14 @@ from functools import lru_cache, reduce
 from typing import Any
 
 from numtensor.core.dispatch import apply2
-from numtensor.core.primitive import Plan, Values
 from numtensor.core.state import state, switched
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
 from numtensor.layout import Ints, Layout
 from numtensor.masks.boxes import Outline, outline
-from numtensor.masks.masked import PENDING, Branch, Mask, Masked, cleaned, mask_of, masked, tensor_of
+from numtensor.masks.masked import PENDING, Branch, Mask, Masked, cleaned, masked, tensor_of
 from numtensor.masks.tensors import as_counts, can_read, from_counts, unless_full, with_rank, without_repeats
-from numtensor.pieces import Pieces, Viewed, dense, joined
+from numtensor.pieces import Viewed, dense, joined
 from numtensor.primitives.indexing import Scattered
 from numtensor.primitives.pointwise import ADD, OR
 from numtensor.primitives.views import Patch, Region, assemble, constant, expand
@@ -41,8 +40,11 @@ def _value_layout(part: Any) -> Layout:
 def _takes_rows(part: Any) -> bool:
     if type(part) is Patch:
         frame, layout, _ = part.region
-        return layout.shape[1:] == frame.shape[1:] and layout.numel < frame.numel
-    return type(part) is Scattered and part.dim == 0
+        keeps_last_dim = frame.ndim < 2 or layout.shape[-1:] == frame.shape[-1:]
+        return keeps_last_dim and layout.numel < frame.numel
+    if type(part) is Viewed:
+        return _takes_rows(part.part)
+    return part.dim < max(part.frame.ndim - 1, 1)
 
 
 def _drawn(regions: Sequence[Region]) -> Tensor:
@@ -94,9 +96,10 @@ class _OfParts(Mask):
             tensors.append(from_counts(dense(reduce(lambda old, new: joined(old, new, in_place), counts))))
         return unless_full(reduce(lambda a, b: apply2(OR, a, b), tensors))
 
-    def over(self, dims: Ints, is_layer: bool = False) -> Tensor | None:
-        shape = self._outline(dims) if self.found is PENDING else None
-        return super().over(dims, is_layer) if shape is None else _outlined(shape)
+    def over(self, dims: Ints, saves_launches: bool = False) -> Tensor | None:
+        is_outlined = self.found is PENDING and (self.drops_rows or not saves_launches)
+        shape = self._outline(dims) if is_outlined else None
+        return super().over(dims, saves_launches) if shape is None else _outlined(shape)
 
 
 class Placed(_OfParts):
@@ -108,6 +111,7 @@ class Placed(_OfParts):
         self.where, self.inner, self.found = _with_value(part, None), inner, PENDING
         self.region: Region | None = part.region if inner is None and type(part) is Patch else None  # if that is all
         self.drops_rows = _takes_rows(part) or (inner is not None and inner.drops_rows)
+        self.wider = None
 
     def parts(self) -> Sequence[Mask]:
         return (self,)
@@ -131,12 +135,12 @@ class Placed(_OfParts):
         small = Scattered(small_frame, expand(without_repeats(places), values.shape), as_counts(inner, values), dim)
         return unless_full(from_counts(small.dense()))
 
-    def over(self, dims: Ints, is_layer: bool = False) -> Tensor | None:
+    def over(self, dims: Ints, saves_launches: bool = False) -> Tensor | None:
         part = self.where
         if type(part) is Scattered and part.dim - part.frame.ndim in dims and part.places._layout.numel:
             # It does not matter which elements of a row were taken.
-            return None if self.inner is None else self.inner.over(dims, is_layer)
-        return super().over(dims, is_layer)
+            return None if self.inner is None else self.inner.over(dims, saves_launches)
+        return super().over(dims, saves_launches)
 
 
 def placed(part: Any, inner: Mask | None, edge: Node) -> Any:
@@ -158,6 +162,9 @@ class Union(_OfParts):
     def __init__(self, first: Mask, second: Mask) -> None:
         self.sources, self.found = (first, second), PENDING
         self.drops_rows = first.drops_rows and second.drops_rows
+        self.wider = None
+        if not self.drops_rows and (rows := first.of_rows()) and (other_rows := second.of_rows()):
+            self.wider = rows if rows is other_rows else Union(rows, other_rows)
 
     def parts(self) -> Sequence[Mask]:
         parts, seen = [], set()
@@ -198,39 +205,3 @@ def added(old: Any, new: Any, in_place: bool) -> Any:
     if type(old.mask) is Branch and old.mask.complements(new.mask):
         return masked(total, old.mask.outer, True)
     return Masked(total, Union(old.mask, new.mask), True)
-
-
-class _Counted(Mask):
-    """The mask of a buffer that passes through writes. It is a buffer too, so each write costs only its region."""
-
-    __slots__ = ("counts", "gradient")
-
-    def __init__(self, counts: Pieces, gradient: Pieces) -> None:
-        super().__init__(lambda _: from_counts(counts.total()))
-        self.counts, self.gradient = counts, gradient
-
-
-def _counts_for(gradient: Pieces, mask: Mask | None) -> Pieces:
-    """Only the gradient that a buffer of counts was made for may change it: any other may share it."""
-    parts = mask.parts() if type(mask) is Union and mask.found is PENDING else [mask]
-    own = next((part for part in parts if type(part) is _Counted and part.gradient is gradient), None)
-    counts = Pieces(gradient.frame, True) if own is None else own.counts
-    for part in parts:
-        if type(part) is Placed:
-            counts.add(part.counts())
-        elif own is None or part is not own:
-            counts.add(as_counts(tensor_of(part), gradient.frame))
-    return counts
-
-
-def through_write(plan: Plan, g: Any, saved: Values, edges: Values) -> Values:
-    """The gradients of the base and of the value of a recorded write, in time that is free of the base's size."""
-    buffer = cleaned(g)
-    if type(buffer) is not Pieces or not buffer.frame.has_strides(plan.layout.strides):
-        buffer = Pieces(plan.layout, True).add(buffer)
-    counts = _counts_for(buffer, mask_of(g))
-    taken = plan.primitive.vjp_in_place(plan, buffer.total(), saved, edges)
-    taken_counts = plan.primitive.vjp_in_place(plan, counts.total(), saved, edges)
-    return Masked(buffer, _Counted(counts, buffer), True), masked(
-        taken, Mask(lambda _: from_counts(taken_counts)), True
-    )

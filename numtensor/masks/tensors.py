@@ -6,14 +6,15 @@ rows costs one element for each row. Dims count from the end. None is the mask o
 
 from __future__ import annotations
 
+import ctypes
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from numtensor.core.dispatch import apply1, apply2
+from numtensor.core.dispatch import apply1, apply2, current
 from numtensor.core.level import Level
-from numtensor.core.state import state
+from numtensor.core.state import observed, state
 from numtensor.core.tensor import Tensor
 from numtensor.exchange import peek
 from numtensor.layout import Ints, Layout
@@ -21,15 +22,26 @@ from numtensor.primitives.pointwise import AND, NE, where
 from numtensor.primitives.reductions import AMAX
 from numtensor.primitives.views import cast, constant, expand, narrow, reshape
 
+_LARGEST_COPIED = 1 << 16  # elements of a mask for which a copy of its bytes is quicker than making an array
+
 
 def can_read(layout: Layout) -> bool:
     """Whether a look at values may spare work. It would wait for a GPU, and a trace must fit any values."""
-    return layout.is_on_cpu and not any(observer.traces for observer in state.observers)
+    return layout.is_on_cpu and not (observed and any(observer.traces for observer in state.observers))
+
+
+def _is_full(mask: Tensor) -> bool:
+    plain = current(mask)
+    while plain._level is not None:
+        plain = plain._inner
+    if plain._layout.is_dense and plain._layout.numel <= _LARGEST_COPIED:
+        return 0 not in ctypes.string_at(plain._address, plain._layout.numel)
+    return bool(peek(mask)[0].all())
 
 
 def unless_full(mask: Tensor | None) -> Tensor | None:
     """None for a mask that is seen to drop nothing."""
-    return None if mask is None or (can_read(mask._layout) and peek(mask)[0].all()) else mask
+    return None if mask is None or (can_read(mask._layout) and _is_full(mask)) else mask
 
 
 def is_seen_to_be_spoiled(x: Tensor) -> bool:
@@ -48,7 +60,7 @@ def with_rank(mask: Tensor, ndim: int) -> Tensor:
 def varying(mask: Tensor, dims: Iterable[int]) -> Ints:
     """Those of `dims` along which the mask may change, counted from its front."""
     shape = mask._layout.shape
-    return tuple(sorted(dim + len(shape) for dim in dims if -dim <= len(shape) and shape[dim] != 1))
+    return tuple(sorted([dim + len(shape) for dim in dims if -dim <= len(shape) and shape[dim] != 1]))
 
 
 def any_over(mask: Tensor, dims: Iterable[int]) -> Tensor:
@@ -58,6 +70,8 @@ def any_over(mask: Tensor, dims: Iterable[int]) -> Tensor:
 
 def unbroadcast(mask: Tensor, shape: Ints) -> Tensor:
     """The mask of a tensor of this shape, from the mask of what it was broadcast to."""
+    if mask._layout.ndim <= len(shape) and 1 not in shape:
+        return mask
     dims = [dim for dim in range(-mask._layout.ndim, 0) if -dim > len(shape) or shape[dim] == 1]
     mask = any_over(mask, dims)
     return reshape(mask, mask._layout.shape[max(mask._layout.ndim - len(shape), 0) :])
@@ -92,6 +106,8 @@ def reshaped(mask: Tensor, old: Ints, new: Ints) -> Tensor:
 def without_repeats(x: Tensor) -> Tensor:
     """With size 1 in the dims that were expanded."""
     layout = x._layout
+    if 0 not in layout.strides:
+        return x
     for dim, (size, stride) in enumerate(zip(layout.shape, layout.strides)):
         if size > 1 and stride == 0:
             x = narrow(x, dim, 0, 1)
@@ -116,12 +132,12 @@ def _mapping_levels(x: Tensor) -> set[Level]:
     return levels
 
 
-def blanked(factor: Tensor, mask: Tensor, is_largest: bool) -> Tensor:
+def blanked(factor: Tensor, mask: Tensor, is_largest: Callable[[], bool]) -> Tensor:
     """A factor of a derivative, with 0 in place of the elements that meet only dropped ones.
 
     If the mask differs between the samples of a vmap, each gets its own copy of a factor that they shared. For the
     largest tensor of an op, such as a weight, that is worth it only if it is not finite.
     """
     mask = unbroadcast(mask, factor._layout.shape)
-    is_cheap = not is_largest or _mapping_levels(mask) <= _mapping_levels(factor)
+    is_cheap = _mapping_levels(mask) <= _mapping_levels(factor) or not is_largest()
     return where(mask, factor, 0) if is_cheap or is_seen_to_be_spoiled(factor) else factor

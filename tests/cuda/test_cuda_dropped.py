@@ -60,3 +60,25 @@ def test_the_two_branches_of_a_loss_leave_no_mask_for_the_layers(launches):
         return sum("where" in str(kernel) for kernel in launches)
 
     assert 0 < wheres(1) == wheres(3)
+
+
+@pytest.mark.parametrize("activation", [F.relu6, F.hardswish, lambda h: h.clamp(min=0), lambda h: F.dropout(h).relu()])
+def test_a_layer_computes_no_mask_that_an_activation_chose_element_by_element(activation, launches):
+    w = torch.ones(2, 2, device="cuda", requires_grad=True)
+    loss = activation(torch.ones(2, 2).cuda() @ w).sum()
+    launches.clear()
+    loss.backward()
+    assert any("matmul" in str(kernel) for kernel in launches)
+    assert not any({"eq", "ne", "bitwise_and", "amax"}.intersection(kernel) for kernel in launches)
+
+
+def test_filling_a_tensor_row_by_row_takes_no_mask(launches):
+    rows = [torch.ones(2, device="cuda", requires_grad=True) for _ in range(3)]
+    filled = torch.zeros(3, 2, device="cuda")
+    for number, row in enumerate(rows):
+        filled[number] = row.exp()
+    loss = filled.sum()
+    launches.clear()
+    loss.backward()
+    assert not any({"ne", "where"}.intersection(kernel) for kernel in launches)
+    assert rows[0].grad.tolist() == pytest.approx([math.e] * 2)
