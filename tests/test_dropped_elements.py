@@ -1,6 +1,8 @@
 """An element that the result does not use contributes exactly zero, and a zero that is only a value hides nothing."""
 
+import cProfile
 import math
+import pstats
 
 import numpy as np
 import pytest
@@ -272,6 +274,30 @@ def test_a_long_chain_of_masks_needs_no_recursion():
         return y[1]
 
     assert backward(f, f64([0.0, 4.0])).tolist() == [0, 0.25]
+
+
+def multiplied(x):
+    return x @ x
+
+
+def partly_overwritten(x):
+    return assigned(x, 0, 1.0)
+
+
+@pytest.mark.parametrize("update", [multiplied, partly_overwritten])
+def test_the_masks_of_a_state_that_is_read_in_each_step_take_linear_work(update):
+    def calls(steps):
+        x = torch.ones(4, 4, requires_grad=True)
+        state, loss = x, 0
+        for step in range(steps):
+            state = state + update(x)
+            loss = loss + state[step % 3].sum()
+        with cProfile.Profile() as profile:
+            loss.backward()
+        return pstats.Stats(profile).total_calls
+
+    calls(5)  # plans and kernels are made once
+    assert calls(200) < 2.3 * calls(100)
 
 
 def test_logsumexp_of_impossible_terms():

@@ -49,6 +49,9 @@ class Mask:
         assert self.compute is not None
         return unless_full(self.compute(tensor_of(self.sources[0])))
 
+    def forget_sources(self) -> None:
+        self.compute, self.sources = None, ()
+
     def tensor(self) -> Tensor | None:
         """A loop and no recursion, since a chain of masks is as long as the graph."""
         if self.found is not PENDING:
@@ -62,7 +65,7 @@ class Mask:
                 stack += pending
             else:
                 mask.found = mask.evaluate()
-                mask.compute, mask.sources = None, ()
+                mask.forget_sources()
         return self.found
 
     def over(self, dims: Ints, saves_launches: bool = False) -> Tensor | None:

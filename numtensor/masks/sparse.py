@@ -14,7 +14,7 @@ from numtensor.layout import Ints, Layout
 from numtensor.masks.boxes import Outline, outline
 from numtensor.masks.masked import PENDING, Branch, Mask, Masked, cleaned, masked, tensor_of
 from numtensor.masks.tensors import as_counts, can_read, from_counts, unless_full, with_rank, without_repeats
-from numtensor.pieces import Viewed, dense, joined
+from numtensor.pieces import Pieces, Viewed, dense, joined
 from numtensor.primitives.indexing import Scattered
 from numtensor.primitives.pointwise import ADD, OR
 from numtensor.primitives.views import Patch, Region, assemble, constant, expand
@@ -155,30 +155,28 @@ def placed(part: Any, inner: Mask | None, edge: Node) -> Any:
 
 
 class Union(_OfParts):
-    """The mask of a sum of two gradients. A long sum is a chain of these, which is computed in one go."""
+    """The mask of a sum of gradients. It is computed in one go, however many patches the sum has."""
 
-    __slots__ = ()
+    __slots__ = ("terms",)
 
     def __init__(self, first: Mask, second: Mask) -> None:
-        self.sources, self.found = (first, second), PENDING
+        self.terms, self.found = [first, second], PENDING
         self.drops_rows = first.drops_rows and second.drops_rows
         self.wider = None
         if not self.drops_rows and (rows := first.of_rows()) and (other_rows := second.of_rows()):
             self.wider = rows if rows is other_rows else Union(rows, other_rows)
 
+    def extend(self, term: Mask) -> Union:
+        """In place, so only while one gradient alone has this mask."""
+        self.terms.append(term)
+        self.drops_rows, self.wider = self.drops_rows and term.drops_rows, None
+        return self
+
     def parts(self) -> Sequence[Mask]:
-        parts, seen = [], set()
-        stack: list[Any] = list(self.sources)
-        while stack:
-            mask = stack.pop()
-            if mask in seen:
-                continue
-            seen.add(mask)
-            if type(mask) is Union and mask.found is PENDING:
-                stack += mask.sources
-            else:
-                parts.append(mask)
-        return parts
+        return self.terms
+
+    def forget_sources(self) -> None:
+        self.terms = []
 
 
 def _are_halves(first: Mask, second: Mask) -> bool:
@@ -204,4 +202,6 @@ def added(old: Any, new: Any, in_place: bool) -> Any:
         return total
     if type(old.mask) is Branch and old.mask.complements(new.mask):
         return masked(total, old.mask.outer, True)
+    if type(old.value) is Pieces and type(old.mask) is Union and old.mask.found is PENDING:
+        return Masked(total, old.mask.extend(new.mask), True)  # pieces are never shared
     return Masked(total, Union(old.mask, new.mask), True)
