@@ -77,7 +77,8 @@ def assert_maps_or_refuses(argument):
 def test_a_tensor_in_each_numeric_argument(op):
     learnt = set()
     for argument in number_arguments(op):
-        if argument.name == "data" and argument.inner is None:  # `tensor(x)` asks for a new leaf
+        # `tensor` asks for a new leaf. test_keeping_history.py checks that it says so.
+        if argument.name == "data" and (argument.inner is None or op.name == "tensor"):
             continue
         for shape in ((), (1,)):
             given = scalar(argument.value, shape).requires_grad_()

@@ -15,7 +15,7 @@ each_op = pytest.mark.parametrize("op", OPS, ids=str)
 NOT_TENSOR_OPS = {
     "allclose", "equal", "result_type", "broadcast_shapes", "get_default_dtype", "set_default_dtype",
     "set_printoptions", "manual_seed", "item", "tolist", "numpy", "to_numpy", "half", "bfloat16", "cuda", "__array__",
-    "__repr__", "__format__", "__reduce__", "__copy__", "__deepcopy__",
+    "__float__", "__repr__", "__format__", "__reduce__", "__copy__", "__deepcopy__",
 }  # fmt: skip
 
 
