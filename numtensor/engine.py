@@ -76,7 +76,7 @@ class PausedPass(NamedTuple):
         heapify(self.queue)
         g = self.gradients.pop(wanted)
         if wanted.hooks:
-            g = after_hooks(g, _run_hooks(wanted, as_tensor(g), self.exposed))
+            g = _run_hooks(wanted, g, self.exposed)
         return cleaned(g if type(g) is Tensor else masked(as_tensor(g), mask_of(g), True))
 
     def _leads_to(self, leaf: Node) -> bool:
@@ -149,7 +149,7 @@ def run_backward(
             if node.hooks:
                 paused = PausedPass(node, gradients, queue, results, exposed)
                 with switched(on_grad_access=on_grad_access and partial(on_grad_access, paused)):
-                    g = after_hooks(g, _run_hooks(node, as_tensor(g), exposed))
+                    g = _run_hooks(node, g, exposed)
             if node.tensor is not None if targets is None else node in targets:
                 if type(g) is not Tensor:
                     g = masked(as_tensor(g), mask_of(g), True)
@@ -208,8 +208,8 @@ def _among(edges: Sequence[Node | None], needed: set[Node | None]) -> Values:
     return [edge if edge in needed else None for edge in edges]
 
 
-def _run_hooks(node: Node, g: Tensor, exposed: list[Any] | None) -> Tensor:
-    g = clone(g)  # a hook may write to it, and other nodes share it
+def _run_hooks(node: Node, gradient: Any, exposed: list[Any] | None) -> Any:
+    g = given = clone(as_tensor(gradient))  # a hook may write to it, and other nodes share it
     for hook in list((node.hooks or {}).values()):
         result = hook(g)
         if result is not None:
@@ -222,4 +222,4 @@ def _run_hooks(node: Node, g: Tensor, exposed: list[Any] | None) -> Tensor:
         if exposed is not None:
             exposed += [each._storage for each in (g, result) if each is not None]
         g = g if result is None else result
-    return g
+    return after_hooks(gradient, g, is_changed=g is not given or given._storage.version > 0)

@@ -242,6 +242,23 @@ def test_a_hook_sees_zeros_and_may_replace_them():
     assert backward(lambda x: f(x, lambda g: g + f64([0.0, 0.0, 1.0])), x).tolist() == [0, 0.125, 0.5]
 
 
+@pytest.mark.parametrize("add", [torch.add, torch.Tensor.add_])
+def test_a_zero_that_a_hook_adds_keeps_its_derivative(add):
+    x = f64([0.0, 0.0], requires_grad=True)
+    y = x.exp()
+    with y.register_hook(lambda g: add(g, x)):
+        (slopes,) = torch.autograd.grad(y[1], x, create_graph=True)  # exp(x) ([0, 1] + x)
+    assert torch.autograd.grad(slopes.sum(), x)[0].tolist() == [1, 2]
+
+
+def test_a_hook_that_only_looks_keeps_the_mask_at_higher_orders():
+    def f(x):
+        (y := x.sqrt()).register_hook(lambda g: None)
+        return y[1]
+
+    assert func.hessian(f)(f64([0.0, 4.0])).tolist() == [[0, 0], [0, -1 / 32]]
+
+
 def test_an_intermediate_gradient_is_clean_and_its_mask_goes_on():
     x = f64([0.0, 4.0], requires_grad=True)
     y = x.sqrt()

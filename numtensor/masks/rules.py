@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from numtensor.aliasing import has_derivatives
 from numtensor.core.dispatch import apply2
 from numtensor.core.primitive import Plan, Primitive, Values, View
 from numtensor.core.tensor import Tensor
@@ -123,9 +124,11 @@ def push_forward(plan: Plan, tangents: Values, args: Values, out: Tensor) -> Any
     return masked(cleaned(tangent), known(tensor_of(mask_of(tangent))), True)
 
 
-def after_hooks(g: Any, replacement: Tensor) -> Any:
-    """An element that a hook has made anything but zero counts."""
+def after_hooks(g: Any, replacement: Tensor, is_changed: bool) -> Any:
+    """An element that a hook has made anything but zero counts, and so does a zero that may have a derivative."""
+    if not is_changed:
+        return masked(replacement, mask_of(g), True)
     tensor = tensor_of(mask_of(g))
-    if tensor is None:
+    if tensor is None or has_derivatives(replacement):
         return replacement
     return masked(replacement, known(unless_full(apply2(OR, tensor, apply2(NE, replacement, 0)))), True)
