@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from numtensor import devices, dtypes
+from numtensor.core.lending import lend
+from numtensor.core.sharing import Sharing
 from numtensor.core.tensor import Tensor
 from numtensor.exchange import LEGACY_STREAM, Borrowed, adopt, lendable
 from numtensor.kernels import BACKENDS
@@ -98,7 +100,8 @@ def to_capsule(
     # NumPy writes the capsule, since its deleter is C code that is safe on any thread. It never reads the memory.
     knows_versions = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
     options: dict[str, Any] = {"max_version": max_version} if knows_versions and max_version else {}
-    capsule = as_array(tensor._layout, tensor._address, tensor._storage).__dlpack__(**options)
+    array = as_array(tensor._layout, tensor._address, tensor._storage)
+    capsule = (lend(array) if tensor is own and own._layout.is_on_cpu else array).__dlpack__(**options)
     managed = _opened(capsule)
     managed.tensor.device_type = dlpack_device(tensor)[0]
     if not tensor._layout.numel and tensor._layout.device != "cpu":
@@ -168,6 +171,8 @@ def _consumed(capsule: Any, may_copy: bool) -> Tensor:
     address, read_only = (found.data or 0) + found.byte_offset, bool(getattr(managed, "flags", 0) & READ_ONLY)
     _rename(capsule, _USED[type(managed)])
     storage = Borrowed(_Lease(managed))
+    if backend == "cpu":
+        storage.sharing = Sharing(storage)
     return adopt("from_dlpack", storage, address, shape, strides, dtype, backend, read_only, may_copy)
 
 

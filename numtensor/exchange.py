@@ -10,6 +10,7 @@ import numpy as np
 
 from numtensor import dtypes
 from numtensor.core.dispatch import current
+from numtensor.core.sharing import Sharing
 from numtensor.core.state import effect, state, switched
 from numtensor.core.tensor import Tensor, allocate, handle
 from numtensor.errors import BatchedValueError
@@ -26,11 +27,12 @@ LEGACY_STREAM = 1  # as both exchange protocols name it. All our work on the GPU
 class Borrowed:
     """The storage of tensors in another library's memory."""
 
-    __slots__ = ("__weakref__", "owner", "version")
+    __slots__ = ("__weakref__", "owner", "sharing", "version")
     level = None
 
     def __init__(self, owner: Any) -> None:
         self.owner, self.version = owner, 0
+        self.sharing: Sharing | None = None
 
 
 # One storage for each owner of memory, so that tensors over it know that they are aliases.
@@ -44,16 +46,27 @@ def from_numpy(array: Array, /) -> Tensor:
     """
     if not isinstance(array, np.ndarray):
         raise TypeError(f"from_numpy: expected a numpy.ndarray, got {type(array).__name__}; use numtensor.tensor")
+    return _over(array, True)
+
+
+def from_own_array(array: Array) -> Tensor:
+    """`from_numpy` of an array that nothing else will write to, so that backward need not watch it."""
+    return _over(array, False)
+
+
+def _over(array: Array, is_watched: bool) -> Tensor:
     dtype = dtypes.from_numpy("from_numpy", array.dtype)
     usable = array.flags.writeable and array.flags.aligned and array.dtype.isnative
     if not usable or any(stride < 0 or stride % dtype.itemsize for stride in array.strides):
-        array = np.array(array, dtype.numpy, order="C")
+        array, is_watched = np.array(array, dtype.numpy, order="C"), False
     owner: Any = array
     while isinstance(below := getattr(owner, "base", None), (np.ndarray, Loan)) or hasattr(
         below, "__array_interface__"
     ):
         owner = below
     storage = owner.storage if isinstance(owner, Loan) else _borrowed.setdefault(id(owner), Borrowed(owner))
+    if is_watched and not isinstance(owner, Loan) and not storage.sharing:
+        storage.sharing = Sharing(storage)
     layout = strided(array.shape, tuple(stride // dtype.itemsize for stride in array.strides), dtype, "cpu")
     tensor = handle(layout, storage, array.__array_interface__["data"][0])
     for observer in state.observers:

@@ -15,6 +15,7 @@ import numpy as np
 from numtensor import dtypes
 from numtensor.aliasing import has_derivatives
 from numtensor.core.tensor import Tensor
+from numtensor.ops.conversion import unwatched_array
 from numtensor.ops.creation import as_tensor
 
 _GET_ARRAYS = {
@@ -61,7 +62,7 @@ def array_ufunc(self: Tensor, ufunc: Any, method: str, *inputs: Any, **kwargs: A
             "`array += tensor` write `array = array + tensor` to keep it, or `array += tensor.detach()`."
         )
     options = {name: _as_array(value) for name, value in kwargs.items()}
-    result = getattr(ufunc, method)(*map(_as_array, inputs), **options)
+    result = getattr(ufunc, method)(*[unwatched_array(x) if isinstance(x, Tensor) else x for x in inputs], **options)
     if targets:
         return result
     return tuple(map(_as_tensor, result)) if isinstance(result, tuple) else _as_tensor(result)

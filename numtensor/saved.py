@@ -6,14 +6,23 @@ from typing import Any
 
 from numtensor.core.data_writes import LoggedVersion
 from numtensor.core.primitive import OUT, Values
+from numtensor.core.sharing import Fingerprints, was_overwritten
 from numtensor.core.state import state
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor, twin
 from numtensor.core.versions import writer_of
 
 
-def changed_by(value: Tensor, time: int) -> str | None:
-    """The write that has changed a tensor since `time`, if one has."""
+def changed_by(value: Tensor, time: int, fingerprints: Fingerprints) -> str | None:
+    """The write that has changed a tensor since `time`, when the fingerprints were taken, if one has."""
+    if culprit := _own_write(value, time):
+        return culprit
+    if was_overwritten(value, time, fingerprints):
+        return "a write through a NumPy array, or another library's, that shares its memory"
+    return None
+
+
+def _own_write(value: Tensor, time: int) -> str | None:
     version = value._storage.version
     if version <= time and value._stamp <= time:
         return None
@@ -34,13 +43,13 @@ def _checked(node: Node, value: Tensor, time: int, saved: Values, wanted: Values
     """`saved`, less `value` if that has changed and the rule can do without it."""
     assert node.plan is not None
     spare = node.plan.primitive.refined_by
-    if spare is not None and saved[spare] is value and changed_by(value, time):
+    if spare is not None and saved[spare] is value and changed_by(value, time, node.fingerprints()):
         return [*saved[:spare], None, *saved[spare + 1 :]]
     if wanted is not None and node.plan.saves:
         needed = [saved[place] for edge, places in zip(wanted, node.plan.saves) if edge is not None for place in places]
         if not any(each is value for each in needed):
             return saved
-    if culprit := changed_by(value, time):
+    if culprit := changed_by(value, time, node.fingerprints()):
         raise RuntimeError(
             f"backward: a tensor like {value._layout} that {node.name()} needs has been modified by an inplace "
             f"operation: {culprit}. Call backward before that write, change a clone(), or use an op that is not "
@@ -57,9 +66,11 @@ def saved_values(node: Node, create_graph: bool, wanted: Values | None = None) -
     has_levels = False
     for value in saved:
         if value is not None and isinstance(value, Tensor):
-            if value._storage.version > time or value._stamp > time:
+            plain = value
+            while plain._level is not None:
+                plain, has_levels = plain._inner, True
+            if value._storage.version > time or value._stamp > time or plain._storage.sharing:
                 saved = _checked(node, value, time, saved, wanted)
-            has_levels = has_levels or value._level is not None
     if has_levels and (lowered := state.lowered):
         values = [each._inner if isinstance(each, Tensor) and each._level in lowered else each for each in saved]
     elif create_graph:

@@ -87,6 +87,11 @@ def blocks():
         return y * x
 
 
+def lending(x):
+    y = x.exp()
+    return y * torch.from_numpy(y.detach().numpy())
+
+
 JOBS = {
     "blocks": blocks,
     "backward": lambda: backward_of(penalty),
@@ -95,6 +100,7 @@ JOBS = {
     "checkpoint": lambda: backward_of(lambda x: checkpoint(overwriting, x)),
     "transforms": lambda: vmap(lambda x: jvp(grad(overwriting), (x,), (x,))[1])(values()),
     "functionalize": captured_write,
+    "shared with NumPy": lambda: backward_of(lending),
     "make_graph": lambda: torch.func.make_graph(lambda x: x * x)(values())(values()),
     "functional_call": swapped_weights,
     "optimiser": optimiser_step,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
@@ -33,6 +34,7 @@ class Rule:
     outputs: Collection[int]  # the operands that are results
     saves: Collection[int]  # what the derivatives read
     holds: Collection[int] = ()  # inputs that only higher derivatives need, so a write to them is no error yet
+    most_watched_bytes: float = math.inf  # of a held input, if a write by NumPy is to be noticed
     takes_masks = False  # `backward` may be given `Masked` gradients. Any rule may return them.
 
     def backward(self, values: Tensors, grads: Tensors, wanted: Collection[int]) -> Tensors:
@@ -142,7 +144,7 @@ class _Joint(Primitive):
         values = {place: current(value) for place, value in values.items()}
         for place, value in held.items():
             values[place] = current(value)
-            if changed_by(value, self.node().time):
+            if changed_by(value, self.node().time, self.node().fingerprints()):
                 values[STALE] = values[place]
         if not self.rule.takes_masks:
             g = {place: cleaned(each) for place, each in g.items()}
@@ -168,6 +170,8 @@ def _record(rule: Rule, operands: Values, results: Tensors) -> None:
     saved = [kept(place) if place in rule.saves else None for place in range(len(operands))]
     held = {place: kept(place) for place in rule.holds if place not in rule.saves}
     node = Node(Plan(joint, level, ()), edges, next(iter(results.values()))._layout, [*saved, held, None])
+    if held:
+        node.watch([x for x in held.values() if x._layout.nbytes <= rule.most_watched_bytes])
     joint.node = weakref.ref(node)
     for place, result in results.items():
         result._node = joint.output_node(place, result)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, overload
 from numtensor.autograd.custom import check_no_hidden_path
 from numtensor.autograd.early_grads import EarlyGrads
 from numtensor.core.dispatch import current
+from numtensor.core.lending import drop_copies
 from numtensor.core.state import switched
 from numtensor.core.tape import Node, retaining
 from numtensor.core.tensor import Tensor
@@ -125,6 +126,7 @@ def backward(
     except BaseException:
         early.undo()
         raise
+    drop_copies()
     taken = set(map(id, exposed))
     with switched(grad_enabled=create_graph):
         for tensor, grad in takers:

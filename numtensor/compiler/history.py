@@ -43,7 +43,7 @@ def is_spent(node: Node) -> bool:
         return True
     spare = node.plan and node.plan.primitive.refined_by
     needed = [x for place, x in enumerate(node.saved) if place != spare]
-    return any(isinstance(x, Tensor) and changed_by(x, node.time) for x in needed)
+    return any(isinstance(x, Tensor) and changed_by(x, node.time, node.fingerprints()) for x in needed)
 
 
 class CompiledCall(Rule):
@@ -53,6 +53,7 @@ class CompiledCall(Rule):
 
     name = "compiled"
     takes_masks = True
+    most_watched_bytes = 1 << 22  # an input may be a data set, of which the call reads a few rows
 
     def __init__(
         self, variant: Any, draws: Sequence[tuple[Any, tuple[int, int]]], is_unchanged: Callable[[], bool] | None

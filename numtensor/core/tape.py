@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numtensor.core.primitive import OUT, Keep, Plan, Values
+from numtensor.core.sharing import Fingerprints, fingerprints_of
 from numtensor.core.state import tick
 from numtensor.core.tensor import Tensor, twin
 from numtensor.kernels.cpu import cpython
@@ -35,10 +36,20 @@ class Node:
     ) -> None:
         self.plan, self.edges, self.layout = plan, edges, layout
         self.saved: Values | None = saved  # None once a backward pass has freed them
-        self.token = _TOKEN if saved else None
+        self.token: Any = _TOKEN if saved else None  # or a pair of it and the fingerprints
         self.time = tick()
         self.hooks: dict[int, Callable[[Tensor], Tensor | None]] | None = None
         self.tensor: weakref.ref[Tensor] | None = None  # whose `.grad` takes this node's gradient
+        if saved:
+            self.watch(saved)
+
+    def watch(self, values: Values) -> None:
+        """Take fingerprints of the values that are in shared memory. They are freed with the token."""
+        if found := fingerprints_of(values):
+            self.token = _TOKEN, self.fingerprints() | found
+
+    def fingerprints(self) -> Fingerprints:
+        return token[1] if type(token := self.token) is tuple else {}
 
     def unpacked(self) -> tuple[Values, int]:
         """What it saved, and when. `checkpoint` leaves a function in place of the values."""
@@ -73,6 +84,7 @@ class Cell:
     """The storage of a tensor made inside a transform. It has no memory: a write rebinds the handles."""
 
     __slots__ = ("level", "root", "version", "writes")
+    sharing = None
 
     def __init__(self, level: Any) -> None:
         self.level, self.version = level, 0
@@ -92,6 +104,7 @@ def record(plan: Plan, args: Values, edges: Sequence[Node | None], out: Tensor) 
     """Give `out` a node, which saves what the wanted gradients need. It repeats Node's constructor for speed."""
     node = _new_node()
     saved: Any = NOTHING
+    is_shared = False
     if plan.saves:
         for edge, needs in zip(edges, plan.saves):
             if edge is not None and needs:
@@ -103,10 +116,16 @@ def record(plan: Plan, args: Values, edges: Sequence[Node | None], out: Tensor) 
                     elif position == OUT:
                         value = twin(out)  # holding `out` would make a cycle
                     saved[position] = value
+                    if position != OUT and isinstance(value, Tensor):
+                        while value._level is not None:
+                            value = value._inner
+                        is_shared = is_shared or value._storage.sharing
     node.plan, node.edges, node.layout, node.saved = plan, edges, plan.layout, saved
     node.token = _TOKEN if saved else None
     node.time = tick()
     node.hooks = node.tensor = None
+    if is_shared:
+        node.watch(saved)
     out._node = node
 
 
@@ -122,5 +141,9 @@ def record_plain(plan: Plan, a: Tensor, b: Any, edges: Sequence[Node | None], ke
     node.token = _TOKEN
     if b is None:
         node.saved = a if keep[0] else None, twin(out) if keep[2] else None
+        if a._storage.sharing:
+            node.watch(node.saved)
     else:
         node.saved = a if keep[0] else None, b if keep[1] else None, twin(out) if keep[2] else None
+        if a._storage.sharing or (keep[1] and isinstance(b, Tensor) and b._storage.sharing):
+            node.watch(node.saved)

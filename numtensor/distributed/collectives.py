@@ -13,6 +13,7 @@ from numtensor.core.tensor import Tensor
 from numtensor.exchange import Array, communicates, from_numpy
 from numtensor.mutation import check_writable
 from numtensor.ops.arguments import not_a_tensor
+from numtensor.ops.conversion import unwatched_array
 from numtensor.world import World, joined
 
 MAX_MESSAGE_BYTES = 1 << 30  # older MPIs count in 32 bits
@@ -65,7 +66,7 @@ def _on_host(tensor: Tensor) -> Tensor:
 
 
 def _messages(host: Tensor) -> Iterator[Array]:
-    flat, step = host.numpy().reshape(-1), MAX_MESSAGE_BYTES // host.element_size()
+    flat, step = unwatched_array(host).reshape(-1), MAX_MESSAGE_BYTES // host.element_size()
     return (flat[start : start + step] for start in range(0, flat.size, step))
 
 

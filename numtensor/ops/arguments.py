@@ -17,7 +17,7 @@ from numtensor.core.state import F
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.dtypes import Number
 from numtensor.errors import op_wrappers
-from numtensor.exchange import from_numpy, read
+from numtensor.exchange import from_own_array, read
 from numtensor.layout import Ints, ordered
 from numtensor.mutation import check_castable, set_data, write
 from numtensor.ops.signatures import Op, P, R
@@ -207,7 +207,7 @@ def try_operand(value: Any) -> Operand | None:
     if type(value) in PLAIN_OPERANDS or isinstance(value, Tensor):
         return value
     if isinstance(value, np.ndarray):
-        return from_numpy(value.copy())  # a tape cannot see later writes to the array
+        return from_own_array(value.copy())  # so that the array may change before backward
     if isinstance(value, np.bool_):
         return bool(value)
     if isinstance(value, numbers.Real):

@@ -13,9 +13,10 @@ import numpy as np
 from numtensor import devices, dtypes
 from numtensor.aliasing import has_derivatives, take_over
 from numtensor.core.dispatch import apply_view, current
+from numtensor.core.lending import lend
 from numtensor.core.tensor import Tensor, new
 from numtensor.errors import NotOneElementError
-from numtensor.exchange import Array, from_numpy, read
+from numtensor.exchange import Array, from_numpy, from_own_array, read
 from numtensor.kernels.cpu import capacity
 from numtensor.leaves import is_leaf, requires_grad, requires_grad_
 from numtensor.ops.arguments import converted, in_format, op
@@ -111,6 +112,11 @@ def tolist(self: Tensor) -> Any:
 
 def numpy(self: Tensor, *, force: bool = False) -> Array:
     """An array that shares this tensor's memory. Inside a transform it is read-only."""
+    return lend(unwatched_array(self, force))
+
+
+def unwatched_array(self: Tensor, force: bool = False) -> Array:
+    """`numpy()` for code that only reads the array, and lets go of it."""
     if force:
         self = cpu(views.detach(self))
     if self._layout.device != "cpu":
@@ -122,7 +128,11 @@ def numpy(self: Tensor, *, force: bool = False) -> Array:
 
 
 def as_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:
-    return np.array(numpy(self), dtype, copy=copy)
+    array = unwatched_array(self)
+    result = np.array(array, dtype, copy=copy)
+    if result is array or result.base is not None:
+        lend(array)
+    return result
 
 
 def become(tensor: Tensor, value: Tensor) -> None:
@@ -188,11 +198,16 @@ def _rebuilt(
 
 def unpickle(cls: type[Tensor], array: Array, device: str, wants_grad: bool, *aliases: Any) -> Tensor:
     """Pickles refer to this function by its module and name, so neither may change."""
-    return _rebuilt(cls, moved(from_numpy(array), devices.resolve(device)), wants_grad, *aliases)
+    memory: Any = array
+    while isinstance(memory, (np.ndarray, memoryview)):
+        memory = memory.obj if isinstance(memory, memoryview) else memory.base
+    is_in_the_pickle = memory is None or isinstance(memory, (bytes, bytearray))  # a buffer may also come beside it
+    value = from_own_array(array) if is_in_the_pickle else from_numpy(array)
+    return _rebuilt(cls, moved(value, devices.resolve(device)), wants_grad, *aliases)
 
 
 def pickled(self: Tensor) -> tuple[Any, ...]:
-    values = numpy(self, force=True)
+    values = unwatched_array(self, force=True)
     arguments = type(self), values, self._layout.device, requires_grad(self), *whereabouts(self)
     return unpickle, arguments, _attributes(self)
 

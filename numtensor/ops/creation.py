@@ -16,7 +16,7 @@ from numtensor.core.dispatch import apply1
 from numtensor.core.primitive import forget_plans
 from numtensor.core.tensor import Tensor
 from numtensor.dtypes import Number, dtype
-from numtensor.exchange import from_numpy, shared_if_on_gpu
+from numtensor.exchange import from_numpy, from_own_array, shared_if_on_gpu
 from numtensor.kernels.cpu import capacity
 from numtensor.layout import MAX_RANK, Ints, Layout, Size, contiguous
 from numtensor.leaves import requires_grad_
@@ -121,7 +121,7 @@ def from_data(data: Any, dtype: dtype | None, device: str, as_numbers: bool = Tr
     if isinstance(data, np.ndarray) and dtype and data.dtype.kind in "uf" and data.dtype.name not in dtypes.BY_NAME:
         data = data.astype(dtype.numpy)  # the caller has named a dtype to convert to
     if isinstance(data, (Tensor, np.ndarray)):
-        source = data if isinstance(data, Tensor) else from_numpy(data)
+        source = data if isinstance(data, Tensor) else from_own_array(data)
     else:
         found = _survey(data, set())
         if dtype is None:
@@ -132,7 +132,7 @@ def from_data(data: Any, dtype: dtype | None, device: str, as_numbers: bool = Tr
             return _stacked(data, dtype, device, as_numbers)
         try:
             with np.errstate(all="ignore"):
-                source = from_numpy(np.array(data, dtype.numpy))
+                source = from_own_array(np.array(data, dtype.numpy))
         except OverflowError as error:
             raise RuntimeError(f"a value does not fit {dtype.name} ({error}); use a wider dtype") from None
         except ValueError as error:

@@ -11,7 +11,7 @@ import numpy as np
 
 from numtensor import devices, dtypes
 from numtensor.core.tensor import Tensor, handle, new
-from numtensor.exchange import Array, from_numpy
+from numtensor.exchange import Array, from_own_array
 from numtensor.layout import MAX_RANK, Ints
 from numtensor.leaves import requires_grad_
 from numtensor.ops.conversion import become
@@ -51,7 +51,7 @@ def elements(content: Any, dtype: str, byte_order: Any = "<") -> Array:
 def as_memory(flat: Array, what: str) -> Tensor:
     if flat.dtype.name not in (*dtypes.BY_NAME, "float16"):
         raise unsupported(what, flat.dtype.name)
-    return from_numpy(flat.astype(np.float32) if flat.dtype == np.float16 else flat)
+    return from_own_array(flat.astype(np.float32) if flat.dtype == np.float16 else flat)
 
 
 def unsupported(what: str, dtype: str) -> CheckpointError:

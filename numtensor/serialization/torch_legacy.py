@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 
 from numtensor.core.tensor import Tensor
-from numtensor.exchange import from_numpy
+from numtensor.exchange import from_own_array
 from numtensor.layout import MAX_RANK
 from numtensor.serialization.tensors import CheckpointError, Placer, as_memory, elements, expect, extents, view_of
 from numtensor.serialization.torch_pickles import Storage, rebuild_tensor, storage_dtype, unpickle
@@ -75,7 +75,7 @@ def read_torch_stream(file: IO[bytes], size: int, place: Placer) -> Any:
             elements_left -= count
             if elements_left < 0:
                 raise CheckpointError(f"it is truncated: its storages have more elements than its {size} bytes")
-            untouched = from_numpy(np.empty(count, np.float32))
+            untouched = from_own_array(np.empty(count, np.float32))
             placeholders[key], locations[key] = Storage(untouched, dtype), location
         return placeholders[key]
 

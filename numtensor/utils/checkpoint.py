@@ -9,6 +9,7 @@ from typing import Any
 
 from numtensor.autograd.custom import attach
 from numtensor.core.primitive import Plan, Run, Values
+from numtensor.core.sharing import fingerprints_of, is_lent
 from numtensor.core.state import Observer, observed, observing, state, tick
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor, allocate, handle
@@ -63,7 +64,7 @@ class _Segment(Observer):
     def _part(self, tensor: Tensor) -> Part:
         if part := self._made_part(tensor):
             return part
-        is_borrowed = isinstance(tensor._storage, Borrowed)
+        is_borrowed = _is_foreign(tensor._storage)
         if is_borrowed:  # its owner may write to it at any time, unseen
             tensor = _copy_if_small(tensor)
         key = id(tensor._storage), tensor._storage.version, tensor._address, tensor._layout
@@ -114,7 +115,7 @@ class _Segment(Observer):
         """
         assert isinstance(buffer.kept, Tensor)
         storage = buffer.kept._storage
-        is_foreign = isinstance(storage, Borrowed) and (buffer.address, buffer.layout.span) not in relied_on
+        is_foreign = _is_foreign(storage) and (buffer.address, buffer.layout.span) not in relied_on
         return not is_foreign and id(storage) not in self.exposed and storage.version < self.start
 
     def _dependable(self, saved: Sequence[Tensor]) -> set[Buffer]:
@@ -137,7 +138,9 @@ class _Segment(Observer):
         nodes = [node for each in self.nodes if (node := each()) is not None and type(node.saved) in (tuple, list)]
         places = {node: _plainly_saved(node) for node in nodes}
         inputs = {each: each.kept for each in self.inner_inputs if isinstance(each.kept, Tensor)}
-        inputs = {each: tensor for each, tensor in inputs.items() if not changed_by(tensor, each.time)}
+        inputs = {
+            each: tensor for each, tensor in inputs.items() if not changed_by(tensor, each.time, each.fingerprints)
+        }
         saved = [tensor for each in places.values() for tensor in each.values()]
         dependable = self._dependable([*saved, *inputs.values()])
         group: weakref.WeakSet[Dropped] = weakref.WeakSet()
@@ -158,7 +161,13 @@ class _Segment(Observer):
         for each in self.constants.intersection(kept):
             assert isinstance(each.kept, Tensor)
             each.kept = _copy_if_small(each.kept)
+        for each in kept:
+            each.fingerprints = each.fingerprints or fingerprints_of([each.kept])
         return kept
+
+
+def _is_foreign(storage: Any) -> bool:
+    return isinstance(storage, Borrowed) or is_lent(storage)
 
 
 def _plainly_saved(node: Node) -> dict[int, Tensor]:
@@ -166,7 +175,7 @@ def _plainly_saved(node: Node) -> dict[int, Tensor]:
     found = {}
     for place, value in enumerate(node.saved or ()):
         edge = node.edges[place] if place < len(node.edges) else None
-        if isinstance(value, Tensor) and value._node in (None, edge) and not changed_by(value, node.time):
+        if isinstance(value, Tensor) and value._node in (None, edge) and not changed_by(value, node.time, {}):
             found[place] = value
     return found
 

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from numtensor.core.primitive import Run
+from numtensor.core.sharing import Fingerprints
 from numtensor.core.tensor import Tensor, allocate, handle
 from numtensor.layout import Layout
 from numtensor.saved import changed_by
@@ -19,12 +20,13 @@ from numtensor.saved import changed_by
 class Buffer:
     """Memory as it was at one time. It either has a kernel that can `run` again, or is `kept`."""
 
-    __slots__ = ("address", "kept", "layout", "operands", "run", "time")
+    __slots__ = ("address", "fingerprints", "kept", "layout", "operands", "run", "time")
 
     def __init__(self, tensor: Tensor, time: int, run: Run | None = None, operands: Sequence[Any] = ()) -> None:
         self.layout, self.address, self.time = tensor._layout, tensor._address, time
         self.run, self.operands = run, operands  # each is a number or a Part
         self.kept: Tensor | Dropped | None = None
+        self.fingerprints: Fingerprints = {}  # of what is kept
 
     def keep(self, storage: Any) -> None:
         self.kept = handle(self.layout, storage, self.address)
@@ -38,7 +40,7 @@ class Buffer:
         if isinstance(self.kept, Dropped):  # by an enclosing checkpoint
             return self.kept.take()
         assert self.kept is not None
-        if culprit := changed_by(self.kept, self.time):
+        if culprit := changed_by(self.kept, self.time, self.fingerprints):
             raise RuntimeError(
                 f"checkpoint: a tensor like {self.layout} that the function read has been modified by an inplace "
                 f"operation: {culprit}. Call backward before that write, or change a clone()."

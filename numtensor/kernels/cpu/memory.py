@@ -32,6 +32,7 @@ class Storage(Protocol):
 
     address: int
     version: int  # the time of the last write
+    sharing: Any  # false unless another library has had its memory; see `core.sharing`
     level: None
 
 
@@ -40,7 +41,7 @@ def take(nbytes: int, *is_checked: bool) -> Storage | None:
     with cache.lock:
         if not _words[abi.STORAGE_TYPE]:
             release = cache.address("storage.release", cpython.OBJECT_HEADER)
-            kind = cpython.native_type("numtensor.Storage", ("address", "version"), release)
+            kind = cpython.native_type("numtensor.Storage", ("address", "version", "sharing"), release)
             kind.level = None
             _words[abi.STORAGE_TYPE] = id(kind)
     code = cache.address("storage.take", cpython.OBJECT_HEADER, int(sys.platform == "linux"))
@@ -73,7 +74,7 @@ class Loan:
     """Shows memory to NumPy, and keeps its storage alive for as long as an array refers to it."""
 
     def __init__(self, layout: Layout, address: int, storage: Any, readonly: bool) -> None:
-        self.storage = storage
+        self.layout, self.address, self.storage = layout, address, storage
         self.__array_interface__ = {
             "version": 3,
             "shape": layout.shape,

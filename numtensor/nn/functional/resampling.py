@@ -10,7 +10,7 @@ import numpy as np
 
 from numtensor.core.tensor import Tensor
 from numtensor.dtypes import float64
-from numtensor.exchange import Array, from_numpy
+from numtensor.exchange import Array, from_own_array
 from numtensor.kernels.cpu import capacity
 from numtensor.layout import Ints
 from numtensor.nn.functional.pooling import adaptive_means
@@ -63,7 +63,7 @@ def _blend(size: int, count: int, step: float, align_corners: bool, cubic: bool)
 
 
 def _table(values: Array, x: Tensor) -> Tensor:
-    return moved(from_numpy(values), x._layout.device)
+    return moved(from_own_array(values), x._layout.device)
 
 
 def _blended(x: Tensor, dim: int, taps: list[tuple[Array, Array]]) -> Tensor:

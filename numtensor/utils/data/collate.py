@@ -10,7 +10,7 @@ import numpy as np
 
 from numtensor import dtypes
 from numtensor.core.tensor import Tensor
-from numtensor.exchange import from_numpy
+from numtensor.exchange import from_own_array
 from numtensor.ops.creation import as_tensor, tensor
 from numtensor.ops.joining import stack
 
@@ -34,7 +34,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
             listed = ", ".join(sorted(str(shape and list(shape)) for shape in shapes))
             raise RuntimeError(f"default_collate: cannot stack samples of the shapes {listed}; {_REMEDY}")
         if all(type(each) is np.ndarray and each.dtype == first.dtype for each in batch):
-            return from_numpy(np.array(batch, order="C"))
+            return from_own_array(np.array(batch, order="C"))
         return stack([as_tensor(each) for each in batch])
     if isinstance(first, (int, float, np.generic)):
         return tensor(batch, dtype=dtypes.float64 if isinstance(first, float) else None)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from numtensor.exchange import from_numpy
+from numtensor.exchange import from_own_array
 from numtensor.utils.data.collate import default_collate
 from numtensor.utils.data.dataset import IterableDataset, Subset, TensorDataset
 from numtensor.utils.data.sampler import batches
@@ -51,7 +51,7 @@ class Fetcher:
         if self.collate is default_collate and _indexes_as(dataset, TensorDataset):
             indices = list(indices)
             if indices and all((type(each) is int or isinstance(each, np.integer)) and each >= 0 for each in indices):
-                rows = from_numpy(np.array(indices, np.int64))  # one gather for each tensor, not a view for each row
+                rows = from_own_array(np.array(indices, np.int64))  # one gather for each tensor, not a view per row
                 return [each.index_select(0, rows.to(each.device)).contiguous() for each in dataset.tensors]
         if several := getattr(type(dataset), "__getitems__", None):
             return self.collate(several(dataset, indices))

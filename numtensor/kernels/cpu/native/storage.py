@@ -21,7 +21,7 @@ initialise = external("PyObject_Init", int64, 2)
 drop = external("Py_DecRef", void, 1)
 advise = external("madvise", int32, 3)
 
-ADDRESS, VERSION, POOL, CAPACITY, SHELF, NEXT, FIELDS = range(7)  # the words after an object's header
+ADDRESS, VERSION, SHARING, POOL, CAPACITY, SHELF, NEXT, FIELDS = range(8)  # the words after an object's header
 SMALL_BYTES = 8192  # up to here Python's allocator is as quick as the pool
 HUGE_BYTES, MADV_HUGEPAGE, LARGEST_PAGE = 4 << 20, 14, 1 << 16
 
@@ -79,7 +79,7 @@ def take(header: int, on_linux: int) -> Any:
             free(block)
             return address
         fields = words(block + header)
-        fields[ADDRESS], fields[VERSION] = address, from_integer(0)
+        fields[ADDRESS], fields[VERSION], fields[SHARING] = address, from_integer(0), from_integer(0)
         fields[POOL], fields[CAPACITY], fields[SHELF] = pool, capacity, shelf
         return initialise(block, state[abi.STORAGE_TYPE])
 
@@ -95,6 +95,7 @@ def release(header: int) -> Any:
         state = words(pool)
         drop(fields[ADDRESS])
         drop(fields[VERSION])
+        drop(fields[SHARING])
         drop(state[abi.STORAGE_TYPE])
         if not shelf or capacity > state[abi.MOST_IDLE_BYTES]:
             free(block)
