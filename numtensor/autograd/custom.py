@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from numtensor.core.dispatch import current
 from numtensor.core.level import Level
 from numtensor.core.primitive import Plan, Primitive, Values
+from numtensor.core.sharing import Parts, fingerprints_of
 from numtensor.core.state import effect, state, switched
 from numtensor.core.tape import Node, frozen
 from numtensor.core.tensor import Tensor, twin
@@ -34,6 +35,7 @@ class Rule:
     outputs: Collection[int]  # the operands that are results
     saves: Collection[int]  # what the derivatives read
     holds: Collection[int] = ()  # inputs that only higher derivatives need, so a write to them is no error yet
+    parts: Mapping[int, Parts] = {}  # of saved inputs that a plain backward pass does not read whole
     most_watched_bytes: float = math.inf  # of a held input, if a write by NumPy is to be noticed
     takes_masks = False  # `backward` may be given `Masked` gradients. Any rule may return them.
 
@@ -136,7 +138,7 @@ class _Joint(Primitive):
         return node
 
     def vjp(self, plan: Plan, g: Any, saved: Values, wanted: Values) -> Values:
-        *operands, held, _ = saved
+        *operands, (held, watched), _ = saved
         values = {place: value for place, value in enumerate(operands) if value is not None}
         for place in self.outputs.keys() & values if state.grad_enabled else ():
             if values[place]._level is plan.params:  # a finished level's tape takes no new edges
@@ -144,7 +146,7 @@ class _Joint(Primitive):
         values = {place: current(value) for place, value in values.items()}
         for place, value in held.items():
             values[place] = current(value)
-            if changed_by(value, self.node().time, self.node().fingerprints()):
+            if changed_by(value, self.node().time, watched):
                 values[STALE] = values[place]
         if not self.rule.takes_masks:
             g = {place: cleaned(each) for place, each in g.items()}
@@ -168,10 +170,11 @@ def _record(rule: Rule, operands: Values, results: Tensors) -> None:
         return twin(value) if place in results else value
 
     saved = [kept(place) if place in rule.saves else None for place in range(len(operands))]
-    held = {place: kept(place) for place in rule.holds if place not in rule.saves}
-    node = Node(Plan(joint, level, ()), edges, next(iter(results.values()))._layout, [*saved, held, None])
-    if held:
-        node.watch([x for x in held.values() if x._layout.nbytes <= rule.most_watched_bytes])
+    held = {place: kept(place) for place in rule.holds if place not in rule.saves or place in rule.parts}
+    watched = fingerprints_of([x for x in held.values() if x._layout.nbytes <= rule.most_watched_bytes])
+    parts = {id(saved[place]): each for place, each in rule.parts.items() if operands[place]._level is None}
+    layout = next(iter(results.values()))._layout
+    node = Node(Plan(joint, level, ()), edges, layout, [*saved, (held, watched), None], parts)
     joint.node = weakref.ref(node)
     for place, result in results.items():
         result._node = joint.output_node(place, result)

@@ -62,6 +62,7 @@ class CompiledCall(Rule):
         self.is_unchanged = is_unchanged  # what a user's `backward` read when it was traced, if there is one
         self.inputs, self.outputs = len(variant.inputs), variant.output_places
         self.saves, self.holds = variant.saved_places, range(self.inputs)
+        self.parts = variant.saved_parts
 
     def backward(self, values: Tensors, grads: Tensors, wanted: Collection[int]) -> Tensors:
         variant = self.variant

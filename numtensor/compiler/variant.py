@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,11 +19,12 @@ from numtensor.compiler.reads.purity import is_atom
 from numtensor.compiler.simplify import Simplifier, without_dead_ops
 from numtensor.compiler.tracing import CallTracer
 from numtensor.core.dispatch import current
+from numtensor.core.sharing import Parts
 from numtensor.core.state import observing, switched
 from numtensor.core.tensor import CUT, Tensor, handle
 from numtensor.core.versions import new_version
 from numtensor.engine import leading_to, run_backward
-from numtensor.layout import Size
+from numtensor.layout import Layout, Size
 from numtensor.leaves import set_leaf
 from numtensor.masks.masked import cleaned, mask_of, tensor_of
 from numtensor.mutation import set_data
@@ -199,6 +201,7 @@ class Variant:
         self.read_by_backward = [at_hand.index(buffer) + skipped * (not buffer.is_input) for buffer in kept]
         self.earlier = {place: at for at, place in enumerate(self.written, len(at_hand) + skipped)}
         self.saved_places = {*self.read_by_backward, *self.earlier.values()}
+        self.saved_parts = _parts_read(inputs, [*(ref for op in backward for ref in op.reads), *gradients.values()])
         results = list(dict.fromkeys(ref.buffer for ref in gradients.values()))
         self._gradient_places = {place: _placed(ref, results) for place, ref in gradients.items()}
         self._build_backward = functools.partial(Executable, backward, [*kept, *seeds], results, device, fuses_sums)
@@ -288,6 +291,23 @@ class Variant:
     def __str__(self) -> str:
         lines = [f"# inputs: {', '.join(f'{name}: {name.layout}' for name in self.inputs)}", str(self.forward)]
         return "\n".join(lines + (["# backward", str(self.backward)] if self.differentiable else []))
+
+
+def _parts_read(inputs: list[Buffer], reads: list[Ref]) -> dict[int, Parts]:
+    """By place, what is read of the inputs that are not read whole."""
+    found: dict[Buffer, list[tuple[int, Layout]]] = {}
+    for ref in dict.fromkeys(reads):
+        found.setdefault(ref.buffer, []).append((ref.offset, ref.layout))
+    return {
+        place: parts
+        for place, buffer in enumerate(inputs)
+        if (parts := found.get(buffer)) and not any(_is_all_of(buffer.layout, layout) for _, layout in parts)
+    }
+
+
+def _is_all_of(whole: Layout, part: Layout) -> bool:
+    distinct = math.prod(size for size, stride in zip(part.shape, part.strides) if stride)
+    return part is whole or (distinct >= whole.numel and part.span >= whole.span)
 
 
 def _place(tracer: CallTracer, name: Variable) -> tuple[int, int, int]:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from numtensor.core.primitive import OUT, Keep, Plan, Values
-from numtensor.core.sharing import Fingerprints, fingerprints_of
+from numtensor.core.sharing import Fingerprints, Parts, fingerprints_of
 from numtensor.core.state import tick
 from numtensor.core.tensor import Tensor, twin
 from numtensor.kernels.cpu import cpython
@@ -32,8 +32,9 @@ class Node:
     __slots__ = ("__weakref__", "edges", "hooks", "layout", "plan", "saved", "tensor", "time", "token")
 
     def __init__(
-        self, plan: Plan | None, edges: Sequence[Node | None], layout: Layout, saved: Values = NOTHING
-    ) -> None:
+        self, plan: Plan | None, edges: Sequence[Node | None], layout: Layout, saved: Values = NOTHING,
+        parts: Mapping[int, Parts] | None = None,
+    ) -> None:  # fmt: skip
         self.plan, self.edges, self.layout = plan, edges, layout
         self.saved: Values | None = saved  # None once a backward pass has freed them
         self.token: Any = _TOKEN if saved else None  # or a pair of it and the fingerprints
@@ -41,12 +42,12 @@ class Node:
         self.hooks: dict[int, Callable[[Tensor], Tensor | None]] | None = None
         self.tensor: weakref.ref[Tensor] | None = None  # whose `.grad` takes this node's gradient
         if saved:
-            self.watch(saved)
+            self.watch(saved, parts)
 
-    def watch(self, values: Values) -> None:
+    def watch(self, values: Values, parts: Mapping[int, Parts] | None = None) -> None:
         """Take fingerprints of the values that are in shared memory. They are freed with the token."""
-        if found := fingerprints_of(values):
-            self.token = _TOKEN, self.fingerprints() | found
+        if found := fingerprints_of(values, parts):
+            self.token = _TOKEN, found
 
     def fingerprints(self) -> Fingerprints:
         return token[1] if type(token := self.token) is tuple else {}
