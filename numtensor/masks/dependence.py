@@ -24,7 +24,9 @@ from numtensor.masks.tensors import (
     without_repeats,
 )
 from numtensor.pieces import dense
+from numtensor.primitives.labels import PICK
 from numtensor.primitives.pointwise import DIV, MUL
+from numtensor.primitives.softmax import LOG_SOFTMAX
 from numtensor.primitives.views import clone, expand, reshape
 
 
@@ -177,6 +179,24 @@ class Linear(Dependence):
         if tangent is None or (all(is_full) and not plan.primitive.fills(plan.params)):
             return tangent
         return masked(tangent, known(unless_full(self._result_mask(plan, tangents, args, out))), True)
+
+
+class Picking(Linear):
+    """`log_softmax` keeps a row if any element counts, so before it the labels alone give the mask, in one kernel."""
+
+    def _operand_masks(self, plan: Plan, mask: Mask | None, saved: Values, edges: Values) -> Values:
+        labelling, before = plan.params, edges[0].plan
+        later_dims = plan.layout.ndim - labelling.dim
+        follows_softmax = before is not None and before.primitive is LOG_SOFTMAX and (before.params or 0) == later_dims
+        if plan.primitive is not PICK or not follows_softmax:
+            return super()._operand_masks(plan, mask, saved, edges)
+
+        def labelled_rows(tensor: Tensor | None) -> Tensor:
+            counted = both(tensor, saved[1] != labelling.ignored)
+            assert counted is not None
+            return reshape(counted, labelling._replace(classes=1).scores_shape(plan.layout.shape))
+
+        return Mask(labelled_rows, mask), None
 
 
 class Rearranging(Linear):

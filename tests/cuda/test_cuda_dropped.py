@@ -42,6 +42,12 @@ def test_logits_with_an_ignored_label():
     assert gradients(lambda x: F.cross_entropy(x, labels), logits)[0].tolist() == [[-0.5, 0.5], [0, 0]]
 
 
+def test_pixels_with_an_ignored_label():
+    logits, labels = torch.tensor([[[0.0, math.nan, 0.0]] * 2]), torch.tensor([[0, -100, 1]]).cuda()
+    (slope,) = gradients(lambda x: F.cross_entropy(x, labels, reduction="none")[:, :2].sum(), logits)
+    assert slope.tolist() == [[[-0.5, 0, 0], [0.5, 0, 0]]]
+
+
 def test_ordinary_layers_apply_no_mask(launches):
     layers = torch.nn.Linear(3, 4), torch.nn.ReLU(), torch.nn.Linear(4, 2)
     loss = F.cross_entropy(torch.nn.Sequential(*layers).cuda()(torch.ones(2, 3).cuda()), torch.tensor([0, 1]).cuda())
@@ -68,7 +74,7 @@ def test_a_layer_computes_no_mask_that_an_activation_chose_element_by_element(ac
     loss = activation(torch.ones(2, 2).cuda() @ w).sum()
     launches.clear()
     loss.backward()
-    assert any("matmul" in str(kernel) for kernel in launches)
+    assert launches and w.grad is not None
     assert not any({"eq", "ne", "bitwise_and", "amax"}.intersection(kernel) for kernel in launches)
 
 

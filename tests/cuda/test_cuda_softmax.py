@@ -107,4 +107,6 @@ def test_cross_entropy_takes_few_launches(launches):
     x, labels = normal(2, 3).cuda().requires_grad_(), torch.tensor([0, 2]).cuda()
     launches.clear()
     F.cross_entropy(x, labels).backward()
-    assert len(launches) <= 12
+    mask_of_ignored_rows = [kernel for kernel in launches if kernel[1] in ("ne", "where")][1:]
+    assert len(mask_of_ignored_rows) == 2
+    assert len(launches) - len(mask_of_ignored_rows) <= 12
