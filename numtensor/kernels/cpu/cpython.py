@@ -67,7 +67,4 @@ def native_type(name: str, fields: tuple[str, ...], release: int) -> Any:
     members = immortal((_Member * (len(places) + 1))(*places))
     slots = (_Slot * 3)(_Slot(_TP_DEALLOC, release), _Slot(_TP_MEMBERS, ctypes.addressof(members)))
     spec = immortal(_Type(name.encode(), OBJECT_HEADER + 8 * len(fields), 0, _NO_CONSTRUCTOR, ctypes.addressof(slots)))
-    kind = immortal(api("PyType_FromSpec", py_object, c_void_p)(ctypes.addressof(spec)))
-    if "sharing" not in fields:  # every storage is asked for it, but only the CPU's can have one
-        kind.sharing = None
-    return kind
+    return immortal(api("PyType_FromSpec", py_object, c_void_p)(ctypes.addressof(spec)))

@@ -34,13 +34,14 @@ class Block(Protocol):
     address: int
     version: int  # the time of the last write
     level: None
+    sharing: None  # watching another library's writes would wait for the GPU
 
 
 def _take(shelf: list[int]) -> Block | None:
     """A block from the shelf, if it has one. It replaces itself with machine code on its first call."""
     release = cache.address("gpu_host.release_block", cpython.OBJECT_HEADER)
     kind = cpython.native_type("numtensor.Block", ("address", "version", "start", "shelf"), release)
-    kind.level = None
+    kind.level = kind.sharing = None
     native = globals()["_take"] = cpython.builtin(cache.address("gpu_host.take_block", cpython.OBJECT_HEADER), kind)
     return native(shelf)
 
