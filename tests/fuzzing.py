@@ -48,7 +48,7 @@ mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 class Fenced:
     """A storage between two forbidden pages, which touches the first or the second."""
 
-    level, version, at_the_end = None, 0, True
+    level, sharing, version, at_the_end = None, None, 0, True
 
     def __init__(self, nbytes):
         if nbytes > LARGEST_TENSOR:
