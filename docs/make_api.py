@@ -16,7 +16,7 @@ also take `memory_format`, `layout` and `pin_memory`.
 Later versions keep these names working, with the names and positions of their arguments. They also keep the import
 paths and attributes that PyTorch has too, such as `nn.parameter.Parameter` and `Linear.in_features`, the methods that
 [a subclass may override](nn.md#overriding), and reading of [checkpoints](checkpoints.md). All else is internal even
-without an underscore: other modules such as `numtensor.core` and `numtensor.ops`, other attributes such as
+without an underscore: other modules such as `numtensor.core` and `numtensor.operations`, other attributes such as
 `dtype.kind`, all of a `grad_fn` but that it has a `name()`, the text of messages, and the bytes of pickles.
 """
 MADE_ONLY_BY_US = {"dtype", "memory_format", "Graph"}  # classes whose constructor is internal

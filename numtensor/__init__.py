@@ -17,15 +17,10 @@ from numtensor import (
     testing,
     utils,
 )
-from numtensor import methods as _methods  # noqa: F401  (it attaches Tensor's methods)
 from numtensor.autograd.modes import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from numtensor.backends import set_float32_matmul_precision
-from numtensor.compiler.compiled import compile
-from numtensor.core.tensor import Tensor
-from numtensor.devices import device
-from numtensor.dlpack import from_dlpack
-from numtensor.dtypes import RefusedDtype as _Refused
-from numtensor.dtypes import (
+from numtensor.base.dtypes import RefusedDtype as _Refused
+from numtensor.base.dtypes import (
     bool,
     dtype,
     finfo,
@@ -39,13 +34,8 @@ from numtensor.dtypes import (
     promote_types,
     uint8,
 )
-from numtensor.errors import OutOfMemoryError
-from numtensor.exchange import from_numpy
-from numtensor.kernels.cpu.threads import get_num_threads, set_num_threads
-from numtensor.layout import Size
-from numtensor.legacy import is_floating_point, is_tensor, numel, set_default_tensor_type
-from numtensor.legacy import tensor_types as _tensor_types
-from numtensor.memory_formats import (
+from numtensor.base.layout import Size
+from numtensor.base.memory_formats import (
     channels_last,
     channels_last_3d,
     contiguous_format,
@@ -53,8 +43,15 @@ from numtensor.memory_formats import (
     preserve_format,
     strided,
 )
-from numtensor.missing import explain_missing as _explain_missing
-from numtensor.ops.arithmetic import (
+from numtensor.base.missing import explain_missing as _explain_missing
+from numtensor.compilation.compiled import compile
+from numtensor.core.devices import device
+from numtensor.core.tensor import Tensor
+from numtensor.errors import OutOfMemoryError
+from numtensor.interop.dlpack import from_dlpack
+from numtensor.interop.exchange import from_numpy
+from numtensor.kernels.cpu.runtime.threads import get_num_threads, set_num_threads
+from numtensor.operations.arithmetic import (
     add,
     addcdiv,
     addcmul,
@@ -80,8 +77,8 @@ from numtensor.ops.arithmetic import (
     true_divide,
     xlogy,
 )
-from numtensor.ops.conversion import clone, detach
-from numtensor.ops.creation import (
+from numtensor.operations.conversion import clone, detach
+from numtensor.operations.creation import (
     arange,
     as_tensor,
     empty,
@@ -99,8 +96,8 @@ from numtensor.ops.creation import (
     zeros,
     zeros_like,
 )
-from numtensor.ops.einsum import einsum
-from numtensor.ops.elementary import (
+from numtensor.operations.einsum import einsum
+from numtensor.operations.elementary import (
     abs,
     acos,
     acosh,
@@ -140,8 +137,8 @@ from numtensor.ops.elementary import (
     tanh,
     trunc,
 )
-from numtensor.ops.geometry import cartesian_prod, cdist, cross, dist
-from numtensor.ops.indexing import (
+from numtensor.operations.geometry import cartesian_prod, cdist, cross, dist
+from numtensor.operations.indexing import (
     gather,
     index_add,
     index_copy,
@@ -155,8 +152,8 @@ from numtensor.ops.indexing import (
     take,
     take_along_dim,
 )
-from numtensor.ops.joining import cat, column_stack, flip, hstack, roll, stack, tile, vstack
-from numtensor.ops.logic import (
+from numtensor.operations.joining import cat, column_stack, flip, hstack, roll, stack, tile, vstack
+from numtensor.operations.logic import (
     allclose,
     bitwise_and,
     bitwise_not,
@@ -180,7 +177,7 @@ from numtensor.ops.logic import (
     ne,
     where,
 )
-from numtensor.ops.matrices import (
+from numtensor.operations.matrices import (
     block_diag,
     diag,
     diag_embed,
@@ -191,10 +188,10 @@ from numtensor.ops.matrices import (
     tril,
     triu,
 )
-from numtensor.ops.padding import pad
-from numtensor.ops.printing import set_printoptions
-from numtensor.ops.products import addmm, baddbmm, bmm, dot, matmul, mm, mv, outer, tensordot
-from numtensor.ops.random import (
+from numtensor.operations.padding import pad
+from numtensor.operations.printing import set_printoptions
+from numtensor.operations.products import addmm, baddbmm, bmm, dot, matmul, mm, mv, outer, tensordot
+from numtensor.operations.random import (
     Generator,
     bernoulli,
     default_generator,
@@ -213,7 +210,7 @@ from numtensor.ops.random import (
     seed,
     set_rng_state,
 )
-from numtensor.ops.reductions import (
+from numtensor.operations.reductions import (
     all,
     amax,
     amin,
@@ -230,12 +227,12 @@ from numtensor.ops.reductions import (
     prod,
     sum,
 )
-from numtensor.ops.searching import argsort, bincount, median, nonzero, sort, topk, unique
-from numtensor.ops.solvers import det, slogdet
-from numtensor.ops.solvers import inv as inverse
-from numtensor.ops.statistics import log_softmax, logsumexp, norm, softmax, std, std_mean, var, var_mean
-from numtensor.ops.subscript import index_put, index_put_
-from numtensor.ops.views import (
+from numtensor.operations.searching import argsort, bincount, median, nonzero, sort, topk, unique
+from numtensor.operations.solvers import det, slogdet
+from numtensor.operations.solvers import inv as inverse
+from numtensor.operations.statistics import log_softmax, logsumexp, norm, softmax, std, std_mean, var, var_mean
+from numtensor.operations.subscript import index_put, index_put_
+from numtensor.operations.views import (
     broadcast_shapes,
     broadcast_tensors,
     broadcast_to,
@@ -260,9 +257,12 @@ from numtensor.ops.views import (
     unsqueeze,
 )
 from numtensor.serialization import load, save
+from numtensor.tensor_api import methods as _methods  # noqa: F401  (it attaches Tensor's methods)
+from numtensor.tensor_api.legacy import is_floating_point, is_tensor, numel, set_default_tensor_type
+from numtensor.tensor_api.legacy import tensor_types as _tensor_types
 from numtensor.transforms.vmap import vmap
-from numtensor.userops.custom_op import custom_op
-from numtensor.userops.elementwise import elementwise
+from numtensor.userops.custom_op.decorator import custom_op
+from numtensor.userops.elementwise.decorator import elementwise
 
 __version__ = "0.1.0"
 

@@ -9,9 +9,10 @@ import sys
 import time
 
 import numtensor
-from numtensor import devices, warmup
+from numtensor.cli import warmup
+from numtensor.core import devices
 from numtensor.kernels import disk_cache
-from numtensor.kernels.cpu import memory
+from numtensor.kernels.cpu.runtime import memory
 from numtensor.kernels.host import host_cpu, host_has
 
 VECTOR_FEATURES = ("sse4.2", "avx", "avx2", "fma", "avx512f", "neon", "sve")

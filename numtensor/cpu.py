@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from numtensor.kernels.cpu import memory
-from numtensor.missing import explain_missing as _explain_missing
+from numtensor.base.missing import explain_missing as _explain_missing
+from numtensor.kernels.cpu.runtime import memory
 
 globals()["__getattr__"] = _explain_missing(__name__)
 

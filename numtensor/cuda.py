@@ -5,11 +5,11 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from numtensor import devices
+from numtensor.base.missing import explain_missing as _explain_missing
+from numtensor.core import devices
 from numtensor.kernels import BACKENDS
-from numtensor.legacy import tensor_types
-from numtensor.missing import explain_missing as _explain_missing
-from numtensor.ops import random
+from numtensor.operations import random
+from numtensor.tensor_api.legacy import tensor_types
 
 globals()["__getattr__"] = _explain_missing(__name__)
 

@@ -1,6 +1,6 @@
 """Function transforms, with the signatures of `torch.func`. They nest in any order."""
 
-from numtensor.missing import explain_missing as _explain_missing
+from numtensor.base.missing import explain_missing as _explain_missing
 from numtensor.nn.stateless import functional_call, stack_module_state
 from numtensor.transforms.forward import jvp
 from numtensor.transforms.functionalize import functionalize

@@ -1,10 +1,10 @@
 """Linear algebra, with the signatures of `torch.linalg`."""
 
+from numtensor.base.missing import explain_missing as _explain_missing
 from numtensor.errors import LinAlgError
-from numtensor.missing import explain_missing as _explain_missing
-from numtensor.ops.products import matmul
-from numtensor.ops.solvers import cholesky, det, inv, norm, slogdet, solve, solve_triangular
-from numtensor.ops.statistics import matrix_norm, vector_norm
+from numtensor.operations.products import matmul
+from numtensor.operations.solvers import cholesky, det, inv, norm, slogdet, solve, solve_triangular
+from numtensor.operations.statistics import matrix_norm, vector_norm
 
 globals()["__getattr__"] = _explain_missing(__name__)
 

@@ -9,9 +9,9 @@ from time import perf_counter
 from typing import Any
 
 from numtensor import cuda
+from numtensor.base.missing import explain_missing as _explain_missing
 from numtensor.core.state import Observer, observing, state
 from numtensor.core.tensor import Tensor
-from numtensor.missing import explain_missing as _explain_missing
 
 globals()["__getattr__"] = _explain_missing(__name__)
 

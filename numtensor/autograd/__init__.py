@@ -7,9 +7,9 @@ from numtensor.autograd.function import Function, once_differentiable
 from numtensor.autograd.gradients import backward, grad
 from numtensor.autograd.lazy import Hessian, Jacobian
 from numtensor.autograd.modes import enable_grad, inference_mode, no_grad, set_grad_enabled
+from numtensor.autograd.variable import Variable
+from numtensor.base.missing import explain_missing as _explain_missing
 from numtensor.errors import GradcheckError
-from numtensor.legacy import Variable
-from numtensor.missing import explain_missing as _explain_missing
 
 globals()["__getattr__"] = _explain_missing(__name__)
 

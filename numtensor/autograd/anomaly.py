@@ -15,7 +15,7 @@ from numtensor.core.primitive import Plan
 from numtensor.core.state import F, Observer, observed, state
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
-from numtensor.exchange import peek
+from numtensor.interop.exchange import peek
 from numtensor.primitives.indexing import Scattered
 from numtensor.primitives.views import Patch
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from numtensor import dtypes, pytree
 from numtensor.autograd.gradients import grad
+from numtensor.base import dtypes, pytree
 from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
 from numtensor.errors import GradcheckError
-from numtensor.exchange import Array
-from numtensor.ops.creation import tensor
+from numtensor.interop.exchange import Array
+from numtensor.operations.creation import tensor
 from numtensor.transforms.forward import jvp
 from numtensor.transforms.vmap import vmap
 

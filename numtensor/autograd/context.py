@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from numtensor import devices, dtypes, pytree
 from numtensor.autograd.custom import Tensors
+from numtensor.base import dtypes, pytree
+from numtensor.base.layout import Size
+from numtensor.core import devices
 from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor
-from numtensor.layout import Size
 
 MAX_SEARCHED = 1000
 _CONSTANTS = (type(None), bool, int, str, Size, dtypes.dtype, devices.device)

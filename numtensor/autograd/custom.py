@@ -14,13 +14,13 @@ from numtensor.core.sharing import Parts, fingerprints_of
 from numtensor.core.state import effect, state, switched
 from numtensor.core.tape import Node, frozen
 from numtensor.core.tensor import Tensor, twin
-from numtensor.engine import leading_to
-from numtensor.masks.dependence import Forwarding
-from numtensor.masks.masked import cleaned
-from numtensor.masks.rules import DEPENDENCES
+from numtensor.history.engine import leading_to
+from numtensor.history.masks.dependence import Forwarding
+from numtensor.history.masks.masked import cleaned
+from numtensor.history.masks.rules import DEPENDENCES
+from numtensor.history.saved import changed_by
 from numtensor.primitives.indexing import iota
 from numtensor.primitives.views import cast, detach, expand
-from numtensor.saved import changed_by
 from numtensor.transforms.forward import TangentLevel
 from numtensor.transforms.vmap import BatchLevel, vmap
 

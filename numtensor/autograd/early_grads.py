@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from numtensor.core.dispatch import current
 from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor
-from numtensor.engine import PausedPass
-from numtensor.leaves import accumulate_grad, get_grad, set_grad
-from numtensor.mutation import write
+from numtensor.history.engine import PausedPass
+from numtensor.history.leaves import accumulate_grad, get_grad, set_grad
+from numtensor.history.mutation import write
 from numtensor.primitives.views import clone
 
 

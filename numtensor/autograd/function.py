@@ -7,17 +7,17 @@ import inspect
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, ClassVar
 
-from numtensor import dtypes, pytree
-from numtensor.aliasing import has_derivatives
 from numtensor.autograd.context import FunctionCtx, Run, Slot, alike, emptied, filled, slots
 from numtensor.autograd.custom import STALE, Rule, Tensors, attach
 from numtensor.autograd.opaque import Linear, Opaque, detached, guarded, over_samples, transparently, transposed
+from numtensor.base import dtypes, pytree
+from numtensor.base.layout import contiguous
 from numtensor.core.dispatch import current
 from numtensor.core.state import F, state, switched
 from numtensor.core.tensor import Tensor
-from numtensor.layout import contiguous
-from numtensor.mutation import write
-from numtensor.ops.random import default_generator
+from numtensor.history.aliasing import has_derivatives
+from numtensor.history.mutation import write
+from numtensor.operations.random import default_generator
 from numtensor.primitives.random import replaying
 from numtensor.primitives.reductions import sum_to
 from numtensor.primitives.views import cast, clone, full

@@ -9,14 +9,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numtensor import pytree
 from numtensor.autograd.gradients import grad
+from numtensor.base import pytree
 from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
 from numtensor.errors import BatchedValueError
-from numtensor.leaves import variable
-from numtensor.ops.creation import ones_like, zeros_like
-from numtensor.ops.joining import stack
+from numtensor.history.leaves import variable
+from numtensor.operations.creation import ones_like, zeros_like
+from numtensor.operations.joining import stack
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.views import detach, reshape
 from numtensor.transforms.forward import RecordedTangentLevel, push_forward

@@ -13,8 +13,8 @@ from numtensor.core.lending import drop_copies
 from numtensor.core.state import switched
 from numtensor.core.tape import Node, retaining
 from numtensor.core.tensor import Tensor
-from numtensor.engine import leading_to, run_backward
-from numtensor.leaves import accumulate_grad, can_hold, check_can_hold
+from numtensor.history.engine import leading_to, run_backward
+from numtensor.history.leaves import accumulate_grad, can_hold, check_can_hold
 from numtensor.primitives.views import full
 from numtensor.transforms.vmap import vmap
 

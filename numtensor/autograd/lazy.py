@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from numtensor.autograd.gradients import grad
+from numtensor.base.layout import Size
 from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
-from numtensor.layout import Size
-from numtensor.leaves import variable
-from numtensor.ops.creation import arange, tensor, zeros_like
-from numtensor.ops.joining import cat, stack
+from numtensor.history.leaves import variable
+from numtensor.operations.creation import arange, tensor, zeros_like
+from numtensor.operations.joining import cat, stack
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.views import reshape
 from numtensor.transforms.vmap import vmap

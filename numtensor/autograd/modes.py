@@ -7,8 +7,8 @@ from collections.abc import Callable, Generator
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, Self, cast, overload
 
+from numtensor.base.interrupts import Step, as_exit, in_one_call, prepared
 from numtensor.core.state import F, state, switched
-from numtensor.interrupts import Step, as_exit, in_one_call, prepared
 
 _set_mode = partial(setattr, state, "grad_enabled")
 

@@ -9,14 +9,14 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from typing import Any
 
-from numtensor.aliasing import has_derivatives
 from numtensor.autograd.custom import RecordingBelow, Rule, Tensors, attach
+from numtensor.base.layout import Layout
 from numtensor.core.dispatch import current
 from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor
 from numtensor.errors import BatchedValueError
-from numtensor.layout import Layout
-from numtensor.ops.joining import stack
+from numtensor.history.aliasing import has_derivatives
+from numtensor.operations.joining import stack
 from numtensor.primitives.views import clone, detach, full, narrow, reshape, zeros
 from numtensor.transforms.jacobians import over_basis, split_rows
 from numtensor.transforms.reverse import Tape

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numtensor.base.layout import Layout
 from numtensor.core.frames import users_frame
 from numtensor.core.overlap import overlap
 from numtensor.core.primitive import PRIMITIVES
@@ -26,8 +27,7 @@ from numtensor.core.state import switched, tick
 from numtensor.core.tape import anything_saved
 from numtensor.core.tensor import Tensor
 from numtensor.core.versions import new_version
-from numtensor.kernels.cpu.memory import as_array
-from numtensor.layout import Layout
+from numtensor.kernels.cpu.runtime.memory import as_array
 
 Array = np.ndarray[Any, Any]
 ENTRY_BYTES = 512  # about what Python takes for one write in a log

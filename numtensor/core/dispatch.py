@@ -9,11 +9,11 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+from numtensor.base.dtypes import dtype
 from numtensor.core.primitive import PRIMITIVES, Plan, Primitive, Values, View
 from numtensor.core.state import observed, state
 from numtensor.core.tape import Node, record, record_plain
 from numtensor.core.tensor import CUT, Tensor, allocate, new_tensor
-from numtensor.dtypes import dtype
 from numtensor.kernels import BACKENDS
 
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from numtensor import dtypes
+from numtensor.base import dtypes
+from numtensor.base.layout import Layout, contiguous
 from numtensor.core import sharing as watching
 from numtensor.core.sharing import QuietWeakSet, Sharing
 from numtensor.core.tape import anything_saved
 from numtensor.kernels.cpu.checksum import checksum
-from numtensor.kernels.cpu.memory import as_array
-from numtensor.layout import Layout, contiguous
+from numtensor.kernels.cpu.runtime.memory import as_array
 
 Array = np.ndarray[Any, Any]
 CHEAP_TO_COPY = 1 << 20  # bytes

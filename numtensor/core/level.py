@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from numtensor.base.layout import Layout
 from numtensor.core.dispatch import apply_all
 from numtensor.core.primitive import Plan, Values
 from numtensor.core.state import state
 from numtensor.core.tape import Cell
 from numtensor.core.tensor import Tensor, new_tensor
-from numtensor.kernels.cpu import cpython
-from numtensor.layout import Layout
+from numtensor.kernels.cpu.runtime import cpython
 
 MAX_DEPTH = 32
 _new_cell = cpython.maker(Cell)

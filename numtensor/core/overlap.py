@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from numtensor.kernels.cpu.memory import as_array
-from numtensor.layout import Layout
+from numtensor.base.layout import Layout
+from numtensor.kernels.cpu.runtime.memory import as_array
 
 MAX_WORK: Any = 10_000  # steps of NumPy's search for a shared element
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, ClassVar
 
+from numtensor.base.dtypes import dtype
+from numtensor.base.layout import Ints, Layout
 from numtensor.core.tensor import Tensor
-from numtensor.dtypes import dtype
 from numtensor.kernels import BACKENDS
-from numtensor.layout import Ints, Layout
 
 Run = Callable[..., Any]
 Values = Sequence[Any]  # one for each operand: a tensor, a number or None

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from numtensor.interrupts import Bracket, bracket, in_one_call
+from numtensor.base.interrupts import Bracket, bracket, in_one_call
 
 if TYPE_CHECKING:
     from numtensor.core.level import Level

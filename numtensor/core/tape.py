@@ -7,12 +7,12 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from numtensor.base.layout import Layout
 from numtensor.core.primitive import OUT, Keep, Plan, Values
 from numtensor.core.sharing import Fingerprints, Parts, fingerprints_of
 from numtensor.core.state import tick
 from numtensor.core.tensor import Tensor, twin
-from numtensor.kernels.cpu import cpython
-from numtensor.layout import Layout
+from numtensor.kernels.cpu.runtime import cpython
 
 NOTHING: Values = ()  # what a node saves if it needs no tensor; such a node can run again
 

@@ -1,18 +1,18 @@
-"""The Tensor handle. Its public methods are attached by `numtensor.methods`."""
+"""The Tensor handle. Its public methods are attached by `numtensor.tensor_api.methods`."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from numtensor.dtypes import Number
+from numtensor.base.dtypes import Number
+from numtensor.base.layout import Layout
 from numtensor.kernels import BACKENDS
-from numtensor.kernels.cpu import cpython, memory
-from numtensor.layout import Layout
+from numtensor.kernels.cpu.runtime import cpython, memory
 
 if TYPE_CHECKING:
     from numtensor.core.level import Level
     from numtensor.core.tape import Node
-    from numtensor.methods import TensorMethods
+    from numtensor.tensor_api.methods import TensorMethods
 else:
     TensorMethods = object
 
@@ -61,7 +61,7 @@ class Tensor(TensorMethods):
     if TYPE_CHECKING:
 
         def _current(self, level: Level | None) -> Tensor:
-            """The handle that holds this tensor's present value. `numtensor.aliasing` attaches it."""
+            """The handle that holds this tensor's present value. `numtensor.history.aliasing` attaches it."""
 
 
 def _refuse_overrides(self: Tensor, *args: Any, **options: Any) -> None:

@@ -1,8 +1,7 @@
 """Training in several processes, on MPI, with the signatures of `torch.distributed`."""
 
 from numtensor.distributed.collectives import ReduceOp, all_gather, all_reduce, barrier, broadcast
-from numtensor.utils.data.distributed import DistributedSampler
-from numtensor.world import (
+from numtensor.interop.mpi.world import (
     destroy_process_group,
     get_rank,
     get_world_size,
@@ -10,6 +9,7 @@ from numtensor.world import (
     is_available,
     is_initialized,
 )
+from numtensor.utils.data.distributed import DistributedSampler
 
 __all__ = [
     "DistributedSampler", "ReduceOp", "all_gather", "all_reduce", "barrier", "broadcast", "destroy_process_group",

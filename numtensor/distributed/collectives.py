@@ -7,14 +7,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from numtensor import dtypes
+from numtensor.base import dtypes
 from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor
-from numtensor.exchange import Array, communicates, from_numpy
-from numtensor.mutation import check_writable
-from numtensor.ops.arguments import not_a_tensor
-from numtensor.ops.conversion import unwatched_array
-from numtensor.world import World, joined
+from numtensor.history.mutation import check_writable
+from numtensor.interop.exchange import Array, communicates, from_numpy
+from numtensor.interop.mpi.world import World, joined
+from numtensor.operations.arguments import not_a_tensor
+from numtensor.operations.conversion import unwatched_array
 
 MAX_MESSAGE_BYTES = 1 << 30  # older MPIs count in 32 bits
 

@@ -1,6 +1,6 @@
 """Building blocks of models."""
 
-from numtensor.missing import explain_missing as _explain_missing
+from numtensor.base.missing import explain_missing as _explain_missing
 from numtensor.nn import functional, init, parallel, utils
 from numtensor.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from numtensor.nn.layers.activations import (

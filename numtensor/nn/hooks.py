@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from numtensor.autograd.function import Function
 from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
-from numtensor.leaves import RemovableHandle
+from numtensor.history.leaves import RemovableHandle
 
 if TYPE_CHECKING:
     from numtensor.nn.module import Module

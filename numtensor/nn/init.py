@@ -11,15 +11,15 @@ from typing import Any, cast
 import numpy as np
 
 from numtensor.autograd.modes import no_grad
+from numtensor.base.dtypes import float64
+from numtensor.base.missing import explain_missing as _explain_missing
 from numtensor.core.state import F
 from numtensor.core.tensor import Tensor
-from numtensor.dtypes import float64
-from numtensor.exchange import from_numpy
+from numtensor.interop.exchange import from_numpy
 from numtensor.kernels.stacks import on_large_stack
-from numtensor.missing import explain_missing as _explain_missing
-from numtensor.ops.arguments import as_number, refuse_derivatives
-from numtensor.ops.creation import eye
-from numtensor.ops.random import Generator, rand, randn
+from numtensor.operations.arguments import as_number, refuse_derivatives
+from numtensor.operations.creation import eye
+from numtensor.operations.random import Generator, rand, randn
 
 globals()["__getattr__"] = _explain_missing(__name__)
 

@@ -6,17 +6,18 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, ClassVar, Self, TypeVar
 
-from numtensor import devices, dtypes
 from numtensor.autograd.modes import no_grad
+from numtensor.base import dtypes
+from numtensor.base.memory_formats import RANKS
+from numtensor.core import devices
 from numtensor.core.tensor import Tensor
-from numtensor.leaves import RemovableHandle
-from numtensor.memory_formats import RANKS
+from numtensor.history.leaves import RemovableHandle
 from numtensor.nn import hooks, state_dicts
 from numtensor.nn.hooks import Hook
 from numtensor.nn.parameter import Buffer, Parameter
 from numtensor.nn.state_dicts import IncompatibleKeys, joined
-from numtensor.ops.arguments import in_format
-from numtensor.ops.creation import empty_like
+from numtensor.operations.arguments import in_format
+from numtensor.operations.creation import empty_like
 
 M = TypeVar("M", bound="Module")
 Conversion = Callable[[Tensor], Tensor]
@@ -74,7 +75,7 @@ class Module:
 
     def compile(self, **options: Any) -> None:
         """Send this module's calls through `numtensor.compile`, with these options, from now on."""
-        from numtensor.compiler.compiled import compile  # which imports this file
+        from numtensor.compilation.compiled import compile  # which imports this file
 
         self._compiled_call = compile(hooks.call, **options)
 

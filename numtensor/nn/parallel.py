@@ -8,15 +8,17 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
-from numtensor import cuda, devices, pytree
+from numtensor import cuda
+from numtensor.base import pytree
+from numtensor.base.interrupts import bracket
+from numtensor.core import devices
 from numtensor.core.state import state, switched, tick
 from numtensor.core.tensor import Tensor
 from numtensor.distributed.collectives import ReduceOp, all_reduce, broadcast
-from numtensor.interrupts import bracket
+from numtensor.interop.mpi.world import joined
 from numtensor.nn.module import Module
-from numtensor.ops.creation import tensor, zeros_like
-from numtensor.ops.joining import cat
-from numtensor.world import joined
+from numtensor.operations.creation import tensor, zeros_like
+from numtensor.operations.joining import cat
 
 __all__ = ["DataParallel", "DistributedDataParallel"]
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from numtensor.core.tensor import Tensor
-from numtensor.leaves import requires_grad_
-from numtensor.ops.arguments import not_a_tensor
-from numtensor.ops.conversion import become, deep_copy_without_grad
-from numtensor.ops.creation import empty
+from numtensor.history.leaves import requires_grad_
+from numtensor.operations.arguments import not_a_tensor
+from numtensor.operations.conversion import become, deep_copy_without_grad
+from numtensor.operations.creation import empty
 
 
 def _share(name: str, tensor: Tensor, data: Tensor | None) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numtensor.autograd.modes import no_grad
 from numtensor.core.tensor import Tensor
-from numtensor.leaves import RemovableHandle
+from numtensor.history.leaves import RemovableHandle
 from numtensor.nn.hooks import Hook, register
 from numtensor.nn.parameter import Parameter
 

@@ -10,11 +10,11 @@ from functools import partial
 from operator import setitem
 from typing import Any
 
+from numtensor.base.interrupts import bracket, in_one_call
 from numtensor.core.tensor import Tensor
-from numtensor.interrupts import bracket, in_one_call
 from numtensor.nn.module import Module
 from numtensor.nn.state_dicts import joined
-from numtensor.ops.joining import stack
+from numtensor.operations.joining import stack
 
 State = dict[str, Tensor]
 Slot = tuple[dict[str, Any], str]  # the dict that holds a tensor, and its key there

@@ -10,18 +10,19 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple
 
-from numtensor import dtypes
-from numtensor.aliasing import has_derivatives
+from numtensor.base import dtypes
+from numtensor.base.layout import Ints, Layout
 from numtensor.core.data_writes import log_write
 from numtensor.core.primitive import Run
 from numtensor.core.state import observed, state, switched
 from numtensor.core.tensor import Tensor
 from numtensor.core.versions import new_version
-from numtensor.kernels import BACKENDS, updates
-from numtensor.layout import Ints, Layout
-from numtensor.mutation import write
-from numtensor.ops.arithmetic import maximum, minimum
-from numtensor.ops.creation import full, full_like
+from numtensor.history.aliasing import has_derivatives
+from numtensor.history.mutation import write
+from numtensor.kernels import BACKENDS
+from numtensor.kernels.scalar import updates
+from numtensor.operations.arithmetic import maximum, minimum
+from numtensor.operations.creation import full, full_like
 from numtensor.optim.optimizer import Group, Optimizer, Params, run_closure
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.views import cast, clone, reshape

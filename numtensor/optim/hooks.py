@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from numtensor.leaves import RemovableHandle
+from numtensor.history.leaves import RemovableHandle
 from numtensor.nn.hooks import Hook, register
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ from typing import Any
 
 from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
-from numtensor.ops.arguments import refuse_derivatives
-from numtensor.ops.creation import zeros_like
-from numtensor.ops.joining import cat
+from numtensor.operations.arguments import refuse_derivatives
+from numtensor.operations.creation import zeros_like
+from numtensor.operations.joining import cat
 from numtensor.optim.line_search import Trial, strong_wolfe
 from numtensor.optim.optimizer import Group, Optimizer, Params, check_range, run_closure
 

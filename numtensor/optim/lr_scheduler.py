@@ -13,10 +13,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from numtensor.base.missing import explain_missing as _explain_missing
 from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
-from numtensor.missing import explain_missing as _explain_missing
-from numtensor.ops.arguments import as_number, varies
+from numtensor.operations.arguments import as_number, varies
 from numtensor.optim.optimizer import Group, Optimizer
 from numtensor.optim.resuming import RateHistory, histories
 

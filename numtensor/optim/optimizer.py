@@ -8,12 +8,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from numtensor import pytree
+from numtensor.base import pytree
 from numtensor.core.state import observed, switched
 from numtensor.core.tensor import Tensor
-from numtensor.leaves import RemovableHandle
+from numtensor.history.leaves import RemovableHandle
 from numtensor.nn.hooks import Hook
-from numtensor.ops.creation import empty_like, tensor
+from numtensor.operations.creation import empty_like, tensor
 from numtensor.optim import hooks, resuming
 
 Group = dict[str, Any]

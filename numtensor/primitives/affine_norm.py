@@ -10,14 +10,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply, apply1
 from numtensor.core.primitive import Plan, Primitive, Run, Values, has_kernel
 from numtensor.core.state import observed, state
 from numtensor.core.tensor import Tensor, allocate
 from numtensor.core.versions import new_version
 from numtensor.kernels import BACKENDS
-from numtensor.kernels.norms import Norm
-from numtensor.layout import Ints, Layout
+from numtensor.kernels.planning.norms import Norm
 from numtensor.primitives.normalization import AFFINE, MOMENTS, STANDARDIZE, STANDARDIZE_BACKWARD
 from numtensor.primitives.reductions import SUM
 from numtensor.primitives.shape import cat

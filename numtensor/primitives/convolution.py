@@ -6,12 +6,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from numtensor.base.dtypes import Number
+from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply2, apply_view
 from numtensor.core.primitive import Plan, Primitive, Run, Values, has_kernel
 from numtensor.core.tensor import Tensor
-from numtensor.dtypes import Number
-from numtensor.kernels.windows import IMAGE, RESPONSE, WEIGHT, Windows
-from numtensor.layout import Ints, Layout
+from numtensor.kernels.planning.windows import IMAGE, RESPONSE, WEIGHT, Windows
 from numtensor.primitives.linalg import matmul
 from numtensor.primitives.shape import PAD
 from numtensor.primitives.views import SLICE, Patch, Region, assemble, expand, move, reshape, swap

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from numtensor import dtypes
+from numtensor.base import dtypes
+from numtensor.base.layout import Layout, contiguous
 from numtensor.core.dispatch import apply, apply1, apply2
 from numtensor.core.primitive import Plan, Primitive, Run, Values
 from numtensor.core.tensor import Tensor
 from numtensor.errors import BadIndexError
-from numtensor.layout import Layout, contiguous
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.views import all_batched, cast, expand, or_zeros, reshape, zeros
 

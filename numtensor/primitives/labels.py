@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from numtensor import dtypes
+from numtensor.base import dtypes
+from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply2
 from numtensor.core.primitive import Plan, Primitive, Run, Values
 from numtensor.core.tensor import Tensor
 from numtensor.errors import BadIndexError
-from numtensor.layout import Ints, Layout
 from numtensor.primitives.views import all_batched
 
 

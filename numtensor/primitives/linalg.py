@@ -6,11 +6,11 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from numtensor.base.layout import Layout, broadcast_shapes
 from numtensor.core.dispatch import apply, apply1, apply2
 from numtensor.core.primitive import OUT, Plan, Primitive, Run, Values
 from numtensor.core.state import observed, state
 from numtensor.core.tensor import Tensor, twin
-from numtensor.layout import Layout, broadcast_shapes
 from numtensor.primitives.indexing import positions
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.reductions import SUM

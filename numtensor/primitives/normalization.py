@@ -9,10 +9,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply, apply1
 from numtensor.core.primitive import Plan, Primitive, Run, Values, has_kernel
 from numtensor.core.tensor import Operand, Tensor
-from numtensor.layout import Ints, Layout
 from numtensor.primitives.norms import LENGTH, Over, unit_of
 from numtensor.primitives.pointwise import RSQRT, SQUARE, Pointwise
 from numtensor.primitives.reductions import MEAN

@@ -14,11 +14,11 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply, apply1
 from numtensor.core.primitive import Plan, Primitive, Run, Values
 from numtensor.core.state import state
 from numtensor.core.tensor import Operand, Tensor
-from numtensor.layout import Ints, Layout
 from numtensor.primitives.pointwise import ABS, CLAMP_MIN, POW, SIGN, SQRT, Pointwise, power, where
 from numtensor.primitives.reductions import AMAX, AMIN, SUM
 from numtensor.primitives.views import all_batched, cast, detach, full, reshape, shifted

@@ -6,13 +6,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numtensor import dtypes
+from numtensor.base import dtypes
+from numtensor.base.dtypes import BOOLEAN, FLOATING, dtype
+from numtensor.base.layout import Layout, broadcast_shapes, contiguous, ordered
 from numtensor.core.dispatch import apply1, apply2, apply3, apply_all
 from numtensor.core.primitive import OUT, Plan, Primitive, Run, Values
 from numtensor.core.state import observed, state
 from numtensor.core.tensor import Operand, Tensor
-from numtensor.dtypes import BOOLEAN, FLOATING, dtype
-from numtensor.layout import Layout, broadcast_shapes, contiguous, ordered
 from numtensor.primitives.views import aligned, clone, full
 
 Partial = Callable[..., Tensor | None]

@@ -11,12 +11,12 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from numtensor import dtypes
+from numtensor.base import dtypes
+from numtensor.base.layout import Layout
 from numtensor.core.dispatch import apply, apply1
 from numtensor.core.primitive import Plan, Primitive, Run, Values, has_kernel
 from numtensor.core.tensor import Tensor
-from numtensor.kernels.windows import Windows
-from numtensor.layout import Layout
+from numtensor.kernels.planning.windows import Windows
 from numtensor.primitives.convolution import patches
 from numtensor.primitives.indexing import Gather, iota
 from numtensor.primitives.pointwise import where

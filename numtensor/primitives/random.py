@@ -9,10 +9,10 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from numtensor.base.interrupts import Bracket, Step, bracket, in_one_call
+from numtensor.base.layout import Layout
 from numtensor.core.primitive import Plan, Primitive, Run, Values
 from numtensor.core.tensor import Tensor
-from numtensor.interrupts import Bracket, Step, bracket, in_one_call
-from numtensor.layout import Layout
 
 _latest = threading.local()  # its `place` is where this thread's last draw began
 

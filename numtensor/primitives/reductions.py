@@ -6,11 +6,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from numtensor import dtypes
+from numtensor.base import dtypes
+from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply1, apply2
 from numtensor.core.primitive import OUT, Plan, Primitive, Run, Values
 from numtensor.core.tensor import Tensor
-from numtensor.layout import Ints, Layout
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.shape import delay, flip
 from numtensor.primitives.views import all_batched, cast, expand, reshape, shifted

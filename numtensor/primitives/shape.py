@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply, apply1, apply2
 from numtensor.core.primitive import Plan, Primitive, Run, Values
 from numtensor.core.tensor import Tensor
-from numtensor.kernels.padding import Widths
-from numtensor.layout import Ints, Layout
+from numtensor.kernels.planning.padding import Widths
 from numtensor.primitives.views import all_batched, narrow, or_zeros, shifted
 
 

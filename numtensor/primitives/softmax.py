@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply1, apply2
 from numtensor.core.primitive import OUT, Plan, Primitive, Run, Values, has_kernel
 from numtensor.core.tensor import Tensor
-from numtensor.layout import Ints, Layout
 from numtensor.primitives.pointwise import EXP, LOG
 from numtensor.primitives.reductions import AMAX, SUM
 from numtensor.primitives.views import all_batched, clone, detach

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from numtensor.base.layout import Layout
 from numtensor.core.dispatch import apply1
 from numtensor.core.primitive import Plan, Primitive, Run, Values
 from numtensor.core.tensor import Tensor
 from numtensor.kernels import BACKENDS
-from numtensor.layout import Layout
 
 
 class Transfer(Primitive):

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
+from numtensor.base.dtypes import Number, dtype
+from numtensor.base.layout import MAX_RANK, Ints, Layout, contiguous, ordered, reshaped_strides
 from numtensor.core.dispatch import apply, apply0, apply1, apply_view
 from numtensor.core.primitive import Plan, Primitive, Run, Values, View
 from numtensor.core.tensor import Tensor
-from numtensor.dtypes import Number, dtype
-from numtensor.layout import MAX_RANK, Ints, Layout, contiguous, ordered, reshaped_strides
 
 MAX_CACHED_SLICES = 1 << 15
 _IN_ORDER = [tuple(range(ndim)) for ndim in range(MAX_RANK + 1)]

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from numtensor.exchange import Array
+from numtensor.interop.exchange import Array
 from numtensor.serialization.format import ELEMENT_TYPES
 from numtensor.serialization.tensors import CheckpointError, expect, extents
 

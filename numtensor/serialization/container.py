@@ -12,9 +12,9 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from numtensor.exchange import Array
-from numtensor.kernels.cpu.capacity import require
-from numtensor.kernels.cpu.pausing import between_kernels
+from numtensor.interop.exchange import Array
+from numtensor.kernels.cpu.runtime.capacity import require
+from numtensor.kernels.cpu.runtime.pausing import between_kernels
 from numtensor.kernels.stacks import on_large_stack
 from numtensor.serialization import format
 

@@ -13,7 +13,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import IO
 
-from numtensor.interrupts import uninterrupted
+from numtensor.base.interrupts import uninterrupted
 from numtensor.serialization.container import CHUNK_BYTES, Container, chunks
 from numtensor.serialization.partial_files import partial_file, second_name, sweep
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from numtensor.exchange import Array
+from numtensor.interop.exchange import Array
 from numtensor.serialization.arrays import array_of, dtype_named
 from numtensor.serialization.format import FACTORIES
 from numtensor.serialization.tensors import CheckpointError, expect, extents

@@ -10,11 +10,12 @@ from typing import IO, Any
 
 import safetensors
 
-from numtensor import devices, dtypes
+from numtensor.base import dtypes
+from numtensor.base.layout import Size, ordered
+from numtensor.core import devices
 from numtensor.core.tensor import Tensor
-from numtensor.exchange import Array
+from numtensor.interop.exchange import Array
 from numtensor.kernels.stacks import on_large_stack
-from numtensor.layout import Size, ordered
 from numtensor.serialization import arrays, format, values
 from numtensor.serialization.tensors import (
     CheckpointError,

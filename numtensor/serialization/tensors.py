@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from numtensor import devices, dtypes
+from numtensor.base import dtypes
+from numtensor.base.layout import MAX_RANK, Ints
+from numtensor.core import devices
 from numtensor.core.tensor import Tensor, handle, new
-from numtensor.exchange import Array, from_own_array
-from numtensor.layout import MAX_RANK, Ints
-from numtensor.leaves import requires_grad_
-from numtensor.ops.conversion import become
+from numtensor.history.leaves import requires_grad_
+from numtensor.interop.exchange import Array, from_own_array
+from numtensor.operations.conversion import become
 
 Placer = Callable[[Tensor, str], Tensor]
 MAX_EXTENT = 1 << 56  # of any size or stride, so that products with an item size fit an int64

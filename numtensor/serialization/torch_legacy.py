@@ -11,9 +11,9 @@ from typing import IO, Any
 
 import numpy as np
 
+from numtensor.base.layout import MAX_RANK
 from numtensor.core.tensor import Tensor
-from numtensor.exchange import from_own_array
-from numtensor.layout import MAX_RANK
+from numtensor.interop.exchange import from_own_array
 from numtensor.serialization.tensors import CheckpointError, Placer, as_memory, elements, expect, extents, view_of
 from numtensor.serialization.torch_pickles import Storage, rebuild_tensor, storage_dtype, unpickle
 

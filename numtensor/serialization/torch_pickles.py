@@ -7,9 +7,10 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from numtensor import devices, dtypes
+from numtensor.base import dtypes
+from numtensor.base.layout import Size
+from numtensor.core import devices
 from numtensor.core.tensor import Tensor
-from numtensor.layout import Size
 from numtensor.nn.parameter import Parameter
 from numtensor.serialization import arrays, python_pickles
 from numtensor.serialization.tensors import CheckpointError, expect, leaf, set_attributes, unsupported, view_of

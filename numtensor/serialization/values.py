@@ -21,7 +21,7 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from numtensor import memory_formats
+from numtensor.base import memory_formats
 from numtensor.serialization.tensors import CheckpointError, expect
 
 MAX_INT_BITS = 1 << 14  # of the parts of a range or a fraction, whose making takes quadratic time

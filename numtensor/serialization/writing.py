@@ -13,12 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from numtensor import devices, dtypes
+from numtensor.base import dtypes
+from numtensor.base.layout import Layout, Size
+from numtensor.core import devices
 from numtensor.core.dispatch import current
 from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor, handle
-from numtensor.exchange import Array, read
-from numtensor.layout import Layout, Size
+from numtensor.interop.exchange import Array, read
 from numtensor.serialization import arrays, format, values
 from numtensor.serialization.container import Container, Entry
 from numtensor.serialization.tensors import CheckpointError

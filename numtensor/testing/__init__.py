@@ -1,6 +1,6 @@
 """Checks for your own tests."""
 
-from numtensor.testing.battery import check_op
 from numtensor.testing.closeness import assert_close
+from numtensor.testing.op_checks import check_op
 
 __all__ = ["assert_close", "check_op"]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from numtensor.core.tensor import Tensor
-from numtensor.exchange import Array
+from numtensor.interop.exchange import Array
 
 _TOLERANCES = {"float16": (1e-3, 1e-5), "float32": (1.3e-6, 1e-5), "float64": (1e-7, 1e-7)}  # rtol and atol
 

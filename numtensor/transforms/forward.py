@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from numtensor import pytree
+from numtensor.base import pytree
+from numtensor.base.layout import Layout
 from numtensor.core.dispatch import apply, current
 from numtensor.core.level import Level
 from numtensor.core.primitive import Plan, Values
 from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
-from numtensor.layout import Layout
-from numtensor.masks import rules
-from numtensor.masks.masked import Masked, cleaned
+from numtensor.history.masks import rules
+from numtensor.history.masks.masked import Masked, cleaned
 from numtensor.primitives.views import OVERWRITE, cast, clone, expand, full
 from numtensor.transforms.running import matching_leaves, plain, run_at, split_aux, tensor_leaves
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from numtensor.base.layout import Layout
 from numtensor.core.dispatch import apply
 from numtensor.core.level import Level
 from numtensor.core.primitive import PRIMITIVES, Plan, Primitive, Run, Values, View
 from numtensor.core.tensor import Tensor
-from numtensor.layout import Layout
-from numtensor.masks.rules import DEPENDENCES, LINEAR
+from numtensor.history.masks.rules import DEPENDENCES, LINEAR
 from numtensor.primitives.views import clone
 from numtensor.transforms.running import named_after, plain, run_at
 

@@ -10,18 +10,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numtensor import pytree
+from numtensor.base import pytree
+from numtensor.base.layout import Layout
 from numtensor.core.dispatch import apply, current
 from numtensor.core.overlap import overlap
 from numtensor.core.primitive import Plan, Primitive
 from numtensor.core.state import Observer, observing, state, switched, tick
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor, twin
-from numtensor.engine import leading_to
-from numtensor.exchange import communicates, lent, peek, read, values_of
-from numtensor.layout import Layout
-from numtensor.leaves import accumulate_grad, get_grad, set_leaf
-from numtensor.mutation import copy_, restride_, set_data, write
+from numtensor.history.engine import leading_to
+from numtensor.history.leaves import accumulate_grad, get_grad, set_leaf
+from numtensor.history.mutation import copy_, restride_, set_data, write
+from numtensor.interop.exchange import communicates, lent, peek, read, values_of
 from numtensor.primitives.views import COPY, FULL, SLICE
 from numtensor.transforms.running import named_after
 

@@ -6,11 +6,11 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numtensor import pytree
+from numtensor.base import pytree
+from numtensor.base.layout import Layout
 from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor
-from numtensor.layout import Layout
-from numtensor.masks.masked import known, masked
+from numtensor.history.masks.masked import known, masked
 from numtensor.primitives.indexing import iota
 from numtensor.primitives.views import cast, full, move, narrow, reshape
 from numtensor.transforms.forward import TangentLevel, push_forward

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from numtensor.aliasing import has_derivatives, rebind, region_of
+from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply, current
 from numtensor.core.level import Level
 from numtensor.core.primitive import Plan, Values, View
 from numtensor.core.state import state, switched
 from numtensor.core.tensor import CUT, Tensor
-from numtensor.layout import Ints, Layout
+from numtensor.history.aliasing import has_derivatives, rebind, region_of
 from numtensor.primitives.views import WINDOW, Patch, Region, detach, window
 
 

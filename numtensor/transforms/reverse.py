@@ -6,16 +6,16 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numtensor import pytree
+from numtensor.base import pytree
 from numtensor.core.dispatch import current
 from numtensor.core.level import Hook, Level
 from numtensor.core.primitive import Plan, Primitive, Values
 from numtensor.core.state import state
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
-from numtensor.engine import run_backward
-from numtensor.masks.masked import Masked
-from numtensor.masks.rules import DEPENDENCES, ELEMENTWISE
+from numtensor.history.engine import run_backward
+from numtensor.history.masks.masked import Masked
+from numtensor.history.masks.rules import DEPENDENCES, ELEMENTWISE
 from numtensor.primitives.views import clone, full
 from numtensor.transforms.running import matching_leaves, named_after, plain, run_at, split_aux, tensor_leaves
 

@@ -6,13 +6,13 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numtensor import pytree
+from numtensor.base import pytree
 from numtensor.core.dispatch import current
 from numtensor.core.level import Level
 from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
-from numtensor.leaves import unwrap_given_grads
-from numtensor.mutation import WriteBack, write_backs
+from numtensor.history.leaves import unwrap_given_grads
+from numtensor.history.mutation import WriteBack, write_backs
 from numtensor.transforms.returning import alias_below
 
 

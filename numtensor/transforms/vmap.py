@@ -6,14 +6,14 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numtensor import pytree
+from numtensor.base import pytree
 from numtensor.core.dispatch import apply_all, current
 from numtensor.core.level import Hook, Level
 from numtensor.core.primitive import Plan, Primitive, Values
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
-from numtensor.kernels.cpu import capacity
-from numtensor.mutation import WriteBack
+from numtensor.history.mutation import WriteBack
+from numtensor.kernels.cpu.runtime import capacity
 from numtensor.primitives.random import RANDOM, Draw, Stream
 from numtensor.primitives.shape import cat
 from numtensor.primitives.views import expand, move, narrow

@@ -8,18 +8,18 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numtensor.autograd.custom import attach
+from numtensor.base.layout import Layout
 from numtensor.core.primitive import Plan, Run, Values
 from numtensor.core.sharing import fingerprints_of, is_lent
 from numtensor.core.state import Observer, observed, observing, state, tick
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor, allocate, handle
-from numtensor.exchange import Borrowed, lent, values_of
+from numtensor.history.mutation import copy_
+from numtensor.history.saved import changed_by
+from numtensor.interop.exchange import Borrowed, lent, values_of
 from numtensor.kernels import BACKENDS
-from numtensor.layout import Layout
-from numtensor.mutation import copy_
 from numtensor.primitives import random
-from numtensor.saved import changed_by
-from numtensor.userops.custom import Custom
+from numtensor.userops.custom_op.primitive import Custom
 from numtensor.utils.recomputation import Buffer, Dropped, Part, behind
 
 __all__ = ["checkpoint", "checkpoint_sequential"]

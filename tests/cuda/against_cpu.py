@@ -1,11 +1,11 @@
 """Compares the GPU's fused kernels for networks, and their rules, with what the CPU gives."""
 
 import numpy as np
-from op_table import assert_matches
-from op_table.calculus import gradients, tracked, weights
 
 import numtensor as torch
 from numtensor import func
+from tests.support.op_table import assert_matches
+from tests.support.op_table.calculus import gradients, tracked, weights
 
 
 def normal(*shape, dtype=torch.float32, seed=0):

@@ -18,8 +18,8 @@ from pathlib import Path
 
 import numpy as np
 
-from numtensor.kernels.cuda import abi, cache
-from numtensor.kernels.fusion import FORMULAS
+from numtensor.kernels.cuda.runtime import abi, cache
+from numtensor.kernels.planning.fusion import FORMULAS
 from tests.cuda.catalog import Kernel, fused_kernels, kernels, users_kernels
 
 CAPABILITY = (9, 0)

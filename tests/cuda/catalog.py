@@ -7,17 +7,17 @@ import math
 from collections.abc import Iterator
 
 import numtensor
-from numtensor import dtypes
-from numtensor.compiler.fusion import MAX_OPERANDS
+from numtensor.base import dtypes
+from numtensor.base.layout import contiguous
+from numtensor.compilation.fusion import MAX_OPERANDS
 from numtensor.core.primitive import PRIMITIVES
 from numtensor.kernels.cuda import conv
-from numtensor.kernels.cuda.abi import pack_length
 from numtensor.kernels.cuda.pointwise import as_formula
-from numtensor.kernels.fusion import Formula
-from numtensor.kernels.generated import SOURCES
-from numtensor.layout import contiguous
+from numtensor.kernels.cuda.runtime.abi import pack_length
+from numtensor.kernels.planning.fusion import Formula
+from numtensor.kernels.scalar.generated import SOURCES
 from numtensor.primitives.pointwise import Pointwise
-from numtensor.userops.pointwise import generated
+from numtensor.userops.elementwise.primitive import generated
 
 Kernel = tuple[str | int, ...]
 ALL = [each.name for each in dtypes.ALL]

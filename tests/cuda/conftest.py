@@ -1,11 +1,11 @@
-"""These tests need a GPU, or NUMBA_ENABLE_CUDASIM=1. `tests/test_without_gpu.py` runs some in the simulator."""
+"""These tests need a GPU, or NUMBA_ENABLE_CUDASIM=1. `tests/kernels/test_without_gpu.py` runs some in the simulator."""
 
 import pytest
 
 import numtensor
 from numtensor.core.primitive import forget_plans
-from numtensor.kernels.cuda import program
-from numtensor.kernels.cuda.abi import SIMULATED
+from numtensor.kernels.cuda.runtime import program
+from numtensor.kernels.cuda.runtime.abi import SIMULATED
 
 collect_ignore = ["conftest.py"]
 if not numtensor.cuda.is_available():

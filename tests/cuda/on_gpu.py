@@ -16,8 +16,8 @@ import subprocess
 import sys
 import time
 
-from numtensor.kernels.cuda.driver import Driver
-from numtensor.kernels.cuda.runtime import gpu
+from numtensor.kernels.cuda.runtime.device import gpu
+from numtensor.kernels.cuda.runtime.driver import Driver
 from tests.cuda.precompile import CORES
 
 NEEDED = "pytest", "xdist", "hypothesis", "cupy", "torch"

@@ -14,13 +14,14 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from unittest import mock
 
-from numtensor import dtypes
+from numtensor.base import dtypes
+from numtensor.base.layout import contiguous
 from numtensor.core.primitive import PRIMITIVES, forget_plans
 from numtensor.kernels import cpu
-from numtensor.kernels.cuda import cache, program, replay
-from numtensor.kernels.cuda.runtime import gpu
-from numtensor.kernels.fusion import FORMULAS, Formula
-from numtensor.layout import contiguous
+from numtensor.kernels.cuda import replay
+from numtensor.kernels.cuda.runtime import cache, program
+from numtensor.kernels.cuda.runtime.device import gpu
+from numtensor.kernels.planning.fusion import FORMULAS, Formula
 from tests.cuda import benchmark
 from tests.cuda.catalog import Kernel, kernels
 

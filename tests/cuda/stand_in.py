@@ -9,10 +9,10 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from numtensor.kernels.cuda import cache, program
-from numtensor.kernels.cuda.abi import THREADS
-from numtensor.kernels.cuda.driver import LEGACY_STREAM, Driver
-from numtensor.kernels.cuda.runtime import gpu
+from numtensor.kernels.cuda.runtime import cache, program
+from numtensor.kernels.cuda.runtime.abi import THREADS
+from numtensor.kernels.cuda.runtime.device import gpu
+from numtensor.kernels.cuda.runtime.driver import LEGACY_STREAM, Driver
 
 Product = collections.namedtuple("Product", "gemm words")
 Status = enum.IntEnum("Status", ["CUDA_SUCCESS", "CUDA_ERROR_INVALID_VALUE", "CUDA_ERROR_OUT_OF_MEMORY"], start=0)

@@ -7,9 +7,9 @@ import math
 import numpy as np
 
 import numtensor as torch
-from numtensor import dtypes
+from numtensor.base import dtypes
+from numtensor.base.layout import contiguous
 from numtensor.core.tensor import allocate
-from numtensor.layout import contiguous
 
 FLOATS = (torch.float32, torch.float64)
 ONE_OF_EACH_SIZE = (torch.uint8, torch.int16, torch.float32, torch.float64)

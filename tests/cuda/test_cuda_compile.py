@@ -8,8 +8,9 @@ import pytest
 
 import numtensor as torch
 from numtensor.core.primitive import forget_plans
-from numtensor.kernels.cuda import blas, runtime
-from numtensor.kernels.cuda.abi import SIMULATED, TILE
+from numtensor.kernels.cuda.runtime import blas
+from numtensor.kernels.cuda.runtime import device as runtime
+from numtensor.kernels.cuda.runtime.abi import SIMULATED, TILE
 from numtensor.testing import assert_close
 from tests.cuda.stand_in import StandIn, routine
 from tests.cuda.support import FLOATS, numbered, whole

@@ -8,10 +8,11 @@ from numpy.testing import assert_array_equal
 
 import numtensor as torch
 from numtensor.core.dispatch import apply2
-from numtensor.kernels.cuda import conv, simulator
-from numtensor.kernels.cuda.abi import SIDE, THREADS
+from numtensor.kernels.cuda import conv
 from numtensor.kernels.cuda.conv_product import as_product
-from numtensor.kernels.windows import IMAGE, RESPONSE, WEIGHT, Windows
+from numtensor.kernels.cuda.runtime import simulator
+from numtensor.kernels.cuda.runtime.abi import SIDE, THREADS
+from numtensor.kernels.planning.windows import IMAGE, RESPONSE, WEIGHT, Windows
 from numtensor.nn import functional
 from numtensor.primitives.convolution import CONVOLUTIONS
 from tests.cuda.support import FLOATS, same, untouched, whole

@@ -2,7 +2,7 @@ import pytest
 
 import numtensor as torch
 from numtensor.kernels.cuda import copy as planner
-from numtensor.kernels.cuda.abi import INLINE_OPERANDS, TILE
+from numtensor.kernels.cuda.runtime.abi import INLINE_OPERANDS, TILE
 from tests.cuda.support import ALL, ONE_OF_EACH_SIZE, numbered, same, untouched, whole, with_gradient
 
 

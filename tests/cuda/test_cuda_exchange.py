@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 import numtensor as torch
-from numtensor.kernels.cuda.runtime import gpu
+from numtensor.kernels.cuda.runtime.device import gpu
 from tests.cuda.support import ALL, numbered, whole
 
 

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import numtensor as nt
-from numtensor.kernels.cuda import blas
-from numtensor.kernels.padding import MODES
+from numtensor.kernels.cuda.runtime import blas
+from numtensor.kernels.planning.padding import MODES
 from numtensor.primitives.shape import UNPAD
 from tests.cuda.support import ALL, FLOATS, same, whole, with_gradient
 

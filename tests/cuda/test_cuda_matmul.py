@@ -3,8 +3,8 @@ import itertools
 import pytest
 
 import numtensor as torch
-from numtensor.kernels.cuda import blas
-from numtensor.kernels.cuda.abi import PATCH, SIDE
+from numtensor.kernels.cuda.runtime import blas
+from numtensor.kernels.cuda.runtime.abi import PATCH, SIDE
 from tests.cuda.stand_in import reference_gemm
 from tests.cuda.support import ALL, FLOATS, same, whole
 

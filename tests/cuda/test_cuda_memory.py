@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import numtensor as torch
-from numtensor.kernels.cuda import memory
-from numtensor.kernels.cuda.heap import Heap
-from numtensor.kernels.cuda.runtime import gpu
+from numtensor.kernels.cuda.runtime import memory
+from numtensor.kernels.cuda.runtime.device import gpu
+from numtensor.kernels.cuda.runtime.heap import Heap
 from tests.cuda.support import untouched
 
 

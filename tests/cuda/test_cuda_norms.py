@@ -8,7 +8,7 @@ import pytest
 
 import numtensor as torch
 from numtensor.kernels.cuda import sets
-from numtensor.kernels.cuda.abi import THREADS, UNROLL, WARP
+from numtensor.kernels.cuda.runtime.abi import THREADS, UNROLL, WARP
 from numtensor.kernels.cuda.sets import FEWEST_ROUNDS, Cut, Dim
 from numtensor.nn import functional as F
 from tests.cuda.against_cpu import agree, compiled, names, normal, to_third_order, transformed, with_gradients

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from op_table import OPS, RANDOM_OPS, as_list, assert_matches
-from op_table.calculus import fits_in_place, floats, gradients, tracked
 
 import numtensor as torch
+from tests.support.op_table import OPS, RANDOM_OPS, as_list, assert_matches
+from tests.support.op_table.calculus import fits_in_place, floats, gradients, tracked
 
 each_op = pytest.mark.parametrize("op", OPS, ids=str)
 each_tensor_op = pytest.mark.parametrize("op", [op for op in OPS if not op.is_factory], ids=str)

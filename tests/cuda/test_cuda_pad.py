@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 import numtensor as torch
 from numtensor.kernels.cuda import pad as planner
-from numtensor.kernels.cuda.abi import THREADS, TILE
-from numtensor.kernels.padding import MODES
+from numtensor.kernels.cuda.runtime.abi import THREADS, TILE
+from numtensor.kernels.planning.padding import MODES
 from tests.cuda.support import FLOATS, ONE_OF_EACH_SIZE, numbered, same, whole, with_gradient
 
 NUMPY_MODES = {"replicate": "edge", "circular": "wrap"}

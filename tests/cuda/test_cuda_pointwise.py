@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import numtensor as torch
-from numtensor import dtypes
+from numtensor.base import dtypes
 from numtensor.core.primitive import PRIMITIVES
-from numtensor.kernels.cuda.abi import LARGE, MAX_BLOCKS, SIMULATED, TILE
+from numtensor.kernels.cuda.runtime.abi import LARGE, MAX_BLOCKS, SIMULATED, TILE
 from tests.cuda.catalog import kernels, users_function
 from tests.cuda.support import FLOATS, numbered, results, same, whole
 

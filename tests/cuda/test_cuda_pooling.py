@@ -5,7 +5,7 @@ import math
 import pytest
 
 import numtensor as torch
-from numtensor.kernels.cuda.abi import BUNDLE, THREADS
+from numtensor.kernels.cuda.runtime.abi import BUNDLE, THREADS
 from numtensor.nn import functional as F
 from tests.cuda.against_cpu import agree, compiled, names, normal, to_third_order, transformed, with_gradients
 from tests.cuda.support import FLOATS, whole

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import numtensor as torch
-from numtensor.kernels.cuda.abi import THREADS, UNROLL, WARP
 from numtensor.kernels.cuda.reduce import SHARE
+from numtensor.kernels.cuda.runtime.abi import THREADS, UNROLL, WARP
 from tests.cuda.support import ALL, FLOATS, same, whole
 
 SPLIT = 3 * 4 * THREADS * SHARE  # elements of a row that several blocks share

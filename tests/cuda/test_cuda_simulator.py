@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import numtensor as torch
-from numtensor.kernels.cuda import program
 from numtensor.kernels.cuda.native import intrinsics
-from numtensor.kernels.cuda.simulator import IllegalAccess
+from numtensor.kernels.cuda.runtime import program
+from numtensor.kernels.cuda.runtime.simulator import IllegalAccess
 from tests.cuda.assemble import faults
 from tests.cuda.support import untouched
 

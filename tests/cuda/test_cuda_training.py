@@ -5,8 +5,8 @@ import io
 import pytest
 
 import numtensor as torch
-from numtensor.kernels.cuda.abi import TILE
-from numtensor.kernels.cuda.runtime import gpu
+from numtensor.kernels.cuda.runtime.abi import TILE
+from numtensor.kernels.cuda.runtime.device import gpu
 from numtensor.testing import assert_close
 from numtensor.utils.data import DataLoader, TensorDataset
 from tests.cuda.support import numbered, same, whole

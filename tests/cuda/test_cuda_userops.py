@@ -6,8 +6,8 @@ import numba
 import pytest
 
 import numtensor as torch
-from numtensor.kernels.cuda.abi import SIMULATED
 from numtensor.kernels.cuda.native.target import cuda
+from numtensor.kernels.cuda.runtime.abi import SIMULATED
 from numtensor.testing import assert_close, check_op
 
 X = torch.tensor([[0.5, -1.0, 2.0], [0.25, 1.5, -3.0]], dtype=torch.float64)

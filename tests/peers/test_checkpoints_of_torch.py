@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from test_loading_old_files import PYTHON_2_STREAM, TAR
 
 import numtensor
+from tests.serialization.test_loading_old_files import PYTHON_2_STREAM, TAR
 
 
 def through_a_file(value, **options):

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import numtensor
-from numtensor import dtypes
+from numtensor.base import dtypes
 
 
 @pytest.mark.parametrize("name", dtypes.BY_NAME)

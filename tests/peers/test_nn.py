@@ -7,11 +7,11 @@ import math
 import numpy as np
 import pytest
 import torch
-from module_overrides import EXPECTED, versioned
-from nn_layers import LAYERS, inputs_for
-from op_table import as_list, assert_matches
 
 import numtensor
+from tests.support.module_overrides import EXPECTED, versioned
+from tests.support.nn_layers import LAYERS, inputs_for
+from tests.support.op_table import as_list, assert_matches
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

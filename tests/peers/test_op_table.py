@@ -2,7 +2,8 @@
 
 import pytest
 import torch
-from op_table import ALL, OPS, RANDOM_OPS, assert_matches
+
+from tests.support.op_table import ALL, OPS, RANDOM_OPS, assert_matches
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

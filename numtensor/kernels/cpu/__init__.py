@@ -7,7 +7,6 @@ from numtensor.kernels.cpu import (
     generate,
     linalg,
     matmul,
-    memory,
     normalization,
     pad,
     pointwise,
@@ -19,6 +18,7 @@ from numtensor.kernels.cpu import (
     triangular,
     update,
 )
+from numtensor.kernels.cpu.runtime import memory
 
 __all__ = [
     "conv",

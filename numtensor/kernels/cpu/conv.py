@@ -7,14 +7,15 @@ from __future__ import annotations
 
 import math
 
-from numtensor.dtypes import dtype
-from numtensor.kernels.cpu import cache, staging, workspace
+from numtensor.base.dtypes import dtype
+from numtensor.base.layout import Layout, collapse
+from numtensor.kernels.cpu import staging
 from numtensor.kernels.cpu.conv_schemes import OUT, Scheme, Sizes, View, schemes
 from numtensor.kernels.cpu.copy import Piece
-from numtensor.kernels.cpu.program import THREADED_WORK, Run, Stage, ceil_div, flat, program
+from numtensor.kernels.cpu.runtime import cache, workspace
+from numtensor.kernels.cpu.runtime.program import THREADED_WORK, Run, Stage, ceil_div, flat, program
 from numtensor.kernels.cpu.tiling import THREADED_CYCLES, TOTAL_SPAN, evenly, registers, round_up
-from numtensor.kernels.windows import IMAGE, WEIGHT, Windows
-from numtensor.layout import Layout, collapse
+from numtensor.kernels.planning.windows import IMAGE, WEIGHT, Windows
 
 SCRATCH, ZERO = 3, 4  # places among the addresses
 LONGEST_TABLE, STRIP, CHUNK = 512, 192, 384  # the last two are those of the rows and of the depth

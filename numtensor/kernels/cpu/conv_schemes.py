@@ -12,11 +12,11 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from numtensor.dtypes import dtype
-from numtensor.kernels.cpu.program import ceil_div
+from numtensor.base.dtypes import dtype
+from numtensor.base.layout import Layout, collapse
+from numtensor.kernels.cpu.runtime.program import ceil_div
 from numtensor.kernels.cpu.tiling import registers
-from numtensor.kernels.windows import IMAGE, RESPONSE, WEIGHT, Windows
-from numtensor.layout import Layout, collapse
+from numtensor.kernels.planning.windows import IMAGE, RESPONSE, WEIGHT, Windows
 
 OUT = 0  # its place among the addresses
 Axes = tuple[str, ...]

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from numtensor.dtypes import dtype
-from numtensor.kernels.cpu import cache
-from numtensor.kernels.cpu.program import Run, Stage, ceil_div, flat, program
-from numtensor.layout import Ints, Layout, collapse
+from numtensor.base.dtypes import dtype
+from numtensor.base.layout import Ints, Layout, collapse
+from numtensor.kernels.cpu.runtime import cache
+from numtensor.kernels.cpu.runtime.program import Run, Stage, ceil_div, flat, program
 
 BLOCK_BYTES = 1 << 15  # a block's pieces meet in the first-level cache
 MAX_BLOCKS = 1 << 14

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from numtensor.dtypes import BY_NAME, dtype
-from numtensor.kernels.cpu import abi, cache, workspace
-from numtensor.kernels.cpu.program import Run, Stage, ceil_div, program
-from numtensor.kernels.fusion import Formula, Total
-from numtensor.layout import Layout, collapse
+from numtensor.base.dtypes import BY_NAME, dtype
+from numtensor.base.layout import Layout, collapse
+from numtensor.kernels.cpu.runtime import abi, cache, workspace
+from numtensor.kernels.cpu.runtime.program import Run, Stage, ceil_div, program
+from numtensor.kernels.planning.fusion import Formula, Total
 
 TILE = 2048  # elements
 LONG_ROW = 256

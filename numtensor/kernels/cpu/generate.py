@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from numtensor.dtypes import int64
-from numtensor.kernels.cpu import cache
-from numtensor.kernels.cpu.program import Run, Stage, ceil_div, program
-from numtensor.layout import Layout
+from numtensor.base.dtypes import int64
+from numtensor.base.layout import Layout
+from numtensor.kernels.cpu.runtime import cache
+from numtensor.kernels.cpu.runtime.program import Run, Stage, ceil_div, program
 
 BLOCK = 4096  # elements
 

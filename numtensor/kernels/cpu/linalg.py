@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from numtensor.base.layout import Layout
 from numtensor.errors import LinAlgError
-from numtensor.kernels.cpu.memory import as_array
-from numtensor.kernels.cpu.program import Run
+from numtensor.kernels.cpu.runtime.memory import as_array
+from numtensor.kernels.cpu.runtime.program import Run
 from numtensor.kernels.stacks import on_large_stack
-from numtensor.layout import Layout
 
 Array = np.ndarray[Any, Any]
 SMALL_SIDE = 32  # up to here LAPACK uses one thread, and a stack of 128 KiB is enough

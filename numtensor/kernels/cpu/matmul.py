@@ -8,12 +8,12 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from numtensor.dtypes import dtype
-from numtensor.kernels.cpu import abi, cache, threads, workspace
+from numtensor.base.dtypes import dtype
+from numtensor.base.layout import Ints, Layout, collapse
 from numtensor.kernels.cpu.copy import Piece, mosaic
-from numtensor.kernels.cpu.program import THREADED_WORK, Run, Stage, ceil_div, program
+from numtensor.kernels.cpu.runtime import abi, cache, threads, workspace
+from numtensor.kernels.cpu.runtime.program import THREADED_WORK, Run, Stage, ceil_div, program
 from numtensor.kernels.cpu.tiling import THREADED_CYCLES, TOTAL_SPAN, evenly, registers, round_up, tile_kernel
-from numtensor.layout import Ints, Layout, collapse
 
 A_BYTES = 96 << 10  # of the workspace, for the packed a
 B_BYTES = abi.WORKSPACE_BYTES - A_BYTES

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from numtensor.dtypes import float64
-from numtensor.kernels.cpu import abi, cache, staging
-from numtensor.kernels.cpu.program import Run, Stage, ceil_div, program
-from numtensor.layout import Ints, Layout
+from numtensor.base.dtypes import float64
+from numtensor.base.layout import Ints, Layout
+from numtensor.kernels.cpu import staging
+from numtensor.kernels.cpu.runtime import abi, cache
+from numtensor.kernels.cpu.runtime.program import Run, Stage, ceil_div, program
 
 BLOCK = 4096  # elements
 

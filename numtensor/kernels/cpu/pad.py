@@ -8,11 +8,11 @@ from __future__ import annotations
 import itertools
 import math
 
-from numtensor.kernels.cpu import cache
+from numtensor.base.layout import Ints, Layout, collapse
 from numtensor.kernels.cpu.copy import BLOCK_BYTES, Piece, mosaic, whole
-from numtensor.kernels.cpu.program import Run, Stage, ceil_div, flat, program
-from numtensor.kernels.padding import Span, Widths, spans
-from numtensor.layout import Ints, Layout, collapse
+from numtensor.kernels.cpu.runtime import cache
+from numtensor.kernels.cpu.runtime.program import Run, Stage, ceil_div, flat, program
+from numtensor.kernels.planning.padding import Span, Widths, spans
 
 BY_ROWS_FROM = 1 << 14  # bytes from which a kernel for the widths is worth compiling
 THIN, MOST_ROWS = 8, 1 << 14  # the widest border, and the rows in a plane

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from numtensor.dtypes import dtype
-from numtensor.kernels.cpu import abi, cache, workspace
-from numtensor.kernels.cpu.program import Run, Stage, ceil_div, program
-from numtensor.layout import Layout, collapse
+from numtensor.base.dtypes import dtype
+from numtensor.base.layout import Layout, collapse
+from numtensor.kernels.cpu.runtime import abi, cache, workspace
+from numtensor.kernels.cpu.runtime.program import Run, Stage, ceil_div, program
 
 DIRECT_TILE = 4096  # elements in a block when nothing is buffered
 LONG_ROW = 256  # from here a row is worth a call of its own, in place of a copy that joins it to the next

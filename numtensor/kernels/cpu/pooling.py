@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from numtensor.kernels.cpu import cache, staging
-from numtensor.kernels.cpu.program import Run, Stage, ceil_div, flat, program
-from numtensor.kernels.windows import Windows
-from numtensor.layout import Layout
+from numtensor.base.layout import Layout
+from numtensor.kernels.cpu import staging
+from numtensor.kernels.cpu.runtime import cache
+from numtensor.kernels.cpu.runtime.program import Run, Stage, ceil_div, flat, program
+from numtensor.kernels.planning.windows import Windows
 
 BLOCK = 2048  # windows
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 import struct
 
-from numtensor import dtypes
-from numtensor.kernels.cpu import abi, cache
-from numtensor.kernels.cpu.program import Run, Stage, ceil_div, flat, program, wrapping
+from numtensor.base import dtypes
+from numtensor.base.layout import Ints, Layout, collapse, contiguous
+from numtensor.kernels.cpu.runtime import abi, cache
+from numtensor.kernels.cpu.runtime.program import Run, Stage, ceil_div, flat, program, wrapping
 from numtensor.kernels.host import host_cpu, host_has
-from numtensor.layout import Ints, Layout, collapse, contiguous
 
 BLOCK = 1 << 14  # elements
 ENOUGH_BLOCKS = 32

@@ -7,10 +7,10 @@ from array import array
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numtensor.dtypes import int64
-from numtensor.kernels.cpu import abi, cache, memory
-from numtensor.kernels.cpu.program import THREADED_WORK, Run, Stage, program
-from numtensor.kernels.fusion import Late, Place, resolved
+from numtensor.base.dtypes import int64
+from numtensor.kernels.cpu.runtime import abi, cache, memory
+from numtensor.kernels.cpu.runtime.program import THREADED_WORK, Run, Stage, program
+from numtensor.kernels.planning.fusion import Late, Place, resolved
 
 FIRST, SCRATCH, NUMBERS, LATE, BASES = range(5)  # among the native call's arguments
 

@@ -7,10 +7,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from numtensor.kernels.cpu import cache
+from numtensor.base.layout import Ints, Layout, collapse
 from numtensor.kernels.cpu.copy import mosaic, whole
-from numtensor.kernels.cpu.program import Run, Stage, ceil_div, flat, program, wrapping
-from numtensor.layout import Ints, Layout, collapse
+from numtensor.kernels.cpu.runtime import cache
+from numtensor.kernels.cpu.runtime.program import Run, Stage, ceil_div, flat, program, wrapping
 
 BLOCK, STRIP = 4096, 64  # elements
 Complain = Callable[[int], Exception]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from numtensor.kernels.cpu import cache, staging
-from numtensor.kernels.cpu.program import Run, Stage, ceil_div, program
-from numtensor.layout import Layout
+from numtensor.base.layout import Layout
+from numtensor.kernels.cpu import staging
+from numtensor.kernels.cpu.runtime import cache
+from numtensor.kernels.cpu.runtime.program import Run, Stage, ceil_div, program
 
 BLOCK_BYTES, MOST_ROWS = 8192, 256
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from numtensor.dtypes import dtype
-from numtensor.kernels.cpu import cache
+from numtensor.base.dtypes import dtype
+from numtensor.base.layout import Layout
 from numtensor.kernels.cpu.copy import Piece, mosaic, whole
-from numtensor.kernels.cpu.program import Stage
-from numtensor.layout import Layout
+from numtensor.kernels.cpu.runtime import cache
+from numtensor.kernels.cpu.runtime.program import Stage
 
 
 def copies(pieces: Sequence[Piece], element: dtype, target: int, scratch: int) -> list[Stage]:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from functools import cache as memoize
 
-from numtensor.dtypes import dtype
-from numtensor.kernels.cpu import cache
-from numtensor.kernels.cpu.program import ceil_div
+from numtensor.base.dtypes import dtype
+from numtensor.base.layout import Ints
+from numtensor.kernels.cpu.runtime import cache
+from numtensor.kernels.cpu.runtime.program import ceil_div
 from numtensor.kernels.host import host_has
-from numtensor.layout import Ints
 
 THREADED_CYCLES = 16_000  # from which a second thread pays
 TOTAL_SPAN = 512  # elements in a block that adds up partial products

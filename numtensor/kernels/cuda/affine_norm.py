@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from numtensor.kernels.cuda.program import Run, bits
+from numtensor.base.layout import Layout
+from numtensor.kernels.cuda.runtime.program import Run, bits
 from numtensor.kernels.cuda.sets import Cut, Dim, on_contiguous
-from numtensor.kernels.norms import Norm
-from numtensor.layout import Layout
+from numtensor.kernels.planning.norms import Norm
 
 
 def _by_set(norm: Norm) -> list[Dim]:

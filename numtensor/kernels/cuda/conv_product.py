@@ -22,8 +22,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from numtensor.kernels.windows import IMAGE, WEIGHT, Windows
-from numtensor.layout import Ints, Layout, collapse
+from numtensor.base.layout import Ints, Layout, collapse
+from numtensor.kernels.planning.windows import IMAGE, WEIGHT, Windows
 
 
 class Axis(NamedTuple):

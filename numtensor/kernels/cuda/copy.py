@@ -9,14 +9,14 @@ from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache, reduce
 from typing import NamedTuple
 
-from numtensor.dtypes import Number, dtype
-from numtensor.kernels.cpu.program import ceil_div
-from numtensor.kernels.cuda import memory
-from numtensor.kernels.cuda.abi import INLINE_OPERANDS, PIECE_WORDS, TILE, WIDE
+from numtensor.base.dtypes import Number, dtype
+from numtensor.base.layout import Ints, Layout, collapse
+from numtensor.kernels.cpu.runtime.program import ceil_div
 from numtensor.kernels.cuda.pointwise import pointwise
-from numtensor.kernels.cuda.program import Run, bind, bits, hold, index_type, nothing, upload, walk_words
 from numtensor.kernels.cuda.reduce import reduce as reduction
-from numtensor.layout import Ints, Layout, collapse
+from numtensor.kernels.cuda.runtime import memory
+from numtensor.kernels.cuda.runtime.abi import INLINE_OPERANDS, PIECE_WORDS, TILE, WIDE
+from numtensor.kernels.cuda.runtime.program import Run, bind, bits, hold, index_type, nothing, upload, walk_words
 
 _PADDING = (0,) * INLINE_OPERANDS
 

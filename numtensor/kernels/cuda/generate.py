@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from numtensor.kernels.cuda.program import Run, for_each
-from numtensor.layout import Layout
+from numtensor.base.layout import Layout
+from numtensor.kernels.cuda.runtime.program import Run, for_each
 
 
 def iota(out: Layout) -> Run:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from numtensor.base.layout import Layout
 from numtensor.kernels import cpu
-from numtensor.kernels.cuda.program import Run
+from numtensor.kernels.cuda.runtime.program import Run
 from numtensor.kernels.cuda.transfer import transfer, twin
-from numtensor.layout import Layout
 
 
 def on_host(planner: Callable[..., Run], out: Layout, operands: Sequence[Layout]) -> Run:

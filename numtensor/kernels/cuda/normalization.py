@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from numtensor import dtypes
-from numtensor.kernels.cuda import memory
-from numtensor.kernels.cuda.program import Run, bits, nothing
+from numtensor.base import dtypes
+from numtensor.base.layout import Ints, Layout
+from numtensor.kernels.cuda.runtime import memory
+from numtensor.kernels.cuda.runtime.program import Run, bits, nothing
 from numtensor.kernels.cuda.sets import Cut, Dim, on_contiguous
-from numtensor.layout import Ints, Layout
 
 
 def _dims(sets: Ints) -> list[Dim]:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 
-from numtensor.dtypes import Number
-from numtensor.kernels.cpu.program import ceil_div, flat
-from numtensor.kernels.cuda import memory
-from numtensor.kernels.cuda.abi import THREADS, WIDE, pack_length
+from numtensor.base.dtypes import Number
+from numtensor.base.layout import Ints, Layout, collapse
+from numtensor.kernels.cpu.runtime.program import ceil_div, flat
 from numtensor.kernels.cuda.copy import copy
-from numtensor.kernels.cuda.program import Run, bits, divisor, for_each, index_type, nothing, table, walk
-from numtensor.kernels.padding import Widths, spans
-from numtensor.layout import Ints, Layout, collapse
+from numtensor.kernels.cuda.runtime import memory
+from numtensor.kernels.cuda.runtime.abi import THREADS, WIDE, pack_length
+from numtensor.kernels.cuda.runtime.program import Run, bits, divisor, for_each, index_type, nothing, table, walk
+from numtensor.kernels.planning.padding import Widths, spans
 
 FOLDED_ABOVE_ROWS = 2  # padded dims that one pass of unpad folds, besides the last dim
 

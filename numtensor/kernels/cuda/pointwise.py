@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from numtensor.dtypes import dtype
-from numtensor.kernels.cpu.program import ceil_div
-from numtensor.kernels.cuda.abi import LARGE, TILE
+from numtensor.base.dtypes import dtype
+from numtensor.base.layout import Layout
+from numtensor.kernels.cpu.runtime.program import ceil_div
 from numtensor.kernels.cuda.fused import fused
-from numtensor.kernels.cuda.program import Run, bind, bits, nothing, walk
-from numtensor.kernels.fusion import Formula
-from numtensor.layout import Layout
+from numtensor.kernels.cuda.runtime.abi import LARGE, TILE
+from numtensor.kernels.cuda.runtime.program import Run, bind, bits, nothing, walk
+from numtensor.kernels.planning.fusion import Formula
 
 
 def as_formula(name: str, out: Layout, operands: Sequence[Layout | dtype]) -> Formula:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 
-from numtensor.kernels.cpu.program import ceil_div
-from numtensor.kernels.cuda import memory
-from numtensor.kernels.cuda.abi import BUNDLE
-from numtensor.kernels.cuda.program import Run, divisor, for_each, nothing, table
+from numtensor.base.layout import Ints, Layout
+from numtensor.kernels.cpu.runtime.program import ceil_div
+from numtensor.kernels.cuda.runtime import memory
+from numtensor.kernels.cuda.runtime.abi import BUNDLE
+from numtensor.kernels.cuda.runtime.program import Run, divisor, for_each, nothing, table
 from numtensor.kernels.cuda.sets import on_contiguous
-from numtensor.kernels.windows import Divisor, Windows
-from numtensor.layout import Ints, Layout
+from numtensor.kernels.planning.windows import Divisor, Windows
 
 _MISSING_DIM = (1, 1, 1, 1, 0, 1)  # a value for each field of Windows
 

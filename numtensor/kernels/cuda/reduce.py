@@ -15,12 +15,12 @@ from __future__ import annotations
 
 import math
 
-from numtensor import dtypes
-from numtensor.kernels.cpu.program import ceil_div
-from numtensor.kernels.cuda import memory
-from numtensor.kernels.cuda.abi import THREADS, UNROLL, WARP, pack_length
-from numtensor.kernels.cuda.program import Run, bind, bits, divisor, nothing, stored_as, walk
-from numtensor.layout import Ints, Layout, collapse
+from numtensor.base import dtypes
+from numtensor.base.layout import Ints, Layout, collapse
+from numtensor.kernels.cpu.runtime.program import ceil_div
+from numtensor.kernels.cuda.runtime import memory
+from numtensor.kernels.cuda.runtime.abi import THREADS, UNROLL, WARP, pack_length
+from numtensor.kernels.cuda.runtime.program import Run, bind, bits, divisor, nothing, stored_as, walk
 
 SHORT_ROW = 8  # elements
 ENOUGH_BLOCKS = 4 * THREADS  # about two for each that an H100 runs at once. Half and twice as many are both slower.

@@ -10,13 +10,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from numtensor.kernels.cuda import faults
-from numtensor.kernels.cuda.driver import Driver
-from numtensor.kernels.cuda.graph import Graph, Node, node
-from numtensor.kernels.cuda.program import Run
-from numtensor.kernels.cuda.recording import Recording, record
-from numtensor.kernels.cuda.runtime import gpu
-from numtensor.kernels.fusion import Late, Place, resolved
+from numtensor.kernels.cuda.runtime import faults
+from numtensor.kernels.cuda.runtime.device import gpu
+from numtensor.kernels.cuda.runtime.driver import Driver
+from numtensor.kernels.cuda.runtime.graph import Graph, Node, node
+from numtensor.kernels.cuda.runtime.program import Run
+from numtensor.kernels.cuda.runtime.recording import Recording, record
+from numtensor.kernels.planning.fusion import Late, Place, resolved
 
 Steps = Sequence[tuple[Run, Sequence[Any]]]
 Replay = Callable[[Sequence[int], Sequence[int]], None]

@@ -20,13 +20,13 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from numtensor import dtypes
-from numtensor.kernels.cpu.program import ceil_div
-from numtensor.kernels.cuda import memory
-from numtensor.kernels.cuda.abi import THREADS, TILE, WARP, WIDE, packs_in_flight
+from numtensor.base import dtypes
+from numtensor.base.layout import Layout, collapse
+from numtensor.kernels.cpu.runtime.program import ceil_div
 from numtensor.kernels.cuda.copy import copy
-from numtensor.kernels.cuda.program import Run, bind, divisor, index_type, nothing
-from numtensor.layout import Layout, collapse
+from numtensor.kernels.cuda.runtime import memory
+from numtensor.kernels.cuda.runtime.abi import THREADS, TILE, WARP, WIDE, packs_in_flight
+from numtensor.kernels.cuda.runtime.program import Run, bind, divisor, index_type, nothing
 
 ENOUGH_BLOCKS = 4 * THREADS  # two or more for each that the largest GPUs run at once
 FEWEST_ROUNDS = 2  # of loads by each thread, for a share to be worth a block

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from numtensor.kernels.cuda.program import Run, nothing
+from numtensor.base.layout import Layout
+from numtensor.kernels.cuda.runtime.program import Run, nothing
 from numtensor.kernels.cuda.sets import Cut, Dim, on_contiguous
-from numtensor.layout import Layout
 
 
 def _along(kernel: str, out: Layout, later: int) -> Run:

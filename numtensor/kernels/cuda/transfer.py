@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from numtensor.base.layout import Layout, strided
 from numtensor.kernels import cpu
-from numtensor.kernels.cuda import copy, faults, memory
-from numtensor.kernels.cuda.program import Run, nothing
-from numtensor.kernels.cuda.runtime import gpu
-from numtensor.layout import Layout, strided
+from numtensor.kernels.cuda import copy
+from numtensor.kernels.cuda.runtime import faults, memory
+from numtensor.kernels.cuda.runtime.device import gpu
+from numtensor.kernels.cuda.runtime.program import Run, nothing
 
 
 def twin(layout: Layout, device: str) -> Layout:

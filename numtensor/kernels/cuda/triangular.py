@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from numtensor.base.layout import Layout
 from numtensor.kernels import cpu
 from numtensor.kernels.cuda.linalg import on_host
-from numtensor.kernels.cuda.program import Run
-from numtensor.layout import Layout
+from numtensor.kernels.cuda.runtime.program import Run
 
 
 def substitute(out: Layout, a: Layout, b: Layout, upper: bool, unit: bool) -> Run:

@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cache
 
-from numtensor.dtypes import dtype, float64
-from numtensor.kernels.cpu.program import ceil_div
-from numtensor.kernels.cuda import faults, memory
-from numtensor.kernels.cuda.abi import TILE
-from numtensor.kernels.cuda.program import Run, bind, bits, for_each, table
+from numtensor.base.dtypes import dtype, float64
+from numtensor.base.layout import Ints, Layout
+from numtensor.kernels.cpu.runtime.program import ceil_div
+from numtensor.kernels.cuda.runtime import faults, memory
+from numtensor.kernels.cuda.runtime.abi import TILE
+from numtensor.kernels.cuda.runtime.program import Run, bind, bits, for_each, table
 from numtensor.kernels.cuda.update_trace import traced
-from numtensor.layout import Ints, Layout
 
 
 def update(name: str, options: Sequence[str], param: Layout, used: Sequence[bool], step: Layout | None) -> Run:

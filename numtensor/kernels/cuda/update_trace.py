@@ -8,7 +8,7 @@ from __future__ import annotations
 from functools import cache, partialmethod
 from typing import Any, NamedTuple
 
-from numtensor.kernels import updates
+from numtensor.kernels.scalar import updates
 
 NUMBERS = "lr", "weight_decay", "first_setting", "second_setting", "third_setting"
 ELEMENTS = "p", "g", "a", "b", "c"  # of the parameter, its gradient and its state

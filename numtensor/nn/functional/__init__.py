@@ -1,6 +1,6 @@
 """Layers and losses as functions, which take their weights as arguments."""
 
-from numtensor.missing import explain_missing as _explain_missing
+from numtensor.base.missing import explain_missing as _explain_missing
 from numtensor.nn.functional.activations import (
     celu,
     elu,
@@ -74,8 +74,8 @@ from numtensor.nn.functional.pooling import (
     max_pool3d,
 )
 from numtensor.nn.functional.resampling import interpolate, pixel_shuffle, pixel_unshuffle
-from numtensor.ops.elementary import sigmoid, tanh
-from numtensor.ops.padding import pad
+from numtensor.operations.elementary import sigmoid, tanh
+from numtensor.operations.padding import pad
 
 globals()["__getattr__"] = _explain_missing(__name__)
 

@@ -11,14 +11,14 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from numtensor.base.dtypes import dtype
 from numtensor.core.dispatch import apply, apply1, apply2
 from numtensor.core.tensor import Operand, Tensor
-from numtensor.dtypes import dtype
-from numtensor.mutation import update
-from numtensor.ops import elementary, statistics
-from numtensor.ops.arguments import as_scalar, op, require_floats, require_that, wrap_dim
-from numtensor.ops.logic import fill_value
-from numtensor.ops.random import rand_like
+from numtensor.history.mutation import update
+from numtensor.operations import elementary, statistics
+from numtensor.operations.arguments import as_scalar, op, require_floats, require_that, wrap_dim
+from numtensor.operations.logic import fill_value
+from numtensor.operations.random import rand_like
 from numtensor.primitives.activations import ELU, GELU, GELU_TANH, LEAKY_RELU, LOG_SIGMOID, SILU, SOFTPLUS, SOFTSIGN
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.views import narrow, reshape

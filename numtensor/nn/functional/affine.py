@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from numtensor import dtypes
+from numtensor.base import dtypes
 from numtensor.core.dispatch import apply1, apply_view
 from numtensor.core.tensor import Tensor
 from numtensor.errors import BadIndexError
-from numtensor.exchange import read
-from numtensor.ops.arguments import as_int, op, require_rank
-from numtensor.ops.products import product
+from numtensor.interop.exchange import read
+from numtensor.operations.arguments import as_int, op, require_rank
+from numtensor.operations.products import product
 from numtensor.primitives.indexing import CHECK_RANGE, gather, iota
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.views import PERMUTE, cast, detach, expand, reshape, swap

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 
-from numtensor import dtypes
+from numtensor.base import dtypes
 from numtensor.core.tensor import Tensor
 from numtensor.nn.functional.dropouts import dropout
-from numtensor.ops.arguments import op, require_floats, require_rank
-from numtensor.ops.products import product
-from numtensor.ops.statistics import softmax
+from numtensor.operations.arguments import op, require_floats, require_rank
+from numtensor.operations.products import product
+from numtensor.operations.statistics import softmax
 from numtensor.primitives.linalg import diagonal_offsets
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.views import cast, constant, detach, swap

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from numtensor import dtypes
+from numtensor.base import dtypes
+from numtensor.base.layout import Ints, Layout
 from numtensor.core.tensor import Tensor
-from numtensor.kernels.windows import Windows
-from numtensor.layout import Ints, Layout
+from numtensor.kernels.planning.windows import Windows
 from numtensor.nn.functional.windows import Sizes, fitted, per_dim, spatial_shape
-from numtensor.ops.arguments import as_int, op, require_rank
+from numtensor.operations.arguments import as_int, op, require_rank
 from numtensor.primitives.convolution import convolve, convolve_transposed, overlaid, patches
 from numtensor.primitives.views import cast, packed, reshape
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from numtensor.base.layout import Ints
 from numtensor.core.tensor import Tensor
-from numtensor.layout import Ints
-from numtensor.ops.arguments import as_number, op, require_floats, require_rank
-from numtensor.ops.random import rand
+from numtensor.operations.arguments import as_number, op, require_floats, require_rank
+from numtensor.operations.random import rand
 from numtensor.primitives.views import cast
 
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import warnings
 
-from numtensor import dtypes
+from numtensor.base import dtypes
 from numtensor.core.dispatch import apply1, apply2
 from numtensor.core.primitive import has_kernel
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.errors import BadIndexError
-from numtensor.ops.arguments import as_scalar, is_constant, op, require_floats, require_rank, require_that
-from numtensor.ops.statistics import log_softmax
+from numtensor.operations.arguments import as_scalar, is_constant, op, require_floats, require_rank, require_that
+from numtensor.operations.statistics import log_softmax
 from numtensor.primitives.activations import LOG_SIGMOID
 from numtensor.primitives.indexing import CHECK_RANGE, gather, require
 from numtensor.primitives.labels import PICK, Labelling, bad_label_message

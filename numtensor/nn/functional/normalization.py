@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from numtensor import dtypes
+from numtensor.base import dtypes
+from numtensor.base.layout import Ints
 from numtensor.core.dispatch import apply, apply1
 from numtensor.core.tensor import Tensor
-from numtensor.kernels.norms import Norm
-from numtensor.layout import Ints
+from numtensor.kernels.planning.norms import Norm
 from numtensor.nn.functional.windows import Sizes
-from numtensor.ops.arguments import (
+from numtensor.operations.arguments import (
     Dims,
     as_int,
     as_ints,
@@ -24,8 +24,8 @@ from numtensor.ops.arguments import (
     require_floats,
     require_rank,
 )
-from numtensor.ops.statistics import norm_over, vector_norm
-from numtensor.ops.views import broadcast_tensors
+from numtensor.operations.statistics import norm_over, vector_norm
+from numtensor.operations.views import broadcast_tensors
 from numtensor.primitives.affine_norm import NORMALIZE, has_affine_norm, tracked_moments
 from numtensor.primitives.normalization import AFFINE, MOMENTS, STANDARDIZE, standardize
 from numtensor.primitives.norms import Over, unit_of

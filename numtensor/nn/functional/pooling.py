@@ -6,14 +6,14 @@ import math
 from functools import lru_cache
 from typing import Any
 
-from numtensor import dtypes
+from numtensor.base import dtypes
+from numtensor.base.layout import Layout
 from numtensor.core.dispatch import apply1, apply2
 from numtensor.core.tensor import Tensor
-from numtensor.kernels.windows import Divisor, Windows
-from numtensor.layout import Layout
+from numtensor.kernels.planning.windows import Divisor, Windows
 from numtensor.nn.functional.windows import Sizes, fitted, per_dim, spatial_shape
-from numtensor.ops.arguments import op, require_floats
-from numtensor.ops.indexing import index_select
+from numtensor.operations.arguments import op, require_floats
+from numtensor.operations.indexing import index_select
 from numtensor.primitives.convolution import patches
 from numtensor.primitives.indexing import iota
 from numtensor.primitives.pointwise import where

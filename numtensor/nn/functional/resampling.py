@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from numtensor.base.dtypes import float64
+from numtensor.base.layout import Ints
 from numtensor.core.tensor import Tensor
-from numtensor.dtypes import float64
-from numtensor.exchange import Array, from_own_array
-from numtensor.kernels.cpu import capacity
-from numtensor.layout import Ints
+from numtensor.interop.exchange import Array, from_own_array
+from numtensor.kernels.cpu.runtime import capacity
 from numtensor.nn.functional.pooling import adaptive_means
-from numtensor.ops.arguments import as_int, as_ints, as_number, op, require_floats, require_rank
-from numtensor.ops.conversion import moved
-from numtensor.ops.indexing import index_select
+from numtensor.operations.arguments import as_int, as_ints, as_number, op, require_floats, require_rank
+from numtensor.operations.conversion import moved
+from numtensor.operations.indexing import index_select
 from numtensor.primitives.normalization import AFFINE
 from numtensor.primitives.views import cast, expand, move, packed, permute, reshape
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from numtensor.base.layout import Ints
 from numtensor.core.tensor import Tensor
-from numtensor.kernels.windows import Windows
-from numtensor.layout import Ints
-from numtensor.ops.arguments import as_ints
+from numtensor.kernels.planning.windows import Windows
+from numtensor.operations.arguments import as_ints
 
 Sizes = int | Sequence[int]
 

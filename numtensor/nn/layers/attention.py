@@ -11,7 +11,7 @@ from numtensor.nn.functional.attention import as_bias, attention_weights
 from numtensor.nn.functional.dropouts import check_probability
 from numtensor.nn.layers.linear import Linear, blank
 from numtensor.nn.module import Module
-from numtensor.ops.joining import cat
+from numtensor.operations.joining import cat
 
 
 class OutputProjection(Linear):

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from numtensor.core.tensor import Tensor
-from numtensor.kernels.padding import MODES
-from numtensor.kernels.windows import Windows
+from numtensor.kernels.planning.padding import MODES
+from numtensor.kernels.planning.windows import Windows
 from numtensor.nn import functional as F
 from numtensor.nn.functional.convolutions import same_padding
 from numtensor.nn.functional.windows import Sizes, per_dim, spatial_shape

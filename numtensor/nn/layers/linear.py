@@ -10,7 +10,7 @@ from numtensor.nn import functional as F
 from numtensor.nn import init
 from numtensor.nn.module import Module
 from numtensor.nn.parameter import Parameter
-from numtensor.ops.creation import zeros
+from numtensor.operations.creation import zeros
 
 
 def blank(*shape: int, device: Any, dtype: Any, wanted: bool = True) -> Any:

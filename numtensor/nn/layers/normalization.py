@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from numtensor import dtypes
+from numtensor.base import dtypes
 from numtensor.core.tensor import Tensor
 from numtensor.nn import functional as F
 from numtensor.nn import init
 from numtensor.nn.functional.windows import Sizes
 from numtensor.nn.layers.linear import blank
 from numtensor.nn.module import Module, shown_values
-from numtensor.ops.arguments import as_ints
-from numtensor.ops.creation import ones, zeros
+from numtensor.operations.arguments import as_ints
+from numtensor.operations.creation import ones, zeros
 
 
 class _Norm(Module):

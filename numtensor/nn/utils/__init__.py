@@ -1,6 +1,6 @@
 """Helpers that work on all of a model's parameters, or change how a layer gets its weight."""
 
-from numtensor.missing import explain_missing as _explain_missing
+from numtensor.base.missing import explain_missing as _explain_missing
 from numtensor.nn.utils.parameters import (
     clip_grad_norm_,
     clip_grad_value_,

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 from numtensor.autograd.modes import no_grad
 from numtensor.core.tensor import Tensor
-from numtensor.ops.arguments import as_number, as_tensors, op, refuse_derivatives
-from numtensor.ops.creation import ones_like, zeros
-from numtensor.ops.joining import cat, stack
-from numtensor.ops.statistics import vector_norm
+from numtensor.operations.arguments import as_number, as_tensors, op, refuse_derivatives
+from numtensor.operations.creation import ones_like, zeros
+from numtensor.operations.joining import cat, stack
+from numtensor.operations.statistics import vector_norm
 from numtensor.primitives.indexing import require
 from numtensor.primitives.pointwise import where
 

@@ -8,8 +8,8 @@ from numtensor.core.tensor import Tensor
 from numtensor.nn.functional import normalize
 from numtensor.nn.module import Module
 from numtensor.nn.parameter import Parameter
-from numtensor.ops.arguments import as_number, require_floats, wrap_dim
-from numtensor.ops.random import randn
+from numtensor.operations.arguments import as_number, require_floats, wrap_dim
+from numtensor.operations.random import randn
 from numtensor.primitives.norms import Over, p_norm, unit_of
 
 M = TypeVar("M", bound=Module)

@@ -1,6 +1,6 @@
 """Datasets, samplers and the DataLoader, with the signatures of `torch.utils.data`."""
 
-from numtensor.missing import explain_missing as _explain_missing
+from numtensor.base.missing import explain_missing as _explain_missing
 from numtensor.utils.data.collate import default_collate, default_convert
 from numtensor.utils.data.dataloader import DataLoader
 from numtensor.utils.data.dataset import ConcatDataset, Dataset, IterableDataset, Subset, TensorDataset, random_split

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from numtensor import dtypes
+from numtensor.base import dtypes
 from numtensor.core.tensor import Tensor
-from numtensor.exchange import from_own_array
-from numtensor.ops.creation import as_tensor, tensor
-from numtensor.ops.joining import stack
+from numtensor.interop.exchange import from_own_array
+from numtensor.operations.creation import as_tensor, tensor
+from numtensor.operations.joining import stack
 
 _REMEDY = "make the samples alike, or pass a collate_fn"
 

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from numtensor.ops.random import Generator
+from numtensor.operations.random import Generator
 from numtensor.utils.data.collate import default_collate, default_convert
 from numtensor.utils.data.dataset import IterableDataset
 from numtensor.utils.data.fetching import Exhausted, Fetcher

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 from numtensor.core.tensor import Tensor
-from numtensor.ops.random import Generator, randperm
+from numtensor.operations.random import Generator, randperm
 
 T = TypeVar("T", covariant=True)
 

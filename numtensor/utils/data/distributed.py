@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sized
 
-from numtensor.ops.random import Generator, randperm
+from numtensor.interop.mpi.world import get_rank, get_world_size
+from numtensor.operations.random import Generator, randperm
 from numtensor.utils.data.sampler import Sampler, count_batches, positive_int
-from numtensor.world import get_rank, get_world_size
 
 
 class DistributedSampler(Sampler[int]):

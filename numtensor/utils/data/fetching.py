@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from numtensor.exchange import from_own_array
+from numtensor.interop.exchange import from_own_array
 from numtensor.utils.data.collate import default_collate
 from numtensor.utils.data.dataset import IterableDataset, Subset, TensorDataset
 from numtensor.utils.data.sampler import batches

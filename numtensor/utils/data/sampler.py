@@ -6,9 +6,9 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
-from numtensor import dtypes
-from numtensor.ops.creation import as_tensor
-from numtensor.ops.random import Generator, multinomial, randint, randperm
+from numtensor.base import dtypes
+from numtensor.operations.creation import as_tensor
+from numtensor.operations.random import Generator, multinomial, randint, randperm
 
 T = TypeVar("T", covariant=True)
 

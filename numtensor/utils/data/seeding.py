@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from numtensor.ops.random import default_generator
+from numtensor.operations.random import default_generator
 
 
 def _states() -> dict[str, Any]:

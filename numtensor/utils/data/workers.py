@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from numtensor.kernels.cpu.threads import set_num_threads
+from numtensor.kernels.cpu.runtime.threads import set_num_threads
 from numtensor.utils.data.fetching import Fetcher
 from numtensor.utils.data.seeding import EpochSeeder
 

@@ -12,11 +12,11 @@ from numba import int64
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from numtensor.kernels.cpu.abi import NO_MEMORY
 from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.intrinsics import call, words
 from numtensor.kernels.cpu.native.vectors import I64, Vectors
 from numtensor.kernels.cpu.native.workspace import workspace
+from numtensor.kernels.cpu.runtime.abi import NO_MEMORY
 
 ENTRY_BYTES = 24
 # A table is its first index, its length, a counter for each loop, and its entries.

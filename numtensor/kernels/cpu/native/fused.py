@@ -10,12 +10,12 @@ from llvmlite import ir
 from numba import float64, types
 from numba.extending import intrinsic
 
-from numtensor.kernels.cpu.abi import FUSED_OPERANDS, NO_MEMORY
 from numtensor.kernels.cpu.native.intrinsics import add_any_order, call, pointer, read, stack, words, write
 from numtensor.kernels.cpu.native.pointwise import find_tile
 from numtensor.kernels.cpu.native.workspace import workspace
-from numtensor.kernels.functions import scalar_function, usual_case
-from numtensor.kernels.fusion import FORMULAS
+from numtensor.kernels.cpu.runtime.abi import FUSED_OPERANDS, NO_MEMORY
+from numtensor.kernels.planning.fusion import FORMULAS
+from numtensor.kernels.scalar.lookup import scalar_function, usual_case
 
 LIST_BYTES = 8 * FUSED_OPERANDS
 OPERANDS, OPERAND_WORDS = 7, 5

@@ -6,7 +6,7 @@ from typing import Any
 
 import numba
 
-import numtensor.kernels.random as draws
+import numtensor.kernels.scalar.random as draws
 from numtensor.kernels.cpu.native.intrinsics import pointer, words
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from numba import float32, float64, int64, void
 
-import numtensor.kernels.cpu.abi as abi
+import numtensor.kernels.cpu.runtime.abi as abi
 from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.intrinsics import atomic_add, call, external, pointer, stack, words
 

@@ -13,7 +13,7 @@ import numtensor.kernels.cpu.native.reduce as reduce
 from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.intrinsics import add_any_order, pointer, read, stack, write
 from numtensor.kernels.cpu.native.reduce import TOTALS_BYTES
-from numtensor.kernels.ranges import SMALL, rescaling
+from numtensor.kernels.scalar.ranges import SMALL, rescaling
 
 _FAMILIES = {"folds": folds, "reduce": reduce}
 

@@ -16,11 +16,11 @@ from numba import int64
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from numtensor.kernels.cpu.abi import NO_MEMORY
 from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.intrinsics import LINE, call, pointer, read, stack, words, write
 from numtensor.kernels.cpu.native.vectors import I64, Vectors
 from numtensor.kernels.cpu.native.workspace import workspace
+from numtensor.kernels.cpu.runtime.abi import NO_MEMORY
 
 FAR_ROW_BYTES = 2048  # the CPU does not fetch rows this far apart by itself, so a tile would wait for c at its end
 

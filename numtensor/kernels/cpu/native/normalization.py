@@ -14,11 +14,11 @@ import numba
 import numpy as np
 from numba import float64
 
-from numtensor.kernels.cpu.abi import ABREAST
 from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.counting import divide
 from numtensor.kernels.cpu.native.intrinsics import add_any_order, pointer, read, stack, words, write
-from numtensor.kernels.ranges import (
+from numtensor.kernels.cpu.runtime.abi import ABREAST
+from numtensor.kernels.scalar.ranges import (
     inverse_spread_for,
     mean_and_deviation,
     rescaling,

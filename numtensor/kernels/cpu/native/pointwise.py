@@ -6,13 +6,13 @@ from typing import Any
 
 import numba
 
-from numtensor.kernels.cpu.abi import NO_MEMORY, STAGED_OPERANDS, TILE_BYTES
 from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.counting import divide
 from numtensor.kernels.cpu.native.intrinsics import call, interleave, pointer, read, stack, words, write
 from numtensor.kernels.cpu.native.workspace import workspace
-from numtensor.kernels.functions import scalar_function, usual_case
-from numtensor.kernels.fusion import NARROW_INTEGERS
+from numtensor.kernels.cpu.runtime.abi import NO_MEMORY, STAGED_OPERANDS, TILE_BYTES
+from numtensor.kernels.planning.fusion import NARROW_INTEGERS
+from numtensor.kernels.scalar.lookup import scalar_function, usual_case
 
 LIST_BYTES = 8 * STAGED_OPERANDS
 WAYS = 4  # vectors that a loop interleaves; with 8, most functions run out of registers

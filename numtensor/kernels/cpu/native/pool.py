@@ -9,7 +9,7 @@ from typing import Any
 
 from numba import int32, void
 
-import numtensor.kernels.cpu.abi as abi
+import numtensor.kernels.cpu.runtime.abi as abi
 from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.intrinsics import atomic_add, atomic_load, atomic_swap, call, external, pause, words
 from numtensor.kernels.cpu.native.workspace import workspace

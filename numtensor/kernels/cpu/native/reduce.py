@@ -7,10 +7,10 @@ from typing import Any
 import numba
 from numba import float64, int64
 
-from numtensor.kernels.cpu.abi import TILE_BYTES
 from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.counting import divide
 from numtensor.kernels.cpu.native.intrinsics import add_any_order, call, pointer, read, stack, words, write
+from numtensor.kernels.cpu.runtime.abi import TILE_BYTES
 
 TOTALS_BYTES = TILE_BYTES + 128  # a fold on vectors may run over the last total
 SHRINK = 2.0**-64  # exact, and enough that no sum of finite float64s overflows

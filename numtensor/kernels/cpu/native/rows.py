@@ -15,7 +15,7 @@ from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.counting import divide
 from numtensor.kernels.cpu.native.folds import extreme_finder
 from numtensor.kernels.cpu.native.intrinsics import call, pointer, read, stack, words, write
-from numtensor.kernels.primitives import pick
+from numtensor.kernels.scalar.instructions import pick
 
 MOST_OPERANDS = 3
 TILE = 1024  # elements that stay in the first-level cache

@@ -9,7 +9,7 @@ from numba import int64
 from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.intrinsics import pointer, stack, words
 from numtensor.kernels.cpu.native.rows import above, element_type
-from numtensor.kernels.primitives import pick, to_bits
+from numtensor.kernels.scalar.instructions import pick, to_bits
 
 
 def argsort(name: str) -> Any:

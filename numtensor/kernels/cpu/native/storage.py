@@ -9,7 +9,7 @@ from typing import Any
 
 from numba import int32, int64, void
 
-import numtensor.kernels.cpu.abi as abi
+import numtensor.kernels.cpu.runtime.abi as abi
 from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.intrinsics import atomic_swap, external, words
 

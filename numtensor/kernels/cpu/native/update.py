@@ -7,8 +7,8 @@ from typing import Any
 import numba
 from numba import float32, float64
 
-import numtensor.kernels.scalar as scalar
-import numtensor.kernels.updates as updates
+import numtensor.kernels.scalar.pointwise as scalar
+import numtensor.kernels.scalar.updates as updates
 from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.intrinsics import pointer, read, words, write
 

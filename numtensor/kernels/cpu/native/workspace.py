@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from numba import int32, int64, void
 
-from numtensor.kernels.cpu.abi import WORKSPACE_BYTES
 from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.intrinsics import LINE, external
+from numtensor.kernels.cpu.runtime.abi import WORKSPACE_BYTES
 
 get_specific = external("pthread_getspecific", int64, 1)
 set_specific = external("pthread_setspecific", int32, 2)

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from numtensor.kernels.cuda.abi import SIDE, THREADS, UNROLL, WARP, pack_length
 from numtensor.kernels.cuda.native.conv_axes import (
     OTHER,
     PLACE,
@@ -32,6 +31,7 @@ from numtensor.kernels.cuda.native.intrinsics import (
     viewed,
 )
 from numtensor.kernels.cuda.native.target import barrier, block, blocks, inline, thread
+from numtensor.kernels.cuda.runtime.abi import SIDE, THREADS, UNROLL, WARP, pack_length
 
 WARPS = THREADS // WARP
 WARP_BITS, WARPS_BITS, THREAD_BITS = (each.bit_length() - 1 for each in (WARP, WARPS, THREADS))

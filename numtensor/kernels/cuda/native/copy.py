@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from numtensor.kernels.cuda import abi
-from numtensor.kernels.cuda.abi import THREADS, TILE, UNROLL
 from numtensor.kernels.cuda.native.intrinsics import (
     element_type,
     from_word,
@@ -17,6 +15,8 @@ from numtensor.kernels.cuda.native.intrinsics import (
 )
 from numtensor.kernels.cuda.native.target import block, blocks, thread
 from numtensor.kernels.cuda.native.walk import locator, row_of_tile
+from numtensor.kernels.cuda.runtime import abi
+from numtensor.kernels.cuda.runtime.abi import THREADS, TILE, UNROLL
 
 PIECE_BYTES = 8 * abi.PIECE_WORDS
 

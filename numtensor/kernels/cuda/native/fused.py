@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from numtensor.kernels.cuda.abi import SIMULATED, THREADS, fused_unroll
 from numtensor.kernels.cuda.native.intrinsics import (
     element_type,
     from_word,
@@ -21,7 +20,8 @@ from numtensor.kernels.cuda.native.intrinsics import (
 from numtensor.kernels.cuda.native.pointwise import finisher, typed_function
 from numtensor.kernels.cuda.native.target import block, blocks, cuda, inline, thread
 from numtensor.kernels.cuda.native.walk import locator
-from numtensor.kernels.fusion import FORMULAS
+from numtensor.kernels.cuda.runtime.abi import SIMULATED, THREADS, fused_unroll
+from numtensor.kernels.planning.fusion import FORMULAS
 
 # Bit k of `repeating` says that operand k has one value for a whole pack, and that of `numbers` that it is a number.
 _LOOP = """

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-import numtensor.kernels.random as draws
+import numtensor.kernels.scalar.random as draws
 from numtensor.kernels.cuda.native.intrinsics import element_type, store
 from numtensor.kernels.cuda.native.target import grid_thread, grid_threads
 

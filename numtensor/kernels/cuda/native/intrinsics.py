@@ -18,9 +18,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from numtensor.kernels.cuda.abi import SIMULATED, WIDE
 from numtensor.kernels.cuda.native.target import simulated_shared_array
-from numtensor.kernels.cuda.simulator import IllegalAccess, place, span
+from numtensor.kernels.cuda.runtime.abi import SIMULATED, WIDE
+from numtensor.kernels.cuda.runtime.simulator import IllegalAccess, place, span
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
 GLOBAL_MEMORY, SHARED_MEMORY = 1, 3

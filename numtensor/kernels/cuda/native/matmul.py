@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from numtensor.kernels.cuda.abi import PATCH, SIDE
 from numtensor.kernels.cuda.native.intrinsics import INT64, element_type, load, registers, shared, store
 from numtensor.kernels.cuda.native.target import barrier, block, blocks, inline, thread
 from numtensor.kernels.cuda.native.walk import divider, finder
+from numtensor.kernels.cuda.runtime.abi import PATCH, SIDE
 
 LINES = SIDE * PATCH  # rows of a, and columns of b, in a tile. A panel is SIDE deep.
 PITCH = LINES + 1  # spreads a panel's columns over the banks of shared memory

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from numtensor.kernels.cuda.abi import packs_in_flight
 from numtensor.kernels.cuda.native.intrinsics import from_word, load, registers, store, type_and_size
 from numtensor.kernels.cuda.native.sets import Steps, add_both, over_sets, pack_movers
 from numtensor.kernels.cuda.native.target import inline
-from numtensor.kernels.ranges import (
+from numtensor.kernels.cuda.runtime.abi import packs_in_flight
+from numtensor.kernels.scalar.ranges import (
     inverse_spread_for,
     mean_and_deviation,
     rescaling,

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from numtensor.kernels.cuda.abi import THREADS, WIDE, pack_length
 from numtensor.kernels.cuda.native.intrinsics import element_type, from_word, index_type, load, registers, word
 from numtensor.kernels.cuda.native.packs import reader, writer
 from numtensor.kernels.cuda.native.target import grid_thread, grid_threads, inline
 from numtensor.kernels.cuda.native.walk import divider, finder
+from numtensor.kernels.cuda.runtime.abi import THREADS, WIDE, pack_length
 
 # Words of a dim of pad. PERIOD is a divisor, or 0 for a mode that shows LOW before the input and HIGH after it.
 # A periodic mode mirrors about LOW in the second part of each period. A table of dims ends with a 0.

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from numtensor import dtypes
+from numtensor.base import dtypes
+from numtensor.base.layout import contiguous
 from numtensor.kernels import cpu
-from numtensor.kernels.cuda.abi import SIMULATED, THREADS, TILE, UNROLL
 from numtensor.kernels.cuda.native.intrinsics import INT64, element_type, from_word, load, registers, store
 from numtensor.kernels.cuda.native.target import block, blocks, inline, thread
 from numtensor.kernels.cuda.native.walk import locator
-from numtensor.kernels.functions import scalar_function
-from numtensor.layout import contiguous
+from numtensor.kernels.cuda.runtime.abi import SIMULATED, THREADS, TILE, UNROLL
+from numtensor.kernels.scalar.lookup import scalar_function
 
 
 def _stand_in(name: str, result: str, *operands: str) -> Any:

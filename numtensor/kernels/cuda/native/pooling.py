@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from numtensor.kernels.cuda.abi import BUNDLE
 from numtensor.kernels.cuda.native.intrinsics import element_type, index_type, load, registers, store, word
 from numtensor.kernels.cuda.native.target import grid_thread, grid_threads, inline
 from numtensor.kernels.cuda.native.walk import divider
+from numtensor.kernels.cuda.runtime.abi import BUNDLE
 
 # A row of the table. Each of the first three is followed by its multiplier and its shift.
 # SPAN is from a window's first tap to its last. Taps from LOW to below HIGH count towards a mean.

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from numtensor.kernels.cuda.abi import THREADS, UNROLL, pack_length
 from numtensor.kernels.cuda.native.intrinsics import INT64, element_type, from_word, registers, shared, store
 from numtensor.kernels.cuda.native.packs import reader
 from numtensor.kernels.cuda.native.sets import sqrt
 from numtensor.kernels.cuda.native.target import barrier, block, blocks, inline, thread
 from numtensor.kernels.cuda.native.walk import divider, finder, locator
-from numtensor.kernels.ranges import rescaling
+from numtensor.kernels.cuda.runtime.abi import THREADS, UNROLL, pack_length
+from numtensor.kernels.scalar.ranges import rescaling
 
 
 @inline

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from numtensor.kernels.cuda.abi import COMBINERS
 from numtensor.kernels.cuda.native.faults import failed_elsewhere, report
 from numtensor.kernels.cuda.native.intrinsics import INT64, load, registers, store, type_and_size, word
 from numtensor.kernels.cuda.native.reduce import COMBINE
 from numtensor.kernels.cuda.native.target import grid_thread, grid_threads, inline
 from numtensor.kernels.cuda.native.walk import finder
+from numtensor.kernels.cuda.runtime.abi import COMBINERS
 
 SET, SUM, PROD, AMAX = map(COMBINERS.index, ("set", "sum", "prod", "amax"))
 _larger, _smaller = COMBINE["amax"], COMBINE["amin"]

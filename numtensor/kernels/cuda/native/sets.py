@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numtensor.kernels.cuda.abi import SIMULATED, THREADS, packs_in_flight
 from numtensor.kernels.cuda.native.intrinsics import element_type, index_type, load, registers, shared, store
 from numtensor.kernels.cuda.native.packs import reader, writer
 from numtensor.kernels.cuda.native.target import barrier, block, blocks, inline, thread
 from numtensor.kernels.cuda.native.walk import divider
+from numtensor.kernels.cuda.runtime.abi import SIMULATED, THREADS, packs_in_flight
 
 # In the simulator, `math` would raise for log(0) and give Python's floats.
 exp = np.exp if SIMULATED else inline(lambda x: math.exp(x))

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from numtensor.kernels.cuda.abi import packs_in_flight
 from numtensor.kernels.cuda.native.intrinsics import element_type
 from numtensor.kernels.cuda.native.sets import Steps, add_both, exp, log, over_sets
 from numtensor.kernels.cuda.native.target import inline
+from numtensor.kernels.cuda.runtime.abi import packs_in_flight
 
 
 def forward(name: str, length: int, index: str) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from numtensor.kernels.cuda.abi import SIMULATED, THREADS
+from numtensor.kernels.cuda.runtime.abi import SIMULATED, THREADS
 
 
 @contextlib.contextmanager

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from numtensor.kernels.cuda.abi import THREADS, TILE, UNROLL
 from numtensor.kernels.cuda.native.fused import rounded_function
 from numtensor.kernels.cuda.native.intrinsics import element_type, from_word, load, registers, store, word
 from numtensor.kernels.cuda.native.target import block, blocks, grid_thread, grid_threads, inline, thread
 from numtensor.kernels.cuda.native.walk import row_of_tile
+from numtensor.kernels.cuda.runtime.abi import THREADS, TILE, UNROLL
 from numtensor.kernels.cuda.update_trace import ELEMENTS, NUMBERS, Statement, traced
 
 # Words of a parameter's row, after its first tile. ADDRESSES is the first of those of ELEMENTS.

@@ -1,0 +1,1 @@
+"""Plain values that every layer uses: dtypes, layouts and nested containers."""

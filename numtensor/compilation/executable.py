@@ -1,0 +1,115 @@
+"""Ops as a sequence of kernels over planned memory."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+import textwrap
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from numtensor.compilation.fusion import Group, Kernel, grouped
+from numtensor.compilation.program import Buffer, Op, Ref, Scalar
+from numtensor.compilation.simplify import MAY_RAISE
+from numtensor.core.primitive import Run
+from numtensor.core.tensor import Tensor, allocate
+from numtensor.kernels import BACKENDS
+from numtensor.kernels.planning.fusion import Late, Place
+
+ALIGNMENT = 256
+
+
+def _typed(operand: Ref | Scalar) -> Any:
+    return operand.layout if isinstance(operand, Ref) else operand.dtype
+
+
+def kernel_of(backend: Any, group: Group, raises_late: bool) -> tuple[Run, list[Any]]:
+    """A group's kernel and its arguments. If an earlier op `raises_late`, a write to an input must heed that itself."""
+    first = group.ops[0]
+    is_guarded = raises_late and any(op.out.buffer.is_input for op in group.ops)
+    if kernel := group.kernel or (is_guarded and Kernel([first], {first.out.buffer}, {})):
+        operands = [kernel.totals.get(k) or _typed(each) for k, each in enumerate(kernel.operands)]
+        plan = backend.fused.guarded if is_guarded else backend.fused.fused
+        return plan(kernel.formula, group.frame or first.out.layout, operands, kernel.cost), kernel.operands
+    (op,) = group.ops
+    out, plan = op.out.layout, op.plan
+    if plan is not None and op.draw is not None:
+        run = backend.generate.random(plan.params.distribution, out, plan.params.low, plan.params.high)
+        return run, [op.out, Late(2 * op.draw), Late(2 * op.draw + 1)]
+    if plan is not None:
+        run = plan.run or plan.primitive.kernel(backend, out, plan.operands, plan.params)
+    elif op.name == "cast" and getattr(op.args[0], "layout", op.args[0]).dtype is out.dtype:
+        run = backend.copy.copy(out, getattr(op.args[0], "layout", None))
+    else:
+        run = backend.pointwise.pointwise(op.name, out, list(map(_typed, op.args)), op.cost)
+    return run, [op.out, *op.args]
+
+
+def _arena(uses: Sequence[Sequence[Buffer]]) -> tuple[dict[Buffer, int], int]:
+    """An offset for each buffer, given those that each kernel uses. The last one freed is still in the cache."""
+    last = {buffer: index for index, buffers in enumerate(uses) for buffer in buffers}
+    offsets: dict[Buffer, int] = {}
+    capacities: dict[Buffer, int] = {}
+    free: dict[int, list[int]] = defaultdict(list)
+    size = 0
+    for index, buffers in enumerate(uses):
+        for buffer in buffers:
+            if buffer not in offsets:
+                needed = -(-buffer.layout.nbytes // ALIGNMENT) * ALIGNMENT
+                room = min([each for each in free if free[each] and needed <= each <= 4 * needed], default=needed)
+                capacities[buffer] = room
+                offsets[buffer], size = (free[room].pop(), size) if free[room] else (size, size + room + ALIGNMENT)
+        for buffer in dict.fromkeys(buffers):
+            if last[buffer] == index:
+                free[capacities[buffer]].append(offsets[buffer])
+    return offsets, size
+
+
+class Executable:
+    """Each call gets new outputs and an arena of its own, so calls neither overwrite nor wait for each other."""
+
+    def __init__(
+        self, ops: list[Op], inputs: Sequence[Buffer], outputs: Sequence[Buffer], device: str, fuses_sums: bool
+    ) -> None:
+        self.backend = backend = BACKENDS[device]
+        self.groups = grouped(ops, set(outputs), fuses_sums)
+        self.layouts = [buffer.layout for buffer in outputs]
+        may_raise = (any(op.name in MAY_RAISE for op in group.ops) for group in self.groups)
+        after_check = itertools.accumulate(may_raise, operator.or_)
+        calls = [kernel_of(backend, each, device == "cuda" and after) for each, after in zip(self.groups, after_check)]
+        uses = [[arg.buffer for arg in args if type(arg) is Ref] for _, args in calls]
+        places = {buffer: Place(base, 0) for base, buffer in enumerate([*inputs, *outputs], 2)}
+        self.constants = {buffer: buffer.value for buffers in uses for buffer in buffers if buffer.is_constant}
+        places |= {buffer: Place(0, value._address) for buffer, value in self.constants.items() if value is not None}
+        offsets, self.arena_bytes = _arena([[each for each in buffers if each not in places] for buffers in uses])
+        places |= {buffer: Place(1, offset) for buffer, offset in offsets.items()}
+
+        def placed(arg: Any) -> Any:
+            if type(arg) is Ref:
+                return Place(places[arg.buffer].base, places[arg.buffer].offset + arg.offset)
+            return arg.value if type(arg) is Scalar else arg
+
+        steps = [(run, list(map(placed, args))) for run, args in calls]
+        self.run = backend.replay.sequence(steps)
+
+    def __call__(self, inputs: Sequence[Tensor], late: Sequence[int] = ()) -> list[Tensor]:
+        arena, outputs = self.backend.memory.allocate(self.arena_bytes), list(map(allocate, self.layouts))
+        self.run([0, arena.address, *[x._address for x in inputs], *[y._address for y in outputs]], late)
+        return outputs
+
+    def __str__(self) -> str:
+        names: dict[Any, str] = {}
+        lines = []
+        for group in self.groups:
+            if group.kernel is None:
+                lines.append(f"{group.ops[0]}  # {group.ops[0].out.layout}")
+                continue
+            formula, totals = group.kernel.formula, group.kernel.totals
+            name = names.setdefault((formula, tuple(totals)), f"fused{len(names)}")
+            lines.append(f"{name}({', '.join(map(str, group.kernel.operands))})  # over {group.frame}")
+        for (formula, summed), name in names.items():
+            stores = [f"x{k}[...] {'+=' if k in summed else '='} {value}" for k, value in formula.stores]
+            lines += [f"def {name}({', '.join(f'x{k}' for k in range(len(formula.operands)))}):"]
+            lines += [textwrap.indent(line, "    ") for line in (*formula.lines(), *stores)]
+        return "\n".join([f"# {len(self.groups)} kernels, {self.arena_bytes} bytes of temporaries", *lines])

@@ -1,0 +1,169 @@
+"""Joins pointwise ops, copies and sums over one shape into groups, each of which becomes one kernel."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
+
+from numtensor.base import dtypes
+from numtensor.base.layout import Layout
+from numtensor.compilation.program import Buffer, Op, Ref, Scalar
+from numtensor.compilation.simplify import MAY_RAISE
+from numtensor.kernels.planning.fusion import Formula, Total
+from numtensor.primitives.reductions import MEAN, SUM
+
+MAX_OPERANDS, MAX_OPS = 24, 96
+REACH = 200  # how many kernels an op may move past
+MAX_TOTALS, MIN_TERMS = 4096, 16  # of a sum that is worth fusing
+# These call libm, which would keep a whole loop from vectorising.
+_SCALAR_ONLY = frozenset(
+    ("tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh", "atanh", "erfc", "sinc", "pow", "fmod",
+     "remainder", "floor_divide")
+)  # fmt: skip
+_ORDER: Any = object()  # stands in a family's place, so that no write to an input passes an op that may raise
+
+
+def _frame(op: Op, fuses_sums: bool) -> Layout | None:
+    """The shape and order that an op walks, if it can be fused."""
+    if op.plan is None:
+        return None if op.name in _SCALAR_ONLY and op.out.layout.numel > 16 else op.out.layout
+    if not fuses_sums:
+        return None
+    if op.plan.primitive is SUM or (op.plan.primitive is MEAN and op.out.layout.dtype is dtypes.float32):
+        source, count = op.args[0].layout, op.out.layout.numel
+        if source.dtype.is_floating_point and count <= MAX_TOTALS and source.numel >= MIN_TERMS * count:
+            return source
+    return None
+
+
+@lru_cache(maxsize=4096)
+def _walk(layout: Layout) -> Any:
+    dims = [(size, stride if size > 1 else 0) for size, stride in zip(layout.shape, layout.strides)]
+    return layout.dtype, *itertools.dropwhile(lambda dim: dim[0] == 1, dims)
+
+
+def _key(ref: Ref) -> Any:
+    """Equal for two refs that name the same element at each index of a shape that they broadcast to."""
+    return ref.buffer, ref.offset, _walk(ref.layout)
+
+
+class Group:
+    def __init__(self, op: Op, fuses_sums: bool = False) -> None:
+        self.ops, self.frame = [op], _frame(op, fuses_sums)
+        self.kernel: Kernel | None = None
+        self.reads: dict[Buffer, set[Any]] = defaultdict(set)  # by family
+        for ref in op.reads:
+            self.reads[ref.buffer.family].add(_key(ref))
+        self.writes: dict[Buffer, set[Any]] = defaultdict(set)
+        self.writes[op.out.buffer.family].add(op if op.plan else _key(op.out))
+        if op.name in MAY_RAISE:
+            self.writes[_ORDER].add(op)
+        elif op.out.buffer.is_input:
+            self.reads[_ORDER].add(op)
+
+    def conflicts(self, other: Group) -> set[Buffer]:
+        """The families that keep the two in order."""
+        return (self.writes.keys() & (other.reads.keys() | other.writes.keys())) | (
+            other.writes.keys() & self.reads.keys()
+        )
+
+    def can_join(self, later: Group) -> bool:
+        if self.frame is None or later.frame is None or len(self.ops) + len(later.ops) > MAX_OPS:
+            return False
+        if (self.frame.shape, self.frame.order) != (later.frame.shape, later.frame.order):
+            return False
+        tables = self.reads, self.writes, later.reads, later.writes
+        return all(
+            len(set().union(*(each.get(family, ()) for each in tables))) == 1 for family in self.conflicts(later)
+        )
+
+    def take(self, other: Group, ops: list[Op]) -> None:
+        self.ops = ops
+        for own, theirs in ((self.reads, other.reads), (self.writes, other.writes)):
+            for family, keys in theirs.items():
+                own[family] |= keys
+
+
+def _nearest(group: Group, others: Iterable[Group]) -> Group | None:
+    return next((other for other in itertools.islice(others, REACH) if group.conflicts(other)), None)
+
+
+def grouped(ops: list[Op], needed: set[Buffer], fuses_sums: bool) -> list[Group]:
+    """Each op first sinks into the first kernel that must follow it; each kernel then rises into the last before it."""
+    readers: dict[Buffer, set[Op]] = defaultdict(set)
+    for op in ops:
+        for ref in op.reads:
+            readers[ref.buffer].add(op)
+
+    def fits(earlier: Group, later: Group) -> bool:
+        return (
+            earlier.can_join(later) and len(Kernel(earlier.ops + later.ops, needed, readers).operands) <= MAX_OPERANDS
+        )
+
+    sunk: list[Group] = []
+    for op in reversed(ops):
+        group = Group(op, fuses_sums)
+        after = group.frame and _nearest(group, reversed(sunk))
+        if after and fits(group, after):
+            after.take(group, group.ops + after.ops)
+        else:
+            sunk.append(group)
+    risen: list[Group] = []
+    for group in reversed(sunk):
+        before = group.frame and _nearest(group, reversed(risen))
+        if before and fits(before, group):
+            before.take(group, before.ops + group.ops)
+        else:
+            risen.append(group)
+    for group in risen:
+        group.kernel = Kernel(group.ops, needed, readers) if len(group.ops) > 1 else None
+    return risen
+
+
+class Kernel:
+    """The formula of some ops, and its operands. A value that nothing else reads never reaches memory."""
+
+    def __init__(self, ops: list[Op], needed: set[Buffer], readers: dict[Buffer, set[Op]]) -> None:
+        self.operands: list[Ref | Scalar] = []
+        self.totals: dict[int, Total] = {}
+        slots: dict[Any, int] = {}
+        values: dict[Any, str] = {}
+        uniform: list[int] = []
+        loads: list[int] = []
+        statements: list[tuple[str, str, tuple[str, ...]]] = []
+        stores: dict[int, str] = {}
+
+        def slot(key: Any, operand: Ref | Scalar) -> int:
+            if key not in slots:
+                slots[key] = len(self.operands)
+                self.operands.append(operand)
+            return slots[key]
+
+        def value(arg: Ref | Scalar) -> str:
+            key = _key(arg) if isinstance(arg, Ref) else repr(arg)
+            if key not in values:
+                is_uniform = isinstance(arg, Scalar) or (arg.layout.span == 1 and key not in written)
+                (uniform if is_uniform else loads).append(slot(key, arg))
+                values[key] = f"x{slots[key]}"
+            return values[key]
+
+        inside, written = set(ops), {_key(op.out) for op in ops}
+        for op in ops:
+            args, out = tuple(map(value, op.args)), op.out
+            if op.plan is not None:
+                source, summed = op.args[0].layout, op.plan.params[0]
+                kept = source.resized(1 if dim in summed else size for dim, size in enumerate(source.shape))
+                divisor = source.numel // kept.numel if op.plan.primitive is MEAN else 1
+                stores[slot(op, out)], self.totals[slots[op]] = args[0], Total(kept, divisor)
+                continue
+            values[_key(out)] = f"t{len(statements)}"
+            statements.append((op.name, out.layout.dtype.name, args))
+            buffer = out.buffer
+            if buffer in needed or buffer.family.is_written or not inside.issuperset(readers[buffer]):
+                stores[slot(_key(out), out)] = values[_key(out)]
+        names = tuple((each.layout.dtype if isinstance(each, Ref) else each.dtype).name for each in self.operands)
+        self.formula = Formula(names, tuple(uniform), tuple(loads), tuple(statements), tuple(stores.items()))
+        self.cost = sum(op.cost for op in ops if op.cost > 1) + len(ops) // 4

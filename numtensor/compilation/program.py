@@ -1,0 +1,129 @@
+"""A trace in terms of memory. Views are gone: an operand is a place in a buffer."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from numtensor.autograd.custom import attach
+from numtensor.base.dtypes import Number, dtype
+from numtensor.base.layout import Layout
+from numtensor.core.primitive import Plan, Primitive
+from numtensor.core.tensor import Tensor
+from numtensor.history.mutation import copy_, restride_, set_data
+from numtensor.primitives.pointwise import Pointwise
+from numtensor.primitives.views import COPY, FULL, OVERWRITE
+from numtensor.transforms.functionalize import ViewCopy
+from numtensor.transforms.graph import Step, Variable
+
+
+class Buffer:
+    """The memory of one op's result, or of a tensor from outside."""
+
+    def __init__(self, name: str, layout: Layout, is_input: bool = False) -> None:
+        self.name, self.layout, self.is_input = name, layout, is_input
+        self.value: Tensor | None = None  # of a constant
+        self.is_constant = False
+        self.family = self  # inputs with one storage have one, and may overlap
+        self.is_written = False  # of a family: after it was made
+        self.escapes = False  # the caller gets it
+        self.is_saved = False  # a backward pass reads it, after the caller may have changed what escaped
+
+
+class Ref(NamedTuple):
+    buffer: Buffer
+    layout: Layout
+    offset: int = 0  # bytes
+
+    def __str__(self) -> str:
+        if self.layout is self.buffer.layout and not self.offset:
+            return self.buffer.name
+        start = f", offset={self.offset // self.layout.dtype.itemsize}" if self.offset else ""
+        return f"view({self.buffer.name}, {list(self.layout.shape)}, strides={list(self.layout.strides)}{start})"
+
+
+class Scalar(NamedTuple):
+    """A number that a pointwise op takes in a given dtype."""
+
+    value: Number
+    dtype: dtype
+
+    def __str__(self) -> str:
+        return repr(self.value)
+
+
+@dataclass(eq=False)
+class Op:
+    """Without a `plan` it is pointwise: `name` is its scalar function, and "cast" is any copy."""
+
+    name: str
+    out: Ref
+    args: list[Any]
+    plan: Plan | None = None
+    cost: int = 1
+    draw: int | None = None  # which of the call's random draws it is
+
+    @property
+    def reads(self) -> list[Ref]:
+        return [arg for arg in self.args if type(arg) is Ref]
+
+    def __str__(self) -> str:
+        params = [] if self.plan is None or self.plan.params is None else [repr(self.plan.params)]
+        return f"{self.out} = {self.name}({', '.join([*map(str, self.args), *params])})"
+
+
+class Lowering:
+    """Turns steps into ops. `refs` says where each variable's value lies at that point."""
+
+    def __init__(self, draws: list[int]) -> None:
+        self.draws = {step: number for number, step in enumerate(draws)}
+        self.refs: dict[Variable, Ref] = {}
+        self._count = 0
+
+    def new(self, variable: Variable, is_input: bool = False) -> Ref:
+        buffer = Buffer(variable.name, variable.layout, is_input)
+        return self.refs.setdefault(variable, Ref(buffer, variable.layout))
+
+    def lower(self, steps: list[Step]) -> list[Op]:
+        ops: list[Op] = []
+        for function, operands, params, out, _ in steps:
+            args: list[Any] = [self.refs[each] if isinstance(each, Variable) else each for each in operands]
+            if isinstance(function, Primitive):
+                ops += self._primitive(function, args, params, out)
+            elif function is copy_:
+                ops += self._write(*args[:2])
+            elif function is attach:
+                self.refs.update(zip(out, [args[1 + place] for place in args[0].outputs]))
+            elif function is set_data:
+                self.refs[operands[0]] = args[1]
+            else:
+                assert function is restride_, function
+                self.refs[operands[0]] = args[0]._replace(layout=params)
+            self._count += 1
+        return ops
+
+    def _primitive(self, primitive: Primitive, args: list[Any], params: Any, out: Variable) -> list[Op]:
+        operands = [arg.layout if type(arg) is Ref else type(arg) for arg in args]
+        plan = (primitive.view if isinstance(primitive, ViewCopy) else primitive).plan((params, *operands))
+        if plan.primitive.is_view:
+            view = Ref(args[0].buffer, plan.layout, args[0].offset + plan.offset)
+            if not primitive.is_view:
+                return [Op("cast", self.new(out), [view])]
+            self.refs[out] = view
+            return []
+        if isinstance(primitive, Pointwise):
+            typed = [x if type(x) is Ref else Scalar(x, to) for x, to in zip(args, primitive.operand_dtypes(operands))]
+            return [Op(primitive.name, self.new(out), typed, cost=primitive.cost)]
+        if primitive in (COPY, OVERWRITE, FULL):
+            return [Op("cast", self.new(out), [Scalar(args[0], plan.layout.dtype) if primitive is FULL else args[-1]])]
+        return [Op(primitive.name, self.new(out), args, plan, draw=self.draws.get(self._count))]
+
+    def _write(self, target: Ref, value: Any) -> list[Op]:
+        target.buffer.family.is_written = True
+        if type(value) is not Ref:
+            return [Op("cast", target, [Scalar(value, target.layout.dtype)])]
+        if value.buffer.family is not target.buffer.family:
+            return [Op("cast", target, [value])]
+        layout = value.layout.dense()
+        aside = Ref(Buffer(f"w{self._count}", layout), layout)
+        return [Op("cast", aside, [value]), Op("cast", target, [aside])]

@@ -1,0 +1,141 @@
+"""Removes work: constants are found, and repeated ops, needless copies and dead ops go."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from numtensor.base import dtypes
+from numtensor.base.dtypes import Number, dtype
+from numtensor.base.layout import contiguous
+from numtensor.compilation.program import Buffer, Op, Ref, Scalar
+from numtensor.interop.exchange import peek
+from numtensor.primitives.views import full
+
+MAX_MASK_BYTES = 16 << 20  # that are spent on computing constant masks, to look at their values
+# They check values, and so must run even if nothing reads their result.
+MAY_RAISE = frozenset(
+    ("check_range", "gather", "pick_labelled", "require", "scatter", "solve", "solve_triangular", "cholesky")
+)
+
+
+def _rounded(scalar: Scalar, to: dtype) -> Number:
+    """The value that a tensor holds when it is filled with a number."""
+    return peek(full(contiguous((), scalar.dtype, "cpu"), scalar.value).to(to))[0].item()
+
+
+class Simplifier:
+    """Takes the ops in order, once all writes and all escaping buffers are known."""
+
+    def __init__(self, compute: Callable[[Op], None]) -> None:
+        self._compute, self._mask_bytes = compute, 0
+        self._moved: dict[Buffer, tuple[Buffer, int]] = {}
+        self._makers: dict[Buffer, Op] = {}  # of constants
+        self._versions: Counter[Buffer] = Counter()
+        self._results: dict[Any, Buffer] = {}
+        self._fills: dict[Buffer, Any] = {}  # constants with one value throughout
+
+    def final(self, ref: Ref) -> Ref:
+        buffer, offset = self._moved.get(ref.buffer, (ref.buffer, 0))
+        return Ref(buffer, ref.layout, ref.offset + offset)
+
+    def simplified(self, ops: Iterable[Op]) -> list[Op]:
+        kept = []
+        made: set[Buffer] = set()
+        for op in ops:
+            op.args = [self.final(arg) if type(arg) is Ref else arg for arg in op.args]
+            out = op.out.buffer
+            is_constant = op.draw is None and all(ref.buffer.is_constant for ref in op.reads)
+            if op.plan is None:
+                self._simplify_pointwise(op)
+            if not op.out.layout.numel:
+                continue
+            if out.family.is_written:
+                self._versions[out.family] += 1
+            elif is_constant and not out.escapes:
+                out.is_constant = True
+                if op.name == "cast" and type(op.args[0]) is Scalar:
+                    self._fills[out] = _rounded(op.args[0], out.layout.dtype)
+                if self._is_repeat(op):
+                    continue
+                self._makers[out] = op
+                if out.layout.dtype is dtypes.bool and self._mask_bytes < MAX_MASK_BYTES:
+                    self._look_at_mask(out)
+            elif self._is_needless_copy(op, made) or self._is_repeat(op):
+                continue
+            kept.append(op)
+            if not out.is_constant:
+                made.add(out)
+        return kept
+
+    def _look_at_mask(self, mask: Buffer) -> None:
+        """A backward pass makes masks of what was dropped, and a constant one often turns out to drop nothing."""
+        wanted = [mask]
+        while wanted:
+            op = self._makers[wanted[-1]]
+            missing = [ref.buffer for ref in op.reads if ref.buffer.value is None and ref.buffer in self._makers]
+            if missing:
+                wanted.append(missing[0])
+                continue
+            self._mask_bytes += wanted.pop().layout.nbytes
+            if self._mask_bytes > MAX_MASK_BYTES:
+                return
+            self._compute(op)
+        assert mask.value is not None
+        values = peek(mask.value)[0]
+        if values.all() or not values.any():
+            self._fills[mask] = bool(values.all())
+
+    def _simplify_pointwise(self, op: Op) -> None:
+        for place, arg in enumerate(op.args):
+            if type(arg) is Ref and arg.buffer in self._fills:
+                op.args[place] = Scalar(self._fills[arg.buffer], arg.layout.dtype)
+        if op.name == "where" and type(op.args[0]) is Scalar:
+            op.name, op.args = "cast", [op.args[1 if op.args[0].value else 2]]
+        for place in {"mul": (0, 1), "div": (1,)}.get(op.name, ()):
+            if type(op.args[place]) is Scalar and op.args[place].value == 1:
+                op.name, op.args = "cast", [op.args[1 - place]]
+                break
+
+    def _is_needless_copy(self, op: Op, made: set[Buffer]) -> bool:
+        source, out = op.args[0] if op.name == "cast" else None, op.out
+        if type(source) is not Ref or source.buffer.family.is_written:
+            return False
+        alike = (source.layout.shape, source.layout.dtype) == (out.layout.shape, out.layout.dtype)
+        if not (alike and source.layout.has_strides(out.layout.strides)):
+            return False
+        if out.buffer.is_saved and (source.buffer.is_input or source.buffer.escapes):
+            return False
+        if out.buffer.escapes:  # then it can only take over a whole buffer that nobody else gets
+            whole = source.buffer.layout.numel == out.layout.numel
+            if source.buffer.escapes or source.buffer.is_saved or source.buffer not in made or not whole:
+                return False
+            source.buffer.escapes = True
+        source.buffer.is_saved |= out.buffer.is_saved
+        self._moved[out.buffer] = source.buffer, source.offset
+        return True
+
+    def _is_repeat(self, op: Op) -> bool:
+        if op.draw is not None:
+            return False
+        args = [(arg, self._versions[arg.buffer.family]) if type(arg) is Ref else repr(arg) for arg in op.args]
+        key = (op.plan or op.name, op.out.layout, *(sorted(args, key=hash) if op.name in ("add", "mul") else args))
+        first = self._results.setdefault(key, op.out.buffer)
+        if first is op.out.buffer or first.is_constant != op.out.buffer.is_constant:
+            return False
+        if op.out.buffer.escapes or (op.out.buffer.is_saved and first.escapes):
+            return False
+        first.is_saved |= op.out.buffer.is_saved
+        self._moved[op.out.buffer] = first, 0
+        return True
+
+
+def without_dead_ops(ops: list[Op], needed: set[Buffer]) -> list[Op]:
+    """`needed` starts with the buffers that are read afterwards, and gains those that the living ops read."""
+    living = []
+    for op in reversed(ops):
+        if op.out.buffer in needed or op.out.buffer.is_input or op.name in MAY_RAISE:
+            needed.update(ref.buffer for ref in op.reads)
+            living.append(op)
+    return living[::-1]

@@ -1,0 +1,60 @@
+"""Where tensors live. A Layout holds the device as the name of its back end."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numtensor.kernels import BACKENDS
+
+_KINDS = ("cpu", "cuda")
+
+
+class device:
+    """A device, such as `device("cpu")` or `device("cuda", 0)`."""
+
+    __slots__ = ("index", "type")
+
+    def __init__(self, type: str | int | device, index: int | None = None) -> None:
+        if isinstance(type, int):
+            type = f"cuda:{type}"
+        if not isinstance(type, (str, device)):
+            raise TypeError(f"device: expected a name such as 'cpu', got {type!r}")
+        kind, colon, number = str(type).partition(":")
+        if kind not in _KINDS or (colon and (index is not None or not number.isdecimal())) or (index or 0) < 0:
+            raise RuntimeError(f"device: {type!r} names no device; use 'cpu', 'cuda' or 'cuda:0'")
+        self.type: str = kind
+        self.index: int | None = int(number) if colon else index
+
+    def __str__(self) -> str:
+        return self.type if self.index is None else f"{self.type}:{self.index}"
+
+    def __repr__(self) -> str:
+        return f"device(type={self.type!r}{'' if self.index is None else f', index={self.index}'})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, device) and (self.type, self.index) == (other.type, other.index)
+
+    def __hash__(self) -> int:
+        return hash((self.type, self.index))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return device, (self.type, self.index)
+
+
+def resolve(given: Any, default: str = "cpu") -> str:
+    """The back end that a `device=` argument names."""
+    if given is None:
+        return default
+    named = device(given)
+    if named.type == "cuda":
+        BACKENDS["cuda"].device.gpu()  # it raises if there is none
+        if named.index:
+            raise RuntimeError(
+                f"device '{named}' is not available, since a process uses one GPU; "
+                f"set CUDA_VISIBLE_DEVICES={named.index} and use 'cuda'"
+            )
+    return named.type
+
+
+def of_backend(name: str) -> device:
+    return device(name, None if name == "cpu" else 0)

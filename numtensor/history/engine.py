@@ -1,0 +1,225 @@
+"""The backward pass: nodes run from the newest to the oldest, each once all its gradient has arrived."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from heapq import heapify, heappop, heappush
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from numtensor.base.layout import Layout
+from numtensor.core.primitive import Values
+from numtensor.core.state import observed, state, switched
+from numtensor.core.tape import NOTHING, Node
+from numtensor.core.tensor import Tensor
+from numtensor.history.masks.masked import Masked, as_tensor, cleaned, mask_of, masked, summed_to
+from numtensor.history.masks.rules import after_hooks, pull_back
+from numtensor.history.masks.sparse import added
+from numtensor.history.saved import saved_values
+from numtensor.primitives.reductions import sum_to
+from numtensor.primitives.views import cast, clone
+
+_TIME = attrgetter("time")
+
+
+def leading_to(roots: Sequence[Node], targets: Collection[Node]) -> set[Node]:
+    """The nodes on a path from a root to a target."""
+    return _on_paths(_reached(roots, targets, ())[0], targets)
+
+
+def _reached(roots: Sequence[Node], targets: Collection[Node], cut: Collection[Node]) -> tuple[list[Node], bool]:
+    """The nodes that are young enough to lead to a target, and whether any path misses the targets."""
+    oldest = min(map(_TIME, targets)) if targets else 0
+    seen, found, strays = {None, *roots, *cut}, list(roots), bool(cut)
+    for node in found:
+        edges: Any = node.edges
+        if not any(edges) and node not in targets:
+            strays = True
+        for edge in edges:
+            if edge in seen:
+                continue
+            if edge.time < oldest:
+                strays = True
+            else:
+                seen.add(edge)
+                found.append(edge)
+    return found, strays
+
+
+def _on_paths(nodes: list[Node], targets: Collection[Node]) -> set[Node]:
+    needed = set(targets)
+    for node in sorted(nodes, key=_TIME):
+        if not needed.isdisjoint(node.edges):
+            needed.add(node)
+    return needed
+
+
+class PausedPass(NamedTuple):
+    """A backward pass while the user's code runs at `node`."""
+
+    node: Node
+    gradients: dict[Node, Any]  # of the nodes that have yet to run
+    queue: list[tuple[int, Node]]
+    results: dict[Node, Any]
+    exposed: list[Any] | None
+
+    def take_if_whole(self, wanted: Node) -> Tensor | None:
+        """Takes a node's gradient out of the pass, if no more of it can arrive."""
+        if wanted in self.results:
+            return self.results.pop(wanted)
+        # Leaves are old, so they wait in the queue until the end. Among themselves they keep their order.
+        is_waiting_leaf = wanted.plan is None and self.node.plan is not None and wanted in self.gradients
+        if not is_waiting_leaf or self._leads_to(wanted):
+            return None
+        self.queue.remove((-wanted.time, wanted))
+        heapify(self.queue)
+        g = self.gradients.pop(wanted)
+        if wanted.hooks:
+            g = _run_hooks(wanted, g, self.exposed)
+        return cleaned(g if type(g) is Tensor else masked(as_tensor(g), mask_of(g), True))
+
+    def _leads_to(self, leaf: Node) -> bool:
+        found = [self.node, *self.gradients]
+        seen: set[Node | None] = {None, *found}
+        for node in found:
+            if leaf in node.edges:
+                return True
+            found += [edge for edge in set(node.edges) if edge is not None and edge not in seen]
+            seen.update(node.edges)
+        return False
+
+
+def run_backward(
+    roots: Sequence[tuple[Node, Tensor | Masked]],
+    targets: Collection[Node] | None,
+    retain_graph: bool,
+    create_graph: bool,
+    cut: Collection[Node] = (),
+    exposed: list[Any] | None = None,
+    horizon: int = 0,
+    keeps_masks: bool = False,
+    on_grad_access: Callable[[PausedPass, Tensor], None] | None = None,
+) -> dict[Node, Any]:
+    """The gradients of `targets`, or with None of every node that has a tensor for its `.grad`.
+
+    No gradient flows into the nodes in `cut`. Nodes older than `horizon` pass none on. `exposed` collects
+    the storages that hooks have seen. With `keeps_masks` a result may be `Masked`, for a pass that is part of another.
+    `on_grad_access` is called before a hook reads or sets a tensor's `.grad`.
+    """
+    edges: Values
+    grads: Values
+    edges, grads = zip(*roots) if roots else ((), ())
+    needed: Any = None
+    if targets is not None:
+        reached, strays = _reached(edges, targets, cut)
+        if strays:
+            needed = _on_paths(reached, targets)
+            needed.add(None)
+            edges = _among(edges, needed)
+        del reached
+    in_place = not create_graph and state.level is None and not observed
+    gradients: dict[Node, Any] = {}
+    queue: list[tuple[int, Node]] = []
+    results: dict[Node, Any] = {}
+    was_enabled = state.grad_enabled
+    try:
+        state.grad_enabled = create_graph
+        while True:
+            position = -1
+            for grad in grads:  # making a zip would take longer than the loop
+                position += 1
+                if grad is None or (edge := edges[position]) is None:
+                    continue
+                if isinstance(grad, Tensor):
+                    if grad._layout is not edge.layout:
+                        grad = _fitted(grad, edge.layout)
+                elif type(grad) is Masked:
+                    grad = _masked_and_fitted(grad, edge)
+                if edge in gradients:
+                    gradients[edge] = added(gradients[edge], grad, in_place)
+                else:
+                    gradients[edge] = grad
+                    heappush(queue, (-edge.time, edge))
+            if not queue:
+                return results
+            node = heappop(queue)[1]
+            g, plan = gradients.pop(node), node.plan
+            edges, grads = node.edges, ()
+            if node.hooks:
+                paused = PausedPass(node, gradients, queue, results, exposed)
+                with switched(on_grad_access=on_grad_access and partial(on_grad_access, paused)):
+                    g = _run_hooks(node, g, exposed)
+            if node.tensor is not None if targets is None else node in targets:
+                if type(g) is not Tensor:
+                    g = masked(as_tensor(g), mask_of(g), True)
+                results[node] = g if keeps_masks else cleaned(g)
+            if plan is None or node.time < horizon:
+                continue
+            if needed is not None and not needed.issuperset(edges):
+                edges = _among(edges, needed)
+            if not any(edges):
+                continue
+            saved = () if node.saved is NOTHING else saved_values(node, create_graph, edges)
+            if type(g) is Tensor and not plan.drops:
+                grads = plan.primitive.vjp(plan, g, saved, edges)
+            elif type(g) is dict and on_grad_access:  # the results of a Function, such as a module's backward hook
+                paused = PausedPass(node, gradients, queue, results, exposed)
+                with switched(on_grad_access=partial(on_grad_access, paused)):
+                    grads = pull_back(plan, g, saved, edges, in_place)
+            else:
+                grads = pull_back(plan, g, saved, edges, in_place)
+            if saved and not retain_graph:
+                node.saved = node.token = None
+            g = saved = grad = None  # type: ignore[assignment]
+            if observed:
+                for observer in state.observers:
+                    observer.differentiated(node, grads if observer.traces else list(map(cleaned, grads)))
+    finally:
+        state.grad_enabled = was_enabled  # no call, so Ctrl-C cannot come first
+
+
+def _fitted(grad: Tensor, layout: Layout) -> Tensor:
+    """Undoes broadcasting and casts."""
+    has = grad._layout
+    if has.device != layout.device:
+        raise RuntimeError(
+            f"backward: a tensor on {layout.device} got a gradient on {has.device}; move the gradient with .to()"
+        )
+    if has.shape != layout.shape:
+        grad = sum_to(grad, layout.shape)
+    return grad if has.dtype is layout.dtype else cast(grad, layout.dtype)
+
+
+def _masked_and_fitted(grad: Masked, edge: Node) -> Any:
+    """The mask of a gradient that goes no further is applied, and never computed if nothing is to be cleaned."""
+    value, layout = grad.value, edge.layout
+    if not edge.edges:
+        return _fitted(cleaned(grad), layout) if isinstance(value, Tensor) else value
+    if not isinstance(value, Tensor) or value._layout is layout:
+        return grad
+    if value._layout.shape != layout.shape:
+        grad = summed_to(grad, layout.shape)
+    fitted = _fitted(grad.value, layout)
+    return grad if fitted is grad.value else Masked(fitted, grad.mask, grad.is_clean)
+
+
+def _among(edges: Sequence[Node | None], needed: set[Node | None]) -> Values:
+    return [edge if edge in needed else None for edge in edges]
+
+
+def _run_hooks(node: Node, gradient: Any, exposed: list[Any] | None) -> Any:
+    g = given = clone(as_tensor(gradient))  # a hook may write to it, and other nodes share it
+    for hook in list((node.hooks or {}).values()):
+        result = hook(g)
+        if result is not None:
+            if not isinstance(result, Tensor):
+                raise TypeError(f"register_hook: a hook returns a tensor or None, not {type(result).__name__}")
+            if (result._layout.shape, result._layout.dtype) != (g._layout.shape, g._layout.dtype):
+                raise RuntimeError(f"register_hook: a hook turned a gradient like {g._layout} into {result._layout}")
+            if result._layout.device != g._layout.device:
+                raise RuntimeError(f"register_hook: a hook must leave the gradient on {g._layout.device}")
+        if exposed is not None:
+            exposed += [each._storage for each in (g, result) if each is not None]
+        g = g if result is None else result
+    return after_hooks(gradient, g, is_changed=g is not given or given._storage.version > 0)

@@ -1,0 +1,221 @@
+"""A tensor's own part in autograd: `requires_grad`, `.grad` and hooks."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from typing import Any
+
+from numtensor.core.dispatch import current, make_base
+from numtensor.core.level import Hook, Level
+from numtensor.core.state import effect, observed, state, switched, tick
+from numtensor.core.tape import Node, leaf_node, retaining
+from numtensor.core.tensor import Tensor
+from numtensor.history.aliasing import family_of
+from numtensor.history.mutation import update, update_in_memory
+from numtensor.primitives.pointwise import ADD
+from numtensor.primitives.views import COPY, clone, detach
+
+_accumulating = threading.RLock()  # threads may share a leaf, and a large addition releases the GIL
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: globals().update(_accumulating=threading.RLock()))
+
+
+def requires_grad(tensor: Tensor) -> bool:
+    """Whether ops on this tensor are recorded."""
+    return current(tensor)._node is not None
+
+
+def is_leaf(tensor: Tensor) -> bool:
+    """Whether no recorded op made this tensor."""
+    node = current(tensor)._node
+    return node is None or not node.edges
+
+
+def grad_fn(tensor: Tensor) -> Node | None:
+    """The node of the op that made this tensor."""
+    return None if is_leaf(tensor) else current(tensor)._node
+
+
+def requires_grad_(tensor: Tensor, requires_grad: bool = True) -> Tensor:
+    """Start or stop recording ops on this leaf."""
+    own = current(tensor)
+    if not isinstance(requires_grad, bool):
+        raise TypeError(f"requires_grad_: expected a bool, got {type(requires_grad).__name__}")
+    if requires_grad and not own._layout.dtype.is_floating_point:
+        raise RuntimeError(f"requires_grad_: only float tensors have gradients, not {own._layout.dtype.name}")
+    if not requires_grad and not is_leaf(own):
+        raise RuntimeError("requires_grad_: only a leaf can stop requiring a gradient; use detach()")
+    set_leaf(tensor, requires_grad)
+    if own is not tensor:
+        own._node = own._node or tensor._node if requires_grad else None
+    return tensor
+
+
+@effect
+def set_leaf(tensor: Tensor, wanted: bool) -> None:
+    if not wanted:
+        tensor._node = None
+    elif tensor._node is None:
+        if tensor._base is not None:
+            family = family_of(tensor._base)
+            if family._leaf_views is None:
+                family._leaf_views = weakref.WeakValueDictionary()
+            family._leaf_views[id(tensor)] = tensor
+            make_base(tensor)
+        tensor._node = tensor._leaf = tensor._leaf or leaf_node(tensor)
+
+
+def variable(tensor: Tensor) -> Tensor:
+    """A copy to differentiate by and write to. It keeps the history and the tangents of `tensor`."""
+    return clone(tensor if requires_grad(tensor) else requires_grad_(clone(tensor)))
+
+
+def detach_(tensor: Tensor) -> Tensor:
+    """Drop this tensor's history in place."""
+    own = current(tensor)
+    if own._base is not None:
+        raise RuntimeError("detach_: a view cannot be detached in place; use detach()")
+    if own._level is not state.level or own._source is not None:
+        raise RuntimeError("detach_: a tensor from outside a transform cannot be detached inside it; use detach()")
+    if own._level is not None:
+        cut = detach(own)
+        own._inner, own._tangent = cut._inner, None
+    set_leaf(own, False)
+    return tensor
+
+
+def read_grad(tensor: Tensor) -> Tensor | None:
+    """The gradient that `backward` has accumulated, or None."""
+    if state.on_grad_access is not None:
+        state.on_grad_access(tensor)
+    return get_grad(tensor) if observed else tensor._grad
+
+
+def assign_grad(tensor: Tensor, grad: Tensor | None) -> None:
+    if state.on_grad_access is not None:
+        state.on_grad_access(tensor)
+    set_grad(tensor, grad)
+
+
+@effect
+def get_grad(tensor: Tensor) -> Tensor | None:
+    return tensor._grad
+
+
+@effect
+def set_grad(tensor: Tensor, grad: Tensor | None) -> None:
+    if grad is not None:
+        if not isinstance(grad, Tensor):
+            raise TypeError(f"grad: expected a tensor or None, got {type(grad).__name__}")
+        own, given = tensor._layout, grad._layout
+        if (own.shape, own.dtype, own.device) != (given.shape, given.dtype, given.device):
+            raise RuntimeError(f"grad: a tensor like {own} on {own.device} cannot take {given} on {given.device}")
+        grad = current(grad)
+        check_can_hold(tensor, grad)
+        if grad._level is not None and grad._level is not tensor._level:
+            grad._level.given_grads.append(tensor)
+    tensor._grad = grad
+
+
+def can_hold(tensor: Tensor, grad: Tensor) -> bool:
+    """False if `grad` differs between the samples of a vmap that `tensor` is outside of."""
+    while grad._level is not None and grad._level is not tensor._level:
+        if grad._level.is_batched(grad) and (tensor._level is None or grad._level not in tensor._level.chain):
+            return False
+        grad = grad._inner
+    return True
+
+
+def check_can_hold(tensor: Tensor, grad: Tensor) -> None:
+    if grad._level is not None and not can_hold(tensor, grad):
+        raise RuntimeError(
+            "backward: under vmap each sample has its own gradient, and the `.grad` of a tensor from outside "
+            "holds only one. Use autograd.grad or func.grad, or name the sample's own leaves in `inputs=`."
+        )
+
+
+def unwrap_given_grads(level: Level) -> None:
+    """Take the wrappers of `level`, which is still running, off the `.grad` of tensors from outside."""
+    for tensor in level.given_grads:
+        if tensor._grad is not None and tensor._grad._level is level:
+            inner = current(tensor._grad)._inner
+            with switched(level=level.parent):
+                set_grad(tensor, inner)
+
+
+@effect
+def accumulate_grad(tensor: Tensor, grad: Tensor, may_keep: bool) -> None:
+    """Add to `.grad`, which is always dense, writable and the tensor's own."""
+    with _accumulating:
+        old, layout = get_grad(tensor) if observed else tensor._grad, tensor._layout
+        if old is None:
+            keep = may_keep and grad._level is None and grad._layout.has_strides(layout.dense().strides)
+            if keep and grad._base is not None:
+                keep = grad._base._layout.numel == layout.numel  # a slice would keep more memory alive
+                grad = detach(grad)
+            set_grad(tensor, grad if keep else COPY(grad, params=(layout.dtype, layout.order)))
+        elif state.grad_enabled:
+            set_grad(tensor, old + grad)
+        elif not update_in_memory(ADD, old, grad):
+            update("backward", old, ADD, grad)
+
+
+def _node_of(op: str, tensor: Tensor) -> Node:
+    node = current(tensor)._node
+    if node is None:
+        raise RuntimeError(f"{op}: this tensor does not require a gradient; call requires_grad_() on it or its sources")
+    return node
+
+
+def retain_grad(tensor: Tensor) -> None:
+    """Let each backward pass through this tensor add to its `.grad`, although it is no leaf."""
+    _retain(_node_of("retain_grad", tensor), tensor)
+    own = current(tensor)
+    while own._level is not None and (own := own._inner)._node is not None:  # it is what the transform returns
+        _retain(own._node, own)
+
+
+def _retain(node: Node, tensor: Tensor) -> None:
+    if node.tensor is None:
+        node.tensor = weakref.ref(tensor)
+        retaining.add(node)
+
+
+def retains_grad(tensor: Tensor) -> bool:
+    node = current(tensor)._node
+    return node is not None and node.tensor is not None and not is_leaf(tensor)
+
+
+class RemovableHandle:
+    """Takes a hook off again, by `remove()` or at the end of a `with` block."""
+
+    def __init__(self, *registries: dict[int, Any]) -> None:
+        self.registries, self.id = registries, tick()
+
+    def remove(self) -> None:
+        for hooks in self.registries:
+            hooks.pop(self.id, None)
+
+    def __enter__(self) -> RemovableHandle:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.remove()
+
+
+def register_hook(tensor: Tensor, hook: Hook) -> RemovableHandle:
+    """Call `hook(gradient)` in each backward pass. A tensor that it returns replaces the gradient."""
+    found, own = [(_node_of("register_hook", tensor), hook)], current(tensor)
+    while own._level is not None and own._inner._node is not None:  # each level has a tape of its own
+        if (below := own._level.hook_below(own, found[-1][1])) is None:
+            break
+        found.append((own._inner._node, below))
+        own = own._inner
+    handle = RemovableHandle()
+    for node, each in dict(reversed(found)).items():
+        node.hooks = node.hooks if node.hooks is not None else {}
+        node.hooks[handle.id] = each
+        handle.registries += (node.hooks,)
+    return handle

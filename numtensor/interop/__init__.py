@@ -1,0 +1,1 @@
+"""The border with other libraries: NumPy, DLPack and MPI."""

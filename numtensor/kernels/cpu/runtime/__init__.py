@@ -1,0 +1,1 @@
+"""What the CPU's kernels run on: their cache, memory, threads and launcher."""

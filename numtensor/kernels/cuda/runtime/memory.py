@@ -1,0 +1,154 @@
+"""Device memory. Freed blocks are kept for reuse, because the driver's allocator waits for the GPU.
+
+All work is on one stream, so a block can be lent again at once: whatever uses it next runs after its last user.
+
+A freed block goes to the shelf for its size, and a loop with fixed sizes soon needs nothing else. A pool grows
+freely up to `HEADROOM` times the most that was ever in use. Beyond that it first sweeps its shelves into a heap, which
+merges and splits blocks, and then gives unused segments back to the driver.
+"""
+
+from __future__ import annotations
+
+import threading
+from functools import lru_cache
+from typing import Protocol
+
+from numtensor.base.interrupts import uninterrupted
+from numtensor.errors import OutOfMemoryError
+from numtensor.kernels.cpu.runtime import cache, cpython
+from numtensor.kernels.cuda.runtime.abi import SIMULATED
+from numtensor.kernels.cuda.runtime.device import gpu
+from numtensor.kernels.cuda.runtime.heap import Heap
+from numtensor.kernels.cuda.runtime.recording import active
+
+SMALLEST_STEP = 9  # blocks are multiples of 512 bytes
+LARGEST_STEP = 25  # and waste less than 32 MiB
+LARGE = 1 << 20  # smaller blocks have a heap of their own, so that none of them pins a large segment
+HEADROOM = 1.75  # with the eighth that rounding can add, under twice
+ALWAYS_ALLOWED = 64 << 20  # bytes that are not worth a sweep
+
+
+class Block(Protocol):
+    """The storage of a tensor. Machine code makes it, and shelves it again when the last user is gone."""
+
+    address: int
+    version: int  # the time of the last write
+    level: None
+    sharing: None  # watching another library's writes would wait for the GPU
+
+
+def _take(shelf: list[int]) -> Block | None:
+    """A block from the shelf, if it has one. It replaces itself with machine code on its first call."""
+    release = cache.address("gpu_host.release_block", cpython.OBJECT_HEADER)
+    kind = cpython.native_type("numtensor.Block", ("address", "version", "start", "shelf"), release)
+    kind.level = kind.sharing = None
+    native = globals()["_take"] = cpython.builtin(cache.address("gpu_host.take_block", cpython.OBJECT_HEADER), kind)
+    return native(shelf)
+
+
+def _capacity(nbytes: int) -> int:
+    """Near sizes share blocks."""
+    step = 1 << min(max(nbytes.bit_length() - 4, SMALLEST_STEP), LARGEST_STEP)
+    return (nbytes + step - 1) & -step or step
+
+
+class Pool:
+    def __init__(self) -> None:
+        self.reserved = 0
+        self._peak = 0
+        self._shelves: dict[int, list[int]] = {}  # the addresses of idle blocks, by capacity
+        self._shelf_for = lru_cache(maxsize=4096)(lambda nbytes: self._shelves.setdefault(_capacity(nbytes), []))
+        self._heaps = Heap(), Heap()  # small and large
+
+    def allocate(self, nbytes: int) -> Block:
+        shelf = self._shelf_for(nbytes)
+        while not (block := _take(shelf)):  # another thread may be quicker to the new block
+            with _lock:
+                uninterrupted(self._stock, shelf, nbytes)
+        if SIMULATED:
+            block.address = gpu().lend(block.address, nbytes)  # type: ignore[union-attr]
+        return block
+
+    def _stock(self, shelf: list[int], nbytes: int) -> None:
+        capacity = _capacity(nbytes)
+        heap = self._heaps[capacity >= LARGE]
+        shelf.append(heap.take(capacity) or self._grow_or_reuse(heap, capacity) or self._last_resort(heap, nbytes))
+
+    def _grow_or_reuse(self, heap: Heap, capacity: int) -> int | None:
+        self._peak = max(self._peak, self.in_use() + capacity)
+        limit = max(int(HEADROOM * self._peak), ALWAYS_ALLOWED)
+        if self.reserved + capacity > limit:
+            self._sweep()
+            if start := heap.take(capacity):
+                return start
+            self._shrink_to(limit - capacity)
+        return self._new_segment(heap, capacity)
+
+    def _last_resort(self, heap: Heap, nbytes: int) -> int:
+        """The driver has refused a segment."""
+        capacity = _capacity(nbytes)
+        self._sweep()
+        if start := heap.take(capacity):
+            return start
+        empty_cache()
+        if start := self._new_segment(heap, capacity):
+            return start
+        free, total = gpu().free_and_total()
+        raise OutOfMemoryError(
+            f"cannot allocate {nbytes} bytes ({_readable(nbytes)}) on the GPU. Tensors hold "
+            f"{_readable(tensors.in_use())}, and {_readable(free)} of {_readable(total)} is free. "
+            "Use smaller tensors or batches, or drop tensors that are no longer needed."
+        )
+
+    def _new_segment(self, heap: Heap, capacity: int) -> int | None:
+        if start := gpu().allocate(capacity):
+            heap.segments[start] = capacity
+            self.reserved += capacity
+        return start
+
+    def _sweep(self) -> None:
+        for capacity, shelf in list(self._shelves.items()):
+            try:
+                while True:  # other threads take blocks without the lock, so the shelf can run out at any point
+                    self._heaps[capacity >= LARGE].give(shelf.pop(), capacity)
+            except IndexError:
+                continue
+
+    def _shrink_to(self, nbytes: int) -> None:
+        """Give back unused segments, the smallest first since they can serve the fewest requests."""
+        unused = [(heap.segments[start], start) for heap in self._heaps for start in heap.unused_segments()]
+        if unused:
+            gpu().synchronize()  # kernels may still be using them
+        for size, start in sorted(unused, key=lambda segment: (segment[0] < LARGE, segment)):
+            if self.reserved <= nbytes:
+                break
+            self._heaps[size >= LARGE].remove_segment(start)
+            self.reserved -= size
+            gpu().free(start)
+
+    def in_use(self) -> int:
+        shelved = sum(capacity * len(shelf) for capacity, shelf in list(self._shelves.items()))
+        return self.reserved - shelved - sum(heap.free_bytes for heap in self._heaps)
+
+    def release(self) -> None:
+        with _lock:
+            uninterrupted(self._sweep)
+            uninterrupted(self._shrink_to, 0)
+            self._peak = 0
+
+
+_lock = threading.RLock()  # one for both pools, since either may have to empty the other
+tensors, tables = Pool(), Pool()
+
+
+def allocate(nbytes: int) -> Block:
+    return tensors.allocate(nbytes) if active.recording is None else active.recording.allocate(nbytes, tensors.allocate)
+
+
+def empty_cache() -> None:
+    tensors.release()
+    tables.release()
+
+
+def _readable(nbytes: int) -> str:
+    return f"{nbytes / 2**30:.2f} GiB" if nbytes >= 2**30 else f"{nbytes / 2**20:.2f} MiB"

@@ -1,0 +1,119 @@
+"""What every planner needs: kernels bound to their words, tables, divisors, and numbers as bits."""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+import struct
+from array import array
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, lru_cache
+from typing import Any
+
+from numtensor.base import dtypes
+from numtensor.base.layout import Ints, collapse
+from numtensor.kernels.cpu.runtime.program import ceil_div
+from numtensor.kernels.cuda.runtime import memory
+from numtensor.kernels.cuda.runtime.abi import MAX_BLOCKS, THREADS, TILE
+from numtensor.kernels.cuda.runtime.device import gpu
+from numtensor.kernels.cuda.runtime.recording import Launch, active
+
+Run = Callable[..., Any]
+NARROW_LIMIT = (1 << 31) - 2 * TILE  # the last tile may count past the end
+
+
+def nothing(*_: Any) -> None:
+    """The program for an empty result."""
+
+
+@cache
+def _launcher(name: str, *arguments: str | int) -> Run:
+    return gpu().kernel(name, arguments)
+
+
+def bind(kernel: tuple[Any, ...], tiles: int, *words: int | memory.Block) -> Run:
+    """`run(*rest)`, which launches `kernel` over `tiles` on these words, then the rest. A table gives its address."""
+    if not tiles:
+        return nothing
+    launch, blocks = _launcher(*kernel), min(tiles, MAX_BLOCKS)
+    fixed: Ints = tuple([getattr(each, "address", each) for each in words])
+
+    def run(*rest: int, tables: Any = words) -> None:  # the default keeps them alive
+        if active.recording is not None:
+            active.recording.launches.append(Launch(kernel, blocks, fixed + rest))
+        elif status := launch(blocks, *fixed, *rest):
+            raise gpu().error(status)  # type: ignore[union-attr]
+
+    return run
+
+
+def for_each(kernel: tuple[Any, ...], count: int, *words: int | memory.Block) -> Run:
+    """Binds a kernel that takes `count` first, and has a thread for each."""
+    return bind(kernel, ceil_div(count, THREADS), count, *words)
+
+
+def upload(words: Iterable[int]) -> memory.Block:
+    data = array("q", words).tobytes()
+    block = memory.tables.allocate(len(data))
+    gpu().upload_bytes(block.address, data)
+    hold(block)
+    return block
+
+
+def hold(block: memory.Block) -> None:
+    """If launches are being recorded, keep a table for as long as they may run."""
+    if active.recording is not None:
+        active.recording.tables.append(block)
+
+
+@lru_cache(maxsize=1024)
+def table(*words: int) -> memory.Block:
+    """Words that never change. Many plans have the same ones."""
+    return upload(words)
+
+
+def index_type(*reaches: int) -> str:
+    """The integer in which a kernel can count and offset this far."""
+    return "int32" if max(reaches) < NARROW_LIMIT else "int64"
+
+
+def divisor(value: int, index: str = "int64") -> Ints:
+    """The value, a multiplier and a shift, with which `device.divide` needs no division instruction.
+
+    It is Granlund and Montgomery's method, exact for every dividend that `index` can hold.
+    """
+    bits, shift = int(index[3:]), (value - 1).bit_length()
+    multiplier = (((1 << shift) - value) << bits) // value + 1
+    return value, multiplier - (multiplier >> bits - 1 << bits), shift
+
+
+def walk_words(dims: Iterable[Sequence[int]], operands: int, index: str = "int64") -> list[int]:
+    """What `walk.locator` reads, for dims of (size, stride of each operand) with the outermost first.
+
+    The words are the outermost strides; then from the innermost dim outwards, a divisor and strides; then a 0.
+    """
+    (_, *strides), *inner = collapse((size or 1, *strides) for size, *strides in dims) or [(1,) + (0,) * operands]
+    words = list(strides)
+    for size, *strides in reversed(inner):
+        words += (*divisor(size, index), *strides)
+    return [*words, 0]
+
+
+def walk(dims: Iterable[Sequence[int]], operands: int, index: str = "int64") -> memory.Block:
+    return table(*walk_words(dims, operands, index))
+
+
+def bits(number: dtypes.Number, element: dtypes.dtype) -> int:
+    """A word whose low bytes are `number` as an `element`."""
+    if element is dtypes.float32:
+        return int.from_bytes(ctypes.c_float(number), "little")
+    if element is dtypes.float64:
+        return int.from_bytes(struct.pack("<d", number), "little", signed=True)
+    if not -(1 << 63) <= number < 1 << 63:
+        raise OverflowError(f"{number} does not fit in int64; use a float")
+    return operator.index(number)  # type: ignore[arg-type]
+
+
+def stored_as(element: dtypes.dtype) -> str:
+    """The dtype of the kernel for `element`, where a bool needs none of its own."""
+    return "uint8" if element is dtypes.bool else element.name

@@ -1,0 +1,1 @@
+"""The arithmetic on shapes that the planners of both devices share."""

@@ -1,0 +1,198 @@
+"""Pointwise functions of several operands, which broadcast and promote as in PyTorch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from numtensor.base import dtypes
+from numtensor.base.dtypes import INTEGRAL, dtype
+from numtensor.base.layout import contiguous
+from numtensor.core.dispatch import apply, apply2
+from numtensor.core.tensor import Operand, Tensor
+from numtensor.operations.arguments import as_floats, as_operand, makes_functions_like, op, op_with_out, require_floats
+from numtensor.primitives import pointwise
+from numtensor.primitives.indexing import require
+from numtensor.primitives.pointwise import Pointwise, power, result_dtype, where
+from numtensor.primitives.views import cast, full
+
+
+def combine(primitive: Pointwise, a: Any, b: Any) -> Tensor:
+    a, b = as_operand(a), as_operand(b)
+    if isinstance(a, Tensor):
+        return apply2(primitive, a, b)
+    return apply(primitive, a if isinstance(b, Tensor) else _as_0d(a), b)
+
+
+def _as_0d(number: dtypes.Number) -> Tensor:
+    return full(contiguous((), dtypes.of_number(type(number)), "cpu"), number)
+
+
+@op
+def result_type(tensor1: Operand, tensor2: Operand, /) -> dtype:
+    """The dtype that arithmetic on these two gives."""
+    return result_dtype([x._layout if isinstance(x, Tensor) else type(x) for x in map(as_operand, (tensor1, tensor2))])
+
+
+def widened(a: Any, b: Any) -> tuple[Operand, Operand]:
+    """Integer operands in a dtype that holds both, for ops whose result would be wrong if one of them wrapped."""
+    operands = [as_operand(a), as_operand(b)]
+    for place, (own, other) in enumerate((operands, operands[::-1])):
+        if isinstance(own, Tensor) and own._layout.dtype.kind == INTEGRAL and own._layout.dtype is not dtypes.int64:
+            low, high = dtypes.limits(own._layout.dtype)
+            if isinstance(other, Tensor) and other._layout.dtype.kind == INTEGRAL:
+                operands[place] = cast(own, dtypes.promote_types(own._layout.dtype, other._layout.dtype))
+            elif type(other) is int and not low <= other <= high:
+                operands[place] = cast(own, dtypes.int64)
+    return operands[0], operands[1]
+
+
+def _exactly(primitive: Pointwise, a: Any, b: Any) -> Tensor:
+    given = as_operand(a), as_operand(b)
+    wide = widened(*given)
+    result = combine(primitive, *wide)
+    return result if wide[0] is given[0] and wide[1] is given[1] else cast(result, result_type(*given))
+
+
+def _divide(primitive: Pointwise, a: Any, b: Any) -> Tensor:
+    if not result_type(a, b).is_floating_point:
+        require(
+            as_operand(b) != 0, f"{primitive.name}: ZeroDivisionError in integers; convert to floats for inf or NaN"
+        )
+    return _exactly(primitive, a, b)
+
+
+def _scaled(input: Any, other: Any, alpha: Any) -> Any:
+    if type(alpha) is int and alpha == 1:
+        return other
+    common, alpha = result_type(input, other), as_operand(alpha)
+    if isinstance(alpha, float) and not common.is_floating_point:
+        raise RuntimeError(f"alpha is {alpha}, but the operands are {common.name}; convert them to floats")
+    other = as_operand(other)
+    alpha = bool(alpha) if common is dtypes.bool else alpha
+    return (cast(other, common) if isinstance(other, Tensor) else other) * alpha
+
+
+@op_with_out
+def add(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
+    """input + alpha * other"""
+    return combine(pointwise.ADD, input, _scaled(input, other, alpha))
+
+
+@op_with_out
+def sub(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
+    """input - alpha * other"""
+    return combine(pointwise.SUB, input, _scaled(input, other, alpha))
+
+
+@op_with_out
+def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
+    """input / other, in floats unless `rounding_mode` is "floor" or "trunc"."""
+    if rounding_mode is None:
+        return combine(pointwise.DIV, input, other)
+    if rounding_mode not in ("floor", "trunc"):
+        raise RuntimeError(f"rounding_mode must be None, 'floor' or 'trunc', not {rounding_mode!r}")
+    return _divide(pointwise.FLOOR_DIVIDE if rounding_mode == "floor" else pointwise.TRUNC_DIVIDE, input, other)
+
+
+def _shift(primitive: Pointwise, a: Any, b: Any) -> Tensor:
+    if result_type(a, b) is dtypes.bool:
+        raise RuntimeError(f"{primitive.name}: bool tensors are not supported; convert with .long()")
+    return _exactly(primitive, a, b)
+
+
+def _of_two(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    raise NotImplementedError
+
+
+@makes_functions_like(_of_two)
+def binary(
+    name: str, primitive: Pointwise, doc: str, how: Callable[[Pointwise, Any, Any], Tensor] = combine
+) -> Callable[..., Tensor]:
+    def function(input: Operand, other: Operand) -> Tensor:
+        return how(primitive, input, other)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__, function.__module__ = doc, "numtensor"  # where pickle finds it
+    return op_with_out(function)
+
+
+mul = binary("mul", pointwise.MUL, "input * other")
+true_divide = binary("true_divide", pointwise.DIV, "input / other, in floats.")
+floor_divide = binary("floor_divide", pointwise.FLOOR_DIVIDE, "input // other", _divide)
+remainder = binary("remainder", pointwise.REMAINDER, "input % other, which has the sign of `other`.", _divide)
+fmod = binary("fmod", pointwise.FMOD, "The remainder that has the sign of `input`.", _divide)
+maximum = binary("maximum", pointwise.MAXIMUM, "The larger of each pair. NaN wins; ties share the gradient.", _exactly)
+minimum = binary("minimum", pointwise.MINIMUM, "The smaller of each pair. NaN wins; ties share the gradient.", _exactly)
+atan2 = binary("atan2", pointwise.ATAN2, "The angle of the point (other, input).")
+hypot = binary("hypot", pointwise.HYPOT, "sqrt(input ** 2 + other ** 2), without overflow on the way.")
+xlogy = binary("xlogy", pointwise.XLOGY, "input * log(other), and 0 where `input` is 0.")
+logaddexp = binary("logaddexp", pointwise.LOGADDEXP, "log(exp(input) + exp(other)), without overflow.")
+bitwise_left_shift = binary("bitwise_left_shift", pointwise.LEFT_SHIFT, "input << other", _shift)
+bitwise_right_shift = binary("bitwise_right_shift", pointwise.RIGHT_SHIFT, "input >> other, keeping the sign.", _shift)
+
+
+@op_with_out
+def pow(input: Operand, exponent: Operand) -> Tensor:
+    """input ** exponent"""
+    input, exponent = as_operand(input), as_operand(exponent)
+    if isinstance(input, Tensor) and not isinstance(exponent, Tensor):
+        if input._layout.dtype.is_floating_point or isinstance(exponent, float):
+            return power(as_floats(input), exponent)
+        if exponent < 0:
+            raise RuntimeError(f"integers cannot be raised to the negative power {exponent}; convert to floats")
+    return _exactly(pointwise.POW, input, exponent)
+
+
+def _clamped(primitive: Pointwise, x: Tensor, bound: Any) -> Tensor:
+    bound, own = as_operand(bound), x._layout.dtype
+    if type(bound) is int and own.kind == INTEGRAL:
+        low, high = dtypes.limits(own)
+        if bound > high if primitive is pointwise.CLAMP_MIN else bound < low:
+            raise RuntimeError(f"no {own.name} lies within the bound {bound}; use a wider dtype")
+    return _exactly(primitive, x, bound)
+
+
+@op_with_out
+def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    """Each element held between `min` and `max`. Where those cross, `max` wins."""
+    if min is None and max is None:
+        raise RuntimeError("give at least one of min and max")
+    result = input if min is None else _clamped(pointwise.CLAMP_MIN, input, min)
+    return result if max is None else _clamped(pointwise.CLAMP_MAX, result, max)
+
+
+@op_with_out
+def clamp_min(input: Tensor, min: Operand) -> Tensor:
+    """`clamp` from below."""
+    return _clamped(pointwise.CLAMP_MIN, input, min)
+
+
+@op_with_out
+def clamp_max(input: Tensor, max: Operand) -> Tensor:
+    """`clamp` from above."""
+    return _clamped(pointwise.CLAMP_MAX, input, max)
+
+
+@op_with_out
+def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
+    """input + weight * (end - input), which is exactly `end` at weight 1."""
+    gap, weight = require_floats(end) - require_floats(input), as_operand(weight)
+    if isinstance(weight, Tensor):
+        return where(weight < 0.5, input + weight * gap, end - (1 - weight) * gap)
+    return input + gap * weight if weight < 0.5 else end - gap * (1 - weight)
+
+
+@op_with_out
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
+    """input + value * tensor1 * tensor2"""
+    product = tensor1 * tensor2
+    if isinstance(value, float) and not result_type(input, product).is_floating_point:
+        value = int(value)
+    return add(input, product, alpha=value)
+
+
+@op_with_out
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
+    """input + value * tensor1 / tensor2"""
+    return add(input, tensor1 / tensor2, alpha=value)

@@ -1,0 +1,58 @@
+"""Points and vectors: distances, cross products and grids."""
+
+from __future__ import annotations
+
+from numtensor.core.tensor import Tensor
+from numtensor.operations.arguments import (
+    as_scalar,
+    as_tensors,
+    op,
+    op_with_out,
+    require_floats,
+    require_rank,
+    require_that,
+    wrap_dim,
+)
+from numtensor.operations.joining import roll, stack
+from numtensor.operations.statistics import vector_norm
+from numtensor.operations.views import broadcast_tensors, meshgrid
+
+
+@op
+def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
+    """The p-norm of input - other."""
+    return vector_norm(require_floats(input) - require_floats(other), p)
+
+
+@op
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary") -> Tensor:
+    """The distances (..., P, R) between the rows of (..., P, M) and (..., R, M).
+
+    Whatever the `compute_mode`, it holds all P * R * M differences, so close points lose no digits.
+    """
+    a, b = (require_floats(require_rank(name, x, 2)) for name, x in (("x1", x1), ("x2", x2)))
+    if a.shape[-1] != b.shape[-1]:
+        raise RuntimeError(f"x1 and x2 must have as many columns, not {a.shape[-1]} and {b.shape[-1]}")
+    order = as_scalar("p", p, a)
+    require_that(order >= 0, "p", order, "must not be negative", RuntimeError)
+    return vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1)
+
+
+@op_with_out
+def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
+    """The cross products of the vectors along `dim`, which by default is the first dim of size 3."""
+    shapes = input._layout.shape, other._layout.shape
+    along = (shapes[0].index(3) if 3 in shapes[0] else 0) if dim is None else wrap_dim(dim, len(shapes[0]))
+    if len(shapes[0]) != len(shapes[1]) or any(shape[along : along + 1] != (3,) for shape in shapes):
+        raise RuntimeError(f"{list(shapes[0])} and {list(shapes[1])} must have one rank, and size 3 in the same dim")
+    a, b = broadcast_tensors(input, other)
+    return roll(a * roll(b, -1, along) - roll(a, -1, along) * b, -1, along)
+
+
+@op
+def cartesian_prod(*tensors: Tensor) -> Tensor:
+    """A row for each way to take one element from each vector, in the order of `itertools.product`."""
+    vectors = [require_rank("each tensor", x, 1, 1) for x in as_tensors(tensors)]
+    if len(vectors) == 1:
+        return vectors[0].clone()
+    return stack([grid.flatten() for grid in meshgrid(vectors, indexing="ij")], 1)

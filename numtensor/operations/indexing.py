@@ -1,0 +1,301 @@
+"""Gathering and scattering along one dim."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec
+
+from numtensor.base import dtypes
+from numtensor.base.layout import Ints, broadcast_shapes
+from numtensor.core.dispatch import apply, apply1, apply2
+from numtensor.core.tensor import Operand, Tensor
+from numtensor.errors import BadIndexError
+from numtensor.history.mutation import can_write_at, write, write_at
+from numtensor.interop.exchange import read
+from numtensor.operations.arguments import (
+    as_int,
+    as_scalar,
+    at_least_1d,
+    is_constant,
+    op,
+    op_with_out,
+    require_rank,
+    wrap_dim,
+)
+from numtensor.operations.logic import fill_value, require_mask
+from numtensor.operations.searching import flat_places
+from numtensor.operations.views import broadcast_tensors
+from numtensor.primitives import indexing
+from numtensor.primitives.indexing import CHECK_RANGE, positions, require, wrapped_index
+from numtensor.primitives.pointwise import FLOOR_DIVIDE, where
+from numtensor.primitives.reductions import ARGSORT, CUMSUM, RECURRENCE
+from numtensor.primitives.shape import delay
+from numtensor.primitives.transfer import moved
+from numtensor.primitives.views import OVERWRITE, cast, clone, constant, detach, expand, narrow, packed, reshape, zeros
+
+P = ParamSpec("P")
+
+
+def _as_index(index: Tensor) -> Tensor:
+    if index._layout.dtype.kind != dtypes.INTEGRAL and index._layout.numel:
+        raise RuntimeError(f"index must be an integer tensor, not {index._layout.dtype.name}; use .long()")
+    return at_least_1d(cast(index, dtypes.int64))
+
+
+def _corner(what: str, x: Tensor, shape: Ints, free_dim: int | None) -> Tensor:
+    """The part of `x` that an index of `shape` covers."""
+    own = x._layout.shape
+    if len(own) != len(shape) or any(dim != free_dim and a < b for dim, (a, b) in enumerate(zip(own, shape))):
+        raise RuntimeError(f"an index of shape {list(shape)} needs as many dims as {what} {list(own)}, and none longer")
+    for dim, size in enumerate(shape):
+        x = x if dim == free_dim or size == own[dim] else narrow(x, dim, 0, size)
+    return x
+
+
+@op_with_out
+def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
+    """The elements that `index` names along `dim`, as in out[i][j] = input[i][index[i][j]] for dim 1."""
+    dim, places = wrap_dim(dim, input._layout.ndim), _as_index(index)
+    if not places._layout.numel:
+        return clone(reshape(narrow(reshape(input, (input._layout.numel,)), 0, 0, 0), index._layout.shape))
+    source = _corner("input", at_least_1d(input), places._layout.shape, dim)
+    return reshape(indexing.gather(source, places, dim), index._layout.shape)
+
+
+def _along(x: Tensor, dim: int, index: Tensor) -> Tensor:
+    """A vector of indices, spread over the other dims of `x`."""
+    if index._layout.ndim > 1:
+        raise BadIndexError(f"index must be a vector, but has shape {list(index._layout.shape)}; flatten it")
+    count, shape = index._layout.numel, at_least_1d(x)._layout.shape
+    line = reshape(_as_index(index), (count,) + (1,) * (len(shape) - dim - 1))
+    if not x._layout.numel:  # no kernel will read the indices
+        wrapped_index("index", line, shape[dim])
+    return expand(line, (*shape[:dim], count, *shape[dim + 1 :]))
+
+
+@op_with_out
+def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """The slices along `dim` that a vector of indices names."""
+    dim = wrap_dim(dim, input._layout.ndim)
+    result = indexing.gather(at_least_1d(input), _along(input, dim, index), dim)
+    return result if input._layout.ndim else reshape(result, ())
+
+
+@op_with_out
+def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    """`gather` that broadcasts the other dims and takes negative indices. With no `dim` it flattens both."""
+    if dim is None:
+        input, indices, dim = reshape(input, (input._layout.numel,)), reshape(indices, (indices._layout.numel,)), 0
+    if input._layout.ndim != indices._layout.ndim:
+        raise RuntimeError(f"input {list(input.shape)} and indices {list(indices.shape)} must have as many dims")
+    dim, pair = wrap_dim(dim, input._layout.ndim), [at_least_1d(input), _as_index(indices)]
+    pair[1] = wrapped_index("take_along_dim", pair[1], pair[0].shape[dim])
+    rest = broadcast_shapes("take_along_dim", [x._layout.shape[:dim] + x._layout.shape[dim + 1 :] for x in pair])
+    source, index = (expand(x, (*rest[:dim], x.shape[dim], *rest[dim:])) for x in pair)
+    result = indexing.gather(source, index, dim)
+    return result if input._layout.ndim else reshape(result, ())
+
+
+@op_with_out
+def take(input: Tensor, index: Tensor) -> Tensor:
+    """The elements of the flattened tensor at `index`."""
+    return reshape(take_along_dim(input, index), index._layout.shape)
+
+
+@op_with_out
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    """The elements where `mask` holds, as a vector. The two broadcast."""
+    input, mask = broadcast_tensors(input, require_mask("mask", mask))
+    return indexing.gather(reshape(input, (input._layout.numel,)), flat_places(mask), 0)
+
+
+def _product(base: Tensor, index: Tensor, source: Tensor, dim: int) -> Tensor:
+    """Running products over the sources in order of their index. It divides by nothing, so zeros are safe."""
+    order = apply1(ARGSORT, index, (dim, False))
+    index, source = indexing.gather(index, order, dim), indexing.gather(source, order, dim)
+    goes_on = (index == delay(index, dim, 1, 0)) & (positions(index._layout, dim) > 0)
+    running = apply2(RECURRENCE, where(goes_on, source, 0), where(goes_on, 0, source), dim)
+    return base * indexing.scatter(constant(1, base._layout), index, running, dim)
+
+
+def _reduced(x: Tensor, index: Tensor, source: Tensor, dim: int, reduce: str, include_self: bool) -> Tensor:
+    dtype = x._layout.dtype
+
+    def marked(base: Tensor, value: dtypes.Number, combine: str = "set") -> Tensor:
+        return indexing.scatter(base, index, constant(value, index._layout.dense(base._layout.dtype)), dim, combine)
+
+    low, high = dtypes.limits(dtype)
+    base = x if include_self else marked(x, {"prod": 1, "amax": low, "amin": high}.get(reduce, 0))
+    if reduce in ("set", "sum"):
+        return indexing.scatter(base, index, source, dim, reduce)
+    if reduce == "mean":
+        if dtype is dtypes.bool:
+            raise RuntimeError("bools have no mean; convert with .float()")
+        count = marked(constant(int(include_self), x._layout.dense(dtypes.int64)), 1, "sum").clamp(min=1)
+        total = indexing.scatter(base, index, source, dim, "sum")
+        return total / count if dtype.is_floating_point else cast(FLOOR_DIVIDE(total, count), dtype)
+    values = indexing.scatter(detach(base), index, detach(source), dim, reduce)
+    if not dtype.is_floating_point:
+        return values
+    if reduce == "prod":
+        return apply(OVERWRITE, _product(base, index, source, dim), values, params=False)
+    own_hits, hits = (
+        (base == values) | (base != base),
+        (source == indexing.gather(values, index, dim)) | (source != source),
+    )
+    own_hits = own_hits if include_self else marked(own_hits, False)
+    count = indexing.scatter(cast(own_hits, dtype), index, cast(hits, dtype), dim, "sum")
+    shared = indexing.scatter(where(own_hits, base, 0), index, where(hits, source, 0), dim, "sum") / count
+    return apply(OVERWRITE, shared, values, params=False)
+
+
+class _Scattering:
+    """The checked arguments of a scatter."""
+
+    def __init__(
+        self, input: Tensor, dim: int, index: Tensor, src: Any, reduce: str, include_self: bool = True
+    ) -> None:
+        x, self.index, dtype = at_least_1d(input), _as_index(index), input._layout.dtype
+        self.input, self.dim, self.reduce, self.include_self = input, wrap_dim(dim, input.ndim), reduce, include_self
+        if not isinstance(src, Tensor):
+            src = constant(dtypes.convert("value", src, dtype), self.index._layout.dense(dtype))
+        if src._layout.dtype is not dtype:
+            raise RuntimeError(f"input is {dtype.name} and the source {src._layout.dtype.name}; convert one")
+        if self.index._layout.numel:
+            self.part = _corner("input", x, self.index._layout.shape, self.dim)
+            self.source = _corner("src", at_least_1d(src), self.index._layout.shape, None)
+        else:
+            self.source = narrow(at_least_1d(src), 0, 0, 0)
+
+    def result(self) -> Tensor:
+        if not self.index._layout.numel:  # taking away a sum of nothing keeps the source in the graph
+            return self.input - self.source.sum() if self.input._layout.dtype.is_floating_point else clone(self.input)
+        result = _reduced(self.part, self.index, self.source, self.dim, self.reduce, self.include_self)
+        if self.part._layout.numel != self.input._layout.numel:
+            changed, result = result, clone(self.input)
+            write("scatter", _corner("input", result, self.index._layout.shape, self.dim), changed)
+        return reshape(result, self.input._layout.shape)
+
+    def write_few(self, name: str) -> bool:
+        """Write into the input at a cost that is free of its size, if that is possible and pays."""
+        target, index = self.input._layout, self.index._layout
+        is_linear = self.reduce in ("set", "sum") and self.include_self
+        if not (is_linear and 0 < 8 * index.numel < target.numel and can_write_at(self.input)):
+            return False
+        size = target.shape[self.dim]
+        message = f"{name}: index {{}} is out of bounds for a dim of size {size}"
+        offsets = apply1(CHECK_RANGE, self.index, (0, size, BadIndexError, message)) * target.strides[self.dim]
+        for dim in set(range(index.ndim)) - {self.dim}:
+            offsets = offsets + positions(index, dim) * target.strides[dim]
+        write_at(name, self.input, reshape(offsets, (index.numel,)), reshape(self.source, (index.numel,)), self.reduce)
+        return True
+
+
+def _scatters(describe: Callable[P, _Scattering]) -> Callable[P, Tensor]:
+    """The op that `describe` checks the arguments of. Its in-place form finds that in `scattering`."""
+    describe.__annotations__["return"] = "Tensor"
+
+    @functools.wraps(describe)
+    def function(*args: P.args, **kwargs: P.kwargs) -> Tensor:
+        return describe(*args, **kwargs).result()
+
+    vars(function)["scattering"] = describe
+    return function
+
+
+@op_with_out
+@_scatters
+def scatter(
+    input: Tensor, dim: int, index: Tensor, src: Operand | None = None, *, value: Operand | None = None,
+    reduce: str | None = None,
+) -> _Scattering:  # fmt: skip
+    """A copy with `src` at the places that `index` names along `dim`. Of equal indices, the last stays."""
+    if reduce not in (None, "add", "multiply"):
+        raise RuntimeError(f"reduce must be None, 'add' or 'multiply', not {reduce!r}; see scatter_reduce")
+    source = value if src is None else src
+    if not isinstance(source, Tensor):
+        source = fill_value(source, input)
+    elif not source._layout.ndim:  # it stands for a number
+        source = expand(cast(moved(source, input._layout.device), input._layout.dtype), index._layout.shape)
+    return _Scattering(input, dim, index, source, {None: "set", "add": "sum", "multiply": "prod"}[reduce])
+
+
+@op_with_out
+@_scatters
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> _Scattering:
+    """A copy with `src` added at the places that `index` names along `dim`."""
+    return _Scattering(input, dim, index, src, "sum")
+
+
+@op_with_out
+@_scatters
+def scatter_reduce(
+    input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
+) -> _Scattering:
+    """`scatter` that combines what meets by "sum", "prod", "mean", "amax" or "amin"."""
+    if reduce not in ("sum", "prod", "mean", "amax", "amin"):
+        raise RuntimeError(f"reduce must be 'sum', 'prod', 'mean', 'amax' or 'amin', not {reduce!r}")
+    return _Scattering(input, dim, index, src, reduce, bool(include_self))
+
+
+def _slices(input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str) -> _Scattering:
+    dim = wrap_dim(dim, input._layout.ndim)
+    places, source = _along(input, dim, index), at_least_1d(source)
+    if source._layout.shape != places._layout.shape:
+        raise RuntimeError(f"source must have shape {list(places.shape)} for this index, not {list(source.shape)}")
+    return _Scattering(input, dim, places, source, reduce)
+
+
+@op_with_out
+@_scatters
+def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Operand = 1) -> _Scattering:
+    """A copy with the slices of `alpha * source` added to those that `index` names."""
+    if not is_constant(alpha, 1):
+        source = source * fill_value(as_scalar("alpha", alpha, source), source)
+    return _slices(input, dim, index, source, "sum")
+
+
+@op_with_out
+@_scatters
+def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> _Scattering:
+    """A copy with the slices of `source` in place of those that `index` names."""
+    return _slices(input, dim, index, source, "set")
+
+
+@op
+@_scatters
+def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> _Scattering:
+    """A copy with `value` in the slices that `index` names."""
+    dim, fill = wrap_dim(dim, input._layout.ndim), fill_value(value, input)
+    places = _along(input, dim, wrapped_index("index_fill", _as_index(index), at_least_1d(input).shape[dim]))
+    return _Scattering(
+        input, dim, places, expand(fill, places._layout.shape) if isinstance(fill, Tensor) else fill, "set"
+    )
+
+
+@op
+def repeat_interleave(
+    input: Tensor, repeats: int | Tensor | None = None, dim: int | None = None, *, output_size: int | None = None
+) -> Tensor:
+    """Each slice along `dim`, or each element, repeated in its place. `output_size` lets `repeats` be batched."""
+    output_size = None if output_size is None else as_int("output_size", output_size)
+    if repeats is None:
+        places = indexing.iota(input._layout.numel, input._layout.device)
+        return cast(repeat_interleave(places, input, output_size=output_size), input._layout.dtype)
+    x = reshape(input, (input._layout.numel,)) if dim is None else at_least_1d(input)
+    shape = x._layout.shape
+    dim = wrap_dim(dim or 0, len(shape))
+    if not isinstance(repeats, Tensor):
+        if (times := as_int("repeats", repeats)) < 0 or output_size not in (None, shape[dim] * times):
+            raise RuntimeError(f"repeats {times} must not be negative, and must agree with output_size {output_size}")
+        before, after = shape[: dim + 1], shape[dim + 1 :]
+        copies = packed(expand(reshape(x, (*before, 1, *after)), (*before, times, *after)))
+        return reshape(copies, (*shape[:dim], shape[dim] * times, *after))
+    counts = expand(_as_index(require_rank("repeats", repeats, 0, 1)), (shape[dim],))
+    require(counts >= 0, "repeat_interleave: repeats must not be negative")
+    total = read(counts.sum(), "the result's size", "pass output_size").item() if output_size is None else output_size
+    require(counts.sum() == total, f"repeat_interleave: repeats do not add up to output_size {total}")
+    ends = apply1(CUMSUM, counts, 0)
+    steps = indexing.scatter(zeros(ends._layout.resized([total + 1])), ends, constant(1, ends._layout), 0, "sum")
+    return index_select(x, dim, apply1(CUMSUM, narrow(steps, 0, 0, total), 0))

@@ -1,0 +1,138 @@
+"""New tensors from the elements of others: joined, reversed, rolled and repeated."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from numtensor.base import dtypes
+from numtensor.core.tensor import Tensor
+from numtensor.operations.arguments import (
+    Dims,
+    as_ints,
+    as_tensors,
+    at_least_1d,
+    op,
+    op_with_out,
+    varargs,
+    wrap_dim,
+    wrap_dims,
+)
+from numtensor.primitives import shape as primitives
+from numtensor.primitives.views import cast, clone, expand, narrow, packed, reshape
+
+
+@op_with_out
+def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Tensors joined along `dim`, in their promoted dtype. One of shape [0] fits any others.
+
+    >>> import numtensor as torch
+    >>> torch.cat([torch.tensor([1, 2]), torch.tensor([0.5])])
+    tensor([1.0000, 2.0000, 0.5000])
+    """
+    if not as_tensors(tensors):
+        raise ValueError("expected at least one tensor")
+    first = tensors[0]._layout
+    for x in tensors:
+        if x._layout.dtype is not first.dtype or not 0 < x._layout.ndim == first.ndim:
+            return _cat_unlike(tensors, dim)
+    return primitives.cat(tensors, dim if type(dim) is int and 0 <= dim < first.ndim else wrap_dim(dim, first.ndim))
+
+
+def _cat_unlike(tensors: Sequence[Tensor], dim: int) -> Tensor:
+    layouts = {x._layout for x in tensors}
+    kinds, ranks = {each.dtype for each in layouts}, {each.ndim for each in layouts}
+    if 0 in ranks:
+        raise RuntimeError("a 0-d tensor has no dim to join along; use stack")
+    dim = wrap_dim(dim, max(ranks))
+    if len(kinds) > 1:
+        common = functools.reduce(dtypes.promote_types, kinds)
+        tensors = [cast(x, common) for x in tensors]
+    if len(ranks) > 1:
+        shape = max((each.shape for each in layouts), key=len)
+        tensors = [reshape(x, (*shape[:dim], 0, *shape[dim + 1 :])) if x._layout.shape == (0,) else x for x in tensors]
+    return primitives.cat(tensors, dim)
+
+
+@op_with_out
+def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Tensors of one shape, joined along a new dim."""
+    if not as_tensors(tensors):
+        raise RuntimeError("expected at least one tensor")
+    shape = tensors[0]._layout.shape
+    for index, x in enumerate(tensors):
+        if x._layout.shape != shape:
+            raise RuntimeError(
+                f"all tensors must have one shape, but tensor 0 has {list(shape)} and tensor {index} has "
+                f"{list(x._layout.shape)}"
+            )
+    dim = wrap_dim(dim, len(shape) + 1)
+    if dim < len(shape):  # each tensor is already one run of the result's dims `dim` and `dim + 1`
+        return reshape(cat(tensors, dim), (*shape[:dim], len(tensors), *shape[dim:]))
+    return cat([reshape(x, (*shape, 1)) for x in tensors], dim)
+
+
+@op_with_out
+def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Joined along dim 1, or end to end if they are vectors."""
+    parts = [at_least_1d(x) for x in as_tensors(tensors)]
+    if not parts:
+        raise RuntimeError("expected at least one tensor")
+    return cat(parts, min(parts[0]._layout.ndim - 1, 1))
+
+
+@op_with_out
+def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Joined along dim 0, with vectors as rows."""
+    if not as_tensors(tensors):
+        raise RuntimeError("expected at least one tensor")
+    return cat([x if x._layout.ndim > 1 else reshape(x, (1, x._layout.numel)) for x in tensors], 0)
+
+
+@op_with_out
+def column_stack(tensors: Sequence[Tensor]) -> Tensor:
+    """Joined along dim 1, with vectors as columns."""
+    return hstack([x if x._layout.ndim > 1 else reshape(x, (x._layout.numel, 1)) for x in as_tensors(tensors)])
+
+
+@op
+def flip(input: Tensor, *axes: Any, dims: Any = None) -> Tensor:
+    """A copy with the order along `dims` reversed."""
+    return primitives.flip(input, wrap_dims(varargs("dims", axes, dims), input._layout.ndim))
+
+
+@op
+def roll(input: Tensor, shifts: Dims, dims: Dims = None) -> Tensor:
+    """With the elements moved along `dims`, or along the flattened tensor, and wrapped around."""
+    steps, own = as_ints("shifts", shifts), input._layout
+    axes = () if dims is None else as_ints("dims", dims)
+    if not axes and len(steps) == 1:
+        return reshape(roll(reshape(input, (own.numel,)), steps, 0), own.shape)
+    if len(steps) != len(axes) or not steps:
+        raise RuntimeError(f"shifts {list(steps)} and dims {list(axes)} must pair up")
+    x = input
+    for step, dim in zip(steps, [wrap_dim(dim, own.ndim) for dim in axes]):
+        if own.ndim and own.numel and (step := step % own.shape[dim]):
+            rest = own.shape[dim] - step
+            x = primitives.cat([narrow(x, dim, rest, step), narrow(x, dim, 0, rest)], dim)
+    return clone(x) if x is input else x
+
+
+@op
+def repeat(self: Tensor, *counts: Any, repeats: Any = None) -> Tensor:
+    """Copies of the whole tensor, side by side along each dim and along new leading ones."""
+    times, own = varargs("repeats", counts, repeats), self._layout.shape
+    if len(times) < len(own) or min(times, default=0) < 0:
+        raise RuntimeError(f"repeats {list(times)} must give a count of at least 0 for each dim of shape {list(own)}")
+    pairs = list(zip(times, (1,) * (len(times) - len(own)) + own))
+    spaced = reshape(self, tuple([n for _, size in pairs for n in (1, size)]))
+    return reshape(packed(expand(spaced, tuple([n for pair in pairs for n in pair]))), tuple(map(math.prod, pairs)))
+
+
+@op
+def tile(input: Tensor, *counts: Any, dims: Any = None) -> Tensor:
+    """`repeat`, where leading dims may go without a count."""
+    times = varargs("dims", counts, dims)
+    return repeat(input, (1,) * (input._layout.ndim - len(times)) + times)

@@ -1,0 +1,99 @@
+"""Diagonals, triangles and blocks, and putting a tensor into a part of another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from numtensor.core.tensor import Tensor
+from numtensor.history.mutation import write
+from numtensor.operations import views
+from numtensor.operations.arguments import as_int, as_tensors, op, op_with_out, require_rank, wrap_dim
+from numtensor.operations.creation import empty
+from numtensor.operations.joining import cat
+from numtensor.operations.padding import pad
+from numtensor.primitives.linalg import diagonal_offsets
+from numtensor.primitives.pointwise import where
+from numtensor.primitives.views import clone, full, reshape
+
+
+def _with_part(base: Tensor, part_of: Callable[[Tensor], Tensor], src: Tensor) -> Tensor:
+    result = clone(base)
+    part = part_of(result)
+    if part._layout.shape != src._layout.shape:
+        raise RuntimeError(f"src has shape {list(src._layout.shape)} and its place {list(part._layout.shape)}")
+    write("src", part, src)
+    return result
+
+
+@op
+def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
+    """A copy with `src` in place of `input.select(dim, index)`."""
+    return _with_part(input, lambda x: views.select(x, dim, index), src)
+
+
+@op_with_out
+def slice_scatter(
+    input: Tensor, src: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
+) -> Tensor:
+    """A copy with `src` in place of the slice `start:end:step` along `dim`."""
+    if as_int("step", step) < 1:
+        raise RuntimeError(f"step must be positive, not {step}")
+    index = (slice(None),) * wrap_dim(dim, input._layout.ndim) + (slice(start, end, step),)
+    return _with_part(input, lambda x: x[index], src)
+
+
+@op
+def diagonal_scatter(input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """A copy with `src` in place of `input.diagonal(offset, dim1, dim2)`."""
+    return _with_part(input, lambda x: views.diagonal(x, offset, dim1, dim2), src)
+
+
+@op
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """Square matrices of zeros with the last dim of `input` on a diagonal."""
+    *shape, length = require_rank("input", input, 1)._layout.shape
+    for dim in sorted(wrap_dim(each, input._layout.ndim + 1) for each in (dim1, dim2)):
+        shape.insert(dim, length + abs(as_int("offset", offset)))
+    result = full(input._layout.resized(shape), 0)
+    write("diag_embed", views.diagonal(result, offset, dim1, dim2), input)
+    return result
+
+
+@op_with_out
+def diag(input: Tensor, diagonal: int = 0) -> Tensor:
+    """A matrix with a vector on its diagonal, or a copy of a matrix's diagonal."""
+    if require_rank("input", input, 1, 2)._layout.ndim == 1:
+        return diag_embed(input, diagonal)
+    return clone(views.diagonal(input, diagonal))
+
+
+@op_with_out
+def tril(input: Tensor, diagonal: int = 0) -> Tensor:
+    """With zeros above a diagonal of the last two dims."""
+    offsets = diagonal_offsets(require_rank("input", input, 2)._layout)
+    return where(offsets <= as_int("diagonal", diagonal), input, False)
+
+
+@op_with_out
+def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    """With zeros below a diagonal of the last two dims."""
+    offsets = diagonal_offsets(require_rank("input", input, 2)._layout)
+    return where(offsets >= as_int("diagonal", diagonal), input, False)
+
+
+@op
+def trace(input: Tensor) -> Tensor:
+    """The sum of a matrix's diagonal."""
+    return views.diagonal(require_rank("input", input, 2, 2)).sum()
+
+
+@op
+def block_diag(*tensors: Tensor) -> Tensor:
+    """A matrix with these along its diagonal. A vector counts as a row."""
+    blocks = [require_rank("each tensor", x, 0, 2) for x in as_tensors(tensors)]
+    blocks = [reshape(x, (1, 1, *x._layout.shape)[-2:]) for x in blocks]
+    rows, left, width = [], 0, sum(x._layout.shape[1] for x in blocks)
+    for block in blocks:
+        rows.append(pad(block, (left, width - left - block._layout.shape[1])))
+        left += block._layout.shape[1]
+    return cat(rows) if rows else empty(1, 0)

@@ -1,0 +1,118 @@
+"""Matrix products and their relatives."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from numtensor.core.dispatch import apply2
+from numtensor.core.tensor import Operand, Tensor
+from numtensor.operations.arguments import as_int, as_ints, as_scalar, is_constant, op_with_out, require_rank, wrap_dims
+from numtensor.operations.logic import fill_value, isfinite
+from numtensor.primitives import linalg
+from numtensor.primitives.views import expand, permute, reshape
+
+
+def product(a: Tensor, b: Tensor) -> Tensor:
+    left, right = a._layout, b._layout
+    if left.ndim == 2 == right.ndim:
+        return apply2(linalg.MATMUL, a, b)
+    if not (left.ndim and right.ndim) or left.shape[-1] != right.shape[-min(right.ndim, 2)]:
+        raise RuntimeError(
+            f"matmul: cannot multiply {left} by {right}; both need a dim, and the inner sizes must match"
+        )
+    if right.ndim == 1:
+        result = linalg.matmul(a if left.ndim > 1 else reshape(a, (1, *left.shape)), reshape(b, (*right.shape, 1)))
+        return reshape(result, left.shape[:-1])
+    if left.ndim == 1:
+        return reshape(linalg.matmul(reshape(a, (1, *left.shape)), b), right.shape[:-2] + right.shape[-1:])
+    return linalg.matmul(a, b)
+
+
+@op_with_out
+def matmul(input: Tensor, other: Tensor) -> Tensor:
+    """input @ other. Leading dims broadcast, and a vector counts as a row on the left and a column on the right."""
+    return product(input, other)
+
+
+@op_with_out
+def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The product of two matrices."""
+    return product(require_rank("input", input, 2, 2), require_rank("mat2", mat2, 2, 2))
+
+
+@op_with_out
+def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The products of two stacks of as many matrices."""
+    if len(require_rank("input", input, 3, 3)) != len(require_rank("mat2", mat2, 3, 3)):
+        raise RuntimeError(f"shapes {list(input.shape)} and {list(mat2.shape)} differ in dim 0; matmul broadcasts")
+    return product(input, mat2)
+
+
+@op_with_out
+def mv(input: Tensor, vec: Tensor) -> Tensor:
+    """The product of a matrix and a vector."""
+    return product(require_rank("input", input, 2, 2), require_rank("vec", vec, 1, 1))
+
+
+@op_with_out
+def dot(input: Tensor, tensor: Tensor) -> Tensor:
+    """The inner product of two vectors."""
+    return product(require_rank("input", input, 1, 1), require_rank("tensor", tensor, 1, 1))
+
+
+@op_with_out
+def outer(input: Tensor, vec2: Tensor) -> Tensor:
+    """The matrix of all products of the elements of two vectors."""
+    return reshape(input, (len(require_rank("input", input, 1, 1)), 1)) * require_rank("vec2", vec2, 1, 1)
+
+
+def _added(input: Tensor, result: Tensor, beta: Operand, alpha: Operand) -> Tensor:
+    if input._layout.dtype is not result._layout.dtype:
+        raise RuntimeError(f"input is {input._layout.dtype.name} and the product {result._layout.dtype.name}")
+    input = expand(input, result._layout.shape)
+    alpha, beta = as_scalar("alpha", alpha, result), as_scalar("beta", beta, result)
+    result = result if is_constant(alpha, 1) else result * fill_value(alpha, result)
+    # As in BLAS, not even a NaN in `input` counts if beta is 0.
+    if is_constant(beta, 0):
+        return result.where(result.new_ones((), dtype=bool), input)
+    if isinstance(beta, Tensor):
+        input = input.where((beta != 0) | isfinite(input), input.new_zeros(()))
+    return result + (input if is_constant(beta, 1) else input * fill_value(beta, input))
+
+
+@op_with_out
+def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
+    """beta * input + alpha * mm(mat1, mat2)"""
+    return _added(input, mm(mat1, mat2), beta, alpha)
+
+
+@op_with_out
+def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
+    """beta * input + alpha * bmm(batch1, batch2)"""
+    return _added(input, bmm(batch1, batch2), beta, alpha)
+
+
+@op_with_out
+def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
+    """The sum of products over the last `dims` dims of `a` and the first of `b`, or over two lists of dims."""
+    dims = dims.tolist() if isinstance(dims, Tensor) and dims.numel() > 1 else dims
+    if not isinstance(dims, (list, tuple)):
+        count = as_int("dims", dims)
+        if not 0 <= count <= min(a._layout.ndim, b._layout.ndim):
+            raise RuntimeError(f"cannot contract {count} dims of shapes {list(a.shape)} and {list(b.shape)}")
+        dims = range(-count, 0), range(count)
+    if len(dims) != 2 or len(as_ints("dims", dims[0])) != len(as_ints("dims", dims[1])):
+        raise RuntimeError(f"dims must be two lists of one length, not {dims}")
+    left, right = wrap_dims(dims[0], a._layout.ndim), wrap_dims(dims[1], b._layout.ndim)
+    for i, j in zip(left, right):
+        if a.shape[i] != b.shape[j] and 1 not in (a.shape[i], b.shape[j]):
+            raise RuntimeError(f"dim {i} of shape {list(a.shape)} does not match dim {j} of shape {list(b.shape)}")
+        if a.shape[i] != b.shape[j]:
+            a, b = a.sum(i, True, dtype=a.dtype), b.sum(j, True, dtype=b.dtype)
+    rows, columns = ([dim for dim in range(x.ndim) if dim not in used] for x, used in ((a, left), (b, right)))
+    shapes = [a.shape[dim] for dim in rows], [b.shape[dim] for dim in columns]
+    inner = math.prod(a.shape[dim] for dim in left)
+    a = reshape(permute(a, (*rows, *left)), (math.prod(shapes[0]), inner))
+    b = reshape(permute(b, (*right, *columns)), (inner, math.prod(shapes[1])))
+    return reshape(product(a, b), (*shapes[0], *shapes[1]))

@@ -1,0 +1,200 @@
+"""Variances, norms and softmax: composites of reductions and pointwise ops."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+from numtensor.base.dtypes import dtype, float64
+from numtensor.base.layout import Ints
+from numtensor.core.dispatch import apply1
+from numtensor.core.tensor import Operand, Tensor
+from numtensor.history.aliasing import has_derivatives
+from numtensor.operations.arguments import (
+    Dims,
+    as_flag,
+    as_floats,
+    as_number,
+    as_scalar,
+    converted,
+    op,
+    op_with_out,
+    reduced_dims,
+    require_floats,
+    require_rank,
+    wrap_dim,
+    wrap_dims,
+)
+from numtensor.operations.reductions import reduced_shape
+from numtensor.primitives.normalization import AFFINE
+from numtensor.primitives.norms import Over, learnt_p_norm, p_norm
+from numtensor.primitives.pointwise import ABS, EXP, GAP, LOG, SIGN, SQUARE, where
+from numtensor.primitives.reductions import AMAX, MEAN, SUM
+from numtensor.primitives.softmax import softmax_along
+from numtensor.primitives.views import cast, detach, narrow, reshape
+
+
+def _peak(x: Tensor, dims: Ints) -> Tensor:
+    """What to subtract so that exp cannot overflow. The result does not depend on it, so it has no derivative."""
+    return apply1(AMAX, detach(x), (dims, True))
+
+
+@op_with_out
+def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+    """log(sum(exp(input))) over `dim`, without overflow."""
+    x, dims = as_floats(input), reduced_dims(dim, input._layout.ndim)
+    if not x._layout.numel:
+        return apply1(SUM, x, (dims, as_flag("keepdim", keepdim))) - math.inf
+    peak = _peak(x, dims)
+    result = LOG(apply1(SUM, EXP(GAP(x, peak)), (dims, True))) + peak
+    return reshape(result, reduced_shape(x._layout.shape, dims, keepdim))
+
+
+@op_with_out
+def softmax(input: Tensor, dim: int, dtype: dtype | None = None) -> Tensor:
+    """exp(input), scaled to sum to 1 along `dim`."""
+    return softmax_along(require_floats(converted(input, dtype)), wrap_dim(dim, input._layout.ndim), False)
+
+
+@op_with_out
+def log_softmax(input: Tensor, dim: int, dtype: dtype | None = None) -> Tensor:
+    """log(softmax(input, dim)), without underflow."""
+    return softmax_along(require_floats(converted(input, dtype)), wrap_dim(dim, input._layout.ndim), True)
+
+
+class _Spread(NamedTuple):
+    """Deviations from the mean in float64, times a power of two that keeps their sum of squares in range."""
+
+    gaps: Tensor
+    factor: float
+    freedom: Operand  # their count, less the correction
+    over: tuple[Ints, bool]
+    dtype: dtype
+
+    def variance(self) -> Tensor:
+        squares = apply1(SUM, apply1(SQUARE, self.gaps), self.over)
+        return cast(squares / (self.freedom * self.factor**2), self.dtype)
+
+    def deviation(self) -> Tensor:
+        return cast(p_norm(self.gaps, 2, Over(*self.over)) / (self.freedom**0.5 * self.factor), self.dtype)
+
+
+def _spread(x: Tensor, dim: Dims, unbiased: Any, keepdim: bool, correction: Any) -> _Spread:
+    if isinstance(dim, bool):
+        dim, unbiased = None, dim
+    layout = require_floats(x)._layout
+    dims = reduced_dims(dim, layout.ndim)
+    count = math.prod(layout.shape[each] for each in dims)
+    unbiased = unbiased is None or as_flag("unbiased", unbiased)
+    values, factor = cast(x, float64), 1.0  # no square of a float32 overflows or vanishes there
+    if layout.dtype is float64 and count:
+        # Gaps to an element are exactly 0 for a constant, where the rounding of a mean could overflow when squared.
+        first, factor = detach(x), 2.0 ** -(count.bit_length() // 2 + 2)
+        for each in dims:
+            first = narrow(first, each, 0, 1)
+        values = AFFINE(x, factor, first * -factor)
+    freedom = count - (unbiased if correction is None else as_scalar("correction", correction, values))
+    freedom = freedom.clamp_min(0) if isinstance(freedom, Tensor) else max(freedom, 0)
+    gaps = values - apply1(MEAN, values, (dims, True))
+    return _Spread(gaps, factor, freedom, (dims, as_flag("keepdim", keepdim)), layout.dtype)
+
+
+@op
+def var_mean(
+    input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *,
+    correction: float | None = None,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    """`var` and `mean`."""
+    spread = _spread(input, dim, unbiased, keepdim, correction)
+    return spread.variance(), apply1(MEAN, input, spread.over)
+
+
+@op
+def std_mean(
+    input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *,
+    correction: float | None = None,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    """`std` and `mean`."""
+    spread = _spread(input, dim, unbiased, keepdim, correction)
+    return spread.deviation(), apply1(MEAN, input, spread.over)
+
+
+@op_with_out
+def var(
+    input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *,
+    correction: float | None = None,
+) -> Tensor:  # fmt: skip
+    """The sum of squared deviations over `dim`, divided by their count less `correction`, which is 1 by default."""
+    return _spread(input, dim, unbiased, keepdim, correction).variance()
+
+
+@op_with_out
+def std(
+    input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *,
+    correction: float | None = None,
+) -> Tensor:  # fmt: skip
+    """The square root of `var`. Where it is 0 its derivative is 0, and its second derivative is NaN."""
+    return _spread(input, dim, unbiased, keepdim, correction).deviation()
+
+
+def norm_over(x: Tensor, ord: Any, over: Over) -> Tensor:
+    """`vector_norm` of floats, once the dims are checked."""
+    is_learnt = isinstance(ord, Tensor) and has_derivatives(ord)
+    p = as_number("ord", detach(ord) if is_learnt else ord)
+    if is_learnt and (p == 0 or math.isinf(p)):
+        raise RuntimeError(f"the norm has no derivative by its order at {p}; pass a Python number")
+    if is_learnt:
+        return learnt_p_norm(x, as_scalar("ord", ord, x), p, over)
+    if p == 0:
+        return apply1(SUM, where(x != x, 1, ABS(SIGN(x))), over[:2])
+    if p == -math.inf and 0 in [x._layout.shape[each] for each in over.dims]:
+        raise RuntimeError(f"ord -inf has no element to choose in the empty dims of shape {list(x._layout.shape)}")
+    return p_norm(x, 1 if math.isinf(p) and not x._layout.numel else p, over)
+
+
+@op_with_out
+def vector_norm(
+    x: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None
+) -> Tensor:
+    """sum(|x| ** ord) ** (1 / ord) over `dim`, or its limit for 0 and the infinities, without overflow on the way.
+
+    At 0 the derivative is 0, and the second derivative is NaN.
+    """
+    x = require_floats(converted(x, dtype))
+    return norm_over(x, ord, Over(reduced_dims(dim, x._layout.ndim), as_flag("keepdim", keepdim)))
+
+
+@op_with_out
+def matrix_norm(
+    A: Tensor, ord: float | str = "fro", dim: Dims = (-2, -1), keepdim: bool = False, *, dtype: dtype | None = None
+) -> Tensor:
+    """The Frobenius norm, or the largest or smallest sum of a column (ord 1, -1) or a row (inf, -inf).
+
+    The spectral and nuclear norms exist only for a matrix of one row or column.
+    """
+    x = require_floats(converted(require_rank("a matrix", A, 2), dtype))
+    dims = wrap_dims(dim, x._layout.ndim)
+    ord = ord if isinstance(ord, str) else as_number("ord", ord)
+    if len(dims) != 2:
+        raise RuntimeError(f"dim must name two dims, not {dim}")
+    is_vector = 1 in (x._layout.shape[dims[0]], x._layout.shape[dims[1]])  # its one singular value is its length
+    if ord == "fro" or (is_vector and ord in (2, -2, "nuc")):
+        return vector_norm(x, 2, dims, keepdim)
+    if ord in (2, -2, "nuc"):
+        name = "nuclear" if ord == "nuc" else "spectral"
+        raise NotImplementedError(f"the {name} norm (ord={ord!r}) needs an SVD, which numtensor lacks; use 'fro'")
+    if isinstance(ord, str) or abs(ord) not in (1, math.inf):
+        raise RuntimeError(f"ord must be 'fro', 1, -1, inf or -inf, not {ord!r}")
+    summed, chosen = dims if abs(ord) == 1 else dims[::-1]
+    result = vector_norm(apply1(SUM, ABS(x), ((summed,), True)), math.inf * ord, chosen, True)
+    return reshape(result, reduced_shape(x._layout.shape, dims, keepdim))
+
+
+@op_with_out
+def norm(
+    input: Tensor, p: Any = "fro", dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None
+) -> Tensor:
+    """`linalg.vector_norm` over `dim`, with "fro" for 2."""
+    if isinstance(p, str) and p != "fro":
+        return matrix_norm(input, p)
+    return vector_norm(input, 2 if p is None or isinstance(p, str) else p, dim, keepdim, dtype=dtype)

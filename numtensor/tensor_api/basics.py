@@ -1,0 +1,166 @@
+"""What a tensor tells about itself, and how it behaves as a Python number or sequence."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Self, overload
+
+from numtensor.base import dtypes, memory_formats
+from numtensor.base.layout import Layout, Size
+from numtensor.core import devices
+from numtensor.core.tensor import Tensor
+from numtensor.interop import exchange
+from numtensor.operations import conversion, creation, joining, logic
+from numtensor.operations.arguments import has_format
+from numtensor.operations.conversion import one_value
+
+
+def _of_dim(name: str, values: tuple[int, ...], dim: int) -> int:
+    if not -len(values) <= dim < len(values):
+        raise IndexError(f"{name}: dim {dim} is out of range for a tensor with {len(values)} dims")
+    return values[dim]
+
+
+def _constructed(*args: Any, device: Any = None) -> Tensor:
+    made = creation.from_sizes_or_data(args, dtypes.default, device)
+    return conversion.whole_view(made) if args and made is args[0] else made
+
+
+class TensorBasics:
+    if TYPE_CHECKING:
+        _layout: Layout
+
+    def __new__(cls, *args: Any, **options: Any) -> Self:
+        # A plain tensor is an op's own result, so that tracers know it. A subclass fills its handle in `__init__`.
+        made: Any = _constructed(*args, **options) if issubclass(Tensor, cls) else object.__new__(cls)
+        return made
+
+    def __init__(self: Any, *args: Any, device: Any = None) -> None:
+        """`Tensor(2, 3)` is `empty(2, 3)`, and `Tensor(data)` is `as_tensor(data)` in the default dtype."""
+        if type(self) is not Tensor:
+            conversion.become_with_history(self, _constructed(*args, device=device))
+
+    @property
+    def shape(self) -> Size:
+        return self._layout.size
+
+    @property
+    def ndim(self) -> builtins.int:
+        return self._layout.ndim
+
+    @property
+    def dtype(self) -> dtypes.dtype:
+        return self._layout.dtype
+
+    @property
+    def device(self) -> devices.device:
+        return devices.of_backend(self._layout.device)
+
+    @property
+    def is_cuda(self) -> builtins.bool:
+        return self._layout.device != "cpu"
+
+    @property
+    def is_cpu(self) -> builtins.bool:
+        return self._layout.device == "cpu"
+
+    @property
+    def itemsize(self) -> builtins.int:
+        return self._layout.dtype.itemsize
+
+    @property
+    def nbytes(self) -> builtins.int:
+        return self._layout.nbytes
+
+    is_sparse = False
+    layout = memory_formats.strided
+
+    @overload
+    def size(self, dim: None = None) -> Size: ...
+    @overload
+    def size(self, dim: builtins.int) -> builtins.int: ...
+    def size(self, dim: builtins.int | None = None) -> Any:
+        """The shape, or the size of one dim."""
+        return self._layout.size if dim is None else _of_dim("size", self._layout.shape, dim)
+
+    @overload
+    def stride(self, dim: None = None) -> tuple[builtins.int, ...]: ...
+    @overload
+    def stride(self, dim: builtins.int) -> builtins.int: ...
+    def stride(self, dim: builtins.int | None = None) -> Any:
+        """For each dim, or for one, how many elements lie between two neighbours in memory."""
+        return self._layout.strides if dim is None else _of_dim("stride", self._layout.strides, dim)
+
+    def dim(self) -> builtins.int:
+        """The number of dims."""
+        return self._layout.ndim
+
+    def numel(self) -> builtins.int:
+        """The number of elements."""
+        return self._layout.numel
+
+    def element_size(self) -> builtins.int:
+        """The bytes of one element."""
+        return self._layout.dtype.itemsize
+
+    def is_contiguous(self: Any, memory_format: Any = None) -> builtins.bool:
+        """Whether the elements lie without gaps in row-major order, or in that of `memory_format`."""
+        if memory_format is None or memory_format is memory_formats.preserve_format:
+            return self._layout.is_contiguous
+        return memory_formats.RANKS.get(memory_format, self.ndim) == self.ndim and has_format(self, memory_format)
+
+    def is_complex(self) -> builtins.bool:
+        """Always false."""
+        return False
+
+    def data_ptr(self: Any) -> builtins.int:
+        """The address of the first element."""
+        return exchange.lendable(self.detach(), "data_ptr", RuntimeError)._address
+
+    def get_device(self) -> builtins.int:
+        """The number of the GPU, or -1 on the CPU."""
+        return -1 if self._layout.device == "cpu" else 0
+
+    def pin_memory(self: Any) -> Tensor:
+        """A copy, as in PyTorch, though numtensor has no pinned memory."""
+        return self.clone()
+
+    def is_floating_point(self) -> builtins.bool:
+        """Whether the dtype is float32 or float64."""
+        return self._layout.dtype.is_floating_point
+
+    def __len__(self) -> builtins.int:
+        if not self._layout.ndim:
+            raise TypeError("len() of a 0-d tensor; use numel() or item()")
+        return self._layout.shape[0]
+
+    def __iter__(self: Any) -> Iterator[Tensor]:
+        if not self._layout.ndim:
+            raise TypeError("iteration over a 0-d tensor; use item()")
+        return map(self.__getitem__, range(self._layout.shape[0]))
+
+    def __reversed__(self: Any) -> Tensor:
+        return joining.flip(self, 0)
+
+    def __contains__(self: Any, value: Any) -> builtins.bool:
+        return one_value(logic.eq(self, value).any(), "`in`", "use (x == value).any()")
+
+    def __bool__(self: Any) -> builtins.bool:
+        return bool(one_value(self, "a Python `if` or bool()", "use numtensor.where to choose for each sample"))
+
+    def __int__(self: Any) -> builtins.int:
+        return int(one_value(self, "int()"))
+
+    def __index__(self: Any) -> builtins.int:
+        if self._layout.numel != 1 or self._layout.dtype.is_floating_point:
+            raise TypeError(f"only an integer tensor of one element can stand for an int, not {self._layout}")
+        return int(one_value(self, "use as an int", "index with the tensor itself, or use gather"))
+
+    def __pos__(self: Any) -> Tensor:
+        return self
+
+    def __array_wrap__(self, array: Any, *_: Any) -> Tensor:
+        return creation.as_tensor(array)
+
+    ndimension, nelement = dim, numel

@@ -1,0 +1,1 @@
+"""`numtensor.custom_op`: from a user's array kernel to a primitive."""

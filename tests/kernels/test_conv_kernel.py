@@ -1,0 +1,121 @@
+"""Every plan of the convolution kernels against NumPy, whichever of them the cost model would pick."""
+
+import itertools
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import numtensor as torch
+from numtensor.kernels.cpu import conv
+from numtensor.kernels.host import host_has
+from numtensor.kernels.planning.windows import IMAGE, RESPONSE, WEIGHT, Windows
+
+GUARD = 64
+
+
+def reference(tensors, windows, groups):
+    """Each of the three tensors from the other two, tap by tap."""
+    x, w, y = (each.astype(np.float64) for each in tensors)
+    x = np.pad(x, ((0, 0), (0, 0), *windows.widths()))
+    x, y = (each.reshape(len(each), groups, -1, *each.shape[2:]) for each in (x, y))
+    w = w.reshape(groups, -1, *w.shape[1:])
+    results, space = [np.zeros_like(each) for each in (x, w, y)], "uvw"[: len(windows.image)]
+    for tap in itertools.product(*map(range, windows.taps)):
+        steps = zip(tap, windows.dilation, windows.counts, windows.stride)
+        part = (..., *(slice(k * gap, k * gap + (count - 1) * step + 1, step) for k, gap, count, step in steps))
+        results[IMAGE][part] += np.einsum(f"goc,ngo{space}->ngc{space}", w[(..., *tap)], y)
+        results[WEIGHT][(..., *tap)] = np.einsum(f"ngc{space},ngo{space}->goc", x[part], y)
+        results[RESPONSE] += np.einsum(f"goc,ngc{space}->ngo{space}", w[(..., *tap)], x[part])
+    results[IMAGE] = results[IMAGE][(..., *(slice(a, a + n) for a, n in zip(windows.padding, windows.image)))]
+    return [result.reshape(each.shape) for result, each in zip(results, tensors)]
+
+
+def problem(samples, groups, inputs, outputs, image, taps, stride=1, padding=0, dilation=1, dtype=np.float32, seed=0):
+    """Small whole numbers, whose sums are exact in any order."""
+    stride, padding, dilation = (tuple(np.broadcast_to(x, len(image)).tolist()) for x in (stride, padding, dilation))
+    sizes = zip(image, taps, stride, padding, dilation)
+    counts = tuple((size + 2 * width - (k - 1) * gap - 1) // step + 1 for size, k, step, width, gap in sizes)
+    shapes = (samples, groups * inputs, *image), (groups * outputs, inputs, *taps), (samples, groups * outputs, *counts)
+    tensors = [np.random.default_rng([seed, i]).integers(-3, 4, shape).astype(dtype) for i, shape in enumerate(shapes)]
+    return tensors, Windows(image, taps, counts, stride, padding, dilation), groups
+
+
+def check_all_plans(arrays, windows, groups, arrange=lambda x: x):
+    tensors = [arrange(torch.from_numpy(each)) for each in arrays]
+    for result, want in enumerate(reference([each.numpy() for each in tensors], windows, groups)):
+        first, second = (each for role, each in enumerate(tensors) if role != result)
+        memory = torch.from_numpy(np.empty(want.size + 2 * GUARD, arrays[0].dtype))
+        out = memory[GUARD:-GUARD].view(want.shape)
+        for scheme in conv.schemes(result, out._layout, first._layout, second._layout, windows, groups):
+            memory.numpy()[:] = np.nan
+            conv.planned(scheme)(out._address, first._address, second._address)
+            assert_array_equal(out.numpy(), want, f"result {result} as {scheme.c} along {scheme.lanes}")
+            assert np.isnan(memory.numpy()[:GUARD]).all() and np.isnan(memory.numpy()[-GUARD:]).all()
+
+
+CASES = {
+    "plain": (3, 1, 5, 7, (9, 11), (3, 3), 1, 1),
+    "strided": (4, 1, 3, 32, (18, 18), (4, 4), 2, 1),
+    "whole panels": (2, 1, 128, 192, (4, 5), (3, 3), 1, 1),
+    "ragged panels": (1, 2, 70, 83, (3, 75), (2, 3), 1, (0, 2)),
+    "depthwise": (2, 48, 1, 1, (8, 20), (3, 3), 1, 1),
+    "many groups": (1, 21, 2, 3, (7, 6), (3, 2), (2, 1), 1, (1, 2)),
+    "one sample": (1, 1, 16, 16, (41, 40), (3, 3), 2, 1),
+    "one long line": (1, 1, 8, 8, (3000,), (5,), 2, 3),
+    "volume": (2, 2, 3, 4, (5, 6, 7), (2, 3, 2), (1, 2, 1), (1, 0, 1), (2, 1, 1)),
+    "pointwise": (2, 1, 20, 9, (6, 7), (1, 1)),
+    "padding wider than the taps": (2, 1, 3, 4, (4, 5), (2, 1), 1, 3),
+    "stride longer than the taps": (2, 1, 3, 4, (9, 12), (2, 2), (3, 4)),
+    "more taps than a table": (1, 1, 1, 2, (26, 25), (24, 23)),
+    "one element": (1, 1, 1, 1, (1,), (1,)),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_every_plan_is_exact(case):
+    check_all_plans(*problem(*CASES[case]))
+
+
+@pytest.mark.parametrize("case", ["plain", "depthwise"])
+def test_float64(case):
+    check_all_plans(*problem(*CASES[case], dtype=np.float64))
+
+
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        lambda x: x.movedim(1, -1).contiguous().movedim(-1, 1),
+        lambda x: torch.stack([x, x], -1)[..., 0],
+        lambda x: x[:1, :1].expand(x.shape),
+    ],
+    ids=["channels last", "gaps", "expanded"],
+)
+@pytest.mark.parametrize("padding", [0, 1])
+def test_operands_in_any_layout(arrange, padding):
+    check_all_plans(*problem(2, 2, 3, 5, (6, 7), (3, 2), 1, padding), arrange)
+
+
+def test_samples_in_slices(monkeypatch):
+    monkeypatch.setattr(conv, "SLICE_BYTES", 150_000)
+    check_all_plans(*problem(7, 1, 8, 8, (30, 30), (3, 3), 1, 1))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_problems(seed):
+    rng = np.random.default_rng(seed)
+    taps, stride, padding, dilation, slack = rng.integers([[1], [1], [0], [1], [0]], [[5], [3], [4], [3], [9]], (5, 3))
+    rank, image = rng.integers(1, 4), (taps - 1) * dilation + 1 + slack
+    space = [tuple(each[:rank].tolist()) for each in (image, taps, stride, padding, dilation)]
+    check_all_plans(*problem(*rng.integers(1, [4, 4, 20, 20]).tolist(), *space, seed=seed))
+
+
+@pytest.mark.skipif(not host_has("avx512f"), reason="the other tests already use narrow vectors")
+def test_narrower_vectors():
+    target = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
+    command = [sys.executable, "-m", "pytest", __file__, "-k", "test_every_plan and (plain or ragged or depthwise)"]
+    done = subprocess.run(command, env=os.environ | target, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
