@@ -10,7 +10,8 @@ from typing import Any
 
 from numtensor import cuda
 from numtensor.base.missing import explain_missing as _explain_missing
-from numtensor.core.state import Observer, observing, state
+from numtensor.core.observers import Observer, observing
+from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
 
 globals()["__getattr__"] = _explain_missing(__name__)

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numtensor.core.frames import users_frame
+from numtensor.core.observers import F, Observer, observed
 from numtensor.core.primitive import Plan
-from numtensor.core.state import F, Observer, observed, state
+from numtensor.core.state import state
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
 from numtensor.interop.exchange import peek

@@ -9,9 +9,10 @@ from typing import Any
 
 from numtensor.core.dispatch import current
 from numtensor.core.level import Level
+from numtensor.core.observers import effect
 from numtensor.core.primitive import Plan, Primitive, Values
 from numtensor.core.sharing import Parts, fingerprints_of
-from numtensor.core.state import effect, state, switched
+from numtensor.core.state import state, switched
 from numtensor.core.tape import Node, frozen
 from numtensor.core.tensor import Tensor, twin
 from numtensor.history.engine import leading_to

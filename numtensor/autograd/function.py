@@ -13,7 +13,8 @@ from numtensor.autograd.opaque import Linear, Opaque, detached, guarded, over_sa
 from numtensor.base import dtypes, pytree
 from numtensor.base.layout import contiguous
 from numtensor.core.dispatch import current
-from numtensor.core.state import F, state, switched
+from numtensor.core.observers import F
+from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor
 from numtensor.history.aliasing import has_derivatives
 from numtensor.history.mutation import write

@@ -8,7 +8,8 @@ from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, Self, cast, overload
 
 from numtensor.base.interrupts import Step, as_exit, in_one_call, prepared
-from numtensor.core.state import F, state, switched
+from numtensor.core.observers import F
+from numtensor.core.state import state, switched
 
 _set_mode = partial(setattr, state, "grad_enabled")
 

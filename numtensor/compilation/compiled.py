@@ -17,7 +17,8 @@ from numtensor.compilation.reads.guards import Guard
 from numtensor.compilation.reads.watching import Watcher
 from numtensor.compilation.tracing import CallTracer
 from numtensor.compilation.variant import Untraceable, Variant
-from numtensor.core.state import observed, observing, state
+from numtensor.core.observers import observed, observing
+from numtensor.core.state import state
 from numtensor.kernels import BACKENDS
 from numtensor.nn.module import Module
 from numtensor.operations.random import default_generator

@@ -6,8 +6,9 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from numtensor.autograd.custom import STALE, Rule, Tensors
+from numtensor.core.observers import observed
 from numtensor.core.primitive import Plan, Primitive
-from numtensor.core.state import observed, state, switched
+from numtensor.core.state import state, switched
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
 from numtensor.history.masks.masked import cleaned, known, mask_of, masked

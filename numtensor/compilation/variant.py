@@ -20,8 +20,9 @@ from numtensor.compilation.reads.purity import is_atom
 from numtensor.compilation.simplify import Simplifier, without_dead_ops
 from numtensor.compilation.tracing import CallTracer
 from numtensor.core.dispatch import current
+from numtensor.core.observers import observing
 from numtensor.core.sharing import Parts
-from numtensor.core.state import observing, switched
+from numtensor.core.state import switched
 from numtensor.core.tensor import CUT, Tensor, handle
 from numtensor.core.versions import new_version
 from numtensor.history.engine import leading_to, run_backward

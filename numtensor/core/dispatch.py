@@ -10,8 +10,9 @@ import weakref
 from typing import Any
 
 from numtensor.base.dtypes import dtype
+from numtensor.core.observers import observed
 from numtensor.core.primitive import PRIMITIVES, Plan, Primitive, Values, View
-from numtensor.core.state import observed, state
+from numtensor.core.state import state
 from numtensor.core.tape import Node, record, record_plain
 from numtensor.core.tensor import CUT, Tensor, allocate, new_tensor
 from numtensor.kernels import BACKENDS

@@ -9,8 +9,9 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from numtensor.base.layout import Layout
+from numtensor.core.observers import observed
 from numtensor.core.primitive import Values
-from numtensor.core.state import observed, state, switched
+from numtensor.core.state import state, switched
 from numtensor.core.tape import NOTHING, Node
 from numtensor.core.tensor import Tensor
 from numtensor.history.masks.masked import Masked, as_tensor, cleaned, mask_of, masked, summed_to

@@ -9,7 +9,8 @@ from typing import Any
 
 from numtensor.core.dispatch import current, make_base
 from numtensor.core.level import Hook, Level
-from numtensor.core.state import effect, observed, state, switched, tick
+from numtensor.core.observers import effect, observed
+from numtensor.core.state import state, switched, tick
 from numtensor.core.tape import Node, leaf_node, retaining
 from numtensor.core.tensor import Tensor
 from numtensor.history.aliasing import family_of

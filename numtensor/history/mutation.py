@@ -18,9 +18,10 @@ from numtensor.base.layout import Layout, strided
 from numtensor.core.data_writes import log_changes, log_write
 from numtensor.core.dispatch import apply1, current
 from numtensor.core.level import Level
+from numtensor.core.observers import effect, observed
 from numtensor.core.overlap import overlap
 from numtensor.core.primitive import Plan, Run, Values
-from numtensor.core.state import effect, observed, state, switched, tick
+from numtensor.core.state import state, switched, tick
 from numtensor.core.tape import Cell, Node, anything_saved, frozen, leaf_node
 from numtensor.core.tensor import CUT, Operand, Tensor, handle
 from numtensor.core.versions import new_version, note_version

@@ -11,8 +11,9 @@ import numpy as np
 from numtensor.base import dtypes
 from numtensor.base.layout import Ints, contiguous, strided
 from numtensor.core.dispatch import current
+from numtensor.core.observers import effect
 from numtensor.core.sharing import Sharing
-from numtensor.core.state import effect, state, switched
+from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor, allocate, handle
 from numtensor.errors import BatchedValueError
 from numtensor.kernels import BACKENDS

@@ -13,7 +13,7 @@ import numpy as np
 from numtensor.autograd.modes import no_grad
 from numtensor.base.dtypes import float64
 from numtensor.base.missing import explain_missing as _explain_missing
-from numtensor.core.state import F
+from numtensor.core.observers import F
 from numtensor.core.tensor import Tensor
 from numtensor.interop.exchange import from_numpy
 from numtensor.kernels.stacks import on_large_stack

@@ -14,7 +14,7 @@ from numtensor.base import dtypes, memory_formats
 from numtensor.base.dtypes import Number
 from numtensor.base.layout import Ints, ordered
 from numtensor.core.dispatch import apply1, current
-from numtensor.core.state import F
+from numtensor.core.observers import F
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.errors import op_wrappers
 from numtensor.history.aliasing import has_derivatives

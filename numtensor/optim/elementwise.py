@@ -13,8 +13,9 @@ from typing import Any, ClassVar, NamedTuple
 from numtensor.base import dtypes
 from numtensor.base.layout import Ints, Layout
 from numtensor.core.data_writes import log_write
+from numtensor.core.observers import observed
 from numtensor.core.primitive import Run
-from numtensor.core.state import observed, state, switched
+from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor
 from numtensor.core.versions import new_version
 from numtensor.history.aliasing import has_derivatives

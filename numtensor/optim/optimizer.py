@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from numtensor.base import pytree
-from numtensor.core.state import observed, switched
+from numtensor.core.observers import observed
+from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
 from numtensor.history.leaves import RemovableHandle
 from numtensor.nn.hooks import Hook

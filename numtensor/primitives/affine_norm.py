@@ -12,8 +12,9 @@ from typing import Any
 
 from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply, apply1
+from numtensor.core.observers import observed
 from numtensor.core.primitive import Plan, Primitive, Run, Values, has_kernel
-from numtensor.core.state import observed, state
+from numtensor.core.state import state
 from numtensor.core.tensor import Tensor, allocate
 from numtensor.core.versions import new_version
 from numtensor.kernels import BACKENDS

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from numtensor.base.layout import Layout, broadcast_shapes
 from numtensor.core.dispatch import apply, apply1, apply2
+from numtensor.core.observers import observed
 from numtensor.core.primitive import OUT, Plan, Primitive, Run, Values
-from numtensor.core.state import observed, state
+from numtensor.core.state import state
 from numtensor.core.tensor import Tensor, twin
 from numtensor.primitives.indexing import positions
 from numtensor.primitives.pointwise import where

@@ -10,8 +10,9 @@ from numtensor.base import dtypes
 from numtensor.base.dtypes import BOOLEAN, FLOATING, dtype
 from numtensor.base.layout import Layout, broadcast_shapes, contiguous, ordered
 from numtensor.core.dispatch import apply1, apply2, apply3, apply_all
+from numtensor.core.observers import observed
 from numtensor.core.primitive import OUT, Plan, Primitive, Run, Values
-from numtensor.core.state import observed, state
+from numtensor.core.state import state
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.primitives.views import aligned, clone, full
 

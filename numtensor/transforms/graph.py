@@ -13,9 +13,10 @@ import numpy as np
 from numtensor.base import pytree
 from numtensor.base.layout import Layout
 from numtensor.core.dispatch import apply, current
+from numtensor.core.observers import Observer, observing
 from numtensor.core.overlap import overlap
 from numtensor.core.primitive import Plan, Primitive
-from numtensor.core.state import Observer, observing, state, switched, tick
+from numtensor.core.state import state, switched, tick
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor, twin
 from numtensor.history.engine import leading_to

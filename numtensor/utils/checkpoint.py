@@ -9,9 +9,10 @@ from typing import Any
 
 from numtensor.autograd.custom import attach
 from numtensor.base.layout import Layout
+from numtensor.core.observers import Observer, observed, observing
 from numtensor.core.primitive import Plan, Run, Values
 from numtensor.core.sharing import fingerprints_of, is_lent
-from numtensor.core.state import Observer, observed, observing, state, tick
+from numtensor.core.state import state, tick
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor, allocate, handle
 from numtensor.history.mutation import copy_

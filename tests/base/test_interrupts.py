@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 import numtensor as torch
-from numtensor.core.state import observed, state
+from numtensor.core.observers import observed
+from numtensor.core.state import state
 from numtensor.func import functional_call, functionalize, grad, jvp, vmap
 from numtensor.kernels.cpu.runtime import cache
 from numtensor.utils.checkpoint import checkpoint

@@ -6,7 +6,7 @@ import numtensor as torch
 from numtensor import nn
 from numtensor.compilation import folding
 from numtensor.compilation.variant import Variant
-from numtensor.core.state import Observer, observing
+from numtensor.core.observers import Observer, observing
 
 
 def strict(f, **options):

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import numtensor as torch
 from numtensor import func
-from numtensor.core.state import Observer, observing
+from numtensor.core.observers import Observer, observing
 
 F = torch.nn.functional
 INF, NAN = math.inf, math.nan

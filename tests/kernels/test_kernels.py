@@ -14,7 +14,7 @@ import pytest
 
 import numtensor as torch
 from numtensor.core import primitive
-from numtensor.core.state import Observer, observing
+from numtensor.core.observers import Observer, observing
 
 pytestmark = pytest.mark.usefixtures("three_threads")
 

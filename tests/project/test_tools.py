@@ -8,7 +8,7 @@ import pytest
 import numtensor as torch
 from numtensor import __main__ as command_line
 from numtensor.cli import warmup
-from numtensor.core.state import observed
+from numtensor.core.observers import observed
 from numtensor.kernels.cpu.runtime import memory
 
 

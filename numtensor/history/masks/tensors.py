@@ -15,7 +15,8 @@ import numpy as np
 from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply1, apply2, current
 from numtensor.core.level import Level
-from numtensor.core.state import observed, state
+from numtensor.core.observers import observed
+from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
 from numtensor.interop.exchange import peek
 from numtensor.primitives.pointwise import AND, NE, where
