@@ -57,13 +57,13 @@ def _with_fixed_outputs(func: Callable[..., Any]) -> Callable[..., Any]:
 @contextmanager
 def _restoring(x: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     """Inputs move in place, since the function may have captured them. Nothing of that remains afterwards."""
-    data, times = x.detach(), (x._storage.version, x._stamp)
+    data, times = x.detach(), (x._storage.version, x._synced_at)
     original = data.clone()
     try:
         yield data, original
     finally:
         data.copy_(original)
-        x._storage.version, x._stamp = times
+        x._storage.version, x._synced_at = times
 
 
 class _Jacobians:

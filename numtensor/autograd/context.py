@@ -110,7 +110,7 @@ def _tensors_inside(objects: list[Any], skipped: set[int]) -> list[Tensor]:
     return found
 
 
-class Run:
+class ForwardRun:
     """Calls `forward`. `tensors` are those that it made, which whoever keeps the run must take away.
 
     `forward` gets the `arguments` filled with the `inputs`, or the caller's `originals` of the two if they are given.

@@ -13,8 +13,8 @@ from numtensor.core.observers import effect
 from numtensor.core.primitive import Plan, Primitive, Values
 from numtensor.core.sharing import Parts, fingerprints_of
 from numtensor.core.state import state, switched
-from numtensor.core.tape import Node, frozen
-from numtensor.core.tensor import Tensor, twin
+from numtensor.core.tape import Node, frozen_copy
+from numtensor.core.tensor import Tensor, shallow_copy
 from numtensor.history.engine import leading_to
 from numtensor.history.masks.dependence import Forwarding
 from numtensor.history.masks.masked import cleaned
@@ -143,7 +143,7 @@ class _Joint(Primitive):
         values = {place: value for place, value in enumerate(operands) if value is not None}
         for place in self.outputs.keys() & values if state.grad_enabled else ():
             if values[place]._level is plan.params:  # a finished level's tape takes no new edges
-                values[place] = twin(values[place], self.output_node(place, values[place]))
+                values[place] = shallow_copy(values[place], self.output_node(place, values[place]))
         values = {place: current(value) for place, value in values.items()}
         for place, value in held.items():
             values[place] = current(value)
@@ -167,8 +167,8 @@ def _record(rule: Rule, operands: Values, results: Tensors) -> None:
     def kept(place: int) -> Tensor:
         value: Tensor = results[place] if place in results else operands[place]
         if level is not None and value._level is level:
-            return frozen(value)
-        return twin(value) if place in results else value
+            return frozen_copy(value)
+        return shallow_copy(value) if place in results else value
 
     saved = [kept(place) if place in rule.saves else None for place in range(len(operands))]
     held = {place: kept(place) for place in rule.holds if place not in rule.saves or place in rule.parts}

@@ -28,7 +28,7 @@ class EarlyGrads:
         self.create_graph = create_graph
         self.level = state.level
         self.before: list[_Before] = []
-        self.followers: set[Any] = set()  # the `_after_backward` of the tensors that were served
+        self.followers: set[Any] = set()  # the `_backward_listener` of the tensors that were served
 
     def deliver(self, paused: PausedPass, tensor: Tensor) -> None:
         node = current(tensor)._node
@@ -41,8 +41,8 @@ class EarlyGrads:
             old = get_grad(tensor)
             self.before.append(_Before(tensor, old, None if old is None or self.create_graph else clone(old)))
             accumulate_grad(tensor, grad, False)
-        if tensor._after_backward is not None:
-            self.followers.add(tensor._after_backward)
+        if tensor._backward_listener is not None:
+            self.followers.add(tensor._backward_listener)
 
     def undo(self) -> None:
         with switched(grad_enabled=False):

@@ -7,9 +7,9 @@ import inspect
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, ClassVar
 
-from numtensor.autograd.context import FunctionCtx, Run, Slot, alike, emptied, filled, slots
+from numtensor.autograd.context import ForwardRun, FunctionCtx, Slot, alike, emptied, filled, slots
 from numtensor.autograd.custom import STALE, Rule, Tensors, attach
-from numtensor.autograd.opaque import Linear, Opaque, detached, guarded, over_samples, transparently, transposed
+from numtensor.autograd.opaque import LinearMap, Opaque, apply_linear, detached, over_samples, transparently, transposed
 from numtensor.base import dtypes, pytree
 from numtensor.base.layout import contiguous
 from numtensor.core.dispatch import current
@@ -91,14 +91,14 @@ class _Call(Rule):
         self.function, self.name = function, function.__name__
         self.pull_back = function.backward or function.vjp
         self.is_once = hasattr(self.pull_back, "is_once_differentiable")
-        self.runs: list[Run] = []  # several, if `forward` ran for each sample and left different things in ctx
+        self.runs: list[ForwardRun] = []  # several, if `forward` ran for each sample and left different things in ctx
         self.draws = [(stream, stream.place()) for stream in default_generator._streams()]
         self.in_transform = state.level is not None
         # Otherwise the rule may later run on other tensors, so ctx must hold none by reference.
         self.is_eager = not (self.in_transform or any(observer.traces for observer in state.observers))
 
-    def _run(self, inputs: Tensors, originals: Sequence[Any] | None = None) -> Run:
-        return Run(self.function, self.arguments, inputs, self.needs, originals)
+    def _run(self, inputs: Tensors, originals: Sequence[Any] | None = None) -> ForwardRun:
+        return ForwardRun(self.function, self.arguments, inputs, self.needs, originals)
 
     def _run_for_one_sample(self, inputs: Tensors) -> Tensors:
         run = self._run(inputs)
@@ -143,10 +143,10 @@ class _Call(Rule):
         self.has_inner_graph = any(current(made[place])._node for place in run.intermediates & made.keys())
         hides_intermediate = any(x._node is None and x.is_floating_point() for x in run.hidden)
         shares_result = any(place in made for name in run.live for place in slots(run.fields[name]))
-        self.is_sealed = (len(self.runs) > 1 or hides_intermediate or shares_result) or (
+        self.has_opaque_ctx = (len(self.runs) > 1 or hides_intermediate or shares_result) or (
             bool(run.intermediates and run.dirty) or (run.reads_values and bool(run.intermediates or run.keeps_objects))
         )
-        if self.is_sealed or run.intermediates or self.is_once:
+        if self.has_opaque_ctx or run.intermediates or self.is_once:
             self.holds = list(inputs)
         storages, returned = {id(x._storage) for x in given}, slots(run.results)
         for place in returned:  # memory that a result shared with an input or another result would have two histories
@@ -167,7 +167,7 @@ class _Call(Rule):
         """Saved intermediates have no history, so `forward` runs again where that history is needed."""
         run = self.runs[int(values[len(self.runs[0].layouts)]) if len(self.runs) > 1 else 0]
         inputs = {place: values[place] for place in self.holds}
-        if run.intermediates and not self.is_sealed:
+        if run.intermediates and not self.has_opaque_ctx:
             lost_graph = self.has_inner_graph and (self.in_transform or state.level is not None)
             if lost_graph or any(map(has_derivatives, inputs.values())):
                 if STALE in values:
@@ -211,7 +211,7 @@ class _Call(Rule):
                     found[slot.place] = cast(sum_to(value, layout.shape), layout.dtype)
         return found
 
-    def _user_backward(self, wanted: Collection[int]) -> Linear:
+    def _user_backward(self, wanted: Collection[int]) -> LinearMap:
         def linear(values: Tensors, grads: Tensors) -> Tensors:
             ctx = self._context(values)
             ctx.needs_input_grad = tuple(any(place in wanted for place in slots(arg)) for arg in self.arguments)
@@ -236,15 +236,15 @@ class _Call(Rule):
             linear = transposed(self.name, self._user_jvp, {place: self.runs[0].layouts[place] for place in wanted})
         else:
             linear = self._user_backward(wanted)
-        sealed = self.is_sealed or self.is_once
+        opaque_values = self.has_opaque_ctx or self.is_once
         # The user's code may write to its gradients, which other nodes share.
-        return guarded(self.name, linear, values, {place: clone(g) for place, g in grads.items()}, sealed)
+        return apply_linear(self.name, linear, values, {place: clone(g) for place, g in grads.items()}, opaque_values)
 
     def jvp(self, values: Tensors, tangents: Tensors) -> Tensors:
         if self.function.jvp is not None or self.pull_back is None:
             tangents = {place: clone(tangent) for place, tangent in tangents.items()}
-            return guarded(self.name, self._user_jvp, values, tangents, self.is_sealed)
+            return apply_linear(self.name, self._user_jvp, values, tangents, self.has_opaque_ctx)
         layouts = {place: self.runs[0].layouts[place] for place in self.outputs}
         linear = transposed(self.name, self._user_backward(tangents.keys()), layouts)
-        sealed = self.is_sealed or self.is_once
-        return guarded(self.name, linear, values, tangents, sealed)
+        opaque_values = self.has_opaque_ctx or self.is_once
+        return apply_linear(self.name, linear, values, tangents, opaque_values)

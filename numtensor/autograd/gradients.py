@@ -132,7 +132,7 @@ def backward(
         for tensor, grad in takers:
             accumulate_grad(tensor, grad, not create_graph and id(grad._storage) not in taken)
             taken.add(id(grad._storage))
-    followers = {tensor._after_backward for tensor, _ in takers if tensor._after_backward is not None}
+    followers = {tensor._backward_listener for tensor, _ in takers if tensor._backward_listener is not None}
     if followers := followers | early.followers:
         for follow in sorted(followers, key=lambda each: each.order):
             follow()

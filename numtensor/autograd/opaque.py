@@ -20,9 +20,9 @@ from numtensor.operations.joining import stack
 from numtensor.primitives.views import clone, detach, full, narrow, reshape, zeros
 from numtensor.transforms.jacobians import over_basis, split_rows
 from numtensor.transforms.reverse import Tape
-from numtensor.transforms.running import plain, run_at
+from numtensor.transforms.running import run_at, unwrap_results
 
-Linear = Callable[[Tensors, Tensors], Tensors]  # of fixed values, and of directions in which it is linear
+LinearMap = Callable[[Tensors, Tensors], Tensors]  # of fixed values, and of directions in which it is linear
 
 
 class Opaque(BaseException):
@@ -75,15 +75,17 @@ def over_samples(function: Callable[..., Tensors], *operands: Tensors) -> Tensor
     return results
 
 
-def guarded(name: str, linear: Linear, values: Tensors, directions: Tensors, sealed: bool = False) -> Tensors:
-    """`linear(values, directions)` under any transform. If it is `sealed`, its derivatives by `values` are unknown."""
+def apply_linear(
+    name: str, linear: LinearMap, values: Tensors, directions: Tensors, opaque_values: bool = False
+) -> Tensors:
+    """`linear(values, directions)` under any transform. With `opaque_values` it has no derivatives by `values`."""
     operands = [*values.values(), *directions.values()]
     differentiated = any(map(has_derivatives, operands))
     if state.level is None and not differentiated:
         with switched(on_read=None):
             return linear(values, directions)
     try:
-        if not (sealed and differentiated):
+        if not (opaque_values and differentiated):
             results = transparently(linear, values, directions)
             if not state.transposing or all(map(has_derivatives, results.values())):
                 return results
@@ -92,11 +94,11 @@ def guarded(name: str, linear: Linear, values: Tensors, directions: Tensors, sea
             results = transparently(linear, detached(values), detached(directions))
     except Opaque:
         results = over_samples(linear, detached(values), detached(directions))
-    rule = _Sealed(name, linear, values, directions, results)
+    rule = _LinearRule(name, linear, values, directions, results)
     return dict(zip(results, attach(rule, *operands, *detached(results).values())))
 
 
-def _in_any_grad_mode(name: str, linear: Linear, values: Tensors, directions: Tensors) -> Tensors:
+def _in_any_grad_mode(name: str, linear: LinearMap, values: Tensors, directions: Tensors) -> Tensors:
     """`linear`, recorded even where it turns grad mode off, as one that is `once_differentiable` does."""
 
     def on_copies() -> Tensors:
@@ -105,10 +107,10 @@ def _in_any_grad_mode(name: str, linear: Linear, values: Tensors, directions: Te
         return linear(values, copies)
 
     level = RecordingBelow(name)
-    return plain(level, run_at(level, on_copies, (), {}))
+    return unwrap_results(level, run_at(level, on_copies, (), {}))
 
 
-def transposed(name: str, linear: Linear, directions: dict[int, Layout]) -> Linear:
+def transposed(name: str, linear: LinearMap, directions: dict[int, Layout]) -> LinearMap:
     """The transpose of `linear`: by reverse mode where that can follow it, and otherwise column by column."""
 
     def flipped(values: Tensors, cotangents: Tensors) -> Tensors:
@@ -129,7 +131,7 @@ def transposed(name: str, linear: Linear, directions: dict[int, Layout]) -> Line
             pass
 
         def column(units: list[Tensor]) -> Tensor:
-            results = asked(guarded(name, linear, values, dict(zip(directions, units))))
+            results = asked(apply_linear(name, linear, values, dict(zip(directions, units))))
             return sum([(y * cotangents[place]).sum() for place, y in results.items()], units[0].new_zeros(()))
 
         layouts = list(directions.values())
@@ -139,10 +141,10 @@ def transposed(name: str, linear: Linear, directions: dict[int, Layout]) -> Line
     return flipped
 
 
-class _Sealed(Rule):
+class _LinearRule(Rule):
     """Its operands are the values, the directions and the results of one call of `linear`, in that order."""
 
-    def __init__(self, name: str, linear: Linear, values: Tensors, directions: Tensors, results: Tensors) -> None:
+    def __init__(self, name: str, linear: LinearMap, values: Tensors, directions: Tensors, results: Tensors) -> None:
         self.name, self.linear = name, linear
         self.keys = [*values, *directions, *results]
         self.inputs, self.saves = len(values) + len(directions), range(len(values))
@@ -163,10 +165,10 @@ class _Sealed(Rule):
     def backward(self, values: Tensors, grads: Tensors, wanted: Collection[int]) -> Tensors:
         self._check_linear(wanted)
         flipped = transposed(self.name, self.linear, self.directions)
-        found = guarded(self.name, flipped, self._by_key(values), self._by_key(grads), sealed=True)
+        found = apply_linear(self.name, flipped, self._by_key(values), self._by_key(grads), opaque_values=True)
         return {place: found[self.keys[place]] for place in wanted if self.keys[place] in found}
 
     def jvp(self, values: Tensors, tangents: Tensors) -> Tensors:
         self._check_linear(tangents)
-        found = guarded(self.name, self.linear, self._by_key(values), self._by_key(tangents), sealed=True)
+        found = apply_linear(self.name, self.linear, self._by_key(values), self._by_key(tangents), opaque_values=True)
         return {place: found[self.keys[place]] for place in self.outputs if self.keys[place] in found}

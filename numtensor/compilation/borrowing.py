@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from numtensor.compilation.reads import arrays
 from numtensor.core.state import switched
-from numtensor.core.tensor import Tensor, handle, twin
+from numtensor.core.tensor import Tensor, handle, shallow_copy
 from numtensor.interop.exchange import peek
 from numtensor.primitives.views import clone
 
@@ -22,7 +22,7 @@ class Borrowings:
         self._copies: dict[int, list[tuple[Tensor, Tensor]]] = {}  # likewise, each after its original
 
     def add(self, tensor: Tensor) -> None:
-        self._borrowed.setdefault(id(tensor._storage), []).append(twin(tensor))
+        self._borrowed.setdefault(id(tensor._storage), []).append(shallow_copy(tensor))
 
     def __contains__(self, tensor: Tensor) -> bool:
         return id(tensor._storage) in self._borrowed

@@ -12,7 +12,7 @@ from numtensor.base import dtypes, pytree
 from numtensor.base.layout import contiguous
 from numtensor.compilation.reads.links import same
 from numtensor.compilation.variant import Variant
-from numtensor.core.tensor import Tensor, handle, twin
+from numtensor.core.tensor import Tensor, handle, shallow_copy
 from numtensor.history.leaves import requires_grad
 from numtensor.interop.exchange import peek
 from numtensor.operations.random import default_generator
@@ -53,12 +53,12 @@ def checked(name: str, variant: Variant, tensors: list[Tensor], numbers: list[fl
 
 def _stand_ins(variant: Variant, tensors: list[Tensor]) -> list[Tensor]:
     """New handles. Those over memory that the replay writes to lie in a copy of it, and overlap as before."""
-    stand_ins = [twin(tensor, tensor._node) for tensor in tensors]
-    families: dict[int, list[Tensor]] = defaultdict(list)
+    stand_ins = [shallow_copy(tensor, tensor._node) for tensor in tensors]
+    alias_groups: dict[int, list[Tensor]] = defaultdict(list)
     for place in variant.written:
         if tensors[place]._layout.numel:
-            families[variant.families[place]].append(stand_ins[place])
-    for members in families.values():
+            alias_groups[variant.alias_groups[place]].append(stand_ins[place])
+    for members in alias_groups.values():
         start = min(each._address for each in members)
         end = max(each._address + each._layout.span * each._layout.dtype.itemsize for each in members)
         whole = contiguous((end - start,), dtypes.uint8, members[0]._layout.device)

@@ -23,7 +23,7 @@ _SCALAR_ONLY = frozenset(
     ("tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh", "atanh", "erfc", "sinc", "pow", "fmod",
      "remainder", "floor_divide")
 )  # fmt: skip
-_ORDER: Any = object()  # stands in a family's place, so that no write to an input passes an op that may raise
+_ORDER: Any = object()  # stands in an alias group's place, so that no write to an input passes an op that may raise
 
 
 def _frame(op: Op, fuses_sums: bool) -> Layout | None:
@@ -54,18 +54,18 @@ class Group:
     def __init__(self, op: Op, fuses_sums: bool = False) -> None:
         self.ops, self.frame = [op], _frame(op, fuses_sums)
         self.kernel: Kernel | None = None
-        self.reads: dict[Buffer, set[Any]] = defaultdict(set)  # by family
+        self.reads: dict[Buffer, set[Any]] = defaultdict(set)  # by alias group
         for ref in op.reads:
-            self.reads[ref.buffer.family].add(_key(ref))
+            self.reads[ref.buffer.alias_group].add(_key(ref))
         self.writes: dict[Buffer, set[Any]] = defaultdict(set)
-        self.writes[op.out.buffer.family].add(op if op.plan else _key(op.out))
+        self.writes[op.out.buffer.alias_group].add(op if op.plan else _key(op.out))
         if op.name in MAY_RAISE:
             self.writes[_ORDER].add(op)
         elif op.out.buffer.is_input:
             self.reads[_ORDER].add(op)
 
     def conflicts(self, other: Group) -> set[Buffer]:
-        """The families that keep the two in order."""
+        """The alias groups that keep the two in order."""
         return (self.writes.keys() & (other.reads.keys() | other.writes.keys())) | (
             other.writes.keys() & self.reads.keys()
         )
@@ -77,14 +77,15 @@ class Group:
             return False
         tables = self.reads, self.writes, later.reads, later.writes
         return all(
-            len(set().union(*(each.get(family, ()) for each in tables))) == 1 for family in self.conflicts(later)
+            len(set().union(*(each.get(alias_group, ()) for each in tables))) == 1
+            for alias_group in self.conflicts(later)
         )
 
     def take(self, other: Group, ops: list[Op]) -> None:
         self.ops = ops
         for own, theirs in ((self.reads, other.reads), (self.writes, other.writes)):
-            for family, keys in theirs.items():
-                own[family] |= keys
+            for alias_group, keys in theirs.items():
+                own[alias_group] |= keys
 
 
 def _nearest(group: Group, others: Iterable[Group]) -> Group | None:
@@ -162,7 +163,7 @@ class Kernel:
             values[_key(out)] = f"t{len(statements)}"
             statements.append((op.name, out.layout.dtype.name, args))
             buffer = out.buffer
-            if buffer in needed or buffer.family.is_written or not inside.issuperset(readers[buffer]):
+            if buffer in needed or buffer.alias_group.is_written or not inside.issuperset(readers[buffer]):
                 stores[slot(_key(out), out)] = values[_key(out)]
         names = tuple((each.layout.dtype if isinstance(each, Ref) else each.dtype).name for each in self.operands)
         self.formula = Formula(names, tuple(uniform), tuple(loads), tuple(statements), tuple(stores.items()))

@@ -8,7 +8,7 @@ from typing import Any
 
 from numtensor.base.layout import Layout
 from numtensor.core.tensor import Tensor
-from numtensor.transforms.graph import Variable
+from numtensor.transforms.graph import TracedTensor
 
 BYTES_PER_LOOK = 256  # a sweep looks at every storage, so it waits until so much has been allocated for each
 _UNUSED = next(map(sys.getrefcount, {0: object()}.values()))  # the count of an object that only its dict holds
@@ -21,13 +21,13 @@ class Names:
     """
 
     def __init__(self) -> None:
-        self._by_handle: dict[int, tuple[Variable, weakref.ref[Tensor]]] = {}
-        self._by_place: dict[int, dict[tuple[int, Layout], Variable]] = {}  # first by the id of the storage
+        self._by_handle: dict[int, tuple[TracedTensor, weakref.ref[Tensor]]] = {}
+        self._by_place: dict[int, dict[tuple[int, Layout], TracedTensor]] = {}  # first by the id of the storage
         self._storages: dict[int, Any] = {}
         self._bytes_since_sweep = 0
         self.constant: set[int] = set()  # the ids of storages whose values depend on no input
 
-    def add(self, tensor: Tensor, variable: Variable, by_place: bool) -> None:
+    def add(self, tensor: Tensor, variable: TracedTensor, by_place: bool) -> None:
         self._by_handle[id(tensor)] = variable, weakref.ref(tensor)
         key = id(tensor._storage)
         if key not in self._storages:
@@ -36,11 +36,11 @@ class Names:
         if by_place:
             self._by_place[key].setdefault((tensor._address, tensor._layout), variable)
 
-    def of_handle(self, tensor: Tensor) -> Variable | None:
+    def of_handle(self, tensor: Tensor) -> TracedTensor | None:
         entry = self._by_handle.get(id(tensor))
         return entry[0] if entry is not None and entry[1]() is tensor else None
 
-    def of(self, tensor: Tensor) -> Variable | None:
+    def of(self, tensor: Tensor) -> TracedTensor | None:
         places = self._by_place.get(id(tensor._storage), {})
         return self.of_handle(tensor) or places.get((tensor._address, tensor._layout))
 

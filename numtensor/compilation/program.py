@@ -14,7 +14,7 @@ from numtensor.history.mutation import copy_, restride_, set_data
 from numtensor.primitives.pointwise import Pointwise
 from numtensor.primitives.views import COPY, FULL, OVERWRITE
 from numtensor.transforms.functionalize import ViewCopy
-from numtensor.transforms.graph import Step, Variable
+from numtensor.transforms.graph import Step, TracedTensor
 
 
 class Buffer:
@@ -24,8 +24,8 @@ class Buffer:
         self.name, self.layout, self.is_input = name, layout, is_input
         self.value: Tensor | None = None  # of a constant
         self.is_constant = False
-        self.family = self  # inputs with one storage have one, and may overlap
-        self.is_written = False  # of a family: after it was made
+        self.alias_group = self  # inputs with one storage have one, and may overlap
+        self.is_written = False  # of an alias group: after it was made
         self.escapes = False  # the caller gets it
         self.is_saved = False  # a backward pass reads it, after the caller may have changed what escaped
 
@@ -77,17 +77,17 @@ class Lowering:
 
     def __init__(self, draws: list[int]) -> None:
         self.draws = {step: number for number, step in enumerate(draws)}
-        self.refs: dict[Variable, Ref] = {}
+        self.refs: dict[TracedTensor, Ref] = {}
         self._count = 0
 
-    def new(self, variable: Variable, is_input: bool = False) -> Ref:
+    def new(self, variable: TracedTensor, is_input: bool = False) -> Ref:
         buffer = Buffer(variable.name, variable.layout, is_input)
         return self.refs.setdefault(variable, Ref(buffer, variable.layout))
 
     def lower(self, steps: list[Step]) -> list[Op]:
         ops: list[Op] = []
         for function, operands, params, out, _ in steps:
-            args: list[Any] = [self.refs[each] if isinstance(each, Variable) else each for each in operands]
+            args: list[Any] = [self.refs[each] if isinstance(each, TracedTensor) else each for each in operands]
             if isinstance(function, Primitive):
                 ops += self._primitive(function, args, params, out)
             elif function is copy_:
@@ -102,7 +102,7 @@ class Lowering:
             self._count += 1
         return ops
 
-    def _primitive(self, primitive: Primitive, args: list[Any], params: Any, out: Variable) -> list[Op]:
+    def _primitive(self, primitive: Primitive, args: list[Any], params: Any, out: TracedTensor) -> list[Op]:
         operands = [arg.layout if type(arg) is Ref else type(arg) for arg in args]
         plan = (primitive.view if isinstance(primitive, ViewCopy) else primitive).plan((params, *operands))
         if plan.primitive.is_view:
@@ -119,10 +119,10 @@ class Lowering:
         return [Op(primitive.name, self.new(out), args, plan, draw=self.draws.get(self._count))]
 
     def _write(self, target: Ref, value: Any) -> list[Op]:
-        target.buffer.family.is_written = True
+        target.buffer.alias_group.is_written = True
         if type(value) is not Ref:
             return [Op("cast", target, [Scalar(value, target.layout.dtype)])]
-        if value.buffer.family is not target.buffer.family:
+        if value.buffer.alias_group is not target.buffer.alias_group:
             return [Op("cast", target, [value])]
         layout = value.layout.dense()
         aside = Ref(Buffer(f"w{self._count}", layout), layout)

@@ -51,8 +51,8 @@ class Simplifier:
                 self._simplify_pointwise(op)
             if not op.out.layout.numel:
                 continue
-            if out.family.is_written:
-                self._versions[out.family] += 1
+            if out.alias_group.is_written:
+                self._versions[out.alias_group] += 1
             elif is_constant and not out.escapes:
                 out.is_constant = True
                 if op.name == "cast" and type(op.args[0]) is Scalar:
@@ -100,7 +100,7 @@ class Simplifier:
 
     def _is_needless_copy(self, op: Op, made: set[Buffer]) -> bool:
         source, out = op.args[0] if op.name == "cast" else None, op.out
-        if type(source) is not Ref or source.buffer.family.is_written:
+        if type(source) is not Ref or source.buffer.alias_group.is_written:
             return False
         alike = (source.layout.shape, source.layout.dtype) == (out.layout.shape, out.layout.dtype)
         if not (alike and source.layout.has_strides(out.layout.strides)):
@@ -119,7 +119,7 @@ class Simplifier:
     def _is_repeat(self, op: Op) -> bool:
         if op.draw is not None:
             return False
-        args = [(arg, self._versions[arg.buffer.family]) if type(arg) is Ref else repr(arg) for arg in op.args]
+        args = [(arg, self._versions[arg.buffer.alias_group]) if type(arg) is Ref else repr(arg) for arg in op.args]
         key = (op.plan or op.name, op.out.layout, *(sorted(args, key=hash) if op.name in ("add", "mul") else args))
         first = self._results.setdefault(key, op.out.buffer)
         if first is op.out.buffer or first.is_constant != op.out.buffer.is_constant:

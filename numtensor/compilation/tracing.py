@@ -24,7 +24,7 @@ from numtensor.interop.exchange import communicates, peek, values_of
 from numtensor.operations.random import Generator, default_generator
 from numtensor.primitives.random import RANDOM, Stream
 from numtensor.primitives.views import full
-from numtensor.transforms.graph import Tracer, Variable
+from numtensor.transforms.graph import TracedTensor, Tracer
 
 # Large NumPy arrays are compared on each call, which must not take much longer than its kernels do.
 ALWAYS_COMPARED_BYTES = 1 << 20
@@ -44,9 +44,9 @@ class CallTracer(Tracer):
         self._default_generators = {each: (each._seedings, *each._stream.place()) for each in defaults}
         self.names = Names()
         self.constant = self.names.constant
-        self.tensors: dict[Variable, Tensor] = {}  # those from outside, and those that were `kept`
-        self.bases: dict[Variable, Variable | None] = {}  # of the views that the call took
-        self.nodes: dict[Variable, Node | None] = {}  # of the tensors from outside, on entry
+        self.tensors: dict[TracedTensor, Tensor] = {}  # those from outside, and those that were `kept`
+        self.bases: dict[TracedTensor, TracedTensor | None] = {}  # of the views that the call took
+        self.nodes: dict[TracedTensor, Node | None] = {}  # of the tensors from outside, on entry
         self.borrowings = Borrowings()
         self.bytes_touched = 0
         self.written: set[int] = set()  # the ids of the inputs' storages
@@ -69,14 +69,14 @@ class CallTracer(Tracer):
         """For each, how often it had been seeded on entry, and its place then."""
         return self.snapshot.generators | self._default_generators
 
-    def define(self, tensor: Tensor, name: str = "") -> Variable:
-        variable = Variable(name or f"v{next(self.numbers)}", tensor._layout)
+    def define(self, tensor: Tensor, name: str = "") -> TracedTensor:
+        variable = TracedTensor(name or f"v{next(self.numbers)}", tensor._layout)
         self.names.add(tensor, variable, by_place=not name)
         if tensor._base is not None:
             self.bases[variable] = self.names.of_handle(tensor._base)
         return variable
 
-    def capture(self, tensor: Tensor, name: str) -> Variable:
+    def capture(self, tensor: Tensor, name: str) -> TracedTensor:
         variable = self.define(tensor, name)
         self.captured[variable] = self.tensors[variable] = tensor
         return variable
@@ -106,7 +106,7 @@ class CallTracer(Tracer):
             self.constant.add(id(tensor._storage))
             self.borrowings.add(tensor)
 
-    def _constant_for(self, borrowed: Tensor) -> Variable:
+    def _constant_for(self, borrowed: Tensor) -> TracedTensor:
         """It has the values of this moment, and the guard compares those that came from outside."""
         was_paused, self.watcher.is_paused = self.watcher.is_paused, True
         self.snapshot.link_memory(arrays.addresses_of_tensor(borrowed))

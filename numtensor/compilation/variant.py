@@ -23,14 +23,14 @@ from numtensor.core.dispatch import current
 from numtensor.core.observers import observing
 from numtensor.core.sharing import Parts
 from numtensor.core.state import switched
-from numtensor.core.tensor import CUT, Tensor, handle
+from numtensor.core.tensor import TAKEN_UNDER_NO_GRAD, Tensor, handle
 from numtensor.core.versions import new_version
 from numtensor.history.engine import leading_to, run_backward
 from numtensor.history.leaves import set_leaf
 from numtensor.history.masks.masked import cleaned, mask_of, tensor_of
 from numtensor.history.mutation import set_data
 from numtensor.primitives.views import clone, full
-from numtensor.transforms.graph import Variable
+from numtensor.transforms.graph import TracedTensor
 
 
 class Untraceable(Exception):
@@ -62,7 +62,7 @@ class Variant:
             raise Untraceable("it leaves a .grad that has a history; use autograd.grad with create_graph")
         handed = [*pytree.leaves(self.results), *(grad for _, grad in self.grads)]
         self.leaving = [
-            each for each in dict.fromkeys(x for x in handed if isinstance(x, Variable)) if each not in tracer.nodes
+            each for each in dict.fromkeys(x for x in handed if isinstance(x, TracedTensor)) if each not in tracer.nodes
         ]
         self.new_data = list(map(tracer.refer, tracer.data_set))
         nodes = {name: tracer.tensors[name]._node for name in self.leaving}
@@ -98,7 +98,7 @@ class Variant:
 
     def _note_bases(self, tracer: CallTracer) -> None:
         """A view without a history, or one that was made a leaf, must hear of a later write to its base."""
-        self.bases: dict[Variable, Variable] = {}
+        self.bases: dict[TracedTensor, TracedTensor] = {}
         self.leaf_views = [name for name, _ in self.leaves if name in self.leaving and name in tracer.bases]
         for name in self.leaving:
             base, node = tracer.bases.get(name), tracer.tensors[name]._node
@@ -110,8 +110,8 @@ class Variant:
 
     def _trace_backward(self, tracer: CallTracer) -> None:
         """Runs a backward pass from stand-in gradients, which changes nothing that the caller can see."""
-        self.seeds: list[Variable] = []
-        self.gradients: dict[int, Variable] = {}  # by an input's place; the mask of one, by ~place
+        self.seeds: list[TracedTensor] = []
+        self.gradients: dict[int, TracedTensor] = {}  # by an input's place; the mask of one, by ~place
         self.inputs = [name for name, x in tracer.captured.items() if name in tracer.nodes]
         targets: dict[Any, int] = {tracer.tensors[name]._node: place for place, name in enumerate(self.inputs)}
         targets.pop(None, None)
@@ -149,9 +149,9 @@ class Variant:
 
         lowering = Lowering(list(tracer.draws))
         inputs = [lowering.new(name, is_input=True).buffer for name in self.inputs]
-        families: dict[int, Buffer] = {}
+        alias_groups: dict[int, Buffer] = {}
         for name, buffer in zip(self.inputs, inputs):
-            buffer.family = families.setdefault(_place(tracer, name)[0], buffer)
+            buffer.alias_group = alias_groups.setdefault(_place(tracer, name)[0], buffer)
         for name, value in self.constants.items():
             constant = lowering.new(name).buffer
             constant.is_constant, constant.value = True, value
@@ -166,11 +166,11 @@ class Variant:
             ref.buffer.is_saved = True
         if any(lowering.refs[name].buffer.escapes or lowering.refs[name].buffer.is_written for name in self.constants):
             raise Untraceable("it returns or writes to memory that it took from NumPy; copy it with numtensor.tensor")
-        self.written = [place for place, buffer in enumerate(inputs) if buffer.family.is_written]
-        self.families = [inputs.index(buffer.family) for buffer in inputs]
+        self.written = [place for place, buffer in enumerate(inputs) if buffer.alias_group.is_written]
+        self.alias_groups = [inputs.index(buffer.alias_group) for buffer in inputs]
         if self.differentiable and (
             any(handed[name].buffer.is_input for name in self.differentiable)
-            or any(self.families.count(self.families[place]) > 1 for place in self.written)
+            or any(self.alias_groups.count(self.alias_groups[place]) > 1 for place in self.written)
             or any(place in self.gradients for place in self.written)
         ):
             raise Untraceable("a result with a history is a view of an input, or depends on an input that it changes")
@@ -281,9 +281,9 @@ class Variant:
                     note_sources(values[name], [values[source] for source in sources])
             for name, base in self.views.items():
                 view = values[name]
-                view._base, view._origin, view._stamp = values[base], None, -1
+                view._base, view._base_node, view._synced_at = values[base], None, -1
                 current(view)
-        return pytree.tree_map(lambda leaf: values[leaf] if type(leaf) is Variable else leaf, self.results)
+        return pytree.tree_map(lambda leaf: values[leaf] if type(leaf) is TracedTensor else leaf, self.results)
 
     def pull_back(self, kept: list[Tensor], seeds: list[Tensor]) -> Tensors:
         made = self.backward(kept + seeds)
@@ -311,7 +311,7 @@ def _is_all_of(whole: Layout, part: Layout) -> bool:
     return part is whole or (distinct >= whole.numel and part.span >= whole.span)
 
 
-def _place(tracer: CallTracer, name: Variable) -> tuple[int, int, int]:
+def _place(tracer: CallTracer, name: TracedTensor) -> tuple[int, int, int]:
     """Where an input lay on entry: the id of its storage, its address, and its own id."""
     x = tracer.tensors[name]
     return tracer.snapshot.places.get(id(x), (id(x._storage), x._address, id(x)))
@@ -327,5 +327,5 @@ def _at(place: tuple[int, Any, int], tensors: list[Tensor], is_view: bool) -> Te
     result = handle(layout, base._storage, base._address + offset)
     if is_view:
         result._base = base if base._base is None else base._base
-        result._origin = None if result._base._node is None else CUT
+        result._base_node = None if result._base._node is None else TAKEN_UNDER_NO_GRAD
     return result

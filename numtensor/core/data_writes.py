@@ -41,7 +41,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: globals().update(_lock=threading.RLock()))
 
 
-class Statement(NamedTuple):
+class SourceLine(NamedTuple):
     """The user's line that wrote."""
 
     op: str
@@ -54,7 +54,7 @@ class Statement(NamedTuple):
 
 class DataWrite(NamedTuple):
     time: int
-    statement: Statement
+    statement: SourceLine
     address: int
     layout: Layout
     chosen: Tensor | None  # a mask, or indices if the layout is flat. None if it reached every element.
@@ -82,7 +82,7 @@ class WriteLog:
         self.nbytes = 0  # of `writes`
         self.times: Array = _NO_TIMES  # of the last folded write to each element
         self.times_address = address
-        self.folded: dict[Statement, int] = {}  # when each statement last made a write that is in `times`
+        self.folded: dict[SourceLine, int] = {}  # when each statement last made a write that is in `times`
 
     def add(self, write: DataWrite) -> None:
         self.low = min(self.low, write.address)
@@ -180,10 +180,10 @@ def log_write(op: str, target: Tensor, chosen: Tensor | None = None) -> None:
         target._storage.version = new_version(op)
         return
     frame = users_frame()
-    _log(target, Statement(op, frame.f_code.co_filename, frame.f_lineno), chosen)
+    _log(target, SourceLine(op, frame.f_code.co_filename, frame.f_lineno), chosen)
 
 
-def _log(target: Tensor, statement: Statement | None, chosen: Tensor | None = None) -> None:
+def _log(target: Tensor, statement: SourceLine | None, chosen: Tensor | None = None) -> None:
     """Without a `statement`, no element has changed."""
     storage, layout = target._storage, target._layout
     with _lock:

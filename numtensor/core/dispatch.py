@@ -14,14 +14,14 @@ from numtensor.core.observers import observed
 from numtensor.core.primitive import PRIMITIVES, Plan, Primitive, Values, View
 from numtensor.core.state import state
 from numtensor.core.tape import Node, record, record_plain
-from numtensor.core.tensor import CUT, Tensor, allocate, new_tensor
+from numtensor.core.tensor import TAKEN_UNDER_NO_GRAD, Tensor, allocate, new_tensor
 from numtensor.kernels import BACKENDS
 
 
 def current(tensor: Tensor) -> Tensor:
     """The handle to read `tensor` through, given the writes and transforms so far."""
     level = state.level
-    if tensor._level is level and tensor._stamp >= tensor._storage.version:
+    if tensor._level is level and tensor._synced_at >= tensor._storage.version:
         return tensor
     return tensor._current(level)
 
@@ -33,7 +33,7 @@ def apply(primitive: Primitive, *operands: Any, params: Any = None) -> Tensor:
     for arg in operands:
         if isinstance(arg, Tensor):
             if arg._level is level:
-                if arg._stamp < arg._storage.version:
+                if arg._synced_at < arg._storage.version:
                     arg = arg._current(level)
             elif arg._level is not None or arg._storage.version:
                 arg = arg._current(level)
@@ -97,14 +97,14 @@ def _converted(x: Tensor, to: dtype | str) -> Tensor:
 
 def _share(plan: Plan, source: Tensor, out: Tensor) -> None:
     storage = out._storage = source._storage
-    out._address, out._stamp = source._address + plan.offset, storage.version
+    out._address, out._synced_at = source._address + plan.offset, storage.version
     base = source._base
     if base is None:
-        out._base, out._origin = source, source._node
+        out._base, out._base_node = source, source._node
     else:
-        out._base, out._origin = base, source._origin
+        out._base, out._base_node = base, source._base_node
     if source._node is not None and not state.grad_enabled:
-        out._origin = CUT
+        out._base_node = TAKEN_UNDER_NO_GRAD
     if not plan.primitive.differentiable:
         make_base(out)
 
@@ -125,7 +125,7 @@ def apply_view(primitive: View, x: Tensor, params: Any) -> Tensor:
     plan = primitive.plans.get((params, x._layout)) or primitive.plan((params, x._layout))
     if plan.layout is None:
         return apply(primitive, x, params=params)
-    if x._base is not None and x._stamp < x._storage.version:
+    if x._base is not None and x._synced_at < x._storage.version:
         x._current(None)
     out = new_tensor()
     out._layout, out._node, out._level = plan.layout, None, None
@@ -241,5 +241,5 @@ def apply_all(primitive: Any, args: Values, params: Any) -> Tensor:
 
 
 def _refresh(view: Tensor) -> None:
-    if view._stamp < view._storage.version:
+    if view._synced_at < view._storage.version:
         view._current(None)

@@ -27,7 +27,7 @@ def _copy_of(low: int, high: int) -> Array:
     return as_array(contiguous((high - low,), dtypes.uint8, "cpu"), low).copy()
 
 
-class Copies:
+class LentBytes:
     """The lent bytes of one storage, as they were when first lent. They take at most about twice its size."""
 
     def __init__(self, low: int, high: int) -> None:
@@ -74,7 +74,7 @@ def lend(array: Array) -> Array:
         if not (sharing := loan.storage.sharing):
             sharing = Sharing()
             if anything_saved():
-                sharing.copies = Copies(low, high)
+                sharing.copies = LentBytes(low, high)
                 _with_copies.add(sharing)
             loan.storage.sharing = sharing
         elif sharing.copies:

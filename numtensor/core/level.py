@@ -9,12 +9,12 @@ from numtensor.base.layout import Layout
 from numtensor.core.dispatch import apply_all
 from numtensor.core.primitive import Plan, Values
 from numtensor.core.state import state
-from numtensor.core.tape import Cell
+from numtensor.core.tape import VirtualStorage
 from numtensor.core.tensor import Tensor, new_tensor
 from numtensor.kernels.cpu.runtime import cpython
 
 MAX_DEPTH = 32
-_new_cell = cpython.maker(Cell)
+_new_cell = cpython.maker(VirtualStorage)
 Hook = Callable[[Tensor], Tensor | None]
 
 
@@ -42,18 +42,18 @@ class Level:
     def wrap(self, inner: Tensor, layout: Layout) -> Tensor:
         """A new tensor of this level. `layout` is what eager code would have, so it aliases as eager code would."""
         tensor = new_tensor()
-        cell = tensor._storage = _new_cell()  # Cell's constructor, repeated for speed
+        cell = tensor._storage = _new_cell()  # VirtualStorage's constructor, repeated for speed
         cell.level, cell.version = self, 0
         cell.writes = cell.root = None
         tensor._layout, tensor._level, tensor._inner = layout, self, inner
         tensor._node = tensor._base = tensor._tangent = None
-        tensor._address = tensor._stamp = 0
+        tensor._address = tensor._synced_at = 0
         return tensor
 
     def stand_in(self, source: Tensor, layout: Layout | None = None) -> Tensor:
         """A tensor of this level for the memory of `source`, to which writes go back on exit."""
         tensor = self.wrap(source, layout or source._layout)
-        tensor._storage, tensor._address, tensor._stamp = source._storage, source._address, source._storage.version
+        tensor._storage, tensor._address, tensor._synced_at = source._storage, source._address, source._storage.version
         tensor._source, tensor._node = source, source._node
         return tensor
 

@@ -19,7 +19,7 @@ class State(threading.local):
     def __init__(self) -> None:
         self.grad_enabled = True
         self.level: Level | None = None  # the innermost running transform
-        self.lowered: tuple[Level, ...] = ()  # finished levels whose backward pass is running
+        self.levels_in_backward: tuple[Level, ...] = ()  # finished levels whose backward pass is running
         self.transposing = False  # the running backward pass will be differentiated by its cotangents
         self.observers: tuple[Observer, ...] = ()
         self.on_read: Callable[[], None] | None = None  # called before float values go to Python or NumPy

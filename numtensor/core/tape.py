@@ -11,7 +11,7 @@ from numtensor.base.layout import Layout
 from numtensor.core.primitive import OUT, Keep, Plan, Values
 from numtensor.core.sharing import Fingerprints, Parts, fingerprints_of
 from numtensor.core.state import tick
-from numtensor.core.tensor import Tensor, twin
+from numtensor.core.tensor import Tensor, shallow_copy
 from numtensor.kernels.cpu.runtime import cpython
 
 NOTHING: Values = ()  # what a node saves if it needs no tensor; such a node can run again
@@ -81,7 +81,7 @@ def leaf_node(tensor: Tensor) -> Node:
     return node
 
 
-class Cell:
+class VirtualStorage:
     """The storage of a tensor made inside a transform. It has no memory: a write rebinds the handles."""
 
     __slots__ = ("level", "root", "version", "writes")
@@ -93,11 +93,11 @@ class Cell:
         self.root: weakref.ref[Tensor] | None = None  # from then on: the first base, which covers the others
 
 
-def frozen(tensor: Tensor) -> Tensor:
+def frozen_copy(tensor: Tensor) -> Tensor:
     """A level's tensor as it is now, which later writes leave alone unless they reach the memory under it."""
-    other = twin(tensor, tensor._node)
+    other = shallow_copy(tensor, tensor._node)
     if tensor._storage is not tensor._inner._storage:
-        other._storage, other._stamp = Cell(tensor._level), 0
+        other._storage, other._synced_at = VirtualStorage(tensor._level), 0
     return other
 
 
@@ -113,9 +113,9 @@ def record(plan: Plan, args: Values, edges: Sequence[Node | None], out: Tensor) 
                 for position in needs:
                     value = out if position == OUT else args[position]
                     if out._level is not None and isinstance(value, Tensor) and value._level is out._level:
-                        value = frozen(value)
+                        value = frozen_copy(value)
                     elif position == OUT:
-                        value = twin(out)  # holding `out` would make a cycle
+                        value = shallow_copy(out)  # holding `out` would make a cycle
                     saved[position] = value
                     if position != OUT and isinstance(value, Tensor):
                         while value._level is not None:
@@ -141,10 +141,10 @@ def record_plain(plan: Plan, a: Tensor, b: Any, edges: Sequence[Node | None], ke
         return
     node.token = _TOKEN
     if b is None:
-        node.saved = a if keep[0] else None, twin(out) if keep[2] else None
+        node.saved = a if keep[0] else None, shallow_copy(out) if keep[2] else None
         if a._storage.sharing:
             node.watch(node.saved)
     else:
-        node.saved = a if keep[0] else None, b if keep[1] else None, twin(out) if keep[2] else None
+        node.saved = a if keep[0] else None, b if keep[1] else None, shallow_copy(out) if keep[2] else None
         if a._storage.sharing or (keep[1] and isinstance(b, Tensor) and b._storage.sharing):
             node.watch(node.saved)

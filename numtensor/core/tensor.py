@@ -17,15 +17,25 @@ else:
     TensorMethods = object
 
 new = object.__new__
-CUT: Any = object()  # the `_origin` of a view that was taken under no_grad
+TAKEN_UNDER_NO_GRAD: Any = object()  # the `_base_node` of a view that was taken under no_grad
 
 
 class Tensor(TensorMethods):
     """An array of one dtype that records how it was computed. Make one with `numtensor.tensor`."""
 
     __slots__ = (
-        "__dict__", "__weakref__", "_address", "_base", "_inner", "_layout", "_level", "_node", "_origin", "_stamp",
-        "_storage", "_tangent",
+        "__dict__",
+        "__weakref__",
+        "_address",
+        "_base",
+        "_base_node",
+        "_inner",
+        "_layout",
+        "_level",
+        "_node",
+        "_storage",
+        "_synced_at",
+        "_tangent",
     )  # fmt: skip
     __module__ = "numtensor"
 
@@ -34,15 +44,15 @@ class Tensor(TensorMethods):
     _address: int
     _node: Node | None  # set if it requires a gradient
     _base: Tensor | None  # set for views, which share their base's history
-    _origin: Node | None  # of a view: its base's node when its own was derived
-    _stamp: int  # when the handle was last brought up to date; it is stale if the storage is newer
+    _base_node: Node | None  # of a view: its base's node when its own was derived
+    _synced_at: int  # when the handle was last brought up to date; it is stale if the storage is newer
     _level: Level | None
     _inner: Tensor  # inside a transform: the value, one level down
     _tangent: Tensor | None  # inside a transform: set under jvp
 
     # Rarely set, so they live in __dict__.
     _grad: Tensor | None = None
-    _after_backward: Any = None  # called once by a backward pass that has filled `.grad`, by ascending `order`
+    _backward_listener: Any = None  # called once by a backward pass that has filled `.grad`, by ascending `order`
     _leaf: Node | None = None  # outlives requires_grad_(False), and with it the hooks
     _leaf_views: Any = None  # of a base: weakly and by id, its views that were made leaves
     _is_data = False  # of a base: it came from `.data`, so the writes through it are logged element by element
@@ -79,7 +89,7 @@ def handle(layout: Layout, storage: Any, address: int) -> Tensor:
     tensor = new_tensor()
     tensor._layout, tensor._storage, tensor._address = layout, storage, address
     tensor._node = tensor._base = tensor._level = None
-    tensor._stamp = 0
+    tensor._synced_at = 0
     return tensor
 
 
@@ -91,14 +101,14 @@ def allocate(layout: Layout) -> Tensor:
     )
     tensor._layout, tensor._storage, tensor._address = layout, storage, storage.address
     tensor._node = tensor._base = tensor._level = None
-    tensor._stamp = 0
+    tensor._synced_at = 0
     return tensor
 
 
-def twin(tensor: Tensor, node: Node | None = None) -> Tensor:
+def shallow_copy(tensor: Tensor, node: Node | None = None) -> Tensor:
     """Another handle to the same value, with `node` as its history at its own level."""
     other = handle(tensor._layout, tensor._storage, tensor._address)
-    other._stamp, other._node = tensor._stamp, node
+    other._synced_at, other._node = tensor._synced_at, node
     if tensor._level is not None:
         other._level, other._inner, other._tangent = tensor._level, tensor._inner, tensor._tangent
     return other

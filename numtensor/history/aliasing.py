@@ -17,7 +17,7 @@ from numtensor.core.level import Level
 from numtensor.core.overlap import overlap
 from numtensor.core.state import state, switched
 from numtensor.core.tape import Node, retaining
-from numtensor.core.tensor import CUT, Tensor
+from numtensor.core.tensor import TAKEN_UNDER_NO_GRAD, Tensor
 from numtensor.primitives.views import OVERWRITE, WINDOW, Region, clone, detach, put, window, zeros
 
 
@@ -69,7 +69,7 @@ def locate(tensor: Tensor) -> tuple[Tensor, Region]:
     return tensor, Region(frame, frame, 0)
 
 
-def family_of(base: Tensor) -> Tensor:
+def outermost_base(base: Tensor) -> Tensor:
     """The outermost base that `base` stands for."""
     while base._source is not None:
         base = base._source if base._source._base is None else base._source._base
@@ -90,9 +90,9 @@ def proxy(level: Level, outside: Tensor) -> Tensor:
     """The tensor of `level` that stands for one from outside. It starts out stale."""
     if id(outside) not in level.proxies:
         tensor = level.stand_in(outside)
-        tensor._stamp = 0
+        tensor._synced_at = 0
         if outside._base is not None:
-            tensor._base, tensor._origin = outside._base, outside._origin
+            tensor._base, tensor._base_node = outside._base, outside._base_node
         level.proxies[id(outside)] = outside, tensor
     return level.proxies[id(outside)][1]
 
@@ -115,16 +115,16 @@ def _current(tensor: Tensor, level: Level | None) -> Tensor:
         if id(tensor._storage) not in level.logs:
             return tensor
         tensor = proxy(level, tensor)
-    since, version = tensor._stamp, tensor._storage.version
+    since, version = tensor._synced_at, tensor._storage.version
     if since < version:
-        tensor._stamp = version
+        tensor._synced_at = version
         try:
             if tensor._base is not None:
                 _follow_base(tensor, level)
             elif level is not None:
                 _replay_writes(tensor, level, since)
         except BaseException:
-            tensor._stamp = since
+            tensor._synced_at = since
             raise
     return tensor
 
@@ -134,14 +134,14 @@ Tensor._current = _current  # type: ignore[method-assign, assignment]
 
 def _follow_base(view: Tensor, level: Level | None) -> None:
     assert view._base is not None
-    if level is None and (view._origin is CUT or view._origin is view._base._node):
+    if level is None and (view._base_node is TAKEN_UNDER_NO_GRAD or view._base_node is view._base._node):
         return
     base, region = locate(view)
     if base is view:
         return
-    history = view._origin is not CUT and view._origin is not base._node
+    history = view._base_node is not TAKEN_UNDER_NO_GRAD and view._base_node is not base._node
     if level is not None:
-        with switched(grad_enabled=view._origin is not CUT):
+        with switched(grad_enabled=view._base_node is not TAKEN_UNDER_NO_GRAD):
             fresh = window(base, region)
         rebind(view, fresh)
         node = fresh._node
@@ -149,7 +149,7 @@ def _follow_base(view: Tensor, level: Level | None) -> None:
         node = base._node and Node(WINDOW.plan((region, region.frame)), (base._node,), view._layout)
     if history:
         set_history(view, node)
-        view._origin = base._node
+        view._base_node = base._node
 
 
 def set_history(tensor: Tensor, node: Node | None) -> None:
@@ -173,7 +173,7 @@ def _replay_writes(base: Tensor, level: Level, since: int) -> None:
     for write in reversed(missed):
         if not _reaches(write, base, level):
             continue
-        is_kin = write.family() is family_of(base)
+        is_kin = write.family() is outermost_base(base)
         if is_kin and write.recorded:
             if base._layout.repeats_elements():
                 raise RuntimeError(f"{level.name}: an expanded input was changed through another tensor; clone it")
@@ -237,10 +237,10 @@ def _reaches(write: Write, base: Tensor, level: Any) -> bool:
 
 def _outside_its_level(tensor: Tensor, level: Level) -> Tensor:
     """A tensor that was left behind turns into a plain one, unless it means something only inside its transform."""
-    if level in state.lowered:
+    if level in state.levels_in_backward:
         return tensor._inner
     inner = tensor._inner if tensor._source is None else tensor._source
-    stale = tensor._storage is not inner._storage and tensor._stamp < tensor._storage.version
+    stale = tensor._storage is not inner._storage and tensor._synced_at < tensor._storage.version
     if not level.is_closed or stale or level.binds(tensor):
         raise RuntimeError(
             f"a tensor escaped from {level.name} and is used outside it, where it has no meaning. "
@@ -255,9 +255,9 @@ def _outside_its_level(tensor: Tensor, level: Level) -> Tensor:
 
 def take_over(tensor: Tensor, other: Tensor) -> None:
     """Point a handle at the value of another. Its own history is left to the caller."""
-    for name in ("_layout", "_storage", "_address", "_stamp", "_level", "_base"):
+    for name in ("_layout", "_storage", "_address", "_synced_at", "_level", "_base"):
         setattr(tensor, name, getattr(other, name))
-    tensor._origin = other._origin if other._base is not None else None
+    tensor._base_node = other._base_node if other._base is not None else None
     tensor._source, tensor._cover, tensor._batch_stride = None, other._cover, None
     if other._level is not None:
         rebind(tensor, other)

@@ -13,7 +13,7 @@ from numtensor.core.observers import effect, observed
 from numtensor.core.state import state, switched, tick
 from numtensor.core.tape import Node, leaf_node, retaining
 from numtensor.core.tensor import Tensor
-from numtensor.history.aliasing import family_of
+from numtensor.history.aliasing import outermost_base
 from numtensor.history.mutation import update, update_in_memory
 from numtensor.primitives.pointwise import ADD
 from numtensor.primitives.views import COPY, clone, detach
@@ -60,7 +60,7 @@ def set_leaf(tensor: Tensor, wanted: bool) -> None:
         tensor._node = None
     elif tensor._node is None:
         if tensor._base is not None:
-            family = family_of(tensor._base)
+            family = outermost_base(tensor._base)
             if family._leaf_views is None:
                 family._leaf_views = weakref.WeakValueDictionary()
             family._leaf_views[id(tensor)] = tensor

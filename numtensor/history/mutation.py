@@ -22,16 +22,16 @@ from numtensor.core.observers import effect, observed
 from numtensor.core.overlap import overlap
 from numtensor.core.primitive import Plan, Run, Values
 from numtensor.core.state import state, switched, tick
-from numtensor.core.tape import Cell, Node, anything_saved, frozen, leaf_node
-from numtensor.core.tensor import CUT, Operand, Tensor, handle
+from numtensor.core.tape import Node, VirtualStorage, anything_saved, frozen_copy, leaf_node
+from numtensor.core.tensor import TAKEN_UNDER_NO_GRAD, Operand, Tensor, handle
 from numtensor.core.versions import new_version, note_version
 from numtensor.history.aliasing import (
     Write,
     batch_stride,
-    family_of,
     has_derivatives,
     keep_history,
     locate,
+    outermost_base,
     proxy,
     rebind,
     set_history,
@@ -97,7 +97,11 @@ def check_writable(op: str, target: Tensor, gets_history: bool = False) -> None:
             f"{op}: {what} that requires grad cannot be changed in place while gradients are recorded. "
             "Do it under `with numtensor.no_grad():`, or change a clone()."
         )
-    if target._base is not None and target._origin is CUT and (gets_history or base._node is not None):
+    if (
+        target._base is not None
+        and target._base_node is TAKEN_UNDER_NO_GRAD
+        and (gets_history or base._node is not None)
+    ):
         raise RuntimeError(
             f"{op}: this view was taken under no_grad and is changed with gradients on. "
             "Take it and change it in the same mode."
@@ -108,7 +112,7 @@ def check_writable(op: str, target: Tensor, gets_history: bool = False) -> None:
 
 def _check_leaf_views(op: str, target: Tensor, base: Tensor) -> None:
     """For a write of values that have derivatives, which a view that was made a leaf would drop."""
-    views = family_of(base)._leaf_views
+    views = outermost_base(base)._leaf_views
     for leaf in list(views.values()) if views else ():
         is_alias = leaf._node is not None and leaf._storage is target._storage
         if is_alias and overlap(leaf._address, leaf._layout, target._address, target._layout):
@@ -210,7 +214,7 @@ def _write_out_of_place(
     storage, recorded = base._storage, state.grad_enabled
     replaces = replaces and value._storage.level is level and value._base is None
     new = value if replaces else put(base, value, region)
-    if family_of(base)._leaf_views and has_derivatives(new):
+    if outermost_base(base)._leaf_views and has_derivatives(new):
         _check_leaf_views(op, target, base)
     if storage.level is level:
         log = storage.writes
@@ -226,18 +230,18 @@ def _write_out_of_place(
             cover._source = cover._inner
         was_recorded = level.dirty.get(id(cover), (cover, False))[1]
         level.dirty[id(cover)] = cover, was_recorded or (recorded and cover is base)
-    entry = frozen(value if value._level is level else clone(value)) if log is not None else value
+    entry = frozen_copy(value if value._level is level else clone(value)) if log is not None else value
     if recorded:
         rebind(base, new)
         set_history(base, new._node)
     else:
         keep_history(base, new, new_tangent=True)
-    storage.version = base._stamp = new_version(op)
+    storage.version = base._synced_at = new_version(op)
     if log is not None:
-        family = family_of(base)
+        family = outermost_base(base)
         key = (target._address, target._layout, id(family), recorded)
         log.pop(key, None)  # a later write to the same place hides the earlier one
-        entry._storage, entry._stamp = Cell(level), 0
+        entry._storage, entry._synced_at = VirtualStorage(level), 0
         place = (target._address, target._layout, batch_stride(base))
         log[key] = Write(storage.version, *place, weakref.ref(family), recorded, entry)
     if any(each.links for each in level.chain):
@@ -429,8 +433,8 @@ def restride_(target: Tensor, op: str, view_of: Callable[[Tensor], Tensor]) -> N
 
 def _note_move(tensor: Tensor, op: str) -> None:
     """A node that saved this handle would now find something else in it."""
-    tensor._stamp = tick()
-    tensor._moved = tensor._stamp, op
+    tensor._synced_at = tick()
+    tensor._moved = tensor._synced_at, op
 
 
 def get_data(tensor: Tensor) -> Tensor:
@@ -452,16 +456,16 @@ def set_data(target: Tensor, value: Tensor) -> None:
             raise RuntimeError(f"data: inside {level.name} this tensor must stay like {old}; assign to a new name")
         write("data", detach(target), detach(value))
         return
-    new, stamp, old_version = detach(value), own._stamp, own._storage.version
+    new, stamp, old_version = detach(value), own._synced_at, own._storage.version
     stays = level is None and (new._storage, new._address, new._layout) == (own._storage, own._address, old)
     keeps_values = not stays and level is None and _has_same_bits(own, new)
     take_over(own, new)
     if stays:  # as after `x.data += 1` or `x.data = x.data.float()`
-        own._stamp = stamp
+        own._synced_at = stamp
     else:
         if keeps_values:  # as after `x.data = x.data.clamp(-1, 1)`; the writes to the old memory still count
-            own._stamp = max(stamp, int(old_version))
-            own._moved = own._stamp, "a write before an assignment to .data"
+            own._synced_at = max(stamp, int(old_version))
+            own._moved = own._synced_at, "a write before an assignment to .data"
         else:
             _note_move(own, "an assignment to .data")
         own._is_data = value._is_data or value._base is not None  # other tensors may have the rest of that memory

@@ -9,7 +9,7 @@ from numtensor.core.primitive import OUT, Values
 from numtensor.core.sharing import Fingerprints, was_overwritten
 from numtensor.core.state import state
 from numtensor.core.tape import Node
-from numtensor.core.tensor import Tensor, twin
+from numtensor.core.tensor import Tensor, shallow_copy
 from numtensor.core.versions import writer_of
 
 
@@ -24,7 +24,7 @@ def changed_by(value: Tensor, time: int, fingerprints: Fingerprints) -> str | No
 
 def _own_write(value: Tensor, time: int) -> str | None:
     version = value._storage.version
-    if version <= time and value._stamp <= time:
+    if version <= time and value._synced_at <= time:
         return None
     if value._moved is not None and value._moved[0] > time:
         return value._moved[1]
@@ -69,10 +69,10 @@ def saved_values(node: Node, create_graph: bool, wanted: Values | None = None) -
             plain = value
             while plain._level is not None:
                 plain, has_levels = plain._inner, True
-            if value._storage.version > time or value._stamp > time or plain._storage.sharing:
+            if value._storage.version > time or value._synced_at > time or plain._storage.sharing:
                 saved = _checked(node, value, time, saved, wanted)
-    if has_levels and (lowered := state.lowered):
-        values = [each._inner if isinstance(each, Tensor) and each._level in lowered else each for each in saved]
+    if has_levels and (finished := state.levels_in_backward):
+        values = [each._inner if isinstance(each, Tensor) and each._level in finished else each for each in saved]
     elif create_graph:
         values = list(saved)
     else:
@@ -85,9 +85,9 @@ def saved_values(node: Node, create_graph: bool, wanted: Values | None = None) -
 def _restore_histories(node: Node, saved: Values, values: list[Any]) -> None:
     """The saved result has no node, and neither has an operand that was detached in place after it was saved."""
     if saved[OUT] is not None and values[OUT] is saved[OUT]:
-        values[OUT] = twin(saved[OUT], node)
+        values[OUT] = shallow_copy(saved[OUT], node)
     for position, edge in enumerate(node.edges):
         if edge is None or not isinstance(value := saved[position], Tensor):
             continue
         if value._node is None and value._level is None and value._layout.dtype.is_floating_point:
-            values[position] = twin(value, edge)
+            values[position] = shallow_copy(value, edge)

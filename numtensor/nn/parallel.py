@@ -105,7 +105,7 @@ class DistributedDataParallel(Module):
         if joined("DistributedDataParallel").size > 1:
             self._averaging = self._averaging or _Averaging(self)
             for parameter in self.module.parameters():
-                parameter._after_backward = self._averaging
+                parameter._backward_listener = self._averaging
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_averaging": None}

@@ -31,7 +31,7 @@ class Place(NamedTuple):
 
     start: int
     strides: Ints
-    family: int  # a base and its views, which share their history, have one number
+    view_group: int  # a base and its views, which share their history, have one number
     is_view: bool
 
 
@@ -48,7 +48,7 @@ class _Block:
     end: int
     members: list[_Member]
     memory: Tensor | None = None
-    bases: dict[int, Tensor] = field(default_factory=dict)  # by family
+    bases: dict[int, Tensor] = field(default_factory=dict)  # by view group
 
 
 class Copies:
@@ -66,7 +66,7 @@ class Copies:
         elif met[0].memory is not None and met[0].start <= start and end <= met[0].end:
             block = met[0]
             block.members.append(member)
-            has_views_here = not place.is_view and place.family in block.bases
+            has_views_here = not place.is_view and place.view_group in block.bases
             _move_in(block, block.members if has_views_here else [member])
         else:
             self._merge(member, *_with_room_to_grow(start, end, met))
@@ -113,16 +113,16 @@ def _move_in(block: _Block, members: list[_Member]) -> None:
 
 
 def _link(block: _Block, memory: Tensor, members: list[_Member]) -> None:
-    """Make the copies of views views again, so that a recorded write to one gives its whole family a history."""
+    """Make the copies of views views again, so that a recorded write to one gives its base and all views a history."""
     for copy, place in members:
         if not place.is_view:
-            block.bases[place.family] = copy
+            block.bases[place.view_group] = copy
     for copy, place in members:
         if place.is_view and copy._node is None:
-            if place.family not in block.bases:
-                block.bases[place.family] = detach(memory)  # stands in for a base that was not copied
-            if block.bases[place.family]._node is None:
-                copy._base, copy._origin = block.bases[place.family], None
+            if place.view_group not in block.bases:
+                block.bases[place.view_group] = detach(memory)  # stands in for a base that was not copied
+            if block.bases[place.view_group]._node is None:
+                copy._base, copy._base_node = block.bases[place.view_group], None
 
 
 class Originals:
@@ -134,12 +134,12 @@ class Originals:
     def __init__(self, first: Tensor) -> None:
         self._storage = first._storage  # held, so that its id stays its own
         self._origin = first._address  # places count from here, so that pickles hold no addresses
-        self._families: dict[Tensor, int] = {}
+        self._view_groups: dict[Tensor, int] = {}
 
     def place_of(self, x: Tensor) -> Place:
-        family = self._families.setdefault(x if x._base is None else x._base, len(self._families))
+        view_group = self._view_groups.setdefault(x if x._base is None else x._base, len(self._view_groups))
         start = (x._address - self._origin) // x._layout.dtype.itemsize
-        return Place(start, x._layout.strides, family, x._base is not None)
+        return Place(start, x._layout.strides, view_group, x._base is not None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Copies, ()
@@ -153,6 +153,6 @@ def whereabouts(tensor: Tensor) -> tuple[Originals, tuple[Any, ...]]:
     x = current(tensor)
     # Two inputs of a vmap may agree in their first sample alone, so there only a base and its views are compared.
     may_be_a_sample = x._level is not None and x._storage.level is not x._level and varies(x)
-    family = id(x if x._base is None else x._base) if may_be_a_sample else None
-    originals = _being_copied.setdefault((id(x._storage), x._layout.dtype, family), Originals(x))
+    view_group = id(x if x._base is None else x._base) if may_be_a_sample else None
+    originals = _being_copied.setdefault((id(x._storage), x._layout.dtype, view_group), Originals(x))
     return originals, tuple(originals.place_of(x))

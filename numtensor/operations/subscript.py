@@ -18,7 +18,7 @@ from numtensor.core.level import Level
 from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor
 from numtensor.errors import BatchedValueError
-from numtensor.history.aliasing import family_of
+from numtensor.history.aliasing import outermost_base
 from numtensor.history.mutation import can_write_at, check_writable, update, write, write_at
 from numtensor.interop.exchange import read
 from numtensor.operations.arguments import PLAIN_OPERANDS, as_int, as_operand, op
@@ -220,7 +220,7 @@ class _Link:
         self.is_busy = True
         try:
             if written._storage is result._storage:
-                with switched(grad_enabled=state.grad_enabled and family_of(written) is result):
+                with switched(grad_enabled=state.grad_enabled and outermost_base(written) is result):
                     self.selection.assign("index", result, "set")
             elif written._storage is self.selection.view._storage:
                 with switched(grad_enabled=True):

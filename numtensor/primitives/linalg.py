@@ -11,7 +11,7 @@ from numtensor.core.dispatch import apply, apply1, apply2
 from numtensor.core.observers import observed
 from numtensor.core.primitive import OUT, Plan, Primitive, Run, Values
 from numtensor.core.state import state
-from numtensor.core.tensor import Tensor, twin
+from numtensor.core.tensor import Tensor, shallow_copy
 from numtensor.primitives.indexing import positions
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.reductions import SUM
@@ -29,7 +29,7 @@ def _as_read(operands: Values, params: Transposes) -> list[Layout]:
 
 def _own_handle(x: Tensor) -> Tensor:
     """The same value and history, which a later `x.data = ...` leaves alone, as it would a transposed view."""
-    return twin(x, x._node) if x._level is None else x
+    return shallow_copy(x, x._node) if x._level is None else x
 
 
 class Matmul(Primitive):

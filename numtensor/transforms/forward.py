@@ -15,7 +15,7 @@ from numtensor.core.tensor import Tensor
 from numtensor.history.masks import rules
 from numtensor.history.masks.masked import Masked, cleaned
 from numtensor.primitives.views import OVERWRITE, cast, clone, expand, full
-from numtensor.transforms.running import matching_leaves, plain, run_at, split_aux, tensor_leaves
+from numtensor.transforms.running import matching_leaves, run_at, split_aux, tensor_leaves, unwrap_results
 
 
 def _fitted(tangent: Any, layout: Layout) -> Any:
@@ -88,7 +88,7 @@ def push_forward(
             tangent = clone(tangent)
         seen.add(id(tangent._storage))
         found.append(tangent)
-    return plain(level, output), pytree.rebuild(output, found), plain(level, aux)
+    return unwrap_results(level, output), pytree.rebuild(output, found), unwrap_results(level, aux)
 
 
 def jvp(

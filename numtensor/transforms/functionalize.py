@@ -12,7 +12,7 @@ from numtensor.core.primitive import PRIMITIVES, Plan, Primitive, Run, Values, V
 from numtensor.core.tensor import Tensor
 from numtensor.history.masks.rules import DEPENDENCES, LINEAR
 from numtensor.primitives.views import clone
-from numtensor.transforms.running import named_after, plain, run_at
+from numtensor.transforms.running import named_after, run_at, unwrap_results
 
 
 class ViewCopy(Primitive):
@@ -73,6 +73,6 @@ def functionalize(func: Callable[..., Any], *, remove: str = "mutations") -> Cal
     @named_after(func, "functionalize")
     def functional(*args: Any, **kwargs: Any) -> Any:
         level = (Level if remove == "mutations" else ViewlessLevel)("functionalize")
-        return plain(level, run_at(level, func, args, kwargs))
+        return unwrap_results(level, run_at(level, func, args, kwargs))
 
     return functional

@@ -18,7 +18,7 @@ from numtensor.core.overlap import overlap
 from numtensor.core.primitive import Plan, Primitive
 from numtensor.core.state import state, switched, tick
 from numtensor.core.tape import Node
-from numtensor.core.tensor import Tensor, twin
+from numtensor.core.tensor import Tensor, shallow_copy
 from numtensor.history.engine import leading_to
 from numtensor.history.leaves import accumulate_grad, get_grad, set_leaf
 from numtensor.history.mutation import copy_, restride_, set_data, write
@@ -27,7 +27,7 @@ from numtensor.primitives.views import COPY, FULL, SLICE
 from numtensor.transforms.running import named_after
 
 
-class Variable:
+class TracedTensor:
     """A tensor in a graph."""
 
     __slots__ = ("layout", "name")
@@ -45,7 +45,7 @@ class Step(NamedTuple):
     op: Primitive | Callable[..., Any]
     args: tuple[Any, ...]
     params: Any
-    out: Any  # a Variable, a tuple of them, or None
+    out: Any  # a TracedTensor, a tuple of them, or None
     records: bool
 
     @property
@@ -63,7 +63,7 @@ class Step(NamedTuple):
         else:
             params = self.params[0] if self.op is COPY else self.params.shape if self.op is FULL else self.params
             call = f"{self.name}({', '.join(shown + ([] if params is None else [_spelled(params)]))})"
-        if isinstance(self.out, Variable):
+        if isinstance(self.out, TracedTensor):
             return f"{self.out} = {call}  # {self.out.layout}"
         return call if self.out is None else f"{self.out} = {call}"
 
@@ -143,7 +143,7 @@ class Graph:
         self._lacks_hooks = tracer.left_hooks_behind(results)
 
     def __repr__(self) -> str:
-        inputs = [leaf for leaf in pytree.leaves(self._arguments) if isinstance(leaf, Variable)]
+        inputs = [leaf for leaf in pytree.leaves(self._arguments) if isinstance(leaf, TracedTensor)]
         lines = [f"def {self._name}({', '.join(f'{x}: {str(x.layout)!r}' for x in inputs)}):"]
         lines += [f"    # captured {variable}: {variable.layout}" for variable in self._captured]
         for records, steps in itertools.groupby(self.steps, lambda step: step.records or not self._saw_grad_mode):
@@ -151,13 +151,13 @@ class Graph:
             lines += ["    " * (2 - records) + str(step) for step in steps]
         return "\n".join([*lines, f"    return {self._results!r}"])
 
-    def _bind(self, arguments: Any) -> dict[Variable, Tensor]:
+    def _bind(self, arguments: Any) -> dict[TracedTensor, Tensor]:
         given = pytree.spread(arguments, self._arguments, exact=True)
         if given is None or len(given) != len(pytree.leaves(arguments)):
             raise TypeError(f"graph: traced for arguments {self._arguments!r}, got {pytree.describe(arguments)}")
         values = {}
         for traced, value in zip(pytree.leaves(self._arguments), given):
-            if isinstance(traced, Variable) and isinstance(value, Tensor):
+            if isinstance(traced, TracedTensor) and isinstance(value, Tensor):
                 old, new = traced.layout, value._layout
                 fits = (old.shape, old.dtype, old.device) == (new.shape, new.dtype, new.device)
                 fits = fits and (not self._writes or new.has_strides(old.strides))
@@ -188,15 +188,15 @@ class Graph:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         values = self._bind((args, kwargs))
         replay(self.steps, values)
-        return pytree.tree_map(lambda item: values[item] if isinstance(item, Variable) else item, self._results)
+        return pytree.tree_map(lambda item: values[item] if isinstance(item, TracedTensor) else item, self._results)
 
 
-def replay(steps: Sequence[Step], values: dict[Variable, Tensor]) -> None:
+def replay(steps: Sequence[Step], values: dict[TracedTensor, Tensor]) -> None:
     """Run the steps eagerly, and add what they give to `values`."""
     recording = state.grad_enabled
     result: Any
     for op, operands, params, out, records in steps:
-        given = [values[item] if isinstance(item, Variable) else item for item in operands]
+        given = [values[item] if isinstance(item, TracedTensor) else item for item in operands]
         with switched(grad_enabled=recording and records):
             if op is values_of:
                 if not np.array_equal(read(given[0], "a graph's check of a value"), params, equal_nan=True):
@@ -217,12 +217,12 @@ class Tracer(Observer):
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
-        self.captured: dict[Variable, Tensor] = {}
-        self.known: dict[Any, tuple[Variable, Tensor]] = {}  # holds the tensors, so that their ids stay theirs
+        self.captured: dict[TracedTensor, Tensor] = {}
+        self.known: dict[Any, tuple[TracedTensor, Tensor]] = {}  # holds the tensors, so that their ids stay theirs
         self.numbers = itertools.count()
 
-    def define(self, tensor: Tensor, name: str = "") -> Variable:
-        entry = self.known[id(tensor)] = Variable(name or f"v{next(self.numbers)}", tensor._layout), tensor
+    def define(self, tensor: Tensor, name: str = "") -> TracedTensor:
+        entry = self.known[id(tensor)] = TracedTensor(name or f"v{next(self.numbers)}", tensor._layout), tensor
         if not name:  # the tape keeps a result under another handle
             self.known.setdefault((id(tensor._storage), tensor._address, tensor._layout), entry)
         return entry[0]
@@ -274,7 +274,7 @@ class GraphTracer(Tracer):
         self.borrowings: list[tuple[Tensor, Any, int]] = []  # tensors over NumPy's arrays, with version and checksum
 
     def borrowed(self, tensor: Tensor) -> None:
-        self.borrowings.append((twin(tensor), tensor._storage.version, _checksum(tensor)))
+        self.borrowings.append((shallow_copy(tensor), tensor._storage.version, _checksum(tensor)))
 
     def check_borrowings(self) -> None:
         """The graph refers to such an array's memory, and has no step for a write by NumPy."""
@@ -288,13 +288,13 @@ class GraphTracer(Tracer):
     def enter(self, argument: Any) -> Any:
         if not isinstance(argument, Tensor):
             return argument
-        own = twin(current(argument))
+        own = shallow_copy(current(argument))
         own.__class__, own.__dict__, own._node = type(argument), vars(argument), argument._node  # `.grad` is shared
         self.define(own, f"x{len(self.inputs)}")
         self.inputs.append((argument, own))
         return own
 
-    def define(self, tensor: Tensor, name: str = "") -> Variable:
+    def define(self, tensor: Tensor, name: str = "") -> TracedTensor:
         if name:
             self.histories[id(tensor)] = tensor._node
         return super().define(tensor, name)
@@ -307,7 +307,7 @@ class GraphTracer(Tracer):
         super().caused(effect, args, out)
 
     def differentiated(self, node: Node, grads: Sequence[Any]) -> None:
-        if not state.lowered:  # a transform's own pass stops at its inputs
+        if not state.levels_in_backward:  # a transform's own pass stops at its inputs
             self.ran_backward = True
             if node.time < self.start:
                 self.passed.add(node)
@@ -316,7 +316,7 @@ class GraphTracer(Tracer):
         """Whether a backward pass from these variables would meet a hook that the function registered."""
         nodes = {variable: tensor._node for variable, tensor in self.known.values() if tensor._node is not None}
         hooked = {node for node in nodes.values() if any(time > self.start for time in node.hooks or ())}
-        roots = [nodes[each] for each in pytree.leaves(results) if isinstance(each, Variable) and each in nodes]
+        roots = [nodes[each] for each in pytree.leaves(results) if isinstance(each, TracedTensor) and each in nodes]
         return bool(hooked) and not leading_to(roots, hooked).isdisjoint(roots)
 
     def check_new_leaves(self) -> None:

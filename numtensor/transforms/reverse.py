@@ -17,7 +17,7 @@ from numtensor.history.engine import run_backward
 from numtensor.history.masks.masked import Masked
 from numtensor.history.masks.rules import DEPENDENCES, ELEMENTWISE
 from numtensor.primitives.views import clone, full
-from numtensor.transforms.running import matching_leaves, named_after, plain, run_at, split_aux, tensor_leaves
+from numtensor.transforms.running import matching_leaves, named_after, run_at, split_aux, tensor_leaves, unwrap_results
 
 Argnums = int | tuple[int, ...]
 
@@ -61,20 +61,20 @@ class Tape:
             state.grad_enabled = self.level.outer_grad_enabled
         output, aux = split_aux(op, results, has_aux)
         self.outputs = [y._node for y in tensor_leaves(op, "the function's results", output)]
-        self.output, self.aux = plain(self.level, output), plain(self.level, aux) if has_aux else None
+        self.output, self.aux = unwrap_results(self.level, output), unwrap_results(self.level, aux) if has_aux else None
         if not state.grad_enabled:  # what was recorded further out was only a by-product
             self.output, self.aux = pytree.tree_map(_unrecorded, (self.output, self.aux))
 
     def pull_back(self, cotangents: Values, retain_graph: bool, create_graph: bool, keeps_masks: bool = False) -> Any:
         """It runs one level down, on the values under the saved tensors."""
         roots = [(node, _current(g)) for node, g in zip(self.outputs, cotangents) if node is not None]
-        lowered = state.lowered
+        lowered = state.levels_in_backward
         try:
-            state.lowered = (*lowered, self.level)
+            state.levels_in_backward = (*lowered, self.level)
             found = run_backward(roots, set(self.inputs), retain_graph, create_graph, keeps_masks=keeps_masks)
             grads = [_current(found[node]) if node in found else full(node.layout.dense(), 0) for node in self.inputs]
         finally:
-            state.lowered = lowered
+            state.levels_in_backward = lowered
         return pytree.rebuild(self.primals, grads)
 
 

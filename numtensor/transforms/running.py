@@ -41,7 +41,7 @@ def run_at(
                 (defer or WriteBack.run)(final)
             for link, handles in linked:
                 if handles:
-                    link.continue_at(level.parent, *plain(level, handles))
+                    link.continue_at(level.parent, *unwrap_results(level, handles))
         finally:
             state.level, level.is_closed = level.parent, True
             for notes in (level.logs, level.kept, level.proxies, level.dirty, level.given_grads, level.links):
@@ -53,7 +53,7 @@ def _up_to_date(leaf: Any) -> Any:
     return current(leaf) if isinstance(leaf, Tensor) else leaf
 
 
-def plain(level: Level, tree: Any) -> Any:
+def unwrap_results(level: Level, tree: Any) -> Any:
     """Results with the wrappers of an identity level taken off."""
 
     def unwrap(leaf: Any) -> Any:

@@ -20,7 +20,7 @@ from numtensor.primitives.views import expand, move, narrow
 from numtensor.transforms.running import named_after, run_at
 
 
-class Entry(Primitive):
+class VmapEntry(Primitive):
     """The node of a batched input whose source requires a gradient."""
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
@@ -30,7 +30,7 @@ class Entry(Primitive):
         )
 
 
-ENTRY = Entry("vmap_entry")
+ENTRY = VmapEntry("vmap_entry")
 
 
 class BatchLevel(Level):

@@ -91,7 +91,7 @@ class _Segment(Observer):
             self.nodes.append(weakref.ref(out._node))
         if plan.run is None or isinstance(plan.primitive, Custom):  # a view, or a user's kernel, which may have state
             return
-        out._stamp = out._storage.version = out._storage.version or self.kernel_start
+        out._synced_at = out._storage.version = out._storage.version or self.kernel_start
         self._note(out, random.repeating(plan) if plan.primitive is random.RANDOM else plan.run, args)
 
     def caused(self, effect: Callable[..., Any], args: Sequence[Any], out: Any) -> None:

@@ -39,7 +39,7 @@ def history_of(tensor: Tensor) -> int:
     node = (tensor if tensor._base is None and tensor._level is None else current(tensor))._node
     if node is None:
         return 0
-    return 3 if node.hooks or tensor._after_backward or (node.plan and node.tensor) else 2 if node.plan else 1
+    return 3 if node.hooks or tensor._backward_listener or (node.plan and node.tensor) else 2 if node.plan else 1
 
 
 def extras(tensor: Tensor) -> tuple[str, ...]:

@@ -77,7 +77,7 @@ class Forwarding(Dependence):
         return plan.primitive.vjp(plan, masked(as_tensor(g), mask_of(g), True), saved, edges)
 
 
-class Elementwise(Dependence):
+class ElementwiseDependence(Dependence):
     """Each element depends on the one at its own place, so the mask stays as it is, and need not be applied yet."""
 
     def keeps_zeros(self, plan: Plan, operands: Values) -> bool:
@@ -111,7 +111,7 @@ class Elementwise(Dependence):
         return total(terms)
 
 
-class Selecting(Elementwise):
+class Selecting(ElementwiseDependence):
     """Each element is taken from one operand, or is constant nearby. The rule itself shows where its slope is 0."""
 
     def keeps_zeros(self, plan: Plan, operands: Values) -> bool:
@@ -151,7 +151,7 @@ class Choosing(Selecting):
         return super().push_forward(plan, tangents, (condition, *args[1:]), out)
 
 
-class Linear(Dependence):
+class LinearDependence(Dependence):
     """It moves and adds elements, so a zero stays one. Its own rule, run on ones and zeros, shows where masks go."""
 
     def _operand_masks(self, plan: Plan, mask: Mask | None, saved: Values, edges: Values) -> Values:
@@ -192,7 +192,7 @@ class Linear(Dependence):
         return masked(tangent, known(unless_full(self._result_mask(plan, tangents, args, out))), True)
 
 
-class Picking(Linear):
+class Picking(LinearDependence):
     """`log_softmax` keeps a row if any element counts, so before it the labels alone give the mask, in one kernel."""
 
     def _operand_masks(self, plan: Plan, mask: Mask | None, saved: Values, edges: Values) -> Values:
@@ -210,7 +210,7 @@ class Picking(Linear):
         return Mask(labelled_rows, mask), None
 
 
-class Rearranging(Linear):
+class Rearranging(LinearDependence):
     """It has one operand, and can move a mask without spreading it over the dims along which it is constant."""
 
     def to_operand(self, plan: Plan, mask: Tensor) -> Tensor:

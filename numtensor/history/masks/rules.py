@@ -26,7 +26,7 @@ from numtensor.primitives.shape import Cat, Flip, Pad
 from numtensor.primitives.softmax import LOG_SOFTMAX, Softmax, SoftmaxBackward
 from numtensor.primitives.transfer import Transfer
 
-ELEMENTWISE, LINEAR = dependence.Elementwise(), dependence.Linear()
+ELEMENTWISE, LINEAR = dependence.ElementwiseDependence(), dependence.LinearDependence()
 
 # A primitive takes the entry of its nearest class.
 DEPENDENCES: dict[type, Dependence] = {

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from numtensor.autograd.custom import Tensors
-from numtensor.autograd.opaque import Linear, guarded, transposed
+from numtensor.autograd.opaque import LinearMap, apply_linear, transposed
 from numtensor.base import dtypes
 from numtensor.base.layout import Ints, Layout, Size, contiguous
 from numtensor.core.dispatch import apply
@@ -139,7 +139,7 @@ class Custom(Primitive):
             "or detach() that argument"
         )
 
-    def _backward(self, plan: Plan, values: Values, places: Sequence[int]) -> tuple[Linear, Tensors]:
+    def _backward(self, plan: Plan, values: Values, places: Sequence[int]) -> tuple[LinearMap, Tensors]:
         """The user's backward as a function of fixed tensors and of {OUT: gradient}, and those tensors."""
         backward, count = self.rules.backward, len(self.parameters)
         if backward is None:
@@ -162,7 +162,7 @@ class Custom(Primitive):
             return {k: self._checked(what(self.parameters[k]), grads[k], fixed[k]._layout) for k in places}
 
         def linear(fixed: Tensors, directions: Tensors) -> Tensors:
-            return guarded(self.label, of_sample, fixed, directions)
+            return apply_linear(self.label, of_sample, fixed, directions)
 
         for _ in range(plan.params.depth):
             linear = vmap(linear)
