@@ -5,7 +5,7 @@ import pytest
 
 import numtensor
 
-collect_ignore = ["project/typed_script.py"] + ([] if importlib.util.find_spec("torch") else ["peers"])
+collect_ignore = ["support", "project/typed_script.py"] + ([] if importlib.util.find_spec("torch") else ["peers"])
 
 
 def pytest_addoption(parser):

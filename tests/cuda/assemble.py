@@ -20,7 +20,7 @@ import numpy as np
 
 from numtensor.kernels.cuda.runtime import abi, cache
 from numtensor.kernels.planning.fusion import FORMULAS
-from tests.cuda.catalog import Kernel, fused_kernels, kernels, users_kernels
+from tests.support.cuda.catalog import Kernel, fused_kernels, kernels, users_kernels
 
 CAPABILITY = (9, 0)
 TUNED = ("copy.mosaic", "pad.pad", "pad.unpad", "reduce.tree")

@@ -19,7 +19,7 @@ from functools import partial
 from typing import Any
 
 import numtensor
-from tests.cuda import timed_steps
+from tests.support.cuda import timed_steps
 
 MODES = ("constant", "reflect", "replicate", "circular")
 ROUNDS, CALLS = 7, 20

@@ -11,7 +11,7 @@ collect_ignore = ["conftest.py"]
 if not numtensor.cuda.is_available():
     collect_ignore_glob = ["*.py"]
 else:
-    collect_ignore.append("test_cuda_hardware.py" if SIMULATED else "test_cuda_simulator.py")
+    collect_ignore.append("test_hardware.py" if SIMULATED else "test_simulator.py")
 
 
 @pytest.fixture

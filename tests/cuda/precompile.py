@@ -23,7 +23,7 @@ from numtensor.kernels.cuda.runtime import cache, program
 from numtensor.kernels.cuda.runtime.device import gpu
 from numtensor.kernels.planning.fusion import FORMULAS, Formula
 from tests.cuda import benchmark
-from tests.cuda.catalog import Kernel, kernels
+from tests.support.cuda.catalog import Kernel, kernels
 
 CORES = min(len(os.sched_getaffinity(0)), 16)
 

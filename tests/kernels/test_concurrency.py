@@ -9,8 +9,9 @@ import pytest
 
 import numtensor as torch
 from numtensor.core.primitive import forget_plans
-from tests.base.test_interrupts import JOBS
-from tests.kernels.test_kernels import digest, python
+from tests.support.mode_switching import JOBS
+from tests.support.processes import python
+from tests.support.threaded_work import digest
 
 
 @pytest.fixture
@@ -73,19 +74,11 @@ def test_grad_mode_and_levels_belong_to_a_thread():
     assert torch.is_grad_enabled()
 
 
-def in_a_child(x):
-    return x * 2, digest()
-
-
-def first_digest(samples):
-    return digest(samples[0])
-
-
 @pytest.mark.parametrize("method", ["fork", "spawn"] if hasattr(os, "fork") else ["spawn"])
 def test_children_after_parallel_kernels(method):
     code = f"""
 import multiprocessing
-from tests.kernels.test_concurrency import digest, first_digest, in_a_child, torch
+from tests.support.threaded_work import digest, first_digest, in_a_child, torch
 torch.set_num_threads(3)
 want, x = digest(), torch.arange(60_000.0).view(200, 300).mT
 with multiprocessing.get_context("{method}").Pool(1) as pool:

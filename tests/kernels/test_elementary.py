@@ -6,7 +6,6 @@ import platform
 import subprocess
 import sys
 from functools import cache
-from pathlib import Path
 
 import mpmath
 import numpy as np
@@ -258,11 +257,6 @@ def test_fmod(kind):
 
 @pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="names an x86 CPU")
 def test_compiled_for_a_cpu_without_fma():
-    script = (
-        "from tests.kernels.test_elementary import compiled, np, test_accuracy\n"
-        "test_accuracy('sin', np.float32, compiled)\n"
-        "test_accuracy('exp', np.float64, compiled)\n"
-    )
-    path = str(Path(__file__).parents[2])
-    environment = {**os.environ, "NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": "", "PYTHONPATH": path}
-    subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+    cases = [f"{__file__}::test_accuracy[compiled-{each}]" for each in ("float32-sin", "float64-exp")]
+    environment = {**os.environ, "NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": ""}
+    subprocess.run([sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *cases], env=environment, check=True)

@@ -10,9 +10,9 @@ import pytest
 import numtensor as torch
 from numtensor.kernels import disk_cache
 from numtensor.kernels.cpu.runtime import cache
-from tests.kernels.test_kernels import python
+from tests.support.imports import PACKAGE, imported_by
+from tests.support.processes import python
 
-PACKAGE = Path(torch.__file__).parent
 # Stops where a compilation would start.
 FINDS_ONES = """
 import sys, numtensor
@@ -117,8 +117,6 @@ def test_a_changed_callee_compiles_again(setting, tmp_path):
 
 
 def test_the_key_of_a_kernel_holds_every_module_that_its_source_imports(monkeypatch):
-    from tests.project.test_layers import imported_by
-
     for path in [*PACKAGE.glob("kernels/cpu/native/[a-z]*.py"), PACKAGE / "kernels/scalar/lookup.py"]:
         hashed, digest = [], cache._source_digest.__wrapped__
         with monkeypatch.context() as patch:

@@ -1,13 +1,10 @@
 """What the kernels promise beyond their values: accuracy, threads, forks, linear cost, and the disk cache."""
 
 import ctypes.util
-import hashlib
 import os
 import platform
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,31 +12,10 @@ import pytest
 import numtensor as torch
 from numtensor.core import primitive
 from numtensor.core.observers import Observer, observing
+from tests.support.processes import python
+from tests.support.threaded_work import digest
 
 pytestmark = pytest.mark.usefixtures("three_threads")
-
-
-def python(code, **environment):
-    """What a fresh process prints."""
-    paths = os.pathsep.join(str(each) for each in (Path(torch.__file__).parents[1], Path(__file__).parents[2]))
-    done = subprocess.run(
-        [sys.executable, "-c", code],
-        env={**os.environ, "PYTHONPATH": paths, **environment},
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout.strip()
-
-
-def digest(seed=0):
-    """A hash of results that each come from a threaded kernel, and that depend on the order of their sums."""
-    x = torch.randn(6, 211, 307, generator=torch.Generator().manual_seed(seed)).requires_grad_()
-    padded = torch.pad(x, (3, 400, 2, 1), "reflect")
-    results = [x, x.sum(), x.sum(0), x.sum((0, 1)), x.mean(2), x.mT.sum(1), x.cumsum(1), x.amax(1), x @ x.mT]
-    results += [torch.cat([x, x.exp()], 2), x.mT.contiguous(), *torch.autograd.grad(padded, x, padded.tanh())]
-    return hashlib.sha256(b"".join(each.detach().numpy().tobytes() for each in results)).hexdigest()
 
 
 @pytest.mark.parametrize("dims", [None, 0, (0, 2)], ids=str)
@@ -94,7 +70,7 @@ def test_kernels_from_several_python_threads_at_once():
 def test_kernels_in_a_child_that_was_forked_while_they_ran():
     code = """
 import os, signal, threading
-from tests.kernels.test_kernels import digest, torch
+from tests.support.threaded_work import digest, torch
 torch.set_num_threads(3)
 want, stop = digest(), threading.Event()
 def keep_busy():

@@ -9,7 +9,7 @@ import pytest
 import numtensor as torch
 from numtensor.kernels import stacks
 from numtensor.kernels.cpu.runtime import cache
-from tests.kernels.test_kernels import python
+from tests.support.processes import python
 
 MOST_BYTES = 96 << 10  # the rest is for the caller
 

@@ -56,5 +56,5 @@ def test_a_tensor_on_the_cpu_has_no_cuda_array_interface():
 
 def test_the_central_kernels_in_the_simulator():
     """`.ci/cuda` runs all of tests/cuda. Numba has a simulator of its own, so this part needs no extra."""
-    files = [f"tests/cuda/test_cuda_{name}.py" for name in ("pad", "copy", "reduce", "device", "exchange")]
+    files = [f"tests/cuda/test_{name}.py" for name in ("pad", "copy", "reduce", "device", "exchange")]
     assert " passed" in python("-m", "pytest", "-q", "-p", "no:cacheprovider", *files, simulated=True)

@@ -1,4 +1,4 @@
-"""Short seeded runs of the fuzzers. `python tests/support/fuzzing.py` makes longer ones."""
+"""Short seeded runs of the fuzzers. `python -m tests.support.fuzzing` makes longer ones."""
 
 import sys
 
@@ -6,13 +6,19 @@ import numpy as np
 import pytest
 
 import numtensor as torch
-from tests.kernels.test_kernels import python
+from tests.support.processes import python
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the fences and caps are Linux's")
 
 
 def fuzz(prelude, *arguments):
-    code = f"import sys, fuzzing; from fuzzing import *\n{prelude}\nsys.argv[1:] = {arguments}; main()"
+    code = f"""
+from tests.support import fuzzing
+from tests.support.fuzzing import *
+{prelude}
+sys.argv[1:] = {arguments}
+main()
+"""
     return python(code, PYTHONMALLOC="debug", OPENBLAS_NUM_THREADS="1").splitlines()
 
 
@@ -59,7 +65,10 @@ def test_load_under_a_cap_on_memory_and_time():
     code = """
 import io, random, re, resource, signal, struct
 from tests.support.fuzzing import HUGE, SMALL, fence_all_tensors, leaves, torch
-from tests.serialization.test_loading_bad_files import RICH, CheckpointError, Code, code, load, zipped
+from numtensor.serialization import CheckpointError
+from tests.support.checkpoints.in_memory import load
+from tests.support.checkpoints.pickles import Code, code
+from tests.support.checkpoints.zip_format import RICH, zipped
 file, grid = io.BytesIO(), torch.arange(6.0).view(2, 3)
 torch.save({"a": [grid.T, grid[1], grid], "b": grid[:, :1].expand(2, 5)}, file)
 length = struct.unpack("<Q", file.getvalue()[:8])[0]

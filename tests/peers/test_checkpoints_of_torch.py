@@ -12,7 +12,7 @@ import safetensors.torch
 import torch
 
 import numtensor
-from tests.serialization.test_loading_old_files import PYTHON_2_STREAM, TAR
+from tests.support.checkpoints.old_formats import PYTHON_2_STREAM, TAR
 
 
 def through_a_file(value, **options):

@@ -1,11 +1,9 @@
 """Imports go downward only, and never to a peer."""
 
-import ast
 from pathlib import Path
 
-import numtensor
+from tests.support.imports import PACKAGE, imported_by
 
-PACKAGE = Path(numtensor.__file__).parent
 LAYERS = [
     {"errors", "base"},
     {"kernels"},
@@ -26,23 +24,6 @@ def height(name):
     if name in ("", "__init__", "__main__", "cli"):  # the last two use the package as a script does
         return len(LAYERS) + 1
     return next((level for level, names in enumerate(LAYERS) if name in names), len(LAYERS))
-
-
-def imports(node):
-    """The dotted names that a module imports when it runs, inside functions too."""
-    if isinstance(node, ast.Import):
-        yield from (alias.name for alias in node.names)
-    elif isinstance(node, ast.ImportFrom):
-        assert not node.level, "imports are absolute"
-        yield from (f"{node.module}.{alias.name}" for alias in node.names)
-    else:
-        for_types_only = isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING")
-        for child in node.orelse if for_types_only else ast.iter_child_nodes(node):
-            yield from imports(child)
-
-
-def imported_by(path):
-    return [name.split(".") for name in imports(ast.parse((PACKAGE / path).read_text(encoding="utf-8")))]
 
 
 def test_the_layers_exist():

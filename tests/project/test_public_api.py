@@ -81,5 +81,5 @@ def test_names_and_signatures_are_the_recorded_ones():
 
 
 if __name__ == "__main__":
-    sys.path.insert(0, str(RECORD.parents[1]))
+    sys.path.insert(0, str(RECORD.parents[2]))
     RECORD.write_text("\n".join(public_api()) + "\n", encoding="utf-8")

@@ -19,8 +19,9 @@ import pytest
 
 import numtensor as torch
 from numtensor.serialization import CheckpointError
-from tests.serialization.test_loading_bad_files import Code, call, load, zipped
-from tests.serialization.test_serialization import reloaded, saved
+from tests.support.checkpoints.in_memory import load, reloaded, saved
+from tests.support.checkpoints.pickles import Code, call
+from tests.support.checkpoints.zip_format import zipped
 
 Mode = enum.Enum("Mode", "train test")
 Level = enum.IntEnum("Level", "low high")
@@ -52,8 +53,9 @@ def test_it_comes_back(value, protocol):
     np.testing.assert_equal(found, value)
 
 
-def test_files_with_these_values_stay_readable():
+def test_files_with_these_values_stay_readable(monkeypatch):
     """The fixture was saved from VALUES, less the row with this system's time zones, and is never written again."""
+    monkeypatch.setitem(sys.modules, "test_checkpoint_values", sys.modules[__name__])  # where it says its enums are
     found = torch.load(pathlib.Path(__file__).with_name("fixtures") / "format_1_values.safetensors")
     assert repr(found) == repr(VALUES[:4] + VALUES[5:11])
 

@@ -14,48 +14,9 @@ import pytest
 
 import numtensor as torch
 from numtensor.serialization import CheckpointError
-
-
-class Code(bytes):
-    """Pickle instructions."""
-
-
-def code(value):
-    if isinstance(value, Code):
-        return value
-    if isinstance(value, tuple):
-        return Code(b"(" + b"".join(map(code, value)) + b"t")
-    if isinstance(value, dict):
-        return Code(b"}(" + b"".join(code(key) + code(item) for key, item in value.items()) + b"u")
-    return Code(pickle.dumps(value, 2)[2:-1])
-
-
-def name(dotted):
-    return Code(b"c%s\n%s\n" % tuple(part.encode() for part in dotted.rsplit(".", 1)))
-
-
-def call(dotted, *arguments):
-    return Code(name(dotted) + code(arguments) + b"R")
-
-
-def storage(kind="Float", key="0", count=6, device="cpu"):
-    return Code(code(("storage", name(f"torch.{kind}Storage"), key, device, count)) + b"Q")
-
-
-def tensor(offset=0, shape=(2, 3), strides=(3, 1), requires_grad=False, **where):
-    return call("torch._utils._rebuild_tensor_v2", storage(**where), offset, shape, strides, requires_grad, {})
-
-
-SIX = np.arange(6, dtype="<f4").tobytes()
-
-
-def zipped(value, data=SIX, compression=zipfile.ZIP_STORED, **others):
-    file = io.BytesIO()
-    with zipfile.ZipFile(file, "w", compression) as archive:
-        for member, content in {"data.pkl": b"\x80\x02" + code(value) + b".", "data/0": data, **others}.items():
-            if content is not None:
-                archive.writestr(f"archive/{member}", content)
-    return file.getvalue()
+from tests.support.checkpoints.in_memory import load
+from tests.support.checkpoints.pickles import Code, call, code, name
+from tests.support.checkpoints.zip_format import RICH, SIX, storage, tensor, zipped
 
 
 def tar_with(**fields):
@@ -82,10 +43,6 @@ def format_1(tree, version=1):
 
 def record(**fields):
     return format_1({"Tensor": {"data": "x", **fields}})
-
-
-def load(content, **options):
-    return torch.load(io.BytesIO(content), **options)
 
 
 def test_tensors_of_torch_save():
@@ -247,9 +204,6 @@ def test_the_error_names_the_file_and_the_cause(case, tmp_path):
 
 def test_a_far_memo_index_takes_no_memory():
     assert load(zipped(Code(b"K\x07r\xff\xff\xff\x7f"))) == 7
-
-
-RICH = {"w": tensor(), "v": tensor(1, (2,), (2,), True), "n": [np.float32(1), np.eye(2), {1}, b"a"], "k": {(1,): 2}}
 
 
 @pytest.mark.parametrize("content", [record(), framed({"x": entry()}, SIX), zipped(RICH)], ids=range(3))

@@ -1,69 +1,25 @@
-"""The two formats of PyTorch before 1.6, built byte by byte as Python 2 wrote them. tests/peers has newer writers."""
+"""`load` on the two formats of PyTorch before 1.6. tests/peers has newer writers."""
 
 import datetime
-import io
 import random
-import struct
-import tarfile
 
 import numpy as np
 import pytest
 
 import numtensor as torch
 from numtensor.serialization import CheckpointError
-from tests.serialization.test_loading_bad_files import SIX, Code, call, code, load, name
-
-
-def old_str(content):
-    return Code(b"U" + bytes([len(content)]) + content)
-
-
-def pickles(*values):
-    return b"".join(b"\x80\x02" + code(value) + b"." for value in values)
-
-
-def storage(kind="Float", count=6, view=None, device=b"cpu"):
-    fields = old_str(b"storage"), name(f"torch.{kind}Storage"), old_str(b"94"), old_str(device), count, view
-    return Code(code(fields) + b"Q")
-
-
-def matrix(**where):
-    return call("torch._utils._rebuild_tensor", storage(**where), 0, (3, 2), (1, 3))
-
-
-def stream(value, stored=("94",), count=6):
-    opening = pickles(0x1950A86A20F9469CFC6C, 1001, {"little_endian": True})
-    return opening + pickles(value, list(stored)) + (struct.pack("<q", count) + SIX) * len(stored)
-
-
-def tar(**members):
-    file = io.BytesIO()
-    with tarfile.open(fileobj=file, mode="w") as archive:
-        for member, content in members.items():
-            description = tarfile.TarInfo(member)
-            description.size = len(content)
-            archive.addfile(description, io.BytesIO(content))
-    return file.getvalue()
-
-
-PYTHON_2_STREAM = stream(
-    {
-        old_str("é".encode()): matrix(),
-        "tail": call("torch._utils._rebuild_tensor_v2", storage(view=("95", 4, 2)), 1, (1,), (1,), False, None),
-        "weight": call("torch.nn.parameter.Parameter", matrix()),
-        "early": Code(call("torch.FloatTensor") + code((storage(), 2, (2,), (1,))) + b"b"),
-        "steps": Code(b"I5000000000\n"),
-    }
+from tests.support.checkpoints.in_memory import load
+from tests.support.checkpoints.old_formats import (
+    PYTHON_2_STREAM,
+    TAR,
+    TAR_MEMBERS,
+    matrix,
+    old_str,
+    pickles,
+    stream,
+    tar,
 )
-TAR_MEMBERS = {
-    "storages": pickles(1, (7, "cpu", name("torch.FloatStorage")))
-    + struct.pack("<q", 6)
-    + SIX
-    + pickles([(8, 7, 1, 5)]),
-    "tensors": pickles(1, (9, 8, name("torch.FloatTensor"))) + struct.pack("<6q", 2, 2, 2, 1, 2, 1),
-    "pickle": pickles({"weight": call("torch.nn.parameter.Parameter", Code(old_str(b"9") + b"Q"))}),
-}
-TAR = tar(sys_info=pickles({}), **TAR_MEMBERS)
+from tests.support.checkpoints.pickles import Code, call, code
 
 
 def test_a_stream_from_python_2():

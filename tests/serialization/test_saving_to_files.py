@@ -14,7 +14,7 @@ import pytest
 
 import numtensor as torch
 from numtensor.serialization import destinations, partial_files
-from tests.serialization.test_serialization import saved
+from tests.support.checkpoints.in_memory import saved
 
 NOBODY = 65534
 

@@ -22,18 +22,9 @@ import safetensors.numpy
 import numtensor as torch
 from numtensor import nn
 from numtensor.utils.data import DataLoader, TensorDataset
+from tests.support.checkpoints.in_memory import reloaded, saved
 
 FORMAT_1 = Path(__file__).with_name("fixtures") / "format_1.safetensors"
-
-
-def saved(value):
-    file = io.BytesIO()
-    torch.save(value, file)
-    return file.getvalue()
-
-
-def reloaded(value, **options):
-    return torch.load(io.BytesIO(saved(value)), **options)
 
 
 def described(value):

@@ -1,6 +1,6 @@
 """Calls every public op with spoiled arguments, while each tensor lies against a page that may not be touched.
 
-    python tests/support/fuzzing.py --seed 1 --calls 500 [names]
+    python -m tests.support.fuzzing --seed 1 --calls 500 [names]
 
 It prints one line for each fault: a crash, a hang, or an exception that is no message. PYTHONMALLOC=debug adds guard
 bytes to the kernels' scratch memory.

@@ -5,8 +5,8 @@ import pytest
 import numtensor as torch
 from numtensor.kernels.cuda.runtime import blas
 from numtensor.kernels.cuda.runtime.abi import PATCH, SIDE
-from tests.cuda.stand_in import reference_gemm
-from tests.cuda.support import ALL, FLOATS, same, whole
+from tests.support.cuda.comparing import ALL, FLOATS, same, whole
+from tests.support.cuda.stand_in import reference_gemm
 
 LINES = SIDE * PATCH
 VIEWS = (

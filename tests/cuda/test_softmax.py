@@ -8,8 +8,8 @@ import numtensor as torch
 from numtensor.kernels.cuda.runtime.abi import THREADS, UNROLL, WARP
 from numtensor.kernels.cuda.sets import FEWEST_ROUNDS
 from numtensor.nn import functional as F
-from tests.cuda.against_cpu import agree, compiled, names, normal, to_third_order, transformed, with_gradients
-from tests.cuda.support import FLOATS
+from tests.support.cuda.against_cpu import agree, compiled, names, normal, to_third_order, transformed, with_gradients
+from tests.support.cuda.comparing import FLOATS
 from tests.support.op_table import assert_matches
 
 SHARE = 4 * THREADS * UNROLL * FEWEST_ROUNDS  # elements of a row that are worth a block

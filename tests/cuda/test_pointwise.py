@@ -7,8 +7,8 @@ import numtensor as torch
 from numtensor.base import dtypes
 from numtensor.core.primitive import PRIMITIVES
 from numtensor.kernels.cuda.runtime.abi import LARGE, MAX_BLOCKS, SIMULATED, TILE
-from tests.cuda.catalog import kernels, users_function
-from tests.cuda.support import FLOATS, numbered, results, same, whole
+from tests.support.cuda.catalog import kernels, users_function
+from tests.support.cuda.comparing import FLOATS, numbered, results, same, whole
 
 AWKWARD = [0.0, -0.0, 0.3, -0.7, 1.0, -1.0, 2.5, -3.5, 20.0, 1e-30, 3e5, math.inf, -math.inf, math.nan]
 LOOPS = [kernel[1:] for kernel in kernels() if kernel[0] == "pointwise.loop"]

@@ -12,7 +12,7 @@ import numtensor as nt
 from numtensor.kernels.cuda.runtime import blas
 from numtensor.kernels.planning.padding import MODES
 from numtensor.primitives.shape import UNPAD
-from tests.cuda.support import ALL, FLOATS, same, whole, with_gradient
+from tests.support.cuda.comparing import ALL, FLOATS, same, whole, with_gradient
 
 HUGE = 2**31 + 2**20
 SLEEP = 300_000_000  # cycles, or about 0.15 s: a missed wait then reads old values

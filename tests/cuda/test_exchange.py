@@ -1,4 +1,4 @@
-"""Both protocols, with producers and consumers made here. `test_cuda_hardware.py` has PyTorch and CuPy."""
+"""Both protocols, with producers and consumers made here. `test_hardware.py` has PyTorch and CuPy."""
 
 import gc
 from types import SimpleNamespace
@@ -7,7 +7,7 @@ import pytest
 
 import numtensor as torch
 from numtensor.kernels.cuda.runtime.device import gpu
-from tests.cuda.support import ALL, numbered, whole
+from tests.support.cuda.comparing import ALL, numbered, whole
 
 
 def foreign(tensor, **changes):

@@ -13,7 +13,7 @@ import numtensor as torch
 from numtensor.kernels.cuda.runtime import memory
 from numtensor.kernels.cuda.runtime.device import gpu
 from numtensor.kernels.cuda.runtime.heap import Heap
-from tests.cuda.support import untouched
+from tests.support.cuda.comparing import untouched
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 
 import numtensor as torch
 from numtensor.kernels.cuda.rows import RANKED, SERIAL
-from tests.cuda.support import ALL, FLOATS, numbered, same, whole, with_gradient
+from tests.support.cuda.comparing import ALL, FLOATS, numbered, same, whole, with_gradient
 
 LONG = 4 * SERIAL + 7
 

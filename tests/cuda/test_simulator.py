@@ -10,7 +10,7 @@ from numtensor.kernels.cuda.native import intrinsics
 from numtensor.kernels.cuda.runtime import program
 from numtensor.kernels.cuda.runtime.simulator import IllegalAccess
 from tests.cuda.assemble import faults
-from tests.cuda.support import untouched
+from tests.support.cuda.comparing import untouched
 
 
 def test_accesses_outside_a_tensor_or_misaligned():

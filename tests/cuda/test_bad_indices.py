@@ -7,7 +7,7 @@ import pytest
 
 import numtensor as torch
 import numtensor.nn.functional as F
-from tests.cuda.support import numbered, whole
+from tests.support.cuda.comparing import numbered, whole
 
 
 def on_gpu(*values):

@@ -9,6 +9,7 @@ import numtensor as torch
 from numtensor.kernels.cuda.native.target import cuda
 from numtensor.kernels.cuda.runtime.abi import SIMULATED
 from numtensor.testing import assert_close, check_op
+from tests.support.cuda.users_kernel import difference, shorter
 
 X = torch.tensor([[0.5, -1.0, 2.0], [0.25, 1.5, -3.0]], dtype=torch.float64)
 
@@ -38,22 +39,11 @@ def difference_on_cpu(out, x, scale):
 
 
 @cuda.jit
-def difference(out, x, scale):
-    i = cuda.grid(1)
-    if i < out.size:
-        out[i] = scale * (x[i + 1] - x[i])
-
-
-@cuda.jit
 def difference_transposed(out, grad, scale):
     i = cuda.grid(1)
     if i < grad.size:
         cuda.atomic.add(out, i + 1, scale * grad[i])
         cuda.atomic.add(out, i, -scale * grad[i])
-
-
-def shorter(x, scale):
-    return (x[0] - 1,)
 
 
 def test_a_custom_op():

@@ -15,7 +15,7 @@ from numtensor.kernels.cuda.runtime.abi import SIDE, THREADS
 from numtensor.kernels.planning.windows import IMAGE, RESPONSE, WEIGHT, Windows
 from numtensor.nn import functional
 from numtensor.primitives.convolution import CONVOLUTIONS
-from tests.cuda.support import FLOATS, same, untouched, whole
+from tests.support.cuda.comparing import FLOATS, same, untouched, whole
 
 DIRECTIONS = {"image": IMAGE, "weight": WEIGHT, "response": RESPONSE}
 each_direction = pytest.mark.parametrize("result", DIRECTIONS.values(), ids=DIRECTIONS)

@@ -3,7 +3,7 @@ import pytest
 import numtensor as torch
 from numtensor.kernels.cuda import copy as planner
 from numtensor.kernels.cuda.runtime.abi import INLINE_OPERANDS, TILE
-from tests.cuda.support import ALL, ONE_OF_EACH_SIZE, numbered, same, untouched, whole, with_gradient
+from tests.support.cuda.comparing import ALL, ONE_OF_EACH_SIZE, numbered, same, untouched, whole, with_gradient
 
 
 @pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE, ids=str)

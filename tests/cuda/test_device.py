@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import numtensor as torch
-from tests.cuda.support import ALL, numbered, same, whole
+from tests.support.cuda.comparing import ALL, numbered, same, whole
 
 
 def test_names_of_the_device():

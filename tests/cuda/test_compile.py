@@ -12,9 +12,9 @@ from numtensor.kernels.cuda.runtime import blas
 from numtensor.kernels.cuda.runtime import device as runtime
 from numtensor.kernels.cuda.runtime.abi import SIMULATED, TILE
 from numtensor.testing import assert_close
-from tests.cuda.stand_in import StandIn, routine
-from tests.cuda.support import FLOATS, numbered, whole
-from tests.cuda.test_cuda_userops import difference, shorter
+from tests.support.cuda.comparing import FLOATS, numbered, whole
+from tests.support.cuda.stand_in import StandIn, routine
+from tests.support.cuda.users_kernel import difference, shorter
 
 
 class Calls(Counter):

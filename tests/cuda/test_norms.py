@@ -8,30 +8,12 @@ import pytest
 
 import numtensor as torch
 from numtensor.kernels.cuda import sets
-from numtensor.kernels.cuda.runtime.abi import THREADS, UNROLL, WARP
-from numtensor.kernels.cuda.sets import FEWEST_ROUNDS, Cut, Dim
+from numtensor.kernels.cuda.runtime.abi import THREADS, WARP
+from numtensor.kernels.cuda.sets import Cut, Dim
 from numtensor.nn import functional as F
-from tests.cuda.against_cpu import agree, compiled, names, normal, to_third_order, transformed, with_gradients
-from tests.cuda.support import FLOATS
-
-SHARE = 4 * THREADS * UNROLL * FEWEST_ROUNDS  # elements of a set that are worth a block
-
-
-def batch(x, weight=None, bias=None):
-    return F.batch_norm(x, None, None, weight, bias, training=True)
-
-
-def instance(x, weight=None, bias=None):
-    return F.instance_norm(x, weight=weight, bias=bias)
-
-
-def group(x, weight=None, bias=None):
-    return F.group_norm(x, 2, weight, bias)
-
-
-def layer(x, weight=None, bias=None):
-    return F.layer_norm(x, x.shape[1], weight, bias)
-
+from tests.support.cuda.against_cpu import agree, compiled, names, normal, to_third_order, transformed, with_gradients
+from tests.support.cuda.comparing import FLOATS
+from tests.support.cuda.norms import SHARE, batch, group, instance, layer, operands
 
 PLANS = {
     "batch, packs": (batch, (3, 3, 12)),
@@ -48,10 +30,6 @@ PLANS = {
     "layer, shared row": (layer, (1, 2 * SHARE + 4)),
     "layer, many rows": (layer, (SHARE // 4 + 1, 7)),
 }
-
-
-def operands(shape, dtype=torch.float32):
-    return normal(*shape, dtype=dtype) + 2, *(normal(shape[1], dtype=dtype, seed=seed) for seed in (1, 2))
 
 
 @pytest.mark.parametrize("plan", PLANS)

@@ -7,8 +7,8 @@ import pytest
 import numtensor as torch
 from numtensor.kernels.cuda.runtime.abi import BUNDLE, THREADS
 from numtensor.nn import functional as F
-from tests.cuda.against_cpu import agree, compiled, names, normal, to_third_order, transformed, with_gradients
-from tests.cuda.support import FLOATS, whole
+from tests.support.cuda.against_cpu import agree, compiled, names, normal, to_third_order, transformed, with_gradients
+from tests.support.cuda.comparing import FLOATS, whole
 
 MAX_POOLS = {  # the shape, and the arguments after the input
     "overlapping": ((1, BUNDLE + 1, 7, 6), (3, 2, 1)),

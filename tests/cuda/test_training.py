@@ -9,7 +9,7 @@ from numtensor.kernels.cuda.runtime.abi import TILE
 from numtensor.kernels.cuda.runtime.device import gpu
 from numtensor.testing import assert_close
 from numtensor.utils.data import DataLoader, TensorDataset
-from tests.cuda.support import numbered, same, whole
+from tests.support.cuda.comparing import numbered, same, whole
 
 OPTIMISERS = [
     ("SGD", {}),

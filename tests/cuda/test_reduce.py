@@ -6,23 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import numtensor as torch
-from numtensor.kernels.cuda.reduce import SHARE
-from numtensor.kernels.cuda.runtime.abi import THREADS, UNROLL, WARP
-from tests.cuda.support import ALL, FLOATS, same, whole
-
-SPLIT = 3 * 4 * THREADS * SHARE  # elements of a row that several blocks share
-PLANS = {
-    "all": ((SPLIT + 5,), 0),
-    "all, one block": ((4 * THREADS * UNROLL + 3,), 0),
-    "inner": ((THREADS + 1, 4 * WARP + 9), 1),
-    "inner, shared": ((2, SPLIT + 1), 1),
-    "outer": ((11, 4 * WARP + 3), 0),
-    "outer, shared": ((SPLIT // 4 + 1, 5), 0),
-    "short rows": ((9 * WARP + 1, 3), 1),
-    "middle": ((3, 9, 10), 1),
-    "both ends": ((5, 3, 13), (0, 2)),
-    "none": ((4, 1, 5), 1),
-}
+from tests.support.cuda.comparing import ALL, FLOATS, same, whole
+from tests.support.cuda.reduction_plans import PLANS, SPLIT
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)

@@ -7,10 +7,10 @@ import pytest
 
 import numtensor as torch
 from numtensor.nn import functional as F
-from tests.cuda.against_cpu import agree, compiled, names, normal, to_third_order, transformed, with_gradients
-from tests.cuda.support import FLOATS
-from tests.cuda.test_cuda_norms import SHARE, batch, layer, operands
-from tests.cuda.test_cuda_reduce import PLANS
+from tests.support.cuda.against_cpu import agree, compiled, names, normal, to_third_order, transformed, with_gradients
+from tests.support.cuda.comparing import FLOATS
+from tests.support.cuda.norms import SHARE, batch, layer, operands
+from tests.support.cuda.reduction_plans import PLANS
 
 
 def scales(dtype):

@@ -7,7 +7,7 @@ import numtensor as torch
 from numtensor.kernels.cuda import pad as planner
 from numtensor.kernels.cuda.runtime.abi import THREADS, TILE
 from numtensor.kernels.planning.padding import MODES
-from tests.cuda.support import FLOATS, ONE_OF_EACH_SIZE, numbered, same, whole, with_gradient
+from tests.support.cuda.comparing import FLOATS, ONE_OF_EACH_SIZE, numbered, same, whole, with_gradient
 
 NUMPY_MODES = {"replicate": "edge", "circular": "wrap"}
 
