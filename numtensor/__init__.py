@@ -51,6 +51,7 @@ from numtensor.errors import OutOfMemoryError
 from numtensor.interop.dlpack import from_dlpack
 from numtensor.interop.exchange import from_numpy
 from numtensor.kernels.cpu.runtime.threads import get_num_threads, set_num_threads
+from numtensor.migrations.pickles import add_moved_modules as _add_moved_modules
 from numtensor.operations.arithmetic import (
     add,
     addcdiv,
@@ -265,6 +266,8 @@ from numtensor.userops.custom_op.decorator import custom_op
 from numtensor.userops.elementwise.decorator import elementwise
 
 __version__ = "0.1.0"
+
+_add_moved_modules()
 
 float, double, short, int, long = float32, float64, int16, int32, int64
 half = float16 = _Refused("float16")

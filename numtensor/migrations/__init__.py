@@ -1,0 +1,1 @@
+"""What keeps the data that earlier releases stored readable."""
