@@ -8,6 +8,7 @@ from typing import Any
 from numtensor.base.missing import explain_missing as _explain_missing
 from numtensor.core import devices
 from numtensor.kernels import BACKENDS
+from numtensor.kernels.backend import MemoryPool
 from numtensor.operations import random
 from numtensor.tensor_api.legacy import tensor_types
 
@@ -42,7 +43,7 @@ def _check(op: str, device: Any) -> None:
         raise ValueError(f"cuda.{op}: expected a CUDA device, got {device!r}")
 
 
-def _pool(op: str, device: Any) -> Any:
+def _pool(op: str, device: Any) -> MemoryPool | None:
     """The pool of tensors' memory, or None if nothing has used the GPU."""
     if device is not None:
         _check(op, device)

@@ -12,9 +12,9 @@ from typing import Any
 from numtensor.compilation.fusion import Group, Kernel, grouped
 from numtensor.compilation.program import Buffer, Op, Ref, Scalar
 from numtensor.compilation.simplify import MAY_RAISE
-from numtensor.core.primitive import Run
 from numtensor.core.tensor import Tensor, allocate
 from numtensor.kernels import BACKENDS
+from numtensor.kernels.backend import Backend, Run
 from numtensor.kernels.planning.fusion import Late, Place
 
 ALIGNMENT = 256
@@ -24,14 +24,14 @@ def _typed(operand: Ref | Scalar) -> Any:
     return operand.layout if isinstance(operand, Ref) else operand.dtype
 
 
-def kernel_of(backend: Any, group: Group, raises_late: bool) -> tuple[Run, list[Any]]:
+def kernel_of(backend: Backend, group: Group, raises_late: bool) -> tuple[Run, list[Any]]:
     """A group's kernel and its arguments. If an earlier op `raises_late`, a write to an input must heed that itself."""
     first = group.ops[0]
     is_guarded = raises_late and any(op.out.buffer.is_input for op in group.ops)
     if kernel := group.kernel or (is_guarded and Kernel([first], {first.out.buffer}, {})):
         operands = [kernel.totals.get(k) or _typed(each) for k, each in enumerate(kernel.operands)]
-        plan = backend.fused.guarded if is_guarded else backend.fused.fused
-        return plan(kernel.formula, group.frame or first.out.layout, operands, kernel.cost), kernel.operands
+        planner = BACKENDS["cuda"].fused.guarded if is_guarded else backend.fused.fused
+        return planner(kernel.formula, group.frame or first.out.layout, operands, kernel.cost), kernel.operands
     (op,) = group.ops
     out, plan = op.out.layout, op.plan
     if plan is not None and op.draw is not None:

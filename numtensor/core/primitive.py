@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, ClassVar
 
@@ -10,8 +10,8 @@ from numtensor.base.dtypes import dtype
 from numtensor.base.layout import Ints, Layout
 from numtensor.core.tensor import Tensor
 from numtensor.kernels import BACKENDS
+from numtensor.kernels.backend import Backend, Run
 
-Run = Callable[..., Any]
 Values = Sequence[Any]  # one for each operand: a tensor, a number or None
 Keep = tuple[bool, ...] | None  # whether a node saves its first operand, its second and its result; or nothing
 OUT = -1  # in `saves`, and so in `saved`: the primitive's result
@@ -77,7 +77,7 @@ class Primitive:
         """A copy of `x` in a layout that will do, for a plan that has no layout."""
         raise NotImplementedError
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: Any) -> Run:
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Any) -> Run:
         raise NotImplementedError
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
@@ -148,10 +148,8 @@ class View(Primitive):
         return plan
 
 
-def has_kernel(family: str, x: Tensor) -> bool:
-    """Whether the fused float kernels of a family can take `x`. If not, the op's composite form does."""
-    layout = x._layout
-    return layout.dtype.is_floating_point and hasattr(BACKENDS[layout.device], family)
+def backend_of(x: Tensor) -> Backend:
+    return BACKENDS[x._layout.device]
 
 
 def forget_plans() -> None:

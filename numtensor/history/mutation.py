@@ -20,7 +20,7 @@ from numtensor.core.dispatch import apply1, current
 from numtensor.core.level import Level
 from numtensor.core.observers import effect, observed
 from numtensor.core.overlap import overlap
-from numtensor.core.primitive import Plan, Run, Values
+from numtensor.core.primitive import Plan, Values
 from numtensor.core.state import state, switched, tick
 from numtensor.core.tape import Node, VirtualStorage, anything_saved, frozen_copy, leaf_node
 from numtensor.core.tensor import TAKEN_UNDER_NO_GRAD, Operand, Tensor, handle
@@ -38,6 +38,7 @@ from numtensor.history.aliasing import (
     take_over,
 )
 from numtensor.kernels import BACKENDS
+from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.runtime.memory import as_array
 from numtensor.primitives.indexing import SCATTER, gather, out_of_range, scatter
 from numtensor.primitives.pointwise import NE, Pointwise, where

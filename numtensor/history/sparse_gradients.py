@@ -7,9 +7,10 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from numtensor.base.layout import Layout
-from numtensor.core.primitive import Plan, Run
+from numtensor.core.primitive import Plan
 from numtensor.core.tensor import Tensor
 from numtensor.kernels import BACKENDS
+from numtensor.kernels.backend import Run
 from numtensor.primitives.indexing import Scattered, out_of_range
 from numtensor.primitives.views import PERMUTE, RESHAPE, SLICE, Patch, Region, assemble
 

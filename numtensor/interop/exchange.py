@@ -159,7 +159,7 @@ def _on_host(plain: Tensor) -> Array:
     if plain._layout.device != "cpu":
         download = TRANSFER.plan(("cpu", plain._layout))
         copy = allocate(download.layout)
-        TRANSFER.kernel(None, download.layout, download.operands, "cpu")(copy._address, plain._address)
+        BACKENDS["cuda"].transfer.transfer(download.layout, plain._layout)(copy._address, plain._address)
         plain = copy
     return as_array(plain._layout, plain._address, plain._storage)
 

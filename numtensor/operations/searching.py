@@ -6,6 +6,7 @@ from typing import Any, Literal, overload
 
 from numtensor.base import dtypes
 from numtensor.core.dispatch import apply1
+from numtensor.core.primitive import backend_of
 from numtensor.core.tensor import Tensor
 from numtensor.interop.exchange import read
 from numtensor.operations.arguments import as_int, at_least_1d, op, op_with_out, require_rank, wrap_dim
@@ -40,7 +41,8 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
     dim, k = wrap_dim(dim, input._layout.ndim), as_int("k", k)
     if not 0 <= k <= at_least_1d(input)._layout.shape[dim]:
         raise RuntimeError(f"k is {k}, which is out of range for dim {dim} of shape {list(input._layout.shape)}")
-    if input._layout.is_on_cpu and 16 * k <= at_least_1d(input)._layout.shape[dim] > 1:  # a heap beats a sort
+    has_kernel = input._layout.dtype in backend_of(input).top.dtypes
+    if has_kernel and 16 * k <= at_least_1d(input)._layout.shape[dim] > 1:  # a heap beats a sort
         return _chosen(input, apply1(TOP, input, (dim, bool(largest), k)), dim)
     order = argsort(input, dim, largest)
     return _chosen(input, packed(narrow(order, dim, 0, k)) if input._layout.ndim else order, dim)

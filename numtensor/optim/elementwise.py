@@ -14,13 +14,13 @@ from numtensor.base import dtypes
 from numtensor.base.layout import Ints, Layout
 from numtensor.core.data_writes import log_write
 from numtensor.core.observers import observed
-from numtensor.core.primitive import Run
 from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor
 from numtensor.core.versions import new_version
 from numtensor.history.aliasing import has_derivatives
 from numtensor.history.mutation import write
 from numtensor.kernels import BACKENDS
+from numtensor.kernels.backend import Run
 from numtensor.kernels.scalar import updates
 from numtensor.operations.arithmetic import maximum, minimum
 from numtensor.operations.creation import full, full_like
@@ -224,13 +224,14 @@ def _plans(variant: Variant) -> Callable[..., Run | None]:
             alike = (other.shape, other.dtype, other.device) == (param.shape, param.dtype, param.device)
             return alike and other.has_strides(param.strides)
 
-        kernels = getattr(BACKENDS[param.device], "update", None)
-        if not (kernels and param.is_dense and param.dtype.is_floating_point and all(map(matches, (grad, a, b, c)))):
+        kernels = BACKENDS[param.device].update
+        if not (param.dtype in kernels.dtypes and param.is_dense and all(map(matches, (grad, a, b, c)))):
             return None
-        if variant.counts_steps and (step.ndim or step.device != param.device or not step.dtype.is_floating_point):
+        if variant.counts_steps and (step.ndim or step.device != param.device or step.dtype not in kernels.dtypes):
             return None
         used = [name is not None for name in variant.state]
-        return kernels.update(variant.formula, variant.options, param, used, step if variant.counts_steps else None)
+        counter = step if variant.counts_steps else None
+        return kernels.planners(param.dtype).update(variant.formula, variant.options, param, used, counter)
 
     return plan
 

@@ -13,11 +13,12 @@ from typing import Any
 from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply, apply1
 from numtensor.core.observers import observed
-from numtensor.core.primitive import Plan, Primitive, Run, Values, has_kernel
+from numtensor.core.primitive import Plan, Primitive, Values, backend_of
 from numtensor.core.state import state
 from numtensor.core.tensor import Tensor, allocate
 from numtensor.core.versions import new_version
 from numtensor.kernels import BACKENDS
+from numtensor.kernels.backend import AffineNorm, Backend, Run
 from numtensor.kernels.planning.norms import Norm
 from numtensor.primitives.normalization import AFFINE, MOMENTS, STANDARDIZE, STANDARDIZE_BACKWARD
 from numtensor.primitives.reductions import SUM
@@ -71,8 +72,12 @@ class _AffineNorm(Primitive):
             raise RuntimeError(f"{self.name}: the dtypes of {list(operands)} differ")
         return tensors[0].resized(tensors[0].shape)
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: Norm) -> Run:
-        return getattr(backend.affine_norm, self.name)([each for each in operands if type(each) is Layout], params)
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Norm) -> Run:
+        tensors = [each for each in operands if type(each) is Layout]
+        return self._planned(backend.affine_norm.planners(out.dtype), tensors, params)
+
+    def _planned(self, planners: AffineNorm, tensors: Sequence[Layout], norm: Norm) -> Run:
+        raise NotImplementedError
 
     def composite(self, norm: Norm, lead: int, eps: float, tensors: Values) -> Tensor:
         """The results for `lead` of each operand, in any shape."""
@@ -89,6 +94,9 @@ class Normalize(_AffineNorm):
 
     inputs = 1
     saves = ((0, 1, 2, 4), (), (0, 1, 4))
+
+    def _planned(self, planners: AffineNorm, tensors: Sequence[Layout], norm: Norm) -> Run:
+        return planners.normalize(tensors, norm)
 
     def composite(self, norm: Norm, lead: int, eps: float, tensors: Values) -> Tensor:
         x, moments, weight, bias = tensors
@@ -124,6 +132,9 @@ class ChannelSums(_AffineNorm):
     inputs = 2
     saves = ((1, 2, 3), (0, 1, 2, 3))
 
+    def _planned(self, planners: AffineNorm, tensors: Sequence[Layout], norm: Norm) -> Run:
+        return planners.channel_sums(tensors, norm)
+
     def layout(self, operands: Values, params: Norm) -> Layout:
         return super().layout(operands, params).resized((2, params.groups * params.members))
 
@@ -157,6 +168,9 @@ class NormalizeBackward(_AffineNorm):
 
     inputs = 2
     saves = ((1, 2, 3, 4), (0, 1, 2, 3, 4), (), (0, 1, 2, 4))
+
+    def _planned(self, planners: AffineNorm, tensors: Sequence[Layout], norm: Norm) -> Run:
+        return planners.normalize_backward(tensors, norm)
 
     def layout(self, operands: Values, params: Norm) -> Layout:
         out = super().layout(operands, params)
@@ -193,7 +207,7 @@ CHANNEL_SUMS = ChannelSums("channel_sums")
 
 
 def has_affine_norm(x: Tensor) -> bool:
-    return has_kernel("affine_norm", x) and x._layout.numel > 0
+    return x._layout.dtype in backend_of(x).affine_norm.dtypes and x._layout.numel > 0
 
 
 def tracked_moments(x: Tensor, norm: Norm, mean: Tensor | None, var: Tensor | None, momentum: Any) -> Tensor | None:

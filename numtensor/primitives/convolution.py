@@ -9,8 +9,9 @@ from typing import Any
 from numtensor.base.dtypes import Number
 from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply2, apply_view
-from numtensor.core.primitive import Plan, Primitive, Run, Values, has_kernel
+from numtensor.core.primitive import Plan, Primitive, Values, backend_of
 from numtensor.core.tensor import Tensor
+from numtensor.kernels.backend import Backend, Run
 from numtensor.kernels.planning.windows import IMAGE, RESPONSE, WEIGHT, Windows
 from numtensor.primitives.linalg import matmul
 from numtensor.primitives.shape import PAD
@@ -51,8 +52,9 @@ class Convolution(Primitive):
             raise RuntimeError(f"{self.name}: {a} and {b} do not fit each other in {groups} groups of {windows}")
         return a.resized(shapes[self.result])
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: Params) -> Run:
-        return backend.conv.convolve(self.result, out, *operands, *params)
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Params) -> Run:
+        windows, groups = params
+        return backend.conv.planners(out.dtype).convolve(self.result, out, operands[0], operands[1], windows, groups)
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         grads = []
@@ -134,12 +136,12 @@ def composite_transpose(response: Tensor, weight: Tensor, windows: Windows, grou
 
 
 def convolve(image: Tensor, weight: Tensor, windows: Windows, groups: int) -> Tensor:
-    if has_kernel("conv", image):
+    if image._layout.dtype in backend_of(image).conv.dtypes:
         return apply2(CONVOLUTIONS[RESPONSE], image, weight, (windows, groups))
     return composite_convolution(image, weight, windows, groups)
 
 
 def convolve_transposed(response: Tensor, weight: Tensor, windows: Windows, groups: int) -> Tensor:
-    if has_kernel("conv", response):
+    if response._layout.dtype in backend_of(response).conv.dtypes:
         return apply2(CONVOLUTIONS[IMAGE], weight, response, (windows, groups))
     return composite_transpose(response, weight, windows, groups)

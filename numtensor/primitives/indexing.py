@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 from numtensor.base import dtypes
 from numtensor.base.layout import Layout, contiguous
 from numtensor.core.dispatch import apply, apply1, apply2
-from numtensor.core.primitive import Plan, Primitive, Run, Values
+from numtensor.core.primitive import Plan, Primitive, Values
 from numtensor.core.tensor import Tensor
 from numtensor.errors import BadIndexError
+from numtensor.kernels.backend import Backend, Run
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.views import all_batched, cast, expand, or_zeros, reshape, zeros
 
@@ -33,7 +34,7 @@ class Iota(Primitive):
     def layout(self, operands: Values, params: Layout) -> Layout:
         return params
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: Layout) -> Run:
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Layout) -> Run:
         return backend.generate.iota(out)
 
 
@@ -50,7 +51,7 @@ class CheckRange(Primitive):
             raise RuntimeError(f"{self.name}: expected int64, got {operands[0]}")
         return operands[0].resized(operands[0].shape)
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: Any) -> Run:
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Any) -> Run:
         low, high, error, message = params
         plan = backend.rows.require if self is REQUIRE else backend.rows.check_range
         return plan(out, operands[0], low, high, lambda value: error(message.format(value)))
@@ -81,8 +82,9 @@ class Gather(Primitive):
         _check_index(self.name, operands[0], operands[1], params)
         return operands[0].resized(operands[1].shape)
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: int) -> Run:
-        return backend.rows.gather(out, *operands, params, out_of_range(self.name, operands[0].shape[params]))
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: int) -> Run:
+        source, index = operands
+        return backend.rows.gather(out, source, index, params, out_of_range(self.name, source.shape[params]))
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         return Scattered(plan.operands[0].dense(), saved[1], g, plan.params), None
@@ -111,9 +113,10 @@ class Scatter(Primitive):
             raise RuntimeError(f"{self.name}: a source like {source} does not fit index {index} and tensor {x}")
         return x.dense()
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: tuple[int, str]) -> Run:
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: tuple[int, str]) -> Run:
         dim, combine = params
-        return backend.rows.scatter(combine, out, *operands, dim, out_of_range(self.name, out.shape[dim]))
+        base, index, source = operands
+        return backend.rows.scatter(combine, out, base, index, source, dim, out_of_range(self.name, out.shape[dim]))
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         (dim, combine), index = plan.params, saved[1]

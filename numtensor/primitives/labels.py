@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from numtensor.base import dtypes
 from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply2
-from numtensor.core.primitive import Plan, Primitive, Run, Values
+from numtensor.core.primitive import Plan, Primitive, Values
 from numtensor.core.tensor import Tensor
 from numtensor.errors import BadIndexError
+from numtensor.kernels.backend import Backend, Run
 from numtensor.primitives.views import all_batched
 
 
@@ -48,12 +49,14 @@ class Pick(Primitive):
             raise RuntimeError(f"{self.name}: {values} and labels like {labels} do not fit {params}")
         return values.resized(made)
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: Labelling) -> Run:
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Labelling) -> Run:
         message = bad_label_message(params.classes)
-        plan = backend.labels.pick if self is PICK else backend.labels.place
+        planners = backend.labels.planners(out.dtype)
+        plan = planners.pick if self is PICK else planners.place
         return plan(
             out,
-            *operands,
+            operands[0],
+            operands[1],
             params.dim,
             params.ignored,
             params.negates,

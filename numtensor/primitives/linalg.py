@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from numtensor.base.layout import Layout, broadcast_shapes
 from numtensor.core.dispatch import apply, apply1, apply2
 from numtensor.core.observers import observed
-from numtensor.core.primitive import OUT, Plan, Primitive, Run, Values
+from numtensor.core.primitive import OUT, Plan, Primitive, Values
 from numtensor.core.state import state
 from numtensor.core.tensor import Tensor, shallow_copy
+from numtensor.kernels.backend import Backend, Run
 from numtensor.primitives.indexing import positions
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.reductions import SUM
@@ -46,8 +47,9 @@ class Matmul(Primitive):
             raise RuntimeError(f"matmul: cannot multiply {a} by {b}; the inner sizes and the dtypes must match")
         return a.resized((*broadcast_shapes("matmul", (a.shape[:-2], b.shape[:-2])), a.shape[-2], b.shape[-1]))
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: Transposes) -> Run:
-        return backend.matmul.matmul(out, *_as_read(operands, params))
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Transposes) -> Run:
+        a, b = _as_read(operands, params)
+        return backend.matmul.matmul(out, a, b)
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         a, b, (turns_a, turns_b) = saved[0], saved[1], plan.params or (False, False)
@@ -94,7 +96,7 @@ class Factorisation(Primitive):
             raise RuntimeError(f"linalg.{self.name}: expected square matrices that fit, got {list(operands)}")
         return last.resized(last.shape)
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: Any) -> Run:
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Any) -> Run:
         return backend.linalg.linalg(self.name, out, operands)
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
@@ -134,8 +136,8 @@ class SolveTriangular(Factorisation):
 
     saves = ((0, OUT), (0,))
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: Triangle) -> Run:
-        return backend.triangular.substitute(out, *operands, *params)
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Triangle) -> Run:
+        return backend.triangular.substitute(out, operands[0], operands[1], *params)
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         by_b = substitute(swap(saved[0]), g, plan.params.transposed())

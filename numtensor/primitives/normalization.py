@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply, apply1
-from numtensor.core.primitive import Plan, Primitive, Run, Values, has_kernel
+from numtensor.core.primitive import Plan, Primitive, Values, backend_of
 from numtensor.core.tensor import Operand, Tensor
+from numtensor.kernels.backend import Backend, Run
 from numtensor.primitives.norms import LENGTH, Over, unit_of
 from numtensor.primitives.pointwise import RSQRT, SQUARE, Pointwise
 from numtensor.primitives.reductions import MEAN
@@ -41,10 +41,10 @@ class _OverSets(Primitive):
             raise RuntimeError(f"{self.name}: the dtypes of {list(operands)} differ")
         return tensors[0].resized(tensors[0].shape)
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: Ints) -> Run:
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Ints) -> Run:
         tensors = [each for each in operands if type(each) is Layout]
         name, takes_eps = self.name.removeprefix("rms_"), len(tensors) < len(operands)
-        return backend.normalization.over_sets(name, tensors, takes_eps, params, self.centres)
+        return backend.normalization.planners(out.dtype).over_sets(name, tensors, takes_eps, params, self.centres)
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
         count, (lead, *rest) = sum(isinstance(arg, Tensor) for arg in args), plan.params
@@ -132,7 +132,7 @@ def composite_standardize(x: Tensor, sets: Ints, eps: Operand, centres: bool) ->
 
 def standardize(x: Tensor, sets: Ints, eps: Operand, centres: bool = True) -> tuple[Tensor, Tensor]:
     """`x` with mean 0 and variance 1 in each set; and the moments, which have no derivative."""
-    if isinstance(eps, Tensor) or not has_kernel("normalization", x):
+    if isinstance(eps, Tensor) or x._layout.dtype not in backend_of(x).normalization.dtypes:
         return composite_standardize(x, sets, eps, centres)
     moments = apply1(MOMENTS if centres else RMS_MOMENTS, x, sets)
     return apply(STANDARDIZE if centres else RMS_STANDARDIZE, x, moments, float(eps), params=sets), moments

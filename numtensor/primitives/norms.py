@@ -12,13 +12,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply, apply1
-from numtensor.core.primitive import Plan, Primitive, Run, Values
+from numtensor.core.primitive import Plan, Primitive, Values
 from numtensor.core.state import state
 from numtensor.core.tensor import Operand, Tensor
+from numtensor.kernels.backend import Backend, Run
 from numtensor.primitives.pointwise import ABS, CLAMP_MIN, POW, SIGN, SQRT, Pointwise, power, where
 from numtensor.primitives.reductions import AMAX, AMIN, SUM
 from numtensor.primitives.views import all_batched, cast, detach, full, reshape, shifted
@@ -92,7 +93,7 @@ class Length(Primitive):
             raise RuntimeError(f"{self.name}: takes floats, not {operands[0]}")
         return SUM.layout(operands, params[:2])
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: Over) -> Run:
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Over) -> Run:
         return backend.reduce.reduce(self.name, out, operands[0], params.dims)
 
     def _slope(self, x: Tensor, over: Over) -> _Slope:
@@ -125,7 +126,7 @@ class PowerNorm(Primitive):
             raise RuntimeError(f"{self.name}: {list(operands)} do not fit {params}")
         return SUM.layout(operands[:1], params[:2])
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: Over) -> Run:
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Over) -> Run:
         multiply = backend.pointwise.pointwise("mul", out.resized(operands[1].shape), operands[1:3], 1)
         return lambda target, x, unit, relative, p: multiply(target, unit, relative)
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from numtensor.base import dtypes
 from numtensor.base.dtypes import BOOLEAN, FLOATING, dtype
 from numtensor.base.layout import Layout, broadcast_shapes, contiguous, ordered
 from numtensor.core.dispatch import apply1, apply2, apply3, apply_all
 from numtensor.core.observers import observed
-from numtensor.core.primitive import OUT, Plan, Primitive, Run, Values
+from numtensor.core.primitive import OUT, Plan, Primitive, Values
 from numtensor.core.state import state
 from numtensor.core.tensor import Operand, Tensor
+from numtensor.kernels.backend import Backend, Run
 from numtensor.primitives.views import aligned, clone, full
 
 Partial = Callable[..., Tensor | None]
@@ -80,7 +80,7 @@ class Pointwise(Primitive):
                 return ordered(shape, each.order, self.out_dtype(operands), each.device)
         return contiguous(shape, self.out_dtype(operands), tensors[0].device)
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: None) -> Run:
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: None) -> Run:
         typed = [each if type(each) is Layout else to for each, to in zip(operands, self.operand_dtypes(operands))]
         return backend.pointwise.pointwise(self.name, out, typed, self.cost)
 

@@ -14,8 +14,9 @@ from typing import Any
 from numtensor.base import dtypes
 from numtensor.base.layout import Layout
 from numtensor.core.dispatch import apply, apply1
-from numtensor.core.primitive import Plan, Primitive, Run, Values, has_kernel
+from numtensor.core.primitive import Plan, Primitive, Values, backend_of
 from numtensor.core.tensor import Tensor
+from numtensor.kernels.backend import Backend, Run
 from numtensor.kernels.planning.windows import Windows
 from numtensor.primitives.convolution import patches
 from numtensor.primitives.indexing import Gather, iota
@@ -38,8 +39,8 @@ class WindowArgmax(Primitive):
             raise RuntimeError(f"{self.name}: {x} does not fit {params}")
         return x.resized(x.shape[:-rank] + params.counts, self.place_dtype)
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: Windows) -> Run:
-        return backend.pooling.window_argmax(out, operands[0], params)
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Windows) -> Run:
+        return backend.window_argmax.planners(operands[0].dtype).window_argmax(out, operands[0], params)
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
         return apply1(self, args[0], plan.params)
@@ -50,8 +51,8 @@ class PoolArgmax(WindowArgmax):
 
     place_dtype = dtypes.int32
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: Windows) -> Run:
-        return backend.pools.argmax(out, operands[0], params)
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Windows) -> Run:
+        return backend.pools.planners(operands[0].dtype).argmax(out, operands[0], params)
 
 
 class Pool(Primitive):
@@ -62,9 +63,10 @@ class Pool(Primitive):
 
     transpose: Pool
 
-    def __init__(self, planner: str, has_places: bool, is_transposed: bool) -> None:
-        super().__init__(f"pool_{planner}")
-        self.planner, self.is_transposed = planner, is_transposed
+    def __init__(self, name: str, has_places: bool, is_transposed: bool) -> None:
+        super().__init__(f"pool_{name}")
+        self.has_places = has_places
+        self.is_transposed = is_transposed
         self.saves = ((1,),) if has_places else ()
         self.drops = has_places and not is_transposed
 
@@ -77,8 +79,13 @@ class Pool(Primitive):
             raise RuntimeError(f"{self.name}: {list(operands)} do not fit {windows}")
         return x.resized(image if self.is_transposed else pooled)
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: tuple[Any, ...]) -> Run:
-        return getattr(backend.pools, self.planner)(out, *operands, *params)
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: tuple[Any, ...]) -> Run:
+        pools, windows = backend.pools.planners(out.dtype), params[0]
+        if self.has_places:
+            take = pools.take_transposed if self.is_transposed else pools.take
+            return take(out, operands[0], operands[1], windows)
+        mean = pools.mean_transposed if self.is_transposed else pools.mean
+        return mean(out, operands[0], windows, params[1])
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         return (apply(self.transpose, g, *saved[1 : len(plan.operands)], params=plan.params),)
@@ -87,8 +94,8 @@ class Pool(Primitive):
         return apply(self, *all_batched(args, batched, size), params=plan.params)
 
 
-def _with_transpose(planner: str, has_places: bool) -> Pool:
-    pool, transpose = Pool(planner, has_places, False), Pool(f"{planner}_transposed", has_places, True)
+def _with_transpose(name: str, has_places: bool) -> Pool:
+    pool, transpose = Pool(name, has_places, False), Pool(f"{name}_transposed", has_places, True)
     pool.transpose, transpose.transpose = transpose, pool
     return pool
 
@@ -106,7 +113,7 @@ def _is_small(windows: Windows) -> bool:
 
 
 def has_pools(x: Tensor, windows: Windows) -> bool:
-    return has_kernel("pools", x) and _is_small(windows)
+    return x._layout.dtype in backend_of(x).pools.dtypes and _is_small(windows)
 
 
 def composite_argmax(x: Tensor, windows: Windows) -> Tensor:
@@ -120,4 +127,6 @@ def composite_argmax(x: Tensor, windows: Windows) -> Tensor:
 
 def window_argmax(x: Tensor, windows: Windows) -> Tensor:
     """Every window must have a tap inside the image."""
-    return apply1(WINDOW_ARGMAX, x, windows) if has_kernel("pooling", x) else composite_argmax(x, windows)
+    if x._layout.dtype in backend_of(x).window_argmax.dtypes:
+        return apply1(WINDOW_ARGMAX, x, windows)
+    return composite_argmax(x, windows)

@@ -7,12 +7,13 @@ import os
 import threading
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from numtensor.base.interrupts import Bracket, Step, bracket, in_one_call
 from numtensor.base.layout import Layout
-from numtensor.core.primitive import Plan, Primitive, Run, Values
+from numtensor.core.primitive import Plan, Primitive, Values
 from numtensor.core.tensor import Tensor
+from numtensor.kernels.backend import Backend, Run
 
 _latest = threading.local()  # its `place` is where this thread's last draw began
 
@@ -74,7 +75,7 @@ class Random(Primitive):
     def layout(self, operands: Values, params: Draw) -> Layout:
         return params.layout
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: Draw) -> Run:
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Draw) -> Run:
         run = backend.generate.random(params.distribution, out, params.low, params.high)
 
         def draw(target: int, place: tuple[int, int] | None = None) -> None:
@@ -96,7 +97,7 @@ class AmbiguousDraw(Primitive):
     def layout(self, operands: Values, params: None) -> Layout:
         return operands[0].dense()
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: None) -> Run:
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: None) -> Run:
         return backend.copy.copy(out, operands[0])
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:

@@ -9,8 +9,9 @@ from typing import Any
 from numtensor.base import dtypes
 from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply1, apply2
-from numtensor.core.primitive import OUT, Plan, Primitive, Run, Values
+from numtensor.core.primitive import OUT, Plan, Primitive, Values
 from numtensor.core.tensor import Tensor
+from numtensor.kernels.backend import Backend, Run
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.shape import delay, flip
 from numtensor.primitives.views import all_batched, cast, expand, reshape, shifted
@@ -33,7 +34,7 @@ class Sum(Primitive):
         shape = [1 if dim in dims else size for dim, size in enumerate(x.shape) if keepdim or dim not in dims]
         return x.resized(shape, dtypes.int64 if self.widens and not x.dtype.is_floating_point else x.dtype)
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: tuple[Ints, bool]) -> Run:
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: tuple[Ints, bool]) -> Run:
         return backend.reduce.reduce(self.name, out, operands[0], params[0])
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
@@ -108,7 +109,7 @@ class AlongDim(Primitive):
 
 
 class Cumsum(AlongDim):
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: int) -> Run:
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: int) -> Run:
         return backend.rows.scan(self.name.removeprefix("cum"), out, operands[0], params)
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
@@ -131,8 +132,8 @@ class Recurrence(AlongDim):
 
     saves = ((0, OUT), (0,))
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: int) -> Run:
-        return backend.rows.recurrence(out, *operands, params)
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: int) -> Run:
+        return backend.rows.recurrence(out, operands[0], operands[1], params)
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         by_terms = _recur_backwards(saved[0], g, plan.params)
@@ -162,7 +163,7 @@ class ArgExtreme(AlongDim):
             raise IndexError(f"{self.name}: dim {params} of shape {list(shape)} is empty, so it has no extreme")
         return operands[0].resized((*shape[:params], 1, *shape[params + 1 :]), dtypes.int64)
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: int) -> Run:
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: int) -> Run:
         return backend.rows.arg_extreme(self.name, out, operands[0], params)
 
 
@@ -174,7 +175,7 @@ class Argsort(Primitive):
     def layout(self, operands: Values, params: tuple[int, bool]) -> Layout:
         return operands[0].resized(operands[0].shape, dtypes.int64)
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: tuple[int, bool]) -> Run:
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: tuple[int, bool]) -> Run:
         return backend.rows.argsort(out, operands[0], *params)
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
@@ -190,8 +191,9 @@ class Top(Argsort):
             raise RuntimeError(f"top: dim {dim} of shape {list(shape)} has fewer than {count} elements")
         return operands[0].resized((*shape[:dim], count, *shape[dim + 1 :]), dtypes.int64)
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: Any) -> Run:
-        return backend.rows.top(out, operands[0], *params[:2])
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Any) -> Run:
+        dim, descending, _ = params
+        return backend.top.planners(operands[0].dtype).top(out, operands[0], dim, descending)
 
 
 SUM, MEAN, PROD, AMAX, AMIN = Sum("sum"), Mean("mean"), Prod("prod"), Extreme("amax"), Extreme("amin")

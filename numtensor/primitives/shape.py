@@ -7,8 +7,9 @@ from typing import Any
 
 from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply, apply1, apply2
-from numtensor.core.primitive import Plan, Primitive, Run, Values
+from numtensor.core.primitive import Plan, Primitive, Values
 from numtensor.core.tensor import Tensor
+from numtensor.kernels.backend import Backend, Run
 from numtensor.kernels.planning.padding import Widths
 from numtensor.primitives.views import all_batched, narrow, or_zeros, shifted
 
@@ -42,8 +43,9 @@ class Pad(Primitive):
                 )
         return x.resized(size + before + after for size, (before, after) in zip(x.shape, widths))
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: tuple[Widths, str]) -> Run:
-        return getattr(backend.pad, self.name)(out, operands[0], *params)
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: tuple[Widths, str]) -> Run:
+        plan = backend.pad.pad if self is PAD else backend.pad.unpad
+        return plan(out, operands[0], *params)
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         return apply2(UNPAD if self is PAD else PAD, g, 0, plan.params), None
@@ -86,7 +88,7 @@ class Cat(Primitive):
                 )
         return first.resized((*first.shape[:dim], sum(part.shape[dim] for part in operands), *first.shape[dim + 1 :]))
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: int) -> Run:
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: int) -> Run:
         return backend.copy.cat(out, operands, params)
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
@@ -107,7 +109,7 @@ class Flip(Primitive):
     def layout(self, operands: Values, params: Ints) -> Layout:
         return operands[0].dense()
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: Ints) -> Run:
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Ints) -> Run:
         return backend.copy.flip(out, operands[0], params)
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:

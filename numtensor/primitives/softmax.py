@@ -1,18 +1,18 @@
 """softmax and log_softmax.
 
-params: how many dims come after the one that they work along, or None for the last. A back end with kernels over any
-"sets" has one for each dim, and for the derivatives. Another has at most one along the last dim.
+params: how many dims come after the one that they work along, or None for the last. A back end with
+`softmax_any_dim` has kernels for each dim, and for the derivatives. Another has at most one along the last dim.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply1, apply2
-from numtensor.core.primitive import OUT, Plan, Primitive, Run, Values, has_kernel
+from numtensor.core.primitive import OUT, Plan, Primitive, Values, backend_of
 from numtensor.core.tensor import Tensor
+from numtensor.kernels.backend import Backend, Run
 from numtensor.primitives.pointwise import EXP, LOG
 from numtensor.primitives.reductions import AMAX, SUM
 from numtensor.primitives.views import all_batched, clone, detach
@@ -28,16 +28,16 @@ class Softmax(Primitive):
     def layout(self, operands: Values, params: int | None) -> Layout:
         return operands[0].resized(operands[0].shape)
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: int | None) -> Run:
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: int | None) -> Run:
         if params is None:
-            return backend.softmax.softmax(out, operands[0], self is LOG_SOFTMAX)
-        return backend.softmax.softmax(out, operands[0], self is LOG_SOFTMAX, params)
+            return backend.softmax.planners(out.dtype).softmax(out, operands[0], self is LOG_SOFTMAX)
+        return backend.softmax_any_dim.planners(out.dtype).softmax(out, operands[0], self is LOG_SOFTMAX, params)
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         return (self.jvp(plan, (g,), (), saved[OUT]),)
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
-        if has_kernel("sets", out):
+        if out._layout.dtype in backend_of(out).softmax_any_dim.dtypes:
             return apply2(SOFTMAX_BACKWARD, tangents[0], out, plan.params)
         return (tangents[0] - _total(tangents[0] * out, plan.params)) * out
 
@@ -47,7 +47,7 @@ class Softmax(Primitive):
 
 class LogSoftmax(Softmax):
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        if has_kernel("sets", g):
+        if g._layout.dtype in backend_of(g).softmax_any_dim.dtypes:
             return (apply2(LOG_SOFTMAX_BACKWARD, g, saved[OUT], plan.params),)
         return (g - apply1(EXP, saved[OUT]) * _total(g, plan.params),)
 
@@ -66,8 +66,9 @@ class SoftmaxBackward(Primitive):
             raise RuntimeError(f"{self.name}: a gradient like {g} does not fit a result like {y}")
         return g.resized(g.shape)
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: int | None) -> Run:
-        return backend.softmax.backward(out, *operands, self is LOG_SOFTMAX_BACKWARD, params or 0)
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: int | None) -> Run:
+        planners = backend.softmax_any_dim.planners(out.dtype)
+        return planners.backward(out, operands[0], operands[1], self is LOG_SOFTMAX_BACKWARD, params or 0)
 
     def vjp(self, plan: Plan, h: Tensor, saved: Values, wanted: Values) -> Values:
         g, y, later = saved[0], saved[1], plan.params
@@ -113,6 +114,7 @@ def composite_softmax(x: Tensor, dims: Ints, logarithmic: bool) -> Tensor:
 
 def softmax_along(x: Tensor, dim: int, logarithmic: bool) -> Tensor:
     later = x._layout.ndim - 1 - dim
-    if later >= 0 and has_kernel("sets" if later else "softmax", x):
+    kernels = backend_of(x).softmax_any_dim if later else backend_of(x).softmax
+    if later >= 0 and x._layout.dtype in kernels.dtypes:
         return apply1(LOG_SOFTMAX if logarithmic else SOFTMAX, x, later or None)
     return composite_softmax(x, (dim,) if x._layout.ndim else (), logarithmic)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from numtensor.base.layout import Layout
 from numtensor.core.dispatch import apply1
-from numtensor.core.primitive import Plan, Primitive, Run, Values
+from numtensor.core.primitive import Plan, Primitive, Values
 from numtensor.core.tensor import Tensor
 from numtensor.kernels import BACKENDS
+from numtensor.kernels.backend import Backend, Run
 
 
 class Transfer(Primitive):
@@ -18,7 +18,7 @@ class Transfer(Primitive):
     def layout(self, operands: Values, params: str) -> Layout:
         return BACKENDS["cuda"].transfer.twin(operands[0], params)
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: str) -> Run:
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: str) -> Run:
         return BACKENDS["cuda"].transfer.transfer(out, operands[0])
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:

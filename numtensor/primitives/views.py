@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from numtensor.base.dtypes import Number, dtype
 from numtensor.base.layout import MAX_RANK, Ints, Layout, contiguous, ordered, reshaped_strides
 from numtensor.core.dispatch import apply, apply0, apply1, apply_view
-from numtensor.core.primitive import Plan, Primitive, Run, Values, View
+from numtensor.core.primitive import Plan, Primitive, Values, View
 from numtensor.core.tensor import Tensor
+from numtensor.kernels.backend import Backend, Run
 
 MAX_CACHED_SLICES = 1 << 15
 _IN_ORDER = [tuple(range(ndim)) for ndim in range(MAX_RANK + 1)]
@@ -32,7 +33,7 @@ class Copy(Primitive):
         (x,), (to, order) = operands, params
         return ordered(x.shape, x.order if order is None else order, to, x.device)
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: Any) -> Run:
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Any) -> Run:
         if out.dtype is operands[0].dtype:
             return backend.copy.copy(out, operands[0])
         return backend.pointwise.pointwise("cast", out, operands)
@@ -55,7 +56,7 @@ class Full(Primitive):
     def layout(self, operands: Values, params: Layout) -> Layout:
         return params
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: Any) -> Run:
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Any) -> Run:
         return backend.copy.copy(out, None)
 
 
@@ -233,8 +234,8 @@ class Put(Primitive):
         _check_value("put", operands[1], params)
         return params.frame
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: Region) -> Run:
-        return backend.copy.put(out, *operands, params.layout, params.offset)
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Region) -> Run:
+        return backend.copy.put(out, operands[0], operands[1], params.layout, params.offset)
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         region = plan.params
@@ -260,7 +261,7 @@ class Assemble(Primitive):
             _check_value("assemble", value, region)
         return params[0].frame
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: tuple[Region, ...]) -> Run:
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: tuple[Region, ...]) -> Run:
         return backend.copy.assemble(out, operands[1:], [region[1:] for region in params])
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
@@ -287,7 +288,7 @@ class Overwrite(Primitive):
         _check_value("overwrite", new, Region(old, old, 0))
         return old.dense()
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: Any) -> Run:
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Any) -> Run:
         run = backend.copy.copy(out, operands[1])
         return lambda target, old, new: run(target, new)
 

@@ -8,9 +8,10 @@ from typing import Any
 from numtensor.base.layout import Layout
 from numtensor.core.dispatch import apply
 from numtensor.core.level import Level
-from numtensor.core.primitive import PRIMITIVES, Plan, Primitive, Run, Values, View
+from numtensor.core.primitive import PRIMITIVES, Plan, Primitive, Values, View
 from numtensor.core.tensor import Tensor
 from numtensor.history.masks.rules import DEPENDENCES, LINEAR
+from numtensor.kernels.backend import Backend, Run
 from numtensor.primitives.views import clone
 from numtensor.transforms.running import named_after, run_at, unwrap_results
 
@@ -32,7 +33,7 @@ class ViewCopy(Primitive):
     def reframed(self, x: Tensor, params: Any) -> Tensor:
         return self.view.reframed(x, params)
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: Any) -> Run:
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Any) -> Run:
         viewed = self._viewed(operands, params)
         run = backend.copy.copy(out, viewed.layout)
         return lambda target, source: run(target, source + viewed.offset)

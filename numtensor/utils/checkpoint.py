@@ -10,7 +10,7 @@ from typing import Any
 from numtensor.autograd.custom import attach
 from numtensor.base.layout import Layout
 from numtensor.core.observers import Observer, observed, observing
-from numtensor.core.primitive import Plan, Run, Values
+from numtensor.core.primitive import Plan, Values
 from numtensor.core.sharing import fingerprints_of, is_lent
 from numtensor.core.state import state, tick
 from numtensor.core.tape import Node
@@ -19,6 +19,7 @@ from numtensor.history.mutation import copy_
 from numtensor.history.saved import changed_by
 from numtensor.interop.exchange import Borrowed, lent, values_of
 from numtensor.kernels import BACKENDS
+from numtensor.kernels.backend import Run
 from numtensor.primitives import random
 from numtensor.userops.custom_op.primitive import Custom
 from numtensor.utils.recomputation import Buffer, Dropped, Part, behind

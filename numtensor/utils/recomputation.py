@@ -11,10 +11,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from numtensor.base.layout import Layout
-from numtensor.core.primitive import Run
 from numtensor.core.sharing import Fingerprints
 from numtensor.core.tensor import Tensor, allocate, handle
 from numtensor.history.saved import changed_by
+from numtensor.kernels.backend import Run
 
 
 class Buffer:

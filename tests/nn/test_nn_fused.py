@@ -1,5 +1,6 @@
 """The fused primitives against their composite forms, to third order, and where simple formulas break down."""
 
+import dataclasses
 import math
 import statistics
 
@@ -9,7 +10,8 @@ import pytest
 
 import numtensor as torch
 from numtensor import func
-from numtensor.kernels import cpu
+from numtensor.kernels import BACKENDS
+from numtensor.kernels.backend import ABSENT
 from numtensor.nn import functional as F
 from tests.support.op_table import assert_matches
 from tests.support.op_table.calculus import gradients, tracked, weights
@@ -35,7 +37,7 @@ FUSED = {
     "transposed": ("conv", lambda x, w: F.conv_transpose1d(x, w / 4, None, 3, 2, 1, 2, 2), (2, 4, 5), (4, 3, 3)),
     "softmax": ("softmax", lambda x: x.softmax(-1), (300, 3)),
     "log_softmax": ("softmax", lambda x: x.T.log_softmax(-1), (1100, 3)),
-    "max_pool": ("pooling", lambda x: F.max_pool2d(x, 3, 2, 1, (1, 2), True), (2, 6, 601)),
+    "max_pool": ("window_argmax", lambda x: F.max_pool2d(x, 3, 2, 1, (1, 2), True), (2, 6, 601)),
     "batch_norm": ("normalization", lambda x: F.batch_norm(x, None, None, training=True), (3, 2, 11)),
     "columns": ("normalization", torch.vmap(lambda x: F.batch_norm(x, None, None, training=True)), (2, 5, 131)),
     "layer_norm": ("normalization", lambda x, w: F.layer_norm(x.T, 21, w, w), (21, 230), (21,)),
@@ -47,7 +49,7 @@ def test_a_back_end_without_the_kernel_gets_the_same_derivatives(name, monkeypat
     family, function, *shapes = FUSED[name]
     tensors = [normal(*shape) for shape in shapes]
     fused = up_to_third_order(function, tensors)
-    monkeypatch.delattr(cpu, family)
+    monkeypatch.setitem(BACKENDS, "cpu", dataclasses.replace(BACKENDS["cpu"], **{family: ABSENT}))
     assert_matches(fused, up_to_third_order(function, tensors), tolerance=1e-8)
 
 

@@ -1,6 +1,7 @@
 """Optimisers: the fused kernels against the tensor ops, transforms, graphs, state and bad input."""
 
 import copy
+import dataclasses
 import math
 import pickle
 
@@ -9,7 +10,8 @@ import pytest
 
 import numtensor as torch
 from numtensor import optim
-from numtensor.kernels import cpu
+from numtensor.kernels import BACKENDS
+from numtensor.kernels.backend import ABSENT
 from numtensor.optim import elementwise, lr_scheduler
 
 CASES = [
@@ -63,7 +65,7 @@ def trained(name, options, dtype="float32", step=lambda optimizer: optimizer.ste
 @pytest.fixture
 def drop_fused_kernels(monkeypatch):
     def drop():
-        monkeypatch.delattr(cpu, "update")
+        monkeypatch.setitem(BACKENDS, "cpu", dataclasses.replace(BACKENDS["cpu"], update=ABSENT))
         elementwise._plans.cache_clear()
 
     yield drop

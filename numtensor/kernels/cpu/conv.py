@@ -9,11 +9,12 @@ import math
 
 from numtensor.base.dtypes import dtype
 from numtensor.base.layout import Layout, collapse
+from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu import staging
 from numtensor.kernels.cpu.conv_schemes import OUT, Scheme, Sizes, View, schemes
 from numtensor.kernels.cpu.copy import Piece
 from numtensor.kernels.cpu.runtime import cache, workspace
-from numtensor.kernels.cpu.runtime.program import THREADED_WORK, Run, Stage, ceil_div, flat, program
+from numtensor.kernels.cpu.runtime.program import THREADED_WORK, Stage, ceil_div, flat, program
 from numtensor.kernels.cpu.tiling import THREADED_CYCLES, TOTAL_SPAN, evenly, registers, round_up
 from numtensor.kernels.planning.windows import IMAGE, WEIGHT, Windows
 

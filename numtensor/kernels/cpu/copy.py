@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from numtensor.base.dtypes import dtype
 from numtensor.base.layout import Ints, Layout, collapse
+from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.runtime import cache
-from numtensor.kernels.cpu.runtime.program import Run, Stage, ceil_div, flat, program
+from numtensor.kernels.cpu.runtime.program import Stage, ceil_div, flat, program
 
 BLOCK_BYTES = 1 << 15  # a block's pieces meet in the first-level cache
 MAX_BLOCKS = 1 << 14

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 from numtensor.base.dtypes import BY_NAME, dtype
 from numtensor.base.layout import Layout, collapse
+from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.runtime import abi, cache, workspace
-from numtensor.kernels.cpu.runtime.program import Run, Stage, ceil_div, program
+from numtensor.kernels.cpu.runtime.program import Stage, ceil_div, program
 from numtensor.kernels.planning.fusion import Formula, Total
 
 TILE = 2048  # elements

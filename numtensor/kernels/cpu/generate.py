@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from numtensor.base.dtypes import int64
 from numtensor.base.layout import Layout
+from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.runtime import cache
-from numtensor.kernels.cpu.runtime.program import Run, Stage, ceil_div, program
+from numtensor.kernels.cpu.runtime.program import Stage, ceil_div, program
 
 BLOCK = 4096  # elements
 

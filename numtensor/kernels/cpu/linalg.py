@@ -10,8 +10,8 @@ import numpy as np
 
 from numtensor.base.layout import Layout
 from numtensor.errors import LinAlgError
+from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.runtime.memory import as_array
-from numtensor.kernels.cpu.runtime.program import Run
 from numtensor.kernels.stacks import on_large_stack
 
 Array = np.ndarray[Any, Any]

@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from numtensor.base.dtypes import dtype
 from numtensor.base.layout import Ints, Layout, collapse
+from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.copy import Piece, mosaic
 from numtensor.kernels.cpu.runtime import abi, cache, threads, workspace
-from numtensor.kernels.cpu.runtime.program import THREADED_WORK, Run, Stage, ceil_div, program
+from numtensor.kernels.cpu.runtime.program import THREADED_WORK, Stage, ceil_div, program
 from numtensor.kernels.cpu.tiling import THREADED_CYCLES, TOTAL_SPAN, evenly, registers, round_up, tile_kernel
 
 A_BYTES = 96 << 10  # of the workspace, for the packed a

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from numtensor.base.dtypes import float64
 from numtensor.base.layout import Ints, Layout
+from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu import staging
 from numtensor.kernels.cpu.runtime import abi, cache
-from numtensor.kernels.cpu.runtime.program import Run, Stage, ceil_div, program
+from numtensor.kernels.cpu.runtime.program import Stage, ceil_div, program
 
 BLOCK = 4096  # elements
 

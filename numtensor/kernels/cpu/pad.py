@@ -9,9 +9,10 @@ import itertools
 import math
 
 from numtensor.base.layout import Ints, Layout, collapse
+from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.copy import BLOCK_BYTES, Piece, mosaic, whole
 from numtensor.kernels.cpu.runtime import cache
-from numtensor.kernels.cpu.runtime.program import Run, Stage, ceil_div, flat, program
+from numtensor.kernels.cpu.runtime.program import Stage, ceil_div, flat, program
 from numtensor.kernels.planning.padding import Span, Widths, spans
 
 BY_ROWS_FROM = 1 << 14  # bytes from which a kernel for the widths is worth compiling

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 from numtensor.base.dtypes import dtype
 from numtensor.base.layout import Layout, collapse
+from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.runtime import abi, cache, workspace
-from numtensor.kernels.cpu.runtime.program import Run, Stage, ceil_div, program
+from numtensor.kernels.cpu.runtime.program import Stage, ceil_div, program
 
 DIRECT_TILE = 4096  # elements in a block when nothing is buffered
 LONG_ROW = 256  # from here a row is worth a call of its own, in place of a copy that joins it to the next

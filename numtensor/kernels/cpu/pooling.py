@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from numtensor.base.layout import Layout
+from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu import staging
 from numtensor.kernels.cpu.runtime import cache
-from numtensor.kernels.cpu.runtime.program import Run, Stage, ceil_div, flat, program
+from numtensor.kernels.cpu.runtime.program import Stage, ceil_div, flat, program
 from numtensor.kernels.planning.windows import Windows
 
 BLOCK = 2048  # windows

@@ -7,8 +7,9 @@ import struct
 
 from numtensor.base import dtypes
 from numtensor.base.layout import Ints, Layout, collapse, contiguous
+from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.runtime import abi, cache
-from numtensor.kernels.cpu.runtime.program import Run, Stage, ceil_div, flat, program, wrapping
+from numtensor.kernels.cpu.runtime.program import Stage, ceil_div, flat, program, wrapping
 from numtensor.kernels.host import host_cpu, host_has
 
 BLOCK = 1 << 14  # elements

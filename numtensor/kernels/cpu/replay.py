@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import struct
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from numtensor.base.dtypes import int64
+from numtensor.kernels.backend import Replay, Run, Steps
 from numtensor.kernels.cpu.runtime import abi, cache, memory
-from numtensor.kernels.cpu.runtime.program import THREADED_WORK, Run, Stage, program
+from numtensor.kernels.cpu.runtime.program import THREADED_WORK, Stage, program
 from numtensor.kernels.planning.fusion import Late, Place, resolved
 
 FIRST, SCRATCH, NUMBERS, LATE, BASES = range(5)  # among the native call's arguments
@@ -27,7 +28,7 @@ def _as_operand(number: Any, kind: int) -> bytes:
     return array("f", [number, 0]).tobytes() if kind == abi.FLOAT32 else struct.pack("d", number)
 
 
-def sequence(steps: Sequence[tuple[Run, Sequence[Any]]]) -> Callable[[Sequence[int], Sequence[int]], None]:
+def sequence(steps: Steps) -> Replay:
     """run(bases, late) calls each kernel on its arguments: numbers, and a Place or a Late for the others."""
     programs, numbers = [_native_words(run) for run, _ in steps], array("q", [0])
     room = 64 * (max([len(args) for _, args in steps], default=0) // 8 + 1)

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from numtensor.base.layout import Ints, Layout, collapse
+from numtensor.kernels.backend import Complain, Run
 from numtensor.kernels.cpu.copy import mosaic, whole
 from numtensor.kernels.cpu.runtime import cache
-from numtensor.kernels.cpu.runtime.program import Run, Stage, ceil_div, flat, program, wrapping
+from numtensor.kernels.cpu.runtime.program import Stage, ceil_div, flat, program, wrapping
 
 BLOCK, STRIP = 4096, 64  # elements
-Complain = Callable[[int], Exception]
 
 
 class Walk(NamedTuple):

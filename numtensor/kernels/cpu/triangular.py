@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from numtensor.base.layout import Layout, collapse
 from numtensor.errors import LinAlgError
+from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.runtime import cache
-from numtensor.kernels.cpu.runtime.program import Run, Stage, ceil_div, flat, program, wrapping
+from numtensor.kernels.cpu.runtime.program import Stage, ceil_div, flat, program, wrapping
 from numtensor.kernels.cpu.tiling import registers, tile_kernel
 
 CACHE_LINE = 64  # bytes by which the kernel may move its scratch memory, to align it

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from numtensor.base.dtypes import float64
 from numtensor.base.layout import Layout
+from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.runtime import cache
-from numtensor.kernels.cpu.runtime.program import Run, Stage, ceil_div, program
+from numtensor.kernels.cpu.runtime.program import Stage, ceil_div, program
 
 BLOCK = 4096
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from numtensor.base.layout import Layout
-from numtensor.kernels.cuda.runtime.program import Run, bits
+from numtensor.kernels.backend import Run
+from numtensor.kernels.cuda.runtime.program import bits
 from numtensor.kernels.cuda.sets import Cut, Dim, on_contiguous
 from numtensor.kernels.planning.norms import Norm
 

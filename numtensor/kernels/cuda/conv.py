@@ -11,13 +11,14 @@ from typing import NamedTuple
 
 from numtensor.base import dtypes
 from numtensor.base.layout import Ints, Layout
+from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.runtime.program import ceil_div
 from numtensor.kernels.cuda.conv_product import OTHER, Axis, Product, as_product
 from numtensor.kernels.cuda.copy import copy
 from numtensor.kernels.cuda.reduce import reduce
 from numtensor.kernels.cuda.runtime import memory
 from numtensor.kernels.cuda.runtime.abi import SIDE, SIMULATED, THREADS, UNROLL, WARP
-from numtensor.kernels.cuda.runtime.program import Run, bind, divisor, index_type, table, walk_words
+from numtensor.kernels.cuda.runtime.program import bind, divisor, index_type, table, walk_words
 from numtensor.kernels.planning.windows import IMAGE, Windows
 
 SHARES_BYTES = 32 << 20  # of scratch memory, at most

@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 from numtensor.base.dtypes import Number, dtype
 from numtensor.base.layout import Ints, Layout, collapse
+from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.runtime.program import ceil_div
 from numtensor.kernels.cuda.pointwise import pointwise
 from numtensor.kernels.cuda.reduce import reduce as reduction
 from numtensor.kernels.cuda.runtime import memory
 from numtensor.kernels.cuda.runtime.abi import INLINE_OPERANDS, PIECE_WORDS, TILE, WIDE
-from numtensor.kernels.cuda.runtime.program import Run, bind, bits, hold, index_type, nothing, upload, walk_words
+from numtensor.kernels.cuda.runtime.program import bind, bits, hold, index_type, nothing, upload, walk_words
 
 _PADDING = (0,) * INLINE_OPERANDS
 

@@ -11,11 +11,12 @@ from typing import Any
 
 from numtensor.base.dtypes import BY_NAME, dtype
 from numtensor.base.layout import Ints, Layout, collapse
+from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.runtime.program import ceil_div
 from numtensor.kernels.cuda.reduce import reduce
 from numtensor.kernels.cuda.runtime import faults, memory
 from numtensor.kernels.cuda.runtime.abi import LARGE, THREADS, WIDE, fused_unroll, pack_length
-from numtensor.kernels.cuda.runtime.program import Run, bind, bits, index_type, walk
+from numtensor.kernels.cuda.runtime.program import bind, bits, index_type, walk
 from numtensor.kernels.planning.fusion import Formula, Total
 
 MOST_PACKED = 12  # operands, beyond which their packs would not fit in registers

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from numtensor.base.layout import Layout
-from numtensor.kernels.cuda.runtime.program import Run, for_each
+from numtensor.kernels.backend import Run
+from numtensor.kernels.cuda.runtime.program import for_each
 
 
 def iota(out: Layout) -> Run:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from numtensor.base.layout import Layout
+from numtensor.kernels.backend import Complain, Run
 from numtensor.kernels.cuda.copy import copy
-from numtensor.kernels.cuda.runtime.faults import Complain, checked
-from numtensor.kernels.cuda.runtime.program import Run, for_each, walk
+from numtensor.kernels.cuda.runtime.faults import checked
+from numtensor.kernels.cuda.runtime.program import for_each, walk
 
 
 def _mover(scores: Layout, values: Layout, labels: Layout, dim: int, ignored: int, negates: bool, picks: bool) -> Run:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from numtensor.base.layout import Layout
 from numtensor.kernels import cpu
-from numtensor.kernels.cuda.runtime.program import Run
+from numtensor.kernels.backend import Run
 from numtensor.kernels.cuda.transfer import transfer, twin
 
 
@@ -17,7 +17,7 @@ def on_host(planner: Callable[..., Run], out: Layout, operands: Sequence[Layout]
     compute, upload = planner(result, *inputs), transfer(out, result)
 
     def run(target: int, *addresses: int) -> None:
-        answer, *copies = (cpu.memory.allocate(each.nbytes) for each in (result, *inputs))
+        answer, *copies = (cpu.BACKEND.memory.allocate(each.nbytes) for each in (result, *inputs))
         for download, host, address in zip(downloads, copies, addresses):
             download(host.address, address)
         compute(answer.address, *(each.address for each in copies))
@@ -27,4 +27,4 @@ def on_host(planner: Callable[..., Run], out: Layout, operands: Sequence[Layout]
 
 
 def linalg(name: str, out: Layout, operands: Sequence[Layout]) -> Run:
-    return on_host(lambda result, *inputs: cpu.linalg.linalg(name, result, inputs), out, operands)
+    return on_host(lambda result, *inputs: cpu.BACKEND.linalg.linalg(name, result, inputs), out, operands)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 
 from numtensor.base.layout import Ints, Layout, collapse
+from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.runtime.program import ceil_div
 from numtensor.kernels.cuda.copy import copy
 from numtensor.kernels.cuda.runtime import blas, memory
 from numtensor.kernels.cuda.runtime.abi import PATCH, SIDE
-from numtensor.kernels.cuda.runtime.program import Run, bind, divisor, nothing, walk
+from numtensor.kernels.cuda.runtime.program import bind, divisor, nothing, walk
 
 INT_LIMIT = 1 << 31  # of cuBLAS's sizes
 

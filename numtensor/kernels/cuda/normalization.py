@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 from numtensor.base import dtypes
 from numtensor.base.layout import Ints, Layout
+from numtensor.kernels.backend import Run
 from numtensor.kernels.cuda.runtime import memory
-from numtensor.kernels.cuda.runtime.program import Run, bits, nothing
+from numtensor.kernels.cuda.runtime.program import bits, nothing
 from numtensor.kernels.cuda.sets import Cut, Dim, on_contiguous
 
 

@@ -6,11 +6,12 @@ import math
 
 from numtensor.base.dtypes import Number
 from numtensor.base.layout import Ints, Layout, collapse
+from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.runtime.program import ceil_div, flat
 from numtensor.kernels.cuda.copy import copy
 from numtensor.kernels.cuda.runtime import memory
 from numtensor.kernels.cuda.runtime.abi import THREADS, WIDE, pack_length
-from numtensor.kernels.cuda.runtime.program import Run, bits, divisor, for_each, index_type, nothing, table, walk
+from numtensor.kernels.cuda.runtime.program import bits, divisor, for_each, index_type, nothing, table, walk
 from numtensor.kernels.planning.padding import Widths, spans
 
 FOLDED_ABOVE_ROWS = 2  # padded dims that one pass of unpad folds, besides the last dim

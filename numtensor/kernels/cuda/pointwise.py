@@ -7,10 +7,11 @@ from typing import Any
 
 from numtensor.base.dtypes import dtype
 from numtensor.base.layout import Layout
+from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.runtime.program import ceil_div
 from numtensor.kernels.cuda.fused import fused
 from numtensor.kernels.cuda.runtime.abi import LARGE, TILE
-from numtensor.kernels.cuda.runtime.program import Run, bind, bits, nothing, walk
+from numtensor.kernels.cuda.runtime.program import bind, bits, nothing, walk
 from numtensor.kernels.planning.fusion import Formula
 
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 
 from numtensor.base.layout import Ints, Layout
+from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.runtime.program import ceil_div
 from numtensor.kernels.cuda.runtime import memory
 from numtensor.kernels.cuda.runtime.abi import BUNDLE
-from numtensor.kernels.cuda.runtime.program import Run, divisor, for_each, nothing, table
+from numtensor.kernels.cuda.runtime.program import divisor, for_each, nothing, table
 from numtensor.kernels.cuda.sets import on_contiguous
 from numtensor.kernels.planning.windows import Divisor, Windows
 

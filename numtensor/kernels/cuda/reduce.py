@@ -17,10 +17,11 @@ import math
 
 from numtensor.base import dtypes
 from numtensor.base.layout import Ints, Layout, collapse
+from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.runtime.program import ceil_div
 from numtensor.kernels.cuda.runtime import memory
 from numtensor.kernels.cuda.runtime.abi import THREADS, UNROLL, WARP, pack_length
-from numtensor.kernels.cuda.runtime.program import Run, bind, bits, divisor, nothing, stored_as, walk
+from numtensor.kernels.cuda.runtime.program import bind, bits, divisor, nothing, stored_as, walk
 
 SHORT_ROW = 8  # elements
 ENOUGH_BLOCKS = 4 * THREADS  # about two for each that an H100 runs at once. Half and twice as many are both slower.

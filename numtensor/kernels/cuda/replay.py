@@ -6,20 +6,18 @@ import itertools
 import threading
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from numtensor.kernels.backend import Replay, Run, Steps
 from numtensor.kernels.cuda.runtime import faults
 from numtensor.kernels.cuda.runtime.device import gpu
 from numtensor.kernels.cuda.runtime.driver import Driver
 from numtensor.kernels.cuda.runtime.graph import Graph, Node, node
-from numtensor.kernels.cuda.runtime.program import Run
 from numtensor.kernels.cuda.runtime.recording import Recording, record
 from numtensor.kernels.planning.fusion import Late, Place, resolved
 
-Steps = Sequence[tuple[Run, Sequence[Any]]]
-Replay = Callable[[Sequence[int], Sequence[int]], None]
 Given = tuple[tuple[int, ...], tuple[int, ...]]  # the bases and the late values of one call
 KEPT_RECORDINGS = 16  # for each step
 

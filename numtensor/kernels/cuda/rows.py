@@ -8,12 +8,13 @@ from functools import partial
 
 from numtensor.base import dtypes
 from numtensor.base.layout import Ints, Layout
+from numtensor.kernels.backend import Complain, Run
 from numtensor.kernels.cpu.runtime.program import ceil_div
 from numtensor.kernels.cuda.copy import copy
 from numtensor.kernels.cuda.runtime import memory
 from numtensor.kernels.cuda.runtime.abi import COMBINERS, THREADS, WARP
-from numtensor.kernels.cuda.runtime.faults import Complain, checked
-from numtensor.kernels.cuda.runtime.program import Run, for_each, nothing, stored_as, walk
+from numtensor.kernels.cuda.runtime.faults import checked
+from numtensor.kernels.cuda.runtime.program import for_each, nothing, stored_as, walk
 
 SERIAL = 4 * WARP  # elements of a row that one thread takes in turn
 MANY_ROWS = THREADS * THREADS  # enough threads, however long the rows

@@ -22,11 +22,12 @@ from typing import NamedTuple
 
 from numtensor.base import dtypes
 from numtensor.base.layout import Layout, collapse
+from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.runtime.program import ceil_div
 from numtensor.kernels.cuda.copy import copy
 from numtensor.kernels.cuda.runtime import memory
 from numtensor.kernels.cuda.runtime.abi import THREADS, TILE, WARP, WIDE, packs_in_flight
-from numtensor.kernels.cuda.runtime.program import Run, bind, divisor, index_type, nothing
+from numtensor.kernels.cuda.runtime.program import bind, divisor, index_type, nothing
 
 ENOUGH_BLOCKS = 4 * THREADS  # two or more for each that the largest GPUs run at once
 FEWEST_ROUNDS = 2  # of loads by each thread, for a share to be worth a block

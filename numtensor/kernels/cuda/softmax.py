@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 
 from numtensor.base.layout import Layout
-from numtensor.kernels.cuda.runtime.program import Run, nothing
+from numtensor.kernels.backend import Run
+from numtensor.kernels.cuda.runtime.program import nothing
 from numtensor.kernels.cuda.sets import Cut, Dim, on_contiguous
 
 

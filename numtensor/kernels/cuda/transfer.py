@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from numtensor.base.layout import Layout, strided
 from numtensor.kernels import cpu
+from numtensor.kernels.backend import Run
 from numtensor.kernels.cuda import copy
 from numtensor.kernels.cuda.runtime import faults, memory
 from numtensor.kernels.cuda.runtime.device import gpu
-from numtensor.kernels.cuda.runtime.program import Run, nothing
+from numtensor.kernels.cuda.runtime.program import nothing
 
 
 def twin(layout: Layout, device: str) -> Layout:
@@ -23,10 +24,10 @@ def transfer(out: Layout, source: Layout) -> Run:
         return nothing
     if source.is_dense:
         return lambda target, address: move(target, address, out.nbytes)
-    pack = (cpu.copy.copy if uploads else copy.copy)(source.dense(), source)
+    pack = (cpu.BACKEND.copy.copy if uploads else copy.copy)(source.dense(), source)
 
     def run(target: int, address: int) -> None:
-        scratch = cpu.memory.allocate(out.nbytes) if uploads else memory.allocate(out.nbytes)
+        scratch = cpu.BACKEND.memory.allocate(out.nbytes) if uploads else memory.allocate(out.nbytes)
         pack(scratch.address, address)
         move(target, scratch.address, out.nbytes)
 

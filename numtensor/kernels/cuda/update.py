@@ -11,10 +11,11 @@ from functools import cache
 
 from numtensor.base.dtypes import dtype, float64
 from numtensor.base.layout import Ints, Layout
+from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.runtime.program import ceil_div
 from numtensor.kernels.cuda.runtime import faults, memory
 from numtensor.kernels.cuda.runtime.abi import TILE
-from numtensor.kernels.cuda.runtime.program import Run, bind, bits, for_each, table
+from numtensor.kernels.cuda.runtime.program import bind, bits, for_each, table
 from numtensor.kernels.cuda.update_trace import traced
 
 

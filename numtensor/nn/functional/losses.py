@@ -7,7 +7,7 @@ import warnings
 
 from numtensor.base import dtypes
 from numtensor.core.dispatch import apply1, apply2
-from numtensor.core.primitive import has_kernel
+from numtensor.core.primitive import backend_of
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.errors import BadIndexError
 from numtensor.operations.arguments import as_scalar, is_constant, op, require_floats, require_rank, require_that
@@ -156,7 +156,8 @@ def _labelled_loss(
             f"an input of shape {list(shape)} needs labels of shape {list(samples)}, not {list(target.shape)}"
         )
     target = reshape(cast(target, dtypes.int64), samples)
-    can_pick = has_kernel("labels", scores) and scores._layout.numel and type(ignore_index) is int
+    has_kernel = scores._layout.dtype in backend_of(scores).labels.dtypes
+    can_pick = has_kernel and scores._layout.numel and type(ignore_index) is int
     counts = target != ignore_index
     if can_pick:
         losses, shares = _picked(scores, target, weight, Labelling(dim, classes, ignore_index, negates=True), counts)

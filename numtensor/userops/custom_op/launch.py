@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from numtensor.base.layout import Layout, contiguous
-from numtensor.core.primitive import Run
 from numtensor.kernels import BACKENDS
+from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.runtime.memory import as_array
 from numtensor.kernels.stacks import on_large_stack
 
@@ -191,14 +191,17 @@ class CudaKernel(Kernel):
     def _target(self) -> Any:
         return importlib.import_module("numtensor.kernels.cuda.native.target")
 
+    @cached_property
+    def _simulator(self) -> Any:
+        return importlib.import_module("numtensor.kernels.cuda.runtime.simulator")
+
     def _jit(self) -> Any:
         return type(self.given)(self.function, targetoptions=self.given.targetoptions)
 
     def array(self, layout: Layout, address: int, readonly: bool) -> Any:
         element = layout.dtype.numpy
         if self._target.SIMULATED:
-            span = importlib.import_module("numtensor.kernels.cuda.runtime.simulator").span
-            memory = span(address, layout.nbytes).view(element).reshape(layout.shape)
+            memory = self._simulator.span(address, layout.nbytes).view(element).reshape(layout.shape)
             memory.flags.writeable = not readonly
             return self._target.cuda.devicearray.FakeCUDAArray(memory)
         described = {"version": 3, "shape": layout.shape, "typestr": element.str, "data": (address, readonly)}
@@ -217,8 +220,7 @@ class CudaKernel(Kernel):
         if grid is None:
             threads = self._target.THREADS
             grid = -(-math.prod(arguments[0].shape) // threads), threads
-        # The simulator runs one kernel at a time.
-        with BACKENDS["cuda"].device.gpu()._lock if self._target.SIMULATED else self._target.row_stack():
+        with self._simulator.running if self._target.SIMULATED else self._target.row_stack():
             if may_compile:
                 on_large_stack(self._usual[grid], *arguments)
             else:

@@ -14,8 +14,9 @@ from numtensor.autograd.opaque import LinearMap, apply_linear, transposed
 from numtensor.base import dtypes
 from numtensor.base.layout import Ints, Layout, Size, contiguous
 from numtensor.core.dispatch import apply
-from numtensor.core.primitive import OUT, Plan, Primitive, Run, Values
+from numtensor.core.primitive import OUT, Plan, Primitive, Values
 from numtensor.core.tensor import Tensor
+from numtensor.kernels.backend import Backend, Run
 from numtensor.primitives.pointwise import result_dtype
 from numtensor.primitives.views import cast, expand, reshape
 from numtensor.transforms.jacobians import over_basis
@@ -102,7 +103,7 @@ class Custom(Primitive):
         shape = first.shape[: params.depth] + self._sample_shape(operands, params)
         return contiguous(shape, self.rules.dtype or self._precision(operands), first.device)
 
-    def kernel(self, backend: Any, out: Layout, operands: Values, params: Call) -> Run:
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Call) -> Run:
         described, grid = self._described(operands, params), None
         if self.rules.grid is not None and out.device == "cuda":
             grid = tuple(self.rules.grid(Size(out.shape[params.depth :]), *described))

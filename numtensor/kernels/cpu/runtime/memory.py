@@ -5,11 +5,12 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from numtensor.base.layout import Layout
+from numtensor.kernels.backend import Storage
 from numtensor.kernels.cpu.runtime import abi, cache, cpython
 from numtensor.kernels.cpu.runtime.capacity import may_fit, out_of_memory
 
@@ -25,15 +26,6 @@ POOL_BYTES = _cap()
 _pool = cpython.lasting_zeros(8 * abi.SHELVES_END)
 _words = (ctypes.c_int64 * abi.SHELVES).from_address(_pool)
 _words[abi.MOST_IDLE_BYTES] = POOL_BYTES
-
-
-class Storage(Protocol):
-    """What `native.storage` makes. Its memory is freed, or goes back to the pool, when the last user is gone."""
-
-    address: int
-    version: int  # the time of the last write
-    sharing: Any  # false unless another library has had its memory; see `core.sharing`
-    level: None
 
 
 def take(nbytes: int, *is_checked: bool) -> Storage | None:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from numtensor.base import dtypes
+from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.runtime import abi, cache, cpython, memory, pausing, threads
 from numtensor.kernels.cpu.runtime.capacity import may_fit, out_of_memory
 
-Run = Callable[..., Any]
 THREADED_WORK = 1 << 17  # bytes moved, or their equal in arithmetic, from which a second thread pays
 
 

@@ -20,12 +20,12 @@ from collections.abc import Callable, Iterable
 from functools import cache, partial
 
 from numtensor.errors import running_op
+from numtensor.kernels.backend import Complain, Run
 from numtensor.kernels.cuda.runtime import memory
 from numtensor.kernels.cuda.runtime.device import gpu
-from numtensor.kernels.cuda.runtime.program import Run, nothing, upload
+from numtensor.kernels.cuda.runtime.program import nothing, upload
 from numtensor.kernels.cuda.runtime.recording import active, needs_host
 
-Complain = Callable[[int], Exception]
 CLEAR = 0, (1 << 63) - 1  # no site, and an index that any other lowers
 MOST_UNCHECKED = 1 << 16  # launches. Their list must not grow for ever in a program that never waits.
 _LATE = (

@@ -15,6 +15,7 @@ from typing import Protocol
 
 from numtensor.base.interrupts import uninterrupted
 from numtensor.errors import OutOfMemoryError
+from numtensor.kernels.backend import Storage
 from numtensor.kernels.cpu.runtime import cache, cpython
 from numtensor.kernels.cuda.runtime.abi import SIMULATED
 from numtensor.kernels.cuda.runtime.device import gpu
@@ -28,13 +29,11 @@ HEADROOM = 1.75  # with the eighth that rounding can add, under twice
 ALWAYS_ALLOWED = 64 << 20  # bytes that are not worth a sweep
 
 
-class Block(Protocol):
-    """The storage of a tensor. Machine code makes it, and shelves it again when the last user is gone."""
+class Block(Storage, Protocol):
+    """The storage of a tensor. Machine code makes it, and shelves it again when the last user is gone.
 
-    address: int
-    version: int  # the time of the last write
-    level: None
-    sharing: None  # watching another library's writes would wait for the GPU
+    Its `sharing` stays None, since watching another library's writes would wait for the GPU.
+    """
 
 
 def _take(shelf: list[int]) -> Block | None:

@@ -6,19 +6,19 @@ import ctypes
 import operator
 import struct
 from array import array
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
 from numtensor.base import dtypes
 from numtensor.base.layout import Ints, collapse
+from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.runtime.program import ceil_div
 from numtensor.kernels.cuda.runtime import memory
 from numtensor.kernels.cuda.runtime.abi import MAX_BLOCKS, THREADS, TILE
 from numtensor.kernels.cuda.runtime.device import gpu
 from numtensor.kernels.cuda.runtime.recording import Launch, active
 
-Run = Callable[..., Any]
 NARROW_LIMIT = (1 << 31) - 2 * TILE  # the last tile may count past the end
 
 

@@ -20,6 +20,7 @@ TOTAL_BYTES = 5 << 30  # room for offsets beyond 2**32. Only the pages that are 
 _OFFSET_BITS = 36
 _OFFSET_MASK = (1 << _OFFSET_BITS) - 1
 _POISONED_BYTES = 1 << 20  # more would touch the pages of arrays that are huge only to have large offsets
+running = threading.Lock()  # Numba's simulator runs one kernel at a time
 _reserved: dict[int, Any] = {}
 _lent: dict[int, Any] = {}
 _aliases: dict[int, dict[int, int]] = {}  # for each allocation, the number of the block at each offset
@@ -49,7 +50,6 @@ class Simulator:
 
     def __init__(self) -> None:
         self._numbers = itertools.count(1 << 20)
-        self._lock = threading.Lock()  # Numba's simulator runs one kernel at a time
 
     def kernel(self, name: str, arguments: tuple[Any, ...]) -> Callable[..., None]:
         from numtensor.kernels.cuda.native.target import simulated
@@ -60,7 +60,7 @@ class Simulator:
         def launch(blocks: int, *words: int) -> None:
             if not 0 < blocks <= MAX_BLOCKS:
                 raise IllegalAccess(f"{name} cannot run on {blocks} blocks")
-            with self._lock:
+            with running:
                 interval = sys.getswitchinterval()  # a barrier shortens it
                 try:
                     kernel[blocks, THREADS](*form.unpack(form.pack(*words)))
@@ -102,7 +102,7 @@ class Simulator:
         ctypes.memmove(target, span(source, nbytes).ctypes.data, nbytes)
 
     def synchronize(self) -> None:
-        with self._lock:
+        with running:
             return
 
     def finish_stream(self, stream: int) -> None:
