@@ -16,8 +16,8 @@ from numtensor.history.masks.tensors import is_seen_to_be_spoiled, unless_full
 from numtensor.history.saved import changed_by
 from numtensor.primitives.random import replaying
 from numtensor.primitives.views import clone, full
-from numtensor.transforms.graph import replay
 from numtensor.transforms.reverse import Tape
+from numtensor.transforms.steps import replay
 
 SPENT = Plan(Primitive("compiled"), None, ())
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from numtensor.base.layout import Layout
 from numtensor.core.tensor import Tensor
-from numtensor.transforms.graph import TracedTensor
+from numtensor.transforms.steps import TracedTensor
 
 BYTES_PER_LOOK = 256  # a sweep looks at every storage, so it waits until so much has been allocated for each
 _UNUSED = next(map(sys.getrefcount, {0: object()}.values()))  # the count of an object that only its dict holds

@@ -10,11 +10,12 @@ from numtensor.base.dtypes import Number, dtype
 from numtensor.base.layout import Layout
 from numtensor.core.primitive import Plan, Primitive
 from numtensor.core.tensor import Tensor
-from numtensor.history.mutation import copy_, restride_, set_data
+from numtensor.history.mutation import copy_
+from numtensor.history.repointing import restride_, set_data
 from numtensor.primitives.pointwise import Pointwise
 from numtensor.primitives.views import COPY, FULL, OVERWRITE
 from numtensor.transforms.functionalize import ViewCopy
-from numtensor.transforms.graph import Step, TracedTensor
+from numtensor.transforms.steps import Step, TracedTensor
 
 
 class Buffer:

@@ -19,12 +19,13 @@ from numtensor.core.state import switched, tick
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
 from numtensor.history.leaves import accumulate_grad, get_grad, set_grad, set_leaf
-from numtensor.history.mutation import copy_, restride_, set_data
+from numtensor.history.mutation import copy_
+from numtensor.history.repointing import restride_, set_data
 from numtensor.interop.exchange import communicates, peek, values_of
 from numtensor.operations.random import Generator, default_generator
 from numtensor.primitives.random import RANDOM, Stream
 from numtensor.primitives.views import full
-from numtensor.transforms.graph import TracedTensor, Tracer
+from numtensor.transforms.steps import TracedTensor, Tracer
 
 # Large NumPy arrays are compared on each call, which must not take much longer than its kernels do.
 ALWAYS_COMPARED_BYTES = 1 << 20

@@ -28,9 +28,9 @@ from numtensor.core.versions import new_version
 from numtensor.history.engine import leading_to, run_backward
 from numtensor.history.leaves import set_leaf
 from numtensor.history.masks.masked import cleaned, mask_of, tensor_of
-from numtensor.history.mutation import set_data
+from numtensor.history.repointing import set_data
 from numtensor.primitives.views import clone, full
-from numtensor.transforms.graph import TracedTensor
+from numtensor.transforms.steps import TracedTensor
 
 
 class Untraceable(Exception):

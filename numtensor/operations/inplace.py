@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from numtensor.core.tensor import Operand, Tensor
-from numtensor.history.mutation import restride_, update, update_in_memory, write
+from numtensor.history.mutation import update, update_in_memory, write
+from numtensor.history.repointing import restride_
 from numtensor.operations.arguments import PLAIN_OPERANDS, as_operand, op
 from numtensor.operations.conversion import moved
 from numtensor.operations.logic import fill_value

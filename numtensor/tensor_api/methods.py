@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from numtensor.autograd.gradients import tensor_backward
 from numtensor.base import dtypes, missing
 from numtensor.core.tensor import Tensor
-from numtensor.history import leaves, mutation
+from numtensor.history import leaves, repointing
 from numtensor.interop import dlpack, exchange
 from numtensor.operations import (
     arithmetic,
@@ -45,7 +45,7 @@ from numtensor.tensor_api.basics import TensorBasics
 def _set_data(self: Tensor, value: Tensor) -> None:
     if not isinstance(value, Tensor):
         raise not_a_tensor("data", value)
-    mutation.set_data(self, value)
+    repointing.set_data(self, value)
 
 
 def _set_requires_grad(self: Tensor, value: bool) -> None:
@@ -85,7 +85,7 @@ class TensorMethods(TensorBasics):
     T: Tensor = _property(views.T)
     mT: Tensor = _property(views.mT)
     data: Tensor = _property(
-        mutation.get_data, _set_data, doc="`detach()`. Assigning swaps the memory and keeps the history."
+        repointing.get_data, _set_data, doc="`detach()`. Assigning swaps the memory and keeps the history."
     )
     grad: Tensor | None = _property(leaves.read_grad, leaves.assign_grad, lambda self: leaves.assign_grad(self, None))
     grad_fn = property(leaves.grad_fn)
