@@ -10,7 +10,7 @@ import numpy as np
 from numtensor.base import dtypes
 from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor
-from numtensor.history.mutation import check_writable
+from numtensor.history.writes.checks import check_writable
 from numtensor.interop.exchange import Array, communicates, from_numpy
 from numtensor.interop.mpi.world import World, joined
 from numtensor.operations.arguments import not_a_tensor

@@ -14,7 +14,8 @@ from numtensor.core.state import state, switched, tick
 from numtensor.core.tape import Node, leaf_node, retaining
 from numtensor.core.tensor import Tensor
 from numtensor.history.aliasing import outermost_base
-from numtensor.history.mutation import update, update_in_memory
+from numtensor.history.mutation import update
+from numtensor.history.writes.in_memory import update_in_memory
 from numtensor.primitives.pointwise import ADD
 from numtensor.primitives.views import COPY, clone, detach
 

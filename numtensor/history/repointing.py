@@ -15,7 +15,9 @@ from numtensor.history.aliasing import (
     set_history,
     take_over,
 )
-from numtensor.history.mutation import check_writable, differing_bits, write
+from numtensor.history.mutation import write
+from numtensor.history.writes.checks import check_writable
+from numtensor.history.writes.in_memory import differing_bits
 from numtensor.kernels.cpu.runtime.memory import as_array
 from numtensor.primitives.views import detach
 

@@ -18,8 +18,9 @@ from numtensor.core.observers import F
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.errors import op_wrappers
 from numtensor.history.aliasing import has_derivatives
-from numtensor.history.mutation import check_castable, write
+from numtensor.history.mutation import write
 from numtensor.history.repointing import set_data
+from numtensor.history.writes.checks import check_castable
 from numtensor.interop.exchange import from_own_array, read
 from numtensor.operations.signatures import Op, P, R
 from numtensor.primitives import views

@@ -17,9 +17,9 @@ from numtensor.core import devices
 from numtensor.core.dispatch import apply1
 from numtensor.core.primitive import forget_plans
 from numtensor.core.tensor import Tensor
-from numtensor.history import mutation
 from numtensor.history.aliasing import has_derivatives
 from numtensor.history.leaves import requires_grad_
+from numtensor.history.writes.in_memory import forget_updaters
 from numtensor.interop.exchange import from_numpy, from_own_array, shared_if_on_gpu
 from numtensor.kernels.cpu.runtime import capacity
 from numtensor.operations.arguments import (
@@ -55,7 +55,7 @@ def set_default_dtype(d: dtype, /) -> None:
         raise TypeError(f"set_default_dtype: the default must be float32 or float64, not {d}")
     dtypes.default = dtypes.check("set_default_dtype", d)
     forget_plans()
-    mutation.forget_updaters()
+    forget_updaters()
 
 
 def new_layout(shape: Ints, dtype: Any, device: Any, default: dtype | None = None) -> Layout:

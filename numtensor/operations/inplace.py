@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from numtensor.core.tensor import Operand, Tensor
-from numtensor.history.mutation import update, update_in_memory, write
+from numtensor.history.mutation import update, write
 from numtensor.history.repointing import restride_
+from numtensor.history.writes.in_memory import update_in_memory
 from numtensor.operations.arguments import PLAIN_OPERANDS, as_operand, op
 from numtensor.operations.conversion import moved
 from numtensor.operations.logic import fill_value

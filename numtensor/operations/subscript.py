@@ -19,7 +19,8 @@ from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor
 from numtensor.errors import BatchedValueError
 from numtensor.history.aliasing import outermost_base
-from numtensor.history.mutation import can_write_at, check_writable, update, write, write_at
+from numtensor.history.mutation import can_write_at, update, write, write_at
+from numtensor.history.writes.checks import check_writable
 from numtensor.interop.exchange import read
 from numtensor.operations.arguments import PLAIN_OPERANDS, as_int, as_operand, op
 from numtensor.operations.conversion import moved

@@ -12,8 +12,8 @@ from numtensor.core.level import Level
 from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
 from numtensor.history.leaves import unwrap_given_grads
-from numtensor.history.mutation import WriteBack, write_backs
 from numtensor.transforms.returning import alias_below
+from numtensor.transforms.write_back import WriteBack, write_backs
 
 
 def run_at(

@@ -12,12 +12,12 @@ from numtensor.core.level import Hook, Level
 from numtensor.core.primitive import Plan, Primitive, Values
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
-from numtensor.history.mutation import WriteBack
 from numtensor.kernels.cpu.runtime import capacity
 from numtensor.primitives.random import RANDOM, Draw, Stream
 from numtensor.primitives.shape import cat
 from numtensor.primitives.views import expand, move, narrow
 from numtensor.transforms.running import named_after, run_at
+from numtensor.transforms.write_back import WriteBack
 
 
 class VmapEntry(Primitive):

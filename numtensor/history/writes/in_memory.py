@@ -1,0 +1,93 @@
+"""Path 1 of a write: the kernels that change memory. Path 2 uses them too."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+from numtensor.base import dtypes
+from numtensor.base.layout import Layout, strided
+from numtensor.core.dispatch import current
+from numtensor.core.observers import observed
+from numtensor.core.state import state, switched, tick
+from numtensor.core.tape import anything_saved
+from numtensor.core.tensor import Operand, Tensor, handle
+from numtensor.core.versions import note_version
+from numtensor.kernels import BACKENDS
+from numtensor.kernels.backend import Run
+from numtensor.primitives.indexing import gather, out_of_range
+from numtensor.primitives.pointwise import NE, Pointwise
+from numtensor.primitives.views import constant
+
+_BITS = {dtypes.float32: dtypes.int32, dtypes.float64: dtypes.int64}
+
+
+@lru_cache(maxsize=4096)
+def copier(target: Layout, source: Layout | None) -> Run:
+    return BACKENDS[target.device].copy.copy(target, source)
+
+
+@lru_cache(maxsize=4096)
+def _updater(primitive: Pointwise, target: Layout, other: Any) -> Run | None:
+    """The kernel for `target = primitive(target, other)`, if that needs no conversion and keeps the shape."""
+    plan = primitive.plan((None, target, other))
+    if plan.casts or (plan.layout.shape, plan.layout.dtype) != (target.shape, target.dtype):
+        return None
+    return None if target.repeats_elements() else primitive.kernel(BACKENDS[target.device], target, plan.operands, None)
+
+
+forget_updaters = _updater.cache_clear
+
+
+@lru_cache(maxsize=1024)
+def _scatterer(combine: str, flat: Layout, index: Layout, source: Layout) -> Run:
+    complain = out_of_range("index_put_", flat.numel)
+    return BACKENDS[flat.device].rows.scatter(combine, flat, None, index, source, 0, complain)
+
+
+def scatter_into(flat: Tensor, index: Tensor, source: Tensor, combine: str = "set") -> None:
+    _scatterer(combine, flat._layout, index._layout, source._layout)(flat._address, 0, index._address, source._address)
+
+
+def flat_handle(dense: Tensor) -> Tensor:
+    return handle(dense._layout.resized([dense._layout.numel]), dense._storage, dense._address)
+
+
+def elements_at(dense: Tensor, index: Tensor) -> Tensor:
+    with switched(observers=()):
+        return gather(flat_handle(dense), index, 0)
+
+
+def differing_bits(old: Tensor, new: Operand) -> Tensor:
+    """Where two tensors differ in their bits, which tell -0 from 0 and find a NaN equal to itself."""
+
+    def bits(x: Tensor) -> Tensor:
+        own = x._layout
+        as_ints = strided(own.shape, own.strides, _BITS.get(own.dtype, own.dtype), own.device)
+        return handle(as_ints, x._storage, x._address)
+
+    with switched(observers=()):
+        return NE(bits(old), bits(new if isinstance(new, Tensor) else constant(new, old._layout)))
+
+
+def update_in_memory(primitive: Pointwise, target: Tensor, other: Operand) -> bool:
+    """Try path 1 in a single pass, with no temporary."""
+    if state.level is not None or target._level is not None or observed:
+        return False
+    base = target if target._base is None else target._base
+    if base._is_data and anything_saved():  # `copy_` finds the elements that change
+        return False
+    tracked = base._node is not None
+    if isinstance(other, Tensor):
+        if other._level is not None or other._storage is target._storage:
+            return False
+        tracked, key, second = tracked or current(other)._node is not None, other._layout, other._address
+    else:
+        key, second = type(other), other  # type: ignore[assignment]
+    run = None if tracked and state.grad_enabled else _updater(primitive, target._layout, key)
+    if run is None:
+        return False
+    run(target._address, target._address, second)
+    now = target._storage.version = tick()  # `new_version`, repeated for speed
+    note_version((now, primitive))
+    return True
