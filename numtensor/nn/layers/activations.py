@@ -75,9 +75,10 @@ class ReLU6(Hardtanh):
     """`input`, held within [0, 6]."""
 
     _shown = ""
+    min_val, max_val = 0.0, 6.0  # also for the stored pickles that hold no bounds
 
     def __init__(self, inplace: bool = False) -> None:
-        super().__init__(0.0, 6.0, inplace)
+        super().__init__(self.min_val, self.max_val, inplace)
 
 
 class Hardsigmoid(_Overwriting):

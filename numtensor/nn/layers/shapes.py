@@ -62,6 +62,7 @@ class _Pad(Module):
 
 class _ConstantPad(_Pad):
     _shown = "padding={padding}, value={value}"
+    value = 0.0  # for the stored pickles of ZeroPad layers that hold none
 
     def __init__(self, padding: int | Sequence[int], value: float) -> None:
         super().__init__(padding)
