@@ -1,37 +1,89 @@
 """Each op under compile: traced on some values, and replayed on others."""
 
 import warnings
+from collections.abc import Callable
+from typing import NamedTuple
 
+import numpy as np
 import pytest
 
 import numtensor as torch
 from numtensor.compilation import fusion
-from tests.support.op_table import OPS, RANDOM_OPS, as_list, assert_matches
+from tests.support.op_table import OPS, RANDOM_OPS, Case, as_list, assert_matches
 from tests.support.op_table.calculus import fits_in_place, floats, gradients, in_place_on_a_copy, tracked, weights
 
 
-@pytest.fixture(autouse=True)
-def fewer_kernels(request, monkeypatch):
+class Fallback(NamedTuple):
+    reason: str
+    applies_to: Callable[[Case], bool]
+
+
+def has_sizing_operand(case):
+    """The op table marks each operand whose values set a shape."""
+    return not all(each.is_batchable for each in case.operands)
+
+
+def has_sizing_operand_or_0d_index(case):
+    (_, index, *_), _ = case.arguments(case.arrays(), np)
+    return has_sizing_operand(case) or (isinstance(index, np.ndarray) and index.ndim == 0)
+
+
+# A replay has fixed shapes and offsets, so it cannot serve a call in which a tensor's values decide one of those.
+# Exactly the cases that are named here run eagerly: any other that does fails, and so does a named one that replays.
+RUNS_EAGERLY = {
+    "unique": Fallback("the result has a place for each distinct value", has_sizing_operand),
+    "bincount": Fallback("the largest value sets the result's length", has_sizing_operand),
+    "nonzero": Fallback("the result has a row for each element that is not zero", has_sizing_operand),
+    "masked_select": Fallback("the result has a place for each True of the mask", has_sizing_operand),
+    "repeat_interleave": Fallback("without output_size, the counts add up to the result's length", has_sizing_operand),
+    "index_put": Fallback("a mask becomes the list of its places", has_sizing_operand),
+    "Tensor.__getitem__": Fallback(
+        "a mask sets the result's length, and a 0-d index the offset of a view", has_sizing_operand_or_0d_index
+    ),
+    "Tensor.__setitem__": Fallback(
+        "a mask becomes the list of its places, and a 0-d index the offset of a view", has_sizing_operand_or_0d_index
+    ),
+}
+
+
+def cases(op):
+    return op.cases("float64") or op.cases("int64")
+
+
+@pytest.fixture
+def fewer_kernels(op, all_fusions, monkeypatch):
     """Nearly every case would compile fused kernels of its own, so by default one op in eight does."""
-    op = request.node.callspec.params["op"]
-    if not request.config.getoption("--all-fusions") and (op not in OPS or OPS.index(op) % 8):
+    if not all_fusions and (op not in OPS or OPS.index(op) % 8):
         monkeypatch.setattr(fusion, "MAX_OPS", 1)
 
 
-def replayed(function, *calls):
-    """The results of the last call. Only a value that Python reads may keep it from being a replay."""
+def replayed(case, function, *calls):
+    """The results of the last call, which is a replay unless RUNS_EAGERLY names the case."""
+    fallback = RUNS_EAGERLY.get(case.op.name)
     compiled = torch.compile(function)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        warnings.filterwarnings("ignore", "(?s)compile: .* Python reads the value of a tensor")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
         results = [compiled(*tensors) for tensors in calls][-1]
+    messages = [str(each.message) for each in caught]
+    if fallback and fallback.applies_to(case):
+        assert messages, f"{case} now replays, so take it out of RUNS_EAGERLY"
+        assert all("runs eagerly, because Python reads the value of a tensor" in each for each in messages), messages
+    else:
+        assert not messages, f"{case} must replay, or be in RUNS_EAGERLY with its reason"
     assert len(compiled._cases) == 1
     return results
 
 
+@pytest.mark.parametrize("name", RUNS_EAGERLY)
+def test_each_listed_fallback_has_a_case(name):
+    (op,) = (each for each in OPS if each.name == name)
+    assert any(map(RUNS_EAGERLY[name].applies_to, cases(op)))
+
+
+@pytest.mark.usefixtures("fewer_kernels")
 @pytest.mark.parametrize("op", OPS, ids=str)
 def test_values_and_gradients(op):
-    for case in op.cases("float64") or op.cases("int64"):
+    for case in cases(op):
         body = in_place_on_a_copy(case) if fits_in_place(case) else case
 
         def results(*tensors, body=body):
@@ -45,15 +97,20 @@ def test_values_and_gradients(op):
             )
 
         function = with_gradients if case.is_smooth and floats(case.tensors()) else results
-        got = replayed(function, case.tensors(seed=1), case.tensors())
+        got = replayed(case, function, case.tensors(seed=1), case.tensors())
         assert_matches(got, function(*case.tensors()), case)
 
 
+@pytest.mark.usefixtures("fewer_kernels")
 @pytest.mark.parametrize("op", RANDOM_OPS, ids=str)
 def test_draws(op):
     for case in op.cases("float64"):
-        runs = []
-        for run in (lambda f, *calls: [f(*tensors) for tensors in calls][-1], replayed):
-            torch.manual_seed(0)
-            runs.append(as_list(run(lambda *tensors, case=case: case(*tensors), case.tensors(), case.tensors())))
-        assert_matches(*runs, case, tolerance=0)
+
+        def draw(*tensors, case=case):
+            return as_list(case(*tensors))
+
+        torch.manual_seed(0)
+        draw(*case.tensors())
+        second_draw = draw(*case.tensors())
+        torch.manual_seed(0)
+        assert_matches(replayed(case, draw, case.tensors(), case.tensors()), second_draw, case, tolerance=0)
