@@ -42,7 +42,7 @@ def observed(library, module, inputs):
 def test_layers_match_from_the_same_state(layer):
     theirs, ours = layer.build(torch), layer.build(numtensor)
     text = repr(ours).replace("inplace=True", "") if layer.name in ("Hardsigmoid", "Hardswish") else repr(ours)
-    assert text == repr(theirs).replace("NonDynamicallyQuantizable", "")
+    assert text == repr(theirs).replace("NonDynamicallyQuantizableLinear", "OutputProjection")
     share_state(theirs, ours)
     got = observed(numtensor, ours, inputs_for(layer, numtensor))
     assert_matches(
