@@ -5,26 +5,79 @@ import pytest
 
 import numtensor
 
+pytest_plugins = ["pytester"]
 collect_ignore = ["support", "project/typed_script.py"] + ([] if importlib.util.find_spec("torch") else ["peers"])
 
 
+# By default the tests take a sample where every case would take too long. Each of these switches ends one such saving.
+# A test learns of a switch from the fixture of its name, and that is how --only-switched knows which tests it changes.
+SWITCHES = {
+    "all_nestings": "run each op under every nesting of transforms",
+    "all_fusions": "fuse kernels for each op under compile",
+    "all_dtypes": "run each op in every narrow integer dtype",
+    "slow": "also run the tests that take gigabytes or many seconds",
+}
+
+
+def option_of(switch):
+    return "--" + switch.replace("_", "-")
+
+
 def pytest_addoption(parser):
-    parser.addoption("--all-nestings", action="store_true", help="run each op under every nesting of transforms")
-    parser.addoption("--all-fusions", action="store_true", help="fuse kernels for each op under compile")
-    parser.addoption("--all-dtypes", action="store_true", help="run each op in every narrow integer dtype")
-    parser.addoption("--slow", action="store_true", help="also run the tests that take gigabytes or many seconds")
+    for switch, meaning in SWITCHES.items():
+        parser.addoption(option_of(switch), action="store_true", help=meaning)
+    parser.addoption("--only-switched", action="store_true", help="run only the tests that the given switches change")
 
 
 def pytest_configure(config):
-    if config.getoption("--slow") and config.option.markexpr == "not slow":
+    if config.option.slow and config.option.markexpr == "not slow":
         config.option.markexpr = ""
 
 
+def is_changed_by(switch, test):
+    return switch in getattr(test, "fixturenames", ()) or test.get_closest_marker(switch) is not None
+
+
+@pytest.hookimpl(tryfirst=True)  # before -k, which may then pick a part of what the switches change
+def pytest_collection_modifyitems(config, items):
+    if not config.option.only_switched:
+        return
+    changed = set()
+    for switch in filter(config.getoption, SWITCHES):
+        found = [test for test in items if is_changed_by(switch, test)]
+        if not found:
+            raise pytest.UsageError(f"{option_of(switch)} changes none of the collected tests")
+        changed.update(found)
+    config.hook.pytest_deselected(items=[test for test in items if test not in changed])
+    items[:] = [test for test in items if test in changed]
+
+
 @pytest.fixture
-def dtypes(request):
+def all_nestings(pytestconfig):
+    return pytestconfig.option.all_nestings
+
+
+@pytest.fixture
+def all_fusions(pytestconfig):
+    return pytestconfig.option.all_fusions
+
+
+@pytest.fixture
+def all_dtypes(pytestconfig):
+    return pytestconfig.option.all_dtypes
+
+
+@pytest.fixture
+def slow(pytestconfig):
+    """For a test that does more under --slow. One that runs only then has the marker `slow`."""
+    return pytestconfig.option.slow
+
+
+@pytest.fixture
+def dtypes(request, all_dtypes):
     """Each kernel compiles for each dtype, so by default a test takes two of the four narrow integers."""
     narrow = ["uint8", "int8", "int16", "int32"]
-    if not request.config.getoption("--all-dtypes"):
+    if not all_dtypes:
         narrow = ["uint8", narrow[1 + zlib.crc32(request.node.name.encode()) % 3]]
     return ["float32", "float64", "int64", "bool", *narrow]
 

@@ -59,7 +59,7 @@ def sigint_raises():
 # Python drops an exception that strikes while it frees a generator or calls back a weak reference.
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("name", JOBS)
-def test_ctrl_c_anywhere(name, request):
+def test_ctrl_c_anywhere(name, slow):
     job, before, distinct, struck = JOBS[name], modes(), {}, 0
     want = job().tolist()
     gc.collect()  # or the callbacks of other tests' garbage would count as points
@@ -68,7 +68,7 @@ def test_ctrl_c_anywhere(name, request):
         distinct.clear()
         counts.append(ctrl_c_at(0, job, distinct))
     points = list(distinct.values())
-    points = points if request.config.getoption("--slow") else points[:: 1 + len(points) // 60]
+    points = points if slow else points[:: 1 + len(points) // 60]
     for point in points:
         try:
             ctrl_c_at(point, job)

@@ -116,9 +116,9 @@ def applies(nesting, case):
 
 
 @pytest.mark.parametrize("op", [op for op in OPS if not op.is_factory], ids=str)
-def test_nestings(op, request):
+def test_nestings(op, all_nestings):
     rng = random.Random(op.name)
     for case in op.cases("float64") or op.cases("int64"):
         nestings = [each for each in NESTINGS if applies(each, case)]
-        for nesting in nestings if request.config.getoption("--all-nestings") else rng.sample(nestings, DRAWS_PER_CASE):
+        for nesting in nestings if all_nestings else rng.sample(nestings, DRAWS_PER_CASE):
             check(case, nesting, rng)
