@@ -1,0 +1,44 @@
+"""The harness that runs PyTorch's op samples passes an op only if it has compared something."""
+
+import pytest
+
+import numtensor
+from tests.peers import conformance
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+@pytest.fixture
+def run(capsys):
+    """The harness's exit status, and the lines that it printed."""
+    return lambda *arguments: (conformance.main(arguments), capsys.readouterr().out.splitlines())
+
+
+def test_an_op_that_agrees_passes(run):
+    status, (summary,) = run("abs", "-c", "values,grad2")
+    assert status == 0 and summary.endswith("1 of 1 ops")
+
+
+def test_an_op_that_differs_fails(run, monkeypatch):
+    monkeypatch.setattr(numtensor, "abs", numtensor.neg)
+    status, lines = run("abs", "-c", "strided")
+    assert status == 1 and "differ" in lines[0]
+
+
+def test_an_op_whose_samples_are_all_passed_over_fails_beside_one_that_agrees(run, monkeypatch):
+    monkeypatch.setattr(conformance, "in_scope", lambda name, sample: name != "neg")
+    status, (fault, summary) = run("abs", "neg", "-c", "strided")
+    assert status == 1 and summary.endswith("1 of 2 ops")
+    assert fault.startswith("neg strided: compared nothing: OutOfScope")
+
+
+@pytest.mark.parametrize("broken", [lambda call: 1 / 0, lambda call: []], ids=["raises", "gives no result"])
+def test_a_check_that_compares_nothing_fails_beside_one_that_agrees(broken, run, monkeypatch):
+    monkeypatch.setitem(conformance.CHECKS, "grad", broken)
+    status, (fault, _) = run("abs", "-c", "strided,grad")
+    assert status == 1 and fault.startswith("abs grad: compared nothing")
+
+
+def test_an_op_to_which_no_check_applies_fails(run):
+    status, (fault, _) = run("abs", "isnan", "-c", "grad")
+    assert (status, fault) == (1, "isnan: compared nothing: no check applies")
