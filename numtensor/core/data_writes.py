@@ -13,12 +13,12 @@ While no node has saved anything, as in a hand-written optimiser's step, a write
 
 from __future__ import annotations
 
-import os
 import threading
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from numtensor.base import system
 from numtensor.base.layout import Layout
 from numtensor.core.frames import users_frame
 from numtensor.core.overlap import overlap
@@ -37,8 +37,7 @@ LARGE = 2**18  # elements
 _NO_TIMES: Array = np.zeros(0, np.int64)
 
 _lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: globals().update(_lock=threading.RLock()))
+system.after_fork_in_child(lambda: globals().update(_lock=threading.RLock()))
 
 
 class SourceLine(NamedTuple):

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 from typing import Any
 
+from numtensor.base import system
 from numtensor.core.dispatch import current, make_base
 from numtensor.core.level import Hook, Level
 from numtensor.core.observers import effect, observed
@@ -20,8 +20,7 @@ from numtensor.primitives.pointwise import ADD
 from numtensor.primitives.views import COPY, clone, detach
 
 _accumulating = threading.RLock()  # threads may share a leaf, and a large addition releases the GIL
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: globals().update(_accumulating=threading.RLock()))
+system.after_fork_in_child(lambda: globals().update(_accumulating=threading.RLock()))
 
 
 def requires_grad(tensor: Tensor) -> bool:

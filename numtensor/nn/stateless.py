@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
@@ -10,6 +9,7 @@ from functools import partial
 from operator import setitem
 from typing import Any
 
+from numtensor.base import system
 from numtensor.base.interrupts import bracket, in_one_call
 from numtensor.core.tensor import Tensor
 from numtensor.nn.module import Module
@@ -29,8 +29,7 @@ class _Turns:
 
 
 _turns = _Turns()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=partial(_Turns.__init__, _turns))
+system.after_fork_in_child(partial(_Turns.__init__, _turns))
 
 
 def _merged(given: Any) -> State:

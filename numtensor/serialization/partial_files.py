@@ -2,17 +2,19 @@
 
 A save holds a lock on its file, which the system drops when the process dies. So a file that can be locked is litter.
 Not every file system shares locks between hosts, so the name tells the host, and another host's file must be old too.
+Where there are no locks, age alone decides.
 """
 
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
 import re
 import time
 import zlib
 from collections.abc import Iterator
+
+from numtensor.base import system
 
 ABANDONED_AFTER_SECONDS = 3600
 NAMES_PER_SAVE = 1000  # a folder with more is searched only now and then, or filling it would take quadratic time
@@ -22,7 +24,7 @@ _saves_until_sweep: dict[str, int] = {}
 
 
 def _prefix_of_this_host() -> str:
-    return f".numtensor-{zlib.crc32(os.fsencode(os.uname().nodename)):08x}-"
+    return f".numtensor-{zlib.crc32(os.fsencode(system.host_name())):08x}-"
 
 
 @contextlib.contextmanager
@@ -30,18 +32,14 @@ def partial_file(folder: str, mode: int) -> Iterator[str]:
     """The path of a new, empty file that no sweep takes. It is removed at the end unless it was renamed."""
     while True:
         path = os.path.join(folder, f"{_prefix_of_this_host()}{os.urandom(8).hex()}.partial")
-        # Read-only, since the descriptor outlasts the renaming, and a file that is open for writing is not replaced.
-        descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL, mode)
-        try:
-            with contextlib.suppress(OSError):  # where there are no locks, a sweep goes by age
-                fcntl.flock(descriptor, fcntl.LOCK_SH)
-            if os.path.exists(path):  # or else a sweep came before the lock
-                yield path
-                return
-        finally:
-            with contextlib.suppress(OSError):
-                os.unlink(path)
-            os.close(descriptor)
+        with system.new_locked_file(path, mode):
+            try:
+                if os.path.exists(path):  # or else a sweep came before the lock
+                    yield path
+                    return
+            finally:
+                with contextlib.suppress(OSError):
+                    os.unlink(path)
 
 
 @contextlib.contextmanager
@@ -73,18 +71,11 @@ def sweep(folder: str) -> None:
 
 
 def _remove_if_abandoned(path: str, is_from_this_host: bool) -> None:
-    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            has_no_owner = is_from_this_host
-        except BlockingIOError:
+    with system.probed_lock(path) as lock:
+        if lock is system.FileLock.HELD:
             return
-        except OSError:
-            has_no_owner = False
-        if has_no_owner or time.time() - os.fstat(descriptor).st_mtime > ABANDONED_AFTER_SECONDS:
+        has_no_owner = lock is system.FileLock.FREE and is_from_this_host
+        if has_no_owner or time.time() - os.lstat(path).st_mtime > ABANDONED_AFTER_SECONDS:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(path + _ASIDE)
             os.unlink(path)
-    finally:
-        os.close(descriptor)

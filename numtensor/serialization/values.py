@@ -7,7 +7,6 @@ import datetime
 import enum
 import inspect
 import keyword
-import os
 import pathlib
 import sys
 import types
@@ -21,7 +20,7 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from numtensor.base import memory_formats
+from numtensor.base import memory_formats, system
 from numtensor.serialization.tensors import CheckpointError, expect
 
 MAX_INT_BITS = 1 << 14  # of the parts of a range or a fraction, whose making takes quadratic time
@@ -111,8 +110,8 @@ KINDS = {
     "PurePosixPath": _path(pathlib.PurePosixPath, pathlib.PurePosixPath),
     "PureWindowsPath": _path(pathlib.PureWindowsPath, pathlib.PureWindowsPath),
     # Python has concrete paths only for the system that it runs on.
-    "PosixPath": _path(pathlib.PosixPath, pathlib.PurePosixPath if os.name == "nt" else pathlib.PosixPath),
-    "WindowsPath": _path(pathlib.WindowsPath, pathlib.WindowsPath if os.name == "nt" else pathlib.PureWindowsPath),
+    "PosixPath": _path(pathlib.PosixPath, pathlib.PurePosixPath if system.WINDOWS else pathlib.PosixPath),
+    "WindowsPath": _path(pathlib.WindowsPath, pathlib.WindowsPath if system.WINDOWS else pathlib.PureWindowsPath),
     "memory_format": _kind(memory_formats.memory_format, lambda value: [value.name], str, build=_memory_format),
 }
 

@@ -23,9 +23,9 @@ from numtensor.kernels.planning.fusion import FORMULAS
 from tests.support.cuda.catalog import Kernel, fused_kernels, kernels, users_kernels
 
 CAPABILITY = (9, 0)
-TUNED = ("copy.mosaic", "pad.pad", "pad.unpad", "reduce.tree")
+TUNED = ("copy.copy_pieces", "pad.pad", "pad.unpad", "reduce.tree")
 CONVOLUTIONS = ("conv.tiled", "conv.thin")
-# The families that must neither spill nor divide integers. Those that take packs of 4 elements load 16 bytes.
+# The kernels that must neither spill nor divide integers. Those that take packs of 4 elements load 16 bytes.
 NETWORK = ("softmax.", "normalization.", "pooling.", "labels.")
 # Its derivatives cancel badly in float32, so the scalar function that both devices share computes in float64.
 DEFINED_IN_FLOAT64 = ("sinc",)
@@ -54,7 +54,7 @@ def faults(kernel: Kernel, ptx: str, report: str) -> list[str]:
             re.search(r"\bmul\.rn\.f", ptx) and re.search(r"\badd\.rn\.f", ptx)
         ):
             found.append("a product and a sum that may be rounded as one")
-    if is_single or name in ("copy.mosaic", "pad.pad"):
+    if is_single or name in ("copy.copy_pieces", "pad.pad"):
         wide = re.findall(r"^\s*(?:@\S+\s+)?([a-z][\w.]*\.f64[\w.]*)", HUGE_ANGLE.sub("", ptx), re.MULTILINE)
         found += [f"float64 arithmetic: {', '.join(sorted(set(wide)))}"] if wide else []
     is_network = str(name).startswith(NETWORK)
@@ -93,7 +93,7 @@ def check(kernel: Kernel, ptxas: str, folder: Path) -> tuple[list[str], int]:
     parameters = re.findall(r"\.param\s+\.(\w+)", ptx.partition(".entry")[2].partition(")")[0])
     if [each[1:] for each in parameters] != ["64"] * function.__code__.co_argcount:
         found.append(f"its entry takes {parameters}")
-    if kernel[0] == "copy.mosaic" and build.entry_name(ptx).encode() not in build.cubin(ptx, CAPABILITY):
+    if kernel[0] == "copy.copy_pieces" and build.entry_name(ptx).encode() not in build.cubin(ptx, CAPABILITY):
         found.append("the cubin that the library would load lacks the entry")
     return found, int(re.findall(r"Used (\d+) registers", result.stderr)[-1])
 

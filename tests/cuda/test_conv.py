@@ -47,24 +47,24 @@ def convolved(result, tensors, windows, groups):
     return apply2(CONVOLUTIONS[result], *operands(result, tensors), (windows, groups))
 
 
-def with_cut(cut, result, tensors, windows, groups):
+def with_partition(partition, result, tensors, windows, groups):
     """The result from tensors on the GPU. It is written between guards, which must stay as they are."""
     first, second = operands(result, tensors)
     memory = torch.full((tensors[result].numel() + 2 * GUARD,), 0.5, dtype=first.dtype, device="cuda")
     out = memory[GUARD:-GUARD].view(tensors[result].shape)
     product = as_product(result, out._layout, first._layout, second._layout, windows, groups)
     windowed, plain = (second, first) if result == IMAGE else (first, second)
-    conv.planned(product, out._layout, cut)(out._address, windowed._address, plain._address)
+    conv.planned(product, out._layout, partition)(out._address, windowed._address, plain._address)
     found = memory.cpu().numpy()
     assert (found[:GUARD] == 0.5).all() and (found[-GUARD:] == 0.5).all()
     return found[GUARD:-GUARD].reshape(out.shape)
 
 
-def check(cuts, result, tensors, windows, groups, arrange=lambda x: x):
+def check(partitions, result, tensors, windows, groups, arrange=lambda x: x):
     want = convolved(result, [arrange(each) for each in tensors], windows, groups).numpy()
     on_gpu = [arrange(each.cuda()) for each in tensors]
-    for cut in cuts:
-        assert_array_equal(with_cut(cut, result, on_gpu, windows, groups), want, str(cut))
+    for partition in partitions:
+        assert_array_equal(with_partition(partition, result, on_gpu, windows, groups), want, str(partition))
 
 
 @each_direction
@@ -77,7 +77,11 @@ def test_each_tile_across_its_edges(dtype, tile, result):
         IMAGE: (2, rows, depth // 3 + 1, columns // 2 + 1),
         WEIGHT: (2, columns // 3 + 1, rows, depth // 2 + 1),
     }[result]
-    check([conv.Cut(tile, 1)], result, *problem(samples, 1, inputs, outputs, (length,), (3,), padding=1, dtype=dtype))
+    check(
+        [conv.Partition(tile, 1)],
+        result,
+        *problem(samples, 1, inputs, outputs, (length,), (3,), padding=1, dtype=dtype),
+    )
 
 
 CASES = {
@@ -97,7 +101,7 @@ CASES = {
 @each_direction
 @pytest.mark.parametrize("case", CASES)
 def test_windows_of_every_kind(case, result):
-    check([conv.Cut(tile, 1) for tile in BOTH_KERNELS], result, *problem(*CASES[case]))
+    check([conv.Partition(tile, 1) for tile in BOTH_KERNELS], result, *problem(*CASES[case]))
 
 
 @each_direction
@@ -118,7 +122,7 @@ def test_shares_of_the_depth(result):
     """Shares are whole steps, so the last is short or empty."""
     channels = conv.SMALL.step + 1
     sizes = {IMAGE: (1, 1, 1, channels), WEIGHT: (channels, 2, 1, 1), RESPONSE: (1, 2, channels, 1)}[result]
-    check([conv.Cut(tile, 3) for tile in BOTH_KERNELS], result, *problem(*sizes, (5,), (3,), 2, 1))
+    check([conv.Partition(tile, 3) for tile in BOTH_KERNELS], result, *problem(*sizes, (5,), (3,), 2, 1))
 
 
 VIEWS = {
@@ -132,8 +136,8 @@ VIEWS = {
 @each_direction
 @pytest.mark.parametrize("view", VIEWS)
 def test_strided_operands(view, result):
-    cuts = [conv.Cut(tile, 1) for tile in BOTH_KERNELS]
-    check(cuts, result, *problem(2, 1, 2, 3, (3, 3), (2, 2), (1, 2), 1), VIEWS[view])
+    partitions = [conv.Partition(tile, 1) for tile in BOTH_KERNELS]
+    check(partitions, result, *problem(2, 1, 2, 3, (3, 3), (2, 2), (1, 2), 1), VIEWS[view])
 
 
 @each_direction
@@ -168,7 +172,9 @@ def test_an_infinity_or_nan_reaches_only_the_results_that_it_is_a_term_of(operan
     assert 0 < np.isfinite(want).sum() < want.size
     assert not (np.isfinite(convolved(result, tensors, windows, 1).numpy()) & ~np.isfinite(want)).any()
     for tile in BOTH_KERNELS:
-        assert_array_equal(with_cut(conv.Cut(tile, 1), result, [x.cuda() for x in tensors], windows, 1), want)
+        assert_array_equal(
+            with_partition(conv.Partition(tile, 1), result, [x.cuda() for x in tensors], windows, 1), want
+        )
 
 
 @each_direction
@@ -182,7 +188,7 @@ def test_offsets_beyond_2_to_the_31(result, launches, monkeypatch):
         on_gpu.append(far.copy_(values))
     want = convolved(result, tensors, windows, 1).numpy()
     for tile in conv.tiles(torch.float32, "int64")[:2]:
-        assert_array_equal(with_cut(conv.Cut(tile, 1), result, on_gpu, windows, 1), want)
+        assert_array_equal(with_partition(conv.Partition(tile, 1), result, on_gpu, windows, 1), want)
     assert {kernel[2] for kernel in launches if kernel[0].startswith("conv")} == {"int64"}
     del memory, far, on_gpu
     torch.cuda.empty_cache()
@@ -195,7 +201,7 @@ def test_places_beyond_32_bits(dtype):
     response = torch.pad(functional.conv2d(x, weight), (1, 1, 1, 1))
     on_gpu = [x.cuda(), weight.cuda(), response.cuda()]
     for tile in conv.tiles(dtype, "int64")[:2]:
-        assert_array_equal(with_cut(conv.Cut(tile, 1), RESPONSE, on_gpu, windows, 1), response.numpy())
+        assert_array_equal(with_partition(conv.Partition(tile, 1), RESPONSE, on_gpu, windows, 1), response.numpy())
 
 
 def test_places_beyond_64_bits_are_refused():

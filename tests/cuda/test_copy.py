@@ -28,7 +28,7 @@ def test_cat_is_one_launch_for_any_number_of_inputs(count, launches):
     on_gpu = [each.cuda() for each in parts]
     launches.clear()
     joined = torch.cat(on_gpu, 1)
-    assert [kernel[0] for kernel in launches] == ["copy.mosaic"]
+    assert [kernel[0] for kernel in launches] == ["copy.copy_pieces"]
     assert torch.equal(joined.cpu(), torch.cat(parts, 1))
 
 
@@ -37,7 +37,7 @@ def test_cat_moves_16_bytes_at_once_where_it_can(launches):
     torch.cat([x, x[:, 4:]], 1)
     torch.cat([x, x[:, 2:10]], 1)
     torch.cat([x, x[:, 1:9]], 1)
-    assert launches == [("copy.mosaic", unit, "int32") for unit in (16, 8, 4)]
+    assert launches == [("copy.copy_pieces", unit, "int32") for unit in (16, 8, 4)]
 
 
 def test_pieces_of_many_tiles():
@@ -113,4 +113,4 @@ def test_offsets_beyond_2_to_the_31(launches):
 
     for got, want in zip(function(far), function(values), strict=True):
         assert torch.equal(got.cpu(), want)
-    assert {("copy.mosaic", 1, "int64"), ("pad.pad", 1, "int64")} <= set(launches)
+    assert {("copy.copy_pieces", 1, "int64"), ("pad.pad", 1, "int64")} <= set(launches)

@@ -19,7 +19,7 @@ from tests.support.cuda.comparing import untouched
 @pytest.fixture
 def pool():
     """One of its own, since other tests leave tensors that pin parts of segments."""
-    own = memory.Pool()
+    own = memory.CachingAllocator()
     yield own
     own.release()
     assert own.reserved == 0
@@ -93,7 +93,7 @@ def test_out_of_memory_empties_the_cache_and_then_says_how_much(monkeypatch):
 
 def test_a_table_can_take_memory_that_tensors_have_cached(pool, monkeypatch):
     monkeypatch.setattr(memory, "tensors", pool)
-    allocate, tables = gpu().allocate, memory.Pool()
+    allocate, tables = gpu().allocate, memory.CachingAllocator()
     pool.allocate(1 << 20)
     monkeypatch.setattr(gpu(), "allocate", lambda nbytes: None if pool.reserved else allocate(nbytes))
     tables.allocate(80)

@@ -9,7 +9,7 @@ import pytest
 import numtensor as torch
 from numtensor.kernels.cuda import sets
 from numtensor.kernels.cuda.runtime.abi import THREADS, WARP
-from numtensor.kernels.cuda.sets import Cut, Dim
+from numtensor.kernels.cuda.sets import Dim, Schedule
 from numtensor.nn import functional as F
 from tests.support.cuda.against_cpu import agree, compiled, names, normal, to_third_order, transformed, with_gradients
 from tests.support.cuda.comparing import FLOATS
@@ -40,14 +40,16 @@ def test_each_plan(plan):
 
 
 def test_only_huge_tensors_count_in_64_bits(monkeypatch, launches):
-    def cut(samples):
-        return Cut("normalization.moments", torch.float32, [Dim(samples, True), Dim(64, False), Dim(112 * 112, True)])
+    def schedule(samples):
+        return Schedule(
+            "normalization.moments", torch.float32, [Dim(samples, True), Dim(64, False), Dim(112 * 112, True)]
+        )
 
-    assert [cut(samples).kernel[2:] for samples in (64, 4096)] == [(4, "int32"), (1, "int64")]
-    assert cut(64).groups * cut(64).splits >= 2 * THREADS  # few channels still fill a GPU
+    assert [schedule(samples).kernel[2:] for samples in (64, 4096)] == [(4, "int32"), (1, "int64")]
+    assert schedule(64).groups * schedule(64).splits >= 2 * THREADS  # few channels still fill a GPU
     monkeypatch.setattr(sets, "index_type", lambda reach: "int64")
     agree(with_gradients(lambda *tensors: group(*tensors).softmax(2)), *operands((2, 4, 8)))
-    assert {kernel[-1] for kernel in launches if kernel[0] != "copy.mosaic"} == {"int64"}
+    assert {kernel[-1] for kernel in launches if kernel[0] != "copy.copy_pieces"} == {"int64"}
 
 
 @pytest.mark.parametrize("norm", [batch, group])
@@ -144,5 +146,5 @@ def test_batch_norm_takes_two_or_three_launches_each_way(image, reductions, laun
     torch.autograd.grad(F.batch_norm(x, mean, var, weight, bias, training=True), inputs, g)
     kernels = ["moments"] * reductions + ["normalize"] + ["channel_sums"] * reductions + ["backward"]
     found = names(launches)
-    assert [each for each in found if each != "copy.mosaic"] == [f"normalization.{each}" for each in kernels]
-    assert found.count("copy.mosaic") == 2  # the gradients of the weight and the bias each get memory of their own
+    assert [each for each in found if each != "copy.copy_pieces"] == [f"normalization.{each}" for each in kernels]
+    assert found.count("copy.copy_pieces") == 2  # the gradients of the weight and the bias each get memory of their own

@@ -31,7 +31,7 @@ def test_each_plan(plan, dtype, launches):
     shape, dim, count = PLANS[plan]
     for op in (F.softmax, F.log_softmax):
         agree(with_gradients(lambda x, op=op: op(x, dim)), normal(*shape, dtype=dtype) * 5)
-    ours = [name for name in names(launches) if name != "copy.mosaic"]
+    ours = [name for name in names(launches) if name != "copy.copy_pieces"]
     assert ours == (["softmax.forward"] * count + ["softmax.backward"] * count) * 2
 
 

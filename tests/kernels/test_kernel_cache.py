@@ -3,14 +3,12 @@
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
 import numtensor as torch
 from numtensor.kernels import disk_cache
-from numtensor.kernels.cpu.runtime import cache
-from tests.support.imports import PACKAGE, imported_by
+from tests.support.imports import PACKAGE
 from tests.support.processes import python
 
 # Stops where a compilation would start.
@@ -114,19 +112,6 @@ def test_a_changed_callee_compiles_again(setting, tmp_path):
     with (tmp_path / "numtensor/kernels/cpu/native/intrinsics.py").open("a") as file:
         file.write("# changed\n")
     assert setting() == "compiles"
-
-
-def test_the_key_of_a_kernel_holds_every_module_that_its_source_imports(monkeypatch):
-    for path in [*PACKAGE.glob("kernels/cpu/native/[a-z]*.py"), PACKAGE / "kernels/scalar/lookup.py"]:
-        hashed, digest = [], cache._source_digest.__wrapped__
-        with monkeypatch.context() as patch:
-            patch.setattr(
-                cache, "_source_digest", lambda name, hashed=hashed, go=digest: hashed.append(name) or go(name)
-            )
-            cache._source_digest(".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts))
-        for module in hashed:
-            for name in imported_by(Path(*module.split(".")[1:]).with_suffix(".py")):
-                assert name[0] != "numtensor" or {".".join(name), ".".join(name[:-1])} & set(hashed), (module, name)
 
 
 COUNTS_WARNINGS = """

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from llvmlite.binding import llvm_version_info
 
 import numtensor as torch
 from numtensor.core import primitive
@@ -207,7 +208,7 @@ on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it is about 
 @pytest.mark.parametrize(
     ("cpu", "features", "lanes", "uses_ldexp"),
     [
-        ("icelake-server", "+avx512f,+avx512vl", 16, True),
+        ("icelake-server", "+avx512f,+avx512vl", 16, llvm_version_info >= (22,)),
         ("knl", "+avx512f", 16, False),
         ("haswell", "+avx,+avx2,+fma", 8, False),
     ],

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import numtensor as torch
+from numtensor.base import system
 from numtensor.kernels.cpu.runtime import capacity, threads
 
 GIB = 1 << 30
@@ -101,7 +102,7 @@ def system_files(tmp_path, monkeypatch):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
 
-    monkeypatch.setattr(capacity, "_ROOT", tmp_path)
+    monkeypatch.setattr(system, "_ROOT", tmp_path)
     return write
 
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from numtensor.base import system
 from numtensor.interop.mpi import launchers
 from numtensor.kernels.cpu.runtime import threads
 
@@ -82,7 +83,7 @@ class World:
     def share_the_cores(self) -> None:
         """Ranks on one host that may run on the same cores divide them, unless OMP_NUM_THREADS says otherwise."""
         host = self.comm.Split_type(self.mpi.COMM_TYPE_SHARED)
-        cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+        cores = system.allowed_cpus()
         rivals = sum(not cores.isdisjoint(theirs) for theirs in host.allgather(cores))
         host.Free()
         if "OMP_NUM_THREADS" not in os.environ:

@@ -11,11 +11,11 @@ from numtensor.base.dtypes import dtype
 from numtensor.base.layout import Layout, collapse
 from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu import staging
-from numtensor.kernels.cpu.conv_schemes import OUT, Scheme, Sizes, View, schemes
-from numtensor.kernels.cpu.copy import Piece
+from numtensor.kernels.cpu.conv_schemes import OUT, Scheme, Sizes, StridedOperand, schemes
 from numtensor.kernels.cpu.runtime import cache, workspace
 from numtensor.kernels.cpu.runtime.program import THREADED_WORK, Stage, ceil_div, flat, program
 from numtensor.kernels.cpu.tiling import THREADED_CYCLES, TOTAL_SPAN, evenly, registers, round_up
+from numtensor.kernels.planning.pieces import Piece
 from numtensor.kernels.planning.windows import IMAGE, WEIGHT, Windows
 
 SCRATCH, ZERO = 3, 4  # places among the addresses
@@ -32,7 +32,7 @@ def _zeros(element: dtype, place: int, offset: int, count: int) -> list[Stage]:
     return _copy(element, place, [Piece(ZERO, ((count, 1, 0),), offset)])
 
 
-def _piece(target: View, source: View, sizes: Sizes) -> Piece:
+def _piece(target: StridedOperand, source: StridedOperand, sizes: Sizes) -> Piece:
     dims = tuple((sizes[axis], step, source.strides[axis]) for axis, step in target.strides.items())
     return Piece(source.place, dims, target.offset, source.offset)
 
@@ -49,7 +49,9 @@ def _wanted_blocks(cycles: float) -> int:
     return int(max(1, min(cycles / THREADED_CYCLES * 2, 16), cycles / 1e6))
 
 
-def _product(scheme: Scheme, views: list[View], sizes: Sizes, adds: bool, shares: int, share_size: int) -> list[Stage]:
+def _product(
+    scheme: Scheme, views: list[StridedOperand], sizes: Sizes, adds: bool, shares: int, share_size: int
+) -> list[Stage]:
     """The stages that run the loops, where all three views have strides for p and k."""
     size, cycles = scheme.element.itemsize, scheme.product_cycles() * sizes["n"] / scheme.sizes["n"]
     c, a, b = (views[role] for role in (scheme.c, scheme.a, scheme.b))
@@ -87,7 +89,7 @@ def _product(scheme: Scheme, views: list[View], sizes: Sizes, adds: bool, shares
     return [Stage(driver, [*start, *kernels, *shape, workspace.KEY, *walks], blocks, work) for start in starts]
 
 
-def _sliding(image: View, windows: Windows) -> View:
+def _sliding(image: StridedOperand, windows: Windows) -> StridedOperand:
     """The image with strides for windows and taps."""
     strides = dict(image.strides)
     for dim, (stride, width, gap) in enumerate(zip(windows.stride, windows.padding, windows.dilation)):
@@ -116,9 +118,9 @@ def planned(scheme: Scheme) -> Run:
         lengths[WEIGHT] = scheme.count(scheme.copied[WEIGHT])
 
     copies, scratch, clear = {}, 0, []
-    for role, order in scheme.copied.items():  # the result comes first, where `matmul.total` expects it
+    for role, order in scheme.copied.items():  # the result comes first, where `native.matmul.total` expects it
         length = lengths[role] * shares if role == WEIGHT else lengths[role] // total * samples
-        copies[role] = View(SCRATCH, scratch, scheme.packed(order))
+        copies[role] = StridedOperand(SCRATCH, scratch, scheme.packed(order))
         if role == IMAGE:
             for dim, origin in enumerate(scheme.origins):
                 copies[role] = copies[role].moved(f"i{dim}", origin)
@@ -127,7 +129,7 @@ def planned(scheme: Scheme) -> Run:
             )
         scratch += round_up(length, 16)
 
-    def copy_out(views: list[View], sizes: Sizes) -> list[Stage]:
+    def copy_out(views: list[StridedOperand], sizes: Sizes) -> list[Stage]:
         return _copy(element, OUT, [_piece(views[result], copies[result], sizes)]) if result in copies else []
 
     stages = []

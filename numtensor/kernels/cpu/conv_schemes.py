@@ -23,14 +23,14 @@ Axes = tuple[str, ...]
 Sizes = dict[str, int]
 
 
-class View(NamedTuple):
+class StridedOperand(NamedTuple):
     """A tensor at one of the addresses. The image has a spatial axis i where the loops have p and k."""
 
     place: int
     offset: int
     strides: Sizes
 
-    def moved(self, axis: str, steps: int) -> View:
+    def moved(self, axis: str, steps: int) -> StridedOperand:
         return self._replace(offset=self.offset + steps * self.strides.get(axis, 0))
 
 
@@ -38,7 +38,7 @@ def _named(letter: str, values: Sequence[int]) -> Sizes:
     return {f"{letter}{dim}": value for dim, value in enumerate(values)}
 
 
-def _view(role: int, place: int, layout: Layout, groups: int) -> tuple[View, Sizes]:
+def _view(role: int, place: int, layout: Layout, groups: int) -> tuple[StridedOperand, Sizes]:
     (first, second, *space), (major, minor, *steps) = layout.shape, layout.strides
     if role == WEIGHT:
         sizes = {"g": groups, "o": first // groups, "c": second}
@@ -47,13 +47,13 @@ def _view(role: int, place: int, layout: Layout, groups: int) -> tuple[View, Siz
         sizes = {"n": first, "g": groups, "c" if role == IMAGE else "o": second // groups}
         strides = [major, minor * (second // groups), minor]
     sizes |= _named("ikp"[role], space)
-    return View(place, 0, dict(zip(sizes, strides + steps))), sizes
+    return StridedOperand(place, 0, dict(zip(sizes, strides + steps))), sizes
 
 
 class Problem(NamedTuple):
     element: dtype
     result: int
-    views: list[View]
+    views: list[StridedOperand]
     sizes: Sizes
     windows: Windows
 
@@ -159,7 +159,9 @@ class Scheme:
         height = min(rows, registers()[1][width - 1])
         loads = height + width * (1 if self.lanes[0][0] in "goc" else 2) + 1  # unaligned ones count twice
         step = max(height * width, loads, 4) / (height * width)
-        ending = 2 if self.c != IMAGE else 4 if len(self.lanes) == 1 else 10
+        ending = 2  # the cost of storing a row of results
+        if self.c == IMAGE:
+            ending = 4 if len(self.lanes) == 1 else 10
         return self.count(self.items) * vectors * (rows * (self.count(self.depth) * step + ending) + 40 / width)
 
     def cycles(self) -> float:

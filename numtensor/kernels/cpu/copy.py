@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
 
 from numtensor.base.dtypes import dtype
 from numtensor.base.layout import Ints, Layout, collapse
 from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.runtime import cache
 from numtensor.kernels.cpu.runtime.program import Stage, ceil_div, flat, program
+from numtensor.kernels.planning.pieces import Piece
 
 BLOCK_BYTES = 1 << 15  # a block's pieces meet in the first-level cache
 MAX_BLOCKS = 1 << 14
@@ -20,16 +20,6 @@ INTERLEAVED_ROWS = 512  # in a block
 STREAMED_ROW = 1 << 13  # bytes; the ends of a row go through the cache, and mixing the two kinds of store is slow
 STREAMED_BYTES = 1 << 25  # an output of this size, with its source, does not stay in the last-level cache
 Dims = tuple[Ints, ...]
-
-
-class Piece(NamedTuple):
-    """A strided part of an operand that goes to the output. Each dim is (size, output stride, operand stride)."""
-
-    operand: int
-    dims: Dims
-    target: int = 0
-    source: int = 0
-    adds: bool = False
 
 
 def whole(operand: int, out: Layout, source: Layout | None, target: int = 0, adds: bool = False) -> Piece:
@@ -47,7 +37,7 @@ def _loops(dims: Dims, shared: int) -> list[Ints]:
 
 
 def _mover(element: dtype, adds: bool, row: Ints, whole_rows: bool, nbytes: int) -> int:
-    """The function that moves a piece's boxes. A small mosaic is not worth compiling a special one for."""
+    """The function that moves a piece's boxes. A small copy is not worth compiling a special one for."""
     (length, to, step), size = row, element.itemsize
     if nbytes >= SPECIAL_BYTES and to == 1:
         if whole_rows and abs(step) <= 1 and 1 < length <= 8:
@@ -82,7 +72,7 @@ def _shares(dims: Dims, shared: int, blocks: int, element: dtype, adds: bool, nb
     return (mover, cuts, len(leading), cut, len(loops), *words)
 
 
-def mosaic(pieces: Iterable[Piece], element: dtype, *, shared: bool = False, serial: bool = False) -> list[Stage]:
+def copy_pieces(pieces: Iterable[Piece], element: dtype, *, shared: bool = False, serial: bool = False) -> list[Stage]:
     """One stage for all the pieces.
 
     Pieces that overlap in the output need `serial`, or `shared`: their first dim is the same, and
@@ -114,18 +104,18 @@ def mosaic(pieces: Iterable[Piece], element: dtype, *, shared: bool = False, ser
     volume = min(nbytes, STREAMED_BYTES - 1) if shared else nbytes  # what is added to must stay in the cache
     for (operand, dims, target, source, adds), _ in sized:
         plan += (operand, target * size, source * size, *_shares(dims, shared, blocks, element, adds, volume))
-    return [Stage(cache.address("copy.mosaic"), plan, blocks, nbytes * 2 // 3)]
+    return [Stage(cache.address("copy.copy_pieces"), plan, blocks, nbytes * 2 // 3)]
 
 
 def copy(out: Layout, source: Layout | None) -> Run:
     """run(out, source): broadcast a tensor of the same dtype, or a number, into `out`."""
-    return program(mosaic([whole(1, out, source)], out.dtype), None if source else {1: out.dtype})
+    return program(copy_pieces([whole(1, out, source)], out.dtype), None if source else {1: out.dtype})
 
 
 def flip(out: Layout, source: Layout, dims: Ints) -> Run:
     strides = [-stride if dim in dims else stride for dim, stride in enumerate(source.strides)]
     last = sum((source.shape[dim] - 1) * source.strides[dim] for dim in dims)
-    return program(mosaic([Piece(1, tuple(zip(out.shape, out.strides, strides)), 0, last)], out.dtype))
+    return program(copy_pieces([Piece(1, tuple(zip(out.shape, out.strides, strides)), 0, last)], out.dtype))
 
 
 def cat(out: Layout, parts: Sequence[Layout], dim: int) -> Run:
@@ -136,36 +126,38 @@ def cat(out: Layout, parts: Sequence[Layout], dim: int) -> Run:
             kernel = cache.address("movers.interleave", size, min(16, 64 // size), *(x.numel // rows for x in parts))
             return program([Stage(kernel, (rows, INTERLEAVED_ROWS), rows // INTERLEAVED_ROWS, 2 * out.nbytes)])
         if columns == len(parts) and rows >= 64:
-            kernel = cache.address("movers.weave", size, 16 if columns >= 16 and size <= 4 else 8)
+            kernel = cache.address("movers.parts_as_columns", size, 16 if columns >= 16 and size <= 4 else 8)
             block = min(rows, max(64, BLOCK_BYTES // (columns * size) // 16 * 16))
             return program([Stage(kernel, (rows, block, columns), rows // block, 2 * out.nbytes)])
     pieces, start = [], 0
     for operand, part in enumerate(parts, 1):
         pieces.append(Piece(operand, tuple(zip(part.shape, out.strides, part.strides)), start * out.strides[dim]))
         start += part.shape[dim]
-    return program(mosaic(pieces, out.dtype))
+    return program(copy_pieces(pieces, out.dtype))
 
 
 def put(out: Layout, base: Layout, value: Layout, region: Layout, offset: int) -> Run:
     """run(out, base, value): a copy of `base` that has `value` in one region."""
-    return program(mosaic([whole(1, out, base)], out.dtype) + mosaic([whole(2, region, value, offset)], out.dtype))
+    return program(
+        copy_pieces([whole(1, out, base)], out.dtype) + copy_pieces([whole(2, region, value, offset)], out.dtype)
+    )
 
 
 def assemble(out: Layout, values: Sequence[Layout], regions: Sequence[tuple[Layout, int]]) -> Run:
     """run(out, 0, *values): zeros, with each value added to its region."""
-    stages = mosaic([whole(1, out, None)], out.dtype)
+    stages = copy_pieces([whole(1, out, None)], out.dtype)
     pieces = [
         whole(operand, region, value, offset, adds=True)
         for operand, (value, (region, offset)) in enumerate(zip(values, regions), 2)
     ]
     if out.nbytes < 4 * BLOCK_BYTES:
-        stages += mosaic(pieces, out.dtype, serial=True)
+        stages += copy_pieces(pieces, out.dtype, serial=True)
     else:
         for piece, (region, _) in zip(pieces, regions):
-            stages += mosaic([piece], out.dtype, serial=region.repeats_elements())
+            stages += copy_pieces([piece], out.dtype, serial=region.repeats_elements())
     return program(stages, {1: out.dtype})
 
 
 def accumulate(region: Layout, value: Layout) -> Run:
     """run(region, value): add in place. `region` may repeat elements."""
-    return program(mosaic([whole(1, region, value, adds=True)], region.dtype, serial=region.repeats_elements()))
+    return program(copy_pieces([whole(1, region, value, adds=True)], region.dtype, serial=region.repeats_elements()))

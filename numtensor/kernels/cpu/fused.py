@@ -19,7 +19,8 @@ MAX_BLOCKS = 32  # with totals, since each block has partial sums of its own
 
 def fused(formula: Formula, frame: Layout, operands: Sequence[Layout | Total | dtype], cost: int) -> Run:
     """run(*operands) over the shape of `frame`, in its order. An operand given as a dtype is passed as a number."""
-    layouts = [None if isinstance(x, dtype) else x.layout if isinstance(x, Total) else x for x in operands]
+    without_totals = [x.layout if isinstance(x, Total) else x for x in operands]
+    layouts = [None if isinstance(x, dtype) else x for x in without_totals]
     sizes = [BY_NAME[name].itemsize for name in formula.operands]
     strides = [each.broadcast_strides(frame.shape) if each else (0,) * frame.ndim for each in layouts]
     dims = collapse((frame.shape[dim], *(each[dim] for each in strides)) for dim in frame.order)

@@ -11,10 +11,11 @@ from typing import NamedTuple
 from numtensor.base.dtypes import dtype
 from numtensor.base.layout import Ints, Layout, collapse
 from numtensor.kernels.backend import Run
-from numtensor.kernels.cpu.copy import Piece, mosaic
+from numtensor.kernels.cpu.copy import copy_pieces
 from numtensor.kernels.cpu.runtime import abi, cache, threads, workspace
 from numtensor.kernels.cpu.runtime.program import THREADED_WORK, Stage, ceil_div, program
 from numtensor.kernels.cpu.tiling import THREADED_CYCLES, TOTAL_SPAN, evenly, registers, round_up, tile_kernel
+from numtensor.kernels.planning.pieces import Piece
 
 A_BYTES = 96 << 10  # of the workspace, for the packed a
 B_BYTES = abi.WORKSPACE_BYTES - A_BYTES
@@ -188,5 +189,5 @@ def _program(
         plan = [SCRATCH if flipped else OUT, out.numel, shares]
         stages.append(Stage(total, plan, ceil_div(out.numel, TOTAL_SPAN), shares * out.nbytes))
     if flipped:
-        stages += mosaic([Piece(SCRATCH, ((items, m * n, m * n), (m, 1, n), (n, m, 1)))], element)
+        stages += copy_pieces([Piece(SCRATCH, ((items, m * n, m * n), (m, 1, n), (n, m, 1)))], element)
     return program(stages, scratch=shares * out.nbytes if in_scratch else 0)

@@ -21,7 +21,7 @@ def over_sets(name: str, tensors: Sequence[Layout], takes_eps: bool, sets: Ints,
     per_block = ceil_div(BLOCK, outer * inner or 1)
     stages, places, scratch = staging.contiguous(tensors, len(tensors) + takes_eps + 1)
     plan = [lead * count, per_block, outer, count, inner, int(centres), *places]
-    blocks = lead * ceil_div(count, abi.ABREAST) if inner == 1 else ceil_div(lead * count, per_block)
+    blocks = lead * ceil_div(count, abi.NORM_COLUMNS) if inner == 1 else ceil_div(lead * count, per_block)
     kernel = cache.address(f"normalization.{name}{'_of_columns' * (inner == 1)}", first.dtype.name)
     stages.append(Stage(kernel, plan, blocks, 3 * first.nbytes))
     return program(stages, scalars, scratch)

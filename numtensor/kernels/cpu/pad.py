@@ -10,10 +10,11 @@ import math
 
 from numtensor.base.layout import Ints, Layout, collapse
 from numtensor.kernels.backend import Run
-from numtensor.kernels.cpu.copy import BLOCK_BYTES, Piece, mosaic, whole
+from numtensor.kernels.cpu.copy import BLOCK_BYTES, copy_pieces, whole
 from numtensor.kernels.cpu.runtime import cache
 from numtensor.kernels.cpu.runtime.program import Stage, ceil_div, flat, program
 from numtensor.kernels.planning.padding import Span, Widths, spans
+from numtensor.kernels.planning.pieces import Piece
 
 BY_ROWS_FROM = 1 << 14  # bytes from which a kernel for the widths is worth compiling
 THIN, MOST_ROWS = 8, 1 << 14  # the widest border, and the rows in a plane
@@ -104,7 +105,7 @@ def pad(out: Layout, source: Layout, widths: Widths, mode: str) -> Run:
     pieces = _pieces(out, source, widths, mode)[0] if out.numel else []
     if mode == "constant":
         pieces += _borders(out, source.shape, widths)
-    return program(mosaic(pieces, out.dtype), {2: out.dtype})
+    return program(copy_pieces(pieces, out.dtype), {2: out.dtype})
 
 
 def unpad(out: Layout, padded: Layout, widths: Widths, mode: str) -> Run:
@@ -118,9 +119,9 @@ def unpad(out: Layout, padded: Layout, widths: Widths, mode: str) -> Run:
         for i, piece in enumerate(outward)
     ]
     if crops:  # no piece covers the whole output
-        stages = mosaic([whole(2, out, None)], out.dtype)
+        stages = copy_pieces([whole(2, out, None)], out.dtype)
     elif not still:
-        stages = mosaic([pieces.pop(0)], out.dtype)
+        stages = copy_pieces([pieces.pop(0)], out.dtype)
     else:
         stages = []
-    return program(stages + mosaic(pieces, out.dtype, shared=bool(still), serial=not still), {2: out.dtype})
+    return program(stages + copy_pieces(pieces, out.dtype, shared=bool(still), serial=not still), {2: out.dtype})

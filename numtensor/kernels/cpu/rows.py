@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from numtensor.base.layout import Ints, Layout, collapse
 from numtensor.kernels.backend import Complain, Run
-from numtensor.kernels.cpu.copy import mosaic, whole
+from numtensor.kernels.cpu.copy import copy_pieces, whole
 from numtensor.kernels.cpu.runtime import cache
 from numtensor.kernels.cpu.runtime.program import Stage, ceil_div, flat, program, wrapping
 
@@ -75,7 +75,7 @@ def _checked(run: Run, complain: Complain) -> Run:
     return wrapping(run, run_or_raise)
 
 
-def _abreast(out: Layout, source: Layout, dim: int) -> tuple[int, list[Layout]] | None:
+def _adjacent_rows(out: Layout, source: Layout, dim: int) -> tuple[int, list[Layout]] | None:
     """If many rows along `dim` start at adjacent elements: how many, and the operands with only the first of them."""
     inner = collapse(list(zip(source.shape, source.strides, out.strides))[dim + 1 :])
     if source.numel < BLOCK or len(inner) != 1 or inner[0][1:] != (1, 1) or inner[0][0] < 16:
@@ -97,7 +97,7 @@ def scatter(
     """run(out, base, index, source), in the order of the indices. With no `base`, `out` keeps its other values."""
     body, operands = cache.address("rows.scatter", op, out.dtype.name), (_pinned(out, index.shape, dim), index, source)
     extras, rows = (out.shape[dim], out.strides[dim] * out.dtype.itemsize), walk(operands, None)
-    stages = mosaic([whole(1, out, base)], out.dtype) if base else []
+    stages = copy_pieces([whole(1, out, base)], out.dtype) if base else []
     group = index.numel if out.repeats_elements() else math.prod(index.shape[dim:])  # those that may meet in `out`
     length, parts = rows.row[0], [rows]
     if group == index.numel >= 8 * BLOCK and rows.row[1] and length >= 2 * STRIP and not out.repeats_elements():
@@ -118,9 +118,9 @@ require = check_range  # on the CPU every check raises at once
 def arg_extreme(op: str, out: Layout, source: Layout, dim: int) -> Run:
     """run(out, source), where `out` has size 1 along `dim`."""
     name, out = source.dtype.name, _pinned(out, source.shape, dim)
-    if found := _abreast(out, source, dim):
+    if found := _adjacent_rows(out, source, dim):
         width, operands = found
-        body = cache.address("rows.arg_extreme_abreast", op, name)
+        body = cache.address("rows.arg_extreme_of_adjacent_rows", op, name)
         return program(_along(body, operands, dim, width, cost=8 * width))
     dense = source.dtype.is_floating_point and source.strides[dim] == 1 and source.numel >= BLOCK
     body = cache.address("rows.arg_extreme_of_floats" if dense else "rows.arg_extreme", op, name)
@@ -128,9 +128,9 @@ def arg_extreme(op: str, out: Layout, source: Layout, dim: int) -> Run:
 
 
 def scan(op: str, out: Layout, source: Layout, dim: int) -> Run:
-    if found := _abreast(out, source, dim):
+    if found := _adjacent_rows(out, source, dim):
         width, operands = found
-        body = cache.address("rows.scan_abreast", op, out.dtype.name)
+        body = cache.address("rows.scan_of_adjacent_rows", op, out.dtype.name)
         return program(_along(body, operands, dim, width, cost=8 * width))
     return program(_along(cache.address("rows.scan", op, out.dtype.name), (out, source), dim))
 

@@ -14,7 +14,7 @@ BLOCK = 4096
 
 
 def update(name: str, options: Sequence[str], param: Layout, used: Sequence[bool], step: Layout | None) -> Run:
-    """run(param, grad, *state, step, lr, weight_decay, *settings) adds 1 to `step` and applies `kernels.updates`.
+    """run(param, grad, *state, step, lr, weight_decay, *settings) adds 1 to `step` and applies `scalar.updates`.
 
     The gradient and those of the three state tensors that are `used` have the dense layout `param`.
     """

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from numtensor.base.layout import Layout
 from numtensor.kernels.backend import Run
 from numtensor.kernels.cuda.runtime.program import bits
-from numtensor.kernels.cuda.sets import Cut, Dim, on_contiguous
+from numtensor.kernels.cuda.sets import Dim, Schedule, on_contiguous
 from numtensor.kernels.planning.norms import Norm
 
 
@@ -34,7 +34,7 @@ def _by_channel(norm: Norm) -> list[Dim]:
 def normalize(tensors: Sequence[Layout], norm: Norm) -> Run:
     """run(out, x, moments, weight, bias, eps)"""
     element = tensors[0].dtype
-    launch = Cut("normalization.normalize", element, _by_set(norm)).map_only()
+    launch = Schedule("normalization.normalize", element, _by_set(norm)).map_only()
 
     def run(out: int, x: int, moments: int, weight: int, bias: int, eps: float) -> None:
         launch(out, x, 0, moments, bits(eps, element), weight, bias)
@@ -45,7 +45,7 @@ def normalize(tensors: Sequence[Layout], norm: Norm) -> Run:
 def channel_sums(tensors: Sequence[Layout], norm: Norm) -> Run:
     """run(out, g, x, moments, eps) gives the gradients of the bias and of the weight."""
     element, channels = tensors[0].dtype, norm.groups * norm.members
-    launch = Cut("normalization.channel_sums", element, _by_channel(norm)).totalled(maps=False)
+    launch = Schedule("normalization.channel_sums", element, _by_channel(norm)).totalled(maps=False)
 
     def run(out: int, g: int, x: int, moments: int, eps: float) -> None:
         launch(out, g, x, moments, bits(eps, element), channels)
@@ -56,9 +56,9 @@ def channel_sums(tensors: Sequence[Layout], norm: Norm) -> Run:
 def normalize_backward(tensors: Sequence[Layout], norm: Norm) -> Run:
     """run(out, g, x, moments, weight, eps[, channel sums]). Channel sums, where channels are the sets, save a pass."""
     element = tensors[0].dtype
-    cut = Cut("normalization.backward", element, _by_set(norm))
+    schedule = Schedule("normalization.backward", element, _by_set(norm))
     has_sums, row_bytes = len(tensors) == 5, norm.groups * element.itemsize
-    launch = cut.map_only() if has_sums else cut.totalled(maps=True)
+    launch = schedule.map_only() if has_sums else schedule.totalled(maps=True)
 
     def run(out: int, g: int, x: int, moments: int, weight: int, eps: float, sums: int = 0) -> None:
         launch(out, g, x, moments, bits(eps, element), weight, sums, sums + row_bytes)

@@ -1,7 +1,7 @@
 """Plans for convolution and its two transposes: how the product of `conv_product` is cut into blocks.
 
-The cut is the one that a model of an H100 finds cheapest. It depends on the layouts alone, so every run and every GPU
-gives the same bits. Where tiles are too few, each block takes a share of the depth, and a sum joins the shares.
+The partition is the one that a model of an H100 finds cheapest. It depends on the layouts alone, so every run and every
+GPU gives the same bits. Where tiles are too few, each block takes a share of the depth, and a sum joins the shares.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from numtensor.base import dtypes
 from numtensor.base.layout import Ints, Layout
 from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.runtime.program import ceil_div
-from numtensor.kernels.cuda.conv_product import OTHER, Axis, Product, as_product
+from numtensor.kernels.cuda.conv_product import OTHER, Axis, ImplicitGemm, as_product
 from numtensor.kernels.cuda.copy import copy
 from numtensor.kernels.cuda.reduce import reduce
 from numtensor.kernels.cuda.runtime import memory
@@ -76,21 +76,21 @@ def tiles(element: dtypes.dtype, index: str) -> list[Tile]:
     return [_patches(4, 4, SIDE, rounds=1, busy=0.3, resident=2), *THIN]
 
 
-class Cut(NamedTuple):
+class Partition(NamedTuple):
     tile: Tile
     shares: int  # of the depth
 
 
-def _covers(product: Product, out: Layout) -> bool:
+def _writes_every_element(product: ImplicitGemm, out: Layout) -> bool:
     """Whether each element of the result is in some phase. A stride can step over pixels."""
     return product.groups * product.rows * sum(phase.columns.length for phase in product.phases) == out.numel
 
 
-def cuts(product: Product, out: Layout) -> Iterator[tuple[float, Cut]]:
-    """The cuts that are worth a look, each after its cost in cycles."""
+def partitions(product: ImplicitGemm, out: Layout) -> Iterator[tuple[float, Partition]]:
+    """The partitions that are worth a look, each after its cost in cycles."""
     sizes = [(phase.columns.length, phase.depth.length) for phase in product.phases]
     deepest = sizes[0][1]
-    most_shares = min(MAX_SHARES, SHARES_BYTES // out.nbytes) if _covers(product, out) else 1
+    most_shares = min(MAX_SHARES, SHARES_BYTES // out.nbytes) if _writes_every_element(product, out) else 1
     for tile in tiles(out.dtype, index_type(product.reach())):
         stacked = product.groups * ceil_div(product.rows, tile.rows)
         count = stacked * sum(ceil_div(columns, tile.columns) for columns, _ in sizes)
@@ -104,11 +104,11 @@ def cuts(product: Product, out: Layout) -> Iterator[tuple[float, Cut]]:
             waiting = ceil_div(turns, tile.resident) * START_CYCLES
             longest = ceil_div(deepest, shares * tile.step) * (tile.step_cycles + LOAD_CYCLES) + START_CYCLES
             joining = JOIN_CYCLES + shares * out.nbytes / JOIN_BYTES_PER_CYCLE if shares > 1 else 0
-            yield max(working + waiting, longest) + joining, Cut(tile, shares)
+            yield max(working + waiting, longest) + joining, Partition(tile, shares)
 
 
-def cheapest(product: Product, out: Layout) -> Cut:
-    return min(cuts(product, out))[1]
+def cheapest(product: ImplicitGemm, out: Layout) -> Partition:
+    return min(partitions(product, out))[1]
 
 
 def _axis_words(axis: Axis, share: int, index: str) -> list[int]:
@@ -116,35 +116,36 @@ def _axis_words(axis: Axis, share: int, index: str) -> list[int]:
     return [axis.length, share, *axis.origin, *walk_words(axis.dims, 3, index)]
 
 
-def _launch(product: Product, out: Layout, cut: Cut) -> Run:
+def _launch(product: ImplicitGemm, out: Layout, partition: Partition) -> Run:
     """run(out, windowed, plain), where `out` has room for a result from each share."""
-    tile, index = cut.tile, index_type(product.reach())
+    tile, index = partition.tile, index_type(product.reach())
     axes: list[list[int]] = []
     for columns, depth in product.phases:
-        share = ceil_div(depth.length, cut.shares * tile.step) * tile.step
+        share = ceil_div(depth.length, partition.shares * tile.step) * tile.step
         axes += _axis_words(columns, tile.columns, index), _axis_words(depth, share, index)
     axis_words = max(map(len, axes))
     words = table(*(word for axis in axes for word in axis + [0] * (axis_words - len(axis))))
 
     down = ceil_div(product.rows, tile.rows)
     across = ceil_div(max(phase.columns.length for phase in product.phases), tile.columns)
-    count = down * across * product.groups * cut.shares * len(product.phases)
+    count = down * across * product.groups * partition.shares * len(product.phases)
     plain_along_depth = product.phases[0].depth.step(OTHER) <= product.plain.row
     # The last word of a tiled kernel says how to load the plain operand, and that of a thin one how wide it is.
     arrangement = plain_along_depth if tile.kernel == "conv.tiled" else tile.columns.bit_length() - 1
     return bind(
         (tile.kernel, out.dtype.name, index, *tile.arguments), count, count,
-        *divisor(down, index), *divisor(across, index), *divisor(product.groups, index), *divisor(cut.shares, index),
+        *divisor(down, index), *divisor(across, index), *divisor(product.groups, index),
+        *divisor(partition.shares, index),
         words, axis_words, product.rows, product.bounds.last, product.bounds.signs,
         out.numel, *product.out, *product.plain, product.windowed_group, product.windowed_along_depth, arrangement,
     )  # fmt: skip
 
 
-def planned(product: Product, out: Layout, cut: Cut) -> Run:
+def planned(product: ImplicitGemm, out: Layout, partition: Partition) -> Run:
     """run(out, windowed, plain)"""
-    launch = _launch(product, out, cut)
-    if cut.shares > 1:
-        shares = out.resized((cut.shares, out.numel))
+    launch = _launch(product, out, partition)
+    if partition.shares > 1:
+        shares = out.resized((partition.shares, out.numel))
         join = reduce("sum", out.resized((out.numel,)), shares, (0,))
 
         def in_shares(target: int, windowed: int, plain: int) -> None:
@@ -153,7 +154,7 @@ def planned(product: Product, out: Layout, cut: Cut) -> Run:
             join(target, scratch.address)
 
         return in_shares
-    if _covers(product, out):
+    if _writes_every_element(product, out):
         return launch
     fill = copy(out, None)
 

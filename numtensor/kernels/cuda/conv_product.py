@@ -69,7 +69,7 @@ class Bounds(NamedTuple):
     signs: int
 
 
-class Product(NamedTuple):
+class ImplicitGemm(NamedTuple):
     groups: int
     rows: int
     phases: list[Phase]  # the deepest first, so that the blocks that start last are the shortest
@@ -168,7 +168,7 @@ def _has_channels_last(layout: Layout) -> bool:
     return layout.order[-1] == 1
 
 
-def as_product(result: int, out: Layout, first: Layout, second: Layout, windows: Windows, groups: int) -> Product:
+def as_product(result: int, out: Layout, first: Layout, second: Layout, windows: Windows, groups: int) -> ImplicitGemm:
     """None of the tensors is empty. The operands come in the order of their roles."""
     layouts = [first, second]
     layouts.insert(result, out)
@@ -191,4 +191,4 @@ def as_product(result: int, out: Layout, first: Layout, second: Layout, windows:
     in_other = Strides(rows * other.strides[1], other.strides[1])
     in_out, in_plain = (in_weight, in_other) if result == WEIGHT else (in_other, in_weight)
     along_depth = (result == WEIGHT) != _has_channels_last(windowed)
-    return Product(groups, rows, phases, bounds, in_out, in_plain, channels * windowed.strides[1], along_depth)
+    return ImplicitGemm(groups, rows, phases, bounds, in_out, in_plain, channels * windowed.strides[1], along_depth)

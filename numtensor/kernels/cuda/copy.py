@@ -7,7 +7,6 @@ import math
 import operator
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache, reduce
-from typing import NamedTuple
 
 from numtensor.base.dtypes import Number, dtype
 from numtensor.base.layout import Ints, Layout, collapse
@@ -18,32 +17,9 @@ from numtensor.kernels.cuda.reduce import reduce as reduction
 from numtensor.kernels.cuda.runtime import memory
 from numtensor.kernels.cuda.runtime.abi import INLINE_OPERANDS, PIECE_WORDS, TILE, WIDE
 from numtensor.kernels.cuda.runtime.program import bind, bits, hold, index_type, nothing, upload, walk_words
+from numtensor.kernels.planning.pieces import Piece
 
 _PADDING = (0,) * INLINE_OPERANDS
-
-
-class Piece(NamedTuple):
-    """A strided part of an operand that goes to the output. Each dim is (size, output stride, operand stride)."""
-
-    operand: int
-    dims: Sequence[Ints]
-    target: int = 0
-    source: int = 0
-
-    def in_units(self, length: int) -> Piece:
-        """The same piece with `length` neighbouring elements as one."""
-        if length == 1:
-            return self
-        *outer, (size, to, start) = self.dims
-        dims = [(n, a // length, b // length) for n, a, b in outer] + [(size // length, to, start)]
-        return Piece(self.operand, dims, self.target // length, self.source // length)
-
-    def unit_length(self, fills: bool) -> int:
-        """Any divisor of this number of neighbouring elements can move as one."""
-        if not self.dims or self.dims[-1][1:] != (1, 0 if fills else 1):
-            return 1
-        strides = (stride for dim in self.dims[:-1] for stride in dim[1:])
-        return math.gcd(self.dims[-1][0], self.target, self.source, *strides)
 
 
 def _bound(pieces: Sequence[Piece], unit: int, fills: bool) -> Run:
@@ -53,14 +29,14 @@ def _bound(pieces: Sequence[Piece], unit: int, fills: bool) -> Run:
     headers: list[int] = []
     walks: list[int] = []
     tiles = 0
-    for (operand, dims, target, source), count in zip(pieces, counts):
+    for (operand, dims, target, source, _), count in zip(pieces, counts):
         headers += (tiles, operand, count, target, source, PIECE_WORDS * len(pieces) + len(walks))
         walks += walk_words(dims, 2, index)
         tiles += ceil_div(count, TILE)
-    return bind(("copy.mosaic", unit, index), tiles, tiles, len(pieces), upload(headers + walks), fills)
+    return bind(("copy.copy_pieces", unit, index), tiles, tiles, len(pieces), upload(headers + walks), fills)
 
 
-def mosaic(pieces: Iterable[Piece], element: dtype, fills: bool = False) -> Run:
+def copy_pieces(pieces: Iterable[Piece], element: dtype, fills: bool = False) -> Run:
     """run(out, *operands) moves all the pieces in one launch. With `fills` the one operand is a number."""
     sized = [
         piece._replace(dims=collapse(sorted(piece.dims, key=lambda dim: -dim[1])))
@@ -99,13 +75,13 @@ def mosaic(pieces: Iterable[Piece], element: dtype, fills: bool = False) -> Run:
 def copy(out: Layout, source: Layout | None) -> Run:
     """run(out, source): broadcast a tensor of the same dtype, or a number, into `out`."""
     strides = source.broadcast_strides(out.shape) if source else (0,) * out.ndim
-    return mosaic([Piece(0, list(zip(out.shape, out.strides, strides)))], out.dtype, fills=source is None)
+    return copy_pieces([Piece(0, list(zip(out.shape, out.strides, strides)))], out.dtype, fills=source is None)
 
 
 def flip(out: Layout, source: Layout, dims: Ints) -> Run:
     strides = [-stride if dim in dims else stride for dim, stride in enumerate(source.strides)]
     last = sum((source.shape[dim] - 1) * source.strides[dim] for dim in dims)
-    return mosaic([Piece(0, list(zip(out.shape, out.strides, strides)), 0, last)], out.dtype)
+    return copy_pieces([Piece(0, list(zip(out.shape, out.strides, strides)), 0, last)], out.dtype)
 
 
 def cat(out: Layout, parts: Sequence[Layout], dim: int) -> Run:
@@ -113,7 +89,7 @@ def cat(out: Layout, parts: Sequence[Layout], dim: int) -> Run:
     for operand, part in enumerate(parts):
         pieces.append(Piece(operand, list(zip(part.shape, out.strides, part.strides)), start * out.strides[dim]))
         start += part.shape[dim]
-    return mosaic(pieces, out.dtype)
+    return copy_pieces(pieces, out.dtype)
 
 
 def put(out: Layout, base: Layout, value: Layout, region: Layout, offset: int) -> Run:

@@ -35,7 +35,8 @@ def _leading(matrix: Layout) -> tuple[bool, int] | None:
 def _after_packing(out: Layout, a: Layout, b: Layout, left: bool, shape: Ints) -> Run:
     """Copies one operand, broadcast to `shape`, into contiguous memory first."""
     packed = a.resized(shape)
-    pack, multiply = copy(packed, a if left else b), matmul(out, packed, b) if left else matmul(out, a, packed)
+    pack = copy(packed, a if left else b)
+    multiply = matmul(out, packed, b) if left else matmul(out, a, packed)
 
     def run(target: int, first: int, second: int) -> None:
         scratch = memory.allocate(packed.nbytes)

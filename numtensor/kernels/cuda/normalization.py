@@ -10,7 +10,7 @@ from numtensor.base.layout import Ints, Layout
 from numtensor.kernels.backend import Run
 from numtensor.kernels.cuda.runtime import memory
 from numtensor.kernels.cuda.runtime.program import bits, nothing
-from numtensor.kernels.cuda.sets import Cut, Dim, on_contiguous
+from numtensor.kernels.cuda.sets import Dim, Schedule, on_contiguous
 
 
 def _dims(sets: Ints) -> list[Dim]:
@@ -23,7 +23,7 @@ def moments(x: Layout, sets: Ints, centres: bool) -> Run:
     float64 takes a second pass round the mean of the first, since no wider type holds the digits that cancel, or
     the squares.
     """
-    launch = Cut("normalization.moments", x.dtype, _dims(sets)).totalled(maps=False)
+    launch = Schedule("normalization.moments", x.dtype, _dims(sets)).totalled(maps=False)
     guess_bytes = 16 * sets[0] * sets[2] if x.dtype is dtypes.float64 else 0
     about_zero = int(not centres)
 
@@ -45,9 +45,9 @@ def over_sets(name: str, tensors: Sequence[Layout], takes_eps: bool, sets: Ints,
     if name == "moments":
         return moments(tensors[0], sets, centres)
     if name == "standardize":
-        forward = Cut("normalization.normalize", element, _dims(sets)).map_only()
+        forward = Schedule("normalization.normalize", element, _dims(sets)).map_only()
         return on_contiguous(lambda out, x, known, eps: forward(out, x, 0, known, bits(eps, element)), tensors)
-    backward = Cut("normalization.backward", element, _dims(sets)).totalled(maps=True)
+    backward = Schedule("normalization.backward", element, _dims(sets)).totalled(maps=True)
 
     def run(out: int, g: int, x: int, known: int, eps: float) -> None:
         backward(out, g, x, known, bits(eps, element), 0, 0, 0, int(not centres))

@@ -14,7 +14,7 @@ from numtensor.kernels.backend import Replay, Run, Steps
 from numtensor.kernels.cuda.runtime import faults
 from numtensor.kernels.cuda.runtime.device import gpu
 from numtensor.kernels.cuda.runtime.driver import Driver
-from numtensor.kernels.cuda.runtime.graph import Graph, Node, node
+from numtensor.kernels.cuda.runtime.graph import CudaGraph, Node, node
 from numtensor.kernels.cuda.runtime.recording import Recording, record
 from numtensor.kernels.planning.fusion import Late, Place, resolved
 
@@ -68,19 +68,19 @@ class _Stretch:
             for arg in step.varying:
                 self.users[type(arg) is Late, arg[0]].add(number)
         self.lock, self.refused = threading.Lock(), False
-        self.graph: Graph | None = None
+        self.graph: CudaGraph | None = None
         self.current: list[_Recorded] = []  # what the graph holds for each step
         self.starts: list[int] = []  # the position of each step's first node
         self.sites: list[tuple[faults.Site, None]] = []
         self.given: Given = (), ()
 
-    def _built(self, given: Given) -> Graph:
+    def _built(self, given: Given) -> CudaGraph:
         self.current = [step.recorded(*given) for step in self.steps]
         self.starts = [0, *itertools.accumulate(len(each.nodes) for each in self.current)]
         self.sites = [(site, None) for each in self.current for site in each.recording.sites]
-        return Graph(self.driver, [one for each in self.current for one in each.nodes])
+        return CudaGraph(self.driver, [one for each in self.current for one in each.nodes])
 
-    def _update(self, graph: Graph, given: Given) -> bool:
+    def _update(self, graph: CudaGraph, given: Given) -> bool:
         """Whether the graph could be brought to the new arguments."""
         moved = [users for (kind, k), users in self.users.items() if given[kind][k] != self.given[kind][k]]
         for number in set().union(*moved):
@@ -93,7 +93,7 @@ class _Stretch:
             self.current[number] = new
         return True
 
-    def _prepared(self, given: Given) -> Graph:
+    def _prepared(self, given: Given) -> CudaGraph:
         graph, self.graph = self.graph, None  # one that is half updated must never run
         if graph is None or (given != self.given and not self._update(graph, given)):
             graph = self._built(given)

@@ -1,4 +1,4 @@
-"""Plans for kernels that work on sets of elements, as softmax and the norms do. Cuts depend on layouts alone.
+"""Plans for kernels that work on sets of elements, as softmax and the norms do. Schedules depend on layouts alone.
 
 A kernel finds two totals for each set, and then stores them or maps the set's elements with them. A set is rows of
 packs, and lanes of threads share it. A pack is 16 bytes of float32 where the rows allow that, else one element.
@@ -54,7 +54,7 @@ def _two_dims(dims: Sequence[Dim], within: bool) -> list[Sequence[int]]:
     return [*[(1, 0, 0)] * (2 - len(found)), *found]
 
 
-class Cut:
+class Schedule:
     """How the sets are dealt out to threads and blocks. Its methods give `run(out, a, b, *given words)`."""
 
     def __init__(self, kernel: str, element: dtypes.dtype, dims: Sequence[Dim]) -> None:

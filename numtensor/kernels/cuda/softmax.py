@@ -7,14 +7,14 @@ import math
 from numtensor.base.layout import Layout
 from numtensor.kernels.backend import Run
 from numtensor.kernels.cuda.runtime.program import nothing
-from numtensor.kernels.cuda.sets import Cut, Dim, on_contiguous
+from numtensor.kernels.cuda.sets import Dim, Schedule, on_contiguous
 
 
 def _along(kernel: str, out: Layout, later: int) -> Run:
     dim = out.ndim - 1 - later
     before, after = math.prod(out.shape[:dim]), math.prod(out.shape[dim + 1 :])
     dims = [Dim(before, within=False), Dim(out.shape[dim], within=True), Dim(after, within=False)]
-    return Cut(kernel, out.dtype, dims).totalled(maps=True)
+    return Schedule(kernel, out.dtype, dims).totalled(maps=True)
 
 
 def softmax(out: Layout, source: Layout, logarithmic: bool, later: int = 0) -> Run:

@@ -20,7 +20,7 @@ from numtensor.kernels.cuda.update_trace import traced
 
 
 def update(name: str, options: Sequence[str], param: Layout, used: Sequence[bool], step: Layout | None) -> Run:
-    """run(rows, lr, weight_decay, *settings) adds 1 to each step and applies `kernels.updates`.
+    """run(rows, lr, weight_decay, *settings) adds 1 to each step and applies `scalar.updates`.
 
     A row is a parameter's number of elements, and the addresses of it, its gradient, three state tensors and its step.
     Parameters that can share a launch get the same `run`. They must not overlap.

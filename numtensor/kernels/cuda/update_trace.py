@@ -14,23 +14,23 @@ NUMBERS = "lr", "weight_decay", "first_setting", "second_setting", "third_settin
 ELEMENTS = "p", "g", "a", "b", "c"  # of the parameter, its gradient and its state
 
 
-class Statement(NamedTuple):
+class ScalarCall(NamedTuple):
     result: str
-    function: str  # in `kernels.scalar`
+    function: str  # in `scalar.pointwise`
     arguments: tuple[str, ...]
 
 
 class Trace:
     def __init__(self) -> None:
-        self.per_parameter: list[Statement] = []  # in float64, from `step` and NUMBERS
+        self.per_parameter: list[ScalarCall] = []  # in float64, from `step` and NUMBERS
         self.coefficients: list[str] = []  # those of their results that the elements need; the k-th is `coefficient{k}`
-        self.per_element: list[Statement] = []  # in the parameter's dtype
+        self.per_element: list[ScalarCall] = []  # in the parameter's dtype
         self.results: dict[str, str] = {}  # the new value of each of ELEMENTS but the gradient
 
     def call(self, function: str, *arguments: Any) -> Symbol:
         is_element = any(isinstance(each, Symbol) and each.is_element for each in arguments)
         statements = self.per_element if is_element else self.per_parameter
-        statements.append(Statement(f"t{len(statements)}", function, tuple(map(str, arguments))))
+        statements.append(ScalarCall(f"t{len(statements)}", function, tuple(map(str, arguments))))
         return Symbol(self, statements[-1].result, is_element)
 
     def narrow(self, value: Any) -> Symbol:

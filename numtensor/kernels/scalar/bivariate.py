@@ -1,4 +1,4 @@
-"""pow, atan2 and hypot, without a branch or a call, and to the accuracy of `kernels.elementary`."""
+"""pow, atan2 and hypot, without a branch or a call, and to the accuracy of `scalar.elementary`."""
 
 from __future__ import annotations
 

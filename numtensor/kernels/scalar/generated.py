@@ -9,9 +9,9 @@ SOURCES: dict[str, str] = {}
 
 
 def register(label: str, source: str) -> str:
-    """A name for `source`, under which `functions.scalar_function` finds it. The disk cache trusts the name.
+    """A name for `source`, under which `lookup.scalar_function` finds it. The disk cache trusts the name.
 
-    The source defines `function`: assignments with no branch, then a `return`. `functions` lists what it may call.
+    The source defines `function`: assignments with no branch, then a `return`. `lookup` lists what it may call.
     """
     readable = re.sub(r"[^A-Za-z0-9_]", "", label)[:28] or "function"
     name = f"{readable}_{hashlib.sha256(source.encode()).hexdigest()[:16]}"

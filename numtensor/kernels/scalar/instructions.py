@@ -1,4 +1,4 @@
-"""Single instructions on a float32 or float64 that Numba lacks or widens, each with a twin in plain Python."""
+"""Single instructions on a float32 or float64 that Numba lacks or widens, each with an equivalent in plain Python."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 
@@ -64,8 +64,9 @@ def _polynomial(x: Any, coefficients: tuple[float, ...]) -> Any:
 
 
 def _emit_ldexp_or(builder: Any, x: Any, n: Any, otherwise: Any) -> Any:
-    # With avx512f alone, LLVM 22 gives wrong results on the narrow vectors of a loop's tail.
-    if builder.module.triple.startswith("nvptx") or not host_has("avx512vl"):
+    # With avx512f alone, LLVM 22 gives wrong results on the narrow vectors of a loop's tail. LLVM 20 does not
+    # vectorise a loop that has the instruction.
+    if builder.module.triple.startswith("nvptx") or not host_has("avx512vl") or binding.llvm_version_info < (22,):
         return otherwise
     function = builder.module.declare_intrinsic("llvm.ldexp", [x.type, I32], ir.FunctionType(x.type, [x.type, I32]))
     return builder.call(function, [x, builder.trunc(n, I32)])

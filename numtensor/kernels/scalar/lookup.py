@@ -36,7 +36,7 @@ def _defined(name: str, source: str, names: dict[str, Any]) -> Any:
 
 @cache
 def scalar_function(name: str) -> Any:
-    """The jitable function of `kernels.scalar`, or the one that `kernels.generated` registered, with this name."""
+    """The jitable function of `scalar.pointwise`, or the one that `scalar.generated` registered, with this name."""
     return _defined(name, SOURCES[name], {}) if name in SOURCES else getattr(scalar, name)
 
 

@@ -119,7 +119,7 @@ def _network_kernels() -> Iterator[Kernel]:
 def kernels() -> list[Kernel]:
     found: list[Kernel] = [("generate.iota",), ("generate.random", "integers", "int64"), ("rows.check_range",)]
     found += [("generate.random", kind, name) for kind in ("uniform", "normal") for name in FLOATS]
-    found += [("copy.mosaic", unit, index) for unit in (*SIZES, 16) for index in INDICES]
+    found += [("copy.copy_pieces", unit, index) for unit in (*SIZES, 16) for index in INDICES]
     found += [("pad.pad", size, index) for size in SIZES for index in INDICES]
     found += [("pad.unpad", name, index) for name in FLOATS for index in INDICES]
     found += [("reduce.tree", op, name) for name in NUMBERS for op in ("sum", "prod", "amax", "amin")]

@@ -140,7 +140,7 @@ def tile(name: str, lanes: int, height: int, width: int, ragged: int, paired: in
                             for j, value in enumerate(values):
                                 v.store(v.at(target, j, v.nbytes), value, masks[j])
 
-        v.cover(m, [height, *(step for step in (4, 3, 1) if step < height)], band)
+        v.loops_by_steps(m, [height, *(step for step in (4, 3, 1) if step < height)], band)
 
     @intrinsic
     def body(typing: Any, arguments: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Strided copies. A mover copies or adds one box of three dims; a mosaic is a list of strided pieces."""
+"""Strided copies. A mover copies or adds one box of three dims, and a piece is made of such boxes."""
 
 from __future__ import annotations
 
@@ -120,7 +120,7 @@ def adder(name: str) -> Any:
     return add
 
 
-def mosaic() -> Any:
+def copy_pieces() -> Any:
     """Block b does the b-th share of every piece, in order: one index of its leading dims, and a cut of another."""
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:

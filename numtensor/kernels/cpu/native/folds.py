@@ -72,7 +72,7 @@ class Folder(Vectors):
                 for row, own in zip(rows, slots):
                     self.absorb(own[way], self.at(self.at(row, first, self.itemsize), way, self.nbytes))
 
-        with self.loop(self.cover(count, [WAYS * self.lanes], advance), count, self.lanes) as i:
+        with self.loop(self.loops_by_steps(count, [WAYS * self.lanes], advance), count, self.lanes) as i:
             for row, own in zip(rows, slots):
                 self.absorb(own[0], self.at(row, i, self.itemsize), self.first_lanes(self.builder.sub(count, i)))
         ways = [map(self.builder.load, own) for own in slots]
@@ -115,7 +115,7 @@ def long_rows(op: str, name: str, streams: int) -> Any:
                     builder.store(v.combine(v.widened(run), builder.load(total)), total)
 
             steps = [streams * span] if streams > 1 else []
-            done = v.cover(count, steps, lambda first, _: add_runs(first, I64(span), streams))
+            done = v.loops_by_steps(count, steps, lambda first, _: add_runs(first, I64(span), streams))
             with v.loop(done, count, span) as first:
                 add_runs(first, v.smaller(builder.sub(count, first), I64(span)), 1)
             v.store(place, v.combine(v.across(builder.load(total)), v.scalar(place, DOUBLE)))
@@ -161,7 +161,7 @@ def columns(op: str, name: str) -> Any:
                 for way, slot in enumerate(slots):
                     v.settle(totals, builder.add(first, I64(way * v.lanes)), builder.load(slot))
 
-            with v.loop(v.cover(kept, [WAYS * v.lanes], strip), kept, v.lanes) as k:
+            with v.loop(v.loops_by_steps(kept, [WAYS * v.lanes], strip), kept, v.lanes) as k:
                 strip(k, v.lanes, v.first_lanes(builder.sub(kept, k)))
 
     return _fold(op, name, emit)

@@ -24,44 +24,44 @@ list_item = external("PyList_GetItem", int64, 2)
 list_append = external("PyList_Append", int32, 2)
 list_replace = external("PyList_SetSlice", int32, 4)
 
-# The words after a block's header. The first four are the attributes that `cuda.memory` names.
-ADDRESS, VERSION, START, SHELF, TYPE, FIELDS = range(6)
-# The plan of a call, as `cuda.driver.Driver.native` writes it. The words of the particular call follow.
+# The words after a block's header. The first four are the attributes that `cuda.runtime.memory` names.
+ADDRESS, VERSION, START, FREE_LIST, TYPE, FIELDS = range(6)
+# The plan of a call, as `cuda.runtime.driver.Driver.native` writes it. The words of the particular call follow.
 CONTEXT, GET_CURRENT, SET_CURRENT, PUSH_CURRENT, POP_CURRENT, FUNCTION, OWN_WORDS = range(7)
 POINTERS_BYTES = 8 * 64
 STATUS_MASK = 0xFFFFFFFF  # CUDA returns a C int, and `call` reads a whole word
 
 
 def take_block(header: int) -> Any:
-    """take(shelf) gives a block for the last address in that list, which it removes, or 0 if the list is empty."""
+    """take(free_list) gives a block for the last address in that list, which it removes, or 0 if the list is empty."""
 
     def run(block_type: int, objects: int, count: int) -> int:
-        shelf = words(objects)[0]
-        length = list_length(shelf)
+        free_list = words(objects)[0]
+        length = list_length(free_list)
         if not length:
             return from_integer(0)
         block = allocate(header + 8 * FIELDS)
         if not block:
             return no_memory()
-        start = list_item(shelf, length - 1)
+        start = list_item(free_list, length - 1)
         keep(start)
         keep(start)
-        keep(shelf)
-        list_replace(shelf, length - 1, length, 0)
+        keep(free_list)
+        list_replace(free_list, length - 1, length, 0)
         fields = words(block + header)
         fields[ADDRESS], fields[VERSION], fields[START] = start, from_integer(0), start
-        fields[SHELF], fields[TYPE] = shelf, block_type
+        fields[FREE_LIST], fields[TYPE] = free_list, block_type
         return initialise(block, block_type)
 
     return run
 
 
 def release_block(header: int) -> Any:
-    """A block's destructor, which puts its address back on its shelf."""
+    """A block's destructor, which puts its address back on its free list."""
 
     def run(block: int) -> int:
         fields = words(block + header)
-        list_append(fields[SHELF], fields[START])
+        list_append(fields[FREE_LIST], fields[START])
         for field in range(FIELDS):
             drop(fields[field])
         free(block)

@@ -41,34 +41,45 @@ def run_stages(program: int, args: int) -> int:
     return 0
 
 
+@inline
+def convert_operands(kinds: int, objects: int, count: int, args: int, numbers: int) -> None:
+    """Fill `args` with an address for each Python object. A number is stored in `numbers`, and passed by address."""
+    for i in range(count):
+        item = words(objects)[i]
+        kind = kinds & 3
+        kinds >>= 2
+        address = numbers + 8 * i
+        if kind == abi.ADDRESS:
+            address = as_size(item)
+        elif kind == abi.INTEGER:
+            words(address)[0] = as_integer(item)  # narrower integers read the low bytes
+        elif kind == abi.FLOAT32:
+            pointer(address, float32)[0] = as_float(item)
+        else:
+            pointer(address, float64)[0] = as_float(item)
+        words(args)[i] = address
+
+
 def launch() -> Any:
     def run(program_bytes: int, objects: int, count: int) -> int:
         program = bytes_data(program_bytes)
         header = words(program)
-        args, values, heap, scratch = stack(ARGS_BYTES), stack(ARGS_BYTES), 0, 0
+        args = stack(ARGS_BYTES)
+        numbers = stack(ARGS_BYTES)
+        heap = scratch = 0
         own_scratch = header[abi.SCRATCH] if header[abi.SCRATCH] <= abi.LAUNCHERS_SCRATCH else 0
-        if count >= ARGS_ON_STACK or own_scratch:
+        if count >= ARGS_ON_STACK or own_scratch:  # one block holds the addresses, and then the aligned scratch memory
             heap = args = allocate(8 * (count + 1) + 64 + own_scratch)
             if not heap:
                 return no_memory()
             scratch = (heap + 8 * (count + 1) + 63) & -64
-        kinds = header[abi.SCALARS]
-        for i in range(count):
-            item, kind, slot = words(objects)[i], kinds & 3, values + 8 * i
-            kinds >>= 2
-            if kind == abi.ADDRESS:
-                slot = as_size(item)
-            elif kind == abi.INTEGER:
-                words(slot)[0] = as_integer(item)  # narrower integers read the low bytes
-            elif kind == abi.FLOAT32:
-                pointer(slot, float32)[0] = as_float(item)
-            else:
-                pointer(slot, float64)[0] = as_float(item)
-            words(args)[i] = slot
+        convert_operands(header[abi.SCALARS], objects, count, args, numbers)
         words(args)[count] = scratch
-        failed, status = error_occurred(), 0
+        failed = error_occurred()
+        status = 0
         if not failed:
-            running, thread = header[abi.RELEASES_GIL], 0  # the address of the count that `pausing` waits on, or 0
+            running = header[abi.RELEASES_GIL]  # the address of the count that `runtime.pausing` waits on, or 0
+            thread = 0
             if running:
                 atomic_add(running, 1)
                 thread = release_gil()

@@ -15,13 +15,13 @@ from numtensor.kernels.cpu.native.intrinsics import add_any_order, pointer, read
 from numtensor.kernels.cpu.native.reduce import TOTALS_BYTES
 from numtensor.kernels.scalar.ranges import SMALL, rescaling
 
-_FAMILIES = {"folds": folds, "reduce": reduce}
+_MODULES = {"folds": folds, "reduce": reduce}
 
 
 def fold(kernel: str, name: str, *options: int) -> Any:
     """Sums squares with the fold `kernel`, and does again with care the few sums that overflowed or lost digits."""
-    family, builder = kernel.split(".")
-    add_squares = inline(getattr(_FAMILIES[family], builder)("squares", name, *options))
+    module, builder = kernel.split(".")
+    add_squares = inline(getattr(_MODULES[module], builder)("squares", name, *options))
     element, is_double = getattr(numba, name), name == "float64"
     size, least = element.bitwidth // 8, SMALL * SMALL if is_double else 2.0**-100
 

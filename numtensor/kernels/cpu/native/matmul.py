@@ -150,7 +150,7 @@ def tile(name: str, lanes: int, height: int, width: int, ragged: int) -> Any:
             for slot, address, mask in cells:
                 v.store(address, builder.load(slot), mask)
 
-        v.cover(rows, [height, *(step for step in (4, 2, 1) if step < height)], band)
+        v.loops_by_steps(rows, [height, *(step for step in (4, 2, 1) if step < height)], band)
 
     return _micro_kernel(name, lanes, emit)
 
@@ -173,7 +173,7 @@ def dots(name: str, lanes: int) -> Any:
                         for i, row in enumerate(sums):
                             v.accumulate(row[way], v.load(v.at(v.at(xs, i, a_row), way, v.nbytes), mask), y)
 
-                with v.loop(v.cover(depth, [ways * lanes], advance), depth, lanes) as p:
+                with v.loop(v.loops_by_steps(depth, [ways * lanes], advance), depth, lanes) as p:
                     advance(p, lanes, v.first_lanes(builder.sub(depth, p)))
                 totals = v.totals([reduce(builder.fadd, map(builder.load, row)) for row in sums])
                 corner = v.at(v.at(c, first, c_row), j, c_column)
@@ -185,7 +185,7 @@ def dots(name: str, lanes: int) -> Any:
                         for i, total in enumerate(totals):
                             v.store(v.at(corner, i, c_row), total)
 
-        v.cover(rows, [8, 2, 1], band)
+        v.loops_by_steps(rows, [8, 2, 1], band)
 
     return _micro_kernel(name, lanes, emit)
 

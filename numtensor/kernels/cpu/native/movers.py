@@ -153,7 +153,7 @@ def interleave(size: int, lanes: int, *widths: int) -> Any:
     return run
 
 
-def weave(size: int, lanes: int) -> Any:
+def parts_as_columns(size: int, lanes: int) -> Any:
     """A stage that makes each part a column, by transposing squares. It has at least `lanes` rows and columns."""
 
     @intrinsic

@@ -17,7 +17,7 @@ from numba import float64
 from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.counting import divide
 from numtensor.kernels.cpu.native.intrinsics import add_any_order, pointer, read, stack, words, write
-from numtensor.kernels.cpu.runtime.abi import ABREAST
+from numtensor.kernels.cpu.runtime.abi import NORM_COLUMNS
 from numtensor.kernels.scalar.ranges import (
     inverse_spread_for,
     mean_and_deviation,
@@ -28,7 +28,7 @@ from numtensor.kernels.scalar.ranges import (
 )
 
 PIECE = 512  # elements
-STRIP_BYTES = 8 * ABREAST
+STRIP_BYTES = 8 * NORM_COLUMNS
 CENTRES, OPERANDS = 5, 6  # words of the plan
 inverse_spread = inverse_spread_for(np.float64)
 
@@ -51,9 +51,9 @@ def next_scale(scales: Any, known: Any, eps: float, begin: int, index: int, end:
 
     They are found together, in vectors. One by one, the root and the quotient cost more than a small set does.
     """
-    place = (index - begin) % ABREAST
+    place = (index - begin) % NORM_COLUMNS
     if not place:
-        for k in range(min(ABREAST, end - index)):
+        for k in range(min(NORM_COLUMNS, end - index)):
             write(scales, k, inverse_spread(read(known, 2 * (index + k) + 1), eps))
     return scales[place]
 
@@ -151,10 +151,10 @@ def standardize_backward(name: str) -> Any:
 
 @inline
 def strip(plan: Any, block: int) -> tuple[int, int, int]:
-    """For sets that are columns, a block is ABREAST of them: the first set, its first element, and how many."""
-    lead, own = divide(block, (plan[3] + ABREAST - 1) // ABREAST)
-    own *= ABREAST
-    return lead * plan[3] + own, lead * plan[2] * plan[3] + own, min(ABREAST, plan[3] - own)
+    """For sets that are columns, a block is NORM_COLUMNS of them: the first set, its first element, and how many."""
+    lead, own = divide(block, (plan[3] + NORM_COLUMNS - 1) // NORM_COLUMNS)
+    own *= NORM_COLUMNS
+    return lead * plan[3] + own, lead * plan[2] * plan[3] + own, min(NORM_COLUMNS, plan[3] - own)
 
 
 def moments_of_columns(name: str) -> Any:

@@ -156,7 +156,7 @@ def arg_extreme_of_floats(op: str, name: str) -> Any:
     return run
 
 
-def arg_extreme_abreast(op: str, name: str) -> Any:
+def arg_extreme_of_adjacent_rows(op: str, name: str) -> Any:
     """Does `width` rows at once, which start at adjacent elements. That number is its extra word."""
     element, better = element_type(name), _better(op)
     size = element.bitwidth // 8
@@ -212,7 +212,7 @@ def scan(op: str, name: str) -> Any:
     return run
 
 
-def scan_abreast(op: str, name: str) -> Any:
+def scan_of_adjacent_rows(op: str, name: str) -> Any:
     """Does `width` rows at once, which start at adjacent elements. That number is its extra word."""
     element, combine = element_type(name), inline(COMBINE[op])
     wide, identity, size = float64 if name.startswith("float") else int64, int(op == "prod"), element.bitwidth // 8

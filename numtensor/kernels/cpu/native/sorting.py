@@ -89,7 +89,7 @@ def top(name: str, descending: int) -> Any:
     precedes = above if descending else inline(lambda a, b: above(b, a))
 
     @inline
-    def sink(place: int, node: int, size: int, heap: int, node_step: int, source: int, step: int) -> None:
+    def sift_down(place: int, node: int, size: int, heap: int, node_step: int, source: int, step: int) -> None:
         """Put `place` at `node`, and move it down past all that sort after it."""
         value = pointer(source + place * step, element)[0]
         while 2 * node + 1 < size:
@@ -107,15 +107,15 @@ def top(name: str, descending: int) -> Any:
         w, at = words(row), words(addresses)
         length, step, node_step, k, source, heap = w[0], w[1], w[2], w[3], at[0], at[1]
         for i in range(k):
-            sink(i, k - 1 - i, k, heap, node_step, source, step)
+            sift_down(i, k - 1 - i, k, heap, node_step, source, step)
         worst = pointer(source + words(heap)[0] * step, element)[0]
         for i in range(k, length):
             if precedes(pointer(source + i * step, element)[0], worst):
-                sink(i, 0, k, heap, node_step, source, step)
+                sift_down(i, 0, k, heap, node_step, source, step)
                 worst = pointer(source + words(heap)[0] * step, element)[0]
         for size in range(k - 1, 0, -1):
             last, words(heap + size * node_step)[0] = words(heap + size * node_step)[0], words(heap)[0]
-            sink(last, 0, size, heap, node_step, source, step)
+            sift_down(last, 0, size, heap, node_step, source, step)
         return 0
 
     return run

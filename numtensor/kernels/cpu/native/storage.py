@@ -1,6 +1,6 @@
 """Makes and frees storages. Each is one block of memory: a Python object, then the tensor's bytes.
 
-The pool has a shelf for each size of large block, which is a list linked through the idle blocks themselves.
+The pool has a free list for each size of large block, which is linked through the idle blocks themselves.
 """
 
 from __future__ import annotations
@@ -19,68 +19,76 @@ allocate = external("PyObject_Malloc", int64, 1)
 free = external("PyObject_Free", void, 1)
 initialise = external("PyObject_Init", int64, 2)
 drop = external("Py_DecRef", void, 1)
-advise = external("madvise", int32, 3)
+advise = external("numtensor_madvise", int32, 3)
 
-ADDRESS, VERSION, SHARING, POOL, CAPACITY, SHELF, NEXT, FIELDS = range(8)  # the words after an object's header
+ADDRESS, VERSION, SHARING, POOL, CAPACITY, FREE_LIST, NEXT, FIELDS = range(8)  # the words after an object's header
 SMALL_BYTES = 8192  # up to here Python's allocator is as quick as the pool
-HUGE_BYTES, MADV_HUGEPAGE, LARGEST_PAGE = 4 << 20, 14, 1 << 16
+HUGE_BYTES = 4 << 20  # from here on we ask for huge pages
+LARGEST_PAGE = 1 << 16
 
 
 @inline
 def lock(pool: int) -> None:
     """For Pythons that have no GIL."""
-    while atomic_swap(pool + 8 * abi.SHELVES_LOCK, 1):
+    while atomic_swap(pool + 8 * abi.POOL_LOCK, 1):
         pass
 
 
 @inline
 def unlock(pool: int) -> None:
-    atomic_swap(pool + 8 * abi.SHELVES_LOCK, 0)
+    atomic_swap(pool + 8 * abi.POOL_LOCK, 0)
 
 
 @inline
 def free_idle(pool: int, header: int) -> None:
-    state, shelf = words(pool), abi.SHELVES
+    state = words(pool)
+    free_list = abi.FREE_LISTS
     while state[abi.IDLE_BYTES]:
-        block = state[shelf]
+        block = state[free_list]
         if block:
-            state[shelf] = words(block + header)[NEXT]
+            state[free_list] = words(block + header)[NEXT]
             state[abi.IDLE_BYTES] -= words(block + header)[CAPACITY]
             free(block)
         else:
-            shelf += 1
+            free_list += 1
 
 
-def take(header: int, on_linux: int) -> Any:
+def take(header: int, huge_page_advice: int) -> Any:
     """take(nbytes) gives a storage, or 0. It makes a very large block only if it gets a second argument."""
-    ask_for_huge_pages = advise if on_linux else inline(lambda start, length, advice: 0)
+    ask_for_huge_pages = advise if huge_page_advice else inline(lambda start, length, advice: 0)
 
     def run(own: int, objects: int, count: int) -> int:
-        pool, capacity = as_integer(own), as_integer(words(objects)[0])
-        state, block, shelf, slack = words(pool), 0, 0, 63 if capacity >= 256 else 15
+        pool = as_integer(own)
+        state = words(pool)
+        capacity = as_integer(words(objects)[0])
+        slack = 63 if capacity >= 256 else 15  # for aligning the bytes
+        block = free_list = 0
         if capacity > SMALL_BYTES:
             shift = 10  # eight sizes to an octave, so that near sizes share blocks
             while capacity >> shift > 15:
                 shift += 1
             steps = ((capacity - 1) >> shift) + 1
-            capacity, shelf = steps << shift, abi.SHELVES + 8 * shift + steps
+            capacity = steps << shift
+            free_list = abi.FREE_LISTS + 8 * shift + steps
             lock(pool)
-            block = state[shelf]
+            block = state[free_list]
             if block:
-                state[shelf] = words(block + header)[NEXT]
+                state[free_list] = words(block + header)[NEXT]
                 state[abi.IDLE_BYTES] -= capacity
             unlock(pool)
         if not block and (count > 1 or 0 <= capacity < abi.CHECKED_BYTES):
             block = allocate(header + 8 * FIELDS + slack + capacity)
             if block and capacity >= HUGE_BYTES:
-                ask_for_huge_pages((block + LARGEST_PAGE) & -LARGEST_PAGE, capacity - LARGEST_PAGE, MADV_HUGEPAGE)
+                ask_for_huge_pages((block + LARGEST_PAGE) & -LARGEST_PAGE, capacity - LARGEST_PAGE, huge_page_advice)
         address = from_integer((block + header + 8 * FIELDS + slack) & ~slack if block else 0)
         if not (block and address):
             free(block)
             return address
         fields = words(block + header)
-        fields[ADDRESS], fields[VERSION], fields[SHARING] = address, from_integer(0), from_integer(0)
-        fields[POOL], fields[CAPACITY], fields[SHELF] = pool, capacity, shelf
+        fields[ADDRESS] = address
+        fields[VERSION] = from_integer(0)
+        fields[SHARING] = from_integer(0)
+        fields[POOL], fields[CAPACITY], fields[FREE_LIST] = pool, capacity, free_list
         return initialise(block, state[abi.STORAGE_TYPE])
 
     return run
@@ -91,19 +99,20 @@ def release(header: int) -> Any:
 
     def run(block: int) -> int:
         fields = words(block + header)
-        pool, capacity, shelf = fields[POOL], fields[CAPACITY], fields[SHELF]
+        pool, capacity, free_list = fields[POOL], fields[CAPACITY], fields[FREE_LIST]
         state = words(pool)
         drop(fields[ADDRESS])
         drop(fields[VERSION])
         drop(fields[SHARING])
         drop(state[abi.STORAGE_TYPE])
-        if not shelf or capacity > state[abi.MOST_IDLE_BYTES]:
+        if not free_list or capacity > state[abi.MOST_IDLE_BYTES]:
             free(block)
             return 0
         lock(pool)
         if state[abi.IDLE_BYTES] + capacity > state[abi.MOST_IDLE_BYTES]:
             free_idle(pool, header)
-        fields[NEXT], state[shelf] = state[shelf], block
+        fields[NEXT] = state[free_list]
+        state[free_list] = block
         state[abi.IDLE_BYTES] += capacity
         unlock(pool)
         return 0

@@ -121,7 +121,7 @@ class Vectors:
         hint_loop(builder.cbranch(builder.icmp_signed("<", following, stop), body, after), "unroll.disable")
         builder.position_at_end(after)
 
-    def cover(self, count: Any, steps: Sequence[int], emit: Callable[[Any, int], None]) -> Any:
+    def loops_by_steps(self, count: Any, steps: Sequence[int], emit: Callable[[Any, int], None]) -> Any:
         """Walk `count` items with `emit(first, step)`, by each step while it fits. Returns how far that got."""
         done = I64(0)
         for step in steps:

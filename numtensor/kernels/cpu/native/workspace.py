@@ -1,4 +1,4 @@
-"""Finds the running thread's workspace, which `cpu.workspace` describes."""
+"""Finds the running thread's workspace, which `runtime.workspace` describes."""
 
 from __future__ import annotations
 
@@ -8,19 +8,20 @@ from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.intrinsics import LINE, external
 from numtensor.kernels.cpu.runtime.abi import WORKSPACE_BYTES
 
-get_specific = external("pthread_getspecific", int64, 1)
-set_specific = external("pthread_setspecific", int32, 2)
-allocate_aligned = external("aligned_alloc", int64, 2)
-free = external("free", void, 1)
+get_thread_local = external("numtensor_get_thread_local", int64, 1)
+set_thread_local = external("numtensor_set_thread_local", int32, 2)
+allocate = external("numtensor_malloc", int64, 1)
+free = external("numtensor_free", void, 1)
 
 
 @inline
 def workspace(key: int) -> int:
-    """Its address, or 0 if there is no memory for it. Pages that no kernel touches cost nothing."""
-    address = get_specific(key)
-    if not address:
-        address = allocate_aligned(LINE, WORKSPACE_BYTES)
-        if set_specific(key, address):
-            free(address)
+    """Its address, at the start of a cache line, or 0 if there is no memory for it. Untouched pages cost nothing."""
+    block = get_thread_local(key)
+    if not block:
+        block = allocate(WORKSPACE_BYTES + LINE)
+        set_thread_local(key, block)
+        if get_thread_local(key) != block:
+            free(block)
             return 0
-    return address
+    return (block + LINE - 1) & -LINE

@@ -14,30 +14,41 @@ LENGTH, KERNEL, BLOCKS, THREADED, STAGE_WORDS = range(5)
 ADDRESS, INTEGER, FLOAT32, FLOAT64 = range(4)
 MAX_SCALARS = 31
 NO_MEMORY = -1
-LAUNCHERS_SCRATCH = (
-    1 << 15
-)  # bytes. More comes from the buffer pool, as a last argument, since malloc would map it anew.
+# Bytes. More comes from the buffer pool, as a last argument, since malloc would map it anew.
+LAUNCHERS_SCRATCH = 1 << 15
 
-# Byte offsets in the pool. Words that different threads write have a cache line each.
-BUSY, THREADS, GENERATION, WORKSPACE_KEY = 0, 8, 16, 24
-OPEN_JOB, JOB_STAGE, JOB_ARGS, JOB_THREADS = 64, 72, 80, 88
-INSIDE, STATUS = 128, 136
-SEATS = 192
-# Byte offsets in the seat of one thread. The caller sits in seat 0.
-CURSOR, SLEEPING, WAKE_LOCK, SEAT_POOL, SEAT_BYTES = 0, 64, 72, 80, 128
+# Byte offsets in the thread pool, which `native.pool` explains. Words that different threads write have a cache line
+# each.
+BUSY = 0  # 1 while a caller uses the pool
+THREADS = 8  # that may take part in a job, the caller included
+JOB_NUMBER = 16  # of the last job
+WORKSPACE_KEY = 24
+OPEN_JOB = 64  # the number of the job that workers may join, or 0
+JOB_STAGE = 72
+JOB_ARGS = 80
+JOB_THREADS = 88  # that have a share of this job
+JOINED_WORKERS = 128  # that may still touch the job
+STATUS = 136  # that a kernel of this job gave, or 0
+THREAD_STATES = 192
+# Byte offsets in the state of one thread. The caller is thread 0.
+NEXT_BLOCK = 0  # the first block of its share that no thread has taken
+SLEEPING = 64
+WAKE_LOCK = 72
+OWN_POOL = 80  # a worker is started with its state alone, and finds the pool here
+THREAD_STATE_BYTES = 128
 MAX_THREADS = 256
-POOL_BYTES = SEATS + MAX_THREADS * SEAT_BYTES
+POOL_BYTES = THREAD_STATES + MAX_THREADS * THREAD_STATE_BYTES
 
 # Words of the buffer pool.
-STORAGE_TYPE, MOST_IDLE_BYTES, IDLE_BYTES, SHELVES_LOCK, SHELVES = range(5)
-SHELVES_END = SHELVES + 8 * 64
+STORAGE_TYPE, MOST_IDLE_BYTES, IDLE_BYTES, POOL_LOCK, FREE_LISTS = range(5)
+FREE_LISTS_END = FREE_LISTS + 8 * 64
 CHECKED_BYTES = 64 << 20  # from here on, asking whether a buffer fits costs under 1% of touching its pages
 
 WORKSPACE_BYTES = 384 << 10  # of each thread; matmul's packed operands fill it
 # The buffers of the pointwise driver and of reductions.
 TILE_BYTES = 8192
 STAGED_OPERANDS = 18  # a result, a gradient and the 16 arguments of an elementwise function
-ABREAST = 128  # columns that a block standardises
+NORM_COLUMNS = 128  # that a block standardises at once
 # Those of fused kernels, which take fewer operands than MAX_SCALARS.
 FUSED_BUFFER_BYTES = 96 << 10
 FUSED_OPERANDS = 30

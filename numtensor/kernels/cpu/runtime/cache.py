@@ -7,30 +7,26 @@ needs LLVM's linker but not Numba, which is most of what makes a warm start quic
 from __future__ import annotations
 
 import gc
-import hashlib
 import importlib
 import importlib.util
 import os
-import re
 import sys
 import threading
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from numtensor.base import system
 from numtensor.base.interrupts import uninterrupted
+from numtensor.kernels import disk_cache, sources
 from numtensor.kernels.cpu.runtime.cpython import immortal
-from numtensor.kernels.disk_cache import directory, read, write
 from numtensor.kernels.host import host_cpu
 from numtensor.kernels.stacks import on_large_stack
 
 NATIVE = "numtensor.kernels.cpu.native"
-_ROOT = Path(__file__).parents[4]
 _addresses: dict[tuple[Any, ...], int] = {}
 lock = threading.RLock()
-# A fork in the middle of a compilation would leave LLVM's locks held in the child.
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+system.hold_across_fork(lock)  # a fork in the middle of a compilation would leave LLVM's locks held in the child
 
 
 def address(name: str, *arguments: str | int) -> int:
@@ -45,34 +41,29 @@ def address(name: str, *arguments: str | int) -> int:
 
 def _load(name: str, arguments: tuple[str | int, ...]) -> int:
     module, _, builder = f"{NATIVE}.{name}".rpartition(".")
-    recipe = repr((name, arguments, _toolchain(), _source_digest(module), _source_digest(f"{NATIVE}.build")))
-    label = "_".join(map(str, (name.replace(".", "_"), *arguments)))
-    symbol = f"{label}_{hashlib.sha256(recipe.encode()).hexdigest()[:24]}"
-    path = directory() / f"{symbol}.kernel"
-    code = read(path)
+    path = disk_cache.path_for(name, arguments, _toolchain(), sources.digest(module, f"{NATIVE}.build"))
+    symbol = path.stem
+    code = disk_cache.read(path)
     if code is None:
-        tracer, collects = sys.gettrace(), gc.isenabled()
-        gc.disable()  # Numba makes so many objects that collecting takes a tenth of its time
-        sys.settrace(None)  # `compile` and debuggers watch every call, and Numba makes millions
-        try:
-            build = importlib.import_module(f"{NATIVE}.build")
-            with build.jit_enabled():
-                function = getattr(importlib.import_module(module), builder)(*arguments)
-                code = build.object_code(function, symbol, target_machine())
-        finally:
-            sys.settrace(tracer)
-            if collects:
-                gc.enable()
-        write(path, code)
+        code = _build(module, builder, arguments, symbol)
+        disk_cache.write(path, code)
     return _link(code, symbol)
 
 
-@cache
-def _source_digest(module: str) -> str:
-    """A hash of a module and of all that it imports from the package, so that a changed callee is noticed."""
-    source = _ROOT.joinpath(*module.split(".")).with_suffix(".py").read_text(encoding="utf-8")
-    imported = re.findall(r"^(?:from|import) (numtensor[\w.]+)", source, re.MULTILINE)
-    return hashlib.sha256("".join([source, *map(_source_digest, imported)]).encode()).hexdigest()
+def _build(module: str, builder: str, arguments: tuple[str | int, ...], symbol: str) -> bytes:
+    tracer = sys.gettrace()
+    was_collecting = gc.isenabled()
+    gc.disable()  # Numba makes so many objects that collecting takes a tenth of its time
+    sys.settrace(None)  # `compile` and debuggers watch every call, and Numba makes millions
+    try:
+        build = importlib.import_module(f"{NATIVE}.build")
+        with build.jit_enabled():
+            function = getattr(importlib.import_module(module), builder)(*arguments)
+            return bytes(build.object_code(function, symbol, target_machine()))
+    finally:
+        sys.settrace(tracer)
+        if was_collecting:
+            gc.enable()
 
 
 @cache
@@ -84,7 +75,7 @@ def _toolchain() -> tuple[Any, ...]:
         raise ImportError("numtensor needs Numba: pip install numba")
     version = Path(numba.origin).with_name("_version.py").read_text(encoding="utf-8")
     settings = [os.environ.get(f"NUMBA_{name}") for name in ("OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "DEBUGINFO")]
-    return version, llvmlite.__version__, sys.platform, host_cpu(), settings
+    return version, llvmlite.__version__, system.NAME, host_cpu(), settings
 
 
 def target_machine() -> Any:
@@ -102,6 +93,8 @@ def target_machine() -> Any:
 def _linker() -> Any:
     import llvmlite.binding as llvm
 
+    for name, function in system.c_functions().items():
+        llvm.add_symbol(name, function)
     # Idle workers and dying storages still run its code while Python shuts down.
     return immortal(llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine()))
 

@@ -14,19 +14,19 @@ _METH_NOARGS, _METH_FASTCALL = 0x04, 0x80
 _TP_DEALLOC, _TP_MEMBERS, _OBJECT_MEMBER, _NO_CONSTRUCTOR = 52, 72, 16, 1 << 7
 
 
-class _Method(ctypes.Structure):
+class _PyMethodDef(ctypes.Structure):
     _fields_ = (("name", c_char_p), ("code", c_void_p), ("flags", c_int), ("doc", c_char_p))
 
 
-class _Member(ctypes.Structure):
+class _PyMemberDef(ctypes.Structure):
     _fields_ = (("name", c_char_p), ("kind", c_int), ("offset", c_ssize_t), ("flags", c_int), ("doc", c_char_p))
 
 
-class _Slot(ctypes.Structure):
+class _PyTypeSlot(ctypes.Structure):
     _fields_ = (("number", c_int), ("value", c_void_p))
 
 
-class _Type(ctypes.Structure):
+class _PyTypeSpec(ctypes.Structure):
     _fields_ = (("name", c_char_p), ("size", c_int), ("item_size", c_int), ("flags", c_int), ("slots", c_void_p))
 
 
@@ -48,7 +48,7 @@ def lasting_zeros(nbytes: int) -> int:
 
 @cache
 def _method(code: int, flags: int) -> int:
-    return ctypes.addressof(immortal(_Method(b"kernel", code, flags, None)))
+    return ctypes.addressof(immortal(_PyMethodDef(b"kernel", code, flags, None)))
 
 
 def builtin(code: int, own: Any, flags: int = _METH_FASTCALL) -> Callable[..., Any]:
@@ -63,8 +63,10 @@ def maker(cls: type[T]) -> Callable[[], T]:
 
 def native_type(name: str, fields: tuple[str, ...], release: int) -> Any:
     """A type whose objects machine code makes and `release` frees. A word for each field follows their header."""
-    places = [_Member(each.encode(), _OBJECT_MEMBER, OBJECT_HEADER + 8 * i) for i, each in enumerate(fields)]
-    members = immortal((_Member * (len(places) + 1))(*places))
-    slots = (_Slot * 3)(_Slot(_TP_DEALLOC, release), _Slot(_TP_MEMBERS, ctypes.addressof(members)))
-    spec = immortal(_Type(name.encode(), OBJECT_HEADER + 8 * len(fields), 0, _NO_CONSTRUCTOR, ctypes.addressof(slots)))
+    places = [_PyMemberDef(each.encode(), _OBJECT_MEMBER, OBJECT_HEADER + 8 * i) for i, each in enumerate(fields)]
+    members = immortal((_PyMemberDef * (len(places) + 1))(*places))
+    slots = (_PyTypeSlot * 3)(_PyTypeSlot(_TP_DEALLOC, release), _PyTypeSlot(_TP_MEMBERS, ctypes.addressof(members)))
+    spec = immortal(
+        _PyTypeSpec(name.encode(), OBJECT_HEADER + 8 * len(fields), 0, _NO_CONSTRUCTOR, ctypes.addressof(slots))
+    )
     return immortal(api("PyType_FromSpec", py_object, c_void_p)(ctypes.addressof(spec)))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import os
-import sys
 from typing import Any
 
 import numpy as np
 
+from numtensor.base import system
 from numtensor.base.layout import Layout
 from numtensor.kernels.backend import Storage
 from numtensor.kernels.cpu.runtime import abi, cache, cpython
@@ -23,8 +23,8 @@ def _cap() -> int:
 
 
 POOL_BYTES = _cap()
-_pool = cpython.lasting_zeros(8 * abi.SHELVES_END)
-_words = (ctypes.c_int64 * abi.SHELVES).from_address(_pool)
+_pool = cpython.lasting_zeros(8 * abi.FREE_LISTS_END)
+_words = (ctypes.c_int64 * abi.FREE_LISTS).from_address(_pool)
 _words[abi.MOST_IDLE_BYTES] = POOL_BYTES
 
 
@@ -36,7 +36,7 @@ def take(nbytes: int, *is_checked: bool) -> Storage | None:
             kind = cpython.native_type("numtensor.Storage", ("address", "version", "sharing"), release)
             kind.level = None
             _words[abi.STORAGE_TYPE] = id(kind)
-    code = cache.address("storage.take", cpython.OBJECT_HEADER, int(sys.platform == "linux"))
+    code = cache.address("storage.take", cpython.OBJECT_HEADER, system.HUGE_PAGE_ADVICE)
     native = globals()["take"] = cpython.builtin(code, _pool)
     return native(nbytes, *is_checked)
 

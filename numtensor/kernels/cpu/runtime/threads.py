@@ -5,8 +5,9 @@ from __future__ import annotations
 import ctypes
 import os
 
+from numtensor.base import system
 from numtensor.base.interrupts import uninterrupted
-from numtensor.kernels.cpu.runtime import abi, cache, capacity, cpython, workspace
+from numtensor.kernels.cpu.runtime import abi, cache, cpython, workspace
 
 _count: int | None = None
 _pool = 0
@@ -19,8 +20,7 @@ def _store(address: int, value: int) -> None:
 
 def usable_cpus() -> int:
     """The CPUs that affinity, the cgroups' quotas and OMP_NUM_THREADS leave to this process."""
-    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
-    limits += capacity.cpu_quotas()
+    limits = [len(system.allowed_cpus()), *system.cpu_quotas()]
     if (asked := os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()).isdecimal():
         limits.append(int(asked))
     return min(limit for limit in (*limits, abi.MAX_THREADS) if limit > 0)
@@ -42,7 +42,7 @@ def set_num_threads(count: int, /) -> None:
     with cache.lock:
         _count = int(count)
         if _pool:
-            _staff()
+            _match_thread_count()
 
 
 def pool() -> int:
@@ -51,27 +51,30 @@ def pool() -> int:
     with cache.lock:
         if not _pool:
             _pool = cpython.lasting_zeros(abi.POOL_BYTES)  # workers outlive the interpreter
-        _staff()
+        _match_thread_count()
     return _pool
 
 
-def _staff() -> None:
+def _match_thread_count() -> None:
     _store(_pool + abi.WORKSPACE_KEY, workspace.KEY)
     if _workers + 1 < get_num_threads():
-        uninterrupted(_start_workers)  # or a worker might start uncounted, and share its seat with the next
+        uninterrupted(_start_workers)  # or a worker might start uncounted, and share its state with the next
     _store(_pool + abi.THREADS, min(get_num_threads(), _workers + 1))
 
 
 def _start_workers() -> None:
     global _workers
     word = ctypes.c_ssize_t
+    new_lock = cpython.api("PyThread_allocate_lock", word)
+    acquire_lock = cpython.api("PyThread_acquire_lock", ctypes.c_int, word, ctypes.c_int)
+    start_thread = cpython.api("PyThread_start_new_thread", ctypes.c_long, word, word)  # a long is not always a word
     while _workers + 1 < get_num_threads():
-        seat = _pool + abi.SEATS + (_workers + 1) * abi.SEAT_BYTES
-        lock = cpython.api("PyThread_allocate_lock", word)()
-        cpython.api("PyThread_acquire_lock", ctypes.c_int, word, ctypes.c_int)(lock, 1)
-        _store(seat + abi.WAKE_LOCK, lock)
-        _store(seat + abi.SEAT_POOL, _pool)
-        if cpython.api("PyThread_start_new_thread", word, word, word)(cache.address("pool.worker"), seat) == -1:
+        state = _pool + abi.THREAD_STATES + (_workers + 1) * abi.THREAD_STATE_BYTES
+        lock = new_lock()
+        acquire_lock(lock, 1)  # so that the worker sleeps when it acquires it too
+        _store(state + abi.WAKE_LOCK, lock)
+        _store(state + abi.OWN_POOL, _pool)
+        if start_thread(cache.address("pool.worker"), state) == -1:
             break  # the system has no more threads to give; those that we have do the work
         _workers += 1
 
@@ -84,5 +87,4 @@ def _forget_workers() -> None:
         ctypes.memset(_pool, 0, abi.POOL_BYTES)
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_workers)
+system.after_fork_in_child(_forget_workers)

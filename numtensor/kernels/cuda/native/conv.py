@@ -198,7 +198,7 @@ def tiled(name: str, index: str, height: int, width: int, across: int, rounds: i
                         values[r * column_loads + j] = load(element, address)
 
     @inline
-    def stash(panels: Any, rows_to: int, of_rows: Any, columns_to: int, of_columns: Any) -> None:
+    def store_panels(panels: Any, rows_to: int, of_rows: Any, columns_to: int, of_columns: Any) -> None:
         for r in range(rounds):
             for i in range(row_loads):
                 panels[rows_to + r * WARPS * row_pitch + i * WARP] = of_rows[r * row_loads + i]
@@ -234,7 +234,7 @@ def tiled(name: str, index: str, height: int, width: int, across: int, rounds: i
         barrier()
         fetch_rows(of_rows, plain, row_offsets, depths, row_depth, job.depth)
         fetch_columns(of_columns, windowed, columns, column_line, depths, column_depth, job.depth, last, signs)
-        stash(panels, rows_to, of_rows, columns_to, of_columns)
+        store_panels(panels, rows_to, of_rows, columns_to, of_columns)
 
         for k in range(results):
             totals[k] = element(0)
@@ -250,7 +250,7 @@ def tiled(name: str, index: str, height: int, width: int, across: int, rounds: i
                 of_columns, windowed, columns, column_line, depths, done + column_depth, job.depth, last, signs
             )
             multiply(totals, panels, current + rows_at, current + columns_at)
-            stash(panels, buffer - current + rows_to, of_rows, buffer - current + columns_to, of_columns)
+            store_panels(panels, buffer - current + rows_to, of_rows, buffer - current + columns_to, of_columns)
 
     @inline
     def store_patch(totals: Any, columns: Any, job: Job, out: int, rows: int, out_row: int, along_depth: int) -> bool:

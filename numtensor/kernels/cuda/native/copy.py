@@ -1,4 +1,4 @@
-"""Strided copies. A mosaic is a list of strided pieces, each cut into tiles, and a block moves a tile."""
+"""Strided copies. Each strided piece is cut into tiles, and a block moves a tile."""
 
 from __future__ import annotations
 
@@ -21,13 +21,13 @@ from numtensor.kernels.cuda.runtime.abi import THREADS, TILE, UNROLL
 PIECE_BYTES = 8 * abi.PIECE_WORDS
 
 
-def mosaic(unit: int, index: str) -> Any:
+def copy_pieces(unit: int, index: str) -> Any:
     """Moves `unit` bytes at a time. With `fills`, the first operand is the pattern to store."""
     element, Index, locate = element_type(min(unit, 8)), index_type(index), locator(index, 2, UNROLL)
     length = max(unit // 8, 1)
     value_count, offset_count = UNROLL * length, UNROLL * 2
 
-    def mosaic(
+    def copy_pieces(
         tiles: int, pieces: int, table: int, fills: int, out: int, addresses: int,
         a0: int, a1: int, a2: int, a3: int, a4: int, a5: int, a6: int, a7: int,
     ) -> None:  # fmt: skip
@@ -54,4 +54,4 @@ def mosaic(unit: int, index: str) -> Any:
                     store_wide(values, k * length, length, target + offsets[2 * k] * unit)
             tile += blocks()
 
-    return mosaic
+    return copy_pieces

@@ -1,6 +1,6 @@
 """The body of the kernels that find two totals for each set of elements, map its elements with them, or do both.
 
-`kernels.cuda.sets` explains the geometry and the stages. A family of kernels supplies the `Steps`.
+`kernels.cuda.sets` explains the geometry and the stages. Softmax and each norm supply their own `Steps`.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ COLUMN, OFFSET, SIDE = range(3)  # of a lane's next pack
 class Steps(NamedTuple):
     """Device functions. `totals` is two float64s and `known` a few elements, both in a thread's registers.
 
-    `given` is the launch's last six words, which mean what the family likes. `a` and `b` hold packs of the operands.
+    `given` is the launch's last six words, which mean what the steps choose. `a` and `b` hold packs of the operands.
     """
 
     operands: int  # one or two

@@ -12,7 +12,7 @@ from numtensor.kernels.cuda.native.intrinsics import element_type, from_word, lo
 from numtensor.kernels.cuda.native.target import block, blocks, grid_thread, grid_threads, inline, thread
 from numtensor.kernels.cuda.native.walk import row_of_tile
 from numtensor.kernels.cuda.runtime.abi import THREADS, TILE, UNROLL
-from numtensor.kernels.cuda.update_trace import ELEMENTS, NUMBERS, Statement, traced
+from numtensor.kernels.cuda.update_trace import ELEMENTS, NUMBERS, ScalarCall, traced
 
 # Words of a parameter's row, after its first tile. ADDRESSES is the first of those of ELEMENTS.
 COUNT, ADDRESSES, STEP, ROW_BYTES = 1, 2, 7, 64
@@ -70,7 +70,7 @@ def _scope(dtype: str) -> dict[str, Any]:
     return scope
 
 
-def _lines(statements: Sequence[Statement], dtype: str, scope: dict[str, Any]) -> list[str]:
+def _lines(statements: Sequence[ScalarCall], dtype: str, scope: dict[str, Any]) -> list[str]:
     """The statements as Python. Their functions go into `scope`."""
     scope["computed"] = element_type(dtype)
     lines = []

@@ -26,7 +26,7 @@ def divider(index: str) -> Any:
 def locator(index: str, operands: int, count: int) -> Any:
     """`locate(offsets, numbers, walk)` sets `offsets[k * operands + j]` for element `numbers[k]` of operand j.
 
-    `walk` is the table from `program.walk`. The numbers are used up.
+    `walk` is the table from `runtime.program.walk`. The numbers are used up.
     """
     Index = index_type(index)
 

@@ -19,12 +19,12 @@ TILE = THREADS * UNROLL
 LARGE = 4 * THREADS * THREADS  # elements from which a pointwise op is worth compiling a kernel for its layouts
 WIDE = 16  # bytes in the widest load or store
 BUNDLE = 8  # images that a thread of a pooling kernel takes at once
-INLINE_OPERANDS = 8  # of a mosaic; the addresses of any more are in a table
+INLINE_OPERANDS = 8  # of `copy_pieces`; the addresses of any more are in a table
 
 # A matmul block is SIDE by SIDE threads, each with PATCH by PATCH results.
 SIDE, PATCH = (2 if SIMULATED else 16), 4
 
-# Words of a mosaic's piece. Offsets count the units that the kernel moves; WALK counts words from the table's start.
+# Words of a copy's piece. Offsets count the units that the kernel moves; WALK counts words from the table's start.
 FIRST_TILE, OPERAND, COUNT, TARGET, SOURCE, WALK, PIECE_WORDS = range(7)
 COMBINERS = ("set", "sum", "prod", "amax", "amin")
 
@@ -38,7 +38,9 @@ def fused_unroll(operands: int, length: int) -> int:
     """How many packs of `length` elements a thread of a fused kernel takes. Each needs registers for every operand."""
     if length > 1:
         return 2 if operands <= 4 else 1
-    return UNROLL if operands <= 4 else 2 if operands <= 8 else 1
+    if operands <= 4:
+        return UNROLL
+    return 2 if operands <= 8 else 1
 
 
 def packs_in_flight(length: int) -> int:

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import ast
-import hashlib
 import importlib
 import importlib.metadata
 import sys
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from numtensor.base.interrupts import uninterrupted
-from numtensor.kernels import disk_cache as disk
+from numtensor.kernels import disk_cache, sources
 from numtensor.kernels.cpu.runtime.cache import lock
 from numtensor.kernels.stacks import on_large_stack
 
@@ -20,7 +17,7 @@ NATIVE = "numtensor.kernels.cuda.native"
 
 
 def body(name: str, arguments: tuple[Any, ...]) -> Any:
-    """The Python function that `native.<name>(*arguments)` builds, such as ("copy.mosaic", (16, "int32"))."""
+    """The Python function that `native.<name>(*arguments)` builds, such as ("copy.copy_pieces", (16, "int32"))."""
     module, _, builder = f"{NATIVE}.{name}".rpartition(".")
     return getattr(importlib.import_module(module), builder)(*arguments)
 
@@ -39,40 +36,20 @@ def _build(name: str, arguments: tuple[Any, ...], capability: tuple[int, int]) -
 
 def compiled(name: str, arguments: tuple[Any, ...], capability: tuple[int, int]) -> tuple[bytes, str, int]:
     """A kernel's cubin, the name of its entry, and the number of words that it takes."""
-    recipe = repr((name, arguments, capability, _ingredients(name.rpartition(".")[0])))
-    label = "_".join(map(str, ("cuda", name.replace(".", "_"), *arguments)))
-    path = disk.directory() / f"{label}_{hashlib.sha256(recipe.encode()).hexdigest()[:24]}.kernel"
-    content = disk.read(path)
+    module = f"{NATIVE}.{name}".rpartition(".")[0]
+    source_digest = sources.digest(module, f"{NATIVE}.build")
+    path = disk_cache.path_for(f"cuda.{name}", arguments, capability, _toolchain(), source_digest)
+    content = disk_cache.read(path)
     if content is None:
         with lock:
             content = uninterrupted(on_large_stack, _build, name, arguments, capability)
-        disk.write(path, content)
+        disk_cache.write(path, content)
     first_line, _, cubin = content.partition(b"\n")
     entry, count = first_line.decode().split()
     return cubin, entry, int(count)
 
 
 @cache
-def _imported(path: Path) -> list[Path]:
-    """The files of the kernels' package that a file imports, whether as modules or for names in them."""
-    names: list[str] = []
-    for statement in ast.parse(path.read_bytes()).body:
-        if isinstance(statement, ast.Import):
-            names += [each.name for each in statement.names]
-        elif isinstance(statement, ast.ImportFrom):
-            names += [f"{statement.module}", *(f"{statement.module}.{each.name}" for each in statement.names)]
-    return [_file(name) for name in names if name.startswith("numtensor.kernels.") and _file(name).is_file()]
-
-
-def _file(module: str) -> Path:
-    return Path(__file__).parents[4].joinpath(*module.split(".")).with_suffix(".py")
-
-
-@cache
-def _ingredients(family: str) -> tuple[str, ...]:
-    """All that the kernels of `native.<family>` are made from. The version of the bindings stands for that of CUDA."""
-    sources = [_file(f"{NATIVE}.{family}"), _file(f"{NATIVE}.build")]
-    for path in sources:  # the list grows on the way
-        sources += [each for each in dict.fromkeys(_imported(path)) if each not in sources]
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
-    return digest, *map(importlib.metadata.version, ("numba", "numba-cuda", "cuda-bindings"))
+def _toolchain() -> list[str]:
+    """The version of the bindings stands for that of CUDA."""
+    return [importlib.metadata.version(package) for package in ("numba", "numba-cuda", "cuda-bindings")]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from typing import TYPE_CHECKING
 
+from numtensor.base import system
 from numtensor.kernels.cuda.runtime.abi import SIMULATED
 from numtensor.kernels.cuda.runtime.driver import FORKED, Driver
 
@@ -24,7 +24,7 @@ def _forget_gpu() -> None:
         _gpu, _started_before_fork = None, True
 
 
-os.register_at_fork(after_in_child=_forget_gpu)
+system.after_fork_in_child(_forget_gpu)
 
 
 def gpu() -> Driver | Simulator:

@@ -10,7 +10,6 @@ fault concerns every thread that launched one of those or a check, and each of t
 from __future__ import annotations
 
 import ctypes
-import os
 import struct
 import sys
 import threading
@@ -19,6 +18,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from functools import cache, partial
 
+from numtensor.base import system
 from numtensor.errors import running_op
 from numtensor.kernels.backend import Complain, Run
 from numtensor.kernels.cuda.runtime import memory
@@ -62,7 +62,7 @@ def _forget_parent() -> None:
     _unchecked.clear()
 
 
-os.register_at_fork(after_in_child=_forget_parent)
+system.after_fork_in_child(_forget_parent)
 
 
 def record() -> memory.Block:

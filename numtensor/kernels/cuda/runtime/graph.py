@@ -86,7 +86,7 @@ def node(driver: Driver, launch: Launch | LibraryCall) -> Node:
     return KernelNode(driver, launch) if isinstance(launch, Launch) else CapturedNode(driver, launch)
 
 
-class Graph:
+class CudaGraph:
     """It serves one thread at a time. The driver lets a launch that is in flight outlive it."""
 
     def __init__(self, driver: Driver, nodes: Sequence[Node]) -> None:

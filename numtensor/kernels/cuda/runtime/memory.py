@@ -2,9 +2,9 @@
 
 All work is on one stream, so a block can be lent again at once: whatever uses it next runs after its last user.
 
-A freed block goes to the shelf for its size, and a loop with fixed sizes soon needs nothing else. A pool grows
-freely up to `HEADROOM` times the most that was ever in use. Beyond that it first sweeps its shelves into a heap, which
-merges and splits blocks, and then gives unused segments back to the driver.
+A freed block goes to the free list for its size, and a loop with fixed sizes soon needs nothing else. A pool grows
+freely up to `HEADROOM` times the most that was ever in use. Beyond that it first sweeps its free lists into a heap,
+which merges and splits blocks, and then gives unused segments back to the driver.
 """
 
 from __future__ import annotations
@@ -30,19 +30,19 @@ ALWAYS_ALLOWED = 64 << 20  # bytes that are not worth a sweep
 
 
 class Block(Storage, Protocol):
-    """The storage of a tensor. Machine code makes it, and shelves it again when the last user is gone.
+    """The storage of a tensor. Machine code makes it, and puts it back on its free list when the last user is gone.
 
     Its `sharing` stays None, since watching another library's writes would wait for the GPU.
     """
 
 
-def _take(shelf: list[int]) -> Block | None:
-    """A block from the shelf, if it has one. It replaces itself with machine code on its first call."""
+def _take(free_list: list[int]) -> Block | None:
+    """A block from the free list, if it has one. It replaces itself with machine code on its first call."""
     release = cache.address("gpu_host.release_block", cpython.OBJECT_HEADER)
-    kind = cpython.native_type("numtensor.Block", ("address", "version", "start", "shelf"), release)
+    kind = cpython.native_type("numtensor.Block", ("address", "version", "start", "free_list"), release)
     kind.level = kind.sharing = None
     native = globals()["_take"] = cpython.builtin(cache.address("gpu_host.take_block", cpython.OBJECT_HEADER), kind)
-    return native(shelf)
+    return native(free_list)
 
 
 def _capacity(nbytes: int) -> int:
@@ -51,27 +51,27 @@ def _capacity(nbytes: int) -> int:
     return (nbytes + step - 1) & -step or step
 
 
-class Pool:
+class CachingAllocator:
     def __init__(self) -> None:
         self.reserved = 0
         self._peak = 0
-        self._shelves: dict[int, list[int]] = {}  # the addresses of idle blocks, by capacity
-        self._shelf_for = lru_cache(maxsize=4096)(lambda nbytes: self._shelves.setdefault(_capacity(nbytes), []))
+        self._free_lists: dict[int, list[int]] = {}  # the addresses of idle blocks, by capacity
+        self._free_list_for = lru_cache(maxsize=4096)(lambda nbytes: self._free_lists.setdefault(_capacity(nbytes), []))
         self._heaps = Heap(), Heap()  # small and large
 
     def allocate(self, nbytes: int) -> Block:
-        shelf = self._shelf_for(nbytes)
-        while not (block := _take(shelf)):  # another thread may be quicker to the new block
+        free_list = self._free_list_for(nbytes)
+        while not (block := _take(free_list)):  # another thread may be quicker to the new block
             with _lock:
-                uninterrupted(self._stock, shelf, nbytes)
+                uninterrupted(self._stock, free_list, nbytes)
         if SIMULATED:
             block.address = gpu().lend(block.address, nbytes)  # type: ignore[union-attr]
         return block
 
-    def _stock(self, shelf: list[int], nbytes: int) -> None:
+    def _stock(self, free_list: list[int], nbytes: int) -> None:
         capacity = _capacity(nbytes)
         heap = self._heaps[capacity >= LARGE]
-        shelf.append(heap.take(capacity) or self._grow_or_reuse(heap, capacity) or self._last_resort(heap, nbytes))
+        free_list.append(heap.take(capacity) or self._grow_or_reuse(heap, capacity) or self._last_resort(heap, nbytes))
 
     def _grow_or_reuse(self, heap: Heap, capacity: int) -> int | None:
         self._peak = max(self._peak, self.in_use() + capacity)
@@ -106,10 +106,10 @@ class Pool:
         return start
 
     def _sweep(self) -> None:
-        for capacity, shelf in list(self._shelves.items()):
+        for capacity, free_list in list(self._free_lists.items()):
             try:
-                while True:  # other threads take blocks without the lock, so the shelf can run out at any point
-                    self._heaps[capacity >= LARGE].give(shelf.pop(), capacity)
+                while True:  # other threads take blocks without the lock, so the free list can run out at any point
+                    self._heaps[capacity >= LARGE].give(free_list.pop(), capacity)
             except IndexError:
                 continue
 
@@ -126,8 +126,8 @@ class Pool:
             gpu().free(start)
 
     def in_use(self) -> int:
-        shelved = sum(capacity * len(shelf) for capacity, shelf in list(self._shelves.items()))
-        return self.reserved - shelved - sum(heap.free_bytes for heap in self._heaps)
+        idle = sum(capacity * len(free_list) for capacity, free_list in list(self._free_lists.items()))
+        return self.reserved - idle - sum(heap.free_bytes for heap in self._heaps)
 
     def release(self) -> None:
         with _lock:
@@ -137,7 +137,7 @@ class Pool:
 
 
 _lock = threading.RLock()  # one for both pools, since either may have to empty the other
-tensors, tables = Pool(), Pool()
+tensors, tables = CachingAllocator(), CachingAllocator()
 
 
 def allocate(nbytes: int) -> Block:

@@ -78,7 +78,7 @@ def index_type(*reaches: int) -> str:
 
 
 def divisor(value: int, index: str = "int64") -> Ints:
-    """The value, a multiplier and a shift, with which `device.divide` needs no division instruction.
+    """The value, a multiplier and a shift, with which `native.intrinsics.quotient` needs no division instruction.
 
     It is Granlund and Montgomery's method, exact for every dividend that `index` can hold.
     """
@@ -88,7 +88,7 @@ def divisor(value: int, index: str = "int64") -> Ints:
 
 
 def walk_words(dims: Iterable[Sequence[int]], operands: int, index: str = "int64") -> list[int]:
-    """What `walk.locator` reads, for dims of (size, stride of each operand) with the outermost first.
+    """What `native.walk.locator` reads, for dims of (size, stride of each operand) with the outermost first.
 
     The words are the outermost strides; then from the innermost dim outwards, a divisor and strides; then a 0.
     """
