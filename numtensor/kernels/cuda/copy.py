@@ -22,6 +22,23 @@ from numtensor.kernels.planning.pieces import Piece
 _PADDING = (0,) * INLINE_OPERANDS
 
 
+def _in_units(piece: Piece, length: int) -> Piece:
+    """The same piece with `length` neighbouring elements as one."""
+    if length == 1:
+        return piece
+    *outer, (size, to, start) = piece.dims
+    dims = [(n, a // length, b // length) for n, a, b in outer] + [(size // length, to, start)]
+    return Piece(piece.operand, dims, piece.target // length, piece.source // length)
+
+
+def _unit_length(piece: Piece, fills: bool) -> int:
+    """Any divisor of this number of neighbouring elements can move as one."""
+    if not piece.dims or piece.dims[-1][1:] != (1, 0 if fills else 1):
+        return 1
+    strides = (stride for dim in piece.dims[:-1] for stride in dim[1:])
+    return math.gcd(piece.dims[-1][0], piece.target, piece.source, *strides)
+
+
 def _bound(pieces: Sequence[Piece], unit: int, fills: bool) -> Run:
     counts = [math.prod(dim[0] for dim in piece.dims) for piece in pieces]
     reaches = [sum((dim[0] - 1) * abs(dim[k]) for dim in piece.dims) for piece in pieces for k in (1, 2)]
@@ -46,11 +63,11 @@ def copy_pieces(pieces: Iterable[Piece], element: dtype, fills: bool = False) ->
     if not sized:
         return nothing
     size = element.itemsize
-    widest = math.gcd(WIDE, *(size * piece.unit_length(fills) for piece in sized))
+    widest = math.gcd(WIDE, *(size * _unit_length(piece, fills) for piece in sized))
 
     @cache
     def with_unit(unit: int) -> Run:
-        return _bound([piece.in_units(unit // size) for piece in sized], unit, fills)
+        return _bound([_in_units(piece, unit // size) for piece in sized], unit, fills)
 
     listed = lru_cache(maxsize=2)(upload)  # a loop often has the same addresses, and an upload delays the launch
 

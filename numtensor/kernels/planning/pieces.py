@@ -16,11 +16,3 @@ class Piece(NamedTuple):
     target: int = 0  # the offset in the output
     source: int = 0  # the offset in the operand
     adds: bool = False  # to what the output holds; only the CPU's kernel can
-
-    def in_units(self, length: int) -> Piece:
-        """The same piece with `length` neighbouring elements as one."""
-        if length == 1:
-            return self
-        *outer, (size, target_stride, source_stride) = self.dims
-        dims = [(n, a // length, b // length) for n, a, b in outer] + [(size // length, target_stride, source_stride)]
-        return self._replace(dims=dims, target=self.target // length, source=self.source // length)
