@@ -23,7 +23,8 @@ untyped_storage values vdot vsplit
 def _error(owner: str, name: str, listed_by: str) -> AttributeError:
     return AttributeError(
         f"{owner} has no attribute {name!r}. numtensor has a part of PyTorch's API: "
-        f"docs/api.md lists what exists, and so does dir({listed_by})."
+        f"docs/api.md lists the namespaces, and dir({listed_by}) the names here. "
+        "For replacements, see docs/limits.md."
     )
 
 

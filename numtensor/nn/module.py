@@ -105,7 +105,7 @@ class Module:
                 return own[registry][name]
         if isinstance(getattr(type(self), name, None), property):
             return object.__getattribute__(self, name)  # raises the property's own error, which Python dropped
-        hint = f". {_REMEDIES[name]} docs/api.md lists what exists." if name in _REMEDIES else ""
+        hint = f". {_REMEDIES[name]} docs/limits.md lists what else is missing." if name in _REMEDIES else ""
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}{hint}", name=name, obj=self)
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -115,7 +115,7 @@ def test_a_missing_name_points_at_the_list(path):
 
 def test_a_missing_initialiser_or_module_method_points_at_the_list():
     for owner, name in (torch.nn.init, "xavier_uniform"), (torch.nn.ReLU(), "half"):
-        with pytest.raises(AttributeError, match=rf"'{name}'.*docs/api\.md"):
+        with pytest.raises(AttributeError, match=rf"'{name}'.*docs/limits\.md"):
             getattr(owner, name)
 
 
