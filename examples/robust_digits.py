@@ -105,8 +105,8 @@ def influence(model, images, labels):
 
 
 def draw(path, curves, attacks, accuracies, strips):
-    figure = Figure(figsize=(10, 9.5), layout="constrained")
-    top, *rows = figure.subfigures(1 + len(strips), height_ratios=[2.6] + [1] * len(strips))
+    figure = Figure(figsize=(10, 10), layout="constrained")
+    top, *rows = figure.subfigures(1 + len(strips), height_ratios=[2.6] + [1] * len(strips), hspace=0.09)
     left, right = top.subplots(1, 2)
     for name in curves:
         left.semilogy(range(1, len(curves[name]) + 1), curves[name], label=name)
