@@ -16,11 +16,10 @@ from numtensor.core.state import state, switched
 from numtensor.core.tape import Node, frozen_copy
 from numtensor.core.tensor import Tensor, shallow_copy
 from numtensor.history.engine import leading_to
-from numtensor.history.masks.dependence import Forwarding
 from numtensor.history.masks.masked import cleaned
-from numtensor.history.masks.rules import DEPENDENCES
 from numtensor.history.saved import changed_by
 from numtensor.primitives.indexing import iota
+from numtensor.primitives.markers import RuleOutput, hidden_path_error
 from numtensor.primitives.views import cast, detach, expand
 from numtensor.transforms.forward import TangentLevel
 from numtensor.transforms.vmap import BatchLevel, vmap
@@ -82,24 +81,6 @@ class _Batched(Rule):
         return self._mapped(self.rule.jvp, values, tangents)
 
 
-class _Output(Primitive):
-    """The node of one result. All of them lead to one `_Joint`."""
-
-    sources: Sequence[Node] = ()  # other results that it was computed from, whose gradients lack its share
-    is_source = False
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        if self.sources and any(node.hooks or node.tensor for node in self.sources):
-            raise _hidden_path("backward", "has a hook or retain_grad")
-        return ({plan.params: g},)
-
-
-DEPENDENCES[_Output] = Forwarding()
-
-
 def note_sources(result: Any, sources: Sequence[Any]) -> None:
     """Say that a result of `attach` was computed from others of the same call."""
     result._node.plan.primitive.sources = [source._node for source in sources]
@@ -113,14 +94,7 @@ def check_no_hidden_path(op: str, roots: Sequence[tuple[Node, Tensor]], asked: I
         if node is not None and node.plan is not None and getattr(node.plan.primitive, "is_source", False):
             for later in leading_to([root for root, _ in roots], node.edges):
                 if later.plan is not None and node in getattr(later.plan.primitive, "sources", ()):
-                    raise _hidden_path(op, "is among the inputs or no_grad_vars")
-
-
-def _hidden_path(op: str, cause: str) -> RuntimeError:
-    return RuntimeError(
-        f"{op}: a result of a compiled function {cause}, but the gradient of another result passes through it inside "
-        "the call. Take that derivative inside the function, or compile the parts before and after it separately."
-    )
+                    raise hidden_path_error(op, "is among the inputs or no_grad_vars")
 
 
 class _Joint(Primitive):
@@ -134,7 +108,7 @@ class _Joint(Primitive):
     def output_node(self, place: int, value: Tensor) -> Node:
         node = self.outputs[place]() if place in self.outputs else None
         if node is None:
-            node = Node(Plan(_Output(self.name), place, ()), (self.node(),), value._layout)
+            node = Node(Plan(RuleOutput(self.name), place, ()), (self.node(),), value._layout)
             self.outputs[place] = weakref.ref(node)
         return node
 

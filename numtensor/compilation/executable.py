@@ -11,7 +11,6 @@ from typing import Any
 
 from numtensor.compilation.fusion import Group, Kernel, grouped
 from numtensor.compilation.program import Buffer, Op, Ref, Scalar
-from numtensor.compilation.simplify import MAY_RAISE
 from numtensor.core.tensor import Tensor, allocate
 from numtensor.kernels import BACKENDS
 from numtensor.kernels.backend import Backend, Run
@@ -75,7 +74,7 @@ class Executable:
         self.backend = backend = BACKENDS[device]
         self.groups = grouped(ops, set(outputs), fuses_sums)
         self.layouts = [buffer.layout for buffer in outputs]
-        may_raise = (any(op.name in MAY_RAISE for op in group.ops) for group in self.groups)
+        may_raise = (any(op.may_raise for op in group.ops) for group in self.groups)
         after_check = itertools.accumulate(may_raise, operator.or_)
         calls = [kernel_of(backend, each, device == "cuda" and after) for each, after in zip(self.groups, after_check)]
         uses = [[arg.buffer for arg in args if type(arg) is Ref] for _, args in calls]

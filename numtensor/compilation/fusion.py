@@ -11,25 +11,20 @@ from typing import Any
 from numtensor.base import dtypes
 from numtensor.base.layout import Layout
 from numtensor.compilation.program import Buffer, Op, Ref, Scalar
-from numtensor.compilation.simplify import MAY_RAISE
 from numtensor.kernels.planning.fusion import Formula, Total
 from numtensor.primitives.reductions import MEAN, SUM
 
 MAX_OPERANDS, MAX_OPS = 24, 96
 REACH = 200  # how many kernels an op may move past
 MAX_TOTALS, MIN_TERMS = 4096, 16  # of a sum that is worth fusing
-# These call libm, which would keep a whole loop from vectorising.
-_SCALAR_ONLY = frozenset(
-    ("tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh", "atanh", "erfc", "sinc", "pow", "fmod",
-     "remainder", "floor_divide")
-)  # fmt: skip
+MAX_UNVECTORISED = 16  # elements, up to which an op may join a loop although it keeps that from vectorising
 _ORDER: Any = object()  # stands in an alias group's place, so that no write to an input passes an op that may raise
 
 
 def _frame(op: Op, fuses_sums: bool) -> Layout | None:
     """The shape and order that an op walks, if it can be fused."""
     if op.plan is None:
-        return None if op.name in _SCALAR_ONLY and op.out.layout.numel > 16 else op.out.layout
+        return op.out.layout if op.vectorises or op.out.layout.numel <= MAX_UNVECTORISED else None
     if not fuses_sums:
         return None
     if op.plan.primitive is SUM or (op.plan.primitive is MEAN and op.out.layout.dtype is dtypes.float32):
@@ -59,7 +54,7 @@ class Group:
             self.reads[ref.buffer.alias_group].add(_key(ref))
         self.writes: dict[Buffer, set[Any]] = defaultdict(set)
         self.writes[op.out.buffer.alias_group].add(op if op.plan else _key(op.out))
-        if op.name in MAY_RAISE:
+        if op.may_raise:
             self.writes[_ORDER].add(op)
         elif op.out.buffer.is_input:
             self.reads[_ORDER].add(op)

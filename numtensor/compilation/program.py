@@ -12,9 +12,9 @@ from numtensor.core.primitive import Plan, Primitive
 from numtensor.core.tensor import Tensor
 from numtensor.history.mutation import copy_
 from numtensor.history.repointing import restride_, set_data
-from numtensor.primitives.pointwise import Pointwise
+from numtensor.primitives.families.pointwise import Pointwise
+from numtensor.primitives.view_copies import ViewCopy
 from numtensor.primitives.views import COPY, FULL, OVERWRITE
-from numtensor.transforms.functionalize import ViewCopy
 from numtensor.transforms.steps import Step, TracedTensor
 
 
@@ -62,11 +62,16 @@ class Op:
     args: list[Any]
     plan: Plan | None = None
     cost: int = 1
+    vectorises: bool = True  # of a pointwise op
     draw: int | None = None  # which of the call's random draws it is
 
     @property
     def reads(self) -> list[Ref]:
         return [arg for arg in self.args if type(arg) is Ref]
+
+    @property
+    def may_raise(self) -> bool:
+        return self.plan is not None and self.plan.primitive.may_raise
 
     def __str__(self) -> str:
         params = [] if self.plan is None or self.plan.params is None else [repr(self.plan.params)]
@@ -114,7 +119,8 @@ class Lowering:
             return []
         if isinstance(primitive, Pointwise):
             typed = [x if type(x) is Ref else Scalar(x, to) for x, to in zip(args, primitive.operand_dtypes(operands))]
-            return [Op(primitive.name, self.new(out), typed, cost=primitive.cost)]
+            vectorises = primitive.vectorises(plan.layout.dtype)
+            return [Op(primitive.name, self.new(out), typed, cost=primitive.cost, vectorises=vectorises)]
         if primitive in (COPY, OVERWRITE, FULL):
             return [Op("cast", self.new(out), [Scalar(args[0], plan.layout.dtype) if primitive is FULL else args[-1]])]
         return [Op(primitive.name, self.new(out), args, plan, draw=self.draws.get(self._count))]

@@ -14,10 +14,6 @@ from numtensor.interop.exchange import peek
 from numtensor.primitives.views import full
 
 MAX_MASK_BYTES = 16 << 20  # that are spent on computing constant masks, to look at their values
-# They check values, and so must run even if nothing reads their result.
-MAY_RAISE = frozenset(
-    ("check_range", "gather", "pick_labelled", "require", "scatter", "solve", "solve_triangular", "cholesky")
-)
 
 
 def _rounded(scalar: Scalar, to: dtype) -> Number:
@@ -135,7 +131,7 @@ def without_dead_ops(ops: list[Op], needed: set[Buffer]) -> list[Op]:
     """`needed` starts with the buffers that are read afterwards, and gains those that the living ops read."""
     living = []
     for op in reversed(ops):
-        if op.out.buffer in needed or op.out.buffer.is_input or op.name in MAY_RAISE:
+        if op.out.buffer in needed or op.out.buffer.is_input or op.may_raise:
             needed.update(ref.buffer for ref in op.reads)
             living.append(op)
     return living[::-1]

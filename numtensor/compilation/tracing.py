@@ -13,7 +13,6 @@ from numtensor.compilation.naming import Names
 from numtensor.compilation.reads import arrays
 from numtensor.compilation.reads.guards import Setting
 from numtensor.compilation.reads.watching import Watcher
-from numtensor.compilation.simplify import MAY_RAISE
 from numtensor.core.primitive import Plan
 from numtensor.core.state import switched, tick
 from numtensor.core.tape import Node
@@ -143,7 +142,7 @@ class CallTracer(Tracer):
             return  # the view will be the constant, so that the rest of a large array is neither copied nor compared
         if not plan.primitive.is_view:
             self.bytes_touched += sum(each._layout.nbytes for each in (out, *args) if isinstance(each, Tensor))
-        if plan.primitive.name in MAY_RAISE and self.watcher.may_catch():
+        if plan.primitive.may_raise and self.watcher.may_catch():
             self.may_catch = True
             if self.written:
                 self.refuse(f"it may catch an error that depends on values, after a write, at{users_line()}")

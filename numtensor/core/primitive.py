@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from numtensor.base.dtypes import dtype
 from numtensor.base.layout import Ints, Layout
+from numtensor.core.mask_traits import DependenceKind, LayerRole
 from numtensor.core.tensor import Tensor
 from numtensor.kernels import BACKENDS
 from numtensor.kernels.backend import Backend, Run
@@ -54,6 +55,15 @@ class Primitive:
     takes_cpu_scalars: ClassVar[bool] = False  # beside operands on the GPU, it moves 0-d ones there
     saves: Sequence[Sequence[int]] = ()  # for each operand, which operands its gradient needs
     refined_by: int | None = None  # a saved operand that only adds digits: once overwritten, the rule gets None for it
+
+    # For `compile` and `checkpoint`, which drop, reorder and repeat kernels.
+    may_raise = False  # the kernel checks values, so it runs even if its result is unused, and before later writes
+    may_have_state: ClassVar[bool] = False  # running the kernel again might give another result
+
+    # For the masks of dropped elements, and for gradients that are zero outside a region.
+    dependence = DependenceKind.UNKNOWN
+    layer_role = LayerRole.NONE
+    passes_sparse_gradients: ClassVar[bool] = False  # `vjp` may wait until such a gradient reaches the view's base
     drops = False  # the result may ignore elements of an operand, so its gradient starts a mask
     has_constant_parts: ClassVar[bool] = False  # elements of the result may ignore an operand, so tangents start one
 
@@ -85,8 +95,8 @@ class Primitive:
         raise NotImplementedError
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor | None:
-        """The result's tangent, where None is zero. The default suits an op that is linear in its one tensor."""
-        return self(tangents[0], *args[1:], params=plan.params)
+        """The result's tangent, where None is zero."""
+        raise NotImplementedError
 
     def fills(self, params: Any) -> bool:
         """Of a linear op: whether some elements of the result come from no operand."""
@@ -131,7 +141,19 @@ class Primitive:
         return plan
 
 
-class View(Primitive):
+class LinearPrimitive(Primitive):
+    """A primitive that is linear in its first operand. Its `vjp` is its transpose, and forward mode is the op itself.
+
+    One that is linear in several operands at once, as `cat` is, applies itself to all their tangents in its own `jvp`.
+    """
+
+    dependence = DependenceKind.LINEAR
+
+    def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor | None:
+        return self(tangents[0], *args[1:], params=plan.params)
+
+
+class View(LinearPrimitive):
     """A primitive whose result shares its one operand's memory."""
 
     is_view = True

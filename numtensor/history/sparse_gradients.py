@@ -12,7 +12,7 @@ from numtensor.core.tensor import Tensor
 from numtensor.kernels import BACKENDS
 from numtensor.kernels.backend import Run
 from numtensor.primitives.indexing import Scattered, out_of_range
-from numtensor.primitives.views import PERMUTE, RESHAPE, SLICE, Patch, Region, assemble
+from numtensor.primitives.views import Patch, Region, assemble
 
 _MOST_VIEWS = 8
 
@@ -49,7 +49,7 @@ class Viewed(NamedTuple):
 
 
 def through_view(plan: Plan, g: Any, base: Any) -> Viewed | None:
-    if plan.primitive not in (RESHAPE, PERMUTE, SLICE) or base.layout is not plan.operands[0]:
+    if not plan.primitive.passes_sparse_gradients or base.layout is not plan.operands[0]:
         return None
     if type(g) is Viewed:
         return Viewed(g.part, (plan, *g.views)) if len(g.views) < _MOST_VIEWS else None

@@ -12,8 +12,9 @@ from numtensor.core.dispatch import apply, apply2
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.operations.arguments import as_floats, as_operand, makes_functions_like, op, op_with_out, require_floats
 from numtensor.primitives import pointwise
+from numtensor.primitives.families.pointwise import Pointwise, result_dtype
 from numtensor.primitives.indexing import require
-from numtensor.primitives.pointwise import Pointwise, power, result_dtype, where
+from numtensor.primitives.pointwise import power, where
 from numtensor.primitives.views import cast, full
 
 

@@ -30,8 +30,9 @@ from numtensor.operations.arguments import (
     varargs,
 )
 from numtensor.operations.creation import as_leaf, layout_like, new_layout
+from numtensor.primitives.families.pointwise import result_dtype
 from numtensor.primitives.indexing import require
-from numtensor.primitives.pointwise import LOG, LOG1P, result_dtype, where
+from numtensor.primitives.pointwise import LOG, LOG1P, where
 from numtensor.primitives.random import AMBIGUOUS_DRAW, RANDOM, Draw, Stream
 from numtensor.primitives.reductions import ARGSORT
 from numtensor.primitives.views import cast, detach, full, narrow, packed

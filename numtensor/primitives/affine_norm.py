@@ -12,6 +12,7 @@ from typing import Any
 
 from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply, apply1
+from numtensor.core.mask_traits import DependenceKind, LayerRole
 from numtensor.core.observers import observed
 from numtensor.core.primitive import Plan, Primitive, Values, backend_of
 from numtensor.core.state import state
@@ -92,6 +93,8 @@ class _AffineNorm(Primitive):
 class Normalize(_AffineNorm):
     """(x, moments, weight, bias, eps): y * weight + bias"""
 
+    dependence = DependenceKind.AFFINE_STANDARDIZATION
+    layer_role = LayerRole.LAYER
     inputs = 1
     saves = ((0, 1, 2, 4), (), (0, 1, 4))
 
@@ -166,6 +169,7 @@ class NormalizeBackward(_AffineNorm):
     Where the sets are the channels, the channel sums of g and x spare the kernel a pass. They have no derivative.
     """
 
+    dependence = DependenceKind.AFFINE_STANDARDIZATION
     inputs = 2
     saves = ((1, 2, 3, 4), (0, 1, 2, 3, 4), (), (0, 1, 2, 4))
 

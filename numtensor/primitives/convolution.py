@@ -9,10 +9,12 @@ from typing import Any
 from numtensor.base.dtypes import Number
 from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply2, apply_view
-from numtensor.core.primitive import Plan, Primitive, Values, backend_of
+from numtensor.core.mask_traits import DependenceKind, LayerRole
+from numtensor.core.primitive import Plan, Values, backend_of
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.backend import Backend, Run
 from numtensor.kernels.planning.windows import IMAGE, RESPONSE, WEIGHT, Windows
+from numtensor.primitives.families.bilinear import BilinearPrimitive
 from numtensor.primitives.linalg import matmul
 from numtensor.primitives.shape import PAD
 from numtensor.primitives.views import SLICE, Patch, Region, assemble, expand, move, reshape, swap
@@ -33,10 +35,11 @@ def _merged(role: int, shape: Ints) -> Ints:
     return (*shape[:dim], shape[dim] * shape[dim + 1], *shape[dim + 2 :])
 
 
-class Convolution(Primitive):
+class Convolution(BilinearPrimitive):
     """Gives one of image, weight and response from the other two, which come in that order."""
 
-    saves = ((1,), (0,))
+    dependence = DependenceKind.CONVOLUTION
+    layer_role = LayerRole.LAYER
 
     def __init__(self, name: str, result: int) -> None:
         super().__init__(name)
@@ -56,17 +59,17 @@ class Convolution(Primitive):
         windows, groups = params
         return backend.conv.planners(out.dtype).convolve(self.result, out, operands[0], operands[1], windows, groups)
 
-    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        grads = []
-        for role, other, value, want in zip(self.roles, self.roles[::-1], (saved[1], saved[0]), wanted):
-            a, b = (value, g) if other < self.result else (g, value)
-            grads.append(want and apply2(CONVOLUTIONS[role], a, b, plan.params))
-        return grads
+    def _transpose(self, plan: Plan, role: int, g: Tensor, other_role: int, other: Tensor) -> Tensor:
+        """The convolution that gives `role`, with `g` in the place of this one's result."""
+        if other_role < self.result:
+            return apply2(CONVOLUTIONS[role], other, g, plan.params)
+        return apply2(CONVOLUTIONS[role], g, other, plan.params)
 
-    def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
-        pairs = (tangents[0], args[1]), (args[0], tangents[1])
-        first, *rest = [apply2(self, a, b, plan.params) for a, b in pairs if a is not None and b is not None]
-        return first + rest[0] if rest else first
+    def transpose_first(self, plan: Plan, g: Tensor, b: Tensor) -> Tensor:
+        return self._transpose(plan, self.roles[0], g, self.roles[1], b)
+
+    def transpose_second(self, plan: Plan, g: Tensor, a: Tensor) -> Tensor:
+        return self._transpose(plan, self.roles[1], g, self.roles[0], a)
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
         """The batch joins the axis that the result shares with exactly the batched operands."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from numtensor.base import dtypes
 from numtensor.base.layout import Layout, contiguous
 from numtensor.core.dispatch import apply, apply1, apply2
-from numtensor.core.primitive import Plan, Primitive, Values
+from numtensor.core.primitive import LinearPrimitive, Plan, Primitive, Values
 from numtensor.core.tensor import Tensor
 from numtensor.errors import BadIndexError
 from numtensor.kernels.backend import Backend, Run
@@ -44,6 +44,7 @@ class CheckRange(Primitive):
     A kernel does the check, so that it works on batched values too. `{}` in the message is the culprit.
     """
 
+    may_raise = True
     differentiable = False
 
     def layout(self, operands: Values, params: Any) -> Layout:
@@ -72,9 +73,10 @@ class Scattered(NamedTuple):
         return scatter(zeros(self.frame), self.places, self.value, self.dim, "sum")
 
 
-class Gather(Primitive):
+class Gather(LinearPrimitive):
     """(x, index), of one shape apart from the dim in params."""
 
+    may_raise = True
     saves = ((1,),)
     drops = True
 
@@ -93,11 +95,12 @@ class Gather(Primitive):
         return apply(self, *all_batched(args, batched, size), params=plan.params + 1)
 
 
-class Scatter(Primitive):
+class Scatter(LinearPrimitive):
     """(x, index, source). params: the dim, and how values combine: "set" (the last one stays), "sum", "prod",
     "amax" or "amin". Only the first two are linear; `ops` builds the derivatives of the others.
     """
 
+    may_raise = True
     saves = ((1,), (), (1,))
     has_constant_parts = True
 

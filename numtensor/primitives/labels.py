@@ -8,7 +8,8 @@ from typing import NamedTuple
 from numtensor.base import dtypes
 from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply2
-from numtensor.core.primitive import Plan, Primitive, Values
+from numtensor.core.mask_traits import DependenceKind, LayerRole
+from numtensor.core.primitive import LinearPrimitive, Plan, Values
 from numtensor.core.tensor import Tensor
 from numtensor.errors import BadIndexError
 from numtensor.kernels.backend import Backend, Run
@@ -29,9 +30,12 @@ def bad_label_message(classes: int) -> str:
     return f"target {{}} is out of bounds for {classes} classes"
 
 
-class Pick(Primitive):
+class Pick(LinearPrimitive):
     """(scores, labels). params: a Labelling. The kernel checks the labels."""
 
+    may_raise = True
+    dependence = DependenceKind.LABELS
+    layer_role = LayerRole.ROUTINELY_DROPS
     saves = ((1,),)
     drops = has_constant_parts = True
 
@@ -73,6 +77,9 @@ class Pick(Primitive):
 
 class Place(Pick):
     """(values, labels): scores that are zero but for each sample's value at its label."""
+
+    may_raise = False  # it only follows a `Pick` with the same labels
+    layer_role = LayerRole.NONE
 
     def _shapes(self, samples: Ints, params: Labelling) -> tuple[Ints, Ints]:
         return samples, params.scores_shape(samples)

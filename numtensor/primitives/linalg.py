@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 from numtensor.base.layout import Layout, broadcast_shapes
 from numtensor.core.dispatch import apply, apply1, apply2
+from numtensor.core.mask_traits import DependenceKind, LayerRole
 from numtensor.core.observers import observed
 from numtensor.core.primitive import OUT, Plan, Primitive, Values
 from numtensor.core.state import state
 from numtensor.core.tensor import Tensor, shallow_copy
 from numtensor.kernels.backend import Backend, Run
+from numtensor.primitives.families.bilinear import BilinearPrimitive
 from numtensor.primitives.indexing import positions
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.reductions import SUM
@@ -30,16 +32,17 @@ def _as_read(operands: Values, params: Transposes) -> list[Layout]:
 
 def _own_handle(x: Tensor) -> Tensor:
     """The same value and history, which a later `x.data = ...` leaves alone, as it would a transposed view."""
-    return shallow_copy(x, x._node) if x._level is None else x
+    return shallow_copy(x, x._node) if x._level is None and state.level is None and not observed else x
 
 
-class Matmul(Primitive):
+class Matmul(BilinearPrimitive):
     """(..., m, k) by (..., k, n), of one rank and dtype. Leading dims broadcast.
 
     params: None, or for each operand whether it is read transposed. That spares a gradient two views and their nodes.
     """
 
-    saves = ((1,), (0,))
+    dependence = DependenceKind.MATRIX_PRODUCT
+    layer_role = LayerRole.LAYER
 
     def layout(self, operands: Values, params: Transposes) -> Layout:
         a, b = _as_read(operands, params)
@@ -51,22 +54,25 @@ class Matmul(Primitive):
         a, b = _as_read(operands, params)
         return backend.matmul.matmul(out, a, b)
 
-    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        a, b, (turns_a, turns_b) = saved[0], saved[1], plan.params or (False, False)
-        if state.grad_enabled and state.level is None and not observed:
-            a, b = wanted[1] and _own_handle(a), wanted[0] and _own_handle(b)
-        by_a = by_b = None
-        if wanted[0]:
-            by_a = apply2(self, b, g, (turns_b, True)) if turns_a else apply2(self, g, b, (False, not turns_b))
-        if wanted[1]:
-            by_b = apply2(self, g, a, (True, turns_a)) if turns_b else apply2(self, a, g, (not turns_a, False))
-        return by_a, by_b
+    def transpose_first(self, plan: Plan, g: Tensor, b: Tensor) -> Tensor:
+        if state.grad_enabled:
+            b = _own_handle(b)
+        if plan.params is None:
+            return apply2(self, g, b, (False, True))
+        transposes_a, transposes_b = plan.params
+        if transposes_a:
+            return apply2(self, b, g, (transposes_b, True))
+        return apply2(self, g, b, (False, not transposes_b))
 
-    def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
-        (da, db), (a, b) = tangents, args
-        if da is None or db is None:
-            return apply2(self, a, db, plan.params) if da is None else apply2(self, da, b, plan.params)
-        return apply2(self, da, b, plan.params) + apply2(self, a, db, plan.params)
+    def transpose_second(self, plan: Plan, g: Tensor, a: Tensor) -> Tensor:
+        if state.grad_enabled:
+            a = _own_handle(a)
+        if plan.params is None:
+            return apply2(self, a, g, (True, False))
+        transposes_a, transposes_b = plan.params
+        if transposes_b:
+            return apply2(self, g, a, (True, transposes_a))
+        return apply2(self, a, g, (not transposes_a, False))
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
         if all(batched):
@@ -90,6 +96,8 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 class Factorisation(Primitive):
     """Takes square float matrices, and any right-hand sides, with the same leading dims."""
 
+    dependence = DependenceKind.PER_MATRIX
+
     def layout(self, operands: Values, params: Any) -> Layout:
         a, last = operands[0], operands[-1]
         if a.shape[-1] != a.shape[-2] or (a.shape[:-1], a.dtype) != (last.shape[:-1], last.dtype):
@@ -104,6 +112,8 @@ class Factorisation(Primitive):
 
 
 class Solve(Factorisation):
+    may_raise = True
+    dependence = DependenceKind.SOLVE
     saves = ((0, OUT), (0,))
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
@@ -134,6 +144,8 @@ class Triangle(NamedTuple):
 class SolveTriangular(Factorisation):
     """By substitution, so an unknown depends only on the equations before it. params: a Triangle."""
 
+    may_raise = True
+    dependence = DependenceKind.SOLVE
     saves = ((0, OUT), (0,))
 
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: Triangle) -> Run:
@@ -163,6 +175,7 @@ class SolveTriangular(Factorisation):
 class Cholesky(Factorisation):
     """The lower factor. Its derivatives are those along symmetric directions."""
 
+    may_raise = True
     saves = ((OUT,),)
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:

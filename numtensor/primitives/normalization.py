@@ -10,11 +10,13 @@ from collections.abc import Sequence
 
 from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply, apply1
+from numtensor.core.mask_traits import DependenceKind, LayerRole
 from numtensor.core.primitive import Plan, Primitive, Values, backend_of
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.kernels.backend import Backend, Run
+from numtensor.primitives.families.pointwise import Pointwise
 from numtensor.primitives.norms import LENGTH, Over, unit_of
-from numtensor.primitives.pointwise import RSQRT, SQUARE, Pointwise
+from numtensor.primitives.pointwise import RSQRT, SQUARE
 from numtensor.primitives.reductions import MEAN
 from numtensor.primitives.shape import cat
 from numtensor.primitives.views import all_batched, detach, reshape, zeros
@@ -28,6 +30,8 @@ def _mean(x: Tensor) -> Tensor:
 
 class _OverSets(Primitive):
     """Takes tensors of one shape, then their moments and eps. Unless it `centres`, the mean counts as 0."""
+
+    inputs: int  # how many operands in front have the shape of the result
 
     def __init__(self, name: str, centres: bool) -> None:
         super().__init__(name)
@@ -66,6 +70,9 @@ class Moments(_OverSets):
 class Standardize(_OverSets):
     """(x, moments, eps). The derivative by x includes its effect on the moments, and is symmetric."""
 
+    inputs = 1
+    dependence = DependenceKind.STANDARDIZATION
+    layer_role = LayerRole.LAYER
     saves = ((0, 1, 2),)
 
     def _along(self, direction: Tensor, operands: Values, sets: Ints) -> Tensor:
@@ -82,6 +89,8 @@ class Standardize(_OverSets):
 class StandardizeBackward(_OverSets):
     """(g, x, moments, eps): the derivative of `standardize` along g. Both its own derivatives are symmetric."""
 
+    inputs = 2
+    dependence = DependenceKind.STANDARDIZATION
     saves = ((1, 2, 3), (0, 1, 2, 3))
 
     def by_x(self, sets: Ints, h: Tensor, g: Tensor, x: Tensor, moments: Tensor, eps: float) -> Tensor:
@@ -103,7 +112,8 @@ class StandardizeBackward(_OverSets):
         return sum(terms[1:], terms[0])
 
 
-AFFINE = Pointwise("affine", lambda g, b: g * b, lambda g, a: g * a, lambda g: g)  # a * b + c
+# a * b + c
+AFFINE = Pointwise("affine", lambda f, g, b: g * b, lambda f, g, a: g * a, lambda f, g: g, layer_role=LayerRole.PART)
 MOMENTS = Moments("moments", centres=True)
 STANDARDIZE_BACKWARD = StandardizeBackward("standardize_backward", centres=True)
 STANDARDIZE = Standardize("standardize", centres=True)

@@ -16,19 +16,21 @@ from typing import NamedTuple
 
 from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply, apply1
+from numtensor.core.mask_traits import DependenceKind
 from numtensor.core.primitive import Plan, Primitive, Values
 from numtensor.core.state import state
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.kernels.backend import Backend, Run
-from numtensor.primitives.pointwise import ABS, CLAMP_MIN, POW, SIGN, SQRT, Pointwise, power, where
+from numtensor.primitives.families.pointwise import Pointwise
+from numtensor.primitives.pointwise import ABS, CLAMP_MIN, POW, SIGN, SQRT, power, where
 from numtensor.primitives.reductions import AMAX, AMIN, SUM
 from numtensor.primitives.views import all_batched, cast, detach, full, reshape, shifted
 
 BINADE = Pointwise("binade", None, takes="floats")  # a power of two, so that dividing by it is exact
-KINK: Pointwise = Pointwise(
+KINK = Pointwise(
     "kink",  # (direction, x, norm): NaN where the norm is 0 and the direction is not, and elsewhere 0
-    lambda g, b, c: KINK(g, b, c),
-    lambda g, a, b, c: KINK(KINK(a, b, c) * g, b, c),
+    lambda f, g, b, c: f.kink(g, b, c),
+    lambda f, g, a, b, c: f.kink(f.kink(a, b, c) * g, b, c),
     None,
     takes="floats",
 )
@@ -86,6 +88,7 @@ class Length(Primitive):
     It does not save its result, which is of no use to the rules where it has overflowed.
     """
 
+    dependence = DependenceKind.REDUCTION
     saves = ((0,),)
 
     def layout(self, operands: Values, params: Over) -> Layout:
@@ -118,6 +121,7 @@ class PowerNorm(Primitive):
     The chain rule would multiply a gradient by the unit before it divides by it, and so lose its range.
     """
 
+    dependence = DependenceKind.REDUCTION
     saves = ((0, 1, 2, 3),)
 
     def layout(self, operands: Values, params: Over) -> Layout:

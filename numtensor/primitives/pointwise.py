@@ -1,128 +1,45 @@
-"""Pointwise primitives: a scalar function in `kernels.scalar`, and one line for each partial derivative."""
+"""The table of pointwise primitives: the name of a scalar function in `kernels.scalar`, and its partial derivatives.
+
+`families.pointwise` says how to read a line. Eager ops, the transforms and `numtensor.elementwise` all take their
+derivatives from here. The activation functions continue the table in `activations`.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from typing import Any
 
 from numtensor.base import dtypes
-from numtensor.base.dtypes import BOOLEAN, FLOATING, dtype
-from numtensor.base.layout import Layout, broadcast_shapes, contiguous, ordered
-from numtensor.core.dispatch import apply1, apply2, apply3, apply_all
+from numtensor.base.dtypes import dtype
+from numtensor.core.dispatch import apply2, apply3
+from numtensor.core.mask_traits import DependenceKind, LayerRole
 from numtensor.core.observers import observed
-from numtensor.core.primitive import OUT, Plan, Primitive, Values
+from numtensor.core.primitive import Plan, Values
 from numtensor.core.state import state
 from numtensor.core.tensor import Operand, Tensor
-from numtensor.kernels.backend import Backend, Run
-from numtensor.primitives.views import aligned, clone, full
-
-Partial = Callable[..., Tensor | None]
-_POSITIONS = {"x": 0, "a": 0, "b": 1, "c": 2, "out": OUT}
-
-
-def result_dtype(operands: Values) -> dtype:
-    """PyTorch's promotion: 0-d tensors, and then numbers, count only where they are of a higher kind."""
-    result = None
-    for rank in range(3):
-        group = None
-        for each in operands:
-            is_tensor = type(each) is Layout
-            if (2 if not is_tensor else 0 if each.ndim else 1) == rank:
-                own = each.dtype if is_tensor else dtypes.of_number(each)
-                group = dtypes.promote_types(group or own, own)
-        if group and (result is None or group.kind > result.kind):
-            result = group
-    assert result is not None
-    return result
-
-
-class Pointwise(Primitive):
-    """Each partial maps `g` to `g * d out / d operand`, and so serves both modes.
-
-    Its other parameters name what it needs, and only that is saved: `x` or `a`, `b`, `c`, and `out`.
-    `takes` is "any", "numbers" (no bools), "integers" (no floats) or "floats" (others are converted).
-    """
-
-    takes_cpu_scalars = True
-
-    def __init__(self, name: str, *partials: Partial | None, takes: str = "any", cost: int = 1) -> None:
-        super().__init__(name)
-        self.arity, self.takes, self.cost = len(partials), takes, cost
-        self.differentiable = any(partials)
-        names = [rule.__code__.co_varnames[1 : rule.__code__.co_argcount] if rule else () for rule in partials]
-        needs = [tuple(_POSITIONS[name] for name in each) for each in names]
-        self.rules = [(operand, rule, needs[operand]) for operand, rule in enumerate(partials) if rule]
-        self.saves = needs if any(needs) else ()
-
-    def operand_dtypes(self, operands: Values) -> list[dtype]:
-        common = result_dtype(operands)
-        if self.takes == "numbers" and common.kind == BOOLEAN:
-            raise RuntimeError(f"{self.name}: bool tensors are not supported; use ~, ^ or convert with .long()")
-        if self.takes == "integers" and common.kind == FLOATING:
-            raise RuntimeError(f"{self.name}: takes bool and integer tensors, not {common.name}")
-        return [dtypes.floating(common) if self.takes == "floats" else common] * len(operands)
-
-    def out_dtype(self, operands: Values) -> dtype:
-        return self.operand_dtypes(operands)[-1]
-
-    def casts(self, operands: Values) -> Sequence[dtype | None] | None:
-        pairs = zip(operands, self.operand_dtypes(operands))
-        casts = [to if type(each) is Layout and each.dtype is not to else None for each, to in pairs]
-        return casts if any(casts) else None
-
-    def layout(self, operands: Values, params: None) -> Layout:
-        tensors = [each for each in operands if type(each) is Layout]
-        if not tensors:
-            raise TypeError(f"{self.name}: expected a tensor, got only numbers; convert one with numtensor.tensor")
-        shape = broadcast_shapes(self.name, [each.shape for each in tensors])
-        for each in tensors:  # as in PyTorch, the first full operand sets the order in memory
-            if each.shape == shape and all(stride or size == 1 for size, stride in zip(shape, each.strides)):
-                return ordered(shape, each.order, self.out_dtype(operands), each.device)
-        return contiguous(shape, self.out_dtype(operands), tensors[0].device)
-
-    def kernel(self, backend: Backend, out: Layout, operands: Values, params: None) -> Run:
-        typed = [each if type(each) is Layout else to for each, to in zip(operands, self.operand_dtypes(operands))]
-        return backend.pointwise.pointwise(self.name, out, typed, self.cost)
-
-    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        grads: list[Tensor | None] = [None] * len(wanted)
-        for operand, rule, needs in self.rules:
-            if wanted[operand] is None:
-                continue
-            if not needs:
-                grads[operand] = rule(g)
-            elif len(needs) == 1:
-                grads[operand] = rule(g, saved[needs[0]])
-            elif len(needs) == 2:
-                grads[operand] = rule(g, saved[needs[0]], saved[needs[1]])
-            else:
-                grads[operand] = rule(g, *map(saved.__getitem__, needs))
-        return grads
-
-    def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor | None:
-        values, total = (*args, out), None
-        for operand, rule, needs in self.rules:
-            tangent = tangents[operand]
-            term = None if tangent is None else rule(tangent, *map(values.__getitem__, needs))
-            if term is not None:
-                total = term if total is None else total + term
-        return total
-
-    def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
-        ndim = plan.layout.ndim
-        for each in plan.operands:
-            if type(each) is Layout and each.ndim < ndim:
-                args = [aligned(arg, ndim) if has else arg for arg, has in zip(args, batched)]
-                break
-        return apply_all(self, args, None)
+from numtensor.primitives.families.pointwise import (
+    ON_TENSORS,
+    Algebra,
+    Comparison,
+    Partial,
+    Pointwise,
+    Selection,
+    Vectorises,
+    flat,
+)
 
 
 class Addition(Pointwise):
+    """Its `vjp` is written out, since backward passes spend their time in sums and products."""
+
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         return wanted[0] and g, wanted[1] and g
 
 
-class Product(Pointwise):
+class Multiplication(Pointwise):
+    """Its `vjp` is written out, like that of `Addition`."""
+
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         a, b = saved[0], saved[1]
         by_a = wanted[0] and apply2(self, g, b)
@@ -131,183 +48,195 @@ class Product(Pointwise):
         return by_a, wanted[1] and apply2(self, g, a)
 
 
-class Comparison(Pointwise):
-    def out_dtype(self, operands: Values) -> dtype:
-        return dtypes.bool
-
-
-class Selection(Pointwise):
-    """Each element of the result is that of an operand, or is constant nearby. So its slopes are 1, a share, or 0."""
-
-    drops = has_constant_parts = True
-
-
 class Where(Selection):
+    dependence = DependenceKind.WHERE
+
     def operand_dtypes(self, operands: Values) -> list[dtype]:
         return [dtypes.bool, *super().operand_dtypes(operands[1:])]
+
+
+class RefinedBackward(Pointwise):
+    """(g, x, y) -> g * f'(x) for y = f(x), in one pass. It counts as a function of g and y.
+
+    x only supplies the digits that y has lost in the tails, and is ignored if it does not fit y. So a program is free
+    to overwrite x, as in `y[i + 1] = tanh(y[i])`. The partials then get None for it, and y stands in.
+    """
+
+    def __init__(self, name: str, by_g: Partial, by_y: Partial, is_shared_in_traces: bool = False) -> None:
+        super().__init__(name, by_g, None, by_y, takes="floats", cost=4, refined_by=1)
+        self._is_shared_in_traces = is_shared_in_traces
+
+    def on_tensors(self) -> Callable[..., Tensor]:
+        def backward(g: Tensor, x: Tensor | None, y: Tensor) -> Tensor:
+            x = y if x is None else x
+            if observed and self._is_shared_in_traces and any(observer.traces for observer in state.observers):
+                return g * self(1.0, x, y)  # so that a compiler finds the slope once, for all orders
+            return apply3(self, g, x, y)
+
+        return backward
 
 
 def where(condition: Tensor, a: Operand, b: Operand) -> Tensor:
     return apply3(WHERE, condition, a, b)
 
 
-def _like(value: Operand, g: Tensor) -> Tensor:
-    """A saved operand as a tensor, for rules that apply functions to it."""
-    return value if isinstance(value, Tensor) else full(g._layout.resized(()), value)
+power = ON_TENSORS.power
 
 
-def _pow_by_base(g: Tensor, a: Tensor, b: Operand) -> Tensor:
-    # Where b is 0 the derivative is 0, even at the base 0, where a ** -1 would make it NaN.
-    if not isinstance(b, Tensor):
-        return g * (b * power(a, b - 1)) if b else where(a != a, g, 0)
-    tiny = 1e-37 if a._layout.dtype is dtypes.float32 else 1e-307
-    return g * (b * POW(a, where((b == 0) & (ABS(a) < tiny), b, b - 1)))
+def _pow_by_base(f: Algebra, g: Any, a: Any, b: Any) -> Any:
+    """Where b is 0 the derivative is 0, even at the base 0, where a ** -1 would make it NaN."""
+    if isinstance(b, (int, float)):
+        return g * (b * f.power(a, b - 1)) if b else f.where(f.ne(a, a), g, 0)
+    return g * (b * f.pow(a, f.where(f.eq(b, 0) & f.is_tiny(a), b, b - 1)))
 
 
-def _pow_by_exponent(g: Tensor, a: Operand, b: Tensor, out: Tensor) -> Tensor:
-    base = _like(a, g)
-    return g * (out * LOG(where((base == 0) & (b >= 0), 1, base)))
+def _pow_by_exponent(f: Algebra, g: Any, a: Any, b: Any, out: Any) -> Any:
+    base = f.like(a, g)
+    return g * (out * f.log(f.where(f.eq(base, 0) & (b >= 0), 1, base)))
 
 
-def power(x: Tensor, exponent: dtypes.Number) -> Tensor:
-    """x ** exponent for floats, in a few multiplications for the common exponents."""
-    if exponent == 1:
-        return clone(x)
-    if exponent in (2, 3, 4):
-        return SQUARE(SQUARE(x)) if exponent == 4 else apply1(SQUARE if exponent == 2 else CUBE, x)
-    if exponent in (-1, -2):
-        return RECIPROCAL(x if exponent == -1 else SQUARE(x))
-    return SQRT(x) if exponent == 0.5 else RSQRT(x) if exponent == -0.5 else apply2(POW, x, exponent)
+def _shared_tie(f: Algebra, g: Any, a: Any, b: Any, loses: Any) -> Any:
+    return f.where(loses, 0, f.where(f.eq(a, b), g * 0.5, g))
 
 
-def _shared_tie(g: Tensor, tie: Tensor, loses: Tensor) -> Tensor:
-    return where(loses, 0, where(tie, g * 0.5, g))
+def _xlogy_by_x(f: Algebra, g: Any, a: Any, b: Any) -> Any:
+    return g * f.log(f.where(f.eq(a, 0) & (b <= 0), 1, f.like(b, g)))
 
 
-def _logaddexp_share(g: Tensor, own: Operand, other: Operand) -> Tensor:
-    return g * SIGMOID(GAP(own, other))  # equal infinities share evenly
+def _xlogy_by_y(f: Algebra, g: Any, a: Any, b: Any) -> Any:
+    return g * (a / f.where(f.eq(a, 0) & f.eq(b, 0), 1, b))
 
 
-def _xlogy_by_x(g: Tensor, a: Tensor, b: Operand) -> Tensor:
-    return g * LOG(where((a == 0) & (b <= 0), 1, _like(b, g)))
-
-
-def _over_hypot_squared(numerator: Operand, a: Operand, b: Operand) -> Tensor:
-    length = HYPOT(a, b)
-    length = where(length == 0, 1, length)
+def _over_hypot_squared(f: Algebra, numerator: Any, a: Any, b: Any) -> Any:
+    length = f.hypot(a, b)
+    length = f.where(f.eq(length, 0), 1, length)
     return numerator / length / length
 
 
-def _expm1_slope(g: Tensor, x: Tensor | None, out: Tensor) -> Tensor:
-    return apply3(EXPM1_BACKWARD, g, out if x is None else x, out)
+def _transcendental(name: str, *partials: Partial | None, **traits: Any) -> Pointwise:
+    return Pointwise(name, *partials, takes="floats", cost=4, **traits)
 
 
-def _tanh_slope(g: Tensor, x: Tensor | None, out: Tensor) -> Tensor:
-    x = out if x is None else x
-    if observed and any(observer.traces for observer in state.observers):
-        return g * TANH_BACKWARD(1.0, x, out)  # so that a compiler finds the slope once, for all orders
-    return apply3(TANH_BACKWARD, g, x, out)
+ADD = Addition("add", lambda f, g: g, lambda f, g: g, layer_role=LayerRole.PART)
+SUB = Pointwise("sub", lambda f, g: g, lambda f, g: -g, takes="numbers")
+GAP = Pointwise("gap", lambda f, g: g, lambda f, g: -g, takes="floats")  # a - b, and 0 for equal infinities
+MUL = Multiplication("mul", lambda f, g, b: g * b, lambda f, g, a: g * a)
+DIV = Pointwise("div", lambda f, g, b: g / b, lambda f, g, a, b: -g * (a / b / b), takes="floats")
+NEG = Pointwise("neg", lambda f, g: -g, takes="numbers")
+ABS = Pointwise("abs", lambda f, g, x: g * f.sign(x), takes="numbers")
+SQUARE = Pointwise("square", lambda f, g, x: g * (x * 2), takes="numbers")
+CUBE = Pointwise("cube", lambda f, g, x: g * (f.square(x) * 3), takes="floats")
+RECIPROCAL = Pointwise("reciprocal", lambda f, g, out: -g * (out * out), takes="floats")
+SQRT = Pointwise("sqrt", lambda f, g, out: g / (out * 2), takes="floats")
+RSQRT = Pointwise("rsqrt", lambda f, g, out: g * (out * out * out * -0.5), takes="floats")
+POW = Pointwise("pow", _pow_by_base, _pow_by_exponent, cost=16, vectorises=Vectorises.ON_FLOATS)
 
-
-def _flat(g: Tensor) -> Tensor:
-    """The derivative of a step function. It is a tensor, as in PyTorch, so that the operand counts as used."""
-    return full(g._layout.dense(), 0)
-
-
-def _transcendental(name: str, *partials: Partial | None) -> Pointwise:
-    return Pointwise(name, *partials, takes="floats", cost=4)
-
-
-ADD = Addition("add", lambda g: g, lambda g: g)
-SUB = Pointwise("sub", lambda g: g, lambda g: -g, takes="numbers")
-GAP = Pointwise("gap", lambda g: g, lambda g: -g, takes="floats")  # a - b, and 0 for equal infinities
-MUL = Product("mul", lambda g, b: g * b, lambda g, a: g * a)
-DIV = Pointwise("div", lambda g, b: g / b, lambda g, a, b: -g * (a / b / b), takes="floats")
-NEG = Pointwise("neg", lambda g: -g, takes="numbers")
-ABS = Pointwise("abs", lambda g, x: g * SIGN(x), takes="numbers")
-SQUARE = Pointwise("square", lambda g, x: g * (x * 2), takes="numbers")
-CUBE = Pointwise("cube", lambda g, x: g * (SQUARE(x) * 3), takes="floats")
-RECIPROCAL = Pointwise("reciprocal", lambda g, out: -g * (out * out), takes="floats")
-SQRT = Pointwise("sqrt", lambda g, out: g / (out * 2), takes="floats")
-RSQRT = Pointwise("rsqrt", lambda g, out: g * (out * out * out * -0.5), takes="floats")
-POW = Pointwise("pow", _pow_by_base, _pow_by_exponent, cost=16)
-
-FLOOR_DIVIDE = Selection("floor_divide", _flat, _flat, takes="numbers", cost=8)
-TRUNC_DIVIDE = Selection("trunc_divide", _flat, _flat, takes="numbers", cost=8)
-REMAINDER = Pointwise("remainder", lambda g: g, lambda g, a, b: -g * FLOOR_DIVIDE(a, b), takes="numbers", cost=8)
-FMOD = Pointwise("fmod", lambda g: g, lambda g, a, b: -g * TRUNC_DIVIDE(a, b), takes="numbers", cost=8)
-SIGN = Selection("sign", _flat)
-FLOOR, CEIL, TRUNC, ROUND = (Selection(name, _flat, takes="floats") for name in ("floor", "ceil", "trunc", "round"))
-
-EXP = _transcendental("exp", lambda g, out: g * out)
-EXP2 = _transcendental("exp2", lambda g, out: g * (out * math.log(2)))
-EXPM1 = _transcendental("expm1", _expm1_slope)
-LOG = _transcendental("log", lambda g, x: g / x)
-LOG2 = _transcendental("log2", lambda g, x: g / (x * math.log(2)))
-LOG10 = _transcendental("log10", lambda g, x: g / (x * math.log(10)))
-LOG1P = _transcendental("log1p", lambda g, x: g / (x + 1))
-SIN = _transcendental("sin", lambda g, x: g * COS(x))
-COS = _transcendental("cos", lambda g, x: -g * SIN(x))
-TAN = _transcendental("tan", lambda g, out: g * (out * out + 1))
-ASIN = _transcendental("asin", lambda g, x: g * RSQRT((1 - x) * (1 + x)))
-ACOS = _transcendental("acos", lambda g, x: -g * RSQRT((1 - x) * (1 + x)))
-ATAN = _transcendental("atan", lambda g, x: g / (x * x + 1))
-SINH = _transcendental("sinh", lambda g, x: g * COSH(x))
-COSH = _transcendental("cosh", lambda g, x: g * SINH(x))
-TANH = _transcendental("tanh", _tanh_slope)
-ASINH = _transcendental("asinh", lambda g, x: g / HYPOT(x, 1))
-ACOSH = _transcendental("acosh", lambda g, x: g * (RSQRT(x - 1) * RSQRT(x + 1)))
-ATANH = _transcendental("atanh", lambda g, x: g / ((1 - x) * (1 + x)))
-ERF = _transcendental("erf", lambda g, x: g * (EXP(-x * x) * (2 / math.sqrt(math.pi))))
-ERFC = _transcendental("erfc", lambda g, x: g * (EXP(-x * x) * (-2 / math.sqrt(math.pi))))
-SIGMOID = _transcendental("sigmoid", lambda g, x: apply2(SIGMOID_BACKWARD, g, x))
-LOGIT = _transcendental("logit", lambda g, x: g / (x * (1 - x)))
-SINC = _transcendental("sinc", lambda g, a, b: g * SINC(a, b + 1), None)  # b: the order of the derivative
-ATAN2 = _transcendental(
-    "atan2", lambda g, a, b: g * _over_hypot_squared(b, a, b), lambda g, a, b: -g * _over_hypot_squared(a, a, b)
+FLOOR_DIVIDE = Selection("floor_divide", flat, flat, takes="numbers", cost=8, vectorises=Vectorises.NEVER)
+TRUNC_DIVIDE = Selection("trunc_divide", flat, flat, takes="numbers", cost=8, vectorises=Vectorises.ON_FLOATS)
+REMAINDER = Pointwise(
+    "remainder",
+    lambda f, g: g,
+    lambda f, g, a, b: -g * f.floor_divide(a, b),
+    takes="numbers",
+    cost=8,
+    vectorises=Vectorises.NEVER,
 )
-HYPOT = _transcendental("hypot", lambda g, a, out: g * (a / out), lambda g, b, out: g * (b / out))
-XLOGY = _transcendental("xlogy", _xlogy_by_x, lambda g, a, b: g * (a / where((a == 0) & (b == 0), 1, b)))
+FMOD = Pointwise(
+    "fmod",
+    lambda f, g: g,
+    lambda f, g, a, b: -g * f.trunc_divide(a, b),
+    takes="numbers",
+    cost=8,
+    vectorises=Vectorises.NEVER,
+)
+SIGN = Selection("sign", flat)
+FLOOR = Selection("floor", flat, takes="floats")
+CEIL = Selection("ceil", flat, takes="floats")
+TRUNC = Selection("trunc", flat, takes="floats")
+ROUND = Selection("round", flat, takes="floats")
+
+EXP = _transcendental("exp", lambda f, g, out: g * out)
+EXP2 = _transcendental("exp2", lambda f, g, out: g * (out * math.log(2)))
+EXPM1 = _transcendental("expm1", lambda f, g, x, out: f.expm1_backward(g, x, out), refined_by=0)
+LOG = _transcendental("log", lambda f, g, x: g / x)
+LOG2 = _transcendental("log2", lambda f, g, x: g / (x * math.log(2)))
+LOG10 = _transcendental("log10", lambda f, g, x: g / (x * math.log(10)))
+LOG1P = _transcendental("log1p", lambda f, g, x: g / (x + 1))
+SIN = _transcendental("sin", lambda f, g, x: g * f.cos(x))
+COS = _transcendental("cos", lambda f, g, x: -g * f.sin(x))
+TAN = _transcendental("tan", lambda f, g, out: g * (out * out + 1))
+ASIN = _transcendental("asin", lambda f, g, x: g * f.rsqrt((1 - x) * (1 + x)))
+ACOS = _transcendental("acos", lambda f, g, x: -g * f.rsqrt((1 - x) * (1 + x)))
+ATAN = _transcendental("atan", lambda f, g, x: g / (x * x + 1))
+SINH = _transcendental("sinh", lambda f, g, x: g * f.cosh(x))
+COSH = _transcendental("cosh", lambda f, g, x: g * f.sinh(x))
+TANH = _transcendental("tanh", lambda f, g, x, out: f.tanh_backward(g, x, out), refined_by=0, layer_role=LayerRole.PART)
+ASINH = _transcendental("asinh", lambda f, g, x: g / f.hypot(x, 1))
+ACOSH = _transcendental("acosh", lambda f, g, x: g * (f.rsqrt(x - 1) * f.rsqrt(x + 1)))
+ATANH = _transcendental("atanh", lambda f, g, x: g / ((1 - x) * (1 + x)))
+ERF = _transcendental("erf", lambda f, g, x: g * (f.exp(-x * x) * (2 / math.sqrt(math.pi))))
+ERFC = _transcendental(
+    "erfc", lambda f, g, x: g * (f.exp(-x * x) * (-2 / math.sqrt(math.pi))), vectorises=Vectorises.NEVER
+)
+SIGMOID = _transcendental("sigmoid", lambda f, g, x: f.sigmoid_backward(g, x), layer_role=LayerRole.PART)
+LOGIT = _transcendental("logit", lambda f, g, x: g / (x * (1 - x)))
+# Its second operand is the order of the derivative.
+SINC = _transcendental("sinc", lambda f, g, a, b: g * f.sinc(a, b + 1), None, vectorises=Vectorises.NEVER)
+ATAN2 = _transcendental(
+    "atan2",
+    lambda f, g, a, b: g * _over_hypot_squared(f, b, a, b),
+    lambda f, g, a, b: -g * _over_hypot_squared(f, a, a, b),
+)
+HYPOT = _transcendental("hypot", lambda f, g, a, out: g * (a / out), lambda f, g, b, out: g * (b / out))
+XLOGY = _transcendental("xlogy", _xlogy_by_x, _xlogy_by_y)
+# With `gap`, equal infinities share the gradient evenly.
 LOGADDEXP = _transcendental(
-    "logaddexp", lambda g, a, b: _logaddexp_share(g, a, b), lambda g, a, b: _logaddexp_share(g, b, a)
+    "logaddexp", lambda f, g, a, b: g * f.sigmoid(f.gap(a, b)), lambda f, g, a, b: g * f.sigmoid(f.gap(b, a))
 )
 
 MAXIMUM = Selection(
-    "maximum", lambda g, a, b: _shared_tie(g, a == b, a < b), lambda g, a, b: _shared_tie(g, a == b, a > b)
+    "maximum",
+    lambda f, g, a, b: _shared_tie(f, g, a, b, loses=a < b),
+    lambda f, g, a, b: _shared_tie(f, g, a, b, loses=a > b),
 )
 MINIMUM = Selection(
-    "minimum", lambda g, a, b: _shared_tie(g, a == b, a > b), lambda g, a, b: _shared_tie(g, a == b, a < b)
+    "minimum",
+    lambda f, g, a, b: _shared_tie(f, g, a, b, loses=a > b),
+    lambda f, g, a, b: _shared_tie(f, g, a, b, loses=a < b),
 )
-CLAMP_MIN = Selection("clamp_min", lambda g, a, b: where(a >= b, g, 0), lambda g, a, b: where(a < b, g, 0))
-CLAMP_MAX = Selection("clamp_max", lambda g, a, b: where(a <= b, g, 0), lambda g, a, b: where(a > b, g, 0))
-RELU = Selection("relu", lambda g, out: apply2(RELU_BACKWARD, g, out), takes="numbers")
-WHERE = Where("where", None, lambda g, a: where(a, g, 0), lambda g, a: where(a, 0, g))
+CLAMP_MIN = Selection("clamp_min", lambda f, g, a, b: f.where(a >= b, g, 0), lambda f, g, a, b: f.where(a < b, g, 0))
+CLAMP_MAX = Selection("clamp_max", lambda f, g, a, b: f.where(a <= b, g, 0), lambda f, g, a, b: f.where(a > b, g, 0))
+RELU = Selection(
+    "relu", lambda f, g, out: f.relu_backward(g, out), takes="numbers", layer_role=LayerRole.ROUTINELY_DROPS
+)
+WHERE = Where("where", None, lambda f, g, a: f.where(a, g, 0), lambda f, g, a: f.where(a, 0, g))
 
-# (g, x, y) -> g * f'(x) for y = f(x), in one pass. They are functions of g and y. x only supplies the digits that y has
-# lost in the tails, and is ignored if it does not fit y.
-EXPM1_BACKWARD = _transcendental("expm1_backward", lambda g, b, c: _expm1_slope(g, b, c), None, lambda g, a: g * a)
-TANH_BACKWARD = _transcendental(
+# Whole steps of the backward pass as single kernels. Their first operand is the gradient.
+EXPM1_BACKWARD = RefinedBackward(
+    "expm1_backward",  # g (1 + y)
+    by_g=lambda f, g, b, c: f.expm1_backward(g, b, c),
+    by_y=lambda f, g, a: g * a,
+)
+TANH_BACKWARD = RefinedBackward(
     "tanh_backward",  # g (1 - y ** 2)
-    lambda g, b, c: _tanh_slope(g, b, c),
-    None,
-    lambda g, a, c: apply3(TANH_DOUBLE_BACKWARD, g, a, c),
+    by_g=lambda f, g, b, c: f.tanh_backward(g, b, c),
+    by_y=lambda f, g, a, c: f.tanh_double_backward(g, a, c),
+    is_shared_in_traces=True,
 )
 TANH_DOUBLE_BACKWARD = Pointwise(
     "tanh_double_backward",  # -2 a b c
-    lambda g, b, c: apply3(TANH_DOUBLE_BACKWARD, g, b, c),
-    lambda g, a, c: apply3(TANH_DOUBLE_BACKWARD, g, a, c),
-    lambda g, a, b: apply3(TANH_DOUBLE_BACKWARD, g, a, b),
+    lambda f, g, b, c: f.tanh_double_backward(g, b, c),
+    lambda f, g, a, c: f.tanh_double_backward(g, a, c),
+    lambda f, g, a, b: f.tanh_double_backward(g, a, b),
     takes="floats",
 )
-# A program may count on being free to overwrite x, as in y[i + 1] = tanh(y[i]).
-EXPM1.refined_by = TANH.refined_by = 0
-EXPM1_BACKWARD.refined_by = TANH_BACKWARD.refined_by = 1
-RELU_BACKWARD = Selection("relu_backward", lambda g, b: apply2(RELU_BACKWARD, g, b), _flat)
-# This one takes x, since 1 - y has no digits left for large x.
+RELU_BACKWARD = Selection(
+    "relu_backward", lambda f, g, b: f.relu_backward(g, b), flat, layer_role=LayerRole.ROUTINELY_DROPS
+)
 SIGMOID_BACKWARD = _transcendental(
-    "sigmoid_backward",
-    lambda g, b: apply2(SIGMOID_BACKWARD, g, b),
-    lambda g, a, b: apply2(SIGMOID_BACKWARD, g * a, b) * TANH(b * -0.5),
+    "sigmoid_backward",  # it takes x, since 1 - y has no digits left for large x
+    lambda f, g, b: f.sigmoid_backward(g, b),
+    lambda f, g, a, b: f.sigmoid_backward(g * a, b) * f.tanh(b * -0.5),
 )
 
 EQ, NE, LT, LE, GT, GE = map(Comparison, ("eq", "ne", "lt", "le", "gt", "ge"))

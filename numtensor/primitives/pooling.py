@@ -14,7 +14,8 @@ from typing import Any
 from numtensor.base import dtypes
 from numtensor.base.layout import Layout
 from numtensor.core.dispatch import apply, apply1
-from numtensor.core.primitive import Plan, Primitive, Values, backend_of
+from numtensor.core.mask_traits import LayerRole
+from numtensor.core.primitive import LinearPrimitive, Plan, Primitive, Values, backend_of
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.backend import Backend, Run
 from numtensor.kernels.planning.windows import Windows
@@ -55,7 +56,14 @@ class PoolArgmax(WindowArgmax):
         return backend.pools.planners(operands[0].dtype).argmax(out, operands[0], params)
 
 
-class Pool(Primitive):
+class GatherMaxima(Gather):
+    """What stands for `POOL_TAKE` on a back end without it."""
+
+    may_raise = False  # its index comes from `window_argmax`
+    layer_role = LayerRole.ROUTINELY_DROPS
+
+
+class Pool(LinearPrimitive):
     """A linear map from (..., *image) to (..., *counts), or its transpose. params: the windows, then any options.
 
     A second operand holds places from `POOL_ARGMAX`, which the kernels do not check.
@@ -69,6 +77,7 @@ class Pool(Primitive):
         self.is_transposed = is_transposed
         self.saves = ((1,),) if has_places else ()
         self.drops = has_places and not is_transposed
+        self.layer_role = LayerRole.ROUTINELY_DROPS if self.drops else LayerRole.NONE
 
     def layout(self, operands: Values, params: tuple[Any, ...]) -> Layout:
         (x, *places), windows = operands, params[0]
@@ -101,7 +110,7 @@ def _with_transpose(name: str, has_places: bool) -> Pool:
 
 
 WINDOW_ARGMAX, POOL_ARGMAX = WindowArgmax("window_argmax"), PoolArgmax("pool_argmax")
-GATHER_MAXIMA = Gather("gather_maxima")  # what stands for POOL_TAKE on a back end without it
+GATHER_MAXIMA = GatherMaxima("gather_maxima")
 POOL_TAKE = _with_transpose("take", has_places=True)
 POOL_MEAN = _with_transpose("mean", has_places=False)  # its option is a Divisor
 

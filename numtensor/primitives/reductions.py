@@ -9,7 +9,8 @@ from typing import Any
 from numtensor.base import dtypes
 from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply1, apply2
-from numtensor.core.primitive import OUT, Plan, Primitive, Values
+from numtensor.core.mask_traits import DependenceKind, LayerRole
+from numtensor.core.primitive import OUT, LinearPrimitive, Plan, Primitive, Values
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.backend import Backend, Run
 from numtensor.primitives.pointwise import where
@@ -24,7 +25,7 @@ def _with_kept_dims(plan: Plan, reduced: Tensor) -> Tensor:
     return reshape(reduced, tuple([1 if dim in dims else size for dim, size in enumerate(plan.operands[0].shape)]))
 
 
-class Sum(Primitive):
+class Reduction(Primitive):
     """params: the sorted dims, and keepdim. Integers and bools give int64."""
 
     widens = True
@@ -37,11 +38,16 @@ class Sum(Primitive):
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: tuple[Ints, bool]) -> Run:
         return backend.reduce.reduce(self.name, out, operands[0], params[0])
 
-    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        return (expand(_with_kept_dims(plan, g), plan.operands[0].shape),)
-
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
         return apply1(self, args[0], (shifted(plan.params[0]), plan.params[1]))
+
+
+class Sum(Reduction, LinearPrimitive):
+    dependence = DependenceKind.SUM
+    layer_role = LayerRole.PART
+
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        return (expand(_with_kept_dims(plan, g), plan.operands[0].shape),)
 
 
 class Mean(Sum):
@@ -50,9 +56,10 @@ class Mean(Sum):
         return super().vjp(plan, g / (count or 1), saved, wanted)
 
 
-class Extreme(Sum):
+class Extreme(Reduction):
     """amax and amin. Ties share the gradient evenly."""
 
+    dependence = DependenceKind.LINEAR  # its rule only moves and shares the gradient
     widens = False
     saves = ((0, OUT),)
     drops = True
@@ -77,9 +84,10 @@ class Extreme(Sum):
         return apply1(SUM, where(hits, tangents[0] / count, 0), plan.params)
 
 
-class Prod(Sum):
+class Prod(Reduction):
     """Over one dim. The derivative is the product of the others, formed without dividing, so zeros are safe."""
 
+    dependence = DependenceKind.REDUCTION
     saves = ((0,),)
 
     def _others(self, x: Tensor, dim: int) -> Tensor:
@@ -108,16 +116,19 @@ class AlongDim(Primitive):
         return self(*all_batched(args, batched, size), params=plan.params + 1)
 
 
-class Cumsum(AlongDim):
+class Scan(AlongDim):
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: int) -> Run:
         return backend.rows.scan(self.name.removeprefix("cum"), out, operands[0], params)
 
+
+class Cumsum(Scan, LinearPrimitive):
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         dims = (plan.params,)
         return (flip(apply1(self, flip(g, dims), plan.params), dims),)
 
 
-class Cumprod(Cumsum):
+class Cumprod(Scan):
+    dependence = DependenceKind.SCAN
     saves = ((0, OUT),)
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
@@ -130,6 +141,7 @@ class Cumprod(Cumsum):
 class Recurrence(AlongDim):
     """(a, b): y[i] = a[i] * y[i - 1] + b[i]. Its derivatives are recurrences too, and so are cumprod's."""
 
+    dependence = DependenceKind.SCAN
     saves = ((0, OUT), (0,))
 
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: int) -> Run:

@@ -7,14 +7,14 @@ from typing import Any
 
 from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply, apply1, apply2
-from numtensor.core.primitive import Plan, Primitive, Values
+from numtensor.core.primitive import LinearPrimitive, Plan, Values
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.backend import Backend, Run
 from numtensor.kernels.planning.padding import Widths
 from numtensor.primitives.views import all_batched, narrow, or_zeros, shifted
 
 
-class Pad(Primitive):
+class Pad(LinearPrimitive):
     """(x, fill). params: a (before, after) for every dim, and the mode. It pads first, then crops."""
 
     has_constant_parts = True
@@ -69,7 +69,7 @@ class Unpad(Pad):
         return x.resized(size - before - after for size, (before, after) in zip(x.shape, params[0], strict=True))
 
 
-class Cat(Primitive):
+class Cat(LinearPrimitive):
     """Parts of one dtype and rank. params: the dim."""
 
     has_constant_parts = True
@@ -105,7 +105,7 @@ class Cat(Primitive):
         return cat(all_batched(args, batched, size), plan.params + 1)
 
 
-class Flip(Primitive):
+class Flip(LinearPrimitive):
     def layout(self, operands: Values, params: Ints) -> Layout:
         return operands[0].dense()
 

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply1, apply2
+from numtensor.core.mask_traits import DependenceKind, LayerRole
 from numtensor.core.primitive import OUT, Plan, Primitive, Values, backend_of
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.backend import Backend, Run
@@ -23,6 +24,7 @@ def _total(x: Tensor, later: int | None) -> Tensor:
 
 
 class Softmax(Primitive):
+    dependence = DependenceKind.SOFTMAX
     saves = ((OUT,),)
 
     def layout(self, operands: Values, params: int | None) -> Layout:
@@ -46,6 +48,8 @@ class Softmax(Primitive):
 
 
 class LogSoftmax(Softmax):
+    layer_role = LayerRole.PART
+
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         if g._layout.dtype in backend_of(g).softmax_any_dim.dtypes:
             return (apply2(LOG_SOFTMAX_BACKWARD, g, saved[OUT], plan.params),)
@@ -58,6 +62,7 @@ class LogSoftmax(Softmax):
 class SoftmaxBackward(Primitive):
     """(g, y): (g - sum(g * y)) * y"""
 
+    dependence = DependenceKind.SOFTMAX
     saves = ((1,), (0, 1))
 
     def layout(self, operands: Values, params: int | None) -> Layout:

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 from numtensor.base.layout import Layout
 from numtensor.core.dispatch import apply1
-from numtensor.core.primitive import Plan, Primitive, Values
+from numtensor.core.primitive import LinearPrimitive, Plan, Values
 from numtensor.core.tensor import Tensor
 from numtensor.kernels import BACKENDS
 from numtensor.kernels.backend import Backend, Run
 
 
-class Transfer(Primitive):
+class Transfer(LinearPrimitive):
     """params: the other device. Its transpose is the way back."""
 
     def layout(self, operands: Values, params: str) -> Layout:

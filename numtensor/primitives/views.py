@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from numtensor.base.dtypes import Number, dtype
 from numtensor.base.layout import MAX_RANK, Ints, Layout, contiguous, ordered, reshaped_strides
 from numtensor.core.dispatch import apply, apply0, apply1, apply_view
-from numtensor.core.primitive import Plan, Primitive, Values, View
+from numtensor.core.mask_traits import DependenceKind, LayerRole
+from numtensor.core.primitive import LinearPrimitive, Plan, Primitive, Values, View
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.backend import Backend, Run
 
@@ -26,8 +27,11 @@ def all_batched(args: Values, batched: Sequence[bool], size: int) -> list[Tensor
     return [arg if has else expand(arg, (size, *arg._layout.shape)) for arg, has in zip(args, batched)]
 
 
-class Copy(Primitive):
+class Copy(LinearPrimitive):
     """params: the dtype, and the order of dims in memory or None to keep it."""
+
+    dependence = DependenceKind.ELEMENTWISE
+    layer_role = LayerRole.PART
 
     def layout(self, operands: Values, params: tuple[dtype, Ints | None]) -> Layout:
         (x,), (to, order) = operands, params
@@ -73,6 +77,10 @@ class Detach(View):
 class Reshape(View):
     """params: the shape. It copies where no view has that shape."""
 
+    dependence = DependenceKind.RESHAPE
+    layer_role = LayerRole.PART
+    passes_sparse_gradients = True
+
     def view(self, source: Layout, params: Ints) -> tuple[Layout, int] | None:
         if source.resized(params).numel != source.numel:
             raise RuntimeError(f"reshape: shape {list(params)} is invalid for a tensor of shape {list(source.shape)}")
@@ -95,6 +103,10 @@ def _inverse(dims: Ints) -> Ints:
 
 
 class Permute(View):
+    dependence = DependenceKind.REARRANGEMENT
+    layer_role = LayerRole.PART
+    passes_sparse_gradients = True
+
     def view(self, source: Layout, params: Ints) -> tuple[Layout, int]:
         return source.restrided([source.shape[dim] for dim in params], [source.strides[dim] for dim in params]), 0
 
@@ -106,6 +118,8 @@ class Permute(View):
 
 
 class Expand(View):
+    dependence = DependenceKind.ELEMENTWISE
+
     def view(self, source: Layout, params: Ints) -> tuple[Layout, int]:
         lead = len(params) - source.ndim
         if lead < 0 or any(old not in (1, new) for old, new in zip(source.shape, params[lead:])):
@@ -163,6 +177,9 @@ class Slice(View):
     (dim, step) pairs by which one step along it moves through the operand.
     """
 
+    dependence = DependenceKind.REARRANGEMENT
+    layer_role = LayerRole.PART
+    passes_sparse_gradients = True
     drops = True
 
     def view(self, source: Layout, params: tuple[Ints, tuple[Any, ...]]) -> tuple[Layout, int]:
@@ -214,6 +231,37 @@ class Window(View):
         return window(args[0], plan.params.batched(size))
 
 
+class StridedRegion(NamedTuple):
+    """A region, and the layout and the offset that it has in a source with these strides."""
+
+    region: Region
+    strides: Ints
+    layout: Layout
+    offset: int
+
+    def __repr__(self) -> str:
+        return repr(self.region)
+
+
+class Alias(View):
+    """params: a StridedRegion. It is a window that needs no copy of a source with gaps."""
+
+    drops = True
+
+    def view(self, source: Layout, params: StridedRegion) -> tuple[Layout, int] | None:
+        as_window = WINDOW.view(source, params.region)
+        return (params.layout, params.offset) if source.has_strides(params.strides) else as_window
+
+    def reframed(self, x: Tensor, params: StridedRegion) -> Tensor:
+        return WINDOW.reframed(x, params.region)
+
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        return (Patch(plan.params.region, g),)
+
+    def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
+        return window(args[0], plan.params.region.batched(size))
+
+
 def _check_frame(op: str, source: Layout, region: Region) -> None:
     if (source.shape, source.dtype) != (region.frame.shape, region.frame.dtype):
         raise RuntimeError(f"{op}: expected a tensor like {region.frame}, got {source}")
@@ -224,7 +272,7 @@ def _check_value(op: str, value: Layout, region: Region) -> None:
         raise RuntimeError(f"{op}: expected a value like {region.layout}, got {value}")
 
 
-class Put(Primitive):
+class Put(LinearPrimitive):
     """(base, value): `base` with `value` in the Region that params gives. It is what a write does, out of place."""
 
     drops = has_constant_parts = True
@@ -248,7 +296,7 @@ class Put(Primitive):
         return apply(self, *all_batched(args, batched, size), params=plan.params.batched(size))
 
 
-class Assemble(Primitive):
+class Assemble(LinearPrimitive):
     """(0, *values): zeros, with each value added to its Region in params. The transpose of any number of views."""
 
     has_constant_parts = True
@@ -277,7 +325,7 @@ class Assemble(Primitive):
         return assemble([Patch(region.batched(size), value) for region, value in zip(plan.params, values)])
 
 
-class Overwrite(Primitive):
+class Overwrite(LinearPrimitive):
     """(old, new): the values of `new` with the history of `old`, which is what an unrecorded write leaves.
 
     params: whether the tangent is that of `new`.
@@ -305,6 +353,7 @@ class Overwrite(Primitive):
 COPY, FULL, DETACH = Copy("copy"), Full("full"), Detach("detach")
 RESHAPE, PERMUTE, EXPAND, SLICE = Reshape("reshape"), Permute("permute"), Expand("expand"), Slice("slice")
 WINDOW, PUT, ASSEMBLE, OVERWRITE = Window("window"), Put("put"), Assemble("assemble"), Overwrite("overwrite")
+ALIAS = Alias("alias")
 
 
 def clone(x: Tensor) -> Tensor:

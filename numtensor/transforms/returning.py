@@ -2,51 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
-from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply, current
 from numtensor.core.level import Level
-from numtensor.core.primitive import Plan, Values, View
 from numtensor.core.state import state, switched
 from numtensor.core.tensor import TAKEN_UNDER_NO_GRAD, Tensor
 from numtensor.history.aliasing import has_derivatives, rebind, region_of
-from numtensor.primitives.views import WINDOW, Patch, Region, detach, window
-
-
-class AliasParams(NamedTuple):
-    """A region, and the layout and the offset that it has in a source with these strides."""
-
-    region: Region
-    strides: Ints
-    layout: Layout
-    offset: int
-
-    def __repr__(self) -> str:
-        return repr(self.region)
-
-
-class Alias(View):
-    """params: a AliasParams. It is a window that needs no copy of a source with gaps."""
-
-    drops = True
-
-    def view(self, source: Layout, params: AliasParams) -> tuple[Layout, int] | None:
-        as_window = WINDOW.view(source, params.region)
-        return (params.layout, params.offset) if source.has_strides(params.strides) else as_window
-
-    def reframed(self, x: Tensor, params: AliasParams) -> Tensor:
-        return WINDOW.reframed(x, params.region)
-
-    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        return (Patch(plan.params.region, g),)
-
-    def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
-        return window(args[0], plan.params.region.batched(size))
-
-
-ALIAS = Alias("alias")
+from numtensor.primitives.views import ALIAS, StridedRegion, detach
 
 
 def alias_below(level: Level, result: Tensor) -> Tensor:
@@ -63,7 +24,7 @@ def alias_below(level: Level, result: Tensor) -> Tensor:
     if not is_parted or (region := region_of(result, base)) is None:
         return result._inner
     offset = (result._address - base._address) // result._layout.dtype.itemsize
-    place = AliasParams(region, base._layout.strides, result._layout, offset)
+    place = StridedRegion(region, base._layout.strides, result._layout, offset)
     if base is own:
         with switched(
             grad_enabled=state.grad_enabled and (result._base is None or result._base_node is not TAKEN_UNDER_NO_GRAD)

@@ -9,28 +9,20 @@ from typing import Any
 from numtensor.base import pytree
 from numtensor.core.dispatch import current
 from numtensor.core.level import Hook, Level
-from numtensor.core.primitive import Plan, Primitive, Values
+from numtensor.core.primitive import Plan, Values
 from numtensor.core.state import state
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
 from numtensor.history.engine import run_backward
 from numtensor.history.masks.masked import Masked
-from numtensor.history.masks.rules import DEPENDENCES, ELEMENTWISE
+from numtensor.primitives.markers import GRAD_INPUT
 from numtensor.primitives.views import clone, full
 from numtensor.transforms.running import matching_leaves, named_after, run_at, split_aux, tensor_leaves, unwrap_results
 
 Argnums = int | tuple[int, ...]
 
 
-class Input(Primitive):
-    """The node of a differentiated input. Unlike a leaf, it may be written to."""
-
-    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        return (g,)
-
-
-INPUT = Plan(Input("input"), None, ())
-DEPENDENCES[Input] = ELEMENTWISE
+INPUT = Plan(GRAD_INPUT, None, ())
 
 
 class GradLevel(Level):

@@ -9,28 +9,16 @@ from typing import Any
 from numtensor.base import pytree
 from numtensor.core.dispatch import apply_all, current
 from numtensor.core.level import Hook, Level
-from numtensor.core.primitive import Plan, Primitive, Values
+from numtensor.core.primitive import Plan, Values
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.cpu.runtime import capacity
+from numtensor.primitives.markers import VMAP_INPUT
 from numtensor.primitives.random import RANDOM, Draw, Stream
 from numtensor.primitives.shape import cat
 from numtensor.primitives.views import expand, move, narrow
 from numtensor.transforms.running import named_after, run_at
 from numtensor.transforms.write_back import WriteBack
-
-
-class VmapEntry(Primitive):
-    """The node of a batched input whose source requires a gradient."""
-
-    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        raise RuntimeError(
-            "a backward pass inside vmap would have to cross into the graph that made the batched input. "
-            "Differentiate with respect to the sample itself, detach() it, or call backward outside vmap."
-        )
-
-
-ENTRY = VmapEntry("vmap_entry")
 
 
 class BatchLevel(Level):
@@ -53,7 +41,7 @@ class BatchLevel(Level):
         sample = self.stand_in(batch, layout.restrided(layout.shape[1:], layout.strides[1:]))
         sample._batch_stride = layout.strides[0]
         if batch._node is not None:
-            sample._node = Node(Plan(ENTRY, None, ()), (batch._node,), sample._layout)
+            sample._node = Node(Plan(VMAP_INPUT, None, ()), (batch._node,), sample._layout)
             sample._node.tensor = weakref.ref(sample)
         return sample
 

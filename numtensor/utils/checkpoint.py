@@ -21,7 +21,6 @@ from numtensor.interop.exchange import Borrowed, lent, values_of
 from numtensor.kernels import BACKENDS
 from numtensor.kernels.backend import Run
 from numtensor.primitives import random
-from numtensor.userops.custom_op.primitive import Custom
 from numtensor.utils.recomputation import Buffer, Dropped, Part, behind
 
 __all__ = ["checkpoint", "checkpoint_sequential"]
@@ -90,7 +89,7 @@ class _Segment(Observer):
             return
         if out._node is not None:
             self.nodes.append(weakref.ref(out._node))
-        if plan.run is None or isinstance(plan.primitive, Custom):  # a view, or a user's kernel, which may have state
+        if plan.run is None or plan.primitive.may_have_state:  # a view has no kernel to repeat
             return
         out._synced_at = out._storage.version = out._storage.version or self.kernel_start
         self._note(out, random.repeating(plan) if plan.primitive is random.RANDOM else plan.run, args)

@@ -131,22 +131,20 @@ class Solving(PerMatrix):
 
 
 class Standardizing(Rowwise):
-    """Its first `inputs` operands have the shape of the result, and the next holds the moments of each set."""
-
-    def __init__(self, inputs: int) -> None:
-        self.inputs = inputs
+    """The primitive's first `inputs` operands have the shape of the result, and the next holds the sets' moments."""
 
     def sets(self, plan: Plan) -> Ints:
         return plan.params
 
     def reached(self, plan: Plan, mask: Mask, source: int, target: int) -> Tensor | None:
-        if source >= self.inputs or target > self.inputs:
+        inputs = plan.primitive.inputs
+        if source >= inputs or target > inputs:
             return None
         shape, sets = plan.layout.shape, self.sets(plan)
         by_set = derived(lambda tensor: reshaped(tensor, shape, sets), mask).over((-3, -1), _is_on_gpu(plan))
         if by_set is None:
             return None
-        if target == self.inputs:
+        if target == inputs:
             return reshaped(by_set, (sets[0], 1, sets[2], 1), (sets[0] * sets[2], 1))
         return reshaped(by_set, sets, shape)
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from numtensor.base.layout import Layout
 from numtensor.core.dispatch import apply2
-from numtensor.core.primitive import Plan, Primitive, Values, View
+from numtensor.core.mask_traits import DependenceKind, LayerRole
+from numtensor.core.primitive import Plan, Primitive, Values
 from numtensor.core.tensor import Tensor
 from numtensor.history.aliasing import has_derivatives
 from numtensor.history.masks import dependence, rowwise
@@ -16,78 +17,51 @@ from numtensor.history.masks.sparse import SPARSE, Placed, placed
 from numtensor.history.masks.tensors import unless_full
 from numtensor.history.masks.writes import through_write
 from numtensor.history.sparse_gradients import through_view
-from numtensor.primitives import activations, affine_norm, linalg, normalization, norms, pointwise, reductions, views
-from numtensor.primitives.convolution import Convolution
-from numtensor.primitives.indexing import Gather, Scatter
-from numtensor.primitives.labels import PICK, Pick
-from numtensor.primitives.pointwise import MUL, NE, OR, RELU, RELU_BACKWARD, Pointwise, Selection, Where
-from numtensor.primitives.pooling import GATHER_MAXIMA, POOL_TAKE, Pool
-from numtensor.primitives.shape import Cat, Flip, Pad
-from numtensor.primitives.softmax import LOG_SOFTMAX, Softmax, SoftmaxBackward
-from numtensor.primitives.transfer import Transfer
+from numtensor.primitives import views
+from numtensor.primitives.pointwise import DIV, MUL, NE, OR, RELU, RELU_BACKWARD
 
-ELEMENTWISE, LINEAR = dependence.ElementwiseDependence(), dependence.LinearDependence()
-
-# A primitive takes the entry of its nearest class.
-DEPENDENCES: dict[type, Dependence] = {
-    Primitive: Dependence(),
-    **dict.fromkeys((Pointwise, views.Copy, views.Expand), ELEMENTWISE),
-    Selection: dependence.Selecting(),
-    Where: dependence.Choosing(),
-    **dict.fromkeys((View, views.Put, views.Assemble, views.Overwrite, Pad, Cat, Flip, Transfer), LINEAR),
-    **dict.fromkeys((Gather, Scatter, Pool, reductions.Cumsum, reductions.Extreme), LINEAR),
-    Pick: dependence.Picking(),
-    **dict.fromkeys((views.Permute, views.Slice), dependence.Rearranging()),
-    views.Reshape: dependence.Reshaping(),
-    reductions.Sum: dependence.SUMMING,
-    **dict.fromkeys((reductions.Prod, norms.Length, norms.PowerNorm), rowwise.Reducing()),
-    **dict.fromkeys((reductions.Cumprod, reductions.Recurrence), rowwise.Scanning()),
-    **dict.fromkeys((Softmax, SoftmaxBackward), rowwise.AlongRows()),
-    normalization.Standardize: rowwise.Standardizing(inputs=1),
-    normalization.StandardizeBackward: rowwise.Standardizing(inputs=2),
-    affine_norm.Normalize: rowwise.AffineStandardizing(inputs=1),
-    affine_norm.NormalizeBackward: rowwise.AffineStandardizing(inputs=2),
-    linalg.Matmul: rowwise.Multiplying(),
-    linalg.Factorisation: rowwise.PerMatrix(),
-    **dict.fromkeys((linalg.Solve, linalg.SolveTriangular), rowwise.Solving()),
-    Convolution: rowwise.Convolving(),
+# How masks pass through each kind of primitive. A primitive names its kind itself.
+_DEPENDENCES: dict[DependenceKind, Dependence] = {
+    DependenceKind.UNKNOWN: Dependence(),
+    DependenceKind.FORWARDING: dependence.Forwarding(),
+    DependenceKind.ELEMENTWISE: dependence.ElementwiseDependence(),
+    DependenceKind.SELECTION: dependence.Selecting(),
+    DependenceKind.WHERE: dependence.Choosing(),
+    DependenceKind.LINEAR: dependence.LinearDependence(),
+    DependenceKind.REARRANGEMENT: dependence.Rearranging(),
+    DependenceKind.RESHAPE: dependence.Reshaping(),
+    DependenceKind.SUM: dependence.SUMMING,
+    DependenceKind.LABELS: dependence.Picking(),
+    DependenceKind.REDUCTION: rowwise.Reducing(),
+    DependenceKind.SCAN: rowwise.Scanning(),
+    DependenceKind.SOFTMAX: rowwise.AlongRows(),
+    DependenceKind.STANDARDIZATION: rowwise.Standardizing(),
+    DependenceKind.AFFINE_STANDARDIZATION: rowwise.AffineStandardizing(),
+    DependenceKind.MATRIX_PRODUCT: rowwise.Multiplying(),
+    DependenceKind.CONVOLUTION: rowwise.Convolving(),
+    DependenceKind.PER_MATRIX: rowwise.PerMatrix(),
+    DependenceKind.SOLVE: rowwise.Solving(),
 }
-
-# These drop elements in every step of ordinary training. Right after a layer they start no mask, since it would cost
-# each step several passes, and could drop only a row that the layer had made from values that are not finite.
-_ROUTINE = frozenset((RELU, RELU_BACKWARD, GATHER_MAXIMA, POOL_TAKE, PICK))
-_LAYERS = (linalg.Matmul, Convolution, normalization.Standardize, affine_norm.Normalize)
-_PARTS_OF_LAYERS = frozenset(
-    (views.RESHAPE, views.PERMUTE, views.SLICE, views.COPY, reductions.SUM, reductions.MEAN,
-     pointwise.ADD, normalization.AFFINE, LOG_SOFTMAX, pointwise.TANH, pointwise.SIGMOID,
-     activations.GELU, activations.GELU_TANH, activations.SILU, activations.ELU, activations.LEAKY_RELU)
-)  # fmt: skip
 _LONGEST_SEARCH = 24  # nodes
-
-
-def _dependence_of(primitive: Primitive) -> Dependence:
-    kind = type(primitive)
-    if kind not in DEPENDENCES:
-        DEPENDENCES[kind] = next(DEPENDENCES[base] for base in kind.__mro__ if base in DEPENDENCES)
-    return DEPENDENCES[kind]
 
 
 def _is_part_of_layer(plan: Plan, edges: Values) -> bool:
     if plan.primitive is MUL:  # by a constant, as in dropout
         return None in edges
-    if plan.primitive is pointwise.DIV:  # by a number, such as a temperature
+    if plan.primitive is DIV:  # by a number, such as a temperature
         return type(plan.operands[1]) is not Layout
-    return plan.primitive in _PARTS_OF_LAYERS
+    return plan.primitive.layer_role is LayerRole.PART
 
 
 def _follows_layers(primitive: Primitive, edges: Values) -> bool:
+    """Whether all operands of a primitive that routinely drops come from layers, so that it need start no mask."""
     if primitive is RELU_BACKWARD:  # it is as routine as the relu whose result it takes
         return edges[1] is not None and _follows_layers(RELU, edges[1].edges)
     nodes, has_layer = list(filter(None, edges)), False
     for each in nodes:
         if each.plan is None or not each.edges:  # a bias
             continue
-        if isinstance(each.plan.primitive, _LAYERS) or each.plan.primitive in _ROUTINE:
+        if each.plan.primitive.layer_role in (LayerRole.LAYER, LayerRole.ROUTINELY_DROPS):
             has_layer = True
         elif _is_part_of_layer(each.plan, each.edges) and len(nodes) < _LONGEST_SEARCH:
             nodes += filter(None, each.edges)
@@ -108,12 +82,12 @@ def pull_back(plan: Plan, g: Any, saved: Values, edges: Values, in_place: bool) 
         part = g.value if type(g) is Masked else g
         if type(part) in SPARSE and (viewed := through_view(plan, part, edges[0])):
             return (placed(viewed, mask.inner, edges[0]) if type(mask) is Placed else viewed,)
-    is_routine = primitive in _ROUTINE and _follows_layers(primitive, edges)
+    is_routine = primitive.layer_role is LayerRole.ROUTINELY_DROPS and _follows_layers(primitive, edges)
     if mask is None and (is_routine or not plan.drops):
         return primitive.vjp(plan, as_tensor(g), saved, edges)
-    if is_routine and isinstance(primitive, Selection):
-        return ELEMENTWISE.pull_back(plan, g, saved, edges)
-    return _dependence_of(primitive).pull_back(plan, g, saved, edges)
+    if is_routine and primitive.dependence is DependenceKind.SELECTION:
+        return _DEPENDENCES[DependenceKind.ELEMENTWISE].pull_back(plan, g, saved, edges)
+    return _DEPENDENCES[primitive.dependence].pull_back(plan, g, saved, edges)
 
 
 def push_forward(plan: Plan, tangents: Values, args: Values, out: Tensor) -> Any:
@@ -121,7 +95,7 @@ def push_forward(plan: Plan, tangents: Values, args: Values, out: Tensor) -> Any
     primitive = plan.primitive
     if not (primitive.has_constant_parts or Masked in map(type, tangents)):
         return primitive.jvp(plan, tangents, args, out)
-    tangent = _dependence_of(primitive).push_forward(plan, tangents, args, out)
+    tangent = _DEPENDENCES[primitive.dependence].push_forward(plan, tangents, args, out)
     return masked(cleaned(tangent), known(tensor_of(mask_of(tangent))), True)
 
 

@@ -17,7 +17,7 @@ from numtensor.core.dispatch import apply
 from numtensor.core.primitive import OUT, Plan, Primitive, Values
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.backend import Backend, Run
-from numtensor.primitives.pointwise import result_dtype
+from numtensor.primitives.families.pointwise import result_dtype
 from numtensor.primitives.views import cast, expand, reshape
 from numtensor.transforms.jacobians import over_basis
 from numtensor.transforms.vmap import vmap
@@ -59,6 +59,8 @@ def _floats(operands: Values) -> list[Layout]:
 
 class Custom(Primitive):
     """Its operands are all the arguments of the user's kernel after the output. params: a `Call`."""
+
+    may_have_state = True
 
     def __init__(self, kernels: dict[str, Kernel], rules: Rules) -> None:
         first = next(iter(kernels.values()))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -19,13 +20,15 @@ class Expression:
     """`op` of `operands`. A "constant" has a value, and an "argument" has its position for one.
 
     Most other ops are functions of `kernels.scalar`. The operators here drop factors of one and the like, and are for
-    writing derivatives; a user's arithmetic is kept as it was written.
+    writing derivatives; a user's arithmetic is kept as it was written. `==` compares identities.
     """
 
     __slots__ = ("__weakref__", "is_bool", "op", "operands", "value")
 
     def __init__(self, op: str, operands: tuple[Expression, ...], value: Any) -> None:
-        self.op, self.operands, self.value = op, operands, value
+        self.op = op
+        self.operands = operands
+        self.value = value
         self.is_bool: bool = type(value) is bool or op in _COMPARISONS or op in _LOGIC or op == "not"
 
     def equals(self, number: Number) -> bool:
@@ -33,6 +36,9 @@ class Expression:
 
     def __add__(self, other: Expression | Number) -> Expression:
         return _arithmetic("add", self, other)
+
+    def __radd__(self, other: Number) -> Expression:
+        return _arithmetic("add", other, self)
 
     def __sub__(self, other: Expression | Number) -> Expression:
         return _arithmetic("sub", self, other)
@@ -43,24 +49,45 @@ class Expression:
     def __mul__(self, other: Expression | Number) -> Expression:
         return _arithmetic("mul", self, other)
 
+    def __rmul__(self, other: Number) -> Expression:
+        return _arithmetic("mul", other, self)
+
     def __truediv__(self, other: Expression | Number) -> Expression:
         return _arithmetic("div", self, other)
 
     def __rtruediv__(self, other: Number) -> Expression:
         return _arithmetic("div", other, self)
 
+    def __lt__(self, other: Expression | Number) -> Expression:
+        return call("lt", self, other)
+
+    def __le__(self, other: Expression | Number) -> Expression:
+        return call("le", self, other)
+
+    def __gt__(self, other: Expression | Number) -> Expression:
+        return call("gt", self, other)
+
+    def __ge__(self, other: Expression | Number) -> Expression:
+        return call("ge", self, other)
+
     def __neg__(self) -> Expression:
         return constant(-self.value) if self.op == "constant" else call("neg", self)
 
-    def __and__(self, other: Expression) -> Expression:
+    def __and__(self, other: Expression | bool) -> Expression:
+        if isinstance(other, bool):
+            other = constant(other)
         if FALSE in (self, other):
             return FALSE
-        return other if self in (TRUE, other) else self if other is TRUE else _interned("and", (self, other))
+        if self in (TRUE, other):
+            return other
+        return self if other is TRUE else _interned("and", (self, other))
 
     def __or__(self, other: Expression) -> Expression:
         if TRUE in (self, other):
             return TRUE
-        return other if self in (FALSE, other) else self if other is FALSE else _interned("or", (self, other))
+        if self in (FALSE, other):
+            return other
+        return self if other is FALSE else _interned("or", (self, other))
 
     def __invert__(self) -> Expression:
         if self.op == "constant":
@@ -96,7 +123,9 @@ def number(value: Expression | Number) -> Expression:
 def truth(value: Expression) -> Expression:
     if value.op == "constant":
         return constant(bool(value.value))
-    return value if value.is_bool else value.operands[0] if value.op == "number" else call("ne", value, 0)
+    if value.is_bool:
+        return value
+    return value.operands[0] if value.op == "number" else call("ne", value, 0)
 
 
 def call(op: str, *operands: Expression | Number) -> Expression:
@@ -112,7 +141,7 @@ def where(condition: Expression, a: Expression, b: Expression) -> Expression:
 
 
 def power(base: Expression, exponent: Expression | Number) -> Expression:
-    """Common constant exponents need no call to libm, which would keep the loop from vectorising."""
+    """Common constant exponents become a root or a few products, which cost far less than `pow`."""
     base, exponent = number(base), number(exponent)
     if exponent.op == "constant":
         if exponent.value in (0.5, -0.5):
@@ -121,7 +150,9 @@ def power(base: Expression, exponent: Expression | Number) -> Expression:
             whole = int(exponent.value)
             base = base if type(exponent.value) is int else call("float", base)
             base = base if whole >= 0 else 1 / base
-            return ONE if whole == 0 else base if abs(whole) == 1 else call("whole_power", base, abs(whole))
+            if whole == 0:
+                return ONE
+            return base if abs(whole) == 1 else call("whole_power", base, abs(whole))
     return call("pow", base, exponent)
 
 
@@ -132,13 +163,14 @@ def _arithmetic(op: str, left: Expression | Number, right: Expression | Number) 
     if op == "mul" and a.equals(1):
         return b
     if op != "div" and a.op == b.op == "constant":
-        return constant(a.value * b.value if op == "mul" else a.value + (b.value if op == "add" else -b.value))
+        return constant(getattr(operator, op)(a.value, b.value))
     return call(op, a, b)
 
 
 def walk(root: Expression) -> Iterator[Expression]:
     """Each subexpression once, after its operands, in an order that depends on `root` alone."""
-    seen, stack = {root}, [(root, iter(root.operands))]
+    seen = {root}
+    stack = [(root, iter(root.operands))]
     while stack:
         operand = next((each for each in stack[-1][1] if each not in seen), None)
         if operand is None:
@@ -204,5 +236,5 @@ def _text(expression: Expression, operands: list[str]) -> str:
         return f" {_INFIX[op]} ".join(operands)
     if op == "whole_power":
         return " * ".join(operands[:1] * expression.operands[1].value)
-    form = {"neg": "-{}", "not": "not {}", "number": "T({})", "float": "T({})", "where": "pick({})"}
-    return form.get(op, op + "({})").format(", ".join(operands))
+    forms = {"neg": "-{}", "not": "not {}", "number": "T({})", "float": "T({})", "where": "pick({})"}
+    return forms.get(op, op + "({})").format(", ".join(operands))

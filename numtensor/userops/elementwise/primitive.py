@@ -12,7 +12,7 @@ from numtensor.core.dispatch import apply
 from numtensor.core.primitive import PRIMITIVES, Plan, Values
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.scalar.generated import register
-from numtensor.primitives.pointwise import Pointwise, result_dtype
+from numtensor.primitives.families.pointwise import Pointwise, result_dtype
 from numtensor.userops.elementwise import expressions
 from numtensor.userops.elementwise.derivatives import derivative
 from numtensor.userops.elementwise.expressions import ZERO, Expression, argument, arguments_of, substituted, walk, where
@@ -27,12 +27,19 @@ class Generated(Pointwise):
     """
 
     def __init__(self, name: str, label: str, expression: Expression, count: int, factor: Expression | None) -> None:
-        self.label, self.expression, self.count, self.factor = label, expression, count, factor
+        self.label = label
+        self.expression = expression
+        self.count = count
+        self.factor = factor
         keeps_integers = expressions.keeps_integers(expression)
         cost = 1 + sum(1 if each.op in _CHEAP else 8 for each in walk(expression)) // 8
         super().__init__(name, takes="any" if keeps_integers else "floats", cost=cost)
         self.differentiable = not expression.is_bool
         self.steps: dict[int, Generated] = {}
+
+    def vectorises(self, out: dtype) -> bool:
+        parts = [PRIMITIVES.get(each.op) for each in walk(self.expression)]
+        return all(part.vectorises(out) for part in parts if isinstance(part, Pointwise))
 
     @cached_property
     def derivatives(self) -> list[tuple[Expression, Expression, list[int]]]:

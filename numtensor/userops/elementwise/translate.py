@@ -17,6 +17,8 @@ from typing import Any
 
 import numpy as np
 
+from numtensor.core.primitive import PRIMITIVES
+from numtensor.primitives.families.pointwise import Pointwise
 from numtensor.userops.elementwise.expressions import (
     TRUE,
     Expression,
@@ -46,13 +48,13 @@ def _binary(op: str) -> Callable[..., Expression]:
     return lambda a, b: call(op, a, b)
 
 
-_SAME_NAME = (
-    "acos acosh asin asinh atan atanh ceil cos cosh erf erfc exp exp2 expm1 floor log10 log1p log2 sin sinh sqrt tan "
-    "tanh trunc"
-)
+# A primitive of one operand is the function of `math` that has its name, if there is one.
+_SAME_NAME = [
+    name for name, each in PRIMITIVES.items() if isinstance(each, Pointwise) and each.arity == 1 and hasattr(math, name)
+]
 # What each function of Python is as an expression.
 _FUNCTIONS: dict[Any, Callable[..., Expression]] = {
-    **{getattr(math, name): _unary(name) for name in _SAME_NAME.split()},
+    **{getattr(math, name): _unary(name) for name in _SAME_NAME},
     **{getattr(math, name): _binary(name) for name in ("atan2", "copysign", "fmod")},
     **{getattr(operator, name): _binary(name) for name in ("add", "sub", "mul", "lt", "le", "gt", "ge", "eq", "ne")},
     operator.truediv: _binary("div"),

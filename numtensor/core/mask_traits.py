@@ -1,0 +1,46 @@
+"""What a primitive declares about itself for the masks of dropped elements. `history.masks` acts on it."""
+
+from __future__ import annotations
+
+from enum import IntEnum, auto
+
+
+class DependenceKind(IntEnum):
+    """Which elements of a result depend on which elements of the operands: the sparsity pattern of the Jacobian."""
+
+    UNKNOWN = auto()  # any may depend on any, so a mask ends here. That is always safe, but risks a NaN.
+    FORWARDING = auto()  # the rule only hands the gradient on
+
+    ELEMENTWISE = auto()  # each on those at its own place
+    SELECTION = auto()  # the same, and the rule gives exactly 0 for an operand that was not selected
+    WHERE = auto()  # a selection by the first operand
+
+    LINEAR = auto()  # the rule moves and adds elements, so running it on ones and zeros shows the pattern
+    REARRANGEMENT = auto()  # linear, as a view of one operand
+    RESHAPE = auto()
+    SUM = auto()  # linear, over the dims that the params start with
+    LABELS = auto()  # linear, at the places of class labels
+
+    REDUCTION = auto()  # on all along the dims that the params start with
+    SCAN = auto()  # on those up to it along the dim in params
+    SOFTMAX = auto()  # on all of its row
+    STANDARDIZATION = auto()  # on all of its set
+    AFFINE_STANDARDIZATION = auto()  # the same, and on a weight that the sets share
+    MATRIX_PRODUCT = auto()
+    CONVOLUTION = auto()
+    PER_MATRIX = auto()  # on all of its matrix in a stack
+    SOLVE = auto()  # on all of the matrix, and on its own column of the right-hand sides
+
+
+class LayerRole(IntEnum):
+    """The part that a primitive plays in an ordinary network, where masks would cost time and never drop anything.
+
+    In `relu(x @ w + b)` the product is a LAYER, the sum a PART, and `relu` ROUTINELY_DROPS. So `relu` starts no mask
+    there, which could drop only a row that the layer had made from values that are not finite. In `relu(x.log())` the
+    logarithm has no role, and `relu` does start one.
+    """
+
+    NONE = auto()
+    LAYER = auto()
+    PART = auto()  # it may stand between a layer and what routinely drops
+    ROUTINELY_DROPS = auto()
