@@ -1,31 +1,120 @@
-"""Element types and PyTorch's rules for promoting them."""
+"""The table of element types, and PyTorch's rules for promoting them.
+
+Code asks a dtype the question that it means, though several have the same answers until there are complex dtypes:
+
+    has_gradients   can a tensor of it require a gradient?               floats and complex numbers
+    is_exact        does it count, with no rounding, NaN or infinity?    bool and integers
+    is_integer      can it be an index or a label?                       integers
+    is_real_float   is it inexact and ordered?                           floats
+
+Whether a kernel takes it is not the dtype's to say: see `kernels.formats` and `kernels.backend.Capability`. A new row
+is therefore safe at once. Its tensors can be viewed and copied, and each op refuses them until it has a kernel.
+"""
 
 from __future__ import annotations
 
 import builtins
 import math
-from typing import Any, Self
+from enum import IntEnum
+from functools import cache
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 Number = builtins.bool | int | float
-BOOLEAN, INTEGRAL, FLOATING = range(3)
+
+
+class Kind(IntEnum):
+    """A higher kind outranks a lower one in promotion, whatever their sizes."""
+
+    BOOL = 0
+    INTEGER = 1
+    FLOAT = 2
+    COMPLEX = 3
+
+
+class Names(NamedTuple):
+    """What others call an element type. None where they lack it, or where numtensor reads no such data."""
+
+    numpy: str | None
+    pytorch: str | None  # as in FloatTensor and FloatStorage
+    safetensors: str | None
+    dlpack: int | None  # the type code, which goes with the number of bits
+
+
+class Row(NamedTuple):
+    name: str
+    kind: Kind
+    storage: str  # the NumPy type as which kernels load and store an element
+    compute: str  # the dtype of arithmetic on one element
+    accumulator: str  # the dtype of the totals of sums and products
+    promotes_to: tuple[str, ...]  # the next dtypes up in the lattice of promotion
+    names: Names
+
+
+# fmt: off
+TABLE = (
+    #   name       kind          storage    compute    accumulator  promotes to
+    Row("bool",    Kind.BOOL,    "uint8",   "bool",    "int64",   ("uint8", "int8"), Names("bool", "Bool", "BOOL", 6)),
+    Row("uint8",   Kind.INTEGER, "uint8",   "uint8",   "int64",   ("int16",),   Names("uint8", "Byte", "U8", 1)),
+    Row("int8",    Kind.INTEGER, "int8",    "int8",    "int64",   ("int16",),   Names("int8", "Char", "I8", 0)),
+    Row("int16",   Kind.INTEGER, "int16",   "int16",   "int64",   ("int32",),   Names("int16", "Short", "I16", 0)),
+    Row("int32",   Kind.INTEGER, "int32",   "int32",   "int64",   ("int64",),   Names("int32", "Int", "I32", 0)),
+    Row("int64",   Kind.INTEGER, "int64",   "int64",   "int64",   ("float32",), Names("int64", "Long", "I64", 0)),
+    Row("float32", Kind.FLOAT,   "float32", "float32", "float64", ("float64",), Names("float32", "Float", "F32", 2)),
+    Row("float64", Kind.FLOAT,   "float64", "float64", "float64", (),           Names("float64", "Double", "F64", 2)),
+)
+# fmt: on
+# Element types that a checkpoint may hold, though no tensor has them.
+_ONLY_IN_FILES = {
+    "uint16": Names("uint16", None, "U16", None),
+    "uint32": Names("uint32", None, "U32", None),
+    "uint64": Names("uint64", None, "U64", None),
+    "float16": Names("float16", "Half", "F16", None),
+    "bfloat16": Names(None, "BFloat16", "BF16", None),
+}
+NAMES_IN_FILES = {row.name: row.names for row in TABLE} | _ONLY_IN_FILES
 
 
 class dtype:
     """The type of a tensor's elements. There is one object for each type."""
 
-    __slots__ = ("is_floating_point", "is_signed", "itemsize", "kind", "name", "numpy")
-    is_complex = False
+    # Answers are stored, since the dispatcher reads some of them for every op.
+    __slots__ = (
+        "_overflows_from", "_row", "has_gradients", "is_complex", "is_exact", "is_floating_point", "is_integer",
+        "is_real_float", "is_signed", "itemsize", "kind", "name", "names", "numpy", "storage",
+    )  # fmt: skip
     name: str
-    numpy: np.dtype[Any]
-    kind: int
+    names: Names
+    kind: Kind
     itemsize: int
-    is_floating_point: builtins.bool
+    storage: np.dtype[Any]
+    numpy: np.dtype[Any]  # of an array that shares a tensor's memory
+    has_gradients: builtins.bool
+    is_exact: builtins.bool
+    is_integer: builtins.bool
+    is_real_float: builtins.bool
+    is_floating_point: builtins.bool  # PyTorch's name for `is_real_float`
+    is_complex: builtins.bool
     is_signed: builtins.bool
+    _row: Row
+    _overflows_from: float  # of a float: the least size that rounds to infinity
 
     def __new__(cls, *args: Any) -> Self:
         raise TypeError("dtype: there are no others than numtensor's own, such as numtensor.float32")
+
+    @property
+    def compute(self) -> dtype:
+        return BY_NAME[self._row.compute]
+
+    @property
+    def accumulator(self) -> dtype:
+        return BY_NAME[self._row.accumulator]
+
+    @property
+    def has_wider_accumulator(self) -> builtins.bool:
+        """If so, totals of floats and of their squares cannot overflow. If not, kernels must rescale them."""
+        return self.accumulator is not self
 
     def __repr__(self) -> str:
         return f"numtensor.{self.name}"
@@ -34,15 +123,32 @@ class dtype:
         return self.name
 
 
-def _define(name: str) -> dtype:
+def from_row(row: Row) -> dtype:
     new = object.__new__(dtype)
-    new.name, new.numpy = name, np.dtype(name)
-    new.kind, new.itemsize = {"b": BOOLEAN, "f": FLOATING}.get(new.numpy.kind, INTEGRAL), new.numpy.itemsize
-    new.is_floating_point, new.is_signed = new.kind == FLOATING, new.numpy.kind in "if"
+    new._row = row
+    new.name = row.name
+    new.names = row.names
+    new.kind = row.kind
+    new.storage = np.dtype(row.storage)
+    new.itemsize = new.storage.itemsize
+    new.numpy = np.dtype(row.names.numpy or f"V{new.itemsize}")  # opaque bytes, on which NumPy does no arithmetic
+    new.is_exact = row.kind in (Kind.BOOL, Kind.INTEGER)
+    new.has_gradients = not new.is_exact
+    new.is_integer = row.kind is Kind.INTEGER
+    new.is_real_float = new.is_floating_point = row.kind is Kind.FLOAT
+    new.is_complex = row.kind is Kind.COMPLEX
+    new.is_signed = not new.is_exact or new.storage.kind == "i"
+    new._overflows_from = _overflow_threshold(new.numpy) if new.numpy.kind == "f" else math.inf
     return new
 
 
-ALL = tuple(map(_define, ("bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64")))
+def _overflow_threshold(floats: np.dtype[Any]) -> float:
+    """Half an ulp above the largest finite number. For float64 that is infinity."""
+    facts = np.finfo(floats)
+    return float(facts.max) + 2.0 ** (facts.maxexp - facts.nmant - 2)
+
+
+ALL = tuple(map(from_row, TABLE))
 bool, uint8, int8, int16, int32, int64, float32, float64 = ALL
 BY_NAME = {each.name: each for each in ALL}
 default = float32
@@ -88,20 +194,36 @@ def of_number(number_type: type) -> dtype:
 
 def promote_types(type1: dtype, type2: dtype) -> dtype:
     """The smallest dtype that holds both, where any float outranks any integer."""
-    type1, type2 = check("promote_types", type1), check("promote_types", type2)
-    if {type1, type2} == {uint8, int8}:
-        return int16
-    return max(type1, type2, key=lambda each: (each.kind, each.itemsize))
+    return _least_upper_bound(check("promote_types", type1), check("promote_types", type2))
+
+
+def _upper_bounds(lowest: dtype) -> set[dtype]:
+    """`lowest`, and all that lies above it in the lattice."""
+    return {lowest}.union(*(_upper_bounds(BY_NAME[name]) for name in lowest._row.promotes_to))
+
+
+@cache
+def _least_upper_bound(a: dtype, b: dtype) -> dtype:
+    """For uint8 and int8 the common bounds are int16 and all above it, so the least is int16."""
+    common = _upper_bounds(a) & _upper_bounds(b)
+    for each in common:
+        if _upper_bounds(each) == common:
+            return each
+    raise TypeError(f"promote_types: no dtype holds both {a.name} and {b.name}; convert one of them")
 
 
 def floating(value: dtype) -> dtype:
-    return value if value.is_floating_point else default
+    """The dtype of a quotient or a root of such elements."""
+    return default if value.is_exact else value
 
 
 def limits(value: dtype) -> tuple[Number, Number]:
-    if value.kind == FLOATING:
+    """The lowest value and the highest."""
+    if value.is_complex:
+        raise TypeError(f"dtype {value.name} has no order")
+    if value.is_real_float:
         return -math.inf, math.inf
-    if value.kind == BOOLEAN:
+    if value is bool:
         return False, True
     bits = 8 * value.itemsize - value.is_signed
     return -(1 << bits) * value.is_signed, (1 << bits) - 1
@@ -109,10 +231,10 @@ def limits(value: dtype) -> tuple[Number, Number]:
 
 def convert(op: str, number: Number, to: dtype) -> Number:
     """`number` as the Python type that matches `to`, refusing one that would overflow."""
-    if to.kind == BOOLEAN:
+    if to is bool:
         return builtins.bool(number)
-    if to.kind == FLOATING:
-        if to is float64 or not 3.4028235677973366e38 <= abs(number) < math.inf:
+    if to.is_real_float:
+        if not to._overflows_from <= abs(number) < math.inf:
             return float(number)
     else:
         low, high = limits(to)
@@ -126,7 +248,7 @@ class finfo:
 
     def __init__(self, type: dtype | None = None) -> None:
         chosen = default if type is None else check("finfo", type)
-        if not chosen.is_floating_point:
+        if not chosen.is_real_float:
             raise TypeError(f"finfo: {chosen.name} is no float dtype; use iinfo")
         facts = np.finfo(chosen.numpy)
         self.dtype, self.bits = chosen.name, facts.bits
@@ -140,7 +262,7 @@ class iinfo:
 
     def __init__(self, type: dtype) -> None:
         chosen = check("iinfo", type)
-        if chosen.kind != INTEGRAL:
+        if not chosen.is_integer:
             raise TypeError(f"iinfo: {chosen.name} is no integer dtype; use finfo for floats")
         self.dtype, self.bits = chosen.name, 8 * chosen.itemsize
         self.min, self.max = map(int, limits(chosen))

@@ -11,8 +11,9 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
-from numtensor.base.dtypes import dtype
+from numtensor.base.dtypes import dtype, float32, float64
 from numtensor.base.layout import Ints, Layout
+from numtensor.kernels.formats import no_kernel
 from numtensor.kernels.planning.fusion import Formula, Total
 from numtensor.kernels.planning.norms import Norm
 from numtensor.kernels.planning.padding import Widths
@@ -22,6 +23,7 @@ Run = Callable[..., Any]
 Complain = Callable[[int], Exception]  # makes the error for a bad index
 Steps = Sequence[tuple[Run, Sequence[Any]]]  # kernels, each with its arguments
 Replay = Callable[[Sequence[int], Sequence[int]], None]
+STEP_DTYPES = (float32, float64)  # of an optimiser's count of steps, which `Update` tells apart by their size
 Family = TypeVar("Family", covariant=True)
 
 
@@ -42,7 +44,7 @@ class Capability(Generic[Family]):
 
     def planners(self, element: dtype) -> Family:
         if self._planners is None or element not in self.dtypes:
-            raise TypeError(f"this device has no such kernel for dtype {element.name}")
+            raise no_kernel(element, self.dtypes)
         return self._planners
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numtensor.base import dtypes
-from numtensor.base.dtypes import INTEGRAL, dtype
+from numtensor.base.dtypes import dtype
 from numtensor.base.layout import contiguous
 from numtensor.core.dispatch import apply, apply2
 from numtensor.core.tensor import Operand, Tensor
@@ -39,9 +39,9 @@ def widened(a: Any, b: Any) -> tuple[Operand, Operand]:
     """Integer operands in a dtype that holds both, for ops whose result would be wrong if one of them wrapped."""
     operands = [as_operand(a), as_operand(b)]
     for place, (own, other) in enumerate((operands, operands[::-1])):
-        if isinstance(own, Tensor) and own._layout.dtype.kind == INTEGRAL and own._layout.dtype is not dtypes.int64:
+        if isinstance(own, Tensor) and own._layout.dtype.is_integer and own._layout.dtype is not dtypes.int64:
             low, high = dtypes.limits(own._layout.dtype)
-            if isinstance(other, Tensor) and other._layout.dtype.kind == INTEGRAL:
+            if isinstance(other, Tensor) and other._layout.dtype.is_integer:
                 operands[place] = cast(own, dtypes.promote_types(own._layout.dtype, other._layout.dtype))
             elif type(other) is int and not low <= other <= high:
                 operands[place] = cast(own, dtypes.int64)
@@ -147,7 +147,7 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
 
 def _clamped(primitive: Pointwise, x: Tensor, bound: Any) -> Tensor:
     bound, own = as_operand(bound), x._layout.dtype
-    if type(bound) is int and own.kind == INTEGRAL:
+    if type(bound) is int and own.is_integer:
         low, high = dtypes.limits(own)
         if bound > high if primitive is pointwise.CLAMP_MIN else bound < low:
             raise RuntimeError(f"no {own.name} lies within the bound {bound}; use a wider dtype")

@@ -38,7 +38,7 @@ P = ParamSpec("P")
 
 
 def _as_index(index: Tensor) -> Tensor:
-    if index._layout.dtype.kind != dtypes.INTEGRAL and index._layout.numel:
+    if not index._layout.dtype.is_integer and index._layout.numel:
         raise RuntimeError(f"index must be an integer tensor, not {index._layout.dtype.name}; use .long()")
     return at_least_1d(cast(index, dtypes.int64))
 

@@ -136,7 +136,7 @@ def unique(
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each of 0, 1, 2, ... occurs in a vector of integers, or the sum of its `weights`."""
     minlength = as_int("minlength", minlength)
-    if input._layout.ndim != 1 or input._layout.dtype.kind != dtypes.INTEGRAL or minlength < 0:
+    if input._layout.ndim != 1 or not input._layout.dtype.is_integer or minlength < 0:
         raise RuntimeError(
             f"takes a vector of integers and a minlength of at least 0, not {input._layout}, {minlength}"
         )

@@ -20,7 +20,7 @@ from numtensor.core.versions import new_version
 from numtensor.history.aliasing import has_derivatives
 from numtensor.history.mutation import write
 from numtensor.kernels import BACKENDS
-from numtensor.kernels.backend import Run
+from numtensor.kernels.backend import STEP_DTYPES, Run
 from numtensor.kernels.scalar import updates
 from numtensor.operations.arithmetic import maximum, minimum
 from numtensor.operations.creation import full, full_like
@@ -227,7 +227,7 @@ def _plans(variant: Variant) -> Callable[..., Run | None]:
         kernels = BACKENDS[param.device].update
         if not (param.dtype in kernels.dtypes and param.is_dense and all(map(matches, (grad, a, b, c)))):
             return None
-        if variant.counts_steps and (step.ndim or step.device != param.device or step.dtype not in kernels.dtypes):
+        if variant.counts_steps and (step.ndim or step.device != param.device or step.dtype not in STEP_DTYPES):
             return None
         used = [name is not None for name in variant.state]
         counter = step if variant.counts_steps else None

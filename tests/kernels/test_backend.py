@@ -13,14 +13,14 @@ from numtensor.kernels.cpu import conv
 def test_a_capability_gives_its_planners_only_for_its_dtypes():
     capability = BACKENDS["cpu"].conv
     assert capability.planners(dtypes.float32) is conv
-    with pytest.raises(TypeError, match="no such kernel for dtype int64"):
+    with pytest.raises(TypeError, match="no kernel for dtype int64"):
         capability.planners(dtypes.int64)
 
 
 def test_an_absent_capability_takes_no_dtype():
     capability = BACKENDS["cpu"].pools
     assert not capability.dtypes
-    with pytest.raises(TypeError, match="no such kernel for dtype float32"):
+    with pytest.raises(TypeError, match="no kernel for dtype float32"):
         capability.planners(dtypes.float32)
 
 

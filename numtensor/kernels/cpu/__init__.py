@@ -1,6 +1,5 @@
 """The CPU back end. Its planners make programs of the kernels in `native`."""
 
-from numtensor.base import dtypes
 from numtensor.kernels.backend import Backend, Capability
 from numtensor.kernels.cpu import (
     conv,
@@ -21,8 +20,7 @@ from numtensor.kernels.cpu import (
     update,
 )
 from numtensor.kernels.cpu.runtime import memory
-
-_FLOATS = (dtypes.float32, dtypes.float64)
+from numtensor.kernels.formats import COMPUTED, FLOATS
 
 BACKEND = Backend(
     memory=memory,
@@ -37,10 +35,10 @@ BACKEND = Backend(
     replay=replay,
     rows=rows,
     triangular=triangular,
-    conv=Capability(conv, _FLOATS),
-    normalization=Capability(normalization, _FLOATS),
-    softmax=Capability(softmax, _FLOATS),
-    top=Capability(rows, dtypes.ALL),
-    update=Capability(update, _FLOATS),
-    window_argmax=Capability(pooling, _FLOATS),
+    conv=Capability(conv, FLOATS),
+    normalization=Capability(normalization, FLOATS),
+    softmax=Capability(softmax, FLOATS),
+    top=Capability(rows, COMPUTED),
+    update=Capability(update, FLOATS),
+    window_argmax=Capability(pooling, FLOATS),
 )

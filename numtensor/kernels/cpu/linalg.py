@@ -12,6 +12,7 @@ from numtensor.base.layout import Layout
 from numtensor.errors import LinAlgError
 from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.runtime.memory import as_array
+from numtensor.kernels.formats import FLOATS, require_kernel
 from numtensor.kernels.stacks import on_large_stack
 
 Array = np.ndarray[Any, Any]
@@ -48,6 +49,7 @@ _ROUTINES: dict[str, tuple[Callable[..., Any], str]] = {
 
 
 def linalg(name: str, out: Layout, operands: Sequence[Layout]) -> Run:
+    require_kernel(out.dtype, FLOATS)
     routine, failure = _ROUTINES[name]
     if any(side > SMALL_SIDE for each in operands for side in each.shape[-2:]):
         routine = partial(on_large_stack, routine)

@@ -15,6 +15,7 @@ from numtensor.kernels.cpu.copy import copy_pieces
 from numtensor.kernels.cpu.runtime import abi, cache, threads, workspace
 from numtensor.kernels.cpu.runtime.program import THREADED_WORK, Stage, ceil_div, program
 from numtensor.kernels.cpu.tiling import THREADED_CYCLES, TOTAL_SPAN, evenly, registers, round_up, tile_kernel
+from numtensor.kernels.formats import FLOATS, require_kernel
 from numtensor.kernels.planning.pieces import Piece
 
 A_BYTES = 96 << 10  # of the workspace, for the packed a
@@ -52,7 +53,7 @@ def matmul(out: Layout, a: Layout, b: Layout) -> Run:
     """run(out, a, b): (..., m, k) times (..., k, n) into a contiguous `out`. Batch dims of size 1 broadcast."""
     if not out.numel:
         return program([])
-    element, (k, n) = out.dtype, b.shape[-2:]
+    element, (k, n) = require_kernel(out.dtype), b.shape[-2:]
     a_strides, b_strides = a.broadcast_strides(a.shape), b.broadcast_strides(b.shape)
     a_step, b_step = (a_strides[-1], b_strides[-2]) if k > 1 else (1, 1)
     # A batch dim along which only one operand moves may be more rows.
@@ -65,12 +66,12 @@ def matmul(out: Layout, a: Layout, b: Layout) -> Run:
 
     lanes = registers()[0] // element.itemsize
     options = [(False, left, right)]
-    if element.is_floating_point and k:
+    if element in FLOATS and k:
         options += [(True, left, right), (True, right, left)]
         if right.size < lanes:
             options.append((False, right, left))
     cycles, by_dots, left, right = min((_cycles(*option, k, lanes), *option) for option in options)
-    if not element.is_floating_point:
+    if element.is_exact:
         cycles *= 4
     cycles += 20 + (k * (left.size + right.size) + left.size * right.size) / lanes * 2
     loops = (_dot_loops if by_dots else _tile_loops)(element, left, right, k)
@@ -103,7 +104,7 @@ def _dot_loops(element: dtype, a: Side, b: Side, k: int) -> Loops:
 
 
 def _tile(element: dtype, columns: int) -> int:
-    if not element.is_floating_point:
+    if element.is_exact:
         return cache.address("matmul.plain", element.itemsize, int(element.name == "bool"))
     return tile_kernel(element, columns)
 
@@ -111,7 +112,7 @@ def _tile(element: dtype, columns: int) -> int:
 def _tile_loops(element: dtype, a: Side, b: Side, k: int) -> Loops:
     size, m, n, (nbytes, heights) = element.itemsize, a.size, b.size, registers()
     lanes = nbytes // size
-    panel = min(n, lanes * len(heights) if element.is_floating_point else 512 // size)
+    panel = min(n, lanes * len(heights) if element in FLOATS else 512 // size)
     # Walking down the depth in long steps defeats the caches, so an operand that is used often gets packed.
     far = n > panel and k * b.step * size > 1 << 15
     pack_b = k > 0 and (b.stride != 1 or (far and m >= 32))
@@ -162,7 +163,7 @@ def _program(
     # The batch is free to cut. Other cuts repeat some packing, so their number grows slowly.
     group = evenly(batch[0][0], int(THREADED_CYCLES / 4 / cycles)) if load >= 1 else batch[0][0]
     wanted = 2 * load ** (1 / 3) / items if load >= 1 else 1
-    most_shares = max(1, min(1024, SCRATCH_BYTES // out.nbytes)) if element.is_floating_point else 1
+    most_shares = max(1, min(1024, SCRATCH_BYTES // out.nbytes)) if element in FLOATS else 1
     rows, columns, depth = _block(m, n, k or 1, loops, wanted, most_shares)
     if loops.packed_b and depth >= k and wanted > (enough := BLOCKS_PER_THREAD * threads.get_num_threads()):
         rows, columns, _ = _block(m, n, k, loops, enough, 1)  # each cut of the rows packs b again

@@ -10,6 +10,7 @@ from numtensor.base.layout import Ints, Layout, collapse, contiguous
 from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.runtime import abi, cache
 from numtensor.kernels.cpu.runtime.program import Stage, ceil_div, flat, program, wrapping
+from numtensor.kernels.formats import require_kernel
 from numtensor.kernels.host import host_cpu, host_has
 
 BLOCK = 1 << 14  # elements
@@ -39,7 +40,7 @@ def _fold(kernel: str, op: str, source: Layout, *options: int) -> int:
 
 def _stages(op: str, out: Layout, source: Layout, dims: Ints, divisor: float | None, operand: int) -> list[Stage]:
     """One stage, or two with partial results in scratch memory when there are too few outputs to share out."""
-    size, floating = source.dtype.itemsize, source.dtype.is_floating_point
+    size, floating = source.dtype.itemsize, require_kernel(source.dtype).is_real_float
     kept_dims = [dim for dim in range(source.ndim) if dim not in dims]
     packed = dict(zip(kept_dims, source.resized(source.shape[dim] for dim in kept_dims).strides))
     *outer_kept, (kept, kept_step, target_step) = collapse(
@@ -61,7 +62,7 @@ def _stages(op: str, out: Layout, source: Layout, dims: Ints, divisor: float | N
     if operand == SOURCE and tiles < ENOUGH_BLOCKS and source.numel >= 4 * BLOCK:
         splits = max(1, min(units, source.numel // (max(BLOCK, 128 * tile) * tiles), MAX_SPLITS // tiles))
 
-    wide = dtypes.float64 if floating else dtypes.int64
+    wide = source.dtype.accumulator
     stored = wide if splits > 1 else out.dtype
     divides = 0 if divisor is None or splits > 1 else 1 if divisor >= 1 else 2
     if step == 1 and kept_step == count and 2 <= count <= 4 and kept >= 256:
@@ -74,7 +75,7 @@ def _stages(op: str, out: Layout, source: Layout, dims: Ints, divisor: float | N
             fold = _fold("folds.long_rows", op, source, _streams(source.nbytes))
         else:
             fold = _fold("folds.short_rows" if along_rows else "folds.columns", op, source)
-        careful_fold = careful_fold if op == "sum" and size == 4 else fold
+        careful_fold = careful_fold if op == "sum" and source.dtype.has_wider_accumulator else fold
     low, high = dtypes.limits(source.dtype)
     plan = [
         fold, cache.address("reduce.finish", stored.name, divides),
@@ -103,7 +104,7 @@ def reduce(op: str, out: Layout, source: Layout, dims: Ints) -> Run:
         return _program(op, out, source, dims)
     count = math.prod(source.shape[dim] for dim in dims)
     run = _program("sum", out, source, dims, count)
-    if source.dtype is not dtypes.float64:
+    if source.dtype.has_wider_accumulator:
         return run
 
     def run_without_overflow(target: int, values: int) -> None:

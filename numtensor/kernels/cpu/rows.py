@@ -12,6 +12,7 @@ from numtensor.kernels.backend import Complain, Run
 from numtensor.kernels.cpu.copy import copy_pieces, whole
 from numtensor.kernels.cpu.runtime import cache
 from numtensor.kernels.cpu.runtime.program import Stage, ceil_div, flat, program, wrapping
+from numtensor.kernels.formats import FLOATS
 
 BLOCK, STRIP = 4096, 64  # elements
 
@@ -122,7 +123,7 @@ def arg_extreme(op: str, out: Layout, source: Layout, dim: int) -> Run:
         width, operands = found
         body = cache.address("rows.arg_extreme_of_adjacent_rows", op, name)
         return program(_along(body, operands, dim, width, cost=8 * width))
-    dense = source.dtype.is_floating_point and source.strides[dim] == 1 and source.numel >= BLOCK
+    dense = source.dtype in FLOATS and source.strides[dim] == 1 and source.numel >= BLOCK
     body = cache.address("rows.arg_extreme_of_floats" if dense else "rows.arg_extreme", op, name)
     return program(_along(body, (out, source), dim))
 

@@ -1,6 +1,5 @@
 """The CUDA back end. Its planners launch the kernels in `native`, all on one stream."""
 
-from numtensor.base import dtypes
 from numtensor.kernels.backend import Capability, GpuBackend
 from numtensor.kernels.cuda import (
     affine_norm,
@@ -24,8 +23,7 @@ from numtensor.kernels.cuda import (
     update,
 )
 from numtensor.kernels.cuda.runtime import device, faults, memory, recording
-
-_FLOATS = (dtypes.float32, dtypes.float64)
+from numtensor.kernels.formats import FLOATS
 
 BACKEND = GpuBackend(
     memory=memory,
@@ -40,14 +38,14 @@ BACKEND = GpuBackend(
     replay=replay,
     rows=rows,
     triangular=triangular,
-    affine_norm=Capability(affine_norm, _FLOATS),
-    conv=Capability(conv, _FLOATS),
-    labels=Capability(labels, _FLOATS),
-    normalization=Capability(normalization, _FLOATS),
-    pools=Capability(pools, _FLOATS),
-    softmax=Capability(softmax, _FLOATS),
-    softmax_any_dim=Capability(softmax, _FLOATS),
-    update=Capability(update, _FLOATS),
+    affine_norm=Capability(affine_norm, FLOATS),
+    conv=Capability(conv, FLOATS),
+    labels=Capability(labels, FLOATS),
+    normalization=Capability(normalization, FLOATS),
+    pools=Capability(pools, FLOATS),
+    softmax=Capability(softmax, FLOATS),
+    softmax_any_dim=Capability(softmax, FLOATS),
+    update=Capability(update, FLOATS),
     device=device,
     faults=faults,
     recording=recording,

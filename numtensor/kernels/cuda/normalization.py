@@ -24,7 +24,7 @@ def moments(x: Layout, sets: Ints, centres: bool) -> Run:
     the squares.
     """
     launch = Schedule("normalization.moments", x.dtype, _dims(sets)).totalled(maps=False)
-    guess_bytes = 16 * sets[0] * sets[2] if x.dtype is dtypes.float64 else 0
+    guess_bytes = 0 if x.dtype.has_wider_accumulator else 2 * x.dtype.itemsize * sets[0] * sets[2]
     about_zero = int(not centres)
 
     def run(out: int, values: int, mean: int = 0, variance: int = 0, momentum: float = 0.0) -> None:

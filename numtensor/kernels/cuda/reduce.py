@@ -22,6 +22,7 @@ from numtensor.kernels.cpu.runtime.program import ceil_div
 from numtensor.kernels.cuda.runtime import memory
 from numtensor.kernels.cuda.runtime.abi import THREADS, UNROLL, WARP, pack_length
 from numtensor.kernels.cuda.runtime.program import bind, bits, divisor, nothing, stored_as, walk
+from numtensor.kernels.formats import require_kernel
 
 SHORT_ROW = 8  # elements
 ENOUGH_BLOCKS = 4 * THREADS  # about two for each that an H100 runs at once. Half and twice as many are both slower.
@@ -34,7 +35,7 @@ def _power_of_two(at_least: int, at_most: int) -> int:
 
 def _plan(op: str, out: Layout, source: Layout, dims: Ints, scale: float, count: float, may_split: bool = True) -> Run:
     """Each element is multiplied by `scale`, and each result divided by `count`."""
-    length, floating = pack_length(source.dtype.itemsize), source.dtype.is_floating_point
+    length = pack_length(require_kernel(source.dtype).itemsize)
     kept_dims = [dim for dim in range(source.ndim) if dim not in dims]
     packed = dict(zip(kept_dims, source.resized(source.shape[dim] for dim in kept_dims).strides))
     kept = collapse((source.shape[d], source.strides[d], packed[d]) for d in source.order if d in packed)
@@ -61,7 +62,8 @@ def _plan(op: str, out: Layout, source: Layout, dims: Ints, scale: float, count:
     share = ceil_div(units, splits * lanes * UNROLL) * lanes * UNROLL
     splits = ceil_div(units, share) if units else 1
 
-    wide = source.dtype if op in ("amax", "amin") else dtypes.float64 if floating else dtypes.int64
+    wide = source.dtype if op in ("amax", "amin") else source.dtype.accumulator
+    require_kernel(out.dtype, (wide, dtypes.float32))  # the kernel narrows its totals to no other
     low, high = dtypes.limits(source.dtype)
     launch = bind(
         ("reduce.tree", op, stored_as(source.dtype)), groups * splits, groups * splits,
@@ -92,5 +94,7 @@ def reduce(op: str, out: Layout, source: Layout, dims: Ints) -> Run:
     if op != "mean":
         return _plan(op, out, source, dims, 1, 1)
     count = math.prod(source.shape[dim] for dim in dims)
-    scale = 2.0 ** -count.bit_length() if source.dtype is dtypes.float64 else 1  # exact, and the sum cannot overflow
+    scale = (
+        1 if source.dtype.has_wider_accumulator else 2.0 ** -count.bit_length()
+    )  # exact, and the sum cannot overflow
     return _plan("sum", out, source, dims, scale, count * scale)

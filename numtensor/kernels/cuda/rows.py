@@ -115,7 +115,7 @@ def _scan(op: str, out: Layout, factors: Layout | None, terms: Layout | None, di
         return nothing
     length = out.shape[dim]
     chunk = length if length <= 4 * SERIAL or out.numel // length >= MANY_ROWS else SERIAL
-    wide = dtypes.float64 if out.dtype.is_floating_point else dtypes.int64
+    wide = out.dtype.accumulator
     chunks = out.resized(_with(out.shape, dim, ceil_div(length, chunk)), wide)
     launch = for_each(
         ("rows.scan", op, stored_as(out.dtype)), chunks.numel, _rows(chunks.shape, dim, out, factors, terms), length,

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from numtensor.base.layout import Layout
+from numtensor.kernels.formats import kernel_dtype
 
 # LLVM leaves it open what a float that does not fit becomes, and x86's vector and scalar code then disagree.
 # So a float goes to int32 first, from which it wraps round.
@@ -32,7 +33,7 @@ class Formula(NamedTuple):
         """The statements as Python, in which a bool is a uint8."""
         lines = []
         for index, (name, dtype, args) in enumerate(self.statements):
-            if name in _SYMBOLS and dtype.startswith("float"):
+            if name in _SYMBOLS and not kernel_dtype(dtype).is_exact:
                 text = f" {_SYMBOLS[name]} ".join(args)
             else:
                 text = args[0] if name == "cast" else f"{name}({', '.join(args)})"

@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from numtensor.kernels.formats import float_format
 from numtensor.kernels.scalar.elementary import (
     F32,
+    F64,
     angle,
     format_of,
     per_type,
@@ -39,7 +41,7 @@ def _pair(F: Any, exact: Decimal) -> Pair:
 @per_type
 def _long_log2(F: Any) -> Callable[[Any], Pair]:
     """log2 with 10 more bits, from log(m) = 2 s (3 + s**2 + 3 s**4 / 5 + ...) / 3, where s = (m - 1) / (m + 1)."""
-    series = tuple(3 / odd for odd in range(5, 14 if F is F32 else 26, 2))
+    series = tuple(3 / odd for odd in range(5, {F32: 14, F64: 26}[F], 2))
     (scale_high, scale_low), one, three = _pair(F, 2 / (3 * Decimal(2).ln())), F(1), F(3)
 
     def body(x: Any) -> Pair:
@@ -64,7 +66,7 @@ def _long_log2(F: Any) -> Callable[[Any], Pair]:
 def _long_exp2(F: Any) -> Body:
     """2 ** (head + tail). It is within half an ulp before its last rounding, so that 3 ** 2 is 9."""
     shift, bias = format_of(F)
-    series = tuple(1 / math.factorial(n) for n in range(2, 9 if F is F32 else 15))
+    series = tuple(1 / math.factorial(n) for n in range(2, {F32: 9, F64: 15}[F]))
     (ln2_high, ln2_low), one, zero = _pair(F, Decimal(2).ln()), F(1), F(0)
     rounder, lowest, highest = rounder_for(F, 2 * bias), F(-(bias + shift + 2)), F(bias + 2)
 
@@ -121,7 +123,8 @@ def atan2(F: Any) -> Body:
 @per_type
 def hypot(F: Any) -> Body:
     """The larger argument is first scaled to where its square is a normal number."""
-    large, up = (F(2.0**50), F(2.0**100)) if F is F32 else (F(2.0**450), F(2.0**600))
+    constants = float_format(F.__name__)
+    large, up = F(constants.large), F(constants.rescale)
     small, down, one, infinity = F(1) / large, F(1) / up, F(1), F(math.inf)
 
     def body(a: Any, b: Any) -> Any:

@@ -18,6 +18,7 @@ import numpy as np
 from numba import types
 
 import numtensor.kernels.scalar.instructions as instructions
+from numtensor.kernels.formats import float_format
 from numtensor.kernels.scalar.instructions import copysign, from_bits, ldexp_or, muladd, pick, polynomial, to_bits
 from numtensor.kernels.scalar.jitable import select
 
@@ -97,19 +98,19 @@ LOG2_E, LOG10_E = 1 / math.log(2), math.log10(math.e)
 
 
 def per_type(build: Callable[[Any], Callable[..., Any]]) -> Any:
-    """A function whose body is `build(F)`, where F is the type of its first argument: float32, or else float64.
+    """A function whose body is `build(F)`, where F is the type of its first argument. An integer counts as a float64.
 
     A Python float that meets a float32 in an operator would widen it. As a later argument of a primitive it does not.
     """
-    body = cache(build)
+    body = cache(lambda F: build(float_format(np.dtype(F).name).scalar))
 
     def choose(*args: Any) -> Callable[..., Any]:
-        if isinstance(args[0], types.Float):
-            return body(F32 if args[0] == types.float32 else F64)
+        if isinstance(args[0], (types.Float, types.Complex)):
+            return body(np.dtype(args[0].name).type)
         return (lambda x: plain(float(x))) if len(args) == 1 else (lambda x, y: plain(float(x), y))
 
     def plain(*args: Any) -> Any:
-        F = F32 if isinstance(args[0], F32) else F64
+        F: Any = type(args[0]) if isinstance(args[0], np.inexact) else F64
         with np.errstate(all="ignore"):
             return body(F)(F(args[0]), *args[1:])
 

@@ -38,7 +38,7 @@ def _libdevice_or(name: str, on_cpu: Callable[..., Any]) -> Callable[..., Any]:
         if not builder.module.triple.startswith("nvptx"):
             return on_cpu(builder, *args)
         kind = args[0].type
-        symbol = f"__nv_{name}f" if isinstance(kind, ir.FloatType) else f"__nv_{name}"
+        symbol = {ir.FloatType: f"__nv_{name}f", ir.DoubleType: f"__nv_{name}"}[type(kind)]
         function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind] * len(args)), symbol)
         return builder.call(function, args)
 
@@ -46,7 +46,7 @@ def _libdevice_or(name: str, on_cpu: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _integer_like(x: Any) -> Any:
-    return I32 if isinstance(x.type, ir.FloatType) else I64
+    return {ir.FloatType: I32, ir.DoubleType: I64}[type(x.type)]
 
 
 def _emit_polynomial(builder: Any, x: Any, coefficients: Any) -> Any:

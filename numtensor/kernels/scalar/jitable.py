@@ -23,10 +23,15 @@ def jitable(function: Callable[..., Any]) -> Any:
 
 def by_kind(floats: Callable[..., Any], integers: Callable[..., Any]) -> Any:
     """A function with one body for floats and another for integers, chosen by its first argument."""
-    return select(
-        lambda *args: floats if isinstance(args[0], types.Float) else integers,
-        lambda *args: (integers if hasattr(args[0], "__index__") else floats)(*args),
-    )
+
+    def choose(*args: Any) -> Callable[..., Any]:
+        if isinstance(args[0], types.Float):
+            return floats
+        if isinstance(args[0], (types.Integer, types.Boolean)):
+            return integers
+        raise TypeError(f"there is no kernel for {args[0]}")
+
+    return select(choose, lambda *args: (integers if hasattr(args[0], "__index__") else floats)(*args))
 
 
 def primitive(signature: Callable[..., Any], emit: Callable[..., Any], plain: Callable[..., Any]) -> Any:

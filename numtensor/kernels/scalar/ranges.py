@@ -5,11 +5,15 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from numtensor.kernels.formats import float_format
 from numtensor.kernels.scalar.jitable import jitable
 
 # The squares of float64s between SMALL and LARGE are normal numbers, and so are their sums.
-SMALL, LARGE = 2.0**-450, 2.0**450
-DOWN, UP = 2.0**-600, 2.0**600  # they bring any other float64 to where its square is normal
+LARGE = float_format("float64").large
+SMALL = 1 / LARGE
+# They bring any other float64 to where its square is normal.
+UP = float_format("float64").rescale
+DOWN = 1 / UP
 
 
 @jitable
@@ -53,8 +57,8 @@ def standardized(x: Any, mean: Any, scale: Any) -> Any:
 
 def inverse_spread_for(F: Any) -> Any:
     """The function 1 / sqrt(deviation ** 2 + eps) in the float type `F`."""
-    is_double = F(1).itemsize == 8
-    small, large, up = (F(SMALL), F(LARGE), F(UP)) if is_double else (F(2.0**-50), F(2.0**50), F(2.0**100))
+    constants = float_format(F.__name__)
+    small, large, up = F(1 / constants.large), F(constants.large), F(constants.rescale)
     one, down, tiny_eps = F(1), F(1) / up, small * small
 
     @jitable

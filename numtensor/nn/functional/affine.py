@@ -43,7 +43,7 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
 
 
 def _labels(x: Tensor, count: int, error: type[Exception], message: str) -> Tensor:
-    if x._layout.dtype.kind != dtypes.INTEGRAL:
+    if not x._layout.dtype.is_integer:
         raise RuntimeError(f"takes integers, not {x._layout.dtype.name}; convert with .long()")
     return apply1(CHECK_RANGE, cast(x, dtypes.int64), (0, count, error, message))
 

@@ -149,7 +149,7 @@ def _labelled_loss(
 ) -> Tensor:
     dim, shape = _class_dim(scores, weight), scores._layout.shape
     samples, classes = shape[:dim] + shape[dim + 1 :], shape[dim]
-    if target._layout.dtype.kind != dtypes.INTEGRAL:
+    if not target._layout.dtype.is_integer:
         raise RuntimeError(f"class labels must be integers, not {target._layout.dtype.name}; convert with .long()")
     if target._layout.shape != samples and (samples, target._layout.shape) != ((), (1,)):
         raise ValueError(

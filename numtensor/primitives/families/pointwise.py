@@ -22,7 +22,7 @@ from functools import partial
 from typing import Any, Literal, Protocol
 
 from numtensor.base import dtypes
-from numtensor.base.dtypes import BOOLEAN, FLOATING, Number, dtype
+from numtensor.base.dtypes import Number, dtype
 from numtensor.base.layout import Layout, broadcast_shapes, contiguous, ordered
 from numtensor.core.dispatch import apply1, apply2, apply3, apply_all
 from numtensor.core.mask_traits import DependenceKind, LayerRole
@@ -171,7 +171,7 @@ class Pointwise(Primitive):
 
     def vectorises(self, out: dtype) -> bool:
         if self._vectorises is Vectorises.ON_FLOATS:
-            return out.kind == FLOATING
+            return out.is_real_float
         return self._vectorises is Vectorises.ALWAYS
 
     def on_tensors(self) -> Callable[..., Tensor]:
@@ -186,9 +186,9 @@ class Pointwise(Primitive):
 
     def operand_dtypes(self, operands: Values) -> list[dtype]:
         common = result_dtype(operands)
-        if self.takes == "numbers" and common.kind == BOOLEAN:
+        if self.takes == "numbers" and common is dtypes.bool:
             raise RuntimeError(f"{self.name}: bool tensors are not supported; use ~, ^ or convert with .long()")
-        if self.takes == "integers" and common.kind == FLOATING:
+        if self.takes == "integers" and not common.is_exact:
             raise RuntimeError(f"{self.name}: takes bool and integer tensors, not {common.name}")
         return [dtypes.floating(common) if self.takes == "floats" else common] * len(operands)
 

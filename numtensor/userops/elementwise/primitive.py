@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from numtensor.base import dtypes
-from numtensor.base.dtypes import BOOLEAN, FLOATING, dtype
+from numtensor.base.dtypes import dtype
 from numtensor.base.layout import Layout
 from numtensor.core.dispatch import apply
 from numtensor.core.primitive import PRIMITIVES, Plan, Values
@@ -57,11 +57,11 @@ class Generated(Pointwise):
         common = result_dtype(operands)
         if self.takes == "floats":
             return dtypes.floating(common)
-        return dtypes.int64 if common.kind == BOOLEAN else common  # as in Python, True + True is 2
+        return dtypes.int64 if common is dtypes.bool else common  # as in Python, True + True is 2
 
     def operand_dtypes(self, operands: Values) -> list[dtype]:
         common = self._common_dtype(operands)  # the function widens integers, so a number need not fit the tensors
-        return [common if type(each) is Layout or common.kind == FLOATING else dtypes.int64 for each in operands]
+        return [common if type(each) is Layout or not common.is_exact else dtypes.int64 for each in operands]
 
     def out_dtype(self, operands: Values) -> dtype:
         return dtypes.bool if self.expression.is_bool else self._common_dtype(operands)

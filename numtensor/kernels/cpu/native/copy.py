@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-import numba
 from numba import int64
 
 from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.counting import divide
+from numtensor.kernels.cpu.native.elements import bits_type, element_type
 from numtensor.kernels.cpu.native.intrinsics import (
     call,
     external,
@@ -20,6 +20,7 @@ from numtensor.kernels.cpu.native.intrinsics import (
     words,
     write,
 )
+from numtensor.kernels.formats import NUMBERS, kernel_dtype
 
 memcpy = external("memcpy", int64, 3)
 LONG_ROW_BYTES = 2048
@@ -41,7 +42,7 @@ def copy_row(to: int, start: int, nbytes: int) -> None:
 
 def copier(size: int) -> Any:
     """Copies elements of `size` bytes. `n`, `d` and `s` are a dim's size and its two strides; 0 is innermost."""
-    element = getattr(numba, f"uint{8 * size}")
+    element = bits_type(size)
     lanes = min(16, 64 // size)
     transpose = transposer(size, lanes)
 
@@ -93,9 +94,9 @@ def copier(size: int) -> Any:
 
 def adder(name: str) -> Any:
     """Like a copier, but adds to what is there. The target may repeat elements."""
-    element = getattr(numba, name)
+    element = element_type(name, NUMBERS)
     size = element.bitwidth // 8
-    zero = 0.0 if name.startswith("float") else 0  # a float64 total would round large integers
+    zero = 0 if kernel_dtype(name).is_exact else 0.0  # a float64 total would round large integers
 
     def add(dst: int, src: int, n2: int, d2: int, s2: int, n1: int, d1: int, s1: int, n0: int, d0: int, s0: int) -> int:
         if (n0 < 8 and n0 < n1) or (d1 == 0 and n1 > 256):

@@ -15,6 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from numtensor.kernels.cpu.native.vectors import I32, I64, Vectors
+from numtensor.kernels.formats import FLOATS, kernel_dtype
 
 VECTOR_BYTES = 64  # on every CPU, so that all add in one order; LLVM splits what does not fit a register
 RUN = 16  # elements that a lane adds before it is widened
@@ -25,7 +26,7 @@ DOUBLE = ir.DoubleType()
 
 class Folder(Vectors):
     def __init__(self, builder: Any, op: str, name: str) -> None:
-        super().__init__(builder, name, VECTOR_BYTES // (4 if name == "float32" else 8))
+        super().__init__(builder, name, VECTOR_BYTES // kernel_dtype(name, FLOATS).itemsize)
         self.squares = op == "squares"
         self.op = "sum" if self.squares else op
         self.identity = self.type([{"sum": 0.0, "amax": -float("inf"), "amin": float("inf")}[self.op]] * self.lanes)

@@ -5,15 +5,16 @@ from __future__ import annotations
 from functools import cache
 from typing import Any
 
-import numba
 from llvmlite import ir
 from numba import float64, types
 from numba.extending import intrinsic
 
+from numtensor.kernels.cpu.native.elements import element_type, float_type
 from numtensor.kernels.cpu.native.intrinsics import add_any_order, call, pointer, read, stack, words, write
 from numtensor.kernels.cpu.native.pointwise import find_tile
 from numtensor.kernels.cpu.native.workspace import workspace
 from numtensor.kernels.cpu.runtime.abi import FUSED_OPERANDS, NO_MEMORY
+from numtensor.kernels.formats import NUMBERS
 from numtensor.kernels.planning.fusion import FORMULAS
 from numtensor.kernels.scalar.lookup import scalar_function, usual_case
 
@@ -57,11 +58,11 @@ def _loop(lines: list[str]) -> list[str]:
 def body(name: str) -> Any:
     formula = FORMULAS[name]
     names = {"words": words, "pointer": pointer}
-    names |= {each: getattr(numba, each) for each in ("uint8", "int8", "int16", "int32", "int64", "float32", "float64")}
+    names |= {each.name: element_type(each.name) for each in NUMBERS}
     names |= {function: scalar_function(function) for function, _, _ in formula.statements}
     lines = ["at = words(addresses)"]
     for k, dtype in enumerate(formula.operands):
-        address = f"pointer(at[{k}], {dtype.replace('bool', 'uint8')})"
+        address = f"pointer(at[{k}], {element_type(dtype)})"
         lines.append(f"x{k} = {address}[0]" if k in formula.uniform else f"p{k} = {address}")
         names |= _accessors(k)
     loads = [f"x{k} = load{k}(p{k}, i)" for k in formula.loads]
@@ -83,7 +84,7 @@ def body(name: str) -> Any:
 
 def accumulator(name: str) -> Any:
     """Like a copier from a tile, but adds to float64s, which the target's strides may repeat."""
-    element = getattr(numba, name)
+    element = float_type(name)
 
     def add(dst: int, src: int, n2: int, d2: int, s2: int, n1: int, d1: int, s1: int, n0: int, d0: int, s0: int) -> int:
         for k in range(n2):
@@ -108,7 +109,7 @@ def accumulator(name: str) -> Any:
 
 def finish(name: str) -> Any:
     """Adds up the blocks' partial sums, in order."""
-    element = getattr(numba, name)
+    element = float_type(name)
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
         plan, args = words(plan_address), words(args_address)

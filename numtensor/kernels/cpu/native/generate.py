@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-import numba
-
 import numtensor.kernels.scalar.random as draws
+from numtensor.kernels.cpu.native.elements import element_type
 from numtensor.kernels.cpu.native.intrinsics import pointer, words
 
 
@@ -21,7 +20,7 @@ def iota() -> Any:
 
 
 def random(distribution: str, name: str) -> Any:
-    element, draw, bits_at = getattr(numba, name), getattr(draws, f"{distribution}_{name}"), draws.bits_at
+    element, draw, bits_at = element_type(name), getattr(draws, f"{distribution}_{name}"), draws.bits_at
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
         plan, args = words(plan_address), words(args_address)

@@ -5,15 +5,16 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numba
 from numba import float64
 
 import numtensor.kernels.cpu.native.folds as folds
 import numtensor.kernels.cpu.native.reduce as reduce
 from numtensor.kernels.cpu.native.build import inline
+from numtensor.kernels.cpu.native.elements import float_type
 from numtensor.kernels.cpu.native.intrinsics import add_any_order, pointer, read, stack, write
 from numtensor.kernels.cpu.native.reduce import TOTALS_BYTES
-from numtensor.kernels.scalar.ranges import SMALL, rescaling
+from numtensor.kernels.formats import float_format, kernel_dtype
+from numtensor.kernels.scalar.ranges import rescaling
 
 _MODULES = {"folds": folds, "reduce": reduce}
 
@@ -22,12 +23,14 @@ def fold(kernel: str, name: str, *options: int) -> Any:
     """Sums squares with the fold `kernel`, and does again with care the few sums that overflowed or lost digits."""
     module, builder = kernel.split(".")
     add_squares = inline(getattr(_MODULES[module], builder)("squares", name, *options))
-    element, is_double = getattr(numba, name), name == "float64"
-    size, least = element.bitwidth // 8, SMALL * SMALL if is_double else 2.0**-100
+    element = float_type(name)
+    size = element.bitwidth // 8
+    least = float_format(name).large ** -2  # a smaller sum of squares has lost digits
+    rescales = not kernel_dtype(name).has_wider_accumulator
 
     @inline
     def with_care(length: float, squares: float, src: int, count: int, step: int) -> float:
-        factor = rescaling(math.sqrt(squares)) if is_double else 1.0
+        factor = rescaling(math.sqrt(squares)) if rescales else 1.0
         total = (length * factor) * (length * factor)
         if step == size:
             for i in range(count):

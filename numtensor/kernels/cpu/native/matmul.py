@@ -17,6 +17,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from numtensor.kernels.cpu.native.build import inline
+from numtensor.kernels.cpu.native.elements import float_type
 from numtensor.kernels.cpu.native.intrinsics import LINE, call, pointer, read, stack, words, write
 from numtensor.kernels.cpu.native.vectors import I64, Vectors
 from numtensor.kernels.cpu.native.workspace import workspace
@@ -219,7 +220,7 @@ def plain(size: int, logical: int) -> Any:
 
 def total(name: str, span: int) -> Any:
     """Adds up, in float64, what the shares of the depth left in the scratch memory. A block is `span` elements."""
-    element, nbytes = getattr(numba, name), 8 * span
+    element, nbytes = float_type(name), 8 * span
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
         plan, args, sums = words(plan_address), words(args_address), pointer(stack(nbytes), numba.float64)

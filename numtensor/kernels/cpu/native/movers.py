@@ -10,7 +10,9 @@ from llvmlite import ir
 from numba import int64, types
 from numba.extending import intrinsic
 
+from numtensor.kernels.cpu.native.elements import bits_type, element_type
 from numtensor.kernels.cpu.native.intrinsics import I32, I64, LINE, move, pointer, read, transposed, words, write
+from numtensor.kernels.formats import NUMBERS, kernel_dtype
 
 
 def _at(builder: Any, address: Any, offset: int, pointee: Any) -> Any:
@@ -66,19 +68,20 @@ def streamer() -> Any:
 
 def short_rows(name: str, length: int, step: int, adds: int) -> Any:
     """Copies or adds rows of a constant length, as one vector each. The source's `step` is 1, 0 or -1 elements."""
-    size = getattr(numba, name).bitwidth // 8
+    scalar = element_type(name, NUMBERS) if adds else getattr(numba, name)  # a copy names the unsigned type of its size
+    size = scalar.bitwidth // 8
 
     @intrinsic
     def row(typing: Any, target: Any, source: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            element = context.get_value_type(getattr(numba, name))
+            element = context.get_value_type(scalar)
             lowest = min(0, step * (length - 1))
             given = _at(builder, args[1], lowest * size, ir.VectorType(element, length if step else 1))
             value = builder.load(given, align=1)
             value = _shuffle(builder, value, value, [i * step - lowest for i in range(length)])
             place = _at(builder, args[0], 0, value.type)
             if adds:
-                add = builder.fadd if name.startswith("float") else builder.add
+                add = builder.add if kernel_dtype(name).is_exact else builder.fadd
                 value = add(builder.load(place, align=1), value)
             builder.store(value, place, align=1)
 
@@ -97,7 +100,7 @@ def short_rows(name: str, length: int, step: int, adds: int) -> Any:
 
 def reverser(size: int) -> Any:
     """Copies rows that run backwards in the source."""
-    element = getattr(numba, f"uint{8 * size}")
+    element = bits_type(size)
 
     def run(dst: int, src: int, n2: int, d2: int, s2: int, n1: int, d1: int, s1: int, n0: int, d0: int, s0: int) -> int:
         for k in range(n2):

@@ -10,14 +10,15 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numba
 import numpy as np
 from numba import float64
 
 from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.counting import divide
+from numtensor.kernels.cpu.native.elements import float_type
 from numtensor.kernels.cpu.native.intrinsics import add_any_order, pointer, read, stack, words, write
 from numtensor.kernels.cpu.runtime.abi import NORM_COLUMNS
+from numtensor.kernels.formats import kernel_dtype
 from numtensor.kernels.scalar.ranges import (
     inverse_spread_for,
     mean_and_deviation,
@@ -58,8 +59,10 @@ def next_scale(scales: Any, known: Any, eps: float, begin: int, index: int, end:
     return scales[place]
 
 
-def _gap(name: str) -> Any:
-    return scaled_gap if name == "float64" else inline(lambda x, guess, factor: x - guess)
+def _passes_and_gap(name: str) -> tuple[int, Any]:
+    if kernel_dtype(name).has_wider_accumulator:
+        return 1, inline(lambda x, guess, factor: x - guess)
+    return 2, scaled_gap
 
 
 def moments(name: str) -> Any:
@@ -68,7 +71,8 @@ def moments(name: str) -> Any:
     Any element will do as the guess for float32, since float64 has the digits that cancel and the range for the
     squares. For float64, a first pass finds the guess, and the factor that keeps the squares in range.
     """
-    element, passes, gap_of = getattr(numba, name), 1 if name == "float32" else 2, _gap(name)
+    element = float_type(name)
+    passes, gap_of = _passes_and_gap(name)
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
         plan, args = words(plan_address), words(args_address)
@@ -97,7 +101,7 @@ def moments(name: str) -> Any:
 
 def standardize(name: str) -> Any:
     """(x, moments, eps)"""
-    element = getattr(numba, name)
+    element = float_type(name)
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
         plan, args = words(plan_address), words(args_address)
@@ -117,7 +121,7 @@ def standardize(name: str) -> Any:
 
 def standardize_backward(name: str) -> Any:
     """(g, x, moments, eps): g without its parts along the ones and along the standardised x, and scaled."""
-    element = getattr(numba, name)
+    element = float_type(name)
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
         plan, args = words(plan_address), words(args_address)
@@ -158,7 +162,8 @@ def strip(plan: Any, block: int) -> tuple[int, int, int]:
 
 
 def moments_of_columns(name: str) -> Any:
-    element, passes, gap_of = getattr(numba, name), 1 if name == "float32" else 2, _gap(name)
+    element = float_type(name)
+    passes, gap_of = _passes_and_gap(name)
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
         plan, args = words(plan_address), words(args_address)
@@ -188,7 +193,7 @@ def moments_of_columns(name: str) -> Any:
 
 
 def standardize_of_columns(name: str) -> Any:
-    element = getattr(numba, name)
+    element = float_type(name)
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
         plan, args = words(plan_address), words(args_address)
@@ -209,7 +214,7 @@ def standardize_of_columns(name: str) -> Any:
 
 
 def standardize_backward_of_columns(name: str) -> Any:
-    element = getattr(numba, name)
+    element = float_type(name)
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
         plan, args = words(plan_address), words(args_address)

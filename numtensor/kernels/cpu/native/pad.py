@@ -8,18 +8,18 @@ from __future__ import annotations
 
 from typing import Any
 
-import numba
-
 from numtensor.kernels.cpu.native.copy import copy_row
 from numtensor.kernels.cpu.native.counting import divide
+from numtensor.kernels.cpu.native.elements import bits_type, element_type
 from numtensor.kernels.cpu.native.intrinsics import pointer, read, splat, words, write
+from numtensor.kernels.formats import NUMBERS
 
 TABLE = 8 * 7
 
 
 def pad_rows(size: int, before: int, after: int, step: int, fills: int) -> Any:
     """The table has the offset of each row's source, or -1 for a row of the fill value."""
-    element = getattr(numba, f"uint{8 * size}")
+    element = bits_type(size)
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
         plan, args, table = words(plan_address), words(args_address), words(plan_address + TABLE)
@@ -51,7 +51,7 @@ def pad_rows(size: int, before: int, after: int, step: int, fills: int) -> Any:
 
 def fold_rows(name: str, before: int, after: int, step: int) -> Any:
     """The table says where in it the list of each row starts. A list has the offsets of the rows that add up to it."""
-    element = getattr(numba, name)
+    element = element_type(name, NUMBERS)
     size = element.bitwidth // 8
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:

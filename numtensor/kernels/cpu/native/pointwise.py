@@ -8,18 +8,16 @@ import numba
 
 from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.counting import divide
+from numtensor.kernels.cpu.native.elements import element_type
 from numtensor.kernels.cpu.native.intrinsics import call, interleave, pointer, read, stack, words, write
 from numtensor.kernels.cpu.native.workspace import workspace
 from numtensor.kernels.cpu.runtime.abi import NO_MEMORY, STAGED_OPERANDS, TILE_BYTES
+from numtensor.kernels.formats import kernel_dtype
 from numtensor.kernels.planning.fusion import NARROW_INTEGERS
 from numtensor.kernels.scalar.lookup import scalar_function, usual_case
 
 LIST_BYTES = 8 * STAGED_OPERANDS
 WAYS = 4  # vectors that a loop interleaves; with 8, most functions run out of registers
-
-
-def in_memory(name: str) -> Any:
-    return numba.uint8 if name == "bool" else getattr(numba, name)
 
 
 # Numba cannot loop over operands of different types, so a loop is written out for their number.
@@ -58,14 +56,14 @@ def _finisher(result: str, *operands: str) -> Any:
     """What a function's value goes through before it is converted to the result's dtype."""
     if result == "bool":
         return inline(lambda value: value != 0)
-    if result in NARROW_INTEGERS and any(each.startswith("float") for each in operands):
+    if result in NARROW_INTEGERS and any(kernel_dtype(each).is_real_float for each in operands):
         return inline(lambda value: numba.int32(value))
     return inline(lambda value: value)
 
 
 def _written_out(source: str, type_names: tuple[str, ...], **functions: Any) -> Any:
     finish = _finisher(*type_names)
-    scope = {f"T{k}": in_memory(each) for k, each in enumerate(type_names)} | functions
+    scope = {f"T{k}": element_type(each) for k, each in enumerate(type_names)} | functions
     scope.update(__name__=__name__, finish=finish, pointer=pointer, read=read, words=words, write=write)
     exec(source, scope)
     return scope["loop"]

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-import numba
-
+from numtensor.kernels.cpu.native.elements import float_type
 from numtensor.kernels.cpu.native.intrinsics import pointer, read, stack, words, write
 
 SPAN = 256  # windows of one line whose maxima so far are kept on the stack
@@ -14,7 +13,7 @@ SPAN_BYTES = 8 * SPAN
 
 def window_argmax(name: str) -> Any:
     """A block is some lines of windows of contiguous volumes. Each tap is a pass along the line, with no branch."""
-    element = getattr(numba, name)
+    element = float_type(name)
     size = element.bitwidth // 8
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:

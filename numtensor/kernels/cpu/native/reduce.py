@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-import numba
-from numba import float64, int64
+from numba import float64
 
 from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.counting import divide
+from numtensor.kernels.cpu.native.elements import accumulator_type, element_type
 from numtensor.kernels.cpu.native.intrinsics import add_any_order, call, pointer, read, stack, words, write
 from numtensor.kernels.cpu.runtime.abi import TILE_BYTES
+from numtensor.kernels.formats import kernel_dtype
 
 TOTALS_BYTES = TILE_BYTES + 128  # a fold on vectors may run over the last total
 SHRINK = 2.0**-64  # exact, and enough that no sum of finite float64s overflows
@@ -24,13 +25,9 @@ COMBINE = {
 }
 
 
-def _types(name: str) -> tuple[Any, Any]:
-    return getattr(numba, name.replace("bool", "uint8")), float64 if name.startswith("float") else int64
-
-
 def fold(op: str, name: str) -> Any:
     """Folds a box of `kept` by `count` elements into `kept` accumulators."""
-    element, wide = _types(name)
+    element, wide = element_type(name), accumulator_type(name)
     size = element.bitwidth // 8
     combine = inline(COMBINE[op])
     combine_lanes = add_any_order if op == "sum" and wide is float64 else combine
@@ -71,7 +68,7 @@ def fold(op: str, name: str) -> Any:
 
 def fold_short_rows(op: str, name: str, length: int) -> Any:
     """A fold for packed rows of a constant length, which LLVM turns into shuffles."""
-    element, wide = _types(name)
+    element, wide = element_type(name), accumulator_type(name)
     combine = inline(COMBINE[op])
 
     def run(totals_address: int, src: int, kept: int, kept_step: int, count: int, step: int) -> int:
@@ -88,9 +85,9 @@ def fold_short_rows(op: str, name: str, length: int) -> Any:
 
 def finish(name: str, divides: int) -> Any:
     """Stores accumulators. For a float64 mean it returns 1 where one is not finite, which may be an overflow."""
-    element, wide = _types(name)
+    element, wide = element_type(name), accumulator_type(name)
     size = element.bitwidth // 8
-    reports = divides == 1 and element is float64
+    reports = divides == 1 and not kernel_dtype(name).has_wider_accumulator
     scale = inline((lambda total, by: total / by) if divides else (lambda total, by: total))
 
     def run(dst: int, step: int, totals_address: int, kept: int, divisor_address: int) -> int:

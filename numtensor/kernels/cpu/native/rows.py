@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from typing import Any
 
-import numba
-from numba import float64, int64, uint64
+from numba import uint64
 
 from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.counting import divide
+from numtensor.kernels.cpu.native.elements import accumulator_type, bits_type, element_type
 from numtensor.kernels.cpu.native.folds import extreme_finder
 from numtensor.kernels.cpu.native.intrinsics import call, pointer, read, stack, words, write
 from numtensor.kernels.scalar.instructions import pick
@@ -27,10 +27,6 @@ COMBINE = {
     "amax": lambda old, new: old if (old > new) | (old != old) else new,
     "amin": lambda old, new: old if (old < new) | (old != old) else new,
 }
-
-
-def element_type(name: str) -> Any:
-    return getattr(numba, name.replace("bool", "uint8"))
 
 
 @inline
@@ -68,7 +64,7 @@ def driver() -> Any:
 
 
 def gather(size: int) -> Any:
-    element = getattr(numba, f"uint{8 * size}")
+    element = bits_type(size)
 
     def run(row: int, addresses: int) -> int:
         w, at = words(row), words(addresses)
@@ -198,7 +194,7 @@ def arg_extreme(op: str, name: str) -> Any:
 
 def scan(op: str, name: str) -> Any:
     element, combine = element_type(name), inline(COMBINE[op])
-    wide, identity = float64 if name.startswith("float") else int64, int(op == "prod")
+    wide, identity = accumulator_type(name), int(op == "prod")
 
     def run(row: int, addresses: int) -> int:
         w, at = words(row), words(addresses)
@@ -215,7 +211,7 @@ def scan(op: str, name: str) -> Any:
 def scan_of_adjacent_rows(op: str, name: str) -> Any:
     """Does `width` rows at once, which start at adjacent elements. That number is its extra word."""
     element, combine = element_type(name), inline(COMBINE[op])
-    wide, identity, size = float64 if name.startswith("float") else int64, int(op == "prod"), element.bitwidth // 8
+    wide, identity, size = accumulator_type(name), int(op == "prod"), element.bitwidth // 8
 
     def run(row: int, addresses: int) -> int:
         w, at, totals = words(row), words(addresses), pointer(stack(TILE_BYTES), wide)

@@ -8,12 +8,13 @@ import numba
 from numba import float64
 
 from numtensor.kernels.cpu.native.build import inline
+from numtensor.kernels.cpu.native.elements import float_type
 from numtensor.kernels.cpu.native.intrinsics import add_any_order, call, pointer, read, stack, words, write
 
 
 def rows(name: str, logarithmic: int, most_rows: int) -> Any:
     """exp and log run over the whole block, through the pointwise loops, so that short rows vectorise too."""
-    element = getattr(numba, name)
+    element = float_type(name)
     size, top, integer = element.bitwidth // 8, element.bitwidth - 1, getattr(numba, f"int{element.bitwidth}")
     magnitude, row_bytes = (1 << top) - 1, most_rows * size
 

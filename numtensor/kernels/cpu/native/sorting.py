@@ -7,8 +7,10 @@ from typing import Any
 from numba import int64
 
 from numtensor.kernels.cpu.native.build import inline
+from numtensor.kernels.cpu.native.elements import element_type
 from numtensor.kernels.cpu.native.intrinsics import pointer, stack, words
-from numtensor.kernels.cpu.native.rows import above, element_type
+from numtensor.kernels.cpu.native.rows import above
+from numtensor.kernels.formats import kernel_dtype
 from numtensor.kernels.scalar.instructions import pick, to_bits
 
 
@@ -47,8 +49,8 @@ def argsort(name: str) -> Any:
 def radix_argsort(name: str) -> Any:
     """Like `argsort`, for long rows: a counting sort by each byte of a key, from the lowest."""
     element = element_type(name)
-    size, floating = element.bitwidth // 8, name.startswith("float")
-    sign, nan_key = -(1 << 8 * size - 1) if name not in ("uint8", "bool") else 0, -1
+    size, floating = element.bitwidth // 8, kernel_dtype(name).is_real_float
+    sign, nan_key = -(1 << 8 * size - 1) if kernel_dtype(name).is_signed else 0, -1
 
     @inline
     def float_key(value: Any) -> Any:

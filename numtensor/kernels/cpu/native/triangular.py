@@ -8,10 +8,9 @@ from __future__ import annotations
 
 from typing import Any
 
-import numba
-
 from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.counting import divide
+from numtensor.kernels.cpu.native.elements import float_type
 from numtensor.kernels.cpu.native.intrinsics import add_any_order, call, pointer, read, stack, words, write
 
 SIZE, COLUMNS, A_ROW, A_COLUMN, B_ROW, B_COLUMN, IS_UPPER, IS_UNIT, LEADING_DIMS, PANEL, TILE, EDGE, DIMS = range(13)
@@ -32,7 +31,7 @@ def matrices(plan: Any, args: Any, item: int) -> tuple[int, int]:
 
 def by_columns(name: str) -> Any:
     """A block is one right-hand side, in scratch memory. It finds four unknowns for each pass over that."""
-    element = getattr(numba, name)
+    element = float_type(name)
     size = element.bitwidth // 8
 
     @inline
@@ -113,7 +112,7 @@ def by_panels(name: str) -> Any:
     A tile can only add, so a row that is not yet solved holds a @ x - b. An upper triangle is read from its last row
     and column, and so becomes a lower one.
     """
-    element = getattr(numba, name)
+    element = float_type(name)
     size, zero = element.bitwidth // 8, element(0)
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-import numba
 from numba import float32, float64
 
 import numtensor.kernels.scalar.pointwise as scalar
 import numtensor.kernels.scalar.updates as updates
 from numtensor.kernels.cpu.native.build import inline
+from numtensor.kernels.cpu.native.elements import float_type
 from numtensor.kernels.cpu.native.intrinsics import pointer, read, words, write
 
 
 def count(dtype: str) -> Any:
-    T = getattr(numba, dtype)
+    T = float_type(dtype)
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
         pointer(words(args_address)[5], T)[0] += T(1)
@@ -24,7 +24,7 @@ def count(dtype: str) -> Any:
 
 
 def loop(name: str, dtype: str, uses_a: int, uses_b: int, uses_c: int, *options: str) -> Any:
-    T = getattr(numba, dtype)
+    T = float_type(dtype)
     update = updates.build(name, options, updates.Arithmetic(T, scalar.sqrt, scalar.maximum, scalar.minimum, inline))
 
     @inline

@@ -9,7 +9,10 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
+from numtensor.kernels.formats import FLOATS, kernel_dtype
+
 I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+_ELEMENTS = {"float32": ir.FloatType(), "float64": ir.DoubleType()}
 
 
 def hint_loop(jump: Any, name: str, *values: Any) -> Any:
@@ -27,7 +30,8 @@ class Vectors:
 
     def __init__(self, builder: Any, name: str, lanes: int) -> None:
         self.builder, self.lanes = builder, lanes
-        self.element, self.itemsize = (ir.FloatType(), 4) if name == "float32" else (ir.DoubleType(), 8)
+        self.itemsize = kernel_dtype(name, FLOATS).itemsize
+        self.element = _ELEMENTS[name]
         self.nbytes = lanes * self.itemsize
         self.type = ir.VectorType(self.element, lanes)
         self.zero = self.type(None)

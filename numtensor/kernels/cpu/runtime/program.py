@@ -10,8 +10,10 @@ from numtensor.base import dtypes
 from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.runtime import abi, cache, cpython, memory, pausing, threads
 from numtensor.kernels.cpu.runtime.capacity import may_fit, out_of_memory
+from numtensor.kernels.formats import require_kernel
 
 THREADED_WORK = 1 << 17  # bytes moved, or their equal in arithmetic, from which a second thread pays
+_FLOAT_KINDS = {dtypes.float32: abi.FLOAT32, dtypes.float64: abi.FLOAT64}
 
 
 class Stage(NamedTuple):
@@ -29,7 +31,7 @@ def program(stages: Iterable[Stage], scalars: dict[int, dtypes.dtype] | None = N
     code[abi.SCRATCH] = scratch
     for position, dtype in (scalars or {}).items():
         assert position < abi.MAX_SCALARS
-        kind = {dtypes.float32: abi.FLOAT32, dtypes.float64: abi.FLOAT64}.get(dtype, abi.INTEGER)
+        kind = abi.INTEGER if dtype.is_exact else _FLOAT_KINDS[require_kernel(dtype, _FLOAT_KINDS)]
         code[abi.SCALARS] |= kind << 2 * position
     for kernel, plan, blocks, work in stages:
         spread = 0

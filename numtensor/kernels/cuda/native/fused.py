@@ -21,6 +21,7 @@ from numtensor.kernels.cuda.native.pointwise import finisher, typed_function
 from numtensor.kernels.cuda.native.target import block, blocks, cuda, inline, thread
 from numtensor.kernels.cuda.native.walk import locator
 from numtensor.kernels.cuda.runtime.abi import SIMULATED, THREADS, fused_unroll
+from numtensor.kernels.formats import float_format, kernel_dtype
 from numtensor.kernels.planning.fusion import FORMULAS
 
 # Bit k of `repeating` says that operand k has one value for a whole pack, and that of `numbers` that it is a number.
@@ -62,8 +63,8 @@ def _pack_reader(element: Any, length: int) -> Any:
 
 def rounded_function(name: str, result: str, operands: list[str]) -> Any:
     """The compiler would join a product and a sum and round once, and `a * b - a * b` would then not be 0."""
-    if not SIMULATED and name in ("add", "sub", "mul") and result.startswith("float"):
-        rounded = getattr(cuda.libdevice, f"{'f' if result == 'float32' else 'd'}{name.replace('sub', 'add')}_rn")
+    if not SIMULATED and name in ("add", "sub", "mul") and kernel_dtype(result).is_real_float:
+        rounded = getattr(cuda.libdevice, f"{float_format(result).libdevice_prefix}{name.replace('sub', 'add')}_rn")
         return inline(lambda a, b: rounded(a, -b)) if name == "sub" else rounded
     return typed_function(name, result, *operands)
 

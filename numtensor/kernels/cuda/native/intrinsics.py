@@ -21,6 +21,7 @@ from numba.extending import intrinsic
 from numtensor.kernels.cuda.native.target import simulated_shared_array
 from numtensor.kernels.cuda.runtime.abi import SIMULATED, WIDE
 from numtensor.kernels.cuda.runtime.simulator import IllegalAccess, place, span
+from numtensor.kernels.formats import kernel_dtype
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
 GLOBAL_MEMORY, SHARED_MEMORY = 1, 3
@@ -232,7 +233,11 @@ def index_type(name: str) -> Any:
 
 def element_type(name: str | int) -> Any:
     """The scalar type for a dtype's name, or for elements of that many bytes that are only moved."""
-    return np.dtype(f"u{name}" if isinstance(name, int) else name.replace("bool", "uint8")).type
+    return np.dtype(f"u{name}").type if isinstance(name, int) else kernel_dtype(name).storage.type
+
+
+def accumulator_type(name: str) -> Any:
+    return element_type(kernel_dtype(name).accumulator.name)
 
 
 def type_and_size(name: str | int) -> tuple[Any, int]:

@@ -11,6 +11,7 @@ from numtensor.kernels.cuda.native.intrinsics import from_word, load, registers,
 from numtensor.kernels.cuda.native.sets import Steps, add_both, over_sets, pack_movers
 from numtensor.kernels.cuda.native.target import inline
 from numtensor.kernels.cuda.runtime.abi import packs_in_flight
+from numtensor.kernels.formats import FLOATS, kernel_dtype
 from numtensor.kernels.scalar.ranges import (
     inverse_spread_for,
     mean_and_deviation,
@@ -60,13 +61,14 @@ def moments(name: str, length: int, index: str) -> Any:
     The totals are the float64 sums of the gaps to a guess and of their squares. `guesses` are the moments of an earlier
     pass, which also tell by what factor to keep the squares in range. Without them the guess is the first element.
     """
-    (element, size), unroll, is_double = type_and_size(name), packs_in_flight(length), name == "float64"
+    (element, size), unroll = type_and_size(name), packs_in_flight(length)
+    rescales = not kernel_dtype(name, FLOATS).has_wider_accumulator
 
     @inline
     def begin(totals: Any, known: Any, number: int, address: int, side: int, given: Any) -> None:
         mean = leader = load(element, address)
         known[SCALE] = 1
-        if is_double and given[0]:
+        if rescales and given[0]:
             mean = load(element, given[0] + 2 * number * size)
             known[SCALE] = rescaling(load(element, given[0] + (2 * number + 1) * size))
         known[MEAN] = usable_guess(mean, leader, given[4] == 0)
@@ -77,7 +79,7 @@ def moments(name: str, length: int, index: str) -> Any:
         for u in range(unroll):
             if u < count:
                 for k in range(u * length, u * length + length):
-                    if is_double:
+                    if rescales:
                         gap = scaled_gap(x[k], known[MEAN], known[SCALE])
                     else:
                         gap = np.float64(x[k]) - np.float64(known[MEAN])

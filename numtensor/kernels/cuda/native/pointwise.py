@@ -15,6 +15,7 @@ from numtensor.kernels.cuda.native.intrinsics import INT64, element_type, from_w
 from numtensor.kernels.cuda.native.target import block, blocks, inline, thread
 from numtensor.kernels.cuda.native.walk import locator
 from numtensor.kernels.cuda.runtime.abi import SIMULATED, THREADS, TILE, UNROLL
+from numtensor.kernels.formats import kernel_dtype
 from numtensor.kernels.scalar.lookup import scalar_function
 
 
@@ -41,7 +42,7 @@ def finisher(name: str) -> Any:
     if name == "bool":
         return inline(lambda value: value != 0)
     # Through int64, a float wraps round into a narrow integer as on the CPU, and does not saturate.
-    return inline((lambda value: value) if name.startswith("float") else (lambda value: np.int64(value)))
+    return inline((lambda value: np.int64(value)) if kernel_dtype(name).is_exact else (lambda value: value))
 
 
 @cache

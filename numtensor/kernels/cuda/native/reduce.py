@@ -6,12 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from numtensor.kernels.cuda.native.intrinsics import INT64, element_type, from_word, registers, shared, store
+from numtensor.kernels.cuda.native.intrinsics import (
+    INT64,
+    accumulator_type,
+    element_type,
+    from_word,
+    registers,
+    shared,
+    store,
+)
 from numtensor.kernels.cuda.native.packs import reader
 from numtensor.kernels.cuda.native.sets import sqrt
 from numtensor.kernels.cuda.native.target import barrier, block, blocks, inline, thread
 from numtensor.kernels.cuda.native.walk import divider, finder, locator
 from numtensor.kernels.cuda.runtime.abi import THREADS, UNROLL, pack_length
+from numtensor.kernels.formats import kernel_dtype
 from numtensor.kernels.scalar.ranges import rescaling
 
 
@@ -53,16 +62,18 @@ def _joiner(combine: Any, length: int) -> Any:
 
 def tree(op: str, name: str) -> Any:
     """See `kernels.cuda.reduce`. An item is an output, or a pack of outputs; its units are the packs that it takes."""
-    element, floating = element_type(name), name.startswith("float")
-    wide = element if op in ("amax", "amin") else np.float64 if floating else np.int64
+    element, floating = element_type(name), kernel_dtype(name).is_real_float
+    has_headroom = kernel_dtype(name).has_wider_accumulator
+    wide = element if op in ("amax", "amin") else accumulator_type(name)
     size, wide_size = np.dtype(element).itemsize, np.dtype(wide).itemsize
     # No square of a float32 leaves the range of float64. Those of float64s may, so their totals are lengths.
-    sums_squares = (op, name) == ("length", "float32")
+    sums_squares = op == "length" and has_headroom
     length, combine = pack_length(size), COMBINE["sum" if sums_squares else op]
     divide, find, locate = divider("int64"), finder(2), locator("int64", 1, UNROLL)
     read, join = reader(element, length), _joiner(combine, length)
     value_count, shared_count = UNROLL * length, THREADS * length
-    scales, divides = (op, name) == ("sum", "float64"), op == "sum" and floating
+    divides = op == "sum" and floating
+    scales = divides and not has_headroom
     widen = inline((lambda value, scale: value * scale) if scales else (lambda value, scale: wide(value)))
     finish = inline((lambda total, by: total if by == 1 else total / by) if divides else (lambda total, by: total))
     if sums_squares:

@@ -10,7 +10,15 @@ from typing import Any
 import numpy as np
 
 from numtensor.kernels.cuda.native.faults import failed_elsewhere, report
-from numtensor.kernels.cuda.native.intrinsics import INT64, load, registers, store, type_and_size, word
+from numtensor.kernels.cuda.native.intrinsics import (
+    INT64,
+    accumulator_type,
+    load,
+    registers,
+    store,
+    type_and_size,
+    word,
+)
 from numtensor.kernels.cuda.native.reduce import COMBINE
 from numtensor.kernels.cuda.native.target import grid_thread, grid_threads, inline
 from numtensor.kernels.cuda.native.walk import finder
@@ -143,7 +151,7 @@ def arg_extreme(name: str) -> Any:
 def scan(op: str, name: str) -> Any:
     """state = factor * state + term, where a "sum" has no factors and a "prod" no terms."""
     (element, size), find = type_and_size(name), finder(4)
-    wide = np.float64 if name.startswith("float") else np.int64
+    wide = accumulator_type(name)
     multiplies, adds, initial = op != "sum", op != "prod", int(op == "prod")
 
     def scan(

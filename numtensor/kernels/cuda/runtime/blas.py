@@ -76,7 +76,7 @@ def gemm(element: dtypes.dtype) -> Callable[..., None] | None:
     Matrices are column-major, and c is overwritten. There is none for integers, or in the simulator.
     """
     driver = gpu()
-    if not element.is_floating_point or not isinstance(driver, Driver):
+    if element not in _ROUTINES or not isinstance(driver, Driver):
         return None
     multiply = _routine(driver, element, False)
 

@@ -18,6 +18,7 @@ from numtensor.kernels.cuda.runtime import memory
 from numtensor.kernels.cuda.runtime.abi import MAX_BLOCKS, THREADS, TILE
 from numtensor.kernels.cuda.runtime.device import gpu
 from numtensor.kernels.cuda.runtime.recording import Launch, active
+from numtensor.kernels.formats import no_kernel, require_kernel
 
 NARROW_LIMIT = (1 << 31) - 2 * TILE  # the last tile may count past the end
 
@@ -109,6 +110,8 @@ def bits(number: dtypes.Number, element: dtypes.dtype) -> int:
         return int.from_bytes(ctypes.c_float(number), "little")
     if element is dtypes.float64:
         return int.from_bytes(struct.pack("<d", number), "little", signed=True)
+    if not element.is_exact:
+        raise no_kernel(element)
     if not -(1 << 63) <= number < 1 << 63:
         raise OverflowError(f"{number} does not fit in int64; use a float")
     return operator.index(number)  # type: ignore[arg-type]
@@ -116,4 +119,4 @@ def bits(number: dtypes.Number, element: dtypes.dtype) -> int:
 
 def stored_as(element: dtypes.dtype) -> str:
     """The dtype of the kernel for `element`, where a bool needs none of its own."""
-    return "uint8" if element is dtypes.bool else element.name
+    return require_kernel(element).storage.name

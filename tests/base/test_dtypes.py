@@ -1,0 +1,88 @@
+"""The table of dtypes, and what becomes of a row that no kernel knows."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+
+import numtensor as torch
+from numtensor.base import dtypes
+from numtensor.base.layout import contiguous
+from numtensor.core.tensor import allocate
+from numtensor.kernels.cpu.runtime.memory import as_array
+from tests.support.made_up_dtypes import COMPUTING, MADE_UP, added, assert_refused
+from tests.support.op_table import promotion
+
+
+@pytest.mark.parametrize("a", dtypes.ALL, ids=str)
+def test_the_lattice_gives_pytorchs_promotions(a):
+    for b in dtypes.ALL:
+        assert dtypes.promote_types(a, b).numpy == promotion.promote(a.name, b.name)
+
+
+def test_promotion_does_not_depend_on_the_order():
+    promote = dtypes.promote_types
+    for a, b, c in itertools.product(dtypes.ALL, repeat=3):
+        assert promote(a, b) is promote(b, a)
+        assert promote(promote(a, b), c) is promote(a, promote(b, c))
+
+
+def test_new_rows_promote_by_their_edges(monkeypatch):
+    half, brain = (added(monkeypatch, MADE_UP[name]) for name in ("float16", "bfloat16"))
+    assert dtypes.promote_types(half, half) is half
+    assert dtypes.promote_types(half, brain) is dtypes.float32
+    assert dtypes.promote_types(brain, dtypes.float64) is dtypes.float64
+    with pytest.raises(TypeError, match="no dtype holds both complex64 and float64"):
+        dtypes.promote_types(added(monkeypatch, MADE_UP["complex64"]), dtypes.float64)
+
+
+@pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)
+def test_a_row_agrees_with_numpy(dtype):
+    like = np.dtype(dtype.name)
+    assert (dtype.numpy, dtype.itemsize, dtype.storage.itemsize) == (like, like.itemsize, like.itemsize)
+    assert dtype.is_signed == (like.kind in "if")
+    assert dtype.is_integer == (like.kind in "iu")
+    assert dtype.is_exact == (like.kind in "biu")
+    assert dtype.has_gradients == dtype.is_real_float == dtype.is_floating_point == (like.kind == "f")
+    assert not dtype.is_complex
+    assert dtype.compute is dtype
+    assert dtype.accumulator is (dtypes.float64 if like.kind == "f" else dtypes.int64)
+
+
+def test_the_questions_differ_for_a_complex_row(monkeypatch):
+    dtype = added(monkeypatch, MADE_UP["complex64"])
+    assert dtype.has_gradients and dtype.is_complex
+    assert not (dtype.is_exact or dtype.is_integer or dtype.is_real_float or dtype.is_floating_point)
+    assert dtypes.floating(dtype) is dtype
+
+
+def test_no_two_element_types_share_a_name():
+    for field in ("numpy", "pytorch", "safetensors"):
+        names = [name for each in dtypes.NAMES_IN_FILES.values() if (name := getattr(each, field))]
+        assert len(names) == len(set(names))
+
+
+def test_a_number_overflows_where_it_would_round_to_infinity():
+    threshold = 2.0**128 - 2.0**103
+    assert np.isfinite(np.float32(dtypes.convert("op", math.nextafter(threshold, 0), dtypes.float32)))
+    assert dtypes.convert("op", 1.7976931348623157e308, dtypes.float64) == 1.7976931348623157e308
+    with pytest.raises(RuntimeError, match="without overflow"):
+        dtypes.convert("op", -threshold, dtypes.float32)
+
+
+@pytest.mark.parametrize("op", COMPUTING)
+@pytest.mark.parametrize("name", MADE_UP)
+def test_a_dtype_without_kernels_is_refused(monkeypatch, name, op):
+    assert_refused(op, added(monkeypatch, MADE_UP[name]), "cpu")
+
+
+@pytest.mark.parametrize("name", MADE_UP)
+def test_a_dtype_without_kernels_can_be_moved(monkeypatch, name):
+    dtype = added(monkeypatch, MADE_UP[name])
+    bits = np.arange(12, dtype=f"u{dtype.itemsize}").reshape(3, 4)
+    x = allocate(contiguous(bits.shape, dtype, "cpu"))
+    as_array(x._layout, x._address).view(bits.dtype)[...] = bits
+    y = torch.cat([x.T.flip(0), x.T[torch.tensor([1])]]).contiguous()
+    assert y.dtype is dtype
+    np.testing.assert_array_equal(as_array(y._layout, y._address).view(bits.dtype), [*bits.T[::-1], bits.T[1]])
