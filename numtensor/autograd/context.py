@@ -84,7 +84,8 @@ def emptied(trees: Sequence[Any], found: list[Tensor], known: dict[int, int] | N
 
     def slot(tensor: Tensor) -> Slot:
         place = len(found) if known is None else known.setdefault(id(tensor), len(found))
-        found.extend([tensor] * (place == len(found)))
+        if place == len(found):
+            found.append(tensor)
         return Slot(place)
 
     return [_swapped(tree, Tensor, slot) for tree in trees]
@@ -96,7 +97,9 @@ def filled(trees: Sequence[Any], tensors: Tensors) -> list[Any]:
 
 def _tensors_inside(objects: list[Any], skipped: set[int]) -> list[Tensor]:
     """The tensors that closures and other objects hold, where no slot can take their place."""
-    found, seen, stack = [], set(skipped), list(objects)
+    found = []
+    seen = set(skipped)
+    stack = list(objects)
     while stack and len(seen) < MAX_SEARCHED:
         if id(item := stack.pop()) in seen or isinstance(item, (type, ModuleType)):
             continue
@@ -121,7 +124,8 @@ class ForwardRun:
         originals: Sequence[Any] | None = None,
     ) -> None:  # fmt: skip
         self.reads_values = False
-        ctx, args = FunctionCtx(), filled(arguments, inputs) if originals is None else originals
+        args = filled(arguments, inputs) if originals is None else originals
+        ctx = FunctionCtx()
         ctx.needs_input_grad = needs
         with switched(on_read=state.on_read or self._note_read):
             if function.setup_context is None:
@@ -156,7 +160,8 @@ class ForwardRun:
         }
         given = set(map(id, pytree.leaves(arguments)))
         objects = [x for x in pytree.leaves(self.fields) if type(x) not in (Slot, *_CONSTANTS) and id(x) not in given]
-        self.keeps_objects, self.hidden = bool(objects), _tensors_inside(objects, given)
+        self.keeps_objects = bool(objects)
+        self.hidden = _tensors_inside(objects, given)
 
     def _note_read(self) -> None:
         self.reads_values = True

@@ -6,9 +6,10 @@ gradients of later ones. So a `.grad` that a hook asks for is filled at once, an
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from numtensor.core.dispatch import current
+from numtensor.core.hooks import BackwardListener
 from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor
 from numtensor.history.engine import PausedPass
@@ -28,9 +29,10 @@ class EarlyGrads:
         self.create_graph = create_graph
         self.level = state.level
         self.before: list[_Before] = []
-        self.followers: set[Any] = set()  # the `_backward_listener` of the tensors that were served
+        self.listeners: set[BackwardListener] = set()  # of the tensors that were served
 
     def deliver(self, paused: PausedPass, tensor: Tensor) -> None:
+        """Fill the `.grad` of `tensor` now, if all of its gradient has arrived."""
         node = current(tensor)._node
         if state.level is not self.level or node is None or node.tensor is None or node.tensor() is not tensor:
             return
@@ -42,7 +44,7 @@ class EarlyGrads:
             self.before.append(_Before(tensor, old, None if old is None or self.create_graph else clone(old)))
             accumulate_grad(tensor, grad, False)
         if tensor._backward_listener is not None:
-            self.followers.add(tensor._backward_listener)
+            self.listeners.add(tensor._backward_listener)
 
     def undo(self) -> None:
         with switched(grad_enabled=False):

@@ -88,7 +88,8 @@ class _Call(Rule):
     """One use of a Function. It keeps no tensor that a transform could have wrapped."""
 
     def __init__(self, function: type[Function]) -> None:
-        self.function, self.name = function, function.__name__
+        self.function = function
+        self.name = function.__name__
         self.pull_back = function.backward or function.vjp
         self.is_once = hasattr(self.pull_back, "is_once_differentiable")
         self.runs: list[ForwardRun] = []  # several, if `forward` ran for each sample and left different things in ctx
@@ -129,27 +130,28 @@ class _Call(Rule):
             self.saves = {place for run in self.runs for place in run.saves if place < len(run.layouts)}
             self.saves |= {len(first.layouts)} & made.keys()
             return made
-        made, run.tensors = run.tensors, {}
-        self.runs, self.saves = [run], run.saves
+        made = run.tensors
+        run.tensors = {}
+        self.runs = [run]
+        self.saves = run.saves
         return made
 
     def forward(self, args: Sequence[Any]) -> Any:
         given: list[Tensor] = []
-        self.arguments, inputs = emptied(args, given), dict(enumerate(given))
+        self.arguments = emptied(args, given)
+        inputs = dict(enumerate(given))
         self.needs = tuple(any(has_derivatives(given[place], True) for place in slots(arg)) for arg in self.arguments)
         made = self._compute(inputs, args)
         run = self.runs[0]
-        self.inputs, self.outputs = len(given), run.outputs
+        self.inputs = len(given)
+        self.outputs = run.outputs
         self.has_inner_graph = any(current(made[place])._node for place in run.intermediates & made.keys())
-        hides_intermediate = any(x._node is None and x.is_floating_point() for x in run.hidden)
-        shares_result = any(place in made for name in run.live for place in slots(run.fields[name]))
-        self.has_opaque_ctx = (len(self.runs) > 1 or hides_intermediate or shares_result) or (
-            bool(run.intermediates and run.dirty) or (run.reads_values and bool(run.intermediates or run.keeps_objects))
-        )
+        self.has_opaque_ctx = self._is_ctx_opaque(made)
         if self.has_opaque_ctx or run.intermediates or self.is_once:
             self.holds = list(inputs)
-        storages, returned = {id(x._storage) for x in given}, slots(run.results)
-        for place in returned:  # memory that a result shared with an input or another result would have two histories
+        # Memory that a result shared with an input or another result would have two histories.
+        storages = {id(x._storage) for x in given}
+        for place in slots(run.results):
             value = made[place].detach()
             made[place] = clone(value) if id(value._storage) in storages else value
             storages.add(id(value._storage))
@@ -162,6 +164,19 @@ class _Call(Rule):
             made[output] = given[place]
         results = filled(run.results, made)
         return results[0] if run.kind is None else getattr(run.kind, "_make", tuple)(results)
+
+    def _is_ctx_opaque(self, made: Tensors) -> bool:
+        """Whether ctx may hold something that depends on the inputs in a way that `_context` cannot rebuild.
+
+        A derivative of the user's `backward` by the inputs would then lack a term, so it raises instead.
+        """
+        run = self.runs[0]
+        differs_by_sample = len(self.runs) > 1
+        hides_intermediate = any(x._node is None and x.is_floating_point() for x in run.hidden)
+        shares_result = any(place in made for name in run.live for place in slots(run.fields[name]))
+        cannot_run_again = bool(run.intermediates and run.dirty)
+        may_keep_read_values = run.reads_values and bool(run.intermediates or run.keeps_objects)
+        return differs_by_sample or hides_intermediate or shares_result or cannot_run_again or may_keep_read_values
 
     def _context(self, values: Tensors) -> FunctionCtx:
         """Saved intermediates have no history, so `forward` runs again where that history is needed."""

@@ -28,7 +28,10 @@ def _listed(op: str, name: str, value: Any, optional: bool = False) -> list[Any]
     if isinstance(value, Tensor):
         return [value]
     if type(value) not in (list, tuple):  # the abstract classes are slow to test for
-        value = value.values() if isinstance(value, Mapping) else value if isinstance(value, Iterable) else [value]
+        if isinstance(value, Mapping):
+            value = value.values()
+        elif not isinstance(value, Iterable):
+            value = [value]
     items = list(value)
     for item in items:
         if not isinstance(item, Tensor) and not (optional and item is None):
@@ -87,7 +90,7 @@ def _takers(results: dict[Node, Tensor], chosen: dict[Node, Tensor] | None) -> l
     """The tensors whose `.grad` takes a result, each with that result."""
     takers = []
     for node, grad in results.items():
-        tensor = chosen[node] if chosen else node.tensor() if node.tensor else None
+        tensor = chosen[node] if chosen else node.tensor and node.tensor()
         if tensor is not None and node.plan is None and tensor._leaf not in (node, None):
             raise RuntimeError(
                 f"backward: a leaf was like {node.layout} when it was used, and has been changed in place to "
@@ -132,10 +135,10 @@ def backward(
         for tensor, grad in takers:
             accumulate_grad(tensor, grad, not create_graph and id(grad._storage) not in taken)
             taken.add(id(grad._storage))
-    followers = {tensor._backward_listener for tensor, _ in takers if tensor._backward_listener is not None}
-    if followers := followers | early.followers:
-        for follow in sorted(followers, key=lambda each: each.order):
-            follow()
+    listeners = {tensor._backward_listener for tensor, _ in takers if tensor._backward_listener is not None}
+    if listeners := listeners | early.listeners:
+        for listener in sorted(listeners, key=lambda each: each.order):
+            listener()
 
 
 def tensor_backward(

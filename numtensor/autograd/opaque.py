@@ -34,6 +34,7 @@ def _refuse() -> None:
 
 
 def transparently(function: Callable[..., Any], *args: Any) -> Any:
+    """`function(*args)` inside the running transforms. It raises Opaque at the first read of a float value."""
     try:
         with switched(on_read=_refuse):
             return function(*args)
@@ -145,9 +146,11 @@ class _LinearRule(Rule):
     """Its operands are the values, the directions and the results of one call of `linear`, in that order."""
 
     def __init__(self, name: str, linear: LinearMap, values: Tensors, directions: Tensors, results: Tensors) -> None:
-        self.name, self.linear = name, linear
+        self.name = name
+        self.linear = linear
         self.keys = [*values, *directions, *results]
-        self.inputs, self.saves = len(values) + len(directions), range(len(values))
+        self.inputs = len(values) + len(directions)
+        self.saves = range(len(values))
         self.outputs = range(self.inputs, len(self.keys))
         self.directions = {place: x._layout for place, x in directions.items()}
 

@@ -66,7 +66,7 @@ def _on_host(x: Tensor) -> Array:
     return as_array(x._layout, x._address, x._storage)
 
 
-class WriteLog:
+class DataWriteLog:
     """The writes through `.data` to one storage, since its last ordinary write.
 
     New writes are kept as a list. When that takes more memory than a time for each element would, it is folded into
@@ -87,7 +87,11 @@ class WriteLog:
         self.low = min(self.low, write.address)
         self.high = max(self.high, write.address + write.layout.span * self.itemsize)
         if write.chosen is None and write.layout.is_dense and write.layout.nbytes == self.high - self.low:
-            self.writes, self.nbytes, self.times, self.folded = {}, 0, _NO_TIMES, {}  # it hides all the others
+            # It hides all the others.
+            self.writes = {}
+            self.nbytes = 0
+            self.times = _NO_TIMES
+            self.folded = {}
         # A write to a whole region hides the earlier ones to the same region.
         key = (write.address, write.layout) if write.chosen is None else write.time
         if self.writes.pop(key, None) is None:
@@ -119,7 +123,7 @@ class WriteLog:
     def _folded_culprit(self, address: int, layout: Layout, since: int) -> str | None:
         if not layout.numel or max(self.folded.values(), default=0) <= since:
             return None
-        self._cover(address, address + layout.span * self.itemsize)
+        self._extend_times(address, address + layout.span * self.itemsize)
         latest = int(self._times_of(address, layout).max())
         if latest <= since:
             return None
@@ -129,7 +133,7 @@ class WriteLog:
 
     def _fold(self, may_wait: bool) -> None:
         """Unless it `may_wait` for the GPU, a mask or indices that are there count as choosing every element."""
-        self._cover(self.low, self.high)
+        self._extend_times(self.low, self.high)
         for time, statement, address, layout, chosen in self.writes.values():
             if chosen is not None and (may_wait or chosen._layout.is_on_cpu):
                 self._times_of(address, layout)[_on_host(chosen)] = time
@@ -138,7 +142,7 @@ class WriteLog:
             self.folded[statement] = time
         self.writes, self.nbytes = {}, 0
 
-    def _cover(self, low: int, high: int) -> None:
+    def _extend_times(self, low: int, high: int) -> None:
         """Grow `times` until it has the elements between two addresses."""
         before = max((self.times_address - low) // self.itemsize, 0)
         after = max((high - self.times_address) // self.itemsize - len(self.times), 0)
@@ -154,7 +158,7 @@ class WriteLog:
 class LoggedVersion(int):
     """The version of a storage whose last write went through `.data`."""
 
-    log: WriteLog
+    log: DataWriteLog
 
 
 def log_changes(op: str, target: Tensor, changed: Tensor, may_round_up: bool) -> None:
@@ -190,7 +194,7 @@ def _log(target: Tensor, statement: SourceLine | None, chosen: Tensor | None = N
         if type(old) is LoggedVersion and old.log.itemsize == layout.dtype.itemsize:
             new.log = old.log
         else:
-            new.log = WriteLog(int(old), layout.dtype.itemsize, target._address)
+            new.log = DataWriteLog(int(old), layout.dtype.itemsize, target._address)
         if statement is not None:
             new.log.add(DataWrite(int(new), statement, target._address, layout, chosen))
         # An ordinary write from another thread may have come meanwhile, and the log does not know it.

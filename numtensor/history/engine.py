@@ -32,20 +32,22 @@ def leading_to(roots: Sequence[Node], targets: Collection[Node]) -> set[Node]:
 def _reached(roots: Sequence[Node], targets: Collection[Node], cut: Collection[Node]) -> tuple[list[Node], bool]:
     """The nodes that are young enough to lead to a target, and whether any path misses the targets."""
     oldest = min(map(_TIME, targets)) if targets else 0
-    seen, found, strays = {None, *roots, *cut}, list(roots), bool(cut)
+    seen = {None, *roots, *cut}
+    found = list(roots)
+    has_other_paths = bool(cut)
     for node in found:
         edges: Any = node.edges
         if not any(edges) and node not in targets:
-            strays = True
+            has_other_paths = True
         for edge in edges:
             if edge in seen:
                 continue
             if edge.time < oldest:
-                strays = True
+                has_other_paths = True
             else:
                 seen.add(edge)
                 found.append(edge)
-    return found, strays
+    return found, has_other_paths
 
 
 def _on_paths(nodes: list[Node], targets: Collection[Node]) -> set[Node]:
@@ -106,15 +108,15 @@ def run_backward(
 
     No gradient flows into the nodes in `cut`. Nodes older than `horizon` pass none on. `exposed` collects
     the storages that hooks have seen. With `keeps_masks` a result may be `Masked`, for a pass that is part of another.
-    `on_grad_access` is called before a hook reads or sets a tensor's `.grad`.
+    `on_grad_access`, given the paused pass, is the `GradAccessListener` while a hook runs.
     """
     edges: Values
     grads: Values
     edges, grads = zip(*roots) if roots else ((), ())
     needed: Any = None
     if targets is not None:
-        reached, strays = _reached(edges, targets, cut)
-        if strays:
+        reached, has_other_paths = _reached(edges, targets, cut)
+        if has_other_paths:
             needed = _on_paths(reached, targets)
             needed.add(None)
             edges = _among(edges, needed)
@@ -177,7 +179,7 @@ def run_backward(
                 for observer in state.observers:
                     observer.differentiated(node, grads if observer.traces else list(map(cleaned, grads)))
     finally:
-        state.grad_enabled = was_enabled  # no call, so Ctrl-C cannot come first
+        state.grad_enabled = was_enabled  # `switched`, written out for speed
 
 
 def _fitted(grad: Tensor, layout: Layout) -> Tensor:

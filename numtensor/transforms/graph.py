@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from numtensor.base import pytree
+from numtensor.base.layout import Layout
 from numtensor.core.dispatch import current
 from numtensor.core.observers import observing
 from numtensor.core.overlap import overlap
@@ -23,42 +24,60 @@ from numtensor.transforms.running import named_after
 from numtensor.transforms.steps import TracedTensor, replay
 
 
-def _aliasing(tensors: Sequence[Tensor]) -> set[tuple[int, int, int]]:
+class _Overlap(NamedTuple):
+    """Two tensors of a list that share elements."""
+
+    first: int
+    second: int
+    distance: int  # in bytes
+
+
+def _overlaps(tensors: Sequence[Tensor]) -> set[_Overlap]:
     by_storage: dict[int, list[tuple[int, Tensor]]] = {}
     for index, tensor in enumerate(tensors):
         by_storage.setdefault(id(tensor._storage), []).append((index, tensor))
     return {
-        (i, j, b._address - a._address)
+        _Overlap(i, j, b._address - a._address)
         for group in by_storage.values()
         for (i, a), (j, b) in itertools.combinations(group, 2)
         if overlap(a._address, a._layout, b._address, b._layout)
     }
 
 
+class _Relation(NamedTuple):
+    """How the history of one tensor of a list meets those of the others."""
+
+    first_with_same_node: int
+    is_derived: bool  # it was computed from another of them
+
+
+def _relations(nodes: Sequence[Node | None]) -> list[_Relation]:
+    first: dict[Node, int] = {}
+    same = [place if node is None else first.setdefault(node, place) for place, node in enumerate(nodes)]
+    derived = {node for node in first if node.edges and node in leading_to([node], first.keys() - {node})}
+    return [_Relation(place, node in derived) for place, node in zip(same, nodes)]
+
+
 class _Histories:
-    """A graph repeats the backward passes that it saw, which suit only tensors whose histories meet as those did."""
+    """A graph repeats the backward passes that it saw, which suit only tensors whose histories meet as those did.
+
+    If `f(a, b)` calls `autograd.grad(a * b, a)`, the steps differ for `f(x, y)`, `f(x, x)` and `f(x, x * 2)`.
+    """
 
     def __init__(self, tracer: GraphTracer, outside: Sequence[Tensor]) -> None:
         nodes = [tracer.histories[id(tensor)] for tensor in outside]
-        self.kinship = self._kinship(nodes)
+        self.relations = _relations(nodes)
         self.passed = {place: node for place, node in enumerate(nodes) if node in tracer.passed}
-        fills_grads = any(step.op is accumulate_grad for step in tracer.steps)
-        self.leaves = [x._node is not None and not x._node.edges for x in outside] if fills_grads else []
+        self.fills_grads = any(step.op is accumulate_grad for step in tracer.steps)
+        self.were_leaves = [x._node is not None and not x._node.edges for x in outside]
         self.had_history = [node is not None and bool(node.edges) for node in nodes]
 
-    @staticmethod
-    def _kinship(nodes: Sequence[Node | None]) -> list[tuple[int, bool]]:
-        """For each, the first with the same node, and whether it was computed from another."""
-        first: dict[Node, int] = {}
-        same = [place if node is None else first.setdefault(node, place) for place, node in enumerate(nodes)]
-        derived = {node for node in first if node.edges and node in leading_to([node], first.keys() - {node})}
-        return [(place, node in derived) for place, node in zip(same, nodes)]
-
     def suit(self, nodes: Sequence[Node | None]) -> bool:
-        for node, was_leaf, had_history in zip(nodes, self.leaves, self.had_history) if state.level is None else ():
-            if node is not None and not (had_history if node.edges else was_leaf):
-                return False  # `backward` would fill other `.grad`s
-        return self.kinship == self._kinship(nodes) and all(nodes[at] is node for at, node in self.passed.items())
+        if self.fills_grads and state.level is None:
+            for node, was_leaf, had_history in zip(nodes, self.were_leaves, self.had_history):
+                if node is not None and not (had_history if node.edges else was_leaf):
+                    return False  # `backward` would fill other `.grad`s
+        return self.relations == _relations(nodes) and all(nodes[at] is node for at, node in self.passed.items())
 
 
 class Graph:
@@ -68,10 +87,13 @@ class Graph:
     """
 
     def __init__(self, name: str, tracer: GraphTracer, arguments: Any, results: Any) -> None:
-        self.steps, self._captured = tracer.steps, tracer.captured
-        self._name, self._arguments, self._results = name, arguments, results
-        outside = [*(own for _, own in tracer.inputs), *self._captured.values()]
-        self._aliasing = _aliasing(outside)
+        self.steps = tracer.steps
+        self._captured = tracer.captured
+        self._name = name
+        self._arguments = arguments
+        self._results = results
+        outside = [*(each.own for each in tracer.inputs), *self._captured.values()]
+        self._overlaps = _overlaps(outside)
         self._histories = _Histories(tracer, outside) if tracer.ran_backward else None
         self._writes = any(step.op is copy_ for step in self.steps)
         self._saw_grad_mode = state.grad_enabled
@@ -82,8 +104,10 @@ class Graph:
         lines = [f"def {self._name}({', '.join(f'{x}: {str(x.layout)!r}' for x in inputs)}):"]
         lines += [f"    # captured {variable}: {variable.layout}" for variable in self._captured]
         for records, steps in itertools.groupby(self.steps, lambda step: step.records or not self._saw_grad_mode):
-            lines += [] if records else ["    with no_grad():"]
-            lines += ["    " * (2 - records) + str(step) for step in steps]
+            if records:
+                lines += [f"    {step}" for step in steps]
+            else:
+                lines += ["    with no_grad():", *(f"        {step}" for step in steps)]
         return "\n".join([*lines, f"    return {self._results!r}"])
 
     def _bind(self, arguments: Any) -> dict[TracedTensor, Tensor]:
@@ -93,18 +117,23 @@ class Graph:
         values = {}
         for traced, value in zip(pytree.leaves(self._arguments), given):
             if isinstance(traced, TracedTensor) and isinstance(value, Tensor):
-                old, new = traced.layout, value._layout
-                fits = (old.shape, old.dtype, old.device) == (new.shape, new.dtype, new.device)
-                fits = fits and (not self._writes or new.has_strides(old.strides))
-                values[traced], traced, value = value, f"{old} with strides {old.strides}", f"{new} with {new.strides}"
-            else:
-                fits = type(traced) is type(value) and (traced is value or np.array_equal(traced, value))
-            if not fits:
-                raise RuntimeError(f"graph: traced for {traced}, but got {value}; call make_graph on these arguments")
+                self._check_layout(traced.layout, value._layout)
+                values[traced] = value
+            elif type(traced) is not type(value) or not (traced is value or np.array_equal(traced, value)):
+                raise _other_argument(traced, value)
         values |= self._captured
-        if self._writes and _aliasing(list(values.values())) != self._aliasing:
+        if self._writes and _overlaps(list(values.values())) != self._overlaps:
             raise RuntimeError("graph: the arguments share memory in another way than those traced; trace again")
-        nodes = [current(value)._node for value in values.values()]
+        self._check_histories([current(value)._node for value in values.values()])
+        return values
+
+    def _check_layout(self, old: Layout, new: Layout) -> None:
+        """Strides decide whether `reshape` gives a view, which matters only to a graph that writes."""
+        is_same_kind = (old.shape, old.dtype, old.device) == (new.shape, new.dtype, new.device)
+        if not is_same_kind or (self._writes and not new.has_strides(old.strides)):
+            raise _other_argument(f"{old} with strides {old.strides}", f"{new} with {new.strides}")
+
+    def _check_histories(self, nodes: list[Node | None]) -> None:
         if self._histories is not None and not self._histories.suit(nodes):
             raise RuntimeError(
                 "graph: it repeats a backward pass, which would take another way through these arguments: they differ "
@@ -118,12 +147,15 @@ class Graph:
                 "graph: the function registered a hook in the history of its results, which a graph cannot repeat. "
                 "Call the graph under no_grad, or use an autograd.Function in place of the hook."
             )
-        return values
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         values = self._bind((args, kwargs))
         replay(self.steps, values)
         return pytree.tree_map(lambda item: values[item] if isinstance(item, TracedTensor) else item, self._results)
+
+
+def _other_argument(traced: Any, given: Any) -> RuntimeError:
+    return RuntimeError(f"graph: traced for {traced}, but got {given}; call make_graph on these arguments")
 
 
 def make_graph(func: Callable[..., Any]) -> Callable[..., Graph]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 import zlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,20 +26,33 @@ def _checksum(tensor: Tensor) -> int:
     return zlib.crc32(np.ascontiguousarray(peek(tensor)[0]).data)
 
 
+class GraphInput(NamedTuple):
+    given: Tensor
+    own: Tensor  # the handle that the function gets
+
+
+class _BorrowedArray(NamedTuple):
+    """A tensor over a NumPy array, as it was when it was made."""
+
+    tensor: Tensor
+    version: int
+    checksum: int
+
+
 class GraphTracer(Tracer):
     """Each input gets a handle of its own, which is no view, so that the graph can tell it from a captured tensor."""
 
     def __init__(self) -> None:
         super().__init__()
         self.start = tick()
-        self.inputs: list[tuple[Tensor, Tensor]] = []  # as given, and as the function gets them
+        self.inputs: list[GraphInput] = []
         self.histories: dict[int, Node | None] = {}  # of inputs and captured tensors by id, when they were first seen
         self.ran_backward = False
         self.passed: set[Node] = set()  # the nodes from outside that a backward pass went through
-        self.borrowings: list[tuple[Tensor, Any, int]] = []  # tensors over NumPy's arrays, with version and checksum
+        self.borrowings: list[_BorrowedArray] = []
 
     def borrowed(self, tensor: Tensor) -> None:
-        self.borrowings.append((shallow_copy(tensor), tensor._storage.version, _checksum(tensor)))
+        self.borrowings.append(_BorrowedArray(shallow_copy(tensor), tensor._storage.version, _checksum(tensor)))
 
     def check_borrowings(self) -> None:
         """The graph refers to such an array's memory, and has no step for a write by NumPy."""
@@ -54,9 +67,11 @@ class GraphTracer(Tracer):
         if not isinstance(argument, Tensor):
             return argument
         own = shallow_copy(current(argument))
-        own.__class__, own.__dict__, own._node = type(argument), vars(argument), argument._node  # `.grad` is shared
+        own.__class__ = type(argument)
+        own.__dict__ = vars(argument)  # so `.grad` is shared
+        own._node = argument._node
         self.define(own, f"x{len(self.inputs)}")
-        self.inputs.append((argument, own))
+        self.inputs.append(GraphInput(argument, own))
         return own
 
     def define(self, tensor: Tensor, name: str = "") -> TracedTensor:
@@ -98,14 +113,16 @@ class GraphTracer(Tracer):
     def leave(self) -> None:
         """Do to the given handles what the function did to its own."""
         for given, own in self.inputs:
-            before, variable = self.histories[id(own)], self.refer(own)
+            before = self.histories[id(own)]
+            variable = self.refer(own)
             if own._node is not before and (own._node is None or (before is None and own._node is own._leaf)):
                 set_leaf(given, own._node is not None)
             changes = [step for step in self.steps if step.op in (restride_, set_data) and step.args[0] is variable]
             if any(step.op is set_data for step in changes):
                 set_data(given, own)
             elif changes:
-                grad, given._grad = given._grad, None  # it has its new shape already
+                grad = given._grad  # it has its new shape already
+                given._grad = None
                 for step in changes:
                     with switched(grad_enabled=step.records):
                         restride_(given, *step.args[1:])

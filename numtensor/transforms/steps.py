@@ -31,7 +31,8 @@ class TracedTensor:
     __slots__ = ("layout", "name")
 
     def __init__(self, name: str, layout: Layout) -> None:
-        self.name, self.layout = name, layout
+        self.name = name
+        self.layout = layout
 
     def __repr__(self) -> str:
         return self.name
@@ -44,7 +45,7 @@ class Step(NamedTuple):
     args: tuple[Any, ...]
     params: Any
     out: Any  # a TracedTensor, a tuple of them, or None
-    records: bool
+    records: bool  # grad mode was on
 
     @property
     def name(self) -> str:
@@ -52,18 +53,26 @@ class Step(NamedTuple):
 
     def __str__(self) -> str:
         if self.op is values_of:
-            return (
-                f"assert {self.args[0]}.tolist() == {np.array2string(self.params, separator=', ').replace(chr(10), '')}"
-            )
+            values = np.array2string(self.params, separator=", ").replace("\n", "")
+            return f"assert {self.args[0]}.tolist() == {values}"
+        if self.out is None:
+            return self._call()
+        note = f"  # {self.out.layout}" if isinstance(self.out, TracedTensor) else ""
+        return f"{self.out} = {self._call()}{note}"
+
+    def _call(self) -> str:
+        """The call as Python, less the arguments that tell a reader nothing."""
         shown = list(map(repr, self.args[:2] if self.op in (copy_, accumulate_grad) else self.args))
         if self.op is SLICE and (index := _as_subscript(*self.params)) is not None:
-            call = f"{shown[0]}[{index}]"
-        else:
-            params = self.params[0] if self.op is COPY else self.params.shape if self.op is FULL else self.params
-            call = f"{self.name}({', '.join(shown + ([] if params is None else [_spelled(params)]))})"
-        if isinstance(self.out, TracedTensor):
-            return f"{self.out} = {call}  # {self.out.layout}"
-        return call if self.out is None else f"{self.out} = {call}"
+            return f"{shown[0]}[{index}]"
+        params = self.params
+        if self.op is COPY:
+            params = params[0]
+        elif self.op is FULL:
+            params = params.shape
+        if params is not None:
+            shown.append(_spelled(params))
+        return f"{self.name}({', '.join(shown)})"
 
 
 def _spelled(params: Any) -> str:
@@ -108,6 +117,8 @@ def replay(steps: Sequence[Step], values: dict[TracedTensor, Tensor]) -> None:
 
 
 class Tracer(Observer):
+    """Collects the steps. A tensor that a step reads, and that was neither named as an input nor made, is captured."""
+
     traces = True
 
     def __init__(self) -> None:
