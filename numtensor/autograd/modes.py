@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Generator
-from functools import partial, wraps
-from typing import TYPE_CHECKING, Any, Self, cast, overload
+from functools import wraps
+from typing import Any, Self, cast, overload
 
-from numtensor.base.interrupts import Step, as_exit, in_one_call, prepared
+from numtensor.base.interrupts import ReusableBlock
 from numtensor.core.observers import F
 from numtensor.core.state import state, switched
-
-_set_mode = partial(setattr, state, "grad_enabled")
 
 
 def is_grad_enabled() -> bool:
@@ -43,49 +41,33 @@ def _in_mode(function: F, enabled: bool) -> F:
     return cast(F, iterate if inspect.isgeneratorfunction(function) else call)
 
 
-class _Mode:
-    """As a block, it opens and closes by built-in calls, which Ctrl-C cannot split."""
+class _Mode(ReusableBlock):
+    """A block or decorator that sets the grad mode to `_value`."""
 
-    _enabled: bool
-
-    if TYPE_CHECKING:
-
-        def __enter__(self) -> None: ...
-
-        def __exit__(self, *_: object) -> None: ...
-
-    else:
-
-        @prepared
-        def __enter__(self) -> Step:
-            outer = vars(self).setdefault("_outer", [])
-            return in_one_call((partial(outer.append, state.grad_enabled), partial(_set_mode, self._enabled)))
-
-        @prepared
-        def __exit__(self) -> Step:
-            return as_exit(map(_set_mode, iter(vars(self).setdefault("_outer", []).pop, None)).__next__)
+    _owner = state
+    _attribute = "grad_enabled"
 
     @overload
     def __new__(cls, /) -> Self: ...
     @overload
     def __new__(cls, function: Callable[..., Any], /) -> Any: ...
     def __new__(cls, function: Callable[..., Any] | None = None, /) -> Any:
-        return super().__new__(cls) if function is None else _in_mode(function, cls._enabled)
+        return super().__new__(cls) if function is None else _in_mode(function, cls._value)
 
     def __call__(self, function: F, /) -> F:
-        return _in_mode(function, self._enabled)
+        return _in_mode(function, self._value)
 
 
 class no_grad(_Mode):
     """A block or decorator in which nothing is recorded for backward. Tangents of `jvp` still flow."""
 
-    _enabled = False
+    _value = False
 
 
 class enable_grad(_Mode):
     """A block or decorator that records again inside `no_grad`."""
 
-    _enabled = True
+    _value = True
 
 
 class set_grad_enabled:
@@ -109,7 +91,7 @@ class set_grad_enabled:
 class inference_mode(_Mode):
     """`no_grad` under PyTorch's newer name. The tensors made in it are ordinary ones, and free to use later."""
 
-    _enabled = False
+    _value = False
 
     @overload
     def __new__(cls, mode: bool = True) -> Self: ...
@@ -119,4 +101,4 @@ class inference_mode(_Mode):
         return super().__new__(cls, mode) if callable(mode) else super().__new__(cls)
 
     def __init__(self, mode: Any = True) -> None:
-        self._enabled = not mode
+        self._value = not mode

@@ -1,15 +1,16 @@
 """Applies a primitive: at the running level, or as a kernel; then records it.
 
 `apply` does everything. `apply0` to `apply3` and `apply_view` are short cuts for the usual cases, since those
-calls decide the cost of small ops.
+calls decide the cost of small ops. For the same reason they repeat the test of `current`, and set `state.level` without
+`switched`.
 """
 
 from __future__ import annotations
 
-import weakref
 from typing import Any
 
 from numtensor.base.dtypes import dtype
+from numtensor.core.hooks import Synchronizer
 from numtensor.core.observers import observed
 from numtensor.core.primitive import PRIMITIVES, Plan, Primitive, Values, View
 from numtensor.core.state import state
@@ -17,13 +18,20 @@ from numtensor.core.tape import Node, record, record_plain
 from numtensor.core.tensor import TAKEN_UNDER_NO_GRAD, Tensor, allocate, new_tensor
 from numtensor.kernels import BACKENDS
 
+_synchronize: Synchronizer
+
+
+def install_synchronizer(synchronizer: Synchronizer) -> None:
+    global _synchronize
+    _synchronize = synchronizer
+
 
 def current(tensor: Tensor) -> Tensor:
     """The handle to read `tensor` through, given the writes and transforms so far."""
     level = state.level
     if tensor._level is level and tensor._synced_at >= tensor._storage.version:
         return tensor
-    return tensor._current(level)
+    return _synchronize(tensor, level)
 
 
 def apply(primitive: Primitive, *operands: Any, params: Any = None) -> Tensor:
@@ -34,9 +42,9 @@ def apply(primitive: Primitive, *operands: Any, params: Any = None) -> Tensor:
         if isinstance(arg, Tensor):
             if arg._level is level:
                 if arg._synced_at < arg._storage.version:
-                    arg = arg._current(level)
+                    arg = _synchronize(arg, level)
             elif arg._level is not None or arg._storage.version:
-                arg = arg._current(level)
+                arg = _synchronize(arg, level)
             key.append(arg._layout)
             edges.append(arg._node)
             tracked = tracked or arg._node is not None
@@ -96,6 +104,7 @@ def _converted(x: Tensor, to: dtype | str) -> Tensor:
 
 
 def _share(plan: Plan, source: Tensor, out: Tensor) -> None:
+    """Make `out` a view. Inside a transform this replaces the storage that `Level.wrap` gave it."""
     storage = out._storage = source._storage
     out._address, out._synced_at = source._address + plan.offset, storage.version
     base = source._base
@@ -105,18 +114,24 @@ def _share(plan: Plan, source: Tensor, out: Tensor) -> None:
         out._base, out._base_node = base, source._base_node
     if source._node is not None and not state.grad_enabled:
         out._base_node = TAKEN_UNDER_NO_GRAD
-    if not plan.primitive.differentiable:
+    if not plan.primitive.differentiable:  # such as detach
         make_base(out)
 
 
 def make_base(view: Tensor) -> None:
     """Give a view a history of its own. It still shares memory, which inside a transform takes a log of writes."""
-    base, view._base = view._base, None
-    if base is not None and view._level is not None:
-        if view._storage.level is not view._level or base._is_linked or base._cover is not None:
-            view._cover = base._cover if base._level is view._level and base._cover is not None else base
-        if view._storage.level is view._level and view._storage.writes is None:
-            view._storage.writes, view._storage.root = {}, weakref.ref(base)
+    base = view._base
+    view._base = None
+    level = view._level
+    if base is None or level is None:
+        return
+    storage, info = view._storage, base._alias_info
+    if info.detached_from is not None and base._level is level:
+        view._alias_info = view._alias_info._replace(detached_from=info.detached_from)
+    elif storage.level is not level or info.is_linked or info.detached_from is not None:
+        view._alias_info = view._alias_info._replace(detached_from=base)
+    if storage.level is level:
+        storage.start_log(base)
 
 
 def apply_view(primitive: View, x: Tensor, params: Any) -> Tensor:
@@ -126,7 +141,7 @@ def apply_view(primitive: View, x: Tensor, params: Any) -> Tensor:
     if plan.layout is None:
         return apply(primitive, x, params=params)
     if x._base is not None and x._synced_at < x._storage.version:
-        x._current(None)
+        _synchronize(x, None)
     out = new_tensor()
     out._layout, out._node, out._level = plan.layout, None, None
     _share(plan, x, out)
@@ -242,4 +257,4 @@ def apply_all(primitive: Any, args: Values, params: Any) -> Tensor:
 
 def _refresh(view: Tensor) -> None:
     if view._synced_at < view._storage.version:
-        view._current(None)
+        _synchronize(view, None)

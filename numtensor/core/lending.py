@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from numtensor.base import dtypes
+from numtensor.base.interrupts import QuietWeakSet
 from numtensor.base.layout import Layout, contiguous
 from numtensor.core import sharing as watching
-from numtensor.core.sharing import QuietWeakSet, Sharing
+from numtensor.core.sharing import Sharing
 from numtensor.core.tape import anything_saved
 from numtensor.kernels.cpu.checksum import checksum
 from numtensor.kernels.cpu.runtime.memory import as_array

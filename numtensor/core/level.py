@@ -1,4 +1,10 @@
-"""A running transform. Every op inside it runs at its level, which rewrites it into ops one level down."""
+"""A running transform. Every op inside it runs at its level, which rewrites it into ops one level down.
+
+In `vmap(grad(f))`, `f` runs at grad's level, whose parent is vmap's; below that are plain tensors and kernels. A tensor
+of a level wraps its value one level down, in `_inner`. So `x.sin()` in `f` goes down the chain: grad's level unwraps
+`x` and runs `sin` at vmap's level, which unwraps again and runs `sin` on the whole batch. On the way back each level
+wraps the result, and the dispatcher records a node on that level's tape.
+"""
 
 from __future__ import annotations
 
@@ -6,15 +12,15 @@ from collections.abc import Callable
 from typing import Any
 
 from numtensor.base.layout import Layout
+from numtensor.core.aliases import AliasInfo, AliasingState, VirtualStorage, WriteLog
 from numtensor.core.dispatch import apply_all
 from numtensor.core.primitive import Plan, Values
 from numtensor.core.state import state
-from numtensor.core.tape import VirtualStorage
 from numtensor.core.tensor import Tensor, new_tensor
 from numtensor.kernels.cpu.runtime import cpython
 
 MAX_DEPTH = 32
-_new_cell = cpython.maker(VirtualStorage)
+_new_storage = cpython.maker(VirtualStorage)
 Hook = Callable[[Tensor], Tensor | None]
 
 
@@ -26,35 +32,32 @@ class Level:
     def __init__(self, name: str) -> None:
         self.name = name
         self.parent = state.level
-        self.chain: tuple[Level, ...] = (*self.parent.chain, self) if self.parent else (self,)
+        self.chain: tuple[Level, ...] = (*self.parent.chain, self) if self.parent else (self,)  # outermost first
         if len(self.chain) > MAX_DEPTH:
             raise RuntimeError(f"{name}: transforms nest at most {MAX_DEPTH} deep; is a function recursing for ever?")
         self.outer_grad_enabled = state.grad_enabled
         self.is_closed = False
-        # What was done to tensors made outside, for `aliasing` and `mutation`.
-        self.logs: dict[int, dict[Any, Any]] = {}
-        self.kept: list[Any] = []  # the storages whose ids are keys of `logs`
-        self.proxies: dict[int, tuple[Tensor, Tensor]] = {}
-        self.dirty: dict[int, tuple[Tensor, bool]] = {}
-        self.given_grads: list[Tensor] = []
-        self.links: list[Any] = []  # selections by batched ints; each is told every base that is written
+        self.aliasing = AliasingState()
 
     def wrap(self, inner: Tensor, layout: Layout) -> Tensor:
         """A new tensor of this level. `layout` is what eager code would have, so it aliases as eager code would."""
         tensor = new_tensor()
-        cell = tensor._storage = _new_cell()  # VirtualStorage's constructor, repeated for speed
-        cell.level, cell.version = self, 0
-        cell.writes = cell.root = None
+        storage = tensor._storage = _new_storage()  # the constructor of VirtualStorage, repeated for speed
+        storage.level, storage.version = self, 0
+        storage.log = None
         tensor._layout, tensor._level, tensor._inner = layout, self, inner
         tensor._node = tensor._base = tensor._tangent = None
         tensor._address = tensor._synced_at = 0
         return tensor
 
-    def stand_in(self, source: Tensor, layout: Layout | None = None) -> Tensor:
+    def stand_in(self, source: Tensor, layout: Layout | None = None, batch_stride: int | None = None) -> Tensor:
         """A tensor of this level for the memory of `source`, to which writes go back on exit."""
         tensor = self.wrap(source, layout or source._layout)
-        tensor._storage, tensor._address, tensor._synced_at = source._storage, source._address, source._storage.version
-        tensor._source, tensor._node = source, source._node
+        tensor._storage = source._storage
+        tensor._address = source._address
+        tensor._synced_at = source._storage.version
+        tensor._node = source._node
+        tensor._alias_info = AliasInfo(source, batch_stride)
         return tensor
 
     def unwrap(self, values: Values) -> list[Any]:
@@ -62,6 +65,17 @@ class Level:
         for each in values:
             inner.append(each._inner if isinstance(each, Tensor) and each._level is self else each)
         return inner
+
+    def counterpart(self, tensor: Tensor) -> Tensor:
+        """What a tensor is one level down once this level has ended: the source of a stand-in, or else its value."""
+        if tensor._level is not self:
+            return tensor
+        source = tensor._alias_info.source
+        return tensor._inner if source is None else source
+
+    def log_of(self, storage: Any) -> WriteLog | None:
+        """The log of this level's writes to a storage, if it keeps one."""
+        return storage.log if storage.level is self else self.aliasing.logs.get(id(storage))
 
     def process(self, plan: Plan, args: Values) -> Tensor:
         """Run one primitive. The dispatcher has made the parent the current level."""

@@ -14,7 +14,7 @@ repeats both, in order, repeats the call. For `y = x * 2; y.add_(1); y.item()` a
     caused(values_of, (y,), array)
 
 An effect is one step: the primitives that it runs inside are not reported, or a replay would run them twice. Inside a
-transform it is no step at all. A level rewrites it into primitives and effects on plain tensors, and those are reported.
+transform it is no step. A level rewrites it into primitives and effects on plain tensors, and those are reported.
 
 While nobody observes, an op pays one test of `observed`. Fast paths that skip the dispatcher, such as an in-place
 kernel or an optimiser's fused update, must make that test too, and take the general path if it is true.
@@ -23,10 +23,10 @@ kernel or an optimiser's fused update, must make that test too, and take the gen
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial, wraps
+from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from numtensor.base.interrupts import Bracket, bracket, in_one_call
+from numtensor.base.interrupts import Block, append_to, set_attribute, temporarily
 from numtensor.core.state import state, switched
 
 if TYPE_CHECKING:
@@ -70,17 +70,13 @@ class Observer:
         """The engine computed the gradients of a node's operands."""
 
 
-# The observers of all threads; `state.observers` has those of this one. A global list is the cheaper of the two to test.
+# The observers of all threads; `state.observers` has those of this one. A global list is the cheaper to test.
 observed: list[Observer] = []
 
 
-def observing(observer: Observer) -> Bracket:
+def observing(observer: Observer) -> Block:
     """A `with` block in which `observer` is told what the thread does."""
-    observe = partial(setattr, state, "observers")
-    return bracket(
-        in_one_call([partial(observed.append, observer), partial(observe, (*state.observers, observer))]),
-        in_one_call([partial(observed.remove, observer), partial(observe, state.observers)]),
-    )
+    return temporarily(append_to(observed, observer), set_attribute(state, "observers", (*state.observers, observer)))
 
 
 def effect(function: F) -> F:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from numtensor.base.layout import Layout
+from numtensor.core.aliases import VirtualStorage
 from numtensor.core.primitive import OUT, Keep, Plan, Values
 from numtensor.core.sharing import Fingerprints, Parts, fingerprints_of
 from numtensor.core.state import tick
@@ -81,20 +82,11 @@ def leaf_node(tensor: Tensor) -> Node:
     return node
 
 
-class VirtualStorage:
-    """The storage of a tensor made inside a transform. It has no memory: a write rebinds the handles."""
-
-    __slots__ = ("level", "root", "version", "writes")
-    sharing = None
-
-    def __init__(self, level: Any) -> None:
-        self.level, self.version = level, 0
-        self.writes: dict[Any, Any] | None = None  # kept once a second base shares the cell
-        self.root: weakref.ref[Tensor] | None = None  # from then on: the first base, which covers the others
-
-
 def frozen_copy(tensor: Tensor) -> Tensor:
-    """A level's tensor as it is now, which later writes leave alone unless they reach the memory under it."""
+    """A level's tensor as it is now, for a node to save. A later write rebinds the original handle, and not this one.
+
+    So inside a transform a write spoils no saved value, unless that lies in memory from outside and is written back.
+    """
     other = shallow_copy(tensor, tensor._node)
     if tensor._storage is not tensor._inner._storage:
         other._storage, other._synced_at = VirtualStorage(tensor._level), 0

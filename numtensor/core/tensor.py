@@ -1,15 +1,24 @@
-"""The Tensor handle. Its public methods are attached by `numtensor.tensor_api.methods`."""
+"""The Tensor handle. Its public methods are attached by `numtensor.tensor_api.methods`.
+
+A tensor is a layout and an address in a storage. Tensors with one storage are *aliases*, and there are two kinds. A
+*view*, such as `x[0]`, has a `_base`, whose history it shares: a recorded write to either changes the history of both.
+Any other tensor is a *base*, with a history of its own. `x.detach()` is a second base over the storage of `x`.
+"""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numtensor.base.dtypes import Number
 from numtensor.base.layout import Layout
+from numtensor.core.aliases import NO_ALIAS_INFO, AliasInfo
 from numtensor.kernels import BACKENDS
 from numtensor.kernels.cpu.runtime import cpython, memory
 
 if TYPE_CHECKING:
+    from weakref import WeakValueDictionary
+
+    from numtensor.core.hooks import BackwardListener
     from numtensor.core.level import Level
     from numtensor.core.tape import Node
     from numtensor.tensor_api.methods import TensorMethods
@@ -20,58 +29,52 @@ new = object.__new__
 TAKEN_UNDER_NO_GRAD: Any = object()  # the `_base_node` of a view that was taken under no_grad
 
 
+class Repointing(NamedTuple):
+    """A handle got other memory or another shape, so a node that saved it earlier would find something else in it."""
+
+    time: int
+    op: str
+
+
 class Tensor(TensorMethods):
     """An array of one dtype that records how it was computed. Make one with `numtensor.tensor`."""
 
     __slots__ = (
-        "__dict__",
-        "__weakref__",
-        "_address",
-        "_base",
-        "_base_node",
-        "_inner",
-        "_layout",
-        "_level",
-        "_node",
-        "_storage",
-        "_synced_at",
-        "_tangent",
+        "__dict__", "__weakref__", "_address", "_base", "_base_node", "_inner", "_layout", "_level", "_node",
+        "_storage", "_synced_at", "_tangent",
     )  # fmt: skip
     __module__ = "numtensor"
 
+    # Where its elements are.
     _layout: Layout
     _storage: Any  # shared by all aliases; `version` is the time of its last write
     _address: int
+    _synced_at: int  # when the handle was last brought up to date; see `history/aliasing.py`
+
+    # Its history.
     _node: Node | None  # set if it requires a gradient
-    _base: Tensor | None  # set for views, which share their base's history
-    _base_node: Node | None  # of a view: its base's node when its own was derived
-    _synced_at: int  # when the handle was last brought up to date; it is stale if the storage is newer
+    _base: Tensor | None  # set for a view, and never a view itself
+    _base_node: Node | None  # of a view: the node of its base from which its own was derived
+
+    # Inside a transform; see `core/level.py`. Every op there reads these, so they are slots too.
     _level: Level | None
-    _inner: Tensor  # inside a transform: the value, one level down
-    _tangent: Tensor | None  # inside a transform: set under jvp
+    _inner: Tensor  # its value one level down
+    _tangent: Tensor | None  # set under jvp
 
     # Rarely set, so they live in __dict__.
+    _alias_info: AliasInfo = NO_ALIAS_INFO  # set by its level
     _grad: Tensor | None = None
-    _backward_listener: Any = None  # called once by a backward pass that has filled `.grad`, by ascending `order`
+    _backward_listener: BackwardListener | None = None
     _leaf: Node | None = None  # outlives requires_grad_(False), and with it the hooks
-    _leaf_views: Any = None  # of a base: weakly and by id, its views that were made leaves
+    _leaf_views: WeakValueDictionary[int, Tensor] | None = None  # of a base: its views that were made leaves, by id
     _is_data = False  # of a base: it came from `.data`, so the writes through it are logged element by element
-    _moved: tuple[int, str] | None = None  # when, and by which op, the handle last got other memory or another shape
-    _source: Tensor | None = None  # of a transform's input or proxy: the outside tensor that it stands for
-    _cover: Tensor | None = None  # of a detached alias of outside or linked memory: the base that is written back
-    _is_linked = False  # it was selected by batched ints, and one of `Level.links` keeps it in step
-    _batch_stride: int | None = None  # of a batched input: the distance between two samples
+    _repointed: Repointing | None = None  # the last time
 
     def __init_subclass__(cls, **options: Any) -> None:
         """Only making an instance raises, so that a library which defines such a class can still be imported."""
         super().__init_subclass__(**options)
         if hasattr(cls, "__torch_function__") or hasattr(cls, "__torch_dispatch__"):
             cls.__init__ = _refuse_overrides  # type: ignore[method-assign]
-
-    if TYPE_CHECKING:
-
-        def _current(self, level: Level | None) -> Tensor:
-            """The handle that holds this tensor's present value. `numtensor.history.aliasing` attaches it."""
 
 
 def _refuse_overrides(self: Tensor, *args: Any, **options: Any) -> None:

@@ -60,10 +60,10 @@ def set_leaf(tensor: Tensor, wanted: bool) -> None:
         tensor._node = None
     elif tensor._node is None:
         if tensor._base is not None:
-            family = outermost_base(tensor._base)
-            if family._leaf_views is None:
-                family._leaf_views = weakref.WeakValueDictionary()
-            family._leaf_views[id(tensor)] = tensor
+            base = outermost_base(tensor._base)
+            if base._leaf_views is None:
+                base._leaf_views = weakref.WeakValueDictionary()
+            base._leaf_views[id(tensor)] = tensor
             make_base(tensor)
         tensor._node = tensor._leaf = tensor._leaf or leaf_node(tensor)
 
@@ -78,11 +78,11 @@ def detach_(tensor: Tensor) -> Tensor:
     own = current(tensor)
     if own._base is not None:
         raise RuntimeError("detach_: a view cannot be detached in place; use detach()")
-    if own._level is not state.level or own._source is not None:
+    if own._level is not state.level or own._alias_info.source is not None:
         raise RuntimeError("detach_: a tensor from outside a transform cannot be detached inside it; use detach()")
     if own._level is not None:
-        cut = detach(own)
-        own._inner, own._tangent = cut._inner, None
+        own._inner = detach(own)._inner
+        own._tangent = None
     set_leaf(own, False)
     return tensor
 
@@ -116,7 +116,7 @@ def set_grad(tensor: Tensor, grad: Tensor | None) -> None:
         grad = current(grad)
         check_can_hold(tensor, grad)
         if grad._level is not None and grad._level is not tensor._level:
-            grad._level.given_grads.append(tensor)
+            grad._level.aliasing.grad_holders.append(tensor)
     tensor._grad = grad
 
 
@@ -139,7 +139,7 @@ def check_can_hold(tensor: Tensor, grad: Tensor) -> None:
 
 def unwrap_given_grads(level: Level) -> None:
     """Take the wrappers of `level`, which is still running, off the `.grad` of tensors from outside."""
-    for tensor in level.given_grads:
+    for tensor in level.aliasing.grad_holders:
         if tensor._grad is not None and tensor._grad._level is level:
             inner = current(tensor._grad)._inner
             with switched(level=level.parent):
@@ -174,7 +174,7 @@ def retain_grad(tensor: Tensor) -> None:
     """Let each backward pass through this tensor add to its `.grad`, although it is no leaf."""
     _retain(_node_of("retain_grad", tensor), tensor)
     own = current(tensor)
-    while own._level is not None and (own := own._inner)._node is not None:  # it is what the transform returns
+    while own._level is not None and (own := own._inner)._node is not None:  # the transform may return this one
         _retain(own._node, own)
 
 
@@ -208,7 +208,8 @@ class RemovableHandle:
 
 def register_hook(tensor: Tensor, hook: Hook) -> RemovableHandle:
     """Call `hook(gradient)` in each backward pass. A tensor that it returns replaces the gradient."""
-    found, own = [(_node_of("register_hook", tensor), hook)], current(tensor)
+    found = [(_node_of("register_hook", tensor), hook)]
+    own = current(tensor)
     while own._level is not None and own._inner._node is not None:  # each level has a tape of its own
         if (below := own._level.hook_below(own, found[-1][1])) is None:
             break

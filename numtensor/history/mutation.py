@@ -1,9 +1,11 @@
-"""Every in-place write goes through here, by one of three paths.
+"""Every in-place write comes here, and takes one of three paths. Each has a file in `writes/`.
 
-1. Nothing records: write to memory, and raise the storage's version.
-2. Autograd records: the same, and the base's history gains one node.
-3. Inside a transform: compute the base's new value out of place and rebind the handle. What was made
+1. `in_memory`: nothing records. Write to memory, and raise the storage's version.
+2. `recorded`: autograd records. The same, and the base's history gains one node.
+3. `functional`: inside a transform. Compute the base's new value out of place and rebind the handle. What was made
    outside the transform gets its final value when the transform ends.
+
+`write` is the way in for `x[i] = v` and `copy_`, `update` for ops like `add_`, and `write_at` for index tensors.
 """
 
 from __future__ import annotations
@@ -15,10 +17,8 @@ from numtensor.base import dtypes
 from numtensor.core.data_writes import log_changes, log_write
 from numtensor.core.dispatch import current
 from numtensor.core.observers import effect, observed
-from numtensor.core.overlap import overlap
-from numtensor.core.primitive import Plan
 from numtensor.core.state import state, switched
-from numtensor.core.tape import Node, anything_saved
+from numtensor.core.tape import anything_saved
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.core.versions import new_version
 from numtensor.history.aliasing import (
@@ -27,10 +27,10 @@ from numtensor.history.aliasing import (
 )
 from numtensor.history.writes.checks import check_castable, check_writable, checked_target
 from numtensor.history.writes.functional import write_out_of_place
-from numtensor.history.writes.in_memory import copier, differing_bits, elements_at, flat_handle, scatter_into
-from numtensor.history.writes.recorded import WRITE, WRITE_AT
+from numtensor.history.writes.in_memory import copy_into, differing_bits, elements_at, flat_handle, scatter_into
+from numtensor.history.writes.recorded import record_write, record_write_at
 from numtensor.primitives.transfer import beside
-from numtensor.primitives.views import Region, cast, clone, constant, expand
+from numtensor.primitives.views import cast, clone, constant, expand
 
 # The ops that compute all of their target anew, and yet leave the elements that they do not choose as they are.
 _CHOOSING = ("setitem", "index_", "masked_", "scatter", "tril", "triu", "clamp", "clip", "nan_to_num")
@@ -63,28 +63,29 @@ def write(op: str, target: Tensor, value: Operand, is_temporary: bool = False) -
 
 @effect
 def copy_(target: Tensor, value: Operand, op: str, is_temporary: bool) -> None:
-    incoming = value._node if isinstance(value, Tensor) and state.grad_enabled else None
-    target, base, region = checked_target(op, target, incoming is not None)
+    """Choose the path for a value that has the target's dtype and device."""
+    value_node = value._node if isinstance(value, Tensor) and state.grad_enabled else None
+    target, base, region = checked_target(op, target, value_node is not None)
     layout = target._layout
-    replaces = is_temporary and target is base and isinstance(value, Tensor) and value._layout.shape == layout.shape
+    replaces_base = (
+        is_temporary and target is base and isinstance(value, Tensor) and value._layout.shape == layout.shape
+    )
     if state.level is not None:
         value = expand(value, layout.shape) if isinstance(value, Tensor) else constant(value, layout)
-        write_out_of_place(op, state.level, target, base, region, value, replaces)
+        write_out_of_place(op, state.level, target, base, region, value, replaces_base)
         return
+
     changed = None
     # On the GPU a comparison costs a launch, which is spent only on ops that are meant to leave elements alone.
     if type(op) is _ThroughData and anything_saved() and (layout.is_on_cpu or op.chooses):
         changed = differing_bits(target, value)
-    if isinstance(value, Tensor):
-        if value._storage is target._storage and overlap(value._address, value._layout, target._address, layout):
-            value = clone(value)
-        copier(layout, value._layout)(target._address, value._address)
-    else:
-        copier(layout, None)(target._address, value)
-    if replaces and incoming is not None:
-        set_history(base, incoming)
-    elif state.grad_enabled and (incoming is not None or base._node is not None):
-        set_history(base, Node(Plan(WRITE, region, (), region.frame), (base._node, incoming), base._layout))
+    copy_into(target, value)
+
+    if replaces_base and value_node is not None:
+        set_history(base, value_node)
+    elif state.grad_enabled and (value_node is not None or base._node is not None):
+        record_write(base, region, value_node)
+
     if type(op) is not _ThroughData:
         target._storage.version = new_version(op)
     elif changed is None:
@@ -98,9 +99,11 @@ def update(op: str, target: Tensor, function: Callable[..., Tensor], *args: Any,
     operands = [target, *args, *options.values()]
     tracked = any(isinstance(each, Tensor) and current(each)._node is not None for each in operands)
     check_writable(op, current(target), tracked)
-    level, storage = state.level, target._storage
-    if storage.level is not level if level is not None else tracked and state.grad_enabled:
-        # A tape may save the old values, which the write is about to destroy.
+    storage = target._storage
+    # A tape may save the old values, which the write would destroy: at once, or inside a transform by its write-back.
+    is_recorded_in_memory = state.level is None and tracked and state.grad_enabled
+    is_written_back = state.level is not None and storage.level is not state.level
+    if is_recorded_in_memory or is_written_back:
         operands = [clone(each) if isinstance(each, Tensor) and each._storage is storage else each for each in operands]
     count = 1 + len(args)
     result = function(*operands[:count], **dict(zip(options, operands[count:])))
@@ -115,21 +118,21 @@ def update(op: str, target: Tensor, function: Callable[..., Tensor], *args: Any,
 
 
 def can_write_at(target: Tensor) -> bool:
+    """`write_at` has only paths 1 and 2, and no trace can repeat it."""
     is_traced = observed and any(observer.traces for observer in state.observers)
     return state.level is None and not is_traced and locate(current(target))[0]._layout.is_dense
 
 
 def write_at(op: str, target: Tensor, offsets: Tensor, values: Tensor, combine: str) -> None:
     """Set or add `values` at `offsets` from the target's first element, in time that is free of the target's size."""
-    incoming = current(values)._node if state.grad_enabled else None
-    target, base, region = checked_target(op, target, incoming is not None)
+    value_node = current(values)._node if state.grad_enabled else None
+    target, base, region = checked_target(op, target, value_node is not None)
     index = offsets + region.offset
     compares = base._is_data and base._layout.is_on_cpu and anything_saved()
     before = elements_at(base, index) if compares else None
     scatter_into(flat_handle(base), index, clone(values) if values._storage is base._storage else values, combine)
-    if state.grad_enabled and (incoming is not None or base._node is not None):
-        plan = Plan(WRITE_AT, Region(region.frame, flat_handle(base)._layout, 0), (combine,), region.frame)
-        set_history(base, Node(plan, (base._node, incoming), base._layout, (index, None)))
+    if state.grad_enabled and (value_node is not None or base._node is not None):
+        record_write_at(base, index, combine, value_node)
     if before is not None:
         with switched(observers=()):
             changed = index[differing_bits(before, elements_at(base, index))]

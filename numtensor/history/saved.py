@@ -26,8 +26,8 @@ def _own_write(value: Tensor, time: int) -> str | None:
     version = value._storage.version
     if version <= time and value._synced_at <= time:
         return None
-    if value._moved is not None and value._moved[0] > time:
-        return value._moved[1]
+    if value._repointed is not None and value._repointed.time > time:
+        return value._repointed.op
     while value._level is not None and value._inner._storage is value._storage:
         value = value._inner  # which has all the samples of a vmap
     if type(version) is LoggedVersion and value._level is None and version.log.itemsize == value._layout.dtype.itemsize:

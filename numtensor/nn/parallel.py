@@ -5,12 +5,11 @@ from __future__ import annotations
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
-from functools import partial
 from typing import Any
 
 from numtensor import cuda
 from numtensor.base import pytree
-from numtensor.base.interrupts import bracket
+from numtensor.base.interrupts import set_item, temporarily
 from numtensor.core import devices
 from numtensor.core.state import state, switched, tick
 from numtensor.core.tensor import Tensor
@@ -138,5 +137,4 @@ class DistributedDataParallel(Module):
 
     def no_sync(self) -> AbstractContextManager[None]:
         """A block whose gradients only add up locally, until the first forward and backward pass after it."""
-        switch = partial(vars(self).__setitem__, "require_backward_grad_sync")
-        return bracket(partial(switch, False), partial(switch, self.require_backward_grad_sync))
+        return temporarily(set_item(vars(self), "require_backward_grad_sync", False))

@@ -6,11 +6,10 @@ import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from functools import partial
-from operator import setitem
 from typing import Any
 
 from numtensor.base import system
-from numtensor.base.interrupts import bracket, in_one_call
+from numtensor.base.interrupts import set_item, temporarily
 from numtensor.core.tensor import Tensor
 from numtensor.nn.module import Module
 from numtensor.nn.state_dicts import joined
@@ -106,12 +105,7 @@ def _swapped_call(
             raise TypeError(f"functional_call: the attribute {name!r} is no tensor, so it cannot be replaced")
         slots[name] = attributes, key
 
-    swaps, repairs = [], []
-    for name, value in values.items():
-        table, key = slots[name]
-        swaps.append(partial(setitem, table, key, value))
-        repairs.append(partial(setitem, table, key, table[key]) if key in table else partial(table.pop, key, None))
-    with bracket(in_one_call(swaps), in_one_call(repairs)):
+    with temporarily(*[set_item(*slots[name], value) for name, value in values.items()]):
         output = module(*(args if isinstance(args, tuple) else () if args is None else (args,)), **(kwargs or {}))
         if isinstance(parameter_and_buffer_dicts, dict):  # the caller sees what `forward` assigned
             parameter_and_buffer_dicts.update({name: slots[name][0].get(slots[name][1]) for name in given})

@@ -193,37 +193,40 @@ class _Selection:
             write(name, view, self._changed(view, values, combine), is_temporary=True)
 
 
-class _Link:
-    """Keeps a selection by batched ints in step with its source, since each sample alone would have a view."""
+class SelectionLink:
+    """The `core.hooks.Link` for a selection by batched ints, which each sample alone would get as a view."""
 
     def __init__(self, selection: _Selection, result: Tensor, level: Level) -> None:
-        self.selection, self.result, self.level, self.is_busy = selection, weakref.ref(result), level, False
-        result._is_linked = True
-        level.links.append(self)
+        self.selection = selection
+        self.result = weakref.ref(result)
+        self.level = level
+        self.is_busy = False  # it must not answer its own writes
+        result._alias_info = result._alias_info._replace(is_linked=True)
+        level.aliasing.links.append(self)
 
     def handles(self) -> list[Tensor]:
-        """The result, its source and the indices; or nothing once the result is gone."""
         result = self.result()
         return [] if result is None else [result, self.selection.view, *self.selection.by_dim.values()]
 
-    def continue_at(self, level: Level, result: Tensor, view: Tensor, *indices: Tensor) -> None:
-        """Link what `handles` have become one level down, where their transform has ended."""
+    def continue_at(self, level: Level, handles: list[Tensor]) -> None:
+        result, view, *indices = handles
         selection = copy.copy(self.selection)
-        selection.view, selection.by_dim = view, dict(zip(selection.by_dim, indices))
-        _Link(selection, result, level)
+        selection.view = view
+        selection.by_dim = dict(zip(selection.by_dim, indices))
+        SelectionLink(selection, result, level)
 
-    def __call__(self, written: Tensor) -> None:
+    def written(self, base: Tensor) -> None:
         result = self.result()
-        if result is None and self in self.level.links:
-            self.level.links.remove(self)
+        if result is None and self in self.level.aliasing.links:
+            self.level.aliasing.links.remove(self)
         if result is None or self.is_busy:
             return
         self.is_busy = True
         try:
-            if written._storage is result._storage:
-                with switched(grad_enabled=state.grad_enabled and outermost_base(written) is result):
+            if base._storage is result._storage:
+                with switched(grad_enabled=state.grad_enabled and outermost_base(base) is result):
                     self.selection.assign("index", result, "set")
-            elif written._storage is self.selection.view._storage:
+            elif base._storage is self.selection.view._storage:
                 with switched(grad_enabled=True):
                     write("index", result, self.selection.taken())
         finally:
@@ -239,7 +242,7 @@ def _linked(selection: _Selection, level: Level) -> Tensor:
     as_view = result._layout.restrided(selection.shape, strides)
     while own._layout.shape == selection.shape and not as_view.repeats_elements():
         own._layout, own = as_view, own._inner  # the strides decide whether `reshape` copies
-    _Link(selection, result, level)
+    SelectionLink(selection, result, level)
     return _whole(result)
 
 

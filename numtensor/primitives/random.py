@@ -5,11 +5,11 @@ from __future__ import annotations
 import operator
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from numtensor.base.interrupts import Bracket, Step, bracket, in_one_call
+from numtensor.base.interrupts import Block, set_attribute, temporarily
 from numtensor.base.layout import Layout
 from numtensor.core.primitive import Plan, Primitive, Values
 from numtensor.core.tensor import Tensor
@@ -40,15 +40,12 @@ class Stream:
             return self.key, self.position - count
 
 
-def replaying(*places: tuple[Stream, tuple[int, int]]) -> Bracket:
+def replaying(*places: tuple[Stream, tuple[int, int]]) -> Block:
     """A block in which each stream draws the numbers from its place again, and after which it is where it was."""
-
-    def moving(pairs: Iterable[tuple[Stream, tuple[int, int]]]) -> Step:
-        return in_one_call(
-            [partial(setattr, each, *field) for each, to in pairs for field in zip(Stream.__slots__, to)]
-        )
-
-    return bracket(moving(places), moving([(stream, stream.place()) for stream, _ in places]))
+    changes = []
+    for stream, (key, position) in places:
+        changes += [set_attribute(stream, "key", key), set_attribute(stream, "position", position)]
+    return temporarily(*changes)
 
 
 if hasattr(os, "register_at_fork"):

@@ -144,8 +144,12 @@ class Region(NamedTuple):
     offset: int
 
     def batched(self, size: int) -> Region:
-        frame, layout = (each.restrided((size, *each.shape), (self.frame.numel, *each.strides)) for each in self[:2])
-        return Region(frame, layout, self.offset)
+        frame, layout = self.frame, self.layout
+        return Region(
+            frame.restrided((size, *frame.shape), (frame.numel, *frame.strides)),
+            layout.restrided((size, *layout.shape), (frame.numel, *layout.strides)),
+            self.offset,
+        )
 
     def __repr__(self) -> str:
         return f"region(shape={self.layout.shape}, strides={self.layout.strides}, offset={self.offset})"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from numtensor.core.dispatch import apply, current
 from numtensor.core.level import Level
 from numtensor.core.state import state, switched
@@ -11,31 +13,40 @@ from numtensor.primitives.views import ALIAS, StridedRegion, detach
 
 
 def alias_below(level: Level, result: Tensor) -> Tensor:
-    """The value of a result one level down, once the writes of `level` have gone there."""
-    storage, own = result._storage, result if result._base is None else result._base
-    if storage.level is not level:
-        base = own if own._cover is None or own._level is not level else own._cover
-    else:
-        root = storage.root and storage.root()
-        base = own if root is None or root._synced_at < storage.version else root
-    below = base if base._level is not level else base._inner if base._source is None else base._source
+    """The value of a result one level down, once the writes of `level` have gone there.
+
+    Mostly that is `result._inner`. But after a write the values of a base and of its view are computed apart, and would
+    come out as two unrelated tensors. For `y = x * 2; y[0] = 1; return y, y[0]` the second result is therefore taken
+    from the first again, one level down.
+    """
+    own_base = result if result._base is None else result._base
+    base = _base_with_all_memory(level, own_base, result._storage)
+    below = level.counterpart(base)
     # A write, or a copy of a source with gaps, parts a value from the memory of its base. A link must hold on to it.
-    is_parted = result._inner._storage is not below._storage or (base is not own and base._is_linked)
+    is_parted = result._inner._storage is not below._storage or (base is not own_base and base._alias_info.is_linked)
     if not is_parted or (region := region_of(result, base)) is None:
         return result._inner
     offset = (result._address - base._address) // result._layout.dtype.itemsize
-    place = StridedRegion(region, base._layout.strides, result._layout, offset)
-    if base is own:
-        with switched(
-            grad_enabled=state.grad_enabled and (result._base is None or result._base_node is not TAKEN_UNDER_NO_GRAD)
-        ):
-            return apply(ALIAS, current(below), params=place)
-    if not has_derivatives(result._inner, True):
-        return detach(apply(ALIAS, below, params=place))
+    params = StridedRegion(region, base._layout.strides, result._layout, offset)
+    if base is own_base:
+        shares_history = result._base is None or result._base_node is not TAKEN_UNDER_NO_GRAD
+        with switched(grad_enabled=state.grad_enabled and shares_history):
+            return apply(ALIAS, current(below), params=params)
+    if not has_derivatives(result._inner, even_unrecorded=True):
+        return detach(apply(ALIAS, below, params=params))
     if state.observers:  # a graph could not repeat what follows
         return result._inner
-    alias = detach(apply(ALIAS, below, params=place))  # it was detached, and then got a history of its own
+    alias = detach(apply(ALIAS, below, params=params))  # it was detached, and then got a history of its own
     alias._node = result._inner._node
     if alias._level is not None:
         rebind(alias, result._inner)
     return alias
+
+
+def _base_with_all_memory(level: Level, base: Tensor, storage: Any) -> Tensor:
+    """For a detached alias, the base that it was detached from, if that is alive and up to date. Otherwise `base`."""
+    if storage.level is not level:
+        detached_from = base._alias_info.detached_from
+        return base if detached_from is None or base._level is not level else detached_from
+    first = None if storage.log is None else storage.first_base()
+    return base if first is None or first._synced_at < storage.version else first

@@ -10,7 +10,7 @@ from numtensor.base import pytree
 from numtensor.core.dispatch import current
 from numtensor.core.level import Hook, Level
 from numtensor.core.primitive import Plan, Values
-from numtensor.core.state import state
+from numtensor.core.state import state, switched
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
 from numtensor.history.engine import run_backward
@@ -27,6 +27,7 @@ INPUT = Plan(GRAD_INPUT, None, ())
 
 class GradLevel(Level):
     def enter(self, source: Tensor) -> Tensor:
+        """The stand-in for a differentiated input. The backward pass stops at its node."""
         tensor = self.stand_in(source)
         tensor._node = Node(INPUT, () if source._node is None else (source._node,), source._layout)
         tensor._node.tensor = weakref.ref(tensor)
@@ -43,34 +44,35 @@ class Tape:
     """One run of a function, kept so that cotangents can be pulled back through it."""
 
     def __init__(self, op: str, func: Callable[..., Any], primals: tuple[Any, ...], has_aux: bool) -> None:
-        self.level, self.primals = GradLevel(op), primals
-        inputs = [self.level.enter(current(x)) for x in tensor_leaves(op, "differentiated inputs", primals, True)]
+        self.level = GradLevel(op)
+        self.primals = primals
+        sources = tensor_leaves(op, "differentiated inputs", primals, floats=True)
+        inputs = [self.level.enter(current(x)) for x in sources]
         self.inputs: list[Any] = [x._node for x in inputs]
-        try:
-            state.grad_enabled = True
+        with switched(grad_enabled=True):
             results = run_at(self.level, func, pytree.rebuild(primals, inputs), {})
-        finally:
-            state.grad_enabled = self.level.outer_grad_enabled
         output, aux = split_aux(op, results, has_aux)
         self.outputs = [y._node for y in tensor_leaves(op, "the function's results", output)]
-        self.output, self.aux = unwrap_results(self.level, output), unwrap_results(self.level, aux) if has_aux else None
+        self.output = unwrap_results(self.level, output)
+        self.aux = unwrap_results(self.level, aux) if has_aux else None
         if not state.grad_enabled:  # what was recorded further out was only a by-product
             self.output, self.aux = pytree.tree_map(_unrecorded, (self.output, self.aux))
 
     def pull_back(self, cotangents: Values, retain_graph: bool, create_graph: bool, keeps_masks: bool = False) -> Any:
-        """It runs one level down, on the values under the saved tensors."""
-        roots = [(node, _current(g)) for node, g in zip(self.outputs, cotangents) if node is not None]
-        lowered = state.levels_in_backward
-        try:
-            state.levels_in_backward = (*lowered, self.level)
+        """The gradients of the primals. The level has ended, so the rules run one level down, on inner values.
+
+        That is how a vmap further out batches the backward pass, and how a grad further out differentiates it.
+        """
+        roots = [(node, _up_to_date(g)) for node, g in zip(self.outputs, cotangents) if node is not None]
+        with switched(levels_in_backward=(*state.levels_in_backward, self.level)):
             found = run_backward(roots, set(self.inputs), retain_graph, create_graph, keeps_masks=keeps_masks)
-            grads = [_current(found[node]) if node in found else full(node.layout.dense(), 0) for node in self.inputs]
-        finally:
-            state.levels_in_backward = lowered
+            grads = [
+                _up_to_date(found[node]) if node in found else full(node.layout.dense(), 0) for node in self.inputs
+            ]
         return pytree.rebuild(self.primals, grads)
 
 
-def _current(gradient: Any) -> Any:
+def _up_to_date(gradient: Any) -> Any:
     return gradient if type(gradient) is Masked else current(gradient)
 
 

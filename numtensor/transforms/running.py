@@ -8,12 +8,13 @@ from typing import Any
 
 from numtensor.base import pytree
 from numtensor.core.dispatch import current
+from numtensor.core.hooks import Link
 from numtensor.core.level import Level
-from numtensor.core.state import state
+from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
 from numtensor.history.leaves import unwrap_given_grads
 from numtensor.transforms.returning import alias_below
-from numtensor.transforms.write_back import WriteBack, write_backs
+from numtensor.transforms.write_back import WriteBack, collect_write_backs
 
 
 def run_at(
@@ -24,29 +25,35 @@ def run_at(
 
     However it ends, its writes reach the tensors outside, or else go to `defer`.
     """
-    linked: Sequence[tuple[Any, list[Tensor]]] = ()
-    state.level = level
+    links: dict[Link, list[Tensor]] = {}  # those that live on further out, each with its tensors
     try:
-        results = function(*args, **kwargs)
-        if level.links and level.returns_views:
-            linked = [(link, list(map(current, link.handles()))) for link in level.links]
-        return pytree.tree_map(_up_to_date, results)
+        with switched(level=level):
+            try:
+                results = function(*args, **kwargs)
+                if level.aliasing.links and level.returns_views:
+                    links = {link: list(map(current, link.handles())) for link in level.aliasing.links}
+                return pytree.tree_map(_up_to_date, results)
+            finally:
+                _hand_down(level, links, defer)
     finally:
-        try:
-            if level.given_grads:
-                unwrap_given_grads(level)
-            finals = write_backs(level) if level.dirty else ()
-            state.level = level.parent
-            for final in finals:
-                (defer or WriteBack.run)(final)
-            for link, handles in linked:
-                if handles:
-                    link.continue_at(level.parent, *unwrap_results(level, handles))
-        finally:
-            state.level, level.is_closed = level.parent, True
-            for notes in (level.logs, level.kept, level.proxies, level.dirty, level.given_grads, level.links):
-                if notes:
-                    notes.clear()
+        level.is_closed = True
+        del level.aliasing  # or it would keep its tensors alive for as long as the level's tape
+
+
+def _hand_down(level: Level, links: dict[Link, list[Tensor]], defer: Callable[[WriteBack], None] | None) -> None:
+    """Pass what the running level has done to the world outside it to the level below."""
+    if level.aliasing.grad_holders:
+        unwrap_given_grads(level)
+    if not (level.aliasing.write_backs or links):
+        return
+    write_backs = collect_write_backs(level)
+    with switched(level=level.parent):
+        for write_back in write_backs:
+            (defer or WriteBack.run)(write_back)
+        for link, handles in links.items():
+            if handles:
+                assert level.parent is not None  # a link needs a vmap, and that is further out
+                link.continue_at(level.parent, unwrap_results(level, handles))
 
 
 def _up_to_date(leaf: Any) -> Any:
@@ -54,13 +61,13 @@ def _up_to_date(leaf: Any) -> Any:
 
 
 def unwrap_results(level: Level, tree: Any) -> Any:
-    """Results with the wrappers of an identity level taken off."""
+    """Results with the wrappers of a level that adds no batch dim taken off."""
 
     def unwrap(leaf: Any) -> Any:
         if not isinstance(leaf, Tensor) or leaf._level is not level:
             return leaf
-        if leaf._source is not None:
-            return leaf._source
+        if leaf._alias_info.source is not None:
+            return leaf._alias_info.source
         return alias_below(level, leaf) if level.returns_views else leaf._inner
 
     return pytree.tree_map(unwrap, tree)

@@ -37,9 +37,10 @@ class BatchLevel(Level):
     binds = is_batched
 
     def enter(self, batch: Tensor) -> Tensor:
+        """The stand-in for a batched input. It has the layout and the address of the first sample."""
         layout = batch._layout
-        sample = self.stand_in(batch, layout.restrided(layout.shape[1:], layout.strides[1:]))
-        sample._batch_stride = layout.strides[0]
+        sample_layout = layout.restrided(layout.shape[1:], layout.strides[1:])
+        sample = self.stand_in(batch, sample_layout, batch_stride=layout.strides[0])
         if batch._node is not None:
             sample._node = Node(Plan(VMAP_INPUT, None, ()), (batch._node,), sample._layout)
             sample._node.tensor = weakref.ref(sample)
@@ -48,7 +49,7 @@ class BatchLevel(Level):
     def hook_below(self, tensor: Tensor, hook: Hook) -> Hook:
         if not self.is_batched(tensor):
             return hook
-        if tensor._inner is tensor._source:
+        if tensor._inner is tensor._alias_info.source:
             raise RuntimeError(
                 "register_hook: a hook on a sample would stay on the whole input of vmap. Register it on a clone() of "
                 "the sample, or on the input outside vmap."
@@ -128,7 +129,7 @@ def _leave(level: BatchLevel, result: Any, dim: int | None) -> Any:
     ndim = result._layout.ndim + 1
     if dim is not None and not -ndim <= dim < ndim:
         raise IndexError(f"vmap: out_dims is {dim} for a result that has {ndim} dims with its batch dim")
-    inner = result if result._level is not level else result._inner if result._source is None else result._source
+    inner = level.counterpart(result)
     if not level.is_batched(result):
         return inner if dim is None else expand(inner, (level.size, *result._layout.shape))
     if dim is None:

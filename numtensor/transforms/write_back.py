@@ -1,4 +1,9 @@
-"""When a transform ends, the tensors from outside that it wrote to get their final values."""
+"""When a transform ends, the tensors from outside that it wrote to get their final values.
+
+Each is written once, by an ordinary write one level down. If that is a transform too, the write is again done out of
+place, and passed on when that one ends. So in `vmap(grad(f))` a write of `f` to its argument goes from grad's stand-in
+to vmap's sample, and from there into the memory of the batch.
+"""
 
 from __future__ import annotations
 
@@ -18,18 +23,20 @@ class WriteBack(NamedTuple):
     target: Tensor
     value: Tensor
     recorded: bool
-    is_batched: bool
+    is_batched: bool  # the target is a batched input of vmap
 
     def run(self) -> None:
         with switched(grad_enabled=self.recorded):
             write(self.op, self.target, self.value)
 
 
-def write_backs(level: Level) -> list[WriteBack]:
-    """What is left to write, one level down, when `level` ends. It must still be running."""
+def collect_write_backs(level: Level) -> list[WriteBack]:
+    """What is left to write when `level` ends. It must still be running, since a stand-in may have writes to replay."""
     found = []
-    for stale, recorded in list(level.dirty.values()):
-        cover, records = current(stale), recorded and level.outer_grad_enabled
-        assert cover._source is not None
-        found.append(WriteBack(level.name, cover._source, cover._inner, records, cover._batch_stride is not None))
+    for pending in list(level.aliasing.write_backs.values()):
+        stand_in = current(pending.stand_in)
+        info = stand_in._alias_info
+        assert info.source is not None
+        recorded = pending.recorded and level.outer_grad_enabled
+        found.append(WriteBack(level.name, info.source, stand_in._inner, recorded, info.batch_stride is not None))
     return found

@@ -13,7 +13,7 @@ import types
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from numtensor.base.interrupts import bracket
+from numtensor.base.interrupts import set_item, set_with, temporarily
 
 Frame = types.FrameType
 Step = Callable[[Frame], None]  # is called before each instruction of one frame
@@ -68,10 +68,8 @@ if sys.version_info >= (3, 12):
             return "other tools have taken all of sys.monitoring" if _tool() < 0 else None
 
     def listen(listener: Listener, function: Callable[[], Any]) -> Any:
-        thread = threading.get_ident()
-        enter = functools.partial(_listening.__setitem__, thread, (listener, {}))
         try:
-            with bracket(enter, functools.partial(_listening.pop, thread)):
+            with temporarily(set_item(_listening, threading.get_ident(), (listener, {}))):
                 with _lock:
                     sys.monitoring.set_events(_tool(), sum(_STARTS))
                 return function()
@@ -110,7 +108,7 @@ else:
             # a closure's variable, and keep tensors alive.
             frame.f_locals  # noqa: B018
 
-        with bracket(functools.partial(install, on_start), functools.partial(install, None)):
+        with temporarily(set_with(install, on_start, afterwards=None)):
             result = function()
             if installed() is not on_start:
                 listener.stop("a debugger or a profiler has started in it")

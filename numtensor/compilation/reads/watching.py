@@ -12,7 +12,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from numtensor.base.interrupts import bracket, in_one_call
+from numtensor.base.interrupts import append_to, prepend_to, temporarily
 from numtensor.compilation.reads import hooks, purity
 from numtensor.compilation.reads.access import Access
 from numtensor.compilation.reads.bytecode import Follower, parsed
@@ -73,9 +73,7 @@ class Watcher:
 
         # What the garbage collector runs is no part of the call. These two stand before and after its other callbacks.
         first, last = functools.partial(on_collection, "start"), functools.partial(on_collection, "stop")
-        install = [functools.partial(gc.callbacks.insert, 0, first), functools.partial(gc.callbacks.append, last)]
-        remove = [functools.partial(gc.callbacks.remove, each) for each in (first, last)]
-        with bracket(in_one_call(install), in_one_call(remove)):
+        with temporarily(prepend_to(gc.callbacks, first), append_to(gc.callbacks, last)):
             return hooks.listen(self, functools.partial(self._call, function))
 
     def rehearse(self, function: Callable[[], Any]) -> Any:

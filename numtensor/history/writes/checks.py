@@ -14,9 +14,11 @@ from numtensor.primitives.views import Region
 
 
 def check_writable(op: str, target: Tensor, gets_history: bool = False) -> None:
+    """`gets_history` says that the value to be written requires a gradient."""
     base = target if target._base is None else target._base
-    functional = state.level is not None or (state.grad_enabled and (gets_history or base._node is not None))
-    if target._layout.repeats_elements() or (functional and base._layout.repeats_elements()):
+    is_recorded = state.grad_enabled and (gets_history or base._node is not None)
+    uses_region = is_recorded or state.level is not None  # which needs a base whose elements are all distinct
+    if target._layout.repeats_elements() or (uses_region and base._layout.repeats_elements()):
         raise RuntimeError(
             f"{op}: several elements of the target share one memory location, as after expand(); clone() it first"
         )
@@ -28,11 +30,7 @@ def check_writable(op: str, target: Tensor, gets_history: bool = False) -> None:
             f"{op}: {what} that requires grad cannot be changed in place while gradients are recorded. "
             "Do it under `with numtensor.no_grad():`, or change a clone()."
         )
-    if (
-        target._base is not None
-        and target._base_node is TAKEN_UNDER_NO_GRAD
-        and (gets_history or base._node is not None)
-    ):
+    if is_recorded and target._base is not None and target._base_node is TAKEN_UNDER_NO_GRAD:
         raise RuntimeError(
             f"{op}: this view was taken under no_grad and is changed with gradients on. "
             "Take it and change it in the same mode."
@@ -55,18 +53,18 @@ def check_leaf_views(op: str, target: Tensor, base: Tensor) -> None:
 
 def checked_target(op: str, target: Tensor, gets_history: bool) -> tuple[Tensor, Tensor, Region]:
     """The checked target, its base, and its place there. Inside a transform both are tensors of that level."""
-    level, target = state.level, current(target)
+    level = state.level
+    target = current(target)
     check_writable(op, target, gets_history)
-    if level is not None and target._storage.level is not level and id(target._storage) not in level.logs:
-        level.logs[id(target._storage)] = {}
-        level.kept.append(target._storage)
-        target = current(target)
+    if level is not None and target._storage.level is not level and id(target._storage) not in level.aliasing.logs:
+        level.aliasing.start_log(target._storage)
+        target = current(target)  # now that there is a log, a tensor from outside gives its proxy
     base, region = locate(target)
-    source = base._source
-    while source is not None:
+    source = base._alias_info.source
+    while source is not None:  # a write-back that would be refused is refused now, at the user's line
         with switched(grad_enabled=state.grad_enabled and bool(level and level.outer_grad_enabled)):
             check_writable(op, source, gets_history and source._node is not None)
-        source = (source if source._base is None else source._base)._source
+        source = (source if source._base is None else source._base)._alias_info.source
     return target, base, region
 
 

@@ -1,74 +1,109 @@
-"""Path 3 of a write: inside a transform, the base gets a new value out of place."""
+"""Path 3 of a write: inside a transform it changes no memory, and gives the base a new value instead.
+
+    y[0] = v    becomes    y = put(y, v, region of y[0])
+
+`put` is an ordinary primitive, with derivatives and a batch rule, so the transforms need know nothing of writes. The
+new value goes into the handle that the user already has. `core/aliases.py` says how the other aliases learn of it.
+"""
 
 from __future__ import annotations
 
 import weakref
 
+from numtensor.core.aliases import LoggedWrite, VirtualStorage, batch_stride
 from numtensor.core.dispatch import current
 from numtensor.core.level import Level
 from numtensor.core.state import state
-from numtensor.core.tape import VirtualStorage, frozen_copy
+from numtensor.core.tape import frozen_copy
 from numtensor.core.tensor import Tensor
 from numtensor.core.versions import new_version
-from numtensor.history.aliasing import (
-    Write,
-    batch_stride,
-    has_derivatives,
-    keep_history,
-    outermost_base,
-    rebind,
-    set_history,
-)
+from numtensor.history.aliasing import has_derivatives, keep_history, outermost_base, rebind, set_history
 from numtensor.history.writes.checks import check_leaf_views
 from numtensor.primitives.views import Region, clone, put
 
 
 def write_out_of_place(
-    op: str, level: Level, target: Tensor, base: Tensor, region: Region, value: Tensor, replaces: bool
+    op: str, level: Level, target: Tensor, base: Tensor, region: Region, value: Tensor, replaces_base: bool
 ) -> None:
-    storage, recorded = base._storage, state.grad_enabled
-    replaces = replaces and value._storage.level is level and value._base is None
-    new = value if replaces else put(base, value, region)
+    """`target`, which is `region` of `base`, takes `value`, which has its shape. Both are up to date at `level`.
+
+    With `replaces_base`, the target is all of the base and nobody else holds `value`.
+    """
+    storage = base._storage
+    needs_no_copy = replaces_base and value._storage.level is level and value._base is None
+    new = value if needs_no_copy else put(base, value, region)
     if outermost_base(base)._leaf_views and has_derivatives(new):
         check_leaf_views(op, target, base)
-    if storage.level is level:
-        log = storage.writes
-    else:
-        log = level.logs[id(storage)]
-        cover = base if base._cover is None else current(base._cover)
-        if level.is_batched(new) and cover._batch_stride is None:
-            raise RuntimeError(
-                f"{op}: a value that differs between the samples of a vmap cannot be written into a tensor from "
-                "outside that all of them share. Pass that tensor in with a batch dim, or write into a clone."
-            )
-        if cover._source is None:
-            cover._source = cover._inner
-        was_recorded = level.dirty.get(id(cover), (cover, False))[1]
-        level.dirty[id(cover)] = cover, was_recorded or (recorded and cover is base)
-    entry = frozen_copy(value if value._level is level else clone(value)) if log is not None else value
-    if recorded:
+    if storage.level is not level:
+        _schedule_write_back(op, level, base, new)
+    log = level.log_of(storage)
+    logged_value = value if log is None else _value_to_log(level, value)  # first, since `value` may be `base`
+
+    if state.grad_enabled:
         rebind(base, new)
         set_history(base, new._node)
     else:
         keep_history(base, new, new_tangent=True)
-    storage.version = base._synced_at = new_version(op)
+    storage.version = base._synced_at = new_version(op)  # which leaves every other alias out of date
+
     if log is not None:
-        family = outermost_base(base)
-        key = (target._address, target._layout, id(family), recorded)
-        log.pop(key, None)  # a later write to the same place hides the earlier one
-        entry._storage, entry._synced_at = VirtualStorage(level), 0
-        place = (target._address, target._layout, batch_stride(base))
-        log[key] = Write(storage.version, *place, weakref.ref(family), recorded, entry)
-    if any(each.links for each in level.chain):
-        _tell_links(level, base)
+        write = LoggedWrite(
+            time=storage.version,
+            address=target._address,
+            layout=target._layout,
+            batch_stride=batch_stride(base),
+            value=logged_value,
+            outermost_base=weakref.ref(outermost_base(base)),
+            recorded=state.grad_enabled,
+        )
+        log.add(write)
+    for each in level.chain:
+        if each.aliasing.links:
+            _tell_links(level, base)
+            break
+
+
+def _schedule_write_back(op: str, level: Level, base: Tensor, new: Tensor) -> None:
+    """For a base in memory from outside the level, which is about to get the value `new`."""
+    detached_from = base._alias_info.detached_from
+    stand_in = base if detached_from is None else current(detached_from)
+    info = stand_in._alias_info
+    if level.is_batched(new) and info.batch_stride is None:
+        raise RuntimeError(
+            f"{op}: a value that differs between the samples of a vmap cannot be written into a tensor from "
+            "outside that all of them share. Pass that tensor in with a batch dim, or write into a clone."
+        )
+    if info.source is None:  # `take_over` has pointed this handle at a stand-in, and its value is still the source
+        stand_in._alias_info = info._replace(source=stand_in._inner)
+    level.aliasing.schedule_write_back(stand_in, recorded=state.grad_enabled and stand_in is base)
+
+
+def _value_to_log(level: Level, value: Tensor) -> Tensor:
+    """`value` as it is now. With a storage of its own it never counts as out of date, whatever is written later."""
+    logged = frozen_copy(value if value._level is level else clone(value))
+    logged._storage = VirtualStorage(level)
+    logged._synced_at = 0
+    return logged
 
 
 def _tell_links(level: Level, base: Tensor) -> None:
-    """Those further out than a vmap hear of a write to its samples only when it ends, with the whole batch."""
-    sample: Tensor | None = base
-    while sample is not None and batch_stride(sample) is None:
-        source = sample._source
-        sample = source if source is None or source._base is None else source._base
-    outermost = level.chain.index(sample._level) if sample is not None and sample._level is not None else 0
-    for link in [link for each in level.chain[outermost:] for link in each.links]:
-        link(base)
+    """Tell the links of this level, and of those further out, that `base` has been written to.
+
+    There is one exception. If `base` is a sample of some vmap's input, a link from outside that vmap works on the whole
+    input, and could not take a value that differs between the samples. It hears of the write later, when that vmap ends
+    and writes the whole batch back.
+    """
+    vmap_level = _level_of_sample(base)
+    start = 0 if vmap_level is None else level.chain.index(vmap_level)
+    for link in [link for each in level.chain[start:] for link in each.aliasing.links]:
+        link.written(base)
+
+
+def _level_of_sample(base: Tensor) -> Level | None:
+    """The innermost vmap that has the memory of `base` as a batched input."""
+    while batch_stride(base) is None:
+        source = base._alias_info.source
+        if source is None:
+            return None
+        base = source if source._base is None else source._base
+    return base._level

@@ -9,6 +9,7 @@ from numtensor.base import dtypes
 from numtensor.base.layout import Layout, strided
 from numtensor.core.dispatch import current
 from numtensor.core.observers import observed
+from numtensor.core.overlap import overlap
 from numtensor.core.state import state, switched, tick
 from numtensor.core.tape import anything_saved
 from numtensor.core.tensor import Operand, Tensor, handle
@@ -17,13 +18,13 @@ from numtensor.kernels import BACKENDS
 from numtensor.kernels.backend import Run
 from numtensor.primitives.indexing import gather, out_of_range
 from numtensor.primitives.pointwise import NE, Pointwise
-from numtensor.primitives.views import constant
+from numtensor.primitives.views import clone, constant
 
 _BITS = {dtypes.float32: dtypes.int32, dtypes.float64: dtypes.int64}
 
 
 @lru_cache(maxsize=4096)
-def copier(target: Layout, source: Layout | None) -> Run:
+def _copier(target: Layout, source: Layout | None) -> Run:
     return BACKENDS[target.device].copy.copy(target, source)
 
 
@@ -43,6 +44,17 @@ forget_updaters = _updater.cache_clear
 def _scatterer(combine: str, flat: Layout, index: Layout, source: Layout) -> Run:
     complain = out_of_range("index_put_", flat.numel)
     return BACKENDS[flat.device].rows.scatter(combine, flat, None, index, source, 0, complain)
+
+
+def copy_into(target: Tensor, value: Operand) -> None:
+    """The caller gives the storage its new version."""
+    layout = target._layout
+    if not isinstance(value, Tensor):
+        _copier(layout, None)(target._address, value)
+        return
+    if value._storage is target._storage and overlap(value._address, value._layout, target._address, layout):
+        value = clone(value)
+    _copier(layout, value._layout)(target._address, value._address)
 
 
 def scatter_into(flat: Tensor, index: Tensor, source: Tensor, combine: str = "set") -> None:
@@ -81,7 +93,8 @@ def update_in_memory(primitive: Pointwise, target: Tensor, other: Operand) -> bo
     if isinstance(other, Tensor):
         if other._level is not None or other._storage is target._storage:
             return False
-        tracked, key, second = tracked or current(other)._node is not None, other._layout, other._address
+        tracked = tracked or current(other)._node is not None
+        key, second = other._layout, other._address
     else:
         key, second = type(other), other  # type: ignore[assignment]
     run = None if tracked and state.grad_enabled else _updater(primitive, target._layout, key)

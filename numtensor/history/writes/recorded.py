@@ -1,16 +1,23 @@
-"""Path 2 of a write: the node that it adds to the history of the base."""
+"""Path 2 of a write: memory changes as on path 1, and the history of the base gains one node.
+
+Invariant: the node always goes to the base, whichever view was written through. To the tape, `y[0] = v` is
+`y = put(y, v, region)`: `v` gets the gradient in the region, and the old `y` gets the rest. The views of `y` derive
+their own nodes from the new one when they are next read.
+"""
 
 from __future__ import annotations
 
 from numtensor.core.dispatch import apply1
 from numtensor.core.primitive import Plan, Values
+from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
-from numtensor.history.writes.in_memory import copier, flat_handle, scatter_into
+from numtensor.history.aliasing import set_history
+from numtensor.history.writes.in_memory import copy_into, flat_handle, scatter_into
 from numtensor.primitives.indexing import SCATTER, gather, scatter
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.reductions import ARGSORT
 from numtensor.primitives.shape import delay
-from numtensor.primitives.views import PUT, Put, clone, constant, window
+from numtensor.primitives.views import PUT, Put, Region, clone, constant, window
 
 
 class EagerWrite(Put):
@@ -21,11 +28,13 @@ class EagerWrite(Put):
     def vjp_in_place(self, plan: Plan, buffer: Tensor, saved: Values, wanted: Values) -> Tensor | None:
         part = window(buffer, plan.params)
         taken = wanted[1] and clone(part)
-        copier(part._layout, None)(part._address, 0)
+        copy_into(part, 0)
         return taken
 
 
 class EagerWriteAt(EagerWrite):
+    """The node of `write_at`. It saves the flat indices, and its plan's one operand is "set" or "sum"."""
+
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         flat, index = plan.params, saved[0]
         values = flat.layout.resized(index._layout.shape)
@@ -46,3 +55,13 @@ class EagerWriteAt(EagerWrite):
 
 
 WRITE, WRITE_AT = EagerWrite("write"), EagerWriteAt("write_at")
+
+
+def record_write(base: Tensor, region: Region, value_node: Node | None) -> None:
+    set_history(base, Node(Plan(WRITE, region, (), region.frame), (base._node, value_node), base._layout))
+
+
+def record_write_at(base: Tensor, index: Tensor, combine: str, value_node: Node | None) -> None:
+    frame = base._layout.dense()
+    plan = Plan(WRITE_AT, Region(frame, flat_handle(base)._layout, 0), (combine,), frame)
+    set_history(base, Node(plan, (base._node, value_node), base._layout, (index, None)))

@@ -9,10 +9,10 @@ import ctypes
 import os
 import threading
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
-from numtensor.base.interrupts import bracket
+from numtensor.base.interrupts import push_with, temporarily
 from numtensor.errors import OutOfMemoryError
 from numtensor.kernels.cpu.runtime.cache import address as host_code
 from numtensor.kernels.cpu.runtime.program import THREADED_WORK, Stage, program
@@ -66,7 +66,7 @@ class Driver:
         if not current:
             self._checked(api.cuCtxSetCurrent(self._context))
         elif current != int(self._context):
-            with bracket(partial(api.cuCtxPushCurrent, self._context), api.cuCtxPopCurrent):
+            with temporarily(push_with(api.cuCtxPushCurrent, self._context, pop=api.cuCtxPopCurrent)):
                 return function(*args)
         return function(*args)
 
