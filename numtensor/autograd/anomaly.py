@@ -29,7 +29,7 @@ def users_line() -> str:
 
 def _has_nan(value: Any) -> bool:
     value = value.value if type(value) in (Patch, Scattered) else value
-    return isinstance(value, Tensor) and value._layout.dtype.is_floating_point and bool(np.isnan(peek(value)[0]).any())
+    return isinstance(value, Tensor) and not value._layout.dtype.is_exact and bool(np.isnan(peek(value)[0]).any())
 
 
 class _Origin(NamedTuple):

@@ -31,7 +31,7 @@ def _like(values: Array, x: Tensor, *lead: int) -> Tensor:
 
 
 def _floats(results: Any) -> list[Tensor]:
-    return [y for y in pytree.leaves(results) if isinstance(y, Tensor) and y.is_floating_point()]
+    return [y for y in pytree.leaves(results) if isinstance(y, Tensor) and y._layout.dtype.has_gradients]
 
 
 def _with_fixed_outputs(func: Callable[..., Any]) -> Callable[..., Any]:

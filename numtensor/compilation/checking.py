@@ -87,7 +87,7 @@ def _difference(got: Any, want: Any) -> str | None:
     if facts[0] != facts[1]:
         return f"has the type, device and requires_grad {facts[0]}, not {facts[1]}"
     a, b = peek(got)[0], peek(want)[0]
-    if want._layout.dtype.is_floating_point:
+    if not want._layout.dtype.is_exact:
         largest = np.abs(b[np.isfinite(b)]).max(initial=0)
         agree = np.isclose(a, b, rtol=0, atol=TOLERANCE * np.finfo(b.dtype).eps * largest, equal_nan=True)
     else:

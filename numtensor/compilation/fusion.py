@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
-from numtensor.base import dtypes
 from numtensor.base.layout import Layout
 from numtensor.compilation.program import Buffer, Op, Ref, Scalar
+from numtensor.kernels.formats import FLOATS
 from numtensor.kernels.planning.fusion import Formula, Total
 from numtensor.primitives.reductions import MEAN, SUM
 
@@ -27,9 +27,9 @@ def _frame(op: Op, fuses_sums: bool) -> Layout | None:
         return op.out.layout if op.vectorises or op.out.layout.numel <= MAX_UNVECTORISED else None
     if not fuses_sums:
         return None
-    if op.plan.primitive is SUM or (op.plan.primitive is MEAN and op.out.layout.dtype is dtypes.float32):
+    if op.plan.primitive is SUM or (op.plan.primitive is MEAN and op.out.layout.dtype.has_wider_accumulator):
         source, count = op.args[0].layout, op.out.layout.numel
-        if source.dtype.is_floating_point and count <= MAX_TOTALS and source.numel >= MIN_TERMS * count:
+        if source.dtype in FLOATS and count <= MAX_TOTALS and source.numel >= MIN_TERMS * count:
             return source
     return None
 

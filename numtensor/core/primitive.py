@@ -128,7 +128,7 @@ class Primitive:
             return self._plan_across_devices(params, operands)
         plan = Plan(self, params, operands, self.layout(operands, params))
         plan.casts = self.casts(operands)
-        if self.differentiable and plan.layout and plan.layout.dtype.is_floating_point and len(operands) <= 2:
+        if self.differentiable and plan.layout and plan.layout.dtype.has_gradients and len(operands) <= 2:
             plan.keeps = _keeps(*map(tuple, self.saves))
         return plan
 

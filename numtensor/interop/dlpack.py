@@ -23,8 +23,8 @@ CPU, CUDA, PAGE_LOCKED, MANAGED = 1, 2, 3, 13
 READ_ONLY, IS_COPIED = 1, 2
 NO_STREAM = -1
 _BACKEND_OF = {CPU: "cpu", PAGE_LOCKED: "cpu", CUDA: "cuda", MANAGED: "cuda"}
-_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
-_BOOL = 6
+_DTYPES = {(each.names.dlpack, 8 * each.itemsize): each for each in dtypes.ALL}  # by type code and bits
+_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}  # to name a type that is refused
 
 
 class _Description(ctypes.Structure):
@@ -164,10 +164,11 @@ def _consumed(capsule: Any, may_copy: bool) -> Tensor:
         raise BufferError(f"from_dlpack: version {managed.major} of DLPack is not supported; ask the producer for 1")
     found = managed.tensor
     backend = _backend(found.device_type, found.device_id)
-    name = "bool" if found.code == _BOOL else f"{_KINDS.get(found.code, 'other')}{found.bits}"
-    if name not in dtypes.BY_NAME or found.lanes != 1:
+    dtype = _DTYPES.get((found.code, found.bits))
+    if dtype is None or found.lanes != 1:
+        name = f"{_KINDS.get(found.code, 'other')}{found.bits}"
         raise dtypes.refusal("from_dlpack", name if found.lanes == 1 else f"{name}x{found.lanes}")
-    dtype, shape = dtypes.BY_NAME[name], tuple(found.shape[: found.ndim])
+    shape = tuple(found.shape[: found.ndim])
     strides = [stride * dtype.itemsize for stride in found.strides[: found.ndim]] if found.strides else None
     address, read_only = (found.data or 0) + found.byte_offset, bool(getattr(managed, "flags", 0) & READ_ONLY)
     _rename(capsule, _USED[type(managed)])

@@ -176,7 +176,7 @@ def communicates(op: str) -> None:
 
 def read(tensor: Tensor, doing: str, remedy: str = "return it from the mapped function") -> Array:
     """A tensor's values, in its own memory if that is the host's. Inside a transform they are read-only."""
-    if state.on_read is not None and tensor._layout.dtype.is_floating_point:
+    if state.on_read is not None and tensor._layout.dtype.has_gradients:
         state.on_read()
     plain = current(tensor)
     wrapped = plain._level is not None

@@ -179,7 +179,7 @@ def _misfit(own: Tensor, value: Any, assign: bool) -> str | None:
         return f"must be a tensor, not {type(value).__name__}"
     if value.shape != own.shape and (own.ndim, value.shape) != (0, (1,)):
         return f"has a size mismatch: {list(value.shape)} in the state and {list(own.shape)} in the model"
-    if assign and own.requires_grad and not value.is_floating_point():
+    if assign and own.requires_grad and not value.dtype.has_gradients:
         return f"requires a gradient, so it cannot become {value.dtype}"
     return None
 

@@ -92,7 +92,7 @@ class Length(Primitive):
     saves = ((0,),)
 
     def layout(self, operands: Values, params: Over) -> Layout:
-        if not operands[0].dtype.is_floating_point:
+        if operands[0].dtype.is_exact:
             raise RuntimeError(f"{self.name}: takes floats, not {operands[0]}")
         return SUM.layout(operands, params[:2])
 

@@ -33,7 +33,7 @@ class Reduction(Primitive):
     def layout(self, operands: Values, params: tuple[Ints, bool]) -> Layout:
         (x,), (dims, keepdim) = operands, params
         shape = [1 if dim in dims else size for dim, size in enumerate(x.shape) if keepdim or dim not in dims]
-        return x.resized(shape, dtypes.int64 if self.widens and not x.dtype.is_floating_point else x.dtype)
+        return x.resized(shape, dtypes.int64 if self.widens and x.dtype.is_exact else x.dtype)
 
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: tuple[Ints, bool]) -> Run:
         return backend.reduce.reduce(self.name, out, operands[0], params[0])

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from numtensor.base.dtypes import NAMES_IN_FILES
 from numtensor.interop.exchange import Array
-from numtensor.serialization.format import ELEMENT_TYPES
 from numtensor.serialization.tensors import CheckpointError, expect, extents
 
 # Numbers, strings, times and objects. Records are left out, and so are long doubles, which differ between machines.
@@ -19,7 +19,7 @@ _DTYPE = re.compile(r"[<>|=]?(b1|[iu][1248]|f[248]|c8|c16|[SU]\d{1,8}|[Mm]8(\[([
 # What an array of objects may hold. NumPy frees nested ones by recursion, which a file could take off the stack.
 _OBJECTS = (type(None), str, bytes, int, float, np.generic, pathlib.PurePath, datetime.date)
 # What a configuration holds after `dtype=np.float32`.
-SCALAR_TYPES = {name: getattr(np, name) for name in ELEMENT_TYPES.values() if name != "bfloat16"}
+SCALAR_TYPES = {names.numpy: getattr(np, names.numpy) for names in NAMES_IN_FILES.values() if names.numpy}
 
 
 def is_plain(dtype: np.dtype[Any]) -> bool:

@@ -7,6 +7,7 @@ from collections import Counter, OrderedDict, deque
 from types import SimpleNamespace
 from typing import Any
 
+from numtensor.base.dtypes import NAMES_IN_FILES
 from numtensor.core.tensor import Tensor
 from numtensor.nn.parameter import Buffer, Parameter
 
@@ -23,7 +24,4 @@ FACTORIES: dict[str, Any] = {  # of a defaultdict
     "list": list, "dict": dict, "set": set, "int": int, "float": float, "str": str, "Counter": Counter,
     "OrderedDict": OrderedDict, "deque": deque,
 }  # fmt: skip
-ELEMENT_TYPES = {
-    "BOOL": "bool", "U8": "uint8", "U16": "uint16", "U32": "uint32", "U64": "uint64", "I8": "int8", "I16": "int16",
-    "I32": "int32", "I64": "int64", "F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64",
-}  # fmt: skip
+ELEMENT_TYPES = {names.safetensors: dtype for dtype, names in NAMES_IN_FILES.items() if names.safetensors}

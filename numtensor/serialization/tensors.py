@@ -78,7 +78,7 @@ def view_of(memory: Tensor, offset: Any, shape: Any, strides: Any) -> Tensor:
 
 
 def leaf(kind: type[Tensor], value: Tensor, requires_grad: Any) -> Tensor:
-    if expect(requires_grad, bool, "requires_grad") and not value._layout.dtype.is_floating_point:
+    if expect(requires_grad, bool, "requires_grad") and not value._layout.dtype.has_gradients:
         raise CheckpointError(f"it is damaged: a tensor of {value._layout.dtype.name} requires a gradient")
     tensor = new(kind)
     become(tensor, value)

@@ -16,10 +16,7 @@ from numtensor.serialization import arrays, python_pickles
 from numtensor.serialization.tensors import CheckpointError, expect, leaf, set_attributes, unsupported, view_of
 from numtensor.serialization.unpickling import Builder, Internal, Unfinished, Unpickler, check_finished
 
-_STORAGES = {
-    "Bool": "bool", "Byte": "uint8", "Char": "int8", "Short": "int16", "Int": "int32", "Long": "int64",
-    "Half": "float16", "BFloat16": "bfloat16", "Float": "float32", "Double": "float64",
-}  # fmt: skip
+_STORAGES = {names.pytorch: dtype for dtype, names in dtypes.NAMES_IN_FILES.items() if names.pytorch}
 _STORAGE_DTYPES = {f"torch.{name}Storage": dtype for name, dtype in _STORAGES.items()}
 
 

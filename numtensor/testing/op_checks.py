@@ -46,12 +46,12 @@ def _same(got: Any, want: Any, check_dtype: bool = True) -> None:
 
 
 def _floats(tensors: Sequence[Tensor]) -> list[Tensor]:
-    return [x for x in tensors if x.is_floating_point()]
+    return [x for x in tensors if x.dtype.has_gradients]
 
 
 def _moved(x: Tensor, sample: int) -> Tensor:
     """Other values, near enough to stay in the op's domain. Integers may be indices, and stay as they are."""
-    return x * (1 - sample / 64) if x.is_floating_point() else x
+    return x if x.dtype.is_exact else x * (1 - sample / 64)
 
 
 def _magnitude(tensors: Sequence[Tensor]) -> float:
@@ -91,7 +91,7 @@ def _looped(function: Function, dims: Sequence[int | None]) -> Function:
 def _of_floats(function: Function, tensors: Sequence[Tensor]) -> Function:
     def partial(*floats: Tensor) -> list[Tensor]:
         supply = iter(floats)
-        return _floats(function(*[next(supply) if x.is_floating_point() else x for x in tensors]))
+        return _floats(function(*[next(supply) if x.dtype.has_gradients else x for x in tensors]))
 
     return partial
 
@@ -153,7 +153,7 @@ class _Battery:
         owner = getattr(op, "__self__", None)  # of a Function's `apply`
         self.name = getattr(owner if isinstance(owner, type) else op, "__name__", type(op).__name__)
         self.given = [x.detach().clone() for x in self.leaves if isinstance(x, Tensor)]
-        self.tensors = [x.double() if x.is_floating_point() else x for x in self.given]
+        self.tensors = [x.double() if x.dtype.is_real_float else x for x in self.given]
         self.order = order if _floats(self.given) else 0
 
     def with_tensors(self, tensors: Sequence[Tensor]) -> list[Any]:
@@ -193,7 +193,7 @@ class _Battery:
         with _checking(self.name, "a backward pass, with every index checked"), _watching_kernels():
             _derivative("grad", self.run)(*self.tensors)
         # Among all the arguments, so that messages number them as the user does.
-        leaves = self.with_tensors([x.clone().requires_grad_(x.is_floating_point()) for x in self.tensors])
+        leaves = self.with_tensors([x.clone().requires_grad_(x.dtype.has_gradients) for x in self.tensors])
         tolerances: dict[str, Any] = {"rtol": 1e-5, "atol": 1e-7 * _magnitude(_floats(self.run(*self.tensors)))}
         modes = {"fast_mode": True, "check_forward_ad": True, "check_batched_grad": True}
         check: Any = functools.partial(gradcheck, self.of_leaves, leaves, order=self.order, **tolerances, **modes)

@@ -44,7 +44,7 @@ class TangentLevel(Level):
     def process(self, plan: Plan, args: Values) -> Tensor:
         primitive, layout, inner = plan.primitive, plan.layout, self.unwrap(args)
         out = self.wrap(apply(primitive, *inner, params=plan.params), layout)
-        if primitive.differentiable and layout.dtype.is_floating_point and self.carries_tangents():
+        if primitive.differentiable and layout.dtype.has_gradients and self.carries_tangents():
             tangents = self.masked_tangents(args)
             if any([tangent is not None for tangent in tangents]):
                 tangent = rules.push_forward(plan, tangents, inner, out._inner)

@@ -131,11 +131,11 @@ def linearize(func: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[..
     """
     tape = Tape("linearize", func, primals, has_aux=False)
     outputs = pytree.leaves(tape.output)
-    seeds = tuple(full(y._layout.dense(), 0) for y in outputs if y._layout.dtype.is_floating_point)
+    seeds = tuple(full(y._layout.dense(), 0) for y in outputs if y._layout.dtype.has_gradients)
 
     def pull_back(*floats: Tensor) -> Any:
         supply = iter(floats)
-        return tape.pull_back([next(supply) if y._layout.dtype.is_floating_point else y for y in outputs], False, True)
+        return tape.pull_back([next(supply) if y._layout.dtype.has_gradients else y for y in outputs], False, True)
 
     with switched(transposing=True):
         transposed = Tape("linearize", pull_back, seeds, has_aux=False)
@@ -143,7 +143,7 @@ def linearize(func: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[..
     def linear_map(*tangents: Any) -> Any:
         directions = matching_leaves("linearize", "tangents", tangents, "the primals", primals)
         found = iter(transposed.pull_back(directions, True, state.grad_enabled))
-        results = [next(found) if y._layout.dtype.is_floating_point else full(y._layout.dense(), 0) for y in outputs]
+        results = [next(found) if y._layout.dtype.has_gradients else full(y._layout.dense(), 0) for y in outputs]
         return pytree.rebuild(tape.output, results)
 
     return tape.output, linear_map

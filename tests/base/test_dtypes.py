@@ -11,6 +11,7 @@ from numtensor.base import dtypes
 from numtensor.base.layout import contiguous
 from numtensor.core.tensor import allocate
 from numtensor.kernels.cpu.runtime.memory import as_array
+from numtensor.serialization.format import ELEMENT_TYPES
 from tests.support.made_up_dtypes import COMPUTING, MADE_UP, added, assert_refused
 from tests.support.op_table import promotion
 
@@ -61,6 +62,13 @@ def test_no_two_element_types_share_a_name():
     for field in ("numpy", "pytorch", "safetensors"):
         names = [name for each in dtypes.NAMES_IN_FILES.values() if (name := getattr(each, field))]
         assert len(names) == len(set(names))
+
+
+def test_the_names_that_files_hold_stay_as_they_are():
+    assert ELEMENT_TYPES == {
+        "BOOL": "bool", "U8": "uint8", "U16": "uint16", "U32": "uint32", "U64": "uint64", "I8": "int8", "I16": "int16",
+        "I32": "int32", "I64": "int64", "F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64",
+    }  # fmt: skip
 
 
 def test_a_number_overflows_where_it_would_round_to_infinity():

@@ -185,7 +185,7 @@ class LinearDependence(Dependence):
         is_full = [
             type(each) is Tensor
             for each, operand in zip(tangents, plan.operands)
-            if type(operand) is Layout and operand.dtype.is_floating_point
+            if type(operand) is Layout and operand.dtype.has_gradients
         ]
         if tangent is None or (all(is_full) and not plan.primitive.fills(plan.params)):
             return tangent

@@ -15,10 +15,11 @@ they are symbolic expressions.
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from enum import Enum, auto
-from functools import partial
+from functools import cache, partial
 from typing import Any, Literal, Protocol
 
 from numtensor.base import dtypes
@@ -93,7 +94,12 @@ class TensorAlgebra:
         return full(g._layout.dense(), 0)
 
     def is_tiny(self, x: Tensor) -> Tensor:
-        return self.abs(x) < (1e-37 if x._layout.dtype is dtypes.float32 else 1e-307)
+        return self.abs(x) < _least_normal_power_of_ten(x._layout.dtype)
+
+
+@cache
+def _least_normal_power_of_ten(element: dtype) -> float:
+    return 10.0 ** math.ceil(math.log10(dtypes.finfo(dtypes.floating(element)).tiny))
 
 
 ON_TENSORS = TensorAlgebra()

@@ -54,7 +54,7 @@ class Rules:
 
 
 def _floats(operands: Values) -> list[Layout]:
-    return [each for each in operands if type(each) is Layout and each.dtype.is_floating_point]
+    return [each for each in operands if type(each) is Layout and not each.dtype.is_exact]
 
 
 class Custom(Primitive):
@@ -109,7 +109,7 @@ class Custom(Primitive):
         described, grid = self._described(operands, params), None
         if self.rules.grid is not None and out.device == "cuda":
             grid = tuple(self.rules.grid(Size(out.shape[params.depth :]), *described))
-        as_float = self._precision(operands).numpy.type  # so that a number does not widen float32 arithmetic
+        as_float = self._precision(operands).compute.numpy.type  # so that a number does not widen float32 arithmetic
         given = [
             each if type(each) is Layout else as_float if each is float else lambda _, value=value: value
             for each, value in zip(operands, described)
