@@ -143,7 +143,9 @@ class ForwardRun:
             raise RuntimeError(f"{function.__name__}: a tensor given to mark_dirty must be an input, and be returned")
         self.dirty = {as_output[each]: as_input[each] for each in dirty}
         self.layouts = {place: x._layout for place, x in enumerate(found)}
-        self.outputs = [place for place, y in outputs.items() if y.is_floating_point() and id(y) not in constant]
+        self.outputs = [
+            place for place, y in outputs.items() if y._layout.dtype.has_gradients and id(y) not in constant
+        ]
         known = as_output | {each: place for each, place in as_input.items() if each not in dirty}
         self.fields = dict(zip(vars(ctx), emptied(list(vars(ctx).values()), found, known)))
         self.saves = set(slots(self.fields))
@@ -156,7 +158,9 @@ class ForwardRun:
         }
         self.tensors = dict(list(enumerate(found))[len(inputs) :])
         self.intermediates = {
-            place for place in self.saves & self.tensors.keys() - set(self.outputs) if found[place].is_floating_point()
+            place
+            for place in self.saves & self.tensors.keys() - set(self.outputs)
+            if found[place]._layout.dtype.has_gradients
         }
         given = set(map(id, pytree.leaves(arguments)))
         objects = [x for x in pytree.leaves(self.fields) if type(x) not in (Slot, *_CONSTANTS) and id(x) not in given]

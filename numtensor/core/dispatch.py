@@ -88,7 +88,7 @@ def apply(primitive: Primitive, *operands: Any, params: Any = None) -> Tensor:
 
     if primitive.is_view:
         _share(plan, args[0], out)
-    if tracked and state.grad_enabled and plan.layout.dtype.is_floating_point and primitive.differentiable:
+    if tracked and state.grad_enabled and plan.layout.dtype.has_gradients and primitive.differentiable:
         record(plan, args, edges, out)
     if observed:
         for observer in state.observers:
@@ -232,7 +232,7 @@ def apply3(primitive: Primitive, a: Tensor, b: Any, c: Any) -> Tensor:
         return apply(primitive, a, b, c)
     out = allocate(plan.layout)
     plan.run(out._address, a._address, b._address if b_is_tensor else b, c._address if c_is_tensor else c)
-    if state.grad_enabled and primitive.differentiable and plan.layout.dtype.is_floating_point:
+    if state.grad_enabled and primitive.differentiable and plan.layout.dtype.has_gradients:
         edges = _edge(a), _edge(b) if b_is_tensor else None, _edge(c) if c_is_tensor else None
         if any(edges):
             record(plan, (a, b, c), edges, out)

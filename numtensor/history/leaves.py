@@ -44,7 +44,7 @@ def requires_grad_(tensor: Tensor, requires_grad: bool = True) -> Tensor:
     own = current(tensor)
     if not isinstance(requires_grad, bool):
         raise TypeError(f"requires_grad_: expected a bool, got {type(requires_grad).__name__}")
-    if requires_grad and not own._layout.dtype.is_floating_point:
+    if requires_grad and not own._layout.dtype.has_gradients:
         raise RuntimeError(f"requires_grad_: only float tensors have gradients, not {own._layout.dtype.name}")
     if not requires_grad and not is_leaf(own):
         raise RuntimeError("requires_grad_: only a leaf can stop requiring a gradient; use detach()")

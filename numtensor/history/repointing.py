@@ -73,7 +73,7 @@ def set_data(target: Tensor, value: Tensor) -> None:
     own = current(target)
     old = target._layout
     same_kind = (value._layout.shape, value._layout.dtype, value._layout.device) == (old.shape, old.dtype, old.device)
-    if own._node is not None and not (same_kind or (own._node.plan is None and value._layout.dtype.is_floating_point)):
+    if own._node is not None and not (same_kind or (own._node.plan is None and value._layout.dtype.has_gradients)):
         raise RuntimeError(f"data: a tensor like {value._layout} cannot replace one like {old} that requires grad")
     if level is not None and (own._storage.level is not level or own._node is not None):
         if not same_kind:

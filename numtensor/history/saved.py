@@ -89,5 +89,5 @@ def _restore_histories(node: Node, saved: Values, values: list[Any]) -> None:
     for position, edge in enumerate(node.edges):
         if edge is None or not isinstance(value := saved[position], Tensor):
             continue
-        if value._node is None and value._level is None and value._layout.dtype.is_floating_point:
+        if value._node is None and value._level is None and value._layout.dtype.has_gradients:
             values[position] = shallow_copy(value, edge)

@@ -94,7 +94,7 @@ def tensor_leaves(op: str, what: str, tree: Any, floats: bool = False) -> list[T
         if not isinstance(leaf, Tensor):
             error = ValueError if floats else RuntimeError
             raise error(f"{op}: {what} must be tensors, or containers of them, not {type(leaf).__name__}")
-        if floats and not leaf._layout.dtype.is_floating_point:
+        if floats and not leaf._layout.dtype.has_gradients:
             raise RuntimeError(f"{op}: {what} must be float tensors, not {leaf._layout.dtype.name}; use .float()")
     return found
 
