@@ -5,14 +5,12 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from numtensor.base.missing import explain_missing as _explain_missing
+from numtensor.base.namespaces import publish
 from numtensor.core import devices
 from numtensor.kernels import BACKENDS
 from numtensor.kernels.backend import MemoryPool
 from numtensor.operations import random
 from numtensor.tensor_api.legacy import tensor_types
-
-globals()["__getattr__"] = _explain_missing(__name__)
 
 __all__ = [
     "BoolTensor",
@@ -109,3 +107,6 @@ def empty_cache() -> None:
     """Give cached memory back to the driver, for other libraries and processes to use."""
     if _pool("empty_cache", None):
         BACKENDS["cuda"].memory.empty_cache()
+
+
+publish(__name__)

@@ -1,6 +1,6 @@
 """Function transforms, with the signatures of `torch.func`. They nest in any order."""
 
-from numtensor.base.missing import explain_missing as _explain_missing
+from numtensor.base.namespaces import publish
 from numtensor.nn.stateless import functional_call, stack_module_state
 from numtensor.transforms.forward import jvp
 from numtensor.transforms.functionalize import functionalize
@@ -8,8 +8,6 @@ from numtensor.transforms.graph import Graph, make_graph
 from numtensor.transforms.jacobians import hessian, jacfwd, jacrev, linearize
 from numtensor.transforms.reverse import grad, grad_and_value, vjp
 from numtensor.transforms.vmap import vmap
-
-globals()["__getattr__"] = _explain_missing(__name__)
 
 __all__ = [
     "Graph",
@@ -27,3 +25,5 @@ __all__ = [
     "vjp",
     "vmap",
 ]
+
+publish(__name__)

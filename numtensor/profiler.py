@@ -9,12 +9,10 @@ from time import perf_counter
 from typing import Any
 
 from numtensor import cuda
-from numtensor.base.missing import explain_missing as _explain_missing
+from numtensor.base.namespaces import publish
 from numtensor.core.observers import Observer, observing
 from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
-
-globals()["__getattr__"] = _explain_missing(__name__)
 
 __all__ = ["Profile", "profile"]
 
@@ -97,3 +95,6 @@ def profile() -> Iterator[Profile]:
             yield result
     finally:
         result.seconds = perf_counter() - start
+
+
+publish(__name__)

@@ -8,10 +8,8 @@ from numtensor.autograd.gradients import backward, grad
 from numtensor.autograd.lazy import Hessian, Jacobian
 from numtensor.autograd.modes import enable_grad, inference_mode, no_grad, set_grad_enabled
 from numtensor.autograd.variable import Variable
-from numtensor.base.missing import explain_missing as _explain_missing
+from numtensor.base.namespaces import publish
 from numtensor.errors import GradcheckError
-
-globals()["__getattr__"] = _explain_missing(__name__)
 
 __all__ = [
     "Function",
@@ -33,3 +31,5 @@ __all__ = [
     "set_detect_anomaly",
     "set_grad_enabled",
 ]  # fmt: skip
+
+publish(__name__)

@@ -12,6 +12,7 @@ from numtensor.autograd.custom import STALE, Rule, Tensors, attach
 from numtensor.autograd.opaque import LinearMap, Opaque, apply_linear, detached, over_samples, transparently, transposed
 from numtensor.base import dtypes, pytree
 from numtensor.base.layout import contiguous
+from numtensor.base.namespaces import publish
 from numtensor.core.dispatch import current
 from numtensor.core.observers import F
 from numtensor.core.state import state, switched
@@ -263,3 +264,6 @@ class _Call(Rule):
         linear = transposed(self.name, self._user_backward(tangents.keys()), layouts)
         opaque_values = self.has_opaque_ctx or self.is_once
         return apply_linear(self.name, linear, values, tangents, opaque_values)
+
+
+publish(__name__)

@@ -11,6 +11,7 @@ from typing import Any
 
 from numtensor.autograd.gradients import grad
 from numtensor.base import pytree
+from numtensor.base.namespaces import publish
 from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
 from numtensor.errors import BatchedValueError
@@ -178,3 +179,6 @@ def hvp(func: Callable[..., Any], inputs: Any, v: Any = None, create_graph: bool
         return y, product
 
     return _at("hvp", inputs, create_graph, compute)
+
+
+publish(__name__)

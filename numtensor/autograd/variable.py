@@ -6,7 +6,7 @@ from typing import Any
 
 from numtensor.core.tensor import Tensor
 from numtensor.history.leaves import requires_grad_
-from numtensor.operations.arguments import not_a_tensor
+from numtensor.operations.arguments.tensors import not_a_tensor
 from numtensor.operations.conversion import detach
 
 

@@ -2,6 +2,10 @@
 
 from types import SimpleNamespace
 
+from numtensor.base.namespaces import publish
+
 __all__ = ["matmul"]
 
 matmul = SimpleNamespace(allow_tf32=False)
+
+publish(__name__)

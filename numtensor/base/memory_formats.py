@@ -8,6 +8,7 @@ from typing import Any
 class _Named:
     def __init__(self, name: str) -> None:
         self.name = name
+        self.__module__ = "numtensor"  # where a pickle finds it
 
     def __repr__(self) -> str:
         return f"numtensor.{self.name}"

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import sys
+import time
 from collections.abc import Callable
 from functools import partial
 
 import numtensor as torch
 from numtensor import Tensor, nn
+from numtensor.cli.info import describe_cache
 from numtensor.nn import functional as F
 
+BAR_WIDTH = 30
 SHAPES = ((2, 3, 4, 5), (8, 16, 32, 32))  # large tensors have kernels of their own
 
 
@@ -71,3 +75,14 @@ GROUPS = {
     group.__name__.strip("_"): group
     for group in (_shapes, _arithmetic, _functions, _reductions, _indexing, _linear, _convolution)
 }
+
+
+def warm_up(names: list[str], dtype: str) -> None:
+    start = time.perf_counter()
+    torch.set_default_dtype(getattr(torch, dtype))
+    for done, name in enumerate([*names, "done"]):
+        bar = f"[{'#' * (BAR_WIDTH * done // len(names)):{BAR_WIDTH}}] {done}/{len(names)} {name:12}"
+        print(bar, end="\r" if sys.stderr.isatty() and done < len(names) else "\n", file=sys.stderr, flush=True)
+        if done < len(names):
+            GROUPS[name]()
+    print(f"{time.perf_counter() - start:.0f} s; the kernel cache is {describe_cache()}")

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from numtensor.base import dtypes
+from numtensor.base.namespaces import load_deferred
 from numtensor.compilation.checking import checked
 from numtensor.compilation.reads import hooks
 from numtensor.compilation.reads.guards import Guard
@@ -46,6 +47,7 @@ class Compiled:
     )  # fmt: skip
 
     def __init__(self, func: Callable[..., Any], fullgraph: bool, check: bool = False) -> None:
+        load_deferred()
         functools.update_wrapper(self, func, updated=())
         self.func, self._fullgraph, self._check = func, fullgraph, check
         self._cases: tuple[_Case, ...] = ()  # the last one used comes first

@@ -13,7 +13,7 @@ from numtensor.core.tensor import Tensor
 from numtensor.history.writes.checks import check_writable
 from numtensor.interop.exchange import Array, communicates, from_numpy
 from numtensor.interop.mpi.world import World, joined
-from numtensor.operations.arguments import not_a_tensor
+from numtensor.operations.arguments.tensors import not_a_tensor
 from numtensor.operations.conversion import unwatched_array
 
 MAX_MESSAGE_BYTES = 1 << 30  # older MPIs count in 32 bits

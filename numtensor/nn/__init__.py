@@ -1,6 +1,6 @@
 """Building blocks of models."""
 
-from numtensor.base.missing import explain_missing as _explain_missing
+from numtensor.base.namespaces import publish
 from numtensor.nn import functional, init, parallel, utils
 from numtensor.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from numtensor.nn.layers.activations import (
@@ -109,8 +109,6 @@ from numtensor.nn.layers.shapes import (
 from numtensor.nn.module import Module
 from numtensor.nn.parallel import DataParallel
 from numtensor.nn.parameter import Buffer, Parameter
-
-globals()["__getattr__"] = _explain_missing(__name__)
 
 __all__ = [
     "CELU",
@@ -221,3 +219,5 @@ __all__ = [
     "parallel",
     "utils",
 ]
+
+publish(__name__)

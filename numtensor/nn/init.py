@@ -12,16 +12,14 @@ import numpy as np
 
 from numtensor.autograd.modes import no_grad
 from numtensor.base.dtypes import float64
-from numtensor.base.missing import explain_missing as _explain_missing
+from numtensor.base.namespaces import publish
 from numtensor.core.observers import F
 from numtensor.core.tensor import Tensor
 from numtensor.interop.exchange import from_numpy
 from numtensor.kernels.stacks import on_large_stack
-from numtensor.operations.arguments import as_number, refuse_derivatives
+from numtensor.operations.arguments.scalars import as_number, refuse_derivatives
 from numtensor.operations.creation import eye
 from numtensor.operations.random import Generator, rand, randn
-
-globals()["__getattr__"] = _explain_missing(__name__)
 
 __all__ = [
     "calculate_gain", "constant_", "dirac_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_", "ones_",
@@ -195,3 +193,6 @@ def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Gener
     _require_rank(tensor, 2, 2)
     ranks = rand(tensor.shape, device=tensor.device, generator=generator).argsort(dim=0)
     return normal_(tensor, 0.0, std, generator).masked_fill_(ranks < math.ceil(sparsity * len(tensor)), 0)
+
+
+publish(__name__)

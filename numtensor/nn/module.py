@@ -16,7 +16,7 @@ from numtensor.nn import hooks, state_dicts
 from numtensor.nn.hooks import Hook
 from numtensor.nn.parameter import Buffer, Parameter
 from numtensor.nn.state_dicts import IncompatibleKeys, joined
-from numtensor.operations.arguments import in_format
+from numtensor.operations.arguments.tensors import in_format
 from numtensor.operations.creation import empty_like
 
 M = TypeVar("M", bound="Module")

@@ -10,6 +10,7 @@ from typing import Any
 from numtensor import cuda
 from numtensor.base import pytree
 from numtensor.base.interrupts import set_item, temporarily
+from numtensor.base.namespaces import publish
 from numtensor.core import devices
 from numtensor.core.state import state, switched, tick
 from numtensor.core.tensor import Tensor
@@ -138,3 +139,6 @@ class DistributedDataParallel(Module):
     def no_sync(self) -> AbstractContextManager[None]:
         """A block whose gradients only add up locally, until the first forward and backward pass after it."""
         return temporarily(set_item(vars(self), "require_backward_grad_sync", False))
+
+
+publish(__name__)

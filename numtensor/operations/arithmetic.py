@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numtensor.base import dtypes
@@ -10,7 +10,10 @@ from numtensor.base.dtypes import dtype
 from numtensor.base.layout import contiguous
 from numtensor.core.dispatch import apply, apply2
 from numtensor.core.tensor import Operand, Tensor
-from numtensor.operations.arguments import as_floats, as_operand, makes_functions_like, op, op_with_out, require_floats
+from numtensor.operations.arguments.scalars import as_operand
+from numtensor.operations.arguments.tensors import as_floats, require_floats
+from numtensor.operations.declaring.declaration import op
+from numtensor.operations.declaring.in_place import InPlace, LeadingFactor, Overwrite
 from numtensor.primitives import pointwise
 from numtensor.primitives.families.pointwise import Pointwise, result_dtype
 from numtensor.primitives.indexing import require
@@ -29,7 +32,7 @@ def _as_0d(number: dtypes.Number) -> Tensor:
     return full(contiguous((), dtypes.of_number(type(number)), "cpu"), number)
 
 
-@op
+@op("numtensor")
 def result_type(tensor1: Operand, tensor2: Operand, /) -> dtype:
     """The dtype that arithmetic on these two gives."""
     return result_dtype([x._layout if isinstance(x, Tensor) else type(x) for x in map(as_operand, (tensor1, tensor2))])
@@ -74,19 +77,19 @@ def _scaled(input: Any, other: Any, alpha: Any) -> Any:
     return (cast(other, common) if isinstance(other, Tensor) else other) * alpha
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True, in_place=Overwrite(pointwise.ADD, LeadingFactor("alpha", 1)))
 def add(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
     """input + alpha * other"""
     return combine(pointwise.ADD, input, _scaled(input, other, alpha))
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True, in_place=Overwrite(pointwise.SUB, LeadingFactor("alpha", 1)), aliases=["subtract"])
 def sub(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
     """input - alpha * other"""
     return combine(pointwise.SUB, input, _scaled(input, other, alpha))
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True, in_place=Overwrite(pointwise.DIV), aliases=["divide"])
 def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
     """input / other, in floats unless `rounding_mode` is "floor" or "trunc"."""
     if rounding_mode is None:
@@ -102,38 +105,52 @@ def _shift(primitive: Pointwise, a: Any, b: Any) -> Tensor:
     return _exactly(primitive, a, b)
 
 
-def _of_two(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-    raise NotImplementedError
-
-
-@makes_functions_like(_of_two)
 def binary(
-    name: str, primitive: Pointwise, doc: str, how: Callable[[Pointwise, Any, Any], Tensor] = combine
-) -> Callable[..., Tensor]:
+    name: str,
+    primitive: Pointwise,
+    doc: str,
+    how: Callable[[Pointwise, Any, Any], Tensor] = combine,
+    *,
+    in_place: InPlace | bool = True,
+    aliases: Sequence[str] = (),
+) -> Callable[[Operand, Operand], Tensor]:
+    """Declares a function and method of two operands that applies one primitive, and takes `out=`."""
+
     def function(input: Operand, other: Operand) -> Tensor:
         return how(primitive, input, other)
 
-    function.__name__ = function.__qualname__ = name
-    function.__doc__, function.__module__ = doc, "numtensor"  # where pickle finds it
-    return op_with_out(function)
+    function.__doc__ = doc
+    return op("numtensor", "Tensor", name=name, out=True, in_place=in_place, aliases=aliases)(function)
 
 
-mul = binary("mul", pointwise.MUL, "input * other")
-true_divide = binary("true_divide", pointwise.DIV, "input / other, in floats.")
+mul = binary("mul", pointwise.MUL, "input * other", in_place=Overwrite(pointwise.MUL), aliases=["multiply"])
+true_divide = binary("true_divide", pointwise.DIV, "input / other, in floats.", in_place=Overwrite(pointwise.DIV))
 floor_divide = binary("floor_divide", pointwise.FLOOR_DIVIDE, "input // other", _divide)
 remainder = binary("remainder", pointwise.REMAINDER, "input % other, which has the sign of `other`.", _divide)
 fmod = binary("fmod", pointwise.FMOD, "The remainder that has the sign of `input`.", _divide)
-maximum = binary("maximum", pointwise.MAXIMUM, "The larger of each pair. NaN wins; ties share the gradient.", _exactly)
-minimum = binary("minimum", pointwise.MINIMUM, "The smaller of each pair. NaN wins; ties share the gradient.", _exactly)
-atan2 = binary("atan2", pointwise.ATAN2, "The angle of the point (other, input).")
+maximum = binary(
+    "maximum",
+    pointwise.MAXIMUM,
+    "The larger of each pair. NaN wins; ties share the gradient.",
+    _exactly,
+    in_place=False,
+)
+minimum = binary(
+    "minimum",
+    pointwise.MINIMUM,
+    "The smaller of each pair. NaN wins; ties share the gradient.",
+    _exactly,
+    in_place=False,
+)
+atan2 = binary("atan2", pointwise.ATAN2, "The angle of the point (other, input).", aliases=["arctan2"])
 hypot = binary("hypot", pointwise.HYPOT, "sqrt(input ** 2 + other ** 2), without overflow on the way.")
 xlogy = binary("xlogy", pointwise.XLOGY, "input * log(other), and 0 where `input` is 0.")
-logaddexp = binary("logaddexp", pointwise.LOGADDEXP, "log(exp(input) + exp(other)), without overflow.")
+logaddexp = binary("logaddexp", pointwise.LOGADDEXP, "log(exp(input) + exp(other)), without overflow.", in_place=False)
 bitwise_left_shift = binary("bitwise_left_shift", pointwise.LEFT_SHIFT, "input << other", _shift)
 bitwise_right_shift = binary("bitwise_right_shift", pointwise.RIGHT_SHIFT, "input >> other, keeping the sign.", _shift)
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True, in_place=True)
 def pow(input: Operand, exponent: Operand) -> Tensor:
     """input ** exponent"""
     input, exponent = as_operand(input), as_operand(exponent)
@@ -154,7 +171,7 @@ def _clamped(primitive: Pointwise, x: Tensor, bound: Any) -> Tensor:
     return _exactly(primitive, x, bound)
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True, in_place=True, aliases=["clip"])
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """Each element held between `min` and `max`. Where those cross, `max` wins."""
     if min is None and max is None:
@@ -163,19 +180,19 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
     return result if max is None else _clamped(pointwise.CLAMP_MAX, result, max)
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True, in_place=True)
 def clamp_min(input: Tensor, min: Operand) -> Tensor:
     """`clamp` from below."""
     return _clamped(pointwise.CLAMP_MIN, input, min)
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True, in_place=True)
 def clamp_max(input: Tensor, max: Operand) -> Tensor:
     """`clamp` from above."""
     return _clamped(pointwise.CLAMP_MAX, input, max)
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True, in_place=True)
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """input + weight * (end - input), which is exactly `end` at weight 1."""
     gap, weight = require_floats(end) - require_floats(input), as_operand(weight)
@@ -184,7 +201,7 @@ def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     return input + gap * weight if weight < 0.5 else end - gap * (1 - weight)
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True, in_place=Overwrite(factor=LeadingFactor("value", 2)))
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
     """input + value * tensor1 * tensor2"""
     product = tensor1 * tensor2
@@ -193,7 +210,7 @@ def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand =
     return add(input, product, alpha=value)
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True, in_place=Overwrite(factor=LeadingFactor("value", 2)))
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
     """input + value * tensor1 / tensor2"""
     return add(input, tensor1 / tensor2, alpha=value)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import sys
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,13 +19,14 @@ from numtensor.history.aliasing import has_derivatives, take_over
 from numtensor.history.leaves import is_leaf, requires_grad, requires_grad_
 from numtensor.interop.exchange import Array, from_numpy, from_own_array, read
 from numtensor.kernels.cpu.runtime import capacity
-from numtensor.operations.arguments import converted, in_format, op
+from numtensor.operations.arguments.tensors import converted, in_format
+from numtensor.operations.declaring.declaration import op
 from numtensor.operations.shared_copies import Copies, Place, whereabouts
 from numtensor.primitives import views
 from numtensor.primitives.transfer import moved
 
 
-@op
+@op("Tensor")
 def to(
     self: Tensor, *args: Any, dtype: Any = None, device: Any = None, non_blocking: bool = False, copy: bool = False
 ) -> Tensor:
@@ -43,21 +43,33 @@ def to(
     return views.clone(self) if result is self and (copy or flags[1:] == [True]) else result
 
 
-def converter(name: str, dtype: Any) -> Callable[[Tensor], Tensor]:
+def _declare_converter(name: str, dtype: Any) -> None:
     def convert(self: Tensor) -> Tensor:
         return views.cast(self, dtypes.check(name, dtype))
 
-    convert.__name__ = convert.__qualname__ = name
     convert.__doc__ = f"`to({dtype})`"
-    return convert
+    op("Tensor", name=name)(convert)
 
 
+_declare_converter("bool", dtypes.bool)
+_declare_converter("byte", dtypes.uint8)
+_declare_converter("char", dtypes.int8)
+_declare_converter("short", dtypes.int16)
+_declare_converter("int", dtypes.int32)
+_declare_converter("long", dtypes.int64)
+_declare_converter("float", dtypes.float32)
+_declare_converter("double", dtypes.float64)
+_declare_converter("half", dtypes.RefusedDtype("float16"))
+_declare_converter("bfloat16", dtypes.RefusedDtype("bfloat16"))
+
+
+@op("Tensor")
 def cpu(self: Tensor) -> Tensor:
     """`to("cpu")`"""
     return moved(self, "cpu")
 
 
-@op
+@op("Tensor")
 def cuda(self: Tensor, device: Any = None, non_blocking: bool = False) -> Tensor:
     """`to("cuda")`"""
     if devices.resolve("cuda" if device is None else device) != "cuda":
@@ -65,19 +77,19 @@ def cuda(self: Tensor, device: Any = None, non_blocking: bool = False) -> Tensor
     return moved(self, "cuda")
 
 
-@op
+@op("Tensor")
 def type_as(self: Tensor, other: Tensor) -> Tensor:
     """This tensor with the dtype and device of `other`."""
     return moved(views.cast(self, other._layout.dtype), other._layout.device)
 
 
-@op
+@op("numtensor", "Tensor")
 def clone(input: Tensor, *, memory_format: Any = None) -> Tensor:
     """A copy in new memory, through which gradients flow."""
     return views.clone(input) if memory_format is None else in_format(input, memory_format, copy=True)
 
 
-@op
+@op("Tensor")
 def contiguous(self: Tensor, memory_format: Any = None) -> Tensor:
     """This tensor if its elements lie in row-major order, and otherwise such a copy."""
     if memory_format is not None:
@@ -85,7 +97,7 @@ def contiguous(self: Tensor, memory_format: Any = None) -> Tensor:
     return self if self._layout.is_contiguous else views.packed(self)
 
 
-@op
+@op("numtensor", "Tensor")
 def detach(input: Tensor) -> Tensor:
     """The same memory with no history. No gradient or tangent flows through it."""
     return views.detach(input)
@@ -100,17 +112,20 @@ def one_value(x: Tensor, doing: str, remedy: str = "keep it a tensor, and return
     return read(x, doing, remedy).item()
 
 
+@op("Tensor")
 def item(self: Tensor) -> dtypes.Number:
     """The one element, as a Python number."""
     return one_value(self, "item()")
 
 
+@op("Tensor")
 def tolist(self: Tensor) -> Any:
     """The elements, as nested lists of Python numbers."""
     capacity.require(self._layout.numel * (32 if self._layout.dtype.is_floating_point else 8))  # as Python objects
     return read(self, "tolist()").tolist()
 
 
+@op("Tensor", aliases=["to_numpy"])  # matplotlib knows an array that is not NumPy's by the second name
 def numpy(self: Tensor, *, force: bool = False) -> Array:
     """An array that shares this tensor's memory. Inside a transform it is read-only."""
     return lend(unwatched_array(self, force))

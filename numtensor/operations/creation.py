@@ -22,19 +22,11 @@ from numtensor.history.leaves import requires_grad_
 from numtensor.history.writes.in_memory import forget_updaters
 from numtensor.interop.exchange import from_numpy, from_own_array, shared_if_on_gpu
 from numtensor.kernels.cpu.runtime import capacity
-from numtensor.operations.arguments import (
-    as_int,
-    as_ints,
-    as_number,
-    as_operand,
-    as_scalar,
-    converted,
-    is_constant,
-    op,
-    op_with_out,
-    varargs,
-)
+from numtensor.operations.arguments.dims import as_int, as_ints, varargs
+from numtensor.operations.arguments.scalars import as_number, as_operand, as_scalar, is_constant
+from numtensor.operations.arguments.tensors import converted
 from numtensor.operations.conversion import is_differentiated, moved
+from numtensor.operations.declaring.declaration import op
 from numtensor.operations.joining import stack
 from numtensor.primitives import views
 from numtensor.primitives.indexing import iota
@@ -144,7 +136,7 @@ def from_data(data: Any, dtype: dtype | None, device: str, as_numbers: bool = Tr
     return moved(apply1(views.COPY, views.detach(source), (dtype or source._layout.dtype, None)), device)
 
 
-@op
+@op("numtensor")
 def tensor(data: Any, *, dtype: dtype | None = None, device: Any = None, requires_grad: bool = False) -> Tensor:
     """A new leaf with a copy of `data`: a number, an array, a tensor, or nested sequences of those.
 
@@ -170,7 +162,7 @@ def tensor(data: Any, *, dtype: dtype | None = None, device: Any = None, require
     return as_leaf(views.detach(result), requires_grad)
 
 
-@op
+@op("numtensor")
 def as_tensor(data: Any, dtype: dtype | None = None, device: Any = None) -> Tensor:
     """Like `tensor`, but it shares an array's memory and keeps a tensor's history where it can."""
     if isinstance(data, np.ndarray) and data.dtype.name in dtypes.BY_NAME:
@@ -190,7 +182,7 @@ def _filled(layout: Layout, value: Any, requires_grad: bool) -> Tensor:
     return as_leaf(apply1(views.COPY, spread, (layout.dtype, layout.order)), requires_grad)
 
 
-@op_with_out
+@op("numtensor", out=True)
 def full(
     size: Any, fill_value: Any, *, dtype: dtype | None = None, device: Any = None, requires_grad: bool = False
 ) -> Tensor:
@@ -200,7 +192,7 @@ def full(
     return _filled(new_layout(as_ints("size", size), dtype, device, default), value, requires_grad)
 
 
-@op
+@op("numtensor")
 def full_like(
     input: Tensor, fill_value: Any, *, dtype: dtype | None = None, device: Any = None, requires_grad: bool = False
 ) -> Tensor:
@@ -208,7 +200,7 @@ def full_like(
     return _filled(layout_like(input, dtype, device), fill_value, requires_grad)
 
 
-@op
+@op("Tensor")
 def new_full(
     self: Tensor, size: Any, fill_value: Any, *, dtype: dtype | None = None, device: Any = None,
     requires_grad: bool = False,
@@ -218,7 +210,7 @@ def new_full(
     return _filled(layout, fill_value, requires_grad)
 
 
-@op
+@op("Tensor")
 def new_tensor(
     self: Tensor, data: Any, *, dtype: dtype | None = None, device: Any = None, requires_grad: bool = False
 ) -> Tensor:
@@ -244,14 +236,14 @@ def _constant_factories(name: str, value: int, holds: str) -> tuple[Callable[...
             self, varargs("size", sizes, size), value, dtype=dtype, device=device, requires_grad=requires_grad
         )
 
-    for function, own_name, source in (
-        (shaped, name, ""),
-        (like, f"{name}_like", ", with the shape, dtype, device and memory order of `input`"),
-        (new, f"new_{name}", ", with this tensor's dtype and device"),
-    ):
-        function.__name__ = function.__qualname__ = own_name
-        function.__doc__ = f"A tensor of {holds}{source}."
-    return op_with_out(shaped), op(like), op(new)
+    shaped.__doc__ = f"A tensor of {holds}."
+    like.__doc__ = f"A tensor of {holds}, with the shape, dtype, device and memory order of `input`."
+    new.__doc__ = f"A tensor of {holds}, with this tensor's dtype and device."
+    return (
+        op("numtensor", name=name, out=True)(shaped),
+        op("numtensor", name=f"{name}_like")(like),
+        op("Tensor", name=f"new_{name}")(new),
+    )
 
 
 zeros, zeros_like, new_zeros = _constant_factories("zeros", 0, "zeros")
@@ -259,7 +251,7 @@ ones, ones_like, new_ones = _constant_factories("ones", 1, "ones")
 empty, empty_like, new_empty = _constant_factories("empty", 0, "unspecified values")
 
 
-@op_with_out
+@op("numtensor", out=True)
 def arange(
     start: Number | Tensor = 0, end: Number | Tensor | None = None, step: Number | Tensor = 1, *,
     dtype: dtype | None = None, device: Any = None, requires_grad: bool = False,
@@ -291,7 +283,7 @@ def arange(
     return as_leaf(views.cast(values, layout.dtype), requires_grad)
 
 
-@op_with_out
+@op("numtensor", out=True)
 def linspace(
     start: Number | Tensor, end: Number | Tensor, steps: int, *, dtype: dtype | None = None, device: Any = None,
     requires_grad: bool = False,
@@ -309,7 +301,7 @@ def linspace(
     return as_leaf(views.cast(values, layout.dtype), requires_grad)
 
 
-@op_with_out
+@op("numtensor", out=True)
 def logspace(
     start: Number | Tensor, end: Number | Tensor, steps: int, base: Number | Tensor = 10.0, *,
     dtype: dtype | None = None, device: Any = None, requires_grad: bool = False,
@@ -319,7 +311,7 @@ def logspace(
     return as_leaf(converted(values, dtype or dtypes.default), requires_grad)
 
 
-@op_with_out
+@op("numtensor", out=True)
 def eye(
     n: int, m: int | None = None, *, dtype: dtype | None = None, device: Any = None, requires_grad: bool = False
 ) -> Tensor:

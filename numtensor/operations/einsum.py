@@ -13,7 +13,8 @@ from typing import Any
 from numtensor.base import dtypes
 from numtensor.core.dispatch import apply2, apply_view
 from numtensor.core.tensor import Tensor
-from numtensor.operations.arguments import as_tensors, op
+from numtensor.operations.arguments.tensors import as_tensors
+from numtensor.operations.declaring.declaration import op
 from numtensor.primitives.linalg import MATMUL
 from numtensor.primitives.views import SLICE, cast, permute, reshape
 
@@ -91,7 +92,7 @@ def _spelled(sublist: Sequence[Any]) -> str:
     return "".join("..." if each is ... else _LETTERS[each] for each in sublist)
 
 
-@op
+@op("numtensor")
 def einsum(equation: Any, *operands: Any) -> Tensor:
     """The sum of products that `equation` spells. Of several operands, the pair with the smallest product goes first.
 

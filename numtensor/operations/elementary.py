@@ -2,45 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from numtensor.base import dtypes
 from numtensor.core.dispatch import apply1, apply2
 from numtensor.core.state import state
 from numtensor.core.tensor import Operand, Tensor
-from numtensor.operations.arguments import (
-    as_floats,
-    as_int,
-    as_scalar,
-    makes_functions_like,
-    not_a_tensor,
-    op_with_out,
-    require_floats,
-    store,
-)
+from numtensor.operations.arguments.dims import as_int
+from numtensor.operations.arguments.scalars import as_scalar
+from numtensor.operations.arguments.tensors import as_floats, require_floats
+from numtensor.operations.declaring.border import unary_border
+from numtensor.operations.declaring.declaration import Owner, op
 from numtensor.primitives import pointwise
-from numtensor.primitives.pointwise import Pointwise, where
+from numtensor.primitives.families.pointwise import Pointwise
+from numtensor.primitives.pointwise import where
 from numtensor.primitives.views import cast, clone, detach
 
 
-def _of_one(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    raise NotImplementedError
-
-
-@makes_functions_like(_of_one)
-def _unary(name: str, doc: str, compute: Callable[[Tensor], Tensor] | None = None) -> Callable[..., Tensor]:
-    """It does the work of `op_with_out` itself, since models call these in their inner loops."""
-    run = compute or partial(apply1, getattr(pointwise, name.upper()))
-
-    def function(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-        if not isinstance(input, Tensor):
-            raise not_a_tensor(name, input)
-        return run(input) if out is None else store(name, out, run(input))
-
-    function.__name__ = function.__qualname__ = name
+def _unary(
+    name: str,
+    compute: Pointwise | Callable[[Tensor], Tensor],
+    doc: str,
+    *,
+    aliases: Sequence[str] = (),
+    also_in: Sequence[Owner] = (),
+) -> Callable[[Tensor], Tensor]:
+    """Declares a function and method of one tensor, with `out=` and an in-place form."""
+    function = partial(apply1, compute) if isinstance(compute, Pointwise) else compute
     function.__doc__ = doc
-    return function
+    declare = op(
+        "numtensor", "Tensor", *also_in, name=name, out=True, in_place=True, aliases=aliases, border=unary_border
+    )
+    return declare(function)
 
 
 def _rounding(primitive: Pointwise) -> Callable[[Tensor], Tensor]:
@@ -50,6 +44,10 @@ def _rounding(primitive: Pointwise) -> Callable[[Tensor], Tensor]:
 def _sigmoid(x: Tensor) -> Tensor:
     # The derivative reads x, for accuracy in the tails. PyTorch's does not, so scripts may overwrite x.
     return apply1(pointwise.SIGMOID, clone(x) if x._node is not None and state.grad_enabled else x)
+
+
+def _sinc(x: Tensor) -> Tensor:
+    return apply2(pointwise.SINC, as_floats(x), 0)
 
 
 def _frac(x: Tensor) -> Tensor:
@@ -62,44 +60,44 @@ def _square(x: Tensor) -> Tensor:
     return apply1(pointwise.SQUARE, cast(x, dtypes.int64) if x._layout.dtype is dtypes.bool else x)
 
 
-neg = _unary("neg", "-x")
-abs = _unary("abs", "|x|, whose derivative at 0 is 0.")
-sign = _unary("sign", "-1, 0 or 1; 0 for NaN.")
-square = _unary("square", "x * x", _square)
-sqrt = _unary("sqrt", "The square root.")
-rsqrt = _unary("rsqrt", "1 / sqrt(x)")
-reciprocal = _unary("reciprocal", "1 / x")
-exp = _unary("exp", "e ** x")
-exp2 = _unary("exp2", "2 ** x")
-expm1 = _unary("expm1", "exp(x) - 1, accurate near 0.")
-log = _unary("log", "The natural logarithm.")
-log2 = _unary("log2", "The logarithm to base 2.")
-log10 = _unary("log10", "The logarithm to base 10.")
-log1p = _unary("log1p", "log(1 + x), accurate near 0.")
-sin = _unary("sin", "The sine.")
-cos = _unary("cos", "The cosine.")
-tan = _unary("tan", "The tangent.")
-asin = _unary("asin", "The inverse sine.")
-acos = _unary("acos", "The inverse cosine.")
-atan = _unary("atan", "The inverse tangent.")
-sinh = _unary("sinh", "The hyperbolic sine.")
-cosh = _unary("cosh", "The hyperbolic cosine.")
-tanh = _unary("tanh", "The hyperbolic tangent.")
-asinh = _unary("asinh", "The inverse hyperbolic sine.")
-acosh = _unary("acosh", "The inverse hyperbolic cosine.")
-atanh = _unary("atanh", "The inverse hyperbolic tangent.")
-erf = _unary("erf", "The error function.")
-erfc = _unary("erfc", "1 - erf(x), accurate for large x.")
-sigmoid = _unary("sigmoid", "1 / (1 + exp(-x))", _sigmoid)
-sinc = _unary("sinc", "sin(pi x) / (pi x), which is smooth at 0.", lambda x: apply2(pointwise.SINC, as_floats(x), 0))
-relu = _unary("relu", "max(x, 0), whose derivative at 0 is 0.")
-floor = _unary("floor", "The whole number at or below x.", _rounding(pointwise.FLOOR))
-ceil = _unary("ceil", "The whole number at or above x.", _rounding(pointwise.CEIL))
-trunc = _unary("trunc", "x rounded towards 0.", _rounding(pointwise.TRUNC))
-frac = _unary("frac", "x - trunc(x)", _frac)
+neg = _unary("neg", pointwise.NEG, "-x", aliases=["negative"])
+abs = _unary("abs", pointwise.ABS, "|x|, whose derivative at 0 is 0.", aliases=["absolute"])
+sign = _unary("sign", pointwise.SIGN, "-1, 0 or 1; 0 for NaN.")
+square = _unary("square", _square, "x * x")
+sqrt = _unary("sqrt", pointwise.SQRT, "The square root.")
+rsqrt = _unary("rsqrt", pointwise.RSQRT, "1 / sqrt(x)")
+reciprocal = _unary("reciprocal", pointwise.RECIPROCAL, "1 / x")
+exp = _unary("exp", pointwise.EXP, "e ** x")
+exp2 = _unary("exp2", pointwise.EXP2, "2 ** x")
+expm1 = _unary("expm1", pointwise.EXPM1, "exp(x) - 1, accurate near 0.")
+log = _unary("log", pointwise.LOG, "The natural logarithm.")
+log2 = _unary("log2", pointwise.LOG2, "The logarithm to base 2.")
+log10 = _unary("log10", pointwise.LOG10, "The logarithm to base 10.")
+log1p = _unary("log1p", pointwise.LOG1P, "log(1 + x), accurate near 0.")
+sin = _unary("sin", pointwise.SIN, "The sine.")
+cos = _unary("cos", pointwise.COS, "The cosine.")
+tan = _unary("tan", pointwise.TAN, "The tangent.")
+asin = _unary("asin", pointwise.ASIN, "The inverse sine.", aliases=["arcsin"])
+acos = _unary("acos", pointwise.ACOS, "The inverse cosine.", aliases=["arccos"])
+atan = _unary("atan", pointwise.ATAN, "The inverse tangent.", aliases=["arctan"])
+sinh = _unary("sinh", pointwise.SINH, "The hyperbolic sine.")
+cosh = _unary("cosh", pointwise.COSH, "The hyperbolic cosine.")
+tanh = _unary("tanh", pointwise.TANH, "The hyperbolic tangent.", also_in=["nn.functional"])
+asinh = _unary("asinh", pointwise.ASINH, "The inverse hyperbolic sine.", aliases=["arcsinh"])
+acosh = _unary("acosh", pointwise.ACOSH, "The inverse hyperbolic cosine.", aliases=["arccosh"])
+atanh = _unary("atanh", pointwise.ATANH, "The inverse hyperbolic tangent.", aliases=["arctanh"])
+erf = _unary("erf", pointwise.ERF, "The error function.")
+erfc = _unary("erfc", pointwise.ERFC, "1 - erf(x), accurate for large x.")
+sigmoid = _unary("sigmoid", _sigmoid, "1 / (1 + exp(-x))", also_in=["nn.functional"])
+sinc = _unary("sinc", _sinc, "sin(pi x) / (pi x), which is smooth at 0.")
+relu = _unary("relu", pointwise.RELU, "max(x, 0), whose derivative at 0 is 0.")
+floor = _unary("floor", _rounding(pointwise.FLOOR), "The whole number at or below x.")
+ceil = _unary("ceil", _rounding(pointwise.CEIL), "The whole number at or above x.")
+trunc = _unary("trunc", _rounding(pointwise.TRUNC), "x rounded towards 0.")
+frac = _unary("frac", _frac, "x - trunc(x)")
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True, in_place=True)
 def logit(input: Tensor, eps: Operand | None = None) -> Tensor:
     """log(x / (1 - x)), the inverse of `sigmoid`. With `eps`, x is first held between eps and 1 - eps."""
     x = as_floats(input)
@@ -109,7 +107,7 @@ def logit(input: Tensor, eps: Operand | None = None) -> Tensor:
     return apply1(pointwise.LOGIT, x)
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True, in_place=True)
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """To the nearest multiple of 10 ** -decimals; halves go to the even one."""
     if not as_int("decimals", decimals):
@@ -122,7 +120,7 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     return where(pointwise.ABS(scaled) <= largest, pointwise.ROUND(scaled) / scale, detach(x))
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True, in_place=True)
 def nan_to_num(
     input: Tensor, nan: Operand | None = 0.0, posinf: Operand | None = None, neginf: Operand | None = None
 ) -> Tensor:

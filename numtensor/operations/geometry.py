@@ -3,28 +3,22 @@
 from __future__ import annotations
 
 from numtensor.core.tensor import Tensor
-from numtensor.operations.arguments import (
-    as_scalar,
-    as_tensors,
-    op,
-    op_with_out,
-    require_floats,
-    require_rank,
-    require_that,
-    wrap_dim,
-)
+from numtensor.operations.arguments.dims import wrap_dim
+from numtensor.operations.arguments.scalars import as_scalar, require_that
+from numtensor.operations.arguments.tensors import as_tensors, require_floats, require_rank
+from numtensor.operations.declaring.declaration import op
 from numtensor.operations.joining import roll, stack
 from numtensor.operations.statistics import vector_norm
 from numtensor.operations.views import broadcast_tensors, meshgrid
 
 
-@op
+@op("numtensor", "Tensor")
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     """The p-norm of input - other."""
     return vector_norm(require_floats(input) - require_floats(other), p)
 
 
-@op
+@op("numtensor")
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary") -> Tensor:
     """The distances (..., P, R) between the rows of (..., P, M) and (..., R, M).
 
@@ -38,7 +32,7 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_fo
     return vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1)
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     """The cross products of the vectors along `dim`, which by default is the first dim of size 3."""
     shapes = input._layout.shape, other._layout.shape
@@ -49,7 +43,7 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     return roll(a * roll(b, -1, along) - roll(a, -1, along) * b, -1, along)
 
 
-@op
+@op("numtensor")
 def cartesian_prod(*tensors: Tensor) -> Tensor:
     """A row for each way to take one element from each vector, in the order of `itertools.product`."""
     vectors = [require_rank("each tensor", x, 1, 1) for x in as_tensors(tensors)]

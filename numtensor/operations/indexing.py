@@ -13,16 +13,10 @@ from numtensor.core.tensor import Operand, Tensor
 from numtensor.errors import BadIndexError
 from numtensor.history.mutation import can_write_at, write, write_at
 from numtensor.interop.exchange import read
-from numtensor.operations.arguments import (
-    as_int,
-    as_scalar,
-    at_least_1d,
-    is_constant,
-    op,
-    op_with_out,
-    require_rank,
-    wrap_dim,
-)
+from numtensor.operations.arguments.dims import as_int, wrap_dim
+from numtensor.operations.arguments.scalars import as_scalar, is_constant
+from numtensor.operations.arguments.tensors import at_least_1d, require_rank
+from numtensor.operations.declaring.declaration import op
 from numtensor.operations.logic import fill_value, require_mask
 from numtensor.operations.searching import flat_places
 from numtensor.operations.views import broadcast_tensors
@@ -53,7 +47,7 @@ def _corner(what: str, x: Tensor, shape: Ints, free_dim: int | None) -> Tensor:
     return x
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
     """The elements that `index` names along `dim`, as in out[i][j] = input[i][index[i][j]] for dim 1."""
     dim, places = wrap_dim(dim, input._layout.ndim), _as_index(index)
@@ -74,7 +68,7 @@ def _along(x: Tensor, dim: int, index: Tensor) -> Tensor:
     return expand(line, (*shape[:dim], count, *shape[dim + 1 :]))
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` that a vector of indices names."""
     dim = wrap_dim(dim, input._layout.ndim)
@@ -82,7 +76,7 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     return result if input._layout.ndim else reshape(result, ())
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
     """`gather` that broadcasts the other dims and takes negative indices. With no `dim` it flattens both."""
     if dim is None:
@@ -97,13 +91,13 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
     return result if input._layout.ndim else reshape(result, ())
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def take(input: Tensor, index: Tensor) -> Tensor:
     """The elements of the flattened tensor at `index`."""
     return reshape(take_along_dim(input, index), index._layout.shape)
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """The elements where `mask` holds, as a vector. The two broadcast."""
     input, mask = broadcast_tensors(input, require_mask("mask", mask))
@@ -204,7 +198,7 @@ def _scatters(describe: Callable[P, _Scattering]) -> Callable[P, Tensor]:
     return function
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True, in_place=True)
 @_scatters
 def scatter(
     input: Tensor, dim: int, index: Tensor, src: Operand | None = None, *, value: Operand | None = None,
@@ -221,14 +215,14 @@ def scatter(
     return _Scattering(input, dim, index, source, {None: "set", "add": "sum", "multiply": "prod"}[reduce])
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True, in_place=True)
 @_scatters
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> _Scattering:
     """A copy with `src` added at the places that `index` names along `dim`."""
     return _Scattering(input, dim, index, src, "sum")
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True, in_place=True)
 @_scatters
 def scatter_reduce(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
@@ -247,7 +241,7 @@ def _slices(input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str)
     return _Scattering(input, dim, places, source, reduce)
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True, in_place=True)
 @_scatters
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Operand = 1) -> _Scattering:
     """A copy with the slices of `alpha * source` added to those that `index` names."""
@@ -256,14 +250,14 @@ def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: 
     return _slices(input, dim, index, source, "sum")
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True, in_place=True)
 @_scatters
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> _Scattering:
     """A copy with the slices of `source` in place of those that `index` names."""
     return _slices(input, dim, index, source, "set")
 
 
-@op
+@op("numtensor", "Tensor", in_place=True)
 @_scatters
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> _Scattering:
     """A copy with `value` in the slices that `index` names."""
@@ -274,7 +268,7 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> _Scatt
     )
 
 
-@op
+@op("numtensor", "Tensor")
 def repeat_interleave(
     input: Tensor, repeats: int | Tensor | None = None, dim: int | None = None, *, output_size: int | None = None
 ) -> Tensor:

@@ -9,22 +9,14 @@ from typing import Any
 
 from numtensor.base import dtypes
 from numtensor.core.tensor import Tensor
-from numtensor.operations.arguments import (
-    Dims,
-    as_ints,
-    as_tensors,
-    at_least_1d,
-    op,
-    op_with_out,
-    varargs,
-    wrap_dim,
-    wrap_dims,
-)
+from numtensor.operations.arguments.dims import Dims, as_ints, varargs, wrap_dim, wrap_dims
+from numtensor.operations.arguments.tensors import as_tensors, at_least_1d
+from numtensor.operations.declaring.declaration import op
 from numtensor.primitives import shape as primitives
 from numtensor.primitives.views import cast, clone, expand, narrow, packed, reshape
 
 
-@op_with_out
+@op("numtensor", out=True, aliases=["concat", "concatenate"])
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Tensors joined along `dim`, in their promoted dtype. One of shape [0] fits any others.
 
@@ -56,7 +48,7 @@ def _cat_unlike(tensors: Sequence[Tensor], dim: int) -> Tensor:
     return primitives.cat(tensors, dim)
 
 
-@op_with_out
+@op("numtensor", out=True)
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Tensors of one shape, joined along a new dim."""
     if not as_tensors(tensors):
@@ -74,7 +66,7 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return cat([reshape(x, (*shape, 1)) for x in tensors], dim)
 
 
-@op_with_out
+@op("numtensor", out=True)
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
     """Joined along dim 1, or end to end if they are vectors."""
     parts = [at_least_1d(x) for x in as_tensors(tensors)]
@@ -83,7 +75,7 @@ def hstack(tensors: Sequence[Tensor]) -> Tensor:
     return cat(parts, min(parts[0]._layout.ndim - 1, 1))
 
 
-@op_with_out
+@op("numtensor", out=True)
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
     """Joined along dim 0, with vectors as rows."""
     if not as_tensors(tensors):
@@ -91,19 +83,19 @@ def vstack(tensors: Sequence[Tensor]) -> Tensor:
     return cat([x if x._layout.ndim > 1 else reshape(x, (1, x._layout.numel)) for x in tensors], 0)
 
 
-@op_with_out
+@op("numtensor", out=True)
 def column_stack(tensors: Sequence[Tensor]) -> Tensor:
     """Joined along dim 1, with vectors as columns."""
     return hstack([x if x._layout.ndim > 1 else reshape(x, (x._layout.numel, 1)) for x in as_tensors(tensors)])
 
 
-@op
+@op("numtensor", "Tensor")
 def flip(input: Tensor, *axes: Any, dims: Any = None) -> Tensor:
     """A copy with the order along `dims` reversed."""
     return primitives.flip(input, wrap_dims(varargs("dims", axes, dims), input._layout.ndim))
 
 
-@op
+@op("numtensor", "Tensor")
 def roll(input: Tensor, shifts: Dims, dims: Dims = None) -> Tensor:
     """With the elements moved along `dims`, or along the flattened tensor, and wrapped around."""
     steps, own = as_ints("shifts", shifts), input._layout
@@ -120,7 +112,7 @@ def roll(input: Tensor, shifts: Dims, dims: Dims = None) -> Tensor:
     return clone(x) if x is input else x
 
 
-@op
+@op("Tensor")
 def repeat(self: Tensor, *counts: Any, repeats: Any = None) -> Tensor:
     """Copies of the whole tensor, side by side along each dim and along new leading ones."""
     times, own = varargs("repeats", counts, repeats), self._layout.shape
@@ -131,7 +123,7 @@ def repeat(self: Tensor, *counts: Any, repeats: Any = None) -> Tensor:
     return reshape(packed(expand(spaced, tuple([n for pair in pairs for n in pair]))), tuple(map(math.prod, pairs)))
 
 
-@op
+@op("numtensor", "Tensor")
 def tile(input: Tensor, *counts: Any, dims: Any = None) -> Tensor:
     """`repeat`, where leading dims may go without a count."""
     times = varargs("dims", counts, dims)

@@ -8,12 +8,14 @@ from typing import Any, overload
 from numtensor.base import dtypes
 from numtensor.core.dispatch import apply2
 from numtensor.core.tensor import Operand, Tensor
-from numtensor.operations.arguments import as_operand, op, op_with_out
+from numtensor.operations.arguments.scalars import as_operand
 from numtensor.operations.arithmetic import binary, combine, result_type, widened
 from numtensor.operations.conversion import one_value
+from numtensor.operations.declaring.declaration import op
 from numtensor.operations.searching import nonzero
 from numtensor.primitives import pointwise
-from numtensor.primitives.pointwise import ABS, Pointwise
+from numtensor.primitives.families.pointwise import Pointwise
+from numtensor.primitives.pointwise import ABS
 from numtensor.primitives.transfer import beside
 from numtensor.primitives.views import cast, detach, full
 
@@ -28,11 +30,11 @@ def _on_truth(primitive: Pointwise, *operands: Any) -> Tensor:
 
 
 eq = binary("eq", pointwise.EQ, "input == other", compare)
-ne = binary("ne", pointwise.NE, "input != other", compare)
-lt = binary("lt", pointwise.LT, "input < other", compare)
-le = binary("le", pointwise.LE, "input <= other", compare)
-gt = binary("gt", pointwise.GT, "input > other", compare)
-ge = binary("ge", pointwise.GE, "input >= other", compare)
+ne = binary("ne", pointwise.NE, "input != other", compare, aliases=["not_equal"])
+lt = binary("lt", pointwise.LT, "input < other", compare, aliases=["less"])
+le = binary("le", pointwise.LE, "input <= other", compare, aliases=["less_equal"])
+gt = binary("gt", pointwise.GT, "input > other", compare, aliases=["greater"])
+ge = binary("ge", pointwise.GE, "input >= other", compare, aliases=["greater_equal"])
 logical_and = binary("logical_and", pointwise.AND, "Where both are not zero.", _on_truth)
 logical_or = binary("logical_or", pointwise.OR, "Where at least one is not zero.", _on_truth)
 logical_xor = binary("logical_xor", pointwise.XOR, "Where exactly one is not zero.", _on_truth)
@@ -41,25 +43,25 @@ bitwise_or = binary("bitwise_or", pointwise.OR, "input | other")
 bitwise_xor = binary("bitwise_xor", pointwise.XOR, "input ^ other")
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True, in_place=True)
 def logical_not(input: Tensor) -> Tensor:
     """Where `input` is zero."""
     return apply2(pointwise.EQ, input, False)
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True, in_place=True)
 def bitwise_not(input: Tensor) -> Tensor:
     """~input"""
     return apply2(pointwise.XOR, input, True if input._layout.dtype is dtypes.bool else -1)
 
 
-@op
+@op("numtensor", "Tensor")
 def isnan(input: Tensor) -> Tensor:
     """Where `input` is NaN."""
     return apply2(pointwise.NE, input, input)
 
 
-@op
+@op("numtensor", "Tensor")
 def isinf(input: Tensor) -> Tensor:
     """Where `input` is plus or minus infinity."""
     if not input._layout.dtype.is_floating_point:
@@ -67,7 +69,7 @@ def isinf(input: Tensor) -> Tensor:
     return ABS(detach(input)) == math.inf
 
 
-@op
+@op("numtensor", "Tensor")
 def isfinite(input: Tensor) -> Tensor:
     """Where `input` is neither infinite nor NaN."""
     if not input._layout.dtype.is_floating_point:
@@ -75,7 +77,7 @@ def isfinite(input: Tensor) -> Tensor:
     return ABS(detach(input)) < math.inf
 
 
-@op
+@op("numtensor", "Tensor")
 def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
     """Where |input - other| <= atol + rtol * |other|."""
     if input._layout.dtype is not other._layout.dtype:
@@ -90,13 +92,13 @@ def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8
     return close | ((a != a) & (b != b)) if equal_nan else close
 
 
-@op
+@op("numtensor", "Tensor")
 def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> bool:
     """Whether `isclose` holds everywhere."""
     return one_value(isclose(input, other, rtol, atol, equal_nan).all(), "the answer", "use isclose(a, b).all()")
 
 
-@op
+@op("numtensor", "Tensor")
 def equal(input: Tensor, other: Tensor) -> bool:
     """Whether the shapes and all elements are equal."""
     same_shape = input._layout.shape == other._layout.shape
@@ -113,7 +115,7 @@ def require_mask(what: str, mask: Tensor) -> Tensor:
 def where(condition: Tensor) -> tuple[Tensor, ...]: ...
 @overload
 def where(condition: Tensor, input: Operand, other: Operand) -> Tensor: ...
-@op_with_out
+@op("numtensor", out=True)
 def where(condition: Tensor, input: Operand | None = None, other: Operand | None = None) -> Any:
     """`input` where `condition` holds, and elsewhere `other`. With one argument, the indices where it holds.
 
@@ -131,6 +133,12 @@ def where(condition: Tensor, input: Operand | None = None, other: Operand | None
     return pointwise.where(require_mask("condition", condition), *choices)
 
 
+@op("Tensor", name="where")
+def where_method(self: Tensor, condition: Tensor, other: Operand) -> Tensor:
+    """`numtensor.where(condition, self, other)`"""
+    return where(condition, self, other)
+
+
 def fill_value(value: Any, like: Tensor) -> Operand:
     """A number or a 0-d tensor, in the dtype of `like`."""
     value = as_operand(value)
@@ -141,7 +149,7 @@ def fill_value(value: Any, like: Tensor) -> Operand:
     return cast(beside(value, like._layout), like._layout.dtype)
 
 
-@op
+@op("numtensor", "Tensor", in_place=True)
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     """A copy with `value` where `mask` holds."""
     return pointwise.where(require_mask("mask", mask), fill_value(value, input), input)

@@ -7,8 +7,10 @@ from collections.abc import Callable
 from numtensor.core.tensor import Tensor
 from numtensor.history.mutation import write
 from numtensor.operations import views
-from numtensor.operations.arguments import as_int, as_tensors, op, op_with_out, require_rank, wrap_dim
+from numtensor.operations.arguments.dims import as_int, wrap_dim
+from numtensor.operations.arguments.tensors import as_tensors, require_rank
 from numtensor.operations.creation import empty
+from numtensor.operations.declaring.declaration import op
 from numtensor.operations.joining import cat
 from numtensor.operations.padding import pad
 from numtensor.primitives.linalg import diagonal_offsets
@@ -25,13 +27,13 @@ def _with_part(base: Tensor, part_of: Callable[[Tensor], Tensor], src: Tensor) -
     return result
 
 
-@op
+@op("numtensor", "Tensor")
 def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
     """A copy with `src` in place of `input.select(dim, index)`."""
     return _with_part(input, lambda x: views.select(x, dim, index), src)
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def slice_scatter(
     input: Tensor, src: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
 ) -> Tensor:
@@ -42,13 +44,13 @@ def slice_scatter(
     return _with_part(input, lambda x: x[index], src)
 
 
-@op
+@op("numtensor", "Tensor")
 def diagonal_scatter(input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """A copy with `src` in place of `input.diagonal(offset, dim1, dim2)`."""
     return _with_part(input, lambda x: views.diagonal(x, offset, dim1, dim2), src)
 
 
-@op
+@op("numtensor", "Tensor")
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """Square matrices of zeros with the last dim of `input` on a diagonal."""
     *shape, length = require_rank("input", input, 1)._layout.shape
@@ -59,7 +61,7 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
     return result
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     """A matrix with a vector on its diagonal, or a copy of a matrix's diagonal."""
     if require_rank("input", input, 1, 2)._layout.ndim == 1:
@@ -67,27 +69,27 @@ def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     return clone(views.diagonal(input, diagonal))
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True, in_place=True)
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     """With zeros above a diagonal of the last two dims."""
     offsets = diagonal_offsets(require_rank("input", input, 2)._layout)
     return where(offsets <= as_int("diagonal", diagonal), input, False)
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True, in_place=True)
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """With zeros below a diagonal of the last two dims."""
     offsets = diagonal_offsets(require_rank("input", input, 2)._layout)
     return where(offsets >= as_int("diagonal", diagonal), input, False)
 
 
-@op
+@op("numtensor", "Tensor")
 def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
     return views.diagonal(require_rank("input", input, 2, 2)).sum()
 
 
-@op
+@op("numtensor")
 def block_diag(*tensors: Tensor) -> Tensor:
     """A matrix with these along its diagonal. A vector counts as a row."""
     blocks = [require_rank("each tensor", x, 0, 2) for x in as_tensors(tensors)]

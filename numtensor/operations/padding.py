@@ -10,7 +10,8 @@ from numtensor.base.layout import Ints
 from numtensor.core.dispatch import apply2
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.kernels.planning.padding import MODES, Widths
-from numtensor.operations.arguments import as_ints, op
+from numtensor.operations.arguments.dims import as_ints
+from numtensor.operations.declaring.declaration import op
 from numtensor.operations.logic import fill_value
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.shape import PAD
@@ -39,7 +40,7 @@ def _passes(pad: Ints, ndim: int, mode: str) -> list[tuple[Widths, str]]:
     return passes
 
 
-@op
+@op("numtensor", "nn.functional")
 def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Operand | None = None) -> Tensor:
     """With borders added. `pad` holds a width before and after the last dim, then the one before it, and so on.
 

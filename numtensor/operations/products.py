@@ -5,9 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from numtensor.base import dtypes
 from numtensor.core.dispatch import apply2
 from numtensor.core.tensor import Operand, Tensor
-from numtensor.operations.arguments import as_int, as_ints, as_scalar, is_constant, op_with_out, require_rank, wrap_dims
+from numtensor.operations.arguments.dims import as_int, as_ints, wrap_dims
+from numtensor.operations.arguments.scalars import as_scalar, is_constant
+from numtensor.operations.arguments.tensors import require_rank
+from numtensor.operations.declaring.declaration import op
 from numtensor.operations.logic import fill_value, isfinite
 from numtensor.primitives import linalg
 from numtensor.primitives.views import expand, permute, reshape
@@ -29,19 +33,19 @@ def product(a: Tensor, b: Tensor) -> Tensor:
     return linalg.matmul(a, b)
 
 
-@op_with_out
+@op("numtensor", "Tensor", "linalg", out=True)
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """input @ other. Leading dims broadcast, and a vector counts as a row on the left and a column on the right."""
     return product(input, other)
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
     """The product of two matrices."""
     return product(require_rank("input", input, 2, 2), require_rank("mat2", mat2, 2, 2))
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     """The products of two stacks of as many matrices."""
     if len(require_rank("input", input, 3, 3)) != len(require_rank("mat2", mat2, 3, 3)):
@@ -49,19 +53,19 @@ def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     return product(input, mat2)
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     """The product of a matrix and a vector."""
     return product(require_rank("input", input, 2, 2), require_rank("vec", vec, 1, 1))
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     """The inner product of two vectors."""
     return product(require_rank("input", input, 1, 1), require_rank("tensor", tensor, 1, 1))
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
     """The matrix of all products of the elements of two vectors."""
     return reshape(input, (len(require_rank("input", input, 1, 1)), 1)) * require_rank("vec2", vec2, 1, 1)
@@ -75,25 +79,25 @@ def _added(input: Tensor, result: Tensor, beta: Operand, alpha: Operand) -> Tens
     result = result if is_constant(alpha, 1) else result * fill_value(alpha, result)
     # As in BLAS, not even a NaN in `input` counts if beta is 0.
     if is_constant(beta, 0):
-        return result.where(result.new_ones((), dtype=bool), input)
+        return result.where(result.new_ones((), dtype=dtypes.bool), input)
     if isinstance(beta, Tensor):
         input = input.where((beta != 0) | isfinite(input), input.new_zeros(()))
     return result + (input if is_constant(beta, 1) else input * fill_value(beta, input))
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True, in_place=True)
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
     """beta * input + alpha * mm(mat1, mat2)"""
     return _added(input, mm(mat1, mat2), beta, alpha)
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True, in_place=True)
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
     """beta * input + alpha * bmm(batch1, batch2)"""
     return _added(input, bmm(batch1, batch2), beta, alpha)
 
 
-@op_with_out
+@op("numtensor", out=True)
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     """The sum of products over the last `dims` dims of `a` and the first of `b`, or over two lists of dims."""
     dims = dims.tolist() if isinstance(dims, Tensor) and dims.numel() > 1 else dims

@@ -17,19 +17,11 @@ from numtensor.core.tensor import Tensor
 from numtensor.history.aliasing import has_derivatives
 from numtensor.history.mutation import write
 from numtensor.interop.exchange import from_numpy, read
-from numtensor.operations.arguments import (
-    as_int,
-    as_ints,
-    as_operand,
-    as_scalar,
-    op,
-    op_with_out,
-    require_floats,
-    require_rank,
-    require_that,
-    varargs,
-)
+from numtensor.operations.arguments.dims import as_int, as_ints, varargs
+from numtensor.operations.arguments.scalars import as_operand, as_scalar, require_that
+from numtensor.operations.arguments.tensors import require_floats, require_rank
 from numtensor.operations.creation import as_leaf, layout_like, new_layout
+from numtensor.operations.declaring.declaration import op
 from numtensor.primitives.families.pointwise import result_dtype
 from numtensor.primitives.indexing import require
 from numtensor.primitives.pointwise import LOG, LOG1P, where
@@ -72,6 +64,16 @@ class Generator:
         self._restore(_places(new_state))
         self._seedings += 1
         return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        """With plain numbers for the stream, so that a pickle names no internal class."""
+        return vars(self) | {"_stream": self._stream.place()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if not isinstance(state["_stream"], Stream):  # older pickles hold the stream itself
+            self._stream = Stream(0)
+            self._stream.restart(*state["_stream"])
 
     def _streams(self) -> tuple[Stream, ...]:
         return (self._stream,)
@@ -168,7 +170,7 @@ def _integers(layout: Layout, generator: Generator | None, low: Any, high: Any) 
     return values.clamp(least, most)  # rounding can leave the range
 
 
-@op_with_out
+@op("numtensor", out=True)
 def rand(
     *sizes: Any, size: Any = None, generator: Generator | None = None, dtype: dtype | None = None, device: Any = None,
     requires_grad: bool = False,
@@ -177,7 +179,7 @@ def rand(
     return as_leaf(_draw("uniform", new_layout(varargs("size", sizes, size), dtype, device), generator), requires_grad)
 
 
-@op_with_out
+@op("numtensor", out=True)
 def randn(
     *sizes: Any, size: Any = None, generator: Generator | None = None, dtype: dtype | None = None, device: Any = None,
     requires_grad: bool = False,
@@ -186,7 +188,7 @@ def randn(
     return as_leaf(_draw("normal", new_layout(varargs("size", sizes, size), dtype, device), generator), requires_grad)
 
 
-@op
+@op("numtensor")
 def rand_like(
     input: Tensor, *, generator: Generator | None = None, dtype: dtype | None = None, device: Any = None,
     requires_grad: bool = False,
@@ -195,7 +197,7 @@ def rand_like(
     return as_leaf(_draw("uniform", layout_like(input, dtype, device), generator), requires_grad)
 
 
-@op
+@op("numtensor")
 def randn_like(
     input: Tensor, *, generator: Generator | None = None, dtype: dtype | None = None, device: Any = None,
     requires_grad: bool = False,
@@ -204,7 +206,7 @@ def randn_like(
     return as_leaf(_draw("normal", layout_like(input, dtype, device), generator), requires_grad)
 
 
-@op_with_out
+@op("numtensor", out=True)
 def randint(
     low: Any = 0, high: Any = None, size: Any = None, *, generator: Generator | None = None,
     dtype: dtype | None = None, device: Any = None, requires_grad: bool = False,
@@ -216,7 +218,7 @@ def randint(
     return as_leaf(_integers(layout, generator, low, high), requires_grad)
 
 
-@op
+@op("numtensor")
 def randint_like(
     input: Tensor, low: int = 0, high: int | None = None, *, generator: Generator | None = None,
     dtype: dtype | None = None, device: Any = None, requires_grad: bool = False,
@@ -226,7 +228,7 @@ def randint_like(
     return as_leaf(_integers(layout_like(input, dtype, device), generator, *bounds), requires_grad)
 
 
-@op_with_out
+@op("numtensor", out=True)
 def randperm(
     n: int, *, generator: Generator | None = None, dtype: dtype | None = None, device: Any = None,
     requires_grad: bool = False,
@@ -240,7 +242,7 @@ def randperm(
     return as_leaf(cast(apply1(ARGSORT, keys, (0, False)), layout.dtype), requires_grad)
 
 
-@op_with_out
+@op("numtensor", out=True)
 def normal(
     mean: Any = 0.0, std: Any = 1.0, size: Any = None, *, generator: Generator | None = None,
     dtype: dtype | None = None, device: Any = None, requires_grad: bool = False,
@@ -272,13 +274,13 @@ def _trials(layout: Layout, p: Any, generator: Generator | None) -> Tensor:
     return cast(_draw("uniform", layout.dense(dtypes.float64), generator) < p, layout.dtype)
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None) -> Tensor:
     """1 with the probabilities in `input`, or with `p` if it is given, and otherwise 0."""
     return _trials(input._layout, require_floats(input) if p is None else p, generator)
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def multinomial(
     input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
 ) -> Tensor:
@@ -302,7 +304,7 @@ def multinomial(
     return below
 
 
-@op
+@op("Tensor")
 def uniform_(self: Tensor, a: float = 0.0, /, to: float = 1.0, *, generator: Generator | None = None) -> Tensor:
     """Fill with numbers that are uniform in [a, to)."""
     low, high = as_scalar("from", a, self), as_scalar("to", to, self)
@@ -316,7 +318,7 @@ def uniform_(self: Tensor, a: float = 0.0, /, to: float = 1.0, *, generator: Gen
     return self
 
 
-@op
+@op("Tensor")
 def normal_(self: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None) -> Tensor:
     """Fill with normal numbers."""
     like = self._layout
@@ -324,14 +326,14 @@ def normal_(self: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Gen
     return self
 
 
-@op
+@op("Tensor")
 def bernoulli_(self: Tensor, p: float | Tensor = 0.5, *, generator: Generator | None = None) -> Tensor:
     """Fill with 1 at probability `p`, and otherwise 0."""
     write("bernoulli_", self, _trials(self._layout, p, generator))
     return self
 
 
-@op
+@op("Tensor")
 def random_(
     self: Tensor, a: int | None = None, /, to: int | None = None, *, generator: Generator | None = None
 ) -> Tensor:
@@ -344,7 +346,7 @@ def random_(
     return self
 
 
-@op
+@op("Tensor")
 def exponential_(self: Tensor, lambd: float = 1.0, *, generator: Generator | None = None) -> Tensor:
     """Fill with exponential numbers of rate `lambd`. At a finite rate they are never 0."""
     rate = as_scalar("lambd", lambd, self)

@@ -10,21 +10,10 @@ from numtensor.base.dtypes import dtype
 from numtensor.base.layout import Ints
 from numtensor.core.dispatch import apply1
 from numtensor.core.tensor import Tensor
-from numtensor.operations.arguments import (
-    Dims,
-    as_flag,
-    as_int,
-    at_least_1d,
-    converted,
-    op,
-    op_with_out,
-    reduced_dims,
-    require_floats,
-    varargs,
-    wrap_dim,
-    wrap_dims,
-)
+from numtensor.operations.arguments.dims import Dims, as_flag, as_int, reduced_dims, varargs, wrap_dim, wrap_dims
+from numtensor.operations.arguments.tensors import at_least_1d, converted, require_floats
 from numtensor.operations.arithmetic import maximum, minimum
+from numtensor.operations.declaring.declaration import op
 from numtensor.operations.joining import cat
 from numtensor.primitives import reductions
 from numtensor.primitives.indexing import gather
@@ -37,7 +26,7 @@ class ValuesAndIndices(NamedTuple):
     indices: Tensor
 
 
-def _over(primitive: reductions.Sum, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+def _over(primitive: reductions.Reduction, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
     return apply1(
         primitive, x, (reduced_dims(dim, x._layout.ndim), keepdim is not False and as_flag("keepdim", keepdim))
     )
@@ -48,7 +37,7 @@ def reduced_shape(shape: Ints, dims: Ints, keepdim: bool) -> Ints:
     return tuple([1 if dim in dims else size for dim, size in enumerate(shape) if keepdim or dim not in dims])
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None) -> Tensor:
     """The sum over `dim`, or over everything. Integers and bools add up in int64.
 
@@ -63,13 +52,13 @@ def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype 
     return converted(_over(SUM, converted(input, dtype), dim, keepdim), dtype)
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None) -> Tensor:
     """The mean over `dim`, or over everything. It is finite wherever the true mean is."""
     return _over(MEAN, require_floats(converted(input, dtype)), dim, keepdim)
 
 
-@op
+@op("Tensor")
 def sum_to_size(self: Tensor, *sizes: Any, size: Any = None) -> Tensor:
     """The sum over the dims along which a tensor of shape `size` would be broadcast to this one."""
     shape, own = varargs("size", sizes, size), self._layout.shape
@@ -78,7 +67,7 @@ def sum_to_size(self: Tensor, *sizes: Any, size: Any = None) -> Tensor:
     return reductions.sum_to(self, shape) if shape else sum(self)
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None) -> Tensor:
     """The product over `dim`, or over everything. Its derivatives are right at zeros, too."""
     shape = input._layout.shape
@@ -91,19 +80,19 @@ def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype
     return converted(reshape(result, reduced_shape(shape, dims, keepdim)), dtype)
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def amax(input: Tensor, dim: Dims = (), keepdim: bool = False) -> Tensor:
     """The largest value over `dim`. NaN wins, and ties share the gradient."""
     return _extreme(AMAX, input, dim, keepdim)
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def amin(input: Tensor, dim: Dims = (), keepdim: bool = False) -> Tensor:
     """The smallest value over `dim`. NaN wins, and ties share the gradient."""
     return _extreme(AMIN, input, dim, keepdim)
 
 
-def _extreme(primitive: reductions.Sum, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+def _extreme(primitive: reductions.Reduction, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
     shape = x._layout.shape
     if 0 in shape and 0 in [shape[each] for each in reduced_dims(dim, len(shape))]:
         error = RuntimeError if dim is None or dim == () else IndexError
@@ -120,13 +109,13 @@ def _place(primitive: reductions.ArgExtreme, x: Tensor, dim: int | None, keepdim
     return reshape(apply1(primitive, at_least_1d(x), dim), reduced_shape(shape, (dim,), keepdim))
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The first index of the largest value along `dim`, or in the flattened tensor."""
     return _place(ARGMAX, input, dim, keepdim)
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The first index of the smallest value along `dim`, or in the flattened tensor."""
     return _place(ARGMIN, input, dim, keepdim)
@@ -139,12 +128,10 @@ def _with_place(primitive: reductions.ArgExtreme, x: Tensor, dim: int, keepdim: 
 
 
 @overload
-def max(input: Tensor, dim: Tensor | None = None, *, other: Tensor | None = None, out: Any = None) -> Tensor: ...
+def max(input: Tensor, dim: Tensor | None = None, *, other: Tensor | None = None) -> Tensor: ...
 @overload
-def max(input: Tensor, dim: int, keepdim: bool = False, *, out: Any = None) -> ValuesAndIndices: ...
-@overload
-def max(input: Tensor, *, axis: int, keepdims: bool = False, out: Any = None) -> ValuesAndIndices: ...
-@op_with_out
+def max(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
+@op("numtensor", "Tensor", out=True)
 def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The largest element; along `dim`, (values, indices); with a second tensor, `maximum`."""
     if isinstance(dim, Tensor) or other is not None:
@@ -153,12 +140,10 @@ def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor 
 
 
 @overload
-def min(input: Tensor, dim: Tensor | None = None, *, other: Tensor | None = None, out: Any = None) -> Tensor: ...
+def min(input: Tensor, dim: Tensor | None = None, *, other: Tensor | None = None) -> Tensor: ...
 @overload
-def min(input: Tensor, dim: int, keepdim: bool = False, *, out: Any = None) -> ValuesAndIndices: ...
-@overload
-def min(input: Tensor, *, axis: int, keepdims: bool = False, out: Any = None) -> ValuesAndIndices: ...
-@op_with_out
+def min(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
+@op("numtensor", "Tensor", out=True)
 def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The smallest element; along `dim`, (values, indices); with a second tensor, `minimum`."""
     if isinstance(dim, Tensor) or other is not None:
@@ -166,49 +151,49 @@ def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor 
     return _extreme(AMIN, input, None, keepdim) if dim is None else _with_place(ARGMIN, input, dim, keepdim)
 
 
-def _truth(primitive: reductions.Sum, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+def _truth(primitive: reductions.Reduction, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
     dims = tuple(range(x._layout.ndim) if dim is None else sorted(wrap_dims(dim, x._layout.ndim)))
     result = apply1(primitive, cast(x, dtypes.bool), (dims, as_flag("keepdim", keepdim)))
     return cast(result, dtypes.uint8) if x._layout.dtype is dtypes.uint8 else result
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether no element over `dim` is zero."""
     return _truth(AMIN, input, dim, keepdim)
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether some element over `dim` is not zero."""
     return _truth(AMAX, input, dim, keepdim)
 
 
-@op
+@op("numtensor", "Tensor")
 def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
     """How many elements over `dim` are not zero."""
     return _over(SUM, cast(input, dtypes.bool), dim, False)
 
 
-def _running(primitive: reductions.Cumsum, x: Tensor, dim: int, dtype: dtype | None) -> Tensor:
+def _running(primitive: reductions.Scan, x: Tensor, dim: int, dtype: dtype | None) -> Tensor:
     dim, x = wrap_dim(dim, x._layout.ndim), converted(x, dtype)
     x = x if x._layout.dtype.is_floating_point else cast(x, dtypes.int64)
     return converted(apply1(primitive, x, dim) if x._layout.ndim else clone(x), dtype)
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True, in_place=True)
 def cumsum(input: Tensor, dim: int, *, dtype: dtype | None = None) -> Tensor:
     """The running sum along `dim`."""
     return _running(reductions.CUMSUM, input, dim, dtype)
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True, in_place=True)
 def cumprod(input: Tensor, dim: int, *, dtype: dtype | None = None) -> Tensor:
     """The running product along `dim`. Its derivatives are right at zeros, too."""
     return _running(reductions.CUMPROD, input, dim, dtype)
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def diff(
     input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
 ) -> Tensor:

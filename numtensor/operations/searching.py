@@ -9,7 +9,9 @@ from numtensor.core.dispatch import apply1
 from numtensor.core.primitive import backend_of
 from numtensor.core.tensor import Tensor
 from numtensor.interop.exchange import read
-from numtensor.operations.arguments import as_int, at_least_1d, op, op_with_out, require_rank, wrap_dim
+from numtensor.operations.arguments.dims import as_int, wrap_dim
+from numtensor.operations.arguments.tensors import at_least_1d, require_rank
+from numtensor.operations.declaring.declaration import op
 from numtensor.operations.joining import stack
 from numtensor.operations.reductions import ValuesAndIndices, reduced_shape
 from numtensor.primitives.indexing import gather, iota, require, scatter
@@ -18,7 +20,7 @@ from numtensor.primitives.reductions import ARGSORT, CUMSUM, SUM, TOP
 from numtensor.primitives.views import OVERWRITE, cast, detach, full, narrow, packed, reshape, zeros
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Tensor:
     """The indices that sort along `dim`. It is always stable, and NaN counts as largest."""
     order = apply1(ARGSORT, at_least_1d(input), (wrap_dim(dim, input._layout.ndim), bool(descending)))
@@ -29,13 +31,13 @@ def _chosen(x: Tensor, index: Tensor, dim: int) -> ValuesAndIndices:
     return ValuesAndIndices(reshape(gather(at_least_1d(x), at_least_1d(index), dim), index._layout.shape), index)
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False) -> ValuesAndIndices:
     """(values, indices) in order along `dim`. It is always stable, and NaN counts as largest."""
     return _chosen(input, argsort(input, dim, descending), wrap_dim(dim, input._layout.ndim))
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> ValuesAndIndices:
     """(values, indices) of the `k` largest or smallest along `dim`, in order."""
     dim, k = wrap_dim(dim, input._layout.ndim), as_int("k", k)
@@ -52,9 +54,7 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
 def median(input: Tensor) -> Tensor: ...
 @overload
 def median(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
-@overload
-def median(input: Tensor, *, axis: int, keepdims: bool = False) -> ValuesAndIndices: ...
-@op
+@op("numtensor", "Tensor")
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The lower middle element, or NaN if there is one; along `dim`, (values, indices).
 
@@ -92,7 +92,7 @@ def flat_places(mask: Tensor) -> Tensor:
 def nonzero(input: Tensor, *, as_tuple: Literal[False] = False) -> Tensor: ...
 @overload
 def nonzero(input: Tensor, *, as_tuple: Literal[True]) -> tuple[Tensor, ...]: ...
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The indices of the elements that are not zero: a row for each, or with `as_tuple` a tensor for each dim."""
     rest = flat_places(input)
@@ -105,7 +105,7 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     return stack([rest, *columns], 1) if input._layout.ndim else full(rest._layout.resized([len(rest), 0]), 0)
 
 
-@op
+@op("numtensor", "Tensor")
 def unique(
     input: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False,
     dim: int | None = None,
@@ -132,7 +132,7 @@ def unique(
     return tuple(results) if len(results) > 1 else results[0]
 
 
-@op
+@op("numtensor", "Tensor")
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each of 0, 1, 2, ... occurs in a vector of integers, or the sum of its `weights`."""
     minlength = as_int("minlength", minlength)

@@ -22,7 +22,7 @@ from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
 from numtensor.history.aliasing import take_over
 from numtensor.history.mutation import write
-from numtensor.operations.arguments import varies
+from numtensor.operations.arguments.scalars import varies
 from numtensor.primitives.views import Region, detach, full, narrow, put, window
 
 

@@ -8,7 +8,9 @@ from numtensor.base.dtypes import dtype
 from numtensor.base.layout import broadcast_shapes
 from numtensor.core.dispatch import apply1
 from numtensor.core.tensor import Tensor
-from numtensor.operations.arguments import Dims, as_ints, op_with_out, require_floats, require_rank
+from numtensor.operations.arguments.dims import Dims, as_ints
+from numtensor.operations.arguments.tensors import require_floats, require_rank
+from numtensor.operations.declaring.declaration import op
 from numtensor.operations.statistics import matrix_norm, vector_norm
 from numtensor.primitives import linalg
 from numtensor.primitives.views import expand, reshape, swap
@@ -33,7 +35,7 @@ def _solved(A: Tensor, B: Tensor, left: bool, triangle: linalg.Triangle | None =
     return linalg.solve(A, B) if triangle is None else linalg.substitute(A, B, triangle)
 
 
-@op_with_out
+@op("linalg", out=True)
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """X with A @ X = B, or X @ A = B. B holds vectors if it has one dim, or the shape `A.shape[:-1]`."""
     shape = require_rank("B", B, 1)._layout.shape
@@ -43,37 +45,37 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     return reshape(result, result._layout.shape[:-1])
 
 
-@op_with_out
+@op("linalg", out=True)
 def solve_triangular(A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False) -> Tensor:
     """`solve` by substitution. It reads one triangle of A, and with `unitriangular` takes its diagonal as ones."""
     return _solved(_square(A), require_rank("B", B, 2), left, linalg.Triangle(bool(upper), bool(unitriangular)))
 
 
-@op_with_out
+@op("linalg", out=True, aliases=["numtensor.inverse", "Tensor.inverse"])
 def inv(A: Tensor) -> Tensor:
     """The inverse."""
     return linalg.inverse(_square(A))
 
 
-@op_with_out
+@op("linalg", out=True)
 def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
     """The lower triangular L with L @ L.mT = A, or its transpose. A is symmetric and positive definite."""
     return swap(apply1(linalg.CHOLESKY, swap(_square(A)))) if upper else apply1(linalg.CHOLESKY, _square(A))
 
 
-@op_with_out
+@op("numtensor", "Tensor", "linalg", out=True)
 def slogdet(A: Tensor) -> SignAndLog:
     """The determinant's sign and the logarithm of its size."""
     return SignAndLog(apply1(linalg.DET_SIGN, _square(A)), apply1(linalg.LOG_ABS_DET, A))
 
 
-@op_with_out
+@op("numtensor", "Tensor", "linalg", out=True)
 def det(A: Tensor) -> Tensor:
     """The determinant. Its derivatives are right at singular matrices, too; for large ones `slogdet` is faster."""
     return apply1(linalg.DET, _square(A))
 
 
-@op_with_out
+@op("linalg", out=True)
 def norm(
     input: Tensor,
     ord: float | str | None = None,

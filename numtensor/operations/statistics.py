@@ -10,21 +10,10 @@ from numtensor.base.layout import Ints
 from numtensor.core.dispatch import apply1
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.history.aliasing import has_derivatives
-from numtensor.operations.arguments import (
-    Dims,
-    as_flag,
-    as_floats,
-    as_number,
-    as_scalar,
-    converted,
-    op,
-    op_with_out,
-    reduced_dims,
-    require_floats,
-    require_rank,
-    wrap_dim,
-    wrap_dims,
-)
+from numtensor.operations.arguments.dims import Dims, as_flag, reduced_dims, wrap_dim, wrap_dims
+from numtensor.operations.arguments.scalars import as_number, as_scalar
+from numtensor.operations.arguments.tensors import as_floats, converted, require_floats, require_rank
+from numtensor.operations.declaring.declaration import op
 from numtensor.operations.reductions import reduced_shape
 from numtensor.primitives.normalization import AFFINE
 from numtensor.primitives.norms import Over, learnt_p_norm, p_norm
@@ -39,7 +28,7 @@ def _peak(x: Tensor, dims: Ints) -> Tensor:
     return apply1(AMAX, detach(x), (dims, True))
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """log(sum(exp(input))) over `dim`, without overflow."""
     x, dims = as_floats(input), reduced_dims(dim, input._layout.ndim)
@@ -50,13 +39,13 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     return reshape(result, reduced_shape(x._layout.shape, dims, keepdim))
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def softmax(input: Tensor, dim: int, dtype: dtype | None = None) -> Tensor:
     """exp(input), scaled to sum to 1 along `dim`."""
     return softmax_along(require_floats(converted(input, dtype)), wrap_dim(dim, input._layout.ndim), False)
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def log_softmax(input: Tensor, dim: int, dtype: dtype | None = None) -> Tensor:
     """log(softmax(input, dim)), without underflow."""
     return softmax_along(require_floats(converted(input, dtype)), wrap_dim(dim, input._layout.ndim), True)
@@ -99,7 +88,7 @@ def _spread(x: Tensor, dim: Dims, unbiased: Any, keepdim: bool, correction: Any)
     return _Spread(gaps, factor, freedom, (dims, as_flag("keepdim", keepdim)), layout.dtype)
 
 
-@op
+@op("numtensor")
 def var_mean(
     input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *,
     correction: float | None = None,
@@ -109,7 +98,7 @@ def var_mean(
     return spread.variance(), apply1(MEAN, input, spread.over)
 
 
-@op
+@op("numtensor")
 def std_mean(
     input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *,
     correction: float | None = None,
@@ -119,7 +108,7 @@ def std_mean(
     return spread.deviation(), apply1(MEAN, input, spread.over)
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def var(
     input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *,
     correction: float | None = None,
@@ -128,7 +117,7 @@ def var(
     return _spread(input, dim, unbiased, keepdim, correction).variance()
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def std(
     input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *,
     correction: float | None = None,
@@ -152,7 +141,7 @@ def norm_over(x: Tensor, ord: Any, over: Over) -> Tensor:
     return p_norm(x, 1 if math.isinf(p) and not x._layout.numel else p, over)
 
 
-@op_with_out
+@op("linalg", out=True)
 def vector_norm(
     x: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None
 ) -> Tensor:
@@ -164,7 +153,7 @@ def vector_norm(
     return norm_over(x, ord, Over(reduced_dims(dim, x._layout.ndim), as_flag("keepdim", keepdim)))
 
 
-@op_with_out
+@op("linalg", out=True)
 def matrix_norm(
     A: Tensor, ord: float | str = "fro", dim: Dims = (-2, -1), keepdim: bool = False, *, dtype: dtype | None = None
 ) -> Tensor:
@@ -190,7 +179,7 @@ def matrix_norm(
     return reshape(result, reduced_shape(x._layout.shape, dims, keepdim))
 
 
-@op_with_out
+@op("numtensor", "Tensor", out=True)
 def norm(
     input: Tensor, p: Any = "fro", dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None
 ) -> Tensor:

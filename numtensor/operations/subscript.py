@@ -22,9 +22,11 @@ from numtensor.history.aliasing import outermost_base
 from numtensor.history.mutation import can_write_at, update, write, write_at
 from numtensor.history.writes.checks import check_writable
 from numtensor.interop.exchange import read
-from numtensor.operations.arguments import PLAIN_OPERANDS, as_int, as_operand, op
+from numtensor.operations.arguments.dims import as_int
+from numtensor.operations.arguments.scalars import PLAIN_OPERANDS, as_operand
 from numtensor.operations.conversion import moved
 from numtensor.operations.creation import SEQUENCES, as_tensor, from_data, tensor
+from numtensor.operations.declaring.declaration import op
 from numtensor.operations.logic import fill_value
 from numtensor.operations.searching import nonzero
 from numtensor.primitives.indexing import gather, iota, scatter, wrapped_index
@@ -294,7 +296,7 @@ def setitem(self: Tensor, index: Any, value: Any) -> None:
     _assign("setitem", self, index, value, "set")
 
 
-@op
+@op("numtensor", "Tensor")
 def index_put_(input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False) -> Tensor:
     """`input[indices] = values`, where the last of equal indices stays; with `accumulate`, all are added."""
     if not isinstance(indices, (list, tuple)):
@@ -304,7 +306,7 @@ def index_put_(input: Tensor, indices: Sequence[Tensor | None], values: Tensor, 
     return input
 
 
-@op
+@op("numtensor", "Tensor")
 def index_put(input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False) -> Tensor:
     """`index_put_` on a copy."""
     return index_put_(clone(input), indices, values, accumulate)

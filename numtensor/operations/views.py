@@ -13,17 +13,10 @@ from numtensor.core.dispatch import apply_view
 from numtensor.core.tensor import Tensor
 from numtensor.errors import OutOfMemoryError
 from numtensor.kernels.cpu.runtime.capacity import may_fit
-from numtensor.operations.arguments import (
-    Dims,
-    as_int,
-    as_ints,
-    as_tensors,
-    op,
-    require_rank,
-    varargs,
-    wrap_dim,
-    wrap_dims,
-)
+from numtensor.operations.arguments.dims import Dims, as_int, as_ints, varargs, wrap_dim, wrap_dims
+from numtensor.operations.arguments.tensors import as_tensors, require_rank
+from numtensor.operations.declaring.declaration import op
+from numtensor.operations.declaring.in_place import Restride
 from numtensor.primitives import views
 from numtensor.primitives.views import EXPAND, PERMUTE, RESHAPE, SLICE
 
@@ -39,13 +32,13 @@ def _inferred(shape: Ints, numel: int) -> Ints:
     return tuple([numel // known if size == -1 else size for size in shape])
 
 
-@op
+@op("numtensor", "Tensor")
 def reshape(input: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
     """The same elements under another shape, where one size may be -1. It is a view if the strides allow one."""
     return apply_view(RESHAPE, input, _inferred(varargs("shape", sizes, shape), input._layout.numel))
 
 
-@op
+@op("Tensor")
 def view(self: Tensor, *sizes: Any, size: Any = None) -> Tensor:
     """`reshape` that raises in place of copying."""
     own = self._layout
@@ -58,19 +51,19 @@ def view(self: Tensor, *sizes: Any, size: Any = None) -> Tensor:
     return apply_view(RESHAPE, self, shape)
 
 
-@op
+@op("Tensor")
 def reshape_as(self: Tensor, other: Tensor) -> Tensor:
     """`reshape(other.shape)`"""
     return apply_view(RESHAPE, self, other._layout.shape)
 
 
-@op
+@op("Tensor")
 def view_as(self: Tensor, other: Tensor) -> Tensor:
     """`view(other.shape)`"""
     return view(self, other._layout.shape)
 
 
-@op
+@op("numtensor", "Tensor")
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """With the dims from `start_dim` to `end_dim` merged into one."""
     shape = input._layout.shape
@@ -80,13 +73,13 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     return views.reshape(input, (*shape[:start], math.prod(shape[start:end]), *shape[end:]))
 
 
-@op
+@op("numtensor", "Tensor")
 def ravel(input: Tensor) -> Tensor:
     """All elements in one contiguous dim."""
     return apply_view(RESHAPE, input if input._layout.is_contiguous else views.packed(input), (input._layout.numel,))
 
 
-@op
+@op("numtensor", "Tensor")
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     """With one dim split into several."""
     shape = require_rank("input", input, 1)._layout.shape
@@ -97,7 +90,7 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     return apply_view(RESHAPE, input, (*shape[:dim], *parts, *shape[dim + 1 :]))
 
 
-@op
+@op("numtensor", "Tensor", in_place=Restride())
 def squeeze(input: Tensor, dim: Dims = None, *dims: int) -> Tensor:
     """Without the dims of size 1, or without those among `dim`."""
     shape = input._layout.shape
@@ -105,7 +98,7 @@ def squeeze(input: Tensor, dim: Dims = None, *dims: int) -> Tensor:
     return apply_view(RESHAPE, input, tuple([n for each, n in enumerate(shape) if n != 1 or each not in chosen]))
 
 
-@op
+@op("numtensor", "Tensor", in_place=Restride())
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """With a new dim of size 1 at `dim`."""
     shape = input._layout.shape
@@ -113,7 +106,7 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
     return apply_view(RESHAPE, input, shape[:dim] + (1,) + shape[dim:])
 
 
-@op
+@op("numtensor", "Tensor")
 def permute(input: Tensor, *order: Any, dims: Any = None) -> Tensor:
     """With the dims in another order."""
     given, ndim = varargs("dims", order, dims), input._layout.ndim
@@ -122,7 +115,7 @@ def permute(input: Tensor, *order: Any, dims: Any = None) -> Tensor:
     return apply_view(PERMUTE, input, wrap_dims(given, ndim))
 
 
-@op
+@op("numtensor", "Tensor", in_place=Restride(), aliases=["swapdims"])
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """With two dims swapped."""
     ndim = input._layout.ndim
@@ -130,13 +123,13 @@ def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     return views.swap(input, first, second) if ndim else apply_view(PERMUTE, input, ())
 
 
-@op
+@op("numtensor", "Tensor")
 def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
     """`transpose` with NumPy's names."""
     return transpose(input, axis0, axis1)
 
 
-@op
+@op("numtensor", "Tensor", in_place=Restride())
 def t(input: Tensor) -> Tensor:
     """The transpose of a matrix. Vectors and scalars stay as they are."""
     if input._layout.ndim == 2:
@@ -149,13 +142,12 @@ def T(self: Tensor) -> Tensor:
     return apply_view(PERMUTE, self, tuple(range(self._layout.ndim))[::-1])
 
 
-@op
 def mT(self: Tensor) -> Tensor:
     """With the last two dims swapped."""
     return views.swap(require_rank("a stack of matrices", self, 2)) if self._layout.ndim else T(self)
 
 
-@op
+@op("numtensor", "Tensor", aliases=["moveaxis"])
 def movedim(input: Tensor, source: Dims, destination: Dims) -> Tensor:
     """With the dims in `source` at the places in `destination`, and the others in their old order."""
     ndim = input._layout.ndim
@@ -166,7 +158,7 @@ def movedim(input: Tensor, source: Dims, destination: Dims) -> Tensor:
     return apply_view(PERMUTE, input, tuple([placed[dim] if dim in placed else next(others) for dim in range(ndim)]))
 
 
-@op
+@op("Tensor")
 def expand(self: Tensor, *sizes: Any, size: Any = None) -> Tensor:
     """With dims of size 1, and new leading ones, repeated without copying. -1 keeps a size."""
     shape, own = varargs("size", sizes, size), self._layout.shape
@@ -176,19 +168,19 @@ def expand(self: Tensor, *sizes: Any, size: Any = None) -> Tensor:
     return apply_view(EXPAND, self, shape)
 
 
-@op
+@op("Tensor")
 def expand_as(self: Tensor, other: Tensor) -> Tensor:
     """`expand(other.shape)`"""
     return apply_view(EXPAND, self, other._layout.shape)
 
 
-@op
+@op("numtensor", "Tensor")
 def broadcast_to(input: Tensor, size: Any) -> Tensor:
     """`input.expand(size)`"""
     return expand(input, size)
 
 
-@op
+@op("numtensor")
 def broadcast_shapes(*shapes: Any) -> Size:
     """The shape that these broadcast to."""
     given = [as_ints("shape", shape) for shape in shapes]
@@ -197,14 +189,14 @@ def broadcast_shapes(*shapes: Any) -> Size:
     return Size(layout.broadcast_shapes("broadcast_shapes", given))
 
 
-@op
+@op("numtensor")
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     """Each expanded to the shape that all broadcast to."""
     shape = layout.broadcast_shapes("broadcast_tensors", [x._layout.shape for x in tensors])
     return tuple([apply_view(EXPAND, x, shape) for x in tensors])
 
 
-@op
+@op("numtensor")
 def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
     """For each vector, its values over the grid that all span. "xy" swaps the first two dims of "ij"."""
     axes = as_tensors(tensors[0] if len(tensors) == 1 and not isinstance(tensors[0], Tensor) else tensors)
@@ -222,7 +214,7 @@ def _sliced_dim(x: Tensor, dim: Any) -> tuple[int, int]:
     return dim, shape[dim]
 
 
-@op
+@op("numtensor", "Tensor")
 def narrow(input: Tensor, dim: int, start: int | Tensor, length: int) -> Tensor:
     """`length` indices along `dim`, from `start`."""
     (dim, size), first, length = _sliced_dim(input, dim), as_int("start", start), as_int("length", length)
@@ -234,7 +226,7 @@ def narrow(input: Tensor, dim: int, start: int | Tensor, length: int) -> Tensor:
     return views.narrow(input, dim, first, length)
 
 
-@op
+@op("numtensor", "Tensor")
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """The slice at one index of `dim`, without that dim."""
     if not input._layout.ndim:
@@ -252,7 +244,7 @@ def _piece_count(count: int) -> int:
     return count
 
 
-@op
+@op("numtensor", "Tensor")
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """All slices along `dim`."""
     if not input._layout.ndim:
@@ -261,7 +253,7 @@ def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     return tuple([views.narrow(input, dim, index, None) for index in range(_piece_count(size))])
 
 
-@op
+@op("numtensor")
 def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
     """Pieces along `dim`: of one size, where the last may be shorter, or of the listed sizes."""
     dim, size = _sliced_dim(tensor, dim)
@@ -279,7 +271,13 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int 
     return tuple([views.narrow(tensor, dim, start, length) for start, length in zip(starts, lengths)])
 
 
-@op
+@op("Tensor", name="split")
+def split_method(self: Tensor, split_size: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    """`numtensor.split`"""
+    return split(self, split_size, dim)
+
+
+@op("numtensor", "Tensor")
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """At most `chunks` pieces of one size along `dim`, where the last may be shorter."""
     dim, size = _sliced_dim(input, dim)
@@ -288,7 +286,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     return split(input, -(-size // chunks) if size else [0] * _piece_count(chunks), dim)
 
 
-@op
+@op("numtensor", "Tensor")
 def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
     """Exactly so many pieces, whose sizes differ by at most 1; or the pieces between the listed indices."""
     dim, size = _sliced_dim(input, dim)
@@ -302,7 +300,7 @@ def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple
     return split(input, [size // count + (index < size % count) for index in range(_piece_count(count))], dim)
 
 
-@op
+@op("numtensor", "Tensor")
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """The diagonal of two dims, as a new last dim. A positive `offset` lies above the main one."""
     shape, offset = input._layout.shape, as_int("offset", offset)
@@ -316,7 +314,7 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     return apply_view(SLICE, input, (tuple(starts), (*others, (length, (rows, 1), (columns, 1)))))
 
 
-@op
+@op("Tensor")
 def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
     """All windows of `size` along a dim, `step` apart. Each window is a new last dim."""
     shape, size, step = self._layout.shape, as_int("size", size), as_int("step", step)

@@ -7,7 +7,7 @@ from typing import Any
 
 from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
-from numtensor.operations.arguments import refuse_derivatives
+from numtensor.operations.arguments.scalars import refuse_derivatives
 from numtensor.operations.creation import zeros_like
 from numtensor.operations.joining import cat
 from numtensor.optim.line_search import Trial, strong_wolfe

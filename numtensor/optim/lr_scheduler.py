@@ -13,14 +13,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from numtensor.base.missing import explain_missing as _explain_missing
+from numtensor.base.namespaces import publish
 from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
-from numtensor.operations.arguments import as_number, varies
+from numtensor.operations.arguments.scalars import as_number, varies
 from numtensor.optim.optimizer import Group, Optimizer
 from numtensor.optim.resuming import RateHistory, histories
-
-globals()["__getattr__"] = _explain_missing(__name__)
 
 __all__ = [
     "CosineAnnealingLR", "CosineAnnealingWarmRestarts", "ExponentialLR", "LRScheduler", "LambdaLR", "LinearLR",
@@ -484,3 +482,6 @@ class ReduceLROnPlateau(LRScheduler):
             lowered = [max(as_number("lr", rate) * self.factor, floor) for rate, floor in zip(rates, self.min_lrs)]
             rates = [new if as_number("lr", old) - new > self.eps else old for old, new in zip(rates, lowered)]
         self._move_on(rates)
+
+
+publish(__name__)

@@ -12,7 +12,7 @@ from numtensor.core import devices
 from numtensor.core.tensor import Tensor
 from numtensor.interop import exchange
 from numtensor.operations import conversion, creation, joining, logic
-from numtensor.operations.arguments import has_format
+from numtensor.operations.arguments.tensors import has_format
 from numtensor.operations.conversion import one_value
 
 

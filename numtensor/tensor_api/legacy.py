@@ -6,9 +6,9 @@ from typing import Any
 
 from numtensor.base import dtypes
 from numtensor.core.tensor import Tensor
-from numtensor.operations.arguments import op
 from numtensor.operations.conversion import to
 from numtensor.operations.creation import from_sizes_or_data, set_default_dtype
+from numtensor.operations.declaring.declaration import op
 
 _PREFIXES = {
     dtypes.bool: "Bool", dtypes.uint8: "Byte", dtypes.int8: "Char", dtypes.int16: "Short", dtypes.int32: "Int",
@@ -49,6 +49,7 @@ def tensor_types(device: str) -> list[Any]:
     return found
 
 
+@op("Tensor", name="type")
 def tensor_type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """This tensor as a dtype, a type such as `FloatTensor`, or its name. With no argument, PyTorch's name for it."""
     if dtype is None:
@@ -73,18 +74,19 @@ def set_default_tensor_type(t: Any, /) -> None:
     set_default_dtype(kind.dtype)
 
 
+@op("Tensor")
 def new(self: Tensor, *args: Any, device: Any = None) -> Tensor:
     """A tensor with this one's dtype and device: from data, or an empty one from sizes."""
     return from_sizes_or_data(args, self._layout.dtype, device or self._layout.device)
 
 
-@op
+@op("numtensor")
 def numel(input: Tensor) -> int:
     """The number of elements."""
     return input._layout.numel
 
 
-@op
+@op("numtensor")
 def is_floating_point(input: Tensor) -> bool:
     """Whether the dtype is float32 or float64."""
     return input._layout.dtype.is_floating_point

@@ -9,6 +9,7 @@ from typing import Any
 
 from numtensor.autograd.custom import attach
 from numtensor.base.layout import Layout
+from numtensor.base.namespaces import publish
 from numtensor.core.observers import Observer, observed, observing
 from numtensor.core.primitive import Plan, Values
 from numtensor.core.sharing import fingerprints_of, is_lent
@@ -233,3 +234,6 @@ def checkpoint_sequential(
     for start in range(0, length * (segments - 1), length):
         input = checkpoint(run, steps[start : start + length], input, preserve_rng_state=preserve_rng_state)
     return run(steps[length * (segments - 1) :], input)
+
+
+publish(__name__)

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 import numtensor as torch
-from numtensor import __main__ as command_line
+from numtensor.cli.info import print_info
 from numtensor.kernels.cuda.runtime import cache
 from numtensor.kernels.cuda.runtime import device as runtime
 
@@ -60,5 +60,5 @@ def test_a_sound_machine(machine):
 def test_info_says_why_there_is_no_gpu(machine, flaw, reason, capsys):
     machine(**flaw)
     assert not torch.cuda.is_available()
-    command_line.info()
+    print_info()
     assert reason in capsys.readouterr().out

@@ -21,11 +21,12 @@ NOT_TENSOR_OPS = {
 
 def test_every_public_op_has_a_row():
     covered = [form for op in OPS + RANDOM_OPS for form in (op.function(), op.in_place())]
+    covered.append(torch.Tensor.split)  # the function, with another name for one argument
     public = [(name, getattr(module, name)) for module in (torch, torch.linalg) for name in module.__all__]
     missing = [
         name
         for name, value in [*public, *vars(torch.Tensor).items()]
-        if inspect.isfunction(value) and f"{value.__module__}.operations".startswith("numtensor.operations")
+        if inspect.isfunction(value) and "numtensor.operations." in inspect.unwrap(value).__globals__["__name__"]
         if value not in covered and name not in NOT_TENSOR_OPS
     ]
     assert not missing, f"add rows to tests/support/op_table for {missing}"

@@ -1,85 +1,104 @@
-"""No public name or signature changes by accident. Running this file as a script records a change that is meant."""
+"""The public names change only on purpose, type checkers see them all, and nothing internal shows among them."""
 
 import inspect
-import re
+import pickle
+import pickletools
+import subprocess
 import sys
-from pathlib import Path
 
-RECORD = Path(__file__).with_name("public_api.txt")
+import pytest
 
-# Reachable, and outside the promise at the top of docs/api.md.
-INTERNAL = {"dtype.__new__", "dtype.kind", "dtype.name", "dtype.numpy", "func.Graph.__init__", "memory_format.__init__"}
+import numtensor as torch
+from tests.support.api_files import listing, stubs
 
-
-def is_ours(value):
-    return str(getattr(value, "__module__", "")).startswith("numtensor")
-
-
-def shown(default):
-    """The same text on every Python."""
-    if inspect.isroutine(default) or inspect.isclass(default):
-        return default.__name__
-    return re.sub(r"<.* at 0x\w+>", "...", repr(default))
-
-
-def signature(function):
-    """Without annotations, which may improve."""
-    parameters = [
-        each.replace(annotation=each.empty, default=each.empty if each.default is each.empty else shown(each.default))
-        for each in inspect.signature(function).parameters.values()
-    ]
-    return re.sub("['\"]", "", str(inspect.Signature(parameters)))
-
-
-def members(cls):
-    """What a class adds to its public bases."""
-    from numtensor.base.missing import MissingMember
-
-    for name in sorted({name for base in cls.__mro__ if is_ours(base) for name in vars(base)}):
-        value = inspect.getattr_static(cls, name)
-        value = getattr(value, "__func__", value)
-        is_operator = name.startswith("__") and inspect.isfunction(value) and is_ours(value) and "annotate" not in name
-        if (name[0] != "_" or is_operator) and not isinstance(value, MissingMember):
-            yield name, value
-
-
-def described(path, value, public):
-    if inspect.ismodule(value):
-        yield path
-        own = [name for name, each in vars(value).items() if getattr(each, "__module__", "") == value.__name__]
-        names = getattr(value, "__all__", [name for name in own if name[0] != "_"])
-        for name in sorted(names):
-            yield from described(f"{path}.{name}", getattr(value, name), public)
-    elif inspect.isclass(value) and is_ours(value):
-        bases = [base for base in value.__mro__[1:] if base in public or issubclass(base, Exception)]
-        yield f"{path}: class" + (f" of {bases[0].__name__}" if bases else "")
-        for name, member in members(value):
-            if not any(name in dict(members(base)) and getattr(base, name) == getattr(value, name) for base in bases):
-                yield f"{path}.{name}" + (signature(member) if inspect.isfunction(member) else "")
-    else:
-        yield path + (signature(value) if inspect.isfunction(value) else "")
-
-
-def classes_in(module):
-    for name in getattr(module, "__all__", ()):
-        value = getattr(module, name)
-        yield from classes_in(value) if inspect.ismodule(value) else [value] * inspect.isclass(value)
-
-
-def public_api():
-    import numtensor
-
-    lines = described("numtensor", numtensor, set(classes_in(numtensor)))
-    lines = [line.removeprefix("numtensor.") for line in lines]
-    return [line for line in lines if line.partition("(")[0] not in INTERNAL]
+REMEDY = "If you mean this, run `python -m tests.support.api_files`"
+NAMESPACES = {module.__name__: module for module in listing.namespaces()}
+each_namespace = pytest.mark.parametrize("module", NAMESPACES.values(), ids=NAMESPACES)
 
 
 def test_names_and_signatures_are_the_recorded_ones():
-    recorded, found = set(RECORD.read_text(encoding="utf-8").splitlines()), set(public_api())
+    recorded = set(listing.RECORD.read_text(encoding="utf-8").splitlines())
+    found = set(listing.public_api())
     changes = [f"- {each}" for each in sorted(recorded - found)] + [f"+ {each}" for each in sorted(found - recorded)]
-    assert not changes, "\n".join(["If you mean this, run `python tests/project/test_public_api.py`:", *changes])
+    assert not changes, "\n".join([f"{REMEDY}:", *changes])
 
 
-if __name__ == "__main__":
-    sys.path.insert(0, str(RECORD.parents[2]))
-    RECORD.write_text("\n".join(public_api()) + "\n", encoding="utf-8")
+def test_the_stubs_are_current():
+    stale = [str(path) for path, text in stubs.all_stubs().items() if path.read_text(encoding="utf-8") != text]
+    assert not stale, f"The ops differ from {stale}. {REMEDY}."
+
+
+@each_namespace
+def test_dir_shows_the_public_names_alone(module):
+    assert dir(module) == sorted(module.__all__)
+    for name in dir(module):
+        assert not name.startswith("_")
+        assert hasattr(module, name)
+
+
+def test_no_internal_package_is_public():
+    internal = {"base", "cli", "compilation", "core", "errors", "history", "kernels", "operations", "primitives"}
+    assert internal.isdisjoint(dir(torch))
+
+
+@pytest.mark.parametrize("name", ["ops", "compiler", "layout"])
+def test_names_that_mean_something_else_in_pytorch_are_free(name):
+    assert not hasattr(torch, name)
+
+
+def modules_named_by(value):
+    stored = pickle.dumps(value, protocol=2, fix_imports=False)
+    named = {argument.split()[0] for code, argument, _ in pickletools.genops(stored) if code.name == "GLOBAL"}
+    return {name for name in named if name.startswith("numtensor")}
+
+
+@each_namespace
+def test_pickles_of_public_names_name_no_internal_module(module):
+    for name in module.__all__:
+        value = getattr(module, name)
+        if inspect.isclass(value) or inspect.isfunction(value):
+            assert modules_named_by(value) <= set(NAMESPACES), name
+            assert pickle.loads(pickle.dumps(value)) is value
+
+
+def test_pickles_of_methods_and_of_plain_values_name_no_internal_module():
+    methods = [torch.Tensor.view, torch.Tensor.add_, torch.Tensor.float, torch.Tensor.where, torch.Tensor.type]
+    assert pickle.loads(pickle.dumps(methods)) == methods
+    values = [torch.Size([2]), torch.device("cpu"), torch.finfo(), torch.return_types.ValuesAndIndices(1, 2)]
+    values += [torch.float32, torch.channels_last, torch.strided]
+    assert modules_named_by([*methods, *values, torch.Generator(), torch.nn.ReLU()]) <= set(NAMESPACES)
+
+
+def test_a_pickled_generator_goes_on_where_it_was():
+    generator = torch.Generator().manual_seed(3)
+    torch.rand(5, generator=generator)
+    loaded = pickle.loads(pickle.dumps(generator))
+    assert torch.rand(3, generator=loaded).tolist() == torch.rand(3, generator=generator).tolist()
+
+
+def printed_by(script):
+    return subprocess.check_output([sys.executable, "-c", f"import sys, numtensor\n{script}"], text=True).split()
+
+
+def test_names_are_listed_before_they_are_imported():
+    assert printed_by("print(*dir(numtensor))") == torch.__all__
+
+
+def test_import_leaves_out_what_a_first_gradient_does_not_need():
+    packages = {name.split(".")[1] for name in printed_by("print(*sys.modules)") if name.startswith("numtensor.")}
+    assert packages.isdisjoint({"compilation", "distributed", "nn", "optim", "serialization", "utils"})
+
+
+@pytest.mark.parametrize("name", torch._DEFERRED)
+def test_any_deferred_name_can_be_the_first(name):
+    assert printed_by(f"print(numtensor.{name}.__name__)") == [getattr(torch, name).__name__]
+
+
+def test_a_compiled_function_may_be_the_first_to_use_a_namespace():
+    script = """
+import warnings
+warnings.simplefilter("error")  # as when the function runs eagerly
+calls = numtensor.compile(lambda x: numtensor.func.grad(lambda y: numtensor.linalg.vector_norm(y, 1))(x))
+print([calls(numtensor.ones(())).item() for _ in range(4)][-1])
+"""
+    assert printed_by(script) == ["1.0"]

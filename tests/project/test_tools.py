@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 
 import numtensor as torch
-from numtensor import __main__ as command_line
+from numtensor.cli import main as command_line
 from numtensor.cli import warmup
 from numtensor.core.observers import observed
 from numtensor.kernels.cpu.runtime import memory

@@ -14,6 +14,7 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import ItemsView, KeysView, ValuesView
 from typing import Any, NamedTuple
 
+from numtensor.base.namespaces import defining_module
 from numtensor.compilation.reads import caches, purity
 from numtensor.compilation.reads.links import CONTAINERS, SEQUENCES, extras, own_attribute
 from numtensor.core.tensor import Tensor
@@ -121,7 +122,7 @@ def is_unique(value: Any) -> bool:
     if issubclass(kind, (Tensor, Module, Optimizer, tuple)):
         return False
     # numtensor compares its other objects, such as memory formats, by identity, and keeps state in their slots.
-    return any(scope_of(base.__module__) and purity.is_trusted_class(base) for base in kind.__mro__)
+    return any(scope_of(defining_module(base)) and purity.is_trusted_class(base) for base in kind.__mro__)
 
 
 def attributes_of(value: Any) -> dict[str, str]:

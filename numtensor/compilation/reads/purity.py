@@ -29,6 +29,7 @@ from numtensor.base import dtypes
 from numtensor.base.layout import Layout
 from numtensor.core import devices
 from numtensor.core.primitive import Primitive
+from numtensor.operations.declaring.declaration import DECLARATIONS
 
 
 class Role(enum.Enum):
@@ -201,7 +202,9 @@ def is_constant(value: Any) -> bool:
         return is_trusted_class(value)
     if kind is types.FunctionType:
         role = role_of(value.__globals__)
-        return role in (Role.LIBRARY, Role.PURE) and (not value.__closure__ or _is_exported(value))
+        return role in (Role.LIBRARY, Role.PURE) and (
+            not value.__closure__ or value in DECLARATIONS or _is_exported(value)
+        )
     if kind is np.ufunc:
         return not value.__name__.endswith("(vectorized)")  # which calls a Python function
     if kind is _NUMPY_DISPATCHER:

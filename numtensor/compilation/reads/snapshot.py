@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numtensor.base.namespaces import defining_module
 from numtensor.compilation.reads import arrays, purity
 from numtensor.compilation.reads.links import CONTAINERS, MISSING, SEQUENCES, evaluate, same
 from numtensor.compilation.reads.objects import (
@@ -380,7 +381,7 @@ class Snapshot:
     def _open_attributes(self, seen: Seen, value: Any) -> None:
         is_class = isinstance(value, type)
         bases = [base for base in (value if is_class else type(value)).__mro__ if purity.is_trusted_class(base)]
-        scopes = {scope_of(base.__module__) for base in bases} - {None}
+        scopes = {scope_of(defining_module(base)) for base in bases} - {None}
         if not is_class and not isinstance(value, Tensor):
             if has_dict(value):
                 is_large = isinstance(value, (Module, types.ModuleType, types.FunctionType))

@@ -16,11 +16,14 @@ from numtensor.core.dispatch import apply, apply1, apply2
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.history.mutation import update
 from numtensor.operations import elementary, statistics
-from numtensor.operations.arguments import as_scalar, op, require_floats, require_that, wrap_dim
+from numtensor.operations.arguments.dims import wrap_dim
+from numtensor.operations.arguments.scalars import as_scalar, require_that
+from numtensor.operations.arguments.tensors import require_floats
+from numtensor.operations.declaring.declaration import op
 from numtensor.operations.logic import fill_value
 from numtensor.operations.random import rand_like
 from numtensor.primitives.activations import ELU, GELU, GELU_TANH, LEAKY_RELU, LOG_SIGMOID, SILU, SOFTPLUS, SOFTSIGN
-from numtensor.primitives.pointwise import where
+from numtensor.primitives.pointwise import RELU, where
 from numtensor.primitives.views import narrow, reshape
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
@@ -42,23 +45,24 @@ def _below_zero(x: Tensor) -> Tensor:
     return where(x > 0, 0, x)
 
 
+@op("nn.functional")
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """max(input, 0)"""
-    return update("relu", input, elementary.relu) if inplace and isinstance(input, Tensor) else elementary.relu(input)
+    return update("relu", input, elementary.relu) if inplace else apply1(RELU, input)
 
 
 def _leaky_relu(x: Tensor, slope: Tensor) -> Tensor:
     return where(x > 0, x, _below_zero(x) * slope)
 
 
-@op
+@op("nn.functional")
 def leaky_relu(input: Tensor, negative_slope: Operand = 0.01, inplace: bool = False) -> Tensor:
     """`input` where it is positive, and `negative_slope * input` elsewhere."""
     slope = _real("negative_slope", negative_slope, require_floats(input))
     return _run(LEAKY_RELU if type(slope) is float else _leaky_relu, inplace, input, slope)
 
 
-@op
+@op("nn.functional")
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`leaky_relu` with a tensor of slopes: one in all, or one for each channel."""
     shape, count = input._layout.shape, weight._layout.numel
@@ -72,7 +76,7 @@ def _clipped(x: Tensor, low: Any, high: Any) -> Tensor:
     return where(x <= low, low, where(x >= high, high, x))
 
 
-@op
+@op("nn.functional")
 def hardtanh(input: Tensor, min_val: Operand = -1.0, max_val: Operand = 1.0, inplace: bool = False) -> Tensor:
     """`input`, held within [min_val, max_val]."""
     low, high = as_scalar("min_val", min_val, input), as_scalar("max_val", max_val, input)
@@ -80,38 +84,38 @@ def hardtanh(input: Tensor, min_val: Operand = -1.0, max_val: Operand = 1.0, inp
     return _run(_clipped, inplace, input, fill_value(low, input), fill_value(high, input))
 
 
-@op
+@op("nn.functional")
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     """`input`, held within [0, 6]."""
     return _run(_clipped, inplace, input, 0, 6)
 
 
-@op
+@op("nn.functional")
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """relu6(input + 3) / 6"""
     return _run(lambda x: _clipped(x + 3, 0, 6) / 6, inplace, require_floats(input))
 
 
-@op
+@op("nn.functional")
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """input * hardsigmoid(input)"""
     return _run(lambda x: x.clamp_min(-3) * hardsigmoid(x), inplace, require_floats(input))
 
 
-@op
+@op("nn.functional")
 def threshold(input: Tensor, threshold: Operand, value: Operand, inplace: bool = False) -> Tensor:
     """`value` where `input` is at most `threshold`."""
     fill = fill_value(as_scalar("value", value, input), input)
     return _run(lambda x, fill: where(x <= threshold, fill, x), inplace, input, fill)
 
 
-@op
+@op("nn.functional")
 def hardshrink(input: Tensor, lambd: Operand = 0.5) -> Tensor:
     """0 where |input| is at most `lambd`."""
     return where(require_floats(input).abs() <= lambd, 0, input)
 
 
-@op
+@op("nn.functional")
 def softshrink(input: Tensor, lambd: Operand = 0.5) -> Tensor:
     """`input` moved towards 0 by `lambd`, and no further than 0."""
     lambd = _real("lambd", lambd, require_floats(input))
@@ -119,13 +123,13 @@ def softshrink(input: Tensor, lambd: Operand = 0.5) -> Tensor:
     return where(input.abs() <= lambd, 0, where(input > 0, input - lambd, input + lambd))
 
 
-@op
+@op("nn.functional")
 def tanhshrink(input: Tensor) -> Tensor:
     """input - tanh(input)"""
     return input - elementary.tanh(input)
 
 
-@op
+@op("nn.functional")
 def softsign(input: Tensor) -> Tensor:
     """input / (1 + |input|)"""
     return apply1(SOFTSIGN, input)
@@ -135,7 +139,7 @@ def _elu(x: Tensor, alpha: Tensor) -> Tensor:
     return where(x > 0, x, _below_zero(x).expm1() * alpha)
 
 
-@op
+@op("nn.functional")
 def elu(input: Tensor, alpha: Operand = 1.0, inplace: bool = False) -> Tensor:
     """`input` where it is positive, and alpha * expm1(input) elsewhere."""
     alpha = _real("alpha", alpha, require_floats(input))
@@ -146,7 +150,7 @@ def _celu(x: Tensor, alpha: Operand) -> Tensor:
     return where(x > 0, x, (x.clamp_max(0) / alpha).expm1() * alpha)
 
 
-@op
+@op("nn.functional")
 def celu(input: Tensor, alpha: Operand = 1.0, inplace: bool = False) -> Tensor:
     """`input` where it is positive, and alpha * expm1(input / alpha) elsewhere."""
     alpha = _real("alpha", alpha, require_floats(input))
@@ -154,13 +158,13 @@ def celu(input: Tensor, alpha: Operand = 1.0, inplace: bool = False) -> Tensor:
     return _run(_celu, inplace, input, alpha)
 
 
-@op
+@op("nn.functional")
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """`elu`, with the constants that keep a mean of 0 and a variance of 1."""
     return _run(lambda x: apply2(ELU, x, SELU_ALPHA) * SELU_SCALE, inplace, require_floats(input))
 
 
-@op
+@op("nn.functional")
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     """`input` times the normal distribution's CDF at it, or with "tanh" the usual approximation."""
     if approximate not in ("none", "tanh"):
@@ -168,13 +172,13 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     return apply1(GELU if approximate == "none" else GELU_TANH, require_floats(input))
 
 
-@op
+@op("nn.functional")
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """input * sigmoid(input)"""
     return _run(SILU, True, require_floats(input)) if inplace else apply1(SILU, require_floats(input))
 
 
-@op
+@op("nn.functional")
 def softplus(input: Tensor, beta: Operand = 1.0, threshold: Operand = 20.0) -> Tensor:
     """log(1 + exp(beta * input)) / beta, and `input` itself where beta * input exceeds `threshold`."""
     beta, threshold = _real("beta", beta, require_floats(input)), _real("threshold", threshold, input)
@@ -185,19 +189,19 @@ def softplus(input: Tensor, beta: Operand = 1.0, threshold: Operand = 20.0) -> T
     return where(is_linear, input, curved)
 
 
-@op
+@op("nn.functional")
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """input * tanh(softplus(input))"""
     return _run(lambda x: x * elementary.tanh(softplus(x, 1.0, math.inf)), inplace, require_floats(input))
 
 
-@op
+@op("nn.functional")
 def logsigmoid(input: Tensor) -> Tensor:
     """log(sigmoid(input)), without underflow."""
     return apply1(LOG_SIGMOID, require_floats(input))
 
 
-@op
+@op("nn.functional")
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """The first half along `dim`, times the sigmoid of the second."""
     dim, shape = wrap_dim(dim, input._layout.ndim), input._layout.shape
@@ -214,25 +218,25 @@ def _class_dim(x: Tensor, dim: int | None) -> int:
     return dim
 
 
-@op
+@op("nn.functional")
 def softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: dtype | None = None) -> Tensor:
     """exp(input), scaled to sum to 1 along `dim`."""
     return statistics.softmax(input, _class_dim(input, dim), dtype)
 
 
-@op
+@op("nn.functional")
 def softmin(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: dtype | None = None) -> Tensor:
     """softmax(-input, dim)"""
     return statistics.softmax(-input, _class_dim(input, dim), dtype)
 
 
-@op
+@op("nn.functional")
 def log_softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: dtype | None = None) -> Tensor:
     """log(softmax(input, dim)), without underflow."""
     return statistics.log_softmax(input, _class_dim(input, dim), dtype)
 
 
-@op
+@op("nn.functional")
 def gumbel_softmax(logits: Tensor, tau: Operand = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1) -> Tensor:
     """A soft draw of a class. With `hard` it is one-hot, and has the soft draw's derivative. `eps` is not used."""
     noise = -(-rand_like(logits).clamp_min(1e-30).log()).log()

@@ -7,14 +7,16 @@ from numtensor.core.dispatch import apply1, apply_view
 from numtensor.core.tensor import Tensor
 from numtensor.errors import BadIndexError
 from numtensor.interop.exchange import read
-from numtensor.operations.arguments import as_int, op, require_rank
+from numtensor.operations.arguments.dims import as_int
+from numtensor.operations.arguments.tensors import require_rank
+from numtensor.operations.declaring.declaration import op
 from numtensor.operations.products import product
 from numtensor.primitives.indexing import CHECK_RANGE, gather, iota
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.views import PERMUTE, cast, detach, expand, reshape, swap
 
 
-@op
+@op("nn.functional")
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """input @ weight.T + bias"""
     x, w = input._layout, weight._layout
@@ -31,7 +33,7 @@ def _biased(x: Tensor, bias: Tensor) -> Tensor:
     return result
 
 
-@op
+@op("nn.functional")
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """input1 @ weight[k] @ input2 + bias[k] for each output k."""
     (outputs, left, right), lead = require_rank("weight", weight, 3, 3).shape, input1._layout.shape[:-1]
@@ -48,7 +50,7 @@ def _labels(x: Tensor, count: int, error: type[Exception], message: str) -> Tens
     return apply1(CHECK_RANGE, cast(x, dtypes.int64), (0, count, error, message))
 
 
-@op
+@op("nn.functional")
 def embedding(
     input: Tensor, weight: Tensor, padding_idx: int | None = None, max_norm: float | None = None,
     norm_type: float = 2.0, scale_grad_by_freq: bool = False, sparse: bool = False,
@@ -67,7 +69,7 @@ def embedding(
     return reshape(rows, (*input._layout.shape, width))
 
 
-@op
+@op("nn.functional")
 def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
     """A new last dim that is 1 at each label and 0 elsewhere. By default the largest label sets its size."""
     if (num_classes := as_int("num_classes", num_classes)) == -1:

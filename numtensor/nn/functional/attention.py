@@ -7,7 +7,8 @@ import math
 from numtensor.base import dtypes
 from numtensor.core.tensor import Tensor
 from numtensor.nn.functional.dropouts import dropout
-from numtensor.operations.arguments import op, require_floats, require_rank
+from numtensor.operations.arguments.tensors import require_floats, require_rank
+from numtensor.operations.declaring.declaration import op
 from numtensor.operations.products import product
 from numtensor.operations.statistics import softmax
 from numtensor.primitives.linalg import diagonal_offsets
@@ -50,7 +51,7 @@ def _shared_heads(x: Tensor, heads: int) -> Tensor:
     return x.unsqueeze(-3).expand(*lead, own, heads // own, length, width).flatten(-4, -3)
 
 
-@op
+@op("nn.functional")
 def scaled_dot_product_attention(
     query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None, dropout_p: float = 0.0,
     is_causal: bool = False, *, scale: float | None = None, enable_gqa: bool = False,

@@ -12,7 +12,9 @@ from numtensor.base.layout import Ints, Layout
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.planning.windows import Windows
 from numtensor.nn.functional.windows import Sizes, fitted, per_dim, spatial_shape
-from numtensor.operations.arguments import as_int, op, require_rank
+from numtensor.operations.arguments.dims import as_int
+from numtensor.operations.arguments.tensors import require_rank
+from numtensor.operations.declaring.declaration import op
 from numtensor.primitives.convolution import convolve, convolve_transposed, overlaid, patches
 from numtensor.primitives.views import cast, packed, reshape
 
@@ -87,7 +89,7 @@ def _convolved(
     return out if x is input else reshape(out, out._layout.shape[1:])
 
 
-@op
+@op("nn.functional")
 def conv1d(
     input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Sizes = 1, padding: Sizes | str = 0,
     dilation: Sizes = 1, groups: int = 1,
@@ -96,7 +98,7 @@ def conv1d(
     return _convolved(1, False, input, weight, bias, groups, stride, padding, dilation)
 
 
-@op
+@op("nn.functional")
 def conv2d(
     input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Sizes = 1, padding: Sizes | str = 0,
     dilation: Sizes = 1, groups: int = 1,
@@ -113,7 +115,7 @@ def conv2d(
     return _convolved(2, False, input, weight, bias, groups, stride, padding, dilation)
 
 
-@op
+@op("nn.functional")
 def conv3d(
     input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Sizes = 1, padding: Sizes | str = 0,
     dilation: Sizes = 1, groups: int = 1,
@@ -122,7 +124,7 @@ def conv3d(
     return _convolved(3, False, input, weight, bias, groups, stride, padding, dilation)
 
 
-@op
+@op("nn.functional")
 def conv_transpose1d(
     input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Sizes = 1, padding: Sizes = 0,
     output_padding: Sizes = 0, groups: int = 1, dilation: Sizes = 1,
@@ -131,7 +133,7 @@ def conv_transpose1d(
     return _convolved(1, True, input, weight, bias, groups, stride, padding, dilation, output_padding)
 
 
-@op
+@op("nn.functional")
 def conv_transpose2d(
     input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Sizes = 1, padding: Sizes = 0,
     output_padding: Sizes = 0, groups: int = 1, dilation: Sizes = 1,
@@ -143,7 +145,7 @@ def conv_transpose2d(
     return _convolved(2, True, input, weight, bias, groups, stride, padding, dilation, output_padding)
 
 
-@op
+@op("nn.functional")
 def conv_transpose3d(
     input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Sizes = 1, padding: Sizes = 0,
     output_padding: Sizes = 0, groups: int = 1, dilation: Sizes = 1,
@@ -152,7 +154,7 @@ def conv_transpose3d(
     return _convolved(3, True, input, weight, bias, groups, stride, padding, dilation, output_padding)
 
 
-@op
+@op("nn.functional")
 def unfold(input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1) -> Tensor:
     """The patches of (N, C, H, W) as the columns of (N, C * kH * kW, patches)."""
     windows = fitted(spatial_shape(input, 2), per_dim("kernel_size", kernel_size, 2), stride, padding, dilation)
@@ -161,7 +163,7 @@ def unfold(input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Size
     return reshape(packed(patches(input, windows)), shape)
 
 
-@op
+@op("nn.functional")
 def fold(
     input: Tensor, output_size: Sizes, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
 ) -> Tensor:

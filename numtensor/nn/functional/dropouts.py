@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from numtensor.base.layout import Ints
 from numtensor.core.tensor import Tensor
-from numtensor.operations.arguments import as_number, op, require_floats, require_rank
+from numtensor.operations.arguments.scalars import as_number
+from numtensor.operations.arguments.tensors import require_floats, require_rank
+from numtensor.operations.declaring.declaration import op
 from numtensor.operations.random import rand
 from numtensor.primitives.views import cast
 
@@ -26,7 +28,7 @@ def _dropped(x: Tensor, shape: Ints, p: float, training: bool, inplace: bool) ->
     return x.mul_(factors) if inplace else x * factors
 
 
-@op
+@op("nn.functional")
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """In training, zero each element with probability `p` and divide the others by 1 - p."""
     return _dropped(input, input._layout.shape, p, training, inplace)
@@ -36,20 +38,20 @@ def _channels(x: Tensor, spatial: int) -> Ints:
     return require_rank("input", x, spatial + 1, spatial + 2)._layout.shape[:-spatial] + (1,) * spatial
 
 
-@op
+@op("nn.functional")
 def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """`dropout` of whole channels of (N, C, L) or (C, L)."""
     return _dropped(input, _channels(input, 1), p, training, inplace)
 
 
-@op
+@op("nn.functional")
 def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """`dropout` of whole channels of (N, C, H, W). As in PyTorch, any other rank also counts as (N, C, ...)."""
     shape = require_rank("input", input, 2)._layout.shape
     return _dropped(input, shape[:2] + (1,) * (len(shape) - 2), p, training, inplace)
 
 
-@op
+@op("nn.functional")
 def dropout3d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """`dropout` of whole channels of (N, C, D, H, W) or (C, D, H, W)."""
     return _dropped(input, _channels(input, 3), p, training, inplace)

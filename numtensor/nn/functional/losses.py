@@ -10,7 +10,9 @@ from numtensor.core.dispatch import apply1, apply2
 from numtensor.core.primitive import backend_of
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.errors import BadIndexError
-from numtensor.operations.arguments import as_scalar, is_constant, op, require_floats, require_rank, require_that
+from numtensor.operations.arguments.scalars import as_scalar, is_constant, require_that
+from numtensor.operations.arguments.tensors import require_floats, require_rank
+from numtensor.operations.declaring.declaration import op
 from numtensor.operations.statistics import log_softmax
 from numtensor.primitives.activations import LOG_SIGMOID
 from numtensor.primitives.indexing import CHECK_RANGE, gather, require
@@ -53,7 +55,7 @@ def _weighted(losses: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
     return (losses * weight).sum() / weight.sum() if reduction == "mean" else _reduced(losses * weight, reduction)
 
 
-@op
+@op("nn.functional")
 def mse_loss(
     input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
     weight: Tensor | None = None,
@@ -63,7 +65,7 @@ def mse_loss(
     return _weighted(apply1(SQUARE, _difference(input, target)), weight, reduction)
 
 
-@op
+@op("nn.functional")
 def l1_loss(
     input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
     weight: Tensor | None = None,
@@ -82,7 +84,7 @@ def _rounded_abs(x: Tensor, width: Operand) -> Tensor:
     return where(inside, apply1(SQUARE, where(inside, x, 0)) * curvature, size - 0.5 * width)
 
 
-@op
+@op("nn.functional")
 def smooth_l1_loss(
     input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
     beta: Operand = 1.0,
@@ -93,7 +95,7 @@ def smooth_l1_loss(
     return _reduced(_rounded_abs(_difference(input, target), beta), chosen_reduction(size_average, reduce, reduction))
 
 
-@op
+@op("nn.functional")
 def huber_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", delta: Operand = 1.0, weight: Tensor | None = None
 ) -> Tensor:
@@ -172,7 +174,7 @@ def _labelled_loss(
     return losses.sum() / shares.sum() if reduction == "mean" else _reduced(losses, reduction)
 
 
-@op
+@op("nn.functional")
 def nll_loss(
     input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, ignore_index: int = -100,
     reduce: Flag = None, reduction: str = "mean",
@@ -189,7 +191,7 @@ def _times_log(share: Tensor, log: Tensor) -> Tensor:
     return share * where((share == 0) & (log == -math.inf), 0, log)
 
 
-@op
+@op("nn.functional")
 def cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, ignore_index: int = -100,
     reduce: Flag = None, reduction: str = "mean", label_smoothing: Operand = 0.0,
@@ -213,7 +215,7 @@ def cross_entropy(
     return _reduced(-_by_class(_times_log(target, scores), weight, dim).sum(dim), reduction)
 
 
-@op
+@op("nn.functional")
 def kl_div(
     input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
     log_target: bool = False,
@@ -235,7 +237,7 @@ def _require_one_shape(input: Tensor, target: Tensor) -> None:
         raise ValueError(f"the target must have the input's shape {list(input.shape)}, not {list(target.shape)}")
 
 
-@op
+@op("nn.functional")
 def binary_cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, reduce: Flag = None,
     reduction: str = "mean",
@@ -253,7 +255,7 @@ def binary_cross_entropy(
     return _reduced(_scaled((target - 1) * log_no - target * log_yes, weight), reduction)
 
 
-@op
+@op("nn.functional")
 def binary_cross_entropy_with_logits(
     input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, reduce: Flag = None,
     reduction: str = "mean", pos_weight: Tensor | None = None,

@@ -11,19 +11,10 @@ from numtensor.core.dispatch import apply, apply1
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.planning.norms import Norm
 from numtensor.nn.functional.windows import Sizes
-from numtensor.operations.arguments import (
-    Dims,
-    as_int,
-    as_ints,
-    as_number,
-    as_scalar,
-    op,
-    op_with_out,
-    reduced_dims,
-    refuse_derivatives,
-    require_floats,
-    require_rank,
-)
+from numtensor.operations.arguments.dims import Dims, as_int, as_ints, reduced_dims
+from numtensor.operations.arguments.scalars import as_number, as_scalar, refuse_derivatives
+from numtensor.operations.arguments.tensors import require_floats, require_rank
+from numtensor.operations.declaring.declaration import op
 from numtensor.operations.statistics import norm_over, vector_norm
 from numtensor.operations.views import broadcast_tensors
 from numtensor.primitives.affine_norm import NORMALIZE, has_affine_norm, tracked_moments
@@ -99,7 +90,7 @@ def _require_several(count: int, x: Tensor) -> None:
         raise ValueError(f"training needs more than 1 value for each channel, and the input has shape {list(x.shape)}")
 
 
-@op
+@op("nn.functional")
 def batch_norm(
     input: Tensor, running_mean: Maybe, running_var: Maybe, weight: Maybe = None, bias: Maybe = None,
     training: bool = False, momentum: float = 0.1, eps: float = 1e-5,
@@ -125,7 +116,7 @@ def batch_norm(
     return out
 
 
-@op
+@op("nn.functional")
 def instance_norm(
     input: Tensor, running_mean: Maybe = None, running_var: Maybe = None, weight: Maybe = None, bias: Maybe = None,
     use_input_stats: bool = True, momentum: float = 0.1, eps: float = 1e-5,
@@ -143,7 +134,7 @@ def instance_norm(
     return out
 
 
-@op
+@op("nn.functional")
 def group_norm(input: Tensor, num_groups: int, weight: Maybe = None, bias: Maybe = None, eps: float = 1e-5) -> Tensor:
     """Give each group of channels of each sample mean 0 and variance 1, then scale and shift each channel."""
     shape = _channel_shape(input, weight=weight, bias=bias)
@@ -161,7 +152,7 @@ def _trailing(x: Tensor, normalized_shape: Sizes, **tensors: Maybe) -> Ints:
     return shape
 
 
-@op
+@op("nn.functional")
 def layer_norm(
     input: Tensor, normalized_shape: Sizes, weight: Maybe = None, bias: Maybe = None, eps: float = 1e-5
 ) -> Tensor:
@@ -171,7 +162,7 @@ def layer_norm(
     return _normalized(input, norm, weight, bias, eps, shape)[0]
 
 
-@op
+@op("nn.functional")
 def rms_norm(input: Tensor, normalized_shape: Sizes, weight: Maybe = None, eps: float | None = None) -> Tensor:
     """Give the last dims a mean square of 1, then scale. `eps` is the dtype's by default."""
     shape, layout = _trailing(input, normalized_shape, weight=weight), input._layout
@@ -180,7 +171,7 @@ def rms_norm(input: Tensor, normalized_shape: Sizes, weight: Maybe = None, eps: 
     return _affine(standardize(input, sets, floor, centres=False)[0], weight, None, shape)
 
 
-@op_with_out
+@op("nn.functional", out=True)
 def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
     """`input` over its p-norm along `dim`, or over `eps` if that is larger."""
     dims, floor = reduced_dims(dim, require_floats(input)._layout.ndim), as_scalar("eps", eps, input)
@@ -191,14 +182,14 @@ def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) 
     return scaled / norm_over(scaled, p, Over(dims, has_kink=False)).clamp_min(floor / unit)
 
 
-@op
+@op("nn.functional")
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along `dim`. A length counts as at least `eps`."""
     x1, x2 = broadcast_tensors(x1, x2)
     return (normalize(x1, 2, dim, eps) * normalize(x2, 2, dim, eps)).sum(dim)
 
 
-@op
+@op("nn.functional")
 def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
     """The p-norm of x1 - x2 + eps along the last dim."""
     gaps = x1 - x2

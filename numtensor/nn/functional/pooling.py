@@ -12,7 +12,8 @@ from numtensor.core.dispatch import apply1, apply2
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.planning.windows import Divisor, Windows
 from numtensor.nn.functional.windows import Sizes, fitted, per_dim, spatial_shape
-from numtensor.operations.arguments import op, require_floats
+from numtensor.operations.arguments.tensors import require_floats
+from numtensor.operations.declaring.declaration import op
 from numtensor.operations.indexing import index_select
 from numtensor.primitives.convolution import patches
 from numtensor.primitives.indexing import iota
@@ -52,7 +53,7 @@ def _max_pool(x: Tensor, windows: Windows, return_indices: bool) -> Any:
     return (values, places) if return_indices else values
 
 
-@op
+@op("nn.functional")
 def max_pool1d(
     input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, dilation: Sizes = 1,
     ceil_mode: bool = False, return_indices: bool = False,
@@ -61,7 +62,7 @@ def max_pool1d(
     return _max_pool(input, _windows(1, input, kernel_size, stride, padding, dilation, ceil_mode), return_indices)
 
 
-@op
+@op("nn.functional")
 def max_pool2d(
     input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, dilation: Sizes = 1,
     ceil_mode: bool = False, return_indices: bool = False,
@@ -73,7 +74,7 @@ def max_pool2d(
     return _max_pool(input, _windows(2, input, kernel_size, stride, padding, dilation, ceil_mode), return_indices)
 
 
-@op
+@op("nn.functional")
 def max_pool3d(
     input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, dilation: Sizes = 1,
     ceil_mode: bool = False, return_indices: bool = False,
@@ -110,7 +111,7 @@ def _avg_pool(x: Tensor, windows: Windows, count_include_pad: bool, divisor: Any
     return cast(total.div(divisor, rounding_mode="trunc"), layout.dtype)
 
 
-@op
+@op("nn.functional")
 def avg_pool1d(
     input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, ceil_mode: bool = False,
     count_include_pad: bool = True,
@@ -119,7 +120,7 @@ def avg_pool1d(
     return _avg_pool(input, _windows(1, input, kernel_size, stride, padding, 1, ceil_mode), count_include_pad)
 
 
-@op
+@op("nn.functional")
 def avg_pool2d(
     input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, ceil_mode: bool = False,
     count_include_pad: bool = True, divisor_override: int | None = None,
@@ -129,7 +130,7 @@ def avg_pool2d(
     return _avg_pool(input, windows, count_include_pad, divisor_override)
 
 
-@op
+@op("nn.functional")
 def avg_pool3d(
     input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, ceil_mode: bool = False,
     count_include_pad: bool = True, divisor_override: int | None = None,
@@ -166,19 +167,19 @@ def adaptive_means(rank: int, x: Tensor, output_size: Any) -> Tensor:
     return apply1(MEAN, reshape(x, (*lead, *split)), (tuple(range(len(lead) + 1, len(lead) + 2 * rank, 2)), False))
 
 
-@op
+@op("nn.functional")
 def adaptive_avg_pool1d(input: Tensor, output_size: Any) -> Tensor:
     """`adaptive_avg_pool2d` for (N, C, L)."""
     return adaptive_means(1, input, output_size)
 
 
-@op
+@op("nn.functional")
 def adaptive_avg_pool2d(input: Tensor, output_size: Any) -> Tensor:
     """The means of `output_size` windows that cover (N, C, H, W) evenly. None keeps a dim's size."""
     return adaptive_means(2, input, output_size)
 
 
-@op
+@op("nn.functional")
 def adaptive_avg_pool3d(input: Tensor, output_size: Any) -> Tensor:
     """`adaptive_avg_pool2d` for (N, C, D, H, W)."""
     return adaptive_means(3, input, output_size)

@@ -14,8 +14,11 @@ from numtensor.core.tensor import Tensor
 from numtensor.interop.exchange import Array, from_own_array
 from numtensor.kernels.cpu.runtime import capacity
 from numtensor.nn.functional.pooling import adaptive_means
-from numtensor.operations.arguments import as_int, as_ints, as_number, op, require_floats, require_rank
+from numtensor.operations.arguments.dims import as_int, as_ints
+from numtensor.operations.arguments.scalars import as_number
+from numtensor.operations.arguments.tensors import require_floats, require_rank
 from numtensor.operations.conversion import moved
+from numtensor.operations.declaring.declaration import op
 from numtensor.operations.indexing import index_select
 from numtensor.primitives.normalization import AFFINE
 from numtensor.primitives.views import cast, expand, move, packed, permute, reshape
@@ -108,7 +111,7 @@ def _target(image: Ints, size: Any, scale_factor: Any, recompute: bool | None) -
     return counts, [old / new for old, new in zip(image, counts)]
 
 
-@op
+@op("nn.functional")
 def interpolate(
     input: Tensor, size: Any = None, scale_factor: Any = None, mode: str = "nearest",
     align_corners: bool | None = None, recompute_scale_factor: bool | None = None, antialias: bool = False,
@@ -162,7 +165,7 @@ def _shuffled(x: Tensor, split: Ints, order: Ints, merged: Ints) -> Tensor:
     return reshape(packed(permute(reshape(x, lead + split), dims)), lead + merged)
 
 
-@op
+@op("nn.functional")
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     """(..., C * r * r, H, W) rearranged as (..., C, H * r, W * r)."""
     r = _factor("upscale_factor", upscale_factor, input)
@@ -173,7 +176,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     return _shuffled(input, (channels, r, r, height, width), (0, 3, 1, 4, 2), (channels, height * r, width * r))
 
 
-@op
+@op("nn.functional")
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     """The inverse of `pixel_shuffle`."""
     r = _factor("downscale_factor", downscale_factor, input)

@@ -8,7 +8,7 @@ from typing import Any
 from numtensor.base.layout import Ints
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.planning.windows import Windows
-from numtensor.operations.arguments import as_ints
+from numtensor.operations.arguments.dims import as_ints
 
 Sizes = int | Sequence[int]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from numtensor.base import dtypes
 from numtensor.core.tensor import Tensor
 from numtensor.nn import functional as F
 from numtensor.nn import init
@@ -102,7 +103,7 @@ class MultiheadAttention(Module):
         if len(q) != len(k):
             raise RuntimeError(f"the query has {len(q)} samples and the key {len(k)}; is batch_first set right?")
         if is_causal and attn_mask is None:
-            attn_mask = q.new_ones(q.shape[1], k.shape[1], dtype=bool).triu(1)
+            attn_mask = q.new_ones(q.shape[1], k.shape[1], dtype=dtypes.bool).triu(1)
         if alone and key_padding_mask is not None:
             key_padding_mask = key_padding_mask.unsqueeze(0)
         bias = self._bias(q, k.shape[1], attn_mask, key_padding_mask)

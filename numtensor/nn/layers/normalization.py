@@ -11,7 +11,7 @@ from numtensor.nn import init
 from numtensor.nn.functional.windows import Sizes
 from numtensor.nn.layers.linear import blank
 from numtensor.nn.module import Module, shown_values
-from numtensor.operations.arguments import as_ints
+from numtensor.operations.arguments.dims import as_ints
 from numtensor.operations.creation import ones, zeros
 
 

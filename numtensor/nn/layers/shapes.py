@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from numtensor.core.tensor import Tensor
 from numtensor.nn import functional as F
 from numtensor.nn.module import Module
-from numtensor.operations.arguments import as_ints
+from numtensor.operations.arguments.dims import as_ints
 
 
 class Identity(Module):

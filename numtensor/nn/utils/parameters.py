@@ -6,8 +6,10 @@ from collections.abc import Iterable
 
 from numtensor.autograd.modes import no_grad
 from numtensor.core.tensor import Tensor
-from numtensor.operations.arguments import as_number, as_tensors, op, refuse_derivatives
+from numtensor.operations.arguments.scalars import as_number, refuse_derivatives
+from numtensor.operations.arguments.tensors import as_tensors
 from numtensor.operations.creation import ones_like, zeros
+from numtensor.operations.declaring.declaration import op
 from numtensor.operations.joining import cat, stack
 from numtensor.operations.statistics import vector_norm
 from numtensor.primitives.indexing import require
@@ -39,7 +41,7 @@ def _total_norm(tensors: list[Tensor], order: float, error_if_nonfinite: bool = 
     return total
 
 
-@op
+@op("nn.utils")
 def get_total_norm(
     tensors: Tensors, norm_type: float = 2.0, error_if_nonfinite: bool = False, foreach: bool | None = None
 ) -> Tensor:
@@ -47,7 +49,7 @@ def get_total_norm(
     return _total_norm(_listed(tensors), _order(norm_type), error_if_nonfinite)
 
 
-@op
+@op("nn.utils")
 def clip_grad_norm_(
     parameters: Tensors, max_norm: float, norm_type: float = 2.0, error_if_nonfinite: bool = False,
     foreach: bool | None = None,
@@ -71,7 +73,7 @@ def clip_grad_norm_(
     return total
 
 
-@op
+@op("nn.utils")
 def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:
     """Hold each element of the gradients within [-clip_value, clip_value]."""
     refuse_derivatives("clip_value", clip_value)
@@ -80,13 +82,13 @@ def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | Non
             grad.clamp_(-clip_value, clip_value)
 
 
-@op
+@op("nn.utils")
 def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
     """All their elements in one new vector."""
     return cat([each.reshape(-1) for each in _listed(parameters)])
 
 
-@op
+@op("nn.utils")
 @no_grad()
 def vector_to_parameters(vec: Tensor, parameters: Iterable[Tensor]) -> None:
     """The inverse of `parameters_to_vector`. The parameters then share the vector's memory, and take its dtype."""

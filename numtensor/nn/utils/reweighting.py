@@ -8,7 +8,9 @@ from numtensor.core.tensor import Tensor
 from numtensor.nn.functional import normalize
 from numtensor.nn.module import Module
 from numtensor.nn.parameter import Parameter
-from numtensor.operations.arguments import as_number, require_floats, wrap_dim
+from numtensor.operations.arguments.dims import wrap_dim
+from numtensor.operations.arguments.scalars import as_number
+from numtensor.operations.arguments.tensors import require_floats
 from numtensor.operations.random import randn
 from numtensor.primitives.norms import Over, p_norm, unit_of
 

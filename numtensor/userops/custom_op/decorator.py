@@ -9,7 +9,7 @@ from typing import Any
 from numtensor.base import dtypes
 from numtensor.core.dispatch import apply
 from numtensor.core.tensor import Tensor
-from numtensor.operations.arguments import PLAIN_OPERANDS, as_operand
+from numtensor.operations.arguments.scalars import PLAIN_OPERANDS, as_operand
 from numtensor.userops.custom_op.launch import Kernel, kernels_by_device
 from numtensor.userops.custom_op.primitive import Call, Custom, LinearCustom, Rules
 

@@ -11,7 +11,7 @@ from typing import Any
 from numtensor.core.dispatch import apply, apply1, apply2
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.cpu.runtime.abi import STAGED_OPERANDS
-from numtensor.operations.arguments import PLAIN_OPERANDS, as_operand
+from numtensor.operations.arguments.scalars import PLAIN_OPERANDS, as_operand
 from numtensor.operations.creation import tensor
 from numtensor.userops.elementwise.expressions import Expression, substituted
 from numtensor.userops.elementwise.outside import OutsideValues

@@ -1,6 +1,6 @@
 """Datasets, samplers and the DataLoader, with the signatures of `torch.utils.data`."""
 
-from numtensor.base.missing import explain_missing as _explain_missing
+from numtensor.base.namespaces import publish
 from numtensor.utils.data.collate import default_collate, default_convert
 from numtensor.utils.data.dataloader import DataLoader
 from numtensor.utils.data.dataset import ConcatDataset, Dataset, IterableDataset, Subset, TensorDataset, random_split
@@ -15,11 +15,11 @@ from numtensor.utils.data.sampler import (
 )
 from numtensor.utils.data.workers import get_worker_info
 
-globals()["__getattr__"] = _explain_missing(__name__)
-
 __all__ = [
     "BatchSampler", "ConcatDataset", "DataLoader", "Dataset", "DistributedSampler",
     "IterableDataset", "RandomSampler", "Sampler",
     "SequentialSampler", "Subset", "SubsetRandomSampler", "TensorDataset", "WeightedRandomSampler", "default_collate",
     "default_convert", "get_worker_info", "random_split",
 ]  # fmt: skip
+
+publish(__name__)

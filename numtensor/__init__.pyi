@@ -1,0 +1,993 @@
+# Generated from the ops' declarations by `python -m tests.support.api_files`. Do not edit.
+"""An eager tensor library on Numba, with PyTorch's API, derivatives of any order and vmap."""
+
+import builtins
+from collections.abc import Sequence
+from numtensor.base.dtypes import Number
+from numtensor.core.tensor import Operand
+from numtensor.operations.arguments.dims import Dims
+from numtensor.operations.reductions import ValuesAndIndices
+from numtensor.operations.solvers import SignAndLog
+from typing import Any
+from typing import Literal
+from typing import overload
+
+from math import e, inf, nan, pi
+from numtensor import autograd, cuda, return_types
+from numtensor.autograd.modes import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
+from numtensor.base.dtypes import RefusedDtype as _Refused
+from numtensor.base.dtypes import bool, dtype, finfo, float32, float64, iinfo, int8, int16, int32, int64, promote_types, uint8
+from numtensor.base.layout import Size
+from numtensor.base.memory_formats import channels_last, channels_last_3d, contiguous_format, memory_format, preserve_format, strided
+from numtensor.base.namespaces import publish as _publish
+from numtensor.core.devices import device
+from numtensor.core.tensor import Tensor
+from numtensor.errors import OutOfMemoryError
+from numtensor.interop.dlpack import from_dlpack
+from numtensor.interop.exchange import from_numpy
+from numtensor.kernels.cpu.runtime.threads import get_num_threads, set_num_threads
+from numtensor.migrations.pickles import add_moved_modules as _add_moved_modules
+from numtensor.operations.creation import get_default_dtype, set_default_dtype
+from numtensor.operations.declaring.declaration import ops_in as _ops_in
+from numtensor.operations.printing import set_printoptions
+from numtensor.operations.random import Generator, default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state
+from numtensor.tensor_api import methods as _methods
+from numtensor.tensor_api.legacy import is_tensor, set_default_tensor_type
+from numtensor.tensor_api.legacy import tensor_types as _tensor_types
+from numtensor.transforms.vmap import vmap
+__version__ = '0.1.0'
+float = float32
+double = float64
+short = int16
+int = int32
+long = int64
+half = float16 = _Refused('float16')
+bfloat16 = _Refused('bfloat16')
+cfloat = complex64 = _Refused('complex64')
+cdouble = complex128 = _Refused('complex128')
+BoolTensor, ByteTensor, CharTensor, ShortTensor, IntTensor, LongTensor, FloatTensor, DoubleTensor = _tensor_types('cpu')
+from numtensor import backends as backends
+from numtensor import cpu as cpu
+from numtensor import func as func
+from numtensor import linalg as linalg
+from numtensor import nn as nn
+from numtensor import optim as optim
+from numtensor import profiler as profiler
+from numtensor import distributed as distributed
+from numtensor import serialization as serialization
+from numtensor import testing as testing
+from numtensor import utils as utils
+from numtensor.compilation.compiled import compile as compile
+from numtensor.userops.custom_op.decorator import custom_op as custom_op
+from numtensor.userops.elementwise.decorator import elementwise as elementwise
+from numtensor.serialization import load as load
+from numtensor.serialization import save as save
+from numtensor.backends import set_float32_matmul_precision as set_float32_matmul_precision
+
+__all__ = [
+    "BoolTensor",
+    "ByteTensor",
+    "CharTensor",
+    "DoubleTensor",
+    "FloatTensor",
+    "Generator",
+    "IntTensor",
+    "LongTensor",
+    "OutOfMemoryError",
+    "ShortTensor",
+    "Size",
+    "Tensor",
+    "abs",
+    "absolute",
+    "acos",
+    "acosh",
+    "add",
+    "addcdiv",
+    "addcmul",
+    "addmm",
+    "all",
+    "allclose",
+    "amax",
+    "amin",
+    "any",
+    "arange",
+    "arccos",
+    "arccosh",
+    "arcsin",
+    "arcsinh",
+    "arctan",
+    "arctan2",
+    "arctanh",
+    "argmax",
+    "argmin",
+    "argsort",
+    "as_tensor",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
+    "autograd",
+    "backends",
+    "baddbmm",
+    "bernoulli",
+    "bfloat16",
+    "bincount",
+    "bitwise_and",
+    "bitwise_left_shift",
+    "bitwise_not",
+    "bitwise_or",
+    "bitwise_right_shift",
+    "bitwise_xor",
+    "block_diag",
+    "bmm",
+    "bool",
+    "broadcast_shapes",
+    "broadcast_tensors",
+    "broadcast_to",
+    "cartesian_prod",
+    "cat",
+    "cdist",
+    "cdouble",
+    "ceil",
+    "cfloat",
+    "channels_last",
+    "channels_last_3d",
+    "chunk",
+    "clamp",
+    "clamp_max",
+    "clamp_min",
+    "clip",
+    "clone",
+    "column_stack",
+    "compile",
+    "complex128",
+    "complex64",
+    "concat",
+    "concatenate",
+    "contiguous_format",
+    "cos",
+    "cosh",
+    "count_nonzero",
+    "cpu",
+    "cross",
+    "cuda",
+    "cumprod",
+    "cumsum",
+    "custom_op",
+    "default_generator",
+    "det",
+    "detach",
+    "device",
+    "diag",
+    "diag_embed",
+    "diagonal",
+    "diagonal_scatter",
+    "diff",
+    "dist",
+    "distributed",
+    "div",
+    "divide",
+    "dot",
+    "double",
+    "dtype",
+    "e",
+    "einsum",
+    "elementwise",
+    "empty",
+    "empty_like",
+    "enable_grad",
+    "eq",
+    "equal",
+    "erf",
+    "erfc",
+    "exp",
+    "exp2",
+    "expm1",
+    "eye",
+    "finfo",
+    "flatten",
+    "flip",
+    "float",
+    "float16",
+    "float32",
+    "float64",
+    "floor",
+    "floor_divide",
+    "fmod",
+    "frac",
+    "from_dlpack",
+    "from_numpy",
+    "full",
+    "full_like",
+    "func",
+    "gather",
+    "ge",
+    "get_default_dtype",
+    "get_num_threads",
+    "get_rng_state",
+    "greater",
+    "greater_equal",
+    "gt",
+    "half",
+    "hstack",
+    "hypot",
+    "iinfo",
+    "index_add",
+    "index_copy",
+    "index_fill",
+    "index_put",
+    "index_put_",
+    "index_select",
+    "inf",
+    "inference_mode",
+    "initial_seed",
+    "int",
+    "int16",
+    "int32",
+    "int64",
+    "int8",
+    "inverse",
+    "is_floating_point",
+    "is_grad_enabled",
+    "is_tensor",
+    "isclose",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "le",
+    "lerp",
+    "less",
+    "less_equal",
+    "linalg",
+    "linspace",
+    "load",
+    "log",
+    "log10",
+    "log1p",
+    "log2",
+    "log_softmax",
+    "logaddexp",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "logit",
+    "logspace",
+    "logsumexp",
+    "long",
+    "lt",
+    "manual_seed",
+    "masked_fill",
+    "masked_select",
+    "matmul",
+    "max",
+    "maximum",
+    "mean",
+    "median",
+    "memory_format",
+    "meshgrid",
+    "min",
+    "minimum",
+    "mm",
+    "moveaxis",
+    "movedim",
+    "mul",
+    "multinomial",
+    "multiply",
+    "mv",
+    "nan",
+    "nan_to_num",
+    "narrow",
+    "ne",
+    "neg",
+    "negative",
+    "nn",
+    "no_grad",
+    "nonzero",
+    "norm",
+    "normal",
+    "not_equal",
+    "numel",
+    "ones",
+    "ones_like",
+    "optim",
+    "outer",
+    "pad",
+    "permute",
+    "pi",
+    "pow",
+    "preserve_format",
+    "prod",
+    "profiler",
+    "promote_types",
+    "rand",
+    "rand_like",
+    "randint",
+    "randint_like",
+    "randn",
+    "randn_like",
+    "randperm",
+    "ravel",
+    "reciprocal",
+    "relu",
+    "remainder",
+    "repeat_interleave",
+    "reshape",
+    "result_type",
+    "return_types",
+    "roll",
+    "round",
+    "rsqrt",
+    "save",
+    "scatter",
+    "scatter_add",
+    "scatter_reduce",
+    "seed",
+    "select",
+    "select_scatter",
+    "serialization",
+    "set_default_dtype",
+    "set_default_tensor_type",
+    "set_float32_matmul_precision",
+    "set_grad_enabled",
+    "set_num_threads",
+    "set_printoptions",
+    "set_rng_state",
+    "short",
+    "sigmoid",
+    "sign",
+    "sin",
+    "sinc",
+    "sinh",
+    "slice_scatter",
+    "slogdet",
+    "softmax",
+    "sort",
+    "split",
+    "sqrt",
+    "square",
+    "squeeze",
+    "stack",
+    "std",
+    "std_mean",
+    "strided",
+    "sub",
+    "subtract",
+    "sum",
+    "swapaxes",
+    "swapdims",
+    "t",
+    "take",
+    "take_along_dim",
+    "tan",
+    "tanh",
+    "tensor",
+    "tensor_split",
+    "tensordot",
+    "testing",
+    "tile",
+    "topk",
+    "trace",
+    "transpose",
+    "tril",
+    "triu",
+    "true_divide",
+    "trunc",
+    "uint8",
+    "unbind",
+    "unflatten",
+    "unique",
+    "unsqueeze",
+    "utils",
+    "var",
+    "var_mean",
+    "vmap",
+    "vstack",
+    "where",
+    "xlogy",
+    "zeros",
+    "zeros_like",
+]
+
+def abs(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """|x|, whose derivative at 0 is 0."""
+def absolute(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """|x|, whose derivative at 0 is 0."""
+def acos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse cosine."""
+def acosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse hyperbolic cosine."""
+def add(input: Operand, other: Operand, *, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
+    """input + alpha * other"""
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1, out: Tensor | None = None) -> Tensor:
+    """input + value * tensor1 / tensor2"""
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1, out: Tensor | None = None) -> Tensor:
+    """input + value * tensor1 * tensor2"""
+def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Operand = 1, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
+    """beta * input + alpha * mm(mat1, mat2)"""
+def all(input: Tensor, dim: Dims = None, keepdim: builtins.bool = False, *, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
+    """Whether no element over `dim` is zero."""
+def allclose(input: Tensor, other: Tensor, rtol: builtins.float = 1e-05, atol: builtins.float = 1e-08, equal_nan: builtins.bool = False) -> builtins.bool:
+    """Whether `isclose` holds everywhere."""
+def amax(input: Tensor, dim: Dims = (), keepdim: builtins.bool = False, *, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
+    """The largest value over `dim`. NaN wins, and ties share the gradient."""
+def amin(input: Tensor, dim: Dims = (), keepdim: builtins.bool = False, *, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
+    """The smallest value over `dim`. NaN wins, and ties share the gradient."""
+def any(input: Tensor, dim: Dims = None, keepdim: builtins.bool = False, *, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
+    """Whether some element over `dim` is not zero."""
+def arange(start: Number | Tensor = 0, end: Number | Tensor | None = None, step: Number | Tensor = 1, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+    """The numbers from `start` up to, and without, `end`. One argument alone is `end`.
+
+    Derivatives flow to `start` and `step`. `end` sets only the count.
+    """
+def arccos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse cosine."""
+def arccosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse hyperbolic cosine."""
+def arcsin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse sine."""
+def arcsinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse hyperbolic sine."""
+def arctan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse tangent."""
+def arctan2(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """The angle of the point (other, input)."""
+def arctanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse hyperbolic tangent."""
+def argmax(input: Tensor, dim: builtins.int | None = None, keepdim: builtins.bool = False, *, out: Tensor | None = None, axis: builtins.int | None = ..., keepdims: builtins.bool = ...) -> Tensor:
+    """The first index of the largest value along `dim`, or in the flattened tensor."""
+def argmin(input: Tensor, dim: builtins.int | None = None, keepdim: builtins.bool = False, *, out: Tensor | None = None, axis: builtins.int | None = ..., keepdims: builtins.bool = ...) -> Tensor:
+    """The first index of the smallest value along `dim`, or in the flattened tensor."""
+def argsort(input: Tensor, dim: builtins.int = -1, descending: builtins.bool = False, *, stable: builtins.bool = False, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
+    """The indices that sort along `dim`. It is always stable, and NaN counts as largest."""
+def as_tensor(data: Any, dtype: dtype | None = None, device: Any = None) -> Tensor:
+    """Like `tensor`, but it shares an array's memory and keeps a tensor's history where it can."""
+def asin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse sine."""
+def asinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse hyperbolic sine."""
+def atan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse tangent."""
+def atan2(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """The angle of the point (other, input)."""
+def atanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse hyperbolic tangent."""
+def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
+    """beta * input + alpha * bmm(batch1, batch2)"""
+def bernoulli(input: Tensor, p: builtins.float | None = None, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor:
+    """1 with the probabilities in `input`, or with `p` if it is given, and otherwise 0."""
+def bincount(input: Tensor, weights: Tensor | None = None, minlength: builtins.int = 0) -> Tensor:
+    """How often each of 0, 1, 2, ... occurs in a vector of integers, or the sum of its `weights`."""
+def bitwise_and(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """input & other"""
+def bitwise_left_shift(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """input << other"""
+def bitwise_not(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """~input"""
+def bitwise_or(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """input | other"""
+def bitwise_right_shift(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """input >> other, keeping the sign."""
+def bitwise_xor(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """input ^ other"""
+def block_diag(*tensors: Tensor) -> Tensor:
+    """A matrix with these along its diagonal. A vector counts as a row."""
+def bmm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The products of two stacks of as many matrices."""
+def broadcast_shapes(*shapes: Any) -> Size:
+    """The shape that these broadcast to."""
+def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """Each expanded to the shape that all broadcast to."""
+def broadcast_to(input: Tensor, size: Any) -> Tensor:
+    """`input.expand(size)`"""
+def cartesian_prod(*tensors: Tensor) -> Tensor:
+    """A row for each way to take one element from each vector, in the order of `itertools.product`."""
+def cat(tensors: Sequence[Tensor], dim: builtins.int = 0, *, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
+    """Tensors joined along `dim`, in their promoted dtype. One of shape [0] fits any others."""
+def cdist(x1: Tensor, x2: Tensor, p: builtins.float = 2.0, compute_mode: str = 'use_mm_for_euclid_dist_if_necessary') -> Tensor:
+    """The distances (..., P, R) between the rows of (..., P, M) and (..., R, M).
+
+    Whatever the `compute_mode`, it holds all P * R * M differences, so close points lose no digits.
+    """
+def ceil(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The whole number at or above x."""
+def chunk(input: Tensor, chunks: builtins.int, dim: builtins.int = 0, *, axis: builtins.int = ...) -> tuple[Tensor, ...]:
+    """At most `chunks` pieces of one size along `dim`, where the last may be shorter."""
+def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None, *, out: Tensor | None = None) -> Tensor:
+    """Each element held between `min` and `max`. Where those cross, `max` wins."""
+def clamp_max(input: Tensor, max: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`clamp` from above."""
+def clamp_min(input: Tensor, min: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`clamp` from below."""
+def clip(input: Tensor, min: Operand | None = None, max: Operand | None = None, *, out: Tensor | None = None) -> Tensor:
+    """Each element held between `min` and `max`. Where those cross, `max` wins."""
+def clone(input: Tensor, *, memory_format: Any = None) -> Tensor:
+    """A copy in new memory, through which gradients flow."""
+def column_stack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
+    """Joined along dim 1, with vectors as columns."""
+def concat(tensors: Sequence[Tensor], dim: builtins.int = 0, *, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
+    """Tensors joined along `dim`, in their promoted dtype. One of shape [0] fits any others."""
+def concatenate(tensors: Sequence[Tensor], dim: builtins.int = 0, *, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
+    """Tensors joined along `dim`, in their promoted dtype. One of shape [0] fits any others."""
+def cos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The cosine."""
+def cosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The hyperbolic cosine."""
+def count_nonzero(input: Tensor, dim: Dims = None, *, axis: Dims = ...) -> Tensor:
+    """How many elements over `dim` are not zero."""
+def cross(input: Tensor, other: Tensor, dim: builtins.int | None = None, *, out: Tensor | None = None, axis: builtins.int | None = ...) -> Tensor:
+    """The cross products of the vectors along `dim`, which by default is the first dim of size 3."""
+@overload
+def cumprod(input: Tensor, dim: builtins.int, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
+    """The running product along `dim`. Its derivatives are right at zeros, too."""
+@overload
+def cumprod(input: Tensor, *, axis: builtins.int, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
+    """The running product along `dim`. Its derivatives are right at zeros, too."""
+@overload
+def cumsum(input: Tensor, dim: builtins.int, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
+    """The running sum along `dim`."""
+@overload
+def cumsum(input: Tensor, *, axis: builtins.int, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
+    """The running sum along `dim`."""
+def det(A: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The determinant. Its derivatives are right at singular matrices, too; for large ones `slogdet` is faster."""
+def detach(input: Tensor) -> Tensor:
+    """The same memory with no history. No gradient or tangent flows through it."""
+def diag(input: Tensor, diagonal: builtins.int = 0, *, out: Tensor | None = None) -> Tensor:
+    """A matrix with a vector on its diagonal, or a copy of a matrix's diagonal."""
+def diag_embed(input: Tensor, offset: builtins.int = 0, dim1: builtins.int = -2, dim2: builtins.int = -1) -> Tensor:
+    """Square matrices of zeros with the last dim of `input` on a diagonal."""
+def diagonal(input: Tensor, offset: builtins.int = 0, dim1: builtins.int = 0, dim2: builtins.int = 1) -> Tensor:
+    """The diagonal of two dims, as a new last dim. A positive `offset` lies above the main one."""
+def diagonal_scatter(input: Tensor, src: Tensor, offset: builtins.int = 0, dim1: builtins.int = 0, dim2: builtins.int = 1) -> Tensor:
+    """A copy with `src` in place of `input.diagonal(offset, dim1, dim2)`."""
+def diff(input: Tensor, n: builtins.int = 1, dim: builtins.int = -1, prepend: Tensor | None = None, append: Tensor | None = None, *, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
+    """The differences of neighbours along `dim`, taken `n` times."""
+def dist(input: Tensor, other: Tensor, p: builtins.float = 2) -> Tensor:
+    """The p-norm of input - other."""
+def div(input: Operand, other: Operand, *, rounding_mode: str | None = None, out: Tensor | None = None) -> Tensor:
+    """input / other, in floats unless `rounding_mode` is "floor" or "trunc"."""
+def divide(input: Operand, other: Operand, *, rounding_mode: str | None = None, out: Tensor | None = None) -> Tensor:
+    """input / other, in floats unless `rounding_mode` is "floor" or "trunc"."""
+def dot(input: Tensor, tensor: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inner product of two vectors."""
+def einsum(equation: Any, *operands: Any) -> Tensor:
+    """The sum of products that `equation` spells. Of several operands, the pair with the smallest product goes first."""
+def empty(*sizes: Any, size: Any = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+    """A tensor of unspecified values."""
+def empty_like(input: Tensor, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+    """A tensor of unspecified values, with the shape, dtype, device and memory order of `input`."""
+def eq(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """input == other"""
+def equal(input: Tensor, other: Tensor) -> builtins.bool:
+    """Whether the shapes and all elements are equal."""
+def erf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The error function."""
+def erfc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """1 - erf(x), accurate for large x."""
+def exp(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """e ** x"""
+def exp2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """2 ** x"""
+def expm1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """exp(x) - 1, accurate near 0."""
+def eye(n: builtins.int, m: builtins.int | None = None, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+    """A matrix of `n` rows and `m` columns with ones on its diagonal."""
+def flatten(input: Tensor, start_dim: builtins.int = 0, end_dim: builtins.int = -1) -> Tensor:
+    """With the dims from `start_dim` to `end_dim` merged into one."""
+def flip(input: Tensor, *axes: Any, dims: Any = None) -> Tensor:
+    """A copy with the order along `dims` reversed."""
+def floor(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The whole number at or below x."""
+def floor_divide(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """input // other"""
+def fmod(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """The remainder that has the sign of `input`."""
+def frac(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """x - trunc(x)"""
+def full(size: Any, fill_value: Any, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+    """A tensor with one value everywhere. The value's type sets the default dtype."""
+def full_like(input: Tensor, fill_value: Any, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+    """`full` with the shape, dtype, device and memory order of `input`."""
+@overload
+def gather(input: Tensor, dim: builtins.int, index: Tensor, *, sparse_grad: builtins.bool = False, out: Tensor | None = None) -> Tensor:
+    """The elements that `index` names along `dim`, as in out[i][j] = input[i][index[i][j]] for dim 1."""
+@overload
+def gather(input: Tensor, *, axis: builtins.int, index: Tensor, sparse_grad: builtins.bool = False, out: Tensor | None = None) -> Tensor:
+    """The elements that `index` names along `dim`, as in out[i][j] = input[i][index[i][j]] for dim 1."""
+def ge(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """input >= other"""
+def greater(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """input > other"""
+def greater_equal(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """input >= other"""
+def gt(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """input > other"""
+def hstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
+    """Joined along dim 1, or end to end if they are vectors."""
+def hypot(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """sqrt(input ** 2 + other ** 2), without overflow on the way."""
+@overload
+def index_add(input: Tensor, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
+    """A copy with the slices of `alpha * source` added to those that `index` names."""
+@overload
+def index_add(input: Tensor, *, axis: builtins.int, index: Tensor, source: Tensor, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
+    """A copy with the slices of `alpha * source` added to those that `index` names."""
+@overload
+def index_copy(input: Tensor, dim: builtins.int, index: Tensor, source: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """A copy with the slices of `source` in place of those that `index` names."""
+@overload
+def index_copy(input: Tensor, *, axis: builtins.int, index: Tensor, source: Tensor, out: Tensor | None = None) -> Tensor:
+    """A copy with the slices of `source` in place of those that `index` names."""
+@overload
+def index_fill(input: Tensor, dim: builtins.int, index: Tensor, value: Operand) -> Tensor:
+    """A copy with `value` in the slices that `index` names."""
+@overload
+def index_fill(input: Tensor, *, axis: builtins.int, index: Tensor, value: Operand) -> Tensor:
+    """A copy with `value` in the slices that `index` names."""
+def index_put(input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: builtins.bool = False) -> Tensor:
+    """`index_put_` on a copy."""
+def index_put_(input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: builtins.bool = False) -> Tensor:
+    """`input[indices] = values`, where the last of equal indices stays; with `accumulate`, all are added."""
+@overload
+def index_select(input: Tensor, dim: builtins.int, index: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The slices along `dim` that a vector of indices names."""
+@overload
+def index_select(input: Tensor, *, axis: builtins.int, index: Tensor, out: Tensor | None = None) -> Tensor:
+    """The slices along `dim` that a vector of indices names."""
+def inverse(A: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse."""
+def is_floating_point(input: Tensor) -> builtins.bool:
+    """Whether the dtype is float32 or float64."""
+def isclose(input: Tensor, other: Tensor, rtol: builtins.float = 1e-05, atol: builtins.float = 1e-08, equal_nan: builtins.bool = False) -> Tensor:
+    """Where |input - other| <= atol + rtol * |other|."""
+def isfinite(input: Tensor) -> Tensor:
+    """Where `input` is neither infinite nor NaN."""
+def isinf(input: Tensor) -> Tensor:
+    """Where `input` is plus or minus infinity."""
+def isnan(input: Tensor) -> Tensor:
+    """Where `input` is NaN."""
+def le(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """input <= other"""
+def lerp(input: Tensor, end: Tensor, weight: Operand, *, out: Tensor | None = None) -> Tensor:
+    """input + weight * (end - input), which is exactly `end` at weight 1."""
+def less(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """input < other"""
+def less_equal(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """input <= other"""
+def linspace(start: Number | Tensor, end: Number | Tensor, steps: builtins.int, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+    """`steps` evenly spaced numbers, of which the first is exactly `start` and the last exactly `end`."""
+def log(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The natural logarithm."""
+def log10(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The logarithm to base 10."""
+def log1p(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """log(1 + x), accurate near 0."""
+def log2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The logarithm to base 2."""
+@overload
+def log_softmax(input: Tensor, dim: builtins.int, dtype: dtype | None = None, *, out: Tensor | None = None) -> Tensor:
+    """log(softmax(input, dim)), without underflow."""
+@overload
+def log_softmax(input: Tensor, *, axis: builtins.int, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
+    """log(softmax(input, dim)), without underflow."""
+def logaddexp(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """log(exp(input) + exp(other)), without overflow."""
+def logical_and(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """Where both are not zero."""
+def logical_not(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Where `input` is zero."""
+def logical_or(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """Where at least one is not zero."""
+def logical_xor(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """Where exactly one is not zero."""
+def logit(input: Tensor, eps: Operand | None = None, *, out: Tensor | None = None) -> Tensor:
+    """log(x / (1 - x)), the inverse of `sigmoid`. With `eps`, x is first held between eps and 1 - eps."""
+def logspace(start: Number | Tensor, end: Number | Tensor, steps: builtins.int, base: Number | Tensor = 10.0, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+    """`base` to the powers of `linspace(start, end, steps)`."""
+@overload
+def logsumexp(input: Tensor, dim: Dims, keepdim: builtins.bool = False, *, out: Tensor | None = None, keepdims: builtins.bool = ...) -> Tensor:
+    """log(sum(exp(input))) over `dim`, without overflow."""
+@overload
+def logsumexp(input: Tensor, *, axis: Dims, keepdim: builtins.bool = False, out: Tensor | None = None, keepdims: builtins.bool = ...) -> Tensor:
+    """log(sum(exp(input))) over `dim`, without overflow."""
+def lt(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """input < other"""
+def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    """A copy with `value` where `mask` holds."""
+def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The elements where `mask` holds, as a vector. The two broadcast."""
+def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """input @ other. Leading dims broadcast, and a vector counts as a row on the left and a column on the right."""
+@overload
+def max(input: Tensor, dim: Tensor | None = None, *, other: Tensor | None = None, out: Tensor | None = None, axis: Tensor | None = ...) -> Tensor:
+    """The largest element; along `dim`, (values, indices); with a second tensor, `maximum`."""
+@overload
+def max(input: Tensor, dim: builtins.int, keepdim: builtins.bool = False, *, out: Tensor | Sequence[Tensor] | None = None, keepdims: builtins.bool = ...) -> ValuesAndIndices:
+    """The largest element; along `dim`, (values, indices); with a second tensor, `maximum`."""
+@overload
+def max(input: Tensor, *, axis: builtins.int, keepdim: builtins.bool = False, out: Tensor | Sequence[Tensor] | None = None, keepdims: builtins.bool = ...) -> ValuesAndIndices:
+    """The largest element; along `dim`, (values, indices); with a second tensor, `maximum`."""
+def maximum(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """The larger of each pair. NaN wins; ties share the gradient."""
+def mean(input: Tensor, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: dtype | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
+    """The mean over `dim`, or over everything. It is finite wherever the true mean is."""
+@overload
+def median(input: Tensor) -> Tensor:
+    """The lower middle element, or NaN if there is one; along `dim`, (values, indices).
+
+    Without `dim`, the elements that equal it share its gradient evenly.
+    """
+@overload
+def median(input: Tensor, dim: builtins.int, keepdim: builtins.bool = False, *, keepdims: builtins.bool = ...) -> ValuesAndIndices:
+    """The lower middle element, or NaN if there is one; along `dim`, (values, indices).
+
+    Without `dim`, the elements that equal it share its gradient evenly.
+    """
+@overload
+def median(input: Tensor, *, axis: builtins.int, keepdim: builtins.bool = False, keepdims: builtins.bool = ...) -> ValuesAndIndices:
+    """The lower middle element, or NaN if there is one; along `dim`, (values, indices).
+
+    Without `dim`, the elements that equal it share its gradient evenly.
+    """
+def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
+    """For each vector, its values over the grid that all span. "xy" swaps the first two dims of "ij"."""
+@overload
+def min(input: Tensor, dim: Tensor | None = None, *, other: Tensor | None = None, out: Tensor | None = None, axis: Tensor | None = ...) -> Tensor:
+    """The smallest element; along `dim`, (values, indices); with a second tensor, `minimum`."""
+@overload
+def min(input: Tensor, dim: builtins.int, keepdim: builtins.bool = False, *, out: Tensor | Sequence[Tensor] | None = None, keepdims: builtins.bool = ...) -> ValuesAndIndices:
+    """The smallest element; along `dim`, (values, indices); with a second tensor, `minimum`."""
+@overload
+def min(input: Tensor, *, axis: builtins.int, keepdim: builtins.bool = False, out: Tensor | Sequence[Tensor] | None = None, keepdims: builtins.bool = ...) -> ValuesAndIndices:
+    """The smallest element; along `dim`, (values, indices); with a second tensor, `minimum`."""
+def minimum(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """The smaller of each pair. NaN wins; ties share the gradient."""
+def mm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The product of two matrices."""
+def moveaxis(input: Tensor, source: Dims, destination: Dims) -> Tensor:
+    """With the dims in `source` at the places in `destination`, and the others in their old order."""
+def movedim(input: Tensor, source: Dims, destination: Dims) -> Tensor:
+    """With the dims in `source` at the places in `destination`, and the others in their old order."""
+def mul(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """input * other"""
+def multinomial(input: Tensor, num_samples: builtins.int, replacement: builtins.bool = False, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor:
+    """For each row of weights, `num_samples` indices drawn in proportion to them."""
+def multiply(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """input * other"""
+def mv(input: Tensor, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The product of a matrix and a vector."""
+def nan_to_num(input: Tensor, nan: Operand | None = 0.0, posinf: Operand | None = None, neginf: Operand | None = None, *, out: Tensor | None = None) -> Tensor:
+    """With numbers in place of NaN and the infinities; by default 0 and the largest finite ones."""
+@overload
+def narrow(input: Tensor, dim: builtins.int, start: builtins.int | Tensor, length: builtins.int) -> Tensor:
+    """`length` indices along `dim`, from `start`."""
+@overload
+def narrow(input: Tensor, *, axis: builtins.int, start: builtins.int | Tensor, length: builtins.int) -> Tensor:
+    """`length` indices along `dim`, from `start`."""
+def ne(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """input != other"""
+def neg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """-x"""
+def negative(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """-x"""
+@overload
+def nonzero(input: Tensor, *, as_tuple: Literal[False] = False, out: Tensor | None = None) -> Tensor:
+    """The indices of the elements that are not zero: a row for each, or with `as_tuple` a tensor for each dim."""
+@overload
+def nonzero(input: Tensor, *, as_tuple: Literal[True], out: Tensor | Sequence[Tensor] | None = None) -> tuple[Tensor, ...]:
+    """The indices of the elements that are not zero: a row for each, or with `as_tuple` a tensor for each dim."""
+def norm(input: Tensor, p: Any = 'fro', dim: Dims = None, keepdim: builtins.bool = False, *, dtype: dtype | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
+    """`linalg.vector_norm` over `dim`, with "fro" for 2."""
+def normal(mean: Any = 0.0, std: Any = 1.0, size: Any = None, *, generator: Generator | None = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+    """Normal, with numbers or tensors for `mean` and `std`.
+
+    With `size`, derivatives flow to those, as through `mean + std * randn(size)`. Without it PyTorch gives them zeros,
+    which some scripts rely on and others suffer from, so a derivative that reaches the draw raises.
+    """
+def not_equal(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """input != other"""
+def numel(input: Tensor) -> builtins.int:
+    """The number of elements."""
+def ones(*sizes: Any, size: Any = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+    """A tensor of ones."""
+def ones_like(input: Tensor, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+    """A tensor of ones, with the shape, dtype, device and memory order of `input`."""
+def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The matrix of all products of the elements of two vectors."""
+def pad(input: Tensor, pad: Sequence[builtins.int], mode: str = 'constant', value: Operand | None = None) -> Tensor:
+    """With borders added. `pad` holds a width before and after the last dim, then the one before it, and so on.
+
+    The modes are "constant" (filled with `value`), "reflect", "symmetric" (which repeats the edge), "replicate" and
+    "circular". A width may exceed the size, as in `numpy.pad`. A negative width crops: "circular" crops first
+    and wraps what is left, and the other modes pad first.
+    """
+def permute(input: Tensor, *order: Any, dims: Any = None) -> Tensor:
+    """With the dims in another order."""
+def pow(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
+    """input ** exponent"""
+def prod(input: Tensor, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: dtype | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
+    """The product over `dim`, or over everything. Its derivatives are right at zeros, too."""
+def rand(*sizes: Any, size: Any = None, generator: Generator | None = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+    """Uniform in [0, 1)."""
+def rand_like(input: Tensor, *, generator: Generator | None = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+    """`rand` with the shape, dtype and device of `input`."""
+def randint(low: Any = 0, high: Any = None, size: Any = None, *, generator: Generator | None = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+    """`randint(high, size)` or `randint(low, high, size)`: uniform integers in [low, high)."""
+def randint_like(input: Tensor, low: builtins.int = 0, high: builtins.int | None = None, *, generator: Generator | None = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+    """`randint` with the shape, dtype and device of `input`."""
+def randn(*sizes: Any, size: Any = None, generator: Generator | None = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+    """Normal, with mean 0 and variance 1."""
+def randn_like(input: Tensor, *, generator: Generator | None = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+    """`randn` with the shape, dtype and device of `input`."""
+def randperm(n: builtins.int, *, generator: Generator | None = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+    """The integers below `n` in random order."""
+def ravel(input: Tensor) -> Tensor:
+    """All elements in one contiguous dim."""
+def reciprocal(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """1 / x"""
+def relu(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """max(x, 0), whose derivative at 0 is 0."""
+def remainder(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """input % other, which has the sign of `other`."""
+def repeat_interleave(input: Tensor, repeats: builtins.int | Tensor | None = None, dim: builtins.int | None = None, *, output_size: builtins.int | None = None, axis: builtins.int | None = ...) -> Tensor:
+    """Each slice along `dim`, or each element, repeated in its place. `output_size` lets `repeats` be batched."""
+def reshape(input: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
+    """The same elements under another shape, where one size may be -1. It is a view if the strides allow one."""
+def result_type(tensor1: Operand, tensor2: Operand, /) -> dtype:
+    """The dtype that arithmetic on these two gives."""
+def roll(input: Tensor, shifts: Dims, dims: Dims = None) -> Tensor:
+    """With the elements moved along `dims`, or along the flattened tensor, and wrapped around."""
+def round(input: Tensor, *, decimals: builtins.int = 0, out: Tensor | None = None) -> Tensor:
+    """To the nearest multiple of 10 ** -decimals; halves go to the even one."""
+def rsqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """1 / sqrt(x)"""
+@overload
+def scatter(input: Tensor, dim: builtins.int, index: Tensor, src: Operand | None = None, *, value: Operand | None = None, reduce: str | None = None, out: Tensor | None = None) -> Tensor:
+    """A copy with `src` at the places that `index` names along `dim`. Of equal indices, the last stays."""
+@overload
+def scatter(input: Tensor, *, axis: builtins.int, index: Tensor, src: Operand | None = None, value: Operand | None = None, reduce: str | None = None, out: Tensor | None = None) -> Tensor:
+    """A copy with `src` at the places that `index` names along `dim`. Of equal indices, the last stays."""
+@overload
+def scatter_add(input: Tensor, dim: builtins.int, index: Tensor, src: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """A copy with `src` added at the places that `index` names along `dim`."""
+@overload
+def scatter_add(input: Tensor, *, axis: builtins.int, index: Tensor, src: Tensor, out: Tensor | None = None) -> Tensor:
+    """A copy with `src` added at the places that `index` names along `dim`."""
+@overload
+def scatter_reduce(input: Tensor, dim: builtins.int, index: Tensor, src: Tensor, reduce: str, *, include_self: builtins.bool = True, out: Tensor | None = None) -> Tensor:
+    """`scatter` that combines what meets by "sum", "prod", "mean", "amax" or "amin"."""
+@overload
+def scatter_reduce(input: Tensor, *, axis: builtins.int, index: Tensor, src: Tensor, reduce: str, include_self: builtins.bool = True, out: Tensor | None = None) -> Tensor:
+    """`scatter` that combines what meets by "sum", "prod", "mean", "amax" or "amin"."""
+@overload
+def select(input: Tensor, dim: builtins.int, index: builtins.int) -> Tensor:
+    """The slice at one index of `dim`, without that dim."""
+@overload
+def select(input: Tensor, *, axis: builtins.int, index: builtins.int) -> Tensor:
+    """The slice at one index of `dim`, without that dim."""
+@overload
+def select_scatter(input: Tensor, src: Tensor, dim: builtins.int, index: builtins.int) -> Tensor:
+    """A copy with `src` in place of `input.select(dim, index)`."""
+@overload
+def select_scatter(input: Tensor, src: Tensor, *, axis: builtins.int, index: builtins.int) -> Tensor:
+    """A copy with `src` in place of `input.select(dim, index)`."""
+def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """1 / (1 + exp(-x))"""
+def sign(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """-1, 0 or 1; 0 for NaN."""
+def sin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The sine."""
+def sinc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """sin(pi x) / (pi x), which is smooth at 0."""
+def sinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The hyperbolic sine."""
+def slice_scatter(input: Tensor, src: Tensor, dim: builtins.int = 0, start: builtins.int | None = None, end: builtins.int | None = None, step: builtins.int = 1, *, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
+    """A copy with `src` in place of the slice `start:end:step` along `dim`."""
+def slogdet(A: Tensor, *, out: Tensor | Sequence[Tensor] | None = None) -> SignAndLog:
+    """The determinant's sign and the logarithm of its size."""
+@overload
+def softmax(input: Tensor, dim: builtins.int, dtype: dtype | None = None, *, out: Tensor | None = None) -> Tensor:
+    """exp(input), scaled to sum to 1 along `dim`."""
+@overload
+def softmax(input: Tensor, *, axis: builtins.int, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
+    """exp(input), scaled to sum to 1 along `dim`."""
+def sort(input: Tensor, dim: builtins.int = -1, descending: builtins.bool = False, *, stable: builtins.bool | None = False, out: Tensor | Sequence[Tensor] | None = None, axis: builtins.int = ...) -> ValuesAndIndices:
+    """(values, indices) in order along `dim`. It is always stable, and NaN counts as largest."""
+def split(tensor: Tensor, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = 0, *, axis: builtins.int = ...) -> tuple[Tensor, ...]:
+    """Pieces along `dim`: of one size, where the last may be shorter, or of the listed sizes."""
+def sqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The square root."""
+def square(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """x * x"""
+def squeeze(input: Tensor, dim: Dims = None, *dims: builtins.int, axis: Dims = ...) -> Tensor:
+    """Without the dims of size 1, or without those among `dim`."""
+def stack(tensors: Sequence[Tensor], dim: builtins.int = 0, *, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
+    """Tensors of one shape, joined along a new dim."""
+def std(input: Tensor, dim: Dims = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
+    """The square root of `var`. Where it is 0 its derivative is 0, and its second derivative is NaN."""
+def std_mean(input: Tensor, dim: Dims = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> tuple[Tensor, Tensor]:
+    """`std` and `mean`."""
+def sub(input: Operand, other: Operand, *, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
+    """input - alpha * other"""
+def subtract(input: Operand, other: Operand, *, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
+    """input - alpha * other"""
+def sum(input: Tensor, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: dtype | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
+    """The sum over `dim`, or over everything. Integers and bools add up in int64.
+
+    Floats add up in blocks whose totals meet in float64, so the bits do not depend on the number of threads.
+    """
+def swapaxes(input: Tensor, axis0: builtins.int, axis1: builtins.int) -> Tensor:
+    """`transpose` with NumPy's names."""
+def swapdims(input: Tensor, dim0: builtins.int, dim1: builtins.int) -> Tensor:
+    """With two dims swapped."""
+def t(input: Tensor) -> Tensor:
+    """The transpose of a matrix. Vectors and scalars stay as they are."""
+def take(input: Tensor, index: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The elements of the flattened tensor at `index`."""
+def take_along_dim(input: Tensor, indices: Tensor, dim: builtins.int | None = None, *, out: Tensor | None = None, axis: builtins.int | None = ...) -> Tensor:
+    """`gather` that broadcasts the other dims and takes negative indices. With no `dim` it flattens both."""
+def tan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The tangent."""
+def tanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The hyperbolic tangent."""
+def tensor(data: Any, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+    """A new leaf with a copy of `data`: a number, an array, a tensor, or nested sequences of those.
+
+    In a sequence, a tensor of one element counts as a number. To keep histories, use `stack` or `as_tensor`.
+    """
+def tensor_split(input: Tensor, indices_or_sections: Any, dim: builtins.int = 0, *, axis: builtins.int = ...) -> tuple[Tensor, ...]:
+    """Exactly so many pieces, whose sizes differ by at most 1; or the pieces between the listed indices."""
+def tensordot(a: Tensor, b: Tensor, dims: Any = 2, *, out: Tensor | None = None) -> Tensor:
+    """The sum of products over the last `dims` dims of `a` and the first of `b`, or over two lists of dims."""
+def tile(input: Tensor, *counts: Any, dims: Any = None) -> Tensor:
+    """`repeat`, where leading dims may go without a count."""
+def topk(input: Tensor, k: builtins.int, dim: builtins.int = -1, largest: builtins.bool = True, sorted: builtins.bool = True, *, out: Tensor | Sequence[Tensor] | None = None, axis: builtins.int = ...) -> ValuesAndIndices:
+    """(values, indices) of the `k` largest or smallest along `dim`, in order."""
+def trace(input: Tensor) -> Tensor:
+    """The sum of a matrix's diagonal."""
+def transpose(input: Tensor, dim0: builtins.int, dim1: builtins.int) -> Tensor:
+    """With two dims swapped."""
+def tril(input: Tensor, diagonal: builtins.int = 0, *, out: Tensor | None = None) -> Tensor:
+    """With zeros above a diagonal of the last two dims."""
+def triu(input: Tensor, diagonal: builtins.int = 0, *, out: Tensor | None = None) -> Tensor:
+    """With zeros below a diagonal of the last two dims."""
+def true_divide(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """input / other, in floats."""
+def trunc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """x rounded towards 0."""
+def unbind(input: Tensor, dim: builtins.int = 0, *, axis: builtins.int = ...) -> tuple[Tensor, ...]:
+    """All slices along `dim`."""
+@overload
+def unflatten(input: Tensor, dim: builtins.int, sizes: Sequence[builtins.int]) -> Tensor:
+    """With one dim split into several."""
+@overload
+def unflatten(input: Tensor, *, axis: builtins.int, sizes: Sequence[builtins.int]) -> Tensor:
+    """With one dim split into several."""
+def unique(input: Tensor, sorted: builtins.bool = True, return_inverse: builtins.bool = False, return_counts: builtins.bool = False, dim: builtins.int | None = None, *, axis: builtins.int | None = ...) -> Any:
+    """The distinct elements, or slices along `dim`, in order; if asked, also where each input went, and counts."""
+@overload
+def unsqueeze(input: Tensor, dim: builtins.int) -> Tensor:
+    """With a new dim of size 1 at `dim`."""
+@overload
+def unsqueeze(input: Tensor, *, axis: builtins.int) -> Tensor:
+    """With a new dim of size 1 at `dim`."""
+def var(input: Tensor, dim: Dims = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
+    """The sum of squared deviations over `dim`, divided by their count less `correction`, which is 1 by default."""
+def var_mean(input: Tensor, dim: Dims = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> tuple[Tensor, Tensor]:
+    """`var` and `mean`."""
+def vstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
+    """Joined along dim 0, with vectors as rows."""
+@overload
+def where(condition: Tensor, *, out: Tensor | Sequence[Tensor] | None = None) -> tuple[Tensor, ...]:
+    """`input` where `condition` holds, and elsewhere `other`. With one argument, the indices where it holds."""
+@overload
+def where(condition: Tensor, input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`input` where `condition` holds, and elsewhere `other`. With one argument, the indices where it holds."""
+def xlogy(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """input * log(other), and 0 where `input` is 0."""
+def zeros(*sizes: Any, size: Any = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+    """A tensor of zeros."""
+def zeros_like(input: Tensor, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+    """A tensor of zeros, with the shape, dtype, device and memory order of `input`."""

@@ -1,0 +1,85 @@
+"""What the public modules share: a clean `dir()`, a helpful error for a missing name, and public paths in pickles."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Mapping
+from types import FunctionType, ModuleType
+from typing import Any
+
+from numtensor.errors import missing_name_error
+
+_published: set[str] = set()
+_deferred: list[tuple[ModuleType, str]] = []
+_defined_in: dict[type, str] = {}
+
+
+def publish(module: str, ops: Mapping[str, Any] | None = None, deferred: Mapping[str, str] | None = None) -> None:
+    """Make a module a public namespace. It is the module's last statement.
+
+    The public names are those in its `__all__`. A module that only gathers names needs none: its public names are then
+    all that it has imported or assigned, but for internal modules and names with an underscore.
+
+    `ops` and `deferred` add more. The latter are imported on first use, and each maps to the module that has it or,
+    for a submodule, is it.
+    """
+    ops = ops or {}
+    deferred = deferred or {}
+    members = vars(sys.modules[module])
+    own = members.get("__all__") or _gathered(members)
+    _published.add(module)
+    _deferred.extend((sys.modules[module], name) for name in deferred)
+    for name in own:
+        _report_module(members[name], name, module)
+    members.update(ops)
+    public = members["__all__"] = sorted({*own, *ops, *deferred})
+
+    def __getattr__(name: str) -> Any:
+        if name not in deferred:
+            raise missing_name_error(f"module {module!r}", name, module)
+        source = importlib.import_module(deferred[name])
+        value = source if deferred[name] == f"{module}.{name}" else getattr(source, name)
+        _report_module(value, name, module)
+        members[name] = value
+        return value
+
+    # Set like this they are out of type checkers' sight, which therefore still catch typos.
+    members["__getattr__"] = __getattr__
+    members["__dir__"] = public.copy
+
+
+def load_deferred() -> None:
+    """Import all that waits for its first use. `compile` does, since a traced call must not run an import."""
+    for module, name in _deferred:
+        getattr(module, name)
+
+
+def defining_module(cls: type) -> str:
+    """The module whose source holds the class. For a public class, `__module__` names its namespace instead."""
+    return _defined_in.get(cls, cls.__module__)
+
+
+def _gathered(members: dict[str, Any]) -> list[str]:
+    def is_internal_module(value: Any) -> bool:
+        return isinstance(value, ModuleType) and value.__name__ not in _published
+
+    return [name for name, value in members.items() if not name.startswith("_") and not is_internal_module(value)]
+
+
+def _report_module(value: Any, name: str, module: str) -> None:
+    """A pickle names a class or a function by its `__module__`, and must still load when internal modules have moved.
+
+    So `Linear.__module__` is "numtensor.nn". The first namespace to publish a value under its own name keeps it.
+    """
+    if not isinstance(value, (type, FunctionType)) or value.__name__ != name:
+        return
+    home = value.__module__
+    if home in _published or not home.startswith("numtensor."):
+        return
+    value.__module__ = module
+    if isinstance(value, type):
+        _defined_in[value] = home
+        for member in vars(value).values():
+            if type(member) is FunctionType and member.__module__ == home:
+                member.__module__ = module

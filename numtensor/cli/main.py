@@ -1,0 +1,21 @@
+"""The command line: `python -m numtensor info` and `python -m numtensor warmup`."""
+
+from __future__ import annotations
+
+import argparse
+
+from numtensor.cli import info, warmup
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="python -m numtensor")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("info", help="print versions, CPU features, threads, devices and the kernel cache")
+    warming = commands.add_parser("warmup", help="compile the common CPU kernels into the cache")
+    warming.add_argument("--only", nargs="+", choices=list(warmup.GROUPS), default=list(warmup.GROUPS))
+    warming.add_argument("--dtype", choices=("float32", "float64"), default="float32")
+    args = parser.parse_args(arguments)
+    if args.command == "info":
+        info.print_info()
+    else:
+        warmup.warm_up(args.only, args.dtype)

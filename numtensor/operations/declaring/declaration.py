@@ -1,0 +1,84 @@
+"""The `op` decorator, which says where an op appears and in which forms.
+
+    @op("numtensor", "Tensor", out=True, in_place=True, aliases=["clip"])
+    def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+
+This gives `numtensor.clamp` and `numtensor.clip`, both with `out=`, and the methods `clamp`, `clip`, `clamp_` and
+`clip_`. Nothing else lists an op: each namespace asks `ops_in` for its own, and the type stubs are generated from the
+declarations.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple, get_args
+
+from numtensor.core.observers import F
+from numtensor.operations.declaring.border import Border, general_border
+from numtensor.operations.declaring.in_place import InPlace, Overwrite
+
+Owner = Literal["numtensor", "Tensor", "linalg", "nn.functional", "nn.utils"]
+
+
+class Declaration(NamedTuple):
+    """What is known of a public op beyond its function's own signature."""
+
+    takes_out: bool = False
+    made_from: Callable[..., Any] | None = None  # of an in-place form: the op whose arguments it takes
+    in_place: InPlace | None = None  # and how it was made
+
+
+DECLARATIONS: dict[Callable[..., Any], Declaration] = {}  # by the public function, which is the border's wrapper
+_OPS: dict[str, dict[str, Callable[..., Any]]] = {owner: {} for owner in get_args(Owner)}
+
+
+def ops_in(owner: Owner) -> dict[str, Callable[..., Any]]:
+    """By name, the ops that the modules imported so far have declared for a namespace or for Tensor."""
+    return _OPS[owner]
+
+
+def op(
+    *owners: Owner,
+    out: bool = False,
+    in_place: InPlace | bool = False,
+    aliases: Sequence[str] = (),
+    name: str | None = None,
+    border: Border = general_border,
+) -> Callable[[F], F]:
+    """Declares a public op.
+
+    - `owners`: where it appears. With "Tensor" it is a method, whose first argument is the tensor.
+    - `out`: it also takes `out=`.
+    - `in_place`: Tensor gets the form with an underscore. True stands for `Overwrite()`.
+    - `aliases`: more names, in each owner and for the in-place form. One like "Tensor.inverse" names its own owner.
+    - `name`: for a function whose own name is not the public one, as when a factory made it.
+    - `border`: the wrapper that callers get, from `border.py`.
+    """
+
+    def declare(function: Any) -> Any:
+        own_name = name or function.__name__
+        names = [own_name, *(alias for alias in aliases if "." not in alias)]
+        public = border(function, own_name, out)
+        _register(public, Declaration(takes_out=out), owners, names)
+        for alias in aliases:
+            owner, _, last = alias.rpartition(".")
+            if owner:
+                _OPS[owner][last] = public
+        if in_place:
+            style = Overwrite() if in_place is True else in_place
+            method = general_border(style.method_for(public), f"{own_name}_", False)
+            declaration = Declaration(made_from=public, in_place=style)
+            _register(method, declaration, ["Tensor"], [f"{each}_" for each in names])
+        return public
+
+    return declare
+
+
+def _register(public: Any, declaration: Declaration, owners: Sequence[str], names: Sequence[str]) -> None:
+    DECLARATIONS[public] = declaration
+    for owner in owners:
+        _OPS[owner].update(dict.fromkeys(names, public))
+    # A pickle finds a function by these two attributes, so they give its public path.
+    home = owners[0]
+    public.__module__ = "numtensor" if home in ("numtensor", "Tensor") else f"numtensor.{home}"
+    public.__qualname__ = f"Tensor.{names[0]}" if home == "Tensor" else names[0]

@@ -1,0 +1,871 @@
+# Generated from the ops' declarations by `python -m tests.support.api_files`. Do not edit.
+
+import builtins
+from collections.abc import Sequence
+from numtensor.base import dtypes
+from numtensor.base.dtypes import dtype
+from numtensor.core.tensor import Operand
+from numtensor.core.tensor import Tensor
+from numtensor.interop.exchange import Array
+from numtensor.operations.arguments.dims import Dims
+from numtensor.operations.random import Generator
+from numtensor.operations.reductions import ValuesAndIndices
+from numtensor.operations.solvers import SignAndLog
+from typing import Any
+from typing import Literal
+from typing import overload
+
+class DeclaredMethods:
+    def abs(self, *, out: Tensor | None = None) -> Tensor:
+        """|x|, whose derivative at 0 is 0."""
+    def abs_(self) -> Tensor:
+        """`abs` in place."""
+    def absolute(self, *, out: Tensor | None = None) -> Tensor:
+        """|x|, whose derivative at 0 is 0."""
+    def absolute_(self) -> Tensor:
+        """`abs` in place."""
+    def acos(self, *, out: Tensor | None = None) -> Tensor:
+        """The inverse cosine."""
+    def acos_(self) -> Tensor:
+        """`acos` in place."""
+    def acosh(self, *, out: Tensor | None = None) -> Tensor:
+        """The inverse hyperbolic cosine."""
+    def acosh_(self) -> Tensor:
+        """`acosh` in place."""
+    def add(self, other: Operand, *, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
+        """input + alpha * other"""
+    @overload
+    def add_(self, other: Operand, *, alpha: Operand = 1) -> Tensor:
+        """`add` in place."""
+    @overload
+    def add_(self, alpha: Operand, other: Operand, /) -> Tensor:
+        """`add` in place."""
+    def addcdiv(self, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1, out: Tensor | None = None) -> Tensor:
+        """input + value * tensor1 / tensor2"""
+    @overload
+    def addcdiv_(self, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
+        """`addcdiv` in place."""
+    @overload
+    def addcdiv_(self, value: Operand, tensor1: Tensor, tensor2: Tensor, /) -> Tensor:
+        """`addcdiv` in place."""
+    def addcmul(self, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1, out: Tensor | None = None) -> Tensor:
+        """input + value * tensor1 * tensor2"""
+    @overload
+    def addcmul_(self, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
+        """`addcmul` in place."""
+    @overload
+    def addcmul_(self, value: Operand, tensor1: Tensor, tensor2: Tensor, /) -> Tensor:
+        """`addcmul` in place."""
+    def addmm(self, mat1: Tensor, mat2: Tensor, *, beta: Operand = 1, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
+        """beta * input + alpha * mm(mat1, mat2)"""
+    def addmm_(self, mat1: Tensor, mat2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
+        """`addmm` in place."""
+    def all(self, dim: Dims = None, keepdim: builtins.bool = False, *, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
+        """Whether no element over `dim` is zero."""
+    def allclose(self, other: Tensor, rtol: builtins.float = 1e-05, atol: builtins.float = 1e-08, equal_nan: builtins.bool = False) -> builtins.bool:
+        """Whether `isclose` holds everywhere."""
+    def amax(self, dim: Dims = (), keepdim: builtins.bool = False, *, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
+        """The largest value over `dim`. NaN wins, and ties share the gradient."""
+    def amin(self, dim: Dims = (), keepdim: builtins.bool = False, *, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
+        """The smallest value over `dim`. NaN wins, and ties share the gradient."""
+    def any(self, dim: Dims = None, keepdim: builtins.bool = False, *, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
+        """Whether some element over `dim` is not zero."""
+    def arccos(self, *, out: Tensor | None = None) -> Tensor:
+        """The inverse cosine."""
+    def arccos_(self) -> Tensor:
+        """`acos` in place."""
+    def arccosh(self, *, out: Tensor | None = None) -> Tensor:
+        """The inverse hyperbolic cosine."""
+    def arccosh_(self) -> Tensor:
+        """`acosh` in place."""
+    def arcsin(self, *, out: Tensor | None = None) -> Tensor:
+        """The inverse sine."""
+    def arcsin_(self) -> Tensor:
+        """`asin` in place."""
+    def arcsinh(self, *, out: Tensor | None = None) -> Tensor:
+        """The inverse hyperbolic sine."""
+    def arcsinh_(self) -> Tensor:
+        """`asinh` in place."""
+    def arctan(self, *, out: Tensor | None = None) -> Tensor:
+        """The inverse tangent."""
+    def arctan2(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """The angle of the point (other, input)."""
+    def arctan2_(self, other: Operand) -> Tensor:
+        """`atan2` in place."""
+    def arctan_(self) -> Tensor:
+        """`atan` in place."""
+    def arctanh(self, *, out: Tensor | None = None) -> Tensor:
+        """The inverse hyperbolic tangent."""
+    def arctanh_(self) -> Tensor:
+        """`atanh` in place."""
+    def argmax(self, dim: builtins.int | None = None, keepdim: builtins.bool = False, *, out: Tensor | None = None, axis: builtins.int | None = ..., keepdims: builtins.bool = ...) -> Tensor:
+        """The first index of the largest value along `dim`, or in the flattened tensor."""
+    def argmin(self, dim: builtins.int | None = None, keepdim: builtins.bool = False, *, out: Tensor | None = None, axis: builtins.int | None = ..., keepdims: builtins.bool = ...) -> Tensor:
+        """The first index of the smallest value along `dim`, or in the flattened tensor."""
+    def argsort(self, dim: builtins.int = -1, descending: builtins.bool = False, *, stable: builtins.bool = False, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
+        """The indices that sort along `dim`. It is always stable, and NaN counts as largest."""
+    def asin(self, *, out: Tensor | None = None) -> Tensor:
+        """The inverse sine."""
+    def asin_(self) -> Tensor:
+        """`asin` in place."""
+    def asinh(self, *, out: Tensor | None = None) -> Tensor:
+        """The inverse hyperbolic sine."""
+    def asinh_(self) -> Tensor:
+        """`asinh` in place."""
+    def atan(self, *, out: Tensor | None = None) -> Tensor:
+        """The inverse tangent."""
+    def atan2(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """The angle of the point (other, input)."""
+    def atan2_(self, other: Operand) -> Tensor:
+        """`atan2` in place."""
+    def atan_(self) -> Tensor:
+        """`atan` in place."""
+    def atanh(self, *, out: Tensor | None = None) -> Tensor:
+        """The inverse hyperbolic tangent."""
+    def atanh_(self) -> Tensor:
+        """`atanh` in place."""
+    def baddbmm(self, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
+        """beta * input + alpha * bmm(batch1, batch2)"""
+    def baddbmm_(self, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
+        """`baddbmm` in place."""
+    def bernoulli(self, p: builtins.float | None = None, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor:
+        """1 with the probabilities in `input`, or with `p` if it is given, and otherwise 0."""
+    def bernoulli_(self, p: builtins.float | Tensor = 0.5, *, generator: Generator | None = None) -> Tensor:
+        """Fill with 1 at probability `p`, and otherwise 0."""
+    def bfloat16(self) -> Tensor:
+        """`to(numtensor.bfloat16)`"""
+    def bincount(self, weights: Tensor | None = None, minlength: builtins.int = 0) -> Tensor:
+        """How often each of 0, 1, 2, ... occurs in a vector of integers, or the sum of its `weights`."""
+    def bitwise_and(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """input & other"""
+    def bitwise_and_(self, other: Operand) -> Tensor:
+        """`bitwise_and` in place."""
+    def bitwise_left_shift(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """input << other"""
+    def bitwise_left_shift_(self, other: Operand) -> Tensor:
+        """`bitwise_left_shift` in place."""
+    def bitwise_not(self, *, out: Tensor | None = None) -> Tensor:
+        """~input"""
+    def bitwise_not_(self) -> Tensor:
+        """`bitwise_not` in place."""
+    def bitwise_or(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """input | other"""
+    def bitwise_or_(self, other: Operand) -> Tensor:
+        """`bitwise_or` in place."""
+    def bitwise_right_shift(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """input >> other, keeping the sign."""
+    def bitwise_right_shift_(self, other: Operand) -> Tensor:
+        """`bitwise_right_shift` in place."""
+    def bitwise_xor(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """input ^ other"""
+    def bitwise_xor_(self, other: Operand) -> Tensor:
+        """`bitwise_xor` in place."""
+    def bmm(self, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """The products of two stacks of as many matrices."""
+    def bool(self) -> Tensor:
+        """`to(numtensor.bool)`"""
+    def broadcast_to(self, size: Any) -> Tensor:
+        """`input.expand(size)`"""
+    def byte(self) -> Tensor:
+        """`to(numtensor.uint8)`"""
+    def ceil(self, *, out: Tensor | None = None) -> Tensor:
+        """The whole number at or above x."""
+    def ceil_(self) -> Tensor:
+        """`ceil` in place."""
+    def char(self) -> Tensor:
+        """`to(numtensor.int8)`"""
+    def chunk(self, chunks: builtins.int, dim: builtins.int = 0, *, axis: builtins.int = ...) -> tuple[Tensor, ...]:
+        """At most `chunks` pieces of one size along `dim`, where the last may be shorter."""
+    def clamp(self, min: Operand | None = None, max: Operand | None = None, *, out: Tensor | None = None) -> Tensor:
+        """Each element held between `min` and `max`. Where those cross, `max` wins."""
+    def clamp_(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+        """`clamp` in place."""
+    def clamp_max(self, max: Operand, *, out: Tensor | None = None) -> Tensor:
+        """`clamp` from above."""
+    def clamp_max_(self, max: Operand) -> Tensor:
+        """`clamp_max` in place."""
+    def clamp_min(self, min: Operand, *, out: Tensor | None = None) -> Tensor:
+        """`clamp` from below."""
+    def clamp_min_(self, min: Operand) -> Tensor:
+        """`clamp_min` in place."""
+    def clip(self, min: Operand | None = None, max: Operand | None = None, *, out: Tensor | None = None) -> Tensor:
+        """Each element held between `min` and `max`. Where those cross, `max` wins."""
+    def clip_(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+        """`clamp` in place."""
+    def clone(self, *, memory_format: Any = None) -> Tensor:
+        """A copy in new memory, through which gradients flow."""
+    def contiguous(self, memory_format: Any = None) -> Tensor:
+        """This tensor if its elements lie in row-major order, and otherwise such a copy."""
+    def copy_(self, other: Operand, non_blocking: builtins.bool = False) -> Tensor:
+        """Overwrite with `other`, broadcast and converted."""
+    def cos(self, *, out: Tensor | None = None) -> Tensor:
+        """The cosine."""
+    def cos_(self) -> Tensor:
+        """`cos` in place."""
+    def cosh(self, *, out: Tensor | None = None) -> Tensor:
+        """The hyperbolic cosine."""
+    def cosh_(self) -> Tensor:
+        """`cosh` in place."""
+    def count_nonzero(self, dim: Dims = None, *, axis: Dims = ...) -> Tensor:
+        """How many elements over `dim` are not zero."""
+    def cpu(self) -> Tensor:
+        """`to("cpu")`"""
+    def cross(self, other: Tensor, dim: builtins.int | None = None, *, out: Tensor | None = None, axis: builtins.int | None = ...) -> Tensor:
+        """The cross products of the vectors along `dim`, which by default is the first dim of size 3."""
+    def cuda(self, device: Any = None, non_blocking: builtins.bool = False) -> Tensor:
+        """`to("cuda")`"""
+    @overload
+    def cumprod(self, dim: builtins.int, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
+        """The running product along `dim`. Its derivatives are right at zeros, too."""
+    @overload
+    def cumprod(self, *, axis: builtins.int, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
+        """The running product along `dim`. Its derivatives are right at zeros, too."""
+    @overload
+    def cumprod_(self, dim: builtins.int, *, dtype: dtype | None = None) -> Tensor:
+        """`cumprod` in place."""
+    @overload
+    def cumprod_(self, *, axis: builtins.int, dtype: dtype | None = None) -> Tensor:
+        """`cumprod` in place."""
+    @overload
+    def cumsum(self, dim: builtins.int, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
+        """The running sum along `dim`."""
+    @overload
+    def cumsum(self, *, axis: builtins.int, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
+        """The running sum along `dim`."""
+    @overload
+    def cumsum_(self, dim: builtins.int, *, dtype: dtype | None = None) -> Tensor:
+        """`cumsum` in place."""
+    @overload
+    def cumsum_(self, *, axis: builtins.int, dtype: dtype | None = None) -> Tensor:
+        """`cumsum` in place."""
+    def det(self, *, out: Tensor | None = None) -> Tensor:
+        """The determinant. Its derivatives are right at singular matrices, too; for large ones `slogdet` is faster."""
+    def detach(self) -> Tensor:
+        """The same memory with no history. No gradient or tangent flows through it."""
+    def diag(self, diagonal: builtins.int = 0, *, out: Tensor | None = None) -> Tensor:
+        """A matrix with a vector on its diagonal, or a copy of a matrix's diagonal."""
+    def diag_embed(self, offset: builtins.int = 0, dim1: builtins.int = -2, dim2: builtins.int = -1) -> Tensor:
+        """Square matrices of zeros with the last dim of `input` on a diagonal."""
+    def diagonal(self, offset: builtins.int = 0, dim1: builtins.int = 0, dim2: builtins.int = 1) -> Tensor:
+        """The diagonal of two dims, as a new last dim. A positive `offset` lies above the main one."""
+    def diagonal_scatter(self, src: Tensor, offset: builtins.int = 0, dim1: builtins.int = 0, dim2: builtins.int = 1) -> Tensor:
+        """A copy with `src` in place of `input.diagonal(offset, dim1, dim2)`."""
+    def diff(self, n: builtins.int = 1, dim: builtins.int = -1, prepend: Tensor | None = None, append: Tensor | None = None, *, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
+        """The differences of neighbours along `dim`, taken `n` times."""
+    def dist(self, other: Tensor, p: builtins.float = 2) -> Tensor:
+        """The p-norm of input - other."""
+    def div(self, other: Operand, *, rounding_mode: str | None = None, out: Tensor | None = None) -> Tensor:
+        """input / other, in floats unless `rounding_mode` is "floor" or "trunc"."""
+    def div_(self, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
+        """`div` in place."""
+    def divide(self, other: Operand, *, rounding_mode: str | None = None, out: Tensor | None = None) -> Tensor:
+        """input / other, in floats unless `rounding_mode` is "floor" or "trunc"."""
+    def divide_(self, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
+        """`div` in place."""
+    def dot(self, tensor: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """The inner product of two vectors."""
+    def double(self) -> Tensor:
+        """`to(numtensor.float64)`"""
+    def eq(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """input == other"""
+    def eq_(self, other: Operand) -> Tensor:
+        """`eq` in place."""
+    def equal(self, other: Tensor) -> builtins.bool:
+        """Whether the shapes and all elements are equal."""
+    def erf(self, *, out: Tensor | None = None) -> Tensor:
+        """The error function."""
+    def erf_(self) -> Tensor:
+        """`erf` in place."""
+    def erfc(self, *, out: Tensor | None = None) -> Tensor:
+        """1 - erf(x), accurate for large x."""
+    def erfc_(self) -> Tensor:
+        """`erfc` in place."""
+    def exp(self, *, out: Tensor | None = None) -> Tensor:
+        """e ** x"""
+    def exp2(self, *, out: Tensor | None = None) -> Tensor:
+        """2 ** x"""
+    def exp2_(self) -> Tensor:
+        """`exp2` in place."""
+    def exp_(self) -> Tensor:
+        """`exp` in place."""
+    def expand(self, *sizes: Any, size: Any = None) -> Tensor:
+        """With dims of size 1, and new leading ones, repeated without copying. -1 keeps a size."""
+    def expand_as(self, other: Tensor) -> Tensor:
+        """`expand(other.shape)`"""
+    def expm1(self, *, out: Tensor | None = None) -> Tensor:
+        """exp(x) - 1, accurate near 0."""
+    def expm1_(self) -> Tensor:
+        """`expm1` in place."""
+    def exponential_(self, lambd: builtins.float = 1.0, *, generator: Generator | None = None) -> Tensor:
+        """Fill with exponential numbers of rate `lambd`. At a finite rate they are never 0."""
+    def fill_(self, value: Operand) -> Tensor:
+        """Overwrite every element with one value."""
+    def flatten(self, start_dim: builtins.int = 0, end_dim: builtins.int = -1) -> Tensor:
+        """With the dims from `start_dim` to `end_dim` merged into one."""
+    def flip(self, *axes: Any, dims: Any = None) -> Tensor:
+        """A copy with the order along `dims` reversed."""
+    def float(self) -> Tensor:
+        """`to(numtensor.float32)`"""
+    def floor(self, *, out: Tensor | None = None) -> Tensor:
+        """The whole number at or below x."""
+    def floor_(self) -> Tensor:
+        """`floor` in place."""
+    def floor_divide(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """input // other"""
+    def floor_divide_(self, other: Operand) -> Tensor:
+        """`floor_divide` in place."""
+    def fmod(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """The remainder that has the sign of `input`."""
+    def fmod_(self, other: Operand) -> Tensor:
+        """`fmod` in place."""
+    def frac(self, *, out: Tensor | None = None) -> Tensor:
+        """x - trunc(x)"""
+    def frac_(self) -> Tensor:
+        """`frac` in place."""
+    @overload
+    def gather(self, dim: builtins.int, index: Tensor, *, sparse_grad: builtins.bool = False, out: Tensor | None = None) -> Tensor:
+        """The elements that `index` names along `dim`, as in out[i][j] = input[i][index[i][j]] for dim 1."""
+    @overload
+    def gather(self, *, axis: builtins.int, index: Tensor, sparse_grad: builtins.bool = False, out: Tensor | None = None) -> Tensor:
+        """The elements that `index` names along `dim`, as in out[i][j] = input[i][index[i][j]] for dim 1."""
+    def ge(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """input >= other"""
+    def ge_(self, other: Operand) -> Tensor:
+        """`ge` in place."""
+    def greater(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """input > other"""
+    def greater_(self, other: Operand) -> Tensor:
+        """`gt` in place."""
+    def greater_equal(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """input >= other"""
+    def greater_equal_(self, other: Operand) -> Tensor:
+        """`ge` in place."""
+    def gt(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """input > other"""
+    def gt_(self, other: Operand) -> Tensor:
+        """`gt` in place."""
+    def half(self) -> Tensor:
+        """`to(numtensor.float16)`"""
+    def hypot(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """sqrt(input ** 2 + other ** 2), without overflow on the way."""
+    def hypot_(self, other: Operand) -> Tensor:
+        """`hypot` in place."""
+    @overload
+    def index_add(self, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
+        """A copy with the slices of `alpha * source` added to those that `index` names."""
+    @overload
+    def index_add(self, *, axis: builtins.int, index: Tensor, source: Tensor, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
+        """A copy with the slices of `alpha * source` added to those that `index` names."""
+    @overload
+    def index_add_(self, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: Operand = 1) -> Tensor:
+        """`index_add` in place."""
+    @overload
+    def index_add_(self, *, axis: builtins.int, index: Tensor, source: Tensor, alpha: Operand = 1) -> Tensor:
+        """`index_add` in place."""
+    @overload
+    def index_copy(self, dim: builtins.int, index: Tensor, source: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """A copy with the slices of `source` in place of those that `index` names."""
+    @overload
+    def index_copy(self, *, axis: builtins.int, index: Tensor, source: Tensor, out: Tensor | None = None) -> Tensor:
+        """A copy with the slices of `source` in place of those that `index` names."""
+    @overload
+    def index_copy_(self, dim: builtins.int, index: Tensor, source: Tensor) -> Tensor:
+        """`index_copy` in place."""
+    @overload
+    def index_copy_(self, *, axis: builtins.int, index: Tensor, source: Tensor) -> Tensor:
+        """`index_copy` in place."""
+    @overload
+    def index_fill(self, dim: builtins.int, index: Tensor, value: Operand) -> Tensor:
+        """A copy with `value` in the slices that `index` names."""
+    @overload
+    def index_fill(self, *, axis: builtins.int, index: Tensor, value: Operand) -> Tensor:
+        """A copy with `value` in the slices that `index` names."""
+    @overload
+    def index_fill_(self, dim: builtins.int, index: Tensor, value: Operand) -> Tensor:
+        """`index_fill` in place."""
+    @overload
+    def index_fill_(self, *, axis: builtins.int, index: Tensor, value: Operand) -> Tensor:
+        """`index_fill` in place."""
+    def index_put(self, indices: Sequence[Tensor | None], values: Tensor, accumulate: builtins.bool = False) -> Tensor:
+        """`index_put_` on a copy."""
+    def index_put_(self, indices: Sequence[Tensor | None], values: Tensor, accumulate: builtins.bool = False) -> Tensor:
+        """`input[indices] = values`, where the last of equal indices stays; with `accumulate`, all are added."""
+    @overload
+    def index_select(self, dim: builtins.int, index: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """The slices along `dim` that a vector of indices names."""
+    @overload
+    def index_select(self, *, axis: builtins.int, index: Tensor, out: Tensor | None = None) -> Tensor:
+        """The slices along `dim` that a vector of indices names."""
+    def int(self) -> Tensor:
+        """`to(numtensor.int32)`"""
+    def inverse(self, *, out: Tensor | None = None) -> Tensor:
+        """The inverse."""
+    def isclose(self, other: Tensor, rtol: builtins.float = 1e-05, atol: builtins.float = 1e-08, equal_nan: builtins.bool = False) -> Tensor:
+        """Where |input - other| <= atol + rtol * |other|."""
+    def isfinite(self) -> Tensor:
+        """Where `input` is neither infinite nor NaN."""
+    def isinf(self) -> Tensor:
+        """Where `input` is plus or minus infinity."""
+    def isnan(self) -> Tensor:
+        """Where `input` is NaN."""
+    def item(self) -> dtypes.Number:
+        """The one element, as a Python number."""
+    def le(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """input <= other"""
+    def le_(self, other: Operand) -> Tensor:
+        """`le` in place."""
+    def lerp(self, end: Tensor, weight: Operand, *, out: Tensor | None = None) -> Tensor:
+        """input + weight * (end - input), which is exactly `end` at weight 1."""
+    def lerp_(self, end: Tensor, weight: Operand) -> Tensor:
+        """`lerp` in place."""
+    def less(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """input < other"""
+    def less_(self, other: Operand) -> Tensor:
+        """`lt` in place."""
+    def less_equal(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """input <= other"""
+    def less_equal_(self, other: Operand) -> Tensor:
+        """`le` in place."""
+    def log(self, *, out: Tensor | None = None) -> Tensor:
+        """The natural logarithm."""
+    def log10(self, *, out: Tensor | None = None) -> Tensor:
+        """The logarithm to base 10."""
+    def log10_(self) -> Tensor:
+        """`log10` in place."""
+    def log1p(self, *, out: Tensor | None = None) -> Tensor:
+        """log(1 + x), accurate near 0."""
+    def log1p_(self) -> Tensor:
+        """`log1p` in place."""
+    def log2(self, *, out: Tensor | None = None) -> Tensor:
+        """The logarithm to base 2."""
+    def log2_(self) -> Tensor:
+        """`log2` in place."""
+    def log_(self) -> Tensor:
+        """`log` in place."""
+    @overload
+    def log_softmax(self, dim: builtins.int, dtype: dtype | None = None, *, out: Tensor | None = None) -> Tensor:
+        """log(softmax(input, dim)), without underflow."""
+    @overload
+    def log_softmax(self, *, axis: builtins.int, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
+        """log(softmax(input, dim)), without underflow."""
+    def logaddexp(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """log(exp(input) + exp(other)), without overflow."""
+    def logical_and(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """Where both are not zero."""
+    def logical_and_(self, other: Operand) -> Tensor:
+        """`logical_and` in place."""
+    def logical_not(self, *, out: Tensor | None = None) -> Tensor:
+        """Where `input` is zero."""
+    def logical_not_(self) -> Tensor:
+        """`logical_not` in place."""
+    def logical_or(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """Where at least one is not zero."""
+    def logical_or_(self, other: Operand) -> Tensor:
+        """`logical_or` in place."""
+    def logical_xor(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """Where exactly one is not zero."""
+    def logical_xor_(self, other: Operand) -> Tensor:
+        """`logical_xor` in place."""
+    def logit(self, eps: Operand | None = None, *, out: Tensor | None = None) -> Tensor:
+        """log(x / (1 - x)), the inverse of `sigmoid`. With `eps`, x is first held between eps and 1 - eps."""
+    def logit_(self, eps: Operand | None = None) -> Tensor:
+        """`logit` in place."""
+    @overload
+    def logsumexp(self, dim: Dims, keepdim: builtins.bool = False, *, out: Tensor | None = None, keepdims: builtins.bool = ...) -> Tensor:
+        """log(sum(exp(input))) over `dim`, without overflow."""
+    @overload
+    def logsumexp(self, *, axis: Dims, keepdim: builtins.bool = False, out: Tensor | None = None, keepdims: builtins.bool = ...) -> Tensor:
+        """log(sum(exp(input))) over `dim`, without overflow."""
+    def long(self) -> Tensor:
+        """`to(numtensor.int64)`"""
+    def lt(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """input < other"""
+    def lt_(self, other: Operand) -> Tensor:
+        """`lt` in place."""
+    def masked_fill(self, mask: Tensor, value: Operand) -> Tensor:
+        """A copy with `value` where `mask` holds."""
+    def masked_fill_(self, mask: Tensor, value: Operand) -> Tensor:
+        """`masked_fill` in place."""
+    def masked_select(self, mask: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """The elements where `mask` holds, as a vector. The two broadcast."""
+    def matmul(self, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """input @ other. Leading dims broadcast, and a vector counts as a row on the left and a column on the right."""
+    @overload
+    def max(self, dim: Tensor | None = None, *, other: Tensor | None = None, out: Tensor | None = None, axis: Tensor | None = ...) -> Tensor:
+        """The largest element; along `dim`, (values, indices); with a second tensor, `maximum`."""
+    @overload
+    def max(self, dim: builtins.int, keepdim: builtins.bool = False, *, out: Tensor | Sequence[Tensor] | None = None, keepdims: builtins.bool = ...) -> ValuesAndIndices:
+        """The largest element; along `dim`, (values, indices); with a second tensor, `maximum`."""
+    @overload
+    def max(self, *, axis: builtins.int, keepdim: builtins.bool = False, out: Tensor | Sequence[Tensor] | None = None, keepdims: builtins.bool = ...) -> ValuesAndIndices:
+        """The largest element; along `dim`, (values, indices); with a second tensor, `maximum`."""
+    def maximum(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """The larger of each pair. NaN wins; ties share the gradient."""
+    def mean(self, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: dtype | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
+        """The mean over `dim`, or over everything. It is finite wherever the true mean is."""
+    @overload
+    def median(self) -> Tensor:
+        """The lower middle element, or NaN if there is one; along `dim`, (values, indices).
+
+        Without `dim`, the elements that equal it share its gradient evenly.
+        """
+    @overload
+    def median(self, dim: builtins.int, keepdim: builtins.bool = False, *, keepdims: builtins.bool = ...) -> ValuesAndIndices:
+        """The lower middle element, or NaN if there is one; along `dim`, (values, indices).
+
+        Without `dim`, the elements that equal it share its gradient evenly.
+        """
+    @overload
+    def median(self, *, axis: builtins.int, keepdim: builtins.bool = False, keepdims: builtins.bool = ...) -> ValuesAndIndices:
+        """The lower middle element, or NaN if there is one; along `dim`, (values, indices).
+
+        Without `dim`, the elements that equal it share its gradient evenly.
+        """
+    @overload
+    def min(self, dim: Tensor | None = None, *, other: Tensor | None = None, out: Tensor | None = None, axis: Tensor | None = ...) -> Tensor:
+        """The smallest element; along `dim`, (values, indices); with a second tensor, `minimum`."""
+    @overload
+    def min(self, dim: builtins.int, keepdim: builtins.bool = False, *, out: Tensor | Sequence[Tensor] | None = None, keepdims: builtins.bool = ...) -> ValuesAndIndices:
+        """The smallest element; along `dim`, (values, indices); with a second tensor, `minimum`."""
+    @overload
+    def min(self, *, axis: builtins.int, keepdim: builtins.bool = False, out: Tensor | Sequence[Tensor] | None = None, keepdims: builtins.bool = ...) -> ValuesAndIndices:
+        """The smallest element; along `dim`, (values, indices); with a second tensor, `minimum`."""
+    def minimum(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """The smaller of each pair. NaN wins; ties share the gradient."""
+    def mm(self, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """The product of two matrices."""
+    def moveaxis(self, source: Dims, destination: Dims) -> Tensor:
+        """With the dims in `source` at the places in `destination`, and the others in their old order."""
+    def movedim(self, source: Dims, destination: Dims) -> Tensor:
+        """With the dims in `source` at the places in `destination`, and the others in their old order."""
+    def mul(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """input * other"""
+    def mul_(self, other: Operand) -> Tensor:
+        """`mul` in place."""
+    def multinomial(self, num_samples: builtins.int, replacement: builtins.bool = False, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor:
+        """For each row of weights, `num_samples` indices drawn in proportion to them."""
+    def multiply(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """input * other"""
+    def multiply_(self, other: Operand) -> Tensor:
+        """`mul` in place."""
+    def mv(self, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """The product of a matrix and a vector."""
+    def nan_to_num(self, nan: Operand | None = 0.0, posinf: Operand | None = None, neginf: Operand | None = None, *, out: Tensor | None = None) -> Tensor:
+        """With numbers in place of NaN and the infinities; by default 0 and the largest finite ones."""
+    def nan_to_num_(self, nan: Operand | None = 0.0, posinf: Operand | None = None, neginf: Operand | None = None) -> Tensor:
+        """`nan_to_num` in place."""
+    @overload
+    def narrow(self, dim: builtins.int, start: builtins.int | Tensor, length: builtins.int) -> Tensor:
+        """`length` indices along `dim`, from `start`."""
+    @overload
+    def narrow(self, *, axis: builtins.int, start: builtins.int | Tensor, length: builtins.int) -> Tensor:
+        """`length` indices along `dim`, from `start`."""
+    def ne(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """input != other"""
+    def ne_(self, other: Operand) -> Tensor:
+        """`ne` in place."""
+    def neg(self, *, out: Tensor | None = None) -> Tensor:
+        """-x"""
+    def neg_(self) -> Tensor:
+        """`neg` in place."""
+    def negative(self, *, out: Tensor | None = None) -> Tensor:
+        """-x"""
+    def negative_(self) -> Tensor:
+        """`neg` in place."""
+    def new(self, *args: Any, device: Any = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+        """A tensor with this one's dtype and device: from data, or an empty one from sizes."""
+    def new_empty(self, *sizes: Any, size: Any = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+        """A tensor of unspecified values, with this tensor's dtype and device."""
+    def new_full(self, size: Any, fill_value: Any, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+        """`full` with this tensor's dtype and device."""
+    def new_ones(self, *sizes: Any, size: Any = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+        """A tensor of ones, with this tensor's dtype and device."""
+    def new_tensor(self, data: Any, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+        """`tensor` with this tensor's dtype and device."""
+    def new_zeros(self, *sizes: Any, size: Any = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+        """A tensor of zeros, with this tensor's dtype and device."""
+    @overload
+    def nonzero(self, *, as_tuple: Literal[False] = False, out: Tensor | None = None) -> Tensor:
+        """The indices of the elements that are not zero: a row for each, or with `as_tuple` a tensor for each dim."""
+    @overload
+    def nonzero(self, *, as_tuple: Literal[True], out: Tensor | Sequence[Tensor] | None = None) -> tuple[Tensor, ...]:
+        """The indices of the elements that are not zero: a row for each, or with `as_tuple` a tensor for each dim."""
+    def norm(self, p: Any = 'fro', dim: Dims = None, keepdim: builtins.bool = False, *, dtype: dtype | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
+        """`linalg.vector_norm` over `dim`, with "fro" for 2."""
+    def normal_(self, mean: builtins.float = 0.0, std: builtins.float = 1.0, *, generator: Generator | None = None) -> Tensor:
+        """Fill with normal numbers."""
+    def not_equal(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """input != other"""
+    def not_equal_(self, other: Operand) -> Tensor:
+        """`ne` in place."""
+    def numpy(self, *, force: builtins.bool = False) -> Array:
+        """An array that shares this tensor's memory. Inside a transform it is read-only."""
+    def outer(self, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """The matrix of all products of the elements of two vectors."""
+    def permute(self, *order: Any, dims: Any = None) -> Tensor:
+        """With the dims in another order."""
+    def pow(self, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
+        """input ** exponent"""
+    def pow_(self, exponent: Operand) -> Tensor:
+        """`pow` in place."""
+    def prod(self, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: dtype | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
+        """The product over `dim`, or over everything. Its derivatives are right at zeros, too."""
+    def random_(self, a: builtins.int | None = None, /, to: builtins.int | None = None, *, generator: Generator | None = None) -> Tensor:
+        """Fill with integers that are uniform in [a, to), or in [0, a), or from 0 as far as the dtype counts exactly."""
+    def ravel(self) -> Tensor:
+        """All elements in one contiguous dim."""
+    def reciprocal(self, *, out: Tensor | None = None) -> Tensor:
+        """1 / x"""
+    def reciprocal_(self) -> Tensor:
+        """`reciprocal` in place."""
+    def relu(self, *, out: Tensor | None = None) -> Tensor:
+        """max(x, 0), whose derivative at 0 is 0."""
+    def relu_(self) -> Tensor:
+        """`relu` in place."""
+    def remainder(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """input % other, which has the sign of `other`."""
+    def remainder_(self, other: Operand) -> Tensor:
+        """`remainder` in place."""
+    def repeat(self, *counts: Any, repeats: Any = None) -> Tensor:
+        """Copies of the whole tensor, side by side along each dim and along new leading ones."""
+    def repeat_interleave(self, repeats: builtins.int | Tensor | None = None, dim: builtins.int | None = None, *, output_size: builtins.int | None = None, axis: builtins.int | None = ...) -> Tensor:
+        """Each slice along `dim`, or each element, repeated in its place. `output_size` lets `repeats` be batched."""
+    def reshape(self, *sizes: Any, shape: Any = None) -> Tensor:
+        """The same elements under another shape, where one size may be -1. It is a view if the strides allow one."""
+    def reshape_as(self, other: Tensor) -> Tensor:
+        """`reshape(other.shape)`"""
+    def roll(self, shifts: Dims, dims: Dims = None) -> Tensor:
+        """With the elements moved along `dims`, or along the flattened tensor, and wrapped around."""
+    def round(self, *, decimals: builtins.int = 0, out: Tensor | None = None) -> Tensor:
+        """To the nearest multiple of 10 ** -decimals; halves go to the even one."""
+    def round_(self, *, decimals: builtins.int = 0) -> Tensor:
+        """`round` in place."""
+    def rsqrt(self, *, out: Tensor | None = None) -> Tensor:
+        """1 / sqrt(x)"""
+    def rsqrt_(self) -> Tensor:
+        """`rsqrt` in place."""
+    @overload
+    def scatter(self, dim: builtins.int, index: Tensor, src: Operand | None = None, *, value: Operand | None = None, reduce: str | None = None, out: Tensor | None = None) -> Tensor:
+        """A copy with `src` at the places that `index` names along `dim`. Of equal indices, the last stays."""
+    @overload
+    def scatter(self, *, axis: builtins.int, index: Tensor, src: Operand | None = None, value: Operand | None = None, reduce: str | None = None, out: Tensor | None = None) -> Tensor:
+        """A copy with `src` at the places that `index` names along `dim`. Of equal indices, the last stays."""
+    @overload
+    def scatter_(self, dim: builtins.int, index: Tensor, src: Operand | None = None, *, value: Operand | None = None, reduce: str | None = None) -> Tensor:
+        """`scatter` in place."""
+    @overload
+    def scatter_(self, *, axis: builtins.int, index: Tensor, src: Operand | None = None, value: Operand | None = None, reduce: str | None = None) -> Tensor:
+        """`scatter` in place."""
+    @overload
+    def scatter_add(self, dim: builtins.int, index: Tensor, src: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """A copy with `src` added at the places that `index` names along `dim`."""
+    @overload
+    def scatter_add(self, *, axis: builtins.int, index: Tensor, src: Tensor, out: Tensor | None = None) -> Tensor:
+        """A copy with `src` added at the places that `index` names along `dim`."""
+    @overload
+    def scatter_add_(self, dim: builtins.int, index: Tensor, src: Tensor) -> Tensor:
+        """`scatter_add` in place."""
+    @overload
+    def scatter_add_(self, *, axis: builtins.int, index: Tensor, src: Tensor) -> Tensor:
+        """`scatter_add` in place."""
+    @overload
+    def scatter_reduce(self, dim: builtins.int, index: Tensor, src: Tensor, reduce: str, *, include_self: builtins.bool = True, out: Tensor | None = None) -> Tensor:
+        """`scatter` that combines what meets by "sum", "prod", "mean", "amax" or "amin"."""
+    @overload
+    def scatter_reduce(self, *, axis: builtins.int, index: Tensor, src: Tensor, reduce: str, include_self: builtins.bool = True, out: Tensor | None = None) -> Tensor:
+        """`scatter` that combines what meets by "sum", "prod", "mean", "amax" or "amin"."""
+    @overload
+    def scatter_reduce_(self, dim: builtins.int, index: Tensor, src: Tensor, reduce: str, *, include_self: builtins.bool = True) -> Tensor:
+        """`scatter_reduce` in place."""
+    @overload
+    def scatter_reduce_(self, *, axis: builtins.int, index: Tensor, src: Tensor, reduce: str, include_self: builtins.bool = True) -> Tensor:
+        """`scatter_reduce` in place."""
+    @overload
+    def select(self, dim: builtins.int, index: builtins.int) -> Tensor:
+        """The slice at one index of `dim`, without that dim."""
+    @overload
+    def select(self, *, axis: builtins.int, index: builtins.int) -> Tensor:
+        """The slice at one index of `dim`, without that dim."""
+    @overload
+    def select_scatter(self, src: Tensor, dim: builtins.int, index: builtins.int) -> Tensor:
+        """A copy with `src` in place of `input.select(dim, index)`."""
+    @overload
+    def select_scatter(self, src: Tensor, *, axis: builtins.int, index: builtins.int) -> Tensor:
+        """A copy with `src` in place of `input.select(dim, index)`."""
+    def short(self) -> Tensor:
+        """`to(numtensor.int16)`"""
+    def sigmoid(self, *, out: Tensor | None = None) -> Tensor:
+        """1 / (1 + exp(-x))"""
+    def sigmoid_(self) -> Tensor:
+        """`sigmoid` in place."""
+    def sign(self, *, out: Tensor | None = None) -> Tensor:
+        """-1, 0 or 1; 0 for NaN."""
+    def sign_(self) -> Tensor:
+        """`sign` in place."""
+    def sin(self, *, out: Tensor | None = None) -> Tensor:
+        """The sine."""
+    def sin_(self) -> Tensor:
+        """`sin` in place."""
+    def sinc(self, *, out: Tensor | None = None) -> Tensor:
+        """sin(pi x) / (pi x), which is smooth at 0."""
+    def sinc_(self) -> Tensor:
+        """`sinc` in place."""
+    def sinh(self, *, out: Tensor | None = None) -> Tensor:
+        """The hyperbolic sine."""
+    def sinh_(self) -> Tensor:
+        """`sinh` in place."""
+    def slice_scatter(self, src: Tensor, dim: builtins.int = 0, start: builtins.int | None = None, end: builtins.int | None = None, step: builtins.int = 1, *, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
+        """A copy with `src` in place of the slice `start:end:step` along `dim`."""
+    def slogdet(self, *, out: Tensor | Sequence[Tensor] | None = None) -> SignAndLog:
+        """The determinant's sign and the logarithm of its size."""
+    @overload
+    def softmax(self, dim: builtins.int, dtype: dtype | None = None, *, out: Tensor | None = None) -> Tensor:
+        """exp(input), scaled to sum to 1 along `dim`."""
+    @overload
+    def softmax(self, *, axis: builtins.int, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
+        """exp(input), scaled to sum to 1 along `dim`."""
+    def sort(self, dim: builtins.int = -1, descending: builtins.bool = False, *, stable: builtins.bool | None = False, out: Tensor | Sequence[Tensor] | None = None, axis: builtins.int = ...) -> ValuesAndIndices:
+        """(values, indices) in order along `dim`. It is always stable, and NaN counts as largest."""
+    def split(self, split_size: builtins.int | Sequence[builtins.int], dim: builtins.int = 0, *, axis: builtins.int = ...) -> tuple[Tensor, ...]:
+        """`numtensor.split`"""
+    def sqrt(self, *, out: Tensor | None = None) -> Tensor:
+        """The square root."""
+    def sqrt_(self) -> Tensor:
+        """`sqrt` in place."""
+    def square(self, *, out: Tensor | None = None) -> Tensor:
+        """x * x"""
+    def square_(self) -> Tensor:
+        """`square` in place."""
+    def squeeze(self, dim: Dims = None, *dims: builtins.int, axis: Dims = ...) -> Tensor:
+        """Without the dims of size 1, or without those among `dim`."""
+    def squeeze_(self, dim: Dims = None, *dims: builtins.int, axis: Dims = ...) -> Tensor:
+        """`squeeze` in place."""
+    def std(self, dim: Dims = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
+        """The square root of `var`. Where it is 0 its derivative is 0, and its second derivative is NaN."""
+    def sub(self, other: Operand, *, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
+        """input - alpha * other"""
+    @overload
+    def sub_(self, other: Operand, *, alpha: Operand = 1) -> Tensor:
+        """`sub` in place."""
+    @overload
+    def sub_(self, alpha: Operand, other: Operand, /) -> Tensor:
+        """`sub` in place."""
+    def subtract(self, other: Operand, *, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
+        """input - alpha * other"""
+    @overload
+    def subtract_(self, other: Operand, *, alpha: Operand = 1) -> Tensor:
+        """`sub` in place."""
+    @overload
+    def subtract_(self, alpha: Operand, other: Operand, /) -> Tensor:
+        """`sub` in place."""
+    def sum(self, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: dtype | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
+        """The sum over `dim`, or over everything. Integers and bools add up in int64.
+
+        Floats add up in blocks whose totals meet in float64, so the bits do not depend on the number of threads.
+        """
+    def sum_to_size(self, *sizes: Any, size: Any = None) -> Tensor:
+        """The sum over the dims along which a tensor of shape `size` would be broadcast to this one."""
+    def swapaxes(self, axis0: builtins.int, axis1: builtins.int) -> Tensor:
+        """`transpose` with NumPy's names."""
+    def swapdims(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
+        """With two dims swapped."""
+    def swapdims_(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
+        """`transpose` in place."""
+    def t(self) -> Tensor:
+        """The transpose of a matrix. Vectors and scalars stay as they are."""
+    def t_(self) -> Tensor:
+        """`t` in place."""
+    def take(self, index: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """The elements of the flattened tensor at `index`."""
+    def take_along_dim(self, indices: Tensor, dim: builtins.int | None = None, *, out: Tensor | None = None, axis: builtins.int | None = ...) -> Tensor:
+        """`gather` that broadcasts the other dims and takes negative indices. With no `dim` it flattens both."""
+    def tan(self, *, out: Tensor | None = None) -> Tensor:
+        """The tangent."""
+    def tan_(self) -> Tensor:
+        """`tan` in place."""
+    def tanh(self, *, out: Tensor | None = None) -> Tensor:
+        """The hyperbolic tangent."""
+    def tanh_(self) -> Tensor:
+        """`tanh` in place."""
+    def tensor_split(self, indices_or_sections: Any, dim: builtins.int = 0, *, axis: builtins.int = ...) -> tuple[Tensor, ...]:
+        """Exactly so many pieces, whose sizes differ by at most 1; or the pieces between the listed indices."""
+    def tile(self, *counts: Any, dims: Any = None) -> Tensor:
+        """`repeat`, where leading dims may go without a count."""
+    def to(self, *args: Any, dtype: Any = None, device: Any = None, non_blocking: builtins.bool = False, copy: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+        """`to(dtype)`, `to(device)`, `to(device, dtype)` or `to(other)`. It is this tensor itself if nothing changes."""
+    def to_numpy(self, *, force: builtins.bool = False) -> Array:
+        """An array that shares this tensor's memory. Inside a transform it is read-only."""
+    def tolist(self) -> Any:
+        """The elements, as nested lists of Python numbers."""
+    def topk(self, k: builtins.int, dim: builtins.int = -1, largest: builtins.bool = True, sorted: builtins.bool = True, *, out: Tensor | Sequence[Tensor] | None = None, axis: builtins.int = ...) -> ValuesAndIndices:
+        """(values, indices) of the `k` largest or smallest along `dim`, in order."""
+    def trace(self) -> Tensor:
+        """The sum of a matrix's diagonal."""
+    def transpose(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
+        """With two dims swapped."""
+    def transpose_(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
+        """`transpose` in place."""
+    def tril(self, diagonal: builtins.int = 0, *, out: Tensor | None = None) -> Tensor:
+        """With zeros above a diagonal of the last two dims."""
+    def tril_(self, diagonal: builtins.int = 0) -> Tensor:
+        """`tril` in place."""
+    def triu(self, diagonal: builtins.int = 0, *, out: Tensor | None = None) -> Tensor:
+        """With zeros below a diagonal of the last two dims."""
+    def triu_(self, diagonal: builtins.int = 0) -> Tensor:
+        """`triu` in place."""
+    def true_divide(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """input / other, in floats."""
+    def true_divide_(self, other: Operand) -> Tensor:
+        """`true_divide` in place."""
+    def trunc(self, *, out: Tensor | None = None) -> Tensor:
+        """x rounded towards 0."""
+    def trunc_(self) -> Tensor:
+        """`trunc` in place."""
+    def type(self, dtype: Any = None, non_blocking: builtins.bool = False) -> Any:
+        """This tensor as a dtype, a type such as `FloatTensor`, or its name. With no argument, PyTorch's name for it."""
+    def type_as(self, other: Tensor) -> Tensor:
+        """This tensor with the dtype and device of `other`."""
+    def unbind(self, dim: builtins.int = 0, *, axis: builtins.int = ...) -> tuple[Tensor, ...]:
+        """All slices along `dim`."""
+    @overload
+    def unflatten(self, dim: builtins.int, sizes: Sequence[builtins.int]) -> Tensor:
+        """With one dim split into several."""
+    @overload
+    def unflatten(self, *, axis: builtins.int, sizes: Sequence[builtins.int]) -> Tensor:
+        """With one dim split into several."""
+    def unfold(self, dimension: builtins.int, size: builtins.int, step: builtins.int) -> Tensor:
+        """All windows of `size` along a dim, `step` apart. Each window is a new last dim."""
+    def uniform_(self, a: builtins.float = 0.0, /, to: builtins.float = 1.0, *, generator: Generator | None = None) -> Tensor:
+        """Fill with numbers that are uniform in [a, to)."""
+    def unique(self, sorted: builtins.bool = True, return_inverse: builtins.bool = False, return_counts: builtins.bool = False, dim: builtins.int | None = None, *, axis: builtins.int | None = ...) -> Any:
+        """The distinct elements, or slices along `dim`, in order; if asked, also where each input went, and counts."""
+    @overload
+    def unsqueeze(self, dim: builtins.int) -> Tensor:
+        """With a new dim of size 1 at `dim`."""
+    @overload
+    def unsqueeze(self, *, axis: builtins.int) -> Tensor:
+        """With a new dim of size 1 at `dim`."""
+    @overload
+    def unsqueeze_(self, dim: builtins.int) -> Tensor:
+        """`unsqueeze` in place."""
+    @overload
+    def unsqueeze_(self, *, axis: builtins.int) -> Tensor:
+        """`unsqueeze` in place."""
+    def var(self, dim: Dims = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
+        """The sum of squared deviations over `dim`, divided by their count less `correction`, which is 1 by default."""
+    def view(self, *sizes: Any, size: Any = None) -> Tensor:
+        """`reshape` that raises in place of copying."""
+    def view_as(self, other: Tensor) -> Tensor:
+        """`view(other.shape)`"""
+    @overload
+    def where(self) -> tuple[Tensor, ...]:
+        """`numtensor.where(condition, self, other)`"""
+    @overload
+    def where(self, input: Operand, other: Operand) -> Tensor:
+        """`numtensor.where(condition, self, other)`"""
+    def xlogy(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """input * log(other), and 0 where `input` is 0."""
+    def xlogy_(self, other: Operand) -> Tensor:
+        """`xlogy` in place."""
+    def zero_(self) -> Tensor:
+        """Overwrite every element with 0."""
