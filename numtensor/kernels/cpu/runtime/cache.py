@@ -43,6 +43,7 @@ def _load(name: str, arguments: tuple[str | int, ...]) -> int:
     module, _, builder = f"{NATIVE}.{name}".rpartition(".")
     path = disk_cache.path_for(name, arguments, _toolchain(), sources.digest(module, f"{NATIVE}.build"))
     symbol = path.stem
+    bind_c_functions()
     code = disk_cache.read(path)
     if code is None:
         code = _build(module, builder, arguments, symbol)
@@ -78,6 +79,15 @@ def _toolchain() -> tuple[Any, ...]:
     return version, llvmlite.__version__, system.NAME, host_cpu(), settings
 
 
+@cache
+def bind_c_functions() -> None:
+    """Before compiling too: a kernel's helpers pass through Numba's own JIT, which aborts on an unknown symbol."""
+    import llvmlite.binding as llvm
+
+    for name, function in system.c_functions().items():
+        llvm.add_symbol(name, function)
+
+
 def target_machine() -> Any:
     import llvmlite.binding as llvm
 
@@ -93,8 +103,6 @@ def target_machine() -> Any:
 def _linker() -> Any:
     import llvmlite.binding as llvm
 
-    for name, function in system.c_functions().items():
-        llvm.add_symbol(name, function)
     # Idle workers and dying storages still run its code while Python shuts down.
     return immortal(llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine()))
 
