@@ -14,7 +14,7 @@ from numtensor.compilation.program import Buffer, Op, Ref, Scalar
 from numtensor.core.tensor import Tensor, allocate
 from numtensor.kernels import BACKENDS
 from numtensor.kernels.backend import Backend, Run
-from numtensor.kernels.planning.fusion import Late, Place
+from numtensor.kernels.planning.fusion import LateAddress, LateInt
 
 ALIGNMENT = 256
 
@@ -35,7 +35,7 @@ def kernel_of(backend: Backend, group: Group, raises_late: bool) -> tuple[Run, l
     out, plan = op.out.layout, op.plan
     if plan is not None and op.draw is not None:
         run = backend.generate.random(plan.params.distribution, out, plan.params.low, plan.params.high)
-        return run, [op.out, Late(2 * op.draw), Late(2 * op.draw + 1)]
+        return run, [op.out, LateInt(2 * op.draw), LateInt(2 * op.draw + 1)]
     if plan is not None:
         run = plan.run or plan.primitive.kernel(backend, out, plan.operands, plan.params)
     elif op.name == "cast" and getattr(op.args[0], "layout", op.args[0]).dtype is out.dtype:
@@ -78,15 +78,17 @@ class Executable:
         after_check = itertools.accumulate(may_raise, operator.or_)
         calls = [kernel_of(backend, each, device == "cuda" and after) for each, after in zip(self.groups, after_check)]
         uses = [[arg.buffer for arg in args if type(arg) is Ref] for _, args in calls]
-        places = {buffer: Place(base, 0) for base, buffer in enumerate([*inputs, *outputs], 2)}
+        places = {buffer: LateAddress(base, 0) for base, buffer in enumerate([*inputs, *outputs], 2)}
         self.constants = {buffer: buffer.value for buffers in uses for buffer in buffers if buffer.is_constant}
-        places |= {buffer: Place(0, value._address) for buffer, value in self.constants.items() if value is not None}
+        places |= {
+            buffer: LateAddress(0, value._address) for buffer, value in self.constants.items() if value is not None
+        }
         offsets, self.arena_bytes = _arena([[each for each in buffers if each not in places] for buffers in uses])
-        places |= {buffer: Place(1, offset) for buffer, offset in offsets.items()}
+        places |= {buffer: LateAddress(1, offset) for buffer, offset in offsets.items()}
 
         def placed(arg: Any) -> Any:
             if type(arg) is Ref:
-                return Place(places[arg.buffer].base, places[arg.buffer].offset + arg.offset)
+                return LateAddress(places[arg.buffer].base, places[arg.buffer].offset + arg.offset)
             return arg.value if type(arg) is Scalar else arg
 
         steps = [(run, list(map(placed, args))) for run, args in calls]

@@ -16,7 +16,7 @@ class Transfer(LinearPrimitive):
     """params: the other device. Its transpose is the way back."""
 
     def layout(self, operands: Values, params: str) -> Layout:
-        return BACKENDS["cuda"].transfer.twin(operands[0], params)
+        return BACKENDS["cuda"].transfer.layout_on(operands[0], params)
 
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: str) -> Run:
         return BACKENDS["cuda"].transfer.transfer(out, operands[0])

@@ -20,7 +20,7 @@ TRANSPOSED_ROWS = 32  # in a tile that has a transposed operand
 
 
 def pointwise(name: str, out: Layout, operands: Sequence[Layout | dtype], cost: int = 1) -> Run:
-    """run(out, *operands) applies `kernels.functions.scalar_function(name)`.
+    """run(out, *operands) applies `scalar.lookup.scalar_function(name)`.
 
     An operand given as a dtype is passed as a number.
     `out` may be one of the operands. `cost` is the time for an element, in copies of it.

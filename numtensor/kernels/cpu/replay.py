@@ -11,7 +11,7 @@ from numtensor.base.dtypes import int64
 from numtensor.kernels.backend import Replay, Run, Steps
 from numtensor.kernels.cpu.runtime import abi, cache, memory
 from numtensor.kernels.cpu.runtime.program import THREADED_WORK, Stage, program
-from numtensor.kernels.planning.fusion import Late, Place, resolved
+from numtensor.kernels.planning.fusion import LateAddress, LateInt, resolved
 
 FIRST, SCRATCH, NUMBERS, LATE, BASES = range(5)  # among the native call's arguments
 
@@ -29,7 +29,7 @@ def _as_operand(number: Any, kind: int) -> bytes:
 
 
 def sequence(steps: Steps) -> Replay:
-    """run(bases, late) calls each kernel on its arguments: numbers, and a Place or a Late for the others."""
+    """run(bases, late) calls each kernel on its arguments: numbers, and a LateAddress or a LateInt for the others."""
     programs, numbers = [_native_words(run) for run, _ in steps], array("q", [0])
     room = 64 * (max([len(args) for _, args in steps], default=0) // 8 + 1)
     starts: list[int] = []
@@ -38,8 +38,8 @@ def sequence(steps: Steps) -> Replay:
         starts.append(2 + len(steps) + len(words))
         words += (code.buffer_info()[0], len(args)) if code else (0, 0)
         for k, arg in enumerate(args if code else ()):
-            if isinstance(arg, (Place, Late)):
-                words += (BASES + arg.base, arg.offset) if isinstance(arg, Place) else (LATE, 8 * arg.position)
+            if isinstance(arg, (LateAddress, LateInt)):
+                words += (BASES + arg.base, arg.offset) if isinstance(arg, LateAddress) else (LATE, 8 * arg.position)
                 continue
             assert code is not None
             words += (NUMBERS, 8 * len(numbers))

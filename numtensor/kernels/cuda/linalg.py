@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from numtensor.base.layout import Layout
 from numtensor.kernels import cpu
 from numtensor.kernels.backend import Run
-from numtensor.kernels.cuda.transfer import transfer, twin
+from numtensor.kernels.cuda.transfer import layout_on, transfer
 
 
 def on_host(planner: Callable[..., Run], out: Layout, operands: Sequence[Layout]) -> Run:
     """Runs the CPU's `planner(out, *operands)` on copies."""
-    result, *inputs = (twin(each, "cpu") for each in (out, *operands))
+    result, *inputs = (layout_on(each, "cpu") for each in (out, *operands))
     downloads = [transfer(host, device) for host, device in zip(inputs, operands)]
     compute, upload = planner(result, *inputs), transfer(out, result)
 

@@ -16,7 +16,7 @@ from numtensor.kernels.cuda.runtime.device import gpu
 from numtensor.kernels.cuda.runtime.driver import Driver
 from numtensor.kernels.cuda.runtime.graph import CudaGraph, Node, node
 from numtensor.kernels.cuda.runtime.recording import Recording, record
-from numtensor.kernels.planning.fusion import Late, Place, resolved
+from numtensor.kernels.planning.fusion import LateAddress, LateInt, resolved
 
 Given = tuple[tuple[int, ...], tuple[int, ...]]  # the bases and the late values of one call
 KEPT_RECORDINGS = 16  # for each step
@@ -42,7 +42,7 @@ class _Step:
 
     def __init__(self, driver: Driver, kernel: Run, args: Sequence[Any], scratch: dict[Any, Any]) -> None:
         self.driver, self.kernel, self.args, self.scratch = driver, kernel, args, scratch
-        self.varying = [arg for arg in args if type(arg) in (Place, Late)]
+        self.varying = [arg for arg in args if type(arg) in (LateAddress, LateInt)]
         self.known: dict[tuple[int, ...], _Recorded] = {}
 
     def recorded(self, bases: Sequence[int], late: Sequence[int]) -> _Recorded:
@@ -66,7 +66,7 @@ class _Stretch:
         self.users: dict[tuple[int, int], set[int]] = defaultdict(set)  # of each base, and of each late value
         for number, step in enumerate(self.steps):
             for arg in step.varying:
-                self.users[type(arg) is Late, arg[0]].add(number)
+                self.users[type(arg) is LateInt, arg[0]].add(number)
         self.lock, self.refused = threading.Lock(), False
         self.graph: CudaGraph | None = None
         self.current: list[_Recorded] = []  # what the graph holds for each step
@@ -126,7 +126,7 @@ def _parts(driver: Driver, steps: Steps, bases: Sequence[int], late: Sequence[in
 
 
 def sequence(steps: Steps) -> Replay:
-    """run(bases, late) calls each kernel on its arguments: numbers, and a Place or a Late for the others."""
+    """run(bases, late) calls each kernel on its arguments: numbers, and a LateAddress or a LateInt for the others."""
     driver = gpu()
     if not isinstance(driver, Driver):
         return partial(_one_by_one, steps)

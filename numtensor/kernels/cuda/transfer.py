@@ -11,13 +11,13 @@ from numtensor.kernels.cuda.runtime.device import gpu
 from numtensor.kernels.cuda.runtime.program import nothing
 
 
-def twin(layout: Layout, device: str) -> Layout:
+def layout_on(layout: Layout, device: str) -> Layout:
     """The dense layout on `device` that keeps the order of the dims in memory."""
     return strided(layout.shape, layout.dense().strides, layout.dtype, device)
 
 
 def transfer(out: Layout, source: Layout) -> Run:
-    """run(out, source), where `out` is the `twin` of `source` on the other device."""
+    """run(out, source), where `out` is what `layout_on` gives for `source` and the other device."""
     uploads = out.device == "cuda"
     move = gpu().upload if uploads else faults.download
     if not out.numel:

@@ -60,18 +60,21 @@ class Total(NamedTuple):
     divisor: int
 
 
-class Place(NamedTuple):
+class LateAddress(NamedTuple):
     """An address that is known when a sequence of kernels runs: so many bytes after one of its bases."""
 
     base: int
     offset: int
 
 
-class Late(NamedTuple):
+class LateInt(NamedTuple):
     """An int that is known when a sequence of kernels runs."""
 
     position: int
 
 
 def resolved(args: Sequence[Any], bases: Sequence[int], late: Sequence[int]) -> list[Any]:
-    return [bases[x.base] + x.offset if type(x) is Place else late[x.position] if type(x) is Late else x for x in args]
+    return [
+        bases[x.base] + x.offset if type(x) is LateAddress else late[x.position] if type(x) is LateInt else x
+        for x in args
+    ]

@@ -1,4 +1,4 @@
-"""How a kernel reports a bad index. See `kernels.cuda.faults`."""
+"""How a kernel reports a bad index. See `runtime.faults`."""
 
 from __future__ import annotations
 

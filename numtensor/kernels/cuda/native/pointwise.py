@@ -10,7 +10,7 @@ import numpy as np
 
 from numtensor.base import dtypes
 from numtensor.base.layout import contiguous
-from numtensor.kernels import cpu
+from numtensor.kernels.cpu.pointwise import pointwise as on_cpu
 from numtensor.kernels.cuda.native.intrinsics import INT64, element_type, from_word, load, registers, store
 from numtensor.kernels.cuda.native.target import block, blocks, inline, thread
 from numtensor.kernels.cuda.native.walk import locator
@@ -22,7 +22,8 @@ from numtensor.kernels.scalar.lookup import scalar_function
 def _stand_in(name: str, result: str, *operands: str) -> Any:
     """The CPU's build of a scalar function. Run as Python it would raise for log(0), and have Python's types."""
     out = contiguous((), dtypes.BY_NAME[result], "cpu")
-    run, element = cpu.pointwise.pointwise(name, out, [dtypes.BY_NAME[each] for each in operands]), element_type(result)
+    run = on_cpu(name, out, [dtypes.BY_NAME[each] for each in operands])
+    element = element_type(result)
 
     def function(*values: Any) -> Any:
         value = ctypes.c_int64()
