@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import operator
-import os
 import threading
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
+from numtensor.base import system
 from numtensor.base.interrupts import Block, set_attribute, temporarily
 from numtensor.base.layout import Layout
 from numtensor.core.primitive import Plan, Primitive, Values
@@ -48,8 +48,7 @@ def replaying(*places: tuple[Stream, tuple[int, int]]) -> Block:
     return temporarily(*changes)
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: setattr(Stream, "_lock", threading.Lock()))
+system.after_fork_in_child(lambda: setattr(Stream, "_lock", threading.Lock()))
 
 
 class Draw(NamedTuple):
