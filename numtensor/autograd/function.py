@@ -173,7 +173,7 @@ class _Call(Rule):
         """
         run = self.runs[0]
         differs_by_sample = len(self.runs) > 1
-        hides_intermediate = any(x._node is None and x.is_floating_point() for x in run.hidden)
+        hides_intermediate = any(x._node is None and x._layout.dtype.has_gradients for x in run.hidden)
         shares_result = any(place in made for name in run.live for place in slots(run.fields[name]))
         cannot_run_again = bool(run.intermediates and run.dirty)
         may_keep_read_values = run.reads_values and bool(run.intermediates or run.keeps_objects)
@@ -223,7 +223,7 @@ class _Call(Rule):
                         f"{self.name}.{which} returned an invalid gradient at index {index}: got shape {list(shape)} "
                         f"for a tensor of shape {list(layout.shape)}"
                     )
-                if layout.dtype.is_floating_point:
+                if layout.dtype.has_gradients:
                     found[slot.place] = cast(sum_to(value, layout.shape), layout.dtype)
         return found
 

@@ -95,13 +95,13 @@ def all_reduce(tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: None = None, 
     if not isinstance(op, ReduceOp):
         raise TypeError(f"all_reduce: op must be a ReduceOp, such as ReduceOp.SUM, not {op!r}")
     world = _start("all_reduce", group, f", {op.name}", tensor, [tensor])
-    if op is ReduceOp.AVG and not tensor.is_floating_point():
+    if op is ReduceOp.AVG and tensor.dtype.is_exact:
         raise RuntimeError(f"all_reduce: AVG takes float tensors, not {tensor.dtype.name}; use SUM")
     if world.size > 1:
         host, combine = _on_host(tensor), getattr(world.mpi, str(op.value[tensor.dtype is dtypes.bool]))
         for message in _messages(host):
             # MPI's extremes keep or drop a NaN by its place, so that ranks would get different results.
-            nans = np.isnan(message) if op in (ReduceOp.MIN, ReduceOp.MAX) and tensor.is_floating_point() else None
+            nans = np.isnan(message) if op in (ReduceOp.MIN, ReduceOp.MAX) and tensor.dtype.is_real_float else None
             world.comm.Allreduce(world.mpi.IN_PLACE, message, combine)
             if nans is not None:
                 world.comm.Allreduce(world.mpi.IN_PLACE, nans, world.mpi.LOR)

@@ -294,11 +294,11 @@ class Module:
             elif arg is not None and not isinstance(arg, bool):
                 dtype = arg
         devices.resolve(device)
-        if dtype is not None and not dtypes.check("to", dtype).is_floating_point:
+        if dtype is not None and dtypes.check("to", dtype).is_exact:
             raise TypeError(f"to: a module takes only float dtypes, not {dtype}")
 
         def convert(x: Tensor) -> Tensor:
-            x = x.to(device=device, dtype=dtype if x.is_floating_point() else None)
+            x = x.to(device=device, dtype=None if x.dtype.is_exact else dtype)
             return in_format(x, wanted) if RANKS.get(wanted, x.ndim) == x.ndim else x
 
         return _converted(self, convert)
@@ -468,7 +468,7 @@ def _convert_ahead(module: Module, convert: Conversion, done: dict[Tensor, Tenso
     with no_grad():
         done |= {x: convert(x) for each in parameters for x in (each, each.grad) if x is not None and x not in done}
     done |= {x: convert(x) for x in module._buffers.values() if x is not None and x not in done}
-    if any(each.requires_grad and not done[each].is_floating_point() for each in parameters):
+    if any(each.requires_grad and not done[each].dtype.has_gradients for each in parameters):
         raise RuntimeError("parameters that require a gradient must stay floats")
     for _, child in module.named_children():
         _convert_ahead(child, convert, done)

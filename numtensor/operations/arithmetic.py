@@ -59,7 +59,7 @@ def _exactly(primitive: Pointwise, a: Any, b: Any) -> Tensor:
 
 
 def _divide(primitive: Pointwise, a: Any, b: Any) -> Tensor:
-    if not result_type(a, b).is_floating_point:
+    if result_type(a, b).is_exact:
         require(
             as_operand(b) != 0, f"{primitive.name}: ZeroDivisionError in integers; convert to floats for inf or NaN"
         )
@@ -70,7 +70,7 @@ def _scaled(input: Any, other: Any, alpha: Any) -> Any:
     if type(alpha) is int and alpha == 1:
         return other
     common, alpha = result_type(input, other), as_operand(alpha)
-    if isinstance(alpha, float) and not common.is_floating_point:
+    if isinstance(alpha, float) and common.is_exact:
         raise RuntimeError(f"alpha is {alpha}, but the operands are {common.name}; convert them to floats")
     other = as_operand(other)
     alpha = bool(alpha) if common is dtypes.bool else alpha
@@ -155,7 +155,7 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
     """input ** exponent"""
     input, exponent = as_operand(input), as_operand(exponent)
     if isinstance(input, Tensor) and not isinstance(exponent, Tensor):
-        if input._layout.dtype.is_floating_point or isinstance(exponent, float):
+        if not input._layout.dtype.is_exact or isinstance(exponent, float):
             return power(as_floats(input), exponent)
         if exponent < 0:
             raise RuntimeError(f"integers cannot be raised to the negative power {exponent}; convert to floats")
@@ -205,7 +205,7 @@ def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
     """input + value * tensor1 * tensor2"""
     product = tensor1 * tensor2
-    if isinstance(value, float) and not result_type(input, product).is_floating_point:
+    if isinstance(value, float) and result_type(input, product).is_exact:
         value = int(value)
     return add(input, product, alpha=value)
 

@@ -121,7 +121,7 @@ def item(self: Tensor) -> dtypes.Number:
 @op("Tensor")
 def tolist(self: Tensor) -> Any:
     """The elements, as nested lists of Python numbers."""
-    capacity.require(self._layout.numel * (32 if self._layout.dtype.is_floating_point else 8))  # as Python objects
+    capacity.require(self._layout.numel * (8 if self._layout.dtype.is_exact else 32))  # as Python objects
     return read(self, "tolist()").tolist()
 
 

@@ -43,7 +43,7 @@ def get_default_dtype() -> dtype:
 
 def set_default_dtype(d: dtype, /) -> None:
     """Make float32 or float64 the default dtype, for all threads."""
-    if not dtypes.check("set_default_dtype", d).is_floating_point:
+    if not dtypes.check("set_default_dtype", d).is_real_float:
         raise TypeError(f"set_default_dtype: the default must be float32 or float64, not {d}")
     dtypes.default = dtypes.check("set_default_dtype", d)
     forget_plans()
@@ -291,7 +291,7 @@ def linspace(
     """`steps` evenly spaced numbers, of which the first is exactly `start` and the last exactly `end`."""
     steps = as_int("steps", steps)
     layout = new_layout((steps,), dtype, device)
-    exact = dtypes.float64 if layout.dtype.is_floating_point else dtypes.int64  # PyTorch truncates the ends first
+    exact = dtypes.int64 if layout.dtype.is_exact else dtypes.float64  # PyTorch truncates the ends first
     first, last = (
         views.cast(views.reshape(as_tensor(as_operand(each), exact, layout.device), ()), dtypes.float64)
         for each in (start, end)

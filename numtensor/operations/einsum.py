@@ -111,7 +111,7 @@ def einsum(equation: Any, *operands: Any) -> Tensor:
     for labels, x in zip(inputs, tensors):
         sizes |= {label: size for label, size in zip(labels, x._layout.shape) if sizes.get(label, 1) == 1}
     common = functools.reduce(dtypes.promote_types, [x._layout.dtype for x in tensors])
-    if len(tensors) == 1 and len(output) < len(sizes) and not common.is_floating_point:
+    if len(tensors) == 1 and len(output) < len(sizes) and common.is_exact:
         common = dtypes.int64  # a plain sum
     terms = [_prepared(cast(x, common), labels, sizes) for x, labels in zip(tensors, inputs)]
 

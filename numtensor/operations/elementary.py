@@ -38,7 +38,7 @@ def _unary(
 
 
 def _rounding(primitive: Pointwise) -> Callable[[Tensor], Tensor]:
-    return lambda x: apply1(primitive, x) if x._layout.dtype.is_floating_point else clone(x)
+    return lambda x: clone(x) if x._layout.dtype.is_exact else apply1(primitive, x)
 
 
 def _sigmoid(x: Tensor) -> Tensor:
@@ -126,7 +126,7 @@ def nan_to_num(
 ) -> Tensor:
     """With numbers in place of NaN and the infinities; by default 0 and the largest finite ones."""
     dtype = input._layout.dtype
-    if not dtype.is_floating_point:
+    if dtype.is_exact:
         return clone(input)
     largest, infinity = dtypes.finfo(dtype).max, dtypes.limits(dtype)[1]
     result = where(input == infinity, largest if posinf is None else as_scalar("posinf", posinf, input), input)

@@ -128,9 +128,9 @@ def _reduced(x: Tensor, index: Tensor, source: Tensor, dim: int, reduce: str, in
             raise RuntimeError("bools have no mean; convert with .float()")
         count = marked(constant(int(include_self), x._layout.dense(dtypes.int64)), 1, "sum").clamp(min=1)
         total = indexing.scatter(base, index, source, dim, "sum")
-        return total / count if dtype.is_floating_point else cast(FLOOR_DIVIDE(total, count), dtype)
+        return cast(FLOOR_DIVIDE(total, count), dtype) if dtype.is_exact else total / count
     values = indexing.scatter(detach(base), index, detach(source), dim, reduce)
-    if not dtype.is_floating_point:
+    if not dtype.has_gradients:
         return values
     if reduce == "prod":
         return apply(OVERWRITE, _product(base, index, source, dim), values, params=False)
@@ -164,7 +164,7 @@ class _Scattering:
 
     def result(self) -> Tensor:
         if not self.index._layout.numel:  # taking away a sum of nothing keeps the source in the graph
-            return self.input - self.source.sum() if self.input._layout.dtype.is_floating_point else clone(self.input)
+            return self.input - self.source.sum() if self.input._layout.dtype.has_gradients else clone(self.input)
         result = _reduced(self.part, self.index, self.source, self.dim, self.reduce, self.include_self)
         if self.part._layout.numel != self.input._layout.numel:
             changed, result = result, clone(self.input)

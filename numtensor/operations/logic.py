@@ -64,7 +64,7 @@ def isnan(input: Tensor) -> Tensor:
 @op("numtensor", "Tensor")
 def isinf(input: Tensor) -> Tensor:
     """Where `input` is plus or minus infinity."""
-    if not input._layout.dtype.is_floating_point:
+    if input._layout.dtype.is_exact:
         return full(input._layout.dense(dtypes.bool), False)
     return ABS(detach(input)) == math.inf
 
@@ -72,7 +72,7 @@ def isinf(input: Tensor) -> Tensor:
 @op("numtensor", "Tensor")
 def isfinite(input: Tensor) -> Tensor:
     """Where `input` is neither infinite nor NaN."""
-    if not input._layout.dtype.is_floating_point:
+    if input._layout.dtype.is_exact:
         return full(input._layout.dense(dtypes.bool), True)
     return ABS(detach(input)) < math.inf
 
@@ -84,7 +84,7 @@ def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8
         raise RuntimeError(f"{input._layout.dtype.name} did not match {other._layout.dtype.name}; convert one of them")
     if not (rtol >= 0 and atol >= 0):
         raise RuntimeError(f"rtol and atol must not be negative, but are {rtol} and {atol}")
-    a, b = (detach(x) if x._layout.dtype.is_floating_point else cast(x, dtypes.float64) for x in (input, other))
+    a, b = (cast(x, dtypes.float64) if x._layout.dtype.is_exact else detach(x) for x in (input, other))
     gap = ABS(a - b)
     if input._layout.dtype is dtypes.int64:  # float64 would round small gaps between large integers away
         gap = pointwise.where(gap < 2.0**53, cast(ABS(input - other), dtypes.float64), gap)

@@ -132,7 +132,7 @@ get_rng_state, set_rng_state = default_generator.get_state, default_generator.se
 def _draw(distribution: str, layout: Layout, generator: Generator | None, *bounds: int) -> Tensor:
     if not isinstance(generator, Generator | None):
         raise TypeError(f"generator must be a numtensor.Generator, not {type(generator).__name__}")
-    if not bounds and not layout.dtype.is_floating_point:
+    if not bounds and layout.dtype.is_exact:
         raise RuntimeError(f"draws floats, not {layout.dtype.name}; use randint")
     stream = (generator or default_generator)._streams()[0 if layout.is_on_cpu else -1]
     return apply(RANDOM, params=Draw(distribution, layout.resized(layout.shape), stream, *bounds))
@@ -140,7 +140,7 @@ def _draw(distribution: str, layout: Layout, generator: Generator | None, *bound
 
 def _counts_up_to(dtype: dtype) -> float:
     """The size up to which a dtype tells all its integers apart."""
-    return 2 / dtypes.finfo(dtype).eps if dtype.is_floating_point else math.inf
+    return math.inf if dtype.is_exact else 2 / dtypes.finfo(dtype).eps
 
 
 def _float_within(end: int, inward: float, dtype: dtype) -> float:
@@ -158,7 +158,7 @@ def _exponentials(layout: Layout, generator: Generator | None) -> Tensor:
 
 def _integers(layout: Layout, generator: Generator | None, low: Any, high: Any) -> Tensor:
     low, high = as_int("low", low), as_int("high", high)
-    least, most = dtypes.limits(dtypes.int64 if layout.dtype.is_floating_point else layout.dtype)
+    least, most = dtypes.limits(layout.dtype if layout.dtype.is_exact else dtypes.int64)
     if not least <= low < high <= min(most + 1, low + 2**64 - 1):
         raise RuntimeError(f"cannot draw {layout.dtype.name} from [{low}, {high}); it must be non-empty and fit")
     values = cast(_draw("integers", layout.dense(dtypes.int64), generator, low, high), layout.dtype)
@@ -340,7 +340,7 @@ def random_(
     """Fill with integers that are uniform in [a, to), or in [0, a), or from 0 as far as the dtype counts exactly."""
     if a is None:
         dtype = self._layout.dtype
-        top = _counts_up_to(dtype) if dtype.is_floating_point else dtypes.limits(dtype)[1]
+        top = dtypes.limits(dtype)[1] if dtype.is_exact else _counts_up_to(dtype)
         a, to = 0, int(top) + 1 if to is None else to
     write("random_", self, _integers(self._layout, generator, *((0, a) if to is None else (a, to))))
     return self

@@ -177,7 +177,7 @@ def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
 
 def _running(primitive: reductions.Scan, x: Tensor, dim: int, dtype: dtype | None) -> Tensor:
     dim, x = wrap_dim(dim, x._layout.ndim), converted(x, dtype)
-    x = x if x._layout.dtype.is_floating_point else cast(x, dtypes.int64)
+    x = cast(x, dtypes.int64) if x._layout.dtype.is_exact else x
     return converted(apply1(primitive, x, dim) if x._layout.ndim else clone(x), dtype)
 
 

@@ -61,10 +61,10 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     Without `dim`, the elements that equal it share its gradient evenly.
     """
     if dim is None:
-        if not input._layout.numel and input._layout.dtype.is_floating_point:
+        if not input._layout.numel and not input._layout.dtype.is_exact:
             return input.mean()  # NaN, with a history
         middle = median(reshape(detach(input), (input._layout.numel,)), 0).values
-        if not input._layout.dtype.is_floating_point:
+        if not input._layout.dtype.has_gradients:
             return middle
         ties = where(middle != middle, input != input, input == middle)
         return OVERWRITE(where(ties, input, 0).sum() / ties.sum(), middle, params=False)
@@ -148,6 +148,6 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     size = max(read(bins.amax(), "bincount", remedy).item() + 1 if bins._layout.numel else 0, minlength)
     if weights is None:
         weights = full(bins._layout.dense(), 1)
-    elif not weights._layout.dtype.is_floating_point:
+    elif weights._layout.dtype.is_exact:
         weights = cast(weights, dtypes.float64)
     return zeros(weights._layout.resized([size])).index_add(0, bins, weights)

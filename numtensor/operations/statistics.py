@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from numtensor.base.dtypes import dtype, float64
+from numtensor.base.dtypes import dtype
 from numtensor.base.layout import Ints
 from numtensor.core.dispatch import apply1
 from numtensor.core.tensor import Operand, Tensor
@@ -75,8 +75,8 @@ def _spread(x: Tensor, dim: Dims, unbiased: Any, keepdim: bool, correction: Any)
     dims = reduced_dims(dim, layout.ndim)
     count = math.prod(layout.shape[each] for each in dims)
     unbiased = unbiased is None or as_flag("unbiased", unbiased)
-    values, factor = cast(x, float64), 1.0  # no square of a float32 overflows or vanishes there
-    if layout.dtype is float64 and count:
+    values, factor = cast(x, layout.dtype.accumulator), 1.0
+    if not layout.dtype.has_wider_accumulator and count:  # in a wider one no square overflows or vanishes
         # Gaps to an element are exactly 0 for a constant, where the rounding of a mean could overflow when squared.
         first, factor = detach(x), 2.0 ** -(count.bit_length() // 2 + 2)
         for each in dims:

@@ -153,7 +153,7 @@ class TensorBasics:
         return int(one_value(self, "int()"))
 
     def __index__(self: Any) -> builtins.int:
-        if self._layout.numel != 1 or self._layout.dtype.is_floating_point:
+        if self._layout.numel != 1 or not self._layout.dtype.is_exact:
             raise TypeError(f"only an integer tensor of one element can stand for an int, not {self._layout}")
         return int(one_value(self, "use as an int", "index with the tensor itself, or use gather"))
 

@@ -10,10 +10,6 @@ from numtensor.operations.conversion import to
 from numtensor.operations.creation import from_sizes_or_data, set_default_dtype
 from numtensor.operations.declaring.declaration import op
 
-_PREFIXES = {
-    dtypes.bool: "Bool", dtypes.uint8: "Byte", dtypes.int8: "Char", dtypes.int16: "Short", dtypes.int32: "Int",
-    dtypes.int64: "Long", dtypes.float32: "Float", dtypes.float64: "Double",
-}  # fmt: skip
 _BY_NAME: dict[str, TensorType] = {}
 
 
@@ -35,7 +31,7 @@ def _device_of(kind: TensorType) -> str:
 
 
 def _type_name(dtype: dtypes.dtype, device: str) -> str:
-    return f"torch.{'cuda.' * (device == 'cuda')}{_PREFIXES[dtype]}Tensor"
+    return f"torch.{'cuda.' * (device == 'cuda')}{dtype.names.pytorch}Tensor"
 
 
 def tensor_types(device: str) -> list[Any]:

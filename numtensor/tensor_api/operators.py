@@ -43,7 +43,7 @@ def through(function: Callable[..., Tensor], swapped: bool = False) -> Operator:
 
 def comparison(primitive: Pointwise) -> Operator:
     def compared(x: Tensor, other: Any) -> Tensor:
-        return apply2(primitive, x, other) if x._layout.dtype.is_floating_point else compare(primitive, x, other)
+        return compare(primitive, x, other) if x._layout.dtype.is_exact else apply2(primitive, x, other)
 
     return through(compared)
 

@@ -21,7 +21,7 @@ def as_bias(mask: Tensor, like: Tensor, hides: bool) -> Tensor:
     dtype = like._layout.dtype
     if mask._layout.dtype is dtypes.bool:
         return where(mask == hides, -math.inf, constant(0, like._layout.resized(())))
-    if not mask._layout.dtype.is_floating_point:
+    if not mask._layout.dtype.is_real_float:
         raise RuntimeError(f"a mask must be bool or float, not {mask._layout.dtype.name}")
     return cast(mask, dtype)
 

@@ -206,7 +206,7 @@ def cross_entropy(
     smoothing = as_scalar("label_smoothing", label_smoothing, input)
     require_that((smoothing >= 0) & (smoothing <= 1), "label_smoothing", smoothing, "must lie in [0, 1]", RuntimeError)
     scores = log_softmax(input, dim)
-    if target._layout.shape != input._layout.shape or not target._layout.dtype.is_floating_point:
+    if target._layout.shape != input._layout.shape or not target._layout.dtype.is_real_float:
         return _labelled_loss(scores, target, weight, ignore_index, reduction, smoothing)
     if ignore_index >= 0:
         raise RuntimeError("ignore_index needs class labels as the target, not probabilities")
@@ -263,6 +263,6 @@ def binary_cross_entropy_with_logits(
     """`binary_cross_entropy` of sigmoid(input), exact for logits of any size. `pos_weight` scales the first term."""
     reduction = chosen_reduction(size_average, reduce, reduction)
     _require_one_shape(input, target)
-    target = target if target._layout.dtype.is_floating_point else cast(target, input._layout.dtype)
+    target = cast(target, input._layout.dtype) if target._layout.dtype.is_exact else target
     yes = _scaled(target * apply1(LOG_SIGMOID, input), pos_weight)
     return _reduced(_scaled((target - 1) * apply1(LOG_SIGMOID, -input) - yes, weight), reduction)

@@ -106,7 +106,7 @@ def _avg_pool(x: Tensor, windows: Windows, count_include_pad: bool, divisor: Any
         return apply1(POOL_MEAN, x, (windows, Divisor.PADDED if count_include_pad else Divisor.INSIDE))
     total = apply1(SUM, patches(x, windows), (tuple(range(layout.ndim - len(windows.image), layout.ndim)), False))
     divisor = _divisor(layout, windows, count_include_pad) if divisor is None else divisor
-    if layout.dtype.is_floating_point:
+    if not layout.dtype.is_exact:
         return total / divisor
     return cast(total.div(divisor, rounding_mode="trunc"), layout.dtype)
 

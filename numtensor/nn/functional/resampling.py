@@ -144,7 +144,7 @@ def interpolate(
     for dim in sorted(range(len(image)), reverse=counts[-1] >= image[-1]):
         old, new, step = image[dim], counts[dim], steps[dim]
         if is_nearest:
-            places = _nearest(old, new, step, mode != "nearest", x._layout.dtype is float64, is_small_2d)
+            places = _nearest(old, new, step, mode != "nearest", x._layout.dtype.compute is float64, is_small_2d)
             x = index_select(x, dim + 2, _table(places, x))
         else:
             step = 1.0 if new == old and mode != "bicubic" else step  # as in PyTorch

@@ -97,7 +97,7 @@ def as_scalar(what: str, value: Any, like: Tensor) -> Operand:
     scalar = views.reshape(found, ())
     if like._layout.is_on_cpu:  # the other way, pointwise ops move it themselves, and a check need not wait for the GPU
         scalar = moved(scalar, "cpu")
-    return views.cast(scalar, like._layout.dtype) if like._layout.dtype.is_floating_point else scalar
+    return scalar if like._layout.dtype.is_exact else views.cast(scalar, like._layout.dtype)
 
 
 def require_that(holds: Tensor | bool, what: str, value: Operand, rule: str, error: type[Exception]) -> None:

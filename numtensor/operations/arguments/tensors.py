@@ -47,7 +47,7 @@ def as_floats(x: Tensor) -> Tensor:
 
 
 def require_floats(x: Tensor) -> Tensor:
-    if not x._layout.dtype.is_floating_point:
+    if not x._layout.dtype.is_real_float:
         raise RuntimeError(f"takes float tensors, not {x._layout.dtype.name}; convert with .float()")
     return x
 
