@@ -21,6 +21,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from numtensor.base import memory_formats, system
+from numtensor.base.namespaces import load_deferred
 from numtensor.serialization.tensors import CheckpointError, expect
 
 MAX_INT_BITS = 1 << 14  # of the parts of a range or a fraction, whose making takes quadratic time
@@ -117,8 +118,10 @@ KINDS = {
 
 
 def known_class(module: str, name: str) -> type | None:
-    """The class of this name, if the program has imported it. Looking it up imports nothing and calls nothing."""
-    found: Any = sys.modules.get(expect(module, str, "a module's name"))
+    """The class of this name, if it is ours or the program has imported it. Looking it up runs no foreign code."""
+    if expect(module, str, "a module's name").startswith("numtensor."):
+        load_deferred()
+    found: Any = sys.modules.get(module)
     for part in expect(name, str, "a class's name").split("."):
         # `isinstance` and `vars` would wake a lazy module or a proxy.
         if issubclass(type(found), types.ModuleType):

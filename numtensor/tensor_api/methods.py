@@ -10,12 +10,7 @@ from numtensor.core.tensor import Tensor
 from numtensor.errors import PYTORCH_TENSOR_NAMES, mark_missing
 from numtensor.history import leaves, repointing
 from numtensor.interop import dlpack, exchange
-from numtensor.operations import (
-    conversion,
-    printing,
-    subscript,
-    views,
-)
+from numtensor.operations import conversion, printing, subscript, views
 from numtensor.operations.arguments.tensors import not_a_tensor
 from numtensor.operations.declaring.border import general_border
 from numtensor.tensor_api import numpy_functions
@@ -57,7 +52,7 @@ class TensorMethods(TensorBasics, TensorOperators, DeclaredMethods):
     __setitem__ = subscript.setitem
 
     T: Tensor = _property(views.T)
-    mT: Tensor = _property(general_border(views.mT, "mT", False))
+    mT: Tensor = _property(general_border(views.mT, "mT", takes_out=False))
     data: Tensor = _property(
         repointing.get_data, _set_data, doc="`detach()`. Assigning swaps the memory and keeps the history."
     )

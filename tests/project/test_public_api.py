@@ -1,5 +1,7 @@
 """The public names change only on purpose, type checkers see them all, and nothing internal shows among them."""
 
+import ast
+import doctest
 import inspect
 import pickle
 import pickletools
@@ -10,6 +12,7 @@ import pytest
 
 import numtensor as torch
 from tests.support.api_files import listing, stubs
+from tests.support.imports import PACKAGE
 
 REMEDY = "If you mean this, run `python -m tests.support.api_files`"
 NAMESPACES = {module.__name__: module for module in listing.namespaces()}
@@ -102,3 +105,27 @@ calls = numtensor.compile(lambda x: numtensor.func.grad(lambda y: numtensor.lina
 print([calls(numtensor.ones(())).item() for _ in range(4)][-1])
 """
     assert printed_by(script) == ["1.0"]
+
+
+def test_a_checkpoint_may_be_the_first_to_use_a_namespace(tmp_path):
+    torch.save(torch.distributed.ReduceOp.SUM, tmp_path / "op.pt")
+    assert printed_by(f"print(numtensor.load({str(tmp_path / 'op.pt')!r}).name)") == ["SUM"]
+
+
+def test_the_top_level_holds_public_namespaces_alone():
+    modules = {f"numtensor.{path.stem}" for path in PACKAGE.glob("[a-z]*.py")}
+    assert modules - set(NAMESPACES) == {"numtensor.errors"}
+
+
+def test_doctest_finds_every_example():
+    """It looks for a function or class only in the module that its `__module__` names."""
+    written = set()
+    found = set()
+    for path in PACKAGE.rglob("*.py"):
+        tree = ast.parse(path.read_text(encoding="utf-8"))
+        documented = [node for node in ast.walk(tree) if isinstance(node, (ast.FunctionDef, ast.ClassDef))]
+        written |= {text for text in map(ast.get_docstring, documented) if ">>>" in (text or "")}
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] == "numtensor":
+            found |= {inspect.cleandoc(test.docstring) for test in doctest.DocTestFinder().find(module)}
+    assert written <= found
