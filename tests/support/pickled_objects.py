@@ -5,9 +5,9 @@ and call `write`.
 """
 
 import contextlib
+import importlib
 import lzma
 import pickle
-import sys
 from functools import partial
 
 import numtensor as torch
@@ -135,7 +135,7 @@ CASES = {
 def public_things():
     """Functions and classes, by the path under which a program finds them."""
     for suffix in NAMESPACES:
-        namespace = sys.modules[f"numtensor{suffix}"]
+        namespace = importlib.import_module(f"numtensor{suffix}")
         yield from ((f"numtensor{suffix}.{name}", getattr(namespace, name)) for name in namespace.__all__)
     yield from ((f"numtensor.Tensor.{name}", getattr(torch.Tensor, name, None)) for name in dir(torch.Tensor))
 
