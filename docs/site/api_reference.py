@@ -22,7 +22,8 @@ PAGES = HERE.parent / "api"
 
 # Not listed as members: a constructor is the signature of its class, and the others are not called by name.
 OBJECT_PROTOCOL = re.compile(
-    r"__(init|new|repr|str|format|hash|dir|(get|set|del)attr|(get|set)state|reduce|reduce_ex|copy|deepcopy)__"
+    r"__(init|new|init_subclass|repr|str|format|hash|dir|(get|set|del)attr"
+    r"|(get|set)state|reduce|reduce_ex|copy|deepcopy)__"
 )
 INTERNAL_CONSTRUCTORS = {"numtensor.dtype", "numtensor.memory_format", "numtensor.func.Graph"}
 
@@ -32,9 +33,10 @@ class Entry:
     """One name of a namespace, as the template needs it."""
 
     name: str
+    value: Any
     kind: str  # "class", "function" or "data"
     members: list[str]
-    original: str | None  # for an alias, the path under which the object is described
+    original: str | None  # for an alias, the path of the object under its own name
     base: str | None  # the nearest public base class, whose members are not repeated
     hides_constructor: bool
 
@@ -87,8 +89,9 @@ def entries_by_namespace() -> dict[str, list[Entry]]:
         bases = [originals[id(base)] for base in getattr(value, "__mro__", ())[1:] if id(base) in originals]
         return Entry(
             name=name,
+            value=value,
             kind=kind_of(value),
-            members=sorted(members.get(path, []), key=lambda member: member.startswith("_")),  # operators last
+            members=members.get(path, []),
             original=None if original == path else original,
             base=bases[0] if bases else None,
             hides_constructor=path in INTERNAL_CONSTRUCTORS,
@@ -101,15 +104,18 @@ def entries_by_namespace() -> dict[str, list[Entry]]:
 
 
 def write_pages(app: Sphinx) -> None:
-    source = (HERE / "templates/namespace.rst.jinja").read_text(encoding="utf-8")
-    template = jinja2.Template(source, trim_blocks=True)
+    templates = jinja2.Environment(loader=jinja2.FileSystemLoader(HERE / "templates"), trim_blocks=True)
     entries = entries_by_namespace()
     tensor = next(entry for entry in entries["numtensor"] if entry.name == "Tensor")
     entries["numtensor"].remove(tensor)
 
-    pages = {"numtensor.Tensor": template.render(title="numtensor.Tensor", module="numtensor", entries=[tensor])}
+    pages = {}
     for module in entries:
-        pages[module] = template.render(title=module, module=module, entries=entries[module], is_namespace=True)
+        pages[module] = templates.get_template("namespace.rst.jinja").render(module=module, entries=entries[module])
+    pages["numtensor.Tensor"] = templates.get_template("tensor.rst.jinja").render(
+        members=[name for name in tensor.members if not name.startswith("__")],
+        operators=[name for name in tensor.members if name.startswith("__")],
+    )
 
     PAGES.mkdir(exist_ok=True)
     for stale in PAGES.glob("*.rst"):
