@@ -417,9 +417,9 @@ def amin(input: Tensor, dim: Dims = (), keepdim: builtins.bool = False, *, out: 
 def any(input: Tensor, dim: Dims = None, keepdim: builtins.bool = False, *, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
     """Whether some element over `dim` is not zero."""
 def arange(start: Number | Tensor = 0, end: Number | Tensor | None = None, step: Number | Tensor = 1, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
-    """The numbers from `start` up to, and without, `end`. One argument alone is `end`.
+    """The numbers from `start` up to but not including `end`, `step` apart. A single argument is `end`.
 
-    Derivatives flow to `start` and `step`. `end` sets only the count.
+    Derivatives flow to `start` and `step`. `end` only determines how many numbers there are.
     """
 def arccos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse cosine."""
@@ -442,7 +442,7 @@ def argmin(input: Tensor, dim: builtins.int | None = None, keepdim: builtins.boo
 def argsort(input: Tensor, dim: builtins.int = -1, descending: builtins.bool = False, *, stable: builtins.bool = False, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
     """The indices that sort along `dim`. It is always stable, and NaN counts as largest."""
 def as_tensor(data: Any, dtype: dtype | None = None, device: Any = None) -> Tensor:
-    """Like `tensor`, but it shares an array's memory and keeps a tensor's history where it can."""
+    """Like `tensor`, but where possible it shares an array's memory and keeps a tensor in the autograd graph."""
 def asin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse sine."""
 def asinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -456,7 +456,7 @@ def atanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
     """beta * input + alpha * bmm(batch1, batch2)"""
 def bernoulli(input: Tensor, p: builtins.float | None = None, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor:
-    """1 with the probabilities in `input`, or with `p` if it is given, and otherwise 0."""
+    """Random zeros and ones, where the probability of a one is `input`, or `p` if that is given."""
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: builtins.int = 0) -> Tensor:
     """How often each of 0, 1, 2, ... occurs in a vector of integers, or the sum of its `weights`."""
 def bitwise_and(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -472,44 +472,44 @@ def bitwise_right_shift(input: Operand, other: Operand, *, out: Tensor | None = 
 def bitwise_xor(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """input ^ other"""
 def block_diag(*tensors: Tensor) -> Tensor:
-    """A matrix with these along its diagonal. A vector counts as a row."""
+    """A block-diagonal matrix made of the given tensors. A vector counts as a row."""
 def bmm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The products of two stacks of as many matrices."""
+    """The batched matrix product of (B, N, M) and (B, M, P), without broadcasting."""
 def broadcast_shapes(*shapes: Any) -> Size:
-    """The shape that these broadcast to."""
+    """The shape that the given shapes broadcast to."""
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
-    """Each expanded to the shape that all broadcast to."""
+    """Views of the tensors, expanded to their common broadcast shape."""
 def broadcast_to(input: Tensor, size: Any) -> Tensor:
     """`input.expand(size)`"""
 def cartesian_prod(*tensors: Tensor) -> Tensor:
     """A row for each way to take one element from each vector, in the order of `itertools.product`."""
 def cat(tensors: Sequence[Tensor], dim: builtins.int = 0, *, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
-    """Tensors joined along `dim`, in their promoted dtype. One of shape [0] fits any others."""
+    """The tensors concatenated along `dim`, in their promoted dtype. Tensors of shape [0] match any shape."""
 def cdist(x1: Tensor, x2: Tensor, p: builtins.float = 2.0, compute_mode: str = 'use_mm_for_euclid_dist_if_necessary') -> Tensor:
-    """The distances (..., P, R) between the rows of (..., P, M) and (..., R, M).
+    """The pairwise p-norm distances (..., P, R) between the rows of (..., P, M) and (..., R, M).
 
-    Whatever the `compute_mode`, it holds all P * R * M differences, so close points lose no digits.
+    `compute_mode` has no effect. All P * R * M differences are computed, which is accurate even for close points.
     """
 def ceil(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The whole number at or above x."""
+    """x rounded up to a whole number."""
 def chunk(input: Tensor, chunks: builtins.int, dim: builtins.int = 0, *, axis: builtins.int = ...) -> tuple[Tensor, ...]:
-    """At most `chunks` pieces of one size along `dim`, where the last may be shorter."""
+    """Split along `dim` into at most `chunks` views of equal size. The last may be shorter."""
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None, *, out: Tensor | None = None) -> Tensor:
-    """Each element held between `min` and `max`. Where those cross, `max` wins."""
+    """Each element limited to the range [min, max]. Where `min` exceeds `max`, the result is `max`."""
 def clamp_max(input: Tensor, max: Operand, *, out: Tensor | None = None) -> Tensor:
     """`clamp` from above."""
 def clamp_min(input: Tensor, min: Operand, *, out: Tensor | None = None) -> Tensor:
     """`clamp` from below."""
 def clip(input: Tensor, min: Operand | None = None, max: Operand | None = None, *, out: Tensor | None = None) -> Tensor:
-    """Each element held between `min` and `max`. Where those cross, `max` wins."""
+    """Each element limited to the range [min, max]. Where `min` exceeds `max`, the result is `max`."""
 def clone(input: Tensor, *, memory_format: Any = None) -> Tensor:
     """A copy in new memory, through which gradients flow."""
 def column_stack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
-    """Joined along dim 1, with vectors as columns."""
+    """The tensors concatenated along dim 1, with vectors treated as columns."""
 def concat(tensors: Sequence[Tensor], dim: builtins.int = 0, *, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
-    """Tensors joined along `dim`, in their promoted dtype. One of shape [0] fits any others."""
+    """The tensors concatenated along `dim`, in their promoted dtype. Tensors of shape [0] match any shape."""
 def concatenate(tensors: Sequence[Tensor], dim: builtins.int = 0, *, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
-    """Tensors joined along `dim`, in their promoted dtype. One of shape [0] fits any others."""
+    """The tensors concatenated along `dim`, in their promoted dtype. Tensors of shape [0] match any shape."""
 def cos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The cosine."""
 def cosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -520,20 +520,20 @@ def cross(input: Tensor, other: Tensor, dim: builtins.int | None = None, *, out:
     """The cross products of the vectors along `dim`, which by default is the first dim of size 3."""
 @overload
 def cumprod(input: Tensor, dim: builtins.int, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
-    """The running product along `dim`. Its derivatives are right at zeros, too."""
+    """The cumulative product along `dim`. Its derivatives are correct at zeros too."""
 @overload
 def cumprod(input: Tensor, *, axis: builtins.int, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
-    """The running product along `dim`. Its derivatives are right at zeros, too."""
+    """The cumulative product along `dim`. Its derivatives are correct at zeros too."""
 @overload
 def cumsum(input: Tensor, dim: builtins.int, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
-    """The running sum along `dim`."""
+    """The cumulative sum along `dim`."""
 @overload
 def cumsum(input: Tensor, *, axis: builtins.int, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
-    """The running sum along `dim`."""
+    """The cumulative sum along `dim`."""
 def det(A: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The determinant. Its derivatives are right at singular matrices, too; for large ones `slogdet` is faster."""
 def detach(input: Tensor) -> Tensor:
-    """The same memory with no history. No gradient or tangent flows through it."""
+    """A tensor that shares this memory but is outside the autograd graph. No derivative flows through it."""
 def diag(input: Tensor, diagonal: builtins.int = 0, *, out: Tensor | None = None) -> Tensor:
     """A matrix with a vector on its diagonal, or a copy of a matrix's diagonal."""
 def diag_embed(input: Tensor, offset: builtins.int = 0, dim1: builtins.int = -2, dim2: builtins.int = -1) -> Tensor:
@@ -553,7 +553,7 @@ def divide(input: Operand, other: Operand, *, rounding_mode: str | None = None, 
 def dot(input: Tensor, tensor: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inner product of two vectors."""
 def einsum(equation: Any, *operands: Any) -> Tensor:
-    """The sum of products that `equation` spells. Of several operands, the pair with the smallest product goes first."""
+    """Einstein summation, as described by `equation`. The pair of operands with the smallest product goes first."""
 def empty(*sizes: Any, size: Any = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
     """A tensor of unspecified values."""
 def empty_like(input: Tensor, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
@@ -575,11 +575,11 @@ def expm1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def eye(n: builtins.int, m: builtins.int | None = None, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
     """A matrix of `n` rows and `m` columns with ones on its diagonal."""
 def flatten(input: Tensor, start_dim: builtins.int = 0, end_dim: builtins.int = -1) -> Tensor:
-    """With the dims from `start_dim` to `end_dim` merged into one."""
+    """`input` with the dims from `start_dim` to `end_dim` merged into one."""
 def flip(input: Tensor, *axes: Any, dims: Any = None) -> Tensor:
     """A copy with the order along `dims` reversed."""
 def floor(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The whole number at or below x."""
+    """x rounded down to a whole number."""
 def floor_divide(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """input // other"""
 def fmod(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -592,10 +592,10 @@ def full_like(input: Tensor, fill_value: Any, *, dtype: dtype | None = None, dev
     """`full` with the shape, dtype, device and memory order of `input`."""
 @overload
 def gather(input: Tensor, dim: builtins.int, index: Tensor, *, sparse_grad: builtins.bool = False, out: Tensor | None = None) -> Tensor:
-    """The elements that `index` names along `dim`, as in out[i][j] = input[i][index[i][j]] for dim 1."""
+    """The elements that `index` selects along `dim`. For dim 1, out[i][j] = input[i][index[i][j]]."""
 @overload
 def gather(input: Tensor, *, axis: builtins.int, index: Tensor, sparse_grad: builtins.bool = False, out: Tensor | None = None) -> Tensor:
-    """The elements that `index` names along `dim`, as in out[i][j] = input[i][index[i][j]] for dim 1."""
+    """The elements that `index` selects along `dim`. For dim 1, out[i][j] = input[i][index[i][j]]."""
 def ge(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """input >= other"""
 def greater(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -605,37 +605,37 @@ def greater_equal(input: Operand, other: Operand, *, out: Tensor | None = None) 
 def gt(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """input > other"""
 def hstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
-    """Joined along dim 1, or end to end if they are vectors."""
+    """The tensors concatenated along dim 1, or along dim 0 if they are vectors."""
 def hypot(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """sqrt(input ** 2 + other ** 2), without overflow on the way."""
 @overload
 def index_add(input: Tensor, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
-    """A copy with the slices of `alpha * source` added to those that `index` names."""
+    """A copy with the slices of `alpha * source` added along `dim`, at the positions in `index`."""
 @overload
 def index_add(input: Tensor, *, axis: builtins.int, index: Tensor, source: Tensor, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
-    """A copy with the slices of `alpha * source` added to those that `index` names."""
+    """A copy with the slices of `alpha * source` added along `dim`, at the positions in `index`."""
 @overload
 def index_copy(input: Tensor, dim: builtins.int, index: Tensor, source: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """A copy with the slices of `source` in place of those that `index` names."""
+    """A copy in which the slices along `dim` at the positions in `index` are replaced by those of `source`."""
 @overload
 def index_copy(input: Tensor, *, axis: builtins.int, index: Tensor, source: Tensor, out: Tensor | None = None) -> Tensor:
-    """A copy with the slices of `source` in place of those that `index` names."""
+    """A copy in which the slices along `dim` at the positions in `index` are replaced by those of `source`."""
 @overload
 def index_fill(input: Tensor, dim: builtins.int, index: Tensor, value: Operand) -> Tensor:
-    """A copy with `value` in the slices that `index` names."""
+    """A copy in which the slices along `dim` at the positions in `index` are filled with `value`."""
 @overload
 def index_fill(input: Tensor, *, axis: builtins.int, index: Tensor, value: Operand) -> Tensor:
-    """A copy with `value` in the slices that `index` names."""
+    """A copy in which the slices along `dim` at the positions in `index` are filled with `value`."""
 def index_put(input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: builtins.bool = False) -> Tensor:
     """`index_put_` on a copy."""
 def index_put_(input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: builtins.bool = False) -> Tensor:
-    """`input[indices] = values`, where the last of equal indices stays; with `accumulate`, all are added."""
+    """`input[indices] = values`. For duplicate indices the last value wins, or with `accumulate` all are added."""
 @overload
 def index_select(input: Tensor, dim: builtins.int, index: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The slices along `dim` that a vector of indices names."""
+    """The slices along `dim` at the positions in the vector `index`."""
 @overload
 def index_select(input: Tensor, *, axis: builtins.int, index: Tensor, out: Tensor | None = None) -> Tensor:
-    """The slices along `dim` that a vector of indices names."""
+    """The slices along `dim` at the positions in the vector `index`."""
 def inverse(A: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse."""
 def is_floating_point(input: Tensor) -> builtins.bool:
@@ -702,54 +702,54 @@ def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor
     """input @ other. Leading dims broadcast, and a vector counts as a row on the left and a column on the right."""
 @overload
 def max(input: Tensor, dim: Tensor | None = None, *, other: Tensor | None = None, out: Tensor | None = None, axis: Tensor | None = ...) -> Tensor:
-    """The largest element; along `dim`, (values, indices); with a second tensor, `maximum`."""
+    """The largest element. With `dim` it returns (values, indices), and with a second tensor it is `maximum`."""
 @overload
 def max(input: Tensor, dim: builtins.int, keepdim: builtins.bool = False, *, out: Tensor | Sequence[Tensor] | None = None, keepdims: builtins.bool = ...) -> ValuesAndIndices:
-    """The largest element; along `dim`, (values, indices); with a second tensor, `maximum`."""
+    """The largest element. With `dim` it returns (values, indices), and with a second tensor it is `maximum`."""
 @overload
 def max(input: Tensor, *, axis: builtins.int, keepdim: builtins.bool = False, out: Tensor | Sequence[Tensor] | None = None, keepdims: builtins.bool = ...) -> ValuesAndIndices:
-    """The largest element; along `dim`, (values, indices); with a second tensor, `maximum`."""
+    """The largest element. With `dim` it returns (values, indices), and with a second tensor it is `maximum`."""
 def maximum(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """The larger of each pair. NaN wins; ties share the gradient."""
 def mean(input: Tensor, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: dtype | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
     """The mean over `dim`, or over everything. It is finite wherever the true mean is."""
 @overload
 def median(input: Tensor) -> Tensor:
-    """The lower middle element, or NaN if there is one; along `dim`, (values, indices).
+    """The median: the lower of the two middle elements for an even count, and NaN if any element is NaN.
 
-    Without `dim`, the elements that equal it share its gradient evenly.
+    With `dim` it returns (values, indices). Without `dim`, tied elements share the gradient evenly.
     """
 @overload
 def median(input: Tensor, dim: builtins.int, keepdim: builtins.bool = False, *, keepdims: builtins.bool = ...) -> ValuesAndIndices:
-    """The lower middle element, or NaN if there is one; along `dim`, (values, indices).
+    """The median: the lower of the two middle elements for an even count, and NaN if any element is NaN.
 
-    Without `dim`, the elements that equal it share its gradient evenly.
+    With `dim` it returns (values, indices). Without `dim`, tied elements share the gradient evenly.
     """
 @overload
 def median(input: Tensor, *, axis: builtins.int, keepdim: builtins.bool = False, keepdims: builtins.bool = ...) -> ValuesAndIndices:
-    """The lower middle element, or NaN if there is one; along `dim`, (values, indices).
+    """The median: the lower of the two middle elements for an even count, and NaN if any element is NaN.
 
-    Without `dim`, the elements that equal it share its gradient evenly.
+    With `dim` it returns (values, indices). Without `dim`, tied elements share the gradient evenly.
     """
 def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
-    """For each vector, its values over the grid that all span. "xy" swaps the first two dims of "ij"."""
+    """Coordinate grids, one for each vector. `indexing="xy"` swaps the first two dims of "ij"."""
 @overload
 def min(input: Tensor, dim: Tensor | None = None, *, other: Tensor | None = None, out: Tensor | None = None, axis: Tensor | None = ...) -> Tensor:
-    """The smallest element; along `dim`, (values, indices); with a second tensor, `minimum`."""
+    """The smallest element. With `dim` it returns (values, indices), and with a second tensor it is `minimum`."""
 @overload
 def min(input: Tensor, dim: builtins.int, keepdim: builtins.bool = False, *, out: Tensor | Sequence[Tensor] | None = None, keepdims: builtins.bool = ...) -> ValuesAndIndices:
-    """The smallest element; along `dim`, (values, indices); with a second tensor, `minimum`."""
+    """The smallest element. With `dim` it returns (values, indices), and with a second tensor it is `minimum`."""
 @overload
 def min(input: Tensor, *, axis: builtins.int, keepdim: builtins.bool = False, out: Tensor | Sequence[Tensor] | None = None, keepdims: builtins.bool = ...) -> ValuesAndIndices:
-    """The smallest element; along `dim`, (values, indices); with a second tensor, `minimum`."""
+    """The smallest element. With `dim` it returns (values, indices), and with a second tensor it is `minimum`."""
 def minimum(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """The smaller of each pair. NaN wins; ties share the gradient."""
 def mm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The product of two matrices."""
 def moveaxis(input: Tensor, source: Dims, destination: Dims) -> Tensor:
-    """With the dims in `source` at the places in `destination`, and the others in their old order."""
+    """A view with the dims in `source` moved to `destination`. The other dims keep their order."""
 def movedim(input: Tensor, source: Dims, destination: Dims) -> Tensor:
-    """With the dims in `source` at the places in `destination`, and the others in their old order."""
+    """A view with the dims in `source` moved to `destination`. The other dims keep their order."""
 def mul(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """input * other"""
 def multinomial(input: Tensor, num_samples: builtins.int, replacement: builtins.bool = False, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor:
@@ -759,13 +759,13 @@ def multiply(input: Operand, other: Operand, *, out: Tensor | None = None) -> Te
 def mv(input: Tensor, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The product of a matrix and a vector."""
 def nan_to_num(input: Tensor, nan: Operand | None = 0.0, posinf: Operand | None = None, neginf: Operand | None = None, *, out: Tensor | None = None) -> Tensor:
-    """With numbers in place of NaN and the infinities; by default 0 and the largest finite ones."""
+    """A copy with NaN and the infinities replaced, by default with 0 and the dtype's extreme finite values."""
 @overload
 def narrow(input: Tensor, dim: builtins.int, start: builtins.int | Tensor, length: builtins.int) -> Tensor:
-    """`length` indices along `dim`, from `start`."""
+    """A view of the `length` slices along `dim` that begin at `start`."""
 @overload
 def narrow(input: Tensor, *, axis: builtins.int, start: builtins.int | Tensor, length: builtins.int) -> Tensor:
-    """`length` indices along `dim`, from `start`."""
+    """A view of the `length` slices along `dim` that begin at `start`."""
 def ne(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """input != other"""
 def neg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -781,10 +781,11 @@ def nonzero(input: Tensor, *, as_tuple: Literal[True], out: Tensor | Sequence[Te
 def norm(input: Tensor, p: Any = 'fro', dim: Dims = None, keepdim: builtins.bool = False, *, dtype: dtype | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
     """`linalg.vector_norm` over `dim`, with "fro" for 2."""
 def normal(mean: Any = 0.0, std: Any = 1.0, size: Any = None, *, generator: Generator | None = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
-    """Normal, with numbers or tensors for `mean` and `std`.
+    """Random samples from normal distributions. `mean` and `std` may be numbers or tensors.
 
-    With `size`, derivatives flow to those, as through `mean + std * randn(size)`. Without it PyTorch gives them zeros,
-    which some scripts rely on and others suffer from, so a derivative that reaches the draw raises.
+    With `size`, derivatives flow to them, as through `mean + std * randn(size)`. Without `size`, a derivative that
+    reaches the sample raises, where PyTorch silently gives zero. Detach `mean` and `std` to get a constant, or write
+    `mean + std * randn_like(mean)` to differentiate.
     """
 def not_equal(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """input != other"""
@@ -797,20 +798,20 @@ def ones_like(input: Tensor, *, dtype: dtype | None = None, device: Any = None, 
 def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The matrix of all products of the elements of two vectors."""
 def pad(input: Tensor, pad: Sequence[builtins.int], mode: str = 'constant', value: Operand | None = None) -> Tensor:
-    """With borders added. `pad` holds a width before and after the last dim, then the one before it, and so on.
+    """`input` with padding added. `pad` holds the widths before and after each dim, starting from the last dim.
 
     The modes are "constant" (filled with `value`), "reflect", "symmetric" (which repeats the edge), "replicate" and
     "circular". A width may exceed the size, as in `numpy.pad`. A negative width crops: "circular" crops first
     and wraps what is left, and the other modes pad first.
     """
 def permute(input: Tensor, *order: Any, dims: Any = None) -> Tensor:
-    """With the dims in another order."""
+    """A view with the dims in the given order."""
 def pow(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
     """input ** exponent"""
 def prod(input: Tensor, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: dtype | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
     """The product over `dim`, or over everything. Its derivatives are right at zeros, too."""
 def rand(*sizes: Any, size: Any = None, generator: Generator | None = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
-    """Uniform in [0, 1)."""
+    """Random samples from the uniform distribution on [0, 1)."""
 def rand_like(input: Tensor, *, generator: Generator | None = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
     """`rand` with the shape, dtype and device of `input`."""
 def randint(low: Any = 0, high: Any = None, size: Any = None, *, generator: Generator | None = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
@@ -818,7 +819,7 @@ def randint(low: Any = 0, high: Any = None, size: Any = None, *, generator: Gene
 def randint_like(input: Tensor, low: builtins.int = 0, high: builtins.int | None = None, *, generator: Generator | None = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
     """`randint` with the shape, dtype and device of `input`."""
 def randn(*sizes: Any, size: Any = None, generator: Generator | None = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
-    """Normal, with mean 0 and variance 1."""
+    """Random samples from the standard normal distribution."""
 def randn_like(input: Tensor, *, generator: Generator | None = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
     """`randn` with the shape, dtype and device of `input`."""
 def randperm(n: builtins.int, *, generator: Generator | None = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
@@ -838,29 +839,29 @@ def reshape(input: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
 def result_type(tensor1: Operand, tensor2: Operand, /) -> dtype:
     """The dtype that arithmetic on these two gives."""
 def roll(input: Tensor, shifts: Dims, dims: Dims = None) -> Tensor:
-    """With the elements moved along `dims`, or along the flattened tensor, and wrapped around."""
+    """A copy with the elements shifted cyclically along `dims`, or along the flattened tensor."""
 def round(input: Tensor, *, decimals: builtins.int = 0, out: Tensor | None = None) -> Tensor:
-    """To the nearest multiple of 10 ** -decimals; halves go to the even one."""
+    """Each element rounded to `decimals` decimal places. Ties go to the even digit."""
 def rsqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """1 / sqrt(x)"""
 @overload
 def scatter(input: Tensor, dim: builtins.int, index: Tensor, src: Operand | None = None, *, value: Operand | None = None, reduce: str | None = None, out: Tensor | None = None) -> Tensor:
-    """A copy with `src` at the places that `index` names along `dim`. Of equal indices, the last stays."""
+    """A copy with `src` written at the positions in `index` along `dim`. For duplicate indices the last value wins."""
 @overload
 def scatter(input: Tensor, *, axis: builtins.int, index: Tensor, src: Operand | None = None, value: Operand | None = None, reduce: str | None = None, out: Tensor | None = None) -> Tensor:
-    """A copy with `src` at the places that `index` names along `dim`. Of equal indices, the last stays."""
+    """A copy with `src` written at the positions in `index` along `dim`. For duplicate indices the last value wins."""
 @overload
 def scatter_add(input: Tensor, dim: builtins.int, index: Tensor, src: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """A copy with `src` added at the places that `index` names along `dim`."""
+    """A copy with `src` added at the positions in `index` along `dim`."""
 @overload
 def scatter_add(input: Tensor, *, axis: builtins.int, index: Tensor, src: Tensor, out: Tensor | None = None) -> Tensor:
-    """A copy with `src` added at the places that `index` names along `dim`."""
+    """A copy with `src` added at the positions in `index` along `dim`."""
 @overload
 def scatter_reduce(input: Tensor, dim: builtins.int, index: Tensor, src: Tensor, reduce: str, *, include_self: builtins.bool = True, out: Tensor | None = None) -> Tensor:
-    """`scatter` that combines what meets by "sum", "prod", "mean", "amax" or "amin"."""
+    """`scatter` that combines the values for each position by "sum", "prod", "mean", "amax" or "amin"."""
 @overload
 def scatter_reduce(input: Tensor, *, axis: builtins.int, index: Tensor, src: Tensor, reduce: str, include_self: builtins.bool = True, out: Tensor | None = None) -> Tensor:
-    """`scatter` that combines what meets by "sum", "prod", "mean", "amax" or "amin"."""
+    """`scatter` that combines the values for each position by "sum", "prod", "mean", "amax" or "amin"."""
 @overload
 def select(input: Tensor, dim: builtins.int, index: builtins.int) -> Tensor:
     """The slice at one index of `dim`, without that dim."""
@@ -886,7 +887,7 @@ def sinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def slice_scatter(input: Tensor, src: Tensor, dim: builtins.int = 0, start: builtins.int | None = None, end: builtins.int | None = None, step: builtins.int = 1, *, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
     """A copy with `src` in place of the slice `start:end:step` along `dim`."""
 def slogdet(A: Tensor, *, out: Tensor | Sequence[Tensor] | None = None) -> SignAndLog:
-    """The determinant's sign and the logarithm of its size."""
+    """The sign of the determinant, and the logarithm of its absolute value."""
 @overload
 def softmax(input: Tensor, dim: builtins.int, dtype: dtype | None = None, *, out: Tensor | None = None) -> Tensor:
     """exp(input), scaled to sum to 1 along `dim`."""
@@ -896,13 +897,13 @@ def softmax(input: Tensor, *, axis: builtins.int, dtype: dtype | None = None, ou
 def sort(input: Tensor, dim: builtins.int = -1, descending: builtins.bool = False, *, stable: builtins.bool | None = False, out: Tensor | Sequence[Tensor] | None = None, axis: builtins.int = ...) -> ValuesAndIndices:
     """(values, indices) in order along `dim`. It is always stable, and NaN counts as largest."""
 def split(tensor: Tensor, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = 0, *, axis: builtins.int = ...) -> tuple[Tensor, ...]:
-    """Pieces along `dim`: of one size, where the last may be shorter, or of the listed sizes."""
+    """Split along `dim` into views of the listed sizes, or of one size, where the last may be shorter."""
 def sqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The square root."""
 def square(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """x * x"""
 def squeeze(input: Tensor, dim: Dims = None, *dims: builtins.int, axis: Dims = ...) -> Tensor:
-    """Without the dims of size 1, or without those among `dim`."""
+    """A view with all dims of size 1 removed, or only those of them that are in `dim`."""
 def stack(tensors: Sequence[Tensor], dim: builtins.int = 0, *, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
     """Tensors of one shape, joined along a new dim."""
 def std(input: Tensor, dim: Dims = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
@@ -914,14 +915,14 @@ def sub(input: Operand, other: Operand, *, alpha: Operand = 1, out: Tensor | Non
 def subtract(input: Operand, other: Operand, *, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
     """input - alpha * other"""
 def sum(input: Tensor, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: dtype | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
-    """The sum over `dim`, or over everything. Integers and bools add up in int64.
+    """The sum over `dim`, or over all elements. Integers and bools are summed in int64.
 
-    Floats add up in blocks whose totals meet in float64, so the bits do not depend on the number of threads.
+    Floats are summed in blocks, and the blocks' totals in float64. The result is the same on any number of threads.
     """
 def swapaxes(input: Tensor, axis0: builtins.int, axis1: builtins.int) -> Tensor:
     """`transpose` with NumPy's names."""
 def swapdims(input: Tensor, dim0: builtins.int, dim1: builtins.int) -> Tensor:
-    """With two dims swapped."""
+    """A view with two dims swapped."""
 def t(input: Tensor) -> Tensor:
     """The transpose of a matrix. Vectors and scalars stay as they are."""
 def take(input: Tensor, index: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -935,24 +936,24 @@ def tanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def tensor(data: Any, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
     """A new leaf with a copy of `data`: a number, an array, a tensor, or nested sequences of those.
 
-    In a sequence, a tensor of one element counts as a number. To keep histories, use `stack` or `as_tensor`.
+    In a sequence, a tensor of one element counts as a number. To let gradients flow, use `stack` or `as_tensor`.
     """
 def tensor_split(input: Tensor, indices_or_sections: Any, dim: builtins.int = 0, *, axis: builtins.int = ...) -> tuple[Tensor, ...]:
-    """Exactly so many pieces, whose sizes differ by at most 1; or the pieces between the listed indices."""
+    """Split along `dim` at the listed indices, or into exactly that many views, whose sizes differ by at most 1."""
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2, *, out: Tensor | None = None) -> Tensor:
     """The sum of products over the last `dims` dims of `a` and the first of `b`, or over two lists of dims."""
 def tile(input: Tensor, *counts: Any, dims: Any = None) -> Tensor:
-    """`repeat`, where leading dims may go without a count."""
+    """Like `repeat`, but with fewer counts than dims it repeats the last dims."""
 def topk(input: Tensor, k: builtins.int, dim: builtins.int = -1, largest: builtins.bool = True, sorted: builtins.bool = True, *, out: Tensor | Sequence[Tensor] | None = None, axis: builtins.int = ...) -> ValuesAndIndices:
     """(values, indices) of the `k` largest or smallest along `dim`, in order."""
 def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
 def transpose(input: Tensor, dim0: builtins.int, dim1: builtins.int) -> Tensor:
-    """With two dims swapped."""
+    """A view with two dims swapped."""
 def tril(input: Tensor, diagonal: builtins.int = 0, *, out: Tensor | None = None) -> Tensor:
-    """With zeros above a diagonal of the last two dims."""
+    """The lower triangle of the last two dims: a copy with zeros above the given diagonal."""
 def triu(input: Tensor, diagonal: builtins.int = 0, *, out: Tensor | None = None) -> Tensor:
-    """With zeros below a diagonal of the last two dims."""
+    """The upper triangle of the last two dims: a copy with zeros below the given diagonal."""
 def true_divide(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """input / other, in floats."""
 def trunc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -961,24 +962,24 @@ def unbind(input: Tensor, dim: builtins.int = 0, *, axis: builtins.int = ...) ->
     """All slices along `dim`."""
 @overload
 def unflatten(input: Tensor, dim: builtins.int, sizes: Sequence[builtins.int]) -> Tensor:
-    """With one dim split into several."""
+    """`input` with one dim split into several of the given sizes."""
 @overload
 def unflatten(input: Tensor, *, axis: builtins.int, sizes: Sequence[builtins.int]) -> Tensor:
-    """With one dim split into several."""
+    """`input` with one dim split into several of the given sizes."""
 def unique(input: Tensor, sorted: builtins.bool = True, return_inverse: builtins.bool = False, return_counts: builtins.bool = False, dim: builtins.int | None = None, *, axis: builtins.int | None = ...) -> Any:
-    """The distinct elements, or slices along `dim`, in order; if asked, also where each input went, and counts."""
+    """The distinct elements, or slices along `dim`, sorted. It can also return the inverse indices and the counts."""
 @overload
 def unsqueeze(input: Tensor, dim: builtins.int) -> Tensor:
-    """With a new dim of size 1 at `dim`."""
+    """A view with a new dim of size 1 at `dim`."""
 @overload
 def unsqueeze(input: Tensor, *, axis: builtins.int) -> Tensor:
-    """With a new dim of size 1 at `dim`."""
+    """A view with a new dim of size 1 at `dim`."""
 def var(input: Tensor, dim: Dims = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
-    """The sum of squared deviations over `dim`, divided by their count less `correction`, which is 1 by default."""
+    """The variance over `dim`: the sum of squared deviations over `count - correction`, by default `count - 1`."""
 def var_mean(input: Tensor, dim: Dims = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> tuple[Tensor, Tensor]:
     """`var` and `mean`."""
 def vstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
-    """Joined along dim 0, with vectors as rows."""
+    """The tensors concatenated along dim 0, with vectors treated as rows."""
 @overload
 def where(condition: Tensor, *, out: Tensor | Sequence[Tensor] | None = None) -> tuple[Tensor, ...]:
     """`input` where `condition` holds, and elsewhere `other`. With one argument, the indices where it holds."""

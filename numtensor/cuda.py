@@ -74,7 +74,7 @@ def set_device(device: Any) -> None:
 
 
 def manual_seed(seed: int) -> None:
-    """Seed the GPU's draws. The CPU's go on as they were."""
+    """Seed the GPU's random numbers, without changing the CPU's."""
     if is_available():
         random.default_generator._seed_gpu(seed)
 

@@ -28,7 +28,10 @@ __all__ = [
 ]
 
 def cholesky(A: Tensor, *, upper: bool = False, out: Tensor | None = None) -> Tensor:
-    """The lower triangular L with L @ L.mT = A, or its transpose. A is symmetric and positive definite."""
+    """The Cholesky factor of a symmetric positive definite A: the lower triangular L with L @ L.mT = A.
+
+    With `upper`, it returns the transpose of L.
+    """
 def det(A: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The determinant. Its derivatives are right at singular matrices, too; for large ones `slogdet` is faster."""
 def inv(A: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -43,9 +46,12 @@ def matrix_norm(A: Tensor, ord: float | str = 'fro', dim: Dims = (-2, -1), keepd
 def norm(input: Tensor, ord: float | str | None = None, dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: bool = ...) -> Tensor:
     """`matrix_norm` over two dims, `vector_norm` over one; with neither `ord` nor `dim`, the 2-norm of everything."""
 def slogdet(A: Tensor, *, out: Tensor | Sequence[Tensor] | None = None) -> SignAndLog:
-    """The determinant's sign and the logarithm of its size."""
+    """The sign of the determinant, and the logarithm of its absolute value."""
 def solve(A: Tensor, B: Tensor, *, left: bool = True, out: Tensor | None = None) -> Tensor:
-    """X with A @ X = B, or X @ A = B. B holds vectors if it has one dim, or the shape `A.shape[:-1]`."""
+    """The solution X of A @ X = B, or with `left=False` of X @ A = B.
+
+    B is treated as one or more vectors if it has one dim, or the shape `A.shape[:-1]`.
+    """
 def solve_triangular(A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False, out: Tensor | None = None) -> Tensor:
     """`solve` by substitution. It reads one triangle of A, and with `unitriangular` takes its diagonal as ones."""
 def vector_norm(x: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: bool = ...) -> Tensor:

@@ -88,9 +88,10 @@ def _switch(on: bool) -> None:
 
 
 class detect_anomaly:
-    """A block or decorator in which a backward pass raises at its first NaN, naming the op and the line that called it.
+    """A context manager or decorator that makes a backward pass raise at its first NaN.
 
-    The forward pass must run inside too. It looks at every result, so it is for debugging.
+    The error names the op and the line that called it, so the forward pass must run inside too. It inspects every
+    result and is slow, so use it only for debugging.
     """
 
     def __init__(self, check_nan: bool = True) -> None:
@@ -113,7 +114,7 @@ class detect_anomaly:
 
 
 class set_detect_anomaly:
-    """Switches `detect_anomaly` at once. As a block, it restores the mode afterwards."""
+    """Turn `detect_anomaly` on or off. As a context manager, it restores the mode afterwards."""
 
     def __init__(self, mode: bool, check_nan: bool = True) -> None:
         self.outer = is_anomaly_enabled()

@@ -22,7 +22,7 @@ _CONSTANTS = (type(None), bool, int, str, Size, dtypes.dtype, devices.device)
 
 
 class FunctionCtx:
-    """What `forward` leaves for `backward` and `jvp`. It takes any attribute."""
+    """The `ctx` object, which carries values from `forward` to `backward` and `jvp`. You may set any attribute."""
 
     needs_input_grad: tuple[bool, ...] = ()
     saved_tensors: tuple[Any, ...] = ()

@@ -28,7 +28,7 @@ __all__ = ["Function", "FunctionCtx", "once_differentiable"]
 
 
 def once_differentiable(backward: F, /) -> F:
-    """Marks a `backward` that is not differentiable by the inputs. It runs without grad mode, and trying it raises."""
+    """Marks a `backward` as not differentiable. It runs with grad mode off, and a second derivative raises."""
 
     @functools.wraps(backward)
     def once(*args: Any) -> Any:
@@ -40,10 +40,11 @@ def once_differentiable(backward: F, /) -> F:
 
 
 class Function:
-    """Subclass it with a static `forward`, and a static `backward`, `jvp` or both; then call `apply`.
+    """The base class for an op with a custom derivative.
 
-    `forward` takes a `ctx` first, unless there is a static `setup_context(ctx, inputs, output)`. The op then works
-    under every transform, to any order. A `forward` that uses NumPy is run for one sample of a vmap at a time.
+    Define a static `forward`, and a static `backward`, `jvp` or both; then call `apply`. `forward` takes a `ctx` first,
+    unless there is a static `setup_context(ctx, inputs, output)`. The op works under every transform, to any order.
+    Under `vmap`, a `forward` that uses NumPy runs once for each sample.
 
     >>> import numtensor as torch
     >>> class Cube(torch.autograd.Function):

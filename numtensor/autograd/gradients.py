@@ -175,12 +175,12 @@ def grad(
     *,
     no_grad_vars: Tensors | None = None,
 ) -> Any:
-    """The gradients of `outputs` with respect to `inputs`, as a tuple, or as a dict for a dict.
+    """The gradients of `outputs` with respect to `inputs`, as a tuple, or as a dict if `inputs` is one.
 
-    No `.grad` changes, but for those of tensors on the way that called `retain_grad`.
+    With `create_graph` they can be differentiated again. With `is_grads_batched`, each of `grad_outputs` and each
+    result has a leading batch dim. The tensors in `no_grad_vars` count as constants for this call.
 
-    With `create_graph` they can be differentiated in turn. With `is_grads_batched`, each of `grad_outputs` and
-    each result has a leading batch dim. The tensors in `no_grad_vars` count as constants for this call.
+    No `.grad` changes, except those of intermediate tensors on which `retain_grad` was called.
 
     >>> import numtensor as torch
     >>> x = torch.tensor(2.0, requires_grad=True)

@@ -59,19 +59,19 @@ class _Mode(ReusableBlock):
 
 
 class no_grad(_Mode):
-    """A block or decorator in which nothing is recorded for backward. Tangents of `jvp` still flow."""
+    """A context manager or decorator that turns gradient recording off. The tangents of `jvp` still flow."""
 
     _value = False
 
 
 class enable_grad(_Mode):
-    """A block or decorator that records again inside `no_grad`."""
+    """A context manager or decorator that turns gradient recording back on inside `no_grad`."""
 
     _value = True
 
 
 class set_grad_enabled:
-    """Sets the mode at once. As a block or decorator, it restores the mode afterwards."""
+    """Turn gradient recording on or off. As a context manager or decorator, it restores the mode afterwards."""
 
     def __init__(self, mode: bool) -> None:
         self.mode, self._outer = bool(mode), state.grad_enabled

@@ -7,7 +7,7 @@ __all__ = ["cuda", "cudnn", "mps"]
 
 
 def set_float32_matmul_precision(precision: str) -> None:
-    """Changes nothing: products are always in full float32, which every setting permits."""
+    """Has no effect: matrix products are always in full float32, which every setting permits."""
     if precision not in ("highest", "high", "medium"):
         raise ValueError(f"set_float32_matmul_precision: expected 'highest', 'high' or 'medium', not {precision!r}")
 

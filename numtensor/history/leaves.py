@@ -74,7 +74,7 @@ def variable(tensor: Tensor) -> Tensor:
 
 
 def detach_(tensor: Tensor) -> Tensor:
-    """Drop this tensor's history in place."""
+    """Remove this tensor from the autograd graph, making it a leaf."""
     own = current(tensor)
     if own._base is not None:
         raise RuntimeError("detach_: a view cannot be detached in place; use detach()")
@@ -171,7 +171,7 @@ def _node_of(op: str, tensor: Tensor) -> Node:
 
 
 def retain_grad(tensor: Tensor) -> None:
-    """Let each backward pass through this tensor add to its `.grad`, although it is no leaf."""
+    """Make backward passes accumulate into this tensor's `.grad`, even though it is not a leaf."""
     _retain(_node_of("retain_grad", tensor), tensor)
     own = current(tensor)
     while own._level is not None and (own := own._inner)._node is not None:  # the transform may return this one

@@ -179,11 +179,11 @@ def _consumed(capsule: Any, may_copy: bool) -> Tensor:
 
 
 def from_dlpack(ext_tensor: Any, *, device: Any = None, copy: bool | None = None) -> Tensor:
-    """A tensor that shares the memory of an object with `__dlpack__`, or of a capsule.
+    """A tensor that shares the memory of an object with `__dlpack__`, or of a DLPack capsule.
 
-    Memory that is read-only, has negative strides or is on another device than `device` is copied. With
-    `copy=False` that is an error, and with `copy=True` there is always a copy. The producer hears of both
-    arguments, so `device="cpu"` also fetches data from devices that numtensor lacks.
+    Memory that is read-only, has negative strides or is on a device other than `device` is copied. `copy=False` makes
+    that an error, and `copy=True` always copies. Both arguments are passed on to the producer, so `device="cpu"` can
+    also fetch data from devices that numtensor does not support.
 
     >>> import numpy, numtensor as torch
     >>> array = numpy.zeros(2)

@@ -72,25 +72,25 @@ class _List(_Holder):
         return self._like([]).extend(self).extend(values)
 
     def append(self, value: Any, /) -> Self:
-        """Add one at the end."""
+        """Add an item at the end."""
         return self.extend([value])
 
     def extend(self, values: Iterable[Any], /) -> Self:
-        """Add several at the end."""
+        """Add several items at the end."""
         for value in [self._checked(value) for value in values]:
             free = next(key for key in map(str, itertools.count(len(self))) if key not in self._items)
             self._items[free] = value
         return self
 
     def insert(self, index: int, value: Any, /) -> Self:
-        """Add one before `index`, and number all anew."""
+        """Insert an item before `index`, and renumber the items."""
         values = list(self)
         values.insert(index, self._checked(value))
         self._renumber(values)
         return self
 
     def pop(self, key: int | slice) -> Any:
-        """Remove and return one, or a slice."""
+        """Remove and return an item, or a slice of items."""
         value = self[key]
         del self[key]
         return value

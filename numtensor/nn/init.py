@@ -46,7 +46,7 @@ def _unrecorded(fill: F) -> F:
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
-    """The factor on the weights' spread that makes up for an activation. `param` is leaky_relu's slope."""
+    """The recommended factor on the weights' standard deviation for an activation. `param` is leaky_relu's slope."""
     if nonlinearity == "leaky_relu":
         return math.sqrt(2 / (1 + (0.01 if param is None else as_number("calculate_gain: param", param)) ** 2))
     if nonlinearity not in _GAINS:
@@ -71,13 +71,13 @@ def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
 
 @_unrecorded
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Generator | None = None) -> Tensor:
-    """Uniform in [a, b)."""
+    """Fill with samples from the uniform distribution on [a, b)."""
     return tensor.uniform_(a, b, generator=generator)
 
 
 @_unrecorded
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None) -> Tensor:
-    """Normal."""
+    """Fill with samples from a normal distribution."""
     return tensor.normal_(mean, std, generator=generator)
 
 
@@ -86,7 +86,7 @@ def trunc_normal_(
     tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0,
     generator: Generator | None = None,
 ) -> Tensor:  # fmt: skip
-    """Normal, given that it lies in [a, b]."""
+    """Fill with samples from a normal distribution that is truncated to [a, b]."""
     mean, std, a, b = map(as_number, ("mean", "std", "a", "b"), (mean, std, a, b))
     if not (std > 0 and a < b):
         raise ValueError(f"trunc_normal_: needs std > 0 and a < b, not std={std}, a={a}, b={b}")
@@ -105,17 +105,17 @@ def trunc_normal_(
 
 @_unrecorded
 def constant_(tensor: Tensor, val: float) -> Tensor:
-    """One value."""
+    """Fill with a constant."""
     return tensor.fill_(val)
 
 
 def ones_(tensor: Tensor) -> Tensor:
-    """Ones."""
+    """Fill with ones."""
     return constant_(tensor, 1)
 
 
 def zeros_(tensor: Tensor) -> Tensor:
-    """Zeros."""
+    """Fill with zeros."""
     return constant_(tensor, 0)
 
 
@@ -142,13 +142,13 @@ def _xavier_spread(tensor: Tensor, gain: float) -> float:
 
 
 def xavier_uniform_(tensor: Tensor, gain: float = 1.0, generator: Generator | None = None) -> Tensor:
-    """Uniform, with variance 2 gain**2 / (fan_in + fan_out)."""
+    """Fill with uniform samples of variance 2 * gain**2 / (fan_in + fan_out)."""
     bound = math.sqrt(3) * _xavier_spread(tensor, gain)
     return uniform_(tensor, -bound, bound, generator)
 
 
 def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Generator | None = None) -> Tensor:
-    """Normal, with variance 2 gain**2 / (fan_in + fan_out)."""
+    """Fill with normal samples of variance 2 * gain**2 / (fan_in + fan_out)."""
     return normal_(tensor, 0.0, _xavier_spread(tensor, gain), generator)
 
 
@@ -163,7 +163,7 @@ def kaiming_uniform_(
     tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu",
     generator: Generator | None = None,
 ) -> Tensor:  # fmt: skip
-    """Uniform, with variance gain**2 / fan."""
+    """Fill with uniform samples of variance gain**2 / fan."""
     bound = math.sqrt(3) * _kaiming_spread(tensor, a, mode, nonlinearity)
     return uniform_(tensor, -bound, bound, generator)
 
@@ -172,7 +172,7 @@ def kaiming_normal_(
     tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu",
     generator: Generator | None = None,
 ) -> Tensor:  # fmt: skip
-    """Normal, with variance gain**2 / fan."""
+    """Fill with normal samples of variance gain**2 / fan."""
     return normal_(tensor, 0.0, _kaiming_spread(tensor, a, mode, nonlinearity), generator)
 
 
@@ -189,7 +189,7 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
 
 @_unrecorded
 def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Generator | None = None) -> Tensor:
-    """Normal, with the share `sparsity` of each column set to zero."""
+    """Fill with normal samples, and set the fraction `sparsity` of each column to zero."""
     _require_rank(tensor, 2, 2)
     ranks = rand(tensor.shape, device=tensor.device, generator=generator).argsort(dim=0)
     return normal_(tensor, 0.0, std, generator).masked_fill_(ranks < math.ceil(sparsity * len(tensor)), 0)

@@ -113,7 +113,7 @@ def _swapped_call(
 
 
 def stack_module_state(models: Sequence[Module]) -> tuple[State, State]:
-    """The parameters and the buffers of like modules, stacked as new leaves, for `vmap` over `functional_call`."""
+    """The parameters and buffers of similar modules, stacked as new leaves, for `vmap` over `functional_call`."""
     if not len(models):
         raise RuntimeError("stack_module_state: expected at least one module")
     if len({(type(model), model.training) for model in models}) > 1:

@@ -173,7 +173,7 @@ def _clamped(primitive: Pointwise, x: Tensor, bound: Any) -> Tensor:
 
 @op("numtensor", "Tensor", out=True, in_place=True, aliases=["clip"])
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
-    """Each element held between `min` and `max`. Where those cross, `max` wins."""
+    """Each element limited to the range [min, max]. Where `min` exceeds `max`, the result is `max`."""
     if min is None and max is None:
         raise RuntimeError("give at least one of min and max")
     result = input if min is None else _clamped(pointwise.CLAMP_MIN, input, min)

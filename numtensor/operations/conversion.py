@@ -99,7 +99,7 @@ def contiguous(self: Tensor, memory_format: Any = None) -> Tensor:
 
 @op("numtensor", "Tensor")
 def detach(input: Tensor) -> Tensor:
-    """The same memory with no history. No gradient or tangent flows through it."""
+    """A tensor that shares this memory but is outside the autograd graph. No derivative flows through it."""
     return views.detach(input)
 
 

@@ -140,7 +140,7 @@ def from_data(data: Any, dtype: dtype | None, device: str, as_numbers: bool = Tr
 def tensor(data: Any, *, dtype: dtype | None = None, device: Any = None, requires_grad: bool = False) -> Tensor:
     """A new leaf with a copy of `data`: a number, an array, a tensor, or nested sequences of those.
 
-    In a sequence, a tensor of one element counts as a number. To keep histories, use `stack` or `as_tensor`.
+    In a sequence, a tensor of one element counts as a number. To let gradients flow, use `stack` or `as_tensor`.
 
     >>> import numtensor as torch
     >>> torch.tensor([[1, 2], [3, 4.5]])
@@ -164,7 +164,7 @@ def tensor(data: Any, *, dtype: dtype | None = None, device: Any = None, require
 
 @op("numtensor")
 def as_tensor(data: Any, dtype: dtype | None = None, device: Any = None) -> Tensor:
-    """Like `tensor`, but it shares an array's memory and keeps a tensor's history where it can."""
+    """Like `tensor`, but where possible it shares an array's memory and keeps a tensor in the autograd graph."""
     if isinstance(data, np.ndarray) and data.dtype.name in dtypes.BY_NAME:
         data = from_numpy(data)
     if isinstance(data := shared_if_on_gpu(data), Tensor):
@@ -256,9 +256,9 @@ def arange(
     start: Number | Tensor = 0, end: Number | Tensor | None = None, step: Number | Tensor = 1, *,
     dtype: dtype | None = None, device: Any = None, requires_grad: bool = False,
 ) -> Tensor:  # fmt: skip
-    """The numbers from `start` up to, and without, `end`. One argument alone is `end`.
+    """The numbers from `start` up to but not including `end`, `step` apart. A single argument is `end`.
 
-    Derivatives flow to `start` and `step`. `end` sets only the count.
+    Derivatives flow to `start` and `step`. `end` only determines how many numbers there are.
 
     >>> import numtensor as torch
     >>> torch.arange(1, 7, 2)

@@ -94,7 +94,7 @@ def _spelled(sublist: Sequence[Any]) -> str:
 
 @op("numtensor")
 def einsum(equation: Any, *operands: Any) -> Tensor:
-    """The sum of products that `equation` spells. Of several operands, the pair with the smallest product goes first.
+    """Einstein summation, as described by `equation`. The pair of operands with the smallest product goes first.
 
     >>> import numtensor as torch
     >>> torch.einsum("ij,j->i", torch.eye(2), torch.tensor([3.0, 4.0]))

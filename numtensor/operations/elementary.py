@@ -91,8 +91,8 @@ erfc = _unary("erfc", pointwise.ERFC, "1 - erf(x), accurate for large x.")
 sigmoid = _unary("sigmoid", _sigmoid, "1 / (1 + exp(-x))", also_in=["nn.functional"])
 sinc = _unary("sinc", _sinc, "sin(pi x) / (pi x), which is smooth at 0.")
 relu = _unary("relu", pointwise.RELU, "max(x, 0), whose derivative at 0 is 0.")
-floor = _unary("floor", _rounding(pointwise.FLOOR), "The whole number at or below x.")
-ceil = _unary("ceil", _rounding(pointwise.CEIL), "The whole number at or above x.")
+floor = _unary("floor", _rounding(pointwise.FLOOR), "x rounded down to a whole number.")
+ceil = _unary("ceil", _rounding(pointwise.CEIL), "x rounded up to a whole number.")
 trunc = _unary("trunc", _rounding(pointwise.TRUNC), "x rounded towards 0.")
 frac = _unary("frac", _frac, "x - trunc(x)")
 
@@ -109,7 +109,7 @@ def logit(input: Tensor, eps: Operand | None = None) -> Tensor:
 
 @op("numtensor", "Tensor", out=True, in_place=True)
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
-    """To the nearest multiple of 10 ** -decimals; halves go to the even one."""
+    """Each element rounded to `decimals` decimal places. Ties go to the even digit."""
     if not as_int("decimals", decimals):
         return _rounding(pointwise.ROUND)(input)
     x, scale = require_floats(input), 10.0 ** min(max(decimals, -decimals), 308)
@@ -124,7 +124,7 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
 def nan_to_num(
     input: Tensor, nan: Operand | None = 0.0, posinf: Operand | None = None, neginf: Operand | None = None
 ) -> Tensor:
-    """With numbers in place of NaN and the infinities; by default 0 and the largest finite ones."""
+    """A copy with NaN and the infinities replaced, by default with 0 and the dtype's extreme finite values."""
     dtype = input._layout.dtype
     if dtype.is_exact:
         return clone(input)

@@ -20,9 +20,9 @@ def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
 
 @op("numtensor")
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary") -> Tensor:
-    """The distances (..., P, R) between the rows of (..., P, M) and (..., R, M).
+    """The pairwise p-norm distances (..., P, R) between the rows of (..., P, M) and (..., R, M).
 
-    Whatever the `compute_mode`, it holds all P * R * M differences, so close points lose no digits.
+    `compute_mode` has no effect. All P * R * M differences are computed, which is accurate even for close points.
     """
     a, b = (require_floats(require_rank(name, x, 2)) for name, x in (("x1", x1), ("x2", x2)))
     if a.shape[-1] != b.shape[-1]:

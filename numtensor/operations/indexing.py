@@ -49,7 +49,7 @@ def _corner(what: str, x: Tensor, shape: Ints, free_dim: int | None) -> Tensor:
 
 @op("numtensor", "Tensor", out=True)
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
-    """The elements that `index` names along `dim`, as in out[i][j] = input[i][index[i][j]] for dim 1."""
+    """The elements that `index` selects along `dim`. For dim 1, out[i][j] = input[i][index[i][j]]."""
     dim, places = wrap_dim(dim, input._layout.ndim), _as_index(index)
     if not places._layout.numel:
         return clone(reshape(narrow(reshape(input, (input._layout.numel,)), 0, 0, 0), index._layout.shape))
@@ -70,7 +70,7 @@ def _along(x: Tensor, dim: int, index: Tensor) -> Tensor:
 
 @op("numtensor", "Tensor", out=True)
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
-    """The slices along `dim` that a vector of indices names."""
+    """The slices along `dim` at the positions in the vector `index`."""
     dim = wrap_dim(dim, input._layout.ndim)
     result = indexing.gather(at_least_1d(input), _along(input, dim, index), dim)
     return result if input._layout.ndim else reshape(result, ())
@@ -204,7 +204,7 @@ def scatter(
     input: Tensor, dim: int, index: Tensor, src: Operand | None = None, *, value: Operand | None = None,
     reduce: str | None = None,
 ) -> _Scattering:  # fmt: skip
-    """A copy with `src` at the places that `index` names along `dim`. Of equal indices, the last stays."""
+    """A copy with `src` written at the positions in `index` along `dim`. For duplicate indices the last value wins."""
     if reduce not in (None, "add", "multiply"):
         raise RuntimeError(f"reduce must be None, 'add' or 'multiply', not {reduce!r}; see scatter_reduce")
     source = value if src is None else src
@@ -218,7 +218,7 @@ def scatter(
 @op("numtensor", "Tensor", out=True, in_place=True)
 @_scatters
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> _Scattering:
-    """A copy with `src` added at the places that `index` names along `dim`."""
+    """A copy with `src` added at the positions in `index` along `dim`."""
     return _Scattering(input, dim, index, src, "sum")
 
 
@@ -227,7 +227,7 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> _Scatter
 def scatter_reduce(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
 ) -> _Scattering:
-    """`scatter` that combines what meets by "sum", "prod", "mean", "amax" or "amin"."""
+    """`scatter` that combines the values for each position by "sum", "prod", "mean", "amax" or "amin"."""
     if reduce not in ("sum", "prod", "mean", "amax", "amin"):
         raise RuntimeError(f"reduce must be 'sum', 'prod', 'mean', 'amax' or 'amin', not {reduce!r}")
     return _Scattering(input, dim, index, src, reduce, bool(include_self))
@@ -244,7 +244,7 @@ def _slices(input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str)
 @op("numtensor", "Tensor", out=True, in_place=True)
 @_scatters
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Operand = 1) -> _Scattering:
-    """A copy with the slices of `alpha * source` added to those that `index` names."""
+    """A copy with the slices of `alpha * source` added along `dim`, at the positions in `index`."""
     if not is_constant(alpha, 1):
         source = source * fill_value(as_scalar("alpha", alpha, source), source)
     return _slices(input, dim, index, source, "sum")
@@ -253,14 +253,14 @@ def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: 
 @op("numtensor", "Tensor", out=True, in_place=True)
 @_scatters
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> _Scattering:
-    """A copy with the slices of `source` in place of those that `index` names."""
+    """A copy in which the slices along `dim` at the positions in `index` are replaced by those of `source`."""
     return _slices(input, dim, index, source, "set")
 
 
 @op("numtensor", "Tensor", in_place=True)
 @_scatters
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> _Scattering:
-    """A copy with `value` in the slices that `index` names."""
+    """A copy in which the slices along `dim` at the positions in `index` are filled with `value`."""
     dim, fill = wrap_dim(dim, input._layout.ndim), fill_value(value, input)
     places = _along(input, dim, wrapped_index("index_fill", _as_index(index), at_least_1d(input).shape[dim]))
     return _Scattering(

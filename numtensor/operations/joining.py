@@ -18,7 +18,7 @@ from numtensor.primitives.views import cast, clone, expand, narrow, packed, resh
 
 @op("numtensor", out=True, aliases=["concat", "concatenate"])
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    """Tensors joined along `dim`, in their promoted dtype. One of shape [0] fits any others.
+    """The tensors concatenated along `dim`, in their promoted dtype. Tensors of shape [0] match any shape.
 
     >>> import numtensor as torch
     >>> torch.cat([torch.tensor([1, 2]), torch.tensor([0.5])])
@@ -68,7 +68,7 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 
 @op("numtensor", out=True)
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
-    """Joined along dim 1, or end to end if they are vectors."""
+    """The tensors concatenated along dim 1, or along dim 0 if they are vectors."""
     parts = [at_least_1d(x) for x in as_tensors(tensors)]
     if not parts:
         raise RuntimeError("expected at least one tensor")
@@ -77,7 +77,7 @@ def hstack(tensors: Sequence[Tensor]) -> Tensor:
 
 @op("numtensor", out=True)
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
-    """Joined along dim 0, with vectors as rows."""
+    """The tensors concatenated along dim 0, with vectors treated as rows."""
     if not as_tensors(tensors):
         raise RuntimeError("expected at least one tensor")
     return cat([x if x._layout.ndim > 1 else reshape(x, (1, x._layout.numel)) for x in tensors], 0)
@@ -85,7 +85,7 @@ def vstack(tensors: Sequence[Tensor]) -> Tensor:
 
 @op("numtensor", out=True)
 def column_stack(tensors: Sequence[Tensor]) -> Tensor:
-    """Joined along dim 1, with vectors as columns."""
+    """The tensors concatenated along dim 1, with vectors treated as columns."""
     return hstack([x if x._layout.ndim > 1 else reshape(x, (x._layout.numel, 1)) for x in as_tensors(tensors)])
 
 
@@ -97,7 +97,7 @@ def flip(input: Tensor, *axes: Any, dims: Any = None) -> Tensor:
 
 @op("numtensor", "Tensor")
 def roll(input: Tensor, shifts: Dims, dims: Dims = None) -> Tensor:
-    """With the elements moved along `dims`, or along the flattened tensor, and wrapped around."""
+    """A copy with the elements shifted cyclically along `dims`, or along the flattened tensor."""
     steps, own = as_ints("shifts", shifts), input._layout
     axes = () if dims is None else as_ints("dims", dims)
     if not axes and len(steps) == 1:
@@ -114,7 +114,7 @@ def roll(input: Tensor, shifts: Dims, dims: Dims = None) -> Tensor:
 
 @op("Tensor")
 def repeat(self: Tensor, *counts: Any, repeats: Any = None) -> Tensor:
-    """Copies of the whole tensor, side by side along each dim and along new leading ones."""
+    """The whole tensor, tiled the given number of times along each dim. Extra counts add leading dims."""
     times, own = varargs("repeats", counts, repeats), self._layout.shape
     if len(times) < len(own) or min(times, default=0) < 0:
         raise RuntimeError(f"repeats {list(times)} must give a count of at least 0 for each dim of shape {list(own)}")
@@ -125,6 +125,6 @@ def repeat(self: Tensor, *counts: Any, repeats: Any = None) -> Tensor:
 
 @op("numtensor", "Tensor")
 def tile(input: Tensor, *counts: Any, dims: Any = None) -> Tensor:
-    """`repeat`, where leading dims may go without a count."""
+    """Like `repeat`, but with fewer counts than dims it repeats the last dims."""
     times = varargs("dims", counts, dims)
     return repeat(input, (1,) * (input._layout.ndim - len(times)) + times)

@@ -71,14 +71,14 @@ def diag(input: Tensor, diagonal: int = 0) -> Tensor:
 
 @op("numtensor", "Tensor", out=True, in_place=True)
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
-    """With zeros above a diagonal of the last two dims."""
+    """The lower triangle of the last two dims: a copy with zeros above the given diagonal."""
     offsets = diagonal_offsets(require_rank("input", input, 2)._layout)
     return where(offsets <= as_int("diagonal", diagonal), input, False)
 
 
 @op("numtensor", "Tensor", out=True, in_place=True)
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
-    """With zeros below a diagonal of the last two dims."""
+    """The upper triangle of the last two dims: a copy with zeros below the given diagonal."""
     offsets = diagonal_offsets(require_rank("input", input, 2)._layout)
     return where(offsets >= as_int("diagonal", diagonal), input, False)
 
@@ -91,7 +91,7 @@ def trace(input: Tensor) -> Tensor:
 
 @op("numtensor")
 def block_diag(*tensors: Tensor) -> Tensor:
-    """A matrix with these along its diagonal. A vector counts as a row."""
+    """A block-diagonal matrix made of the given tensors. A vector counts as a row."""
     blocks = [require_rank("each tensor", x, 0, 2) for x in as_tensors(tensors)]
     blocks = [reshape(x, (1, 1, *x._layout.shape)[-2:]) for x in blocks]
     rows, left, width = [], 0, sum(x._layout.shape[1] for x in blocks)

@@ -42,7 +42,7 @@ def _passes(pad: Ints, ndim: int, mode: str) -> list[tuple[Widths, str]]:
 
 @op("numtensor", "nn.functional")
 def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Operand | None = None) -> Tensor:
-    """With borders added. `pad` holds a width before and after the last dim, then the one before it, and so on.
+    """`input` with padding added. `pad` holds the widths before and after each dim, starting from the last dim.
 
     The modes are "constant" (filled with `value`), "reflect", "symmetric" (which repeats the edge), "replicate" and
     "circular". A width may exceed the size, as in `numpy.pad`. A negative width crops: "circular" crops first

@@ -27,9 +27,11 @@ def set_printoptions(
     precision: int | None = None, threshold: float | None = None, edgeitems: int | None = None,
     linewidth: int | None = None, profile: str | None = None, sci_mode: bool | None = None,
 ) -> None:  # fmt: skip
-    """Digits after the point; the size from which only the edges show, and their length; the width of a line.
+    """Set how tensors are printed.
 
-    A `profile` sets them all first: "default", "short" or "full".
+    `precision` is the number of decimals, and `linewidth` the length of a line. A tensor with more than `threshold`
+    elements shows only `edgeitems` at each end of each dim. `profile` ("default", "short" or "full") sets all of these,
+    and the other arguments override it.
     """
     if profile is not None and profile not in _PROFILES:
         raise ValueError(f"set_printoptions: profile must be one of {list(_PROFILES)}, not {profile!r}")

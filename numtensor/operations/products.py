@@ -47,7 +47,7 @@ def mm(input: Tensor, mat2: Tensor) -> Tensor:
 
 @op("numtensor", "Tensor", out=True)
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
-    """The products of two stacks of as many matrices."""
+    """The batched matrix product of (B, N, M) and (B, M, P), without broadcasting."""
     if len(require_rank("input", input, 3, 3)) != len(require_rank("mat2", mat2, 3, 3)):
         raise RuntimeError(f"shapes {list(input.shape)} and {list(mat2.shape)} differ in dim 0; matmul broadcasts")
     return product(input, mat2)

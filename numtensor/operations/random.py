@@ -31,7 +31,7 @@ from numtensor.primitives.views import cast, detach, full, narrow, packed
 
 
 class Generator:
-    """A stream of random numbers of its own, for the `generator=` argument."""
+    """An independent random number generator, for the `generator=` argument."""
 
     def __init__(self, device: Any = "cpu") -> None:
         self.device = devices.of_backend(devices.resolve(device))
@@ -45,22 +45,22 @@ class Generator:
         return self
 
     def seed(self) -> int:
-        """Restart from a seed that the operating system draws, and return it."""
+        """Seed the generator from the operating system's randomness, and return the seed."""
         return self.manual_seed(int.from_bytes(os.urandom(8))).initial_seed()
 
     def initial_seed(self) -> int:
-        """The seed that the stream started from."""
+        """The seed that the generator started from."""
         return self._stream.key % 2**64
 
     def get_state(self) -> Tensor:
-        """16 bytes: the seed, and how many numbers were drawn, as little-endian int64s.
+        """The generator's state, as a tensor of 16 bytes: the seed and the count of numbers drawn.
 
-        The default generator adds 16 for the GPU if that was seeded on its own.
+        Both are little-endian int64s. The default generator adds 16 more if the GPU was seeded separately.
         """
         return from_numpy(np.array([stream.place() for stream in self._streams()], "<i8").ravel().view(np.uint8))
 
     def set_state(self, new_state: Tensor) -> Generator:
-        """Go on from where `get_state` was called."""
+        """Restore a generator state that was saved earlier."""
         self._restore(_places(new_state))
         self._seedings += 1
         return self
@@ -121,7 +121,7 @@ default_generator.seed()
 
 
 def manual_seed(seed: int) -> Generator:
-    """Restart the default generator."""
+    """Seed the default random number generator."""
     return default_generator.manual_seed(seed)
 
 
@@ -175,7 +175,7 @@ def rand(
     *sizes: Any, size: Any = None, generator: Generator | None = None, dtype: dtype | None = None, device: Any = None,
     requires_grad: bool = False,
 ) -> Tensor:  # fmt: skip
-    """Uniform in [0, 1)."""
+    """Random samples from the uniform distribution on [0, 1)."""
     return as_leaf(_draw("uniform", new_layout(varargs("size", sizes, size), dtype, device), generator), requires_grad)
 
 
@@ -184,7 +184,7 @@ def randn(
     *sizes: Any, size: Any = None, generator: Generator | None = None, dtype: dtype | None = None, device: Any = None,
     requires_grad: bool = False,
 ) -> Tensor:  # fmt: skip
-    """Normal, with mean 0 and variance 1."""
+    """Random samples from the standard normal distribution."""
     return as_leaf(_draw("normal", new_layout(varargs("size", sizes, size), dtype, device), generator), requires_grad)
 
 
@@ -247,10 +247,11 @@ def normal(
     mean: Any = 0.0, std: Any = 1.0, size: Any = None, *, generator: Generator | None = None,
     dtype: dtype | None = None, device: Any = None, requires_grad: bool = False,
 ) -> Tensor:  # fmt: skip
-    """Normal, with numbers or tensors for `mean` and `std`.
+    """Random samples from normal distributions. `mean` and `std` may be numbers or tensors.
 
-    With `size`, derivatives flow to those, as through `mean + std * randn(size)`. Without it PyTorch gives them zeros,
-    which some scripts rely on and others suffer from, so a derivative that reaches the draw raises.
+    With `size`, derivatives flow to them, as through `mean + std * randn(size)`. Without `size`, a derivative that
+    reaches the sample raises, where PyTorch silently gives zero. Detach `mean` and `std` to get a constant, or write
+    `mean + std * randn_like(mean)` to differentiate.
     """
     mean, std = as_operand(mean), as_operand(std)
     layouts = [each._layout for each in (mean, std) if isinstance(each, Tensor)]
@@ -276,7 +277,7 @@ def _trials(layout: Layout, p: Any, generator: Generator | None) -> Tensor:
 
 @op("numtensor", "Tensor", out=True)
 def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None) -> Tensor:
-    """1 with the probabilities in `input`, or with `p` if it is given, and otherwise 0."""
+    """Random zeros and ones, where the probability of a one is `input`, or `p` if that is given."""
     return _trials(input._layout, require_floats(input) if p is None else p, generator)
 
 
@@ -320,7 +321,7 @@ def uniform_(self: Tensor, a: float = 0.0, /, to: float = 1.0, *, generator: Gen
 
 @op("Tensor")
 def normal_(self: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None) -> Tensor:
-    """Fill with normal numbers."""
+    """Fill with samples from a normal distribution."""
     like = self._layout
     write("normal_", self, normal(mean, std, like.shape, generator=generator, dtype=like.dtype, device=like.device))
     return self
@@ -337,7 +338,7 @@ def bernoulli_(self: Tensor, p: float | Tensor = 0.5, *, generator: Generator | 
 def random_(
     self: Tensor, a: int | None = None, /, to: int | None = None, *, generator: Generator | None = None
 ) -> Tensor:
-    """Fill with integers that are uniform in [a, to), or in [0, a), or from 0 as far as the dtype counts exactly."""
+    """Fill with random integers in [a, to), or in [0, a), or from 0 up to the largest that the dtype holds exactly."""
     if a is None:
         dtype = self._layout.dtype
         top = dtypes.limits(dtype)[1] if dtype.is_exact else _counts_up_to(dtype)
@@ -348,7 +349,7 @@ def random_(
 
 @op("Tensor")
 def exponential_(self: Tensor, lambd: float = 1.0, *, generator: Generator | None = None) -> Tensor:
-    """Fill with exponential numbers of rate `lambd`. At a finite rate they are never 0."""
+    """Fill with samples from the exponential distribution of rate `lambd`. At a finite rate they are never 0."""
     rate = as_scalar("lambd", lambd, self)
     require_that(rate > 0, "lambd", rate, "must be positive", RuntimeError)
     values, limits = _exponentials(self._layout, generator) / rate, dtypes.finfo(self._layout.dtype)

@@ -39,9 +39,9 @@ def reduced_shape(shape: Ints, dims: Ints, keepdim: bool) -> Ints:
 
 @op("numtensor", "Tensor", out=True)
 def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None) -> Tensor:
-    """The sum over `dim`, or over everything. Integers and bools add up in int64.
+    """The sum over `dim`, or over all elements. Integers and bools are summed in int64.
 
-    Floats add up in blocks whose totals meet in float64, so the bits do not depend on the number of threads.
+    Floats are summed in blocks, and the blocks' totals in float64. The result is the same on any number of threads.
 
     >>> import numtensor as torch
     >>> torch.arange(6).reshape(2, 3).sum(1)
@@ -133,7 +133,7 @@ def max(input: Tensor, dim: Tensor | None = None, *, other: Tensor | None = None
 def max(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
 @op("numtensor", "Tensor", out=True)
 def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
-    """The largest element; along `dim`, (values, indices); with a second tensor, `maximum`."""
+    """The largest element. With `dim` it returns (values, indices), and with a second tensor it is `maximum`."""
     if isinstance(dim, Tensor) or other is not None:
         return maximum(input, dim if other is None else other)
     return _extreme(AMAX, input, None, keepdim) if dim is None else _with_place(ARGMAX, input, dim, keepdim)
@@ -145,7 +145,7 @@ def min(input: Tensor, dim: Tensor | None = None, *, other: Tensor | None = None
 def min(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
 @op("numtensor", "Tensor", out=True)
 def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
-    """The smallest element; along `dim`, (values, indices); with a second tensor, `minimum`."""
+    """The smallest element. With `dim` it returns (values, indices), and with a second tensor it is `minimum`."""
     if isinstance(dim, Tensor) or other is not None:
         return minimum(input, dim if other is None else other)
     return _extreme(AMIN, input, None, keepdim) if dim is None else _with_place(ARGMIN, input, dim, keepdim)
@@ -183,13 +183,13 @@ def _running(primitive: reductions.Scan, x: Tensor, dim: int, dtype: dtype | Non
 
 @op("numtensor", "Tensor", out=True, in_place=True)
 def cumsum(input: Tensor, dim: int, *, dtype: dtype | None = None) -> Tensor:
-    """The running sum along `dim`."""
+    """The cumulative sum along `dim`."""
     return _running(reductions.CUMSUM, input, dim, dtype)
 
 
 @op("numtensor", "Tensor", out=True, in_place=True)
 def cumprod(input: Tensor, dim: int, *, dtype: dtype | None = None) -> Tensor:
-    """The running product along `dim`. Its derivatives are right at zeros, too."""
+    """The cumulative product along `dim`. Its derivatives are correct at zeros too."""
     return _running(reductions.CUMPROD, input, dim, dtype)
 
 

@@ -56,9 +56,9 @@ def median(input: Tensor) -> Tensor: ...
 def median(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
 @op("numtensor", "Tensor")
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
-    """The lower middle element, or NaN if there is one; along `dim`, (values, indices).
+    """The median: the lower of the two middle elements for an even count, and NaN if any element is NaN.
 
-    Without `dim`, the elements that equal it share its gradient evenly.
+    With `dim` it returns (values, indices). Without `dim`, tied elements share the gradient evenly.
     """
     if dim is None:
         if not input._layout.numel and not input._layout.dtype.is_exact:
@@ -110,7 +110,7 @@ def unique(
     input: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False,
     dim: int | None = None,
 ) -> Any:  # fmt: skip
-    """The distinct elements, or slices along `dim`, in order; if asked, also where each input went, and counts."""
+    """The distinct elements, or slices along `dim`, sorted. It can also return the inverse indices and the counts."""
     x = detach(input)
     x = reshape(x, (x._layout.numel,)) if dim is None else require_rank("input", x, 1)
     along = wrap_dim(dim or 0, x._layout.ndim)

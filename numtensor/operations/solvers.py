@@ -37,7 +37,10 @@ def _solved(A: Tensor, B: Tensor, left: bool, triangle: linalg.Triangle | None =
 
 @op("linalg", out=True)
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
-    """X with A @ X = B, or X @ A = B. B holds vectors if it has one dim, or the shape `A.shape[:-1]`."""
+    """The solution X of A @ X = B, or with `left=False` of X @ A = B.
+
+    B is treated as one or more vectors if it has one dim, or the shape `A.shape[:-1]`.
+    """
     shape = require_rank("B", B, 1)._layout.shape
     if len(shape) > 1 and shape != _square(A)._layout.shape[:-1]:
         return _solved(A, B, left)
@@ -59,13 +62,16 @@ def inv(A: Tensor) -> Tensor:
 
 @op("linalg", out=True)
 def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
-    """The lower triangular L with L @ L.mT = A, or its transpose. A is symmetric and positive definite."""
+    """The Cholesky factor of a symmetric positive definite A: the lower triangular L with L @ L.mT = A.
+
+    With `upper`, it returns the transpose of L.
+    """
     return swap(apply1(linalg.CHOLESKY, swap(_square(A)))) if upper else apply1(linalg.CHOLESKY, _square(A))
 
 
 @op("numtensor", "Tensor", "linalg", out=True)
 def slogdet(A: Tensor) -> SignAndLog:
-    """The determinant's sign and the logarithm of its size."""
+    """The sign of the determinant, and the logarithm of its absolute value."""
     return SignAndLog(apply1(linalg.DET_SIGN, _square(A)), apply1(linalg.LOG_ABS_DET, A))
 
 

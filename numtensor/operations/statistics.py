@@ -113,7 +113,7 @@ def var(
     input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *,
     correction: float | None = None,
 ) -> Tensor:  # fmt: skip
-    """The sum of squared deviations over `dim`, divided by their count less `correction`, which is 1 by default."""
+    """The variance over `dim`: the sum of squared deviations over `count - correction`, by default `count - 1`."""
     return _spread(input, dim, unbiased, keepdim, correction).variance()
 
 

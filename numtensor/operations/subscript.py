@@ -298,7 +298,7 @@ def setitem(self: Tensor, index: Any, value: Any) -> None:
 
 @op("numtensor", "Tensor")
 def index_put_(input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False) -> Tensor:
-    """`input[indices] = values`, where the last of equal indices stays; with `accumulate`, all are added."""
+    """`input[indices] = values`. For duplicate indices the last value wins, or with `accumulate` all are added."""
     if not isinstance(indices, (list, tuple)):
         raise TypeError(f"indices must be a tuple of tensors, not a {type(indices).__name__}; write (index,)")
     index = tuple(slice(None) if each is None else each for each in indices)

@@ -40,7 +40,7 @@ def reshape(input: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
 
 @op("Tensor")
 def view(self: Tensor, *sizes: Any, size: Any = None) -> Tensor:
-    """`reshape` that raises in place of copying."""
+    """Like `reshape`, but it always returns a view, and raises if the strides do not allow one."""
     own = self._layout
     shape = _inferred(varargs("size", sizes, size), own.numel)
     if not own.is_contiguous and math.prod(shape) == own.numel and reshaped_strides(own, shape) is None:
@@ -65,7 +65,7 @@ def view_as(self: Tensor, other: Tensor) -> Tensor:
 
 @op("numtensor", "Tensor")
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
-    """With the dims from `start_dim` to `end_dim` merged into one."""
+    """`input` with the dims from `start_dim` to `end_dim` merged into one."""
     shape = input._layout.shape
     start, end = wrap_dim(start_dim, len(shape)), wrap_dim(end_dim, len(shape)) + 1
     if start >= end:
@@ -81,7 +81,7 @@ def ravel(input: Tensor) -> Tensor:
 
 @op("numtensor", "Tensor")
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
-    """With one dim split into several."""
+    """`input` with one dim split into several of the given sizes."""
     shape = require_rank("input", input, 1)._layout.shape
     dim = wrap_dim(dim, len(shape))
     parts = _inferred(as_ints("sizes", sizes), shape[dim])
@@ -92,7 +92,7 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
 
 @op("numtensor", "Tensor", in_place=Restride())
 def squeeze(input: Tensor, dim: Dims = None, *dims: int) -> Tensor:
-    """Without the dims of size 1, or without those among `dim`."""
+    """A view with all dims of size 1 removed, or only those of them that are in `dim`."""
     shape = input._layout.shape
     chosen = range(len(shape)) if dim is None else wrap_dims((dim, *dims), len(shape))
     return apply_view(RESHAPE, input, tuple([n for each, n in enumerate(shape) if n != 1 or each not in chosen]))
@@ -100,7 +100,7 @@ def squeeze(input: Tensor, dim: Dims = None, *dims: int) -> Tensor:
 
 @op("numtensor", "Tensor", in_place=Restride())
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
-    """With a new dim of size 1 at `dim`."""
+    """A view with a new dim of size 1 at `dim`."""
     shape = input._layout.shape
     dim = wrap_dim(dim, len(shape) + 1)
     return apply_view(RESHAPE, input, shape[:dim] + (1,) + shape[dim:])
@@ -108,7 +108,7 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
 
 @op("numtensor", "Tensor")
 def permute(input: Tensor, *order: Any, dims: Any = None) -> Tensor:
-    """With the dims in another order."""
+    """A view with the dims in the given order."""
     given, ndim = varargs("dims", order, dims), input._layout.ndim
     if len(given) != ndim:
         raise RuntimeError(f"dims {list(given)} must name each dim of shape {list(input._layout.shape)}")
@@ -117,7 +117,7 @@ def permute(input: Tensor, *order: Any, dims: Any = None) -> Tensor:
 
 @op("numtensor", "Tensor", in_place=Restride(), aliases=["swapdims"])
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
-    """With two dims swapped."""
+    """A view with two dims swapped."""
     ndim = input._layout.ndim
     first, second = wrap_dim(dim0, ndim), wrap_dim(dim1, ndim)
     return views.swap(input, first, second) if ndim else apply_view(PERMUTE, input, ())
@@ -138,18 +138,18 @@ def t(input: Tensor) -> Tensor:
 
 
 def T(self: Tensor) -> Tensor:
-    """With all dims reversed."""
+    """A view with the order of all dims reversed."""
     return apply_view(PERMUTE, self, tuple(range(self._layout.ndim))[::-1])
 
 
 def mT(self: Tensor) -> Tensor:
-    """With the last two dims swapped."""
+    """A view with the last two dims swapped."""
     return views.swap(require_rank("a stack of matrices", self, 2)) if self._layout.ndim else T(self)
 
 
 @op("numtensor", "Tensor", aliases=["moveaxis"])
 def movedim(input: Tensor, source: Dims, destination: Dims) -> Tensor:
-    """With the dims in `source` at the places in `destination`, and the others in their old order."""
+    """A view with the dims in `source` moved to `destination`. The other dims keep their order."""
     ndim = input._layout.ndim
     if len(as_ints("source", source)) != len(as_ints("destination", destination)):
         raise RuntimeError(f"source {source} and destination {destination} must name as many dims")
@@ -160,7 +160,7 @@ def movedim(input: Tensor, source: Dims, destination: Dims) -> Tensor:
 
 @op("Tensor")
 def expand(self: Tensor, *sizes: Any, size: Any = None) -> Tensor:
-    """With dims of size 1, and new leading ones, repeated without copying. -1 keeps a size."""
+    """A view that repeats dims of size 1, and new leading dims, without copying. -1 keeps a dim's size."""
     shape, own = varargs("size", sizes, size), self._layout.shape
     lead = len(shape) - len(own)
     if -1 in shape and lead >= 0:
@@ -182,7 +182,7 @@ def broadcast_to(input: Tensor, size: Any) -> Tensor:
 
 @op("numtensor")
 def broadcast_shapes(*shapes: Any) -> Size:
-    """The shape that these broadcast to."""
+    """The shape that the given shapes broadcast to."""
     given = [as_ints("shape", shape) for shape in shapes]
     if any(size < 0 for shape in given for size in shape):
         raise ValueError(f"sizes must not be negative, but the shapes are {list(map(list, given))}")
@@ -191,14 +191,14 @@ def broadcast_shapes(*shapes: Any) -> Size:
 
 @op("numtensor")
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
-    """Each expanded to the shape that all broadcast to."""
+    """Views of the tensors, expanded to their common broadcast shape."""
     shape = layout.broadcast_shapes("broadcast_tensors", [x._layout.shape for x in tensors])
     return tuple([apply_view(EXPAND, x, shape) for x in tensors])
 
 
 @op("numtensor")
 def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
-    """For each vector, its values over the grid that all span. "xy" swaps the first two dims of "ij"."""
+    """Coordinate grids, one for each vector. `indexing="xy"` swaps the first two dims of "ij"."""
     axes = as_tensors(tensors[0] if len(tensors) == 1 and not isinstance(tensors[0], Tensor) else tensors)
     if indexing not in (None, "ij", "xy") or not axes:
         raise RuntimeError(f"needs at least one tensor, and indexing 'ij' or 'xy', not {indexing!r}")
@@ -216,7 +216,7 @@ def _sliced_dim(x: Tensor, dim: Any) -> tuple[int, int]:
 
 @op("numtensor", "Tensor")
 def narrow(input: Tensor, dim: int, start: int | Tensor, length: int) -> Tensor:
-    """`length` indices along `dim`, from `start`."""
+    """A view of the `length` slices along `dim` that begin at `start`."""
     (dim, size), first, length = _sliced_dim(input, dim), as_int("start", start), as_int("length", length)
     if not -size <= first <= size:
         raise IndexError(f"start {first} is out of range for dim {dim} of size {size}")
@@ -255,7 +255,7 @@ def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
 
 @op("numtensor")
 def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
-    """Pieces along `dim`: of one size, where the last may be shorter, or of the listed sizes."""
+    """Split along `dim` into views of the listed sizes, or of one size, where the last may be shorter."""
     dim, size = _sliced_dim(tensor, dim)
     if isinstance(split_size_or_sections, (list, tuple)):
         lengths: Sequence[int] = as_ints("sections", list(split_size_or_sections))
@@ -279,7 +279,7 @@ def split_method(self: Tensor, split_size: int | Sequence[int], dim: int = 0) ->
 
 @op("numtensor", "Tensor")
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
-    """At most `chunks` pieces of one size along `dim`, where the last may be shorter."""
+    """Split along `dim` into at most `chunks` views of equal size. The last may be shorter."""
     dim, size = _sliced_dim(input, dim)
     if as_int("chunks", chunks) < 1:
         raise RuntimeError(f"chunks must be positive, not {chunks}")
@@ -288,7 +288,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
 
 @op("numtensor", "Tensor")
 def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
-    """Exactly so many pieces, whose sizes differ by at most 1; or the pieces between the listed indices."""
+    """Split along `dim` at the listed indices, or into exactly that many views, whose sizes differ by at most 1."""
     dim, size = _sliced_dim(input, dim)
     if isinstance(indices_or_sections, (list, tuple)) or getattr(indices_or_sections, "ndim", 0) > 0:
         cuts = [None, *as_ints("indices", list(indices_or_sections)), None]

@@ -57,7 +57,10 @@ class LBFGS(Optimizer):
             raise RuntimeError(f"LBFGS: line_search_fn must be None or 'strong_wolfe', not {group['line_search_fn']!r}")
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Minimise `closure`, which clears the gradients, calls `backward` and returns the loss. Returns the first."""
+        """Minimise `closure`, which clears the gradients, calls `backward` and returns the loss.
+
+        It returns the loss from the first call of `closure`.
+        """
         if closure is None:
             raise TypeError("LBFGS.step: it needs a closure that computes the loss, calls backward() and returns it")
         refuse_derivatives("LBFGS.step: lr", self.param_groups[0]["lr"])

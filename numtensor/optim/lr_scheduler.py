@@ -128,7 +128,7 @@ class LRScheduler:
         return self._last_lr
 
     def step(self, epoch: Any = None) -> None:
-        """Go on by one epoch, or jump to `epoch`."""
+        """Advance by one epoch, or jump to `epoch`."""
         self._step_count += 1
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         self._move_on(self.get_lr() if epoch is None else self._get_closed_form_lr())
@@ -166,7 +166,7 @@ class LambdaLR(LRScheduler):
         return [base * factor(self.last_epoch) for base, factor in zip(self.base_lrs, self.lr_lambdas)]
 
     def state_dict(self) -> dict[str, Any]:
-        """Functions are left out. Of a callable object, the attributes are kept."""
+        """The scheduler's state, without the functions. For a callable object, its attributes are saved."""
         functions = (types.FunctionType, types.MethodType)
         kept = [
             None if isinstance(each, functions) else dict(getattr(each, "__dict__", {})) for each in self.lr_lambdas
@@ -466,7 +466,7 @@ class ReduceLROnPlateau(LRScheduler):
         return metric < bar if self.mode == "min" else metric > bar
 
     def step(self, metrics: Any, epoch: int | None = None) -> None:  # type: ignore[override]
-        """Go on by one epoch, whose result was `metrics`."""
+        """Advance by one epoch, given that epoch's value of the metric."""
         metric, rates = float(metrics.item() if isinstance(metrics, Tensor) else metrics), self._rates()
         if len(self.min_lrs) != len(rates):  # a group was added
             floor = self.min_lrs if self.default_min_lr is None else self.default_min_lr

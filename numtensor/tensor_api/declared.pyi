@@ -129,7 +129,7 @@ class DeclaredMethods:
     def baddbmm_(self, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
         """`baddbmm` in place."""
     def bernoulli(self, p: builtins.float | None = None, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor:
-        """1 with the probabilities in `input`, or with `p` if it is given, and otherwise 0."""
+        """Random zeros and ones, where the probability of a one is `input`, or `p` if that is given."""
     def bernoulli_(self, p: builtins.float | Tensor = 0.5, *, generator: Generator | None = None) -> Tensor:
         """Fill with 1 at probability `p`, and otherwise 0."""
     def bfloat16(self) -> Tensor:
@@ -161,7 +161,7 @@ class DeclaredMethods:
     def bitwise_xor_(self, other: Operand) -> Tensor:
         """`bitwise_xor` in place."""
     def bmm(self, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
-        """The products of two stacks of as many matrices."""
+        """The batched matrix product of (B, N, M) and (B, M, P), without broadcasting."""
     def bool(self) -> Tensor:
         """`to(numtensor.bool)`"""
     def broadcast_to(self, size: Any) -> Tensor:
@@ -169,15 +169,15 @@ class DeclaredMethods:
     def byte(self) -> Tensor:
         """`to(numtensor.uint8)`"""
     def ceil(self, *, out: Tensor | None = None) -> Tensor:
-        """The whole number at or above x."""
+        """x rounded up to a whole number."""
     def ceil_(self) -> Tensor:
         """`ceil` in place."""
     def char(self) -> Tensor:
         """`to(numtensor.int8)`"""
     def chunk(self, chunks: builtins.int, dim: builtins.int = 0, *, axis: builtins.int = ...) -> tuple[Tensor, ...]:
-        """At most `chunks` pieces of one size along `dim`, where the last may be shorter."""
+        """Split along `dim` into at most `chunks` views of equal size. The last may be shorter."""
     def clamp(self, min: Operand | None = None, max: Operand | None = None, *, out: Tensor | None = None) -> Tensor:
-        """Each element held between `min` and `max`. Where those cross, `max` wins."""
+        """Each element limited to the range [min, max]. Where `min` exceeds `max`, the result is `max`."""
     def clamp_(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
         """`clamp` in place."""
     def clamp_max(self, max: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -189,7 +189,7 @@ class DeclaredMethods:
     def clamp_min_(self, min: Operand) -> Tensor:
         """`clamp_min` in place."""
     def clip(self, min: Operand | None = None, max: Operand | None = None, *, out: Tensor | None = None) -> Tensor:
-        """Each element held between `min` and `max`. Where those cross, `max` wins."""
+        """Each element limited to the range [min, max]. Where `min` exceeds `max`, the result is `max`."""
     def clip_(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
         """`clamp` in place."""
     def clone(self, *, memory_format: Any = None) -> Tensor:
@@ -216,10 +216,10 @@ class DeclaredMethods:
         """`to("cuda")`"""
     @overload
     def cumprod(self, dim: builtins.int, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
-        """The running product along `dim`. Its derivatives are right at zeros, too."""
+        """The cumulative product along `dim`. Its derivatives are correct at zeros too."""
     @overload
     def cumprod(self, *, axis: builtins.int, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
-        """The running product along `dim`. Its derivatives are right at zeros, too."""
+        """The cumulative product along `dim`. Its derivatives are correct at zeros too."""
     @overload
     def cumprod_(self, dim: builtins.int, *, dtype: dtype | None = None) -> Tensor:
         """`cumprod` in place."""
@@ -228,10 +228,10 @@ class DeclaredMethods:
         """`cumprod` in place."""
     @overload
     def cumsum(self, dim: builtins.int, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
-        """The running sum along `dim`."""
+        """The cumulative sum along `dim`."""
     @overload
     def cumsum(self, *, axis: builtins.int, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
-        """The running sum along `dim`."""
+        """The cumulative sum along `dim`."""
     @overload
     def cumsum_(self, dim: builtins.int, *, dtype: dtype | None = None) -> Tensor:
         """`cumsum` in place."""
@@ -241,7 +241,7 @@ class DeclaredMethods:
     def det(self, *, out: Tensor | None = None) -> Tensor:
         """The determinant. Its derivatives are right at singular matrices, too; for large ones `slogdet` is faster."""
     def detach(self) -> Tensor:
-        """The same memory with no history. No gradient or tangent flows through it."""
+        """A tensor that shares this memory but is outside the autograd graph. No derivative flows through it."""
     def diag(self, diagonal: builtins.int = 0, *, out: Tensor | None = None) -> Tensor:
         """A matrix with a vector on its diagonal, or a copy of a matrix's diagonal."""
     def diag_embed(self, offset: builtins.int = 0, dim1: builtins.int = -2, dim2: builtins.int = -1) -> Tensor:
@@ -289,7 +289,7 @@ class DeclaredMethods:
     def exp_(self) -> Tensor:
         """`exp` in place."""
     def expand(self, *sizes: Any, size: Any = None) -> Tensor:
-        """With dims of size 1, and new leading ones, repeated without copying. -1 keeps a size."""
+        """A view that repeats dims of size 1, and new leading dims, without copying. -1 keeps a dim's size."""
     def expand_as(self, other: Tensor) -> Tensor:
         """`expand(other.shape)`"""
     def expm1(self, *, out: Tensor | None = None) -> Tensor:
@@ -297,17 +297,17 @@ class DeclaredMethods:
     def expm1_(self) -> Tensor:
         """`expm1` in place."""
     def exponential_(self, lambd: builtins.float = 1.0, *, generator: Generator | None = None) -> Tensor:
-        """Fill with exponential numbers of rate `lambd`. At a finite rate they are never 0."""
+        """Fill with samples from the exponential distribution of rate `lambd`. At a finite rate they are never 0."""
     def fill_(self, value: Operand) -> Tensor:
         """Overwrite every element with one value."""
     def flatten(self, start_dim: builtins.int = 0, end_dim: builtins.int = -1) -> Tensor:
-        """With the dims from `start_dim` to `end_dim` merged into one."""
+        """`input` with the dims from `start_dim` to `end_dim` merged into one."""
     def flip(self, *axes: Any, dims: Any = None) -> Tensor:
         """A copy with the order along `dims` reversed."""
     def float(self) -> Tensor:
         """`to(numtensor.float32)`"""
     def floor(self, *, out: Tensor | None = None) -> Tensor:
-        """The whole number at or below x."""
+        """x rounded down to a whole number."""
     def floor_(self) -> Tensor:
         """`floor` in place."""
     def floor_divide(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -324,10 +324,10 @@ class DeclaredMethods:
         """`frac` in place."""
     @overload
     def gather(self, dim: builtins.int, index: Tensor, *, sparse_grad: builtins.bool = False, out: Tensor | None = None) -> Tensor:
-        """The elements that `index` names along `dim`, as in out[i][j] = input[i][index[i][j]] for dim 1."""
+        """The elements that `index` selects along `dim`. For dim 1, out[i][j] = input[i][index[i][j]]."""
     @overload
     def gather(self, *, axis: builtins.int, index: Tensor, sparse_grad: builtins.bool = False, out: Tensor | None = None) -> Tensor:
-        """The elements that `index` names along `dim`, as in out[i][j] = input[i][index[i][j]] for dim 1."""
+        """The elements that `index` selects along `dim`. For dim 1, out[i][j] = input[i][index[i][j]]."""
     def ge(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """input >= other"""
     def ge_(self, other: Operand) -> Tensor:
@@ -352,10 +352,10 @@ class DeclaredMethods:
         """`hypot` in place."""
     @overload
     def index_add(self, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
-        """A copy with the slices of `alpha * source` added to those that `index` names."""
+        """A copy with the slices of `alpha * source` added along `dim`, at the positions in `index`."""
     @overload
     def index_add(self, *, axis: builtins.int, index: Tensor, source: Tensor, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
-        """A copy with the slices of `alpha * source` added to those that `index` names."""
+        """A copy with the slices of `alpha * source` added along `dim`, at the positions in `index`."""
     @overload
     def index_add_(self, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: Operand = 1) -> Tensor:
         """`index_add` in place."""
@@ -364,10 +364,10 @@ class DeclaredMethods:
         """`index_add` in place."""
     @overload
     def index_copy(self, dim: builtins.int, index: Tensor, source: Tensor, *, out: Tensor | None = None) -> Tensor:
-        """A copy with the slices of `source` in place of those that `index` names."""
+        """A copy in which the slices along `dim` at the positions in `index` are replaced by those of `source`."""
     @overload
     def index_copy(self, *, axis: builtins.int, index: Tensor, source: Tensor, out: Tensor | None = None) -> Tensor:
-        """A copy with the slices of `source` in place of those that `index` names."""
+        """A copy in which the slices along `dim` at the positions in `index` are replaced by those of `source`."""
     @overload
     def index_copy_(self, dim: builtins.int, index: Tensor, source: Tensor) -> Tensor:
         """`index_copy` in place."""
@@ -376,10 +376,10 @@ class DeclaredMethods:
         """`index_copy` in place."""
     @overload
     def index_fill(self, dim: builtins.int, index: Tensor, value: Operand) -> Tensor:
-        """A copy with `value` in the slices that `index` names."""
+        """A copy in which the slices along `dim` at the positions in `index` are filled with `value`."""
     @overload
     def index_fill(self, *, axis: builtins.int, index: Tensor, value: Operand) -> Tensor:
-        """A copy with `value` in the slices that `index` names."""
+        """A copy in which the slices along `dim` at the positions in `index` are filled with `value`."""
     @overload
     def index_fill_(self, dim: builtins.int, index: Tensor, value: Operand) -> Tensor:
         """`index_fill` in place."""
@@ -389,13 +389,13 @@ class DeclaredMethods:
     def index_put(self, indices: Sequence[Tensor | None], values: Tensor, accumulate: builtins.bool = False) -> Tensor:
         """`index_put_` on a copy."""
     def index_put_(self, indices: Sequence[Tensor | None], values: Tensor, accumulate: builtins.bool = False) -> Tensor:
-        """`input[indices] = values`, where the last of equal indices stays; with `accumulate`, all are added."""
+        """`input[indices] = values`. For duplicate indices the last value wins, or with `accumulate` all are added."""
     @overload
     def index_select(self, dim: builtins.int, index: Tensor, *, out: Tensor | None = None) -> Tensor:
-        """The slices along `dim` that a vector of indices names."""
+        """The slices along `dim` at the positions in the vector `index`."""
     @overload
     def index_select(self, *, axis: builtins.int, index: Tensor, out: Tensor | None = None) -> Tensor:
-        """The slices along `dim` that a vector of indices names."""
+        """The slices along `dim` at the positions in the vector `index`."""
     def int(self) -> Tensor:
         """`to(numtensor.int32)`"""
     def inverse(self, *, out: Tensor | None = None) -> Tensor:
@@ -492,52 +492,52 @@ class DeclaredMethods:
         """input @ other. Leading dims broadcast, and a vector counts as a row on the left and a column on the right."""
     @overload
     def max(self, dim: Tensor | None = None, *, other: Tensor | None = None, out: Tensor | None = None, axis: Tensor | None = ...) -> Tensor:
-        """The largest element; along `dim`, (values, indices); with a second tensor, `maximum`."""
+        """The largest element. With `dim` it returns (values, indices), and with a second tensor it is `maximum`."""
     @overload
     def max(self, dim: builtins.int, keepdim: builtins.bool = False, *, out: Tensor | Sequence[Tensor] | None = None, keepdims: builtins.bool = ...) -> ValuesAndIndices:
-        """The largest element; along `dim`, (values, indices); with a second tensor, `maximum`."""
+        """The largest element. With `dim` it returns (values, indices), and with a second tensor it is `maximum`."""
     @overload
     def max(self, *, axis: builtins.int, keepdim: builtins.bool = False, out: Tensor | Sequence[Tensor] | None = None, keepdims: builtins.bool = ...) -> ValuesAndIndices:
-        """The largest element; along `dim`, (values, indices); with a second tensor, `maximum`."""
+        """The largest element. With `dim` it returns (values, indices), and with a second tensor it is `maximum`."""
     def maximum(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """The larger of each pair. NaN wins; ties share the gradient."""
     def mean(self, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: dtype | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
         """The mean over `dim`, or over everything. It is finite wherever the true mean is."""
     @overload
     def median(self) -> Tensor:
-        """The lower middle element, or NaN if there is one; along `dim`, (values, indices).
+        """The median: the lower of the two middle elements for an even count, and NaN if any element is NaN.
 
-        Without `dim`, the elements that equal it share its gradient evenly.
+        With `dim` it returns (values, indices). Without `dim`, tied elements share the gradient evenly.
         """
     @overload
     def median(self, dim: builtins.int, keepdim: builtins.bool = False, *, keepdims: builtins.bool = ...) -> ValuesAndIndices:
-        """The lower middle element, or NaN if there is one; along `dim`, (values, indices).
+        """The median: the lower of the two middle elements for an even count, and NaN if any element is NaN.
 
-        Without `dim`, the elements that equal it share its gradient evenly.
+        With `dim` it returns (values, indices). Without `dim`, tied elements share the gradient evenly.
         """
     @overload
     def median(self, *, axis: builtins.int, keepdim: builtins.bool = False, keepdims: builtins.bool = ...) -> ValuesAndIndices:
-        """The lower middle element, or NaN if there is one; along `dim`, (values, indices).
+        """The median: the lower of the two middle elements for an even count, and NaN if any element is NaN.
 
-        Without `dim`, the elements that equal it share its gradient evenly.
+        With `dim` it returns (values, indices). Without `dim`, tied elements share the gradient evenly.
         """
     @overload
     def min(self, dim: Tensor | None = None, *, other: Tensor | None = None, out: Tensor | None = None, axis: Tensor | None = ...) -> Tensor:
-        """The smallest element; along `dim`, (values, indices); with a second tensor, `minimum`."""
+        """The smallest element. With `dim` it returns (values, indices), and with a second tensor it is `minimum`."""
     @overload
     def min(self, dim: builtins.int, keepdim: builtins.bool = False, *, out: Tensor | Sequence[Tensor] | None = None, keepdims: builtins.bool = ...) -> ValuesAndIndices:
-        """The smallest element; along `dim`, (values, indices); with a second tensor, `minimum`."""
+        """The smallest element. With `dim` it returns (values, indices), and with a second tensor it is `minimum`."""
     @overload
     def min(self, *, axis: builtins.int, keepdim: builtins.bool = False, out: Tensor | Sequence[Tensor] | None = None, keepdims: builtins.bool = ...) -> ValuesAndIndices:
-        """The smallest element; along `dim`, (values, indices); with a second tensor, `minimum`."""
+        """The smallest element. With `dim` it returns (values, indices), and with a second tensor it is `minimum`."""
     def minimum(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """The smaller of each pair. NaN wins; ties share the gradient."""
     def mm(self, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
         """The product of two matrices."""
     def moveaxis(self, source: Dims, destination: Dims) -> Tensor:
-        """With the dims in `source` at the places in `destination`, and the others in their old order."""
+        """A view with the dims in `source` moved to `destination`. The other dims keep their order."""
     def movedim(self, source: Dims, destination: Dims) -> Tensor:
-        """With the dims in `source` at the places in `destination`, and the others in their old order."""
+        """A view with the dims in `source` moved to `destination`. The other dims keep their order."""
     def mul(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """input * other"""
     def mul_(self, other: Operand) -> Tensor:
@@ -551,15 +551,15 @@ class DeclaredMethods:
     def mv(self, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
         """The product of a matrix and a vector."""
     def nan_to_num(self, nan: Operand | None = 0.0, posinf: Operand | None = None, neginf: Operand | None = None, *, out: Tensor | None = None) -> Tensor:
-        """With numbers in place of NaN and the infinities; by default 0 and the largest finite ones."""
+        """A copy with NaN and the infinities replaced, by default with 0 and the dtype's extreme finite values."""
     def nan_to_num_(self, nan: Operand | None = 0.0, posinf: Operand | None = None, neginf: Operand | None = None) -> Tensor:
         """`nan_to_num` in place."""
     @overload
     def narrow(self, dim: builtins.int, start: builtins.int | Tensor, length: builtins.int) -> Tensor:
-        """`length` indices along `dim`, from `start`."""
+        """A view of the `length` slices along `dim` that begin at `start`."""
     @overload
     def narrow(self, *, axis: builtins.int, start: builtins.int | Tensor, length: builtins.int) -> Tensor:
-        """`length` indices along `dim`, from `start`."""
+        """A view of the `length` slices along `dim` that begin at `start`."""
     def ne(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """input != other"""
     def ne_(self, other: Operand) -> Tensor:
@@ -593,7 +593,7 @@ class DeclaredMethods:
     def norm(self, p: Any = 'fro', dim: Dims = None, keepdim: builtins.bool = False, *, dtype: dtype | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
         """`linalg.vector_norm` over `dim`, with "fro" for 2."""
     def normal_(self, mean: builtins.float = 0.0, std: builtins.float = 1.0, *, generator: Generator | None = None) -> Tensor:
-        """Fill with normal numbers."""
+        """Fill with samples from a normal distribution."""
     def not_equal(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """input != other"""
     def not_equal_(self, other: Operand) -> Tensor:
@@ -603,7 +603,7 @@ class DeclaredMethods:
     def outer(self, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
         """The matrix of all products of the elements of two vectors."""
     def permute(self, *order: Any, dims: Any = None) -> Tensor:
-        """With the dims in another order."""
+        """A view with the dims in the given order."""
     def pow(self, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
         """input ** exponent"""
     def pow_(self, exponent: Operand) -> Tensor:
@@ -611,7 +611,7 @@ class DeclaredMethods:
     def prod(self, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: dtype | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
         """The product over `dim`, or over everything. Its derivatives are right at zeros, too."""
     def random_(self, a: builtins.int | None = None, /, to: builtins.int | None = None, *, generator: Generator | None = None) -> Tensor:
-        """Fill with integers that are uniform in [a, to), or in [0, a), or from 0 as far as the dtype counts exactly."""
+        """Fill with random integers in [a, to), or in [0, a), or from 0 up to the largest that the dtype holds exactly."""
     def ravel(self) -> Tensor:
         """All elements in one contiguous dim."""
     def reciprocal(self, *, out: Tensor | None = None) -> Tensor:
@@ -627,7 +627,7 @@ class DeclaredMethods:
     def remainder_(self, other: Operand) -> Tensor:
         """`remainder` in place."""
     def repeat(self, *counts: Any, repeats: Any = None) -> Tensor:
-        """Copies of the whole tensor, side by side along each dim and along new leading ones."""
+        """The whole tensor, tiled the given number of times along each dim. Extra counts add leading dims."""
     def repeat_interleave(self, repeats: builtins.int | Tensor | None = None, dim: builtins.int | None = None, *, output_size: builtins.int | None = None, axis: builtins.int | None = ...) -> Tensor:
         """Each slice along `dim`, or each element, repeated in its place. `output_size` lets `repeats` be batched."""
     def reshape(self, *sizes: Any, shape: Any = None) -> Tensor:
@@ -635,9 +635,9 @@ class DeclaredMethods:
     def reshape_as(self, other: Tensor) -> Tensor:
         """`reshape(other.shape)`"""
     def roll(self, shifts: Dims, dims: Dims = None) -> Tensor:
-        """With the elements moved along `dims`, or along the flattened tensor, and wrapped around."""
+        """A copy with the elements shifted cyclically along `dims`, or along the flattened tensor."""
     def round(self, *, decimals: builtins.int = 0, out: Tensor | None = None) -> Tensor:
-        """To the nearest multiple of 10 ** -decimals; halves go to the even one."""
+        """Each element rounded to `decimals` decimal places. Ties go to the even digit."""
     def round_(self, *, decimals: builtins.int = 0) -> Tensor:
         """`round` in place."""
     def rsqrt(self, *, out: Tensor | None = None) -> Tensor:
@@ -646,10 +646,10 @@ class DeclaredMethods:
         """`rsqrt` in place."""
     @overload
     def scatter(self, dim: builtins.int, index: Tensor, src: Operand | None = None, *, value: Operand | None = None, reduce: str | None = None, out: Tensor | None = None) -> Tensor:
-        """A copy with `src` at the places that `index` names along `dim`. Of equal indices, the last stays."""
+        """A copy with `src` written at the positions in `index` along `dim`. For duplicate indices the last value wins."""
     @overload
     def scatter(self, *, axis: builtins.int, index: Tensor, src: Operand | None = None, value: Operand | None = None, reduce: str | None = None, out: Tensor | None = None) -> Tensor:
-        """A copy with `src` at the places that `index` names along `dim`. Of equal indices, the last stays."""
+        """A copy with `src` written at the positions in `index` along `dim`. For duplicate indices the last value wins."""
     @overload
     def scatter_(self, dim: builtins.int, index: Tensor, src: Operand | None = None, *, value: Operand | None = None, reduce: str | None = None) -> Tensor:
         """`scatter` in place."""
@@ -658,10 +658,10 @@ class DeclaredMethods:
         """`scatter` in place."""
     @overload
     def scatter_add(self, dim: builtins.int, index: Tensor, src: Tensor, *, out: Tensor | None = None) -> Tensor:
-        """A copy with `src` added at the places that `index` names along `dim`."""
+        """A copy with `src` added at the positions in `index` along `dim`."""
     @overload
     def scatter_add(self, *, axis: builtins.int, index: Tensor, src: Tensor, out: Tensor | None = None) -> Tensor:
-        """A copy with `src` added at the places that `index` names along `dim`."""
+        """A copy with `src` added at the positions in `index` along `dim`."""
     @overload
     def scatter_add_(self, dim: builtins.int, index: Tensor, src: Tensor) -> Tensor:
         """`scatter_add` in place."""
@@ -670,10 +670,10 @@ class DeclaredMethods:
         """`scatter_add` in place."""
     @overload
     def scatter_reduce(self, dim: builtins.int, index: Tensor, src: Tensor, reduce: str, *, include_self: builtins.bool = True, out: Tensor | None = None) -> Tensor:
-        """`scatter` that combines what meets by "sum", "prod", "mean", "amax" or "amin"."""
+        """`scatter` that combines the values for each position by "sum", "prod", "mean", "amax" or "amin"."""
     @overload
     def scatter_reduce(self, *, axis: builtins.int, index: Tensor, src: Tensor, reduce: str, include_self: builtins.bool = True, out: Tensor | None = None) -> Tensor:
-        """`scatter` that combines what meets by "sum", "prod", "mean", "amax" or "amin"."""
+        """`scatter` that combines the values for each position by "sum", "prod", "mean", "amax" or "amin"."""
     @overload
     def scatter_reduce_(self, dim: builtins.int, index: Tensor, src: Tensor, reduce: str, *, include_self: builtins.bool = True) -> Tensor:
         """`scatter_reduce` in place."""
@@ -717,7 +717,7 @@ class DeclaredMethods:
     def slice_scatter(self, src: Tensor, dim: builtins.int = 0, start: builtins.int | None = None, end: builtins.int | None = None, step: builtins.int = 1, *, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
         """A copy with `src` in place of the slice `start:end:step` along `dim`."""
     def slogdet(self, *, out: Tensor | Sequence[Tensor] | None = None) -> SignAndLog:
-        """The determinant's sign and the logarithm of its size."""
+        """The sign of the determinant, and the logarithm of its absolute value."""
     @overload
     def softmax(self, dim: builtins.int, dtype: dtype | None = None, *, out: Tensor | None = None) -> Tensor:
         """exp(input), scaled to sum to 1 along `dim`."""
@@ -737,7 +737,7 @@ class DeclaredMethods:
     def square_(self) -> Tensor:
         """`square` in place."""
     def squeeze(self, dim: Dims = None, *dims: builtins.int, axis: Dims = ...) -> Tensor:
-        """Without the dims of size 1, or without those among `dim`."""
+        """A view with all dims of size 1 removed, or only those of them that are in `dim`."""
     def squeeze_(self, dim: Dims = None, *dims: builtins.int, axis: Dims = ...) -> Tensor:
         """`squeeze` in place."""
     def std(self, dim: Dims = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
@@ -759,16 +759,16 @@ class DeclaredMethods:
     def subtract_(self, alpha: Operand, other: Operand, /) -> Tensor:
         """`sub` in place."""
     def sum(self, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: dtype | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
-        """The sum over `dim`, or over everything. Integers and bools add up in int64.
+        """The sum over `dim`, or over all elements. Integers and bools are summed in int64.
 
-        Floats add up in blocks whose totals meet in float64, so the bits do not depend on the number of threads.
+        Floats are summed in blocks, and the blocks' totals in float64. The result is the same on any number of threads.
         """
     def sum_to_size(self, *sizes: Any, size: Any = None) -> Tensor:
         """The sum over the dims along which a tensor of shape `size` would be broadcast to this one."""
     def swapaxes(self, axis0: builtins.int, axis1: builtins.int) -> Tensor:
         """`transpose` with NumPy's names."""
     def swapdims(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
-        """With two dims swapped."""
+        """A view with two dims swapped."""
     def swapdims_(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
         """`transpose` in place."""
     def t(self) -> Tensor:
@@ -788,9 +788,9 @@ class DeclaredMethods:
     def tanh_(self) -> Tensor:
         """`tanh` in place."""
     def tensor_split(self, indices_or_sections: Any, dim: builtins.int = 0, *, axis: builtins.int = ...) -> tuple[Tensor, ...]:
-        """Exactly so many pieces, whose sizes differ by at most 1; or the pieces between the listed indices."""
+        """Split along `dim` at the listed indices, or into exactly that many views, whose sizes differ by at most 1."""
     def tile(self, *counts: Any, dims: Any = None) -> Tensor:
-        """`repeat`, where leading dims may go without a count."""
+        """Like `repeat`, but with fewer counts than dims it repeats the last dims."""
     def to(self, *args: Any, dtype: Any = None, device: Any = None, non_blocking: builtins.bool = False, copy: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
         """`to(dtype)`, `to(device)`, `to(device, dtype)` or `to(other)`. It is this tensor itself if nothing changes."""
     def to_numpy(self, *, force: builtins.bool = False) -> Array:
@@ -802,15 +802,15 @@ class DeclaredMethods:
     def trace(self) -> Tensor:
         """The sum of a matrix's diagonal."""
     def transpose(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
-        """With two dims swapped."""
+        """A view with two dims swapped."""
     def transpose_(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
         """`transpose` in place."""
     def tril(self, diagonal: builtins.int = 0, *, out: Tensor | None = None) -> Tensor:
-        """With zeros above a diagonal of the last two dims."""
+        """The lower triangle of the last two dims: a copy with zeros above the given diagonal."""
     def tril_(self, diagonal: builtins.int = 0) -> Tensor:
         """`tril` in place."""
     def triu(self, diagonal: builtins.int = 0, *, out: Tensor | None = None) -> Tensor:
-        """With zeros below a diagonal of the last two dims."""
+        """The upper triangle of the last two dims: a copy with zeros below the given diagonal."""
     def triu_(self, diagonal: builtins.int = 0) -> Tensor:
         """`triu` in place."""
     def true_divide(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -829,22 +829,22 @@ class DeclaredMethods:
         """All slices along `dim`."""
     @overload
     def unflatten(self, dim: builtins.int, sizes: Sequence[builtins.int]) -> Tensor:
-        """With one dim split into several."""
+        """`input` with one dim split into several of the given sizes."""
     @overload
     def unflatten(self, *, axis: builtins.int, sizes: Sequence[builtins.int]) -> Tensor:
-        """With one dim split into several."""
+        """`input` with one dim split into several of the given sizes."""
     def unfold(self, dimension: builtins.int, size: builtins.int, step: builtins.int) -> Tensor:
         """All windows of `size` along a dim, `step` apart. Each window is a new last dim."""
     def uniform_(self, a: builtins.float = 0.0, /, to: builtins.float = 1.0, *, generator: Generator | None = None) -> Tensor:
         """Fill with numbers that are uniform in [a, to)."""
     def unique(self, sorted: builtins.bool = True, return_inverse: builtins.bool = False, return_counts: builtins.bool = False, dim: builtins.int | None = None, *, axis: builtins.int | None = ...) -> Any:
-        """The distinct elements, or slices along `dim`, in order; if asked, also where each input went, and counts."""
+        """The distinct elements, or slices along `dim`, sorted. It can also return the inverse indices and the counts."""
     @overload
     def unsqueeze(self, dim: builtins.int) -> Tensor:
-        """With a new dim of size 1 at `dim`."""
+        """A view with a new dim of size 1 at `dim`."""
     @overload
     def unsqueeze(self, *, axis: builtins.int) -> Tensor:
-        """With a new dim of size 1 at `dim`."""
+        """A view with a new dim of size 1 at `dim`."""
     @overload
     def unsqueeze_(self, dim: builtins.int) -> Tensor:
         """`unsqueeze` in place."""
@@ -852,9 +852,9 @@ class DeclaredMethods:
     def unsqueeze_(self, *, axis: builtins.int) -> Tensor:
         """`unsqueeze` in place."""
     def var(self, dim: Dims = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
-        """The sum of squared deviations over `dim`, divided by their count less `correction`, which is 1 by default."""
+        """The variance over `dim`: the sum of squared deviations over `count - correction`, by default `count - 1`."""
     def view(self, *sizes: Any, size: Any = None) -> Tensor:
-        """`reshape` that raises in place of copying."""
+        """Like `reshape`, but it always returns a view, and raises if the strides do not allow one."""
     def view_as(self, other: Tensor) -> Tensor:
         """`view(other.shape)`"""
     @overload

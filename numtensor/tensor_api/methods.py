@@ -54,7 +54,7 @@ class TensorMethods(TensorBasics, TensorOperators, DeclaredMethods):
     T: Tensor = _property(views.T)
     mT: Tensor = _property(general_border(views.mT, "mT", takes_out=False))
     data: Tensor = _property(
-        repointing.get_data, _set_data, doc="`detach()`. Assigning swaps the memory and keeps the history."
+        repointing.get_data, _set_data, doc="`detach()`. Assigning to it replaces the memory and keeps the graph."
     )
     grad: Tensor | None = _property(leaves.read_grad, leaves.assign_grad, lambda self: leaves.assign_grad(self, None))
     grad_fn = property(leaves.grad_fn)

@@ -94,7 +94,7 @@ def push_forward(
 def jvp(
     func: Callable[..., Any], primals: Any, tangents: Any, *, strict: bool = False, has_aux: bool = False
 ) -> tuple[Any, ...]:
-    """`func(*primals)` and its derivative along `tangents`, then any aux. No tape is kept.
+    """Forward mode: `func(*primals)` and its derivative along `tangents`. With `has_aux`, the aux comes third.
 
     >>> import numtensor as torch
     >>> torch.func.jvp(lambda x: x * x, (torch.tensor(3.0),), (torch.tensor(1.0),))

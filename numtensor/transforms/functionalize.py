@@ -22,10 +22,10 @@ class ViewlessLevel(Level):
 
 
 def functionalize(func: Callable[..., Any], *, remove: str = "mutations") -> Callable[..., Any]:
-    """A function with the results and effects of `func` that runs no in-place op until its end.
+    """Return a function like `func` in which every in-place op is replaced by one that makes a new tensor.
 
-    Inputs and captured tensors that `func` changes are then written once each. With `remove="mutations_and_views"`
-    it takes copies in place of views, too. `make_graph` shows the outcome.
+    Inputs and captured tensors that `func` changes are written once each, at the end. With
+    `remove="mutations_and_views"`, views are replaced by copies too. `make_graph` shows the outcome.
 
     >>> import numtensor as torch
     >>> x = torch.zeros(2)

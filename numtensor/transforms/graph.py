@@ -81,9 +81,9 @@ class _Histories:
 
 
 class Graph:
-    """What one call did. Calling it does the same to new tensors of the same shapes and dtypes.
+    """The ops that `make_graph` recorded. Calling the graph runs them on new tensors of the same shapes and dtypes.
 
-    `steps` is the list of what ran; each has a `name`. Tensors that the function captured are held by reference.
+    `steps` lists the ops, each with a `name`. Tensors that the function captured are held by reference.
     """
 
     def __init__(self, name: str, tracer: GraphTracer, arguments: Any, results: Any) -> None:
@@ -159,7 +159,7 @@ def _other_argument(traced: Any, given: Any) -> RuntimeError:
 
 
 def make_graph(func: Callable[..., Any]) -> Callable[..., Graph]:
-    """A function that calls `func`, effects and all, and returns a `Graph` of what ran.
+    """Return a function that calls `func`, with all its side effects, and returns a `Graph` of the ops that ran.
 
     >>> import numtensor as torch
     >>> torch.func.make_graph(lambda x: x[1:].sin() * 2)(torch.ones(3))

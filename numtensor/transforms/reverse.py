@@ -103,7 +103,9 @@ def select(
 
 
 def vjp(func: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
-    """`func(*primals)`, and a function from cotangents of that result to a tuple of gradients; then any aux.
+    """Reverse mode: `func(*primals)`, and a function from cotangents of that result to a tuple of gradients.
+
+    With `has_aux`, the aux comes third.
 
     >>> import numtensor as torch
     >>> y, pull_back = torch.func.vjp(lambda x: x * x, torch.tensor([1.0, 2.0]))
@@ -136,9 +138,10 @@ def grad_and_value(func: Callable[..., Any], argnums: Argnums = 0, has_aux: bool
 
 
 def grad(func: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
-    """A function that gives the gradient of `func`, which returns a 0-d tensor, by the arguments in `argnums`.
+    """Return a function that computes the gradient of `func` with respect to the arguments in `argnums`.
 
-    With `has_aux`, `func` returns (value, aux) and the new function (gradient, aux).
+    `func` must return a 0-d tensor. With `has_aux`, it returns (value, aux), and the new function returns (gradient,
+    aux).
 
     >>> import numtensor as torch
     >>> torch.func.grad(torch.func.grad(lambda x: x**3))(torch.tensor(2.0))

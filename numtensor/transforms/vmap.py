@@ -145,11 +145,11 @@ def vmap(
     *,
     chunk_size: int | None = None,
 ) -> Callable[..., Any]:
-    """A function that maps `func` over a dim of its positional arguments, without a loop.
+    """Vectorise `func`: return a function that maps it over a batch dim of its positional arguments.
 
-    `in_dims` and `out_dims` say where the batch dim is, or None for none: one value for all, or containers shaped
-    like the arguments and results. `randomness` is "error", "same" or "different". `chunk_size` bounds how many
-    samples are computed at a time.
+    `in_dims` and `out_dims` give the position of the batch dim, or None for a value that is not batched. Each is one
+    value for all, or a container shaped like the arguments or results. `randomness` is "error", "same" or "different".
+    `chunk_size` limits how many samples are computed at a time.
 
     >>> import numtensor as torch
     >>> torch.vmap(torch.dot, in_dims=(0, None))(torch.eye(2), torch.tensor([3.0, 4.0]))

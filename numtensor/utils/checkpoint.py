@@ -196,10 +196,10 @@ def checkpoint(
     function: Callable[..., Any], *args: Any, use_reentrant: bool | None = None, preserve_rng_state: bool = True,
     determinism_check: str = "default", debug: bool = False, early_stop: bool = True, **kwargs: Any,
 ) -> Any:  # fmt: skip
-    """`function(*args, **kwargs)`, which keeps only its inputs for backward and computes the rest again there.
+    """Call `function(*args, **kwargs)` without saving its activations. The backward pass recomputes them.
 
-    The function is called once. Backward repeats its kernels, with the same random numbers, so derivatives of any order
-    are those of the plain call. Inside a transform it is a plain call. The other options change nothing.
+    The function is called once. Backward replays its kernels, with the same random numbers, so derivatives of any order
+    are those of a plain call. Inside a transform it is a plain call. The other options have no effect.
 
     >>> import numtensor as torch
     >>> x = torch.tensor(0.0, requires_grad=True)

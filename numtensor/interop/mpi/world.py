@@ -133,10 +133,11 @@ def init_process_group(
     backend: str | None = None, init_method: str | None = None, timeout: timedelta | float | None = None,
     world_size: int = -1, rank: int = -1,
 ) -> None:  # fmt: skip
-    """Join the processes that `mpiexec` started; without it, a world of one. An uncaught error then ends them all.
+    """Connect to the other processes that `mpiexec` started. Without `mpiexec`, the world size is 1.
 
-    Every `backend` means MPI, and `init_method` changes nothing. The job ends if not all ranks have come after
-    `timeout`, a timedelta or seconds, by default 30 minutes.
+    From then on, an uncaught error on one rank ends them all. Every `backend` means MPI, and `init_method` has no
+    effect. The job ends if some rank has not connected after `timeout`, a timedelta or a number of seconds, by default
+    30 minutes.
     """
     global _world, _is_open
     if _is_open:
@@ -179,7 +180,7 @@ def is_initialized() -> bool:
 
 
 def get_rank(group: None = None) -> int:
-    """This process's number, from 0."""
+    """The rank of this process, counted from 0."""
     return joined("get_rank", group).rank
 
 

@@ -163,7 +163,7 @@ def glu(input: Tensor, dim: int = -1, *, axis: int = ...) -> Tensor:
 def group_norm(input: Tensor, num_groups: int, weight: Maybe = None, bias: Maybe = None, eps: float = 1e-05) -> Tensor:
     """Give each group of channels of each sample mean 0 and variance 1, then scale and shift each channel."""
 def gumbel_softmax(logits: Tensor, tau: Operand = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1, *, axis: int = ...) -> Tensor:
-    """A soft draw of a class. With `hard` it is one-hot, and has the soft draw's derivative. `eps` is not used."""
+    """A relaxed sample of a class. With `hard` it is one-hot, with the relaxed sample's derivative. `eps` is unused."""
 def hardshrink(input: Tensor, lambd: Operand = 0.5) -> Tensor:
     """0 where |input| is at most `lambd`."""
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
@@ -171,7 +171,7 @@ def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """input * hardsigmoid(input)"""
 def hardtanh(input: Tensor, min_val: Operand = -1.0, max_val: Operand = 1.0, inplace: bool = False) -> Tensor:
-    """`input`, held within [min_val, max_val]."""
+    """`input` clamped to [min_val, max_val]."""
 def huber_loss(input: Tensor, target: Tensor, reduction: str = 'mean', delta: Operand = 1.0, weight: Tensor | None = None) -> Tensor:
     """delta * smooth_l1_loss(beta=delta)"""
 def instance_norm(input: Tensor, running_mean: Maybe = None, running_var: Maybe = None, weight: Maybe = None, bias: Maybe = None, use_input_stats: bool = True, momentum: float = 0.1, eps: float = 1e-05) -> Tensor:
@@ -219,7 +219,7 @@ def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12, 
 def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
     """A new last dim that is 1 at each label and 0 elsewhere. By default the largest label sets its size."""
 def pad(input: Tensor, pad: Sequence[int], mode: str = 'constant', value: Operand | None = None) -> Tensor:
-    """With borders added. `pad` holds a width before and after the last dim, then the one before it, and so on.
+    """`input` with padding added. `pad` holds the widths before and after each dim, starting from the last dim.
 
     The modes are "constant" (filled with `value`), "reflect", "symmetric" (which repeats the edge), "replicate" and
     "circular". A width may exceed the size, as in `numpy.pad`. A negative width crops: "circular" crops first
@@ -236,7 +236,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """max(input, 0)"""
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
-    """`input`, held within [0, 6]."""
+    """`input` clamped to [0, 6]."""
 def rms_norm(input: Tensor, normalized_shape: Sizes, weight: Maybe = None, eps: float | None = None) -> Tensor:
     """Give the last dims a mean square of 1, then scale. `eps` is the dtype's by default."""
 def scaled_dot_product_attention(query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None, dropout_p: float = 0.0, is_causal: bool = False, *, scale: float | None = None, enable_gqa: bool = False) -> Tensor:

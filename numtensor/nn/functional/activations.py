@@ -78,7 +78,7 @@ def _clipped(x: Tensor, low: Any, high: Any) -> Tensor:
 
 @op("nn.functional")
 def hardtanh(input: Tensor, min_val: Operand = -1.0, max_val: Operand = 1.0, inplace: bool = False) -> Tensor:
-    """`input`, held within [min_val, max_val]."""
+    """`input` clamped to [min_val, max_val]."""
     low, high = as_scalar("min_val", min_val, input), as_scalar("max_val", max_val, input)
     require_that(low <= high, "min_val", low, "cannot be greater than max_val", ValueError)
     return _run(_clipped, inplace, input, fill_value(low, input), fill_value(high, input))
@@ -86,7 +86,7 @@ def hardtanh(input: Tensor, min_val: Operand = -1.0, max_val: Operand = 1.0, inp
 
 @op("nn.functional")
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
-    """`input`, held within [0, 6]."""
+    """`input` clamped to [0, 6]."""
     return _run(_clipped, inplace, input, 0, 6)
 
 
@@ -238,7 +238,7 @@ def log_softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dty
 
 @op("nn.functional")
 def gumbel_softmax(logits: Tensor, tau: Operand = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1) -> Tensor:
-    """A soft draw of a class. With `hard` it is one-hot, and has the soft draw's derivative. `eps` is not used."""
+    """A relaxed sample of a class. With `hard` it is one-hot, with the relaxed sample's derivative. `eps` is unused."""
     noise = -(-rand_like(logits).clamp_min(1e-30).log()).log()
     soft = statistics.softmax((logits + noise) / tau, dim)
     if not hard:

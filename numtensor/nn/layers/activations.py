@@ -55,7 +55,7 @@ class Threshold(_Overwriting):
 
 
 class Hardtanh(_Overwriting):
-    """`input`, held within [min_val, max_val]. `min_value` and `max_value` are their older names."""
+    """`input` clamped to [min_val, max_val]. `min_value` and `max_value` are older names for those bounds."""
 
     _shown = "min_val={min_val}, max_val={max_val}"
 
@@ -72,7 +72,7 @@ class Hardtanh(_Overwriting):
 
 
 class ReLU6(Hardtanh):
-    """`input`, held within [0, 6]."""
+    """`input` clamped to [0, 6]."""
 
     _shown = ""
     min_val, max_val = 0.0, 6.0  # also for the stored pickles that hold no bounds

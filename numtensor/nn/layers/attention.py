@@ -20,9 +20,10 @@ class OutputProjection(Linear):
 
 
 class MultiheadAttention(Module):
-    """Projects queries, keys and values, attends in `num_heads` slices of them, and projects the result.
+    """Multi-head attention: it projects queries, keys and values, attends in each head, and projects the result.
 
-    Inputs are (length, batch, width), with `batch_first` (batch, length, width), or (length, width).
+    Inputs have the shape (length, batch, width), or with `batch_first` (batch, length, width). Unbatched inputs have
+    the shape (length, width).
     """
 
     def __init__(

@@ -30,10 +30,10 @@ def clip_grad_norm_(parameters: Tensors, max_norm: float, norm_type: float = 2.0
     Finite gradients keep their direction, even if that norm is too large for their dtype.
     """
 def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:
-    """Hold each element of the gradients within [-clip_value, clip_value]."""
+    """Clamp each element of the gradients to [-clip_value, clip_value]."""
 def get_total_norm(tensors: Tensors, norm_type: float = 2.0, error_if_nonfinite: bool = False, foreach: bool | None = None) -> Tensor:
     """The norm of all the elements of `tensors` together."""
 def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
-    """All their elements in one new vector."""
+    """The parameters flattened and concatenated into one new vector."""
 def vector_to_parameters(vec: Tensor, parameters: Iterable[Tensor]) -> None:
     """The inverse of `parameters_to_vector`. The parameters then share the vector's memory, and take its dtype."""

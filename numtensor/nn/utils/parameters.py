@@ -75,7 +75,7 @@ def clip_grad_norm_(
 
 @op("nn.utils")
 def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:
-    """Hold each element of the gradients within [-clip_value, clip_value]."""
+    """Clamp each element of the gradients to [-clip_value, clip_value]."""
     refuse_derivatives("clip_value", clip_value)
     with no_grad():
         for grad in _gradients(parameters):
@@ -84,7 +84,7 @@ def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | Non
 
 @op("nn.utils")
 def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
-    """All their elements in one new vector."""
+    """The parameters flattened and concatenated into one new vector."""
     return cat([each.reshape(-1) for each in _listed(parameters)])
 
 

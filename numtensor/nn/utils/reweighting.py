@@ -103,9 +103,9 @@ class WeightNorm(_Reweighting):
 def spectral_norm(
     module: M, name: str = "weight", n_power_iterations: int = 1, eps: float = 1e-12, dim: int | None = None
 ) -> M:
-    """Divide a layer's weight by its largest singular value, which each call in training estimates better.
+    """Divide a layer's weight by its largest singular value, which is estimated by power iteration during training.
 
-    The parameter becomes `weight_orig`. `dim` is that of the outputs.
+    The parameter is renamed `weight_orig`. `dim` is the weight's dim of output features.
     """
     if n_power_iterations < 1:
         raise ValueError(f"spectral_norm: n_power_iterations must be positive, not {n_power_iterations}")

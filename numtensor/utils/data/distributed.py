@@ -11,9 +11,10 @@ from numtensor.utils.data.sampler import Sampler, count_batches, positive_int
 
 
 class DistributedSampler(Sampler[int]):
-    """Every `num_replicas`-th index of an order that all ranks share. Call `set_epoch` for a new order.
+    """A sampler that gives each rank its own share of the dataset. Call `set_epoch` to shuffle differently.
 
-    All ranks get as many indices: the first ones are repeated, or with `drop_last` the last ones are left out.
+    Every rank gets the same number of indices. To make that possible the first indices are repeated, or with
+    `drop_last` the last ones are left out.
 
     >>> [list(DistributedSampler(range(5), 2, rank, shuffle=False)) for rank in (0, 1)]
     [[0, 2, 4], [1, 3, 0]]
