@@ -42,3 +42,9 @@ def test_a_check_that_compares_nothing_fails_beside_one_that_agrees(broken, run,
 def test_an_op_to_which_no_check_applies_fails(run):
     status, (fault, _) = run("abs", "isnan", "-c", "grad")
     assert (status, fault) == (1, "isnan: compared nothing: no check applies")
+
+
+def test_functions_methods_and_operators_are_compared_without_being_listed():
+    ops = conformance.shared_ops(numtensor)
+    assert {"add", "F.pad", "linalg.solve", "view", "mT", "__getitem__", "__rdiv__"} <= set(ops)
+    assert len(ops) > 290
