@@ -117,7 +117,7 @@ class StandIn(Driver):
     def __init__(self, simulator):
         self.api, self._process = Api(simulator), os.getpid()
         self.capturing = threading.RLock()
-        for name in "kernel", "allocate", "lend", "free", "free_and_total", "upload_bytes", "synchronize", "_lock":
+        for name in "kernel", "allocate", "lend", "free", "free_and_total", "upload_bytes", "synchronize":
             setattr(self, name, getattr(simulator, name))
         self._counts = collections.defaultdict(int)
 
