@@ -18,9 +18,10 @@ from numtensor.core.tensor import Tensor, shallow_copy
 from numtensor.history.engine import leading_to
 from numtensor.history.masks.masked import cleaned
 from numtensor.history.saved import changed_by
+from numtensor.primitives.copies import cast
 from numtensor.primitives.indexing import iota
 from numtensor.primitives.markers import RuleOutput, hidden_path_error
-from numtensor.primitives.views import cast, detach, expand
+from numtensor.primitives.views import detach, expand
 from numtensor.transforms.forward import TangentLevel
 from numtensor.transforms.vmap import BatchLevel, vmap
 

@@ -15,7 +15,7 @@ from numtensor.core.tensor import Tensor
 from numtensor.history.engine import PausedPass
 from numtensor.history.leaves import accumulate_grad, get_grad, set_grad
 from numtensor.history.mutation import write
-from numtensor.primitives.views import clone
+from numtensor.primitives.copies import clone
 
 
 class _Before(NamedTuple):

@@ -20,9 +20,9 @@ from numtensor.core.tensor import Tensor
 from numtensor.history.aliasing import has_derivatives
 from numtensor.history.mutation import write
 from numtensor.operations.random import default_generator
+from numtensor.primitives.copies import cast, clone, full
 from numtensor.primitives.random import replaying
 from numtensor.primitives.reductions import sum_to
-from numtensor.primitives.views import cast, clone, full
 
 __all__ = ["Function", "FunctionCtx", "once_differentiable"]
 

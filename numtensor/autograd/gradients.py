@@ -15,7 +15,7 @@ from numtensor.core.tape import Node, retaining
 from numtensor.core.tensor import Tensor
 from numtensor.history.engine import leading_to, run_backward
 from numtensor.history.leaves import accumulate_grad, can_hold, check_can_hold
-from numtensor.primitives.views import full
+from numtensor.primitives.copies import full
 from numtensor.transforms.vmap import vmap
 
 Key = TypeVar("Key")

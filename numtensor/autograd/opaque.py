@@ -17,7 +17,8 @@ from numtensor.core.tensor import Tensor
 from numtensor.errors import BatchedValueError
 from numtensor.history.aliasing import has_derivatives
 from numtensor.operations.joining import stack
-from numtensor.primitives.views import clone, detach, full, narrow, reshape, zeros
+from numtensor.primitives.copies import clone, full
+from numtensor.primitives.views import detach, narrow, reshape, zeros
 from numtensor.transforms.jacobians import over_basis, split_rows
 from numtensor.transforms.reverse import Tape
 from numtensor.transforms.running import run_at, unwrap_results

@@ -6,7 +6,7 @@ from numtensor.compilation.reads import arrays
 from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor, handle, shallow_copy
 from numtensor.interop.exchange import peek
-from numtensor.primitives.views import clone
+from numtensor.primitives.copies import clone
 
 _RECENT = 8  # of the copies of one array, so many are searched
 

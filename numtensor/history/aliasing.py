@@ -26,7 +26,8 @@ from numtensor.core.state import state, switched
 from numtensor.core.tape import Node, retaining
 from numtensor.core.tensor import TAKEN_UNDER_NO_GRAD, Tensor
 from numtensor.history.writes.logged import reaches, values_after
-from numtensor.primitives.views import OVERWRITE, WINDOW, Region, detach, window
+from numtensor.primitives.views import WINDOW, Region, detach, window
+from numtensor.primitives.writes import OVERWRITE
 
 
 def region_of(view: Tensor, base: Tensor) -> Region | None:

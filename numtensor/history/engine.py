@@ -18,8 +18,8 @@ from numtensor.history.masks.masked import Masked, as_tensor, cleaned, mask_of, 
 from numtensor.history.masks.rules import after_hooks, pull_back
 from numtensor.history.masks.sparse import added
 from numtensor.history.saved import saved_values
+from numtensor.primitives.copies import cast, clone
 from numtensor.primitives.reductions import sum_to
-from numtensor.primitives.views import cast, clone
 
 _TIME = attrgetter("time")
 

@@ -16,8 +16,9 @@ from numtensor.core.tensor import Tensor
 from numtensor.history.aliasing import outermost_base
 from numtensor.history.mutation import update
 from numtensor.history.writes.in_memory import update_in_memory
+from numtensor.primitives.copies import COPY, clone
 from numtensor.primitives.pointwise import ADD
-from numtensor.primitives.views import COPY, clone, detach
+from numtensor.primitives.views import detach
 
 _accumulating = threading.RLock()  # threads may share a leaf, and a large addition releases the GIL
 system.after_fork_in_child(lambda: globals().update(_accumulating=threading.RLock()))

@@ -12,7 +12,8 @@ from numtensor.core.tensor import Tensor
 from numtensor.kernels import BACKENDS
 from numtensor.kernels.backend import Run
 from numtensor.primitives.indexing import Scattered, out_of_range
-from numtensor.primitives.views import Patch, Region, assemble
+from numtensor.primitives.views import Patch, Region
+from numtensor.primitives.writes import assemble
 
 _MOST_VIEWS = 8
 

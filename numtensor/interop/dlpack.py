@@ -15,8 +15,9 @@ from numtensor.core.tensor import Tensor
 from numtensor.interop.exchange import LEGACY_STREAM, Borrowed, adopt, lendable
 from numtensor.kernels import BACKENDS
 from numtensor.kernels.cpu.runtime.memory import as_array
-from numtensor.primitives.transfer import moved
-from numtensor.primitives.views import clone, detach
+from numtensor.primitives.copies import clone
+from numtensor.primitives.transfer import to_device
+from numtensor.primitives.views import detach
 
 VERSION = (1, 0)
 CPU, CUDA, PAGE_LOCKED, MANAGED = 1, 2, 3, 13
@@ -85,7 +86,7 @@ def to_capsule(
     if dl_device is not None and tuple(dl_device) != dlpack_device(own):
         if tuple(dl_device) not in ((CPU, 0), (CUDA, 0)) or copy is False:
             raise BufferError(f"__dlpack__: a tensor on {own._layout.device} cannot be shared with device {dl_device}")
-        tensor = moved(own, devices.resolve(_BACKEND_OF[dl_device[0]]))
+        tensor = to_device(own, devices.resolve(_BACKEND_OF[dl_device[0]]))
     elif copy:
         tensor = clone(own)
     if stream is not None and not isinstance(stream, int):
@@ -207,4 +208,4 @@ def from_dlpack(ext_tensor: Any, *, device: Any = None, copy: bool | None = None
         return clone(shared) if copy and not is_copied else shared
     if copy is False:
         raise BufferError(f"from_dlpack: memory on {own} cannot be shared with {place}; leave out copy=False")
-    return moved(shared, place)
+    return to_device(shared, place)

@@ -15,10 +15,10 @@ from numtensor.operations.arguments.tensors import as_floats, require_floats
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.declaring.in_place import InPlace, LeadingFactor, Overwrite
 from numtensor.primitives import pointwise
+from numtensor.primitives.copies import cast, full
 from numtensor.primitives.families.pointwise import Pointwise, result_dtype
 from numtensor.primitives.indexing import require
 from numtensor.primitives.pointwise import power, where
-from numtensor.primitives.views import cast, full
 
 
 def combine(primitive: Pointwise, a: Any, b: Any) -> Tensor:

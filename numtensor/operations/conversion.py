@@ -22,8 +22,8 @@ from numtensor.kernels.cpu.runtime import capacity
 from numtensor.operations.arguments.tensors import converted, in_format
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.shared_copies import Copies, Place, whereabouts
-from numtensor.primitives import views
-from numtensor.primitives.transfer import moved
+from numtensor.primitives import copies, views
+from numtensor.primitives.transfer import to_device
 
 
 @op("Tensor")
@@ -39,13 +39,13 @@ def to(
             device = arg
         elif arg is not None:
             dtype = arg
-    result = moved(converted(self, dtype), devices.resolve(device, self._layout.device))
-    return views.clone(self) if result is self and (copy or flags[1:] == [True]) else result
+    result = to_device(converted(self, dtype), devices.resolve(device, self._layout.device))
+    return copies.clone(self) if result is self and (copy or flags[1:] == [True]) else result
 
 
 def _declare_converter(name: str, dtype: Any) -> None:
     def convert(self: Tensor) -> Tensor:
-        return views.cast(self, dtypes.check(name, dtype))
+        return copies.cast(self, dtypes.check(name, dtype))
 
     convert.__doc__ = f"`to({dtype})`"
     op("Tensor", name=name)(convert)
@@ -66,7 +66,7 @@ _declare_converter("bfloat16", dtypes.RefusedDtype("bfloat16"))
 @op("Tensor")
 def cpu(self: Tensor) -> Tensor:
     """`to("cpu")`"""
-    return moved(self, "cpu")
+    return to_device(self, "cpu")
 
 
 @op("Tensor")
@@ -74,19 +74,19 @@ def cuda(self: Tensor, device: Any = None, non_blocking: bool = False) -> Tensor
     """`to("cuda")`"""
     if devices.resolve("cuda" if device is None else device) != "cuda":
         raise RuntimeError(f"expected a CUDA device, got {device!r}; use to()")
-    return moved(self, "cuda")
+    return to_device(self, "cuda")
 
 
 @op("Tensor")
 def type_as(self: Tensor, other: Tensor) -> Tensor:
     """This tensor with the dtype and device of `other`."""
-    return moved(views.cast(self, other._layout.dtype), other._layout.device)
+    return to_device(copies.cast(self, other._layout.dtype), other._layout.device)
 
 
 @op("numtensor", "Tensor")
 def clone(input: Tensor, *, memory_format: Any = None) -> Tensor:
     """A copy in new memory, through which gradients flow."""
-    return views.clone(input) if memory_format is None else in_format(input, memory_format, copy=True)
+    return copies.clone(input) if memory_format is None else in_format(input, memory_format, copy=True)
 
 
 @op("Tensor")
@@ -94,7 +94,7 @@ def contiguous(self: Tensor, memory_format: Any = None) -> Tensor:
     """This tensor if its elements lie in row-major order, and otherwise such a copy."""
     if memory_format is not None:
         return in_format(self, memory_format)
-    return self if self._layout.is_contiguous else views.packed(self)
+    return self if self._layout.is_contiguous else copies.contiguous_copy(self)
 
 
 @op("numtensor", "Tensor")
@@ -202,13 +202,13 @@ def _attributes(x: Tensor) -> dict[str, Any]:
 
 
 def _rebuilt(
-    cls: type[Tensor], value: Tensor, wants_grad: bool, copies: Copies | None = None, place: Any = ()
+    cls: type[Tensor], value: Tensor, wants_grad: bool, shared: Copies | None = None, place: Any = ()
 ) -> Tensor:
     tensor = new(cls)
     become(tensor, value)
     requires_grad_(tensor, wants_grad)
-    if copies is not None and tensor._layout.numel:
-        copies.add(tensor, Place(*place))
+    if shared is not None and tensor._layout.numel:
+        shared.add(tensor, Place(*place))
     return tensor
 
 
@@ -219,7 +219,7 @@ def unpickle(cls: type[Tensor], array: Array, device: str, wants_grad: bool, *al
         memory = memory.obj if isinstance(memory, memoryview) else memory.base
     is_in_the_pickle = memory is None or isinstance(memory, (bytes, bytearray))  # a buffer may also come beside it
     value = from_own_array(array) if is_in_the_pickle else from_numpy(array)
-    return _rebuilt(cls, moved(value, devices.resolve(device)), wants_grad, *aliases)
+    return _rebuilt(cls, to_device(value, devices.resolve(device)), wants_grad, *aliases)
 
 
 def pickled(self: Tensor) -> tuple[Any, ...]:
@@ -245,8 +245,8 @@ def deep_copy_without_grad(self: Tensor, memo: dict[int, Any]) -> Tensor:
     if _was_computed(self):
         raise RuntimeError("deepcopy: this tensor has a history, which cannot be copied; use detach() or clone()")
     originals, place = whereabouts(self)
-    copies: Any = copy.deepcopy(originals, memo)
-    result = memo[id(self)] = _rebuilt(type(self), views.clone(views.detach(self)), requires_grad(self), copies, place)
+    shared: Any = copy.deepcopy(originals, memo)
+    result = memo[id(self)] = _rebuilt(type(self), copies.clone(views.detach(self)), requires_grad(self), shared, place)
     vars(result).update(copy.deepcopy(_attributes(self), memo))
     return result
 

@@ -25,13 +25,14 @@ from numtensor.kernels.cpu.runtime import capacity
 from numtensor.operations.arguments.dims import as_int, as_ints, varargs
 from numtensor.operations.arguments.scalars import as_number, as_operand, as_scalar, is_constant
 from numtensor.operations.arguments.tensors import converted
-from numtensor.operations.conversion import is_differentiated, moved
+from numtensor.operations.conversion import is_differentiated
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.joining import stack
-from numtensor.primitives import views
+from numtensor.primitives import copies, views
 from numtensor.primitives.indexing import iota
 from numtensor.primitives.linalg import diagonal_offsets
 from numtensor.primitives.pointwise import where
+from numtensor.primitives.transfer import to_device
 
 SEQUENCES = (list, tuple, range, deque, UserList)
 
@@ -94,7 +95,7 @@ def _survey(data: Any, found: set[Any], depth: int = 0) -> set[Any]:
 def _stacked(items: Any, dtype: dtype, device: str, as_numbers: bool) -> Tensor:
     """A sequence that holds tensors, with their histories."""
     parts = [
-        views.cast(moved(item, device), dtype)
+        copies.cast(to_device(item, device), dtype)
         if isinstance(item, Tensor)
         else from_data(item, dtype, device, as_numbers)
         for item in items
@@ -133,7 +134,7 @@ def from_data(data: Any, dtype: dtype | None, device: str, as_numbers: bool = Tr
             if "with a sequence" in str(error):
                 raise ValueError("the rows have different lengths; pad them to one length") from None
             raise RuntimeError(f"a value does not fit {dtype.name} ({error}); use a float dtype") from None
-    return moved(apply1(views.COPY, views.detach(source), (dtype or source._layout.dtype, None)), device)
+    return to_device(apply1(copies.COPY, views.detach(source), (dtype or source._layout.dtype, None)), device)
 
 
 @op("numtensor")
@@ -168,18 +169,18 @@ def as_tensor(data: Any, dtype: dtype | None = None, device: Any = None) -> Tens
     if isinstance(data, np.ndarray) and data.dtype.name in dtypes.BY_NAME:
         data = from_numpy(data)
     if isinstance(data := shared_if_on_gpu(data), Tensor):
-        return moved(converted(data, dtype), devices.resolve(device, data._layout.device))
+        return to_device(converted(data, dtype), devices.resolve(device, data._layout.device))
     return from_data(data, None if dtype is None else dtypes.check("tensor", dtype), devices.resolve(device, "cpu"))
 
 
 def _filled(layout: Layout, value: Any, requires_grad: bool) -> Tensor:
     value = as_operand(value)
     if not isinstance(value, Tensor):
-        return as_leaf(views.full(layout, dtypes.convert("fill_value", value, layout.dtype)), requires_grad)
+        return as_leaf(copies.full(layout, dtypes.convert("fill_value", value, layout.dtype)), requires_grad)
     if value._layout.numel != 1:
         raise TypeError(f"fill_value must be one number, not a tensor of shape {list(value._layout.shape)}")
-    spread = views.expand(views.reshape(moved(value, layout.device), ()), layout.shape)
-    return as_leaf(apply1(views.COPY, spread, (layout.dtype, layout.order)), requires_grad)
+    spread = views.expand(views.reshape(to_device(value, layout.device), ()), layout.shape)
+    return as_leaf(apply1(copies.COPY, spread, (layout.dtype, layout.order)), requires_grad)
 
 
 @op("numtensor", out=True)
@@ -276,11 +277,11 @@ def arange(
         raise RuntimeError(f"the number of steps from {first} to {stop} by {by} overflows; take a larger step")
     count = int(-((first - stop) // by)) if whole else math.ceil((stop - first) / by)
     layout = new_layout((count,), dtype, device, dtypes.int64 if whole else None)
-    values = views.cast(iota(count, layout.device), dtypes.int64 if whole else dtypes.float64)
+    values = copies.cast(iota(count, layout.device), dtypes.int64 if whole else dtypes.float64)
     offset, stride = as_scalar("start", bounds[0], values), as_scalar("step", step, values)
     values = values if is_constant(stride, 1) else values * stride
     values = values if is_constant(offset, 0) else values + offset
-    return as_leaf(views.cast(values, layout.dtype), requires_grad)
+    return as_leaf(copies.cast(values, layout.dtype), requires_grad)
 
 
 @op("numtensor", out=True)
@@ -293,12 +294,12 @@ def linspace(
     layout = new_layout((steps,), dtype, device)
     exact = dtypes.int64 if layout.dtype.is_exact else dtypes.float64  # PyTorch truncates the ends first
     first, last = (
-        views.cast(views.reshape(as_tensor(as_operand(each), exact, layout.device), ()), dtypes.float64)
+        copies.cast(views.reshape(as_tensor(as_operand(each), exact, layout.device), ()), dtypes.float64)
         for each in (start, end)
     )
-    places, gap = views.cast(iota(steps, layout.device), dtypes.float64), (last - first) / max(steps - 1, 1)
+    places, gap = copies.cast(iota(steps, layout.device), dtypes.float64), (last - first) / max(steps - 1, 1)
     values = where(places < max(steps // 2, 1), first + places * gap, last - (steps - 1 - places) * gap)
-    return as_leaf(views.cast(values, layout.dtype), requires_grad)
+    return as_leaf(copies.cast(values, layout.dtype), requires_grad)
 
 
 @op("numtensor", out=True)
@@ -317,7 +318,7 @@ def eye(
 ) -> Tensor:
     """A matrix of `n` rows and `m` columns with ones on its diagonal."""
     layout = new_layout(as_ints("n and m", (n, n if m is None else m)), dtype, device)
-    return as_leaf(views.cast(diagonal_offsets(layout) == 0, layout.dtype), requires_grad)
+    return as_leaf(copies.cast(diagonal_offsets(layout) == 0, layout.dtype), requires_grad)
 
 
 def from_sizes_or_data(args: tuple[Any, ...], dtype: dtype, device: Any) -> Tensor:

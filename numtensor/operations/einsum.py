@@ -15,8 +15,9 @@ from numtensor.core.dispatch import apply2, apply_view
 from numtensor.core.tensor import Tensor
 from numtensor.operations.arguments.tensors import as_tensors
 from numtensor.operations.declaring.declaration import op
+from numtensor.primitives.copies import cast
 from numtensor.primitives.linalg import MATMUL
-from numtensor.primitives.views import SLICE, cast, permute, reshape
+from numtensor.primitives.views import SLICE, permute, reshape
 
 Label = str | int  # a letter, or a dim under the ellipsis, counted from its end
 Term = tuple[Tensor, list[Label]]

@@ -15,9 +15,10 @@ from numtensor.operations.arguments.tensors import as_floats, require_floats
 from numtensor.operations.declaring.border import unary_border
 from numtensor.operations.declaring.declaration import Owner, op
 from numtensor.primitives import pointwise
+from numtensor.primitives.copies import cast, clone
 from numtensor.primitives.families.pointwise import Pointwise
 from numtensor.primitives.pointwise import where
-from numtensor.primitives.views import cast, clone, detach
+from numtensor.primitives.views import detach
 
 
 def _unary(

@@ -21,12 +21,14 @@ from numtensor.operations.logic import fill_value, require_mask
 from numtensor.operations.searching import flat_places
 from numtensor.operations.views import broadcast_tensors
 from numtensor.primitives import indexing
+from numtensor.primitives.copies import cast, clone, contiguous_copy
 from numtensor.primitives.indexing import CHECK_RANGE, positions, require, wrapped_index
 from numtensor.primitives.pointwise import FLOOR_DIVIDE, where
 from numtensor.primitives.reductions import ARGSORT, CUMSUM, RECURRENCE
-from numtensor.primitives.shape import delay
-from numtensor.primitives.transfer import moved
-from numtensor.primitives.views import OVERWRITE, cast, clone, constant, detach, expand, narrow, packed, reshape, zeros
+from numtensor.primitives.shape import shift_along
+from numtensor.primitives.transfer import to_device
+from numtensor.primitives.views import constant, detach, expand, narrow, reshape, zeros
+from numtensor.primitives.writes import OVERWRITE
 
 P = ParamSpec("P")
 
@@ -108,7 +110,7 @@ def _product(base: Tensor, index: Tensor, source: Tensor, dim: int) -> Tensor:
     """Running products over the sources in order of their index. It divides by nothing, so zeros are safe."""
     order = apply1(ARGSORT, index, (dim, False))
     index, source = indexing.gather(index, order, dim), indexing.gather(source, order, dim)
-    goes_on = (index == delay(index, dim, 1, 0)) & (positions(index._layout, dim) > 0)
+    goes_on = (index == shift_along(index, dim, 1, 0)) & (positions(index._layout, dim) > 0)
     running = apply2(RECURRENCE, where(goes_on, source, 0), where(goes_on, 0, source), dim)
     return base * indexing.scatter(constant(1, base._layout), index, running, dim)
 
@@ -211,7 +213,7 @@ def scatter(
     if not isinstance(source, Tensor):
         source = fill_value(source, input)
     elif not source._layout.ndim:  # it stands for a number
-        source = expand(cast(moved(source, input._layout.device), input._layout.dtype), index._layout.shape)
+        source = expand(cast(to_device(source, input._layout.device), input._layout.dtype), index._layout.shape)
     return _Scattering(input, dim, index, source, {None: "set", "add": "sum", "multiply": "prod"}[reduce])
 
 
@@ -284,7 +286,7 @@ def repeat_interleave(
         if (times := as_int("repeats", repeats)) < 0 or output_size not in (None, shape[dim] * times):
             raise RuntimeError(f"repeats {times} must not be negative, and must agree with output_size {output_size}")
         before, after = shape[: dim + 1], shape[dim + 1 :]
-        copies = packed(expand(reshape(x, (*before, 1, *after)), (*before, times, *after)))
+        copies = contiguous_copy(expand(reshape(x, (*before, 1, *after)), (*before, times, *after)))
         return reshape(copies, (*shape[:dim], shape[dim] * times, *after))
     counts = expand(_as_index(require_rank("repeats", repeats, 0, 1)), (shape[dim],))
     require(counts >= 0, "repeat_interleave: repeats must not be negative")

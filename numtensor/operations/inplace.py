@@ -5,16 +5,16 @@ from __future__ import annotations
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.history.mutation import write
 from numtensor.operations.arguments.scalars import as_operand
-from numtensor.operations.conversion import moved
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.logic import fill_value
+from numtensor.primitives.transfer import to_device
 
 
 @op("Tensor")
 def copy_(self: Tensor, other: Operand, non_blocking: bool = False) -> Tensor:
     """Overwrite with `other`, broadcast and converted."""
     src = as_operand(other)
-    write("copy_", self, moved(src, self._layout.device) if isinstance(src, Tensor) else src)
+    write("copy_", self, to_device(src, self._layout.device) if isinstance(src, Tensor) else src)
     return self
 
 

@@ -13,7 +13,8 @@ from numtensor.operations.arguments.dims import Dims, as_ints, varargs, wrap_dim
 from numtensor.operations.arguments.tensors import as_tensors, at_least_1d
 from numtensor.operations.declaring.declaration import op
 from numtensor.primitives import shape as primitives
-from numtensor.primitives.views import cast, clone, expand, narrow, packed, reshape
+from numtensor.primitives.copies import cast, clone, contiguous_copy
+from numtensor.primitives.views import expand, narrow, reshape
 
 
 @op("numtensor", out=True, aliases=["concat", "concatenate"])
@@ -120,7 +121,9 @@ def repeat(self: Tensor, *counts: Any, repeats: Any = None) -> Tensor:
         raise RuntimeError(f"repeats {list(times)} must give a count of at least 0 for each dim of shape {list(own)}")
     pairs = list(zip(times, (1,) * (len(times) - len(own)) + own))
     spaced = reshape(self, tuple([n for _, size in pairs for n in (1, size)]))
-    return reshape(packed(expand(spaced, tuple([n for pair in pairs for n in pair]))), tuple(map(math.prod, pairs)))
+    return reshape(
+        contiguous_copy(expand(spaced, tuple([n for pair in pairs for n in pair]))), tuple(map(math.prod, pairs))
+    )
 
 
 @op("numtensor", "Tensor")

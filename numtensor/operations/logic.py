@@ -14,10 +14,11 @@ from numtensor.operations.conversion import one_value
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.searching import nonzero
 from numtensor.primitives import pointwise
+from numtensor.primitives.copies import cast, full
 from numtensor.primitives.families.pointwise import Pointwise
 from numtensor.primitives.pointwise import ABS
-from numtensor.primitives.transfer import beside
-from numtensor.primitives.views import cast, detach, full
+from numtensor.primitives.transfer import on_device_of
+from numtensor.primitives.views import detach
 
 
 def compare(primitive: Pointwise, a: Any, b: Any) -> Tensor:
@@ -146,7 +147,7 @@ def fill_value(value: Any, like: Tensor) -> Operand:
         return dtypes.convert("value", value, like._layout.dtype)
     if value._layout.ndim:
         raise RuntimeError(f"value must be a number or a 0-d tensor, not shape {list(value._layout.shape)}")
-    return cast(beside(value, like._layout), like._layout.dtype)
+    return cast(on_device_of(value, like._layout), like._layout.dtype)
 
 
 @op("numtensor", "Tensor", in_place=True)

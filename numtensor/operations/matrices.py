@@ -13,9 +13,10 @@ from numtensor.operations.creation import empty
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.joining import cat
 from numtensor.operations.padding import pad
+from numtensor.primitives.copies import clone, full
 from numtensor.primitives.linalg import diagonal_offsets
 from numtensor.primitives.pointwise import where
-from numtensor.primitives.views import clone, full, reshape
+from numtensor.primitives.views import reshape
 
 
 def _with_part(base: Tensor, part_of: Callable[[Tensor], Tensor], src: Tensor) -> Tensor:

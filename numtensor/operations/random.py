@@ -22,12 +22,13 @@ from numtensor.operations.arguments.scalars import as_operand, as_scalar, requir
 from numtensor.operations.arguments.tensors import require_floats, require_rank
 from numtensor.operations.creation import as_leaf, layout_like, new_layout
 from numtensor.operations.declaring.declaration import op
+from numtensor.primitives.copies import cast, contiguous_copy, full
 from numtensor.primitives.families.pointwise import result_dtype
 from numtensor.primitives.indexing import require
 from numtensor.primitives.pointwise import LOG, LOG1P, where
 from numtensor.primitives.random import AMBIGUOUS_DRAW, RANDOM, Draw, Stream
 from numtensor.primitives.reductions import ARGSORT
-from numtensor.primitives.views import cast, detach, full, narrow, packed
+from numtensor.primitives.views import detach, narrow
 
 
 class Generator:
@@ -294,7 +295,7 @@ def multinomial(
     require((weights > 0).sum(last) >= (1 if replacement else num_samples), "multinomial: too few weights are positive")
     if not replacement:  # the winners of a race of exponential clocks
         times = LOG(_exponentials(layout, generator)) - LOG(weights)
-        return packed(narrow(apply1(ARGSORT, times, (last, False)), last, 0, num_samples))
+        return contiguous_copy(narrow(apply1(ARGSORT, times, (last, False)), last, 0, num_samples))
     totals = (weights / weights.amax(last, True)).cumsum(last)
     shape = (*layout.shape[:-1], num_samples)
     targets = _draw("uniform", layout.resized(shape), generator) * narrow(totals, last, layout.shape[-1] - 1, 1)

@@ -16,9 +16,10 @@ from numtensor.operations.arithmetic import maximum, minimum
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.joining import cat
 from numtensor.primitives import reductions
+from numtensor.primitives.copies import cast, clone
 from numtensor.primitives.indexing import gather
 from numtensor.primitives.reductions import AMAX, AMIN, ARGMAX, ARGMIN, MEAN, PROD, SUM
-from numtensor.primitives.views import cast, clone, narrow, reshape
+from numtensor.primitives.views import narrow, reshape
 
 
 class ValuesAndIndices(NamedTuple):

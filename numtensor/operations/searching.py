@@ -14,10 +14,12 @@ from numtensor.operations.arguments.tensors import at_least_1d, require_rank
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.joining import stack
 from numtensor.operations.reductions import ValuesAndIndices, reduced_shape
+from numtensor.primitives.copies import cast, contiguous_copy, full
 from numtensor.primitives.indexing import gather, iota, require, scatter
 from numtensor.primitives.pointwise import FLOOR_DIVIDE, REMAINDER, where
 from numtensor.primitives.reductions import ARGSORT, CUMSUM, SUM, TOP
-from numtensor.primitives.views import OVERWRITE, cast, detach, full, narrow, packed, reshape, zeros
+from numtensor.primitives.views import detach, narrow, reshape, zeros
+from numtensor.primitives.writes import OVERWRITE
 
 
 @op("numtensor", "Tensor", out=True)
@@ -47,7 +49,7 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
     if has_kernel and 16 * k <= at_least_1d(input)._layout.shape[dim] > 1:  # a heap beats a sort
         return _chosen(input, apply1(TOP, input, (dim, bool(largest), k)), dim)
     order = argsort(input, dim, largest)
-    return _chosen(input, packed(narrow(order, dim, 0, k)) if input._layout.ndim else order, dim)
+    return _chosen(input, contiguous_copy(narrow(order, dim, 0, k)) if input._layout.ndim else order, dim)
 
 
 @overload

@@ -23,7 +23,9 @@ from numtensor.core.tensor import Tensor
 from numtensor.history.aliasing import take_over
 from numtensor.history.mutation import write
 from numtensor.operations.arguments.scalars import varies
-from numtensor.primitives.views import Region, detach, full, narrow, put, window
+from numtensor.primitives.copies import full
+from numtensor.primitives.views import Region, detach, narrow, window
+from numtensor.primitives.writes import put
 
 
 class Place(NamedTuple):

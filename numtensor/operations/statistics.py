@@ -15,12 +15,13 @@ from numtensor.operations.arguments.scalars import as_number, as_scalar
 from numtensor.operations.arguments.tensors import as_floats, converted, require_floats, require_rank
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.reductions import reduced_shape
+from numtensor.primitives.copies import cast
 from numtensor.primitives.normalization import AFFINE
-from numtensor.primitives.norms import Over, learnt_p_norm, p_norm
+from numtensor.primitives.norms import NormParams, learnt_p_norm, p_norm
 from numtensor.primitives.pointwise import ABS, EXP, GAP, LOG, SIGN, SQUARE, where
 from numtensor.primitives.reductions import AMAX, MEAN, SUM
 from numtensor.primitives.softmax import softmax_along
-from numtensor.primitives.views import cast, detach, narrow, reshape
+from numtensor.primitives.views import detach, narrow, reshape
 
 
 def _peak(x: Tensor, dims: Ints) -> Tensor:
@@ -65,7 +66,7 @@ class _Spread(NamedTuple):
         return cast(squares / (self.freedom * self.factor**2), self.dtype)
 
     def deviation(self) -> Tensor:
-        return cast(p_norm(self.gaps, 2, Over(*self.over)) / (self.freedom**0.5 * self.factor), self.dtype)
+        return cast(p_norm(self.gaps, 2, NormParams(*self.over)) / (self.freedom**0.5 * self.factor), self.dtype)
 
 
 def _spread(x: Tensor, dim: Dims, unbiased: Any, keepdim: bool, correction: Any) -> _Spread:
@@ -126,7 +127,7 @@ def std(
     return _spread(input, dim, unbiased, keepdim, correction).deviation()
 
 
-def norm_over(x: Tensor, ord: Any, over: Over) -> Tensor:
+def norm_over(x: Tensor, ord: Any, over: NormParams) -> Tensor:
     """`vector_norm` of floats, once the dims are checked."""
     is_learnt = isinstance(ord, Tensor) and has_derivatives(ord)
     p = as_number("ord", detach(ord) if is_learnt else ord)
@@ -150,7 +151,7 @@ def vector_norm(
     At 0 the derivative is 0, and the second derivative is NaN.
     """
     x = require_floats(converted(x, dtype))
-    return norm_over(x, ord, Over(reduced_dims(dim, x._layout.ndim), as_flag("keepdim", keepdim)))
+    return norm_over(x, ord, NormParams(reduced_dims(dim, x._layout.ndim), as_flag("keepdim", keepdim)))
 
 
 @op("linalg", out=True)

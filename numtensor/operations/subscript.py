@@ -24,15 +24,15 @@ from numtensor.history.writes.checks import check_writable
 from numtensor.interop.exchange import read
 from numtensor.operations.arguments.dims import as_int
 from numtensor.operations.arguments.scalars import PLAIN_OPERANDS, as_operand
-from numtensor.operations.conversion import moved
 from numtensor.operations.creation import SEQUENCES, as_tensor, from_data, tensor
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.logic import fill_value
 from numtensor.operations.searching import nonzero
+from numtensor.primitives.copies import cast, clone
 from numtensor.primitives.indexing import gather, iota, scatter, wrapped_index
 from numtensor.primitives.pointwise import where
-from numtensor.primitives.transfer import beside
-from numtensor.primitives.views import SLICE, cast, clone, constant, expand, narrow, permute, reshape
+from numtensor.primitives.transfer import on_device_of, to_device
+from numtensor.primitives.views import SLICE, constant, expand, narrow, permute, reshape
 
 ALL = (None, None, None)
 Indices = dict[int, Tensor]  # by dim of the view; a mask stands at the first of its dims
@@ -84,13 +84,13 @@ def _index_tensor(item: Any, device: str) -> Tensor | int:
     if not index._layout.dtype.is_exact and (index is item or index._layout.numel):
         raise IndexError(f"tensors used as indices must be int or bool, not {index._layout.dtype.name}; use .long()")
     if index._layout.dtype in (dtypes.bool, dtypes.uint8):
-        return moved(cast(index, dtypes.bool), device)
+        return to_device(cast(index, dtypes.bool), device)
     if not index._layout.ndim:
         try:
             return read(index, "indexing").item()
         except BatchedValueError:
             pass
-    return moved(cast(index, dtypes.int64), device)
+    return to_device(cast(index, dtypes.int64), device)
 
 
 def _parse(x: Tensor, index: Any) -> tuple[Tensor, Indices]:
@@ -184,7 +184,7 @@ class _Selection:
     def assign(self, name: str, value: Any, combine: str) -> None:
         view, count = self.view, math.prod(self.shape)
         if isinstance(value, Tensor):
-            value = beside(value, view._layout)
+            value = on_device_of(value, view._layout)
             values = expand(cast(_fitted(value, len(self.shape)), view._layout.dtype), self.shape)
         else:
             values = constant(dtypes.convert(name, value, view._layout.dtype), view._layout.resized(self.shape))

@@ -17,7 +17,7 @@ from numtensor.operations.arguments.dims import Dims, as_int, as_ints, varargs, 
 from numtensor.operations.arguments.tensors import as_tensors, require_rank
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.declaring.in_place import Restride
-from numtensor.primitives import views
+from numtensor.primitives import copies, views
 from numtensor.primitives.views import EXPAND, PERMUTE, RESHAPE, SLICE
 
 
@@ -76,7 +76,9 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 @op("numtensor", "Tensor")
 def ravel(input: Tensor) -> Tensor:
     """All elements in one contiguous dim."""
-    return apply_view(RESHAPE, input if input._layout.is_contiguous else views.packed(input), (input._layout.numel,))
+    return apply_view(
+        RESHAPE, input if input._layout.is_contiguous else copies.contiguous_copy(input), (input._layout.numel,)
+    )
 
 
 @op("numtensor", "Tensor")

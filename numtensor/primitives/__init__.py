@@ -1,4 +1,17 @@
-"""The primitives, a file for each family. The functions here trust their arguments; `ops` checks them.
+"""The primitives: each has its shape rule, kernel, derivatives, batch rule and properties on one class.
 
-Rules use Tensor's arithmetic operators for legibility. Those only forward to the pointwise primitives.
+| files | primitives |
+| --- | --- |
+| `families` | base classes that derive the rules of pointwise and bilinear primitives |
+| `pointwise`, `activations` | the table of pointwise functions and their derivatives |
+| `views`, `copies`, `writes`, `view_copies`, `shape`, `transfer`, `indexing` | those that only move elements |
+| `reductions`, `norms`, `linalg`, `random` | sums, scans, sorting, matrices and random numbers |
+| `convolution`, `pooling`, `softmax`, `labels`, `normalization`, `affine_norm` | the fused kernels of layers |
+| `markers` | nodes of the tape that never run |
+
+A class's docstring starts with its operands, as in "(x, index)", and says what its `params` are. In the rules, `g` is
+the gradient of the result, `by_x` that of the operand x, and `dx` its tangent. `wanted[k] and ...` is None for an
+operand that needs no gradient. Tensor's arithmetic operators only forward to the pointwise primitives.
+
+The functions here trust their arguments; `operations` checks them.
 """

@@ -21,10 +21,12 @@ from numtensor.core.versions import new_version
 from numtensor.kernels import BACKENDS
 from numtensor.kernels.backend import AffineNorm, Backend, Run
 from numtensor.kernels.planning.norms import Norm
+from numtensor.primitives.copies import clone
 from numtensor.primitives.normalization import AFFINE, MOMENTS, STANDARDIZE, STANDARDIZE_BACKWARD
 from numtensor.primitives.reductions import SUM
+from numtensor.primitives.rule_helpers import all_batched, or_zeros, sum_of_terms
 from numtensor.primitives.shape import cat
-from numtensor.primitives.views import all_batched, clone, detach, narrow, or_zeros, reshape, zeros
+from numtensor.primitives.views import detach, narrow, reshape, zeros
 
 
 def _split(x: Tensor, norm: Norm, lead: int = 1) -> Tensor:
@@ -54,18 +56,14 @@ def _along(direction: Tensor, x: Tensor, moments: Tensor, eps: float, norm: Norm
     return apply(STANDARDIZE_BACKWARD, direction, x, moments, eps, params=norm.sets())
 
 
-def _sum(*terms: Tensor | None) -> Tensor:
-    first, *rest = [term for term in terms if term is not None]
-    return sum(rest, first)
-
-
 class _AffineNorm(Primitive):
     """Takes one or two tensors like the input, the moments, tensors with a value for each channel, and eps."""
 
     inputs: int
 
     def layout(self, operands: Values, params: Norm) -> Layout:
-        tensors, (_, _, sets, _) = operands[: operands.index(float)], params.sets()
+        tensors = operands[: operands.index(float)]
+        _, _, sets, _ = params.sets()
         sizes = [math.prod(params[:4])] * self.inputs + [2 * sets] + [params.groups * params.members] * 2
         if not sizes[0] or any(each.numel != size for each, size in zip(tensors, sizes)):
             raise RuntimeError(f"{self.name}: {list(operands)} do not fit {params}")
@@ -107,7 +105,9 @@ class Normalize(_AffineNorm):
         return apply(AFFINE, y, _spread(weight, norm, lead), _spread(bias, norm, lead))
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        norm, weight_shape, bias_shape = plan.params, plan.operands[2].shape, plan.operands[3].shape
+        norm = plan.params
+        weight_shape = plan.operands[2].shape
+        bias_shape = plan.operands[3].shape
         by_x = by_weight = by_bias = sums = None
         if wanted[2]:
             sums = apply(CHANNEL_SUMS, g, saved[0], saved[1], saved[4], params=norm)
@@ -120,13 +120,14 @@ class Normalize(_AffineNorm):
         return by_x, None, by_weight, by_bias, None
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
-        (x, moments, weight, _, eps), norm = args, plan.params
+        x, moments, weight, _, eps = args
+        norm = plan.params
         by_x = by_rest = None
         if tangents[0] is not None:
             by_x = _weighted(_along(tangents[0], x, moments, eps, norm), weight, norm)
         if tangents[2] is not None or tangents[3] is not None:
             by_rest = apply(self, x, moments, *or_zeros(tangents[2:4], args[2:4]), eps, params=norm)
-        return _sum(by_x, by_rest)
+        return sum_of_terms(by_x, by_rest)
 
 
 class ChannelSums(_AffineNorm):
@@ -143,24 +144,27 @@ class ChannelSums(_AffineNorm):
 
     def composite(self, norm: Norm, lead: int, eps: float, tensors: Values) -> Tensor:
         g, x, moments = tensors
-        y, row = apply(STANDARDIZE, x, moments, eps, params=norm.sets(lead)), (lead, norm.groups * norm.members)
+        y = apply(STANDARDIZE, x, moments, eps, params=norm.sets(lead))
+        row = (lead, norm.groups * norm.members)
         return cat([_per_channel(g, norm, row, lead), _per_channel(g * y, norm, row, lead)], 1)
 
     def vjp(self, plan: Plan, h: Tensor, saved: Values, wanted: Values) -> Values:
-        (g, x, moments, eps), norm = saved[:4], plan.params
+        g, x, moments, eps = saved[:4]
+        norm = plan.params
         offset, factor = narrow(h, 0, 0, None), narrow(h, 0, 1, None)
         by_g = wanted[0] and apply(NORMALIZE, x, moments, factor, offset, eps, params=norm)
         return by_g, wanted[1] and apply(NORMALIZE_BACKWARD, g, x, moments, factor, eps, params=norm), None, None
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
-        (g, x, moments, eps), norm = args, plan.params
+        g, x, moments, eps = args
+        norm = plan.params
         by_g = by_x = None
         if tangents[0] is not None:
             by_g = apply(self, tangents[0], x, moments, eps, params=norm)
         if tangents[1] is not None:
             row = _per_channel(g * _along(tangents[1], x, moments, eps, norm), norm, (1, plan.layout.shape[1]))
             by_x = cat([zeros(row._layout), row], 0)
-        return _sum(by_g, by_x)
+        return sum_of_terms(by_g, by_x)
 
 
 class NormalizeBackward(_AffineNorm):
@@ -191,22 +195,25 @@ class NormalizeBackward(_AffineNorm):
         return STANDARDIZE_BACKWARD.by_x(norm.sets(), h, _weighted(g, weight, norm), x, moments, eps)
 
     def vjp(self, plan: Plan, h: Tensor, saved: Values, wanted: Values) -> Values:
-        (g, x, moments, weight, eps), norm = saved[:5], plan.params
+        g, x, moments, weight, eps = saved[:5]
+        norm = plan.params
         along = (wanted[0] or wanted[3]) and _along(h, x, moments, eps, norm)
         by_g = wanted[0] and _weighted(along, weight, norm)
         by_weight = wanted[3] and _per_channel(along * g, norm, plan.operands[3].shape)
         return by_g, wanted[1] and self._by_x(norm, h, *saved[:5]), None, by_weight
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
-        (g, x, moments, weight, eps), norm = args[:5], plan.params
-        return _sum(
+        g, x, moments, weight, eps = args[:5]
+        norm = plan.params
+        return sum_of_terms(
             None if tangents[0] is None else apply(self, tangents[0], x, moments, weight, eps, params=norm),
             None if tangents[1] is None else self._by_x(norm, tangents[1], *args[:5]),
             None if tangents[3] is None else apply(self, g, x, moments, tangents[3], eps, params=norm),
         )
 
 
-NORMALIZE, NORMALIZE_BACKWARD = Normalize("normalize"), NormalizeBackward("normalize_backward")
+NORMALIZE = Normalize("normalize")
+NORMALIZE_BACKWARD = NormalizeBackward("normalize_backward")
 CHANNEL_SUMS = ChannelSums("channel_sums")
 
 

@@ -17,7 +17,8 @@ from numtensor.kernels.planning.windows import IMAGE, RESPONSE, WEIGHT, Windows
 from numtensor.primitives.families.bilinear import BilinearPrimitive
 from numtensor.primitives.linalg import matmul
 from numtensor.primitives.shape import PAD
-from numtensor.primitives.views import SLICE, Patch, Region, assemble, expand, move, reshape, swap
+from numtensor.primitives.views import SLICE, Patch, Region, expand, move, reshape, swap
+from numtensor.primitives.writes import assemble
 
 Params = tuple[Windows, int]  # the int is the number of groups
 # The image is (n, g * c, ...), the weight (g * o, c, ...), and the response (n, g * o, ...).
@@ -43,10 +44,12 @@ class Convolution(BilinearPrimitive):
 
     def __init__(self, name: str, result: int) -> None:
         super().__init__(name)
-        self.result, self.roles = result, [role for role in AXES if role != result]
+        self.result = result
+        self.roles = [role for role in AXES if role != result]
 
     def layout(self, operands: Values, params: Params) -> Layout:
-        (a, b), (windows, groups) = operands, params
+        a, b = operands
+        windows, groups = params
         sizes: dict[str, int] = {}
         for role, x in zip(self.roles, operands):
             sizes.update(zip(AXES[role], _split(role, x.shape, groups)))
@@ -80,12 +83,14 @@ class Convolution(BilinearPrimitive):
         folded = []
         for role, x, own, has in zip(self.roles, args, plan.operands, batched):
             if has:
-                place, shape = AXES[role].index(axis), _split(role, own.shape, groups)
+                place = AXES[role].index(axis)
+                shape = _split(role, own.shape, groups)
                 joint = (*shape[:place], size * shape[place], *shape[place + 1 :])
                 x = reshape(move(reshape(x, (size, *shape)), 0, place), _merged(role, joint))
             folded.append(x)
         out = apply2(self, folded[0], folded[1], (windows, groups * size if axis == "g" else groups))
-        place, shape = AXES[self.result].index(axis), _split(self.result, plan.layout.shape, groups)
+        place = AXES[self.result].index(axis)
+        shape = _split(self.result, plan.layout.shape, groups)
         return reshape(move(reshape(out, (*shape[:place], size, *shape[place:])), place, 0), (size, *plan.layout.shape))
 
 
@@ -127,13 +132,15 @@ def _matrices(weight: Tensor, groups: int) -> Tensor:
 
 
 def composite_convolution(image: Tensor, weight: Tensor, windows: Windows, groups: int) -> Tensor:
-    matrices, samples = _matrices(weight, groups), len(image)
+    matrices = _matrices(weight, groups)
+    samples = len(image)
     columns = reshape(patches(image, windows), (samples, groups, matrices.shape[2], math.prod(windows.counts)))
     return reshape(matmul(matrices, columns), (samples, len(weight), *windows.counts))
 
 
 def composite_transpose(response: Tensor, weight: Tensor, windows: Windows, groups: int) -> Tensor:
-    matrices, samples = _matrices(weight, groups), len(response)
+    matrices = _matrices(weight, groups)
+    samples = len(response)
     columns = matmul(swap(matrices), reshape(response, (samples, *matrices.shape[:2], math.prod(windows.counts))))
     return overlaid(reshape(columns, (samples, groups * weight.shape[1], *windows.taps, *windows.counts)), windows)
 

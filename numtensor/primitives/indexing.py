@@ -12,8 +12,10 @@ from numtensor.core.primitive import LinearPrimitive, Plan, Primitive, Values
 from numtensor.core.tensor import Tensor
 from numtensor.errors import BadIndexError
 from numtensor.kernels.backend import Backend, Run
+from numtensor.primitives.copies import cast
 from numtensor.primitives.pointwise import where
-from numtensor.primitives.views import all_batched, cast, expand, or_zeros, reshape, zeros
+from numtensor.primitives.rule_helpers import all_batched, or_zeros
+from numtensor.primitives.views import expand, reshape, zeros
 
 
 def out_of_range(op: str, size: int) -> Callable[[int], Exception]:
@@ -97,7 +99,7 @@ class Gather(LinearPrimitive):
 
 class Scatter(LinearPrimitive):
     """(x, index, source). params: the dim, and how values combine: "set" (the last one stays), "sum", "prod",
-    "amax" or "amin". Only the first two are linear; `ops` builds the derivatives of the others.
+    "amax" or "amin". Only the first two are linear; `operations` builds the derivatives of the others.
     """
 
     may_raise = True
@@ -122,13 +124,14 @@ class Scatter(LinearPrimitive):
         return backend.rows.scatter(combine, out, base, index, source, dim, out_of_range(self.name, out.shape[dim]))
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        (dim, combine), index = plan.params, saved[1]
+        dim, combine = plan.params
+        index = saved[1]
         by_source = wanted[2] and gather(g, index, dim)
         if combine == "sum":
             return g, None, by_source
         assert combine == "set"
         by_base = wanted[0] and scatter(g, index, zeros(plan.operands[2]), dim)
-        return by_base, None, wanted[2] and where(_stays(plan.layout, index, dim), by_source, 0)
+        return by_base, None, wanted[2] and where(_is_last_write(plan.layout, index, dim), by_source, 0)
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
         assert plan.params[1] in ("set", "sum")
@@ -139,13 +142,16 @@ class Scatter(LinearPrimitive):
         return apply(self, *all_batched(args, batched, size), params=(plan.params[0] + 1, plan.params[1]))
 
 
-def _stays(target: Layout, index: Tensor, dim: int) -> Tensor:
+def _is_last_write(target: Layout, index: Tensor, dim: int) -> Tensor:
     """Which sources no later one overwrites."""
     places = expand(positions(index._layout, dim), index._layout.shape)
     return gather(scatter(zeros(target.dense(dtypes.int64)), index, places, dim), index, dim) == places
 
 
-IOTA, CHECK_RANGE, GATHER, SCATTER = Iota("iota"), CheckRange("check_range"), Gather("gather"), Scatter("scatter")
+IOTA = Iota("iota")
+CHECK_RANGE = CheckRange("check_range")
+GATHER = Gather("gather")
+SCATTER = Scatter("scatter")
 REQUIRE = CheckRange("require")  # it raises at once on the GPU too, since callers catch its error and go on
 
 

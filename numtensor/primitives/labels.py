@@ -13,7 +13,7 @@ from numtensor.core.primitive import LinearPrimitive, Plan, Values
 from numtensor.core.tensor import Tensor
 from numtensor.errors import BadIndexError
 from numtensor.kernels.backend import Backend, Run
-from numtensor.primitives.views import all_batched
+from numtensor.primitives.rule_helpers import all_batched
 
 
 class Labelling(NamedTuple):
@@ -30,7 +30,7 @@ def bad_label_message(classes: int) -> str:
     return f"target {{}} is out of bounds for {classes} classes"
 
 
-class Pick(LinearPrimitive):
+class PickLabelled(LinearPrimitive):
     """(scores, labels). params: a Labelling. The kernel checks the labels."""
 
     may_raise = True
@@ -48,16 +48,16 @@ class Pick(LinearPrimitive):
 
     def layout(self, operands: Values, params: Labelling) -> Layout:
         values, labels = operands
-        taken, made = self._shapes(labels.shape, params)
-        if values.shape != taken or labels.dtype is not dtypes.int64:
+        expected, result = self._shapes(labels.shape, params)
+        if values.shape != expected or labels.dtype is not dtypes.int64:
             raise RuntimeError(f"{self.name}: {values} and labels like {labels} do not fit {params}")
-        return values.resized(made)
+        return values.resized(result)
 
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: Labelling) -> Run:
         message = bad_label_message(params.classes)
         planners = backend.labels.planners(out.dtype)
-        plan = planners.pick if self is PICK else planners.place
-        return plan(
+        planner = planners.pick if self is PICK else planners.place
+        return planner(
             out,
             operands[0],
             operands[1],
@@ -75,14 +75,15 @@ class Pick(LinearPrimitive):
         return apply2(self, values, labels, plan.params._replace(dim=plan.params.dim + 1))
 
 
-class Place(Pick):
+class PlaceLabelled(PickLabelled):
     """(values, labels): scores that are zero but for each sample's value at its label."""
 
-    may_raise = False  # it only follows a `Pick` with the same labels
+    may_raise = False  # it only follows a `PickLabelled` with the same labels
     layer_role = LayerRole.NONE
 
     def _shapes(self, samples: Ints, params: Labelling) -> tuple[Ints, Ints]:
         return samples, params.scores_shape(samples)
 
 
-PICK, PLACE = Pick("pick_labelled"), Place("place_labelled")
+PICK = PickLabelled("pick_labelled")
+PLACE = PlaceLabelled("place_labelled")

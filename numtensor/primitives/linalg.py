@@ -14,19 +14,22 @@ from numtensor.core.primitive import OUT, Plan, Primitive, Values
 from numtensor.core.state import state
 from numtensor.core.tensor import Tensor, shallow_copy
 from numtensor.kernels.backend import Backend, Run
+from numtensor.primitives.copies import cast
 from numtensor.primitives.families.bilinear import BilinearPrimitive
 from numtensor.primitives.indexing import positions
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.reductions import SUM
-from numtensor.primitives.views import all_batched, cast, expand, permute, reshape, swap
+from numtensor.primitives.rule_helpers import all_batched
+from numtensor.primitives.views import expand, permute, reshape, swap
 
 Transposes = tuple[bool, bool] | None
 
 
 def _as_read(operands: Values, params: Transposes) -> list[Layout]:
+    """The layouts, with the last two dims exchanged in those that are read transposed."""
     return [
-        x.restrided((*x.shape[:-2], *x.shape[:-3:-1]), (*x.strides[:-2], *x.strides[:-3:-1])) if turns else x
-        for x, turns in zip(operands, params or (False, False))
+        x.restrided((*x.shape[:-2], *x.shape[:-3:-1]), (*x.strides[:-2], *x.strides[:-3:-1])) if is_transposed else x
+        for x, is_transposed in zip(operands, params or (False, False))
     ]
 
 
@@ -77,12 +80,15 @@ class Matmul(BilinearPrimitive):
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
         if all(batched):
             return apply2(self, args[0], args[1], plan.params)
-        return matmul(*[swap(x) if turns else x for x, turns in zip(args, plan.params or (False, False))])
+        return matmul(
+            *[swap(x) if is_transposed else x for x, is_transposed in zip(args, plan.params or (False, False))]
+        )
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """For any ranks from 2. A stack times one matrix becomes one product, and so does its gradient."""
-    left, right = a._layout.shape, b._layout.shape
+    left = a._layout.shape
+    right = b._layout.shape
     if len(left) == len(right):
         return apply2(MATMUL, a, b)
     if len(right) == 2:
@@ -112,6 +118,8 @@ class Factorisation(Primitive):
 
 
 class Solve(Factorisation):
+    """(a, b): x such that a @ x = b."""
+
     may_raise = True
     dependence = DependenceKind.SOLVE
     saves = ((0, OUT), (0,))
@@ -166,7 +174,8 @@ class SolveTriangular(Factorisation):
         if batched[0]:
             return super().batch(plan, args, batched, size)
         # With one matrix for all, the samples are more right-hand sides.
-        (*rows, columns), last = plan.layout.shape, plan.layout.ndim
+        (*rows, columns) = plan.layout.shape
+        last = plan.layout.ndim
         sides = reshape(permute(args[1], (*range(1, last), 0, last)), (*rows, size * columns))
         solved = reshape(substitute(args[0], sides, plan.params), (*rows, size, columns))
         return permute(solved, (last - 1, *range(last - 1), last))
@@ -236,11 +245,16 @@ class DetSign(LogAbsDet):
     differentiable = False
 
 
-MATMUL, SOLVE, CHOLESKY = Matmul("matmul"), Solve("solve"), Cholesky("cholesky")
+MATMUL = Matmul("matmul")
+SOLVE = Solve("solve")
+CHOLESKY = Cholesky("cholesky")
 SOLVE_TRIANGULAR = SolveTriangular("solve_triangular")
-UPPER, LOWER = Triangle(upper=True), Triangle(upper=False)
-LOG_ABS_DET, DET_SIGN = LogAbsDet("log_abs_det"), DetSign("det_sign")
-DET, COFACTORS = Det("det"), Cofactors("cofactors")
+UPPER = Triangle(upper=True)
+LOWER = Triangle(upper=False)
+LOG_ABS_DET = LogAbsDet("log_abs_det")
+DET_SIGN = DetSign("det_sign")
+DET = Det("det")
+COFACTORS = Cofactors("cofactors")
 
 
 def diagonal_offsets(like: Layout) -> Tensor:

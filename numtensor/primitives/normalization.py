@@ -1,6 +1,8 @@
 """Standardisation, the core of batch, instance, group, layer and RMS norm.
 
-params: the shape (lead, outer, count, inner) in which a tensor is seen. A set spans `outer` and `inner`.
+params: the shape (lead, outer, count, inner) in which a tensor is seen. A set is the elements that share a mean and a
+deviation. It spans `outer` and `inner`, so there are `lead * count` sets. For batch norm of an (n, c, h, w) tensor that
+shape is (1, n, c, h * w), and under vmap `lead` counts the samples.
 """
 
 from __future__ import annotations
@@ -15,11 +17,12 @@ from numtensor.core.primitive import Plan, Primitive, Values, backend_of
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.kernels.backend import Backend, Run
 from numtensor.primitives.families.pointwise import Pointwise
-from numtensor.primitives.norms import LENGTH, Over, unit_of
+from numtensor.primitives.norms import LENGTH, NormParams, unit_of
 from numtensor.primitives.pointwise import RSQRT, SQUARE
 from numtensor.primitives.reductions import MEAN
+from numtensor.primitives.rule_helpers import all_batched, sum_of_terms
 from numtensor.primitives.shape import cat
-from numtensor.primitives.views import all_batched, detach, reshape, zeros
+from numtensor.primitives.views import detach, reshape, zeros
 
 _OVER_SETS = ((1, 3), True)
 
@@ -47,11 +50,13 @@ class _OverSets(Primitive):
 
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: Ints) -> Run:
         tensors = [each for each in operands if type(each) is Layout]
-        name, takes_eps = self.name.removeprefix("rms_"), len(tensors) < len(operands)
+        name = self.name.removeprefix("rms_")
+        takes_eps = len(tensors) < len(operands)
         return backend.normalization.planners(out.dtype).over_sets(name, tensors, takes_eps, params, self.centres)
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
-        count, (lead, *rest) = sum(isinstance(arg, Tensor) for arg in args), plan.params
+        count = sum(isinstance(arg, Tensor) for arg in args)
+        lead, *rest = plan.params
         out = apply(self, *all_batched(args[:count], batched, size), *args[count:], params=(size * lead, *rest))
         return reshape(out, (size, *plan.layout.shape))
 
@@ -107,9 +112,11 @@ class StandardizeBackward(_OverSets):
         return by_g, wanted[1] and self.by_x(plan.params, g, *saved[:4]), None, None
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
-        terms = [] if tangents[0] is None else [apply(self, tangents[0], *args[1:], params=plan.params)]
-        terms += [] if tangents[1] is None else [self.by_x(plan.params, tangents[1], *args)]
-        return sum(terms[1:], terms[0])
+        dg, dx = tangents[:2]
+        return sum_of_terms(
+            None if dg is None else apply(self, dg, *args[1:], params=plan.params),
+            None if dx is None else self.by_x(plan.params, dx, *args),
+        )
 
 
 # a * b + c
@@ -135,7 +142,7 @@ def _gaps_and_scale(x: Tensor, eps: Operand, centres: bool) -> tuple[Tensor, Ten
 def composite_standardize(x: Tensor, sets: Ints, eps: Operand, centres: bool) -> tuple[Tensor, Tensor]:
     values = reshape(x, sets)
     gaps, scale, unit = _gaps_and_scale(values, eps, centres)
-    deviation = apply1(LENGTH, detach(gaps), Over(_OVER_SETS[0])) * (2 / math.sqrt(sets[1] * sets[3] or 1)) * unit
+    deviation = apply1(LENGTH, detach(gaps), NormParams(_OVER_SETS[0])) * (2 / math.sqrt(sets[1] * sets[3] or 1)) * unit
     moments = cat([_mean(detach(values)) if centres else zeros(deviation._layout), deviation], 3)
     return reshape(gaps * scale, x._layout.shape), reshape(moments, (sets[0] * sets[2], 2))
 

@@ -21,10 +21,12 @@ from numtensor.core.primitive import Plan, Primitive, Values
 from numtensor.core.state import state
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.kernels.backend import Backend, Run
+from numtensor.primitives.copies import cast, full
 from numtensor.primitives.families.pointwise import Pointwise
 from numtensor.primitives.pointwise import ABS, CLAMP_MIN, POW, SIGN, SQRT, power, where
 from numtensor.primitives.reductions import AMAX, AMIN, SUM
-from numtensor.primitives.views import all_batched, cast, detach, full, reshape, shifted
+from numtensor.primitives.rule_helpers import all_batched
+from numtensor.primitives.views import detach, dims_in_batch, reshape
 
 BINADE = Pointwise("binade", None, takes="floats")  # a power of two, so that dividing by it is exact
 KINK = Pointwise(
@@ -36,15 +38,15 @@ KINK = Pointwise(
 )
 
 
-class Over(NamedTuple):
+class NormParams(NamedTuple):
     """The params of a norm. A caller that never uses a norm of 0, since it clamps it, has no need of the kink."""
 
     dims: Ints
     keepdim: bool = True
     has_kink: bool = True
 
-    def batched(self) -> Over:
-        return self._replace(dims=shifted(self.dims))
+    def batched(self) -> NormParams:
+        return self._replace(dims=dims_in_batch(self.dims))
 
 
 def _is_differentiated(x: Tensor) -> bool:
@@ -83,7 +85,7 @@ class _Slope(NamedTuple):
 
 
 class Length(Primitive):
-    """The 2-norm, from a kernel that needs no unit. params: an Over.
+    """The 2-norm, from a kernel that needs no unit. params: NormParams.
 
     It does not save its result, which is of no use to the rules where it has overflowed.
     """
@@ -91,17 +93,17 @@ class Length(Primitive):
     dependence = DependenceKind.REDUCTION
     saves = ((0,),)
 
-    def layout(self, operands: Values, params: Over) -> Layout:
+    def layout(self, operands: Values, params: NormParams) -> Layout:
         if operands[0].dtype.is_exact:
             raise RuntimeError(f"{self.name}: takes floats, not {operands[0]}")
         return SUM.layout(operands, params[:2])
 
-    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Over) -> Run:
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: NormParams) -> Run:
         return backend.reduce.reduce(self.name, out, operands[0], params.dims)
 
-    def _slope(self, x: Tensor, over: Over) -> _Slope:
+    def _slope(self, x: Tensor, over: NormParams) -> _Slope:
         scaled = x / unit_of(x, over.dims)
-        length = apply1(self, scaled, Over(over.dims, has_kink=False))
+        length = apply1(self, scaled, NormParams(over.dims, has_kink=False))
         return _Slope(scaled, _or_one(length), length, length if over.has_kink else None)
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
@@ -116,7 +118,7 @@ class Length(Primitive):
 
 
 class PowerNorm(Primitive):
-    """(x, unit, norm of x / unit, p): the product of the middle two, as a function of x. params: an Over.
+    """(x, unit, norm of x / unit, p): the product of the middle two, as a function of x. params: NormParams.
 
     The chain rule would multiply a gradient by the unit before it divides by it, and so lose its range.
     """
@@ -124,19 +126,21 @@ class PowerNorm(Primitive):
     dependence = DependenceKind.REDUCTION
     saves = ((0, 1, 2, 3),)
 
-    def layout(self, operands: Values, params: Over) -> Layout:
+    def layout(self, operands: Values, params: NormParams) -> Layout:
         kept = SUM.layout(operands[:1], (params.dims, True))
         if any((each.shape, each.dtype) != (kept.shape, kept.dtype) for each in operands[1:3]):
             raise RuntimeError(f"{self.name}: {list(operands)} do not fit {params}")
         return SUM.layout(operands[:1], params[:2])
 
-    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Over) -> Run:
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: NormParams) -> Run:
         multiply = backend.pointwise.pointwise("mul", out.resized(operands[1].shape), operands[1:3], 1)
         return lambda target, x, unit, relative, p: multiply(target, unit, relative)
 
-    def _slope(self, x: Tensor, unit: Tensor, relative: Tensor, p: float, over: Over) -> _Slope:
+    def _slope(self, x: Tensor, unit: Tensor, relative: Tensor, p: float, over: NormParams) -> _Slope:
         # Below 2, a norm also has a kink wherever one element is 0. For 1 that is the kink of abs, which is flat.
-        gap = x if p < 2 and p != 1 else relative if over.has_kink else None
+        gap = relative if over.has_kink else None
+        if p < 2 and p != 1:
+            gap = x
         if p == 1:
             return _Slope(SIGN(x), 1, relative, gap)
         if math.isinf(p):
@@ -144,7 +148,9 @@ class PowerNorm(Primitive):
             count = cast(apply1(SUM, ties, (over.dims, True)), x._layout.dtype)
             return _Slope(where(ties, SIGN(x), 0), count, relative, gap)
         scaled = x / unit
-        norm = apply(self, scaled, full(unit._layout.dense(), 1), relative, p, params=Over(over.dims, has_kink=False))
+        norm = apply(
+            self, scaled, full(unit._layout.dense(), 1), relative, p, params=NormParams(over.dims, has_kink=False)
+        )
         if p < 2:  # an element can count even where its ratio to the norm underflows, which that of the roots cannot
             roots = SQRT(ABS(_or_one(x))) / (SQRT(unit) * SQRT(_or_one(norm)))
             return _Slope(SIGN(x) * power(where(x == 0, 1, roots), 2 * (p - 1)), 1, relative, gap)
@@ -165,12 +171,13 @@ class PowerNorm(Primitive):
         return apply(self, *all_batched(args[:3], batched, size), args[3], params=plan.params.batched())
 
 
-LENGTH, POWER_NORM = Length("length"), PowerNorm("power_norm")
+LENGTH = Length("length")
+POWER_NORM = PowerNorm("power_norm")
 
 
 def unit_of(x: Tensor, dims: Ints, at_least: Operand = 0) -> Tensor:
     """For each vector along `dims`, a constant power of two near its length, or near `at_least` if that is more."""
-    length = apply1(LENGTH, detach(x), Over(dims))
+    length = apply1(LENGTH, detach(x), NormParams(dims))
     if isinstance(at_least, Tensor) or at_least:
         length = CLAMP_MIN(length, at_least)
     return apply1(BINADE, length)
@@ -181,11 +188,12 @@ def _powers(x: Tensor, p: float) -> Tensor:
     return power(x if p % 2 == 0 else ABS(x), p)
 
 
-def p_norm(x: Tensor, p: float, over: Over) -> Tensor:
+def p_norm(x: Tensor, p: float, over: NormParams) -> Tensor:
     """The norm of floats for any p but 0. For an infinite p, the vectors must not be empty."""
     if p == 2:
         return apply1(LENGTH, x, over)
-    sizes, kept = ABS(detach(x)), (over.dims, True)
+    sizes = ABS(detach(x))
+    kept = (over.dims, True)
     if math.isinf(p):
         relative = apply1(AMAX if p > 0 else AMIN, sizes, kept)
         if _is_differentiated(x):  # the other elements are dropped, so an infinite slope of theirs must not count
@@ -202,7 +210,7 @@ def p_norm(x: Tensor, p: float, over: Over) -> Tensor:
     return apply(POWER_NORM, x, full(relative._layout, 1), relative, p, params=over)
 
 
-def learnt_p_norm(x: Tensor, p: Operand, value: float, over: Over) -> Tensor:
+def learnt_p_norm(x: Tensor, p: Operand, value: float, over: NormParams) -> Tensor:
     """`p_norm` for a p with derivatives, whose `value` is finite: the norm n at that value, times that of x / n."""
     norm = p_norm(x, value, over._replace(keepdim=True))
     ratios = x / _or_one(norm)

@@ -23,7 +23,8 @@ from numtensor.primitives.convolution import patches
 from numtensor.primitives.indexing import Gather, iota
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.reductions import AMAX, AMIN
-from numtensor.primitives.views import all_batched, detach, reshape
+from numtensor.primitives.rule_helpers import all_batched
+from numtensor.primitives.views import detach, reshape
 
 LARGEST_POOL = 1 << 29  # the "pools" kernels count in 32 bits, and add up to three lengths
 
@@ -35,7 +36,8 @@ class WindowArgmax(Primitive):
     place_dtype = dtypes.int64
 
     def layout(self, operands: Values, params: Windows) -> Layout:
-        x, rank = operands[0], len(params.image)
+        x = operands[0]
+        rank = len(params.image)
         if x.shape[-rank:] != params.image:
             raise RuntimeError(f"{self.name}: {x} does not fit {params}")
         return x.resized(x.shape[:-rank] + params.counts, self.place_dtype)
@@ -80,16 +82,19 @@ class Pool(LinearPrimitive):
         self.layer_role = LayerRole.ROUTINELY_DROPS if self.drops else LayerRole.NONE
 
     def layout(self, operands: Values, params: tuple[Any, ...]) -> Layout:
-        (x, *places), windows = operands, params[0]
+        x, *places = operands
+        windows = params[0]
         lead = x.shape[: -len(windows.image)]
-        image, pooled = lead + windows.image, lead + windows.counts
+        image = lead + windows.image
+        pooled = lead + windows.counts
         places_fit = all((each.shape, each.dtype) == (pooled, dtypes.int32) for each in places)
         if x.shape != (pooled if self.is_transposed else image) or not places_fit:
             raise RuntimeError(f"{self.name}: {list(operands)} do not fit {windows}")
         return x.resized(image if self.is_transposed else pooled)
 
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: tuple[Any, ...]) -> Run:
-        pools, windows = backend.pools.planners(out.dtype), params[0]
+        pools = backend.pools.planners(out.dtype)
+        windows = params[0]
         if self.has_places:
             take = pools.take_transposed if self.is_transposed else pools.take
             return take(out, operands[0], operands[1], windows)
@@ -105,11 +110,13 @@ class Pool(LinearPrimitive):
 
 def _with_transpose(name: str, has_places: bool) -> Pool:
     pool, transpose = Pool(name, has_places, False), Pool(f"{name}_transposed", has_places, True)
-    pool.transpose, transpose.transpose = transpose, pool
+    pool.transpose = transpose
+    transpose.transpose = pool
     return pool
 
 
-WINDOW_ARGMAX, POOL_ARGMAX = WindowArgmax("window_argmax"), PoolArgmax("pool_argmax")
+WINDOW_ARGMAX = WindowArgmax("window_argmax")
+POOL_ARGMAX = PoolArgmax("pool_argmax")
 GATHER_MAXIMA = GatherMaxima("gather_maxima")
 POOL_TAKE = _with_transpose("take", has_places=True)
 POOL_MEAN = _with_transpose("mean", has_places=False)  # its option is a Divisor
@@ -126,7 +133,8 @@ def has_pools(x: Tensor, windows: Windows) -> bool:
 
 
 def composite_argmax(x: Tensor, windows: Windows) -> Tensor:
-    layout, size = x._layout, math.prod(windows.image)
+    layout = x._layout
+    size = math.prod(windows.image)
     taps = tuple(range(layout.ndim - len(windows.image), layout.ndim))
     values = patches(detach(x), windows, dtypes.limits(layout.dtype)[0])
     places = patches(reshape(iota(size, layout.device), windows.image), windows, size)

@@ -29,7 +29,8 @@ class Stream:
 
     def restart(self, seed: int, position: int = 0) -> None:
         with self._lock:
-            self.key, self.position = (operator.index(seed) + 2**63) % 2**64 - 2**63, position
+            self.key = (operator.index(seed) + 2**63) % 2**64 - 2**63
+            self.position = position
 
     def place(self) -> tuple[int, int]:
         return self.key, self.position
@@ -110,4 +111,5 @@ _AMBIGUOUS = (
     "normal: a derivative reached a draw from normal(mean, std). To hold the draw fixed, as REINFORCE does, pass "
     "mean.detach() and std.detach(). To differentiate through it, write mean + std * randn_like(mean)."
 )
-RANDOM, AMBIGUOUS_DRAW = Random("random"), AmbiguousDraw("ambiguous_draw")
+RANDOM = Random("random")
+AMBIGUOUS_DRAW = AmbiguousDraw("ambiguous_draw")

@@ -13,12 +13,15 @@ from numtensor.core.mask_traits import DependenceKind, LayerRole
 from numtensor.core.primitive import OUT, LinearPrimitive, Plan, Primitive, Values
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.backend import Backend, Run
+from numtensor.primitives.copies import cast
 from numtensor.primitives.pointwise import where
-from numtensor.primitives.shape import delay, flip
-from numtensor.primitives.views import all_batched, cast, expand, reshape, shifted
+from numtensor.primitives.rule_helpers import all_batched
+from numtensor.primitives.shape import flip, shift_along
+from numtensor.primitives.views import dims_in_batch, expand, reshape
 
 
 def _with_kept_dims(plan: Plan, reduced: Tensor) -> Tensor:
+    """A tensor in the shape of a reduction's result, ready to broadcast over its operand."""
     dims, keepdim = plan.params
     if keepdim or not dims or dims[-1] == len(dims) - 1:  # leading dims broadcast by themselves
         return reduced
@@ -28,18 +31,19 @@ def _with_kept_dims(plan: Plan, reduced: Tensor) -> Tensor:
 class Reduction(Primitive):
     """params: the sorted dims, and keepdim. Integers and bools give int64."""
 
-    widens = True
+    widens_integers = True
 
     def layout(self, operands: Values, params: tuple[Ints, bool]) -> Layout:
-        (x,), (dims, keepdim) = operands, params
+        (x,) = operands
+        dims, keepdim = params
         shape = [1 if dim in dims else size for dim, size in enumerate(x.shape) if keepdim or dim not in dims]
-        return x.resized(shape, dtypes.int64 if self.widens and x.dtype.is_exact else x.dtype)
+        return x.resized(shape, dtypes.int64 if self.widens_integers and x.dtype.is_exact else x.dtype)
 
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: tuple[Ints, bool]) -> Run:
         return backend.reduce.reduce(self.name, out, operands[0], params[0])
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
-        return apply1(self, args[0], (shifted(plan.params[0]), plan.params[1]))
+        return apply1(self, args[0], (dims_in_batch(plan.params[0]), plan.params[1]))
 
 
 class Sum(Reduction, LinearPrimitive):
@@ -60,7 +64,7 @@ class Extreme(Reduction):
     """amax and amin. Ties share the gradient evenly."""
 
     dependence = DependenceKind.LINEAR  # its rule only moves and shares the gradient
-    widens = False
+    widens_integers = False
     saves = ((0, OUT),)
     drops = True
 
@@ -101,7 +105,7 @@ class Prod(Reduction):
 
 
 def _product_before(x: Tensor, dim: int) -> Tensor:
-    return delay(apply1(CUMPROD, x, dim), dim, 1, 1)
+    return shift_along(apply1(CUMPROD, x, dim), dim, 1, 1)
 
 
 class AlongDim(Primitive):
@@ -117,6 +121,8 @@ class AlongDim(Primitive):
 
 
 class Scan(AlongDim):
+    """The running sum or product."""
+
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: int) -> Run:
         return backend.rows.scan(self.name.removeprefix("cum"), out, operands[0], params)
 
@@ -128,14 +134,16 @@ class Cumsum(Scan, LinearPrimitive):
 
 
 class Cumprod(Scan):
+    """Its rules divide by nothing, so zeros are safe."""
+
     dependence = DependenceKind.SCAN
     saves = ((0, OUT),)
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        return (_recur_backwards(saved[0], g, plan.params) * delay(saved[OUT], plan.params, 1, 1),)
+        return (_recur_backwards(saved[0], g, plan.params) * shift_along(saved[OUT], plan.params, 1, 1),)
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
-        return apply2(RECURRENCE, args[0], tangents[0] * delay(out, plan.params, 1, 1), plan.params)
+        return apply2(RECURRENCE, args[0], tangents[0] * shift_along(out, plan.params, 1, 1), plan.params)
 
 
 class Recurrence(AlongDim):
@@ -149,19 +157,19 @@ class Recurrence(AlongDim):
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         by_terms = _recur_backwards(saved[0], g, plan.params)
-        return wanted[0] and by_terms * delay(saved[OUT], plan.params, 1, 0), by_terms
+        return wanted[0] and by_terms * shift_along(saved[OUT], plan.params, 1, 0), by_terms
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
         by_factors, terms = tangents
         if by_factors is not None:
-            carried = by_factors * delay(out, plan.params, 1, 0)
+            carried = by_factors * shift_along(out, plan.params, 1, 0)
             terms = carried if terms is None else terms + carried
         return apply2(self, args[0], terms, plan.params)
 
 
 def _recur_backwards(factors: Tensor, terms: Tensor, dim: int) -> Tensor:
     """y[i] = factors[i + 1] * y[i + 1] + terms[i]"""
-    return flip(apply2(RECURRENCE, delay(flip(factors, (dim,)), dim, 1, 0), flip(terms, (dim,)), dim), (dim,))
+    return flip(apply2(RECURRENCE, shift_along(flip(factors, (dim,)), dim, 1, 0), flip(terms, (dim,)), dim), (dim,))
 
 
 class ArgExtreme(AlongDim):
@@ -198,7 +206,8 @@ class Top(Argsort):
     """The start of `argsort`. params: the dim, whether descending, and how many."""
 
     def layout(self, operands: Values, params: Any) -> Layout:
-        shape, (dim, _, count) = operands[0].shape, params
+        shape = operands[0].shape
+        dim, _, count = params
         if count > shape[dim]:
             raise RuntimeError(f"top: dim {dim} of shape {list(shape)} has fewer than {count} elements")
         return operands[0].resized((*shape[:dim], count, *shape[dim + 1 :]), dtypes.int64)
@@ -208,9 +217,18 @@ class Top(Argsort):
         return backend.top.planners(operands[0].dtype).top(out, operands[0], dim, descending)
 
 
-SUM, MEAN, PROD, AMAX, AMIN = Sum("sum"), Mean("mean"), Prod("prod"), Extreme("amax"), Extreme("amin")
-CUMSUM, CUMPROD, RECURRENCE = Cumsum("cumsum"), Cumprod("cumprod"), Recurrence("recurrence")
-ARGMAX, ARGMIN, ARGSORT, TOP = ArgExtreme("argmax"), ArgExtreme("argmin"), Argsort("argsort"), Top("top")
+SUM = Sum("sum")
+MEAN = Mean("mean")
+PROD = Prod("prod")
+AMAX = Extreme("amax")
+AMIN = Extreme("amin")
+CUMSUM = Cumsum("cumsum")
+CUMPROD = Cumprod("cumprod")
+RECURRENCE = Recurrence("recurrence")
+ARGMAX = ArgExtreme("argmax")
+ARGMIN = ArgExtreme("argmin")
+ARGSORT = Argsort("argsort")
+TOP = Top("top")
 
 
 def sum_to(x: Tensor, shape: Ints) -> Tensor:

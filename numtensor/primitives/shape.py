@@ -11,7 +11,8 @@ from numtensor.core.primitive import LinearPrimitive, Plan, Values
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.backend import Backend, Run
 from numtensor.kernels.planning.padding import Widths
-from numtensor.primitives.views import all_batched, narrow, or_zeros, shifted
+from numtensor.primitives.rule_helpers import all_batched, or_zeros
+from numtensor.primitives.views import dims_in_batch, narrow
 
 
 class Pad(LinearPrimitive):
@@ -21,6 +22,7 @@ class Pad(LinearPrimitive):
 
     def _make_plan(self, params: tuple[Widths, str], operands: tuple[Any, ...]) -> Plan:
         plan = super()._make_plan(params, operands)
+        # What one map drops, its transpose has to fill in.
         plan.drops = (UNPAD if self is PAD else PAD).fills(params)
         return plan
 
@@ -29,7 +31,8 @@ class Pad(LinearPrimitive):
         return mode == "constant" and any(max(pair) > 0 for pair in widths)
 
     def layout(self, operands: Values, params: tuple[Widths, str]) -> Layout:
-        x, (widths, mode) = operands[0], params
+        x = operands[0]
+        widths, mode = params
         for dim, (size, (before, after)) in enumerate(zip(x.shape, widths, strict=True)):
             if size + before + after < 0:
                 raise RuntimeError(
@@ -75,7 +78,8 @@ class Cat(LinearPrimitive):
     has_constant_parts = True
 
     def layout(self, operands: Values, params: int) -> Layout:
-        first, dim = operands[0], params
+        first = operands[0]
+        dim = params
         for index, part in enumerate(operands):
             if part is not first and (
                 (part.ndim, part.dtype) != (first.ndim, first.dtype)
@@ -92,7 +96,9 @@ class Cat(LinearPrimitive):
         return backend.copy.cat(out, operands, params)
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        dim, start, grads = plan.params, 0, []
+        dim = plan.params
+        start = 0
+        grads = []
         for part, want in zip(plan.operands, wanted):
             grads.append(want and narrow(g, dim, start, part.shape[dim]))
             start += part.shape[dim]
@@ -106,6 +112,8 @@ class Cat(LinearPrimitive):
 
 
 class Flip(LinearPrimitive):
+    """params: the dims to reverse. It is its own transpose."""
+
     def layout(self, operands: Values, params: Ints) -> Layout:
         return operands[0].dense()
 
@@ -116,10 +124,13 @@ class Flip(LinearPrimitive):
         return (flip(g, plan.params),)
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
-        return flip(args[0], shifted(plan.params))
+        return flip(args[0], dims_in_batch(plan.params))
 
 
-PAD, UNPAD, CAT, FLIP = Pad("pad"), Unpad("unpad"), Cat("cat"), Flip("flip")
+PAD = Pad("pad")
+UNPAD = Unpad("unpad")
+CAT = Cat("cat")
+FLIP = Flip("flip")
 
 
 def cat(parts: Sequence[Tensor], dim: int) -> Tensor:
@@ -130,7 +141,7 @@ def flip(x: Tensor, dims: Ints) -> Tensor:
     return apply1(FLIP, x, dims)
 
 
-def delay(x: Tensor, dim: int, steps: int, fill: int) -> Tensor:
+def shift_along(x: Tensor, dim: int, steps: int, fill: int) -> Tensor:
     """`x` moved `steps` places up along `dim`, with `fill` coming in."""
     widths = tuple((steps, -steps) if each == dim else (0, 0) for each in range(x._layout.ndim))
     return apply2(PAD, x, fill, (widths, "constant"))

@@ -14,16 +14,18 @@ from numtensor.core.mask_traits import DependenceKind, LayerRole
 from numtensor.core.primitive import OUT, Plan, Primitive, Values, backend_of
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.backend import Backend, Run
+from numtensor.primitives.copies import clone
 from numtensor.primitives.pointwise import EXP, LOG
 from numtensor.primitives.reductions import AMAX, SUM
-from numtensor.primitives.views import all_batched, clone, detach
+from numtensor.primitives.rule_helpers import all_batched, sum_of_terms
+from numtensor.primitives.views import detach
 
 
-def _total(x: Tensor, later: int | None) -> Tensor:
-    return apply1(SUM, x, ((x._layout.ndim - 1 - (later or 0),), True))
+def _row_sums(x: Tensor, later_dims: int | None) -> Tensor:
+    return apply1(SUM, x, ((x._layout.ndim - 1 - (later_dims or 0),), True))
 
 
-class Softmax(Primitive):
+class SoftmaxForward(Primitive):
     dependence = DependenceKind.SOFTMAX
     saves = ((OUT,),)
 
@@ -36,27 +38,27 @@ class Softmax(Primitive):
         return backend.softmax_any_dim.planners(out.dtype).softmax(out, operands[0], self is LOG_SOFTMAX, params)
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        return (self.jvp(plan, (g,), (), saved[OUT]),)
+        return (self.jvp(plan, (g,), (), saved[OUT]),)  # the Jacobian is symmetric
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
         if out._layout.dtype in backend_of(out).softmax_any_dim.dtypes:
             return apply2(SOFTMAX_BACKWARD, tangents[0], out, plan.params)
-        return (tangents[0] - _total(tangents[0] * out, plan.params)) * out
+        return (tangents[0] - _row_sums(tangents[0] * out, plan.params)) * out
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
         return apply1(self, args[0], plan.params)
 
 
-class LogSoftmax(Softmax):
+class LogSoftmaxForward(SoftmaxForward):
     layer_role = LayerRole.PART
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         if g._layout.dtype in backend_of(g).softmax_any_dim.dtypes:
             return (apply2(LOG_SOFTMAX_BACKWARD, g, saved[OUT], plan.params),)
-        return (g - apply1(EXP, saved[OUT]) * _total(g, plan.params),)
+        return (g - apply1(EXP, saved[OUT]) * _row_sums(g, plan.params),)
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
-        return tangents[0] - _total(tangents[0] * apply1(EXP, out), plan.params)
+        return tangents[0] - _row_sums(tangents[0] * apply1(EXP, out), plan.params)
 
 
 class SoftmaxBackward(Primitive):
@@ -76,17 +78,21 @@ class SoftmaxBackward(Primitive):
         return planners.backward(out, operands[0], operands[1], self is LOG_SOFTMAX_BACKWARD, params or 0)
 
     def vjp(self, plan: Plan, h: Tensor, saved: Values, wanted: Values) -> Values:
-        g, y, later = saved[0], saved[1], plan.params
-        by_y = wanted[1] and h * (g - _total(g * y, later)) - g * _total(h * y, later)
-        return wanted[0] and apply2(self, h, y, later), by_y
+        g, y = saved[:2]
+        later_dims = plan.params
+        by_y = wanted[1] and h * (g - _row_sums(g * y, later_dims)) - g * _row_sums(h * y, later_dims)
+        return wanted[0] and apply2(self, h, y, later_dims), by_y
 
-    def _along_y(self, tangent: Tensor, g: Tensor, y: Tensor, later: int | None) -> Tensor:
-        return tangent * (g - _total(g * y, later)) - y * _total(g * tangent, later)
+    def _along_y(self, tangent: Tensor, g: Tensor, y: Tensor, later_dims: int | None) -> Tensor:
+        return tangent * (g - _row_sums(g * y, later_dims)) - y * _row_sums(g * tangent, later_dims)
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
-        terms = [] if tangents[0] is None else [apply2(self, tangents[0], args[1], plan.params)]
-        terms += [] if tangents[1] is None else [self._along_y(tangents[1], args[0], args[1], plan.params)]
-        return sum(terms[1:], terms[0])
+        g, y = args
+        dg, dy = tangents
+        return sum_of_terms(
+            None if dg is None else apply2(self, dg, y, plan.params),
+            None if dy is None else self._along_y(dy, g, y, plan.params),
+        )
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
         g, y = all_batched(args, batched, size)
@@ -98,15 +104,17 @@ class LogSoftmaxBackward(SoftmaxBackward):
 
     def vjp(self, plan: Plan, h: Tensor, saved: Values, wanted: Values) -> Values:
         weighted = h * apply1(EXP, saved[1])
-        by_g = wanted[0] and h - _total(weighted, plan.params)
-        return by_g, wanted[1] and weighted * -_total(saved[0], plan.params)
+        by_g = wanted[0] and h - _row_sums(weighted, plan.params)
+        return by_g, wanted[1] and weighted * -_row_sums(saved[0], plan.params)
 
-    def _along_y(self, tangent: Tensor, g: Tensor, y: Tensor, later: int | None) -> Tensor:
-        return tangent * apply1(EXP, y) * -_total(g, later)
+    def _along_y(self, tangent: Tensor, g: Tensor, y: Tensor, later_dims: int | None) -> Tensor:
+        return tangent * apply1(EXP, y) * -_row_sums(g, later_dims)
 
 
-SOFTMAX, LOG_SOFTMAX = Softmax("softmax"), LogSoftmax("log_softmax")
-SOFTMAX_BACKWARD, LOG_SOFTMAX_BACKWARD = SoftmaxBackward("softmax_backward"), LogSoftmaxBackward("log_softmax_backward")
+SOFTMAX = SoftmaxForward("softmax")
+LOG_SOFTMAX = LogSoftmaxForward("log_softmax")
+SOFTMAX_BACKWARD = SoftmaxBackward("softmax_backward")
+LOG_SOFTMAX_BACKWARD = LogSoftmaxBackward("log_softmax_backward")
 
 
 def composite_softmax(x: Tensor, dims: Ints, logarithmic: bool) -> Tensor:
@@ -118,8 +126,8 @@ def composite_softmax(x: Tensor, dims: Ints, logarithmic: bool) -> Tensor:
 
 
 def softmax_along(x: Tensor, dim: int, logarithmic: bool) -> Tensor:
-    later = x._layout.ndim - 1 - dim
-    kernels = backend_of(x).softmax_any_dim if later else backend_of(x).softmax
-    if later >= 0 and x._layout.dtype in kernels.dtypes:
-        return apply1(LOG_SOFTMAX if logarithmic else SOFTMAX, x, later or None)
+    later_dims = x._layout.ndim - 1 - dim
+    kernels = backend_of(x).softmax_any_dim if later_dims else backend_of(x).softmax
+    if later_dims >= 0 and x._layout.dtype in kernels.dtypes:
+        return apply1(LOG_SOFTMAX if logarithmic else SOFTMAX, x, later_dims or None)
     return composite_softmax(x, (dim,) if x._layout.ndim else (), logarithmic)

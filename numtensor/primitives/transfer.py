@@ -22,21 +22,21 @@ class Transfer(LinearPrimitive):
         return BACKENDS["cuda"].transfer.transfer(out, operands[0])
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        return (moved(g, plan.operands[0].device),)
+        return (to_device(g, plan.operands[0].device),)
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
-        return moved(args[0], plan.params)
+        return to_device(args[0], plan.params)
 
 
 TRANSFER = Transfer("transfer")
 
 
-def moved(x: Tensor, device: str) -> Tensor:
+def to_device(x: Tensor, device: str) -> Tensor:
     """`x` on a back end that `devices.resolve` gave."""
     return x if x._layout.device == device else apply1(TRANSFER, x, device)
 
 
-def beside(value: Tensor, target: Layout) -> Tensor:
+def on_device_of(value: Tensor, target: Layout) -> Tensor:
     """A 0-d tensor on the CPU goes wherever a number may, so it follows `target` to its device. Others stay."""
     layout = value._layout
-    return moved(value, target.device) if layout.is_on_cpu and not layout.ndim else value
+    return to_device(value, target.device) if layout.is_on_cpu and not layout.ndim else value

@@ -10,7 +10,7 @@ from numtensor.base.layout import Layout
 from numtensor.core.primitive import LinearPrimitive, Plan, Values, View
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.backend import Backend, Run
-from numtensor.primitives.views import clone
+from numtensor.primitives.copies import clone
 
 
 class ViewCopy(LinearPrimitive):

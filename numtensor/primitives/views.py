@@ -1,4 +1,4 @@
-"""Views, copies and regions: the primitives that only say where elements are."""
+"""Views: primitives with no kernel, which only say where the elements of their result lie in the operand's memory."""
 
 from __future__ import annotations
 
@@ -6,65 +6,25 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
-from numtensor.base.dtypes import Number, dtype
-from numtensor.base.layout import MAX_RANK, Ints, Layout, contiguous, ordered, reshaped_strides
-from numtensor.core.dispatch import apply, apply0, apply1, apply_view
+from numtensor.base.dtypes import Number
+from numtensor.base.layout import Ints, Layout, contiguous, reshaped_strides
+from numtensor.core.dispatch import apply1, apply_view
 from numtensor.core.mask_traits import DependenceKind, LayerRole
-from numtensor.core.primitive import LinearPrimitive, Plan, Primitive, Values, View
+from numtensor.core.primitive import Plan, Values, View
 from numtensor.core.tensor import Tensor
-from numtensor.kernels.backend import Backend, Run
+from numtensor.primitives.copies import COPY, contiguous_copy, full
 
 MAX_CACHED_SLICES = 1 << 15
-_IN_ORDER = [tuple(range(ndim)) for ndim in range(MAX_RANK + 1)]
 
 
-def shifted(dims: Sequence[int]) -> Ints:
+def dims_in_batch(dims: Sequence[int]) -> Ints:
     """The same dims once a batch dim stands in front."""
     return tuple([dim + 1 for dim in dims])
 
 
-def all_batched(args: Values, batched: Sequence[bool], size: int) -> list[Tensor]:
-    return [arg if has else expand(arg, (size, *arg._layout.shape)) for arg, has in zip(args, batched)]
-
-
-class Copy(LinearPrimitive):
-    """params: the dtype, and the order of dims in memory or None to keep it."""
-
-    dependence = DependenceKind.ELEMENTWISE
-    layer_role = LayerRole.PART
-
-    def layout(self, operands: Values, params: tuple[dtype, Ints | None]) -> Layout:
-        (x,), (to, order) = operands, params
-        return ordered(x.shape, x.order if order is None else order, to, x.device)
-
-    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Any) -> Run:
-        if out.dtype is operands[0].dtype:
-            return backend.copy.copy(out, operands[0])
-        return backend.pointwise.pointwise("cast", out, operands)
-
-    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        return (g,)
-
-    def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
-        return tangents[0]
-
-    def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
-        return apply1(self, args[0], (plan.layout.dtype, (0, *shifted(plan.layout.order))))
-
-
-class Full(Primitive):
-    """Its operand is a number. params: the layout."""
-
-    differentiable = False
-
-    def layout(self, operands: Values, params: Layout) -> Layout:
-        return params
-
-    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Any) -> Run:
-        return backend.copy.copy(out, None)
-
-
 class Detach(View):
+    """The same elements with no history."""
+
     differentiable = False
 
     def view(self, source: Layout, params: None) -> tuple[Layout, int]:
@@ -88,7 +48,7 @@ class Reshape(View):
         return None if strides is None else (source.restrided(params, strides), 0)
 
     def reframed(self, x: Tensor, params: Any) -> Tensor:
-        return packed(x)
+        return contiguous_copy(x)
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         return (apply_view(self, g, plan.operands[0].shape),)
@@ -103,6 +63,8 @@ def _inverse(dims: Ints) -> Ints:
 
 
 class Permute(View):
+    """params: for each dim of the result, the dim of the operand."""
+
     dependence = DependenceKind.REARRANGEMENT
     layer_role = LayerRole.PART
     passes_sparse_gradients = True
@@ -114,10 +76,12 @@ class Permute(View):
         return (apply_view(self, g, _inverse(plan.params)),)
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
-        return permute(args[0], (0, *shifted(plan.params)))
+        return permute(args[0], (0, *dims_in_batch(plan.params)))
 
 
 class Expand(View):
+    """params: the shape. Its gradient is the sum that the engine takes to undo any broadcasting."""
+
     dependence = DependenceKind.ELEMENTWISE
 
     def view(self, source: Layout, params: Ints) -> tuple[Layout, int]:
@@ -133,23 +97,31 @@ class Expand(View):
         return (g,)
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
-        return expand(aligned(args[0], len(plan.params)), (size, *plan.params))
+        return expand(with_sample_rank(args[0], len(plan.params)), (size, *plan.params))
 
 
 class Region(NamedTuple):
-    """A strided part of a tensor that is laid out as `frame`, which is dense."""
+    """A strided part of a tensor that is laid out as `frame`, which is dense.
+
+    `x[1, ::2]` of a contiguous 3 by 4 tensor has the shape (2,), the strides (2,) and the offset 4, all in elements.
+    """
 
     frame: Layout
     layout: Layout
     offset: int
 
     def batched(self, size: int) -> Region:
-        frame, layout = self.frame, self.layout
+        frame = self.frame
+        layout = self.layout
         return Region(
             frame.restrided((size, *frame.shape), (frame.numel, *frame.strides)),
             layout.restrided((size, *layout.shape), (frame.numel, *layout.strides)),
             self.offset,
         )
+
+    def check_frame(self, op: str, source: Layout) -> None:
+        if (source.shape, source.dtype) != (self.frame.shape, self.frame.dtype):
+            raise RuntimeError(f"{op}: expected a tensor like {self.frame}, got {source}")
 
     def __repr__(self) -> str:
         return f"region(shape={self.layout.shape}, strides={self.layout.strides}, offset={self.offset})"
@@ -165,7 +137,9 @@ class Patch(NamedTuple):
 @lru_cache(maxsize=4096)
 def _sliced(source: Layout, dims: tuple[Any, ...]) -> tuple[Layout, list[int]]:
     """A slice's layout, and in each dim of the source the bound on where it may start."""
-    shape, strides, limits = [], [], list(source.shape)
+    shape = []
+    strides = []
+    limits = list(source.shape)
     for size, *moves in dims:
         shape.append(size)
         strides.append(sum(source.strides[dim] * step for dim, step in moves) if moves else 1)
@@ -178,7 +152,12 @@ class Slice(View):
     """Slices, selections, new dims, diagonals and sliding windows.
 
     params: the first index in each dim of the operand; and for each dim of the result its size, then the
-    (dim, step) pairs by which one step along it moves through the operand.
+    (dim, step) pairs by which one step along it moves through the operand. For a 3 by 8 tensor:
+
+        x[1, 2::2]       ((1, 2), ((3, (1, 2)),))
+        x.diagonal()     ((0, 0), ((3, (0, 1), (1, 1)),))
+
+    They are plain tuples, since indexing makes and hashes them on every call.
     """
 
     dependence = DependenceKind.REARRANGEMENT
@@ -187,7 +166,8 @@ class Slice(View):
     drops = True
 
     def view(self, source: Layout, params: tuple[Ints, tuple[Any, ...]]) -> tuple[Layout, int]:
-        starts, offset = params[0], 0
+        starts = params[0]
+        offset = 0
         layout, limits = _sliced(source, params[1])
         for start, limit, stride in zip(starts, limits, source.strides):
             if not 0 <= start < limit and layout.numel:
@@ -222,7 +202,7 @@ class Window(View):
     drops = True
 
     def view(self, source: Layout, params: Region) -> tuple[Layout, int] | None:
-        _check_frame("window", source, params)
+        params.check_frame("window", source)
         return (params.layout, params.offset) if source.has_strides(params.frame.strides) else None
 
     def reframed(self, x: Tensor, params: Region) -> Tensor:
@@ -266,115 +246,13 @@ class Alias(View):
         return window(args[0], plan.params.region.batched(size))
 
 
-def _check_frame(op: str, source: Layout, region: Region) -> None:
-    if (source.shape, source.dtype) != (region.frame.shape, region.frame.dtype):
-        raise RuntimeError(f"{op}: expected a tensor like {region.frame}, got {source}")
-
-
-def _check_value(op: str, value: Layout, region: Region) -> None:
-    if (value.shape, value.dtype) != (region.layout.shape, region.layout.dtype):
-        raise RuntimeError(f"{op}: expected a value like {region.layout}, got {value}")
-
-
-class Put(LinearPrimitive):
-    """(base, value): `base` with `value` in the Region that params gives. It is what a write does, out of place."""
-
-    drops = has_constant_parts = True
-
-    def layout(self, operands: Values, params: Region) -> Layout:
-        _check_frame("put", operands[0], params)
-        _check_value("put", operands[1], params)
-        return params.frame
-
-    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Region) -> Run:
-        return backend.copy.put(out, operands[0], operands[1], params.layout, params.offset)
-
-    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        region = plan.params
-        return wanted[0] and put(g, zeros(region.layout), region), wanted[1] and window(g, region)
-
-    def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
-        return apply(self, *or_zeros(tangents, args), params=plan.params)
-
-    def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
-        return apply(self, *all_batched(args, batched, size), params=plan.params.batched(size))
-
-
-class Assemble(LinearPrimitive):
-    """(0, *values): zeros, with each value added to its Region in params. The transpose of any number of views."""
-
-    has_constant_parts = True
-
-    def fills(self, params: Any) -> bool:
-        return True
-
-    def layout(self, operands: Values, params: tuple[Region, ...]) -> Layout:
-        for value, region in zip(operands[1:], params):
-            _check_value("assemble", value, region)
-        return params[0].frame
-
-    def kernel(self, backend: Backend, out: Layout, operands: Values, params: tuple[Region, ...]) -> Run:
-        return backend.copy.assemble(out, operands[1:], [region[1:] for region in params])
-
-    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        if not g._layout.has_strides(plan.layout.strides):
-            g = WINDOW.reframed(g, plan.params[0])  # once, not for each window
-        return [None] + [want and window(g, region) for want, region in zip(wanted[1:], plan.params)]
-
-    def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
-        return assemble([Patch(region, t) for region, t in zip(plan.params, tangents[1:]) if t is not None])
-
-    def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
-        values = all_batched(args[1:], batched[1:], size)
-        return assemble([Patch(region.batched(size), value) for region, value in zip(plan.params, values)])
-
-
-class Overwrite(LinearPrimitive):
-    """(old, new): the values of `new` with the history of `old`, which is what an unrecorded write leaves.
-
-    params: whether the tangent is that of `new`.
-    """
-
-    def layout(self, operands: Values, params: bool) -> Layout:
-        old, new = operands
-        _check_value("overwrite", new, Region(old, old, 0))
-        return old.dense()
-
-    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Any) -> Run:
-        run = backend.copy.copy(out, operands[1])
-        return lambda target, old, new: run(target, new)
-
-    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        return g, None
-
-    def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor | None:
-        return apply(self, *or_zeros(tangents, args), params=True) if plan.params else tangents[0]
-
-    def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
-        return apply(self, *all_batched(args, batched, size), params=plan.params)
-
-
-COPY, FULL, DETACH = Copy("copy"), Full("full"), Detach("detach")
-RESHAPE, PERMUTE, EXPAND, SLICE = Reshape("reshape"), Permute("permute"), Expand("expand"), Slice("slice")
-WINDOW, PUT, ASSEMBLE, OVERWRITE = Window("window"), Put("put"), Assemble("assemble"), Overwrite("overwrite")
+DETACH = Detach("detach")
+RESHAPE = Reshape("reshape")
+PERMUTE = Permute("permute")
+EXPAND = Expand("expand")
+SLICE = Slice("slice")
+WINDOW = Window("window")
 ALIAS = Alias("alias")
-
-
-def clone(x: Tensor) -> Tensor:
-    return apply1(COPY, x, (x._layout.dtype, None))
-
-
-def packed(x: Tensor) -> Tensor:
-    """A contiguous copy."""
-    return apply1(COPY, x, (x._layout.dtype, _IN_ORDER[x._layout.ndim]))
-
-
-def cast(x: Tensor, to: dtype) -> Tensor:
-    return x if x._layout.dtype is to else apply1(COPY, x, (to, None))
-
-
-def full(layout: Layout, value: Number) -> Tensor:
-    return apply0(FULL, value, layout)
 
 
 def constant(value: Number, like: Layout) -> Tensor:
@@ -383,11 +261,8 @@ def constant(value: Number, like: Layout) -> Tensor:
 
 
 def zeros(like: Layout) -> Tensor:
+    """A `constant`, so it must not be written to."""
     return constant(0, like)
-
-
-def or_zeros(tangents: Values, args: Values) -> list[Tensor]:
-    return [zeros(arg._layout) if tangent is None else tangent for tangent, arg in zip(tangents, args)]
 
 
 def detach(x: Tensor) -> Tensor:
@@ -403,6 +278,7 @@ def permute(x: Tensor, dims: Ints) -> Tensor:
 
 
 def swap(x: Tensor, first: int = -2, second: int = -1) -> Tensor:
+    """Exchanges two dims, by default those of a matrix."""
     return apply_view(PERMUTE, x, _swapped(x._layout.ndim, first, second))
 
 
@@ -414,6 +290,7 @@ def _swapped(ndim: int, first: int, second: int) -> Ints:
 
 
 def move(x: Tensor, source: int, destination: int) -> Tensor:
+    """Moves one dim, and keeps the order of the others."""
     if source == destination:
         return x
     dims = list(range(x._layout.ndim))
@@ -425,7 +302,7 @@ def expand(x: Tensor, shape: Ints) -> Tensor:
     return x if x._layout.shape == shape else apply_view(EXPAND, x, shape)
 
 
-def aligned(x: Tensor, ndim: int) -> Tensor:
+def with_sample_rank(x: Tensor, ndim: int) -> Tensor:
     """A batched tensor with 1s after its batch dim, so that each sample has `ndim` dims."""
     shape = x._layout.shape
     return x if len(shape) > ndim else reshape(x, (shape[0], *(1,) * (ndim + 1 - len(shape)), *shape[1:]))
@@ -448,10 +325,9 @@ def window(x: Tensor, region: Region) -> Tensor:
     return apply_view(WINDOW, x, region)
 
 
-def put(base: Tensor, value: Tensor, region: Region) -> Tensor:
-    return apply(PUT, base, value, params=region)
+def __getattr__(name: str) -> Any:  # until `compilation` and `optim` import these from their new files
+    if name not in ("FULL", "OVERWRITE", "cast", "clone"):
+        raise AttributeError(name)
+    from numtensor.primitives import copies, writes
 
-
-def assemble(patches: Sequence[Patch]) -> Tensor:
-    regions, values = zip(*patches)
-    return apply(ASSEMBLE, 0, *values, params=regions)
+    return getattr(writes if name == "OVERWRITE" else copies, name)

@@ -50,21 +50,28 @@ def _properties(actual: Any, expected: Any, check_dtype: bool, check_device: boo
     if check_dtype and (hasattr(actual, "dtype") and hasattr(expected, "dtype")):
         found["dtypes"] = a.dtype.name, b.dtype.name
     if isinstance(actual, Tensor) and isinstance(expected, Tensor):
-        found |= {"devices": (actual.device, expected.device)} if check_device else {}
-        found |= {"strides": (actual.stride(), expected.stride())} if check_stride else {}
+        if check_device:
+            found["devices"] = actual.device, expected.device
+        if check_stride:
+            found["strides"] = actual.stride(), expected.stride()
     return next((f"the {name} differ: {x} and {y}" for name, (x, y) in found.items() if x != y), None)
 
 
 def _mismatch(a: Array, b: Array, rtol: float | None, atol: float | None, equal_nan: bool) -> str | None:
+    """How the values of two arrays of one shape differ, if they are not close."""
     if rtol is None or atol is None:
         rtol, atol = map(max, zip(*(_TOLERANCES.get(each.dtype.name, (0, 0)) for each in (a, b))))
     # Python's ints neither wrap round nor lose digits.
     wide: Any = np.float64 if "f" in (a.dtype.kind, b.dtype.kind) else object
-    shape, a, b = a.shape, a.reshape(-1), b.reshape(-1)
+    shape = a.shape
+    a = a.reshape(-1)
+    b = b.reshape(-1)
     places = np.flatnonzero((a != b) & ~((a != a) & (b != b) & equal_nan))
-    x, y = a[places].astype(wide), b[places].astype(wide)
+    x = a[places].astype(wide)
+    y = b[places].astype(wide)
     with np.errstate(all="ignore"):
-        gaps, sizes = abs(x - y).astype(np.float64), abs(y).astype(np.float64)
+        gaps = abs(x - y).astype(np.float64)
+        sizes = abs(y).astype(np.float64)
         wrong = ~(np.isfinite(gaps) & (gaps <= atol + rtol * sizes))
     if not wrong.any():
         return None
@@ -96,6 +103,7 @@ def assert_close(
         if a is None and b is None:
             continue
         fault = _properties(a, b, check_dtype, check_device, check_stride)
-        if fault := fault or _mismatch(_values(a), _values(b), rtol, atol, equal_nan):
+        fault = fault or _mismatch(_values(a), _values(b), rtol, atol, equal_nan)
+        if fault:
             message = f"in item {path}, {fault}" if path else fault
             raise AssertionError(msg(message) if callable(msg) else msg or message)

@@ -14,7 +14,9 @@ from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
 from numtensor.history.masks import rules
 from numtensor.history.masks.masked import Masked, cleaned
-from numtensor.primitives.views import OVERWRITE, cast, clone, expand, full
+from numtensor.primitives.copies import cast, clone, full
+from numtensor.primitives.views import expand
+from numtensor.primitives.writes import OVERWRITE
 from numtensor.transforms.running import matching_leaves, run_at, split_aux, tensor_leaves, unwrap_results
 
 

@@ -11,8 +11,9 @@ from numtensor.base.layout import Layout
 from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor
 from numtensor.history.masks.masked import known, masked
+from numtensor.primitives.copies import cast, full
 from numtensor.primitives.indexing import iota
-from numtensor.primitives.views import cast, full, move, narrow, reshape
+from numtensor.primitives.views import move, narrow, reshape
 from numtensor.transforms.forward import TangentLevel, push_forward
 from numtensor.transforms.reverse import Argnums, Tape, select
 from numtensor.transforms.running import matching_leaves, named_after, tensor_leaves

@@ -15,8 +15,8 @@ from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
 from numtensor.history.engine import run_backward
 from numtensor.history.masks.masked import Masked
+from numtensor.primitives.copies import clone, full
 from numtensor.primitives.markers import GRAD_INPUT
-from numtensor.primitives.views import clone, full
 from numtensor.transforms.running import matching_leaves, named_after, run_at, split_aux, tensor_leaves, unwrap_results
 
 Argnums = int | tuple[int, ...]

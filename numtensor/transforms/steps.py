@@ -22,7 +22,8 @@ from numtensor.core.tensor import Tensor
 from numtensor.history.leaves import accumulate_grad, get_grad, set_leaf
 from numtensor.history.mutation import copy_
 from numtensor.interop.exchange import lent, read, values_of
-from numtensor.primitives.views import COPY, FULL, SLICE
+from numtensor.primitives.copies import COPY, FULL
+from numtensor.primitives.views import SLICE
 
 
 class TracedTensor:

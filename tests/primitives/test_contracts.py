@@ -20,10 +20,10 @@ from numtensor.kernels.host import host_has
 from numtensor.kernels.scalar.generated import SOURCES
 from numtensor.primitives.families.pointwise import Pointwise
 from numtensor.testing import assert_close
-from numtensor.userops.custom_op.primitive import Custom
+from numtensor.userops.custom_op.primitive import CustomOp
 from tests.support.op_table import OPS, RANDOM_OPS
 
-BUILT_IN = {name: each for name, each in PRIMITIVES.items() if name not in SOURCES and not isinstance(each, Custom)}
+BUILT_IN = {name: each for name, each in PRIMITIVES.items() if name not in SOURCES and not isinstance(each, CustomOp)}
 POINTWISE = {name: each for name, each in BUILT_IN.items() if isinstance(each, Pointwise)}
 
 

@@ -39,7 +39,7 @@ def interpreted(op, point, by=()):
         if place not in places:
             return 0.0
         position = places.index(place)
-        places = [None, *(places[each] for each in primitive.derivatives[position][2])]
+        places = [None, *(places[each] for each in primitive.derivatives[position].used)]
         primitive, args = primitive._step(position), [1.0, *(point[each] for each in places[1:])]
     with np.errstate(all="ignore"):
         return float(scalar_function(primitive.name)(*map(np.float64, args)))
@@ -186,7 +186,7 @@ def test_the_name_follows_the_source():
     assert len({scaled(factor).name for factor in (2, 2.0, 3, 0.0, -0.0)}) == 5
 
 
-def test_the_battery():
+def test_it_passes_check_op():
     check_op(soft_clip, doubles([0.5, -1, 3], [2, 0.1, -4]), doubles(2, -1, 0.7))
 
 

@@ -35,10 +35,11 @@ from numtensor.history.masks.tensors import (
     without_repeats,
 )
 from numtensor.history.sparse_gradients import dense
+from numtensor.primitives.copies import clone
 from numtensor.primitives.labels import PICK
 from numtensor.primitives.pointwise import DIV, MUL
 from numtensor.primitives.softmax import LOG_SOFTMAX
-from numtensor.primitives.views import clone, expand, reshape
+from numtensor.primitives.views import expand, reshape
 
 
 def alone(values: Values, position: int, value: Any) -> list[Any]:

@@ -17,7 +17,8 @@ from numtensor.history.masks.tensors import as_counts, can_read, from_counts, un
 from numtensor.history.sparse_gradients import Pieces, Viewed, dense, joined
 from numtensor.primitives.indexing import Scattered
 from numtensor.primitives.pointwise import ADD, OR
-from numtensor.primitives.views import Patch, Region, assemble, constant, expand
+from numtensor.primitives.views import Patch, Region, constant, expand
+from numtensor.primitives.writes import assemble
 
 SPARSE = (Patch, Scattered, Viewed)
 _LARGEST_CACHED = 1 << 16  # elements of a mask

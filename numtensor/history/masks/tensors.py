@@ -19,9 +19,10 @@ from numtensor.core.observers import observed
 from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
 from numtensor.interop.exchange import peek
+from numtensor.primitives.copies import cast
 from numtensor.primitives.pointwise import AND, NE, where
 from numtensor.primitives.reductions import AMAX
-from numtensor.primitives.views import cast, constant, expand, narrow, reshape
+from numtensor.primitives.views import constant, expand, narrow, reshape
 
 _LARGEST_COPIED = 1 << 16  # elements of a mask for which a copy of its bytes is quicker than making an array
 

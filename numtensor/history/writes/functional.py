@@ -19,7 +19,9 @@ from numtensor.core.tensor import Tensor
 from numtensor.core.versions import new_version
 from numtensor.history.aliasing import has_derivatives, keep_history, outermost_base, rebind, set_history
 from numtensor.history.writes.checks import check_leaf_views
-from numtensor.primitives.views import Region, clone, put
+from numtensor.primitives.copies import clone
+from numtensor.primitives.views import Region
+from numtensor.primitives.writes import put
 
 
 def write_out_of_place(

@@ -8,7 +8,9 @@ from numtensor.base.layout import Layout
 from numtensor.core.aliases import LoggedWrite, batch_stride
 from numtensor.core.overlap import overlap
 from numtensor.core.tensor import Tensor
-from numtensor.primitives.views import Region, clone, put, window, zeros
+from numtensor.primitives.copies import clone
+from numtensor.primitives.views import Region, window, zeros
+from numtensor.primitives.writes import put
 
 
 class _Elements(NamedTuple):

@@ -13,11 +13,13 @@ from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
 from numtensor.history.aliasing import set_history
 from numtensor.history.writes.in_memory import copy_into, flat_handle, scatter_into
+from numtensor.primitives.copies import clone
 from numtensor.primitives.indexing import SCATTER, gather, scatter
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.reductions import ARGSORT
-from numtensor.primitives.shape import delay
-from numtensor.primitives.views import PUT, Put, Region, clone, constant, window
+from numtensor.primitives.shape import shift_along
+from numtensor.primitives.views import Region, constant, window
+from numtensor.primitives.writes import PUT, Put
 
 
 class EagerWrite(Put):
@@ -50,7 +52,7 @@ class EagerWriteAt(EagerWrite):
         scatter_into(flat, index, constant(0, taken._layout))
         order = apply1(ARGSORT, index, (0, False))  # it is stable, so the last of equal indices stays last
         ordered = gather(index, order, 0)
-        stays = ordered != delay(ordered, 0, -1, -1)
+        stays = ordered != shift_along(ordered, 0, -1, -1)
         return where(scatter(stays, order, stays, 0), taken, 0)
 
 

@@ -11,9 +11,10 @@ from numtensor.operations.arguments.dims import as_int
 from numtensor.operations.arguments.tensors import require_rank
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.products import product
+from numtensor.primitives.copies import cast
 from numtensor.primitives.indexing import CHECK_RANGE, gather, iota
 from numtensor.primitives.pointwise import where
-from numtensor.primitives.views import PERMUTE, cast, detach, expand, reshape, swap
+from numtensor.primitives.views import PERMUTE, detach, expand, reshape, swap
 
 
 @op("nn.functional")

@@ -11,9 +11,10 @@ from numtensor.operations.arguments.tensors import require_floats, require_rank
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.products import product
 from numtensor.operations.statistics import softmax
+from numtensor.primitives.copies import cast
 from numtensor.primitives.linalg import diagonal_offsets
 from numtensor.primitives.pointwise import where
-from numtensor.primitives.views import cast, constant, detach, swap
+from numtensor.primitives.views import constant, detach, swap
 
 
 def as_bias(mask: Tensor, like: Tensor, hides: bool) -> Tensor:

@@ -16,7 +16,8 @@ from numtensor.operations.arguments.dims import as_int
 from numtensor.operations.arguments.tensors import require_rank
 from numtensor.operations.declaring.declaration import op
 from numtensor.primitives.convolution import convolve, convolve_transposed, overlaid, patches
-from numtensor.primitives.views import cast, packed, reshape
+from numtensor.primitives.copies import cast, contiguous_copy
+from numtensor.primitives.views import reshape
 
 
 def _check_operands(rank: int, x: Layout, weight: Layout, groups: int, channels: int) -> None:
@@ -160,7 +161,7 @@ def unfold(input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Size
     windows = fitted(spatial_shape(input, 2), per_dim("kernel_size", kernel_size, 2), stride, padding, dilation)
     *lead, channels = input._layout.shape[:-2]
     shape = (*lead, channels * math.prod(windows.taps), math.prod(windows.counts))
-    return reshape(packed(patches(input, windows)), shape)
+    return reshape(contiguous_copy(patches(input, windows)), shape)
 
 
 @op("nn.functional")

@@ -8,7 +8,7 @@ from numtensor.operations.arguments.scalars import as_number
 from numtensor.operations.arguments.tensors import require_floats, require_rank
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.random import rand
-from numtensor.primitives.views import cast
+from numtensor.primitives.copies import cast
 
 
 def check_probability(p: float) -> float:

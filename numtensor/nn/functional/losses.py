@@ -15,10 +15,11 @@ from numtensor.operations.arguments.tensors import require_floats, require_rank
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.statistics import log_softmax
 from numtensor.primitives.activations import LOG_SIGMOID
+from numtensor.primitives.copies import cast
 from numtensor.primitives.indexing import CHECK_RANGE, gather, require
 from numtensor.primitives.labels import PICK, Labelling, bad_label_message
 from numtensor.primitives.pointwise import ABS, SQUARE, where
-from numtensor.primitives.views import cast, detach, expand, reshape
+from numtensor.primitives.views import detach, expand, reshape
 
 Flag = bool | None
 LOG_FLOOR = -100.0  # of binary cross entropy, so that a certain and wrong prediction has a finite loss

@@ -19,7 +19,7 @@ from numtensor.operations.statistics import norm_over, vector_norm
 from numtensor.operations.views import broadcast_tensors
 from numtensor.primitives.affine_norm import NORMALIZE, has_affine_norm, tracked_moments
 from numtensor.primitives.normalization import AFFINE, MOMENTS, STANDARDIZE, standardize
-from numtensor.primitives.norms import Over, unit_of
+from numtensor.primitives.norms import NormParams, unit_of
 from numtensor.primitives.pointwise import RSQRT
 from numtensor.primitives.views import detach, narrow, reshape
 
@@ -179,7 +179,7 @@ def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) 
         return input / vector_norm(input, p, dims, True).clamp_min(floor)
     unit = unit_of(input, dims, floor)  # the norm itself may overflow
     scaled = input / unit
-    return scaled / norm_over(scaled, p, Over(dims, has_kink=False)).clamp_min(floor / unit)
+    return scaled / norm_over(scaled, p, NormParams(dims, has_kink=False)).clamp_min(floor / unit)
 
 
 @op("nn.functional")

@@ -16,11 +16,12 @@ from numtensor.operations.arguments.tensors import require_floats
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.indexing import index_select
 from numtensor.primitives.convolution import patches
+from numtensor.primitives.copies import cast
 from numtensor.primitives.indexing import iota
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.pooling import GATHER_MAXIMA, POOL_ARGMAX, POOL_MEAN, POOL_TAKE, has_pools, window_argmax
 from numtensor.primitives.reductions import MEAN, SUM
-from numtensor.primitives.views import cast, reshape
+from numtensor.primitives.views import reshape
 
 
 def _windows(rank: int, x: Tensor, size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool) -> Windows:

@@ -17,11 +17,12 @@ from numtensor.nn.functional.pooling import adaptive_means
 from numtensor.operations.arguments.dims import as_int, as_ints
 from numtensor.operations.arguments.scalars import as_number
 from numtensor.operations.arguments.tensors import require_floats, require_rank
-from numtensor.operations.conversion import moved
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.indexing import index_select
+from numtensor.primitives.copies import cast, contiguous_copy
 from numtensor.primitives.normalization import AFFINE
-from numtensor.primitives.views import cast, expand, move, packed, permute, reshape
+from numtensor.primitives.transfer import to_device
+from numtensor.primitives.views import expand, move, permute, reshape
 
 # The numbers of spatial dims that each mode takes.
 MODES = {
@@ -66,13 +67,13 @@ def _blend(size: int, count: int, step: float, align_corners: bool, cubic: bool)
 
 
 def _table(values: Array, x: Tensor) -> Tensor:
-    return moved(from_own_array(values), x._layout.device)
+    return to_device(from_own_array(values), x._layout.device)
 
 
 def _blended(x: Tensor, dim: int, taps: list[tuple[Array, Array]]) -> Tensor:
     layout = x._layout
     if dim == layout.ndim - 1:  # whole rows are much quicker to gather than elements
-        return packed(move(_blended(packed(move(x, dim, 0)), 0, taps), 0, dim))
+        return contiguous_copy(move(_blended(contiguous_copy(move(x, dim, 0)), 0, taps), 0, dim))
     total = None
     for places, weights in taps:
         rows = index_select(x, dim, _table(places, x))
@@ -85,7 +86,7 @@ def _blended(x: Tensor, dim: int, taps: list[tuple[Array, Array]]) -> Tensor:
 def _repeated(x: Tensor, factors: Ints) -> Tensor:
     lead, image = x._layout.shape[:2], x._layout.shape[2:]
     spread = reshape(x, (*lead, *(each for size in image for each in (size, 1))))
-    copies = packed(expand(spread, (*lead, *(each for pair in zip(image, factors) for each in pair))))
+    copies = contiguous_copy(expand(spread, (*lead, *(each for pair in zip(image, factors) for each in pair))))
     return reshape(copies, (*lead, *(size * factor for size, factor in zip(image, factors))))
 
 
@@ -162,7 +163,7 @@ def _factor(what: str, value: int, x: Tensor) -> int:
 def _shuffled(x: Tensor, split: Ints, order: Ints, merged: Ints) -> Tensor:
     lead = x._layout.shape[:-3]
     dims = (*range(len(lead)), *(len(lead) + dim for dim in order))
-    return reshape(packed(permute(reshape(x, lead + split), dims)), lead + merged)
+    return reshape(contiguous_copy(permute(reshape(x, lead + split), dims)), lead + merged)
 
 
 @op("nn.functional")

@@ -12,7 +12,7 @@ from numtensor.operations.arguments.dims import wrap_dim
 from numtensor.operations.arguments.scalars import as_number
 from numtensor.operations.arguments.tensors import require_floats
 from numtensor.operations.random import randn
-from numtensor.primitives.norms import Over, p_norm, unit_of
+from numtensor.primitives.norms import NormParams, p_norm, unit_of
 
 M = TypeVar("M", bound=Module)
 
@@ -85,11 +85,11 @@ class WeightNorm(_Reweighting):
         super().__init__(module, name)
         self.dim = dim
 
-    def over(self, weight: Tensor) -> Over:
+    def over(self, weight: Tensor) -> NormParams:
         if self.dim in (None, -1):
-            return Over(tuple(range(weight.ndim)), keepdim=False, has_kink=False)
+            return NormParams(tuple(range(weight.ndim)), keepdim=False, has_kink=False)
         kept = wrap_dim(self.dim, weight.ndim)
-        return Over(tuple(dim for dim in range(weight.ndim) if dim != kept), has_kink=False)
+        return NormParams(tuple(dim for dim in range(weight.ndim) if dim != kept), has_kink=False)
 
     def lengths(self, weight: Tensor) -> Tensor:
         return p_norm(require_floats(weight), 2, self.over(weight))

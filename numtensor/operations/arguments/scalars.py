@@ -13,9 +13,9 @@ from numtensor.core.dispatch import apply1, current
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.history.aliasing import has_derivatives
 from numtensor.interop.exchange import from_own_array, read
-from numtensor.primitives import views
+from numtensor.primitives import copies, views
 from numtensor.primitives.indexing import REQUIRE
-from numtensor.primitives.transfer import moved
+from numtensor.primitives.transfer import to_device
 
 PLAIN_OPERANDS = frozenset((Tensor, float, int, bool))
 
@@ -96,14 +96,14 @@ def as_scalar(what: str, value: Any, like: Tensor) -> Operand:
         return read(found, what).item()
     scalar = views.reshape(found, ())
     if like._layout.is_on_cpu:  # the other way, pointwise ops move it themselves, and a check need not wait for the GPU
-        scalar = moved(scalar, "cpu")
-    return scalar if like._layout.dtype.is_exact else views.cast(scalar, like._layout.dtype)
+        scalar = to_device(scalar, "cpu")
+    return scalar if like._layout.dtype.is_exact else copies.cast(scalar, like._layout.dtype)
 
 
 def require_that(holds: Tensor | bool, what: str, value: Operand, rule: str, error: type[Exception]) -> None:
     """Check what `as_scalar` gave, as in `require_that(p >= 0, "p", p, "cannot be negative", ValueError)`."""
     if isinstance(holds, Tensor):
-        apply1(REQUIRE, views.cast(holds, dtypes.int64), (1, 2, error, f"{what} {rule}"))
+        apply1(REQUIRE, copies.cast(holds, dtypes.int64), (1, 2, error, f"{what} {rule}"))
     elif not holds:
         raise error(f"{what} {rule}, but is {value}")
 

@@ -8,7 +8,7 @@ from typing import Any
 from numtensor.base import dtypes, memory_formats
 from numtensor.base.layout import ordered
 from numtensor.core.tensor import Tensor
-from numtensor.primitives import views
+from numtensor.primitives import copies, views
 
 
 def has_format(x: Tensor, memory_format: Any) -> bool:
@@ -20,7 +20,7 @@ def has_format(x: Tensor, memory_format: Any) -> bool:
 def in_format(x: Tensor, memory_format: Any, copy: bool = False) -> Tensor:
     if not copy and has_format(x, memory_format):
         return x
-    return views.COPY(x, params=(x._layout.dtype, memory_formats.order_of(memory_format, x._layout.ndim)))
+    return copies.COPY(x, params=(x._layout.dtype, memory_formats.order_of(memory_format, x._layout.ndim)))
 
 
 def not_a_tensor(name: str, value: Any) -> TypeError:
@@ -39,11 +39,11 @@ def as_tensors(values: Any) -> Sequence[Tensor]:
 
 def converted(x: Tensor, dtype: Any) -> Tensor:
     """`x` under an optional `dtype=` argument."""
-    return x if dtype is None else views.cast(x, dtypes.check("dtype", dtype))
+    return x if dtype is None else copies.cast(x, dtypes.check("dtype", dtype))
 
 
 def as_floats(x: Tensor) -> Tensor:
-    return views.cast(x, dtypes.floating(x._layout.dtype))
+    return copies.cast(x, dtypes.floating(x._layout.dtype))
 
 
 def require_floats(x: Tensor) -> Tensor:

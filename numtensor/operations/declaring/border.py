@@ -28,7 +28,7 @@ from numtensor.history.mutation import write
 from numtensor.history.repointing import set_data
 from numtensor.history.writes.checks import check_castable
 from numtensor.operations.arguments.tensors import in_format, not_a_tensor
-from numtensor.primitives import views
+from numtensor.primitives import copies
 
 Border = Callable[[Any, str, bool], Any]  # from a function, its public name and whether it takes `out=` to its wrapper
 
@@ -130,6 +130,6 @@ def _store(name: str, out: Any, result: Any) -> Any:
             )
     for value, target in zip(results, targets):
         if target._layout.shape != value._layout.shape:
-            set_data(target, views.full(target._layout.resized(value._layout.shape), 0))
+            set_data(target, copies.full(target._layout.resized(value._layout.shape), 0))
         write(name, target, value)
     return type(result)(*out) if several else out

@@ -19,7 +19,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from enum import Enum, auto
-from functools import cache, partial
+from functools import cache, partial, reduce
 from typing import Any, Literal, Protocol
 
 from numtensor.base import dtypes
@@ -30,7 +30,8 @@ from numtensor.core.mask_traits import DependenceKind, LayerRole
 from numtensor.core.primitive import OUT, PRIMITIVES, Plan, Primitive, Values
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.kernels.backend import Backend, Run
-from numtensor.primitives.views import aligned, clone, full
+from numtensor.primitives.copies import clone, full
+from numtensor.primitives.views import with_sample_rank
 
 Partial = Callable[..., Any]
 _POSITIONS = {"x": 0, "a": 0, "b": 1, "c": 2, "out": OUT}
@@ -126,18 +127,11 @@ def needs_of(rule: Partial) -> tuple[int, ...]:
 
 def result_dtype(operands: Values) -> dtype:
     """PyTorch's promotion: 0-d tensors, and then numbers, count only where they are of a higher kind."""
-    result = None
-    for rank in range(3):
-        group = None
-        for each in operands:
-            is_tensor = type(each) is Layout
-            if (2 if not is_tensor else 0 if each.ndim else 1) == rank:
-                own = each.dtype if is_tensor else dtypes.of_number(each)
-                group = dtypes.promote_types(group or own, own)
-        if group and (result is None or group.kind > result.kind):
-            result = group
-    assert result is not None
-    return result
+    with_dims = [each.dtype for each in operands if type(each) is Layout and each.ndim]
+    without_dims = [each.dtype for each in operands if type(each) is Layout and not each.ndim]
+    numbers = [dtypes.of_number(each) for each in operands if type(each) is not Layout]
+    promoted = [reduce(dtypes.promote_types, group) for group in (with_dims, without_dims, numbers) if group]
+    return max(promoted, key=operator.attrgetter("kind"))  # the first of the highest kind
 
 
 class Pointwise(Primitive):
@@ -249,7 +243,7 @@ class Pointwise(Primitive):
         ndim = plan.layout.ndim
         for each in plan.operands:
             if type(each) is Layout and each.ndim < ndim:
-                args = [aligned(arg, ndim) if has else arg for arg, has in zip(args, batched)]
+                args = [with_sample_rank(arg, ndim) if has else arg for arg, has in zip(args, batched)]
                 break
         return apply_all(self, args, None)
 

@@ -10,13 +10,13 @@ from numtensor.base import dtypes
 from numtensor.core.dispatch import apply
 from numtensor.core.tensor import Tensor
 from numtensor.operations.arguments.scalars import PLAIN_OPERANDS, as_operand
-from numtensor.userops.custom_op.launch import Kernel, kernels_by_device
-from numtensor.userops.custom_op.primitive import Call, Custom, LinearCustom, Rules
+from numtensor.userops.custom_op.launch import UserKernel, kernels_by_device
+from numtensor.userops.custom_op.primitive import CustomCall, CustomOp, LinearCustomOp, UserRules
 
-_NO_INTS = Call()
+_NO_INTS = CustomCall()
 
 
-def _signature(kernels: Sequence[Kernel]) -> inspect.Signature:
+def _signature(kernels: Sequence[UserKernel]) -> inspect.Signature:
     """That of the op, which is that of each kernel without its output."""
     first = kernels[0]
     for kernel in kernels:
@@ -43,14 +43,14 @@ def _check_rule(what: str, rule: Any, names: Sequence[str]) -> None:
         pass
 
 
-def _primitive(kernels: dict[str, Kernel], transposes: dict[str, Kernel] | None, rules: Rules) -> Custom:
+def _primitive(kernels: dict[str, UserKernel], transposes: dict[str, UserKernel] | None, rules: UserRules) -> CustomOp:
     if transposes is None:
-        return Custom(kernels, rules)
+        return CustomOp(kernels, rules)
     if rules.backward is not None or rules.dtype is not None:
         raise ValueError("custom_op: an op with a transpose keeps its dtype and needs no backward; leave those out")
     if transposes.keys() != kernels.keys():
         raise ValueError(f"custom_op: give a transpose for each of {sorted(kernels)}, not for {sorted(transposes)}")
-    op, flipped = LinearCustom(kernels, rules), LinearCustom(transposes, Rules(grid=rules.grid))
+    op, flipped = LinearCustomOp(kernels, rules), LinearCustomOp(transposes, UserRules(grid=rules.grid))
     op.transpose, flipped.transpose = flipped, op
     return op
 
@@ -98,7 +98,7 @@ def custom_op(
     for what, rule, first in ("backward", backward, ["grad", "out"]), ("batch", batch, []), ("grid", grid, ["out"]):
         if rule is not None:
             _check_rule(what, rule, first + names)
-    rules = Rules(shape, None if dtype is None else dtypes.check("custom_op", dtype), backward, batch, grid)
+    rules = UserRules(shape, None if dtype is None else dtypes.check("custom_op", dtype), backward, batch, grid)
     primitive, count = _primitive(kernels, transposes, rules), len(signature.parameters)
     name = primitive.label
 
@@ -118,7 +118,7 @@ def custom_op(
         if kwargs or len(args) != count or type(args[0]) is not Tensor or set(map(type, args)) - PLAIN_OPERANDS:
             values = operands(args, kwargs)
         ints = [each for each in values if isinstance(each, int)]
-        return apply(primitive, *values, params=Call(tuple(ints)) if ints else _NO_INTS)
+        return apply(primitive, *values, params=CustomCall(tuple(ints)) if ints else _NO_INTS)
 
     op.__name__ = op.__qualname__ = name
     op.__doc__, op.__signature__ = next(iter(kernels.values())).function.__doc__, signature  # type: ignore[attr-defined]

@@ -8,7 +8,6 @@ import math
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import cached_property
-from types import CellType, CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -18,85 +17,44 @@ from numtensor.kernels import BACKENDS
 from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.runtime.memory import as_array
 from numtensor.kernels.stacks import on_large_stack
+from numtensor.userops.custom_op.jitted import (
+    device_of,
+    jitted_like,
+    may_write_to_inputs,
+    python_function,
+    with_bounds_checks,
+)
 
 # Under `check_op`: every run is on copies that are compared afterwards, and every index is checked.
-strictly: ContextVar[bool] = ContextVar("strictly", default=False)
-# Through these, Numba lets a kernel write to a read-only array.
-_LOOPHOLES = frozenset(("atomic", "ctypes", "fill_diagonal", "flat", "nditer", "place", "put", "putmask"))
+checks_every_run: ContextVar[bool] = ContextVar("checks_every_run", default=False)
 
 
-def _python_function(kernel: Any) -> Any:
-    return getattr(kernel, "py_func", None) or kernel.fn  # the simulator's kernels have the second
-
-
-def _names(code: CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names(each) for each in code.co_consts if isinstance(each, CodeType)))
-
-
-def _mentions_loophole(kernel: Any) -> bool:
-    """Whether the kernel, or a jitted function that it calls by name, does."""
-    functions = [_python_function(kernel)]
-    for function in functions:
-        names = _names(function.__code__)
-        if names & _LOOPHOLES:
-            return True
-        values = [function.__globals__.get(name) for name in names]
-        values += inspect.getclosurevars(function).nonlocals.values()
-        functions += {_python_function(each) for each in values if device_of(each)}.difference(functions)
-    return False
-
-
-def _jitted_like(kernel: Any, function: Any, **options: Any) -> Any:
-    import numba
-
-    return numba.jit(locals=kernel.locals, **kernel.targetoptions | options)(function)
-
-
-def _with_bounds_checks(kernel: Any, copies: dict[Any, Any]) -> Any:
-    """A copy of a CPU kernel that checks its indices, and calls such copies of the jitted functions that it names."""
-    if kernel not in copies:
-        own = kernel.py_func
-        scope, cells = dict(own.__globals__), tuple(CellType(each.cell_contents) for each in own.__closure__ or ())
-        function = FunctionType(own.__code__, scope, own.__name__, own.__defaults__, cells)
-        copies[kernel] = _jitted_like(kernel, function, boundscheck=True, parallel=False)
-        for name in _names(own.__code__):
-            if device_of(scope.get(name)) == "cpu":
-                scope[name] = _with_bounds_checks(scope[name], copies)
-        for cell in cells:
-            if device_of(cell.cell_contents) == "cpu":
-                cell.cell_contents = _with_bounds_checks(cell.cell_contents, copies)
-    return copies[kernel]
-
-
-def device_of(kernel: Any) -> str | None:
-    """The device of a function under `@njit` or `@cuda.jit`. Asking does not import Numba."""
-    return {"CPUDispatcher": "cpu", "CUDADispatcher": "cuda", "FakeCUDAKernel": "cuda"}.get(type(kernel).__name__)
-
-
-class Kernel:
+class UserKernel:
     """A user's `kernel(out, *args)` for the CPU."""
 
     device = "cpu"
 
     def __init__(self, jitted: Any) -> None:
-        self.given, self.function = jitted, _python_function(jitted)
-        self.name, self.signature = self.function.__name__, inspect.signature(self.function)
+        self.given = jitted
+        self.function = python_function(jitted)
+        self.name = self.function.__name__
+        self.signature = inspect.signature(self.function)
 
     def _jit(self) -> Any:
-        return _jitted_like(self.given, self.function)
+        return jitted_like(self.given, self.function)
 
     @cached_property
-    def _usual(self) -> Any:
+    def _compiled(self) -> Any:
         """Signatures that the user spelled out would refuse read-only arrays."""
         return self.given if getattr(self.given, "_can_compile", True) else self._jit()
 
     @cached_property
     def _bounds_checked(self) -> Any:
-        return _with_bounds_checks(self.given, {})
+        return with_bounds_checks(self.given, {})
 
     @cached_property
-    def _distrusted(self) -> bool:
-        return _mentions_loophole(self.given)
+    def _may_write_to_inputs(self) -> bool:
+        return may_write_to_inputs(self.given)
 
     def array(self, layout: Layout, address: int, readonly: bool) -> Any:
         array = as_array(layout, address, None, readonly)
@@ -105,10 +63,11 @@ class Kernel:
         return array
 
     def content(self, layout: Layout, address: int) -> bytes:
+        """The bytes of a contiguous array on the device."""
         return as_array(layout, address).tobytes()
 
     def launch(self, arguments: Sequence[Any], grid: Any, may_compile: bool) -> None:
-        jitted = self._bounds_checked if strictly.get() else self._usual
+        jitted = self._bounds_checked if checks_every_run.get() else self._compiled
         if (on_large_stack(jitted, *arguments) if may_compile else jitted(*arguments)) is not None:
             raise TypeError(f"kernel {self.name} returns a value; it must write its result to its first argument")
 
@@ -120,22 +79,25 @@ class Kernel:
         backend = BACKENDS[self.device]
         if not out.numel:
             return lambda *_: None
-        clear, result = backend.copy.copy(out, None), out.resized(out.shape[depth:])
+        clear = backend.copy.copy(out, None)
+        result = out.resized(out.shape[depth:])
         inputs = [_Input(self, place, each, depth) for place, each in enumerate(operands) if type(each) is Layout]
         numbers = [(place, each) for place, each in enumerate(operands) if type(each) is not Layout]
-        samples, distrusted = out.shape[:depth], self._distrusted
+        samples = out.shape[:depth]
+        may_write_to_inputs = self._may_write_to_inputs
         is_first = True
 
         def run(target: int, *values: Any) -> None:
             nonlocal is_first
-            may_compile = is_first or strictly.get()
-            watches = may_compile or distrusted
+            may_compile = is_first or checks_every_run.get()
+            # A checked input is a copy, whose content is compared afterwards.
+            checks_inputs = may_compile or may_write_to_inputs
             arguments = list(values)
             for place, converted in numbers:
                 arguments[place] = converted(values[place])
             clear(target, 0)
             for index in np.ndindex(samples) if depth else ((),):
-                copies = [each.enter(arguments, values, index, watches) for each in inputs]
+                copies = [each.enter(arguments, values, index, checks_inputs) for each in inputs]
                 try:
                     self.launch([self.array(result, target, False), *arguments], grid, may_compile)
                 except Exception as error:
@@ -143,7 +105,7 @@ class Kernel:
                         f"In kernel {self.name}, whose input arrays are read-only and whose output is first."
                     )
                     raise
-                for each, copy in zip(inputs, copies) if watches else ():
+                for each, copy in zip(inputs, copies) if checks_inputs else ():
                     each.check_unchanged(*copy)
                 target += result.nbytes
             is_first = False
@@ -154,8 +116,10 @@ class Kernel:
 class _Input:
     """One sample of a tensor operand, as the kernel sees it."""
 
-    def __init__(self, kernel: Kernel, place: int, layout: Layout, depth: int) -> None:
-        self.kernel, self.place, self.backend = kernel, place, BACKENDS[kernel.device]
+    def __init__(self, kernel: UserKernel, place: int, layout: Layout, depth: int) -> None:
+        self.kernel = kernel
+        self.place = place
+        self.backend = BACKENDS[kernel.device]
         self.steps = [stride * layout.dtype.itemsize for stride in layout.strides[:depth]]
         self.given = layout.restrided(layout.shape[depth:], layout.strides[depth:])
         self.packed = contiguous(self.given.shape, layout.dtype, layout.device)
@@ -164,17 +128,18 @@ class _Input:
     def pack(self) -> Run:
         return self.backend.copy.copy(self.packed, self.given)
 
-    def enter(self, arguments: list[Any], values: Sequence[Any], index: Sequence[int], watches: bool) -> Any:
-        """Puts the array among `arguments`. The result holds a copy's memory and, if it is watched, its content."""
-        address, copy = values[self.place], None
+    def enter(self, arguments: list[Any], values: Sequence[Any], index: Sequence[int], checks_inputs: bool) -> Any:
+        """Puts the array among `arguments`. The result holds a copy's memory and, if it is checked, its content."""
+        address = values[self.place]
+        copy = None
         if index:
             address += sum(i * step for i, step in zip(index, self.steps))
-        if watches or not self.given.is_contiguous:
+        if checks_inputs or not self.given.is_contiguous:
             copy = self.backend.memory.allocate(self.packed.nbytes)
             self.pack(copy.address, address)
             address = copy.address
         arguments[self.place] = self.kernel.array(self.packed, address, True)
-        return copy, self.kernel.content(self.packed, address) if watches else None
+        return copy, self.kernel.content(self.packed, address) if checks_inputs else None
 
     def check_unchanged(self, copy: Any, content: bytes) -> None:
         if self.kernel.content(self.packed, copy.address) != content:
@@ -182,7 +147,7 @@ class _Input:
             raise RuntimeError(f"kernel {self.kernel.name} wrote to its input {name}; it may write only to its output")
 
 
-class CudaKernel(Kernel):
+class UserCudaKernel(UserKernel):
     """A user's `@cuda.jit` kernel. It goes to the legacy default stream, like all our work."""
 
     device = "cuda"
@@ -222,15 +187,15 @@ class CudaKernel(Kernel):
             grid = -(-math.prod(arguments[0].shape) // threads), threads
         with self._simulator.running if self._target.SIMULATED else self._target.row_stack():
             if may_compile:
-                on_large_stack(self._usual[grid], *arguments)
+                on_large_stack(self._compiled[grid], *arguments)
             else:
-                self._usual[grid](*arguments)
+                self._compiled[grid](*arguments)
 
 
-def kernels_by_device(what: str, given: Any) -> dict[str, Kernel]:
+def kernels_by_device(what: str, given: Any) -> dict[str, UserKernel]:
     """From one kernel, or a tuple with one for each device."""
-    found: dict[str, Kernel] = {}
-    classes: dict[str, Callable[[Any], Kernel]] = {"cpu": Kernel, "cuda": CudaKernel}
+    found: dict[str, UserKernel] = {}
+    classes: dict[str, Callable[[Any], UserKernel]] = {"cpu": UserKernel, "cuda": UserCudaKernel}
     for each in given if isinstance(given, (tuple, list)) and given else [given]:
         device = device_of(each)
         if device is None:

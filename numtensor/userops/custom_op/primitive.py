@@ -17,11 +17,12 @@ from numtensor.core.dispatch import apply
 from numtensor.core.primitive import OUT, Plan, Primitive, Values
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.backend import Backend, Run
+from numtensor.primitives.copies import cast
 from numtensor.primitives.families.pointwise import result_dtype
-from numtensor.primitives.views import cast, expand, reshape
+from numtensor.primitives.views import expand, reshape
 from numtensor.transforms.jacobians import over_basis
 from numtensor.transforms.vmap import vmap
-from numtensor.userops.custom_op.launch import Kernel
+from numtensor.userops.custom_op.launch import UserKernel
 
 MANY_COLUMNS = 10_000
 _serial_numbers = itertools.count()
@@ -31,7 +32,7 @@ class MissingDerivative(RuntimeError):
     """An op was given no rule for a derivative that is needed."""
 
 
-class Call(NamedTuple):
+class CustomCall(NamedTuple):
     """The params of a custom op."""
 
     ints: Ints = ()  # the values of its int operands, on which the shape may depend
@@ -43,7 +44,7 @@ class Call(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Rules:
+class UserRules:
     """What the user said about an op, apart from its kernels."""
 
     shape: Callable[..., Any] | None = None
@@ -57,16 +58,19 @@ def _floats(operands: Values) -> list[Layout]:
     return [each for each in operands if type(each) is Layout and not each.dtype.is_exact]
 
 
-class Custom(Primitive):
-    """Its operands are all the arguments of the user's kernel after the output. params: a `Call`."""
+class CustomOp(Primitive):
+    """Its operands are all the arguments of the user's kernel after the output. params: a `CustomCall`."""
 
     may_have_state = True
 
-    def __init__(self, kernels: dict[str, Kernel], rules: Rules) -> None:
+    def __init__(self, kernels: dict[str, UserKernel], rules: UserRules) -> None:
         first = next(iter(kernels.values()))
-        self.label, self.parameters = first.name, list(first.signature.parameters)[1:]
+        self.label = first.name
+        self.parameters = list(first.signature.parameters)[1:]
         super().__init__(f"custom op {next(_serial_numbers)}")  # users' names need not be unique
-        self.name, self.kernels, self.rules = f"custom_{self.label}", kernels, rules
+        self.name = f"custom_{self.label}"
+        self.kernels = kernels
+        self.rules = rules
         if rules.backward is not None:
             self.saves = [(*range(len(self.parameters)), OUT)] * len(self.parameters)
 
@@ -75,19 +79,25 @@ class Custom(Primitive):
         return result_dtype(floats) if floats else dtypes.floating(dtypes.int64)
 
     def casts(self, operands: Values) -> Sequence[dtypes.dtype | None] | None:
-        common, floats = self._precision(operands), _floats(operands)
+        common = self._precision(operands)
+        floats = _floats(operands)
         casts = [common if each in floats and each.dtype is not common else None for each in operands]
         return casts if any(casts) else None
 
-    def _described(self, operands: Values, params: Call) -> list[Any]:
+    def _described(self, operands: Values, params: CustomCall) -> list[Any]:
         """The arguments as the user's `shape` and `grid` see them."""
         ints = iter(params.ints)
-        return [
-            each.size[params.depth :] if type(each) is Layout else None if each is float else each(next(ints))
-            for each in operands
-        ]
+        described: list[Any] = []
+        for each in operands:
+            if type(each) is Layout:
+                described.append(each.size[params.depth :])
+            elif each is float:  # one plan serves all its values
+                described.append(None)
+            else:
+                described.append(each(next(ints)))  # an int or a bool
+        return described
 
-    def _sample_shape(self, operands: Values, params: Call) -> Ints:
+    def _sample_shape(self, operands: Values, params: CustomCall) -> Ints:
         if params.shape is not None or self.rules.shape is None:
             return params.shape or ()
         found = self.rules.shape(*self._described(operands, params))
@@ -96,7 +106,7 @@ class Custom(Primitive):
         except TypeError:
             raise TypeError(f"{self.label}: shape must return a tuple of ints, not {found!r}") from None
 
-    def layout(self, operands: Values, params: Call) -> Layout:
+    def layout(self, operands: Values, params: CustomCall) -> Layout:
         first = next(each for each in operands if type(each) is Layout)
         if first.device not in self.kernels:
             raise RuntimeError(
@@ -105,15 +115,20 @@ class Custom(Primitive):
         shape = first.shape[: params.depth] + self._sample_shape(operands, params)
         return contiguous(shape, self.rules.dtype or self._precision(operands), first.device)
 
-    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Call) -> Run:
-        described, grid = self._described(operands, params), None
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: CustomCall) -> Run:
+        described = self._described(operands, params)
+        grid = None
         if self.rules.grid is not None and out.device == "cuda":
             grid = tuple(self.rules.grid(Size(out.shape[params.depth :]), *described))
         as_float = self._precision(operands).compute.numpy.type  # so that a number does not widen float32 arithmetic
-        given = [
-            each if type(each) is Layout else as_float if each is float else lambda _, value=value: value
-            for each, value in zip(operands, described)
-        ]
+        given: list[Any] = []
+        for each, value in zip(operands, described):
+            if type(each) is Layout:
+                given.append(each)
+            elif each is float:
+                given.append(as_float)
+            else:
+                given.append(lambda _, value=value: value)
         return self.kernels[out.device].planned(out, given, params.depth, grid)
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
@@ -144,7 +159,8 @@ class Custom(Primitive):
 
     def _backward(self, plan: Plan, values: Values, places: Sequence[int]) -> tuple[LinearMap, Tensors]:
         """The user's backward as a function of fixed tensors and of {OUT: gradient}, and those tensors."""
-        backward, count = self.rules.backward, len(self.parameters)
+        backward = self.rules.backward
+        count = len(self.parameters)
         if backward is None:
             raise self._missing(places[0], "it has none. Give custom_op a backward, or a transpose if the op is linear")
         numbers = {place: each for place, each in enumerate(values) if not isinstance(each, Tensor)}
@@ -197,12 +213,12 @@ class Custom(Primitive):
         return reshape(over_basis(column, [plan.layout], chunk_size=64), plan.layout.shape)
 
 
-class LinearCustom(Custom):
+class LinearCustomOp(CustomOp):
     """It is linear in its first operand. Its transpose takes the same others."""
 
-    transpose: LinearCustom
+    transpose: LinearCustomOp
 
-    def __init__(self, kernels: dict[str, Kernel], rules: Rules) -> None:
+    def __init__(self, kernels: dict[str, UserKernel], rules: UserRules) -> None:
         super().__init__(kernels, rules)
         self.saves = [range(1, len(self.parameters))] + [()] * (len(self.parameters) - 1)
 
@@ -216,11 +232,14 @@ class LinearCustom(Custom):
         ints, depth, shape = plan.params
         wanted_shape = plan.operands[0].shape[depth:]
         if shape is not None:
-            op, params = self.transpose, Call(ints, depth)
+            op = self.transpose
+            params = CustomCall(ints, depth)
         elif wanted_shape == plan.layout.shape[depth:] and self._is_symmetric():
-            op, params = self, plan.params  # which keeps the batch rule
+            op = self  # which keeps the batch rule
+            params = plan.params
         else:
-            op, params = self.transpose, Call(ints, depth, wanted_shape)
+            op = self.transpose
+            params = CustomCall(ints, depth, wanted_shape)
         return [apply(op, g, *saved[1 : len(wanted)], params=params)] + [None] * (len(wanted) - 1)
 
     def _is_symmetric(self) -> bool:

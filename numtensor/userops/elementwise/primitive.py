@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from numtensor.base import dtypes
 from numtensor.base.dtypes import dtype
@@ -14,16 +14,25 @@ from numtensor.core.tensor import Tensor
 from numtensor.kernels.scalar.generated import register
 from numtensor.primitives.families.pointwise import Pointwise, result_dtype
 from numtensor.userops.elementwise import expressions
-from numtensor.userops.elementwise.derivatives import derivative
+from numtensor.userops.elementwise.derivatives import Derivative, derivative
 from numtensor.userops.elementwise.expressions import ZERO, Expression, argument, arguments_of, substituted, walk, where
 
+# Each of these costs an eighth of a copy, and any other op a whole one.
 _CHEAP = {"argument", "constant", "number", "float", "add", "sub", "mul", "neg", "abs", "where", "and", "or", "not"}
+
+
+class SymbolicPartial(NamedTuple):
+    derivative: Derivative
+    used: list[int]  # the operands that it reads
 
 
 class Generated(Pointwise):
     """`expression` of `count` operands.
 
-    A derivative's step takes a gradient first, and has a `factor`: the expression by which it multiplies that.
+    The backward step for an operand is another of these. It takes a gradient and then the operands that it reads, and
+    has a `factor`: the expression by which it multiplies that gradient. For `sin(x) * y` the step for x is
+    `(g, x, y) -> g * (cos(x) * y)`. A step's own steps differentiate its factor, and get the product of both gradients
+    as one operand. So a derivative of any order takes only one gradient.
     """
 
     def __init__(self, name: str, label: str, expression: Expression, count: int, factor: Expression | None) -> None:
@@ -42,15 +51,16 @@ class Generated(Pointwise):
         return all(part.vectorises(out) for part in parts if isinstance(part, Pointwise))
 
     @cached_property
-    def derivatives(self) -> list[tuple[Expression, Expression, list[int]]]:
-        """For each operand: a derivative, where it holds, and the operands that these two use."""
+    def derivatives(self) -> list[SymbolicPartial]:
         found = [derivative(self.factor or self.expression, position) for position in range(self.count)]
-        return [(value, holds, arguments_of(where(holds, value, ZERO))) for value, holds in found]
+        return [SymbolicPartial(each, arguments_of(each.everywhere())) for each in found]
 
     def _make_plan(self, params: None, operands: tuple[object, ...]) -> Plan:
         if self.differentiable and not self.saves:
-            uses = [used for _, _, used in self.derivatives]
-            self.saves = uses if self.factor is None else [range(1, self.count), *([0, *used] for used in uses[1:])]
+            if self.factor is None:
+                self.saves = [each.used for each in self.derivatives]
+            else:
+                self.saves = [range(1, self.count), *([0, *each.used] for each in self.derivatives[1:])]
         return super()._make_plan(params, operands)
 
     def _common_dtype(self, operands: Values) -> dtype:
@@ -68,7 +78,7 @@ class Generated(Pointwise):
 
     def _step(self, position: int) -> Generated:
         if position not in self.steps:
-            value, holds, used = self.derivatives[position]
+            (value, holds), used = self.derivatives[position]
             renumbered = {old: argument(new) for new, old in enumerate(used, 1)}
             factor = substituted(where(holds, value, ZERO), renumbered)
             if factor is ZERO:
@@ -80,11 +90,11 @@ class Generated(Pointwise):
         return self.steps[position]
 
     def _times_partial(self, position: int, g: Tensor, values: Values) -> Tensor:
-        if self.factor is not None:  # so that a derivative of any order takes only one gradient
+        if self.factor is not None:
             if position == 0:
                 return apply(self, g, *values[1 : self.count])
             g = g * values[0]
-        used: Sequence[int] = self.derivatives[position][2]
+        used = self.derivatives[position].used
         return apply(self._step(position), g, *[values[each] for each in used])
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:

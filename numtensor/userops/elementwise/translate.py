@@ -100,7 +100,8 @@ class Definition:
     """A function's syntax. It is read when the function is defined, since the file may change afterwards."""
 
     def __init__(self, function: FunctionType) -> None:
-        self.function, self.code = function, function.__code__
+        self.function = function
+        self.code = function.__code__
         self.signature = inspect.signature(function, follow_wrapped=False)
         try:
             self.node = _syntax_tree(function)
@@ -197,7 +198,9 @@ class _Translator:
     """Runs a function on expressions. It follows both sides of a branch, unless the condition is a constant."""
 
     def __init__(self, definition: Definition, callee: Callable[[Any], Callable[..., Expression] | None]) -> None:
-        self.function, self.refusal, self.callee = definition.function, definition.refusal, callee
+        self.function = definition.function
+        self.refusal = definition.refusal
+        self.callee = callee
         self.outside_names: list[ast.expr] = []
 
     def block(self, statements: Sequence[ast.stmt], variables: Variables) -> tuple[Returns, Variables | None]:
@@ -287,7 +290,8 @@ class _Translator:
         return found
 
     def called(self, node: ast.Call, variables: Variables) -> Expression:
-        function, name = self.outside(node.func, variables), _brief(node.func)
+        function = self.outside(node.func, variables)
+        name = _brief(node.func)
         builtin = any(function is each for each in _FUNCTIONS)
         inlined = None if builtin else self.callee(function)
         if inlined is not None:

@@ -1,0 +1,25 @@
+"""Steps that the rules of many primitives share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from numtensor.core.primitive import Values
+from numtensor.core.tensor import Tensor
+from numtensor.primitives.views import expand, zeros
+
+
+def all_batched(args: Values, batched: Sequence[bool], size: int) -> list[Tensor]:
+    """For a batch rule: the operands, of which those that all samples share are expanded over the batch."""
+    return [arg if has else expand(arg, (size, *arg._layout.shape)) for arg, has in zip(args, batched)]
+
+
+def or_zeros(tangents: Values, args: Values) -> list[Tensor]:
+    """For a forward rule: the tangents, with zeros in place of each None."""
+    return [zeros(arg._layout) if tangent is None else tangent for tangent, arg in zip(tangents, args)]
+
+
+def sum_of_terms(*terms: Tensor | None) -> Tensor:
+    """For a forward rule, which has a term for each operand with a tangent, and None for the others."""
+    first, *rest = [term for term in terms if term is not None]
+    return sum(rest, first)
