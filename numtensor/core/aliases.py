@@ -10,7 +10,7 @@ through every alias of the target, so the records here say who else must learn o
 | another base over the same storage       | `y.detach()`      | by replaying the storage's `WriteLog`        |
 | a tensor from outside, read inside       | a captured tensor | through a `Proxy`, which replays that log    |
 | a tensor from outside, read afterwards   | an argument       | by a `PendingWriteBack`, when the level ends |
-| a copy that stands for a view under vmap | `y[batched_int]`  | from its `hooks.Link`                        |
+| a copy that stands for a view under vmap | `y[batched_int]`  | from its `hooks.ViewLink`                    |
 
 The first three happen only when the alias is next read. `history/writes/functional.py` fills these records,
 `history/aliasing.py` reads them, and `transforms/write_back.py` empties them.
@@ -23,7 +23,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from numtensor.base.layout import Layout
-    from numtensor.core.hooks import Link
+    from numtensor.core.hooks import ViewLink
     from numtensor.core.level import Level
     from numtensor.core.tensor import Tensor
 
@@ -44,7 +44,7 @@ class AliasInfo(NamedTuple):
     source: Tensor | None = None
     batch_stride: int | None = None  # of a batched input of vmap: the elements from one sample to the next
     detached_from: Tensor | None = None  # set only if the memory is from outside, or linked
-    is_linked: bool = False  # it is the copy of a `Link`
+    is_linked: bool = False  # it is the copy of a `ViewLink`
 
 
 NO_ALIAS_INFO = AliasInfo()
@@ -157,7 +157,7 @@ class AliasingState:
         self.proxies: dict[int, Proxy] = {}  # by the id of the tensor from outside
         self.write_backs: dict[int, PendingWriteBack] = {}  # by the id of the stand-in
         self.grad_holders: list[Tensor] = []  # tensors from outside whose `.grad` was set to one of this level
-        self.links: list[Link] = []
+        self.links: list[ViewLink] = []
 
     def start_log(self, storage: Any) -> None:
         """Before the first write to a storage from outside."""

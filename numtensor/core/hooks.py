@@ -3,7 +3,7 @@
 | protocol             | kept in                     | implemented by                                      |
 | -------------------- | --------------------------- | --------------------------------------------------- |
 | `Synchronizer`       | `core.dispatch`             | `history.aliasing.synchronize`                      |
-| `Link`               | `AliasingState.links`       | `operations.subscript.SelectionLink`                |
+| `ViewLink`           | `AliasingState.links`       | `operations.subscript.SelectionLink`                |
 | `BackwardListener`   | `Tensor._backward_listener` | `nn.parallel._Averaging`                            |
 | `ReadListener`       | `state.on_read`             | `autograd.opaque` and `autograd.context.ForwardRun` |
 | `GradAccessListener` | `state.on_grad_access`      | `autograd.early_grads.EarlyGrads.deliver`           |
@@ -29,7 +29,7 @@ class Synchronizer(Protocol):
         """The up-to-date handle through which code that runs at `level` must read `tensor`."""
 
 
-class Link(Protocol):
+class ViewLink(Protocol):
     """Keeps a copy in step with its source, where code outside vmap would have got a view.
 
     `x[i]` with a 0-d tensor `i` is a view. Under vmap each sample may have another `i`, and no strides describe those

@@ -8,7 +8,7 @@ from typing import Any
 
 from numtensor.base import pytree
 from numtensor.core.dispatch import current
-from numtensor.core.hooks import Link
+from numtensor.core.hooks import ViewLink
 from numtensor.core.level import Level
 from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
@@ -16,16 +16,17 @@ from numtensor.history.leaves import unwrap_given_grads
 from numtensor.transforms.returning import alias_below
 from numtensor.transforms.write_back import WriteBack, collect_write_backs
 
+Defer = Callable[[WriteBack], None]
+
 
 def run_at(
-    level: Level, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any],
-    defer: Callable[[WriteBack], None] | None = None,
-) -> Any:  # fmt: skip
-    """The function's results, with each tensor up to date.
+    level: Level, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], defer: Defer | None = None
+) -> Any:
+    """Call `function` with `level` as the running one. Its results are brought up to date, but not unwrapped.
 
     However it ends, its writes reach the tensors outside, or else go to `defer`.
     """
-    links: dict[Link, list[Tensor]] = {}  # those that live on further out, each with its tensors
+    links: dict[ViewLink, list[Tensor]] = {}  # those that live on further out, each with its tensors
     try:
         with switched(level=level):
             try:
@@ -40,7 +41,7 @@ def run_at(
         del level.aliasing  # or it would keep its tensors alive for as long as the level's tape
 
 
-def _hand_down(level: Level, links: dict[Link, list[Tensor]], defer: Callable[[WriteBack], None] | None) -> None:
+def _hand_down(level: Level, links: dict[ViewLink, list[Tensor]], defer: Defer | None) -> None:
     """Pass what the running level has done to the world outside it to the level below."""
     if level.aliasing.grad_holders:
         unwrap_given_grads(level)

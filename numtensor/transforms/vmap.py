@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from numtensor.base import pytree
 from numtensor.core.dispatch import apply_all, current
@@ -17,18 +17,23 @@ from numtensor.primitives.markers import VMAP_INPUT
 from numtensor.primitives.random import RANDOM, Draw, Stream
 from numtensor.primitives.shape import cat
 from numtensor.primitives.views import expand, move, narrow
-from numtensor.transforms.running import named_after, run_at
+from numtensor.transforms.running import Defer, named_after, run_at
 from numtensor.transforms.write_back import WriteBack
 
 
 class BatchLevel(Level):
-    """A batched tensor's inner value has the batch dim in front."""
+    """A tensor of this level has the shape of one sample.
+
+    Invariant: if it differs between the samples, its inner value has one more dim, in front. If not, the two have the
+    same shape. So a write can make a tensor batched: after `y = zeros(2); y[0] = x[0]`, `y._inner` is (size, 2).
+    """
 
     returns_views = False  # its results stand for stacks of samples
 
     def __init__(self, size: int, randomness: str = "error", draws: dict[Stream, Any] | None = None) -> None:
         super().__init__("vmap")
-        self.size, self.randomness = size, randomness
+        self.size = size
+        self.randomness = randomness
         self.draws = {} if draws is None else draws  # where each stream stood before its first draw
 
     def is_batched(self, tensor: Tensor) -> bool:
@@ -90,7 +95,8 @@ def _check_dims(name: str, dims: Any) -> None:
 
 def _batches(args: Sequence[Any], in_dims: Any) -> tuple[list[Any], list[int], int]:
     """The leaves of `args` with each batch dim moved to the front, which of them have one, and its size."""
-    leaves, mapped, sizes = pytree.leaves(args), [], []
+    leaves = pytree.leaves(args)
+    mapped, sizes = [], []
     dims = [in_dims] * len(leaves) if type(in_dims) is int else pytree.spread(in_dims, args)
     if dims is None:
         raise ValueError(f"vmap: in_dims {in_dims!r} does not match the arguments, which are {pytree.describe(args)}")
@@ -137,6 +143,51 @@ def _leave(level: BatchLevel, result: Any, dim: int | None) -> Any:
     return inner
 
 
+class _Results(NamedTuple):
+    """What the function gave for some samples."""
+
+    tree: Any  # as it was returned; only its structure is of use outside the level
+    dims: list[int | None]  # for each leaf, where its batch dim is to go
+    values: list[Any]  # the leaves one level down, with any batch dim in front
+
+
+def _in_chunks(
+    run: Callable[[BatchLevel, int, Defer], _Results], size: int, chunk_size: int, randomness: str
+) -> _Results:
+    """`run` on `chunk_size` samples at a time, with the outcome of one run on all of them.
+
+    So every chunk must start from the same state. The random streams that the samples share are rewound, and the
+    write-backs wait until the end. A tensor that the samples share is written once, with the last chunk's value.
+    """
+    draws: dict[Stream, Any] = {}
+    chunks: list[_Results] = []
+    to_samples: list[WriteBack] = []
+    to_shared: list[WriteBack] = []
+
+    def defer(write_back: WriteBack) -> None:
+        (to_samples if write_back.is_batched else to_shared).append(write_back)
+
+    try:
+        for start in range(0, size, chunk_size):
+            for stream, place in draws.items():
+                stream.restart(*place)
+            to_shared.clear()
+            chunks.append(run(BatchLevel(min(chunk_size, size - start), randomness, draws), start, defer))
+            if start == 0:  # results that are too large should raise now, and not fill the memory chunk by chunk
+                capacity.require(_bytes_on_cpu(chunks[0]) // chunk_size * size)
+    finally:
+        for write_back in to_samples + to_shared:
+            write_back.run()
+    last = chunks[-1]
+    by_leaf = zip(*[chunk.values for chunk in chunks])
+    return last._replace(values=[parts[0] if dim is None else cat(parts, 0) for parts, dim in zip(by_leaf, last.dims)])
+
+
+def _bytes_on_cpu(results: _Results) -> int:
+    layouts = [value._layout for value, dim in zip(results.values, results.dims) if dim is not None]
+    return sum(layout.nbytes for layout in layouts if layout.is_on_cpu)
+
+
 def vmap(
     func: Callable[..., Any],
     in_dims: Any = 0,
@@ -166,40 +217,22 @@ def vmap(
     @named_after(func, "vmap")
     def mapped_func(*args: Any, **kwargs: Any) -> Any:
         leaves, mapped, size = _batches(args, in_dims)
-        step, chunks = chunk_size or size or 1, []
-        draws: dict[Stream, Any] = {}
-        own: list[WriteBack] = []
-        shared: list[WriteBack] = []
 
-        def defer(final: WriteBack) -> None:
-            (own if final.is_batched else shared).append(final)
+        def run(level: BatchLevel, start: int = 0, defer: Defer | None = None) -> _Results:
+            inputs = list(leaves)
+            for index in mapped:
+                batch = leaves[index] if level.size == size else narrow(leaves[index], 0, start, level.size)
+                inputs[index] = level.enter(batch)
+            tree = run_at(level, func, pytree.rebuild(args, inputs), kwargs, defer)
+            dims = _out_dims(out_dims, tree)
+            return _Results(tree, dims, [_leave(level, leaf, dim) for leaf, dim in zip(pytree.leaves(tree), dims)])
 
-        try:
-            for start in range(0, size or 1, step):
-                # Every chunk starts from the same state, and what all samples share is written once.
-                for stream, place in draws.items():
-                    stream.restart(*place)
-                shared.clear()
-                level, inputs = BatchLevel(min(step, size - start), randomness, draws), list(leaves)
-                for index in mapped:
-                    inputs[index] = level.enter(
-                        narrow(leaves[index], 0, start, level.size) if step < size else leaves[index]
-                    )
-                results = run_at(level, func, pytree.rebuild(args, inputs), kwargs, defer if step < size else None)
-                dims = _out_dims(out_dims, results)
-                chunks.append([_leave(level, result, dim) for result, dim in zip(pytree.leaves(results), dims)])
-                if not start and step < size:  # the chunks would fill the memory one by one
-                    parts = [part._layout for part, dim in zip(chunks[0], dims) if dim is not None]
-                    capacity.require(sum(part.nbytes for part in parts if part.device == "cpu") // step * size)
-        finally:
-            for final in own + shared:
-                final.run()
-        joined = [
-            parts[0]
-            if dim is None
-            else move(parts[0] if step >= size else cat(parts, 0), 0, dim % parts[0]._layout.ndim)
-            for parts, dim in zip(zip(*chunks), dims)
-        ]
-        return pytree.rebuild(results, joined)
+        if chunk_size is None or chunk_size >= size:
+            results = run(BatchLevel(size, randomness))
+        else:
+            results = _in_chunks(run, size, chunk_size, randomness)
+        pairs = zip(results.values, results.dims)
+        moved = [value if dim is None else move(value, 0, dim % value._layout.ndim) for value, dim in pairs]
+        return pytree.rebuild(results.tree, moved)
 
     return mapped_func
