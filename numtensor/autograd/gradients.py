@@ -90,7 +90,8 @@ def _takers(results: dict[Node, Tensor], chosen: dict[Node, Tensor] | None) -> l
     """The tensors whose `.grad` takes a result, each with that result."""
     takers = []
     for node, grad in results.items():
-        tensor = chosen[node] if chosen else node.tensor and node.tensor()
+        owner = None if node.tensor is None else node.tensor()
+        tensor = chosen[node] if chosen else owner
         if tensor is not None and node.plan is None and tensor._leaf not in (node, None):
             raise RuntimeError(
                 f"backward: a leaf was like {node.layout} when it was used, and has been changed in place to "

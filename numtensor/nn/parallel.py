@@ -63,7 +63,7 @@ def _parts(flat: Tensor, like: list[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
 
 
 class _Averaging:
-    """What the parameters call once a backward pass has filled their `.grad`. It does not keep the wrapper alive."""
+    """The `core.hooks.BackwardListener` of the parameters. It does not keep the wrapper alive."""
 
     def __init__(self, wrapper: DistributedDataParallel) -> None:
         self.wrapper, self.order = weakref.ref(wrapper), tick()

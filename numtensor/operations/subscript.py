@@ -196,7 +196,7 @@ class _Selection:
 
 
 class SelectionLink:
-    """The `core.hooks.Link` for a selection by batched ints, which each sample alone would get as a view."""
+    """The `core.hooks.ViewLink` for a selection by batched ints, which each sample alone would get as a view."""
 
     def __init__(self, selection: _Selection, result: Tensor, level: Level) -> None:
         self.selection = selection
