@@ -23,7 +23,7 @@ Run = Callable[..., Any]
 Complain = Callable[[int], Exception]  # makes the error for a bad index
 Steps = Sequence[tuple[Run, Sequence[Any]]]  # kernels, each with its arguments
 Replay = Callable[[Sequence[int], Sequence[int]], None]
-STEP_DTYPES = (float32, float64)  # of an optimiser's count of steps, which `Update` tells apart by their size
+STEP_DTYPES = (float32, float64)  # of an optimiser's count of steps, which `UpdatePlanners` tells apart by their size
 Family = TypeVar("Family", covariant=True)
 
 
@@ -56,28 +56,28 @@ class Backend:
     """One device's memory and planners."""
 
     memory: Memory
-    copy: Copy
-    fused: Fused
-    generate: Generate
-    linalg: Linalg
-    matmul: Matmul
-    pad: Pad
-    pointwise: Pointwise
-    reduce: Reduce
-    replay: Sequencing
-    rows: Rows
-    triangular: Triangular
+    copy: CopyPlanners
+    fused: FusedPlanners
+    generate: GeneratePlanners
+    linalg: LinalgPlanners
+    matmul: MatmulPlanners
+    pad: PadPlanners
+    pointwise: PointwisePlanners
+    reduce: ReducePlanners
+    replay: ReplayPlanners
+    rows: RowPlanners
+    triangular: TriangularPlanners
 
     affine_norm: Capability[AffineNorm] = ABSENT
-    conv: Capability[Conv] = ABSENT
-    labels: Capability[Labels] = ABSENT
-    normalization: Capability[Normalization] = ABSENT
-    pools: Capability[Pools] = ABSENT
-    softmax: Capability[Softmax] = ABSENT
-    softmax_any_dim: Capability[SoftmaxAnyDim] = ABSENT
-    top: Capability[Top] = ABSENT
-    update: Capability[Update] = ABSENT
-    window_argmax: Capability[WindowArgmax] = ABSENT
+    conv: Capability[ConvPlanners] = ABSENT
+    labels: Capability[LabelPlanners] = ABSENT
+    normalization: Capability[NormalizationPlanners] = ABSENT
+    pools: Capability[PoolPlanners] = ABSENT
+    softmax: Capability[SoftmaxPlanners] = ABSENT
+    softmax_any_dim: Capability[SoftmaxAnyDimPlanners] = ABSENT
+    top: Capability[TopPlanners] = ABSENT
+    update: Capability[UpdatePlanners] = ABSENT
+    window_argmax: Capability[WindowArgmaxPlanners] = ABSENT
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -85,11 +85,11 @@ class GpuBackend(Backend):
     """With the services of a device that has memory of its own and runs behind the host."""
 
     memory: GpuMemory
-    fused: GuardedFused
+    fused: GuardedFusedPlanners
     device: Device
     faults: Faults
-    recording: Recording
-    transfer: Transfer
+    recording: Recorder
+    transfer: TransferPlanners
 
 
 # The families of every back end.
@@ -108,7 +108,7 @@ class Memory(Protocol):
     def allocate(self, nbytes: int) -> Storage: ...
 
 
-class Copy(Protocol):
+class CopyPlanners(Protocol):
     def copy(self, out: Layout, source: Layout | None) -> Run: ...
     def flip(self, out: Layout, source: Layout, dims: Ints) -> Run: ...
     def cat(self, out: Layout, parts: Sequence[Layout], dim: int) -> Run: ...
@@ -117,41 +117,41 @@ class Copy(Protocol):
     def accumulate(self, region: Layout, value: Layout) -> Run: ...
 
 
-class Fused(Protocol):
+class FusedPlanners(Protocol):
     def fused(self, formula: Formula, frame: Layout, operands: Sequence[Layout | Total | dtype], cost: int) -> Run: ...
 
 
-class Generate(Protocol):
+class GeneratePlanners(Protocol):
     def iota(self, out: Layout) -> Run: ...
     def random(self, distribution: str, out: Layout, low: int, high: int) -> Run: ...
 
 
-class Linalg(Protocol):
+class LinalgPlanners(Protocol):
     def linalg(self, name: str, out: Layout, operands: Sequence[Layout]) -> Run: ...
 
 
-class Matmul(Protocol):
+class MatmulPlanners(Protocol):
     def matmul(self, out: Layout, a: Layout, b: Layout) -> Run: ...
 
 
-class Pad(Protocol):
+class PadPlanners(Protocol):
     def pad(self, out: Layout, source: Layout, widths: Widths, mode: str) -> Run: ...
     def unpad(self, out: Layout, padded: Layout, widths: Widths, mode: str) -> Run: ...
 
 
-class Pointwise(Protocol):
+class PointwisePlanners(Protocol):
     def pointwise(self, name: str, out: Layout, operands: Sequence[Layout | dtype], cost: int = 1) -> Run: ...
 
 
-class Reduce(Protocol):
+class ReducePlanners(Protocol):
     def reduce(self, op: str, out: Layout, source: Layout, dims: Ints) -> Run: ...
 
 
-class Sequencing(Protocol):
+class ReplayPlanners(Protocol):
     def sequence(self, steps: Steps) -> Replay: ...
 
 
-class Rows(Protocol):
+class RowPlanners(Protocol):
     def gather(self, out: Layout, source: Layout, index: Layout, dim: int, complain: Complain) -> Run: ...
     def scatter(
         self, op: str, out: Layout, base: Layout | None, index: Layout, source: Layout, dim: int, complain: Complain
@@ -164,7 +164,7 @@ class Rows(Protocol):
     def argsort(self, out: Layout, source: Layout, dim: int, descending: bool) -> Run: ...
 
 
-class Triangular(Protocol):
+class TriangularPlanners(Protocol):
     def substitute(self, out: Layout, a: Layout, b: Layout, upper: bool, unit: bool) -> Run: ...
 
 
@@ -177,13 +177,13 @@ class AffineNorm(Protocol):
     def normalize_backward(self, tensors: Sequence[Layout], norm: Norm) -> Run: ...
 
 
-class Conv(Protocol):
+class ConvPlanners(Protocol):
     def convolve(
         self, result: int, out: Layout, first: Layout, second: Layout, windows: Windows, groups: int
     ) -> Run: ...
 
 
-class Labels(Protocol):
+class LabelPlanners(Protocol):
     def pick(
         self, out: Layout, scores: Layout, labels: Layout, dim: int, ignored: int, negates: bool, complain: Complain
     ) -> Run: ...
@@ -192,11 +192,11 @@ class Labels(Protocol):
     ) -> Run: ...
 
 
-class Normalization(Protocol):
+class NormalizationPlanners(Protocol):
     def over_sets(self, name: str, tensors: Sequence[Layout], takes_eps: bool, sets: Ints, centres: bool) -> Run: ...
 
 
-class Pools(Protocol):
+class PoolPlanners(Protocol):
     def argmax(self, out: Layout, source: Layout, windows: Windows) -> Run: ...
     def take(self, out: Layout, source: Layout, places: Layout, windows: Windows) -> Run: ...
     def take_transposed(self, out: Layout, source: Layout, places: Layout, windows: Windows) -> Run: ...
@@ -204,20 +204,20 @@ class Pools(Protocol):
     def mean_transposed(self, out: Layout, source: Layout, windows: Windows, by: Divisor) -> Run: ...
 
 
-class Softmax(Protocol):
+class SoftmaxPlanners(Protocol):
     def softmax(self, out: Layout, source: Layout, logarithmic: bool) -> Run: ...
 
 
-class SoftmaxAnyDim(Protocol):
+class SoftmaxAnyDimPlanners(Protocol):
     def softmax(self, out: Layout, source: Layout, logarithmic: bool, later: int) -> Run: ...
     def backward(self, out: Layout, g: Layout, y: Layout, logarithmic: bool, later: int) -> Run: ...
 
 
-class Top(Protocol):
+class TopPlanners(Protocol):
     def top(self, out: Layout, source: Layout, dim: int, descending: bool) -> Run: ...
 
 
-class Update(Protocol):
+class UpdatePlanners(Protocol):
     """The CPU's run takes one parameter, and the GPU's all that share a launch."""
 
     def update(
@@ -225,7 +225,7 @@ class Update(Protocol):
     ) -> Run: ...
 
 
-class WindowArgmax(Protocol):
+class WindowArgmaxPlanners(Protocol):
     def window_argmax(self, out: Layout, source: Layout, windows: Windows) -> Run: ...
 
 
@@ -244,7 +244,7 @@ class GpuMemory(Memory, Protocol):
     def empty_cache(self) -> None: ...
 
 
-class GuardedFused(Fused, Protocol):
+class GuardedFusedPlanners(FusedPlanners, Protocol):
     def guarded(
         self, formula: Formula, frame: Layout, operands: Sequence[Layout | Total | dtype], cost: int
     ) -> Run: ...
@@ -270,10 +270,10 @@ class Faults(Protocol):
     def synchronize(self) -> None: ...
 
 
-class Recording(Protocol):
+class Recorder(Protocol):
     def needs_host(self) -> None: ...
 
 
-class Transfer(Protocol):
+class TransferPlanners(Protocol):
     def layout_on(self, layout: Layout, device: str) -> Layout: ...
     def transfer(self, out: Layout, source: Layout) -> Run: ...

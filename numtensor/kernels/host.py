@@ -14,7 +14,8 @@ def host_cpu() -> tuple[str, str]:
     if name := os.environ.get("NUMBA_CPU_NAME"):
         features = os.environ.get("NUMBA_CPU_FEATURES", "")
     else:
-        name, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+        name = llvm.get_host_cpu_name()
+        features = llvm.get_host_cpu_features().flatten()
     if "+avx512f" in features:
         features += ",-prefer-256-bit"  # LLVM's tuning for Intel would leave half of each vector unused
     return name, features

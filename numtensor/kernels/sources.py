@@ -23,7 +23,7 @@ _COMMENT = re.compile(r"#.*")
 _NAME_AND_ALIAS = re.compile(r"([\w.]+|\*)(?:\s+as\s+\w+)?")
 
 
-class _Source(NamedTuple):
+class _Module(NamedTuple):
     digest: bytes
     imports: list[str]
 
@@ -49,7 +49,7 @@ def _file(module: str) -> Path | None:
 
 
 @cache
-def _read(module: str) -> _Source:
+def _read(module: str) -> _Module:
     path = _file(module)
     if path is None:
         raise ImportError(f"the kernel cache needs the source of {module}, and {_FOLDER} does not have it")
@@ -61,7 +61,7 @@ def _read(module: str) -> _Source:
         if _PACKAGE in (parent or names):
             imports += _modules_named(parent, _NAME_AND_ALIAS.findall(names))
     ours = [name for name in dict.fromkeys(imports) if name.partition(".")[0] == _PACKAGE]
-    return _Source(hashlib.sha256(text.encode()).digest(), ours)
+    return _Module(hashlib.sha256(text.encode()).digest(), ours)
 
 
 def _modules_named(parent: str, names: list[str]) -> list[str]:

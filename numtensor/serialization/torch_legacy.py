@@ -15,7 +15,7 @@ from numtensor.base.layout import MAX_RANK
 from numtensor.core.tensor import Tensor
 from numtensor.interop.exchange import from_own_array
 from numtensor.serialization.tensors import CheckpointError, Placer, as_memory, elements, expect, extents, view_of
-from numtensor.serialization.torch_pickles import Storage, rebuild_tensor, storage_dtype, unpickle
+from numtensor.serialization.torch_pickles import PickledStorage, rebuild_tensor, storage_dtype, unpickle
 
 MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")  # the number in a file's first pickle
 REVISION = 1001  # the one in its second
@@ -33,21 +33,21 @@ def _take(stream: io.BytesIO, nbytes: int) -> bytes:
     return content
 
 
-def _next_storage(stream: io.BytesIO, dtype: str, location: Any, place: Placer) -> Storage:
+def _next_storage(stream: io.BytesIO, dtype: str, location: Any, place: Placer) -> PickledStorage:
     """The number of its elements, and then those, all little-endian."""
     (count,) = extents(struct.unpack("<q", _take(stream, 8)), "a storage's size")
     flat = elements(_take(stream, count * _itemsize(dtype)), dtype)
-    return Storage(place(as_memory(flat, "a tensor"), expect(location, str, "a device")), dtype)
+    return PickledStorage(place(as_memory(flat, "a tensor"), expect(location, str, "a device")), dtype)
 
 
-def _part_of(storage: Storage, offset: Any, count: Any) -> Storage:
-    return Storage(view_of(storage.memory, offset, [count], [1]), storage.dtype)
+def _part_of(storage: PickledStorage, offset: Any, count: Any) -> PickledStorage:
+    return PickledStorage(view_of(storage.memory, offset, [count], [1]), storage.dtype)
 
 
-def _storage_finder(root: Callable[[str, str, Any, int], Storage]) -> Callable[[Any], Storage]:
+def _storage_finder(root: Callable[[str, str, Any, int], PickledStorage]) -> Callable[[Any], PickledStorage]:
     """What resolves a pickle's references, given `root(key, dtype, location, count)` for whole storages."""
 
-    def find(reference: Any) -> Storage:
+    def find(reference: Any) -> PickledStorage:
         _, kind, key, location, count, view = expect(reference, tuple, "a reference to a storage")
         (count,), dtype = extents([count], "a storage's size"), storage_dtype(kind)
         storage = root(expect(key, str, "a storage's key"), dtype, location, count)
@@ -65,18 +65,18 @@ def read_torch_stream(file: IO[bytes], size: int, place: Placer) -> Any:
     if expect(revision, int, "the format's version") != REVISION:
         raise CheckpointError("it is damaged: it has a version of PyTorch's older format that never existed")
     start = stream.tell()
-    placeholders: dict[str, Storage] = {}
+    placeholders: dict[str, PickledStorage] = {}
     locations: dict[str, Any] = {}
     elements_left = size
 
-    def placeholder(key: str, dtype: str, location: Any, count: int) -> Storage:
+    def placeholder(key: str, dtype: str, location: Any, count: int) -> PickledStorage:
         nonlocal elements_left
         if key not in placeholders:
             elements_left -= count
             if elements_left < 0:
                 raise CheckpointError(f"it is truncated: its storages have more elements than its {size} bytes")
             untouched = from_own_array(np.empty(count, np.float32))
-            placeholders[key], locations[key] = Storage(untouched, dtype), location
+            placeholders[key], locations[key] = PickledStorage(untouched, dtype), location
         return placeholders[key]
 
     unpickle(stream, _storage_finder(placeholder))
@@ -105,7 +105,7 @@ def read_torch_tar(file: IO[bytes], size: int, place: Placer) -> Any:
     return unpickle(opened("pickle"), lambda key: tensors[int(expect(key, (str, int), "a tensor's key"))])
 
 
-def _tar_storages(stream: io.BytesIO, place: Placer) -> dict[int, Storage]:
+def _tar_storages(stream: io.BytesIO, place: Placer) -> dict[int, PickledStorage]:
     storages = {}
     for _ in range(expect(unpickle(stream), int, "the number of storages")):
         key, location, kind = expect(unpickle(stream, is_result=False), tuple, "a storage's description")
@@ -116,7 +116,7 @@ def _tar_storages(stream: io.BytesIO, place: Placer) -> dict[int, Storage]:
     return storages
 
 
-def _tar_tensors(stream: io.BytesIO, storages: dict[int, Storage]) -> dict[int, Tensor]:
+def _tar_tensors(stream: io.BytesIO, storages: dict[int, PickledStorage]) -> dict[int, Tensor]:
     tensors = {}
     for _ in range(expect(unpickle(stream), int, "the number of tensors")):
         key, storage, _type = expect(unpickle(stream, is_result=False), tuple, "a tensor's description")

@@ -20,7 +20,7 @@ _STORAGES = {names.pytorch: dtype for dtype, names in dtypes.NAMES_IN_FILES.item
 _STORAGE_DTYPES = {f"torch.{name}Storage": dtype for name, dtype in _STORAGES.items()}
 
 
-class Storage(Internal):
+class PickledStorage(Internal):
     name = "storage"
 
     def __init__(self, memory: Tensor, dtype: str) -> None:
@@ -52,7 +52,9 @@ def rebuild_tensor(
 ) -> Tensor:  # fmt: skip
     if expect(flags, (dict, type(None)), "a tensor's flags"):
         raise CheckpointError("a tensor is a lazy negation or conjugate; in PyTorch, save its resolve_neg()")
-    return leaf(Tensor, view_of(expect(storage, Storage, "a storage").memory, offset, shape, strides), requires_grad)
+    return leaf(
+        Tensor, view_of(expect(storage, PickledStorage, "a storage").memory, offset, shape, strides), requires_grad
+    )
 
 
 def _parameter(data: Any, requires_grad: Any, hooks: Any, state: Any = None) -> Tensor:

@@ -7,7 +7,7 @@ import zipfile
 from typing import IO, Any
 
 from numtensor.serialization.tensors import CheckpointError, Placer, as_memory, elements, expect, extents
-from numtensor.serialization.torch_pickles import Storage, storage_dtype, unpickle
+from numtensor.serialization.torch_pickles import PickledStorage, storage_dtype, unpickle
 
 MAX_INFLATION = 64  # PyTorch compresses nothing, but someone may have packed the file again
 
@@ -25,7 +25,7 @@ class _Archive:
     def __init__(self, archive: zipfile.ZipFile, size: int, place: Placer) -> None:
         self.archive, self.place = archive, place
         self.credit = MAX_INFLATION * size + (1 << 20)
-        self.storages: dict[str, Storage] = {}
+        self.storages: dict[str, PickledStorage] = {}
         self.members = {member.filename.partition("/")[2]: member for member in archive.infolist()}
         if "constants.pkl" in self.members:
             raise CheckpointError("it is a TorchScript program; in PyTorch, save the module's state_dict()")
@@ -52,7 +52,7 @@ class _Archive:
         with self.archive.open(member) as file:
             return file.read(member.file_size)
 
-    def storage(self, reference: Any) -> Storage:
+    def storage(self, reference: Any) -> PickledStorage:
         _, kind, key, location, count = expect(reference, tuple, "a reference to a storage")
         dtype = storage_dtype(kind)
         if expect(key, str, "a storage's key") not in self.storages:
@@ -60,7 +60,7 @@ class _Archive:
             if flat.size != extents([count], "a storage's size")[0]:
                 raise CheckpointError(f"it is damaged: storage {key[:40]} has {flat.size} elements in place of {count}")
             memory = self.place(as_memory(flat, "a tensor"), expect(location, str, "a device"))
-            self.storages[key] = Storage(memory, dtype)
+            self.storages[key] = PickledStorage(memory, dtype)
         if self.storages[key].dtype != dtype:
             raise CheckpointError(f"it is damaged: storage {key[:40]} is used with two dtypes")
         return self.storages[key]

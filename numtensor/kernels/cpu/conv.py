@@ -39,7 +39,8 @@ def _piece(target: StridedOperand, source: StridedOperand, sizes: Sizes) -> Piec
 
 def _tile(scheme: Scheme, columns: int) -> int:
     nbytes, heights = registers()
-    width, ragged = ceil_div(columns, scheme.vector), nbytes == 64 or columns % scheme.vector > 0
+    width = ceil_div(columns, scheme.vector)
+    ragged = nbytes == 64 or columns % scheme.vector > 0
     arguments = scheme.element.name, scheme.vector, heights[width - 1], width, int(ragged), int(scheme.paired)
     return cache.address("conv.tile", *arguments)
 
@@ -53,7 +54,8 @@ def _product(
     scheme: Scheme, views: list[StridedOperand], sizes: Sizes, adds: bool, shares: int, share_size: int
 ) -> list[Stage]:
     """The stages that run the loops, where all three views have strides for p and k."""
-    size, cycles = scheme.element.itemsize, scheme.product_cycles() * sizes["n"] / scheme.sizes["n"]
+    size = scheme.element.itemsize
+    cycles = scheme.product_cycles() * sizes["n"] / scheme.sizes["n"]
     c, a, b = (views[role] for role in (scheme.c, scheme.a, scheme.b))
     rows, items, depth = (math.prod(sizes[axis] for axis in axes) for axes in (scheme.rows, scheme.items, scheme.depth))
     row_unit, item_unit, turns = 24, 1, 1
@@ -61,13 +63,12 @@ def _product(
         item_unit = math.prod(sizes[axis] for axis in scheme.items if axis[0] == "k")
         row_unit = rows // sizes["n"]
         if sizes["n"] * items // item_unit < min(_wanted_blocks(cycles), 8) and "k0" in scheme.items:
-            turns, sizes = sizes["k0"], sizes | {"k0": 1}
-            row_unit, item_unit, items, cycles = (
-                row_unit // sizes["p0"],
-                item_unit // turns,
-                items // turns,
-                cycles / turns,
-            )
+            turns = sizes["k0"]
+            sizes = sizes | {"k0": 1}
+            row_unit = row_unit // sizes["p0"]
+            item_unit = item_unit // turns
+            items = items // turns
+            cycles = cycles / turns
     wanted = ceil_div(_wanted_blocks(cycles), shares)
     item_share = round_up(ceil_div(items, wanted), item_unit)
     row_share = evenly(rows, max(ceil_div(rows, ceil_div(wanted, ceil_div(items, item_share))), 24), row_unit)
@@ -84,7 +85,8 @@ def _product(
     panel = min(scheme.panel, scheme.columns)
     kernels = _tile(scheme, panel), _tile(scheme, scheme.columns % panel or panel)
     shape = scheme.columns, panel, panel * size, panel * size * scheme.paired, adds, share_size * size, shares
-    driver, work = cache.address("conv.driver", LONGEST_TABLE), int(cycles / THREADED_CYCLES * THREADED_WORK)
+    driver = cache.address("conv.driver", LONGEST_TABLE)
+    work = int(cycles / THREADED_CYCLES * THREADED_WORK)
     starts = [flat((x.place, x.moved("k0", turn).offset * size) for x in (c, a, b)) for turn in range(turns)]
     return [Stage(driver, [*start, *kernels, *shape, workspace.KEY, *walks], blocks, work) for start in starts]
 
@@ -100,7 +102,8 @@ def _sliding(image: StridedOperand, windows: Windows) -> StridedOperand:
 
 def _weight_shares(scheme: Scheme, samples: int) -> int:
     """Into how many partial sums to cut a weight's depth, for threads and for accuracy."""
-    depth, nbytes = scheme.count(scheme.depth), scheme.count([*scheme.views[WEIGHT].strides]) * scheme.element.itemsize
+    depth = scheme.count(scheme.depth)
+    nbytes = scheme.count([*scheme.views[WEIGHT].strides]) * scheme.element.itemsize
     part = samples / scheme.sizes["n"]
     for_threads = min(_wanted_blocks(scheme.product_cycles() * part) // scheme.count(scheme.items), depth * part // 512)
     return int(max(1, min(max(for_threads, depth // 16384), SHARES_BYTES // nbytes, depth * part // samples)))
@@ -108,7 +111,9 @@ def _weight_shares(scheme: Scheme, samples: int) -> int:
 
 def planned(scheme: Scheme) -> Run:
     """A weight is copied once, and the other tensors for a slice of the samples at a time."""
-    element, total, result = scheme.element, scheme.sizes["n"], scheme.c
+    element = scheme.element
+    total = scheme.sizes["n"]
+    result = scheme.c
     lengths = {role: math.prod(scheme.extents[axis] for axis in order) for role, order in scheme.copied.items()}
     sample_bytes = sum(length for role, length in lengths.items() if role != WEIGHT) // total * element.itemsize
     samples = evenly(total, SLICE_BYTES // (sample_bytes or 1))
@@ -117,7 +122,9 @@ def planned(scheme: Scheme) -> Run:
         scheme.copied = {WEIGHT: scheme.order(WEIGHT)} | scheme.copied
         lengths[WEIGHT] = scheme.count(scheme.copied[WEIGHT])
 
-    copies, scratch, clear = {}, 0, []
+    copies = {}
+    scratch = 0
+    clear = []
     for role, order in scheme.copied.items():  # the result comes first, where `native.matmul.total` expects it
         length = lengths[role] * shares if role == WEIGHT else lengths[role] // total * samples
         copies[role] = StridedOperand(SCRATCH, scratch, scheme.packed(order))
@@ -145,7 +152,8 @@ def planned(scheme: Scheme) -> Run:
         stages += _product(scheme, used, sizes, adds, shares, lengths.get(WEIGHT, 0))
         stages += copy_out(views, sizes) if result != WEIGHT else []
     if shares > 1:
-        kernel, count = cache.address("matmul.total", element.name, TOTAL_SPAN), lengths[WEIGHT]
+        kernel = cache.address("matmul.total", element.name, TOTAL_SPAN)
+        count = lengths[WEIGHT]
         stages.append(
             Stage(kernel, [SCRATCH, count, shares], ceil_div(count, TOTAL_SPAN), shares * count * element.itemsize)
         )

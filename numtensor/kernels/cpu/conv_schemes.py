@@ -93,7 +93,9 @@ class Scheme:
 
     def __init__(self, problem: Problem, lanes: Axes) -> None:
         self.element, self.c, views, sizes, self.windows = problem
-        self.lanes, self.views, self.sizes = lanes, list(views), dict(sizes)
+        self.lanes = lanes
+        self.views = list(views)
+        self.sizes = dict(sizes)
         self.paired = lanes == ("g",)
         nbytes, heights = registers()
         self.vector = nbytes // self.element.itemsize
@@ -154,7 +156,8 @@ class Scheme:
         return sorted(others, key=lambda axis: axis != "n" and (role != WEIGHT or axis not in self.items)) + lanes
 
     def product_cycles(self) -> float:
-        rows, vectors = self.count(self.rows), ceil_div(self.columns, self.vector)
+        rows = self.count(self.rows)
+        vectors = ceil_div(self.columns, self.vector)
         width = min(vectors, self.panel // self.vector)
         height = min(rows, registers()[1][width - 1])
         loads = height + width * (1 if self.lanes[0][0] in "goc" else 2) + 1  # unaligned ones count twice
@@ -167,7 +170,8 @@ class Scheme:
     def cycles(self) -> float:
         total = self.product_cycles()
         for role, order in self.copied.items():
-            view, sizes = self.views[role], self.sizes
+            view = self.views[role]
+            sizes = self.sizes
             if view.strides[order[-1]] == 1:
                 each = 0.15 + 4 / sizes[order[-1]]
             else:

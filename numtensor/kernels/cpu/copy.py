@@ -55,7 +55,9 @@ def _mover(element: dtype, adds: bool, row: Ints, whole_rows: bool, nbytes: int)
 def _shares(dims: Dims, shared: int, blocks: int, element: dtype, adds: bool, nbytes: int) -> Ints:
     """A piece as plan words: its mover, its cuts, the number of leading dims, the dim to cut, the number of the
     other dims, and all the dims."""
-    loops, leading, cuts = _loops(dims, shared), [], blocks
+    loops = _loops(dims, shared)
+    leading = []
+    cuts = blocks
     while not shared and len(loops) > 1 + (loops[-1][2] > 1 if loops else 0) and cuts % loops[0][0] == 0:
         cuts //= loops[0][0]
         leading.append(loops.pop(0))
@@ -121,7 +123,8 @@ def flip(out: Layout, source: Layout, dims: Ints) -> Run:
 def cat(out: Layout, parts: Sequence[Layout], dim: int) -> Run:
     columns = math.prod(out.shape[dim:])
     if out.nbytes >= SPECIAL_BYTES and len(parts) > 1 and all(x.is_contiguous and x.numel for x in (out, *parts)):
-        size, rows = out.dtype.itemsize, out.numel // columns
+        size = out.dtype.itemsize
+        rows = out.numel // columns
         if columns <= 8:
             kernel = cache.address("movers.interleave", size, min(16, 64 // size), *(x.numel // rows for x in parts))
             return program([Stage(kernel, (rows, INTERLEAVED_ROWS), rows // INTERLEAVED_ROWS, 2 * out.nbytes)])
@@ -129,7 +132,8 @@ def cat(out: Layout, parts: Sequence[Layout], dim: int) -> Run:
             kernel = cache.address("movers.parts_as_columns", size, 16 if columns >= 16 and size <= 4 else 8)
             block = min(rows, max(64, BLOCK_BYTES // (columns * size) // 16 * 16))
             return program([Stage(kernel, (rows, block, columns), rows // block, 2 * out.nbytes)])
-    pieces, start = [], 0
+    pieces = []
+    start = 0
     for operand, part in enumerate(parts, 1):
         pieces.append(Piece(operand, tuple(zip(part.shape, out.strides, part.strides)), start * out.strides[dim]))
         start += part.shape[dim]

@@ -39,10 +39,13 @@ def fused(formula: Formula, frame: Layout, operands: Sequence[Layout | Total | d
 
     body = cache.address("fused.body", formula.register())
     plan = [body, len(operands), len(dims), count, per_block, tile_bytes, workspace.KEY]
-    stored, finishing, scratch = dict(formula.stores), [], 0
+    stored = dict(formula.stores)
+    finishing = []
+    scratch = 0
     for k, size in enumerate(sizes):
         if k in totals:
-            name, numel = formula.operands[k], totals[k].layout.span
+            name = formula.operands[k]
+            numel = totals[k].layout.span
             plan += (0, cache.address("fused.accumulator", name), size, numel, scratch)
             finish = cache.address("fused.finish", name)
             finishing.append(Stage(finish, (k, len(operands), scratch, numel, blocks, totals[k].divisor)))

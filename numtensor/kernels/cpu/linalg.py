@@ -22,7 +22,8 @@ SMALL_SIDE = 32  # up to here LAPACK uses one thread, and a stack of 128 KiB is 
 def _cofactors(a: Array) -> Array:
     """det(a) * inv(a).mT, and where that has no inverse its limit, through the singular values."""
     a = a.astype(np.float64)
-    result, singular = np.empty_like(a), np.linalg.slogdet(a)[0] == 0
+    result = np.empty_like(a)
+    singular = np.linalg.slogdet(a)[0] == 0
     result[~singular] = np.linalg.det(a[~singular])[:, None, None] * np.linalg.inv(a[~singular]).mT
     singular, result[singular] = singular & np.isfinite(a).all((-2, -1)), np.nan
     u, values, vt = np.linalg.svd(a[singular])

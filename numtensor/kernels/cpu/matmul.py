@@ -95,7 +95,8 @@ def _cycles(by_dots: bool, a: Side, b: Side, k: int, lanes: int) -> float:
 
 def _dot_loops(element: dtype, a: Side, b: Side, k: int) -> Loops:
     size = element.itemsize
-    lanes, panel = registers()[0] // size, min(b.size, 16)
+    lanes = registers()[0] // size
+    panel = min(b.size, 16)
     kernel = cache.address("matmul.dots", element.name, lanes)
     chunk = evenly(k, lanes * (64 if a.step != 1 or panel > 1 else 256), lanes)
     packed_a, packed_b = ((chunk, 1) if side.step != 1 else () for side in (a, b))
@@ -118,13 +119,18 @@ def _tile_loops(element: dtype, a: Side, b: Side, k: int) -> Loops:
     pack_b = k > 0 and (b.stride != 1 or (far and m >= 32))
     pack_a = k > 16 and a.stride == 1 < m and a.step * size >= 2048 and n > 2 * lanes
     if far and not pack_b:  # b is read once, a few whole rows at a time
-        chunk, column_cost = min(32, 2 * round_up(m, 4)), 32
+        chunk = min(32, 2 * round_up(m, 4))
+        column_cost = 32
     elif pack_a:
         chunk, column_cost = 256, 16
     else:
-        chunk, column_cost = 512 if pack_b and n > panel and nbytes == 64 else 256, 1
-    chunk, width = evenly(k or 1, chunk), round_up(panel, lanes)
-    strip = 48 if pack_a else 24 if n > panel else m
+        chunk = 512 if pack_b and n > panel and nbytes == 64 else 256
+        column_cost = 1
+    chunk = evenly(k or 1, chunk)
+    width = round_up(panel, lanes)
+    strip = 24 if n > panel else m
+    if pack_a:
+        strip = 48
     packed = (1, strip) if pack_a else (), (1, width) if pack_b else ()
     kernels = _tile(element, panel), _tile(element, n % panel or panel)
     return Loops(*kernels, strip, panel, chunk, *packed, width * chunk * size, column_cost)

@@ -30,9 +30,12 @@ def _pieces(padded: Layout, plain: Layout, widths: Widths, mode: str) -> tuple[l
     pieces = []
     choice: tuple[Span, ...]
     for choice in itertools.product(*(spans(plain.shape[dim], *widths[dim], mode) for dim in moving)):
-        dims, target, source = list(still), 0, 0
+        dims = list(still)
+        target = 0
+        source = 0
         for dim, span in zip(moving, choice):
-            to, start = padded.strides[dim], plain.strides[dim]
+            to = padded.strides[dim]
+            start = plain.strides[dim]
             dims += [(span.repeats, span.period * to, 0), (span.length, to, span.step * start)]
             target, source = target + span.target * to, source + span.source * start
         pieces.append(Piece(1, tuple(dims), target, source))
@@ -41,7 +44,9 @@ def _pieces(padded: Layout, plain: Layout, widths: Widths, mode: str) -> tuple[l
 
 def _borders(out: Layout, shape: Ints, widths: Widths) -> list[Piece]:
     """The parts of a constant pad that hold the fill value."""
-    pieces, sizes, corner = [], list(out.shape), 0
+    pieces = []
+    sizes = list(out.shape)
+    corner = 0
     for dim, (before, _) in enumerate(widths):
         first = min(max(before, 0), out.shape[dim])
         last = max(min(before + shape[dim], out.shape[dim]), first)
@@ -67,7 +72,9 @@ def _by_rows(out: Layout, source: Layout, widths: Widths, mode: str, folds: bool
     if not (widths and any(widths[-1]) and out.nbytes >= BY_ROWS_FROM and source.numel and source.strides[-1] == 1):
         return None
     padded, plain = (source, out) if folds else (out, source)
-    first, size, length = [any(pair) for pair in widths].index(True), out.dtype.itemsize, plain.shape[-1]
+    first = [any(pair) for pair in widths].index(True)
+    size = out.dtype.itemsize
+    length = plain.shape[-1]
     lead = collapse(zip(source.shape[:first], source.strides[:first])) or [(1, 0)]
     is_thin = all(0 <= width <= THIN for pair in widths for width in pair) and max(widths[-1]) < length
     if not is_thin or len(lead) > 1 or length * size not in ROW_BYTES or math.prod(padded.shape[first:-1]) > MOST_ROWS:
@@ -75,7 +82,8 @@ def _by_rows(out: Layout, source: Layout, widths: Widths, mode: str, folds: bool
 
     offsets: list[list[int]] = [[0]]  # for each row of the output, those of the rows that it takes
     for dim in range(first, out.ndim - 1):
-        shown, stride = _shown(plain.shape[dim], *widths[dim], mode), source.strides[dim] * size
+        shown = _shown(plain.shape[dim], *widths[dim], mode)
+        stride = source.strides[dim] * size
         taken: list[list[int]] = [[] for _ in range(out.shape[dim])]
         for place, index in enumerate(shown):
             if index is not None:
@@ -92,7 +100,8 @@ def _by_rows(out: Layout, source: Layout, widths: Widths, mode: str, folds: bool
         kernel = cache.address("pad.fold_rows", out.dtype.name, before, after, step)
     else:
         kernel = cache.address("pad.pad_rows", size, before, after, step, int(mode == "constant"))
-    rows, per_block = out.numel // out.shape[-1], ceil_div(BLOCK_BYTES // 2, out.shape[-1] * size)
+    rows = out.numel // out.shape[-1]
+    per_block = ceil_div(BLOCK_BYTES // 2, out.shape[-1] * size)
     corners = columns[0] or 0, (after and columns[before + length]) or 0
     plan = [rows, per_block, len(offsets), lead[0][1] * size, length, *corners, *table]
     return Stage(kernel, plan, ceil_div(rows, per_block), padded.nbytes)

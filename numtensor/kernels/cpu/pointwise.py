@@ -37,7 +37,8 @@ def pointwise(name: str, out: Layout, operands: Sequence[Layout | dtype], cost: 
 
     sizes = [dim[0] for dim in dims]
     tiles = [1] * len(dims)
-    steps, names = dims[-1][1:], [each.name for each in types]
+    steps = dims[-1][1:]
+    names = [each.name for each in types]
     room = abi.TILE_BYTES // max(each.itemsize for each in types) // 2
     by_rows = False
     if all(step == 1 for step in steps) and sizes[-1] >= min(LONG_ROW, out.numel):

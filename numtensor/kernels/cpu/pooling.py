@@ -20,7 +20,8 @@ def window_argmax(out: Layout, source: Layout, windows: Windows) -> Run:
     sizes = [(fill,) * missing + values for fill, values in zip((1, 1, 1, 1, 0, 1), windows)]
     width, taps, count, stride, padding, dilation = (values[-1] for values in windows)
     inside = [[ceil_div(edge + padding - tap * dilation, stride) for edge in (0, width)] for tap in range(taps)]
-    lines, per_block = out.numel // count, ceil_div(BLOCK, count)
+    lines = out.numel // count
+    per_block = ceil_div(BLOCK, count)
     stages, place, scratch = staging.contiguous([source], 2)
     kernel = cache.address("pooling.window_argmax", source.dtype.name)
     plan = [*place, lines, per_block, *flat(sizes), *flat(inside)]

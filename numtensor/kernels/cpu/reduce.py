@@ -64,7 +64,9 @@ def _stages(op: str, out: Layout, source: Layout, dims: Ints, divisor: float | N
 
     wide = source.dtype.accumulator
     stored = wide if splits > 1 else out.dtype
-    divides = 0 if divisor is None or splits > 1 else 1 if divisor >= 1 else 2
+    ending = abi.STORE
+    if divisor is not None and splits == 1:  # a divisor under 1 marks the second try of a mean, or an empty one
+        ending = abi.DIVIDE_AND_REPORT if divisor >= 1 else abi.DIVIDE
     if step == 1 and kept_step == count and 2 <= count <= 4 and kept >= 256:
         fold = _fold("reduce.fold_short_rows", op, source, count)
     else:
@@ -78,7 +80,7 @@ def _stages(op: str, out: Layout, source: Layout, dims: Ints, divisor: float | N
         careful_fold = careful_fold if op == "sum" and source.dtype.has_wider_accumulator else fold
     low, high = dtypes.limits(source.dtype)
     plan = [
-        fold, cache.address("reduce.finish", stored.name, divides),
+        fold, cache.address("reduce.finish", stored.name, ending),
         _bits({"prod": 1, "amax": low, "amin": high}.get(op, 0), floating), _bits(divisor or 0, True),
         SCRATCH if splits > 1 else OUT, operand, splits, out.numel * 8,
         tile, chunk, chunks, units, len(outer_kept), len(outer_reduced),

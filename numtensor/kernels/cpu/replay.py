@@ -30,7 +30,8 @@ def _as_operand(number: Any, kind: int) -> bytes:
 
 def sequence(steps: Steps) -> Replay:
     """run(bases, late) calls each kernel on its arguments: numbers, and a LateAddress or a LateInt for the others."""
-    programs, numbers = [_native_words(run) for run, _ in steps], array("q", [0])
+    programs = [_native_words(run) for run, _ in steps]
+    numbers = array("q", [0])
     room = 64 * (max([len(args) for _, args in steps], default=0) // 8 + 1)
     starts: list[int] = []
     words: list[int] = []
@@ -49,7 +50,9 @@ def sequence(steps: Steps) -> Replay:
     launch = program([stage], {FIRST: int64})
 
     def run(bases: Sequence[int], late: Sequence[int]) -> None:
-        scratch, values, done = memory.allocate(scratch_bytes), array("q", late), 0
+        scratch = memory.allocate(scratch_bytes)
+        values = array("q", late)
+        done = 0
         while done := launch(done, scratch.address, numbers.buffer_info()[0], values.buffer_info()[0], *bases):
             kernel, args = steps[done - 1]
             kernel(*resolved(args, bases, late))

@@ -33,8 +33,10 @@ class Walk(NamedTuple):
 
     def stages(self, body: int, extras: Ints, places: Ints = (), together: int = 1, cost: int = 8) -> list[Stage]:
         """One thread does the rows that go `together`, in order. `cost` is the work for an element."""
-        outer, count = self.outer or [(1,) + (0,) * len(self.starts)], len(self.starts)
-        rows, length = math.prod(each[0] for each in outer), self.row[0]
+        outer = self.outer or [(1,) + (0,) * len(self.starts)]
+        count = len(self.starts)
+        rows = math.prod(each[0] for each in outer)
+        length = self.row[0]
         if not rows * length:
             return []
         per_block = together * ceil_div(8 * BLOCK, cost * together * length)
@@ -45,7 +47,8 @@ class Walk(NamedTuple):
 
 def walk(operands: Sequence[Layout], dim: int | None) -> Walk:
     """The rows along `dim`, or along the innermost dim, of operands that have the shape of the first."""
-    shape, starts = operands[0].shape, (0,) * len(operands)
+    shape = operands[0].shape
+    starts = (0,) * len(operands)
     dims = [(size, *(each.strides[d] * each.dtype.itemsize for each in operands)) for d, size in enumerate(shape)]
     if dim is None:
         *outer, row = collapse(dims) or [(1, *starts)]
@@ -96,11 +99,14 @@ def scatter(
     op: str, out: Layout, base: Layout | None, index: Layout, source: Layout, dim: int, complain: Complain
 ) -> Run:
     """run(out, base, index, source), in the order of the indices. With no `base`, `out` keeps its other values."""
-    body, operands = cache.address("rows.scatter", op, out.dtype.name), (_pinned(out, index.shape, dim), index, source)
-    extras, rows = (out.shape[dim], out.strides[dim] * out.dtype.itemsize), walk(operands, None)
+    body = cache.address("rows.scatter", op, out.dtype.name)
+    operands = (_pinned(out, index.shape, dim), index, source)
+    extras = (out.shape[dim], out.strides[dim] * out.dtype.itemsize)
+    rows = walk(operands, None)
     stages = copy_pieces([whole(1, out, base)], out.dtype) if base else []
     group = index.numel if out.repeats_elements() else math.prod(index.shape[dim:])  # those that may meet in `out`
-    length, parts = rows.row[0], [rows]
+    length = rows.row[0]
+    parts = [rows]
     if group == index.numel >= 8 * BLOCK and rows.row[1] and length >= 2 * STRIP and not out.repeats_elements():
         parts = rows.in_strips(max(STRIP, length // 8 // STRIP * STRIP))  # no two columns meet
     for part in parts:
@@ -118,7 +124,8 @@ require = check_range  # on the CPU every check raises at once
 
 def arg_extreme(op: str, out: Layout, source: Layout, dim: int) -> Run:
     """run(out, source), where `out` has size 1 along `dim`."""
-    name, out = source.dtype.name, _pinned(out, source.shape, dim)
+    name = source.dtype.name
+    out = _pinned(out, source.shape, dim)
     if found := _adjacent_rows(out, source, dim):
         width, operands = found
         body = cache.address("rows.arg_extreme_of_adjacent_rows", op, name)

@@ -15,8 +15,10 @@ def softmax(out: Layout, source: Layout, logarithmic: bool) -> Run:
     """run(out, source) along the last dim, into a contiguous `out`."""
     if not out.numel:
         return program([])
-    name, length = out.dtype.name, out.shape[-1]
-    rows, per_block = out.numel // length, min(ceil_div(BLOCK_BYTES, length * out.dtype.itemsize), MOST_ROWS)
+    name = out.dtype.name
+    length = out.shape[-1]
+    rows = out.numel // length
+    per_block = min(ceil_div(BLOCK_BYTES, length * out.dtype.itemsize), MOST_ROWS)
     stages, place, scratch = staging.contiguous([source], 2)
     exp, log = (cache.address("pointwise.loop", function, 1, name, name) for function in ("exp", "log"))
     kernel = cache.address("softmax.rows", name, int(logarithmic), MOST_ROWS)

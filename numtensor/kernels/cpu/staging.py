@@ -25,7 +25,9 @@ def contiguous(operands: Sequence[Layout], scratch: int) -> tuple[list[Stage], l
     offset at which each then is, and the bytes of scratch memory that this takes.
     """
     places: list[int] = []
-    pieces, used, element = [], 0, operands[0].dtype
+    pieces = []
+    used = 0
+    element = operands[0].dtype
     for place, layout in enumerate(operands, 1):
         places += (place, 0) if layout.is_contiguous else (scratch, used * element.itemsize)
         if not layout.is_contiguous:

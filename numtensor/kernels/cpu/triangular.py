@@ -20,9 +20,12 @@ def substitute(out: Layout, a: Layout, b: Layout, upper: bool, unit: bool) -> Ru
     vector_bytes, heights = registers()
     systems = out.numel // (n * columns)
     if columns == 1 or (columns == 2 and n >= 64):  # a tile would leave most of its lanes idle
-        kernel, panel, tiles = "by_columns", 1, (0, 0)
+        kernel = "by_columns"
+        panel = 1
+        tiles = (0, 0)
     else:
-        kernel, panel = "by_panels", min(columns, len(heights) * vector_bytes // size)
+        kernel = "by_panels"
+        panel = min(columns, len(heights) * vector_bytes // size)
         tiles = tile_kernel(element, panel), tile_kernel(element, columns % panel or panel)
     leading = collapse(zip(out.shape[:-2], a.strides, b.strides))
     plan = [

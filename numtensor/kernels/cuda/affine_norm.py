@@ -44,7 +44,8 @@ def normalize(tensors: Sequence[Layout], norm: Norm) -> Run:
 
 def channel_sums(tensors: Sequence[Layout], norm: Norm) -> Run:
     """run(out, g, x, moments, eps) gives the gradients of the bias and of the weight."""
-    element, channels = tensors[0].dtype, norm.groups * norm.members
+    element = tensors[0].dtype
+    channels = norm.groups * norm.members
     launch = Schedule("normalization.channel_sums", element, _by_channel(norm)).totalled(maps=False)
 
     def run(out: int, g: int, x: int, moments: int, eps: float) -> None:
@@ -57,7 +58,8 @@ def normalize_backward(tensors: Sequence[Layout], norm: Norm) -> Run:
     """run(out, g, x, moments, weight, eps[, channel sums]). Channel sums, where channels are the sets, save a pass."""
     element = tensors[0].dtype
     schedule = Schedule("normalization.backward", element, _by_set(norm))
-    has_sums, row_bytes = len(tensors) == 5, norm.groups * element.itemsize
+    has_sums = len(tensors) == 5
+    row_bytes = norm.groups * element.itemsize
     launch = schedule.map_only() if has_sums else schedule.totalled(maps=True)
 
     def run(out: int, g: int, x: int, moments: int, weight: int, eps: float, sums: int = 0) -> None:

@@ -118,7 +118,8 @@ def _axis_words(axis: Axis, share: int, index: str) -> list[int]:
 
 def _launch(product: ImplicitGemm, out: Layout, partition: Partition) -> Run:
     """run(out, windowed, plain), where `out` has room for a result from each share."""
-    tile, index = partition.tile, index_type(product.reach())
+    tile = partition.tile
+    index = index_type(product.reach())
     axes: list[list[int]] = []
     for columns, depth in product.phases:
         share = ceil_div(depth.length, partition.shares * tile.step) * tile.step

@@ -102,7 +102,8 @@ def flip(out: Layout, source: Layout, dims: Ints) -> Run:
 
 
 def cat(out: Layout, parts: Sequence[Layout], dim: int) -> Run:
-    pieces, start = [], 0
+    pieces = []
+    start = 0
     for operand, part in enumerate(parts):
         pieces.append(Piece(operand, list(zip(part.shape, out.strides, part.strides)), start * out.strides[dim]))
         start += part.shape[dim]
@@ -122,7 +123,8 @@ def put(out: Layout, base: Layout, value: Layout, region: Layout, offset: int) -
 
 def assemble(out: Layout, values: Sequence[Layout], regions: Sequence[tuple[Layout, int]]) -> Run:
     """run(out, 0, *values): zeros, with each value added to its region."""
-    clear, adder = copy(out, None), cache(accumulate)
+    clear = copy(out, None)
+    adder = cache(accumulate)
     steps = [(adder(region, value), offset * out.dtype.itemsize) for value, (region, offset) in zip(values, regions)]
 
     def run(target: int, zero: Number, *addresses: int) -> None:
@@ -151,10 +153,8 @@ def _overlapping_dims(region: Layout) -> list[int]:
 
 def _accumulate_summed(region: Layout, value: Layout, repeated: Ints) -> Run:
     totals = value.resized(1 if dim in repeated else size for dim, size in enumerate(value.shape))
-    total, add = (
-        reduction("sum", totals, value, repeated),
-        accumulate(region.restrided(totals.shape, region.strides), totals),
-    )
+    total = reduction("sum", totals, value, repeated)
+    add = accumulate(region.restrided(totals.shape, region.strides), totals)
 
     def run(target: int, source: int) -> None:
         scratch = memory.allocate(totals.nbytes)
@@ -171,7 +171,8 @@ def accumulate(region: Layout, value: Layout) -> Run:
     value = value.restrided(region.shape, value.broadcast_strides(region.shape))
     if repeated := tuple(dim for dim, size in enumerate(region.shape) if size > 1 and not region.strides[dim]):
         return _accumulate_summed(region, value, repeated)
-    turns, size = _overlapping_dims(region), region.dtype.itemsize
+    turns = _overlapping_dims(region)
+    size = region.dtype.itemsize
     shape = [1 if dim in turns else length for dim, length in enumerate(region.shape)]
     part = region.restrided(shape, region.strides)
     add = pointwise("add", part, (part, value.restrided(shape, value.strides)))

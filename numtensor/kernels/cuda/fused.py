@@ -42,7 +42,8 @@ def _launcher(formula: Formula, frame: Layout, layouts: dict[int, Layout], *flag
 
     @cache
     def with_packs_of(length: int) -> Run:
-        count, tile = frame.numel // length, THREADS * fused_unroll(len(walked), length)
+        count = frame.numel // length
+        tile = THREADS * fused_unroll(len(walked), length)
         places = walk([*outer, (size // length, *(step * length for step in steps))], len(walked), index)
         kernel = "fused.loop", formula.register(), length, index
         return bind(kernel, ceil_div(count, tile), count, places, repeating, *flags)
@@ -83,7 +84,8 @@ def fused(
         return launch
 
     def run(*values: Any) -> None:
-        words, terms = list(values), {k: memory.allocate(layouts[k].nbytes) for k in sums}
+        words = list(values)
+        terms = {k: memory.allocate(layouts[k].nbytes) for k in sums}
         for k, element in numbers.items():
             words[k] = bits(values[k], element)
         for k, scratch in terms.items():

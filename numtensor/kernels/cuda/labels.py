@@ -26,7 +26,8 @@ def place(
     out: Layout, values: Layout, labels: Layout, dim: int, ignored: int, negates: bool, complain: Complain
 ) -> Run:
     """run(out, values, labels)"""
-    fill, move = copy(out, None), checked(_mover(out, values, labels, dim, ignored, negates, picks=False), complain)
+    fill = copy(out, None)
+    move = checked(_mover(out, values, labels, dim, ignored, negates, picks=False), complain)
 
     def run(target: int, source: int, indices: int) -> None:
         fill(target, 0)

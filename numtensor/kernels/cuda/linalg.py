@@ -14,7 +14,8 @@ def on_host(planner: Callable[..., Run], out: Layout, operands: Sequence[Layout]
     """Runs the CPU's `planner(out, *operands)` on copies."""
     result, *inputs = (layout_on(each, "cpu") for each in (out, *operands))
     downloads = [transfer(host, device) for host, device in zip(inputs, operands)]
-    compute, upload = planner(result, *inputs), transfer(out, result)
+    compute = planner(result, *inputs)
+    upload = transfer(out, result)
 
     def run(target: int, *addresses: int) -> None:
         answer, *copies = (cpu.BACKEND.memory.allocate(each.nbytes) for each in (result, *inputs))

@@ -47,7 +47,9 @@ def _after_packing(out: Layout, a: Layout, b: Layout, left: bool, shape: Ints) -
 
 
 def _with_blas(gemm: Run, out: Layout, a: Layout, b: Layout) -> Run:
-    form_a, form_b, batch = _leading(a), _leading(b), _batch(out, a, b)
+    form_a = _leading(a)
+    form_b = _leading(b)
+    batch = _batch(out, a, b)
     if form_a is None or form_b is None:
         return _after_packing(out, a, b, form_a is None, (a if form_a is None else b).shape)
     if len(batch) > 1:  # cuBLAS has one stride between matrices

@@ -55,7 +55,8 @@ def pad(out: Layout, source: Layout, widths: Widths, mode: str) -> Run:
         return nothing
     dims = _dims(source.shape, source.strides, widths)
     size, stride, before, after = dims[-1]
-    width, length = before + size + after, WIDE // out.dtype.itemsize
+    width = before + size + after
+    length = WIDE // out.dtype.itemsize
     threads, skew = _threads(width, length)
     count = out.numel // width * threads
     reaches = [abs(first) + abs(last) + 2 * n for n, _, first, last in dims if first or last]
@@ -68,10 +69,11 @@ def pad(out: Layout, source: Layout, widths: Widths, mode: str) -> Run:
     return lambda target, address, fill: launch(target, address, bits(fill, out.dtype))
 
 
-def _images(size: int, stride: int, before: int, after: int, mode: str) -> tuple[int, int, memory.Block]:
+def _images(size: int, stride: int, before: int, after: int, mode: str) -> tuple[int, int, memory.DeviceBlock]:
     """A range of elements that show only in their own place, and the table of spans that say where all others show."""
     found = spans(size, before, after, mode)
-    low, high = max(-before, 0), min(size, size + after)
+    low = max(-before, 0)
+    high = min(size, size + after)
     words: list[int] = []
     for number, (target, source, length, step, repeats, period) in enumerate(found):
         if not step:

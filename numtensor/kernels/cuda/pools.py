@@ -16,7 +16,7 @@ from numtensor.kernels.planning.windows import Divisor, Windows
 _MISSING_DIM = (1, 1, 1, 1, 0, 1)  # a value for each field of Windows
 
 
-def _dims(windows: Windows, by: Divisor = Divisor.ONE) -> tuple[memory.Block, bool]:
+def _dims(windows: Windows, by: Divisor = Divisor.ONE) -> tuple[memory.DeviceBlock, bool]:
     """The table that `native.pooling` reads, and whether a window's sum is divided."""
     words: list[int] = []
     for size, taps, count, stride, padding, dilation in [_MISSING_DIM] * (3 - len(windows.image)) + [*zip(*windows)]:
@@ -26,7 +26,7 @@ def _dims(windows: Windows, by: Divisor = Divisor.ONE) -> tuple[memory.Block, bo
     return table(*words), by is not Divisor.ONE
 
 
-def _over(kernel: tuple[str, ...], out: Layout, made: Ints, read: Ints, *words: int | memory.Block) -> Run:
+def _over(kernel: tuple[str, ...], out: Layout, made: Ints, read: Ints, *words: int | memory.DeviceBlock) -> Run:
     """Binds a kernel that makes an image of the shape `made` from each of the shape `read`."""
     if not out.numel:
         return nothing

@@ -67,7 +67,8 @@ class _Stretch:
         for number, step in enumerate(self.steps):
             for arg in step.varying:
                 self.users[type(arg) is LateInt, arg[0]].add(number)
-        self.lock, self.refused = threading.Lock(), False
+        self.lock = threading.Lock()
+        self.refused = False
         self.graph: CudaGraph | None = None
         self.current: list[_Recorded] = []  # what the graph holds for each step
         self.starts: list[int] = []  # the position of each step's first node
@@ -84,7 +85,8 @@ class _Stretch:
         """Whether the graph could be brought to the new arguments."""
         moved = [users for (kind, k), users in self.users.items() if given[kind][k] != self.given[kind][k]]
         for number in set().union(*moved):
-            old, new = self.current[number], self.steps[number].recorded(*given)
+            old = self.current[number]
+            new = self.steps[number].recorded(*given)
             if list(map(type, old.nodes)) != list(map(type, new.nodes)) or old.recording.sites != new.recording.sites:
                 return False
             for k, launch in enumerate(new.recording.launches):
@@ -106,7 +108,9 @@ class _Stretch:
                 try:
                     graph = self._prepared((tuple(bases), tuple(late)))
                 except RuntimeError as error:
-                    self.refused, self.steps, self.current = True, [], []
+                    self.refused = True
+                    self.steps = []
+                    self.current = []
                     warnings.warn(f"compile: no CUDA graph, so kernels are launched one by one: {error}", stacklevel=1)
                 else:
                     return faults.run_noting(self.sites, graph.launch)

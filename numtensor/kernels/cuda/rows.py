@@ -25,7 +25,7 @@ def _with(values: Sequence[int], dim: int, value: int) -> Ints:
     return (*values[:dim], value, *values[dim + 1 :])
 
 
-def _rows(shape: Ints, dim: int, *operands: Layout | None) -> memory.Block:
+def _rows(shape: Ints, dim: int, *operands: Layout | None) -> memory.DeviceBlock:
     """A walk over `shape` that gives the start of each operand's row along `dim`, and then the position in it."""
     strides = [_with(each.strides, dim, 0) if each else (0,) * len(shape) for each in operands]
     return walk(zip(shape, *strides, _with((0,) * len(shape), dim, 1)), len(operands) + 1)
@@ -45,14 +45,18 @@ def scatter(
 
     One thread owns each target, so there are no atomics. It takes a whole row, or one run of a sorted long row.
     """
-    start, length = copy(out, base) if base else nothing, index.shape[dim]
-    shape, order, sort = _with(index.shape, dim, min(length, 1)), None, nothing
+    start = copy(out, base) if base else nothing
+    length = index.shape[dim]
+    shape = _with(index.shape, dim, min(length, 1))
+    order = None
+    sort = nothing
     if length > SERIAL and math.prod(shape) < MANY_ROWS:
         # An index that is expanded over other dims is sorted once.
         distinct = [
             size if stride or d == dim else 1 for d, (size, stride) in enumerate(zip(index.shape, index.strides))
         ]
-        shape, order = index.shape, index.resized(distinct)
+        shape = index.shape
+        order = index.resized(distinct)
         sort = argsort(order, index.restrided(distinct, index.strides), dim, False)
     seen = order.restrided(shape, order.broadcast_strides(shape)) if order else None
     launch = for_each(
@@ -83,7 +87,8 @@ require = partial(check_range, waits=True)
 def arg_extreme(op: str, out: Layout, source: Layout, dim: int) -> Run:
     """run(out, source), where `out` has size 1 along `dim`. Each round leaves fewer candidates for a row."""
     rounds: list[tuple[Run, int]] = []
-    candidates, count = None, source.shape[dim]
+    candidates = None
+    count = source.shape[dim]
     while not rounds or count > 1:
         left = ceil_div(count, SERIAL // 2)
         winners = out.resized(_with(out.shape, dim, left))

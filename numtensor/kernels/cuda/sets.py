@@ -60,7 +60,8 @@ class Schedule:
     def __init__(self, kernel: str, element: dtypes.dtype, dims: Sequence[Dim]) -> None:
         (major, *major_steps), (minor, *minor_steps) = _two_dims(dims, within=False)
         (rows, row_step, row_side), (width, step, side_step) = _two_dims(dims, within=True)
-        along, length = step == 1, WIDE // element.itemsize
+        along = step == 1
+        length = WIDE // element.itemsize
         # A lane counts on for a round past the end of its set, and a side offset is at most twice an offset.
         rows_past_end = ceil_div(2 * TILE * length, width) + 1
         reach = 2 * (major * minor * rows * width + rows_past_end * row_step)
@@ -68,8 +69,12 @@ class Schedule:
         index = index_type(reach) if element is dtypes.float32 else "int64"
         if index == "int64" or not along or width % length or side_step > 1:
             length = 1
-        row_packs, pack_step, pack_side = width // length, step * length, side_step * length
-        sets, packs, unroll = major * minor, rows * row_packs, packs_in_flight(length)
+        row_packs = width // length
+        pack_step = step * length
+        pack_side = side_step * length
+        sets = major * minor
+        packs = rows * row_packs
+        unroll = packs_in_flight(length)
 
         # With sets to spare, a thread takes more of each, as long as neighbours still load whole cache lines.
         lanes = _power_of_two(ceil_div(packs, unroll), THREADS if along else THREADS // _power_of_two(sets, WARP))
@@ -99,7 +104,8 @@ class Schedule:
 
     def _stage(self, splits: int, *, reads: bool, joins: int, finishes: bool) -> Run:
         """run(shares, out, a, b, *given words). The totals come from the elements, or from `joins` shares."""
-        tiles, join_turns = self.groups * splits, ceil_div(joins, self.lanes)
+        tiles = self.groups * splits
+        join_turns = ceil_div(joins, self.lanes)
         launch = bind(self.kernel, tiles, tiles, *self.words, reads, joins, join_turns, finishes)
         padding = (0,) * (4 + GIVEN_WORDS)
         return lambda *words: launch(*words, *padding[len(words) :])
@@ -136,7 +142,8 @@ def on_contiguous(run: Run, operands: Sequence[Layout]) -> Run:
         return run
 
     def run_on_copies(*given: int) -> None:
-        words, blocks = list(given), []
+        words = list(given)
+        blocks = []
         for place, nbytes, pack in copies:
             blocks.append(memory.allocate(nbytes))
             pack(blocks[-1].address, words[place])

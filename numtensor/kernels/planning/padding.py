@@ -30,7 +30,8 @@ def spans(size: int, before: int, after: int, mode: str) -> list[Span]:
     total = before + size + after
 
     def clipped(target: int, source: int, length: int, step: int) -> list[Span]:
-        first, last = max(target, 0), min(target + length, total)
+        first = max(target, 0)
+        last = min(target + length, total)
         return [Span(first, source + (first - target) * step, last - first, step)] if first < last else []
 
     result = clipped(before, 0, size, 1)
@@ -39,10 +40,12 @@ def spans(size: int, before: int, after: int, mode: str) -> list[Span]:
     if mode == "replicate" or size == 1:
         return result + clipped(0, 0, before, 0) + clipped(before + size, size - 1, after, 0)
     cycle = _cycle(size, mode)
-    period, origin = sum(length for _, length, _ in cycle), before
+    period = sum(length for _, length, _ in cycle)
+    origin = before
     for source, length, step in cycle:
         # Copy k of this run starts at origin + k * period. Those from `low` to `high` lie whole in the output.
-        low, high = -(origin // period), (total - length - origin) // period
+        low = -(origin // period)
+        high = (total - length - origin) // period
         interior = 0 if step == 1 else None
         for k in sorted({low - 1, high + 1} - {interior}):
             result += clipped(origin + k * period, source, length, step)

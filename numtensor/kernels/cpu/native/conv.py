@@ -29,18 +29,33 @@ def fill(table: int, walk: int, first: int, count: int) -> None:
     if words(table)[0] == first and words(table)[1] == count:
         return
     words(table)[0], words(table)[1] = first, count
-    loops, counters, entry = words(walk + 32), words(table + COUNTERS), table + ENTRIES
+    loops = words(walk + 32)
+    counters = words(table + COUNTERS)
+    entry = table + ENTRIES
     c = a = b = 0
     for at in range(words(walk)[3]):
         first, index = divmod(first, loops[4 * at])
         counters[at] = index
         c, a, b = c + index * loops[4 * at + 1], a + index * loops[4 * at + 2], b + index * loops[4 * at + 3]
-    size, c_step, a_step, b_step, index = loops[0], loops[1], loops[2], loops[3], counters[0]
+    size = loops[0]
+    c_step = loops[1]
+    a_step = loops[2]
+    b_step = loops[3]
+    index = counters[0]
     while count:
         words(entry)[0], words(entry)[1], words(entry)[2] = c, a, b
-        c, a, b, entry, count, index = c + c_step, a + a_step, b + b_step, entry + ENTRY_BYTES, count - 1, index + 1
+        c = c + c_step
+        a = a + a_step
+        b = b + b_step
+        entry = entry + ENTRY_BYTES
+        count = count - 1
+        index = index + 1
         if index == size and count:
-            c, a, b, index, at = c - size * c_step, a - size * a_step, b - size * b_step, 0, 1
+            c = c - size * c_step
+            a = a - size * a_step
+            b = b - size * b_step
+            index = 0
+            at = 1
             while counters[at] == loops[4 * at] - 1:
                 back, counters[at] = counters[at], 0
                 c, a, b = c - back * loops[4 * at + 1], a - back * loops[4 * at + 2], b - back * loops[4 * at + 3]
@@ -75,29 +90,40 @@ def driver(longest: int) -> Any:
         for block in range(start, stop):
             rest, row_share = divmod(block, row_shares)
             share, item_share = divmod(rest, item_shares)
-            row, row_stop = row_share * rows[1], min((row_share + 1) * rows[1], rows[0])
+            row = row_share * rows[1]
+            row_stop = min((row_share + 1) * rows[1], rows[0])
             first_step, step_stop = depth[0] * share // depth_shares, depth[0] * (share + 1) // depth_shares
             while row < row_stop:
-                m, step = min(rows[2], row_stop - row), first_step
+                m = min(rows[2], row_stop - row)
+                step = first_step
                 fill(row_table, row_walk, row, m)
                 while step < step_stop:
                     k = min(depth[2], step_stop - step)
                     fill(depth_table, depth_walk, step, k)
-                    item, item_stop = item_share * items[1], min((item_share + 1) * items[1], items[0])
+                    item = item_share * items[1]
+                    item_stop = min((item_share + 1) * items[1], items[0])
                     while item < item_stop:
                         count = min(items[2], item_stop - item)
                         fill(item_table, item_walk, item, count)
                         item, entry = item + count, item_table + ENTRIES
                         while count:
                             c = c0 + words(entry)[0] + share * share_bytes
-                            a, b, left = a0 + words(entry)[1], b0 + words(entry)[2], columns
+                            a = a0 + words(entry)[1]
+                            b = b0 + words(entry)[2]
+                            left = columns
                             while left > 0:
-                                kernel, n, keeps = inner if left >= panel else edge, min(left, panel), step - first_step
+                                kernel = inner if left >= panel else edge
+                                n = min(left, panel)
+                                keeps = step - first_step
                                 call(
                                     kernel, (c, a, b, m, n, k, adds | keeps, row_table + ENTRIES, depth_table + ENTRIES)
                                 )
-                                c, a, b, left = c + panel_bytes, a + a_moves, b + panel_bytes, left - panel
-                            count, entry = count - 1, entry + ENTRY_BYTES
+                                c = c + panel_bytes
+                                a = a + a_moves
+                                b = b + panel_bytes
+                                left = left - panel
+                            count = count - 1
+                            entry = entry + ENTRY_BYTES
                     step += k
                 row += m
         return 0
@@ -135,7 +161,8 @@ def tile(name: str, lanes: int, height: int, width: int, ragged: int, paired: in
                 for adding, branch in zip((True, False), branches):
                     with branch:
                         for i, row in enumerate(sums):
-                            target, values = moved(c, own, i, 0), [builder.load(slot) for slot in row]
+                            target = moved(c, own, i, 0)
+                            values = [builder.load(slot) for slot in row]
                             values = list(map(builder.fadd, values, vectors(target))) if adding else values
                             for j, value in enumerate(values):
                                 v.store(v.at(target, j, v.nbytes), value, masks[j])

@@ -62,7 +62,8 @@ def copier(size: int) -> Any:
         if d0 == size and s0 == 0 and nbytes >= 32:
             for k in range(n2):
                 for j in range(n1):
-                    to, value = dst + k * d2 + j * d1, pointer(src + k * s2 + j * s1, element)[0]
+                    to = dst + k * d2 + j * d1
+                    value = pointer(src + k * s2 + j * s1, element)[0]
                     i = 0
                     while i < nbytes - 32:
                         splat(to + i, value, 32)

@@ -81,7 +81,8 @@ class Folder(Vectors):
 
     def settle(self, totals: Any, first: Any, vector: Any) -> None:
         """Fold a vector into the totals from `first` on. They have room for a whole vector beyond the last one."""
-        address, wide = self.at(totals, first, 8), self.widened(vector)
+        address = self.at(totals, first, 8)
+        wide = self.widened(vector)
         self.store(address, self.combine(wide, self.scalar(address, wide.type)))
 
 
@@ -106,9 +107,11 @@ def long_rows(op: str, name: str, streams: int) -> Any:
     """Reads `streams` runs, each a page long, side by side. Their number does not change the order of additions."""
 
     def emit(v: Folder, totals: Any, src: Any, kept: Any, kept_step: Any, count: Any, step: Any) -> None:
-        builder, span = v.builder, RUN * WAYS * v.lanes
+        builder = v.builder
+        span = RUN * WAYS * v.lanes
         with v.loop(I64(0), kept) as k:
-            total, place = v.slot(v.widened(v.identity)), v.at(totals, k, 8)
+            total = v.slot(v.widened(v.identity))
+            place = v.at(totals, k, 8)
 
             def add_runs(first: Any, length: Any, number: int) -> None:
                 start = v.at(v.at(src, k, kept_step), first, v.itemsize)
@@ -183,7 +186,8 @@ def extreme_finder(op: str, name: str) -> tuple[Any, Any]:
     def place(typing: Any, row: Any, count: Any, value: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             v = Folder(builder, op, name)
-            wanted, found = v.splat(builder.fptrunc(args[2], v.element)), v.slot(I64(0))
+            wanted = v.splat(builder.fptrunc(args[2], v.element))
+            found = v.slot(I64(0))
             done = builder.append_basic_block()
             with v.loop(I64(0), args[1], v.lanes) as i:
                 values = v.load(v.at(v.address(args[0]), i, v.itemsize), v.first_lanes(builder.sub(args[1], i)))

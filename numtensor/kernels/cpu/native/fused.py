@@ -67,7 +67,9 @@ def body(name: str) -> Any:
         names |= _accessors(k)
     loads = [f"x{k} = load{k}(p{k}, i)" for k in formula.loads]
     stores = [f"store{k}(p{k}, i, {value})" for k, value in formula.stores]
-    statements, tests, screened = list(formula.statements), [], 0
+    statements = list(formula.statements)
+    tests = []
+    screened = 0
     for place, (function, dtype, args) in enumerate(statements):
         if forms := usual_case(function):
             names[f"usual_{function}"], names[f"is_rare_{function}"] = forms
@@ -89,7 +91,8 @@ def accumulator(name: str) -> Any:
     def add(dst: int, src: int, n2: int, d2: int, s2: int, n1: int, d1: int, s1: int, n0: int, d0: int, s0: int) -> int:
         for k in range(n2):
             for j in range(n1):
-                to, row = dst + k * d2 + j * d1, pointer(src + k * s2 + j * s1, element)
+                to = dst + k * d2 + j * d1
+                row = pointer(src + k * s2 + j * s1, element)
                 totals = pointer(to, float64)
                 if d0 == 0:
                     total = totals[0]
@@ -113,7 +116,9 @@ def finish(name: str) -> Any:
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
         plan, args = words(plan_address), words(args_address)
-        out, partials, count = pointer(args[plan[0]], element), pointer(args[plan[1]] + plan[2], float64), plan[3]
+        out = pointer(args[plan[0]], element)
+        partials = pointer(args[plan[1]] + plan[2], float64)
+        count = plan[3]
         for block in range(1, plan[4]):
             for i in range(count):
                 write(partials, i, partials[i] + read(partials, block * count + i))
@@ -163,7 +168,8 @@ def driver() -> Any:
             for k in range(count):
                 own = OPERANDS + OPERAND_WORDS * k
                 if plan[own + 1]:
-                    size, buffer = plan[own + 2], words(addresses)[k]
+                    size = plan[own + 2]
+                    buffer = words(addresses)[k]
                     d0, d1, d2 = plan[inner + 3 + k], plan[inner - width + 3 + k], plan[inner - 2 * width + 3 + k]
                     call(plan[own + 1], (origins[k], buffer, n2, d2, n1 * n0 * size, n1, d1, n0 * size, n0, d0, size))
         return 0

@@ -104,7 +104,9 @@ def gemm() -> Any:
     """Calls a batched product of cuBLAS with the 18 words that it takes."""
 
     def run(plan_address: int, args: int, start: int, stop: int) -> int:
-        plan, a, scratch = words(plan_address), words(args), stack(8)
+        plan = words(plan_address)
+        a = words(args)
+        scratch = stack(8)
         pushed = enter_context(plan, scratch)
         first = a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8]
         rest = a[9], a[10], a[11], a[12], a[13], a[14], a[15], a[16], a[17]

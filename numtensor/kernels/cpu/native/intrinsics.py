@@ -147,7 +147,8 @@ def splat(typing: Any, target: Any, value: Any, nbytes: Any) -> Any:
 
 def transposed(builder: Any, rows: list[Any]) -> list[Any]:
     """A square of vectors, transposed in registers."""
-    lanes, half = len(rows), len(rows) // 2
+    lanes = len(rows)
+    half = len(rows) // 2
     masks = [ir.VectorType(I32, lanes)([first + i // 2 + i % 2 * lanes for i in range(lanes)]) for first in (0, half)]
     for _ in range(lanes.bit_length() - 1):
         rows = [builder.shuffle_vector(rows[i], rows[i + half], mask) for i in range(half) for mask in masks]

@@ -36,7 +36,9 @@ def driver(a_bytes: int) -> Any:
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
         plan, args = words(plan_address), words(args_address)
-        strides, panel_moves, item_moves = plan_address, plan_address + 8 * 6, plan_address + 8 * 39
+        strides = plan_address
+        panel_moves = plan_address + 8 * 6
+        item_moves = plan_address + 8 * 39
         inner, edge, copier, pack_a, pack_b = plan[9], plan[10], plan[11], plan[12], plan[13]
         strip, panel, chunk = plan[14], plan[15], plan[16]
         dims = words(plan_address + 8 * 22)  # each is a size, a block's share, and the strides of c, a and b
@@ -44,11 +46,17 @@ def driver(a_bytes: int) -> Any:
         a_buffer = workspace(plan[21])
         if not a_buffer:
             return NO_MEMORY
-        b_buffer, sizes = a_buffer + a_bytes, words(stack(32))
+        b_buffer = a_buffer + a_bytes
+        sizes = words(stack(32))
         for block in range(start, stop):
-            c0, a0, b0, rest = args[plan[17]], args[plan[18]], args[plan[19]], block
+            c0 = args[plan[17]]
+            a0 = args[plan[18]]
+            b0 = args[plan[19]]
+            rest = block
             for dim in range(plan[20]):
-                size, share, first = dims[5 * dim], dims[5 * dim + 1], 0
+                size = dims[5 * dim]
+                share = dims[5 * dim + 1]
+                first = 0
                 if share < size:
                     rest, index = divmod(rest, (size + share - 1) // share)
                     first = index * share
@@ -65,14 +73,20 @@ def driver(a_bytes: int) -> Any:
             for _ in range(items):
                 p = 0
                 while p < max(k, 1):  # an empty sum still writes zeros
-                    depth, b, i, j, to = min(chunk, k - p), b0 + p * b_step, 0, 0, b_buffer
+                    depth = min(chunk, k - p)
+                    b = b0 + p * b_step
+                    i = 0
+                    j = 0
+                    to = b_buffer
                     while pack_b and j < n:
                         columns = min(panel, n - j)
                         pack(copier, to, b + j * b_column, columns, plan[4], b_column, depth, plan[5], b_step)
                         j, to = j + panel, to + plan[8]
                     b = b_buffer if pack_b else b
                     while i < m:
-                        rows, c, a = min(strip, m - i), c0 + i * c_row, a0 + i * a_row + p * a_step
+                        rows = min(strip, m - i)
+                        c = c0 + i * c_row
+                        a = a0 + i * a_row + p * a_step
                         if pack_a:
                             pack(copier, a_buffer, a, rows, plan[2], a_row, depth, plan[3], a_step)
                             a = a_buffer
@@ -102,7 +116,9 @@ def _micro_kernel(name: str, lanes: int, emit: Callable[..., None]) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             v = Vectors(builder, name, lanes)
             *starts, rows, columns, depth, adds, strides, repeats, moves = cgutils.unpack_tuple(builder, args[0])
-            strides, moves, adds = v.words(strides, 6), v.words(moves, 3), builder.icmp_signed("!=", adds, I64(0))
+            strides = v.words(strides, 6)
+            moves = v.words(moves, 3)
+            adds = builder.icmp_signed("!=", adds, I64(0))
             with v.loop(I64(0), repeats) as turn:
                 c, a, b = (v.at(v.address(start), turn, move) for start, move in zip(starts, moves))
                 emit(v, c, a, b, rows, columns, depth, adds, strides)
@@ -199,7 +215,8 @@ def plain(size: int, logical: int) -> Any:
         c_row, a_row, a_step, b_step = words(strides)[0], words(strides)[2], words(strides)[3], words(strides)[5]
         for _ in range(repeats):
             for i in range(m):
-                sums, xs = pointer(c + i * c_row, element), a + i * a_row
+                sums = pointer(c + i * c_row, element)
+                xs = a + i * a_row
                 if n < 8 or k == 0:
                     for j in range(n):
                         total = int64(sums[j]) if adds else 0
@@ -208,9 +225,11 @@ def plain(size: int, logical: int) -> Any:
                         sums[j] = int64(total != 0) if logical else total
                     continue
                 for p in range(k):
-                    x, kept = pointer(xs + p * a_step, element)[0], -1 if adds or p else 0
+                    x = pointer(xs + p * a_step, element)[0]
+                    kept = -1 if adds or p else 0
                     for j in range(n):
-                        old, term = sums[j] & kept, x * read(pointer(b + p * b_step, element), j)
+                        old = sums[j] & kept
+                        term = x * read(pointer(b + p * b_step, element), j)
                         write(sums, j, old | term if logical else old + term)
             c, a, b = c + words(moves)[0], a + words(moves)[1], b + words(moves)[2]
         return 0
@@ -220,11 +239,17 @@ def plain(size: int, logical: int) -> Any:
 
 def total(name: str, span: int) -> Any:
     """Adds up, in float64, what the shares of the depth left in the scratch memory. A block is `span` elements."""
-    element, nbytes = float_type(name), 8 * span
+    element = float_type(name)
+    nbytes = 8 * span
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
-        plan, args, sums = words(plan_address), words(args_address), pointer(stack(nbytes), numba.float64)
-        out, parts, numel, shares = pointer(args[plan[0]], element), pointer(args[3], element), plan[1], plan[2]
+        plan = words(plan_address)
+        args = words(args_address)
+        sums = pointer(stack(nbytes), numba.float64)
+        out = pointer(args[plan[0]], element)
+        parts = pointer(args[3], element)
+        numel = plan[1]
+        shares = plan[2]
         for block in range(start, stop):
             first = block * span
             count = min(span, numel - first)

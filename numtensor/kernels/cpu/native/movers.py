@@ -89,10 +89,14 @@ def short_rows(name: str, length: int, step: int, adds: int) -> Any:
 
     def run(dst: int, src: int, n2: int, d2: int, s2: int, n1: int, d1: int, s1: int, n0: int, d0: int, s0: int) -> int:
         for k in range(n2):
-            to, start, left = dst + k * d2, src + k * s2, n1
+            to = dst + k * d2
+            start = src + k * s2
+            left = n1
             while left:
                 row(to, start)
-                to, start, left = to + d1, start + s1, left - 1
+                to = to + d1
+                start = start + s1
+                left = left - 1
         return 0
 
     return run

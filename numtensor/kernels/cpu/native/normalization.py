@@ -76,12 +76,17 @@ def moments(name: str) -> Any:
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
         plan, args = words(plan_address), words(args_address)
-        out, x, outer, inner = pointer(args[0], element), pointer(operand(plan, args, 0), element), plan[2], plan[4]
+        out = pointer(args[0], element)
+        x = pointer(operand(plan, args, 0), element)
+        outer = plan[2]
+        inner = plan[4]
         for index in range(start * plan[1], min(stop * plan[1], plan[0])):
             leader = float64(x[run_start(plan, index, 0)]) if outer * inner else 0.0
-            mean, deviation = leader, 1.0
+            mean = leader
+            deviation = 1.0
             for _ in range(passes):
-                guess, factor = usable_guess(mean, leader, plan[CENTRES]), rescaling(deviation)
+                guess = usable_guess(mean, leader, plan[CENTRES])
+                factor = rescaling(deviation)
                 total = squares = 0.0
                 for part in range(outer):
                     first = run_start(plan, index, part)
@@ -106,10 +111,14 @@ def standardize(name: str) -> Any:
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
         plan, args = words(plan_address), words(args_address)
         out, x = pointer(args[0], element), pointer(operand(plan, args, 0), element)
-        known, eps = pointer(operand(plan, args, 1), element), pointer(args[3], float64)[0]
-        scales, end, inner = pointer(stack(STRIP_BYTES), element), min(stop * plan[1], plan[0]), plan[4]
+        known = pointer(operand(plan, args, 1), element)
+        eps = pointer(args[3], float64)[0]
+        scales = pointer(stack(STRIP_BYTES), element)
+        end = min(stop * plan[1], plan[0])
+        inner = plan[4]
         for index in range(start * plan[1], end):
-            mean, scale = known[2 * index], next_scale(scales, known, eps, start * plan[1], index, end)
+            mean = known[2 * index]
+            scale = next_scale(scales, known, eps, start * plan[1], index, end)
             for part in range(plan[2]):
                 first = run_start(plan, index, part)
                 for i in range(inner):
@@ -127,10 +136,14 @@ def standardize_backward(name: str) -> Any:
         plan, args = words(plan_address), words(args_address)
         out, g = pointer(args[0], element), pointer(operand(plan, args, 0), element)
         x, known = pointer(operand(plan, args, 1), element), pointer(operand(plan, args, 2), element)
-        eps, outer, inner = pointer(args[4], float64)[0], plan[2], plan[4]
-        scales, end = pointer(stack(STRIP_BYTES), element), min(stop * plan[1], plan[0])
+        eps = pointer(args[4], float64)[0]
+        outer = plan[2]
+        inner = plan[4]
+        scales = pointer(stack(STRIP_BYTES), element)
+        end = min(stop * plan[1], plan[0])
         for index in range(start * plan[1], end):
-            mean, scale = known[2 * index], next_scale(scales, known, eps, start * plan[1], index, end)
+            mean = known[2 * index]
+            scale = next_scale(scales, known, eps, start * plan[1], index, end)
             total = products = 0.0
             for part in range(outer):
                 first = run_start(plan, index, part)
@@ -167,7 +180,10 @@ def moments_of_columns(name: str) -> Any:
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
         plan, args = words(plan_address), words(args_address)
-        out, x, outer, count = pointer(args[0], element), pointer(operand(plan, args, 0), element), plan[2], plan[3]
+        out = pointer(args[0], element)
+        x = pointer(operand(plan, args, 0), element)
+        outer = plan[2]
+        count = plan[3]
         means, factors = pointer(stack(STRIP_BYTES), float64), pointer(stack(STRIP_BYTES), float64)
         totals, squares = pointer(stack(STRIP_BYTES), float64), pointer(stack(STRIP_BYTES), float64)
         for block in range(start, stop):
@@ -198,7 +214,8 @@ def standardize_of_columns(name: str) -> Any:
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
         plan, args = words(plan_address), words(args_address)
         out, x = pointer(args[0], element), pointer(operand(plan, args, 0), element)
-        known, eps = pointer(operand(plan, args, 1), element), pointer(args[3], float64)[0]
+        known = pointer(operand(plan, args, 1), element)
+        eps = pointer(args[3], float64)[0]
         means, scales = pointer(stack(STRIP_BYTES), element), pointer(stack(STRIP_BYTES), element)
         for block in range(start, stop):
             index, first, width = strip(plan, block)
@@ -220,7 +237,8 @@ def standardize_backward_of_columns(name: str) -> Any:
         plan, args = words(plan_address), words(args_address)
         out, g = pointer(args[0], element), pointer(operand(plan, args, 0), element)
         x, known = pointer(operand(plan, args, 1), element), pointer(operand(plan, args, 2), element)
-        eps, outer = pointer(args[4], float64)[0], plan[2]
+        eps = pointer(args[4], float64)[0]
+        outer = plan[2]
         means, scales = pointer(stack(STRIP_BYTES), element), pointer(stack(STRIP_BYTES), element)
         levels, slopes = pointer(stack(STRIP_BYTES), float64), pointer(stack(STRIP_BYTES), float64)
         for block in range(start, stop):

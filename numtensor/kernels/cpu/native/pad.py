@@ -24,7 +24,9 @@ def pad_rows(size: int, before: int, after: int, step: int, fills: int) -> Any:
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
         plan, args, table = words(plan_address), words(args_address), words(plan_address + TABLE)
         height, plane_bytes, length, left, right = plan[2], plan[3], plan[4], plan[5], plan[6]
-        first, row_bytes, fill = start * plan[1], (before + length + after) * size, pointer(args[2], element)[0]
+        first = start * plan[1]
+        row_bytes = (before + length + after) * size
+        fill = pointer(args[2], element)[0]
         plane, row = divide(first, height)
         to, source = args[0] + first * row_bytes, args[1] + plane * plane_bytes
         end = args[0] + min(stop * plan[1], plan[0]) * row_bytes
@@ -43,7 +45,8 @@ def pad_rows(size: int, before: int, after: int, step: int, fills: int) -> Any:
                     write(out, before + length + j, fill if fills else read(x, right + step * j))
             to, row = to + row_bytes, row + 1
             if row == height:
-                source, row = source + plane_bytes, 0
+                source = source + plane_bytes
+                row = 0
         return 0
 
     return run
@@ -62,7 +65,9 @@ def fold_rows(name: str, before: int, after: int, step: int) -> Any:
         to, source = args[0] + first * row_bytes, args[1] + plane * plane_bytes
         end = args[0] + min(stop * plan[1], plan[0]) * row_bytes
         while to < end:
-            out, head, tail = pointer(to, element), table[row], table[row + 1]
+            out = pointer(to, element)
+            head = table[row]
+            tail = table[row + 1]
             copy_row(to, source + table[head] + before * size, row_bytes)
             entry = head + 1
             while entry < tail:
@@ -79,7 +84,8 @@ def fold_rows(name: str, before: int, after: int, step: int) -> Any:
                 head += 1
             to, row = to + row_bytes, row + 1
             if row == height:
-                source, row = source + plane_bytes, 0
+                source = source + plane_bytes
+                row = 0
         return 0
 
     return run

@@ -102,7 +102,8 @@ def find_tile(plan: Any, inner: int, ndim: int, count: int, tile: int, origins: 
     """Moves `count` addresses to a tile, and gives its sizes from the innermost. That dim's words start at `inner`."""
     sizes = words(stack(24))
     for back in range(ndim):
-        dim, first = inner - back * (3 + count), 0
+        dim = inner - back * (3 + count)
+        first = 0
         if tile:
             tile, index = divide(tile, plan[dim + 2])
             first = index * plan[dim + 1]
@@ -137,7 +138,8 @@ def driver() -> Any:
                 continue
             for k in range(count):
                 copier, size = plan[copiers + 2 * k], plan[copiers + 2 * k + 1]
-                origin, buffer = origins[k], buffers + k * TILE_BYTES
+                origin = origins[k]
+                buffer = buffers + k * TILE_BYTES
                 # A broadcast operand often needs the tile that the buffer already holds.
                 if copier and k and (previous != n0 * n1 * n2 or staged[k] != origin):
                     s0, s1, s2 = plan[inner + 3 + k], plan[inner - width + 3 + k], plan[inner - 2 * width + 3 + k]

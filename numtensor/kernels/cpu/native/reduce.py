@@ -10,7 +10,7 @@ from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.counting import divide
 from numtensor.kernels.cpu.native.elements import accumulator_type, element_type
 from numtensor.kernels.cpu.native.intrinsics import add_any_order, call, pointer, read, stack, words, write
-from numtensor.kernels.cpu.runtime.abi import TILE_BYTES
+from numtensor.kernels.cpu.runtime.abi import DIVIDE_AND_REPORT, STORE, TILE_BYTES
 from numtensor.kernels.formats import kernel_dtype
 
 TOTALS_BYTES = TILE_BYTES + 128  # a fold on vectors may run over the last total
@@ -27,7 +27,8 @@ COMBINE = {
 
 def fold(op: str, name: str) -> Any:
     """Folds a box of `kept` by `count` elements into `kept` accumulators."""
-    element, wide = element_type(name), accumulator_type(name)
+    element = element_type(name)
+    wide = accumulator_type(name)
     size = element.bitwidth // 8
     combine = inline(COMBINE[op])
     combine_lanes = add_any_order if op == "sum" and wide is float64 else combine
@@ -38,7 +39,8 @@ def fold(op: str, name: str) -> Any:
         totals = pointer(totals_address, wide)
         if step == size and (count >= 16 or kept == 1):
             for k in range(kept):
-                row, total = pointer(src + k * kept_step, element), totals[k]
+                row = pointer(src + k * kept_step, element)
+                total = totals[k]
                 for i in range(count):
                     total = combine_lanes(total, wide(row[i]))
                 totals[k] = total
@@ -68,7 +70,8 @@ def fold(op: str, name: str) -> Any:
 
 def fold_short_rows(op: str, name: str, length: int) -> Any:
     """A fold for packed rows of a constant length, which LLVM turns into shuffles."""
-    element, wide = element_type(name), accumulator_type(name)
+    element = element_type(name)
+    wide = accumulator_type(name)
     combine = inline(COMBINE[op])
 
     def run(totals_address: int, src: int, kept: int, kept_step: int, count: int, step: int) -> int:
@@ -83,15 +86,17 @@ def fold_short_rows(op: str, name: str, length: int) -> Any:
     return run
 
 
-def finish(name: str, divides: int) -> Any:
+def finish(name: str, ending: int) -> Any:
     """Stores accumulators. For a float64 mean it returns 1 where one is not finite, which may be an overflow."""
-    element, wide = element_type(name), accumulator_type(name)
+    element = element_type(name)
+    wide = accumulator_type(name)
     size = element.bitwidth // 8
-    reports = divides == 1 and not kernel_dtype(name).has_wider_accumulator
-    scale = inline((lambda total, by: total / by) if divides else (lambda total, by: total))
+    reports = ending == DIVIDE_AND_REPORT and not kernel_dtype(name).has_wider_accumulator
+    scale = inline((lambda total, by: total) if ending == STORE else (lambda total, by: total / by))
 
     def run(dst: int, step: int, totals_address: int, kept: int, divisor_address: int) -> int:
-        totals, divisor = pointer(totals_address, wide), pointer(divisor_address, float64)[0]
+        totals = pointer(totals_address, wide)
+        divisor = pointer(divisor_address, float64)[0]
         if step == size:
             for k in range(kept):
                 write(pointer(dst, element), k, scale(read(totals, k), divisor))
@@ -107,7 +112,8 @@ def finish(name: str, divides: int) -> Any:
 
 @inline
 def all_finite(totals_address: int, count: int) -> bool:
-    totals, finite = pointer(totals_address, float64), True
+    totals = pointer(totals_address, float64)
+    finite = True
     for k in range(count):
         finite &= totals[k] - totals[k] == 0
     return finite
@@ -118,12 +124,21 @@ def driver() -> Any:
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
         plan, args = words(plan_address), words(args_address)
-        fold, finish, identity, divisor = plan[0], plan[1], plan[2], plan_address + 24
-        target, source, splits, split_step = args[plan[4]], args[plan[5]], plan[6], plan[7]
+        fold = plan[0]
+        finish = plan[1]
+        identity = plan[2]
+        divisor = plan_address + 24
+        target = args[plan[4]]
+        source = args[plan[5]]
+        splits = plan[6]
+        split_step = plan[7]
         tile, chunk, chunks, units, outer_kept, outer_reduced = plan[8], plan[9], plan[10], plan[11], plan[12], plan[13]
         kept, kept_step, target_step, count, step = plan[14], plan[15], plan[16], plan[17], plan[18]
-        careful_fold, kept_dims, reduced_dims = plan[19], 20, 20 + 3 * outer_kept
-        totals, tiles = stack(TOTALS_BYTES), (kept + tile - 1) // tile
+        careful_fold = plan[19]
+        kept_dims = 20
+        reduced_dims = 20 + 3 * outer_kept
+        totals = stack(TOTALS_BYTES)
+        tiles = (kept + tile - 1) // tile
         for block in range(start, stop):
             rest, split = divide(block, splits)
             rest, first = divide(rest, tiles)
@@ -133,7 +148,8 @@ def driver() -> Any:
                 rest, index = divide(rest, plan[kept_dims + 3 * dim])
                 src += index * plan[kept_dims + 3 * dim + 1]
                 dst += index * plan[kept_dims + 3 * dim + 2]
-            width, chosen = min(tile, kept - first), fold
+            width = min(tile, kept - first)
+            chosen = fold
             while True:
                 for k in range(width):
                     words(totals)[k] = identity

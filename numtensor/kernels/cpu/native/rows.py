@@ -40,8 +40,11 @@ def driver() -> Any:
         plan, args = words(plan_address), words(args_address)
         body, count, ndim, rows, per_block = plan[0], plan[1], plan[2], plan[3], plan[4]
         dims, width = 5 + 2 * count, 1 + count
-        addresses, inner = stack(64), dims + (ndim - 1) * width
-        at, row, end = words(addresses), start * per_block, min(stop * per_block, rows)
+        addresses = stack(64)
+        inner = dims + (ndim - 1) * width
+        at = words(addresses)
+        row = start * per_block
+        end = min(stop * per_block, rows)
         while row < end:
             for k in range(count):
                 at[k] = args[plan[5 + 2 * k]] + plan[6 + 2 * k]
@@ -86,7 +89,8 @@ def gather(size: int) -> Any:
 
 
 def scatter(op: str, name: str) -> Any:
-    element, combine = element_type(name), inline(COMBINE["amax" if (op, name) == ("sum", "bool") else op])
+    element = element_type(name)
+    combine = inline(COMBINE["amax" if (op, name) == ("sum", "bool") else op])
     size = element.bitwidth // 8
 
     def run(row: int, addresses: int) -> int:
@@ -114,7 +118,9 @@ def check_range() -> Any:
         w, at = words(row), words(addresses)
         length, out_step, step, low, high = w[0], w[1], w[2], w[3], w[4]
         if out_step == step == 8:
-            out, source, fits = words(at[0]), words(at[1]), True
+            out = words(at[0])
+            source = words(at[1])
+            fits = True
             for i in range(length):
                 index = read(source, i)
                 fits &= (low <= index) & (index < high)
@@ -140,8 +146,11 @@ def arg_extreme_of_floats(op: str, name: str) -> Any:
     better, (extreme, place) = _better(op), extreme_finder(op.replace("arg", "a"), name)
 
     def run(row: int, addresses: int) -> int:
-        length, step, source = words(row)[0], words(row)[2], words(addresses)[1]
-        best, start = 0.0, 0
+        length = words(row)[0]
+        step = words(row)[2]
+        source = words(addresses)[1]
+        best = 0.0
+        start = 0
         for first in range(0, length, TILE):
             value = extreme(source + first * step, min(TILE, length - first))
             if first == 0 or better(value, best):
@@ -154,20 +163,27 @@ def arg_extreme_of_floats(op: str, name: str) -> Any:
 
 def arg_extreme_of_adjacent_rows(op: str, name: str) -> Any:
     """Does `width` rows at once, which start at adjacent elements. That number is its extra word."""
-    element, better = element_type(name), _better(op)
+    element = element_type(name)
+    better = _better(op)
     size = element.bitwidth // 8
 
     def run(row: int, addresses: int) -> int:
-        length, step, width, at = words(row)[0], words(row)[2], words(row)[3], words(addresses)
+        length = words(row)[0]
+        step = words(row)[2]
+        width = words(row)[3]
+        at = words(addresses)
         bests = pointer(stack(TILE_BYTES), element)
         for first in range(0, width, TILE):
-            count, source, places = min(TILE, width - first), at[1] + first * size, words(at[0] + first * 8)
+            count = min(TILE, width - first)
+            source = at[1] + first * size
+            places = words(at[0] + first * 8)
             for k in range(count):
                 bests[k], places[k] = pointer(source, element)[k], 0
             for i in range(1, length):
                 values = pointer(source + i * step, element)
                 for k in range(count):
-                    value, best = read(values, k), bests[k]
+                    value = read(values, k)
+                    best = bests[k]
                     wins = better(value, best)
                     bests[k] = pick(wins, value, best)
                     write(places, k, pick(wins, i, read(places, k)))
@@ -177,11 +193,15 @@ def arg_extreme_of_adjacent_rows(op: str, name: str) -> Any:
 
 
 def arg_extreme(op: str, name: str) -> Any:
-    element, better = element_type(name), _better(op)
+    element = element_type(name)
+    better = _better(op)
 
     def run(row: int, addresses: int) -> int:
-        length, step, source = words(row)[0], words(row)[2], words(addresses)[1]
-        best, place = pointer(source, element)[0], 0
+        length = words(row)[0]
+        step = words(row)[2]
+        source = words(addresses)[1]
+        best = pointer(source, element)[0]
+        place = 0
         for i in range(1, length):
             value = pointer(source + i * step, element)[0]
             if better(value, best):
@@ -193,12 +213,18 @@ def arg_extreme(op: str, name: str) -> Any:
 
 
 def scan(op: str, name: str) -> Any:
-    element, combine = element_type(name), inline(COMBINE[op])
-    wide, identity = accumulator_type(name), int(op == "prod")
+    element = element_type(name)
+    combine = inline(COMBINE[op])
+    wide = accumulator_type(name)
+    identity = int(op == "prod")
 
     def run(row: int, addresses: int) -> int:
         w, at = words(row), words(addresses)
-        length, out_step, step, out, source = w[0], w[1], w[2], at[0], at[1]
+        length = w[0]
+        out_step = w[1]
+        step = w[2]
+        out = at[0]
+        source = at[1]
         total = wide(identity)
         for i in range(length):
             total = combine(total, wide(pointer(source + i * step, element)[0]))
@@ -210,14 +236,21 @@ def scan(op: str, name: str) -> Any:
 
 def scan_of_adjacent_rows(op: str, name: str) -> Any:
     """Does `width` rows at once, which start at adjacent elements. That number is its extra word."""
-    element, combine = element_type(name), inline(COMBINE[op])
-    wide, identity, size = accumulator_type(name), int(op == "prod"), element.bitwidth // 8
+    element = element_type(name)
+    combine = inline(COMBINE[op])
+    wide = accumulator_type(name)
+    identity = int(op == "prod")
+    size = element.bitwidth // 8
 
     def run(row: int, addresses: int) -> int:
-        w, at, totals = words(row), words(addresses), pointer(stack(TILE_BYTES), wide)
+        w = words(row)
+        at = words(addresses)
+        totals = pointer(stack(TILE_BYTES), wide)
         length, out_step, step, width = w[0], w[1], w[2], w[3]
         for first in range(0, width, TILE):
-            count, out, source = min(TILE, width - first), at[0] + first * size, at[1] + first * size
+            count = min(TILE, width - first)
+            out = at[0] + first * size
+            source = at[1] + first * size
             for k in range(count):
                 totals[k] = identity
             for i in range(length):

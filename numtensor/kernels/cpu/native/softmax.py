@@ -15,8 +15,11 @@ from numtensor.kernels.cpu.native.intrinsics import add_any_order, call, pointer
 def rows(name: str, logarithmic: int, most_rows: int) -> Any:
     """exp and log run over the whole block, through the pointwise loops, so that short rows vectorise too."""
     element = float_type(name)
-    size, top, integer = element.bitwidth // 8, element.bitwidth - 1, getattr(numba, f"int{element.bitwidth}")
-    magnitude, row_bytes = (1 << top) - 1, most_rows * size
+    size = element.bitwidth // 8
+    top = element.bitwidth - 1
+    integer = getattr(numba, f"int{element.bitwidth}")
+    magnitude = (1 << top) - 1
+    row_bytes = most_rows * size
 
     @inline
     def ordered(bits: Any) -> Any:
@@ -28,10 +31,12 @@ def rows(name: str, logarithmic: int, most_rows: int) -> Any:
         exp, log, length, total_rows, per_block = plan[2], plan[3], plan[4], plan[5], plan[6]
         peaks, sums, pair = stack(row_bytes), stack(row_bytes), stack(16)
         for block in range(start, stop):
-            count, skipped = min(per_block, total_rows - block * per_block), block * per_block * length * size
+            count = min(per_block, total_rows - block * per_block)
+            skipped = block * per_block * length * size
             out, source = args[0] + skipped, args[plan[0]] + plan[1] + skipped
             for row in range(count):
-                x, y = source + row * length * size, pointer(out + row * length * size, element)
+                x = source + row * length * size
+                y = pointer(out + row * length * size, element)
                 highest = integer(-magnitude - 1)
                 for i in range(length):
                     highest = max(highest, ordered(pointer(x, integer)[i]))
@@ -42,7 +47,8 @@ def rows(name: str, logarithmic: int, most_rows: int) -> Any:
             words(pair)[0] = words(pair)[1] = out
             call(exp, (count * length, pair))
             for row in range(count):
-                y, total = pointer(out + row * length * size, element), 0.0
+                y = pointer(out + row * length * size, element)
+                total = 0.0
                 for i in range(length):
                     total = add_any_order(total, float64(y[i]))
                 pointer(sums, element)[row] = total if logarithmic else 1 / total
@@ -50,8 +56,10 @@ def rows(name: str, logarithmic: int, most_rows: int) -> Any:
                 words(pair)[0] = words(pair)[1] = sums
                 call(log, (count, pair))
             for row in range(count):
-                x, y = source + row * length * size, pointer(out + row * length * size, element)
-                peak, scale = pointer(peaks, element)[row], pointer(sums, element)[row]
+                x = source + row * length * size
+                y = pointer(out + row * length * size, element)
+                peak = pointer(peaks, element)[row]
+                scale = pointer(sums, element)[row]
                 for i in range(length):
                     write(y, i, read(pointer(x, element), i) - peak - scale if logarithmic else y[i] * scale)
         return 0

@@ -20,7 +20,11 @@ def argsort(name: str) -> Any:
 
     def run(row: int, addresses: int) -> int:
         w, at = words(row), words(addresses)
-        length, index_step, step, descending, source = w[0], w[1], w[2], w[4], at[1]
+        length = w[0]
+        index_step = w[1]
+        step = w[2]
+        descending = w[4]
+        source = at[1]
         passes = 0
         while 1 << passes < length:
             passes += 1
@@ -39,7 +43,8 @@ def argsort(name: str) -> Any:
                         b = pointer(source + words(old + right * index_step)[0] * step, element)[0]
                         from_right = above(b, a) if descending else above(a, b)
                     words(new + i * index_step)[0] = words(old + (right if from_right else left) * index_step)[0]
-                    left, right = left + 1 - from_right, right + from_right
+                    left = left + 1 - from_right
+                    right = right + from_right
             old, new = new, old
         return 0
 
@@ -49,8 +54,10 @@ def argsort(name: str) -> Any:
 def radix_argsort(name: str) -> Any:
     """Like `argsort`, for long rows: a counting sort by each byte of a key, from the lowest."""
     element = element_type(name)
-    size, floating = element.bitwidth // 8, kernel_dtype(name).is_real_float
-    sign, nan_key = -(1 << 8 * size - 1) if kernel_dtype(name).is_signed else 0, -1
+    size = element.bitwidth // 8
+    floating = kernel_dtype(name).is_real_float
+    sign = -(1 << 8 * size - 1) if kernel_dtype(name).is_signed else 0
+    nan_key = -1
 
     @inline
     def float_key(value: Any) -> Any:
@@ -61,7 +68,11 @@ def radix_argsort(name: str) -> Any:
 
     def run(row: int, addresses: int) -> int:
         w, at, counts = words(row), words(addresses), words(stack(16384))
-        length, index_step, step, flip, source = w[0], w[1], w[2], -w[4], at[1]
+        length = w[0]
+        index_step = w[1]
+        step = w[2]
+        flip = -w[4]
+        source = at[1]
         old, new = (at[2], at[0]) if size % 2 else (at[0], at[2])
         for i in range(256 * size):
             counts[i] = 0
@@ -95,9 +106,12 @@ def top(name: str, descending: int) -> Any:
         """Put `place` at `node`, and move it down past all that sort after it."""
         value = pointer(source + place * step, element)[0]
         while 2 * node + 1 < size:
-            child, other = 2 * node + 1, min(2 * node + 2, size - 1)
-            i, j = words(heap + child * node_step)[0], words(heap + other * node_step)[0]
-            a, b = pointer(source + i * step, element)[0], pointer(source + j * step, element)[0]
+            child = 2 * node + 1
+            other = min(2 * node + 2, size - 1)
+            i = words(heap + child * node_step)[0]
+            j = words(heap + other * node_step)[0]
+            a = pointer(source + i * step, element)[0]
+            b = pointer(source + j * step, element)[0]
             turns = precedes(a, b) | ((i < j) & ~precedes(b, a))
             child, i, a = pick(turns, other, child), pick(turns, j, i), pick(turns, b, a)
             if precedes(a, value) | ((i < place) & ~precedes(value, a)):
@@ -107,7 +121,12 @@ def top(name: str, descending: int) -> Any:
 
     def run(row: int, addresses: int) -> int:
         w, at = words(row), words(addresses)
-        length, step, node_step, k, source, heap = w[0], w[1], w[2], w[3], at[0], at[1]
+        length = w[0]
+        step = w[1]
+        node_step = w[2]
+        k = w[3]
+        source = at[0]
+        heap = at[1]
         for i in range(k):
             sift_down(i, k - 1 - i, k, heap, node_step, source, step)
         worst = pointer(source + words(heap)[0] * step, element)[0]

@@ -14,7 +14,9 @@ def redirect() -> Any:
     """
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
-        plan, args, own = words(plan_address), words(args_address), stack(128)
+        plan = words(plan_address)
+        args = words(args_address)
+        own = stack(128)
         for place in range(1, plan[2] + 1):
             words(own)[place] = args[place]
         words(own)[0], words(own)[plan[2] + 1], words(own)[15] = args[plan[1]], own + 120, 0

@@ -53,7 +53,8 @@ def by_columns(name: str) -> Any:
     @inline
     def take_columns(x: Any, columns: int, a_column: int, low: int, start: int, stop: int) -> None:
         """x[start:stop] -= a[start:stop, low : low + 4] @ x[low : low + 4], where a column's elements are adjacent."""
-        known, line = (x[low], x[low + 1], x[low + 2], x[low + 3]), pointer(columns, element)
+        known = (x[low], x[low + 1], x[low + 2], x[low + 3])
+        line = pointer(columns, element)
         apart = a_column // size
         for j in range(start, stop):
             taken = read(line, j) * known[0] + read(line, j + apart) * known[1]
@@ -62,7 +63,8 @@ def by_columns(name: str) -> Any:
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
         plan, args = words(plan_address), words(args_address)
         n, columns, a_row, a_column, is_upper = plan[SIZE], plan[COLUMNS], plan[A_ROW], plan[A_COLUMN], plan[IS_UPPER]
-        x, down_columns = pointer(args[3] + start * n * size, element), a_row == size
+        x = pointer(args[3] + start * n * size, element)
+        down_columns = a_row == size
         for block in range(start, stop):
             item, column = divide(block, columns)
             a, b = matrices(plan, args, item)
@@ -70,7 +72,8 @@ def by_columns(name: str) -> Any:
                 x[i] = at(b + column * plan[B_COLUMN], i, plan[B_ROW])
             # A group of fewer than four goes where it has nothing to take: last by columns, and first by rows.
             for turn in range(0 if down_columns else -(-n % 4), n, 4):
-                done, end = max(turn, 0), min(turn + 4, n)
+                done = max(turn, 0)
+                end = min(turn + 4, n)
                 low, high = (n - end, n - done) if is_upper else (done, end)
                 if done and not down_columns:
                     known_from, known_to = (high, n) if is_upper else (0, low)
@@ -80,7 +83,8 @@ def by_columns(name: str) -> Any:
                         take_from_rows(x, a + low * a_row, a_row, a_column, low, known_from, known_to)
                 for k in range(high - low):
                     i = high - 1 - k if is_upper else low + k
-                    pivot, rest = element(1) if plan[IS_UNIT] else at(a, i, a_row + a_column), x[i]
+                    pivot = element(1) if plan[IS_UNIT] else at(a, i, a_row + a_column)
+                    rest = x[i]
                     if pivot == 0:
                         return SINGULAR
                     for j in range(i + 1 if is_upper else low, high if is_upper else i):
@@ -113,15 +117,22 @@ def by_panels(name: str) -> Any:
     and column, and so becomes a lower one.
     """
     element = float_type(name)
-    size, zero = element.bitwidth // 8, element(0)
+    size = element.bitwidth // 8
+    zero = element(0)
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
-        plan, args, strides = words(plan_address), words(args_address), stack(72)
-        n, columns, panel, sign = plan[SIZE], plan[COLUMNS], plan[PANEL], -1 if plan[IS_UPPER] else 1
+        plan = words(plan_address)
+        args = words(args_address)
+        strides = stack(72)
+        n = plan[SIZE]
+        columns = plan[COLUMNS]
+        panel = plan[PANEL]
+        sign = -1 if plan[IS_UPPER] else 1
         a_row, a_column, b_row, row_bytes = sign * plan[A_ROW], sign * plan[A_COLUMN], sign * plan[B_ROW], panel * size
         for place, word in enumerate((row_bytes, size, a_row, a_column, size, row_bytes, 0, 0, 0)):
             words(strides)[place] = word
-        first_row, panels = n - 1 if plan[IS_UPPER] else 0, (columns + panel - 1) // panel
+        first_row = n - 1 if plan[IS_UPPER] else 0
+        panels = (columns + panel - 1) // panel
         work = (args[3] + 63) // 64 * 64 + start * n * row_bytes  # the blocks of one call use it in turn
         for block in range(start, stop):
             item, left = divide(block, panels)

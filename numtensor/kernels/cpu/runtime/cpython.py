@@ -11,7 +11,10 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 OBJECT_HEADER = object.__basicsize__
 _METH_NOARGS, _METH_FASTCALL = 0x04, 0x80
-_TP_DEALLOC, _TP_MEMBERS, _OBJECT_MEMBER, _NO_CONSTRUCTOR = 52, 72, 16, 1 << 7
+_TP_DEALLOC = 52
+_TP_MEMBERS = 72
+_OBJECT_MEMBER = 16
+_NO_CONSTRUCTOR = 1 << 7
 
 
 class _PyMethodDef(ctypes.Structure):

@@ -39,7 +39,8 @@ def entry_name(code: str) -> str:
 def cubin(code: str, capability: tuple[int, int]) -> bytes:
     """The driver could do this too, but refuses PTX from a compiler that is newer than itself."""
     linker = importlib.import_module("cuda.bindings.nvjitlink")
-    handle, text = linker.create(1, ["-arch=sm_{}{}".format(*capability)]), code.encode() + b"\0"
+    handle = linker.create(1, ["-arch=sm_{}{}".format(*capability)])
+    text = code.encode() + b"\0"
     try:
         linker.add_data(handle, linker.InputType.PTX, text, len(text), "kernel.ptx")
         linker.complete(handle)

@@ -41,7 +41,8 @@ SECTOR = min(8, SIDE)  # threads whose neighbouring stores fill the smallest uni
 
 def _recorder(index: str, capacity: int) -> Any:
     """A list of terms in shared memory has `capacity` pairs of WINDOWED and PLACE, and then as many of OTHER."""
-    Index, find_terms = index_type(index), term_finder(index)
+    Index = index_type(index)
+    find_terms = term_finder(index)
 
     @inline
     def record(entries: Any, slot: int, number: int, axis: int) -> None:
@@ -87,7 +88,9 @@ def _multiplier(element: Any, height: int, width: int, down: int, across: int, s
 
 def _exact_sum(element: Any, index: str) -> Any:
     size = np.dtype(element).itemsize
-    Index, find_terms, is_inside = index_type(index), term_finder(index), bounds_test(index)
+    Index = index_type(index)
+    find_terms = term_finder(index)
+    is_inside = bounds_test(index)
 
     @inline
     def exact_sum(row: int, column: int, place: int, job: Job, last: int, signs: int) -> Any:
@@ -114,10 +117,13 @@ def tiled(name: str, index: str, height: int, width: int, across: int, rounds: i
 
     Registers are scarce. `opaque` keeps the optimiser from computing early, and so holding, what is only needed late.
     """
-    element, Index, stored_index = element_type(name), index_type(index), element_type(index)
+    element = element_type(name)
+    Index = index_type(index)
+    stored_index = element_type(index)
     size = np.dtype(element).itemsize
     pack = pack_length(size)
-    down, across_bits = THREADS // across, across.bit_length() - 1
+    down = THREADS // across
+    across_bits = across.bit_length() - 1
     tile_rows, tile_columns, step = height * down, width * across, rounds * WARPS
     # With a pack of padding, threads that stand along the depth store to different banks.
     row_pitch, column_pitch = tile_rows + pack, tile_columns + pack
@@ -125,15 +131,18 @@ def tiled(name: str, index: str, height: int, width: int, across: int, rounds: i
     row_loads, column_loads = tile_rows // WARP, tile_columns // WARP  # of a thread in a round
     chunk = max(THREADS, 2 * step)
     ring = 2 * chunk
-    chunk_turns, column_turns = chunk // THREADS, -(-tile_columns // THREADS)
+    chunk_turns = chunk // THREADS
+    column_turns = -(-tile_columns // THREADS)
     depths_byte = 2 * buffer * size
     columns_byte = depths_byte + TERMS * ring * np.dtype(index).itemsize
     shared_bytes = columns_byte + TERMS * tile_columns * np.dtype(index).itemsize
     results, row_values, column_values = height * width, rounds * row_loads, rounds * column_loads
 
-    find_job, is_inside = job_finder(index, tile_rows), bounds_test(index)
+    find_job = job_finder(index, tile_rows)
+    is_inside = bounds_test(index)
     record_depth, record_column = _recorder(index, ring), _recorder(index, tile_columns)
-    multiply, exact_sum = _multiplier(element, height, width, down, across, step), _exact_sum(element, index)
+    multiply = _multiplier(element, height, width, down, across, step)
+    exact_sum = _exact_sum(element, index)
 
     @inline
     def loader(own: int, along_depth: int) -> tuple[int, int]:
@@ -301,7 +310,8 @@ def tiled(name: str, index: str, height: int, width: int, across: int, rounds: i
             (high, high_multiplier, high_shift), (wide, wide_multiplier, wide_shift),
             (groups, groups_multiplier, groups_shift), (shares, shares_multiplier, shares_shift),
         )  # fmt: skip
-        memory, totals = shared(np.uint8, shared_bytes), registers(element, results)
+        memory = shared(np.uint8, shared_bytes)
+        totals = registers(element, results)
         columns = viewed(stored_index, memory, columns_byte)
         tile = block()
         while tile < tiles:
@@ -332,12 +342,17 @@ def thin(name: str, index: str, height: int) -> Any:
     A thread has one column and `height` rows, so it loads the windowed operand straight into registers. Where a block
     has fewer columns than threads, lanes of threads share a column's depth, and join in a fixed tree.
     """
-    element, Index, stored_index = element_type(name), index_type(index), element_type(index)
+    element = element_type(name)
+    Index = index_type(index)
+    stored_index = element_type(index)
     size = np.dtype(element).itemsize
     pack = pack_length(size)
-    packs, depths_byte = height // pack, THREADS * height * size
+    packs = height // pack
+    depths_byte = THREADS * height * size
     shared_bytes = depths_byte + 2 * THREADS * np.dtype(index).itemsize
-    find_job, find_terms, is_inside = job_finder(index, height), term_finder(index), bounds_test(index)
+    find_job = job_finder(index, height)
+    find_terms = term_finder(index)
+    is_inside = bounds_test(index)
 
     @inline
     def stage(panel: Any, depths: Any, job: Job, d: int, plain: int, rows: int, plain_row: int) -> None:

@@ -32,7 +32,8 @@ class Job(NamedTuple):
 
 @cache
 def job_finder(index: str, tile_rows: int) -> Any:
-    Index, divide = index_type(index), divider(index)
+    Index = index_type(index)
+    divide = divider(index)
 
     @inline
     def share_of(axis: int, number: int) -> tuple[int, int]:
@@ -60,7 +61,8 @@ def job_finder(index: str, tile_rows: int) -> Any:
 
 @cache
 def term_finder(index: str) -> Any:
-    Index, find = index_type(index), finder(TERMS, index)
+    Index = index_type(index)
+    find = finder(TERMS, index)
 
     @inline
     def find_terms(terms: Any, number: int, axis: int) -> None:

@@ -23,7 +23,9 @@ PIECE_BYTES = 8 * abi.PIECE_WORDS
 
 def copy_pieces(unit: int, index: str) -> Any:
     """Moves `unit` bytes at a time. With `fills`, the first operand is the pattern to store."""
-    element, Index, locate = element_type(min(unit, 8)), index_type(index), locator(index, 2, UNROLL)
+    element = element_type(min(unit, 8))
+    Index = index_type(index)
+    locate = locator(index, 2, UNROLL)
     length = max(unit // 8, 1)
     value_count, offset_count = UNROLL * length, UNROLL * 2
 
@@ -36,7 +38,8 @@ def copy_pieces(unit: int, index: str) -> Any:
         tile = block()
         while tile < tiles:
             piece = table + row_of_tile(tile, table, pieces, PIECE_BYTES) * PIECE_BYTES
-            operand, count = word(piece, abi.OPERAND), Index(word(piece, abi.COUNT))
+            operand = word(piece, abi.OPERAND)
+            count = Index(word(piece, abi.COUNT))
             source = word(addresses, operand) if addresses else (a0, a1, a2, a3, a4, a5, a6, a7)[operand]
             source, target = source + word(piece, abi.SOURCE) * unit, out + word(piece, abi.TARGET) * unit
             first = Index((tile - word(piece, abi.FIRST_TILE)) * TILE + thread())

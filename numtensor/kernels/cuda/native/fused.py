@@ -72,7 +72,8 @@ def rounded_function(name: str, result: str, operands: list[str]) -> Any:
 def loop(key: str, length: int, index: str) -> Any:
     """The kernel that takes packs of `length` elements, and counts them and their offsets in the type `index`."""
     formula = FORMULAS[key]
-    walked, unroll = formula.walked, fused_unroll(len(formula.walked), length)
+    walked = formula.walked
+    unroll = fused_unroll(len(formula.walked), length)
     types = {f"x{k}": name for k, name in enumerate(formula.operands)}
     types |= {f"t{k}": name for k, (_, name, _) in enumerate(formula.statements)}
     scope: dict[str, Any] = {"__name__": __name__, "locate": locator(index, len(walked), unroll)}

@@ -22,7 +22,9 @@ def iota() -> Any:
 
 
 def random(distribution: str, name: str) -> Any:
-    element, draw, bits_at = element_type(name), getattr(draws, f"{distribution}_{name}"), draws.bits_at
+    element = element_type(name)
+    draw = getattr(draws, f"{distribution}_{name}")
+    bits_at = draws.bits_at
     size = np.dtype(element).itemsize
 
     def random(count: int, low: int, choices: int, out: int, key: int, position: int) -> None:

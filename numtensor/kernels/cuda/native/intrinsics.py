@@ -25,7 +25,8 @@ from numtensor.kernels.formats import kernel_dtype
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
 GLOBAL_MEMORY, SHARED_MEMORY = 1, 3
-_atomic, _unpack_word = threading.Lock(), struct.Struct("q").unpack_from
+_atomic = threading.Lock()
+_unpack_word = struct.Struct("q").unpack_from
 
 
 def _on_gpu(typer: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
@@ -147,13 +148,16 @@ def _wide(loads: bool) -> Callable[..., Any]:
 
         def emit(context: Any, builder: Any, array: Any, first: Any, _: Any, at: Any) -> None:
             # NVVM splits a vector of more than four elements, so narrow ones travel several to a 32-bit lane.
-            element, sharing = array.type.pointee, max(length // 4, 1)
+            element = array.type.pointee
+            sharing = max(length // 4, 1)
             form = ir.VectorType(I32 if sharing > 1 else element, length // sharing)
             pointer = _pointer(builder, at, form)
             vector = builder.load(pointer, align=nbytes) if loads else ir.Constant(form, None)
             for k in range(length):
-                slot, lane = builder.gep(array, [builder.add(first, I64(k))]), I32(k // sharing)
-                value, shift = builder.extract_element(vector, lane), I32(k % sharing * values.dtype.bitwidth)
+                slot = builder.gep(array, [builder.add(first, I64(k))])
+                lane = I32(k // sharing)
+                value = builder.extract_element(vector, lane)
+                shift = I32(k % sharing * values.dtype.bitwidth)
                 if loads:
                     builder.store(builder.trunc(builder.lshr(value, shift), element) if sharing > 1 else value, slot)
                     continue
@@ -219,7 +223,8 @@ class _Index:
     """Stands in for an integer type, and gives Python ints. It raises where a GPU would wrap round."""
 
     def __init__(self, bits: int) -> None:
-        self.bits, self.limit = bits, 1 << bits - 1
+        self.bits = bits
+        self.limit = 1 << bits - 1
 
     def __call__(self, value: int) -> int:
         if not -self.limit <= value < self.limit:

@@ -13,16 +13,20 @@ from numtensor.kernels.cuda.native.walk import finder
 
 
 def move(name: str) -> Any:
-    element, size, find = element_type(name), np.dtype(name).itemsize, finder(3)
+    element = element_type(name)
+    size = np.dtype(name).itemsize
+    find = finder(3)
 
     def move(
         count: int, walk: int, classes: int, stride: int, ignored: int, negates: int, picks: int,
         site: int, out: int, source: int, labels: int,
     ) -> None:  # fmt: skip
-        place, item = registers(INT64, 3), grid_thread()
+        place = registers(INT64, 3)
+        item = grid_thread()
         while item < count:
             find(place, item, walk)
-            label, sample = word(labels, place[2]), place[1] * size
+            label = word(labels, place[2])
+            sample = place[1] * size
             if label != ignored and 0 <= label < classes:
                 score = (place[0] + label * stride) * size
                 value = load(element, source + (score if picks else sample))

@@ -14,19 +14,22 @@ from numtensor.kernels.cuda.runtime.abi import PATCH, SIDE
 LINES = SIDE * PATCH  # rows of a, and columns of b, in a tile. A panel is SIDE deep.
 PITCH = LINES + 1  # spreads a panel's columns over the banks of shared memory
 PANEL, PANELS = SIDE * PITCH, 2 * SIDE * PITCH
-RESULTS, SIDE_BITS = PATCH * PATCH, SIDE.bit_length() - 1
+RESULTS = PATCH * PATCH
+SIDE_BITS = SIDE.bit_length() - 1
 
 
 def tiled(name: str) -> Any:
     element = element_type(name)
     size = np.dtype(element).itemsize
-    divide, find = divider("int64"), finder(2)
+    divide = divider("int64")
+    find = finder(2)
     add_product = inline((lambda total, a, b: total | a & b) if name == "bool" else (lambda total, a, b: total + a * b))
 
     @inline
     def stage(panels: Any, at: int, source: int, lines: int, stride: int, depth: int, step: int) -> None:
         """Copies a panel, with zeros beyond `lines` and `depth`. Neighbouring threads follow the shorter stride."""
-        near, far = thread() & (SIDE - 1), thread() >> SIDE_BITS
+        near = thread() & (SIDE - 1)
+        far = thread() >> SIDE_BITS
         line, d = (far, near) if step < stride else (near, far)
         for _ in range(PATCH):
             inside = (line < lines) & (d < depth)
@@ -39,8 +42,11 @@ def tiled(name: str) -> Any:
         down_shift: int, walk: int, m: int, n: int, k: int, a_stride: int, a_step: int, b_step: int, b_stride: int,
         out: int, a: int, b: int,
     ) -> None:  # fmt: skip
-        panels, totals, place = shared(element, PANELS), registers(element, RESULTS), registers(INT64, 2)
-        x, y = thread() & (SIDE - 1), thread() >> SIDE_BITS
+        panels = shared(element, PANELS)
+        totals = registers(element, RESULTS)
+        place = registers(INT64, 2)
+        x = thread() & (SIDE - 1)
+        y = thread() >> SIDE_BITS
         tile = block()
         while tile < tiles:
             rest, left = divide(tile, across, across_multiplier, across_shift)

@@ -108,7 +108,8 @@ def moments(name: str, length: int, index: str) -> Any:
 def normalize(name: str, length: int, index: str) -> Any:
     """(x), given (moments, eps, weight, bias). The side offset is the channel."""
     element, size = type_and_size(name)
-    read_moments, read_channels = _moment_reader(name), _channel_reader(name, length)
+    read_moments = _moment_reader(name)
+    read_channels = _channel_reader(name, length)
 
     @inline
     def begin(totals: Any, known: Any, number: int, address: int, side: int, given: Any) -> None:
@@ -132,7 +133,8 @@ def backward(name: str, length: int, index: str) -> Any:
     the channels, `channel_sums` has found those parts already, and the launch reads no totals of its own.
     """
     element, size = type_and_size(name)
-    read_moments, read_channels = _moment_reader(name), _channel_reader(name, length)
+    read_moments = _moment_reader(name)
+    read_channels = _channel_reader(name, length)
     unroll = packs_in_flight(length)
 
     @inline

@@ -25,7 +25,8 @@ LENGTH, FIRST, OFFSET, STEP, REPEATS, APART, SPAN_BYTES = 0, 1, 2, 3, 4, 5, 48
 
 def _inside_writer(element: Any, length: int) -> Any:
     """Stores those of a thread's two packs that lie inside."""
-    size, write = np.dtype(element).itemsize, writer(element, length)
+    size = np.dtype(element).itemsize
+    write = writer(element, length)
 
     @inline
     def write_inside(
@@ -40,8 +41,12 @@ def _inside_writer(element: Any, length: int) -> Any:
 
 
 def pad(size: int, index: str) -> Any:
-    element, Index, length = element_type(size), index_type(index), WIDE // size
-    divide, read, write = divider(index), reader(element, length), writer(element, length)
+    element = element_type(size)
+    Index = index_type(index)
+    length = WIDE // size
+    divide = divider(index)
+    read = reader(element, length)
+    write = writer(element, length)
     write_inside = _inside_writer(element, length)
 
     @inline
@@ -62,10 +67,14 @@ def pad(size: int, index: str) -> Any:
     ) -> None:  # fmt: skip
         """A row has `threads` threads. Its columns from `low` to `high` show the input in its own place."""
         near, far, border = registers(element, length), registers(element, length), registers(element, length)
-        fill, item = from_word(element, fill_bits), grid_thread()
+        fill = from_word(element, fill_bits)
+        item = grid_thread()
         while item < count:
             row, pack = divide(Index(item), threads, multiplier, shift)
-            start, offset, shows_input, dim = Index(row * width), Index(0), True, dims + DIM_BYTES
+            start = Index(row * width)
+            offset = Index(0)
+            shows_input = True
+            dim = dims + DIM_BYTES
             while word(dim, PADDED):
                 row, position = divide(row, word(dim, PADDED), word(dim, PADDED + 1), word(dim, PADDED + 2))
                 j = shown(position, dim)
@@ -97,10 +106,14 @@ def pad(size: int, index: str) -> Any:
 
 
 def unpad(name: str, index: str) -> Any:
-    element, Index = element_type(name), index_type(index)
+    element = element_type(name)
+    Index = index_type(index)
     size = np.dtype(element).itemsize
     length = pack_length(size)
-    divide, find, read, write = divider(index), finder(3, index), reader(element, length), writer(element, length)
+    divide = divider(index)
+    find = finder(3, index)
+    read = reader(element, length)
+    write = writer(element, length)
     write_inside = _inside_writer(element, length)
 
     @inline
@@ -123,7 +136,8 @@ def unpad(name: str, index: str) -> Any:
             along = Index(j - word(span, FIRST))
             if (along >= 0) & (along < Index(word(span, LENGTH))) & (repeat < Index(word(span, REPEATS))):
                 return span, repeat, Index(word(span, OFFSET) + along * word(span, STEP) + repeat * word(span, APART))
-            span, repeat = span + SPAN_BYTES, Index(0)
+            span = span + SPAN_BYTES
+            repeat = Index(0)
         return 0, Index(0), Index(0)
 
     def unpad(
@@ -137,7 +151,9 @@ def unpad(name: str, index: str) -> Any:
         A band of rows has first a thread for each of the `edges` packs of each row, and then `threads` for each row.
         """
         near, far, border = registers(element, length), registers(element, length), registers(element, length)
-        totals, place, item = registers(np.float64, length), registers(Index, 3), grid_thread()
+        totals = registers(np.float64, length)
+        place = registers(Index, 3)
+        item = grid_thread()
         while item < count:
             bands_before, own_item = divide(Index(item), band_items, band_multiplier, band_shift)
             takes_edge = own_item < Index(band * edges)
@@ -151,7 +167,9 @@ def unpad(name: str, index: str) -> Any:
             if row >= Index(rows):
                 continue
             find(place, row, walk)
-            start, a, b = Index(row * width), place[1], place[2]
+            start = Index(row * width)
+            a = place[1]
+            b = place[2]
             plane, target = source + place[0] * size, out + start * size
             alone = (a >= Index(low_a)) & (a < Index(high_a)) & (b >= Index(low_b)) & (b < Index(high_b))
             own = Index(corner + a * stride_a + b * stride_b)

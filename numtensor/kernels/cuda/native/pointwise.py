@@ -81,7 +81,8 @@ def _fetcher(name: str, operands: int) -> Any:
 @cache
 def _putter(name: str, operands: int) -> Any:
     element = element_type(name)
-    size, finish = np.dtype(element).itemsize, finisher(name)
+    size = np.dtype(element).itemsize
+    finish = finisher(name)
 
     @inline
     def put(out: int, offsets: Any, k: int, value: Any) -> None:
@@ -108,7 +109,8 @@ def loop(count, walk, numbers, out, {addresses}):
 
 def loop(name: str, result: str, *operands: str) -> Any:
     function = typed_function(name, result, *operands)
-    arrays, numbered = 1 + len(operands), dict(enumerate(operands, 1))
+    arrays = 1 + len(operands)
+    numbered = dict(enumerate(operands, 1))
     scope: dict[str, Any] = {"__name__": __name__, "function": function, "offset_count": arrays * UNROLL}
     scope.update(place=_placer(arrays), put=_putter(result, arrays), registers=registers, INT64=INT64)
     scope.update(block=block, blocks=blocks, thread=thread, THREADS=THREADS, TILE=TILE, UNROLL=UNROLL)

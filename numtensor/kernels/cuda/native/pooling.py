@@ -22,7 +22,9 @@ SIZE, COUNT, STRIDE = 0, 3, 6
 SPAN, PADDING, DILATION, LOW, HIGH, ROW_WORDS = range(9, 15)
 ROW_BYTES = 8 * ROW_WORDS
 
-Index, _divide, _divide_wide = index_type("int32"), divider("int32"), divider("int64")
+Index = index_type("int32")
+_divide = divider("int32")
+_divide_wide = divider("int64")
 
 
 @inline
@@ -43,7 +45,8 @@ def _start(dim: int, window: int) -> int:
 @inline
 def _taps(dim: int, window: int) -> tuple[int, int, int]:
     """The start, stop and step of a window's taps inside the image."""
-    start, step = _start(dim, window), _get(dim, DILATION)
+    start = _start(dim, window)
+    step = _get(dim, DILATION)
     stop = min(Index(start + _get(dim, SPAN)), _get(dim, SIZE))
     while (start < 0) & (step > 1):
         start = Index(start + step)
@@ -78,7 +81,8 @@ def _present(bundle: int, images: int) -> int:
 @cache
 def _movers(name: str) -> tuple[Any, Any]:
     """`move(values, tensor, bundle, present, length, place)` reads or writes one place in each image of a bundle."""
-    element, size = element_type(name), np.dtype(name).itemsize
+    element = element_type(name)
+    size = np.dtype(name).itemsize
 
     @inline
     def read(values: Any, tensor: int, bundle: int, present: int, length: int, place: int) -> None:
@@ -100,7 +104,8 @@ def _movers(name: str) -> tuple[Any, Any]:
 
 def over_windows(op: str, name: str) -> Any:
     """For "argmax" the int32 place of each window's first maximum or NaN, and for "mean" its mean or its sum."""
-    element, finds_place = element_type(name), op == "argmax"
+    element = element_type(name)
+    finds_place = op == "argmax"
     total_type, result_type = (element, np.int32) if finds_place else (np.float64, element)
     (read, _), (_, write) = _movers(name), _movers("int32" if finds_place else name)
 
@@ -110,7 +115,9 @@ def over_windows(op: str, name: str) -> Any:
     ) -> None:  # fmt: skip
         values, totals = registers(element, BUNDLE), registers(total_type, BUNDLE)
         results = registers(result_type, BUNDLE)
-        depth, height, width = dims, dims + ROW_BYTES, dims + 2 * ROW_BYTES
+        depth = dims
+        height = dims + ROW_BYTES
+        width = dims + 2 * ROW_BYTES
         item = grid_thread()
         while item < count:
             bundle, window = _divide_wide(item, windows, multiplier, shift)
@@ -119,7 +126,9 @@ def over_windows(op: str, name: str) -> Any:
             z, z_stop, z_step = _taps(depth, layer)
             y_start, y_stop, y_step = _taps(height, row)
             x_start, x_stop, x_step = _taps(width, column)
-            rows, columns, present = _get(height, SIZE), _get(width, SIZE), _present(bundle, images)
+            rows = _get(height, SIZE)
+            columns = _get(width, SIZE)
+            present = _present(bundle, images)
             for k in range(BUNDLE):
                 totals[k] = -np.inf if finds_place else 0.0
                 results[k] = Index((z * rows + y_start) * columns + x_start)
@@ -152,7 +161,8 @@ def over_windows(op: str, name: str) -> Any:
 
 def take(name: str) -> Any:
     """The element at each window's place."""
-    element, size = element_type(name), np.dtype(name).itemsize
+    element = element_type(name)
+    size = np.dtype(name).itemsize
     (read_places, _), (_, write) = _movers("int32"), _movers(name)
 
     def take(
@@ -163,7 +173,8 @@ def take(name: str) -> Any:
         item = grid_thread()
         while item < count:
             bundle, window = _divide_wide(item, windows, multiplier, shift)
-            present, address = _present(bundle, images), source + bundle * BUNDLE * image * size
+            present = _present(bundle, images)
+            address = source + bundle * BUNDLE * image * size
             read_places(chosen, places, bundle, present, windows, window)
             for k in range(BUNDLE):
                 if Index(k) < present:
@@ -177,7 +188,8 @@ def take(name: str) -> Any:
 
 def over_image(op: str, name: str) -> Any:
     """The transpose of "take" or of "mean". Each place gathers from the windows that span it, in their order."""
-    element, has_places = element_type(name), op == "take"
+    element = element_type(name)
+    has_places = op == "take"
     (read, write), (read_places, _) = _movers(name), _movers("int32")
 
     def over_image(
@@ -185,7 +197,9 @@ def over_image(op: str, name: str) -> Any:
         out: int, source: int, places: int,
     ) -> None:  # fmt: skip
         values, totals, chosen = registers(element, BUNDLE), registers(element, BUNDLE), registers(np.int32, BUNDLE)
-        depth, height, width = dims, dims + ROW_BYTES, dims + 2 * ROW_BYTES
+        depth = dims
+        height = dims + ROW_BYTES
+        width = dims + 2 * ROW_BYTES
         item = grid_thread()
         while item < count:
             bundle, place = _divide_wide(item, image, multiplier, shift)
@@ -194,13 +208,16 @@ def over_image(op: str, name: str) -> Any:
             layer, last_layer = _windows(depth, z)
             first_row, last_row = _windows(height, y)
             first_column, last_column = _windows(width, x)
-            rows, columns, present = _get(height, COUNT), _get(width, COUNT), _present(bundle, images)
+            rows = _get(height, COUNT)
+            columns = _get(width, COUNT)
+            present = _present(bundle, images)
             for k in range(BUNDLE):
                 totals[k] = 0
             while layer <= last_layer:
                 row = first_row
                 while row <= last_row:
-                    origin, column = Index((layer * rows + row) * columns), first_column
+                    origin = Index((layer * rows + row) * columns)
+                    column = first_column
                     while column <= last_column:
                         read(values, source, bundle, present, windows, Index(origin + column))
                         if has_places:

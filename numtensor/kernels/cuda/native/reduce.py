@@ -45,7 +45,8 @@ def _joiner(combine: Any, length: int) -> Any:
     @inline
     def join(tree: Any, totals: Any, used: int, lane: int, lanes: int, lane_shift: int) -> None:
         """Leaves in lane 0 the first `used` totals of all lanes. Every thread of the block must call it."""
-        own, half = thread(), lanes >> 1
+        own = thread()
+        half = lanes >> 1
         while half:
             for k in range(length):
                 if (half <= lane) & (lane < 2 * half) & (k < used):
@@ -62,15 +63,20 @@ def _joiner(combine: Any, length: int) -> Any:
 
 def tree(op: str, name: str) -> Any:
     """See `kernels.cuda.reduce`. An item is an output, or a pack of outputs; its units are the packs that it takes."""
-    element, floating = element_type(name), kernel_dtype(name).is_real_float
+    element = element_type(name)
+    floating = kernel_dtype(name).is_real_float
     has_headroom = kernel_dtype(name).has_wider_accumulator
     wide = element if op in ("amax", "amin") else accumulator_type(name)
     size, wide_size = np.dtype(element).itemsize, np.dtype(wide).itemsize
     # No square of a float32 leaves the range of float64. Those of float64s may, so their totals are lengths.
     sums_squares = op == "length" and has_headroom
-    length, combine = pack_length(size), COMBINE["sum" if sums_squares else op]
-    divide, find, locate = divider("int64"), finder(2), locator("int64", 1, UNROLL)
-    read, join = reader(element, length), _joiner(combine, length)
+    length = pack_length(size)
+    combine = COMBINE["sum" if sums_squares else op]
+    divide = divider("int64")
+    find = finder(2)
+    locate = locator("int64", 1, UNROLL)
+    read = reader(element, length)
+    join = _joiner(combine, length)
     value_count, shared_count = UNROLL * length, THREADS * length
     divides = op == "sum" and floating
     scales = divides and not has_headroom
@@ -106,7 +112,8 @@ def tree(op: str, name: str) -> Any:
 
             for k in range(length):
                 totals[k] = wide(identity)
-            unit, end = split * share + lane, min(split * share + share, units)
+            unit = split * share + lane
+            end = min(split * share + share, units)
             while unit < end:
                 if unit + (UNROLL - 1) * lanes < evenly_spaced:  # the common case needs no walk, and no test of bounds
                     address = start + unit * unit_step * size
@@ -134,7 +141,8 @@ def tree(op: str, name: str) -> Any:
                 join(shared(wide, shared_count), totals, 1 if along else length, lane, lanes, lane_shift)
             for k in range(length):
                 if (lane == 0) & (k < room):
-                    result, at = finish(totals[k], from_word(np.float64, count_bits)), target + (k * out_step << spread)
+                    result = finish(totals[k], from_word(np.float64, count_bits))
+                    at = target + (k * out_step << spread)
                     if narrows:
                         store(narrow, out + at * 4, result)
                     else:

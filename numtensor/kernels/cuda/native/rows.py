@@ -38,7 +38,8 @@ def gather(itemsize: int) -> Any:
     (element, size), find = type_and_size(itemsize), finder(2)
 
     def gather(count: int, walk: int, limit: int, stride: int, site: int, out: int, source: int, indices: int) -> None:
-        place, item = registers(INT64, 2), grid_thread()
+        place = registers(INT64, 2)
+        item = grid_thread()
         while item < count:
             find(place, item, walk)
             index = word(indices, place[1])
@@ -74,10 +75,14 @@ def scatter(name: str) -> Any:
         """With an `order` that sorts each row of indices, the thread at the start of a run of equal ones takes it."""
         if failed_elsewhere(site):  # the indices may be the zeros that stand for bad ones
             return
-        place, item = registers(INT64, 5), grid_thread()
+        place = registers(INT64, 5)
+        item = grid_thread()
         while item < count:
             find(place, item, walk)
-            row, ranks, rank, own = indices + 8 * place[1], order + 8 * place[3], place[4], 0
+            row = indices + 8 * place[1]
+            ranks = order + 8 * place[3]
+            rank = place[4]
+            own = 0
             if order:
                 own = word(row, word(ranks, rank * order_step) * index_step)
                 if rank and word(row, word(ranks, (rank - 1) * order_step) * index_step) == own:
@@ -102,7 +107,8 @@ def check_range() -> Any:
     find = finder(1)
 
     def check_range(count: int, walk: int, low: int, high: int, site: int, out: int, source: int) -> None:
-        place, item = registers(INT64, 1), grid_thread()
+        place = registers(INT64, 1)
+        item = grid_thread()
         while item < count:
             find(place, item, walk)
             index = word(source, place[0])
@@ -128,10 +134,13 @@ def arg_extreme(name: str) -> Any:
         out: int, source: int, candidates: int,
     ) -> None:  # fmt: skip
         """The winner among every `apart`-th candidate of a row. With no `candidates`, each position is one."""
-        place, item = registers(INT64, 3), grid_thread()
+        place = registers(INT64, 3)
+        item = grid_thread()
         while item < count:
             find(place, item, walk)
-            i, winner, best = place[2], -1, element(0)
+            i = place[2]
+            winner = -1
+            best = element(0)
             while i < length:
                 position = word(candidates, place[1] + i * candidate_step) if candidates else i
                 value = load(element, source + (place[0] + position * step) * size)
@@ -152,17 +161,22 @@ def scan(op: str, name: str) -> Any:
     """state = factor * state + term, where a "sum" has no factors and a "prod" no terms."""
     (element, size), find = type_and_size(name), finder(4)
     wide = accumulator_type(name)
-    multiplies, adds, initial = op != "sum", op != "prod", int(op == "prod")
+    multiplies = op != "sum"
+    adds = op != "prod"
+    initial = int(op == "prod")
 
     def scan(
         count: int, walk: int, length: int, chunk: int, chunk_step: int, out_step: int, factor_step: int,
         term_step: int, out: int, factors: int, terms: int, states: int, products: int,
     ) -> None:  # fmt: skip
         """With no `out`, it stores each chunk's last state and the product of its factors. Else it reads `states`."""
-        place, item = registers(INT64, 4), grid_thread()
+        place = registers(INT64, 4)
+        item = grid_thread()
         while item < count:
             find(place, item, walk)
-            first, state, product = place[3] * chunk, wide(initial), wide(1)
+            first = place[3] * chunk
+            state = wide(initial)
+            product = wide(1)
             resumes = (out != 0) & (first > 0)
             if resumes:
                 state = load(wide, states + 8 * (item - chunk_step))
@@ -198,15 +212,20 @@ def argsort(name: str) -> Any:
         width: int, new: int, old: int, source: int,
     ) -> None:  # fmt: skip
         """Each element finds its own place: by counting in the first pass, and then by searching the other run."""
-        place, item = registers(INT64, 3), grid_thread()
+        place = registers(INT64, 3)
+        item = grid_thread()
         while item < count:
             find(place, item, walk)
-            row, keys, own = old + 8 * place[0], source + place[1] * size, place[2]
+            row = old + 8 * place[0]
+            keys = source + place[1] * size
+            own = place[2]
             position = word(row, own * out_step) if width else own
             key = load(element, keys + position * step * size)
             if width:
-                is_right, other = (own & width) != 0, (own & -width) ^ width
-                low, high = other, min(other + width, length)
+                is_right = (own & width) != 0
+                other = (own & -width) ^ width
+                low = other
+                high = min(other + width, length)
                 while low < high:
                     middle = (low + high) >> 1
                     rival = load(element, keys + word(row, middle * out_step) * step * size)

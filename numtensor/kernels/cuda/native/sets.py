@@ -51,7 +51,8 @@ def add_both(totals: Any, first: Any, second: Any) -> None:
 def pack_movers(name: str, length: int) -> tuple[Any, Any]:
     """`read(values, first, address)` and `write(values, address)` for a whole pack."""
     element = element_type(name)
-    read_pack, write_pack = reader(element, length), writer(element, length)
+    read_pack = reader(element, length)
+    write_pack = writer(element, length)
 
     @inline
     def read(values: Any, first: int, address: int) -> None:
@@ -72,7 +73,9 @@ def pack_movers(name: str, length: int) -> tuple[Any, Any]:
 
 @cache
 def _fetcher(name: str, length: int, index: str, operands: int) -> Any:
-    Index, unroll, has_second = index_type(index), packs_in_flight(length), operands == 2
+    Index = index_type(index)
+    unroll = packs_in_flight(length)
+    has_second = operands == 2
     size, (read, _) = np.dtype(name).itemsize, pack_movers(name, length)
 
     @inline
@@ -103,7 +106,8 @@ def _joiner(combine: Any) -> Any:
     @inline
     def join(tree: Any, totals: Any, lane: int, lanes: int, lane_shift: int) -> None:
         """Gives each lane the totals of all lanes, joined in a fixed order. Every thread of the block must call it."""
-        own, half = 2 * thread(), lanes >> 1
+        own = 2 * thread()
+        half = lanes >> 1
         while half:
             if (half <= lane) & (lane < 2 * half):
                 tree[own], tree[own + 1] = totals[0], totals[1]
@@ -124,11 +128,16 @@ def _joiner(combine: Any) -> Any:
 
 def over_sets(steps: Steps, name: str, length: int, index: str) -> Any:
     """The kernel for a dtype, packs of `length` elements, and the integer type in which it counts."""
-    element, unroll = element_type(name), packs_in_flight(length)
+    element = element_type(name)
+    unroll = packs_in_flight(length)
     operands, begin, add, combine, finish, map_pack = steps
-    gathers, maps, value_count = add is not None, map_pack is not None, unroll * length
+    gathers = add is not None
+    maps = map_pack is not None
+    value_count = unroll * length
     fetch, (_, write), join = _fetcher(name, length, index, operands), pack_movers(name, length), _joiner(combine)
-    size, Index, divide = np.dtype(name).itemsize, index_type(index), divider(index)
+    size = np.dtype(name).itemsize
+    Index = index_type(index)
+    divide = divider(index)
 
     def over_sets(
         tiles: int, groups: int, groups_multiplier: int, groups_shift: int,

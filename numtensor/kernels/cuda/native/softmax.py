@@ -14,7 +14,8 @@ from numtensor.kernels.cuda.runtime.abi import packs_in_flight
 
 def forward(name: str, length: int, index: str) -> Any:
     """(x). The totals are the peak so far and the sum of exp(x - peak), which shrinks when the peak rises."""
-    element, unroll = element_type(name), packs_in_flight(length)
+    element = element_type(name)
+    unroll = packs_in_flight(length)
     lowest = float(np.finfo(element).min)  # not -inf, since -inf - -inf is NaN
 
     @inline
@@ -57,7 +58,8 @@ def forward(name: str, length: int, index: str) -> Any:
 
 def backward(name: str, length: int, index: str) -> Any:
     """(g, y) gives g - exp(y) * sum(g) if it is logarithmic, else (g - sum(g * y)) * y."""
-    element, unroll = element_type(name), packs_in_flight(length)
+    element = element_type(name)
+    unroll = packs_in_flight(length)
 
     @inline
     def begin(totals: Any, known: Any, number: int, address: int, side: int, given: Any) -> None:
@@ -79,7 +81,8 @@ def backward(name: str, length: int, index: str) -> Any:
     @inline
     def map_pack(results: Any, known: Any, g: Any, y: Any, first: int, side: int, side_step: int, given: Any) -> None:
         for k in range(length):
-            slope, value = g[first + k], y[first + k]
+            slope = g[first + k]
+            value = y[first + k]
             results[k] = slope - exp(value) * known[0] if given[0] else (slope - known[0]) * value
 
     return over_sets(Steps(2, begin, add, add_both, finish, map_pack), name, length, index)

@@ -81,7 +81,8 @@ def _lines(statements: Sequence[ScalarCall], dtype: str, scope: dict[str, Any]) 
 
 
 def prepare(name: str, dtype: str, *options: str) -> Any:
-    trace, scope = traced(name, options), _scope(dtype)
+    trace = traced(name, options)
+    scope = _scope(dtype)
     count = len(trace.coefficients)
     source = _PREPARE.format(
         number_bits=", ".join(f"{each}_bits" for each in NUMBERS),
@@ -97,7 +98,8 @@ def prepare(name: str, dtype: str, *options: str) -> Any:
 
 
 def apply(name: str, dtype: str, uses_a: int, uses_b: int, uses_c: int, *options: str) -> Any:
-    trace, scope = traced(name, options), _scope(dtype)
+    trace = traced(name, options)
+    scope = _scope(dtype)
     count = len(trace.coefficients)
     used = [each for each, is_used in zip(ELEMENTS, (1, 1, uses_a, uses_b, uses_c)) if is_used]
     setup = [f"{each}_start = word(row, {ADDRESSES + ELEMENTS.index(each)})" for each in used]

@@ -52,7 +52,8 @@ def locator(index: str, operands: int, count: int) -> Any:
 @cache
 def finder(operands: int, index: str = "int64") -> Any:
     """`find(offsets, number, walk)`, for one element."""
-    Index, locate = index_type(index), locator(index, operands, 1)
+    Index = index_type(index)
+    locate = locator(index, operands, 1)
 
     @inline
     def find(offsets: Any, number: int, walk: int) -> None:
@@ -66,7 +67,8 @@ def finder(operands: int, index: str = "int64") -> Any:
 @inline
 def row_of_tile(tile: int, table: int, rows: int, row_bytes: int) -> int:
     """In a table whose rows each start with the number of their first tile, the row to which `tile` belongs."""
-    low, high = 0, rows
+    low = 0
+    high = rows
     while high - low > 1:
         middle = (low + high) >> 1
         if word(table + middle * row_bytes, 0) <= tile:

@@ -22,7 +22,8 @@ BUNDLE = 8  # images that a thread of a pooling kernel takes at once
 INLINE_OPERANDS = 8  # of `copy_pieces`; the addresses of any more are in a table
 
 # A matmul block is SIDE by SIDE threads, each with PATCH by PATCH results.
-SIDE, PATCH = (2 if SIMULATED else 16), 4
+SIDE = 2 if SIMULATED else 16
+PATCH = 4
 
 # Words of a copy's piece. Offsets count the units that the kernel moves; WALK counts words from the table's start.
 FIRST_TILE, OPERAND, COUNT, TARGET, SOURCE, WALK, PIECE_WORDS = range(7)

@@ -42,7 +42,8 @@ def _check(status: int) -> None:
 @cache
 def _handle(driver: Driver, for_capture: bool) -> int:
     """A new handle is on the default stream, and does not round float32 to TF32."""
-    library, handle = _library(), c_void_p()
+    library = _library()
+    handle = c_void_p()
     memory.empty_cache()  # cuBLAS cannot draw on what is cached
     _check(driver.within_context(library.cublasCreate_v2, byref(handle)))
     if for_capture:
@@ -59,7 +60,9 @@ def _handle(driver: Driver, for_capture: bool) -> int:
 def _routine(driver: Driver, element: dtypes.dtype, for_capture: bool) -> Callable[..., None]:
     name, one, zero = _ROUTINES[element]
     call = driver.native("gemm", ctypes.cast(getattr(_library(), name), c_void_p).value or 0)
-    handle, alpha, beta = _handle(driver, for_capture), addressof(one), addressof(zero)
+    handle = _handle(driver, for_capture)
+    alpha = addressof(one)
+    beta = addressof(zero)
 
     def multiply(*args: int) -> None:
         with _lock:

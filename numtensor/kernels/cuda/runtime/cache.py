@@ -26,7 +26,8 @@ def _build(name: str, arguments: tuple[Any, ...], capability: tuple[int, int]) -
     tracer = sys.gettrace()
     sys.settrace(None)  # `compile` and debuggers watch every call, and Numba makes millions
     try:
-        build, function = importlib.import_module(f"{NATIVE}.build"), body(name, arguments)
+        build = importlib.import_module(f"{NATIVE}.build")
+        function = body(name, arguments)
         ptx = build.ptx(function, capability)
         header = f"{build.entry_name(ptx)} {function.__code__.co_argcount}\n"
         return bytes(header.encode() + build.cubin(ptx, capability))

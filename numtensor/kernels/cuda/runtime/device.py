@@ -21,7 +21,8 @@ def _forget_gpu() -> None:
     """The driver does not survive a fork, so in the child there is no GPU."""
     global _gpu, _started_before_fork
     if isinstance(_gpu, Driver):
-        _gpu, _started_before_fork = None, True
+        _gpu = None
+        _started_before_fork = True
 
 
 system.after_fork_in_child(_forget_gpu)

@@ -65,7 +65,7 @@ def _forget_parent() -> None:
 system.after_fork_in_child(_forget_parent)
 
 
-def record() -> memory.Block:
+def record() -> memory.DeviceBlock:
     with _lock:  # two threads must not each make one
         return _record()
 
@@ -126,7 +126,8 @@ def _error(site: Site, index: int, ops: list[str]) -> Exception:
 def _read_record() -> None:
     global _found
     with _lock:
-        count, words = len(_unchecked), (ctypes.c_int64 * 2)()
+        count = len(_unchecked)
+        words = (ctypes.c_int64 * 2)()
         gpu().download(ctypes.addressof(words), record().address, 16)
         if words[0]:
             site = _sites[words[0]]

@@ -90,7 +90,8 @@ class CudaGraph:
     """It serves one thread at a time. The driver lets a launch that is in flight outlive it."""
 
     def __init__(self, driver: Driver, nodes: Sequence[Node]) -> None:
-        self.driver, api = driver, driver.api
+        self.driver = driver
+        api = driver.api
         graph = _owned(self, driver, driver.call(api.cuGraphCreate, 0), api.cuGraphDestroy)  # updates name its nodes
         self.places: list[Any] = []
         for each in nodes:

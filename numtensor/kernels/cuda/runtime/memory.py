@@ -29,17 +29,17 @@ HEADROOM = 1.75  # with the eighth that rounding can add, under twice
 ALWAYS_ALLOWED = 64 << 20  # bytes that are not worth a sweep
 
 
-class Block(Storage, Protocol):
+class DeviceBlock(Storage, Protocol):
     """The storage of a tensor. Machine code makes it, and puts it back on its free list when the last user is gone.
 
     Its `sharing` stays None, since watching another library's writes would wait for the GPU.
     """
 
 
-def _take(free_list: list[int]) -> Block | None:
+def _take(free_list: list[int]) -> DeviceBlock | None:
     """A block from the free list, if it has one. It replaces itself with machine code on its first call."""
     release = cache.address("gpu_host.release_block", cpython.OBJECT_HEADER)
-    kind = cpython.native_type("numtensor.Block", ("address", "version", "start", "free_list"), release)
+    kind = cpython.native_type("numtensor.DeviceBlock", ("address", "version", "start", "free_list"), release)
     kind.level = kind.sharing = None
     native = globals()["_take"] = cpython.builtin(cache.address("gpu_host.take_block", cpython.OBJECT_HEADER), kind)
     return native(free_list)
@@ -59,7 +59,7 @@ class CachingAllocator:
         self._free_list_for = lru_cache(maxsize=4096)(lambda nbytes: self._free_lists.setdefault(_capacity(nbytes), []))
         self._heaps = Heap(), Heap()  # small and large
 
-    def allocate(self, nbytes: int) -> Block:
+    def allocate(self, nbytes: int) -> DeviceBlock:
         free_list = self._free_list_for(nbytes)
         while not (block := _take(free_list)):  # another thread may be quicker to the new block
             with _lock:
@@ -140,7 +140,7 @@ _lock = threading.RLock()  # one for both pools, since either may have to empty 
 tensors, tables = CachingAllocator(), CachingAllocator()
 
 
-def allocate(nbytes: int) -> Block:
+def allocate(nbytes: int) -> DeviceBlock:
     return tensors.allocate(nbytes) if active.recording is None else active.recording.allocate(nbytes, tensors.allocate)
 
 

@@ -32,11 +32,12 @@ def _launcher(name: str, *arguments: str | int) -> Run:
     return gpu().kernel(name, arguments)
 
 
-def bind(kernel: tuple[Any, ...], tiles: int, *words: int | memory.Block) -> Run:
+def bind(kernel: tuple[Any, ...], tiles: int, *words: int | memory.DeviceBlock) -> Run:
     """`run(*rest)`, which launches `kernel` over `tiles` on these words, then the rest. A table gives its address."""
     if not tiles:
         return nothing
-    launch, blocks = _launcher(*kernel), min(tiles, MAX_BLOCKS)
+    launch = _launcher(*kernel)
+    blocks = min(tiles, MAX_BLOCKS)
     fixed: Ints = tuple([getattr(each, "address", each) for each in words])
 
     def run(*rest: int, tables: Any = words) -> None:  # the default keeps them alive
@@ -48,12 +49,12 @@ def bind(kernel: tuple[Any, ...], tiles: int, *words: int | memory.Block) -> Run
     return run
 
 
-def for_each(kernel: tuple[Any, ...], count: int, *words: int | memory.Block) -> Run:
+def for_each(kernel: tuple[Any, ...], count: int, *words: int | memory.DeviceBlock) -> Run:
     """Binds a kernel that takes `count` first, and has a thread for each."""
     return bind(kernel, ceil_div(count, THREADS), count, *words)
 
 
-def upload(words: Iterable[int]) -> memory.Block:
+def upload(words: Iterable[int]) -> memory.DeviceBlock:
     data = array("q", words).tobytes()
     block = memory.tables.allocate(len(data))
     gpu().upload_bytes(block.address, data)
@@ -61,14 +62,14 @@ def upload(words: Iterable[int]) -> memory.Block:
     return block
 
 
-def hold(block: memory.Block) -> None:
+def hold(block: memory.DeviceBlock) -> None:
     """If launches are being recorded, keep a table for as long as they may run."""
     if active.recording is not None:
         active.recording.tables.append(block)
 
 
 @lru_cache(maxsize=1024)
-def table(*words: int) -> memory.Block:
+def table(*words: int) -> memory.DeviceBlock:
     """Words that never change. Many plans have the same ones."""
     return upload(words)
 
@@ -83,7 +84,8 @@ def divisor(value: int, index: str = "int64") -> Ints:
 
     It is Granlund and Montgomery's method, exact for every dividend that `index` can hold.
     """
-    bits, shift = int(index[3:]), (value - 1).bit_length()
+    bits = int(index[3:])
+    shift = (value - 1).bit_length()
     multiplier = (((1 << shift) - value) << bits) // value + 1
     return value, multiplier - (multiplier >> bits - 1 << bits), shift
 
@@ -100,7 +102,7 @@ def walk_words(dims: Iterable[Sequence[int]], operands: int, index: str = "int64
     return [*words, 0]
 
 
-def walk(dims: Iterable[Sequence[int]], operands: int, index: str = "int64") -> memory.Block:
+def walk(dims: Iterable[Sequence[int]], operands: int, index: str = "int64") -> memory.DeviceBlock:
     return table(*walk_words(dims, operands, index))
 
 

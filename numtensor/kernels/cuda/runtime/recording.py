@@ -25,10 +25,12 @@ class Recording:
         self.launches: list[Launch | LibraryCall] = []
         self.tables: list[Any] = []
         self.sites: list[Any] = []  # of the launches that check indices
-        self._scratch, self._taken = scratch, 0
+        self._scratch = scratch
+        self._taken = 0
 
     def allocate(self, nbytes: int, fresh: Callable[[int], Any]) -> Any:
-        key, self._taken = (self._taken, nbytes), self._taken + 1
+        key = (self._taken, nbytes)
+        self._taken = self._taken + 1
         return self._scratch.get(key) or self._scratch.setdefault(key, fresh(nbytes))
 
 

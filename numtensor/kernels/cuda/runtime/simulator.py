@@ -32,7 +32,8 @@ class IllegalAccess(RuntimeError):
 
 def place(address: int, nbytes: int, alignment: int = 1) -> tuple[Any, int]:
     """The memory of the one tensor in which these bytes must lie, and their offset there."""
-    memory, offset = _lent.get(address >> _OFFSET_BITS), address & _OFFSET_MASK
+    memory = _lent.get(address >> _OFFSET_BITS)
+    offset = address & _OFFSET_MASK
     if memory is None or offset + nbytes > len(memory):
         raise IllegalAccess(f"{nbytes} bytes at {address:#x} are not inside any block of device memory")
     if offset % alignment:
@@ -55,7 +56,8 @@ class Simulator:
         from numtensor.kernels.cuda.native.target import simulated
 
         body = cache.body(name, arguments)
-        kernel, form = simulated(body), struct.Struct(f"{body.__code__.co_argcount}q")
+        kernel = simulated(body)
+        form = struct.Struct(f"{body.__code__.co_argcount}q")
 
         def launch(blocks: int, *words: int) -> None:
             if not 0 < blocks <= MAX_BLOCKS:
@@ -78,7 +80,8 @@ class Simulator:
 
     def lend(self, address: int, nbytes: int) -> int:
         """An address that gives access to only these bytes. They are made NaN, so that a missed write shows."""
-        segment, offset = address >> _OFFSET_BITS, address & _OFFSET_MASK
+        segment = address >> _OFFSET_BITS
+        offset = address & _OFFSET_MASK
         number = _aliases[segment].setdefault(offset, next(self._numbers))
         memory = _lent[number] = _reserved[segment][offset : offset + nbytes]
         memory[:_POISONED_BYTES] = 0xFF
