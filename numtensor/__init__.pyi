@@ -248,6 +248,7 @@ __all__ = [
     "log2",
     "log_softmax",
     "logaddexp",
+    "logaddexp2",
     "logical_and",
     "logical_not",
     "logical_or",
@@ -674,6 +675,8 @@ def log_softmax(input: Tensor, *, axis: builtins.int, dtype: dtype | None = None
     """log(softmax(input, dim)), without underflow."""
 def logaddexp(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """log(exp(input) + exp(other)), without overflow."""
+def logaddexp2(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """log2(2 ** input + 2 ** other), without overflow."""
 def logical_and(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """Where both are not zero."""
 def logical_not(input: Tensor, *, out: Tensor | None = None) -> Tensor:

@@ -150,6 +150,12 @@ bitwise_left_shift = binary("bitwise_left_shift", pointwise.LEFT_SHIFT, "input <
 bitwise_right_shift = binary("bitwise_right_shift", pointwise.RIGHT_SHIFT, "input >> other, keeping the sign.", _shift)
 
 
+@op("numtensor", "Tensor", out=True)
+def logaddexp2(input: Operand, other: Operand) -> Tensor:
+    """log2(2 ** input + 2 ** other), without overflow."""
+    return combine(pointwise.LOGADDEXP2, input, other)
+
+
 @op("numtensor", "Tensor", out=True, in_place=True)
 def pow(input: Operand, exponent: Operand) -> Tensor:
     """input ** exponent"""

@@ -193,6 +193,11 @@ XLOGY = _transcendental("xlogy", _xlogy_by_x, _xlogy_by_y)
 LOGADDEXP = _transcendental(
     "logaddexp", lambda f, g, a, b: g * f.sigmoid(f.gap(a, b)), lambda f, g, a, b: g * f.sigmoid(f.gap(b, a))
 )
+LOGADDEXP2 = _transcendental(
+    "logaddexp2",
+    lambda f, g, a, b: g * f.sigmoid(f.gap(a, b) * math.log(2)),
+    lambda f, g, a, b: g * f.sigmoid(f.gap(b, a) * math.log(2)),
+)
 
 MAXIMUM = Selection(
     "maximum",

@@ -450,6 +450,8 @@ class DeclaredMethods:
         """log(softmax(input, dim)), without underflow."""
     def logaddexp(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """log(exp(input) + exp(other)), without overflow."""
+    def logaddexp2(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """log2(2 ** input + 2 ** other), without overflow."""
     def logical_and(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """Where both are not zero."""
     def logical_and_(self, other: Operand) -> Tensor:

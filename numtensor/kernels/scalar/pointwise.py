@@ -166,6 +166,11 @@ def logaddexp(a: Any, b: Any) -> Any:
 
 
 @jitable
+def logaddexp2(a: Any, b: Any) -> Any:
+    return maximum(a, b) + log1p(exp2(-math.fabs(gap(a, b)))) * type(a)(elementary.LOG2_E)
+
+
+@jitable
 def sinc(x: Any, order: Any) -> Any:
     """The derivative of a given order of sin(pi x) / (pi x), in float64."""
     n, t = int(order), math.pi * x

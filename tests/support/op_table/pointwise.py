@@ -240,6 +240,7 @@ OPS = [
     binary("atan2", analytic(np.arctan2), NONZERO, numbers=()),
     binary("hypot", analytic(np.hypot), NONZERO, numbers=(), dtypes=FLOATS),
     binary("logaddexp", analytic(np.logaddexp), numbers=(), dtypes=FLOATS),
+    binary("logaddexp2", analytic(np.logaddexp2), numbers=(), dtypes=FLOATS),
     binary(
         "xlogy",
         analytic(lambda x, y: np.where((x == 0) & (y == y), 0, x * np.log(y))),
