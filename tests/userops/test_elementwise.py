@@ -17,7 +17,7 @@ import numtensor as torch
 from numtensor import func
 from numtensor.kernels.scalar.generated import SOURCES
 from numtensor.kernels.scalar.lookup import scalar_function, usual_case
-from numtensor.primitives.pointwise import Pointwise
+from numtensor.primitives.families.pointwise import Pointwise
 from numtensor.testing import assert_close, check_op
 from numtensor.userops.elementwise.primitive import generated
 

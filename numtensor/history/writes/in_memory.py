@@ -17,8 +17,9 @@ from numtensor.core.versions import note_version
 from numtensor.kernels import BACKENDS
 from numtensor.kernels.backend import Run
 from numtensor.primitives.copies import clone
+from numtensor.primitives.families.pointwise import Pointwise
 from numtensor.primitives.indexing import gather, out_of_range
-from numtensor.primitives.pointwise import NE, Pointwise
+from numtensor.primitives.pointwise import NE
 from numtensor.primitives.views import constant
 
 _BITS = {dtypes.float32: dtypes.int32, dtypes.float64: dtypes.int64}

@@ -16,7 +16,7 @@ from numtensor.kernels.cuda.pointwise import as_formula
 from numtensor.kernels.cuda.runtime.abi import pack_length
 from numtensor.kernels.planning.fusion import Formula
 from numtensor.kernels.scalar.generated import SOURCES
-from numtensor.primitives.pointwise import Pointwise
+from numtensor.primitives.families.pointwise import Pointwise
 from numtensor.userops.elementwise.primitive import generated
 
 Kernel = tuple[str | int, ...]
