@@ -88,14 +88,15 @@ def test_ctrl_c_while_random_numbers_are_replayed_leaves_the_generator_where_it_
 
     backward_pass()()
     struck = 0
-    for point in range(1, ctrl_c_at(0, backward_pass())):
+    points = range(1, ctrl_c_at(0, backward_pass()))  # their number depends on the version of Python
+    for point in points:
         job, before = backward_pass(), torch.get_rng_state().tolist()
         try:
             ctrl_c_at(point, job)
         except KeyboardInterrupt:
             struck += 1
             assert torch.get_rng_state().tolist() == before
-    assert struck > 100
+    assert struck > 0.9 * len(points) > 50
 
 
 def test_a_block_can_be_entered_again_and_by_hand():
