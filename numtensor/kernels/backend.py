@@ -68,7 +68,7 @@ class Backend:
     rows: RowPlanners
     triangular: TriangularPlanners
 
-    affine_norm: Capability[AffineNorm] = ABSENT
+    affine_norm: Capability[AffineNormPlanners] = ABSENT
     conv: Capability[ConvPlanners] = ABSENT
     labels: Capability[LabelPlanners] = ABSENT
     normalization: Capability[NormalizationPlanners] = ABSENT
@@ -171,7 +171,7 @@ class TriangularPlanners(Protocol):
 # The optional families.
 
 
-class AffineNorm(Protocol):
+class AffineNormPlanners(Protocol):
     def normalize(self, tensors: Sequence[Layout], norm: Norm) -> Run: ...
     def channel_sums(self, tensors: Sequence[Layout], norm: Norm) -> Run: ...
     def normalize_backward(self, tensors: Sequence[Layout], norm: Norm) -> Run: ...

@@ -19,7 +19,7 @@ from numtensor.core.state import state
 from numtensor.core.tensor import Tensor, allocate
 from numtensor.core.versions import new_version
 from numtensor.kernels import BACKENDS
-from numtensor.kernels.backend import AffineNorm, Backend, Run
+from numtensor.kernels.backend import AffineNormPlanners, Backend, Run
 from numtensor.kernels.planning.norms import Norm
 from numtensor.primitives.copies import clone
 from numtensor.primitives.normalization import AFFINE, MOMENTS, STANDARDIZE, STANDARDIZE_BACKWARD
@@ -75,7 +75,7 @@ class _AffineNorm(Primitive):
         tensors = [each for each in operands if type(each) is Layout]
         return self._planned(backend.affine_norm.planners(out.dtype), tensors, params)
 
-    def _planned(self, planners: AffineNorm, tensors: Sequence[Layout], norm: Norm) -> Run:
+    def _planned(self, planners: AffineNormPlanners, tensors: Sequence[Layout], norm: Norm) -> Run:
         raise NotImplementedError
 
     def composite(self, norm: Norm, lead: int, eps: float, tensors: Values) -> Tensor:
@@ -96,7 +96,7 @@ class Normalize(_AffineNorm):
     inputs = 1
     saves = ((0, 1, 2, 4), (), (0, 1, 4))
 
-    def _planned(self, planners: AffineNorm, tensors: Sequence[Layout], norm: Norm) -> Run:
+    def _planned(self, planners: AffineNormPlanners, tensors: Sequence[Layout], norm: Norm) -> Run:
         return planners.normalize(tensors, norm)
 
     def composite(self, norm: Norm, lead: int, eps: float, tensors: Values) -> Tensor:
@@ -136,7 +136,7 @@ class ChannelSums(_AffineNorm):
     inputs = 2
     saves = ((1, 2, 3), (0, 1, 2, 3))
 
-    def _planned(self, planners: AffineNorm, tensors: Sequence[Layout], norm: Norm) -> Run:
+    def _planned(self, planners: AffineNormPlanners, tensors: Sequence[Layout], norm: Norm) -> Run:
         return planners.channel_sums(tensors, norm)
 
     def layout(self, operands: Values, params: Norm) -> Layout:
@@ -177,7 +177,7 @@ class NormalizeBackward(_AffineNorm):
     inputs = 2
     saves = ((1, 2, 3, 4), (0, 1, 2, 3, 4), (), (0, 1, 2, 4))
 
-    def _planned(self, planners: AffineNorm, tensors: Sequence[Layout], norm: Norm) -> Run:
+    def _planned(self, planners: AffineNormPlanners, tensors: Sequence[Layout], norm: Norm) -> Run:
         return planners.normalize_backward(tensors, norm)
 
     def layout(self, operands: Values, params: Norm) -> Layout:
