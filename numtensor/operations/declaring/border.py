@@ -10,8 +10,8 @@ defined, `Tensor.__init_subclass__` can point that variable in each wrapper at a
 reaches a wrapper which a script imported earlier, and a program without such a subclass runs the same instructions as
 before.
 
-Python's operators and indexing have no wrapper, because a second call would add a fifth to the cost of `x + y`. They
-need none: Python looks them up on the class at each use, so the hook can replace them there.
+Python's operators and indexing have no wrapper, because every `x + y` would pay for a second call. They need none:
+Python looks them up on the class at each use, so the hook can replace them there.
 """
 
 from __future__ import annotations
