@@ -130,6 +130,11 @@ def list_pages(app: Sphinx, page: str, source: list[str]) -> None:
         source[0] += "\n".join(["", "## All names", "", "```{toctree}", ":maxdepth: 1", "", *pages, "```", ""])
 
 
+def always_outdated(app: Sphinx, *changes: Any) -> list[str]:
+    """Sphinx rereads only changed files, but the list of pages also changes with the namespaces."""
+    return ["docs/api"]
+
+
 def escape_bars(app: Sphinx, what: str, name: str, value: Any, options: Any, lines: list[str]) -> None:
     """In our docstrings |x| is an absolute value. In reStructuredText it would be a substitution."""
     in_example = False
@@ -153,5 +158,6 @@ def check_coverage(app: Sphinx, environment: BuildEnvironment) -> None:
 def setup(app: Sphinx) -> None:
     app.connect("builder-inited", write_pages)
     app.connect("source-read", list_pages)
+    app.connect("env-get-outdated", always_outdated)
     app.connect("autodoc-process-docstring", escape_bars)
     app.connect("env-check-consistency", check_coverage)

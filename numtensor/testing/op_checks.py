@@ -160,11 +160,12 @@ class _OpChecker:
 
 
 def check_op(op: Callable[..., Any], *args: Any, order: int = 2, reference: Callable[..., Any] | None = None) -> None:
-    """Raises AssertionError unless `op(*args)` is right in every way that it can be run. Give small arguments.
+    """Test a custom op in every way that it can be run, and raise AssertionError at the first failure.
 
-    It checks the result against `reference(*args)`, if given, and on strided inputs. Then, in float64: derivatives up
-    to `order` by every float tensor, in both modes, against finite differences; vmap against a loop; every pair of
-    transforms; make_graph; and compile. Custom ops' CPU kernels also run with their indices checked.
+    Give it small arguments. It checks the result against `reference(*args)`, if given, and on non-contiguous inputs.
+    Then it checks these in float64: derivatives up to `order` with respect to every float tensor, in both modes,
+    against finite differences; `vmap` against a loop; every pair of transforms; `make_graph`; and `compile`. The CPU
+    kernels of custom ops also run with bounds checking.
 
     >>> import numtensor as torch
     >>> torch.testing.check_op(lambda x, n: x.cumsum(0) * n, torch.tensor([1.0, 2.0]), 3)
