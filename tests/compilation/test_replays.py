@@ -7,10 +7,7 @@ from numtensor import nn
 from numtensor.compilation import folding
 from numtensor.compilation.variant import Variant
 from numtensor.core.observers import Observer, observing
-
-
-def strict(f, **options):
-    return torch.compile(f, fullgraph=True, **options)
+from tests.support.compilation.calling import strict
 
 
 class TestMemory:

@@ -19,12 +19,9 @@ import pytest
 import numtensor as torch
 import numtensor.nn.functional as F
 from numtensor import nn
+from tests.support.compilation.calling import strict
 
 X = torch.tensor([1.0, 2.0])
-
-
-def strict(f):
-    return torch.compile(f, fullgraph=True)
 
 
 def follows(f, *changes):

@@ -1,0 +1,38 @@
+"""Fused kernels give what the ops give one by one."""
+
+import pytest
+
+import numtensor as torch
+from tests.support.compilation.calling import close, strict
+
+
+@pytest.mark.parametrize("shape", [(7,), (3, 5, 2), (70, 1031), (2, 3, 130, 257)])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_fused_kernels_on_any_layout(shape, transposed):
+    def f(x, row, column, out):
+        y = (x * row + column).abs()
+        out[..., ::2] = y * 2
+        return y > 1, y.sum(), y.mean(0), (y * x).sum(-1)
+
+    def draw(*shape):
+        return torch.randint(-4, 5, shape).float()  # whole numbers, whose sum is the same in any order
+
+    torch.manual_seed(0)
+    x = draw(*shape[::-1]).T if transposed else draw(*shape)
+    args, compiled, runs = (x, draw(shape[-1]), draw(*shape[:-1], 1)), strict(f), []
+    for g in (f, compiled, compiled):
+        out = torch.zeros(*shape[:-1], 2 * shape[-1])
+        runs.append((g(*args, out), out))
+    close(runs[2], runs[0])
+
+
+def test_fused_sines_have_the_bits_of_eager_code():
+    def f(x):
+        x.copy_((x * 3).sin() * (x + 1).cos())
+
+    compiled, got = strict(f), torch.linspace(-50, 50, 5000)
+    compiled(got)
+    got[[7, 4000]] = torch.tensor([1e30, 3e9])  # these take another loop
+    want = got.clone()
+    compiled(got), f(want)
+    assert torch.equal(got, want) and "# 1 kernels" in compiled.explain()

@@ -1,0 +1,24 @@
+"""What the rows of `nn.functional` share."""
+
+import numpy as np
+
+from tests.support.op_table.operands import FLOATS, X
+from tests.support.op_table.rows import Op, bad
+
+INTS = X(3, dtype="int64")
+
+
+def row(name, reference, *samples, errors=(), **options):
+    def in_float64(*args, **kwargs):
+        floats = [x.dtype for x in args if isinstance(x, np.ndarray) and x.dtype.kind == "f"]
+
+        def convert(x, dtype):
+            return x.astype(dtype) if isinstance(x, (np.ndarray, np.generic)) and x.dtype.kind == "f" else x
+
+        results = reference(*(convert(x, float) for x in args), **{key: convert(x, float) for key, x in kwargs.items()})
+        return [convert(y, floats and floats[0]) for y in (results if isinstance(results, tuple) else [results])]
+
+    return Op(f"nn.functional.{name}", in_float64, samples, errors, **{"dtypes": FLOATS, "takes_out": False} | options)
+
+
+NO_INTS = [bad(RuntimeError, INTS)]
