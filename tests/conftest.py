@@ -1,4 +1,6 @@
 import importlib.util
+import os
+import sys
 import zlib
 
 import pytest
@@ -80,6 +82,20 @@ def dtypes(request, all_dtypes):
     if not all_dtypes:
         narrow = ["uint8", narrow[1 + zlib.crc32(request.node.name.encode()) % 3]]
     return ["float32", "float64", "int64", "bool", *narrow]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def bytecode_for_child_processes(tmp_path_factory):
+    """Under PYTHONDONTWRITEBYTECODE, which many containers set, each process that a test starts would spend a second on
+    compiling numtensor's source. They share bytecode in a temporary folder, so the checkout still gets none.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        if sys.dont_write_bytecode:
+            folder = tmp_path_factory.getbasetemp()
+            of_all_workers = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+            patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+            patch.setenv("PYTHONPYCACHEPREFIX", str(of_all_workers / "bytecode"))
+        yield
 
 
 @pytest.fixture(scope="module")

@@ -57,4 +57,11 @@ def test_a_tensor_on_the_cpu_has_no_cuda_array_interface():
 def test_the_central_kernels_in_the_simulator():
     """`.ci/cuda` runs all of tests/cuda. Numba has a simulator of its own, so this part needs no extra."""
     files = [f"tests/cuda/test_{name}.py" for name in ("pad", "copy", "reduce", "device", "exchange")]
-    assert " passed" in python("-m", "pytest", "-q", "-p", "no:cacheprovider", *files, simulated=True)
+    code = """if True:
+        import os, pytest
+        # The simulator hands control from thread to thread all the time, which is quicker on one core.
+        if hasattr(os, "sched_setaffinity"):
+            os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+        raise SystemExit(pytest.main())
+    """
+    assert " passed" in python("-c", code, "-q", "-p", "no:cacheprovider", *files, simulated=True)

@@ -1,6 +1,7 @@
 """What a module of the package imports, read from its source."""
 
 import ast
+import functools
 from pathlib import Path
 
 import numtensor
@@ -21,5 +22,6 @@ def imports(node):
             yield from imports(child)
 
 
+@functools.cache
 def imported_by(path):
     return [name.split(".") for name in imports(ast.parse((PACKAGE / path).read_text(encoding="utf-8")))]
