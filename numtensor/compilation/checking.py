@@ -39,7 +39,7 @@ def checked(name: str, variant: Variant, tensors: list[Tensor], numbers: list[fl
     differences = [*_differences("result", got, want)]
     for variable, stand_in, tensor in zip(variant.inputs, stand_ins, tensors):
         differences += _differences(f"input {variable}", stand_in, tensor)
-        if any(owner is variable for owner, _ in variant.grads):
+        if any(each.owner is variable for each in variant.outputs.grads):
             differences += _differences(f"the .grad of input {variable}", stand_in._grad, tensor._grad)
     if places != [stream.place() for stream in streams]:
         differences.append("it draws another count of random numbers")

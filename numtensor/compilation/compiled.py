@@ -1,4 +1,19 @@
-"""`compile`, and the choice on each call between a replay, a new trace and the eager function."""
+"""`compile`, and the choice on each call between a replay, a new trace and the eager function.
+
+A compiled function keeps *cases*. Each is what one trace found: a guard, and either a variant to replay or the reason
+to run eagerly. `Compiled.__call__` takes the first of these that applies:
+
+1. Inside a transform or another trace, or under any other observer, the function runs eagerly, without a word.
+2. A case suits the call: its modes are the same, its guard passes, and the inputs alias as they did. Its variant is
+   replayed, or the function runs eagerly if it has none.
+3. Tracing has stopped paying, by one of the limits below (`_reason_not_to_trace`). The function runs eagerly.
+4. The function runs eagerly and is traced (`_trace`). That ends in one of three ways:
+   - It did something that no replay can repeat: an eager case is kept.
+   - It changed Python's state, as a first call often does: nothing is kept, so the next call is traced too.
+   - Otherwise a case with a variant is kept.
+
+The first time that 3 applies or an eager case is made, there is a warning. With `fullgraph` each raises.
+"""
 
 from __future__ import annotations
 
@@ -7,55 +22,70 @@ import os
 import threading
 import types
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from numtensor.base import dtypes
 from numtensor.base.namespaces import load_deferred
+from numtensor.compilation.building import build_variant
 from numtensor.compilation.checking import checked
 from numtensor.compilation.reads import hooks
-from numtensor.compilation.reads.guards import Guard
+from numtensor.compilation.reads.changes import Change, changes_since, lazy_states
+from numtensor.compilation.reads.guards import Guard, Mismatch
 from numtensor.compilation.reads.watching import Watcher
-from numtensor.compilation.tracing import CallTracer
-from numtensor.compilation.variant import Untraceable, Variant
+from numtensor.compilation.tracing import CallTracer, Untraceable
+from numtensor.compilation.traits import WRAPPED, traits_of
+from numtensor.compilation.variant import Variant
 from numtensor.core.observers import observed, observing
 from numtensor.core.state import state
+from numtensor.core.tensor import Tensor
 from numtensor.kernels import BACKENDS
-from numtensor.nn.module import Module
 from numtensor.operations.random import default_generator
-from numtensor.optim.optimizer import Optimizer
 
-MAX_VARIANTS = 16
-MAX_IDLE_TRACES = 32  # traces that no call has used; after so many, new cases run eagerly
-MAX_UNSETTLED_CALLS = 3  # traces in a row that change Python's state, as filling a cache does
-MAX_FIRST_STEPS = 256  # of new optimisers, with no replay between
+MAX_VARIANTS = 16  # cases that are kept; the one that has gone unused for longest makes room
+MAX_IDLE_TRACES = 32  # cases that no later call has used, as when a number changes on each call
+MAX_UNSETTLED_CALLS = 3  # traces in a row that change Python's state, as a counter does
+MAX_FIRST_STEPS = 256  # traces that change any state, even an object's lazy state, with no case used between
+
+_OTHER_MODES = Mismatch("the grad mode, the default dtype or the GPU's generator")
+_OTHER_ALIASING = Mismatch("how its inputs share memory or history")
 
 
 class _Case(NamedTuple):
-    modes: tuple[Any, ...]
+    modes: Hashable  # the global switches that ops depend on, which no guard sees since numtensor itself reads them
     guard: Guard
     variant: Variant | None  # None to run eagerly
-    text: str
+    reason: str = ""  # for that
+
+
+class _TraceHistory:
+    """What the traces of one function have shown so far."""
+
+    def __init__(self) -> None:
+        self.idle: list[Guard] = []  # of the cases that no later call has used
+        self.unsettled_calls = 0
+        self.unsettled_reason = ""
+        self.first_steps = 0
+        self.newcomer = "object"  # the noun for what last filled its lazy state
+        self.was_impure = False  # the latest trace
+        self.changed_settings: set[str] = set()  # the keys of those that have caused a trace, and are now inputs
 
 
 class Compiled:
     """What `compile` makes of a function."""
 
-    __slots__ = (
-        "__dict__", "__weakref__", "_cases", "_check", "_first_steps", "_fullgraph", "_idle", "_lock", "_scheduled",
-        "_unsettled", "_unsettled_by", "_warned", "_was_impure",
-    )  # fmt: skip
+    __slots__ = ("__dict__", "__weakref__", "_cases", "_check", "_fullgraph", "_history", "_lock", "_warned")
 
     def __init__(self, func: Callable[..., Any], fullgraph: bool, check: bool = False) -> None:
         load_deferred()
         functools.update_wrapper(self, func, updated=())
-        self.func, self._fullgraph, self._check = func, fullgraph, check
+        self.func = func
+        self._fullgraph = fullgraph
+        self._check = check
         self._cases: tuple[_Case, ...] = ()  # the last one used comes first
-        self._idle: list[Guard] = []
-        self._scheduled = {"lr"}
-        self._unsettled_by = ""  # what the latest trace changed
-        self._was_impure = False  # the latest trace
-        self._unsettled, self._first_steps, self._warned, self._lock = 0, 0, False, threading.Lock()
+        self._history = _TraceHistory()
+        self._warned = False
+        self._lock = threading.Lock()
 
     def __get__(self, owner: Any, kind: Any = None) -> Any:
         return self if owner is None else types.MethodType(self, owner)
@@ -66,62 +96,119 @@ class Compiled:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if state.level is not None or (observed and state.observers) or state.on_read is not None:
             return self.func(*args, **kwargs)
+
         modes = state.grad_enabled, dtypes.default, default_generator._is_split
-        difference = "the grad mode, the default dtype or the GPU's generator"
+        mismatch = None  # with the case that was used last
         for case in self._cases:
-            found = case.guard(self.func, args, kwargs) if case.modes == modes else difference
-            if isinstance(found, str) or not (case.variant is None or case.variant.fits(found[0])):
-                if case is self._cases[0]:
-                    difference = found if isinstance(found, str) else "how its inputs share memory or history"
+            found = case.guard(self.func, args, kwargs) if case.modes == modes else _OTHER_MODES
+            if isinstance(found, Mismatch):
+                mismatch = mismatch or found
                 continue
-            if case is not self._cases[0] or self._idle:
-                self._use(case)
-            self._first_steps = 0
-            if case.variant is None:
+            tensors, numbers = found
+            variant = case.variant
+            if variant is not None and not variant.aliasing.fits(tensors):
+                mismatch = mismatch or _OTHER_ALIASING
+                continue
+            history = self._history
+            if mismatch or history.idle:
+                self._put_first(case)
+            history.first_steps = 0
+            if variant is None:
                 return self.func(*args, **kwargs)
-            if self._check or case.variant.may_catch or case.variant.backward_reads_state:
-                return self._replay_with_care(case, *found, args, kwargs)
-            return case.variant(*found)
-        if len(self._idle) >= MAX_IDLE_TRACES:
-            self._fall_back(f"{difference} keeps changing; pass what changes as a tensor")
-        elif self._first_steps >= MAX_FIRST_STEPS:
-            self._fall_back("each call brings a new optimiser")
-        elif self._unsettled >= MAX_UNSETTLED_CALLS:
-            self._fall_back(self._unsettled_by)
-        elif obstacle := hooks.obstacle():
-            self._fall_back(obstacle)
-        else:
-            self._scheduled |= {key for key in ("betas", "momentum") if repr(key) in difference}  # as OneCycleLR does
-            return self._trace(modes, args, kwargs)
-        return self.func(*args, **kwargs)
+            if self._check or variant.may_catch or variant.backward_runs_users_code:
+                return self._replay_with_care(case.guard, variant, tensors, numbers, args, kwargs)
+            return variant(tensors, numbers)
 
-    @property
-    def _name(self) -> str:
-        return getattr(self.func, "__name__", type(self.func).__name__)
+        mismatch = mismatch or _OTHER_MODES
+        if reason := self._reason_not_to_trace(mismatch):
+            self._fall_back(reason)
+            return self.func(*args, **kwargs)
+        if mismatch.setting_key is not None:
+            self._history.changed_settings.add(mismatch.setting_key)
+        return self._trace(modes, args, kwargs)
 
-    def _replay_with_care(self, case: _Case, tensors: Any, numbers: Any, args: Any, kwargs: Any) -> Any:
-        variant, eager = case.variant, functools.partial(self.func, *args, **kwargs)
-        assert variant is not None
-        if self._check:
-            return checked(self._name, variant, tensors, numbers, eager)
+    def _reason_not_to_trace(self, mismatch: Mismatch) -> str | None:
+        history = self._history
+        if len(history.idle) >= MAX_IDLE_TRACES:
+            return f"{mismatch.name} keeps changing; pass what changes as a tensor"
+        if history.first_steps >= MAX_FIRST_STEPS:
+            return f"each call brings a new {history.newcomer}"
+        if history.unsettled_calls >= MAX_UNSETTLED_CALLS:
+            return history.unsettled_reason
+        return hooks.obstacle()
 
-        def is_unchanged() -> bool:
-            return not isinstance(case.guard(self.func, args, kwargs), str)
+    def _trace(self, modes: Hashable, args: Any, kwargs: Any) -> Any:
+        """Runs the function, and keeps a case if the call was one that could come again."""
+        history = self._history
+        grad_mode = state.grad_enabled
+        default_dtype = dtypes.default
+        reasons: list[str] = []  # against a replay; the first is the one that is told
 
-        places = [(stream, stream.place()) for stream in variant.advances]
+        def refuse(reason: str) -> None:
+            reasons.append(reason)
+            if self._fullgraph:
+                self._fall_back(reason)
+
+        watcher = Watcher(self.func, args, kwargs)
+        tracer = CallTracer(watcher, refuse, frozenset(history.changed_settings))
         try:
-            return variant(tensors, numbers, is_unchanged if variant.backward_reads_state else None)
-        except Exception:
-            if not variant.may_catch:
-                raise
-        for stream, place in places:  # nothing has been written, so the function can start again and meet the error
-            stream.restart(*place)
-        return eager()
+            with observing(tracer):
+                results = watcher.run(functools.partial(self.func, *args, **kwargs))
+        except KeyboardInterrupt:  # in followed code it can strike at any instruction, even just before an `__exit__`
+            state.grad_enabled = grad_mode
+            raise
+        if "cuda" in BACKENDS:
+            BACKENDS["cuda"].faults.raise_pending()  # or the result of a bad index could become a constant
 
-    def _use(self, case: _Case) -> None:
+        changes = list(changes_since(watcher.snapshot))
+        unsettling = self._count_changes(changes, lazy_states(watcher.snapshot))
+        # A call that sets up state is not replayed anyway, so once it may do anything, such as read a file.
+        is_excused = not history.was_impure and any(not change.is_a_tally() for change in unsettling)
+        history.was_impure = watcher.reason is not None
+        if watcher.reason is not None and not is_excused:
+            reasons.append(watcher.reason)
+        if state.grad_enabled != grad_mode or dtypes.default is not default_dtype:
+            reasons.append("it leaves the grad mode or the default dtype changed")
+        if history.unsettled_calls >= MAX_UNSETTLED_CALLS and unsettling:
+            changed = unsettling[0].name
+            reasons.append(f"each call changes {changed}; do that outside, or keep it in a tensor and write in place")
+            history.unsettled_reason = reasons[0]
+
+        variant = None
+        if not (reasons or changes):
+            try:
+                variant = build_variant(tracer, results, fuses_sums=not self._check)
+            except Untraceable as error:
+                reasons.append(str(error))
+        watcher.finish()
+        if reasons:
+            self._fall_back(reasons[0])
+            self._add(_Case(modes, Guard(watcher.snapshot), None, reasons[0]))
+        elif variant is not None:
+            self._add(_Case(modes, Guard(watcher.snapshot, tracer.replay_needs()), variant))
+        return results
+
+    def _count_changes(self, changes: list[Change], lazy_states: dict[int, str]) -> list[Change]:
+        """Returns those that must stop if the function is ever to be replayed. Lazy state is filled only once."""
+        history = self._history
+        unsettling = []
+        for change in changes:
+            if id(change.owner) in lazy_states:
+                history.newcomer = lazy_states[id(change.owner)]
+            else:
+                unsettling.append(change)
+        history.unsettled_calls = history.unsettled_calls + 1 if unsettling else 0
+        history.first_steps += bool(changes)
+        return unsettling
+
+    def _add(self, case: _Case) -> None:
+        self._put_first(case)
+        self._history.idle.append(case.guard)
+
+    def _put_first(self, case: _Case) -> None:
         with self._lock:
             self._cases = (case, *[each for each in self._cases if each is not case])[:MAX_VARIANTS]
-            self._idle = [guard for guard in self._idle if guard is not case.guard]
+            self._history.idle = [guard for guard in self._history.idle if guard is not case.guard]
 
     def _fall_back(self, reason: str) -> None:
         name = self._name
@@ -131,66 +218,42 @@ class Compiled:
             self._warned = True
             warnings.warn(f"compile: {name} runs eagerly, because {reason}", stacklevel=2)
 
-    def _trace(self, modes: tuple[Any, ...], args: Any, kwargs: Any) -> Any:
-        reasons: list[str] = []
+    @property
+    def _name(self) -> str:
+        return getattr(self.func, "__name__", type(self.func).__name__)
 
-        def refuse(reason: str) -> None:
-            reasons.append(reason)
-            if self._fullgraph:
-                self._fall_back(reason)
+    def _replay_with_care(
+        self, guard: Guard, variant: Variant, tensors: list[Tensor], numbers: list[float], args: Any, kwargs: Any
+    ) -> Any:
+        """For a replay that is checked, that may have to start again, or whose backward pass needs the guard."""
+        eager = functools.partial(self.func, *args, **kwargs)
+        if self._check:
+            return checked(self._name, variant, tensors, numbers, eager)
 
-        watcher = Watcher(self.func, args, kwargs)
-        tracer, snapshot, variant = CallTracer(watcher, refuse, frozenset(self._scheduled)), watcher.snapshot, None
+        def is_unchanged() -> bool:
+            return not isinstance(guard(self.func, args, kwargs), Mismatch)
+
+        places = [(stream, stream.place()) for stream in variant.advances]
         try:
-            with observing(tracer):
-                results = watcher.run(functools.partial(self.func, *args, **kwargs))
-        except KeyboardInterrupt:  # in followed code it can strike at any instruction, even just before an `__exit__`
-            state.grad_enabled = modes[0]
-            raise
-        if "cuda" in BACKENDS:
-            BACKENDS["cuda"].faults.raise_pending()  # or the result of a bad index could become a constant
-        changes = list(snapshot.changes())
-        states = {id(seen.value.state) for seen in snapshot.seen.values() if issubclass(type(seen.value), Optimizer)}
-        changed = next((change.path for change in changes if id(change.owner) not in states), None)
-        self._unsettled = self._unsettled + 1 if changed else 0
-        self._first_steps += bool(changes)
-        # A call that sets up state is not replayed anyway, so it may do anything, such as load weights from a file.
-        is_setting_up = any(not change.is_a_tally() for change in changes if id(change.owner) not in states)
-        if watcher.reason is not None and (self._was_impure or not is_setting_up):
-            reasons.append(watcher.reason)
-        self._was_impure = watcher.reason is not None
-        if modes[:2] != (state.grad_enabled, dtypes.default):
-            reasons.append("it leaves the grad mode or the default dtype changed")
-        try:
-            variant = None if reasons or changes else Variant(tracer, results, fuses_sums=not self._check)
-        except Untraceable as error:
-            reasons.append(str(error))
-        if self._unsettled >= MAX_UNSETTLED_CALLS:
-            reasons.append(f"each call changes {changed}; do that outside, or keep it in a tensor and write in place")
-            self._unsettled_by = reasons[0]
-        watcher.finish()
-        if reasons:
-            self._fall_back(reasons[0])
-            self._use(_Case(modes, guard := Guard(snapshot), None, f"# runs eagerly, because {reasons[0]}"))
-            self._idle.append(guard)
-        elif variant is not None:
-            guard = Guard(snapshot, variant.outside, list(tracer.grads_read), variant.numbers, tracer.inputs_written())
-            del variant.outside, variant.numbers
-            self._use(_Case(modes, guard, variant, "\n".join(map(str, variant.steps))))
-            self._idle.append(guard)
-        return results
+            return variant(tensors, numbers, is_unchanged if variant.backward_runs_users_code else None)
+        except Exception:
+            if not variant.may_catch:
+                raise
+        for stream, place in places:  # nothing has been written, so the function can start again and meet the error
+            stream.restart(*place)
+        return eager()
 
     def explain(self) -> str:
         """The traced graph and the kernels of the variant that ran last, or why it runs eagerly."""
         if not self._cases:
             return "# nothing is compiled yet: call it, and once more if the first call set up state"
         case = self._cases[0]
-        return case.text if case.variant is None else f"# traced\n{case.text}\n{case.variant}"
+        return f"# runs eagerly, because {case.reason}" if case.variant is None else str(case.variant)
 
 
 @functools.cache
 def _compiled_class(kind: type) -> type:
-    """A subclass whose instances share all attributes with a module, and whose call is compiled."""
+    """A subclass whose instances share all attributes with another object, and whose call is compiled."""
 
     def call(self: Any, *args: Any, **kwargs: Any) -> Any:
         return self._compiled(*args, **kwargs)
@@ -200,7 +263,7 @@ def _compiled_class(kind: type) -> type:
         return functools.partial(compile, fullgraph=compiled._fullgraph, check=compiled._check), (compiled.func,)
 
     members = {"__slots__": ("_compiled",), "__call__": call, "__reduce_ex__": reduce, "__module__": __name__}
-    members["_orig_mod"] = property(lambda self: self._compiled.func)
+    members[WRAPPED] = property(lambda self: self._compiled.func)
     members["explain"] = lambda self: self._compiled.explain()
     return type(kind.__name__, (kind,), members)
 
@@ -233,9 +296,10 @@ def compile(
         return model
     if check is None:
         check = os.environ.get("NUMTENSOR_CHECK_COMPILED", "") not in ("", "0")
-    if not isinstance(model, Module):
+    traits = traits_of(type(model))
+    if traits is None or traits.call_target is None:
         return Compiled(model, fullgraph, check)
-    model = getattr(model, "_orig_mod", model)
+    model = getattr(model, WRAPPED, model)
     wrapper: Any = object.__new__(_compiled_class(type(model)))  # type: ignore[arg-type]
     object.__setattr__(wrapper, "__dict__", vars(model))
     object.__setattr__(wrapper, "_compiled", Compiled(model, fullgraph, check))

@@ -7,11 +7,12 @@ import operator
 import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from numtensor.compilation.fusion import Group, Kernel, grouped
-from numtensor.compilation.program import Buffer, Op, Ref, Scalar
-from numtensor.core.tensor import Tensor, allocate
+from numtensor.base.layout import Layout
+from numtensor.compilation.fusion import FusedKernel, FusionGroup, grouped
+from numtensor.compilation.program import LoweredOp, Ref, Scalar, TraceBuffer
+from numtensor.core.tensor import TAKEN_UNDER_NO_GRAD, Tensor, allocate, handle
 from numtensor.kernels import BACKENDS
 from numtensor.kernels.backend import Backend, Run
 from numtensor.kernels.planning.fusion import LateAddress, LateInt
@@ -23,11 +24,11 @@ def _typed(operand: Ref | Scalar) -> Any:
     return operand.layout if isinstance(operand, Ref) else operand.dtype
 
 
-def kernel_of(backend: Backend, group: Group, raises_late: bool) -> tuple[Run, list[Any]]:
+def kernel_of(backend: Backend, group: FusionGroup, raises_late: bool) -> tuple[Run, list[Any]]:
     """A group's kernel and its arguments. If an earlier op `raises_late`, a write to an input must heed that itself."""
     first = group.ops[0]
     is_guarded = raises_late and any(op.out.buffer.is_input for op in group.ops)
-    if kernel := group.kernel or (is_guarded and Kernel([first], {first.out.buffer}, {})):
+    if kernel := group.kernel or (is_guarded and FusedKernel([first], {first.out.buffer}, {})):
         operands = [kernel.totals.get(k) or _typed(each) for k, each in enumerate(kernel.operands)]
         planner = BACKENDS["cuda"].fused.guarded if is_guarded else backend.fused.fused
         return planner(kernel.formula, group.frame or first.out.layout, operands, kernel.cost), kernel.operands
@@ -45,11 +46,11 @@ def kernel_of(backend: Backend, group: Group, raises_late: bool) -> tuple[Run, l
     return run, [op.out, *op.args]
 
 
-def _arena(uses: Sequence[Sequence[Buffer]]) -> tuple[dict[Buffer, int], int]:
+def _arena(uses: Sequence[Sequence[TraceBuffer]]) -> tuple[dict[TraceBuffer, int], int]:
     """An offset for each buffer, given those that each kernel uses. The last one freed is still in the cache."""
     last = {buffer: index for index, buffers in enumerate(uses) for buffer in buffers}
-    offsets: dict[Buffer, int] = {}
-    capacities: dict[Buffer, int] = {}
+    offsets: dict[TraceBuffer, int] = {}
+    capacities: dict[TraceBuffer, int] = {}
     free: dict[int, list[int]] = defaultdict(list)
     size = 0
     for index, buffers in enumerate(uses):
@@ -65,11 +66,38 @@ def _arena(uses: Sequence[Sequence[Buffer]]) -> tuple[dict[Buffer, int], int]:
     return offsets, size
 
 
+class ResultPlace(NamedTuple):
+    """Where a tensor lies in the memory that an Executable took or made."""
+
+    buffer_index: int
+    layout: Layout
+    offset: int  # bytes
+    is_view: bool  # for autograd, as it was in eager code
+
+    @classmethod
+    def of(cls, ref: Ref, buffers: list[TraceBuffer], is_view: bool = False) -> ResultPlace:
+        return cls(buffers.index(ref.buffer), ref.layout, ref.offset, is_view)
+
+    def tensor_in(self, buffers: list[Tensor]) -> Tensor:
+        index, layout, offset, is_view = self
+        base = buffers[index]
+        result = handle(layout, base._storage, base._address + offset)
+        if is_view:
+            result._base = base if base._base is None else base._base
+            result._base_node = None if result._base._node is None else TAKEN_UNDER_NO_GRAD
+        return result
+
+
 class Executable:
     """Each call gets new outputs and an arena of its own, so calls neither overwrite nor wait for each other."""
 
     def __init__(
-        self, ops: list[Op], inputs: Sequence[Buffer], outputs: Sequence[Buffer], device: str, fuses_sums: bool
+        self,
+        ops: list[LoweredOp],
+        inputs: Sequence[TraceBuffer],
+        outputs: Sequence[TraceBuffer],
+        device: str,
+        fuses_sums: bool,
     ) -> None:
         self.backend = backend = BACKENDS[device]
         self.groups = grouped(ops, set(outputs), fuses_sums)

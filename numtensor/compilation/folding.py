@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from numtensor.compilation.executable import kernel_of
-from numtensor.compilation.fusion import Group
-from numtensor.compilation.program import Buffer, Op, Ref, Scalar
+from numtensor.compilation.fusion import FusionGroup
+from numtensor.compilation.program import LoweredOp, Ref, Scalar, TraceBuffer
 from numtensor.core.tensor import allocate
 from numtensor.kernels import BACKENDS
 
 MAX_CONSTANT_BYTES = 32 << 20  # further constants are computed on each call, as eager code does
 
 
-def fold_constants(ops: list[Op]) -> None:
+def fold_constants(ops: list[LoweredOp]) -> None:
     """Gives a value to each constant that another op reads, or unmarks it if that would take too much memory."""
     kept = _chosen(ops)
     needed, computing = set(kept), []
-    last_reader: dict[Buffer, Op] = {}
+    last_reader: dict[TraceBuffer, LoweredOp] = {}
     for op in reversed(ops):
         if op.out.buffer in needed:
             computing.append(op)
@@ -30,16 +30,16 @@ def fold_constants(ops: list[Op]) -> None:
                 ref.buffer.value = None
 
 
-def compute(op: Op) -> None:
+def compute(op: LoweredOp) -> None:
     """Gives a value to the result of an op whose operands have theirs."""
     op.out.buffer.value = allocate(op.out.buffer.layout)
-    run, args = kernel_of(BACKENDS[op.out.layout.device], Group(op), raises_late=False)
+    run, args = kernel_of(BACKENDS[op.out.layout.device], FusionGroup(op), raises_late=False)
     run(*[_address(arg) if type(arg) is Ref else arg.value if type(arg) is Scalar else arg for arg in args])
 
 
-def _chosen(ops: list[Op]) -> set[Buffer]:
-    read: set[Buffer] = set()  # by ops that run on each call
-    kept: set[Buffer] = set()
+def _chosen(ops: list[LoweredOp]) -> set[TraceBuffer]:
+    read: set[TraceBuffer] = set()  # by ops that run on each call
+    kept: set[TraceBuffer] = set()
     room = MAX_CONSTANT_BYTES
     for op in reversed(ops):
         out = op.out.buffer

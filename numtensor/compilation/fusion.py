@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from numtensor.base.layout import Layout
-from numtensor.compilation.program import Buffer, Op, Ref, Scalar
+from numtensor.compilation.program import LoweredOp, Ref, Scalar, TraceBuffer
 from numtensor.kernels.formats import FLOATS
 from numtensor.kernels.planning.fusion import Formula, Total
 from numtensor.primitives.reductions import MEAN, SUM
@@ -21,7 +21,7 @@ MAX_UNVECTORISED = 16  # elements, up to which an op may join a loop although it
 _ORDER: Any = object()  # stands in an alias group's place, so that no write to an input passes an op that may raise
 
 
-def _frame(op: Op, fuses_sums: bool) -> Layout | None:
+def _frame(op: LoweredOp, fuses_sums: bool) -> Layout | None:
     """The shape and order that an op walks, if it can be fused."""
     if op.plan is None:
         return op.out.layout if op.vectorises or op.out.layout.numel <= MAX_UNVECTORISED else None
@@ -45,27 +45,27 @@ def _key(ref: Ref) -> Any:
     return ref.buffer, ref.offset, _walk(ref.layout)
 
 
-class Group:
-    def __init__(self, op: Op, fuses_sums: bool = False) -> None:
+class FusionGroup:
+    def __init__(self, op: LoweredOp, fuses_sums: bool = False) -> None:
         self.ops, self.frame = [op], _frame(op, fuses_sums)
-        self.kernel: Kernel | None = None
-        self.reads: dict[Buffer, set[Any]] = defaultdict(set)  # by alias group
+        self.kernel: FusedKernel | None = None
+        self.reads: dict[TraceBuffer, set[Any]] = defaultdict(set)  # by alias group
         for ref in op.reads:
             self.reads[ref.buffer.alias_group].add(_key(ref))
-        self.writes: dict[Buffer, set[Any]] = defaultdict(set)
+        self.writes: dict[TraceBuffer, set[Any]] = defaultdict(set)
         self.writes[op.out.buffer.alias_group].add(op if op.plan else _key(op.out))
         if op.may_raise:
             self.writes[_ORDER].add(op)
         elif op.out.buffer.is_input:
             self.reads[_ORDER].add(op)
 
-    def conflicts(self, other: Group) -> set[Buffer]:
+    def conflicts(self, other: FusionGroup) -> set[TraceBuffer]:
         """The alias groups that keep the two in order."""
         return (self.writes.keys() & (other.reads.keys() | other.writes.keys())) | (
             other.writes.keys() & self.reads.keys()
         )
 
-    def can_join(self, later: Group) -> bool:
+    def can_join(self, later: FusionGroup) -> bool:
         if self.frame is None or later.frame is None or len(self.ops) + len(later.ops) > MAX_OPS:
             return False
         if (self.frame.shape, self.frame.order) != (later.frame.shape, later.frame.order):
@@ -76,38 +76,39 @@ class Group:
             for alias_group in self.conflicts(later)
         )
 
-    def take(self, other: Group, ops: list[Op]) -> None:
+    def take(self, other: FusionGroup, ops: list[LoweredOp]) -> None:
         self.ops = ops
         for own, theirs in ((self.reads, other.reads), (self.writes, other.writes)):
             for alias_group, keys in theirs.items():
                 own[alias_group] |= keys
 
 
-def _nearest(group: Group, others: Iterable[Group]) -> Group | None:
+def _nearest(group: FusionGroup, others: Iterable[FusionGroup]) -> FusionGroup | None:
     return next((other for other in itertools.islice(others, REACH) if group.conflicts(other)), None)
 
 
-def grouped(ops: list[Op], needed: set[Buffer], fuses_sums: bool) -> list[Group]:
+def grouped(ops: list[LoweredOp], needed: set[TraceBuffer], fuses_sums: bool) -> list[FusionGroup]:
     """Each op first sinks into the first kernel that must follow it; each kernel then rises into the last before it."""
-    readers: dict[Buffer, set[Op]] = defaultdict(set)
+    readers: dict[TraceBuffer, set[LoweredOp]] = defaultdict(set)
     for op in ops:
         for ref in op.reads:
             readers[ref.buffer].add(op)
 
-    def fits(earlier: Group, later: Group) -> bool:
+    def fits(earlier: FusionGroup, later: FusionGroup) -> bool:
         return (
-            earlier.can_join(later) and len(Kernel(earlier.ops + later.ops, needed, readers).operands) <= MAX_OPERANDS
+            earlier.can_join(later)
+            and len(FusedKernel(earlier.ops + later.ops, needed, readers).operands) <= MAX_OPERANDS
         )
 
-    sunk: list[Group] = []
+    sunk: list[FusionGroup] = []
     for op in reversed(ops):
-        group = Group(op, fuses_sums)
+        group = FusionGroup(op, fuses_sums)
         after = group.frame and _nearest(group, reversed(sunk))
         if after and fits(group, after):
             after.take(group, group.ops + after.ops)
         else:
             sunk.append(group)
-    risen: list[Group] = []
+    risen: list[FusionGroup] = []
     for group in reversed(sunk):
         before = group.frame and _nearest(group, reversed(risen))
         if before and fits(before, group):
@@ -115,14 +116,16 @@ def grouped(ops: list[Op], needed: set[Buffer], fuses_sums: bool) -> list[Group]
         else:
             risen.append(group)
     for group in risen:
-        group.kernel = Kernel(group.ops, needed, readers) if len(group.ops) > 1 else None
+        group.kernel = FusedKernel(group.ops, needed, readers) if len(group.ops) > 1 else None
     return risen
 
 
-class Kernel:
+class FusedKernel:
     """The formula of some ops, and its operands. A value that nothing else reads never reaches memory."""
 
-    def __init__(self, ops: list[Op], needed: set[Buffer], readers: dict[Buffer, set[Op]]) -> None:
+    def __init__(
+        self, ops: list[LoweredOp], needed: set[TraceBuffer], readers: dict[TraceBuffer, set[LoweredOp]]
+    ) -> None:
         self.operands: list[Ref | Scalar] = []
         self.totals: dict[int, Total] = {}
         slots: dict[Any, int] = {}

@@ -18,7 +18,7 @@ from numtensor.primitives.views import COPY, FULL, OVERWRITE
 from numtensor.transforms.steps import Step, TracedTensor
 
 
-class Buffer:
+class TraceBuffer:
     """The memory of one op's result, or of a tensor from outside."""
 
     def __init__(self, name: str, layout: Layout, is_input: bool = False) -> None:
@@ -32,7 +32,7 @@ class Buffer:
 
 
 class Ref(NamedTuple):
-    buffer: Buffer
+    buffer: TraceBuffer
     layout: Layout
     offset: int = 0  # bytes
 
@@ -54,7 +54,7 @@ class Scalar(NamedTuple):
 
 
 @dataclass(eq=False)
-class Op:
+class LoweredOp:
     """Without a `plan` it is pointwise: `name` is its scalar function, and "cast" is any copy."""
 
     name: str
@@ -87,11 +87,11 @@ class Lowering:
         self._count = 0
 
     def new(self, variable: TracedTensor, is_input: bool = False) -> Ref:
-        buffer = Buffer(variable.name, variable.layout, is_input)
+        buffer = TraceBuffer(variable.name, variable.layout, is_input)
         return self.refs.setdefault(variable, Ref(buffer, variable.layout))
 
-    def lower(self, steps: list[Step]) -> list[Op]:
-        ops: list[Op] = []
+    def lower(self, steps: list[Step]) -> list[LoweredOp]:
+        ops: list[LoweredOp] = []
         for function, operands, params, out, _ in steps:
             args: list[Any] = [self.refs[each] if isinstance(each, TracedTensor) else each for each in operands]
             if isinstance(function, Primitive):
@@ -108,29 +108,33 @@ class Lowering:
             self._count += 1
         return ops
 
-    def _primitive(self, primitive: Primitive, args: list[Any], params: Any, out: TracedTensor) -> list[Op]:
+    def _primitive(self, primitive: Primitive, args: list[Any], params: Any, out: TracedTensor) -> list[LoweredOp]:
         operands = [arg.layout if type(arg) is Ref else type(arg) for arg in args]
         plan = (primitive.view if isinstance(primitive, ViewCopy) else primitive).plan((params, *operands))
         if plan.primitive.is_view:
             view = Ref(args[0].buffer, plan.layout, args[0].offset + plan.offset)
             if not primitive.is_view:
-                return [Op("cast", self.new(out), [view])]
+                return [LoweredOp("cast", self.new(out), [view])]
             self.refs[out] = view
             return []
         if isinstance(primitive, Pointwise):
             typed = [x if type(x) is Ref else Scalar(x, to) for x, to in zip(args, primitive.operand_dtypes(operands))]
             vectorises = primitive.vectorises(plan.layout.dtype)
-            return [Op(primitive.name, self.new(out), typed, cost=primitive.cost, vectorises=vectorises)]
+            return [LoweredOp(primitive.name, self.new(out), typed, cost=primitive.cost, vectorises=vectorises)]
         if primitive in (COPY, OVERWRITE, FULL):
-            return [Op("cast", self.new(out), [Scalar(args[0], plan.layout.dtype) if primitive is FULL else args[-1]])]
-        return [Op(primitive.name, self.new(out), args, plan, draw=self.draws.get(self._count))]
+            return [
+                LoweredOp(
+                    "cast", self.new(out), [Scalar(args[0], plan.layout.dtype) if primitive is FULL else args[-1]]
+                )
+            ]
+        return [LoweredOp(primitive.name, self.new(out), args, plan, draw=self.draws.get(self._count))]
 
-    def _write(self, target: Ref, value: Any) -> list[Op]:
+    def _write(self, target: Ref, value: Any) -> list[LoweredOp]:
         target.buffer.alias_group.is_written = True
         if type(value) is not Ref:
-            return [Op("cast", target, [Scalar(value, target.layout.dtype)])]
+            return [LoweredOp("cast", target, [Scalar(value, target.layout.dtype)])]
         if value.buffer.alias_group is not target.buffer.alias_group:
-            return [Op("cast", target, [value])]
+            return [LoweredOp("cast", target, [value])]
         layout = value.layout.dense()
-        aside = Ref(Buffer(f"w{self._count}", layout), layout)
-        return [Op("cast", aside, [value]), Op("cast", target, [aside])]
+        aside = Ref(TraceBuffer(f"w{self._count}", layout), layout)
+        return [LoweredOp("cast", aside, [value]), LoweredOp("cast", target, [aside])]

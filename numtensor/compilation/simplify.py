@@ -9,7 +9,7 @@ from typing import Any
 from numtensor.base import dtypes
 from numtensor.base.dtypes import Number, dtype
 from numtensor.base.layout import contiguous
-from numtensor.compilation.program import Buffer, Op, Ref, Scalar
+from numtensor.compilation.program import LoweredOp, Ref, Scalar, TraceBuffer
 from numtensor.interop.exchange import peek
 from numtensor.primitives.views import full
 
@@ -24,21 +24,21 @@ def _rounded(scalar: Scalar, to: dtype) -> Number:
 class Simplifier:
     """Takes the ops in order, once all writes and all escaping buffers are known."""
 
-    def __init__(self, compute: Callable[[Op], None]) -> None:
+    def __init__(self, compute: Callable[[LoweredOp], None]) -> None:
         self._compute, self._mask_bytes = compute, 0
-        self._moved: dict[Buffer, tuple[Buffer, int]] = {}
-        self._makers: dict[Buffer, Op] = {}  # of constants
-        self._versions: Counter[Buffer] = Counter()
-        self._results: dict[Any, Buffer] = {}
-        self._fills: dict[Buffer, Any] = {}  # constants with one value throughout
+        self._moved: dict[TraceBuffer, tuple[TraceBuffer, int]] = {}
+        self._makers: dict[TraceBuffer, LoweredOp] = {}  # of constants
+        self._versions: Counter[TraceBuffer] = Counter()
+        self._results: dict[Any, TraceBuffer] = {}
+        self._fills: dict[TraceBuffer, Any] = {}  # constants with one value throughout
 
     def final(self, ref: Ref) -> Ref:
         buffer, offset = self._moved.get(ref.buffer, (ref.buffer, 0))
         return Ref(buffer, ref.layout, ref.offset + offset)
 
-    def simplified(self, ops: Iterable[Op]) -> list[Op]:
+    def simplified(self, ops: Iterable[LoweredOp]) -> list[LoweredOp]:
         kept = []
-        made: set[Buffer] = set()
+        made: set[TraceBuffer] = set()
         for op in ops:
             op.args = [self.final(arg) if type(arg) is Ref else arg for arg in op.args]
             out = op.out.buffer
@@ -65,7 +65,7 @@ class Simplifier:
                 made.add(out)
         return kept
 
-    def _look_at_mask(self, mask: Buffer) -> None:
+    def _look_at_mask(self, mask: TraceBuffer) -> None:
         """A backward pass makes masks of what was dropped, and a constant one often turns out to drop nothing."""
         wanted = [mask]
         while wanted:
@@ -83,7 +83,7 @@ class Simplifier:
         if values.all() or not values.any():
             self._fills[mask] = bool(values.all())
 
-    def _simplify_pointwise(self, op: Op) -> None:
+    def _simplify_pointwise(self, op: LoweredOp) -> None:
         for place, arg in enumerate(op.args):
             if type(arg) is Ref and arg.buffer in self._fills:
                 op.args[place] = Scalar(self._fills[arg.buffer], arg.layout.dtype)
@@ -94,7 +94,7 @@ class Simplifier:
                 op.name, op.args = "cast", [op.args[1 - place]]
                 break
 
-    def _is_needless_copy(self, op: Op, made: set[Buffer]) -> bool:
+    def _is_needless_copy(self, op: LoweredOp, made: set[TraceBuffer]) -> bool:
         source, out = op.args[0] if op.name == "cast" else None, op.out
         if type(source) is not Ref or source.buffer.alias_group.is_written:
             return False
@@ -112,7 +112,7 @@ class Simplifier:
         self._moved[out.buffer] = source.buffer, source.offset
         return True
 
-    def _is_repeat(self, op: Op) -> bool:
+    def _is_repeat(self, op: LoweredOp) -> bool:
         if op.draw is not None:
             return False
         args = [(arg, self._versions[arg.buffer.alias_group]) if type(arg) is Ref else repr(arg) for arg in op.args]
@@ -127,7 +127,7 @@ class Simplifier:
         return True
 
 
-def without_dead_ops(ops: list[Op], needed: set[Buffer]) -> list[Op]:
+def without_dead_ops(ops: list[LoweredOp], needed: set[TraceBuffer]) -> list[LoweredOp]:
     """`needed` starts with the buffers that are read afterwards, and gains those that the living ops read."""
     living = []
     for op in reversed(ops):

@@ -60,9 +60,6 @@ class Observer:
     def borrowed(self, tensor: Tensor) -> None:
         """A tensor was made over a NumPy array."""
 
-    def hyperparameter(self, group: dict[str, Any], name: str, index: int | None, device: str) -> Any:
-        """A 0-d tensor for an optimiser to use in place of a number in its group, or None."""
-
     def attached(self, name: str, args: Sequence[Any], out: Any) -> None:
         """A result of a user's Function got its node."""
 

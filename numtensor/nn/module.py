@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self, TypeVar
 from numtensor.autograd.modes import no_grad
 from numtensor.base import dtypes
 from numtensor.base.memory_formats import RANKS
+from numtensor.compilation.traits import CallTarget, PackageTraits, register_traits
 from numtensor.core import devices
 from numtensor.core.tensor import Tensor
 from numtensor.history.leaves import RemovableHandle
@@ -22,6 +23,7 @@ from numtensor.operations.creation import empty_like
 M = TypeVar("M", bound="Module")
 Conversion = Callable[[Tensor], Tensor]
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
+_CALL_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 _REMEDIES = {  # for methods of PyTorch's Module
     "half": "There is no half precision; use float().",
     "bfloat16": "There is no half precision; use float().",
@@ -57,7 +59,7 @@ class Module:
     _compiled_call: Any = None
 
     def __init__(self) -> None:
-        tables = (*_REGISTRIES, "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+        tables = (*_REGISTRIES, *_CALL_HOOKS)
         vars(self).update({name: {} for name in tables}, training=True, _non_persistent_buffers_set=set())
         vars(self)["_state_hooks"] = {}
 
@@ -75,7 +77,7 @@ class Module:
 
     def compile(self, **options: Any) -> None:
         """Send this module's calls through `numtensor.compile`, with these options, from now on."""
-        from numtensor.compilation.compiled import compile  # which imports this file
+        from numtensor.compilation.compiled import compile  # the compiler is loaded on first use
 
         self._compiled_call = compile(hooks.call, **options)
 
@@ -479,3 +481,23 @@ def _converted(module: M, convert: Conversion) -> M:
     done: dict[Tensor, Tensor] = {}
     _convert_ahead(module, convert, done)
     return module._apply(lambda x: done[x] if x in done else done.setdefault(x, convert(x)))
+
+
+def _read_by_repr(kind: type, attribute: str) -> tuple[str, ...]:
+    """`extra_repr` fills in the template `_shown`, and so reads the attributes that are named there."""
+    return ("_shown",) if issubclass(kind, Module) and attribute in kind._shown else ()
+
+
+register_traits(
+    PackageTraits(
+        package="nn",
+        base=Module,
+        noun="module",
+        plain_functions=("nn.functional",),
+        always_read=frozenset(vars(Module())),
+        has_many_attributes=True,
+        member_tables=_REGISTRIES,
+        call_target=CallTarget("forward", unless=(*_CALL_HOOKS, "_compiled_call")),
+        indirect_names=_read_by_repr,
+    )
+)

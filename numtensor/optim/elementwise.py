@@ -12,6 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from numtensor.base import dtypes
 from numtensor.base.layout import Ints, Layout
+from numtensor.compilation.settings import Setting, stand_in
 from numtensor.core.data_writes import log_write
 from numtensor.core.observers import observed
 from numtensor.core.state import state, switched
@@ -24,7 +25,7 @@ from numtensor.kernels.backend import STEP_DTYPES, Run
 from numtensor.kernels.scalar import updates
 from numtensor.operations.arithmetic import maximum, minimum
 from numtensor.operations.creation import full, full_like
-from numtensor.optim.optimizer import Group, Optimizer, Params, run_closure
+from numtensor.optim.optimizer import SCHEDULED_OPTIONS, Group, Optimizer, Params, run_closure
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.views import cast, clone, reshape
 
@@ -32,11 +33,10 @@ from numtensor.primitives.views import cast, clone, reshape
 def hyperparameter(group: Group, name: str, index: int | None = None) -> float | Tensor:
     """Every number that a step takes from a group comes through here. A tracer may answer with a 0-d tensor."""
     value = group[name] if index is None else group[name][index]
-    if observed and group["params"] and not isinstance(value, Tensor):
-        for observer in state.observers:
-            stand_in = observer.hyperparameter(group, name, index, group["params"][0]._layout.device)
-            if stand_in is not None:
-                return stand_in
+    if observed and name in SCHEDULED_OPTIONS and group["params"] and not isinstance(value, Tensor):
+        setting = Setting(group, name, index, changes_often=name == "lr", is_switch=name == "momentum")
+        if (tensor := stand_in(setting, group["params"][0]._layout.device)) is not None:
+            return tensor
     return value
 
 
@@ -55,7 +55,7 @@ def is_on(value: float | Tensor) -> bool:
     return isinstance(value, Tensor) or value != 0
 
 
-class Variant(NamedTuple):
+class UpdateRule(NamedTuple):
     """All that decides which ops a step runs."""
 
     formula: str
@@ -90,7 +90,7 @@ class ElementwiseOptimizer(Optimizer):
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_birthplace"}
 
-    def _variant(self, group: Group) -> Variant:
+    def _rule(self, group: Group) -> UpdateRule:
         raise NotImplementedError
 
     def _initial_value(self, group: Group, name: str, own: dict[str, Any]) -> float | Tensor:
@@ -101,24 +101,24 @@ class ElementwiseOptimizer(Optimizer):
         loss = None if closure is None else run_closure(closure)
         is_plain = state.level is None and not observed
         for group in self.param_groups:
-            variant, params = self._variant(group), group["params"]
+            rule, params = self._rule(group), group["params"]
             numbers = [hyperparameter(group, "lr"), hyperparameter(group, "weight_decay"), 0.0, 0.0, 0.0]
             for position, (name, index) in enumerate(self._settings, 2):
                 numbers[position] = hyperparameter(group, name, index)
             if not group["differentiable"]:
                 refuse_learnt_options(self, numbers)
             if is_plain and not group["differentiable"]:
-                params = self._step_in_memory(group, variant, list(map(float, numbers)))
+                params = self._step_in_memory(group, rule, list(map(float, numbers)))
             if params:
                 with switched(grad_enabled=bool(group["differentiable"])):
-                    self._step_with_ops(group, variant, params, list(map(_as_float64, numbers)))
+                    self._step_with_ops(group, rule, params, list(map(_as_float64, numbers)))
         return loss
 
-    def _step_in_memory(self, group: Group, variant: Variant, numbers: list[float]) -> list[Tensor]:
+    def _step_in_memory(self, group: Group, rule: UpdateRule, numbers: list[float]) -> list[Tensor]:
         """One kernel for each parameter, or on the GPU for all. Returns the parameters that have none."""
-        _, _, (first, second, third), counts_steps = variant
+        _, _, (first, second, third), counts_steps = rule
         lr, weight_decay, x, y, z = numbers
-        plans, states, left = _plans(variant), self.state, []
+        plans, states, left = _plans(rule), self.state, []
         together = _Launches()
         now = new_version("an optimiser's step")
         for param in group["params"]:
@@ -132,8 +132,8 @@ class ElementwiseOptimizer(Optimizer):
                     a, b, c = own[first], own[second] if second else b, own[third] if third else c
                     step = own["step"] if counts_steps else step
                 except KeyError:
-                    self._start(group, variant, param)
-                    a, b, c, step = [own[name] if name else param for name in _names(variant)]
+                    self._start(group, rule, param)
+                    a, b, c, step = [own[name] if name else param for name in _names(rule)]
             run = plans(param._layout, grad._layout, a._layout, b._layout, c._layout, step._layout)
             wrapped = param._level or grad._level or a._level or b._level or c._level or step._level
             if run is None or wrapped or grad._storage is param._storage:
@@ -157,29 +157,29 @@ class ElementwiseOptimizer(Optimizer):
             run(rows, *numbers)
         return left
 
-    def _step_with_ops(self, group: Group, variant: Variant, params: list[Tensor], numbers: list[Any]) -> None:
+    def _step_with_ops(self, group: Group, rule: UpdateRule, params: list[Tensor], numbers: list[Any]) -> None:
         read = clone if state.grad_enabled else lambda value: value  # a tape may save what is overwritten next
         for param in params:
             grad = param.grad
             if grad is None:
                 continue
-            own = self._start(group, variant, param) if variant.state[0] else {}
-            step = cast(read(own["step"].add_(1)), dtypes.float64) if variant.counts_steps else 1.0
-            old = [name and read(own[name]) for name in variant.state]
-            update = _on_tensors(variant, param._layout.dtype)
+            own = self._start(group, rule, param) if rule.state[0] else {}
+            step = cast(read(own["step"].add_(1)), dtypes.float64) if rule.counts_steps else 1.0
+            old = [name and read(own[name]) for name in rule.state]
+            update = _on_tensors(rule, param._layout.dtype)
             value, new = update(read(param), read(grad), old, step, numbers[0], numbers[1], numbers[2:])
             write("step", param, value)
-            for name, each in zip(variant.state, new):
+            for name, each in zip(rule.state, new):
                 if name:
                     write("step", own[name], each)
 
-    def _start(self, group: Group, variant: Variant, param: Tensor) -> dict[str, Any]:
+    def _start(self, group: Group, rule: UpdateRule, param: Tensor) -> dict[str, Any]:
         """The parameter's state, with what it lacked. That is made where the optimiser was made.
 
         So it outlives a transform around the first step, and a graph of that step does not reset it.
         """
         own, (home, observers) = self.state[param], self._birthplace
-        missing = {name: self._initial_value(group, name, own) for name in _names(variant) if name and name not in own}
+        missing = {name: self._initial_value(group, name, own) for name in _names(rule) if name and name not in own}
         if not missing:
             return own
         running = reversed(state.level.chain if state.level else ())
@@ -197,7 +197,7 @@ class ElementwiseOptimizer(Optimizer):
             del loaded[name]
         if "step" in loaded and not isinstance(loaded["step"], Tensor):  # PyTorch once kept an int
             loaded["step"] = full((), float(loaded["step"]), device=param._layout.device)
-        names = self._variant(group).state
+        names = self._rule(group).state
         if loaded and names[0] and names[0] not in loaded:
             raise ValueError(f"{owner}: the state has {list(loaded)} and no {names[0]}; is it another optimiser's?")
         for name, shape in (*((name, param.shape) for name in names if name), ("step", ())):
@@ -208,8 +208,8 @@ class ElementwiseOptimizer(Optimizer):
                 )
 
 
-def _names(variant: Variant) -> tuple[str | None, ...]:
-    return *variant.state, "step" if variant.counts_steps else None
+def _names(rule: UpdateRule) -> tuple[str | None, ...]:
+    return *rule.state, "step" if rule.counts_steps else None
 
 
 def _as_float64(value: Any) -> float | Tensor:
@@ -217,7 +217,7 @@ def _as_float64(value: Any) -> float | Tensor:
 
 
 @lru_cache(maxsize=256)
-def _plans(variant: Variant) -> Callable[..., Run | None]:
+def _plans(rule: UpdateRule) -> Callable[..., Run | None]:
     @lru_cache(maxsize=4096)
     def plan(param: Layout, grad: Layout, a: Layout, b: Layout, c: Layout, step: Layout) -> Run | None:
         def matches(other: Layout) -> bool:
@@ -227,11 +227,11 @@ def _plans(variant: Variant) -> Callable[..., Run | None]:
         kernels = BACKENDS[param.device].update
         if not (param.dtype in kernels.dtypes and param.is_dense and all(map(matches, (grad, a, b, c)))):
             return None
-        if variant.counts_steps and (step.ndim or step.device != param.device or step.dtype not in STEP_DTYPES):
+        if rule.counts_steps and (step.ndim or step.device != param.device or step.dtype not in STEP_DTYPES):
             return None
-        used = [name is not None for name in variant.state]
-        counter = step if variant.counts_steps else None
-        return kernels.planners(param.dtype).update(variant.formula, variant.options, param, used, counter)
+        used = [name is not None for name in rule.state]
+        counter = step if rule.counts_steps else None
+        return kernels.planners(param.dtype).update(rule.formula, rule.options, param, used, counter)
 
     return plan
 
@@ -247,7 +247,7 @@ def _root(x: Any) -> Any:
 
 
 @lru_cache(maxsize=256)
-def _on_tensors(variant: Variant, dtype: dtypes.dtype) -> updates.Formula:
+def _on_tensors(rule: UpdateRule, dtype: dtypes.dtype) -> updates.Formula:
     arithmetic = updates.Arithmetic(
         narrow=lambda x: cast(x, dtype) if isinstance(x, Tensor) else x,
         sqrt=_root,
@@ -255,4 +255,4 @@ def _on_tensors(variant: Variant, dtype: dtypes.dtype) -> updates.Formula:
         minimum=minimum,
         callable_from_formulas=lambda formula: formula,
     )
-    return updates.build(variant.formula, variant.options, arithmetic)
+    return updates.build(rule.formula, rule.options, arithmetic)

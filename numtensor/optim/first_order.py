@@ -9,16 +9,16 @@ from functools import cache
 from typing import Any
 
 from numtensor.core.tensor import Tensor
-from numtensor.optim.elementwise import ElementwiseOptimizer, Variant, is_on, refuse_learnt_options
+from numtensor.optim.elementwise import ElementwiseOptimizer, UpdateRule, is_on, refuse_learnt_options
 from numtensor.optim.optimizer import Group, Params, check_range
 
 Rate = float | Tensor
 
 
 @cache
-def _variant(formula: str, state: tuple[str | None, ...], counts_steps: bool = True, **options: bool) -> Variant:
+def _rule(formula: str, state: tuple[str | None, ...], counts_steps: bool = True, **options: bool) -> UpdateRule:
     chosen = tuple(name for name, wanted in options.items() if wanted)
-    return Variant(formula, chosen, (*state, None, None, None)[:3], counts_steps)
+    return UpdateRule(formula, chosen, (*state, None, None, None)[:3], counts_steps)
 
 
 class SGD(ElementwiseOptimizer):
@@ -51,10 +51,10 @@ class SGD(ElementwiseOptimizer):
     def _check_options(self, group: Group) -> None:
         check_range(self, lr=group["lr"], momentum=group["momentum"], weight_decay=group["weight_decay"])
 
-    def _variant(self, group: Group) -> Variant:
+    def _rule(self, group: Group) -> UpdateRule:
         heavy = is_on(group["momentum"])
         dampened = heavy and is_on(group["dampening"])  # then the first step differs, so steps are counted
-        return _variant(
+        return _rule(
             "sgd", ("momentum_buffer",) if heavy else (), dampened, momentum=heavy, dampening=dampened,
             nesterov=heavy and group["nesterov"], maximize=group["maximize"], penalty=is_on(group["weight_decay"]),
         )  # fmt: skip
@@ -88,10 +88,10 @@ class Adam(ElementwiseOptimizer):
             raise ValueError(f"{type(self).__name__}: betas must be two numbers in [0, 1), not {betas}")
         check_range(self, 1, beta1=betas[0], beta2=betas[1])
 
-    def _variant(self, group: Group) -> Variant:
+    def _rule(self, group: Group) -> UpdateRule:
         decays, amsgrad = is_on(group["weight_decay"]), group["amsgrad"]
         decoupled = group["decoupled_weight_decay"] or isinstance(self, AdamW)
-        return _variant(
+        return _rule(
             "adam", ("exp_avg", "exp_avg_sq", "max_exp_avg_sq" if amsgrad else None), amsgrad=amsgrad,
             maximize=group["maximize"], penalty=decays and not decoupled, shrink=decays and decoupled,
         )  # fmt: skip
@@ -130,9 +130,9 @@ class RMSprop(ElementwiseOptimizer):
     def _check_options(self, group: Group) -> None:
         check_range(self, **{name: group[name] for name in ("lr", "alpha", "eps", "weight_decay", "momentum")})
 
-    def _variant(self, group: Group) -> Variant:
+    def _rule(self, group: Group) -> UpdateRule:
         heavy, centered = is_on(group["momentum"]), group["centered"]
-        return _variant(
+        return _rule(
             "rmsprop", ("square_avg", "momentum_buffer" if heavy else None, "grad_avg" if centered else None),
             momentum=heavy, centered=centered, maximize=group["maximize"], penalty=is_on(group["weight_decay"]),
         )  # fmt: skip
@@ -161,8 +161,8 @@ class Adagrad(ElementwiseOptimizer):
         if not group["differentiable"]:
             refuse_learnt_options(self, [group["initial_accumulator_value"]])
 
-    def _variant(self, group: Group) -> Variant:
-        return _variant("adagrad", ("sum",), maximize=group["maximize"], penalty=is_on(group["weight_decay"]))
+    def _rule(self, group: Group) -> UpdateRule:
+        return _rule("adagrad", ("sum",), maximize=group["maximize"], penalty=is_on(group["weight_decay"]))
 
     def _initial_value(self, group: Group, name: str, own: dict[str, Any]) -> Rate:
         return group["initial_accumulator_value"] if name == "sum" else 0.0
@@ -187,6 +187,6 @@ class Adadelta(ElementwiseOptimizer):
         check_range(self, lr=group["lr"], eps=group["eps"], weight_decay=group["weight_decay"])
         check_range(self, 1, rho=group["rho"])
 
-    def _variant(self, group: Group) -> Variant:
+    def _rule(self, group: Group) -> UpdateRule:
         decays = is_on(group["weight_decay"])
-        return _variant("adadelta", ("square_avg", "acc_delta"), maximize=group["maximize"], penalty=decays)
+        return _rule("adadelta", ("square_avg", "acc_delta"), maximize=group["maximize"], penalty=decays)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from numtensor.base import pytree
+from numtensor.compilation.traits import PackageTraits, register_traits
 from numtensor.core.observers import observed
 from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
@@ -19,6 +20,7 @@ from numtensor.optim import hooks, resuming
 
 Group = dict[str, Any]
 Params = Iterable[Tensor] | Iterable[Group] | Iterable[tuple[str, Tensor]]
+SCHEDULED_OPTIONS = ("lr", "momentum", "betas")  # what schedulers change, and so a compiled step takes as inputs
 
 
 class _Required:
@@ -250,3 +252,16 @@ def _fitted(saved: Any, param: Tensor) -> Any:
 def run_closure(closure: Callable[[], Any]) -> Any:
     with switched(grad_enabled=True):
         return closure()
+
+
+register_traits(
+    PackageTraits(
+        package="optim",
+        base=Optimizer,
+        noun="optimiser",
+        indirect_names=lambda kind, attribute: ("vars",),  # by which a `state_dict` hands out all attributes
+        lazy_state="state",
+        setting_keys=SCHEDULED_OPTIONS,
+        setting_readers=("state_dict", "__repr__", "__getstate__"),
+    )
+)

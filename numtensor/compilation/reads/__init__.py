@@ -1,16 +1,19 @@
-"""What a traced call reads of Python's state, and the check that it is still so.
+"""What a traced call reads of Python's state, and the guard that checks that it is still so.
 
 | module | job |
 | --- | --- |
 | `hooks` | has Python report the functions and instructions that run |
 | `watching` | decides which functions are followed |
-| `bytecode` | follows one function instruction by instruction, to learn which object each one acts on |
-| `access` | says what an attribute, a subscript or a call reads of a given object |
-| `snapshot` | holds what was read, and refuses an object that it cannot look into |
-| `links`, `objects` | spell what is read as expressions, and know those for each kind of object |
+| `follower`, `bytecode` | follow one function instruction by instruction, to learn which object each one acts on |
+| `access/` | says what a variable, an attribute, a subscript or a call reads of a given object |
+| `snapshot` | holds the objects that were reached, each with its links and their values |
+| `paths`, `links`, `objects` | the type of a link, the common links, and those of each kind of object |
+| `events` | holds links back until something may read them |
+| `escapes` | links all of an object that goes where it cannot be followed, or refuses it |
+| `array_reads`, `arrays`, `caches` | look into NumPy arrays, and into `functools.cache` |
 | `purity` | lists the code and the native objects that are trusted |
 | `library` | adds what trusted code depends on |
-| `arrays`, `caches` | look into NumPy arrays, and into `functools.cache` |
+| `changes` | finds what the call itself has changed |
 | `guards` | turns a snapshot into a function that checks it |
 
 Nothing is trusted for being unknown. Python code is followed, the standard library's too, until it ends in native

@@ -1,19 +1,66 @@
-"""A generated function that checks that all which a call has read is still as it was."""
+"""A guard: one generated function that checks that all which a call has read is still as it was.
+
+It walks the snapshot from the function, the arguments and the fixed objects. For `lambda x: x * config["scale"]`, with
+a global `config`, some of its lines are:
+
+    v1 = k0.get('config', k1)                                    # k0 is the globals, k1 is MISSING
+    if not ((v := v1.get('scale', k1)) is k2 or same(v, k2)): return mismatches[4]
+    v5 = args[0]
+    if not (v5._layout is k3): return mismatches[6]
+    return [v5], []
+
+So objects are compared by what was read of them: another dict with the same `scale` passes. On its way the guard finds
+the tensors that play the traced ones' parts in this call, and returns them as the inputs of the replay.
+"""
 
 from __future__ import annotations
 
 import functools
 import types
 from collections import deque
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
-from numtensor.compilation.reads import arrays, purity
-from numtensor.compilation.reads.links import CONTAINERS, HELPERS, evaluate
+from numtensor.compilation.reads import arrays, links, purity
+from numtensor.compilation.reads.paths import AccessPath, Comparison
 from numtensor.compilation.reads.snapshot import Seen, Snapshot
+from numtensor.compilation.settings import Setting
 from numtensor.core.tensor import Tensor
 
-Setting = tuple[Any, str, int | None]  # an optimiser's group, a key, and the place in a pair such as `betas`
+
+class Mismatch(NamedTuple):
+    """Why a variant does not suit a call."""
+
+    name: str  # of what differs, for messages
+    setting_key: str | None = None  # if that is a `Setting` which the trace took as a constant
+
+
+class ReplayNeeds(NamedTuple):
+    """What a guard must fetch, and check besides the snapshot, for a replay. The tensors are those of the trace."""
+
+    tensors: Sequence[Tensor]
+    settings: Sequence[Setting]  # that are inputs
+    constant_settings: Sequence[Setting]
+    grads_read: Collection[Tensor]  # the tensors whose `.grad` was read
+    written: Sequence[Tensor]
+
+
+Inputs = tuple[list[Tensor], list[float]]  # for `ReplayNeeds.tensors` and `.settings`; a record would slow each replay
+_STRUCTURE = Mismatch("the structure of an object")
+_NO_NEEDS = ReplayNeeds((), (), (), (), ())
+
+
+class Guard:
+    """Without `needs` it is for a case that runs eagerly. A wrong match is then harmless, so it skips large arrays."""
+
+    def __init__(self, snapshot: Snapshot, needs: ReplayNeeds | None = None) -> None:
+        self._check = _GuardWriter(snapshot, needs).function()
+
+    def __call__(self, func: Any, args: Any, kwargs: Any) -> Inputs | Mismatch:
+        try:
+            return self._check(func, args, kwargs)
+        except (LookupError, AttributeError, TypeError, ValueError):
+            return _STRUCTURE
 
 
 @functools.lru_cache(maxsize=32)
@@ -22,129 +69,171 @@ def _code(source: str) -> types.CodeType:
     return compile(source, "<guard>", "exec")
 
 
-class _Source:
-    """The lines of a check. Each object gets a variable, and each of its links a condition."""
+class _Pending(NamedTuple):
+    """An object that has a variable, and whose links are still to be checked."""
 
-    def __init__(self, snapshot: Snapshot, free: set[tuple[int, str]], compares_large_arrays: bool) -> None:
-        self.snapshot, self.free, self.compares_large_arrays = snapshot, free, compares_large_arrays
-        self.lines: list[str] = []
-        self.paths: list[str] = []  # what each condition is about
-        self.constants: dict[str, Any] = HELPERS | {"keys": snapshot.keys}
-        self.names: dict[int, str] = {}
-        self.held: set[int] = set()  # the objects that are constants of the check
-        self._queue: deque[tuple[str, Seen]] = deque()
+    variable: str
+    seen: Seen
+    setting_key: str | None  # if it is the value of a constant setting, such as a pair of numbers
 
-    def constant(self, value: Any) -> str:
-        name = f"k{len(self.constants)}"
-        self.constants[name] = value
+
+class _GuardWriter:
+    """Each object gets a variable, and each of its links a condition."""
+
+    def __init__(self, snapshot: Snapshot, needs: ReplayNeeds | None) -> None:
+        self._snapshot = snapshot
+        self._needs = needs or _NO_NEEDS
+        self._compares_large_arrays = needs is not None
+        # These two go by the id of a table and the link to an item.
+        self._unchecked = {
+            _entry(each) for each in self._needs.settings if not snapshot.may_have_read_item(each.table, each.key)
+        }
+        self._setting_keys = {_entry(each): each.key for each in self._needs.constant_settings}
+
+        self._lines: list[str] = []
+        self._mismatches: list[Mismatch] = []
+        self._namespace = {
+            "mismatches": self._mismatches, "same": links.same, "holds": arrays.holds, "overlap": arrays.overlap,
+        }  # fmt: skip
+        self._spellings: dict[int, str] = {}  # by id: the constants that links mention
+        self._variables: dict[int, str] = {}  # by id: the objects of the snapshot
+        self._held: set[int] = set()  # those of them that are constants of the guard
+        self._pending: deque[_Pending] = deque()
+
+    def function(self) -> Any:
+        snapshot = self._snapshot
+        for seen in snapshot.fixed.values():
+            self._hold(seen)
+        self._check_value("func", snapshot.func)
+        self._check_value("args", snapshot.args)
+        self._check_value("kwargs", snapshot.kwargs)
+        self._check_pending()
+        self._check_grads()
+        self._check_distinct()
+        self._check_arrays_apart()
+        numbers = ", ".join(map(self._fetch_setting, self._needs.settings))
+        tensors = ", ".join(self._variables[id(tensor)] for tensor in self._needs.tensors)
+        lines = ["def check(func, args, kwargs):", *self._lines, f"return [{tensors}], [{numbers}]"]
+        exec(_code("\n    ".join(lines)), self._namespace)
+        return self._namespace.pop("check")
+
+    # Pieces of source
+
+    def _constant(self, value: Any) -> str:
+        name = f"k{len(self._namespace)}"
+        self._namespace[name] = value
         return name
 
-    def require(self, condition: str, path: str) -> None:
-        self.lines.append(f"if not ({condition}): return {len(self.paths)}")
-        self.paths.append(path)
+    def _spell(self, value: Any) -> str:
+        """The one way by which a key or a name enters the source. The repr() of a plain str or int is a literal."""
+        if type(value) in (str, int):
+            return repr(value)
+        if id(value) not in self._spellings:
+            self._spellings[id(value)] = self._constant(value)
+        return self._spellings[id(value)]
 
-    def hold(self, seen: Seen) -> None:
+    def _require(self, condition: str, mismatch: Mismatch) -> None:
+        self._lines.append(f"if not ({condition}): return mismatches[{len(self._mismatches)}]")
+        self._mismatches.append(mismatch)
+
+    # The snapshot
+
+    def _hold(self, seen: Seen) -> None:
         """Checks the links of this very object."""
-        if seen.links and id(seen.value) not in self.names:
-            self.names[id(seen.value)] = self.constant(seen.value)
-            self.held.add(id(seen.value))
-            self._queue.append((self.names[id(seen.value)], seen))
+        if seen.links and id(seen.value) not in self._variables:
+            variable = self._variables[id(seen.value)] = self._constant(seen.value)
+            self._held.add(id(seen.value))
+            self._pending.append(_Pending(variable, seen, None))
 
-    def visit(self, text: str, seen: Seen) -> None:
+    def _check_value(self, expression: str, seen: Seen, setting_key: str | None = None) -> None:
         """Checks that an expression gives a value like the one seen."""
         value = seen.value
-        if "$" in seen.links:
-            self.hold(seen)
-        if seen.links and id(value) in self.names:
-            self.require(f"{text} is {self.names[id(value)]}", seen.path)
+        mismatch = Mismatch(seen.name, setting_key)
+        if links.ITSELF in seen.links:
+            self._hold(seen)
+        if seen.links and id(value) in self._variables:
+            self._require(f"{expression} is {self._variables[id(value)]}", mismatch)
         elif seen.links:
-            name = self.names[id(value)] = f"v{len(self.lines)}"
-            self.lines.append(f"{name} = {text}")
-            self._queue.append((name, seen))
+            variable = self._variables[id(value)] = f"v{len(self._lines)}"
+            self._lines.append(f"{variable} = {expression}")
+            self._pending.append(_Pending(variable, seen, setting_key))
         elif purity.is_atom(value) or type(value) is tuple:
-            name = self.constant(value)
-            self.require(f"(v := {text}) is {name} or same(v, {name})", seen.path)
+            constant = self._constant(value)
+            self._require(f"(v := {expression}) is {constant} or same(v, {constant})", mismatch)
         else:
-            self.require(f"{text} is {self.constant(value)}", seen.path)
+            self._require(f"{expression} is {self._constant(value)}", mismatch)
 
-    def drain(self) -> None:
-        while self._queue:
-            name, owner = self._queue.popleft()
-            for template, seen in owner.links.items():
-                if self._is_needed(owner, template):
-                    self._check_link(name, owner, template, seen)
+    def _check_pending(self) -> None:
+        while self._pending:
+            owner = self._pending.popleft()
+            for link, seen in owner.seen.links.items():
+                if self._is_needed(owner.seen.value, link):
+                    self._check_link(owner, link, seen)
 
-    def _is_needed(self, owner: Seen, template: str) -> bool:
-        if template == "extras($)":
-            return self.snapshot.asks_tensors
-        if template.startswith("digest("):
-            return self.compares_large_arrays
-        if template == "type($)" and id(owner.value) in self.held and type(owner.value) is dict:
+    def _is_needed(self, owner: Any, link: AccessPath) -> bool:
+        if link == links.EXTRAS:
+            return self._snapshot.asks_tensors
+        if link.comparison is Comparison.ARRAY_CONTENTS:
+            return self._compares_large_arrays
+        if link == links.TYPE and id(owner) in self._held and type(owner) is dict:
             return False
-        return template != "$" and (id(owner.value), template) not in self.free
+        return link != links.ITSELF and (id(owner), link) not in self._unchecked
 
-    def _check_link(self, name: str, owner: Seen, template: str, seen: Seen) -> None:
-        text = template.replace("$", name, 1)
-        if template.startswith("digest("):
-            part = template.removeprefix("digest")
-            kept = self.constant(arrays.contents(evaluate(part, owner.value, self.snapshot.keys)))
-            self.require(f"holds({text.removeprefix('digest')}, {kept})", seen.path)
-        elif template.startswith(("len(", "id(", "history_of(")) or _is_names(template, seen.value):
-            self.require(f"{text} == {self.constant(seen.value)}", seen.path)
+    def _check_link(self, owner: _Pending, link: AccessPath, seen: Seen) -> None:
+        setting_key = self._setting_keys.get((id(owner.seen.value), link), owner.setting_key)
+        mismatch = Mismatch(seen.name, setting_key)
+        if link.comparison is Comparison.ARRAY_CONTENTS:
+            part = AccessPath(*link.steps[:-1])
+            contents = self._constant(arrays.contents(part.read(owner.seen.value)))
+            self._require(f"holds({part.source(owner.variable, self._spell)}, {contents})", mismatch)
+            return
+        expression = link.source(owner.variable, self._spell)
+        if _is_equality_exact(link, seen.value):
+            self._require(f"{expression} == {self._constant(seen.value)}", mismatch)
         else:
-            self.visit(text, seen)
+            self._check_value(expression, seen, setting_key)
 
-    def require_distinct(self) -> None:
+    def _check_distinct(self) -> None:
         """Objects are compared by their contents, but `is` and `in` can tell that two have become one."""
-        ignored = (type, types.ModuleType, tuple, *(() if self.snapshot.compares_containers else CONTAINERS))
-        apart = [name for at, name in self.names.items() if not issubclass(type(self.snapshot.seen[at].value), ignored)]
-        ids = ", ".join(f"id({name})" for name in apart)
-        self.require(f"len({{{ids}}}) == {len(apart)}", "which objects are the same")
+        ignored: tuple[type, ...] = (type, types.ModuleType, tuple)
+        if not self._snapshot.compares_containers:
+            ignored += links.CONTAINERS
+        seen = self._snapshot.seen
+        apart = [variable for at, variable in self._variables.items() if not issubclass(type(seen[at].value), ignored)]
+        ids = ", ".join(f"id({variable})" for variable in apart)
+        self._require(f"len({{{ids}}}) == {len(apart)}", Mismatch("which objects are the same"))
+
+    # What the tracer adds
+
+    def _check_grads(self) -> None:
+        snapshot = self._snapshot
+        for owner in map(id, self._needs.grads_read):
+            grad = snapshot.see(snapshot.tensors[owner].grad, links.GRAD.describe(snapshot.seen[owner].name))
+            self._check_value(links.GRAD.source(self._variables[owner], self._spell), grad)
+            self._check_pending()
+
+    def _check_arrays_apart(self) -> None:
+        """An array's values are constants of the trace, so the replay must not write to them through a tensor."""
+        if self._needs.written and self._snapshot.arrays.read:
+            read = ", ".join(self._variables[at] for at in self._snapshot.arrays.read)
+            written = ", ".join(self._variables[id(tensor)] for tensor in self._needs.written)
+            self._require(f"not overlap([{read}], [{written}])", Mismatch("which arrays share memory with tensors"))
+
+    def _fetch_setting(self, setting: Setting) -> str:
+        expression = links.item_at(setting.key).source(self._variables[id(setting.table)], self._spell)
+        if setting.place is not None:
+            expression = links.item_at(setting.place).source(expression, self._spell)
+        if setting.is_switch:
+            self._require(f"bool({expression}) is {bool(setting.value)}", Mismatch(f"whether {setting.key} is zero"))
+        return f"float({expression})"
 
 
-def _is_names(template: str, value: Any) -> bool:
-    """Whether it is a tuple for which `==` is exact."""
-    return template.startswith(("tuple(", "extras(")) and all(type(each) is str for each in value)
+def _entry(setting: Setting) -> tuple[int, AccessPath]:
+    return id(setting.table), links.item_at(setting.key)
 
 
-class Guard:
-    """It also fetches `tensors` and `numbers`, as they are on each call. A case that runs eagerly has none."""
-
-    def __init__(
-        self, snapshot: Snapshot, tensors: Sequence[Tensor] | None = None, grads_read: Sequence[Tensor] = (),
-        numbers: Sequence[Setting] = (), written: Sequence[Tensor] = (),
-    ) -> None:  # fmt: skip
-        free = {(id(group), f"$[{key!r}]") for group, key, _ in numbers if not snapshot.has_read(group, key)}
-        source = _Source(snapshot, free, compares_large_arrays=tensors is not None)
-        for seen in snapshot.fixed.values():
-            source.hold(seen)
-        for text, root in zip(("func", "args", "kwargs"), snapshot.roots):
-            source.visit(text, root)
-        source.drain()
-        for owner in grads_read:
-            grad = snapshot.see(snapshot.grads[id(owner)], f"{snapshot.seen[id(owner)].path}.grad")
-            source.visit(f"{source.names[id(owner)]}._grad", grad)
-            source.drain()
-        source.require_distinct()
-        if written and snapshot.arrays_read:
-            read = ", ".join(source.names[at] for at in snapshot.arrays_read)
-            changed = ", ".join(source.names[id(tensor)] for tensor in written)
-            source.require(f"not overlap([{read}], [{changed}])", "which arrays share memory with tensors")
-        floats = []
-        for group, key, index in numbers:
-            text = f"{source.names[id(group)]}[{key!r}]{'' if index is None else [index]}"
-            floats.append(f"float({text})")
-            if key == "momentum":  # without it, an optimiser takes other steps
-                source.require(f"bool({text}) is {bool(group[key])}", "an optimiser's momentum")
-        found = [source.names[id(tensor)] for tensor in tensors or ()]
-        lines = ["def check(func, args, kwargs):", *source.lines, f"return [{', '.join(found)}], [{', '.join(floats)}]"]
-        exec(_code("\n    ".join(lines)), source.constants)
-        self._check, self._paths = source.constants.pop("check"), source.paths
-
-    def __call__(self, func: Any, args: Any, kwargs: Any) -> tuple[list[Tensor], list[float]] | str:
-        """The tensors and numbers for this call, or the name of something that differs."""
-        try:
-            found = self._check(func, args, kwargs)
-        except (LookupError, AttributeError, TypeError, ValueError):
-            return "the structure of an object"
-        return self._paths[found] if type(found) is int else found
+def _is_equality_exact(link: AccessPath, value: Any) -> bool:
+    """`==` is faster than `same`, but takes 1.0 for 1. It serves for sizes, ids and tuples of names."""
+    if link.comparison is Comparison.WHOLE:
+        return type(value) is tuple and all(type(each) is str for each in value)
+    return link.comparison in (Comparison.SIZE, Comparison.ID)

@@ -3,58 +3,81 @@
 from __future__ import annotations
 
 import abc
+import keyword
 import types
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from numtensor.compilation.reads import purity
-from numtensor.compilation.reads.links import own_attribute
+from numtensor.compilation.reads import links, purity
+from numtensor.compilation.reads.paths import AccessPath, CallMethod, Comparison, Dot, GetAttr, PassTo
 from numtensor.compilation.reads.snapshot import Snapshot
+from numtensor.compilation.traits import has_traits, traits_of
 from numtensor.core.tensor import Tensor
-from numtensor.nn.module import Module
-from numtensor.optim.optimizer import Optimizer
 
-# The code of layers and optimisers calls functions by their public names. The code beneath it has names of its own.
-_UPPER_LAYERS = ("numtensor.nn.", "numtensor.optim.")
+_REGISTERED_CLASSES = AccessPath(CallMethod("get_cache_token"), label="which classes are registered")
+_PRINT_OPTIONS = AccessPath(CallMethod("get_printoptions"), PassTo(repr), label="NumPy's print options")
+_ERROR_HANDLING = AccessPath(
+    CallMethod("geterr"),
+    CallMethod("values"),
+    PassTo(tuple),
+    label="NumPy's error handling",
+    comparison=Comparison.WHOLE,
+)
 
 
-def link_library(snapshot: Snapshot, ran: Iterable[tuple[types.CodeType, dict[str, Any]]]) -> None:
-    """Once the call has returned. `ran` has the code and the globals of each trusted function that it ran."""
-    ran = list(ran)
-    codes = {id(code) for code, _ in ran}
+class TrustedFunction(NamedTuple):
+    code: types.CodeType
+    namespace: dict[str, Any]  # its globals
+
+
+def link_library(snapshot: Snapshot, ran: Collection[TrustedFunction]) -> None:
+    """Once the call has returned."""
+    codes = {id(function.code) for function in ran}
     for code, namespace in ran:
-        if namespace["__name__"].startswith(_UPPER_LAYERS):
+        # The code of a package with traits calls functions by their public names. That beneath it has names of its own.
+        if has_traits(namespace["__name__"]):
             _link_functions_named(snapshot, code, namespace, codes)
-    kinds = {type(seen.value) for seen in snapshot.seen.values() if issubclass(type(seen.value), (Module, Optimizer))}
+    kinds = {type(seen.value) for seen in snapshot.seen.values() if traits_of(type(seen.value)) is not None}
     for kind in {Tensor, *(next(filter(purity.is_trusted_class, kind.__mro__)) for kind in kinds)}:
         _link_methods(snapshot, kind, codes)
     if snapshot.asks_abstract_classes:
-        snapshot.link(snapshot.fix(abc, "abc"), "$.get_cache_token()", "which classes are registered")
+        snapshot.link(snapshot.fix(abc, "abc"), _REGISTERED_CLASSES)
     if snapshot.uses_numpy:
-        snapshot.link(snapshot.fix(np, "numpy"), "tuple($.geterr().values())", "NumPy's error handling", whole=True)
-    if any(namespace["__name__"] == "numpy._core.arrayprint" for _, namespace in ran):
-        snapshot.link(snapshot.fix(np, "numpy"), "repr($.get_printoptions())", "NumPy's print options")
+        snapshot.link(snapshot.fix(np, "numpy"), _ERROR_HANDLING)
+    if any(function.namespace["__name__"] == "numpy._core.arrayprint" for function in ran):
+        snapshot.link(snapshot.fix(np, "numpy"), _PRINT_OPTIONS)
 
 
 def _link_functions_named(snapshot: Snapshot, code: types.CodeType, namespace: dict[str, Any], codes: set[int]) -> None:
     """Such as `F.linear`, in the code of `Linear.forward`."""
     for module in map(namespace.get, code.co_names):
-        if type(module) is types.ModuleType and module.__name__.startswith(_UPPER_LAYERS):
+        if type(module) is types.ModuleType and has_traits(module.__name__):
             for name in code.co_names:
                 if _has_run(snapshot, vars(module).get(name), codes):
-                    snapshot.link(snapshot.fix(module, module.__name__), own_attribute(name), f"$.{name}", whole=True)
+                    snapshot.link(snapshot.fix(module, module.__name__), links.own_attribute(name).whole())
 
 
 def _link_methods(snapshot: Snapshot, kind: type, codes: set[int]) -> None:
     """Many methods of tensors share their code, so there only the operators go by the code alone."""
     members = {name: member for base in reversed(kind.__mro__) for name, member in vars(base).items()}
     for name, member in members.items():
-        is_special = name.startswith("__")
-        may_be_called = is_special or (snapshot.has_named(name) if kind is Tensor else not name.startswith("_"))
+        if name.startswith("__"):
+            may_be_called = True
+        elif kind is Tensor:
+            may_be_called = snapshot.may_have_read_attribute(name)
+        else:
+            may_be_called = not name.startswith("_")
         if may_be_called and _has_run(snapshot, member, codes):
-            snapshot.link(snapshot.fix_class(kind), f"$.{name}", whole=True)
+            snapshot.link(snapshot.fix_class(kind), _method(name, member))
+
+
+def _method(name: str, function: types.FunctionType) -> AccessPath:
+    """A guard checks dozens of these, and a dot is faster than `getattr`. It is for numtensor's own methods alone."""
+    is_plain_name = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
+    step = Dot(name) if is_plain_name and not purity.is_followed(function) else GetAttr(name)
+    return AccessPath(step, label=f"$.{name}", comparison=Comparison.WHOLE)
 
 
 def _has_run(snapshot: Snapshot, function: Any, codes: set[int]) -> bool:

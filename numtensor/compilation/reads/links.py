@@ -1,24 +1,20 @@
-"""Links: expressions on one object, which a trace evaluates and a guard repeats.
-
-An example is `$.__dict__.get('scale', MISSING)`, where `$` stands for the object. They are source text, since a guard
-is one generated function.
-"""
+"""The links that many kinds of object have, and what it means that two values are the same."""
 
 from __future__ import annotations
 
-import contextvars
+import enum
 import functools
+import operator
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from numtensor.compilation.reads import arrays, caches, purity
+from numtensor.compilation.reads import purity
+from numtensor.compilation.reads.paths import AccessPath, Comparison, DictGet, Dot, GetAttr, PassTo, Subscript
 from numtensor.core.dispatch import current
 from numtensor.core.tensor import Tensor
 
-MISSING = object()
 SEQUENCES = (list, tuple, deque)
 CONTAINERS = (*SEQUENCES, dict, OrderedDict, defaultdict, set, frozenset)
 
@@ -34,12 +30,67 @@ def same(a: Any, b: Any) -> bool:
     return purity.is_atom(b) and bool(a == b)
 
 
-def history_of(tensor: Tensor) -> int:
-    """0 without a gradient, 1 for a leaf, 2 for a result; and 3 if a backward pass would call or fill something."""
+# Any object
+
+ITSELF = AccessPath(comparison=Comparison.WHOLE)  # an object with this link cannot be replaced by one like it
+TYPE = AccessPath(PassTo(type))
+IDENTITY = AccessPath(PassTo(id), label="which object $ is", comparison=Comparison.ID)
+LENGTH = AccessPath(PassTo(len), comparison=Comparison.SIZE)
+KEYS = AccessPath(PassTo(tuple), label="the keys of $", comparison=Comparison.WHOLE)
+ATTRIBUTE_COUNT = AccessPath(Dot("__dict__"), PassTo(len), label="the attributes of $", comparison=Comparison.SIZE)
+ATTRIBUTE_NAMES = AccessPath(Dot("__dict__"), PassTo(tuple), label="the attributes of $", comparison=Comparison.WHOLE)
+FUNCTION = AccessPath(Dot("__func__"), label="$")  # of a method
+
+
+@functools.lru_cache(maxsize=4096)
+def own_attribute(name: str) -> AccessPath:
+    """An entry of an object's `__dict__`."""
+    return AccessPath(Dot("__dict__"), DictGet(name), label=f"$.{name}")
+
+
+@functools.lru_cache(maxsize=4096)
+def named_entry(name: str) -> AccessPath:
+    """An entry of a namespace, such as a global variable."""
+    return AccessPath(DictGet(name), label=name)
+
+
+def slot(name: str) -> AccessPath:
+    return AccessPath(GetAttr(name), label=f"$.{name}")
+
+
+@functools.lru_cache(maxsize=4096, typed=True)
+def item_at(key: int | str) -> AccessPath:
+    return AccessPath(Subscript(key))
+
+
+def cell(index: int, name: str) -> AccessPath:
+    """A variable of a function's closure."""
+    return AccessPath(Dot("__closure__"), Subscript(index), Dot("cell_contents"), label=name)
+
+
+# Tensors
+
+
+class History(enum.Enum):
+    """What a backward pass finds at a tensor. A trace holds only for tensors with the same kind of history."""
+
+    NONE = enum.auto()  # it needs no gradient
+    LEAF = enum.auto()
+    COMPUTED = enum.auto()
+    HOOKED = enum.auto()  # the pass would call a hook, or fill the `.grad` of a result
+
+
+# Each guard calls `history_of` for each tensor, and a global is found faster than a member of an enum.
+_NONE, _LEAF, _COMPUTED, _HOOKED = History
+
+
+def history_of(tensor: Tensor) -> History:
     node = (tensor if tensor._base is None and tensor._level is None else current(tensor))._node
     if node is None:
-        return 0
-    return 3 if node.hooks or tensor._backward_listener or (node.plan and node.tensor) else 2 if node.plan else 1
+        return _NONE
+    if node.hooks or tensor._backward_listener or (node.plan and node.tensor):
+        return _HOOKED
+    return _COMPUTED if node.plan else _LEAF
 
 
 def extras(tensor: Tensor) -> tuple[str, ...]:
@@ -52,38 +103,9 @@ def _made_by(tensor: Tensor) -> str | None:
     return node.name() if node is not None and node.plan else None
 
 
-def _present(variable: contextvars.ContextVar[Any]) -> Any:
-    try:
-        return variable.get()
-    except LookupError:
-        return MISSING
-
-
-def _lacks(owner: Any, template: str) -> bool:
-    try:
-        evaluate(template, owner)
-    except (AttributeError, LookupError, ValueError):
-        return True
-    return False
-
-
-HELPERS = {
-    "MISSING": MISSING, "digest": arrays.digest, "extras": extras, "history_of": history_of, "holds": arrays.holds,
-    "lacks": _lacks, "present": _present, "same": same, "entries": caches.entries, "whole": arrays.whole,
-    "made_by": _made_by, "overlap": arrays.overlap,
-    **{kind.__name__: kind for kind in CONTAINERS},
-}  # fmt: skip
-
-
-@functools.lru_cache(maxsize=4096)
-def _getter(template: str) -> Callable[[Any, Any], Any]:
-    return eval("lambda x, keys: " + template.replace("$", "x", 1), dict(HELPERS))
-
-
-def evaluate(template: str, owner: Any, keys: Sequence[Any] = ()) -> Any:
-    return _getter(template)(owner, keys)
-
-
-def own_attribute(name: str) -> str:
-    """The link to an entry of an object's `__dict__`."""
-    return f"$.__dict__.get({name!r}, MISSING)"
+HISTORY = AccessPath(PassTo(history_of), label="$.requires_grad", comparison=Comparison.WHOLE)
+LAYOUT = AccessPath(Dot("_layout"), label="the shape, strides or dtype of $")
+EXTRAS = AccessPath(PassTo(extras), label="the attributes of $", comparison=Comparison.WHOLE)
+GRAD = AccessPath(Dot("_grad"), label="$.grad")
+GRAD_FN_NAME = AccessPath(PassTo(_made_by), label="$.grad_fn")
+IS_NO_VIEW = AccessPath(Dot("_base"), PassTo(operator.is_, (None,)), label="$._base")

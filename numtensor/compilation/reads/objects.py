@@ -12,15 +12,23 @@ import types
 import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import ItemsView, KeysView, ValuesView
-from typing import Any, NamedTuple
+from typing import Any
 
 from numtensor.base.namespaces import defining_module
-from numtensor.compilation.reads import caches, purity
-from numtensor.compilation.reads.links import CONTAINERS, SEQUENCES, extras, own_attribute
+from numtensor.compilation.reads import caches, links, purity
+from numtensor.compilation.reads.paths import (
+    MISSING,
+    AccessPath,
+    CallMethod,
+    Comparison,
+    Dot,
+    PassTo,
+    PathStep,
+    Subscript,
+)
+from numtensor.compilation.traits import package_of, traits_of
 from numtensor.core.tensor import Tensor
-from numtensor.nn.module import Module
 from numtensor.operations.random import Generator
-from numtensor.optim.optimizer import Optimizer
 
 # These read attributes by names that only their arguments tell.
 BY_ANY_NAME = (
@@ -31,30 +39,54 @@ BY_ANY_NAME = (
 BY_ANY_NAME_IDS = frozenset(map(id, BY_ANY_NAME))
 NAMES_FOR_ANY_NAME = frozenset(("__dict__", *(each.__name__ for each in BY_ANY_NAME if hasattr(each, "__objclass__"))))
 _RAW_MEMORY = ("__array_interface__", "__array_struct__", "__cuda_array_interface__", "__dlpack__")
-# All that an instance of these native classes holds, besides its attributes.
-_PARTS: dict[type, tuple[str, ...]] = {
-    object: (),
-    threading.local: (),
-    types.SimpleNamespace: (),
-    types.MethodType: ("$.__func__", "$.__self__"),
-    types.BuiltinMethodType: ("$.__name__", "$.__self__"),
-    types.MethodWrapperType: ("$.__name__", "$.__self__"),
-    functools.partial: ("$.func", "$.args", "$.keywords"),
-    staticmethod: ("$.__func__",),
-    classmethod: ("$.__func__",),
-    property: ("$.fget", "$.fset", "$.fdel"),
-    slice: ("$.start", "$.stop", "$.step"),
-    weakref.ref: ("$()",),
-    contextvars.ContextVar: ("present($)",),
-    operator.attrgetter: ("$.__reduce__()[1]",),
-}
 _IMMUTABLE = (int, float, complex, str, bytes)  # as the base of a class such as an IntEnum
 
 
-def scope_of(module: str) -> str | None:
-    """The part of numtensor that a module belongs to. Its code reads attributes of that part's classes alone."""
-    package, _, rest = module.partition(".")
-    return rest.partition(".")[0] if package == "numtensor" and not rest.startswith("nn.functional") else None
+def _dots(*names: str) -> list[AccessPath]:
+    return [AccessPath(Dot(name)) for name in names]
+
+
+def _as_list(*steps: PathStep, label: str) -> AccessPath:
+    return AccessPath(*steps, PassTo(list), label=label, comparison=Comparison.NEW_LIST)
+
+
+def _present(variable: contextvars.ContextVar[Any]) -> Any:
+    try:
+        return variable.get()
+    except LookupError:
+        return MISSING
+
+
+# All that an instance of these native classes holds, besides its attributes.
+_PARTS: dict[type, list[AccessPath]] = {
+    object: [],
+    threading.local: [],
+    types.SimpleNamespace: [],
+    types.MethodType: _dots("__func__", "__self__"),
+    types.BuiltinMethodType: _dots("__name__", "__self__"),
+    types.MethodWrapperType: _dots("__name__", "__self__"),
+    functools.partial: _dots("func", "args", "keywords"),
+    staticmethod: _dots("__func__"),
+    classmethod: _dots("__func__"),
+    property: _dots("fget", "fset", "fdel"),
+    slice: _dots("start", "stop", "step"),
+    weakref.ref: [AccessPath(PassTo(operator.call), label="$()")],
+    contextvars.ContextVar: [AccessPath(PassTo(_present), label="$.get()")],
+    operator.attrgetter: [AccessPath(CallMethod("__reduce__"), Subscript(1))],
+}
+_BUFFER_CONTENTS = [
+    AccessPath(PassTo(memoryview), Dot("format"), label="$", comparison=Comparison.WHOLE),
+    AccessPath(PassTo(memoryview), Dot("shape"), label="$", comparison=Comparison.WHOLE),
+    AccessPath(PassTo(bytes), label="$", comparison=Comparison.WHOLE),
+]
+_CACHE_CONTENTS = [
+    AccessPath(Dot("__wrapped__"), label="$"),
+    AccessPath(PassTo(caches.entries), label="the cache of $", comparison=Comparison.NEW_LIST),
+]
+_CLASS_ATTRIBUTES = {name: AccessPath(Dot(name)) for name in ("__name__", "__qualname__")}
+_FUNCTION_ATTRIBUTES = _CLASS_ATTRIBUTES | {
+    name: AccessPath(Dot(name)) for name in ("__module__", "__doc__", "__defaults__", "__kwdefaults__")
+}
 
 
 def functions_of(member: Any) -> list[Any]:
@@ -63,55 +95,51 @@ def functions_of(member: Any) -> list[Any]:
     return [member.__func__ if type(member) in (staticmethod, classmethod) else member]
 
 
-class Link(NamedTuple):
-    template: str
-    shown: str | None = None  # in messages, where the template itself would not help
-    whole: bool = False  # its value is new each time, and is compared as one
-
-
-def contents_of(value: Any) -> list[Link] | None:
+def contents_of(value: Any) -> list[AccessPath] | None:
     """All that it holds besides attributes, or None if that cannot be known. NumPy's arrays are not treated here."""
     kind = type(value)
     base = purity.native_base(kind)
-    if base in CONTAINERS:
-        return _items_of(value, base) + ([Link("$.maxlen")] if base is deque else [])
+    if base in links.CONTAINERS:
+        return _items_of(value, base) + (_dots("maxlen") if base is deque else [])
     if kind is caches.CACHED_FUNCTION:
-        return [Link("$.__wrapped__", "$"), Link("[*entries($)]", "the cache of $")]
+        return _CACHE_CONTENTS
     if base is types.MappingProxyType:
-        return [Link("[*$]", "the keys of $"), Link("[*$.values()]", "$.values()")]
+        return [_as_list(label="the keys of $"), _as_list(CallMethod("values"), label="$.values()")]
     if kind is base and issubclass(kind, (KeysView, ValuesView, ItemsView)):
-        return [Link("[*$]", "the items of $")]
+        return [_as_list(label="the items of $")]
     if base in (bytearray, memoryview, array.array):
-        return [Link(each, "$", whole=True) for each in ("memoryview($).format", "memoryview($).shape", "bytes($)")]
+        return _BUFFER_CONTENTS
     if issubclass(kind, type):
         return None if purity.is_native(value) and value not in _PARTS else []
     if kind is types.FunctionType:
-        role = purity.role_of(value.__globals__)
-        cells = () if role is purity.Role.FOLLOWED else enumerate(value.__code__.co_freevars)  # those wait
-        return None if role is purity.Role.KERNELS else [Link(cell(index), name) for index, name in cells]
+        return _closure_of(value)
     if _is_native_function(value) or (not issubclass(kind, Tensor) and _lends_memory(value)):
         return None
     if base in _PARTS:
-        return list(map(Link, _PARTS[base]))
+        return _PARTS[base]
     return [] if base in (types.ModuleType, *_IMMUTABLE) else None
 
 
-def _items_of(container: Any, base: type) -> list[Link]:
+def _closure_of(function: types.FunctionType) -> list[AccessPath] | None:
+    role = purity.role_of(function.__globals__)
+    if role is purity.Role.KERNELS:
+        return None
+    if role is purity.Role.FOLLOWED:
+        return []  # each cell waits until its variable is read
+    return [links.cell(index, name) for index, name in enumerate(function.__code__.co_freevars)]
+
+
+def _items_of(container: Any, base: Any) -> list[AccessPath]:
     """A guard must not run the methods of a subclass."""
     kind = type(container)
-    if base in SEQUENCES and all(getattr(kind, name) is getattr(base, name) for name in ("__getitem__", "__len__")):
-        return [Link("len($)"), *(Link(f"$[{index}]") for index in range(len(container)))]
+    if base in links.SEQUENCES and kind.__getitem__ is base.__getitem__ and kind.__len__ is base.__len__:
+        return [links.LENGTH, *map(links.item_at, range(len(container)))]
     if kind in (dict, OrderedDict) and all(type(key) in (str, int) for key in container):
-        return [Link("tuple($)", "the keys of $", whole=True), *(Link(f"$[{key!r}]") for key in container)]
+        return [links.KEYS, *map(links.item_at, container)]
     if not issubclass(base, dict):
-        return [Link(f"[*{base.__name__}.__iter__($)]", "the items of $")]
-    links = [Link(f"[*{base.__name__}.keys($)]", "the keys of $"), Link(f"[*{base.__name__}.values($)]", "$.values()")]
-    return [*links, Link("$.default_factory")] if base is defaultdict else links
-
-
-def cell(index: int) -> str:
-    """The link to a variable of a function's closure."""
-    return f"$.__closure__[{index}].cell_contents"
+        return [_as_list(PassTo(base.__iter__), label="the items of $")]
+    found = [_as_list(PassTo(base.keys), label="the keys of $"), _as_list(PassTo(base.values), label="$.values()")]
+    return found + (_dots("default_factory") if base is defaultdict else [])
 
 
 def is_unique(value: Any) -> bool:
@@ -119,29 +147,28 @@ def is_unique(value: Any) -> bool:
     kind = type(value)
     if issubclass(kind, (type, types.ModuleType, Generator, enum.Enum, *_IMMUTABLE)) or _is_native_function(value):
         return True
-    if issubclass(kind, (Tensor, Module, Optimizer, tuple)):
+    if issubclass(kind, (Tensor, tuple)) or traits_of(kind) is not None:
         return False
     # numtensor compares its other objects, such as memory formats, by identity, and keeps state in their slots.
-    return any(scope_of(defining_module(base)) and purity.is_trusted_class(base) for base in kind.__mro__)
+    return any(package_of(defining_module(base)) and purity.is_trusted_class(base) for base in kind.__mro__)
 
 
-def attributes_of(value: Any) -> dict[str, str]:
+def attributes_of(value: Any) -> dict[str, AccessPath]:
     """The link to each attribute that it has itself."""
     kind = type(value)
-    found: dict[str, str] = {}
+    found: dict[str, AccessPath] = {}
     for base in kind.__mro__:
         if not (purity.is_native(base) or purity.is_trusted_class(base)):
             slots = [name for name, member in vars(base).items() if type(member) is types.MemberDescriptorType]
-            found |= {name: f"$.{name}" for name in slots}
+            found |= {name: links.slot(name) for name in slots}
     if issubclass(kind, Tensor):
-        return found | {name: own_attribute(name) for name in extras(value)}
+        return found | {name: links.own_attribute(name) for name in links.extras(value)}
     if has_dict(value):
-        found |= {name: own_attribute(name) for name in vars(value) if type(name) is str}
+        found |= {name: links.own_attribute(name) for name in vars(value) if type(name) is str}
     if kind is types.FunctionType:
-        found |= {name: f"$.{name}" for name in ("__name__", "__qualname__", "__module__", "__doc__")}
-        found |= {name: f"$.{name}" for name in ("__defaults__", "__kwdefaults__")}
+        found |= _FUNCTION_ATTRIBUTES
     elif issubclass(kind, type):
-        found |= {name: f"$.{name}" for name in ("__name__", "__qualname__")}
+        found |= _CLASS_ATTRIBUTES
     return found
 
 

@@ -13,13 +13,15 @@ from collections.abc import Callable
 from typing import Any
 
 from numtensor.base.interrupts import append_to, prepend_to, temporarily
-from numtensor.compilation.reads import hooks, purity
-from numtensor.compilation.reads.access import Access
-from numtensor.compilation.reads.bytecode import Follower, parsed
-from numtensor.compilation.reads.library import link_library
-from numtensor.compilation.reads.objects import scope_of
+from numtensor.compilation.reads import events, hooks, purity
+from numtensor.compilation.reads.access import calls
+from numtensor.compilation.reads.bytecode import parsed
+from numtensor.compilation.reads.follower import Follower
+from numtensor.compilation.reads.library import TrustedFunction, link_library
+from numtensor.compilation.reads.paths import AccessPath, Dot
 from numtensor.compilation.reads.purity import Role
 from numtensor.compilation.reads.snapshot import Snapshot
+from numtensor.compilation.traits import TRAITS, package_of
 from numtensor.interop.exchange import lendable
 from numtensor.interop.mpi import world
 from numtensor.operations import printing
@@ -30,6 +32,7 @@ _LEAKS = {
     id(printing.formatted.__code__): "Python reads the value of a tensor to format it",
     id(lendable.__code__): "it hands out the address of a tensor",
 }
+_GROUP_IS_OPEN = AccessPath(Dot("_is_open"), label="whether a process group is open")
 
 
 class _BrokenOff(BaseException):
@@ -44,12 +47,12 @@ class Watcher:
         self.is_paused = False  # while a kernel runs, which each replay runs again
         self._frame: types.FrameType | None = None  # the one that is being looked at
         self._followed: dict[int, types.CodeType] = {}
-        self._trusted: dict[int, tuple[types.CodeType, dict[str, Any]]] = {}  # each with its globals
+        self._trusted: dict[int, TrustedFunction] = {}
         self.calls_followed = 0
-        self._hears_starts = self._is_collecting = False
+        self._hears_starts = False
+        self._is_collecting = False  # garbage
         self.snapshot = Snapshot(func, args, kwargs, self.stop)
-        self._access = Access(self.snapshot)
-        self._safely(None, self._access.start, func, args, kwargs)
+        self._safely(None, calls.start, self.snapshot, func, args, kwargs)
 
     def stop(self, reason: str) -> None:
         if self.reason is None:
@@ -116,7 +119,8 @@ class Watcher:
             self._safely(frame, follower.advance, frame)
 
     def _enter(self, frame: types.FrameType, can_step: bool) -> Any:
-        code, role = frame.f_code, purity.role_of(frame.f_globals)
+        code = frame.f_code
+        role = purity.role_of(frame.f_globals)
         if role is not Role.FOLLOWED:
             return self._enter_trusted(frame, role)
         if not self._belongs_to_the_call(frame):
@@ -127,33 +131,40 @@ class Watcher:
             self._followed[id(code)] = code
             if not self.snapshot.knows(code):
                 self._adopt(code)
-            self.snapshot.happened(id(code))
-        follower = Follower(self._access, parsed(code))
+            self.snapshot.waiting.announce(events.code_runs(code))
+        follower = Follower(self.snapshot, parsed(code))
         if can_step:
             return functools.partial(self._advance, follower)
         return follower.assume_all(frame) if is_new else None
 
     def _enter_trusted(self, frame: types.FrameType, role: Role) -> None:
-        code, module = frame.f_code, frame.f_globals["__name__"]
+        code = frame.f_code
+        module = frame.f_globals["__name__"]
         if id(code) in _LEAKS:
             return self.stop(_LEAKS[id(code)])
         if purity.is_impure(module, code.co_name):
             return self.stop(f"it calls {code.co_qualname} of {module}, which is not pure")
-        self._trusted[id(code)] = code, frame.f_globals
+        self._trusted[id(code)] = TrustedFunction(code, frame.f_globals)
         if frame.f_globals is vars(world):
-            self.snapshot.link(self.snapshot.fix(world, "world"), "$._is_open", "whether a process group is open")
-        scope = scope_of(module) if role is Role.LIBRARY else None
-        if scope is not None:
-            strings = [each for constant in code.co_consts for each in _flat(constant) if type(each) is str]
-            for name in (*code.co_names, *strings):
-                self.snapshot.happened((scope, name))
-            if scope == "optim" and code.co_name in ("state_dict", "__repr__", "__getstate__"):
-                self.snapshot.keys_read |= {"lr", "momentum", "betas"}
+            self.snapshot.link(self.snapshot.fix(world, "world"), _GROUP_IS_OPEN)
+        if role is Role.LIBRARY and (package := package_of(module)) is not None:
+            self._assume_names_read(package, code)
+
+    def _assume_names_read(self, package: str, code: types.CodeType) -> None:
+        """numtensor's code is not followed. It is taken to read each attribute that it names, also in a string."""
+        strings = [each for constant in code.co_consts for each in _flat(constant) if type(each) is str]
+        for name in (*code.co_names, *strings):
+            self.snapshot.waiting.announce(events.library_mentions(package, name))
+        traits = TRAITS.get(package)
+        if traits is not None and code.co_name in traits.setting_readers:
+            self.snapshot.keys_read.update(traits.setting_keys)
 
     def _belongs_to_the_call(self, frame: types.FrameType) -> bool:
         """Not so the helpers of trusted code, as when Numba compiles, nor the finalisers of other code's garbage."""
-        code, caller = frame.f_code, frame.f_back
-        is_known, is_standard = self.snapshot.knows(code), purity.is_standard(code, frame.f_globals)
+        code = frame.f_code
+        caller = frame.f_back
+        is_known = self.snapshot.knows(code)
+        is_standard = purity.is_standard(code, frame.f_globals)
         if is_known and not is_standard:
             return True
         if caller is None or (not is_known and (is_standard or code.co_name == "__del__")):

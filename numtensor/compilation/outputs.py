@@ -1,0 +1,189 @@
+"""The tensors that a call hands out, and the state in which it leaves them.
+
+A replay's kernels give only memory. The caller must not be able to tell its handles from those of eager code, so each
+also gets its base, its `.grad`, and a history of the right kind.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections import Counter
+from typing import Any, NamedTuple
+
+from numtensor.autograd.custom import note_sources
+from numtensor.base import pytree
+from numtensor.base.layout import Size
+from numtensor.compilation.reads.purity import is_atom
+from numtensor.compilation.tracing import CallTracer, Untraceable
+from numtensor.core.dispatch import current
+from numtensor.core.primitive import Plan, Primitive
+from numtensor.core.tape import Node
+from numtensor.core.tensor import Tensor
+from numtensor.history.leaves import set_leaf
+from numtensor.history.saved import changed_by
+from numtensor.transforms.steps import TracedTensor
+
+Handles = dict[TracedTensor, Tensor]  # of one replay
+_SPENT = Plan(Primitive("compiled"), None, ())
+
+
+class FinalGrad(NamedTuple):
+    owner: TracedTensor
+    grad: TracedTensor | None
+
+
+class FinalLeaf(NamedTuple):
+    tensor: TracedTensor
+    requires_grad: bool
+
+
+class Outputs:
+    """Of a trace. It keeps none of the traced call's tensors."""
+
+    results: Any  # what the function returned, with a TracedTensor for each tensor
+    grads: list[FinalGrad]
+    leaves: list[FinalLeaf]
+    new_data: list[TracedTensor]  # the inputs whose `.data` was set
+    leaving: list[TracedTensor]  # the results and `.grad`s that the call made, and bases that several of them share
+    # Those with a history are one of these three.
+    differentiable: list[TracedTensor]
+    views: dict[TracedTensor, TracedTensor]  # each with the differentiable base that it takes its history from
+    spent: list[TracedTensor]  # a backward pass through it raises, as after the call's own `loss.backward()`
+    sources: dict[TracedTensor, list[TracedTensor]]  # of a differentiable one: the others that it was computed from
+    leaf_views: list[TracedTensor]  # views that were made leaves
+    bases: dict[TracedTensor, TracedTensor]  # of the views without a history, or that are leaves
+
+    def __init__(self, tracer: CallTracer, results: Any) -> None:
+        self._collect(tracer, results)
+        self._sort_by_history(tracer)
+        self._join_views(tracer)
+        self._note_bases(tracer)
+        self._note_sources(tracer)
+
+    def _collect(self, tracer: CallTracer, results: Any) -> None:
+        returned = pytree.leaves(results)
+        for leaf in returned:
+            if not (isinstance(leaf, (Tensor, Size, enum.Enum)) or is_atom(leaf)):
+                raise Untraceable(f"it returns a {type(leaf).__name__}; return tensors in tuples, lists or dicts")
+        self.results = pytree.tree_map(lambda y: tracer.kept(current(y)) if isinstance(y, Tensor) else y, results)
+        made = [y for y in returned if isinstance(y, Tensor) and not tracer.is_outside(y)]
+        owners = [*tracer.grads.grads_set, *(y for y in made if y._grad is not None)]
+        self.grads = [FinalGrad(tracer.kept(owner), tracer.kept(owner._grad)) for owner in owners]
+        if any(owner._grad is not None and owner._grad._node is not None for owner in owners):
+            raise Untraceable("it leaves a .grad that has a history; use autograd.grad with create_graph")
+        handed = [*pytree.leaves(self.results), *(each.grad for each in self.grads)]
+        self.leaving = list(dict.fromkeys(x for x in handed if isinstance(x, TracedTensor) and x not in tracer.inputs))
+        self.new_data = list(map(tracer.refer, tracer.writes.repointed))
+        self.leaves = [FinalLeaf(tracer.refer(x), x._node is not None) for x in tracer.grads.leaves_set]
+
+    def _sort_by_history(self, tracer: CallTracer) -> None:
+        self.spent = []
+        self.differentiable = []
+        new_leaves: set[Node] = set()
+        reached: set[Node] = set()  # by a backward pass from the differentiable results
+        for name in self.leaving:
+            node = tracer.tensors[name]._node
+            if node is None:
+                continue
+            if not node.plan:
+                self.leaves.append(FinalLeaf(name, requires_grad=True))
+                new_leaves.add(node)
+                continue
+            behind = _nodes_behind(node, tracer.start)
+            if any(_is_spent(each) for each in behind if each.time > tracer.start):
+                self.spent.append(name)
+            else:
+                self.differentiable.append(name)
+                reached |= behind
+        if any(node.hooks or (node.plan and node.tensor) for node in reached):
+            raise Untraceable("a result's history has a hook or retain_grad")
+        if new_leaves & reached:
+            raise Untraceable("it returns a leaf that it made, with results that depend on that leaf")
+        if reached and (self.grads or tracer.grads.grads_read or self.new_data):
+            raise Untraceable("it uses .grad or sets .data, and returns a result with a history; detach() that")
+
+    def _join_views(self, tracer: CallTracer) -> None:
+        """Results with one base take their history from it, so that a write to one reaches the others'."""
+        bases = {}
+        for name in self.differentiable:
+            base = tracer.kept(tracer.tensors[name]._base)
+            bases[name] = name if base is None or base in tracer.captured else base
+        counts = Counter(bases.values())
+        self.views = {name: base for name, base in bases.items() if base is not name and counts[base] > 1}
+        self.differentiable = list(dict.fromkeys(self.views.get(name, name) for name in self.differentiable))
+        self.leaving = list(dict.fromkeys([*self.leaving, *self.differentiable]))
+
+    def _note_bases(self, tracer: CallTracer) -> None:
+        """A view without a history, or one that was made a leaf, must hear of a later write to its base."""
+        self.bases = {}
+        self.leaf_views = [name for name, _ in self.leaves if name in self.leaving and name in tracer.bases]
+        for name in self.leaving:
+            base = tracer.bases.get(name)
+            if base in self.leaving and (tracer.tensors[name]._node is None or name in self.leaf_views):
+                if tracer.tensors[base]._node is None:
+                    self.bases[name] = base
+                elif name in self.leaf_views:
+                    raise Untraceable("it returns a view that it made a leaf, with a base that has a history")
+
+    def _note_sources(self, tracer: CallTracer) -> None:
+        self.sources = {}
+        if len(self.differentiable) < 2:
+            return
+        nodes: dict[TracedTensor, Any] = {name: tracer.tensors[name]._node for name in self.differentiable}
+        for name, node in nodes.items():
+            behind = _nodes_behind(node, tracer.start)
+            if sources := [other for other in nodes if other is not name and nodes[other] in behind]:
+                self.sources[name] = sources
+
+    def spend_histories(self) -> None:
+        """For when no input needs a gradient, so that there is nothing to compile a backward pass for."""
+        self.spent += [*self.differentiable, *self.views]
+        self.differentiable = []
+
+    # In a replay
+
+    def restore_state(self, handles: Handles) -> None:
+        for name, base in self.bases.items():
+            handles[name]._base = handles[base]
+        for name, requires_grad in self.leaves:
+            set_leaf(handles[name], requires_grad)
+        for owner, grad in self.grads:
+            handles[owner]._grad = None if grad is None else handles[grad]
+        for name in self.spent:
+            tensor = handles[name]
+            tensor._base = None
+            tensor._node = Node(_SPENT, (Node(None, (), tensor._layout),), tensor._layout, None)  # type: ignore[arg-type]
+
+    def relate_histories(self, handles: Handles) -> None:
+        """Once the differentiable results have their nodes."""
+        for name, sources in self.sources.items():
+            if handles[name]._node is not None:
+                note_sources(handles[name], [handles[source] for source in sources])
+        for name, base in self.views.items():
+            view = handles[name]
+            view._base = handles[base]
+            view._base_node = None
+            view._synced_at = -1  # so it is stale, and `current` derives its history
+            current(view)
+
+
+def _nodes_behind(root: Node, since: int) -> set[Node]:
+    """With the older nodes that those since then lead to directly."""
+    seen = {root}
+    stack = [root]
+    while stack:
+        node = stack.pop()
+        for edge in node.edges if node.time > since else ():
+            if edge is not None and edge not in seen:
+                seen.add(edge)
+                stack.append(edge)
+    return seen
+
+
+def _is_spent(node: Node) -> bool:
+    """Whether what it saved has been freed or overwritten."""
+    if node.saved is None:
+        return True
+    spare = node.plan and node.plan.primitive.refined_by
+    needed = [x for place, x in enumerate(node.saved) if place != spare]
+    return any(isinstance(x, Tensor) and changed_by(x, node.time, node.fingerprints()) for x in needed)
