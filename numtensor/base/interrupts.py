@@ -15,7 +15,7 @@ preparation finds nothing changed, and one after it finds a block that will clos
 | to                                           | use                                  |
 | -------------------------------------------- | ------------------------------------ |
 | change fields of the thread's state          | `core.state.switched`                |
-| change anything else for one block           | `temporarily`, with `Change`s        |
+| change anything else for one block           | `temporarily`, with `Undoable`s      |
 | give users a block that they can enter again | `ReusableBlock`                      |
 | finish code that cannot recover half-way     | `uninterrupted`                      |
 | hold objects weakly                          | `QuietWeakSet`                       |
@@ -53,7 +53,7 @@ def _in_one_call(calls: Iterable[NativeCall]) -> NativeCall:
     return partial(deque(maxlen=0).extend, map(call, calls))
 
 
-class Block:
+class AtomicBlock:
     """A `with` block for one use. Its two methods are slots, which hold native calls."""
 
     __slots__ = ("__enter__", "__exit__")
@@ -64,60 +64,60 @@ class Block:
         def __exit__(self, *_: object) -> None: ...
 
 
-class Change(NamedTuple):
+class Undoable(NamedTuple):
     """Something for `temporarily` to do and to undo. Making one changes nothing yet."""
 
     do: NativeCall
     undo: NativeCall
 
 
-def temporarily(*changes: Change) -> Block:
+def temporarily(*changes: Undoable) -> AtomicBlock:
     """A block that makes all of the changes or none, and then undoes all that it made."""
-    block: Any = Block()
+    block: Any = AtomicBlock()
     block.__enter__ = _in_one_call([change.do for change in changes])
     undo = _in_one_call([change.undo for change in reversed(changes)])
     block.__exit__ = partial(_CALL_FACTORY, defaultdict(undo))
     return block
 
 
-def temporarily_updated(table: dict[str, Any], values: dict[str, Any]) -> Block:
+def temporarily_updated(table: dict[str, Any], values: dict[str, Any]) -> AtomicBlock:
     """`temporarily` with a `set_item` for each value, at a fraction of the cost. The keys must exist."""
     before = {}
     for key in values:
         before[key] = table[key]
-    block: Any = Block()
+    block: Any = AtomicBlock()
     block.__enter__ = partial(table.update, values)
     block.__exit__ = partial(_CALL_FACTORY, defaultdict(partial(table.update, before)))
     return block
 
 
-def set_item(table: dict[Any, Any], key: Any, value: Any) -> Change:
+def set_item(table: dict[Any, Any], key: Any, value: Any) -> Undoable:
     """`table[key] = value`. A key that was missing is removed again."""
     undo = partial(setitem, table, key, table[key]) if key in table else partial(table.pop, key, None)
-    return Change(partial(setitem, table, key, value), undo)
+    return Undoable(partial(setitem, table, key, value), undo)
 
 
-def set_attribute(owner: Any, name: str, value: Any) -> Change:
+def set_attribute(owner: Any, name: str, value: Any) -> Undoable:
     """`owner.name = value`, for an owner with no `__setattr__` in Python."""
-    return Change(partial(setattr, owner, name, value), partial(setattr, owner, name, getattr(owner, name)))
+    return Undoable(partial(setattr, owner, name, value), partial(setattr, owner, name, getattr(owner, name)))
 
 
-def append_to(items: list[Any], item: Any) -> Change:
-    return Change(partial(items.append, item), partial(items.remove, item))
+def append_to(items: list[Any], item: Any) -> Undoable:
+    return Undoable(partial(items.append, item), partial(items.remove, item))
 
 
-def prepend_to(items: list[Any], item: Any) -> Change:
-    return Change(partial(items.insert, 0, item), partial(items.remove, item))
+def prepend_to(items: list[Any], item: Any) -> Undoable:
+    return Undoable(partial(items.insert, 0, item), partial(items.remove, item))
 
 
-def set_with(setter: Callable[[Any], Any], value: Any, afterwards: Any) -> Change:
+def set_with(setter: Callable[[Any], Any], value: Any, afterwards: Any) -> Undoable:
     """`setter(value)`, for a native function such as `sys.settrace`."""
-    return Change(partial(setter, value), partial(setter, afterwards))
+    return Undoable(partial(setter, value), partial(setter, afterwards))
 
 
-def push_with(push: Callable[[Any], Any], value: Any, pop: NativeCall) -> Change:
+def push_with(push: Callable[[Any], Any], value: Any, pop: NativeCall) -> Undoable:
     """`push(value)`, for the native functions of a stack that a library keeps."""
-    return Change(partial(push, value), pop)
+    return Undoable(partial(push, value), pop)
 
 
 class _PreparedMethod(property):

@@ -9,7 +9,7 @@
 | `GradAccessListener` | `state.on_grad_access`      | `autograd.early_grads.EarlyGrads.deliver`           |
 
 Three base classes here are called into as well, and higher layers derive from them: `Primitive`, `Level` and
-`Observer`. The dispatcher finds two primitives by name, "copy" and "transfer", to convert operands. And `tensor_api`
+`Observer`. Core finds two primitives by name, "copy" and "transfer", to convert and move tensors. And `tensor_api`
 gives Tensor its public methods.
 """
 

@@ -26,7 +26,7 @@ from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from numtensor.base.interrupts import Block, append_to, set_attribute, temporarily
+from numtensor.base.interrupts import AtomicBlock, append_to, set_attribute, temporarily
 from numtensor.core.state import state, switched
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ class Observer:
 observed: list[Observer] = []
 
 
-def observing(observer: Observer) -> Block:
+def observing(observer: Observer) -> AtomicBlock:
     """A `with` block in which `observer` is told what the thread does."""
     return temporarily(append_to(observed, observer), set_attribute(state, "observers", (*state.observers, observer)))
 

@@ -6,7 +6,7 @@ import itertools
 import threading
 from typing import TYPE_CHECKING, Any
 
-from numtensor.base.interrupts import Block, temporarily_updated
+from numtensor.base.interrupts import AtomicBlock, temporarily_updated
 
 if TYPE_CHECKING:
     from numtensor.core.hooks import GradAccessListener, ReadListener
@@ -30,6 +30,6 @@ state = State()
 tick = itertools.count(1).__next__
 
 
-def switched(**settings: Any) -> Block:
+def switched(**settings: Any) -> AtomicBlock:
     """Sets fields of the thread's state for the length of a `with` block. Not even Ctrl-C leaves them set."""
     return temporarily_updated(state.__dict__, settings)

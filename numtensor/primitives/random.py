@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from numtensor.base import system
-from numtensor.base.interrupts import Block, set_attribute, temporarily
+from numtensor.base.interrupts import AtomicBlock, set_attribute, temporarily
 from numtensor.base.layout import Layout
 from numtensor.core.primitive import Plan, Primitive, Values
 from numtensor.core.tensor import Tensor
@@ -41,7 +41,7 @@ class Stream:
             return self.key, self.position - count
 
 
-def replaying(*places: tuple[Stream, tuple[int, int]]) -> Block:
+def replaying(*places: tuple[Stream, tuple[int, int]]) -> AtomicBlock:
     """A block in which each stream draws the numbers from its place again, and after which it is where it was."""
     changes = []
     for stream, (key, position) in places:
