@@ -23,8 +23,8 @@ from numtensor.core.tensor import Tensor
 from numtensor.history.engine import run_backward
 from numtensor.history.masks.masked import cleaned, known, mask_of, masked, tensor_of
 from numtensor.history.masks.tensors import is_seen_to_be_spoiled, unless_full
+from numtensor.primitives.copies import clone, full
 from numtensor.primitives.random import Stream, replaying
-from numtensor.primitives.views import clone, full
 from numtensor.transforms.reverse import Tape
 from numtensor.transforms.steps import Step, TracedTensor, replay
 

@@ -16,8 +16,8 @@ from numtensor.core.tensor import Tensor, handle, shallow_copy
 from numtensor.history.leaves import requires_grad
 from numtensor.interop.exchange import peek
 from numtensor.operations.random import default_generator
+from numtensor.primitives.copies import clone
 from numtensor.primitives.random import replaying
-from numtensor.primitives.views import clone
 
 TOLERANCE = 256  # roundings of the largest element. An optimiser's eager kernel rounds at other points than its trace.
 

@@ -20,8 +20,8 @@ from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
 from numtensor.interop.exchange import Array, peek
 from numtensor.operations.random import Generator, default_generator
+from numtensor.primitives.copies import full
 from numtensor.primitives.random import Stream
-from numtensor.primitives.views import full
 from numtensor.transforms.steps import TracedTensor
 
 Refuse = Callable[[str], None]  # with the reason, which completes "it runs eagerly, because ..."

@@ -16,15 +16,16 @@ from numtensor.base.layout import Size
 from numtensor.compilation.reads.purity import is_atom
 from numtensor.compilation.tracing import CallTracer, Untraceable
 from numtensor.core.dispatch import current
-from numtensor.core.primitive import Plan, Primitive
+from numtensor.core.primitive import Plan
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
 from numtensor.history.leaves import set_leaf
 from numtensor.history.saved import changed_by
+from numtensor.primitives.markers import SPENT_GRAPH
 from numtensor.transforms.steps import TracedTensor
 
 Handles = dict[TracedTensor, Tensor]  # of one replay
-_SPENT = Plan(Primitive("compiled"), None, ())
+_SPENT = Plan(SPENT_GRAPH, None, ())
 
 
 class FinalGrad(NamedTuple):

@@ -12,9 +12,10 @@ from numtensor.core.primitive import Plan, Primitive
 from numtensor.core.tensor import Tensor
 from numtensor.history.mutation import copy_
 from numtensor.history.repointing import restride_, set_data
+from numtensor.primitives.copies import COPY, FULL
 from numtensor.primitives.families.pointwise import Pointwise
 from numtensor.primitives.view_copies import ViewCopy
-from numtensor.primitives.views import COPY, FULL, OVERWRITE
+from numtensor.primitives.writes import OVERWRITE
 from numtensor.transforms.steps import Step, TracedTensor
 
 
@@ -119,7 +120,8 @@ class Lowering:
             return []
         if isinstance(primitive, Pointwise):
             typed = [x if type(x) is Ref else Scalar(x, to) for x, to in zip(args, primitive.operand_dtypes(operands))]
-            vectorises = primitive.vectorises(plan.layout.dtype)
+            # A GPU gives each element a thread, so there no function slows the others down.
+            vectorises = not plan.layout.is_on_cpu or primitive.vectorises(plan.layout.dtype)
             return [LoweredOp(primitive.name, self.new(out), typed, cost=primitive.cost, vectorises=vectorises)]
         if primitive in (COPY, OVERWRITE, FULL):
             return [

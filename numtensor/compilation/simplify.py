@@ -11,7 +11,7 @@ from numtensor.base.dtypes import Number, dtype
 from numtensor.base.layout import contiguous
 from numtensor.compilation.program import LoweredOp, Ref, Scalar, TraceBuffer
 from numtensor.interop.exchange import peek
-from numtensor.primitives.views import full
+from numtensor.primitives.copies import full
 
 MAX_MASK_BYTES = 16 << 20  # that are spent on computing constant masks, to look at their values
 

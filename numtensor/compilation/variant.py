@@ -18,8 +18,8 @@ from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
 from numtensor.core.versions import new_version
 from numtensor.history.repointing import set_data
+from numtensor.primitives.copies import clone, full
 from numtensor.primitives.random import Stream
-from numtensor.primitives.views import clone, full
 from numtensor.transforms.steps import Step, TracedTensor
 
 

@@ -26,8 +26,9 @@ from numtensor.kernels.scalar import updates
 from numtensor.operations.arithmetic import maximum, minimum
 from numtensor.operations.creation import full, full_like
 from numtensor.optim.optimizer import SCHEDULED_OPTIONS, Group, Optimizer, Params, run_closure
+from numtensor.primitives.copies import cast, clone
 from numtensor.primitives.pointwise import where
-from numtensor.primitives.views import cast, clone, reshape
+from numtensor.primitives.views import reshape
 
 
 def hyperparameter(group: Group, name: str, index: int | None = None) -> float | Tensor:

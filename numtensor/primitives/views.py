@@ -323,11 +323,3 @@ def _narrowed(shape: Ints, dim: int, length: int | None, step: int) -> tuple[Int
 
 def window(x: Tensor, region: Region) -> Tensor:
     return apply_view(WINDOW, x, region)
-
-
-def __getattr__(name: str) -> Any:  # until `compilation` and `optim` import these from their new files
-    if name not in ("FULL", "OVERWRITE", "cast", "clone"):
-        raise AttributeError(name)
-    from numtensor.primitives import copies, writes
-
-    return getattr(writes if name == "OVERWRITE" else copies, name)
