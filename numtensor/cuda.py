@@ -50,11 +50,7 @@ def _pool(op: str, device: Any) -> MemoryPool | None:
 
 def is_available() -> bool:
     """Whether ops run on `device="cuda"`. Where they do not, `python -m numtensor info` gives the reason."""
-    try:
-        devices.resolve("cuda")
-    except RuntimeError:
-        return False
-    return True
+    return devices.has_gpu()
 
 
 def device_count() -> int:

@@ -56,5 +56,13 @@ def resolve(given: Any, default: str = "cpu") -> str:
     return named.type
 
 
+def has_gpu() -> bool:
+    try:
+        resolve("cuda")
+    except RuntimeError:
+        return False
+    return True
+
+
 def of_backend(name: str) -> device:
     return device(name, None if name == "cpu" else 0)

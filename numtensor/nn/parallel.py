@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
-from numtensor import cuda
 from numtensor.base import pytree
 from numtensor.base.interrupts import set_item, temporarily
 from numtensor.base.namespaces import publish
@@ -33,7 +32,8 @@ class DataParallel(Module):
         super().__init__()
         if not isinstance(module, Module):
             raise TypeError(f"DataParallel: expected a Module, got {type(module).__name__}")
-        self.device_ids, self.dim = [0] if cuda.is_available() else [], dim
+        self.device_ids = [0] if devices.has_gpu() else []
+        self.dim = dim
         for device in (*(device_ids or ()), output_device) if self.device_ids else ():
             devices.resolve(device)  # which refuses a second GPU
         self.module = module.cuda() if self.device_ids else module

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from numtensor import func
 from numtensor.autograd.checking import gradcheck
 from numtensor.base import pytree
 from numtensor.base.dtypes import float64
@@ -22,6 +21,8 @@ from numtensor.operations.creation import zeros_like
 from numtensor.operations.joining import stack
 from numtensor.testing.closeness import assert_close
 from numtensor.testing.transformed import derivative_by, floats_among, looped_over, nested, perturbed, vmapped
+from numtensor.transforms.graph import make_graph
+from numtensor.transforms.vmap import vmap
 from numtensor.userops.custom_op.launch import checks_every_run
 
 STEPS = (1e-6, 1e-4, 1e-8)  # of finite differences. One of them suits a right derivative, and none a wrong one.
@@ -133,7 +134,7 @@ class _OpChecker:
                 _assert_same(vmapped(self.run, dims)(*self.tensors), looped_over(self.run, dims)(*self.tensors))
         with _checking(self.name, "under vmap of an empty batch"):
             empty = [y.expand(0, *y.shape) for y in self.run(*self.tensors)]
-            _assert_same(func.vmap(self.run)(*[x.expand(0, *x.shape) for x in self.tensors]), empty)
+            _assert_same(vmap(self.run)(*[x.expand(0, *x.shape) for x in self.tensors]), empty)
 
     def check_nestings(self) -> None:
         for names in [*zip(TRANSFORMS), *itertools.product(TRANSFORMS, repeat=2)]:
@@ -149,7 +150,7 @@ class _OpChecker:
             subjects[" of its gradient"] = derivative_by("grad", self.run)
         for of_what, subject in subjects.items():
             with _checking(self.name, f"in a graph{of_what} from make_graph, replayed on other values"):
-                graph = func.make_graph(subject)(*self.tensors)
+                graph = make_graph(subject)(*self.tensors)
                 if any(step.op is values_of for step in graph.steps):
                     continue  # a Function that uses NumPy: graphs refuse other values, and compile runs it eagerly
                 _assert_same(graph(*others), subject(*others))

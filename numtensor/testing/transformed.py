@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from numtensor import func
 from numtensor.autograd.gradients import grad
 from numtensor.core.tensor import Tensor
 from numtensor.operations.creation import tensor, zeros_like
 from numtensor.operations.joining import stack
+from numtensor.transforms import reverse
+from numtensor.transforms.forward import jvp
+from numtensor.transforms.functionalize import functionalize
+from numtensor.transforms.vmap import vmap
 
 TensorFunction = Callable[..., list[Tensor]]  # of tensors alone
 SAMPLES = 3
@@ -39,7 +42,7 @@ def _batches(tensors: Sequence[Tensor], dims: Sequence[int | None]) -> list[Tens
 
 def vmapped(function: TensorFunction, dims: Sequence[int | None]) -> TensorFunction:
     """`function` under vmap, on a batch of perturbed copies of each tensor that has a dim."""
-    return lambda *tensors: func.vmap(function, tuple(dims))(*_batches(tensors, dims))
+    return lambda *tensors: vmap(function, tuple(dims))(*_batches(tensors, dims))
 
 
 def looped_over(function: TensorFunction, dims: Sequence[int | None]) -> TensorFunction:
@@ -73,12 +76,12 @@ def derivative_by(name: str, function: TensorFunction) -> TensorFunction:
     """With "grad", the gradient of a loss of the results; with "jvp", their tangents along fixed directions."""
 
     def gradient(*tensors: Tensor) -> list[Tensor]:
-        return func.grad(lambda floats: _loss(_of_floats(function, tensors)(*floats)))(floats_among(tensors))
+        return reverse.grad(lambda floats: _loss(_of_floats(function, tensors)(*floats)))(floats_among(tensors))
 
     def tangent(*tensors: Tensor) -> list[Tensor]:
         floats = floats_among(tensors)
         directions = tuple(map(_random_like, floats, itertools.count()))
-        return func.jvp(_of_floats(function, tensors), tuple(floats), directions)[1]
+        return jvp(_of_floats(function, tensors), tuple(floats), directions)[1]
 
     return gradient if name == "grad" else tangent
 
@@ -104,7 +107,7 @@ def nested(names: Sequence[str], function: TensorFunction, count: int) -> tuple[
             subject = vmapped(subject, [0] * count)
             plain = looped_over(plain, [0] * count)
         elif name == "functionalize":
-            subject = func.functionalize(subject, remove="mutations_and_views")
+            subject = functionalize(subject, remove="mutations_and_views")
         else:
             subject = derivative_by(name, subject)
             plain = _eager_gradient(plain) if name == "grad" else derivative_by(name, plain)
