@@ -14,7 +14,7 @@ BYTES_PER_LOOK = 256  # a sweep looks at every storage, so it waits until so muc
 _UNUSED = next(map(sys.getrefcount, {0: object()}.values()))  # the count of an object that only its dict holds
 
 
-class Names:
+class TensorNames:
     """A tensor is known by its handle, and also by its place in memory, since the tape keeps results under other
     handles. A storage cannot be referred to weakly, and its id must not pass to another one unnoticed. So it is held,
     until a sweep finds that nothing else holds it.

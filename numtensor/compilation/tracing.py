@@ -18,7 +18,7 @@ from numtensor.autograd.anomaly import users_line
 from numtensor.autograd.custom import attach
 from numtensor.compilation import effects
 from numtensor.compilation.borrowing import Borrowings
-from numtensor.compilation.naming import Names
+from numtensor.compilation.naming import TensorNames
 from numtensor.compilation.reads import arrays
 from numtensor.compilation.reads.guards import ReplayNeeds
 from numtensor.compilation.reads.snapshot import TensorOnEntry
@@ -59,7 +59,7 @@ class CallTracer(Tracer, SettingsObserver):
         self.inputs: dict[TracedTensor, TensorOnEntry] = {}
         self.tensors: dict[TracedTensor, Tensor] = {}  # those that were captured or `kept`
         self.bases: dict[TracedTensor, TracedTensor | None] = {}  # of the views that the call took
-        self._names = Names()
+        self._names = TensorNames()
         self._constant_storages = self._names.constant
         self._borrowings = Borrowings()
         self._bytes_touched = 0

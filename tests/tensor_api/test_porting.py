@@ -56,7 +56,7 @@ def test_a_factor_may_come_first_as_in_old_optimisers():
 
 
 def test_data_parallel_without_a_gpu_only_wraps(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr("numtensor.core.devices.has_gpu", lambda: False)
     model = torch.nn.DataParallel(torch.nn.PReLU(), [0, 1])
     assert list(model.state_dict()) == ["module.weight"] and model(input=-torch.ones(1)).item() == -0.25
 

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from numtensor.compilation.reads import arrays, events
-from numtensor.compilation.reads.paths import AccessPath, CallMethod, Comparison, Dot, PassTo, Subscript
+from numtensor.compilation.reads.paths import AccessPath, CallMethod, CompareBy, Dot, PassTo, Subscript
 
 if TYPE_CHECKING:
     from numtensor.compilation.reads.snapshot import Seen, Snapshot
 
-_GEOMETRY = [AccessPath(Dot(name), label="$", comparison=Comparison.WHOLE) for name in ("shape", "strides", "dtype")]
+_GEOMETRY = [AccessPath(Dot(name), label="$", comparison=CompareBy.WHOLE) for name in ("shape", "strides", "dtype")]
 _MEMORY_OWNER = AccessPath(PassTo(arrays.whole), label="$.base")
 _IS_PLAIN = AccessPath(Dot("flags"), Dot("carray"), label="$")
 _NO_ELEMENTS = AccessPath(Subscript(slice(0)))
@@ -37,9 +37,9 @@ class ArrayReads:
         snapshot.wait(array, _MEMORY_OWNER, events.attribute_read("base"))
         self.read[id(array.value)] = array
         if size <= arrays.SMALL_BYTES:
-            snapshot.link(array, AccessPath(*part.steps, CallMethod("tobytes"), label="$", comparison=Comparison.WHOLE))
+            snapshot.link(array, AccessPath(*part.steps, CallMethod("tobytes"), label="$", comparison=CompareBy.WHOLE))
             return
-        digest = AccessPath(*part.steps, PassTo(arrays.digest), label="$", comparison=Comparison.ARRAY_CONTENTS)
+        digest = AccessPath(*part.steps, PassTo(arrays.digest), label="$", comparison=CompareBy.ARRAY_CONTENTS)
         if digest not in array.links:
             self.large_parts[part.describe(array.name)] = size
             snapshot.link(array, digest)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from numtensor.compilation.reads import links
 from numtensor.compilation.reads.events import EventKind
-from numtensor.compilation.reads.paths import ABSENCE, AccessPath, Comparison
+from numtensor.compilation.reads.paths import ABSENCE, AccessPath, CompareBy
 from numtensor.compilation.reads.snapshot import Snapshot
 from numtensor.compilation.traits import traits_of
 
@@ -22,7 +22,7 @@ class Change(NamedTuple):
 
     def is_a_tally(self) -> bool:
         """Whether a number has changed, or the length of a list. That goes on for ever, unlike setting up state."""
-        if self.link.comparison is Comparison.SIZE:
+        if self.link.comparison is CompareBy.SIZE:
             return issubclass(type(self.owner), links.SEQUENCES)
         return type(self.before) in (int, float)
 
@@ -53,6 +53,6 @@ def _differs(owner: Any, link: AccessPath, before: Any) -> bool:
         now = link.read(owner)
     except ABSENCE:
         return True
-    if link.comparison is Comparison.NEW_LIST:
+    if link.comparison is CompareBy.NEW_LIST:
         return not links.same(tuple(now), tuple(before))
     return not links.same(now, before)

@@ -22,7 +22,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from numtensor.compilation.reads import arrays, links, purity
-from numtensor.compilation.reads.paths import AccessPath, Comparison
+from numtensor.compilation.reads.paths import AccessPath, CompareBy
 from numtensor.compilation.reads.snapshot import Seen, Snapshot
 from numtensor.compilation.settings import Setting
 from numtensor.core.tensor import Tensor
@@ -173,7 +173,7 @@ class _GuardWriter:
     def _is_needed(self, owner: Any, link: AccessPath) -> bool:
         if link == links.EXTRAS:
             return self._snapshot.asks_tensors
-        if link.comparison is Comparison.ARRAY_CONTENTS:
+        if link.comparison is CompareBy.ARRAY_CONTENTS:
             return self._compares_large_arrays
         if link == links.TYPE and id(owner) in self._held and type(owner) is dict:
             return False
@@ -182,7 +182,7 @@ class _GuardWriter:
     def _check_link(self, owner: _Pending, link: AccessPath, seen: Seen) -> None:
         setting_key = self._setting_keys.get((id(owner.seen.value), link), owner.setting_key)
         mismatch = Mismatch(seen.name, setting_key)
-        if link.comparison is Comparison.ARRAY_CONTENTS:
+        if link.comparison is CompareBy.ARRAY_CONTENTS:
             part = AccessPath(*link.steps[:-1])
             contents = self._constant(arrays.contents(part.read(owner.seen.value)))
             self._require(f"holds({part.source(owner.variable, self._spell)}, {contents})", mismatch)
@@ -234,6 +234,6 @@ def _entry(setting: Setting) -> tuple[int, AccessPath]:
 
 def _is_equality_exact(link: AccessPath, value: Any) -> bool:
     """`==` is faster than `same`, but takes 1.0 for 1. It serves for sizes, ids and tuples of names."""
-    if link.comparison is Comparison.WHOLE:
+    if link.comparison is CompareBy.WHOLE:
         return type(value) is tuple and all(type(each) is str for each in value)
-    return link.comparison in (Comparison.SIZE, Comparison.ID)
+    return link.comparison in (CompareBy.SIZE, CompareBy.ID)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numtensor.compilation.reads import links, purity
-from numtensor.compilation.reads.paths import AccessPath, CallMethod, Comparison, Dot, GetAttr, PassTo
+from numtensor.compilation.reads.paths import AccessPath, CallMethod, CompareBy, Dot, GetAttr, PassTo
 from numtensor.compilation.reads.snapshot import Snapshot
 from numtensor.compilation.traits import has_traits, traits_of
 from numtensor.core.tensor import Tensor
@@ -23,7 +23,7 @@ _ERROR_HANDLING = AccessPath(
     CallMethod("values"),
     PassTo(tuple),
     label="NumPy's error handling",
-    comparison=Comparison.WHOLE,
+    comparison=CompareBy.WHOLE,
 )
 
 
@@ -77,7 +77,7 @@ def _method(name: str, function: types.FunctionType) -> AccessPath:
     """A guard checks dozens of these, and a dot is faster than `getattr`. It is for numtensor's own methods alone."""
     is_plain_name = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
     step = Dot(name) if is_plain_name and not purity.is_followed(function) else GetAttr(name)
-    return AccessPath(step, label=f"$.{name}", comparison=Comparison.WHOLE)
+    return AccessPath(step, label=f"$.{name}", comparison=CompareBy.WHOLE)
 
 
 def _has_run(snapshot: Snapshot, function: Any, codes: set[int]) -> bool:

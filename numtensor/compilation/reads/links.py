@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from numtensor.compilation.reads import purity
-from numtensor.compilation.reads.paths import AccessPath, Comparison, DictGet, Dot, GetAttr, PassTo, Subscript
+from numtensor.compilation.reads.paths import AccessPath, CompareBy, DictGet, Dot, GetAttr, PassTo, Subscript
 from numtensor.core.dispatch import current
 from numtensor.core.tensor import Tensor
 
@@ -32,13 +32,13 @@ def same(a: Any, b: Any) -> bool:
 
 # Any object
 
-ITSELF = AccessPath(comparison=Comparison.WHOLE)  # an object with this link cannot be replaced by one like it
+ITSELF = AccessPath(comparison=CompareBy.WHOLE)  # an object with this link cannot be replaced by one like it
 TYPE = AccessPath(PassTo(type))
-IDENTITY = AccessPath(PassTo(id), label="which object $ is", comparison=Comparison.ID)
-LENGTH = AccessPath(PassTo(len), comparison=Comparison.SIZE)
-KEYS = AccessPath(PassTo(tuple), label="the keys of $", comparison=Comparison.WHOLE)
-ATTRIBUTE_COUNT = AccessPath(Dot("__dict__"), PassTo(len), label="the attributes of $", comparison=Comparison.SIZE)
-ATTRIBUTE_NAMES = AccessPath(Dot("__dict__"), PassTo(tuple), label="the attributes of $", comparison=Comparison.WHOLE)
+IDENTITY = AccessPath(PassTo(id), label="which object $ is", comparison=CompareBy.ID)
+LENGTH = AccessPath(PassTo(len), comparison=CompareBy.SIZE)
+KEYS = AccessPath(PassTo(tuple), label="the keys of $", comparison=CompareBy.WHOLE)
+ATTRIBUTE_COUNT = AccessPath(Dot("__dict__"), PassTo(len), label="the attributes of $", comparison=CompareBy.SIZE)
+ATTRIBUTE_NAMES = AccessPath(Dot("__dict__"), PassTo(tuple), label="the attributes of $", comparison=CompareBy.WHOLE)
 FUNCTION = AccessPath(Dot("__func__"), label="$")  # of a method
 
 
@@ -103,9 +103,9 @@ def _made_by(tensor: Tensor) -> str | None:
     return node.name() if node is not None and node.plan else None
 
 
-HISTORY = AccessPath(PassTo(history_of), label="$.requires_grad", comparison=Comparison.WHOLE)
+HISTORY = AccessPath(PassTo(history_of), label="$.requires_grad", comparison=CompareBy.WHOLE)
 LAYOUT = AccessPath(Dot("_layout"), label="the shape, strides or dtype of $")
-EXTRAS = AccessPath(PassTo(extras), label="the attributes of $", comparison=Comparison.WHOLE)
+EXTRAS = AccessPath(PassTo(extras), label="the attributes of $", comparison=CompareBy.WHOLE)
 GRAD = AccessPath(Dot("_grad"), label="$.grad")
 GRAD_FN_NAME = AccessPath(PassTo(_made_by), label="$.grad_fn")
 IS_NO_VIEW = AccessPath(Dot("_base"), PassTo(operator.is_, (None,)), label="$._base")

@@ -20,7 +20,7 @@ from numtensor.compilation.reads.paths import (
     MISSING,
     AccessPath,
     CallMethod,
-    Comparison,
+    CompareBy,
     Dot,
     PassTo,
     PathStep,
@@ -47,7 +47,7 @@ def _dots(*names: str) -> list[AccessPath]:
 
 
 def _as_list(*steps: PathStep, label: str) -> AccessPath:
-    return AccessPath(*steps, PassTo(list), label=label, comparison=Comparison.NEW_LIST)
+    return AccessPath(*steps, PassTo(list), label=label, comparison=CompareBy.NEW_LIST)
 
 
 def _present(variable: contextvars.ContextVar[Any]) -> Any:
@@ -75,13 +75,13 @@ _PARTS: dict[type, list[AccessPath]] = {
     operator.attrgetter: [AccessPath(CallMethod("__reduce__"), Subscript(1))],
 }
 _BUFFER_CONTENTS = [
-    AccessPath(PassTo(memoryview), Dot("format"), label="$", comparison=Comparison.WHOLE),
-    AccessPath(PassTo(memoryview), Dot("shape"), label="$", comparison=Comparison.WHOLE),
-    AccessPath(PassTo(bytes), label="$", comparison=Comparison.WHOLE),
+    AccessPath(PassTo(memoryview), Dot("format"), label="$", comparison=CompareBy.WHOLE),
+    AccessPath(PassTo(memoryview), Dot("shape"), label="$", comparison=CompareBy.WHOLE),
+    AccessPath(PassTo(bytes), label="$", comparison=CompareBy.WHOLE),
 ]
 _CACHE_CONTENTS = [
     AccessPath(Dot("__wrapped__"), label="$"),
-    AccessPath(PassTo(caches.entries), label="the cache of $", comparison=Comparison.NEW_LIST),
+    AccessPath(PassTo(caches.entries), label="the cache of $", comparison=CompareBy.NEW_LIST),
 ]
 _CLASS_ATTRIBUTES = {name: AccessPath(Dot(name)) for name in ("__name__", "__qualname__")}
 _FUNCTION_ATTRIBUTES = _CLASS_ATTRIBUTES | {

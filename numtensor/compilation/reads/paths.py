@@ -93,10 +93,10 @@ class PassTo(NamedTuple):
 PathStep = Dot | GetAttr | Subscript | DictGet | CallMethod | PassTo
 
 
-class Comparison(enum.Enum):
+class CompareBy(enum.Enum):
     """How a guard compares a link's value with the one that the trace saw."""
 
-    BY_LINKS = enum.auto()  # an object that can change is compared by its own links, and anything else as WHOLE
+    LINKS = enum.auto()  # an object that can change is compared by its own links, and anything else as WHOLE
     NEW_LIST = enum.auto()  # likewise, for a list that each reading makes anew
     WHOLE = enum.auto()  # it is the very object, or an equal number, string or tuple
     SIZE = enum.auto()  # with `==`
@@ -109,7 +109,7 @@ class AccessPath:
 
     __slots__ = ("_identity", "comparison", "label", "steps")
 
-    def __init__(self, *steps: PathStep, label: str = "", comparison: Comparison = Comparison.BY_LINKS) -> None:
+    def __init__(self, *steps: PathStep, label: str = "", comparison: CompareBy = CompareBy.LINKS) -> None:
         self.steps = steps
         self.label = label
         self.comparison = comparison
@@ -146,7 +146,7 @@ class AccessPath:
         return (label or repr(self)).replace("$", owner_name, 1)
 
     def whole(self) -> AccessPath:
-        return AccessPath(*self.steps, label=self.label, comparison=Comparison.WHOLE)
+        return AccessPath(*self.steps, label=self.label, comparison=CompareBy.WHOLE)
 
     def absence(self) -> AccessPath:
         """The link that is true while this one has no value."""

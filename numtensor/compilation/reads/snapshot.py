@@ -25,16 +25,16 @@ from numtensor.compilation.reads.escapes import Escapes
 from numtensor.compilation.reads.events import EventKind, ReadEvent, WaitingLink, WaitingList
 from numtensor.compilation.reads.links import History
 from numtensor.compilation.reads.objects import is_unique
-from numtensor.compilation.reads.paths import ABSENCE, MISSING, AccessPath, Comparison, Dot, PassTo, Subscript
+from numtensor.compilation.reads.paths import ABSENCE, MISSING, AccessPath, CompareBy, Dot, PassTo, Subscript
 from numtensor.compilation.traits import TRAITS
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
 from numtensor.operations.random import Generator
 
 MAX_VALUES = 200_000
-_BASES = AccessPath(Dot("__mro__"), label="the bases of $", comparison=Comparison.WHOLE)
+_BASES = AccessPath(Dot("__mro__"), label="the bases of $", comparison=CompareBy.WHOLE)
 _CODE = AccessPath(Dot("__code__"))
-_GLOBALS = AccessPath(Dot("__globals__"), PassTo(id), comparison=Comparison.ID)
+_GLOBALS = AccessPath(Dot("__globals__"), PassTo(id), comparison=CompareBy.ID)
 _DEFAULTS = AccessPath(Dot("__defaults__"))
 
 
@@ -215,7 +215,7 @@ class Snapshot:
 
     def _add(self, owner: Seen, link: AccessPath, name: str, value: Any) -> None:
         if link not in owner.links:
-            has_links = link.comparison in (Comparison.BY_LINKS, Comparison.NEW_LIST)
+            has_links = link.comparison in (CompareBy.LINKS, CompareBy.NEW_LIST)
             owner.links[link] = self.see(value, name) if has_links else Seen(value, name)
 
     # Code

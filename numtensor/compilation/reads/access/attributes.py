@@ -10,13 +10,13 @@ import numpy as np
 from numtensor.compilation.reads import events, links, purity
 from numtensor.compilation.reads.access.values import UNKNOWN, BoundMethod, about_to_change, expose, follow, use
 from numtensor.compilation.reads.objects import NAMES_FOR_ANY_NAME, has_dict
-from numtensor.compilation.reads.paths import MISSING, AccessPath, Comparison, Dot
+from numtensor.compilation.reads.paths import MISSING, AccessPath, CompareBy, Dot
 from numtensor.compilation.reads.snapshot import Snapshot
 from numtensor.compilation.traits import traits_of
 from numtensor.core.tensor import Tensor
 
 _ARRAY_FACTS = {
-    name: AccessPath(Dot(name), comparison=Comparison.WHOLE)
+    name: AccessPath(Dot(name), comparison=CompareBy.WHOLE)
     for name in ("shape", "ndim", "size", "dtype", "itemsize", "nbytes")
 }
 _METHODS = (types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
