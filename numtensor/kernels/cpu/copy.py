@@ -28,7 +28,7 @@ def whole(operand: int, out: Layout, source: Layout | None, target: int = 0, add
     return Piece(operand, tuple(zip(out.shape, out.strides, strides)), target, 0, adds)
 
 
-def _loops(dims: Dims, shared: int) -> list[Ints]:
+def _loops(dims: Sequence[Ints], shared: int) -> list[Ints]:
     """A piece's loop nest, from the outside in."""
     loops = collapse(sorted(dims[shared:], key=lambda dim: -abs(dim[1])))
     if len(loops) > 2 and loops[-1][2] > 1:  # a transposing copy wants both unit strides innermost
