@@ -169,3 +169,14 @@ def test_the_impure_functions_are_where_the_compiler_expects_them():
 def test_no_peer_is_imported():
     names = [name for tree in TREES.values() for name in imports(tree)]
     assert not [name for name in names if name.split(".")[0] in ("torch", "jax", "paddle")]
+
+
+def test_the_architecture_page_has_these_layers_and_names_real_files():
+    page = (Path(__file__).parents[2] / "docs/architecture.md").read_text(encoding="utf-8")
+    section = page.partition("## Layers")[2].partition("\n## ")[0]
+    first_cells = re.findall(r"^\| (`.*?) \|", section, re.MULTILINE)
+    assert [set(re.findall(r"\w+", cell)) for cell in reversed(first_cells)] == LAYERS
+
+    paths = re.findall(r"`(?!tests/|numtensor/)(\w+/[\w/.]*)`", page)
+    assert paths
+    assert not [path for path in paths if not (PACKAGE / path).exists()]
