@@ -273,12 +273,14 @@ def compile(
     backend: Any = None, mode: str | None = None, options: Any = None, disable: bool = False,
     check: bool | None = None,
 ) -> Any:  # fmt: skip
-    """A function or Module with the results and effects of `model`, which replays fused kernels with no Python between.
+    """Speed up a function or Module by tracing its ops once, and replaying them as fused kernels in later calls.
 
-    A call is traced again when anything that it read has changed. What cannot be replayed, such as an `if` on a
-    tensor's value, runs eagerly with one warning, or raises with `fullgraph`. `explain()` on the result shows the graph
-    and the kernels. With `check`, or NUMTENSOR_CHECK_COMPILED=1, each replay is compared with eager code.
-    `dynamic`, `backend`, `mode` and `options` are PyTorch's, and change nothing here.
+    The results and side effects are those of `model`. A call is traced again when anything that it read has changed.
+    Code that cannot be replayed, such as an `if` on a tensor's value, runs eagerly with one warning, or raises with
+    `fullgraph=True`. `explain()` on the result shows the graph and the kernels.
+
+    With `check=True`, or NUMTENSOR_CHECK_COMPILED=1, each replay is compared with eager code. `dynamic`, `backend`,
+    `mode` and `options` have no effect.
 
     >>> import numtensor as torch
     >>> @torch.compile

@@ -146,7 +146,7 @@ class Module:
         (self._non_persistent_buffers_set.discard if persistent else self._non_persistent_buffers_set.add)(name)
 
     def add_module(self, name: str, module: Module | None) -> None:
-        """Add a child."""
+        """Register a submodule under `name`."""
         register(self, "_modules", name, module)
 
     register_module = add_module
@@ -259,7 +259,7 @@ class Module:
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Forget the gradients of all parameters, or fill them with zeros."""
+        """Set the `.grad` of all parameters to None, or with `set_to_none=False` fill it with zeros."""
         for parameter in self.parameters():
             if set_to_none:
                 parameter.grad = None
@@ -348,9 +348,9 @@ class Module:
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> IncompatibleKeys:
-        """Copy in what `state_dict()` gave, or with `assign` take over its tensors.
+        """Copy the parameters and buffers from a `state_dict`, or with `assign` use its tensors directly.
 
-        With `strict` the keys must match exactly. If anything does not fit, nothing is changed.
+        With `strict` the keys must match exactly. If a key or shape does not match, nothing is changed.
         """
         return state_dicts.load(self, state_dict, strict, assign)
 

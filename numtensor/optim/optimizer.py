@@ -125,7 +125,7 @@ class Optimizer:
         raise NotImplementedError(f"{type(self).__name__} must define step()")
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Drop the gradients, or fill them with zeros."""
+        """Set the `.grad` of all parameters to None, or with `set_to_none=False` fill it with zeros."""
         for group in self.param_groups:
             if set_to_none and not observed:
                 for param in group["params"]:
@@ -155,7 +155,7 @@ class Optimizer:
         return hooks.through(self, "after_save", {"state": kept, "param_groups": groups})
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Take a copy of what `state_dict` gave, on the parameters' devices and in their dtypes."""
+        """Load a copy of a `state_dict`, converted to the parameters' devices and dtypes."""
         owner = f"{type(self).__name__}.load_state_dict"
         state_dict = hooks.through(self, "before_load", dict(state_dict))
         for key in ("state", "param_groups"):
