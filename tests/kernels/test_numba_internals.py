@@ -284,6 +284,7 @@ def test_each_private_name_in_the_source_has_a_canary():
         source = path.read_text(encoding="utf-8")
         tree = ast.parse(source)
         ours.update(names_defined_in(tree))
-        if "native" in path.parts or re.search(r'(import|from|import_module\() ?"?(numba|llvmlite)', source):
+        handles_numba = {"native", "custom_op"} & set(path.relative_to(PACKAGE).parts)
+        if handles_numba or re.search(r'(import|from|import_module\() ?"?(numba|llvmlite)', source):
             used.update(internals_used_in(tree))
     assert used - ours == WATCHED
