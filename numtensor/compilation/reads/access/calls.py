@@ -9,6 +9,7 @@ import inspect
 import sys
 import types
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +35,7 @@ _RECURSION_LIMIT = AccessPath(CallMethod("getrecursionlimit"))
 class _Receiver(NamedTuple):
     """The followed function that gets a call's arguments as they are."""
 
-    function: types.FunctionType
+    function: Callable[..., Any]
     bound: int  # so many other arguments come before them, such as `self`
 
 
@@ -141,7 +142,7 @@ def _receiver_of(snapshot: Snapshot, callee: Any) -> _Receiver | None:
         callee = BoundMethod(follow(snapshot, callee, links.FUNCTION), follow(snapshot, callee, _SELF))
     elif not purity.is_native(kind) and not issubclass(kind, type) and kind is not BoundMethod:
         callee = _method_behind_instance(snapshot, callee)
-    function: Any = callee.function if type(callee) is BoundMethod else callee
+    function = callee.function if type(callee) is BoundMethod else callee
     if purity.is_followed(function) and not function.__code__.co_flags & _COLLECTS_ARGUMENTS:
         return _Receiver(function, bound=int(type(callee) is BoundMethod))
     use(snapshot, callee)
