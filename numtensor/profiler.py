@@ -18,7 +18,7 @@ __all__ = ["Profile", "profile"]
 
 
 @dataclass
-class Row:
+class OpTotals:
     name: str
     calls: int = 0
     seconds: float = 0.0
@@ -29,7 +29,7 @@ class Profile:
     """What `profile` measured. `rows` maps an op's name to its `calls`, `seconds` and the `bytes` of its results."""
 
     def __init__(self) -> None:
-        self.rows: dict[str, Row] = {}
+        self.rows: dict[str, OpTotals] = {}
         self.seconds = 0.0  # of the whole block
 
     def table(self, sort_by: str = "seconds", row_limit: int | None = None) -> str:
@@ -74,7 +74,7 @@ class _Stopwatch(Observer):
         if any(isinstance(each, Tensor) and each._layout.device == "cuda" for each in values):
             cuda.synchronize()
         seconds = perf_counter() - self.started
-        row = self.rows.setdefault(name, Row(name))
+        row = self.rows.setdefault(name, OpTotals(name))
         row.calls, row.seconds, row.bytes = row.calls + 1, row.seconds + seconds, row.bytes + nbytes
 
 

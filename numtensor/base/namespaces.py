@@ -1,4 +1,4 @@
-"""What the public modules share: a clean `dir()`, a helpful error for a missing name, and public paths in pickles."""
+"""What the public modules share: a clean `dir()`, a helpful error for a missing name, and imports on first use."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ from numtensor.errors import missing_name_error
 
 _published: set[str] = set()
 _deferred: list[tuple[ModuleType, str]] = []
-_defined_in: dict[type, str] = {}
 
 
 def publish(module: str, ops: Mapping[str, Any] | None = None, deferred: Mapping[str, str] | None = None) -> None:
@@ -55,11 +54,6 @@ def load_deferred() -> None:
         getattr(module, name)
 
 
-def defining_module(cls: type) -> str:
-    """The module whose source holds the class. For a public class, `__module__` names its namespace instead."""
-    return _defined_in.get(cls, cls.__module__)
-
-
 def _gathered(members: dict[str, Any]) -> list[str]:
     def is_internal_module(value: Any) -> bool:
         return isinstance(value, ModuleType) and value.__name__ not in _published
@@ -68,18 +62,12 @@ def _gathered(members: dict[str, Any]) -> list[str]:
 
 
 def _report_module(value: Any, name: str, module: str) -> None:
-    """A pickle names a class or a function by its `__module__`, and must still load when internal modules have moved.
+    """Gives a function its public namespace as `__module__`, so that a pickle of it outlasts a move of its source.
 
-    So `Linear.__module__` is "numtensor.nn". The first namespace to publish a value under its own name keeps it.
+    The first namespace to publish it under its own name keeps it. A class is left alone, since `inspect.getsource`
+    finds it by its `__module__`.
     """
-    if not isinstance(value, (type, FunctionType)) or value.__name__ != name:
-        return
-    home = value.__module__
-    if home in _published or not home.startswith("numtensor."):
-        return
-    value.__module__ = module
-    if isinstance(value, type):
-        _defined_in[value] = home
-        for member in vars(value).values():
-            if type(member) is FunctionType and member.__module__ == home:
-                member.__module__ = module
+    if isinstance(value, FunctionType) and value.__name__ == name:
+        home = value.__module__
+        if home not in _published and home.startswith("numtensor."):
+            value.__module__ = module

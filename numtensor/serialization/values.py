@@ -30,7 +30,7 @@ _NONE = type(None)
 _ZONES = (_NONE, datetime.timezone, zoneinfo.ZoneInfo)
 
 
-class Kind(NamedTuple):
+class ValueType(NamedTuple):
     """`build(*parts(value))` equals `value`, for the values of `cls`."""
 
     cls: type
@@ -51,15 +51,15 @@ def _checked(build: Callable[..., Any], what: str, *signature: Any) -> Callable[
     return build_if_well_typed
 
 
-def _kind(cls: type, parts: Callable[[Any], Any], *signature: Any, build: Any = None) -> Kind:
-    return Kind(cls, parts, _checked(build or cls, f"a {cls.__name__}", *signature))
+def _kind(cls: type, parts: Callable[[Any], Any], *signature: Any, build: Any = None) -> ValueType:
+    return ValueType(cls, parts, _checked(build or cls, f"a {cls.__name__}", *signature))
 
 
-def _path(cls: type[pathlib.PurePath], built_as: type[pathlib.PurePath]) -> Kind:
+def _path(cls: type[pathlib.PurePath], built_as: type[pathlib.PurePath]) -> ValueType:
     def build(*parts: Any) -> pathlib.PurePath:
         return built_as(*(expect(part, str, "a part of a path") for part in parts))
 
-    return Kind(cls, lambda path: [str(path)], build)
+    return ValueType(cls, lambda path: [str(path)], build)
 
 
 def _time(*parts: Any) -> datetime.time:

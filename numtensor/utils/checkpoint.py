@@ -22,7 +22,7 @@ from numtensor.interop.exchange import Borrowed, lent, values_of
 from numtensor.kernels import BACKENDS
 from numtensor.kernels.backend import Run
 from numtensor.primitives import random
-from numtensor.utils.recomputation import Buffer, Dropped, Part, behind
+from numtensor.utils.recomputation import Dropped, Part, RecordedBuffer, behind
 
 __all__ = ["checkpoint", "checkpoint_sequential"]
 
@@ -48,12 +48,12 @@ class _Segment(Observer):
 
     def __init__(self) -> None:
         self.start = self.kernel_start = tick()
-        self.made: dict[int, tuple[Buffer, int]] = {}  # by version and in order, each with its storage's id
-        self.read: dict[tuple[Any, ...], Buffer] = {}  # what came from elsewhere
-        self.constants: set[Buffer] = set()  # those of them that had no history
+        self.made: dict[int, tuple[RecordedBuffer, int]] = {}  # by version and in order, each with its storage's id
+        self.read: dict[tuple[Any, ...], RecordedBuffer] = {}  # what came from elsewhere
+        self.constants: set[RecordedBuffer] = set()  # those of them that had no history
         self.exposed: dict[int, Any] = {}  # by id, the storages that another library has had
         self.nodes: list[weakref.ref[Node]] = []
-        self.inner_inputs: list[Buffer] = []  # what checkpoints inside this one keep
+        self.inner_inputs: list[RecordedBuffer] = []  # what checkpoints inside this one keep
 
     def _made_part(self, tensor: Tensor) -> Part | None:
         if tensor._storage.version not in self.made:
@@ -71,7 +71,7 @@ class _Segment(Observer):
             tensor = _copy_if_small(tensor)
         key = id(tensor._storage), tensor._storage.version, tensor._address, tensor._layout
         if key not in self.read:
-            self.read[key] = Buffer(tensor, tick())
+            self.read[key] = RecordedBuffer(tensor, tick())
             self.read[key].keep(tensor._storage)
             if tensor._node is None and not is_borrowed:
                 self.constants.add(self.read[key])
@@ -80,7 +80,7 @@ class _Segment(Observer):
     def _note(self, out: Tensor, run: Run, args: Sequence[Any]) -> None:
         operands = [self._part(each) if isinstance(each, Tensor) else each for each in args]
         version = out._storage.version
-        self.made[version] = Buffer(out, version, run, operands), id(out._storage)
+        self.made[version] = RecordedBuffer(out, version, run, operands), id(out._storage)
 
     def starts(self) -> None:
         self.kernel_start = tick()  # before the kernel's node is made, or that would take its result for overwritten
@@ -110,7 +110,7 @@ class _Segment(Observer):
         if target._base is None and target._layout.is_dense and not is_own:
             self._note(target, _copier(target._layout, source), [value])
 
-    def _is_steady(self, buffer: Buffer, relied_on: set[tuple[int, int]]) -> bool:
+    def _is_steady(self, buffer: RecordedBuffer, relied_on: set[tuple[int, int]]) -> bool:
         """Whether memory from elsewhere can be counted on. What this call wrote to, the next one will too.
 
         Another library's memory counts only if the plain call relies on it too, as it does on weights from a file.
@@ -120,7 +120,7 @@ class _Segment(Observer):
         is_foreign = _is_foreign(storage) and (buffer.address, buffer.layout.span) not in relied_on
         return not is_foreign and id(storage) not in self.exposed and storage.version < self.start
 
-    def _dependable(self, saved: Sequence[Tensor]) -> set[Buffer]:
+    def _dependable(self, saved: Sequence[Tensor]) -> set[RecordedBuffer]:
         """The buffers that backward can have. One that cannot be made again is kept, if a node has it anyway."""
         at_hand = {part.buffer: tensor._storage for tensor in saved if (part := self._made_part(tensor))}
         relied_on = {(tensor._address, tensor._layout.span) for tensor in saved}
@@ -135,7 +135,7 @@ class _Segment(Observer):
                 found.add(buffer)
         return found
 
-    def drop(self) -> list[Buffer]:
+    def drop(self) -> list[RecordedBuffer]:
         """Replace what the nodes saved. The result is what must be kept to make it again."""
         nodes = [node for each in self.nodes if (node := each()) is not None and type(node.saved) in (tuple, list)]
         places = {node: _plainly_saved(node) for node in nodes}

@@ -17,7 +17,7 @@ from numtensor.history.saved import changed_by
 from numtensor.kernels.backend import Run
 
 
-class Buffer:
+class RecordedBuffer:
     """Memory as it was at one time. It either has a kernel that can `run` again, or is `kept`."""
 
     __slots__ = ("address", "fingerprints", "kept", "layout", "operands", "run", "time")
@@ -32,7 +32,7 @@ class Buffer:
         self.kept = handle(self.layout, storage, self.address)
         self.run, self.operands = None, ()
 
-    def sources(self) -> list[Buffer]:
+    def sources(self) -> list[RecordedBuffer]:
         return [each.buffer for each in self.operands if type(each) is Part]
 
     def unchanged(self) -> Tensor:
@@ -51,16 +51,16 @@ class Buffer:
 class Part(NamedTuple):
     """A tensor within a buffer."""
 
-    buffer: Buffer
+    buffer: RecordedBuffer
     offset: int  # in bytes
     layout: Layout
 
-    def within(self, memory: dict[Buffer, Tensor]) -> Tensor:
+    def within(self, memory: dict[RecordedBuffer, Tensor]) -> Tensor:
         whole = memory[self.buffer]
         return handle(self.layout, whole._storage, whole._address + self.offset)
 
 
-def behind(buffers: Iterable[Buffer]) -> list[Buffer]:
+def behind(buffers: Iterable[RecordedBuffer]) -> list[RecordedBuffer]:
     """These buffers and all that they are made from, oldest first."""
     found = list(dict.fromkeys(buffers))
     seen = set(found)
@@ -76,7 +76,7 @@ def recomputed(parts: Sequence[Part]) -> list[Tensor]:
     order = behind(part.buffer for part in parts)
     uses = Counter(source for buffer in order for source in buffer.sources())
     uses.update(part.buffer for part in parts)
-    memory: dict[Buffer, Tensor] = {}
+    memory: dict[RecordedBuffer, Tensor] = {}
     for buffer in order:
         if buffer.run is None:
             memory[buffer] = buffer.unchanged()

@@ -56,20 +56,19 @@ def modules_named_by(value):
 
 
 @each_namespace
-def test_pickles_of_public_names_name_no_internal_module(module):
+def test_public_names_pickle_and_functions_name_no_internal_module(module):
     for name in module.__all__:
         value = getattr(module, name)
-        if inspect.isclass(value) or inspect.isfunction(value):
+        if inspect.isfunction(value):
             assert modules_named_by(value) <= set(NAMESPACES), name
+        if inspect.isclass(value) or inspect.isfunction(value):
             assert pickle.loads(pickle.dumps(value)) is value
 
 
-def test_pickles_of_methods_and_of_plain_values_name_no_internal_module():
+def test_pickles_of_methods_name_no_internal_module():
     methods = [torch.Tensor.view, torch.Tensor.add_, torch.Tensor.float, torch.Tensor.where, torch.Tensor.type]
     assert pickle.loads(pickle.dumps(methods)) == methods
-    values = [torch.Size([2]), torch.device("cpu"), torch.finfo(), torch.return_types.ValuesAndIndices(1, 2)]
-    values += [torch.float32, torch.channels_last, torch.strided]
-    assert modules_named_by([*methods, *values, torch.Generator(), torch.nn.ReLU()]) <= set(NAMESPACES)
+    assert modules_named_by(methods) <= set(NAMESPACES)
 
 
 def test_a_pickled_generator_goes_on_where_it_was():
@@ -115,6 +114,11 @@ def test_a_checkpoint_may_be_the_first_to_use_a_namespace(tmp_path):
 def test_the_top_level_holds_public_namespaces_alone():
     modules = {f"numtensor.{path.stem}" for path in PACKAGE.glob("[a-z]*.py")}
     assert modules - set(NAMESPACES) == {"numtensor.errors"}
+
+
+def test_the_source_of_a_public_class_can_be_shown():
+    for cls in (torch.nn.Linear, torch.optim.Adam, torch.utils.data.DataLoader, torch.Generator):
+        assert inspect.getsource(cls).startswith(f"class {cls.__name__}")
 
 
 def test_doctest_finds_every_example():

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from numtensor.base.namespaces import defining_module
 from numtensor.compilation.reads import events, links, purity
 from numtensor.compilation.reads.events import ReadEvent
 from numtensor.compilation.reads.objects import BY_ANY_NAME_IDS, attributes_of, contents_of, functions_of, has_dict
@@ -174,7 +173,7 @@ class Escapes:
 
 def _packages_behind(kind: type) -> set[str]:
     """The packages of numtensor that define a base of this class. Their code may read its attributes."""
-    packages = (package_of(defining_module(base)) for base in kind.__mro__ if purity.is_trusted_class(base))
+    packages = (package_of(base.__module__) for base in kind.__mro__ if purity.is_trusted_class(base))
     return {package for package in packages if package is not None}
 
 

@@ -14,7 +14,6 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import ItemsView, KeysView, ValuesView
 from typing import Any
 
-from numtensor.base.namespaces import defining_module
 from numtensor.compilation.reads import caches, links, purity
 from numtensor.compilation.reads.paths import (
     MISSING,
@@ -150,7 +149,7 @@ def is_unique(value: Any) -> bool:
     if issubclass(kind, (Tensor, tuple)) or traits_of(kind) is not None:
         return False
     # numtensor compares its other objects, such as memory formats, by identity, and keeps state in their slots.
-    return any(package_of(defining_module(base)) and purity.is_trusted_class(base) for base in kind.__mro__)
+    return any(package_of(base.__module__) and purity.is_trusted_class(base) for base in kind.__mro__)
 
 
 def attributes_of(value: Any) -> dict[str, AccessPath]:
