@@ -245,7 +245,8 @@ class CallTracer(Tracer, SettingsObserver):
         self.draws.check()
         self._value_reads.check()
         for tensor in self.constants().values():
-            if not (self.is_outside(tensor) or self._is_constant(tensor)):
+            # Also if the snapshot has reached it since, as that was too late to make it an input.
+            if not self._is_constant(tensor):
                 self.refuse(f"it reads a tensor like {tensor._layout} from a place that cannot be checked")
 
     def _check_cost_of_arrays(self) -> None:

@@ -63,3 +63,14 @@ def test_a_change_of_the_grad_mode_is_not_lost():
             with torch.enable_grad():
                 f()
                 assert not torch.is_grad_enabled()
+
+
+@pytest.mark.parametrize("is_named_later", [False, True])
+def test_a_tensor_that_no_guard_can_find_does_not_become_a_constant(is_named_later):
+    base = torch.ones(2)
+    view = base[:1]
+    f = torch.compile(lambda v: v._base * 2 + (base if is_named_later else 0))
+    with pytest.warns(UserWarning, match="from a place that cannot be checked"):
+        f(view)
+    base.add_(1)
+    close(f(view), f.func(view))
