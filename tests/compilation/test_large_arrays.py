@@ -40,6 +40,12 @@ class TestLargeArrays:
         for data[-1, -1] in (1, 2):
             assert replays(f, ONE).item() == data[-1, -1]
 
+    def test_the_costs_of_parts_by_index_arrays_add_up(self):
+        data, first, second = np.zeros((20, 10_000)), np.arange(10), np.arange(10, 20)
+        assert replays(strict(lambda x: x + data[first].sum()), ONE).item() == 1
+        with pytest.raises(RuntimeError, match="checking all of the array data"):
+            strict(lambda x: x + data[first].sum() + data[second].sum())(ONE)
+
     def test_a_check_may_not_cost_far_more_than_the_call(self):
         data = np.zeros(500_000)
         with pytest.raises(RuntimeError, match="checking all of the array data"):

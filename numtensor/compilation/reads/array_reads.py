@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,7 +24,7 @@ class ArrayReads:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self.read: dict[int, Seen] = {}  # by the id of the array
-        self.large_parts: dict[str, int] = {}  # the bytes that a guard must compare, by the name of the part
+        self.large_parts: Counter[str] = Counter()  # the bytes that a guard must compare, by the name of the part
         self._lent: dict[range, Seen] = {}  # large arrays that tensors were made over, by their addresses
 
     def link_part(self, array: Seen, part: AccessPath) -> None:
@@ -41,7 +42,7 @@ class ArrayReads:
             return
         digest = AccessPath(*part.steps, PassTo(arrays.digest), label="$", comparison=CompareBy.ARRAY_CONTENTS)
         if digest not in array.links:
-            self.large_parts[part.describe(array.name)] = size
+            self.large_parts[part.describe(array.name)] += size  # parts by index arrays all have one name
             snapshot.link(array, digest)
 
     def lend(self, array: Any) -> bool:
