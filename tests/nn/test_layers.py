@@ -1,5 +1,6 @@
 """What layers add to their functions: options, running statistics, initial weights, and `nn.utils`."""
 
+import copy
 import inspect
 import math
 
@@ -238,3 +239,15 @@ def test_weight_norm_starts_at_the_old_weight():
     assert_matches(nn.utils.weight_norm(layer)(x), want)
     nn.init.ones_(layer.weight_g)
     assert_matches(nn.utils.remove_weight_norm(layer).weight.norm(dim=1), torch.ones(2))
+
+
+@pytest.mark.parametrize(
+    ("make", "option"), [(lambda: nn.ConstantPad1d((1, 0), 0.0), "value"), (nn.ReLU6, "max_val")], ids=["pad", "relu6"]
+)
+def test_an_option_may_be_a_parameter(make, option):
+    layer = make()
+    setattr(layer, option, nn.Parameter(torch.tensor(2.0)))
+    layer = copy.deepcopy(layer)
+    y = layer(torch.full((1, 1), 3.0))[0, 0]
+    y.backward()
+    assert (y.item(), getattr(layer, option).grad.item()) == (2, 1)

@@ -75,10 +75,15 @@ class ReLU6(Hardtanh):
     """`input` clamped to [0, 6]."""
 
     _shown = ""
-    min_val, max_val = 0.0, 6.0  # also for the stored pickles that hold no bounds
 
     def __init__(self, inplace: bool = False) -> None:
-        super().__init__(self.min_val, self.max_val, inplace)
+        super().__init__(0.0, 6.0, inplace)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if not hasattr(self, "min_val"):  # in the pickles from release 4b3927b
+            self.min_val = 0.0
+            self.max_val = 6.0
 
 
 class Hardsigmoid(_Overwriting):

@@ -62,11 +62,15 @@ class _Pad(Module):
 
 class _ConstantPad(_Pad):
     _shown = "padding={padding}, value={value}"
-    value = 0.0  # for the stored pickles of ZeroPad layers that hold none
 
     def __init__(self, padding: int | Sequence[int], value: float) -> None:
         super().__init__(padding)
         self.value = value
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if not hasattr(self, "value"):  # in the pickles of ZeroPad layers from release 4b3927b
+            self.value = 0.0
 
     def forward(self, input: Tensor) -> Tensor:
         return F.pad(input, self.padding, "constant", self.value)
