@@ -124,11 +124,8 @@ class Lowering:
             vectorises = not plan.layout.is_on_cpu or primitive.vectorises(plan.layout.dtype)
             return [LoweredOp(primitive.name, self.new(out), typed, cost=primitive.cost, vectorises=vectorises)]
         if primitive in (COPY, OVERWRITE, FULL):
-            return [
-                LoweredOp(
-                    "cast", self.new(out), [Scalar(args[0], plan.layout.dtype) if primitive is FULL else args[-1]]
-                )
-            ]
+            source = Scalar(args[0], plan.layout.dtype) if primitive is FULL else args[-1]
+            return [LoweredOp("cast", self.new(out), [source])]
         return [LoweredOp(primitive.name, self.new(out), args, plan, draw=self.draws.get(self._count))]
 
     def _write(self, target: Ref, value: Any) -> list[LoweredOp]:

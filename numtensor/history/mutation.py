@@ -21,10 +21,7 @@ from numtensor.core.state import state, switched
 from numtensor.core.tape import anything_saved
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.core.versions import new_version
-from numtensor.history.aliasing import (
-    locate,
-    set_history,
-)
+from numtensor.history.aliasing import locate, set_history
 from numtensor.history.writes.checks import check_castable, check_writable, checked_target
 from numtensor.history.writes.functional import write_out_of_place
 from numtensor.history.writes.in_memory import copy_into, differing_bits, elements_at, flat_handle, scatter_into

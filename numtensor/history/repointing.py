@@ -9,12 +9,7 @@ from numtensor.core.observers import effect
 from numtensor.core.state import state, switched, tick
 from numtensor.core.tape import anything_saved, leaf_node
 from numtensor.core.tensor import Repointing, Tensor
-from numtensor.history.aliasing import (
-    proxy,
-    rebind,
-    set_history,
-    take_over,
-)
+from numtensor.history.aliasing import proxy, rebind, set_history, take_over
 from numtensor.history.mutation import write
 from numtensor.history.writes.checks import check_writable
 from numtensor.history.writes.in_memory import differing_bits

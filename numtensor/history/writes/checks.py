@@ -6,10 +6,7 @@ from numtensor.core.dispatch import current
 from numtensor.core.overlap import overlap
 from numtensor.core.state import state, switched
 from numtensor.core.tensor import TAKEN_UNDER_NO_GRAD, Tensor
-from numtensor.history.aliasing import (
-    locate,
-    outermost_base,
-)
+from numtensor.history.aliasing import locate, outermost_base
 from numtensor.primitives.views import Region
 
 
