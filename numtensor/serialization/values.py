@@ -119,10 +119,14 @@ KINDS = {
 
 def known_class(module: str, name: str) -> type | None:
     """The class of this name, if it is ours or the program has imported it. Looking it up runs no foreign code."""
+    parts = expect(name, str, "a class's name").split(".")
     if expect(module, str, "a module's name").startswith("numtensor."):
         load_deferred()
-    found: Any = sys.modules.get(module)
-    for part in expect(name, str, "a class's name").split("."):
+        # A module that has moved since the file was written finds its classes only through `__getattr__`.
+        found: Any = getattr(sys.modules.get(module), parts.pop(0), None)
+    else:
+        found = sys.modules.get(module)
+    for part in parts:
         # `isinstance` and `vars` would wake a lazy module or a proxy.
         if issubclass(type(found), types.ModuleType):
             found = types.ModuleType.__getattribute__(found, "__dict__").get(part)

@@ -1,9 +1,11 @@
 """What the last release pickled loads, and then behaves as it did there."""
 
+import io
 import lzma
 import pickle
 import subprocess
 import sys
+from collections import namedtuple
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -42,3 +44,13 @@ def test_loading_adds_no_name_to_the_package():
     for content in STORED["names"].values():
         pickle.loads(content)
     assert not {"ops", "compiler", "layout", "dtypes"} & set(vars(numtensor))
+
+
+@pytest.mark.parametrize(("module", "name"), [("reductions", "ValuesAndIndices"), ("solvers", "SignAndLog")])
+def test_a_checkpoint_finds_a_named_tuple_by_its_old_module(module, name):
+    current = getattr(numtensor.return_types, name)
+    old = namedtuple(name, current._fields, module=f"numtensor.ops.{module}")
+    file = io.BytesIO()
+    numtensor.save(old(1, 2), file)
+    loaded = numtensor.load(io.BytesIO(file.getvalue()))
+    assert type(loaded) is current and loaded == (1, 2)
