@@ -229,6 +229,18 @@ def test_integers_stay_exact_and_comparisons_give_bools():
     assert_close(within(torch.tensor([100, 127], dtype=torch.int8), 250), torch.tensor([True, False]))
 
 
+@pytest.mark.parametrize(
+    "wrapped", [lambda f: f, lambda f: torch.compile(f, fullgraph=True)], ids=["eager", "compiled"]
+)
+def test_integers_that_give_floats_are_not_rounded_first(wrapped):
+    op = torch.elementwise(lambda n, period: math.sin(n % period))
+    counts = [2**24 + 1, 2**40 + 3, -(2**52) - 1]
+    want = torch.tensor([2 * math.sin(n % 7) for n in counts])
+    twice = wrapped(lambda n, period: 2 * op(n, period))
+    for period in 7, 7, torch.tensor([7], dtype=torch.int8), torch.tensor([7], dtype=torch.int8):
+        assert_close(twice(torch.tensor(counts), period), want)
+
+
 def test_sixteen_arguments_of_any_layout():
     def many(a, b, c, d, e, f, g, h, i, j, k, m, n, o, p, *, q):
         return (a + 2 * b + 3 * c + 4 * d + 5 * e + 6 * f + 7 * g + 8 * h + 9 * i + j * k - m * n + o * p + q) ** 2

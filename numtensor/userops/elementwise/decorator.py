@@ -8,11 +8,13 @@ from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
+from numtensor.base import dtypes
 from numtensor.core.dispatch import apply, apply1, apply2
-from numtensor.core.tensor import Tensor
+from numtensor.core.tensor import Operand, Tensor
 from numtensor.kernels.cpu.runtime.abi import STAGED_OPERANDS
 from numtensor.operations.arguments.scalars import PLAIN_OPERANDS, as_operand
 from numtensor.operations.creation import tensor
+from numtensor.primitives.copies import cast
 from numtensor.userops.elementwise.expressions import Expression, substituted
 from numtensor.userops.elementwise.outside import OutsideValues
 from numtensor.userops.elementwise.primitive import Generated, generated
@@ -20,6 +22,16 @@ from numtensor.userops.elementwise.translate import Definition, as_constant
 
 MAX_PARAMETERS = STAGED_OPERANDS - 2
 _translating = threading.RLock()
+
+
+def _is_exact(value: Operand) -> bool:
+    return value._layout.dtype.is_exact if isinstance(value, Tensor) else isinstance(value, int)
+
+
+def _through_float64(primitive: Generated, integers: Sequence[Operand]) -> Tensor:
+    """Only the result is rounded to the default dtype. In float32, `n % 2` would be 0 for every n above 2**24."""
+    result = apply(primitive, *[cast(each, dtypes.float64) if isinstance(each, Tensor) else each for each in integers])
+    return result if primitive.expression.is_bool else cast(result, dtypes.default)
 
 
 class Elementwise:
@@ -97,10 +109,13 @@ class Elementwise:
         if kwargs or not len(args) == self._positional == self._count:
             values = self._in_order(args, kwargs)
         try:
-            if type(values[0]) is not Tensor or not PLAIN_OPERANDS.issuperset(map(type, values)):
+            starts_with_floats = type(values[0]) is Tensor and not values[0]._layout.dtype.is_exact
+            if not starts_with_floats or not PLAIN_OPERANDS.issuperset(map(type, values)):
                 values = [as_operand(each) for each in values]
                 if not any(isinstance(each, Tensor) for each in values):
                     values[0] = tensor(values[0])
+                if primitive.takes == "floats" and all(map(_is_exact, values)):
+                    return _through_float64(primitive, values)
             elif len(values) <= 2:
                 return apply1(primitive, values[0]) if len(values) == 1 else apply2(primitive, values[0], values[1])
             return apply(primitive, *values)
