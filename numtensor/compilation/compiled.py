@@ -3,7 +3,8 @@
 A compiled function keeps *cases*. Each is what one trace found: a guard, and either a variant to replay or the reason
 to run eagerly. `Compiled.__call__` takes the first of these that applies:
 
-1. Inside a transform or another trace, or under any other observer, the function runs eagerly, without a word.
+1. Inside a transform or a user's `Function.forward`, or under any observer, such as another trace, the function runs
+   eagerly, without a word.
 2. A case suits the call: its modes are the same, its guard passes, and the inputs alias as they did. Its variant is
    replayed, or the function runs eagerly if it has none.
 3. Tracing has stopped paying, by one of the limits below (`_reason_not_to_trace`). The function runs eagerly.
@@ -42,10 +43,10 @@ from numtensor.core.tensor import Tensor
 from numtensor.kernels import BACKENDS
 from numtensor.operations.random import default_generator
 
-MAX_VARIANTS = 16  # cases that are kept; the one that has gone unused for longest makes room
+MAX_CASES = 16  # cases that are kept; the one that has gone unused for longest makes room
 MAX_IDLE_TRACES = 32  # cases that no later call has used, as when a number changes on each call
 MAX_UNSETTLED_CALLS = 3  # traces in a row that change Python's state, as a counter does
-MAX_FIRST_STEPS = 256  # traces that change any state, even an object's lazy state, with no case used between
+MAX_SETUP_TRACES = 256  # traces that change any state, even an object's lazy state, with no case used between
 
 _OTHER_MODES = Mismatch("the grad mode, the default dtype or the GPU's generator")
 _OTHER_ALIASING = Mismatch("how its inputs share memory or history")
@@ -62,11 +63,11 @@ class _TraceHistory:
     """What the traces of one function have shown so far."""
 
     def __init__(self) -> None:
-        self.idle: list[Guard] = []  # of the cases that no later call has used
+        self.idle: list[Guard] = []  # of the cases that no later call has used, also those that were evicted
         self.unsettled_calls = 0
         self.unsettled_reason = ""
-        self.first_steps = 0
-        self.newcomer = "object"  # the noun for what last filled its lazy state
+        self.setup_traces = 0
+        self.set_up_last = "object"  # the noun for what last filled its lazy state, such as "optimiser"
         self.was_impure = False  # the latest trace
         self.changed_settings: set[str] = set()  # the keys of those that have caused a trace, and are now inputs
 
@@ -112,7 +113,7 @@ class Compiled:
             history = self._history
             if mismatch or history.idle:
                 self._put_first(case)
-            history.first_steps = 0
+            history.setup_traces = 0
             if variant is None:
                 return self.func(*args, **kwargs)
             if self._check or variant.may_catch or variant.backward_runs_users_code:
@@ -131,8 +132,8 @@ class Compiled:
         history = self._history
         if len(history.idle) >= MAX_IDLE_TRACES:
             return f"{mismatch.name} keeps changing; pass what changes as a tensor"
-        if history.first_steps >= MAX_FIRST_STEPS:
-            return f"each call brings a new {history.newcomer}"
+        if history.setup_traces >= MAX_SETUP_TRACES:
+            return f"each call brings a new {history.set_up_last}"
         if history.unsettled_calls >= MAX_UNSETTLED_CALLS:
             return history.unsettled_reason
         return hooks.obstacle()
@@ -163,7 +164,7 @@ class Compiled:
         changes = list(changes_since(watcher.snapshot))
         unsettling = self._count_changes(changes, lazy_states(watcher.snapshot))
         # A call that sets up state is not replayed anyway, so once it may do anything, such as read a file.
-        is_excused = not history.was_impure and any(not change.is_a_tally() for change in unsettling)
+        is_excused = not history.was_impure and any(not change.is_counting() for change in unsettling)
         history.was_impure = watcher.reason is not None
         if watcher.reason is not None and not is_excused:
             reasons.append(watcher.reason)
@@ -194,11 +195,11 @@ class Compiled:
         unsettling = []
         for change in changes:
             if id(change.owner) in lazy_states:
-                history.newcomer = lazy_states[id(change.owner)]
+                history.set_up_last = lazy_states[id(change.owner)]
             else:
                 unsettling.append(change)
         history.unsettled_calls = history.unsettled_calls + 1 if unsettling else 0
-        history.first_steps += bool(changes)
+        history.setup_traces += bool(changes)
         return unsettling
 
     def _add(self, case: _Case) -> None:
@@ -207,7 +208,7 @@ class Compiled:
 
     def _put_first(self, case: _Case) -> None:
         with self._lock:
-            self._cases = (case, *[each for each in self._cases if each is not case])[:MAX_VARIANTS]
+            self._cases = (case, *[each for each in self._cases if each is not case])[:MAX_CASES]
             self._history.idle = [guard for guard in self._history.idle if guard is not case.guard]
 
     def _fall_back(self, reason: str) -> None:

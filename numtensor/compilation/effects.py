@@ -189,7 +189,7 @@ class SettingReads:
         self.inputs: dict[TracedTensor, Setting] = {}
         self.constants: list[Setting] = []
 
-    def stand_in(self, setting: Setting, device: str) -> Tensor | None:
+    def as_input(self, setting: Setting, device: str) -> Tensor | None:
         if not self._can_be_input(setting):
             return None
         if not (setting.changes_often or setting.key in self._changed_before):

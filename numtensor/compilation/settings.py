@@ -1,7 +1,7 @@
 """Settings: numbers in a dict that a replay takes as inputs, so that a schedule for them causes no new trace.
 
 A Python number is normally a constant of the trace, and the guard demands the same value again. But where numtensor's
-own code fetches a number, and does nothing with it but arithmetic, it can ask `stand_in` for a 0-d tensor to use in its
+own code fetches a number, and does nothing with it but arithmetic, it can ask `as_input` for a 0-d tensor to use in its
 place. Each replay then fills that tensor from the dict. This is sound only while no other code has read the number:
 after `if group["lr"] < 1e-4:` in the traced function, `lr` is a constant like any other.
 """
@@ -35,7 +35,7 @@ class SettingsObserver(Observer):
         raise NotImplementedError
 
 
-def stand_in(setting: Setting, device: str) -> Tensor | None:
+def as_input(setting: Setting, device: str) -> Tensor | None:
     """What a running trace wants to be used in place of the number, if anything."""
     for observer in state.observers:
         if isinstance(observer, SettingsObserver):

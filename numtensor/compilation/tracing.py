@@ -160,7 +160,7 @@ class CallTracer(Tracer, SettingsObserver):
             self._borrowings.add(tensor)
 
     def input_for(self, setting: Setting, device: str) -> Tensor | None:
-        tensor = self.settings.stand_in(setting, device)
+        tensor = self.settings.as_input(setting, device)
         if tensor is not None:
             variable = self._capture(tensor, f"{setting.key}{len(self.settings.inputs)}")
             self.settings.inputs[variable] = setting

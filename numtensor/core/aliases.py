@@ -131,6 +131,7 @@ class PendingWriteBack(NamedTuple):
 
     stand_in: Tensor
     recorded: bool  # some write to it belongs in the history of the source
+    op: str  # the latest that wrote to it, for error messages
 
 
 class AliasingState:
@@ -164,10 +165,10 @@ class AliasingState:
         self._storages.append(storage)
         self.logs[id(storage)] = WriteLog()
 
-    def schedule_write_back(self, stand_in: Tensor, recorded: bool) -> None:
+    def schedule_write_back(self, op: str, stand_in: Tensor, recorded: bool) -> None:
         earlier = self.write_backs.get(id(stand_in))
         was_recorded = earlier is not None and earlier.recorded
-        self.write_backs[id(stand_in)] = PendingWriteBack(stand_in, recorded or was_recorded)
+        self.write_backs[id(stand_in)] = PendingWriteBack(stand_in, recorded or was_recorded, op)
 
 
 def batch_stride(base: Tensor) -> int | None:

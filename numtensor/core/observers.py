@@ -14,7 +14,7 @@ repeats both, in order, repeats the call. For `y = x * 2; y.add_(1); y.item()` a
     caused(values_of, (y,), array)
 
 An effect is one step: the primitives that it runs inside are not reported, or a replay would run them twice. Inside a
-transform it is no step. A level rewrites it into primitives and effects on plain tensors, and those are reported.
+transform it is not reported. A level rewrites it into primitives and effects on plain tensors, and those are.
 
 While nobody observes, an op pays one test of `observed`. Fast paths that skip the dispatcher, such as an in-place
 kernel or an optimiser's fused update, must make that test too, and take the general path if it is true.

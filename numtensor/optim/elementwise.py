@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from numtensor.base import dtypes
 from numtensor.base.layout import Ints, Layout
-from numtensor.compilation.settings import Setting, stand_in
+from numtensor.compilation.settings import Setting, as_input
 from numtensor.core.data_writes import log_write
 from numtensor.core.observers import observed
 from numtensor.core.state import state, switched
@@ -36,7 +36,7 @@ def hyperparameter(group: Group, name: str, index: int | None = None) -> float |
     value = group[name] if index is None else group[name][index]
     if observed and name in SCHEDULED_OPTIONS and group["params"] and not isinstance(value, Tensor):
         setting = Setting(group, name, index, changes_often=name == "lr", is_switch=name == "momentum")
-        if (tensor := stand_in(setting, group["params"][0]._layout.device)) is not None:
+        if (tensor := as_input(setting, group["params"][0]._layout.device)) is not None:
             return tensor
     return value
 

@@ -38,5 +38,6 @@ def collect_write_backs(level: Level) -> list[WriteBack]:
         info = stand_in._alias_info
         assert info.source is not None
         recorded = pending.recorded and level.outer_grad_enabled
-        found.append(WriteBack(level.name, info.source, stand_in._inner, recorded, info.batch_stride is not None))
+        op = f"{pending.op} inside {level.name}"
+        found.append(WriteBack(op, info.source, stand_in._inner, recorded, info.batch_stride is not None))
     return found

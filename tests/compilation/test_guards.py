@@ -179,4 +179,4 @@ class TestGuards:
         with pytest.warns(UserWarning, match=r"args\[1\] keeps changing") as caught:
             for n in range(2, 60):
                 close(f(X, n), X * n)
-        assert (len(f._cases), len(caught)) == (compiler.MAX_VARIANTS, 1)
+        assert (len(f._cases), len(caught)) == (compiler.MAX_CASES, 1)

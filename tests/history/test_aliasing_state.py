@@ -2,6 +2,8 @@
 
 import weakref
 
+import pytest
+
 import numtensor as torch
 from numtensor.core.state import state
 from numtensor.func import functionalize, grad, vmap
@@ -62,3 +64,16 @@ def test_a_write_to_a_view_inside_vmap_of_grad():
         return y.sum() + v
 
     assert vmap(grad(f))(torch.tensor([[1.0, 2.0], [3.0, 4.0]])).tolist() == [[0, 10], [0, 18]]
+
+
+def test_a_write_to_an_argument_that_backward_needs_is_named_and_still_reaches_the_caller():
+    def f(x):
+        y = x * x
+        with torch.no_grad():
+            x[1] = 0
+        return y.sum()
+
+    batch = torch.ones(3, 2)
+    with pytest.raises(RuntimeError, match="inplace operation: setitem inside grad"):
+        torch.vmap(torch.func.grad(f))(batch)
+    assert batch.tolist() == [[1, 0]] * 3

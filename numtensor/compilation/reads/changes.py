@@ -20,7 +20,7 @@ class Change(NamedTuple):
     name: str  # for messages
     before: Any
 
-    def is_a_tally(self) -> bool:
+    def is_counting(self) -> bool:
         """Whether a number has changed, or the length of a list. That goes on for ever, unlike setting up state."""
         if self.link.comparison is CompareBy.SIZE:
             return issubclass(type(self.owner), links.SEQUENCES)

@@ -103,7 +103,9 @@ def _made_by(tensor: Tensor) -> str | None:
     return node.name() if node is not None and node.plan else None
 
 
-HISTORY = AccessPath(PassTo(history_of), label="$.requires_grad", comparison=CompareBy.WHOLE)
+HISTORY = AccessPath(
+    PassTo(history_of), label="whether $ needs a gradient, is a leaf or has hooks", comparison=CompareBy.WHOLE
+)
 LAYOUT = AccessPath(Dot("_layout"), label="the shape, strides or dtype of $")
 EXTRAS = AccessPath(PassTo(extras), label="the attributes of $", comparison=CompareBy.WHOLE)
 GRAD = AccessPath(Dot("_grad"), label="$.grad")

@@ -77,7 +77,7 @@ def _schedule_write_back(op: str, level: Level, base: Tensor, new: Tensor) -> No
         )
     if info.source is None:  # `take_over` has pointed this handle at a stand-in, and its value is still the source
         stand_in._alias_info = info._replace(source=stand_in._inner)
-    level.aliasing.schedule_write_back(stand_in, recorded=state.grad_enabled and stand_in is base)
+    level.aliasing.schedule_write_back(op, stand_in, recorded=state.grad_enabled and stand_in is base)
 
 
 def _value_to_log(level: Level, value: Tensor) -> Tensor:
