@@ -97,3 +97,9 @@ def test_the_recurrence_in_the_gradient_of_cumprod(length, dtype):
     signs = whole(2, length, dtype=dtype, low=0, high=2) * 2 - 1
     signs[0, -3] = 0
     same(with_gradient(lambda x: x.cumprod(1)), signs)
+
+
+def test_a_long_cumprod_does_not_overflow_after_a_zero():
+    factors = torch.full((LONG,), 1e200, dtype=torch.float64)
+    factors[0] = 0
+    assert factors.cuda().cumprod(0).tolist() == [0] * LONG

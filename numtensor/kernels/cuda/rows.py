@@ -113,28 +113,30 @@ def arg_extreme(op: str, out: Layout, source: Layout, dim: int) -> Run:
 def _scan(op: str, out: Layout, factors: Layout | None, terms: Layout | None, dim: int) -> Run:
     """run(out, factors, terms), with 0 for the one that `op` lacks.
 
-    A few long rows are cut into chunks: one launch finds what each chunk does to the state that enters it,
-    a scan of those results gives the states, and a last launch starts each chunk from its state.
+    The sums of a few long rows are cut into chunks: one launch sums each chunk, a scan of those sums gives the states,
+    and a last launch starts each chunk from its state. Products are never cut, since a chunk's own product can
+    overflow where the running one is small or zero.
     """
     if not out.numel:
         return nothing
     length = out.shape[dim]
-    chunk = length if length <= 4 * SERIAL or out.numel // length >= MANY_ROWS else SERIAL
+    is_cut = op == "sum" and length > 4 * SERIAL and out.numel // length < MANY_ROWS
+    chunk = SERIAL if is_cut else length
     wide = out.dtype.accumulator
     chunks = out.resized(_with(out.shape, dim, ceil_div(length, chunk)), wide)
     launch = for_each(
         ("rows.scan", op, stored_as(out.dtype)), chunks.numel, _rows(chunks.shape, dim, out, factors, terms), length,
         chunk, chunks.strides[dim], *(each.strides[dim] if each else 0 for each in (out, factors, terms)),
     )  # fmt: skip
-    if chunk == length:
-        return lambda target, a, b: launch(target, a, b, 0, 0)
-    join = _scan(op, chunks, factors and chunks, terms and chunks, dim)
+    if not is_cut:
+        return lambda target, a, b: launch(target, a, b, 0)
+    join = _scan(op, chunks, None, chunks, dim)
 
     def run(target: int, a: int, b: int) -> None:
-        products, ends, states = (memory.allocate(chunks.nbytes) for _ in range(3))
-        launch(0, a, b, ends.address, products.address)
-        join(states.address, products.address, ends.address)
-        launch(target, a, b, states.address, 0)
+        sums, states = (memory.allocate(chunks.nbytes) for _ in range(2))
+        launch(0, a, b, sums.address)
+        join(states.address, 0, sums.address)
+        launch(target, a, b, states.address)
 
     return run
 

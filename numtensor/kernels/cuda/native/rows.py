@@ -167,24 +167,21 @@ def scan(op: str, name: str) -> Any:
 
     def scan(
         count: int, walk: int, length: int, chunk: int, chunk_step: int, out_step: int, factor_step: int,
-        term_step: int, out: int, factors: int, terms: int, states: int, products: int,
+        term_step: int, out: int, factors: int, terms: int, states: int,
     ) -> None:  # fmt: skip
-        """With no `out`, it stores each chunk's last state and the product of its factors. Else it reads `states`."""
+        """With no `out`, it stores each chunk's last state. Else it starts each chunk from `states`."""
         place = registers(INT64, 4)
         item = grid_thread()
         while item < count:
             find(place, item, walk)
             first = place[3] * chunk
             state = wide(initial)
-            product = wide(1)
-            resumes = (out != 0) & (first > 0)
-            if resumes:
+            if (out != 0) & (first > 0):
                 state = load(wide, states + 8 * (item - chunk_step))
             for i in range(first, min(first + chunk, length)):
                 if multiplies:
                     factor = wide(load(element, factors + (place[1] + i * factor_step) * size))
-                    product *= factor
-                    if resumes or i > first or not adds:  # a recurrence ignores the factor of a state it lacks
+                    if i > 0 or not adds:  # a recurrence ignores the factor of a state it lacks
                         state *= factor
                 if adds:
                     state += wide(load(element, terms + (place[2] + i * term_step) * size))
@@ -192,7 +189,6 @@ def scan(op: str, name: str) -> Any:
                     store(element, out + (place[0] + i * out_step) * size, state)
             if not out:
                 store(wide, states + 8 * item, state)
-                store(wide, products + 8 * item, product)
             item += grid_threads()
 
     return scan
