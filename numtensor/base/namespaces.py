@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import importlib
 import sys
+import threading
 from collections.abc import Mapping
 from types import FunctionType, ModuleType
 from typing import Any
 
+from numtensor.base import system
 from numtensor.errors import missing_name_error
 
 _published: set[str] = set()
 _deferred: list[tuple[ModuleType, str]] = []
+
+# Python locks a module before its package. So a thread that imports `optim`, and with it `nn.parameter`, and a thread
+# that imports `nn` would wait for each other, and Python would hand one of them a half-made module.
+_importing = threading.RLock()
+system.hold_across_fork(_importing)  # or the child would wait for an import that no thread of its own will finish
 
 
 def publish(module: str, ops: Mapping[str, Any] | None = None, deferred: Mapping[str, str] | None = None) -> None:
@@ -37,7 +44,8 @@ def publish(module: str, ops: Mapping[str, Any] | None = None, deferred: Mapping
     def __getattr__(name: str) -> Any:
         if name not in deferred:
             raise missing_name_error(f"module {module!r}", name, module)
-        source = importlib.import_module(deferred[name])
+        with _importing:
+            source = importlib.import_module(deferred[name])
         value = source if deferred[name] == f"{module}.{name}" else getattr(source, name)
         _report_module(value, name, module)
         members[name] = value

@@ -3,6 +3,7 @@
 import ast
 import doctest
 import inspect
+import os
 import pickle
 import pickletools
 import subprocess
@@ -94,6 +95,40 @@ def test_import_leaves_out_what_a_first_gradient_does_not_need():
 @pytest.mark.parametrize("name", torch._DEFERRED)
 def test_any_deferred_name_can_be_the_first(name):
     assert printed_by(f"print(numtensor.{name}.__name__)") == [getattr(torch, name).__name__]
+
+
+# It starts a thread that uses `nn` first, and stays inside that import for a while.
+IMPORT_UNDER_WAY = """
+import threading, time
+has_begun = threading.Event()
+
+def delay(event, args):
+    if event == "import" and args[0] == "numtensor.nn.functional":
+        has_begun.set()
+        time.sleep(0.5)
+
+sys.addaudithook(delay)
+threading.Thread(target=lambda: print(numtensor.nn.__name__, flush=True)).start()
+has_begun.wait()
+"""
+
+
+def test_two_threads_may_each_be_the_first_to_use_a_namespace():
+    printed = printed_by(f"{IMPORT_UNDER_WAY}numtensor.func, numtensor.optim")
+    assert printed == ["numtensor.nn"]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system does not fork")
+def test_a_forked_child_may_use_a_namespace_that_another_thread_was_importing():
+    script = """
+import os, signal
+if not os.fork():
+    signal.alarm(20)
+    numtensor.nn.Linear
+    os._exit(0)
+assert os.wait()[1] == 0
+"""
+    assert printed_by(IMPORT_UNDER_WAY + script) == ["numtensor.nn"]
 
 
 def test_a_compiled_function_may_be_the_first_to_use_a_namespace():
