@@ -3,30 +3,36 @@
 A pickle finds a class or a function by its module and name, as in `numtensor.ops.conversion.unpickle`, and has no hook
 for renaming. So each such module has an empty stand-in in `sys.modules`, which looks the name up where it lives now.
 The stand-ins are not attributes of the package, so `numtensor.ops` and `numtensor.layout` are free for other uses.
+
+Tools walk `sys.modules` and ask each module for some attribute, and an import would break their loop. So a stand-in
+imports only for a name that the old module had.
 """
 
 from __future__ import annotations
 
+import importlib
 import sys
+from operator import attrgetter
 from types import ModuleType
 from typing import Any
 
 _TOP = "numtensor"
 _TENSOR = "numtensor:Tensor"
-_LINALG = "numtensor.linalg"
 _OP_FAMILIES = (
     "arithmetic conversion creation einsum elementary geometry indexing inplace joining logic matrices padding "
     "printing products random reductions searching statistics subscript views"
 )
+_SOLVERS = "cholesky det inv norm slogdet solve solve_triangular"
+_PROCESS_GROUP = "destroy_process_group get_rank get_world_size init_process_group is_available is_initialized"
 
-# For each old module, the public namespaces in which its functions and classes are found, in order.
+# For each old module, the public namespaces in which its functions and classes are found, in order. None is deferred.
 _NAMESPACES: dict[str, tuple[str, ...]] = {
-    **{f"ops.{family}": (_TOP, _TENSOR, _LINALG) for family in _OP_FAMILIES.split()},
+    **{f"ops.{family}": (_TOP, _TENSOR) for family in _OP_FAMILIES.split()},
     "ops": (),
-    "ops.solvers": (_LINALG,),
+    "ops.solvers": (),
     "basics": (),
     "compiler": (),
-    "compiler.compiled": (_TOP,),
+    "compiler.compiled": (),
     "devices": (_TOP,),
     "dlpack": (_TOP,),
     "dtypes": (_TOP,),
@@ -37,14 +43,17 @@ _NAMESPACES: dict[str, tuple[str, ...]] = {
     "legacy": (_TOP, _TENSOR, "numtensor.autograd"),
     "memory_formats": (_TOP,),
     "methods": (),
-    "testing.battery": ("numtensor.testing",),
-    "world": ("numtensor.distributed",),
+    "testing.battery": (),
+    "world": (),
 }
 
-# What is not public, or is under another name.
+# What is not public, is under another name, or is imported on first use.
 _PLACES = {
+    **{f"ops.solvers.{name}": f"numtensor.linalg:{name}" for name in _SOLVERS.split()},
+    **{f"world.{name}": f"numtensor.distributed:{name}" for name in _PROCESS_GROUP.split()},
     "basics.TensorBasics": _TENSOR,
     "compiler.compiled.Compiled": "numtensor.compilation.compiled:Compiled",
+    "compiler.compiled.compile": "numtensor:compile",
     "leaves.RemovableHandle": "numtensor.history.leaves:RemovableHandle",
     "legacy.tensor_type": f"{_TENSOR}.type",
     "methods.TensorMethods": _TENSOR,
@@ -53,19 +62,27 @@ _PLACES = {
     "ops.conversion.unpickle": "numtensor.operations.conversion:unpickle",
     "ops.reductions.ValuesAndIndices": "numtensor.operations.reductions:ValuesAndIndices",
     "ops.solvers.SignAndLog": "numtensor.operations.solvers:SignAndLog",
+    "ops.statistics.matrix_norm": "numtensor.linalg:matrix_norm",
+    "ops.statistics.vector_norm": "numtensor.linalg:vector_norm",
+    "testing.battery.check_op": "numtensor.testing:check_op",
 }
+
+
+def _resolve(place: str) -> Any:
+    """`pkgutil.resolve_name`, without the import of `pkgutil`."""
+    module, _, attributes = place.partition(":")
+    found = importlib.import_module(module)
+    return attrgetter(attributes)(found) if attributes else found
 
 
 class _MovedModule(ModuleType):
     def __getattr__(self, name: str) -> Any:
-        from pkgutil import resolve_name  # here, since few programs get this far
-
         old_module = self.__name__.removeprefix("numtensor.")
         if place := _PLACES.get(f"{old_module}.{name}"):
-            return resolve_name(place)
+            return _resolve(place)
         if not name.startswith("_"):  # tools ask every module for `__file__` and the like
-            for namespace in map(resolve_name, _NAMESPACES[old_module]):
-                if hasattr(namespace, name):
+            for namespace in map(_resolve, _NAMESPACES[old_module]):
+                if name in vars(namespace):
                     return getattr(namespace, name)
         raise AttributeError(f"{self.__name__} has no attribute {name!r}; the module exists only to load old pickles")
 

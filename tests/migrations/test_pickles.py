@@ -54,3 +54,14 @@ def test_a_checkpoint_finds_a_named_tuple_by_its_old_module(module, name):
     numtensor.save(old(1, 2), file)
     loaded = numtensor.load(io.BytesIO(file.getvalue()))
     assert type(loaded) is current and loaded == (1, 2)
+
+
+def test_a_walk_over_all_modules_imports_nothing():
+    code = """
+import sys, numtensor
+for name in ["unknown", "load", "nn"]:
+    for module in sys.modules.values():  # it raises if the dict grows
+        if module is not numtensor:
+            getattr(module, name, None)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
