@@ -5,6 +5,8 @@ import pkgutil
 import re
 import sys
 from collections import defaultdict
+from operator import attrgetter
+from typing import get_args
 
 import pytest
 
@@ -12,7 +14,7 @@ import numtensor as torch
 from numtensor import errors
 from numtensor.base.namespaces import load_deferred
 from numtensor.operations.declaring import declaration
-from numtensor.operations.declaring.declaration import DECLARATIONS, op, ops_in
+from numtensor.operations.declaring.declaration import DECLARATIONS, Owner, op, ops_in
 from numtensor.tensor_api.basics import TensorBasics
 from tests.support.imports import PACKAGE
 
@@ -43,6 +45,13 @@ def all_ops_declared():
 
 def test_every_public_op_is_declared():
     assert not [path for path, function in public_ops() if function not in DECLARATIONS]
+
+
+@pytest.mark.parametrize("owner", get_args(Owner))
+def test_every_declared_op_appears_where_it_says(owner):
+    """An op of `numtensor` or of Tensor that is declared in `nn` comes too late, although the stubs would list it."""
+    members = vars(torch if owner == "numtensor" else attrgetter(owner)(torch))
+    assert not [name for name, public in ops_in(owner).items() if members.get(name) is not public]
 
 
 def test_every_op_is_reached_through_the_variable_that_a_hook_can_replace():
