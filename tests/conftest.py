@@ -6,6 +6,9 @@ import zlib
 import pytest
 
 import numtensor
+from numtensor.base.namespaces import load_deferred
+
+load_deferred()  # so that tests which go through all primitives find those of `nn`, whatever is collected first
 
 pytest_plugins = ["pytester"]
 collect_ignore = ["support", "project/typed_script.py"] + ([] if importlib.util.find_spec("torch") else ["peers"])

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import numtensor
 from numtensor.base import dtypes
 from numtensor.base.layout import contiguous
+from numtensor.base.namespaces import load_deferred
 from numtensor.compilation.fusion import MAX_OPERANDS
 from numtensor.core.primitive import PRIMITIVES
 from numtensor.kernels.cuda import conv
@@ -18,6 +19,8 @@ from numtensor.kernels.planning.fusion import Formula
 from numtensor.kernels.scalar.generated import SOURCES
 from numtensor.primitives.families.pointwise import Pointwise
 from numtensor.userops.elementwise.primitive import generated
+
+load_deferred()  # `nn` has primitives too
 
 Kernel = tuple[str | int, ...]
 ALL = [each.name for each in dtypes.ALL]
