@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numtensor.base.namespaces import publish
 from numtensor.core import devices
 from numtensor.kernels import BACKENDS
-from numtensor.kernels.backend import MemoryPool
 from numtensor.operations import random
 from numtensor.tensor_api.legacy import tensor_types
+
+if TYPE_CHECKING:
+    from numtensor.kernels.protocols import MemoryPool
 
 __all__ = [
     "BoolTensor",

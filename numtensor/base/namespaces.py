@@ -36,7 +36,7 @@ def publish(module: str, ops: Mapping[str, Any] | None = None, deferred: Mapping
     own = members.get("__all__") or _gathered(members)
     _published.add(module)
     _deferred.extend((sys.modules[module], name) for name in deferred)
-    for name in own:
+    for name in set(own) - set(deferred):
         _report_module(members[name], name, module)
     members.update(ops)
     public = members["__all__"] = sorted({*own, *ops, *deferred})

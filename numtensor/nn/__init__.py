@@ -1,7 +1,9 @@
 """Building blocks of models."""
 
+from typing import TYPE_CHECKING
+
 from numtensor.base.namespaces import publish
-from numtensor.nn import functional, init, parallel, utils
+from numtensor.nn import functional, init, utils
 from numtensor.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from numtensor.nn.layers.activations import (
     CELU,
@@ -107,8 +109,11 @@ from numtensor.nn.layers.shapes import (
     ZeroPad3d,
 )
 from numtensor.nn.module import Module
-from numtensor.nn.parallel import DataParallel
 from numtensor.nn.parameter import Buffer, Parameter
+
+if TYPE_CHECKING:
+    from numtensor.nn import parallel
+    from numtensor.nn.parallel import DataParallel
 
 __all__ = [
     "CELU",
@@ -220,4 +225,5 @@ __all__ = [
     "utils",
 ]
 
-publish(__name__)
+# These bring in MPI and data loading, which most programs do not need.
+publish(__name__, deferred=dict.fromkeys(("parallel", "DataParallel"), "numtensor.nn.parallel"))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply, apply1
@@ -19,7 +19,7 @@ from numtensor.core.state import state
 from numtensor.core.tensor import Tensor, allocate
 from numtensor.core.versions import new_version
 from numtensor.kernels import BACKENDS
-from numtensor.kernels.backend import AffineNormPlanners, Backend, Run
+from numtensor.kernels.backend import Backend, Run
 from numtensor.kernels.planning.norms import Norm
 from numtensor.primitives.copies import clone
 from numtensor.primitives.normalization import AFFINE, MOMENTS, STANDARDIZE, STANDARDIZE_BACKWARD
@@ -27,6 +27,9 @@ from numtensor.primitives.reductions import SUM
 from numtensor.primitives.rule_helpers import all_batched, or_zeros, sum_of_terms
 from numtensor.primitives.shape import cat
 from numtensor.primitives.views import detach, narrow, reshape, zeros
+
+if TYPE_CHECKING:
+    from numtensor.kernels.protocols import AffineNormPlanners
 
 
 def _split(x: Tensor, norm: Norm, lead: int = 1) -> Tensor:

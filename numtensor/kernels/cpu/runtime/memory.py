@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import ctypes
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from numtensor.base import system
 from numtensor.base.layout import Layout
-from numtensor.kernels.backend import Storage
 from numtensor.kernels.cpu.runtime import abi, cache, cpython
 from numtensor.kernels.cpu.runtime.capacity import may_fit, out_of_memory
+
+if TYPE_CHECKING:
+    from numtensor.kernels.protocols import Storage
 
 
 def _cap() -> int:

@@ -15,12 +15,12 @@ from typing import Protocol
 
 from numtensor.base.interrupts import uninterrupted
 from numtensor.errors import OutOfMemoryError
-from numtensor.kernels.backend import Storage
 from numtensor.kernels.cpu.runtime import cache, cpython
 from numtensor.kernels.cuda.runtime.abi import SIMULATED
 from numtensor.kernels.cuda.runtime.device import gpu
 from numtensor.kernels.cuda.runtime.heap import Heap
 from numtensor.kernels.cuda.runtime.recording import active
+from numtensor.kernels.protocols import Storage
 
 SMALLEST_STEP = 9  # blocks are multiples of 512 bytes
 LARGEST_STEP = 25  # and waste less than 32 MiB
