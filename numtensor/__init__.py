@@ -9,9 +9,13 @@ from numtensor import autograd, cuda, return_types
 from numtensor.autograd.modes import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from numtensor.base.dtypes import RefusedDtype as _Refused
 from numtensor.base.dtypes import (
+    bfloat16,
     bool,
+    complex64,
+    complex128,
     dtype,
     finfo,
+    float16,
     float32,
     float64,
     iinfo,
@@ -65,11 +69,12 @@ double = float64
 short = int16
 int = int32
 long = int64
-half = float16 = _Refused("float16")
-bfloat16 = _Refused("bfloat16")
-cfloat = complex64 = _Refused("complex64")
-cdouble = complex128 = _Refused("complex128")
-BoolTensor, ByteTensor, CharTensor, ShortTensor, IntTensor, LongTensor, FloatTensor, DoubleTensor = _tensor_types("cpu")
+half = float16
+cfloat = complex64
+cdouble = complex128
+chalf = complex32 = _Refused("complex32")
+BoolTensor, ByteTensor, CharTensor, ShortTensor, IntTensor, LongTensor = _tensor_types("cpu")[:6]
+FloatTensor, DoubleTensor, HalfTensor, BFloat16Tensor = _tensor_types("cpu")[6:10]
 
 # These are imported on first use, from the module given here, so that a program pays only for what it needs.
 _DEFERRED = {

@@ -16,7 +16,7 @@ from math import e, inf, nan, pi
 from numtensor import autograd, cuda, return_types
 from numtensor.autograd.modes import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from numtensor.base.dtypes import RefusedDtype as _Refused
-from numtensor.base.dtypes import bool, dtype, finfo, float32, float64, iinfo, int8, int16, int32, int64, promote_types, uint8
+from numtensor.base.dtypes import bfloat16, bool, complex64, complex128, dtype, finfo, float16, float32, float64, iinfo, int8, int16, int32, int64, promote_types, uint8
 from numtensor.base.layout import Size
 from numtensor.base.memory_formats import channels_last, channels_last_3d, contiguous_format, memory_format, preserve_format, strided
 from numtensor.base.namespaces import publish as _publish
@@ -41,11 +41,12 @@ double = float64
 short = int16
 int = int32
 long = int64
-half = float16 = _Refused('float16')
-bfloat16 = _Refused('bfloat16')
-cfloat = complex64 = _Refused('complex64')
-cdouble = complex128 = _Refused('complex128')
-BoolTensor, ByteTensor, CharTensor, ShortTensor, IntTensor, LongTensor, FloatTensor, DoubleTensor = _tensor_types('cpu')
+half = float16
+cfloat = complex64
+cdouble = complex128
+chalf = complex32 = _Refused('complex32')
+BoolTensor, ByteTensor, CharTensor, ShortTensor, IntTensor, LongTensor = _tensor_types('cpu')[:6]
+FloatTensor, DoubleTensor, HalfTensor, BFloat16Tensor = _tensor_types('cpu')[6:10]
 from numtensor import backends as backends
 from numtensor import cpu as cpu
 from numtensor import func as func
@@ -65,12 +66,14 @@ from numtensor.serialization import save as save
 from numtensor.backends import set_float32_matmul_precision as set_float32_matmul_precision
 
 __all__ = [
+    "BFloat16Tensor",
     "BoolTensor",
     "ByteTensor",
     "CharTensor",
     "DoubleTensor",
     "FloatTensor",
     "Generator",
+    "HalfTensor",
     "IntTensor",
     "LongTensor",
     "OutOfMemoryError",
@@ -131,6 +134,7 @@ __all__ = [
     "cdouble",
     "ceil",
     "cfloat",
+    "chalf",
     "channels_last",
     "channels_last_3d",
     "chunk",
@@ -142,6 +146,7 @@ __all__ = [
     "column_stack",
     "compile",
     "complex128",
+    "complex32",
     "complex64",
     "concat",
     "concatenate",

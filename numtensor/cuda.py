@@ -35,7 +35,8 @@ __all__ = [
     "synchronize",
 ]
 
-BoolTensor, ByteTensor, CharTensor, ShortTensor, IntTensor, LongTensor, FloatTensor, DoubleTensor = tensor_types("cuda")
+BoolTensor, ByteTensor, CharTensor, ShortTensor, IntTensor, LongTensor = tensor_types("cuda")[:6]
+FloatTensor, DoubleTensor, HalfTensor, BFloat16Tensor = tensor_types("cuda")[6:10]
 
 
 def _check(op: str, device: Any) -> None:

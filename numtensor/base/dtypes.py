@@ -1,6 +1,6 @@
 """The table of element types, and PyTorch's rules for promoting them.
 
-Code asks a dtype the question that it means, though several have the same answers until there are complex dtypes:
+Code asks a dtype the question that it means:
 
     has_gradients   can a tensor of it require a gradient?               floats and complex numbers
     is_exact        does it count, with no rounding, NaN or infinity?    bool and integers
@@ -54,15 +54,31 @@ class Row(NamedTuple):
 
 # fmt: off
 TABLE = (
-    #   name       kind          storage    compute    accumulator  promotes to
-    Row("bool",    Kind.BOOL,    "uint8",   "bool",    "int64",   ("uint8", "int8"), Names("bool", "Bool", "BOOL", 6)),
-    Row("uint8",   Kind.INTEGER, "uint8",   "uint8",   "int64",   ("int16",),   Names("uint8", "Byte", "U8", 1)),
-    Row("int8",    Kind.INTEGER, "int8",    "int8",    "int64",   ("int16",),   Names("int8", "Char", "I8", 0)),
-    Row("int16",   Kind.INTEGER, "int16",   "int16",   "int64",   ("int32",),   Names("int16", "Short", "I16", 0)),
-    Row("int32",   Kind.INTEGER, "int32",   "int32",   "int64",   ("int64",),   Names("int32", "Int", "I32", 0)),
-    Row("int64",   Kind.INTEGER, "int64",   "int64",   "int64",   ("float32",), Names("int64", "Long", "I64", 0)),
-    Row("float32", Kind.FLOAT,   "float32", "float32", "float64", ("float64",), Names("float32", "Float", "F32", 2)),
-    Row("float64", Kind.FLOAT,   "float64", "float64", "float64", (),           Names("float64", "Double", "F64", 2)),
+    #   name          kind          storage       compute       accumulator   promotes to
+    Row("bool",       Kind.BOOL,    "uint8",      "bool",       "int64",      ("uint8", "int8"),
+        Names("bool", "Bool", "BOOL", 6)),
+    Row("uint8",      Kind.INTEGER, "uint8",      "uint8",      "int64",      ("int16",),
+        Names("uint8", "Byte", "U8", 1)),
+    Row("int8",       Kind.INTEGER, "int8",       "int8",       "int64",      ("int16",),
+        Names("int8", "Char", "I8", 0)),
+    Row("int16",      Kind.INTEGER, "int16",      "int16",      "int64",      ("int32",),
+        Names("int16", "Short", "I16", 0)),
+    Row("int32",      Kind.INTEGER, "int32",      "int32",      "int64",      ("int64",),
+        Names("int32", "Int", "I32", 0)),
+    Row("int64",      Kind.INTEGER, "int64",      "int64",      "int64",      ("float16", "bfloat16"),
+        Names("int64", "Long", "I64", 0)),
+    Row("float32",    Kind.FLOAT,   "float32",    "float32",    "float64",    ("float64", "complex64"),
+        Names("float32", "Float", "F32", 2)),
+    Row("float64",    Kind.FLOAT,   "float64",    "float64",    "float64",    ("complex128",),
+        Names("float64", "Double", "F64", 2)),
+    Row("float16",    Kind.FLOAT,   "uint16",     "float32",    "float64",    ("float32",),
+        Names("float16", "Half", "F16", 2)),
+    Row("bfloat16",   Kind.FLOAT,   "uint16",     "float32",    "float64",    ("float32",),
+        Names(None, "BFloat16", "BF16", 4)),
+    Row("complex64",  Kind.COMPLEX, "complex64",  "complex64",  "complex128", ("complex128",),
+        Names("complex64", "ComplexFloat", "C64", 5)),
+    Row("complex128", Kind.COMPLEX, "complex128", "complex128", "complex128", (),
+        Names("complex128", "ComplexDouble", None, 5)),
 )
 # fmt: on
 # Element types that a checkpoint may hold, though no tensor has them.
@@ -70,8 +86,6 @@ _ONLY_IN_FILES = {
     "uint16": Names("uint16", None, "U16", None),
     "uint32": Names("uint32", None, "U32", None),
     "uint64": Names("uint64", None, "U64", None),
-    "float16": Names("float16", "Half", "F16", None),
-    "bfloat16": Names(None, "BFloat16", "BF16", None),
 }
 NAMES_IN_FILES = {row.name: row.names for row in TABLE} | _ONLY_IN_FILES
 
@@ -116,6 +130,16 @@ class dtype:
         """If so, totals of floats and of their squares cannot overflow. If not, kernels must rescale them."""
         return self.accumulator is not self
 
+    def to_real(self) -> dtype:
+        """The dtype of the real and imaginary parts. For a real dtype, that is itself."""
+        return _PARTS.get(self, self)
+
+    def to_complex(self) -> dtype:
+        """The least complex dtype that holds this float or complex one."""
+        if self.is_exact:
+            raise RuntimeError(f"to_complex: {self.name} has no complex counterpart; convert to a float dtype first")
+        return _least_upper_bound(self, complex64)
+
     def __repr__(self) -> str:
         return f"numtensor.{self.name}"
 
@@ -149,7 +173,8 @@ def _overflow_threshold(floats: np.dtype[Any]) -> float:
 
 
 ALL = tuple(map(from_row, TABLE))
-bool, uint8, int8, int16, int32, int64, float32, float64 = ALL
+bool, uint8, int8, int16, int32, int64, float32, float64, float16, bfloat16, complex64, complex128 = ALL
+_PARTS = {complex64: float32, complex128: float64}
 BY_NAME = {each.name: each for each in ALL}
 default = float32
 
@@ -165,8 +190,7 @@ class RefusedDtype:
 
 
 def refusal(op: str, name: str) -> TypeError:
-    remedy = "keep the real and imaginary parts in two tensors" if "complex" in name else "convert to one of those"
-    return TypeError(f"{op}: dtype {name} is not supported. The dtypes are {', '.join(BY_NAME)}; {remedy}.")
+    return TypeError(f"{op}: dtype {name} is not supported. The dtypes are {', '.join(BY_NAME)}; convert to one.")
 
 
 def check(op: str, value: Any) -> dtype:
@@ -175,10 +199,8 @@ def check(op: str, value: Any) -> dtype:
         return value
     if isinstance(value, RefusedDtype):
         raise refusal(op, value.name)
-    if value is complex:
-        raise refusal(op, "complex128")
-    if value is float or value is int or value is builtins.bool:
-        return {float: float64, int: int64, builtins.bool: bool}[value]
+    if value is float or value is int or value is builtins.bool or value is complex:
+        return {float: float64, int: int64, builtins.bool: bool, complex: complex128}[value]
     raise TypeError(f"{op}: dtype must be a numtensor dtype such as numtensor.float32, not {value!r}")
 
 
@@ -189,6 +211,8 @@ def from_numpy(op: str, value: np.dtype[Any]) -> dtype:
 
 
 def of_number(number_type: type) -> dtype:
+    if number_type is complex:
+        return default.to_complex()
     return bool if number_type is builtins.bool else int64 if number_type is int else default
 
 
@@ -229,10 +253,15 @@ def limits(value: dtype) -> tuple[Number, Number]:
     return -(1 << bits) * value.is_signed, (1 << bits) - 1
 
 
-def convert(op: str, number: Number, to: dtype) -> Number:
+def convert(op: str, number: Number | complex, to: dtype) -> Any:
     """`number` as the Python type that matches `to`, refusing one that would overflow."""
     if to is bool:
         return builtins.bool(number)
+    if to.is_complex:
+        return complex(convert(op, number.real, to.to_real()), convert(op, number.imag, to.to_real()))
+    if number.imag:
+        raise RuntimeError(f"{op}: value {number} cannot be converted to {to.name}; use a complex dtype")
+    number = number.real
     if to.is_real_float:
         if not to._overflows_from <= abs(number) < math.inf:
             return float(number)
@@ -244,10 +273,10 @@ def convert(op: str, number: Number, to: dtype) -> Number:
 
 
 class finfo:
-    """The range and precision of a float dtype."""
+    """The range and precision of a float dtype, or of the parts of a complex one."""
 
     def __init__(self, type: dtype | None = None) -> None:
-        chosen = default if type is None else check("finfo", type)
+        chosen = default if type is None else check("finfo", type).to_real()
         if not chosen.is_real_float:
             raise TypeError(f"finfo: {chosen.name} is no float dtype; use iinfo")
         facts = np.finfo(chosen.numpy)

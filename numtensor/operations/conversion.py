@@ -59,8 +59,10 @@ _declare_converter("int", dtypes.int32)
 _declare_converter("long", dtypes.int64)
 _declare_converter("float", dtypes.float32)
 _declare_converter("double", dtypes.float64)
-_declare_converter("half", dtypes.RefusedDtype("float16"))
-_declare_converter("bfloat16", dtypes.RefusedDtype("bfloat16"))
+_declare_converter("half", dtypes.float16)
+_declare_converter("bfloat16", dtypes.bfloat16)
+_declare_converter("cfloat", dtypes.complex64)
+_declare_converter("cdouble", dtypes.complex128)
 
 
 @op("Tensor")

@@ -168,10 +168,14 @@ class DeclaredMethods:
         """`input.expand(size)`"""
     def byte(self) -> Tensor:
         """`to(numtensor.uint8)`"""
+    def cdouble(self) -> Tensor:
+        """`to(numtensor.complex128)`"""
     def ceil(self, *, out: Tensor | None = None) -> Tensor:
         """x rounded up to a whole number."""
     def ceil_(self) -> Tensor:
         """`ceil` in place."""
+    def cfloat(self) -> Tensor:
+        """`to(numtensor.complex64)`"""
     def char(self) -> Tensor:
         """`to(numtensor.int8)`"""
     def chunk(self, chunks: builtins.int, dim: builtins.int = 0, *, axis: builtins.int = ...) -> tuple[Tensor, ...]:

@@ -26,6 +26,8 @@ def accumulator_type(name: str) -> Any:
 
 def bits_type(size: int) -> Any:
     """The type for elements of that many bytes that are only moved."""
+    if size == 16:
+        return numba.complex128  # as an integer it would have to be aligned to 16 bytes, which NumPy does not promise
     if size not in (1, 2, 4, 8):
         raise TypeError(f"there is no kernel for elements of {size} bytes")
     return getattr(numba, f"uint{8 * size}")
