@@ -1,6 +1,6 @@
 """Compile every CUDA kernel to PTX, assemble it for sm_90 and inspect it. It needs numba-cuda and ptxas, but no GPU.
 
-python -m tests.cuda.assemble [--only PATTERN] [--keep FOLDER]
+python -m tests.cuda.assemble [--only PATTERN] [--one-in N] [--keep FOLDER]
 """
 
 from __future__ import annotations
@@ -98,15 +98,25 @@ def check(kernel: Kernel, ptxas: str, folder: Path) -> tuple[list[str], int]:
     return found, int(re.findall(r"Used (\d+) registers", result.stderr)[-1])
 
 
+def sample_of(everything: list[Kernel], step: int) -> list[Kernel]:
+    """Every `step`th kernel of each builder, and at least one. Variants of a builder differ mostly in their types."""
+    by_builder: dict[str | int, list[Kernel]] = {}
+    for kernel in everything:
+        by_builder.setdefault(kernel[0], []).append(kernel)
+    # Sorted by their arguments, the dtypes of one pointwise function are neighbours, so few functions are missed.
+    return [kernel for variants in by_builder.values() for kernel in sorted(variants, key=str)[::step]]
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", default="", help="a regular expression for names such as pad.pad_4_int32")
+    parser.add_argument("--one-in", type=int, default=1, help="take a fixed sample, with every builder in it")
     parser.add_argument("--keep", type=Path, help="a folder for the PTX and the cubins")
     options = parser.parse_args()
     if abi.SIMULATED:
         sys.exit("the simulator cannot compile; unset NUMBA_ENABLE_CUDASIM")
     gc.set_threshold(200_000, 20, 20)  # Numba keeps most of what it makes, and searching that for garbage is slow
-    everything = kernels() + users_kernels() + fused_kernels()
+    everything = sample_of(kernels() + users_kernels() + fused_kernels(), options.one_in)
     chosen = [each for each in everything if re.search(options.only, "_".join(map(str, each)))]
     ptxas, started, failed, most = find_ptxas(), time.monotonic(), 0, 0
     with tempfile.TemporaryDirectory() as scratch:

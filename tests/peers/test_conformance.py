@@ -25,6 +25,17 @@ def test_an_op_that_differs_fails(run, monkeypatch):
     assert status == 1 and "differ" in lines[0]
 
 
+@pytest.mark.parametrize("dtype", ["complex128", "bfloat16"])
+def test_another_dtype_is_compared(dtype, run, monkeypatch):
+    assert run("neg", "--dtype", dtype)[0] == 0
+    monkeypatch.setattr(numtensor, "neg", lambda x: -x.conj() if x.is_complex() else -x.float())
+    assert run("neg", "--dtype", dtype)[0] == 1
+
+
+def test_the_number_of_samples_can_be_bounded(run):
+    assert run("add", "-c", "strided,grad", "--most", "2") == (0, ["4 of 4 comparisons agree; 1 of 1 ops"])
+
+
 def test_an_op_whose_samples_are_all_passed_over_fails_beside_one_that_agrees(run, monkeypatch):
     monkeypatch.setattr(conformance, "in_scope", lambda name, sample: name != "neg")
     status, (fault, summary) = run("abs", "neg", "-c", "strided")
