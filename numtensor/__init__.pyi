@@ -218,6 +218,7 @@ __all__ = [
     "hstack",
     "hypot",
     "iinfo",
+    "imag",
     "index_add",
     "index_copy",
     "index_fill",
@@ -315,6 +316,7 @@ __all__ = [
     "randn_like",
     "randperm",
     "ravel",
+    "real",
     "reciprocal",
     "relu",
     "remainder",
@@ -388,6 +390,8 @@ __all__ = [
     "utils",
     "var",
     "var_mean",
+    "view_as_complex",
+    "view_as_real",
     "vmap",
     "vstack",
     "where",
@@ -614,6 +618,8 @@ def hstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """The tensors concatenated along dim 1, or along dim 0 if they are vectors."""
 def hypot(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """sqrt(input ** 2 + other ** 2), without overflow on the way."""
+def imag(input: Tensor) -> Tensor:
+    """A view of the imaginary parts of a complex tensor."""
 @overload
 def index_add(input: Tensor, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
     """A copy with the slices of `alpha * source` added along `dim`, at the positions in `index`."""
@@ -834,6 +840,8 @@ def randperm(n: builtins.int, *, generator: Generator | None = None, dtype: dtyp
     """The integers below `n` in random order."""
 def ravel(input: Tensor) -> Tensor:
     """All elements in one contiguous dim."""
+def real(input: Tensor) -> Tensor:
+    """A view of the real parts. Of a real tensor, that is the tensor itself."""
 def reciprocal(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """1 / x"""
 def relu(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -986,6 +994,13 @@ def var(input: Tensor, dim: Dims = None, unbiased: builtins.bool | None = None, 
     """The variance over `dim`: the sum of squared deviations over `count - correction`, by default `count - 1`."""
 def var_mean(input: Tensor, dim: Dims = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> tuple[Tensor, Tensor]:
     """`var` and `mean`."""
+def view_as_complex(input: Tensor) -> Tensor:
+    """A complex view of a float32 or float64 tensor whose last dim holds real and imaginary parts.
+
+    That dim must have stride 1, and the other strides and the storage offset must be even.
+    """
+def view_as_real(input: Tensor) -> Tensor:
+    """A real view of a complex tensor, with the real and imaginary parts along a new last dim of size 2."""
 def vstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """The tensors concatenated along dim 0, with vectors treated as rows."""
 @overload

@@ -81,6 +81,23 @@ class Layout:
             return self
         return ordered(self.shape, self.order, dtype or self.dtype, self.device)
 
+    def in_parts(self, part: dtype) -> Layout:
+        """The same bytes in a dtype that is no wider. If it is narrower, a new last dim has each element's parts."""
+        count = self.dtype.itemsize // part.itemsize
+        if count == 1:
+            return self if part is self.dtype else strided(self.shape, self.strides, part, self.device)
+        return strided((*self.shape, count), (*[stride * count for stride in self.strides], 1), part, self.device)
+
+    def retyped(self, to: dtype) -> Layout | None:
+        """`in_parts`, or for a wider dtype its inverse. None if the strides do not keep each element's parts together."""
+        count = to.itemsize // self.dtype.itemsize
+        if count <= 1:
+            return self.in_parts(to)
+        if self.shape[-1:] != (count,):
+            raise RuntimeError(f"{self} cannot be viewed as {to.name}, as its last dim is not of size {count}")
+        whole = strided(self.shape[:-1], tuple([stride // count for stride in self.strides[:-1]]), to, self.device)
+        return whole if self.has_strides(whole.in_parts(self.dtype).strides) else None
+
     def broadcast_strides(self, shape: Ints) -> Ints:
         own = tuple(0 if size == 1 else stride for size, stride in zip(self.shape, self.strides))
         return (0,) * (len(shape) - self.ndim) + own

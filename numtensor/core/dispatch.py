@@ -67,6 +67,8 @@ def apply(primitive: Primitive, *operands: Any, params: Any = None) -> Tensor:
         finally:
             state.level = level
     elif primitive.is_view:
+        if not primitive.is_view_at_any_address and args[0]._address % plan.layout.dtype.itemsize:
+            return apply(primitive, primitive.reframed(args[0], params), params=params)
         out = new_tensor()
         out._layout, out._node, out._level = plan.layout, None, None
     else:
@@ -251,7 +253,9 @@ def apply_all(primitive: Any, args: Values, params: Any) -> Tensor:
         if len(args) == 2:
             return apply2(primitive, args[0], args[1], params)
         if len(args) == 1 and state.level is None:
-            return apply_view(primitive, args[0], params) if primitive.is_view else apply1(primitive, args[0], params)
+            if primitive.is_view_at_any_address:
+                return apply_view(primitive, args[0], params)
+            return apply1(primitive, args[0], params)
     return apply(primitive, *args, params=params)
 
 

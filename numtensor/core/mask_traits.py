@@ -18,6 +18,7 @@ class DependenceKind(IntEnum):
     LINEAR = auto()  # the rule moves and adds elements, so running it on ones and zeros shows the pattern
     REARRANGEMENT = auto()  # linear, as a view of one operand
     RESHAPE = auto()
+    PAIRING = auto()  # between complex numbers and their two parts
     SUM = auto()  # linear, over the dims that the params start with
     LABELS = auto()  # linear, at the places of class labels
 

@@ -50,6 +50,7 @@ class Primitive:
     """
 
     is_view: ClassVar[bool] = False
+    is_view_at_any_address: ClassVar[bool] = False  # one as a wider dtype copies an operand that is not aligned to it
     writes: ClassVar[bool] = False  # it is the node of an eager write, and has a `vjp_in_place`
     differentiable = True
     takes_cpu_scalars: ClassVar[bool] = False  # beside operands on the GPU, it moves 0-d ones there
@@ -156,7 +157,7 @@ class LinearPrimitive(Primitive):
 class View(LinearPrimitive):
     """A primitive whose result shares its one operand's memory."""
 
-    is_view = True
+    is_view = is_view_at_any_address = True
 
     def view(self, source: Layout, params: Any) -> tuple[Layout, int] | None:
         """The result's layout and its offset in elements, or None if no view of `source` will do."""

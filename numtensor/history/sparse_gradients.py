@@ -12,6 +12,7 @@ from numtensor.core.tensor import Tensor
 from numtensor.kernels import BACKENDS
 from numtensor.kernels.backend import Run
 from numtensor.primitives.indexing import Scattered, out_of_range
+from numtensor.primitives.retyping import PAIRING
 from numtensor.primitives.views import Patch, Region
 from numtensor.primitives.writes import assemble
 
@@ -51,6 +52,9 @@ class Viewed(NamedTuple):
 
 def through_view(plan: Plan, g: Any, base: Any) -> Viewed | None:
     if not plan.primitive.passes_sparse_gradients or base.layout is not plan.operands[0]:
+        return None
+    # The mask of all real or all imaginary parts is known from shapes alone, but only in the view's own frame.
+    if plan.primitive is PAIRING and type(g) is Patch and 2 * g.region.layout.numel >= plan.layout.numel:
         return None
     if type(g) is Viewed:
         return Viewed(g.part, (plan, *g.views)) if len(g.views) < _MOST_VIEWS else None
@@ -94,7 +98,7 @@ class Pieces:
         layout, offset, value = self.frame, 0, part.value
         for view in views:
             plan = view.primitive.plan((view.params, layout))
-            if plan.layout is None:
+            if plan.layout is None or offset % plan.layout.dtype.itemsize:
                 return False
             layout, offset = plan.layout, offset + plan.offset
         if value._level is not None or value._layout.dtype is not layout.dtype:

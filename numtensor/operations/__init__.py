@@ -16,6 +16,7 @@ from numtensor.operations import (  # noqa: F401  (importing a family declares i
     products,
     random,
     reductions,
+    retyping,
     searching,
     solvers,
     statistics,

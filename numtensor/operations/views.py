@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from numtensor.base import layout
+from numtensor.base import dtypes, layout
 from numtensor.base.layout import Ints, Size, reshaped_strides
 from numtensor.core.dispatch import apply_view
 from numtensor.core.tensor import Tensor
@@ -17,6 +17,7 @@ from numtensor.operations.arguments.dims import Dims, as_int, as_ints, varargs, 
 from numtensor.operations.arguments.tensors import as_tensors, require_rank
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.declaring.in_place import Restride
+from numtensor.operations.retyping import view_as_dtype
 from numtensor.primitives import copies, views
 from numtensor.primitives.views import EXPAND, PERMUTE, RESHAPE, SLICE
 
@@ -39,9 +40,17 @@ def reshape(input: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
 
 
 @op("Tensor")
-def view(self: Tensor, *sizes: Any, size: Any = None) -> Tensor:
-    """Like `reshape`, but it always returns a view, and raises if the strides do not allow one."""
+def view(self: Tensor, *sizes: Any, size: Any = None, dtype: Any = None) -> Tensor:
+    """Like `reshape`, but it always returns a view, and raises if the strides do not allow one.
+
+    `view(dtype)` reads the same bytes as another dtype, and resizes the last dim to fit. Derivatives flow only between
+    a complex dtype and that of its parts.
+    """
     own = self._layout
+    if dtype is not None or (sizes and type(sizes[0]) is dtypes.dtype):
+        if len(sizes) != (dtype is None) or size is not None:
+            raise TypeError("give either a shape or a dtype; call view twice to change both")
+        return view_as_dtype(self, sizes[0] if sizes else dtype)
     shape = _inferred(varargs("size", sizes, size), own.numel)
     if not own.is_contiguous and math.prod(shape) == own.numel and reshaped_strides(own, shape) is None:
         raise RuntimeError(

@@ -111,8 +111,8 @@ class TensorBasics:
         return memory_formats.RANKS.get(memory_format, self.ndim) == self.ndim and has_format(self, memory_format)
 
     def is_complex(self) -> builtins.bool:
-        """Always false."""
-        return False
+        """Whether the dtype is complex64 or complex128."""
+        return self._layout.dtype.is_complex
 
     def data_ptr(self: Any) -> builtins.int:
         """The address of the first element."""

@@ -859,8 +859,12 @@ class DeclaredMethods:
         """`unsqueeze` in place."""
     def var(self, dim: Dims = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
         """The variance over `dim`: the sum of squared deviations over `count - correction`, by default `count - 1`."""
-    def view(self, *sizes: Any, size: Any = None) -> Tensor:
-        """Like `reshape`, but it always returns a view, and raises if the strides do not allow one."""
+    def view(self, *sizes: Any, size: Any = None, dtype: Any = None) -> Tensor:
+        """Like `reshape`, but it always returns a view, and raises if the strides do not allow one.
+
+        `view(dtype)` reads the same bytes as another dtype, and resizes the last dim to fit. Derivatives flow only between
+        a complex dtype and that of its parts.
+        """
     def view_as(self, other: Tensor) -> Tensor:
         """`view(other.shape)`"""
     @overload

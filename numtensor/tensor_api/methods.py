@@ -10,7 +10,7 @@ from numtensor.core.tensor import Tensor
 from numtensor.errors import PYTORCH_TENSOR_NAMES, mark_missing
 from numtensor.history import leaves, repointing
 from numtensor.interop import dlpack, exchange
-from numtensor.operations import conversion, printing, subscript, views
+from numtensor.operations import conversion, printing, retyping, subscript, views
 from numtensor.operations.arguments.tensors import not_a_tensor
 from numtensor.operations.declaring.border import general_border
 from numtensor.tensor_api import numpy_functions
@@ -23,6 +23,14 @@ def _set_data(self: Tensor, value: Tensor) -> None:
     if not isinstance(value, Tensor):
         raise not_a_tensor("data", value)
     repointing.set_data(self, value)
+
+
+def _set_real(self: Tensor, value: Any) -> None:
+    retyping.real(self)[...] = value
+
+
+def _set_imag(self: Tensor, value: Any) -> None:
+    retyping.imag(self)[...] = value
 
 
 def _set_requires_grad(self: Tensor, value: bool) -> None:
@@ -53,6 +61,8 @@ class TensorMethods(TensorBasics, TensorOperators, DeclaredMethods):
 
     T: Tensor = _property(views.T)
     mT: Tensor = _property(general_border(views.mT, "mT", takes_out=False))
+    real: Tensor = _property(retyping.real, _set_real)
+    imag: Tensor = _property(retyping.imag, _set_imag)
     data: Tensor = _property(
         repointing.get_data, _set_data, doc="`detach()`. Assigning to it replaces the memory and keeps the graph."
     )

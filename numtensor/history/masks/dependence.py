@@ -235,6 +235,20 @@ class Reshaping(Rearranging):
         return reshaped(mask, plan.operands[0].shape, plan.layout.shape)
 
 
+class Pairing(Rearranging):
+    """A complex number counts if either of its parts does."""
+
+    def _moved(self, mask: Tensor, to: Layout) -> Tensor:
+        shape = mask._layout.shape
+        return reshape(any_over(mask, [-1]), shape[:-1]) if to.dtype.is_complex else reshape(mask, (*shape, 1))
+
+    def to_operand(self, plan: Plan, mask: Tensor) -> Tensor:
+        return self._moved(mask, plan.operands[0])
+
+    def to_result(self, plan: Plan, mask: Tensor) -> Tensor:
+        return self._moved(mask, plan.layout)
+
+
 def reduced_dims(plan: Plan) -> Ints:
     """Of a reduction, from the end."""
     return tuple([dim - plan.operands[0].ndim for dim in plan.params[0]])

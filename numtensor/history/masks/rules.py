@@ -30,6 +30,7 @@ _DEPENDENCES: dict[DependenceKind, Dependence] = {
     DependenceKind.LINEAR: dependence.LinearDependence(),
     DependenceKind.REARRANGEMENT: dependence.Rearranging(),
     DependenceKind.RESHAPE: dependence.Reshaping(),
+    DependenceKind.PAIRING: dependence.Pairing(),
     DependenceKind.SUM: dependence.SUMMING,
     DependenceKind.LABELS: dependence.Picking(),
     DependenceKind.REDUCTION: rowwise.Reducing(),

@@ -22,6 +22,7 @@ from numtensor.interop.exchange import peek
 from numtensor.primitives.copies import cast
 from numtensor.primitives.pointwise import AND, NE, where
 from numtensor.primitives.reductions import AMAX
+from numtensor.primitives.retyping import as_complex
 from numtensor.primitives.views import constant, expand, narrow, reshape
 
 _LARGEST_COPIED = 1 << 16  # elements of a mask for which a copy of its bytes is quicker than making an array
@@ -117,7 +118,14 @@ def without_repeats(x: Tensor) -> Tensor:
 
 
 def as_counts(mask: Tensor | None, like: Layout) -> Tensor:
-    """Ones and zeros like a derivative. A linear rule takes them where it would take the derivative."""
+    """Ones and zeros like a derivative. A linear rule takes them where it would take the derivative.
+
+    A complex number has them in both parts, so that it still counts once a write has replaced one of those.
+    """
+    if like.dtype.is_complex:
+        pairs = None if mask is None else reshape(mask, (*mask._layout.shape, 1))
+        shape = () if mask is None else mask._layout.shape
+        return expand(as_complex(as_counts(pairs, like.resized((*shape, 2), like.dtype.to_real()))), like.shape)
     return constant(1, like) if mask is None else expand(cast(mask, like.dtype), like.shape)
 
 
