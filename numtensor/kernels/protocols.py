@@ -55,7 +55,7 @@ class LinalgPlanners(Protocol):
 
 
 class MatmulPlanners(Protocol):
-    def matmul(self, out: Layout, a: Layout, b: Layout) -> Run: ...
+    def matmul(self, out: Layout, a: Layout, b: Layout, conjugated: tuple[bool, bool]) -> Run: ...
 
 
 class PadPlanners(Protocol):

@@ -33,6 +33,10 @@ def _as_read(operands: Values, params: Transposes) -> list[Layout]:
     ]
 
 
+def _adjoint(x: Tensor) -> Tensor:
+    return swap(x).conj() if x._layout.dtype.is_complex else swap(x)
+
+
 def _own_handle(x: Tensor) -> Tensor:
     """The same value and history, which a later `x.data = ...` leaves alone, as it would a transposed view."""
     return shallow_copy(x, x._node) if x._level is None and state.level is None and not observed else x
@@ -42,6 +46,7 @@ class Matmul(BilinearPrimitive):
     """(..., m, k) by (..., k, n), of one rank and dtype. Leading dims broadcast.
 
     params: None, or for each operand whether it is read transposed. That spares a gradient two views and their nodes.
+    A complex operand is then also conjugated, which is just what the gradients `g @ b.mH` and `a.mH @ g` need.
     """
 
     dependence = DependenceKind.MATRIX_PRODUCT
@@ -55,7 +60,7 @@ class Matmul(BilinearPrimitive):
 
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: Transposes) -> Run:
         a, b = _as_read(operands, params)
-        return backend.matmul.matmul(out, a, b)
+        return backend.matmul.matmul(out, a, b, params if params and out.dtype.is_complex else (False, False))
 
     def transpose_first(self, plan: Plan, g: Tensor, b: Tensor) -> Tensor:
         if state.grad_enabled:
@@ -81,7 +86,7 @@ class Matmul(BilinearPrimitive):
         if all(batched):
             return apply2(self, args[0], args[1], plan.params)
         return matmul(
-            *[swap(x) if is_transposed else x for x, is_transposed in zip(args, plan.params or (False, False))]
+            *[_adjoint(x) if is_transposed else x for x, is_transposed in zip(args, plan.params or (False, False))]
         )
 
 

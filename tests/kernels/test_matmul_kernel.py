@@ -19,6 +19,7 @@ from numtensor.kernels.host import host_has
 
 GUARD = 256
 FLOATS = ["float32", "float64"]
+COMPLEX = ["complex64", "complex128"]
 SIZES = [1, 1, 1, 2, 3, 5, 7, 8, 9, 15, 16, 17, 20, 31, 33, 40, 48, 63, 64, 65, 100, 130]
 # (batch, m, k, n): each is cut, packed or turned in a way of its own.
 LARGE = [
@@ -43,15 +44,15 @@ def layout(x):
     return strided(x.shape, tuple(stride // x.itemsize for stride in x.strides), dtypes.BY_NAME[x.dtype.name], "cpu")
 
 
-def run(out, a, b):
-    assert matmul(layout(out), layout(a), layout(b))(out.ctypes.data, a.ctypes.data, b.ctypes.data) == 0
+def run(out, a, b, conjugated=(False, False)):
+    assert matmul(layout(out), layout(a), layout(b), conjugated)(out.ctypes.data, a.ctypes.data, b.ctypes.data) == 0
     return out
 
 
-def product(a, b):
+def product(a, b, conjugated=(False, False)):
     shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
     memory = np.full(math.prod(shape) * a.itemsize + 2 * GUARD, 0x7F, np.uint8)
-    out = run(memory[GUARD:-GUARD].view(a.dtype).reshape(shape), a, b)
+    out = run(memory[GUARD:-GUARD].view(a.dtype).reshape(shape), a, b, conjugated)
     assert (memory[:GUARD] == 0x7F).all() and (memory[-GUARD:] == 0x7F).all()
     return out
 
@@ -60,6 +61,8 @@ def values(rng, shape, dtype):
     """Floats are small whole numbers, so that every order of summation is exact. Integers overflow."""
     if dtype == "bool":
         return rng.random(shape) < 0.15
+    if dtype in COMPLEX:
+        return (values(rng, shape, "float32") + 1j * values(rng, shape, "float32")).astype(dtype)
     if dtype in FLOATS:
         return rng.integers(-4, 5, shape, np.int8).astype(dtype)
     return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype)
@@ -71,7 +74,7 @@ def scattered(rng, shape, dtype):
     own = [1 if rng.random() < 0.08 else shape[dim] for dim in order]
     steps = rng.choice([1, 1, 1, 1, 2], len(shape))
     room = [size * step + rng.choice([0, 0, 3]) for size, step in zip(own, steps)]
-    memory = np.full(room, np.nan if dtype in FLOATS else 1, dtype)
+    memory = np.full(room, np.nan if dtype in FLOATS + COMPLEX else 1, dtype)
     view = memory[tuple(slice(0, size * step, step) for size, step in zip(own, steps))]
     view[...] = values(rng, own, dtype)
     return np.broadcast_to(view.transpose(np.argsort(order)), shape)
@@ -81,23 +84,24 @@ def orientations(a, b):
     return [(x, y) for x in (a, a.mT.copy().mT) for y in (b, b.mT.copy().mT)]
 
 
-def check(a, b):
-    assert np.array_equal(product(a, b), a @ b), (layout(a), a.strides, layout(b), b.strides)
+def check(a, b, conjugated=(False, False)):
+    expected = (a.conj() if conjugated[0] else a) @ (b.conj() if conjugated[1] else b)
+    assert np.array_equal(product(a, b, conjugated), expected), (layout(a), a.strides, layout(b), b.strides)
 
 
-@pytest.mark.parametrize("dtype", dtypes.BY_NAME)
+@pytest.mark.parametrize("dtype", [each.name for each in dtypes.ALL if each.compute is each])
 def test_any_shape_and_strides(dtype):
     rng = np.random.default_rng(0)
-    for _ in range(1000 if dtype in FLOATS else 150):
+    for _ in range(1000 if dtype in FLOATS else 300 if dtype in COMPLEX else 150):
         m, k, n = rng.choice(SIZES, 3)
         batch = rng.integers(1, 5, rng.integers(3))
         a, b = (
             scattered(rng, (*np.where(rng.random(len(batch)) < 0.3, 1, batch), *s), dtype) for s in ((m, k), (k, n))
         )
-        check(a, b)
+        check(a, b, tuple(rng.random(2) < 0.5) if dtype in COMPLEX else (False, False))
 
 
-@pytest.mark.parametrize("dtype", [*FLOATS, "int16", "bool"])
+@pytest.mark.parametrize("dtype", [*FLOATS, *COMPLEX, "int16", "bool"])
 @pytest.mark.parametrize(("batch", "m", "k", "n"), LARGE)
 def test_large(dtype, batch, m, k, n):
     rng = np.random.default_rng(1)
@@ -107,7 +111,16 @@ def test_large(dtype, batch, m, k, n):
         assert np.array_equal(product(x, y), expected)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "int64", "bool"])
+@pytest.mark.parametrize("dtype", ["float32", *COMPLEX])
+@pytest.mark.parametrize(("batch", "m", "k", "n"), [(16, 32, 20, 20), (17, 9, 1100, 8), (40, 8, 8, 9), (16, 40, 33, 1)])
+def test_stacks_whose_batch_is_innermost(dtype, batch, m, k, n):
+    rng = np.random.default_rng(4)
+    a, b = (np.moveaxis(values(rng, (*shape, batch + 3), dtype)[..., 3:], -1, 0) for shape in ((m, k), (k, n)))
+    for x, y in (a, b), (a, b.copy()), (a.copy(), b), (b.mT, a.mT), (a, b[:1]):
+        check(x, y, (False, dtype in COMPLEX))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64", "int64", "bool"])
 @pytest.mark.parametrize("sizes", [(0, 2, 3, 4), (2, 0, 3, 4), (2, 3, 4, 0), (2, 1, 0, 1), (2, 9, 0, 600)])
 def test_empty(dtype, sizes):
     batch, m, k, n = sizes

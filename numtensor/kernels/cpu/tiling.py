@@ -25,13 +25,19 @@ def registers() -> tuple[int, Ints]:
     return 16, (8, 8, 8, 6) if on_arm else (8, 4)
 
 
+def rows_in_registers(element: dtype, rows: int) -> int:
+    """Where a micro-kernel for floats takes so many. A complex sum needs two registers."""
+    return rows // 2 if element.is_complex else rows
+
+
 def tile_kernel(element: dtype, columns: int) -> int:
-    """The micro-kernel `native.matmul.tile` for this many columns of floats."""
+    """The micro-kernel `native.matmul.tile` for this many columns of floats or complex numbers."""
     nbytes, heights = registers()
     lanes = nbytes // element.itemsize
     width = ceil_div(columns, lanes)
     ragged = nbytes == 64 or columns % lanes > 0  # AVX-512's masks are free, which halves the variants
-    return cache.address("matmul.tile", element.name, lanes, heights[width - 1], width, int(ragged))
+    height = rows_in_registers(element, heights[width - 1])
+    return cache.address("matmul.tile", element.name, lanes, height, width, int(ragged))
 
 
 def round_up(count: int, unit: int) -> int:

@@ -27,7 +27,7 @@ def reference_gemm(element):
         stored = np.empty((lines, length), element.numpy)
         for number, line in enumerate(stored):
             gpu().download(line.ctypes.data, address + number * leading * element.itemsize, line.nbytes)
-        return stored if flipped else stored.T
+        return (stored.T, stored, stored.conj())[flipped]
 
     def gemm(flip_a, flip_b, m, n, k, a, lda, a_stride, b, ldb, b_stride, c, ldc, c_stride, count):
         assert ldc >= m

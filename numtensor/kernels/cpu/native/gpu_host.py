@@ -101,7 +101,7 @@ def launch() -> Any:
 
 
 def gemm() -> Any:
-    """Calls a batched product of cuBLAS with the 18 words that it takes."""
+    """Calls a batched product of cuBLAS with 23 words, which is the most that any takes."""
 
     def run(plan_address: int, args: int, start: int, stop: int) -> int:
         plan = words(plan_address)
@@ -110,7 +110,7 @@ def gemm() -> Any:
         pushed = enter_context(plan, scratch)
         first = a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8]
         rest = a[9], a[10], a[11], a[12], a[13], a[14], a[15], a[16], a[17]
-        status = call(plan[FUNCTION], first + rest)
+        status = call(plan[FUNCTION], first + rest + (a[18], a[19], a[20], a[21], a[22]))
         if pushed:
             call(plan[POP_CURRENT], (scratch,))
         return status & STATUS_MASK

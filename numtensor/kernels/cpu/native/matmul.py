@@ -2,13 +2,13 @@
 
 A micro-kernel is `kernel(c, a, b, rows, columns, depth, adds, strides, repeats, moves)`. It sets `c` to `a @ b`,
 or adds that to it, `repeats` times. `moves` points to the bytes by which c, a and b move on in between, and
-`strides` to the byte strides of c's rows and columns, a's rows and depth, and b's columns and depth.
+`strides` to the byte strides of c's rows and columns, a's rows and depth, and b's columns and depth. For complex
+numbers two more words follow these, which say whether a and b are read conjugated.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import reduce
 from typing import Any
 
 import numba
@@ -19,7 +19,8 @@ from numba.extending import intrinsic
 from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.elements import float_type
 from numtensor.kernels.cpu.native.intrinsics import LINE, call, pointer, read, stack, words, write
-from numtensor.kernels.cpu.native.vectors import I64, Vectors
+from numtensor.kernels.cpu.native.terms import Terms, terms_for
+from numtensor.kernels.cpu.native.vectors import I64
 from numtensor.kernels.cpu.native.workspace import workspace
 from numtensor.kernels.cpu.runtime.abi import NO_MEMORY
 
@@ -29,31 +30,31 @@ FAR_ROW_BYTES = 2048  # the CPU does not fetch rows this far apart by itself, so
 def driver(a_bytes: int) -> Any:
     """A block is a share of the rows, of the columns, of the depth and of the innermost batch dim.
 
-    The plan has the micro-kernels' strides, their moves from panel to panel, the words named below, the places
-    of c, a and b among the addresses, the number of dims, the workspace's key, and the dims in that order. Outer
-    batch dims follow. The workspace has `a_bytes` for the packed a, and then the packed b.
+    The plan has the micro-kernels' strides and flags, their moves from panel to panel, the words named below, a place
+    among the addresses and an offset for each of c, a and b, the number of dims, the workspace's key, and the dims in
+    that order. Outer batch dims follow. The workspace has `a_bytes` for the packed a, and then the packed b.
     """
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
         plan, args = words(plan_address), words(args_address)
         strides = plan_address
-        panel_moves = plan_address + 8 * 6
-        item_moves = plan_address + 8 * 39
-        inner, edge, copier, pack_a, pack_b = plan[9], plan[10], plan[11], plan[12], plan[13]
-        strip, panel, chunk = plan[14], plan[15], plan[16]
-        dims = words(plan_address + 8 * 22)  # each is a size, a block's share, and the strides of c, a and b
+        panel_moves = plan_address + 8 * 8
+        item_moves = plan_address + 8 * 43
+        inner, edge, pack_a, pack_b = plan[11], plan[12], plan[13], plan[14]  # the last two are movers, or 0
+        strip, panel, chunk = plan[15], plan[16], plan[17]
+        dims = words(plan_address + 8 * 26)  # each is a size, a block's share, and the strides of c, a and b
         c_row, a_row, b_column, a_step, b_step = dims[2], dims[3], dims[9], dims[13], dims[14]
-        a_buffer = workspace(plan[21])
+        a_buffer = workspace(plan[25])
         if not a_buffer:
             return NO_MEMORY
         b_buffer = a_buffer + a_bytes
         sizes = words(stack(32))
         for block in range(start, stop):
-            c0 = args[plan[17]]
-            a0 = args[plan[18]]
-            b0 = args[plan[19]]
+            c0 = args[plan[18]] + plan[19]
+            a0 = args[plan[20]] + plan[21]
+            b0 = args[plan[22]] + plan[23]
             rest = block
-            for dim in range(plan[20]):
+            for dim in range(plan[24]):
                 size = dims[5 * dim]
                 share = dims[5 * dim + 1]
                 first = 0
@@ -80,20 +81,20 @@ def driver(a_bytes: int) -> Any:
                     to = b_buffer
                     while pack_b and j < n:
                         columns = min(panel, n - j)
-                        pack(copier, to, b + j * b_column, columns, plan[4], b_column, depth, plan[5], b_step)
-                        j, to = j + panel, to + plan[8]
+                        pack(pack_b, to, b + j * b_column, columns, plan[4], b_column, depth, plan[5], b_step)
+                        j, to = j + panel, to + plan[10]
                     b = b_buffer if pack_b else b
                     while i < m:
                         rows = min(strip, m - i)
                         c = c0 + i * c_row
                         a = a0 + i * a_row + p * a_step
                         if pack_a:
-                            pack(copier, a_buffer, a, rows, plan[2], a_row, depth, plan[3], a_step)
+                            pack(pack_a, a_buffer, a, rows, plan[2], a_row, depth, plan[3], a_step)
                             a = a_buffer
                         if panels:
                             call(inner, (c, a, b, rows, panel, depth, p, strides, panels, panel_moves))
                         if extra:
-                            c, last = c + panels * plan[6], b + panels * plan[8]
+                            c, last = c + panels * plan[8], b + panels * plan[10]
                             call(edge, (c, a, last, rows, extra, depth, p, strides, 1, panel_moves))
                         i += strip
                     p += chunk
@@ -104,18 +105,21 @@ def driver(a_bytes: int) -> Any:
 
 
 @inline
-def pack(copier: int, to: int, source: int, n1: int, d1: int, s1: int, n0: int, d0: int, s0: int) -> None:
-    if d1 < d0:  # a copier wants the target's adjacent elements innermost
+def pack(mover: int, to: int, source: int, n1: int, d1: int, s1: int, n0: int, d0: int, s0: int) -> None:
+    """Dim 0 is the depth. A mover that packs pairs of elements finds their distance in the unused third stride."""
+    apart = s0 // 2
+    if d1 < d0:  # a mover wants the target's adjacent elements innermost
         n0, d0, s0, n1, d1, s1 = n1, d1, s1, n0, d0, s0
-    call(copier, (to, source, 1, 0, 0, n1, d1, s1, n0, d0, s0))
+    call(mover, (to, source, 1, 0, apart, n1, d1, s1, n0, d0, s0))
 
 
 def _micro_kernel(name: str, lanes: int, emit: Callable[..., None]) -> Any:
     @intrinsic
     def body(typing: Any, arguments: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            v = Vectors(builder, name, lanes)
+            v = terms_for(builder, name, lanes)
             *starts, rows, columns, depth, adds, strides, repeats, moves = cgutils.unpack_tuple(builder, args[0])
+            v.conjugate_by(builder.add(strides, I64(8 * 6)))
             strides = v.words(strides, 6)
             moves = v.words(moves, 3)
             adds = builder.icmp_signed("!=", adds, I64(0))
@@ -132,77 +136,79 @@ def _micro_kernel(name: str, lanes: int, emit: Callable[..., None]) -> Any:
     return run
 
 
+def _added_if(v: Terms, adds: Any, values: list[Any], old: Callable[[], list[Any]]) -> list[Any]:
+    """The values, plus those that `old` loads from c if the micro-kernel adds."""
+    builder = v.builder
+    slots = [cgutils.alloca_once_value(builder, value) for value in values]
+    with builder.if_then(adds):
+        for slot, value, more in zip(slots, values, old()):
+            builder.store(builder.fadd(value, more), slot)
+    return [builder.load(slot) for slot in slots]
+
+
 def tile(name: str, lanes: int, height: int, width: int, ragged: int) -> Any:
     """Keeps `height` rows of `width` vectors of c in registers. The columns of b and c are adjacent.
 
     With `ragged`, the columns may end inside the last vector.
     """
 
-    def emit(v: Vectors, c: Any, a: Any, b: Any, rows: Any, columns: Any, depth: Any, adds: Any, strides: Any) -> None:
+    def emit(v: Terms, c: Any, a: Any, b: Any, rows: Any, columns: Any, depth: Any, adds: Any, strides: Any) -> None:
         builder, (c_row, _, a_row, a_step, _, b_step) = v.builder, strides
-        last = v.first_lanes(builder.sub(columns, I64((width - 1) * lanes))) if ragged else None
+        last = v.first_elements(builder.sub(columns, I64((width - 1) * lanes))) if ragged else None
         masks = [None] * (width - 1) + [last]
 
         def band(first: Any, count: int) -> None:
-            sums = [[v.accumulator() for _ in masks] for _ in range(count)]
+            rows = [[v.sums() for _ in masks] for _ in range(count)]
             a_band, c_band = v.at(a, first, a_row), v.at(c, first, c_row)
             offsets = v.multiples(a_row, count)
             with builder.if_then(builder.icmp_signed(">=", c_row, I64(FAR_ROW_BYTES))), v.loop(I64(0), I64(count)) as i:
                 for line in range(0, width * v.nbytes, LINE):
                     v.prefetch(v.at(v.at(c_band, i, c_row), line, 1))
             with v.loop(I64(0), depth) as p:
-                ys = [v.load(v.at(v.at(b, p, b_step), j, v.nbytes), mask) for j, mask in enumerate(masks)]
-                for offset, row in zip(offsets, sums):
-                    x = v.splat(v.scalar(v.at(v.at(a_band, p, a_step), offset, 1)))
-                    for slot, y in zip(row, ys):
-                        v.accumulate(slot, x, y)
-            cells = [
-                (slot, v.at(v.at(c_band, i, c_row), j, v.nbytes), masks[j])
-                for i, row in enumerate(sums)
-                for j, slot in enumerate(row)
-            ]
-            with builder.if_then(adds):
-                for slot, address, mask in cells:
-                    builder.store(builder.fadd(builder.load(slot), v.load(address, mask)), slot)
-            for slot, address, mask in cells:
-                v.store(address, builder.load(slot), mask)
+                ys = [v.operand(v.at(b, p, b_step), j, mask) for j, mask in enumerate(masks)]
+                for offset, row in zip(offsets, rows):
+                    x = v.factor(v.at(v.at(a_band, p, a_step), offset, 1))
+                    for sums, y in zip(row, ys):
+                        v.add_products(sums, x, y)
+            cells = [(v.at(v.at(c_band, i, c_row), j, v.nbytes), masks[j]) for i in range(count) for j in range(width)]
+            results = [v.result(sums) for row in rows for sums in row]
+            results = _added_if(v, adds, results, lambda: [v.load(*cell) for cell in cells])
+            for (address, mask), result in zip(cells, results):
+                v.store(address, result, mask)
 
         v.loops_by_steps(rows, [height, *(step for step in (4, 2, 1) if step < height)], band)
 
     return _micro_kernel(name, lanes, emit)
 
 
-def dots(name: str, lanes: int) -> Any:
-    """Dot products with vectors along the depth, whose elements are adjacent in both a and b."""
+def dots(name: str, lanes: int, height: int) -> Any:
+    """Dot products, `height` at a time, with vectors along the depth, whose elements are adjacent in both a and b."""
 
-    def emit(v: Vectors, c: Any, a: Any, b: Any, rows: Any, columns: Any, depth: Any, adds: Any, strides: Any) -> None:
+    def emit(v: Terms, c: Any, a: Any, b: Any, rows: Any, columns: Any, depth: Any, adds: Any, strides: Any) -> None:
         builder, (c_row, c_column, a_row, _, b_column, _) = v.builder, strides
 
         def band(first: Any, count: int) -> None:
             ways = max(1, 4 // count)  # separate sums hide the latency of the additions
             with v.loop(I64(0), columns) as j:
-                sums = [[v.accumulator() for _ in range(ways)] for _ in range(count)]
+                rows = [[v.sums() for _ in range(ways)] for _ in range(count)]
 
                 def advance(p: Any, step: int, mask: Any = None) -> None:
-                    xs, ys = v.at(v.at(a, first, a_row), p, v.itemsize), v.at(v.at(b, j, b_column), p, v.itemsize)
+                    xs = v.at(v.at(a, first, a_row), p, v.operand_bytes)
+                    ys = v.at(v.at(b, j, b_column), p, v.operand_bytes)
                     for way in range(step // lanes):
-                        y = v.load(v.at(ys, way, v.nbytes), mask)
-                        for i, row in enumerate(sums):
-                            v.accumulate(row[way], v.load(v.at(v.at(xs, i, a_row), way, v.nbytes), mask), y)
+                        y = v.operand(ys, way, mask)
+                        for i, row in enumerate(rows):
+                            v.add_products(row[way], v.factors(v.at(xs, i, a_row), way, mask), y)
 
                 with v.loop(v.loops_by_steps(depth, [ways * lanes], advance), depth, lanes) as p:
-                    advance(p, lanes, v.first_lanes(builder.sub(depth, p)))
-                totals = v.totals([reduce(builder.fadd, map(builder.load, row)) for row in sums])
-                corner = v.at(v.at(c, first, c_row), j, c_column)
-                with builder.if_else(adds) as (adding, setting):
-                    with adding:
-                        for i, total in enumerate(totals):
-                            v.store(v.at(corner, i, c_row), builder.fadd(total, v.scalar(v.at(corner, i, c_row))))
-                    with setting:
-                        for i, total in enumerate(totals):
-                            v.store(v.at(corner, i, c_row), total)
+                    advance(p, lanes, v.first_elements(builder.sub(depth, p)))
+                totals = v.totals([v.result(*row) for row in rows])
+                cells = [v.at(v.at(v.at(c, first, c_row), j, c_column), i, c_row) for i in range(count)]
+                totals = _added_if(v, adds, totals, lambda: [v.scalar(cell, totals[0].type) for cell in cells])
+                for cell, total in zip(cells, totals):
+                    v.store(cell, total)
 
-        v.loops_by_steps(rows, [8, 2, 1], band)
+        v.loops_by_steps(rows, [height, 2, 1], band)
 
     return _micro_kernel(name, lanes, emit)
 

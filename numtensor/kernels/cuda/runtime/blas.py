@@ -6,9 +6,12 @@ import ctypes
 import importlib
 import threading
 from collections.abc import Callable
-from ctypes import addressof, byref, c_double, c_float, c_size_t, c_void_p
+from ctypes import byref, c_size_t, c_void_p
+from enum import IntEnum
 from functools import cache
 from typing import Any
+
+import numpy as np
 
 from numtensor.base import dtypes
 from numtensor.errors import OutOfMemoryError
@@ -20,10 +23,27 @@ from numtensor.kernels.cuda.runtime.recording import LibraryCall, active, needs_
 WORKSPACE_BYTES = 32 << 20  # what cuBLAS takes for itself on the newest GPUs
 _ALLOCATION_FAILED = 3
 _ROUTINES = {
-    dtypes.float32: ("cublasSgemmStridedBatched", c_float(1), c_float(0)),
-    dtypes.float64: ("cublasDgemmStridedBatched", c_double(1), c_double(0)),
+    dtypes.float32: "cublasSgemmStridedBatched",
+    dtypes.float64: "cublasDgemmStridedBatched",
+    dtypes.complex64: "cublasCgemmStridedBatched",
+    dtypes.complex128: "cublasZgemmStridedBatched",
+    dtypes.float16: "cublasGemmStridedBatchedEx",
+    dtypes.bfloat16: "cublasGemmStridedBatchedEx",
 }
+# From cuBLAS's headers, for the routine that is told its types.
+_DATA_TYPES = {dtypes.float16: 2, dtypes.bfloat16: 14}  # CUDA_R_16F and CUDA_R_16BF
+_COMPUTE_32F = 68
+_GEMM_DEFAULT = -1
+_DISALLOW_REDUCED_PRECISION_REDUCTION = 16  # or the shares of a cut depth would be added in 16 bits
 _lock = threading.Lock()  # a handle has one workspace, so the kernels of two products must not interleave
+
+
+class Operation(IntEnum):
+    """What cuBLAS does to an operand as it reads it."""
+
+    NONE = 0
+    TRANSPOSE = 1
+    ADJOINT = 2
 
 
 @cache
@@ -46,6 +66,7 @@ def _handle(driver: Driver, for_capture: bool) -> int:
     handle = c_void_p()
     memory.empty_cache()  # cuBLAS cannot draw on what is cached
     _check(driver.within_context(library.cublasCreate_v2, byref(handle)))
+    _check(driver.within_context(library.cublasSetMathMode, handle, _DISALLOW_REDUCED_PRECISION_REDUCTION))
     if for_capture:
         # Without a workspace, cuBLAS would put allocations into the graph, and a graph inside another can have none.
         if (workspace := driver.allocate(WORKSPACE_BYTES)) is None:
@@ -56,17 +77,32 @@ def _handle(driver: Driver, for_capture: bool) -> int:
     return handle.value or 0
 
 
+def _arguments(element: dtypes.dtype, alpha: int, beta: int, args: tuple[int, ...]) -> tuple[int, ...]:
+    """The 22 words after the handle, from those that `gemm` takes. A routine ignores the zeros after its own."""
+    if element not in _DATA_TYPES:
+        return (*args[:5], alpha, *args[5:11], beta, *args[11:], 0, 0, 0, 0, 0)
+    *shape, a, lda, a_stride, b, ldb, b_stride, c, ldc, c_stride, count = args
+    kind = _DATA_TYPES[element]
+    operands = a, kind, lda, a_stride, b, kind, ldb, b_stride
+    return (*shape, alpha, *operands, beta, c, kind, ldc, c_stride, count, _COMPUTE_32F, _GEMM_DEFAULT)
+
+
+@cache
+def _one_and_zero(element: dtypes.dtype) -> Any:
+    """The factors alpha and beta, which cuBLAS takes by address."""
+    return np.array([1, 0], element.compute.numpy)
+
+
 @cache
 def _routine(driver: Driver, element: dtypes.dtype, for_capture: bool) -> Callable[..., None]:
-    name, one, zero = _ROUTINES[element]
-    call = driver.native("gemm", ctypes.cast(getattr(_library(), name), c_void_p).value or 0)
+    call = driver.native("gemm", ctypes.cast(getattr(_library(), _ROUTINES[element]), c_void_p).value or 0)
     handle = _handle(driver, for_capture)
-    alpha = addressof(one)
-    beta = addressof(zero)
+    alpha = _one_and_zero(element).ctypes.data
+    beta = alpha + element.compute.itemsize
 
     def multiply(*args: int) -> None:
         with _lock:
-            status = call(handle, *args[:5], alpha, *args[5:11], beta, *args[11:])
+            status = call(handle, *_arguments(element, alpha, beta, args))
         if status:
             _check(status)
 
@@ -74,9 +110,10 @@ def _routine(driver: Driver, element: dtypes.dtype, for_capture: bool) -> Callab
 
 
 def gemm(element: dtypes.dtype) -> Callable[..., None] | None:
-    """`gemm(flip_a, flip_b, m, n, k, a, lda, a_stride, b, ldb, b_stride, c, ldc, c_stride, count)`.
+    """`gemm(on_a, on_b, m, n, k, a, lda, a_stride, b, ldb, b_stride, c, ldc, c_stride, count)`.
 
-    Matrices are column-major, and c is overwritten. There is none for integers, or in the simulator.
+    The first two are Operations. Matrices are column-major, and c is overwritten. 16-bit floats are summed in float32.
+    There is none for integers, or in the simulator.
     """
     driver = gpu()
     if element not in _ROUTINES or not isinstance(driver, Driver):
