@@ -6,6 +6,7 @@ Code asks a dtype the question that it means:
     is_exact        does it count, with no rounding, NaN or infinity?    bool and integers
     is_integer      can it be an index or a label?                       integers
     is_real_float   is it inexact and ordered?                           floats
+    is_half         is it stored in 16 bits, and computed in float32?    float16 and bfloat16
 
 Whether a kernel takes it is not the dtype's to say: see `kernels.formats` and `kernels.backend.Capability`. A new row
 is therefore safe at once. Its tensors can be viewed and copied, and each op refuses them until it has a kernel.
@@ -81,6 +82,7 @@ TABLE = (
         Names("complex128", "ComplexDouble", None, 5)),
 )
 # fmt: on
+_FRACTION_BITS = {"float16": 10, "bfloat16": 7, "float32": 23, "float64": 52}
 # Element types that a checkpoint may hold, though no tensor has them.
 _ONLY_IN_FILES = {
     "uint16": Names("uint16", None, "U16", None),
@@ -95,8 +97,8 @@ class dtype:
 
     # Answers are stored, since the dispatcher reads some of them for every op.
     __slots__ = (
-        "_overflows_from", "_row", "has_gradients", "is_complex", "is_exact", "is_floating_point", "is_integer",
-        "is_real_float", "is_signed", "itemsize", "kind", "name", "names", "numpy", "storage",
+        "_overflows_from", "_row", "has_gradients", "is_complex", "is_exact", "is_floating_point", "is_half",
+        "is_integer", "is_real_float", "is_signed", "itemsize", "kind", "name", "names", "numpy", "storage",
     )  # fmt: skip
     name: str
     names: Names
@@ -109,6 +111,7 @@ class dtype:
     is_integer: builtins.bool
     is_real_float: builtins.bool
     is_floating_point: builtins.bool  # PyTorch's name for `is_real_float`
+    is_half: builtins.bool
     is_complex: builtins.bool
     is_signed: builtins.bool
     _row: Row
@@ -160,16 +163,24 @@ def from_row(row: Row) -> dtype:
     new.has_gradients = not new.is_exact
     new.is_integer = row.kind is Kind.INTEGER
     new.is_real_float = new.is_floating_point = row.kind is Kind.FLOAT
+    new.is_half = row.compute != row.name
     new.is_complex = row.kind is Kind.COMPLEX
     new.is_signed = not new.is_exact or new.storage.kind == "i"
-    new._overflows_from = _overflow_threshold(new.numpy) if new.numpy.kind == "f" else math.inf
+    new._overflows_from = _overflow_threshold(new) if new.is_real_float else math.inf
     return new
 
 
-def _overflow_threshold(floats: np.dtype[Any]) -> float:
+def _float_format(floats: dtype) -> tuple[int, int]:
+    """The bits of the fraction, and the highest exponent."""
+    fraction_bits = _FRACTION_BITS[floats.name]
+    exponent_bits = 8 * floats.itemsize - 1 - fraction_bits
+    return fraction_bits, (1 << exponent_bits - 1) - 1
+
+
+def _overflow_threshold(floats: dtype) -> float:
     """Half an ulp above the largest finite number. For float64 that is infinity."""
-    facts = np.finfo(floats)
-    return float(facts.max) + 2.0 ** (facts.maxexp - facts.nmant - 2)
+    fraction_bits, highest = _float_format(floats)
+    return (2 - 2.0 ** -(fraction_bits + 1)) * 2.0**highest
 
 
 ALL = tuple(map(from_row, TABLE))
@@ -279,11 +290,13 @@ class finfo:
         chosen = default if type is None else check("finfo", type).to_real()
         if not chosen.is_real_float:
             raise TypeError(f"finfo: {chosen.name} is no float dtype; use iinfo")
-        facts = np.finfo(chosen.numpy)
-        self.dtype, self.bits = chosen.name, facts.bits
-        self.eps, self.resolution = float(facts.eps), 10.0**-facts.precision
-        self.min, self.max = float(facts.min), float(facts.max)
-        self.tiny = self.smallest_normal = float(facts.tiny)
+        fraction_bits, highest = _float_format(chosen)
+        self.dtype, self.bits = chosen.name, 8 * chosen.itemsize
+        self.eps = 2.0**-fraction_bits
+        self.resolution = 10.0 ** math.ceil(math.log10(self.eps))
+        self.max = (2 - self.eps) * 2.0**highest
+        self.min = -self.max
+        self.tiny = self.smallest_normal = 2.0 ** (1 - highest)
 
 
 class iinfo:

@@ -119,7 +119,7 @@ class Lowering:
             self.refs[out] = view
             return []
         if isinstance(primitive, Pointwise):
-            typed = [x if type(x) is Ref else Scalar(x, to) for x, to in zip(args, primitive.operand_dtypes(operands))]
+            typed = [x if type(x) is Ref else Scalar(x, to) for x, to in zip(args, primitive.arriving_dtypes(operands))]
             # A GPU gives each element a thread, so there no function slows the others down.
             vectorises = not plan.layout.is_on_cpu or primitive.vectorises(plan.layout.dtype)
             return [LoweredOp(primitive.name, self.new(out), typed, cost=primitive.cost, vectorises=vectorises)]

@@ -56,7 +56,8 @@ def apply(primitive: Primitive, *operands: Any, params: Any = None) -> Tensor:
 
     if plan.casts is not None:
         args = [arg if to is None else _converted(arg, to) for arg, to in zip(args, plan.casts)]
-        return apply(primitive, *args, params=params)
+        out = apply(primitive, *args, params=params)
+        return _converted(out, plan.layout.dtype) if plan.rounds else out
     if plan.layout is None:
         return apply(primitive, primitive.reframed(args[0], params), params=params)
 

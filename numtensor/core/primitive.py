@@ -24,13 +24,16 @@ _cached_operands = _longest_key = 0
 class Plan:
     """One primitive applied to given layouts and parameters."""
 
-    __slots__ = ("casts", "drops", "keeps", "layout", "offset", "operands", "params", "primitive", "run", "saves")
+    __slots__ = (
+        "casts", "drops", "keeps", "layout", "offset", "operands", "params", "primitive", "rounds", "run", "saves",
+    )  # fmt: skip
 
     def __init__(self, primitive: Any, params: Any, operands: tuple[Any, ...], layout: Any = None) -> None:
         self.primitive, self.params, self.operands = primitive, params, operands
         self.layout: Layout = layout
         self.offset = 0  # of a view, in bytes
         self.casts: Sequence[dtype | str | None] | None = None  # for each operand, a dtype or device to go to first
+        self.rounds = False  # the casts widen 16-bit floats, so the result goes back to the layout's dtype
         self.run: Run | None = None
         self.saves: Sequence[Sequence[int]] = primitive.saves
         self.drops: bool = primitive.drops
@@ -79,6 +82,10 @@ class Primitive:
     def casts(self, operands: Values) -> Sequence[dtype | None] | None:
         """The dtypes that operands must be converted to first, if any must."""
         return None
+
+    def takes_halves(self, params: Any) -> bool:
+        """Whether the kernel takes float16 and bfloat16. If not, the primitive and its rules see float32 copies."""
+        return False
 
     def layout(self, operands: Values, params: Any) -> Layout:
         """The dense layout of the result. It raises for operands that the kernel could not take safely."""
@@ -129,6 +136,10 @@ class Primitive:
             return self._plan_across_devices(params, operands)
         plan = Plan(self, params, operands, self.layout(operands, params))
         plan.casts = self.casts(operands)
+        if plan.casts is None and not self.takes_halves(params):
+            wider = [each.dtype.compute if type(each) is Layout and each.dtype.is_half else None for each in operands]
+            if any(wider):
+                plan.casts, plan.rounds = wider, plan.layout.dtype.is_half
         if self.differentiable and plan.layout and plan.layout.dtype.has_gradients and len(operands) <= 2:
             plan.keeps = _keeps(*map(tuple, self.saves))
         return plan

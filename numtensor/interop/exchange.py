@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from numtensor.base import dtypes
+from numtensor.base.halves import widened_array
 from numtensor.base.layout import Ints, contiguous, strided
 from numtensor.core.dispatch import current
 from numtensor.core.observers import effect
@@ -118,10 +119,18 @@ def lendable(tensor: Tensor, op: str, error: type[Exception]) -> Tensor:
     return plain
 
 
+def require_numpy_dtype(op: str, tensor: Tensor) -> None:
+    element = tensor._layout.dtype
+    if element.names.numpy is None:
+        raise TypeError(f"{op}: NumPy has no {element.name}; convert with tensor.float(), which loses nothing")
+
+
 def cuda_array_interface(self: Tensor) -> dict[str, Any]:
     """This GPU tensor's memory, for CuPy, Numba and PyTorch. A consumer on another stream waits for stream 1."""
     if self._layout.device == "cpu":
         raise AttributeError("a tensor on the CPU has no __cuda_array_interface__; use tensor.cuda()")
+    if self._layout.dtype.names.numpy is None:
+        raise AttributeError(f"__cuda_array_interface__ has no {self._layout.dtype.name}; use DLPack or tensor.float()")
     plain = lendable(self, "__cuda_array_interface__", RuntimeError)
     layout = plain._layout
     return {
@@ -155,13 +164,14 @@ def shared_if_on_gpu(data: Any) -> Any:
 
 
 def _on_host(plain: Tensor) -> Array:
-    """A tensor's own memory, or a copy of it if that is on the GPU."""
+    """A tensor's own memory, or a copy of it if that is on the GPU. For bfloat16 it is a copy in float32."""
     if plain._layout.device != "cpu":
         download = TRANSFER.plan(("cpu", plain._layout))
         copy = allocate(download.layout)
         BACKENDS["cuda"].transfer.transfer(download.layout, plain._layout)(copy._address, plain._address)
         plain = copy
-    return as_array(plain._layout, plain._address, plain._storage)
+    array = as_array(plain._layout, plain._address, plain._storage)
+    return widened_array(array, dtypes.bfloat16) if plain._layout.dtype is dtypes.bfloat16 else array
 
 
 @effect

@@ -29,6 +29,9 @@ _FLOAT_FORMATS = {
 FLOATS = tuple(_FLOAT_FORMATS)
 NUMBERS = (uint8, int8, int16, int32, int64, *FLOATS)
 COMPUTED = (BY_NAME["bool"], *NUMBERS)
+# Only a kernel that converts them with `scalar.halves` may take these. Any other would see them as uint16s.
+HALVES = (BY_NAME["float16"], BY_NAME["bfloat16"])
+ELEMENTWISE = (*COMPUTED, *HALVES)  # of pointwise and fused kernels, and of reductions
 
 
 def no_kernel(element: dtype, among: Collection[dtype] = COMPUTED) -> TypeError:

@@ -17,7 +17,7 @@ from numtensor.core.tensor import Tensor, new
 from numtensor.errors import NotOneElementError
 from numtensor.history.aliasing import has_derivatives, take_over
 from numtensor.history.leaves import is_leaf, requires_grad, requires_grad_
-from numtensor.interop.exchange import Array, from_numpy, from_own_array, read
+from numtensor.interop.exchange import Array, from_numpy, from_own_array, read, require_numpy_dtype
 from numtensor.kernels.cpu.runtime import capacity
 from numtensor.operations.arguments.tensors import converted, in_format
 from numtensor.operations.declaring.declaration import op
@@ -43,9 +43,9 @@ def to(
     return copies.clone(self) if result is self and (copy or flags[1:] == [True]) else result
 
 
-def _declare_converter(name: str, dtype: Any) -> None:
+def _declare_converter(name: str, dtype: dtypes.dtype) -> None:
     def convert(self: Tensor) -> Tensor:
-        return copies.cast(self, dtypes.check(name, dtype))
+        return copies.cast(self, dtype)
 
     convert.__doc__ = f"`to({dtype})`"
     op("Tensor", name=name)(convert)
@@ -139,6 +139,7 @@ def unwatched_array(self: Tensor, force: bool = False) -> Array:
         self = cpu(views.detach(self))
     if self._layout.device != "cpu":
         raise TypeError("numpy(): NumPy cannot read a tensor on the GPU; copy it to the host with tensor.cpu().numpy()")
+    require_numpy_dtype("numpy()", self)
     array = read(self, "numpy()", "use tensor ops, or put the NumPy code in an autograd.Function")
     if has_derivatives(self):
         raise RuntimeError("numpy(): no derivative can flow through NumPy; use tensor.detach().numpy()")

@@ -25,6 +25,9 @@ class Copy(LinearPrimitive):
     dependence = DependenceKind.ELEMENTWISE
     layer_role = LayerRole.PART
 
+    def takes_halves(self, params: Any) -> bool:
+        return True
+
     def layout(self, operands: Values, params: tuple[dtype, Ints | None]) -> Layout:
         (x,) = operands
         to, order = params

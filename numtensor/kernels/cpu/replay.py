@@ -35,10 +35,10 @@ def sequence(steps: Steps) -> Replay:
     room = 64 * (max([len(args) for _, args in steps], default=0) // 8 + 1)
     starts: list[int] = []
     words: list[int] = []
-    for code, (_, args) in zip(programs, steps):
+    for code, (kernel, args) in zip(programs, steps):
         starts.append(2 + len(steps) + len(words))
         words += (code.buffer_info()[0], len(args)) if code else (0, 0)
-        for k, arg in enumerate(args if code else ()):
+        for k, arg in enumerate(getattr(kernel, "encoded", tuple)(args) if code else ()):
             if isinstance(arg, (LateAddress, LateInt)):
                 words += (BASES + arg.base, arg.offset) if isinstance(arg, LateAddress) else (LATE, 8 * arg.position)
                 continue

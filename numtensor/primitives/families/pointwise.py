@@ -30,7 +30,7 @@ from numtensor.core.mask_traits import DependenceKind, LayerRole
 from numtensor.core.primitive import OUT, PRIMITIVES, Plan, Primitive, Values
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.kernels.backend import Backend, Run
-from numtensor.primitives.copies import clone, full
+from numtensor.primitives.copies import cast, clone, full
 from numtensor.primitives.views import with_sample_rank
 
 Partial = Callable[..., Any]
@@ -195,8 +195,23 @@ class Pointwise(Primitive):
     def out_dtype(self, operands: Values) -> dtype:
         return self.operand_dtypes(operands)[-1]
 
+    def takes_halves(self, params: None) -> bool:
+        return True
+
+    def arriving_dtypes(self, operands: Values) -> list[dtype]:
+        """The dtype in which the kernel takes each operand.
+
+        Beside 16-bit tensors, numbers and 0-d tensors stay float32s: 65536 is a fine factor, though not a float16.
+        """
+        has_dims = any(type(each) is Layout and each.ndim and each.dtype.is_half for each in operands)
+
+        def stays_wide(operand: Any, to: dtype) -> bool:
+            return type(operand) is not Layout or (has_dims and not operand.ndim and operand.dtype is not to)
+
+        return [to.compute if stays_wide(each, to) else to for each, to in zip(operands, self.operand_dtypes(operands))]
+
     def casts(self, operands: Values) -> Sequence[dtype | None] | None:
-        pairs = zip(operands, self.operand_dtypes(operands))
+        pairs = zip(operands, self.arriving_dtypes(operands))
         casts = [to if type(each) is Layout and each.dtype is not to else None for each, to in pairs]
         return casts if any(casts) else None
 
@@ -211,10 +226,19 @@ class Pointwise(Primitive):
         return contiguous(shape, self.out_dtype(operands), tensors[0].device)
 
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: None) -> Run:
-        typed = [each if type(each) is Layout else to for each, to in zip(operands, self.operand_dtypes(operands))]
+        typed = [each if type(each) is Layout else to for each, to in zip(operands, self.arriving_dtypes(operands))]
         return backend.pointwise.pointwise(self.name, out, typed, self.cost)
 
+    def _for_rules(self, values: Values) -> Values:
+        """16-bit values as the partials get them. In float32, no step but the last can overflow or lose digits."""
+        has_backward_kernel = f"{self.name}_backward" in PRIMITIVES
+        if not self.saves or self.drops or has_backward_kernel:
+            return values
+        return [cast(each, each._layout.dtype.compute) if isinstance(each, Tensor) else each for each in values]
+
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        if g._layout.dtype.is_half:
+            g, *saved = self._for_rules((g, *saved))
         grads: list[Tensor | None] = [None] * len(wanted)
         for operand, rule, needs in self._rules:
             if wanted[operand] is None:
@@ -230,7 +254,9 @@ class Pointwise(Primitive):
         return grads
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor | None:
-        values = (*args, out)
+        values: Values = (*args, out)
+        if out._layout.dtype.is_half:
+            tangents, values = self._for_rules(tangents), self._for_rules(values)
         total = None
         for operand, rule, needs in self._rules:
             tangent = tangents[operand]
@@ -244,13 +270,17 @@ class Pointwise(Primitive):
         for each in plan.operands:
             if type(each) is Layout and each.ndim < ndim:
                 args = [with_sample_rank(arg, ndim) if has else arg for arg, has in zip(args, batched)]
-                break
+                return cast(apply_all(self, args, None), plan.layout.dtype)  # with dims, a float32 scalar promotes
         return apply_all(self, args, None)
 
 
 class Comparison(Pointwise):
     def out_dtype(self, operands: Values) -> dtype:
         return dtypes.bool
+
+    def arriving_dtypes(self, operands: Values) -> list[dtype]:
+        """A number is rounded like the tensor, so that `tensor(0.1) == 0.1` in every dtype."""
+        return self.operand_dtypes(operands)
 
 
 class Selection(Pointwise):

@@ -12,8 +12,9 @@ from numtensor.kernels.cpu.native.elements import element_type
 from numtensor.kernels.cpu.native.intrinsics import call, interleave, pointer, read, stack, words, write
 from numtensor.kernels.cpu.native.workspace import workspace
 from numtensor.kernels.cpu.runtime.abi import NO_MEMORY, STAGED_OPERANDS, TILE_BYTES
-from numtensor.kernels.formats import kernel_dtype
+from numtensor.kernels.formats import ELEMENTWISE, kernel_dtype
 from numtensor.kernels.planning.fusion import NARROW_INTEGERS
+from numtensor.kernels.scalar.halves import on_elements
 from numtensor.kernels.scalar.lookup import scalar_function, usual_case
 
 LIST_BYTES = 8 * STAGED_OPERANDS
@@ -56,14 +57,14 @@ def _finisher(result: str, *operands: str) -> Any:
     """What a function's value goes through before it is converted to the result's dtype."""
     if result == "bool":
         return inline(lambda value: value != 0)
-    if result in NARROW_INTEGERS and any(kernel_dtype(each).is_real_float for each in operands):
+    if result in NARROW_INTEGERS and any(kernel_dtype(each, ELEMENTWISE).is_real_float for each in operands):
         return inline(lambda value: numba.int32(value))
     return inline(lambda value: value)
 
 
 def _written_out(source: str, type_names: tuple[str, ...], **functions: Any) -> Any:
     finish = _finisher(*type_names)
-    scope = {f"T{k}": element_type(each) for k, each in enumerate(type_names)} | functions
+    scope = {f"T{k}": element_type(each, ELEMENTWISE) for k, each in enumerate(type_names)} | functions
     scope.update(__name__=__name__, finish=finish, pointer=pointer, read=read, words=words, write=write)
     exec(source, scope)
     return scope["loop"]
@@ -82,8 +83,14 @@ def loop(name: str, interleaved: int, result: str, *operands: str) -> Any:
         values=values,
         hint=f"interleave({WAYS})" if interleaved else "",
     )
-    callees = {"function": function, "usual": usual, "is_rare": is_rare, "interleave": interleave}
-    return _written_out(source, (result, *operands), **callees)
+    return _written_out(
+        source,
+        (result, *operands),
+        function=on_elements(function, result, *operands),
+        usual=on_elements(usual, result, *operands),
+        is_rare=is_rare and on_elements(is_rare, "bool", *operands),
+        interleave=interleave,
+    )
 
 
 def row_loop(name: str, uniform: int, result: str, *operands: str) -> Any:
@@ -94,7 +101,7 @@ def row_loop(name: str, uniform: int, result: str, *operands: str) -> Any:
         pointers=", ".join(f"pointer(at[{k}] + row * steps[{k}], T{k})" for k in range(1 + count)),
         values=", ".join(f"read(a{k}, {'0' if uniform >> k & 1 else 'i'})" for k in range(count)),
     )
-    return _written_out(source, (result, *operands), usual=scalar_function(name))
+    return _written_out(source, (result, *operands), usual=on_elements(scalar_function(name), result, *operands))
 
 
 @inline

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from numtensor.base import dtypes
+from numtensor.base.halves import bits_of
 from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.runtime import abi, cache, cpython, memory, pausing, threads
 from numtensor.kernels.cpu.runtime.capacity import may_fit, out_of_memory
@@ -25,6 +26,9 @@ class Stage(NamedTuple):
 
 def program(stages: Iterable[Stage], scalars: dict[int, dtypes.dtype] | None = None, scratch: int = 0) -> Run:
     """The stages as one call. `scalars` gives the dtype of each operand that is passed as a number."""
+    if halves := {position: dtype for position, dtype in (scalars or {}).items() if dtype.is_half}:
+        as_bits = {**(scalars or {}), **dict.fromkeys(halves, dtypes.int16)}
+        return _rounding_numbers(program(stages, as_bits, scratch), halves)
     if not may_fit(scratch):
         raise out_of_memory(scratch)
     code = array("q", [0] * abi.PROGRAM_WORDS)
@@ -51,6 +55,20 @@ def program(stages: Iterable[Stage], scalars: dict[int, dtypes.dtype] | None = N
         return launch(*args, storage.address)
 
     return wrapping(launch, run_with_scratch)
+
+
+def _rounding_numbers(run: Run, halves: dict[int, dtypes.dtype]) -> Run:
+    """The launcher knows no 16-bit floats, so it gets their bits. A replay calls `encoded` once, and then `run`."""
+
+    def encoded(args: Sequence[Any]) -> list[Any]:
+        words = list(args)
+        for position, dtype in halves.items():
+            words[position] = bits_of(words[position], dtype)
+        return words
+
+    wrapper = wrapping(run, lambda *args: run(*encoded(args)))
+    vars(wrapper)["encoded"] = encoded
+    return wrapper
 
 
 def wrapping(run: Run, wrapper: Run) -> Run:
