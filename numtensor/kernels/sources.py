@@ -3,7 +3,8 @@
 It covers the kernel's module and all of our modules that it imports, directly or not, so a changed callee is noticed.
 A warm start must not import those modules, which import Numba, and parsing them would take longer than linking the
 kernels. So a regular expression finds the imports. It errs towards too many, and an import that it cannot follow is an
-error and never a smaller key. Only `importlib` escapes it, so kernels must not reach their callees that way.
+error and never a smaller key. Only `importlib` escapes it, so kernels must not reach their callees that way, but for
+those of `scalar.deferred`, which adds their modules to the key.
 """
 
 from __future__ import annotations

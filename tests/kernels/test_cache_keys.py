@@ -10,6 +10,8 @@ import numtensor
 from numtensor.kernels import disk_cache, sources
 from numtensor.kernels.cpu.runtime import cache as cpu_cache
 from numtensor.kernels.cuda.runtime import cache as cuda_cache
+from numtensor.kernels.planning.fusion import Formula
+from numtensor.kernels.scalar import deferred, generated
 
 PACKAGE = Path(numtensor.__file__).parent
 
@@ -48,7 +50,9 @@ def test_a_key_holds_every_module_that_the_parser_finds(native):
 
 
 def test_no_kernel_reaches_a_callee_through_importlib():
-    for path in [*PACKAGE.glob("kernels/*/native/*.py"), *PACKAGE.glob("kernels/scalar/*.py")]:
+    for path in [*PACKAGE.glob("kernels/*/native/*.py"), *PACKAGE.glob("kernels/scalar/**/*.py")]:
+        if path == Path(deferred.__file__):  # its modules enter the key by name, which is tested below
+            continue
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("import_module", "__import__")):
                 assert not ast.literal_eval(node.args[0]).startswith(("numtensor", ".")), path
@@ -58,32 +62,45 @@ class Found(Exception):
     pass
 
 
-@pytest.mark.parametrize(
-    "look_up",
-    [
-        lambda: cpu_cache._load("pointwise.loop", ("exp",)),
-        lambda: cuda_cache.compiled("pointwise.loop", ("exp",), (9, 0)),
+@pytest.fixture(
+    params=[
+        lambda function: cpu_cache._load("pointwise.loop", (function,)),
+        lambda function: cuda_cache.compiled("pointwise.loop", (function,), (9, 0)),
     ],
     ids=["cpu", "cuda"],
 )
-def test_a_key_changes_with_a_scalar_function_and_not_with_a_layer(look_up, package, monkeypatch):
+def key_after_editing(request, package, monkeypatch):
     def stop(path):
         raise Found(path)
 
-    def key_after_editing(name):
+    def key(name, function="exp"):
         with (package / name).open("a") as file:
             file.write("# changed\n")
         forget_sources()
         with pytest.raises(Found) as found:
-            look_up()
+            request.param(function)
         return found.value.args[0]
 
     shutil.copytree(PACKAGE, package, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
     monkeypatch.setattr(disk_cache, "read", stop)
     monkeypatch.setattr(cuda_cache, "_toolchain", list)  # numba-cuda need not be installed
+    return key
+
+
+def test_a_key_changes_with_a_scalar_function_and_not_with_a_layer(key_after_editing):
     first = key_after_editing("nn/module.py")
     assert key_after_editing("nn/module.py") == first
     assert key_after_editing("kernels/scalar/elementary.py") != first
+
+
+def test_a_deferred_function_is_in_the_keys_of_its_callers_alone(key_after_editing, monkeypatch):
+    monkeypatch.setitem(deferred.HOMES, "seldom", "numtensor.seldom")
+    source = generated.register("caller", "def function(a0):\n    v0 = seldom(a0)\n    return v0\n")
+    statements = (("seldom", "float32", ("x0",)),), ((source, "float32", ("x0",)),)
+    formulas = [Formula(("float32",) * 2, (), (0,), each, ((1, "t0"),)).register() for each in statements]
+    for function in "seldom", source, *formulas:
+        assert key_after_editing("seldom.py", function) != key_after_editing("seldom.py", function)
+    assert key_after_editing("seldom.py") == key_after_editing("seldom.py")
 
 
 @pytest.mark.parametrize(

@@ -48,6 +48,7 @@ COMPUTED_IMPORTS = {
     "kernels/__init__.py": "loads a back end, which is one of its own packages",
     "kernels/cpu/runtime/cache.py": "loads a kernel's builder from kernels/cpu/native when the cache misses",
     "kernels/cuda/runtime/cache.py": "likewise, from kernels/cuda/native",
+    "kernels/scalar/deferred.py": "loads a scalar function from kernels/scalar when a kernel first calls it",
     "kernels/sources.py": "finds the package's folder, to hash the sources of a kernel",
     "migrations/pickles.py": "gives old pickles the modules that they name, and finds their contents when one loads",
     "serialization/values.py": "looks for a checkpoint's classes among the modules that the program has imported",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,13 @@ def _polynomial(x: Any, coefficients: tuple[float, ...]) -> Any:
     return total
 
 
+def _fma(a: Any, b: Any, c: Any) -> Any:
+    rounded = a * b + c
+    if not math.isfinite(rounded):
+        return rounded
+    return type(a)(Fraction(float(a)) * Fraction(float(b)) + Fraction(float(c)))
+
+
 def _emit_ldexp_or(builder: Any, x: Any, n: Any, otherwise: Any) -> Any:
     # With avx512f alone, LLVM 22 gives wrong results on the narrow vectors of a loop's tail. LLVM 20 does not
     # vectorise a loop that has the instruction.
@@ -78,6 +86,8 @@ def _from_bits(bits: int, like: Any) -> Any:
 
 # a * b + c in the type of a. Fused only where the hardware has it, so callers must not rely on one rounding.
 muladd = primitive(_like_first, _llvm("fmuladd"), lambda a, b, c: a * b + c)
+# a * b + c with one rounding. Where the hardware lacks it, it is a slow call to libm.
+fma = primitive(_like_first, _llvm("fma"), _fma)
 # polynomial(x, (c0, c1, ...)) is c0 + c1 x + ..., in the type of x.
 polynomial = primitive(lambda x, c: x(x, types.UniTuple(x, len(c))), _emit_polynomial, _polynomial)
 # `a if condition else b` in the type of a, with no branch.

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+import numtensor.kernels.scalar.deferred as deferred
 import numtensor.kernels.scalar.elementary as elementary
 import numtensor.kernels.scalar.instructions as instructions
 import numtensor.kernels.scalar.pointwise as scalar
@@ -23,11 +24,14 @@ _NAMES = {name: value for name, value in vars(scalar).items() if not name.starts
     "pick": instructions.pick,
     "widened": by_kind(floats=lambda x: x, integers=lambda x: np.int64(x)),
 }
-_SCREENED = {name: elementary.USUAL_CASES[value] for name, value in _NAMES.items() if value in elementary.USUAL_CASES}
+
+
+def _names_for(generated: str) -> dict[str, Any]:
+    return _NAMES | {each: deferred.load(each) for each in deferred.called_by(generated)}
 
 
 def _defined(name: str, source: str, names: dict[str, Any]) -> Any:
-    scope = {"__name__": __name__, **_NAMES, **names}
+    scope = {"__name__": __name__, **names}
     exec(compile(source, f"<{name}>", "exec"), scope)
     function = scope["function"]
     function.__name__ = function.__qualname__ = name
@@ -36,8 +40,10 @@ def _defined(name: str, source: str, names: dict[str, Any]) -> Any:
 
 @cache
 def scalar_function(name: str) -> Any:
-    """The jitable function of `scalar.pointwise`, or the one that `scalar.generated` registered, with this name."""
-    return _defined(name, SOURCES[name], {}) if name in SOURCES else getattr(scalar, name)
+    """The jitable function with this name: one that `generated` or `deferred` knows, or else that of `pointwise`."""
+    if name in SOURCES:
+        return _defined(name, SOURCES[name], _names_for(name))
+    return deferred.load(name) if name in deferred.HOMES else getattr(scalar, name)
 
 
 @cache
@@ -46,11 +52,13 @@ def usual_case(name: str) -> tuple[Any, Any] | None:
     if name not in SOURCES:
         return elementary.USUAL_CASES.get(scalar_function(name))
     source = SOURCES[name]
-    calls = re.findall(rf"= ({'|'.join(_SCREENED)})\((.*)\)$", source, re.MULTILINE)
+    names = _names_for(name)
+    screened = {each: elementary.USUAL_CASES[value] for each, value in names.items() if value in elementary.USUAL_CASES}
+    calls = re.findall(rf"= ({'|'.join(screened)})\((.*)\)$", source, re.MULTILINE)
     if not calls:
         return None
-    names = {each: usual for each, (usual, _) in _SCREENED.items()}
-    names |= {f"is_rare_{each}": is_rare for each, (_, is_rare) in _SCREENED.items()}
+    names |= {each: usual for each, (usual, _) in screened.items()}
+    names |= {f"is_rare_{each}": is_rare for each, (_, is_rare) in screened.items()}
     test = " | ".join(f"is_rare_{callee}({argument})" for callee, argument in calls)
     screen = f"{source.rpartition('return ')[0]}return {test}\n"
     return _defined(f"{name}_usual", source, names), _defined(f"{name}_is_rare", screen, names)

@@ -171,9 +171,8 @@ def logaddexp2(a: Any, b: Any) -> Any:
 
 
 @jitable
-def sinc(x: Any, order: Any) -> Any:
-    """The derivative of a given order of sin(pi x) / (pi x), in float64."""
-    n, t = int(order), math.pi * x
+def sine_ratio_derivative(t: float, n: int) -> float:
+    """The n-th derivative of sin(t) / t."""
     total = 0.0
     if math.fabs(t) < 1.0 + 0.5 * n:
         # The integral of u**n cos(u t + n pi / 2) over [0, 1], term by term; the closed form cancels here.
@@ -188,4 +187,11 @@ def sinc(x: Any, order: Any) -> Any:
         for k in range(1, n + 1):
             sine, cosine = cosine, -sine
             total = (sine - k * total) / t
-    return total * math.pow(math.pi, float(n))
+    return total
+
+
+@jitable
+def sinc(x: Any, order: Any) -> Any:
+    """The derivative of a given order of sin(pi x) / (pi x), in float64."""
+    n = int(order)
+    return sine_ratio_derivative(math.pi * x, n) * math.pow(math.pi, float(n))

@@ -21,6 +21,7 @@ from numtensor.base.interrupts import uninterrupted
 from numtensor.kernels import disk_cache, sources
 from numtensor.kernels.cpu.runtime.cpython import immortal
 from numtensor.kernels.host import host_cpu
+from numtensor.kernels.scalar import deferred
 from numtensor.kernels.stacks import on_large_stack
 
 NATIVE = "numtensor.kernels.cpu.native"
@@ -41,7 +42,8 @@ def address(name: str, *arguments: str | int) -> int:
 
 def _load(name: str, arguments: tuple[str | int, ...]) -> int:
     module, _, builder = f"{NATIVE}.{name}".rpartition(".")
-    path = disk_cache.path_for(name, arguments, _toolchain(), sources.digest(module, f"{NATIVE}.build"))
+    source_digest = sources.digest(module, f"{NATIVE}.build", *deferred.modules_for(arguments))
+    path = disk_cache.path_for(name, arguments, _toolchain(), source_digest)
     symbol = path.stem
     bind_c_functions()
     code = disk_cache.read(path)

@@ -11,6 +11,7 @@ from typing import Any
 from numtensor.base.interrupts import uninterrupted
 from numtensor.kernels import disk_cache, sources
 from numtensor.kernels.cpu.runtime.cache import lock
+from numtensor.kernels.scalar import deferred
 from numtensor.kernels.stacks import on_large_stack
 
 NATIVE = "numtensor.kernels.cuda.native"
@@ -38,7 +39,7 @@ def _build(name: str, arguments: tuple[Any, ...], capability: tuple[int, int]) -
 def compiled(name: str, arguments: tuple[Any, ...], capability: tuple[int, int]) -> tuple[bytes, str, int]:
     """A kernel's cubin, the name of its entry, and the number of words that it takes."""
     module = f"{NATIVE}.{name}".rpartition(".")[0]
-    source_digest = sources.digest(module, f"{NATIVE}.build")
+    source_digest = sources.digest(module, f"{NATIVE}.build", *deferred.modules_for(arguments))
     path = disk_cache.path_for(f"cuda.{name}", arguments, capability, _toolchain(), source_digest)
     content = disk_cache.read(path)
     if content is None:
