@@ -19,7 +19,7 @@ collect_ignore = ["support", "project/typed_script.py"] + ([] if importlib.util.
 SWITCHES = {
     "all_nestings": "run each op under every nesting of transforms",
     "all_fusions": "fuse kernels for each op under compile",
-    "all_dtypes": "run each op in every narrow integer dtype",
+    "all_dtypes": "run each op in every dtype, and every complex case in every test",
     "slow": "also run the tests that take gigabytes or many seconds",
 }
 
@@ -80,11 +80,13 @@ def slow(pytestconfig):
 
 @pytest.fixture
 def dtypes(request, all_dtypes):
-    """Each kernel compiles for each dtype, so by default a test takes two of the four narrow integers."""
+    """Each kernel compiles for each dtype, so by default a test takes two of the four narrow integers, and one
+    of the two complex dtypes.
+    """
     narrow = ["uint8", "int8", "int16", "int32"]
     if not all_dtypes:
         narrow = ["uint8", narrow[1 + zlib.crc32(request.node.name.encode()) % 3]]
-    return ["float32", "float64", "int64", "bool", *narrow]
+    return ["float32", "float64", "int64", "bool", *narrow, "complex128", *["complex64"] * all_dtypes]
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,4 +1,4 @@
-"""gradcheck: derivatives against central differences."""
+"""gradcheck: derivatives against central differences. A complex number counts as its two real parts."""
 
 from __future__ import annotations
 
@@ -23,10 +23,25 @@ Blocks = list[list[Array]]  # by output, then input: a row for each cotangent, a
 
 
 def _values(x: Tensor) -> Array:
-    return x.numpy(force=True).astype(np.float64).reshape(-1)
+    wide = np.complex128 if x.dtype.is_complex else np.float64
+    return x.numpy(force=True).astype(wide, order="C").reshape(-1).view(np.float64)
+
+
+def _count(x: Tensor) -> int:
+    """Of its real numbers."""
+    return x.numel() * (2 if x.dtype.is_complex else 1)
+
+
+def _element(x: Tensor, position: int) -> str:
+    """The name of one of its `_values`."""
+    index, part = divmod(position, 2) if x.dtype.is_complex else (position, None)
+    element = f"element {list(map(int, np.unravel_index(index, x.shape)))}"
+    return element if part is None else f"the {('real', 'imaginary')[part]} part of {element}"
 
 
 def _like(values: Array, x: Tensor, *lead: int) -> Tensor:
+    if x.dtype.is_complex:
+        values = values.view(np.complex128)
     return tensor(values.reshape((*lead, *x.shape)), dtype=x.dtype, device=x.device)
 
 
@@ -76,8 +91,8 @@ class _Jacobians:
 
         def directions(x: Tensor) -> Array:
             if rng is None:
-                return np.eye(x.numel())
-            drawn = rng.standard_normal((2 * (x.numel() > 0), x.numel()))
+                return np.eye(_count(x))
+            drawn = rng.standard_normal((2 * (x.numel() > 0), _count(x)))
             return drawn / np.abs(drawn).max(initial=1e-9)
 
         self.tangents, self.cotangents = list(map(directions, self.inputs)), list(map(directions, self.outputs))
@@ -142,8 +157,7 @@ class _Jacobians:
                 for row, column in np.argwhere(~np.isclose(got[o][i], want[o][i], rtol, atol))[:1]:
                     place = f"output {o} by input {self.places[i]}, along random directions"
                     if self.is_whole:
-                        at, by = (list(map(int, np.unravel_index(n, t.shape))) for n, t in ((row, y), (column, x)))
-                        place = f"element {at} of output {o} by element {by} of input {self.places[i]}"
+                        place = f"{_element(y, row)} of output {o} by {_element(x, column)} of input {self.places[i]}"
                     return place, float(got[o][i][row, column]), float(want[o][i][row, column])
         return None
 
@@ -165,7 +179,7 @@ def _backward_pass(
     func = _with_fixed_outputs(func)
     outputs = _floats(func(*args))
     if seeds is None:
-        seeds = [_like(rng.uniform(-1, 1, y.numel()), y).requires_grad_() for y in outputs]
+        seeds = [_like(rng.uniform(-1, 1, _count(y)), y).requires_grad_() for y in outputs]
     elif len(seeds) != len(outputs):
         seeds = _seeds_of_all(seeds, outputs)
 
@@ -194,8 +208,10 @@ def _arguments(op: str, func: Callable[..., Any], inputs: Any) -> tuple[Callable
         raise ValueError(f"{op}: no input requires a gradient; call requires_grad_() on those to check")
     if any(x._layout.repeats_elements() for x in tracked):
         raise RuntimeError(f"{op}: the elements of an expanded input cannot move one by one; pass a clone()")
-    if any(x.dtype is not dtypes.float64 for x in tracked):
-        warnings.warn(f"{op}: finite differences in float32 will likely fail; use float64 inputs", stacklevel=3)
+    if coarse := [x.dtype for x in tracked if x.dtype.to_real() is not dtypes.float64]:
+        wide = dtypes.promote_types(coarse[0], dtypes.float64)
+        message = f"{op}: finite differences in {coarse[0].name} will likely fail; use {wide.name} inputs"
+        warnings.warn(message, stacklevel=3)
     return func, args
 
 
@@ -210,7 +226,7 @@ def gradcheck(
     Each further order checks the backward pass of the one before, as a function of the inputs and of seeded random
     cotangents, which follow them in the numbering. `fast_mode` compares along random directions, and builds whole
     Jacobians only to report a failure. `nondet_tol`, `check_undefined_grad` and `check_grad_dtypes` are PyTorch's,
-    and change nothing here.
+    and change nothing here. Complex numbers are checked in both of their parts, so `func` need not be holomorphic.
 
     >>> import numtensor as torch
     >>> x = torch.tensor([0.5, 2.0], dtype=torch.float64, requires_grad=True)

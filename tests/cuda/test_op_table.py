@@ -36,10 +36,12 @@ def test_values(op, dtypes):
             assert_matches(tensors, case.arrays(), f"the inputs of {case}", tolerance=0)
 
 
-@pytest.mark.parametrize("op", [op for op in OPS if op.short_name not in ("view", "view_as")], ids=str)
-def test_strided_inputs(op):
+@pytest.mark.parametrize(
+    "op", [op for op in OPS if op.short_name not in ("view", "view_as") and not op.needs_its_strides], ids=str
+)
+def test_strided_inputs(op, all_dtypes):
     """`view` is left out because it refuses what would need a copy."""
-    for case in op.cases("float32") or op.cases("int64"):
+    for case in (op.cases("float32") or op.cases("int64")) + op.some_complex_cases(all_dtypes):
         assert_matches(case(*map(spaced_and_reversed, case.arrays()), device="cuda"), case.expected(), case)
 
 
@@ -52,8 +54,8 @@ def test_in_place(op):
 
 
 @pytest.mark.parametrize("op", [op for op in OPS if op.is_differentiable and not op.is_factory], ids=str)
-def test_first_and_second_derivatives(op):
-    for case in op.cases("float64"):
+def test_first_and_second_derivatives(op, all_dtypes):
+    for case in op.cases("float64") + op.some_complex_cases(all_dtypes):
 
         def derivatives(*tensors, case=case):
             inputs = tracked(tensors)
@@ -65,8 +67,8 @@ def test_first_and_second_derivatives(op):
 
 
 @each_tensor_op
-def test_vmap(op):
-    for case in op.cases("float64") or op.cases("int64"):
+def test_vmap(op, all_dtypes):
+    for case in op.wide_cases(all_dtypes):
         in_dims = tuple(-1 if each.is_batchable else None for each in case.operands)
         draws = zip(case.tensors(0), case.tensors(1))
         if -1 in in_dims:

@@ -10,17 +10,20 @@ import pytest
 import numtensor as torch
 from numtensor.compilation import fusion
 from tests.support.op_table import OPS, RANDOM_OPS, Case, as_list, assert_matches
-from tests.support.op_table.calculus import fits_in_place, floats, gradients, in_place_on_a_copy, tracked, weights
+from tests.support.op_table.calculus import (
+    fits_in_place,
+    floats,
+    gradients,
+    has_sizing_operand,
+    in_place_on_a_copy,
+    tracked,
+    weights,
+)
 
 
 class Fallback(NamedTuple):
     reason: str
     applies_to: Callable[[Case], bool]
-
-
-def has_sizing_operand(case):
-    """The op table marks each operand whose values set a shape."""
-    return not all(each.is_batchable for each in case.operands)
 
 
 def has_sizing_operand_or_0d_index(case):
@@ -44,10 +47,6 @@ RUNS_EAGERLY = {
         "a mask becomes the list of its places, and a 0-d index the offset of a view", has_sizing_operand_or_0d_index
     ),
 }
-
-
-def cases(op):
-    return op.cases("float64") or op.cases("int64")
 
 
 @pytest.fixture
@@ -77,13 +76,13 @@ def replayed(case, function, *calls):
 @pytest.mark.parametrize("name", RUNS_EAGERLY)
 def test_each_listed_fallback_has_a_case(name):
     (op,) = (each for each in OPS if each.name == name)
-    assert any(map(RUNS_EAGERLY[name].applies_to, cases(op)))
+    assert any(map(RUNS_EAGERLY[name].applies_to, op.wide_cases(False)))
 
 
 @pytest.mark.usefixtures("fewer_kernels")
 @pytest.mark.parametrize("op", OPS, ids=str)
-def test_values_and_gradients(op):
-    for case in cases(op):
+def test_values_and_gradients(op, all_dtypes):
+    for case in op.wide_cases(all_dtypes):
         body = in_place_on_a_copy(case) if fits_in_place(case) else case
 
         def results(*tensors, body=body):

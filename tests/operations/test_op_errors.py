@@ -3,7 +3,7 @@
 import pytest
 
 import numtensor as torch
-from tests.support.op_table import OPS, RANDOM_OPS, assert_matches
+from tests.support.op_table import OPS, RANDOM_OPS, Case, assert_matches
 
 each_op = pytest.mark.parametrize("op", OPS + RANDOM_OPS, ids=str)
 
@@ -33,6 +33,15 @@ def test_bad_inputs(op):
             with pytest.raises(case.sample.error):
                 target.__setitem__(*rest)
             assert_matches(target, case.arrays()[0], case, tolerance=0)
+
+
+@pytest.mark.parametrize("op", [op for op in OPS + RANDOM_OPS if not op.cases("complex128")], ids=str)
+def test_complex_tensors_are_refused_unless_the_row_takes_them(op):
+    real_cases = [case for case in op.cases("float64") if any(each.dtype is None for each in case.operands)]
+    for real in real_cases[:1]:
+        case = Case(op, real.sample, "complex128")
+        with pytest.raises((TypeError, RuntimeError), match="complex"):
+            case(*case.tensors())
 
 
 @pytest.mark.parametrize("op", [op for op in OPS + RANDOM_OPS if "__" not in op.name and not op.through], ids=str)

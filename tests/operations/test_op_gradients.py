@@ -10,20 +10,30 @@ from tests.support.op_table.calculus import floats, gradients, tracked
 each_float_op = pytest.mark.parametrize("op", [op for op in OPS if op.cases("float64") and not op.is_factory], ids=str)
 
 
+def check_derivatives(case, order):
+    inputs = tracked(case.tensors())
+    results = floats(case(*inputs))
+    if not case.op.is_differentiable:
+        assert not any(y.requires_grad for y in results), case
+    elif case.is_smooth and floats(inputs) and results and results[0].dtype.to_real() is torch.float64:
+        try:
+            torch.autograd.gradcheck(
+                case, inputs, order=order, fast_mode=True, check_forward_ad=True, atol=1e-6, rtol=1e-5
+            )
+        except GradcheckError as error:
+            pytest.fail(f"{case}: {error}")
+
+
 @each_float_op
 def test_derivatives_to_third_order(op):
     for case in op.cases("float64"):
-        inputs = tracked(case.tensors())
-        results = floats(case(*inputs))
-        if not op.is_differentiable:
-            assert not any(y.requires_grad for y in results), case
-        elif case.is_smooth and floats(inputs) and results and results[0].dtype is torch.float64:
-            try:
-                torch.autograd.gradcheck(
-                    case, inputs, order=3, fast_mode=True, check_forward_ad=True, atol=1e-6, rtol=1e-5
-                )
-            except GradcheckError as error:
-                pytest.fail(f"{case}: {error}")
+        check_derivatives(case, 3)
+
+
+@pytest.mark.parametrize("op", [op for op in OPS if op.cases("complex128") and not op.is_factory], ids=str)
+def test_complex_derivatives(op, all_dtypes):
+    for case in op.cases("complex128"):
+        check_derivatives(case, 3 if all_dtypes else 2)
 
 
 @each_float_op

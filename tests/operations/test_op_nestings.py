@@ -32,14 +32,14 @@ def of_floats(function, tensors):
 
     def partial(*values):
         supply = iter(values)
-        return floats(function(*[next(supply) if x.is_floating_point() else x for x in tensors]))
+        return floats(function(*[next(supply) if x.dtype.has_gradients else x for x in tensors]))
 
     return partial
 
 
 def loss(results, inputs):
     """It is curved, so that a linear op has higher derivatives to get wrong."""
-    terms = [*results, *(x * 0.5 for x in inputs)]
+    terms = [torch.view_as_real(y) if y.is_complex() else y for y in (*results, *(x * 0.5 for x in inputs))]
     return sum((y.double().sin() * weights(y, place)).sum() for place, y in enumerate(terms))
 
 
@@ -89,7 +89,7 @@ def two_samples(tensors, in_dims):
     """The second sample stays within the op's domain."""
 
     def other(x):
-        return x * 0.96875 if x.is_floating_point() else x.flip(list(range(x.ndim)))
+        return x * 0.96875 if x.dtype.has_gradients else x.flip(list(range(x.ndim)))
 
     return [x if dim is None else torch.stack([x, other(x)], dim) for x, dim in zip(tensors, in_dims)]
 
@@ -103,7 +103,7 @@ def check(case, nesting, rng):
         subject, reference = transformed(name, subject, in_dims), eager(name, reference, in_dims)
     tensors = case.tensors()
     got, want = as_list(subject(*tensors)), as_list(reference(*tracked(tensors)))
-    narrow = any(y.dtype is torch.float32 for y in as_list(case(*tensors)))
+    narrow = any(y.dtype.to_real() is torch.float32 for y in as_list(case(*tensors)))
     assert_matches(got, want, f"{' of '.join(nesting)} of {case}", tolerance=1e-4 if narrow else 1e-8)
     assert_matches(tensors, case.arrays(), f"the inputs of {case}", tolerance=0)
 
@@ -111,14 +111,14 @@ def check(case, nesting, rng):
 def applies(nesting, case):
     if "vmap" in nesting and not any(each.is_batchable for each in case.operands):
         return False
-    has_floats = any((each.dtype or case.dtype).startswith("float") for each in case.operands)
+    has_floats = any((each.dtype or case.dtype).startswith(("float", "complex")) for each in case.operands)
     return (has_floats and case.is_smooth) or not {"grad", "jvp"} & set(nesting)
 
 
 @pytest.mark.parametrize("op", [op for op in OPS if not op.is_factory], ids=str)
-def test_nestings(op, all_nestings):
+def test_nestings(op, all_nestings, all_dtypes):
     rng = random.Random(op.name)
-    for case in op.cases("float64") or op.cases("int64"):
+    for case in op.wide_cases(all_dtypes):
         nestings = [each for each in NESTINGS if applies(each, case)]
         for nesting in nestings if all_nestings else rng.sample(nestings, DRAWS_PER_CASE):
             check(case, nesting, rng)

@@ -54,11 +54,11 @@ def repeating(array):
     return torch.from_numpy(array[:1]).expand(array.shape) if array.ndim and array.size else torch.from_numpy(array)
 
 
-@each_op
-def test_strided_inputs(op):
+@pytest.mark.parametrize("op", [op for op in OPS if not op.needs_its_strides], ids=str)
+def test_strided_inputs(op, all_dtypes):
     if op.short_name in ("view", "view_as"):  # they refuse what would need a copy
         op = replace(op, name=op.name.replace("view", "reshape"))
-    for case in op.cases("float32") or op.cases("int64"):
+    for case in (op.cases("float32") or op.cases("int64")) + op.some_complex_cases(all_dtypes):
         assert_matches(case(*map(spaced_and_reversed, case.arrays())), case.expected(), case)
         tensors = [
             repeating(array) if each.label.startswith("[") else torch.from_numpy(array)
@@ -70,7 +70,7 @@ def test_strided_inputs(op):
 @each_op
 def test_only_views_share_memory(op):
     may_return_input = op.short_name in ("contiguous", "cpu", "__pos__", "to", "float", "__getitem__", "einsum")
-    for case in op.cases("float32") or op.cases("int64"):
+    for case in op.cases("float32") or op.cases("int64") or op.cases("complex128"):
         tensors = case.tensors()
         for result in as_list(case(*tensors)):
             shares = any(np.shares_memory(result.numpy(), x.numpy()) for x in tensors)

@@ -8,14 +8,10 @@ import numtensor as torch
 from numtensor.core.primitive import PRIMITIVES, Primitive
 from numtensor.errors import BatchedValueError
 from tests.support.op_table import OPS, as_list, assert_matches
-from tests.support.op_table.calculus import floats, gradients, looped, tracked
+from tests.support.op_table.calculus import floats, gradients, has_sizing_operand, looped, tracked
 
 each_op = pytest.mark.parametrize("op", [op for op in OPS if not op.is_factory], ids=str)
 SIZE = 2  # like many of the samples' own sizes, so that a mixed-up dim gives wrong values and no error
-
-
-def cases(op):
-    return op.cases("float64") or op.cases("int64")
 
 
 def batchings(case):
@@ -28,8 +24,8 @@ def batchings(case):
 
 
 @each_op
-def test_forward_and_backward_through_vmap(op):
-    for case in cases(op):
+def test_forward_and_backward_through_vmap(op, all_dtypes):
+    for case in op.wide_cases(all_dtypes):
         for tensors, in_dims in batchings(case):
             inputs, context = tracked(tensors), f"{case} with in_dims {in_dims}"
             got, want = torch.vmap(case, in_dims)(*inputs), looped(case, inputs, in_dims, SIZE)
@@ -39,8 +35,8 @@ def test_forward_and_backward_through_vmap(op):
 
 
 @each_op
-def test_backward_inside_vmap(op):
-    for case in cases(op):
+def test_backward_inside_vmap(op, all_dtypes):
+    for case in op.wide_cases(all_dtypes):
 
         def per_sample(*tensors, case=case):
             inputs = tracked(tensors)
@@ -52,8 +48,8 @@ def test_backward_inside_vmap(op):
 
 
 @each_op
-def test_a_batch_of_no_samples(op):
-    for case in cases(op):
+def test_a_batch_of_no_samples(op, all_dtypes):
+    for case in op.wide_cases(all_dtypes):
         tensors = case.tensors()
         in_dims = tuple(0 if each.is_batchable else None for each in case.operands)
         if 0 in in_dims:
@@ -63,7 +59,7 @@ def test_a_batch_of_no_samples(op):
 
 
 def test_an_operand_that_sets_a_shape_cannot_be_batched():
-    found = [case for op in OPS for case in cases(op) if not all(each.is_batchable for each in case.operands)]
+    found = [case for op in OPS for case in op.wide_cases(False) if has_sizing_operand(case)]
     assert found
     for case in found:
         with pytest.raises(BatchedValueError, match=r"where|output_size|index_add"):

@@ -17,7 +17,8 @@ def spaced(like):
 
 @each_in_place_op
 def test_in_place_values(op):
-    for case in filter(fits_in_place, op.cases("float32") + op.cases("int64") + op.cases("bool")):
+    cases = [case for dtype in ("float32", "int64", "bool", "complex128") for case in op.cases(dtype)]
+    for case in filter(fits_in_place, cases):
         first, *rest = case.tensors()
         base, view = spaced(first)
         for target in (first.clone(), view.copy_(first)):
@@ -28,8 +29,8 @@ def test_in_place_values(op):
 
 
 @each_in_place_op
-def test_in_place_gradients(op):
-    for case in filter(fits_in_place, op.cases("float64")):
+def test_in_place_gradients(op, all_dtypes):
+    for case in filter(fits_in_place, op.cases("float64") + op.some_complex_cases(all_dtypes)):
         inputs, results = tracked(case.tensors()), []
         for function in (in_place_on_a_copy(case), case):
             first = gradients(function(*inputs), inputs, create_graph=True)
@@ -51,9 +52,9 @@ def test_in_place_refuses_a_result_that_does_not_fit(op):
 
 
 @each_in_place_op
-def test_in_place_with_itself_as_each_operand(op):
+def test_in_place_with_itself_as_each_operand(op, all_dtypes):
     """A kernel that wrote as it read would see its own results."""
-    for case in filter(fits_in_place, op.cases("float64")):
+    for case in filter(fits_in_place, op.cases("float64") + op.some_complex_cases(all_dtypes)):
         first, *rest = case.tensors()
         alike = [(x.shape, x.dtype) == (first.shape, first.dtype) for x in rest]
         if any(alike):
@@ -67,8 +68,8 @@ def with_out(case, tensors, targets):
 
 
 @pytest.mark.parametrize("op", [op for op in OPS if op.takes_out], ids=str)
-def test_out(op):
-    for case in op.cases("float64") or op.cases("int64"):
+def test_out(op, all_dtypes):
+    for case in op.wide_cases(all_dtypes):
         if case.sample.kwargs.get("as_tuple"):
             continue
         inputs = tracked(case.tensors())

@@ -11,7 +11,7 @@ SUITE = """
 import pytest
 def test_plain(): pass
 def test_nestings(all_nestings): assert all_nestings
-def test_through_another_fixture(dtypes): assert len(dtypes) == 8
+def test_through_another_fixture(dtypes): assert len(dtypes) == 10
 def test_longer(slow): assert slow
 @pytest.mark.slow
 def test_marked(): pass

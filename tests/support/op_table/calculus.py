@@ -7,17 +7,21 @@ from tests.support.op_table.comparing import as_list
 
 
 def floats(values):
-    return [x for x in as_list(values) if x.is_floating_point()]
+    """Those that can have a gradient, so complex ones too."""
+    return [x for x in as_list(values) if x.dtype.has_gradients]
 
 
 def tracked(tensors):
     """Fresh leaves, of which the float ones require a gradient."""
-    return [x.detach().clone().requires_grad_(x.is_floating_point()) for x in tensors]
+    return [x.detach().clone().requires_grad_(x.dtype.has_gradients) for x in tensors]
 
 
 def weights(like, seed=0):
     """Fixed values without a pattern, in the shape of `like`."""
-    values = np.random.default_rng(seed).uniform(-1, 1, like.shape)
+    rng = np.random.default_rng(seed)
+    values = rng.uniform(-1, 1, like.shape)
+    if like.dtype.is_complex:
+        values = values + 1j * rng.uniform(-1, 1, like.shape)
     return torch.tensor(values, dtype=like.dtype, device=like.device)
 
 
@@ -36,6 +40,11 @@ def looped(function, batches, in_dims, size):
     """What vmap means."""
     samples = [[x if dim is None else x.select(dim, i) for x, dim in zip(batches, in_dims)] for i in range(size)]
     return [torch.stack(parts) for parts in zip(*(as_list(function(*sample)) for sample in samples))]
+
+
+def has_sizing_operand(case):
+    """The op table marks each operand whose values set a shape."""
+    return not all(each.is_batchable for each in case.operands)
 
 
 def fits_in_place(case):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-TOLERANCES = {"float32": 1e-5, "float64": 1e-11}
+TOLERANCES = {"float32": 1e-5, "float64": 1e-11, "complex64": 1e-5, "complex128": 1e-11}
 
 
 def as_list(results):
@@ -20,7 +20,7 @@ def assert_matches(got, want, context="", tolerance=None):
     for place, (a, b) in enumerate(zip(map(as_array, got), map(as_array, want))):
         where = f"{context}, result {place}"
         assert (a.shape, a.dtype) == (b.shape, b.dtype), f"{where}: {a.dtype}{a.shape} in place of {b.dtype}{b.shape}"
-        if a.dtype.kind == "f":
+        if a.dtype.kind in "fc":
             bound = TOLERANCES[a.dtype.name] if tolerance is None else tolerance
             agrees = np.isclose(a, b, rtol=bound, atol=bound, equal_nan=True)
         else:

@@ -10,6 +10,7 @@ FLOATS = ("float32", "float64")
 INTEGERS = ("uint8", "int8", "int16", "int32", "int64")
 NUMBERS = INTEGERS + FLOATS
 ALL = ("bool", *NUMBERS)
+COMPLEX = ("complex64", "complex128")  # not among ALL: a row asks for them with `takes_complex`
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Operand:
     dtype: str | None = None
     is_smooth: bool = True  # finite differences mean something around its values
     is_batchable: bool = True
+    can_be_complex: bool = True
 
     def __repr__(self):
         return f"{self.dtype or ''}{self.label}"
@@ -32,9 +34,11 @@ class Dtype:
 
 
 def X(*shape, low=-3.0, high=3.0, dtype=None, nonzero=False):
-    """Uniform values. Integers have ties, and floats have none."""
+    """Uniform values. Integers have ties, and floats have none. Imaginary parts lie in as wide a range around 0."""
 
     def draw(rng, dtype):
+        if dtype in COMPLEX:
+            return draw(rng, "float64") + 0.5j * (high - low) * rng.uniform(-1, 1, shape)
         if dtype in FLOATS:
             values = rng.uniform(low, high, shape)
             return np.where(abs(values) < 0.5, values + 1.5, values) if nonzero else values
@@ -60,7 +64,7 @@ def extremes(*shape, nonzero=False):
             values = [n for n in (low, high, 0, 1, -1, 2, -3) if low <= n <= high and (n or not nonzero)]
         return rng.permutation(np.array(values, dtype)).reshape(shape or -1)
 
-    return Operand(draw, f"extremes{list(shape)}", is_smooth=False)
+    return Operand(draw, f"extremes{list(shape)}", is_smooth=False, can_be_complex=False)
 
 
 def index(*shape, size, negative=False, dtype="int64"):
@@ -89,7 +93,8 @@ def sizing(operand):
 def invertible(*shape):
     """Well conditioned, with determinants of both signs."""
 
-    def draw(rng, _):
-        return rng.uniform(-1, 1, shape) + np.eye(shape[-1]) * rng.choice([-4, 4], (*shape[:-1], 1))
+    def draw(rng, dtype):
+        values = rng.uniform(-1, 1, shape) + np.eye(shape[-1]) * rng.choice([-4, 4], (*shape[:-1], 1))
+        return values + 1j * rng.uniform(-1, 1, shape) if dtype in COMPLEX else values
 
     return Operand(draw, f"invertible{list(shape)}")

@@ -9,7 +9,7 @@ import numpy as np
 
 import numtensor
 from tests.support.op_table.comparing import as_list
-from tests.support.op_table.operands import ALL, Dtype, Operand
+from tests.support.op_table.operands import ALL, COMPLEX, Dtype, Operand
 
 UNLIKE_THEIR_IN_PLACE_FORMS = ("normal", "bernoulli", "detach")
 
@@ -29,9 +29,14 @@ class Sample:
     dtypes: Sequence[str] = ALL
     error: type | None = None
     difference: str | None = None
+    is_real_only: bool = False
 
     def only(self, dtypes):
         return replace(self, dtypes=dtypes)
+
+    def real_only(self):
+        """It is left out in complex dtypes, though its row `takes_complex`."""
+        return replace(self, is_real_only=True)
 
     def unlike_pytorch(self, why):
         """PyTorch gives another answer or another error here, and numtensor differs on purpose."""
@@ -55,7 +60,9 @@ class Op:
     errors: Sequence[Sample] = ()
     dtypes: Sequence[str] = ALL
     takes_out: bool = True
+    takes_complex: bool = False  # in each sample that takes float64; or else complex tensors must be refused
     is_view: bool = False
+    needs_its_strides: bool = False  # it refuses other strides, or means something else for them
     is_differentiable: bool = True  # or else float results must not require a gradient
     is_factory: bool = False  # it needs `device=`
     through: Callable | None = field(default=None, repr=False)  # (function, *args): for ops that need a set-up
@@ -79,7 +86,25 @@ class Op:
         )
 
     def cases(self, dtype):
+        if dtype in COMPLEX:
+            return self._complex_cases(dtype) if self.takes_complex or dtype in self.dtypes else []
         return [Case(self, each, dtype) for each in self.samples if dtype in self.dtypes and dtype in each.dtypes]
+
+    def _complex_cases(self, dtype):
+        chosen = [each for each in self.samples if {dtype, "float64"} & set(each.dtypes) and not each.is_real_only]
+        cases = [Case(self, each, dtype) for each in chosen]
+        return [case for case in cases if all(each.can_be_complex or each.dtype for each in case.operands)]
+
+    def some_complex_cases(self, all_dtypes):
+        """For the tests that take long: by default the first case and one other."""
+        cases = self.cases("complex128")
+        if all_dtypes or len(cases) <= 2:
+            return cases
+        return [cases[0], cases[1 + zlib.crc32(self.name.encode()) % (len(cases) - 1)]]
+
+    def wide_cases(self, all_dtypes):
+        """In the widest real dtype that it takes, and in complex128."""
+        return (self.cases("float64") or self.cases("int64")) + self.some_complex_cases(all_dtypes)
 
     def bad_cases(self):
         return [Case(self, each, "float32") for each in self.errors]

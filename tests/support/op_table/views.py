@@ -3,10 +3,10 @@ import math
 
 import numpy as np
 
-from tests.support.op_table.operands import X
+from tests.support.op_table.operands import COMPLEX, FLOATS, X
 from tests.support.op_table.rows import Op, bad, call
 
-view = functools.partial(Op, takes_out=False, is_view=True)
+view = functools.partial(Op, takes_out=False, takes_complex=True, is_view=True)
 
 
 def sizes(given):
@@ -56,6 +56,8 @@ BAD_SHAPES += [bad(RuntimeError, X(0), (0, -1)), bad(TypeError, X(2), (2.0,))]
 LIKE = [call(X(2, 3), X(3, 2)), call(X(), X(1)), call(X(0), X(2, 0))]
 EXPANDS = [call(X(2, 1), (2, 3)), call(X(3), (2, -1)), call(X(), (2, 2)), call(X(1, 2), (0, 2)), call(X(), ())]
 BAD_EXPANDS = [bad(RuntimeError, X(2, 1), shape) for shape in ((3, 3), (2,), (-1, 2, 1), (2, -2))]
+SHAPES = [call(X(2, 3)), call(X()), call(X(0, 2))]
+NOT_COMPLEX = [bad(RuntimeError, X(2))]
 
 OPS = [
     view("reshape", reshape, RESHAPES, BAD_SHAPES),
@@ -192,6 +194,18 @@ OPS = [
         [call(X(3, 3)), call(X(2, 4), 1), call(X(3, 2, 2), -1, 2, 0), call(X(2, 2), 5), call(X(0, 2))],
         [bad(RuntimeError, X(2, 2), 0, 1, 1), bad(IndexError, X(2))],
     ),
+    view("view_as_real", lambda z: np.stack([z.real, z.imag], -1), SHAPES, NOT_COMPLEX, COMPLEX),
+    view(
+        "view_as_complex",
+        lambda x: x[..., 0] + x[..., 1] * np.complex64(1j),
+        [call(X(3, 2)), call(X(2)), call(X(0, 2))],
+        [bad(RuntimeError, X(2, 3)), bad(RuntimeError, X()), bad(RuntimeError, X(2, dtype="int32"))],
+        FLOATS,
+        takes_complex=False,
+        needs_its_strides=True,
+    ),
+    view("real", np.real, SHAPES),
+    view("imag", np.imag, SHAPES, NOT_COMPLEX, COMPLEX),
     view(
         "Tensor.unfold",
         unfold,
