@@ -55,6 +55,7 @@ class Backend:
 
     memory: protocols.Memory
     copy: protocols.CopyPlanners
+    fourier: protocols.FourierPlanners
     fused: protocols.FusedPlanners
     generate: protocols.GeneratePlanners
     linalg: protocols.LinalgPlanners

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from numtensor.base.dtypes import dtype
 from numtensor.base.layout import Ints, Layout
 from numtensor.kernels.backend import Complain, Replay, Run, Steps
+from numtensor.kernels.planning.fourier import Transform
 from numtensor.kernels.planning.fusion import Formula, Total
 from numtensor.kernels.planning.norms import Norm
 from numtensor.kernels.planning.padding import Widths
@@ -39,6 +40,10 @@ class CopyPlanners(Protocol):
     def put(self, out: Layout, base: Layout, value: Layout, region: Layout, offset: int) -> Run: ...
     def assemble(self, out: Layout, values: Sequence[Layout], regions: Sequence[tuple[Layout, int]]) -> Run: ...
     def accumulate(self, region: Layout, value: Layout) -> Run: ...
+
+
+class FourierPlanners(Protocol):
+    def transform(self, out: Layout, source: Layout, whole: Transform) -> Run: ...
 
 
 class FusedPlanners(Protocol):

@@ -85,6 +85,13 @@ class AlongRows(Rowwise):
         return mask.over((-1 - (plan.params or 0),))
 
 
+class AlongDims(Rowwise):
+    """Fourier transforms."""
+
+    def reached(self, plan: Plan, mask: Mask, source: int, target: int) -> Tensor | None:
+        return mask.over(plan.params.dims)
+
+
 class Reducing(Rowwise):
     """Products and norms over dims."""
 

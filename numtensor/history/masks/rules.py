@@ -36,6 +36,7 @@ _DEPENDENCES: dict[DependenceKind, Dependence] = {
     DependenceKind.REDUCTION: rowwise.Reducing(),
     DependenceKind.SCAN: rowwise.Scanning(),
     DependenceKind.SOFTMAX: rowwise.AlongRows(),
+    DependenceKind.FOURIER: rowwise.AlongDims(),
     DependenceKind.STANDARDIZATION: rowwise.Standardizing(),
     DependenceKind.AFFINE_STANDARDIZATION: rowwise.AffineStandardizing(),
     DependenceKind.MATRIX_PRODUCT: rowwise.Multiplying(),

@@ -4,6 +4,7 @@ from numtensor.kernels.backend import Backend, Capability
 from numtensor.kernels.cpu import (
     conv,
     copy,
+    fourier,
     fused,
     generate,
     linalg,
@@ -25,6 +26,7 @@ from numtensor.kernels.formats import COMPUTED, FLOATS
 BACKEND = Backend(
     memory=memory,
     copy=copy,
+    fourier=fourier,
     fused=fused,
     generate=generate,
     linalg=linalg,

@@ -5,6 +5,7 @@ from numtensor.kernels.cuda import (
     affine_norm,
     conv,
     copy,
+    fourier,
     fused,
     generate,
     labels,
@@ -28,6 +29,7 @@ from numtensor.kernels.formats import FLOATS
 BACKEND = GpuBackend(
     memory=memory,
     copy=copy,
+    fourier=fourier,
     fused=fused,
     generate=generate,
     linalg=linalg,
