@@ -88,10 +88,12 @@ __all__ = [
     "addcdiv",
     "addcmul",
     "addmm",
+    "adjoint",
     "all",
     "allclose",
     "amax",
     "amin",
+    "angle",
     "any",
     "arange",
     "arccos",
@@ -145,11 +147,14 @@ __all__ = [
     "clone",
     "column_stack",
     "compile",
+    "complex",
     "complex128",
     "complex32",
     "complex64",
     "concat",
     "concatenate",
+    "conj",
+    "conj_physical",
     "contiguous_format",
     "cos",
     "cosh",
@@ -234,13 +239,17 @@ __all__ = [
     "int64",
     "int8",
     "inverse",
+    "is_complex",
+    "is_conj",
     "is_floating_point",
     "is_grad_enabled",
+    "is_neg",
     "is_tensor",
     "isclose",
     "isfinite",
     "isinf",
     "isnan",
+    "isreal",
     "le",
     "lerp",
     "less",
@@ -303,6 +312,7 @@ __all__ = [
     "pad",
     "permute",
     "pi",
+    "polar",
     "pow",
     "preserve_format",
     "prod",
@@ -322,6 +332,8 @@ __all__ = [
     "remainder",
     "repeat_interleave",
     "reshape",
+    "resolve_conj",
+    "resolve_neg",
     "result_type",
     "return_types",
     "roll",
@@ -342,6 +354,7 @@ __all__ = [
     "set_num_threads",
     "set_printoptions",
     "set_rng_state",
+    "sgn",
     "short",
     "sigmoid",
     "sign",
@@ -416,6 +429,8 @@ def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand =
     """input + value * tensor1 * tensor2"""
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Operand = 1, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
     """beta * input + alpha * mm(mat1, mat2)"""
+def adjoint(input: Tensor) -> Tensor:
+    """The conjugate transpose of the last two dims: `input.mT.conj()`."""
 def all(input: Tensor, dim: Dims = None, keepdim: builtins.bool = False, *, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
     """Whether no element over `dim` is zero."""
 def allclose(input: Tensor, other: Tensor, rtol: builtins.float = 1e-05, atol: builtins.float = 1e-08, equal_nan: builtins.bool = False) -> builtins.bool:
@@ -424,6 +439,8 @@ def amax(input: Tensor, dim: Dims = (), keepdim: builtins.bool = False, *, out: 
     """The largest value over `dim`. NaN wins, and ties share the gradient."""
 def amin(input: Tensor, dim: Dims = (), keepdim: builtins.bool = False, *, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
     """The smallest value over `dim`. NaN wins, and ties share the gradient."""
+def angle(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The angle from the positive real axis, from -pi to pi. For a real number it is 0 or pi."""
 def any(input: Tensor, dim: Dims = None, keepdim: builtins.bool = False, *, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
     """Whether some element over `dim` is not zero."""
 def arange(start: Number | Tensor = 0, end: Number | Tensor | None = None, step: Number | Tensor = 1, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
@@ -516,10 +533,19 @@ def clone(input: Tensor, *, memory_format: Any = None) -> Tensor:
     """A copy in new memory, through which gradients flow."""
 def column_stack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """The tensors concatenated along dim 1, with vectors treated as columns."""
+def complex(real: Tensor, imag: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """real + 1j * imag"""
 def concat(tensors: Sequence[Tensor], dim: builtins.int = 0, *, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
     """The tensors concatenated along `dim`, in their promoted dtype. Tensors of shape [0] match any shape."""
 def concatenate(tensors: Sequence[Tensor], dim: builtins.int = 0, *, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
     """The tensors concatenated along `dim`, in their promoted dtype. Tensors of shape [0] match any shape."""
+def conj(input: Tensor) -> Tensor:
+    """The complex conjugate, or a real tensor itself.
+
+    It is a copy, where PyTorch gives a view. So it refuses writes, which would not reach `input`.
+    """
+def conj_physical(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The complex conjugate, as a copy that can be written. A real tensor comes back itself."""
 def cos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The cosine."""
 def cosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -650,16 +676,24 @@ def index_select(input: Tensor, *, axis: builtins.int, index: Tensor, out: Tenso
     """The slices along `dim` at the positions in the vector `index`."""
 def inverse(A: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse."""
+def is_complex(input: Tensor) -> builtins.bool:
+    """Whether the dtype is complex64 or complex128."""
+def is_conj(input: Tensor) -> builtins.bool:
+    """Whether it came from `conj`, `adjoint`, `H` or `mH`, and so refuses writes."""
 def is_floating_point(input: Tensor) -> builtins.bool:
     """Whether the dtype is float32 or float64."""
+def is_neg(input: Tensor) -> builtins.bool:
+    """Whether it is a real view of a tensor that `is_conj`, such as `z.conj().imag`."""
 def isclose(input: Tensor, other: Tensor, rtol: builtins.float = 1e-05, atol: builtins.float = 1e-08, equal_nan: builtins.bool = False) -> Tensor:
     """Where |input - other| <= atol + rtol * |other|."""
 def isfinite(input: Tensor) -> Tensor:
     """Where `input` is neither infinite nor NaN."""
 def isinf(input: Tensor) -> Tensor:
-    """Where `input` is plus or minus infinity."""
+    """Where `input` is plus or minus infinity, or has a part that is."""
 def isnan(input: Tensor) -> Tensor:
     """Where `input` is NaN."""
+def isreal(input: Tensor) -> Tensor:
+    """Where the imaginary part is 0."""
 def le(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """input <= other"""
 def lerp(input: Tensor, end: Tensor, weight: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -820,6 +854,8 @@ def pad(input: Tensor, pad: Sequence[builtins.int], mode: str = 'constant', valu
     """
 def permute(input: Tensor, *order: Any, dims: Any = None) -> Tensor:
     """A view with the dims in the given order."""
+def polar(abs: Tensor, angle: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """abs * exp(1j * angle)"""
 def pow(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
     """input ** exponent"""
 def prod(input: Tensor, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: dtype | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
@@ -852,6 +888,10 @@ def repeat_interleave(input: Tensor, repeats: builtins.int | Tensor | None = Non
     """Each slice along `dim`, or each element, repeated in its place. `output_size` lets `repeats` be batched."""
 def reshape(input: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
     """The same elements under another shape, where one size may be -1. It is a view if the strides allow one."""
+def resolve_conj(input: Tensor) -> Tensor:
+    """A copy that can be written if `is_conj` holds, and otherwise the tensor itself."""
+def resolve_neg(input: Tensor) -> Tensor:
+    """A copy that can be written if `is_neg` holds, and otherwise the tensor itself."""
 def result_type(tensor1: Operand, tensor2: Operand, /) -> dtype:
     """The dtype that arithmetic on these two gives."""
 def roll(input: Tensor, shifts: Dims, dims: Dims = None) -> Tensor:
@@ -890,6 +930,8 @@ def select_scatter(input: Tensor, src: Tensor, dim: builtins.int, index: builtin
 @overload
 def select_scatter(input: Tensor, src: Tensor, *, axis: builtins.int, index: builtins.int) -> Tensor:
     """A copy with `src` in place of `input.select(dim, index)`."""
+def sgn(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """input / |input|, and 0 for 0. For real numbers it is `sign`."""
 def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """1 / (1 + exp(-x))"""
 def sign(input: Tensor, *, out: Tensor | None = None) -> Tensor:

@@ -12,7 +12,7 @@ from numtensor.core.primitive import Plan, Primitive
 from numtensor.core.tensor import Tensor
 from numtensor.history.mutation import copy_
 from numtensor.history.repointing import restride_, set_data
-from numtensor.primitives.copies import COPY, FULL
+from numtensor.primitives.copies import COPY, FULL, drops_imaginary_part
 from numtensor.primitives.families.pointwise import Pointwise
 from numtensor.primitives.view_copies import ViewCopy
 from numtensor.primitives.writes import OVERWRITE
@@ -123,7 +123,8 @@ class Lowering:
             # A GPU gives each element a thread, so there no function slows the others down.
             vectorises = not plan.layout.is_on_cpu or primitive.vectorises(plan.layout.dtype)
             return [LoweredOp(primitive.name, self.new(out), typed, cost=primitive.cost, vectorises=vectorises)]
-        if primitive in (COPY, OVERWRITE, FULL):
+        takes_real_part = primitive is COPY and drops_imaginary_part(args[0].layout.dtype, plan.layout.dtype)
+        if primitive in (COPY, OVERWRITE, FULL) and not takes_real_part:
             source = Scalar(args[0], plan.layout.dtype) if primitive is FULL else args[-1]
             return [LoweredOp("cast", self.new(out), [source])]
         return [LoweredOp(primitive.name, self.new(out), args, plan, draw=self.draws.get(self._count))]

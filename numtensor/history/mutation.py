@@ -26,7 +26,7 @@ from numtensor.history.writes.checks import check_castable, check_writable, chec
 from numtensor.history.writes.functional import write_out_of_place
 from numtensor.history.writes.in_memory import copy_into, differing_bits, elements_at, flat_handle, scatter_into
 from numtensor.history.writes.recorded import record_write, record_write_at
-from numtensor.primitives.copies import cast, clone
+from numtensor.primitives.copies import cast_or_warn, clone
 from numtensor.primitives.transfer import on_device_of
 from numtensor.primitives.views import constant, expand
 
@@ -44,7 +44,7 @@ def write(op: str, target: Tensor, value: Operand, is_temporary: bool = False) -
     """Broadcast and convert `value` into `target`. A temporary may be kept in place of a copy."""
     layout = target._layout
     if isinstance(value, Tensor):
-        value = cast(on_device_of(current(value), layout), layout.dtype)
+        value = cast_or_warn(on_device_of(current(value), layout), layout.dtype)
         shape = value._layout.shape
         if len(shape) > layout.ndim or any(a not in (1, b) for a, b in zip(shape[::-1], layout.shape[::-1])):
             raise RuntimeError(f"{op}: a value of shape {list(shape)} does not broadcast to {list(layout.shape)}")

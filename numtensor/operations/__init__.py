@@ -2,6 +2,7 @@
 
 from numtensor.operations import (  # noqa: F401  (importing a family declares its ops)
     arithmetic,
+    complex,
     conversion,
     creation,
     einsum,

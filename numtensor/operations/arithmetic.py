@@ -11,7 +11,7 @@ from numtensor.base.layout import contiguous
 from numtensor.core.dispatch import apply, apply2
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.operations.arguments.scalars import as_operand
-from numtensor.operations.arguments.tensors import as_floats, require_floats
+from numtensor.operations.arguments.tensors import as_floats, require_inexact
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.declaring.in_place import InPlace, LeadingFactor, Overwrite
 from numtensor.primitives import pointwise
@@ -19,6 +19,7 @@ from numtensor.primitives.copies import cast, full
 from numtensor.primitives.families.pointwise import Pointwise, result_dtype
 from numtensor.primitives.indexing import require
 from numtensor.primitives.pointwise import power, where
+from numtensor.primitives.retyping import real_part
 
 
 def combine(primitive: Pointwise, a: Any, b: Any) -> Tensor:
@@ -72,6 +73,8 @@ def _scaled(input: Any, other: Any, alpha: Any) -> Any:
     common, alpha = result_type(input, other), as_operand(alpha)
     if isinstance(alpha, float) and common.is_exact:
         raise RuntimeError(f"alpha is {alpha}, but the operands are {common.name}; convert them to floats")
+    if isinstance(alpha, complex) and not common.is_complex:
+        raise RuntimeError(f"alpha is {alpha}, but the operands are {common.name}; convert them to a complex dtype")
     other = as_operand(other)
     alpha = bool(alpha) if common is dtypes.bool else alpha
     return (cast(other, common) if isinstance(other, Tensor) else other) * alpha
@@ -161,6 +164,8 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
     """input ** exponent"""
     input, exponent = as_operand(input), as_operand(exponent)
     if isinstance(input, Tensor) and not isinstance(exponent, Tensor):
+        if type(exponent) is complex:
+            return power(cast(input, result_type(input, exponent)), exponent)
         if not input._layout.dtype.is_exact or isinstance(exponent, float):
             return power(as_floats(input), exponent)
         if exponent < 0:
@@ -201,10 +206,10 @@ def clamp_max(input: Tensor, max: Operand) -> Tensor:
 @op("numtensor", "Tensor", out=True, in_place=True)
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """input + weight * (end - input), which is exactly `end` at weight 1."""
-    gap, weight = require_floats(end) - require_floats(input), as_operand(weight)
+    gap, weight = require_inexact(end) - require_inexact(input), as_operand(weight)
     if isinstance(weight, Tensor):
-        return where(weight < 0.5, input + weight * gap, end - (1 - weight) * gap)
-    return input + gap * weight if weight < 0.5 else end - gap * (1 - weight)
+        return where(real_part(weight) < 0.5, input + weight * gap, end - (1 - weight) * gap)
+    return input + gap * weight if weight.real < 0.5 else end - gap * (1 - weight)
 
 
 @op("numtensor", "Tensor", out=True, in_place=Overwrite(factor=LeadingFactor("value", 2)))

@@ -45,7 +45,7 @@ def to(
 
 def _declare_converter(name: str, dtype: dtypes.dtype) -> None:
     def convert(self: Tensor) -> Tensor:
-        return copies.cast(self, dtype)
+        return copies.cast_or_warn(self, dtype)
 
     convert.__doc__ = f"`to({dtype})`"
     op("Tensor", name=name)(convert)
@@ -82,7 +82,7 @@ def cuda(self: Tensor, device: Any = None, non_blocking: bool = False) -> Tensor
 @op("Tensor")
 def type_as(self: Tensor, other: Tensor) -> Tensor:
     """This tensor with the dtype and device of `other`."""
-    return to_device(copies.cast(self, other._layout.dtype), other._layout.device)
+    return to_device(copies.cast_or_warn(self, other._layout.dtype), other._layout.device)
 
 
 @op("numtensor", "Tensor")

@@ -29,6 +29,7 @@ from numtensor.operations.conversion import is_differentiated
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.joining import stack
 from numtensor.primitives import copies, views
+from numtensor.primitives.copies import drops_imaginary_part
 from numtensor.primitives.indexing import iota
 from numtensor.primitives.linalg import diagonal_offsets
 from numtensor.primitives.pointwise import where
@@ -71,7 +72,7 @@ def _survey(data: Any, found: set[Any], depth: int = 0) -> set[Any]:
     """The dtypes that nested data holds, with `Tensor` among them if there is one."""
     if depth > MAX_RANK:
         raise ValueError(f"the data nests more than {MAX_RANK} deep; does a list hold itself?")
-    if type(data) in (bool, int, float):
+    if type(data) in (bool, int, float, complex):
         found.add(dtypes.of_number(type(data)))
     elif isinstance(data, Tensor):
         found.update((Tensor, data._layout.dtype))
@@ -80,7 +81,7 @@ def _survey(data: Any, found: set[Any], depth: int = 0) -> set[Any]:
     elif isinstance(data, SEQUENCES):
         capacity.require(8 * len(data))  # a range takes no memory, and could take days to read
         kinds = set(map(type, data))
-        if kinds <= {bool, int, float}:
+        if kinds <= {bool, int, float, complex}:
             found.update(map(dtypes.of_number, kinds))
         else:
             for item in data:
@@ -125,6 +126,8 @@ def from_data(data: Any, dtype: dtype | None, device: str, as_numbers: bool = Tr
         dtype = dtype or dtypes.default
         if Tensor in found:
             return _stacked(data, dtype, device, as_numbers)
+        if any(drops_imaginary_part(each, dtype) for each in found):
+            raise TypeError(f"complex numbers do not fit {dtype.name}; use a complex dtype")
         try:
             with np.errstate(all="ignore"):
                 source = from_own_array(np.array(data, dtype.numpy))

@@ -18,6 +18,7 @@ from numtensor.primitives import pointwise
 from numtensor.primitives.copies import cast, clone
 from numtensor.primitives.families.pointwise import Pointwise
 from numtensor.primitives.pointwise import where
+from numtensor.primitives.retyping import as_complex, as_real
 from numtensor.primitives.views import detach
 
 
@@ -129,6 +130,8 @@ def nan_to_num(
     dtype = input._layout.dtype
     if dtype.is_exact:
         return clone(input)
+    if dtype.is_complex:
+        return as_complex(nan_to_num(as_real(input), nan, posinf, neginf))
     largest, infinity = dtypes.finfo(dtype).max, dtypes.limits(dtype)[1]
     result = where(input == infinity, largest if posinf is None else as_scalar("posinf", posinf, input), input)
     result = where(input == -infinity, -largest if neginf is None else as_scalar("neginf", neginf, input), result)

@@ -14,9 +14,10 @@ from numtensor.operations.conversion import one_value
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.searching import nonzero
 from numtensor.primitives import pointwise
-from numtensor.primitives.copies import cast, full
+from numtensor.primitives.copies import cast, cast_or_warn, full
 from numtensor.primitives.families.pointwise import Pointwise
 from numtensor.primitives.pointwise import ABS
+from numtensor.primitives.retyping import imag_part, real_part
 from numtensor.primitives.transfer import on_device_of
 from numtensor.primitives.views import detach
 
@@ -64,9 +65,11 @@ def isnan(input: Tensor) -> Tensor:
 
 @op("numtensor", "Tensor")
 def isinf(input: Tensor) -> Tensor:
-    """Where `input` is plus or minus infinity."""
+    """Where `input` is plus or minus infinity, or has a part that is."""
     if input._layout.dtype.is_exact:
         return full(input._layout.dense(dtypes.bool), False)
+    if input._layout.dtype.is_complex:  # the modulus may overflow
+        return isinf(real_part(input)) | isinf(imag_part(input))
     return ABS(detach(input)) == math.inf
 
 
@@ -75,6 +78,8 @@ def isfinite(input: Tensor) -> Tensor:
     """Where `input` is neither infinite nor NaN."""
     if input._layout.dtype.is_exact:
         return full(input._layout.dense(dtypes.bool), True)
+    if input._layout.dtype.is_complex:
+        return isfinite(real_part(input)) & isfinite(imag_part(input))
     return ABS(detach(input)) < math.inf
 
 
@@ -147,7 +152,7 @@ def fill_value(value: Any, like: Tensor) -> Operand:
         return dtypes.convert("value", value, like._layout.dtype)
     if value._layout.ndim:
         raise RuntimeError(f"value must be a number or a 0-d tensor, not shape {list(value._layout.shape)}")
-    return cast(on_device_of(value, like._layout), like._layout.dtype)
+    return cast_or_warn(on_device_of(value, like._layout), like._layout.dtype)
 
 
 @op("numtensor", "Tensor", in_place=True)

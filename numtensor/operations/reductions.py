@@ -11,7 +11,7 @@ from numtensor.base.layout import Ints
 from numtensor.core.dispatch import apply1
 from numtensor.core.tensor import Tensor
 from numtensor.operations.arguments.dims import Dims, as_flag, as_int, reduced_dims, varargs, wrap_dim, wrap_dims
-from numtensor.operations.arguments.tensors import at_least_1d, converted, require_floats
+from numtensor.operations.arguments.tensors import at_least_1d, converted, require_inexact
 from numtensor.operations.arithmetic import maximum, minimum
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.joining import cat
@@ -56,7 +56,7 @@ def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype 
 @op("numtensor", "Tensor", out=True)
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None) -> Tensor:
     """The mean over `dim`, or over everything. It is finite wherever the true mean is."""
-    return _over(MEAN, require_floats(converted(input, dtype)), dim, keepdim)
+    return _over(MEAN, require_inexact(converted(input, dtype)), dim, keepdim)
 
 
 @op("Tensor")

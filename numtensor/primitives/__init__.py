@@ -3,7 +3,7 @@
 | files | primitives |
 | --- | --- |
 | `families` | base classes that derive the rules of pointwise and bilinear primitives |
-| `pointwise`, `activations` | the table of pointwise functions and their derivatives |
+| `pointwise`, `activations`, `complex` | the table of pointwise functions and their derivatives |
 | `views`, `copies`, `writes`, `view_copies`, `shape`, `transfer`, `indexing` | those that only move elements |
 | `retyping` | views as another dtype |
 | `reductions`, `norms`, `linalg`, `random` | sums, scans, sorting, matrices and random numbers |

@@ -13,9 +13,10 @@ from numtensor.core.mask_traits import DependenceKind, LayerRole
 from numtensor.core.primitive import OUT, LinearPrimitive, Plan, Primitive, Values
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.backend import Backend, Run
+from numtensor.primitives.complex import conjugate, times_conjugate
 from numtensor.primitives.copies import cast
 from numtensor.primitives.pointwise import where
-from numtensor.primitives.rule_helpers import all_batched
+from numtensor.primitives.rule_helpers import all_batched, not_for_complex
 from numtensor.primitives.shape import flip, shift_along
 from numtensor.primitives.views import dims_in_batch, expand, reshape
 
@@ -26,6 +27,12 @@ def _with_kept_dims(plan: Plan, reduced: Tensor) -> Tensor:
     if keepdim or not dims or dims[-1] == len(dims) - 1:  # leading dims broadcast by themselves
         return reduced
     return reshape(reduced, tuple([1 if dim in dims else size for dim, size in enumerate(plan.operands[0].shape)]))
+
+
+def _ordered(primitive: Primitive, x: Layout) -> Layout:
+    if x.dtype.is_complex:
+        raise not_for_complex(primitive.name)
+    return x
 
 
 class Reduction(Primitive):
@@ -50,6 +57,10 @@ class Sum(Reduction, LinearPrimitive):
     dependence = DependenceKind.SUM
     layer_role = LayerRole.PART
 
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: tuple[Ints, bool]) -> Run:
+        out, x = (each.in_parts(each.dtype.to_real()) for each in (out, *operands))  # the two parts add up apart
+        return super().kernel(backend, out, [x], params)
+
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         return (expand(_with_kept_dims(plan, g), plan.operands[0].shape),)
 
@@ -69,7 +80,7 @@ class Extreme(Reduction):
     drops = True
 
     def layout(self, operands: Values, params: tuple[Ints, bool]) -> Layout:
-        shape = operands[0].shape
+        shape = _ordered(self, operands[0]).shape
         if operands[0].dtype is not dtypes.bool and any(not shape[dim] for dim in params[0]):
             raise IndexError(f"{self.name}: cannot reduce the empty dims among {list(params[0])} of {list(shape)}")
         return super().layout(operands, params)
@@ -94,11 +105,22 @@ class Prod(Reduction):
     dependence = DependenceKind.REDUCTION
     saves = ((0,),)
 
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: tuple[Ints, bool]) -> Run:
+        if not out.dtype.is_complex:
+            return super().kernel(backend, out, operands, params)
+        (x,), (dim,) = operands, params[0]
+        if not x.shape[dim]:
+            fill = backend.copy.copy(out, None)
+            return lambda target, _: fill(target, 1)
+        # A reduction's totals have 8 bytes. So this is a running product, whose values all go to one place.
+        kept = x.resized(1 if each == dim else size for each, size in enumerate(x.shape))
+        return backend.rows.scan("prod", x.restrided(x.shape, kept.broadcast_strides(x.shape)), x, dim)
+
     def _others(self, x: Tensor, dim: int) -> Tensor:
         return _product_before(x, dim) * flip(_product_before(flip(x, (dim,)), dim), (dim,))
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        return (_with_kept_dims(plan, g) * self._others(saved[0], *plan.params[0]),)
+        return (times_conjugate(_with_kept_dims(plan, g), self._others(saved[0], *plan.params[0])),)
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
         return apply1(SUM, tangents[0] * self._others(args[0], *plan.params[0]), plan.params)
@@ -128,6 +150,10 @@ class Scan(AlongDim):
 
 
 class Cumsum(Scan, LinearPrimitive):
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: int) -> Run:
+        out, x = (each.in_parts(each.dtype.to_real()) for each in (out, *operands))  # the two parts add up apart
+        return super().kernel(backend, out, [x], params)
+
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         dims = (plan.params,)
         return (flip(apply1(self, flip(g, dims), plan.params), dims),)
@@ -140,7 +166,9 @@ class Cumprod(Scan):
     saves = ((0, OUT),)
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        return (_recur_backwards(saved[0], g, plan.params) * shift_along(saved[OUT], plan.params, 1, 1),)
+        return (
+            times_conjugate(_recur_backwards(saved[0], g, plan.params), shift_along(saved[OUT], plan.params, 1, 1)),
+        )
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
         return apply2(RECURRENCE, args[0], tangents[0] * shift_along(out, plan.params, 1, 1), plan.params)
@@ -157,7 +185,7 @@ class Recurrence(AlongDim):
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         by_terms = _recur_backwards(saved[0], g, plan.params)
-        return wanted[0] and by_terms * shift_along(saved[OUT], plan.params, 1, 0), by_terms
+        return wanted[0] and times_conjugate(by_terms, shift_along(saved[OUT], plan.params, 1, 0)), by_terms
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
         by_factors, terms = tangents
@@ -168,8 +196,9 @@ class Recurrence(AlongDim):
 
 
 def _recur_backwards(factors: Tensor, terms: Tensor, dim: int) -> Tensor:
-    """y[i] = factors[i + 1] * y[i + 1] + terms[i]"""
-    return flip(apply2(RECURRENCE, shift_along(flip(factors, (dim,)), dim, 1, 0), flip(terms, (dim,)), dim), (dim,))
+    """y[i] = conj(factors[i + 1]) * y[i + 1] + terms[i]"""
+    later = shift_along(flip(conjugate(factors), (dim,)), dim, 1, 0)
+    return flip(apply2(RECURRENCE, later, flip(terms, (dim,)), dim), (dim,))
 
 
 class ArgExtreme(AlongDim):
@@ -178,7 +207,7 @@ class ArgExtreme(AlongDim):
     differentiable = False
 
     def layout(self, operands: Values, params: int) -> Layout:
-        shape = operands[0].shape
+        shape = _ordered(self, operands[0]).shape
         if not shape[params]:
             raise IndexError(f"{self.name}: dim {params} of shape {list(shape)} is empty, so it has no extreme")
         return operands[0].resized((*shape[:params], 1, *shape[params + 1 :]), dtypes.int64)
@@ -193,7 +222,7 @@ class Argsort(Primitive):
     differentiable = False
 
     def layout(self, operands: Values, params: tuple[int, bool]) -> Layout:
-        return operands[0].resized(operands[0].shape, dtypes.int64)
+        return _ordered(self, operands[0]).resized(operands[0].shape, dtypes.int64)
 
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: tuple[int, bool]) -> Run:
         return backend.rows.argsort(out, operands[0], *params)
@@ -206,7 +235,7 @@ class Top(Argsort):
     """The start of `argsort`. params: the dim, whether descending, and how many."""
 
     def layout(self, operands: Values, params: Any) -> Layout:
-        shape = operands[0].shape
+        shape = _ordered(self, operands[0]).shape
         dim, _, count = params
         if count > shape[dim]:
             raise RuntimeError(f"top: dim {dim} of shape {list(shape)} has fewer than {count} elements")

@@ -23,3 +23,8 @@ def sum_of_terms(*terms: Tensor | None) -> Tensor:
     """For a forward rule, which has a term for each operand with a tangent, and None for the others."""
     first, *rest = [term for term in terms if term is not None]
     return sum(rest, first)
+
+
+def not_for_complex(name: str) -> Exception:
+    """For an op that needs an order, or has no complex kernel."""
+    return RuntimeError(f"{name}: takes real numbers, not complex ones; apply it to .real, .imag or .abs()")

@@ -60,6 +60,8 @@ class DeclaredMethods:
         """beta * input + alpha * mm(mat1, mat2)"""
     def addmm_(self, mat1: Tensor, mat2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
         """`addmm` in place."""
+    def adjoint(self) -> Tensor:
+        """The conjugate transpose of the last two dims: `input.mT.conj()`."""
     def all(self, dim: Dims = None, keepdim: builtins.bool = False, *, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
         """Whether no element over `dim` is zero."""
     def allclose(self, other: Tensor, rtol: builtins.float = 1e-05, atol: builtins.float = 1e-08, equal_nan: builtins.bool = False) -> builtins.bool:
@@ -68,6 +70,8 @@ class DeclaredMethods:
         """The largest value over `dim`. NaN wins, and ties share the gradient."""
     def amin(self, dim: Dims = (), keepdim: builtins.bool = False, *, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
         """The smallest value over `dim`. NaN wins, and ties share the gradient."""
+    def angle(self, *, out: Tensor | None = None) -> Tensor:
+        """The angle from the positive real axis, from -pi to pi. For a real number it is 0 or pi."""
     def any(self, dim: Dims = None, keepdim: builtins.bool = False, *, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
         """Whether some element over `dim` is not zero."""
     def arccos(self, *, out: Tensor | None = None) -> Tensor:
@@ -198,6 +202,15 @@ class DeclaredMethods:
         """`clamp` in place."""
     def clone(self, *, memory_format: Any = None) -> Tensor:
         """A copy in new memory, through which gradients flow."""
+    def conj(self) -> Tensor:
+        """The complex conjugate, or a real tensor itself.
+
+        It is a copy, where PyTorch gives a view. So it refuses writes, which would not reach `input`.
+        """
+    def conj_physical(self, *, out: Tensor | None = None) -> Tensor:
+        """The complex conjugate, as a copy that can be written. A real tensor comes back itself."""
+    def conj_physical_(self) -> Tensor:
+        """`conj_physical` in place."""
     def contiguous(self, memory_format: Any = None) -> Tensor:
         """This tensor if its elements lie in row-major order, and otherwise such a copy."""
     def copy_(self, other: Operand, non_blocking: builtins.bool = False) -> Tensor:
@@ -404,14 +417,20 @@ class DeclaredMethods:
         """`to(numtensor.int32)`"""
     def inverse(self, *, out: Tensor | None = None) -> Tensor:
         """The inverse."""
+    def is_conj(self) -> builtins.bool:
+        """Whether it came from `conj`, `adjoint`, `H` or `mH`, and so refuses writes."""
+    def is_neg(self) -> builtins.bool:
+        """Whether it is a real view of a tensor that `is_conj`, such as `z.conj().imag`."""
     def isclose(self, other: Tensor, rtol: builtins.float = 1e-05, atol: builtins.float = 1e-08, equal_nan: builtins.bool = False) -> Tensor:
         """Where |input - other| <= atol + rtol * |other|."""
     def isfinite(self) -> Tensor:
         """Where `input` is neither infinite nor NaN."""
     def isinf(self) -> Tensor:
-        """Where `input` is plus or minus infinity."""
+        """Where `input` is plus or minus infinity, or has a part that is."""
     def isnan(self) -> Tensor:
         """Where `input` is NaN."""
+    def isreal(self) -> Tensor:
+        """Where the imaginary part is 0."""
     def item(self) -> dtypes.Number:
         """The one element, as a Python number."""
     def le(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -640,6 +659,10 @@ class DeclaredMethods:
         """The same elements under another shape, where one size may be -1. It is a view if the strides allow one."""
     def reshape_as(self, other: Tensor) -> Tensor:
         """`reshape(other.shape)`"""
+    def resolve_conj(self) -> Tensor:
+        """A copy that can be written if `is_conj` holds, and otherwise the tensor itself."""
+    def resolve_neg(self) -> Tensor:
+        """A copy that can be written if `is_neg` holds, and otherwise the tensor itself."""
     def roll(self, shifts: Dims, dims: Dims = None) -> Tensor:
         """A copy with the elements shifted cyclically along `dims`, or along the flattened tensor."""
     def round(self, *, decimals: builtins.int = 0, out: Tensor | None = None) -> Tensor:
@@ -698,6 +721,10 @@ class DeclaredMethods:
     @overload
     def select_scatter(self, src: Tensor, *, axis: builtins.int, index: builtins.int) -> Tensor:
         """A copy with `src` in place of `input.select(dim, index)`."""
+    def sgn(self, *, out: Tensor | None = None) -> Tensor:
+        """input / |input|, and 0 for 0. For real numbers it is `sign`."""
+    def sgn_(self) -> Tensor:
+        """`sgn` in place."""
     def short(self) -> Tensor:
         """`to(numtensor.int16)`"""
     def sigmoid(self, *, out: Tensor | None = None) -> Tensor:

@@ -10,7 +10,7 @@ from numtensor.core.tensor import Tensor
 from numtensor.errors import PYTORCH_TENSOR_NAMES, mark_missing
 from numtensor.history import leaves, repointing
 from numtensor.interop import dlpack, exchange
-from numtensor.operations import conversion, printing, retyping, subscript, views
+from numtensor.operations import complex, conversion, printing, retyping, subscript, views
 from numtensor.operations.arguments.tensors import not_a_tensor
 from numtensor.operations.declaring.border import general_border
 from numtensor.tensor_api import numpy_functions
@@ -61,6 +61,8 @@ class TensorMethods(TensorBasics, TensorOperators, DeclaredMethods):
 
     T: Tensor = _property(views.T)
     mT: Tensor = _property(general_border(views.mT, "mT", takes_out=False))
+    H: Tensor = _property(general_border(complex.H, "H", takes_out=False))
+    mH: Tensor = _property(complex.adjoint)
     real: Tensor = _property(retyping.real, _set_real)
     imag: Tensor = _property(retyping.imag, _set_imag)
     data: Tensor = _property(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from numtensor.core.conjugates import OF_CONJUGATE
 from numtensor.core.dispatch import current
 from numtensor.core.overlap import overlap
 from numtensor.core.state import state, switched
@@ -18,6 +19,11 @@ def check_writable(op: str, target: Tensor, gets_history: bool = False) -> None:
     if target._layout.repeats_elements() or (uses_region and base._layout.repeats_elements()):
         raise RuntimeError(
             f"{op}: several elements of the target share one memory location, as after expand(); clone() it first"
+        )
+    if target._storage.version is OF_CONJUGATE:
+        raise RuntimeError(
+            f"{op}: the result of conj(), adjoint(), H or mH is a copy, so a write to it would not reach the original. "
+            "Write the conjugate values to the original, or take a copy that can be written with resolve_conj()."
         )
     if not state.grad_enabled:
         return

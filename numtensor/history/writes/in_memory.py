@@ -7,6 +7,7 @@ from typing import Any
 
 from numtensor.base import dtypes
 from numtensor.base.layout import Layout, strided
+from numtensor.core.conjugates import OF_CONJUGATE
 from numtensor.core.dispatch import current
 from numtensor.core.observers import observed
 from numtensor.core.overlap import overlap
@@ -86,7 +87,7 @@ def differing_bits(old: Tensor, new: Operand) -> Tensor:
 
 def update_in_memory(primitive: Pointwise, target: Tensor, other: Operand) -> bool:
     """Try path 1 in a single pass, with no temporary."""
-    if state.level is not None or target._level is not None or observed:
+    if state.level is not None or target._level is not None or observed or target._storage.version is OF_CONJUGATE:
         return False
     base = target if target._base is None else target._base
     if base._is_data and anything_saved():  # `copy_` finds the elements that change
@@ -95,7 +96,7 @@ def update_in_memory(primitive: Pointwise, target: Tensor, other: Operand) -> bo
     if isinstance(other, Tensor):
         if other._level is not None or other._storage is target._storage:
             return False
-        tracked = tracked or current(other)._node is not None
+        tracked = tracked or (other if other._base is None else current(other))._node is not None
         key, second = other._layout, other._address
     else:
         key, second = type(other), other  # type: ignore[assignment]

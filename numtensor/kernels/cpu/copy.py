@@ -40,7 +40,7 @@ def _mover(element: dtype, adds: bool, row: Ints, whole_rows: bool, nbytes: int)
     """The function that moves a piece's boxes. A small copy is not worth compiling a special one for."""
     (length, to, step), size = row, element.itemsize
     if nbytes >= SPECIAL_BYTES and to == 1:
-        if whole_rows and abs(step) <= 1 and 1 < length <= 8 and size <= 8:
+        if whole_rows and abs(step) <= 1 and 1 < length <= 8 and size <= 8 and not (adds and element.is_complex):
             return cache.address(
                 "movers.short_rows", element.name if adds else f"uint{8 * size}", length, step, int(adds)
             )

@@ -25,7 +25,7 @@ def _native_words(run: Run) -> array[int] | None:
 def _as_operand(number: Any, kind: int) -> bytes:
     if kind == abi.INTEGER:
         return struct.pack("q", number)
-    return array("f", [number, 0]).tobytes() if kind == abi.FLOAT32 else struct.pack("d", number)
+    return array("f" if kind == abi.FLOAT32 else "d", [number.real, number.imag]).tobytes()
 
 
 def sequence(steps: Steps) -> Replay:

@@ -17,7 +17,7 @@ from numtensor.primitives import copies, views
 from numtensor.primitives.indexing import REQUIRE
 from numtensor.primitives.transfer import to_device
 
-PLAIN_OPERANDS = frozenset((Tensor, float, int, bool))
+PLAIN_OPERANDS = frozenset((Tensor, float, int, bool, complex))
 
 
 def try_operand(value: Any) -> Operand | None:
@@ -30,7 +30,7 @@ def try_operand(value: Any) -> Operand | None:
     if isinstance(value, numbers.Real):
         return int(value) if isinstance(value, numbers.Integral) else float(value)
     if isinstance(value, numbers.Complex):
-        raise dtypes.refusal("operand", "complex128")
+        return complex(value)
     return None
 
 
@@ -53,12 +53,14 @@ def varies(x: Tensor) -> bool:
     return False
 
 
-def _one_number(what: str, value: Any) -> Operand:
+def _one_number(what: str, value: Any, may_be_complex: bool = False) -> Operand:
     found = try_operand(value)
     if found is None:
         raise TypeError(f"{what} must be a number, not {type(value).__name__}")
     if isinstance(found, Tensor) and found._layout.numel != 1:
         raise TypeError(f"{what} must be one number, not {type(value).__name__} of shape {list(found._layout.shape)}")
+    if not may_be_complex and (found._layout.dtype.is_complex if isinstance(found, Tensor) else type(found) is complex):
+        raise TypeError(f"{what} must be a real number, not a complex one")
     return found
 
 
@@ -89,7 +91,7 @@ def as_scalar(what: str, value: Any, like: Tensor) -> Operand:
     """
     if type(value) is float or type(value) is int:
         return value
-    found = _one_number(what, value)
+    found = _one_number(what, value, like._layout.dtype.is_complex)
     if not isinstance(found, Tensor):
         return found
     if not isinstance(value, Tensor):

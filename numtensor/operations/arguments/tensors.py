@@ -39,7 +39,7 @@ def as_tensors(values: Any) -> Sequence[Tensor]:
 
 def converted(x: Tensor, dtype: Any) -> Tensor:
     """`x` under an optional `dtype=` argument."""
-    return x if dtype is None else copies.cast(x, dtypes.check("dtype", dtype))
+    return x if dtype is None else copies.cast_or_warn(x, dtypes.check("dtype", dtype))
 
 
 def as_floats(x: Tensor) -> Tensor:
@@ -48,6 +48,14 @@ def as_floats(x: Tensor) -> Tensor:
 
 def require_floats(x: Tensor) -> Tensor:
     if not x._layout.dtype.is_real_float:
+        remedy = "take .real or .abs()" if x._layout.dtype.is_complex else "convert with .float()"
+        raise RuntimeError(f"takes float tensors, not {x._layout.dtype.name}; {remedy}")
+    return x
+
+
+def require_inexact(x: Tensor) -> Tensor:
+    """Floats or complex numbers."""
+    if x._layout.dtype.is_exact:
         raise RuntimeError(f"takes float tensors, not {x._layout.dtype.name}; convert with .float()")
     return x
 

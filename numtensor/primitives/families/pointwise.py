@@ -31,6 +31,7 @@ from numtensor.core.primitive import OUT, PRIMITIVES, Plan, Primitive, Values
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.kernels.backend import Backend, Run
 from numtensor.primitives.copies import cast, clone, full
+from numtensor.primitives.rule_helpers import not_for_complex
 from numtensor.primitives.views import with_sample_rank
 
 Partial = Callable[..., Any]
@@ -131,7 +132,10 @@ def result_dtype(operands: Values) -> dtype:
     without_dims = [each.dtype for each in operands if type(each) is Layout and not each.ndim]
     numbers = [dtypes.of_number(each) for each in operands if type(each) is not Layout]
     promoted = [reduce(dtypes.promote_types, group) for group in (with_dims, without_dims, numbers) if group]
-    return max(promoted, key=operator.attrgetter("kind"))  # the first of the highest kind
+    highest = max(promoted, key=operator.attrgetter("kind"))  # the first of the highest kind
+    if highest.is_complex:  # a float of a group that comes earlier keeps its precision
+        return next(each for each in promoted if not each.is_exact).to_complex()
+    return highest
 
 
 class Pointwise(Primitive):
@@ -140,10 +144,13 @@ class Pointwise(Primitive):
     - `takes`: "numbers" refuses bools, "integers" refuses floats, and "floats" converts the others.
     - `cost`: the time for an element, in copies of it.
     - `vectorises`: `compile` fuses it with other ops only where that would not slow them down.
+
+    It refuses complex operands, unless `primitives.complex` has named the primitive for them in its `on_complex`.
     """
 
     takes_cpu_scalars = True
     dependence = DependenceKind.ELEMENTWISE
+    on_complex: Pointwise | None = None
 
     def __init__(
         self,
@@ -165,6 +172,7 @@ class Pointwise(Primitive):
         self.partials = partials
         # Plain tuples, which the backward pass unpacks faster than named ones.
         self._rules = [(operand, rule, needs_of(rule)) for operand, rule in enumerate(partials) if rule]
+        self._tangent_rules = self._rules
         self.differentiable = bool(self._rules)
         needs = [needs_of(rule) if rule else () for rule in partials]
         self.saves = needs if any(needs) else ()
@@ -183,6 +191,16 @@ class Pointwise(Primitive):
         if self.arity == 3:
             return lambda a, b, c: apply3(self, a, b, c) if isinstance(a, Tensor) else self(a, b, c)
         return self
+
+    def _for_kind_of(self, operands: Values) -> Pointwise:
+        if not any(each.dtype.is_complex if type(each) is Layout else each is complex for each in operands):
+            return self
+        if self.on_complex is None:
+            raise not_for_complex(self.name)
+        return self.on_complex
+
+    def _make_plan(self, params: None, operands: tuple[Any, ...]) -> Plan:
+        return Primitive._make_plan(self._for_kind_of(operands), params, operands)
 
     def operand_dtypes(self, operands: Values) -> list[dtype]:
         common = result_dtype(operands)
@@ -227,7 +245,8 @@ class Pointwise(Primitive):
 
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: None) -> Run:
         typed = [each if type(each) is Layout else to for each, to in zip(operands, self.arriving_dtypes(operands))]
-        return backend.pointwise.pointwise(self.name, out, typed, self.cost)
+        own = self._for_kind_of(operands)
+        return backend.pointwise.pointwise(own.name, out, typed, own.cost)
 
     def _for_rules(self, values: Values) -> Values:
         """16-bit values as the partials get them. In float32, no step but the last can overflow or lose digits."""
@@ -258,7 +277,7 @@ class Pointwise(Primitive):
         if out._layout.dtype.is_half:
             tangents, values = self._for_rules(tangents), self._for_rules(values)
         total = None
-        for operand, rule, needs in self._rules:
+        for operand, rule, needs in self._tangent_rules:
             tangent = tangents[operand]
             term = None if tangent is None else rule(ON_TENSORS, tangent, *map(values.__getitem__, needs))
             if term is not None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from numba import complex128, int64
+from numba import int64
 
 from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.counting import divide
@@ -40,18 +40,11 @@ def copy_row(to: int, start: int, nbytes: int) -> None:
         move(to + nbytes - 16, start + nbytes - 16, 16)
 
 
-@inline
-def splat_twice(to: int, value: Any, nbytes: int) -> None:
-    """`splat` of 32 bytes for an element of 16, of which LLVM has no vectors."""
-    pointer(to, complex128)[0] = pointer(to, complex128)[1] = value
-
-
 def copier(size: int) -> Any:
     """Copies elements of `size` bytes. `n`, `d` and `s` are a dim's size and its two strides; 0 is innermost."""
     element = bits_type(size)
     lanes = min(16, 64 // size)
     transpose = transposer(size, lanes)
-    fill = splat_twice if size == 16 else splat
 
     def copy(
         dst: int, src: int, n2: int, d2: int, s2: int, n1: int, d1: int, s1: int, n0: int, d0: int, s0: int
@@ -73,9 +66,9 @@ def copier(size: int) -> Any:
                     value = pointer(src + k * s2 + j * s1, element)[0]
                     i = 0
                     while i < nbytes - 32:
-                        fill(to + i, value, 32)
+                        splat(to + i, value, 32)
                         i += 32
-                    fill(to + nbytes - 32, value, 32)
+                    splat(to + nbytes - 32, value, 32)
             return 0
         if d0 == size and s1 == size and n0 >= lanes and n1 >= lanes:
             # Rows that lie a multiple of 1 KiB apart compete for a few cache sets, unless the walk is diagonal.

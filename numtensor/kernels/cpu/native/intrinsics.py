@@ -133,13 +133,16 @@ def move(typing: Any, target: Any, source: Any, nbytes: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def splat(typing: Any, target: Any, value: Any, nbytes: Any) -> Any:
-    """Fill a constant number of bytes with an integer, as one vector."""
+    """Fill a constant number of bytes with the bits of a number, as one vector."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         lanes = nbytes.literal_value * 8 // value.bitwidth
-        vector = ir.VectorType(args[1].type, lanes)
-        first = builder.insert_element(vector(ir.Undefined), args[1], I32(0))
-        filled = builder.shuffle_vector(first, first, ir.VectorType(I32, lanes)(None))
+        parts = cgutils.unpack_tuple(builder, args[1], 2) if isinstance(value, types.Complex) else [args[1]]
+        vector = ir.VectorType(parts[0].type, lanes * len(parts))
+        first = vector(ir.Undefined)
+        for lane, part in enumerate(parts):
+            first = builder.insert_element(first, part, I32(lane))
+        filled = builder.shuffle_vector(first, first, ir.VectorType(I32, vector.count)([*range(len(parts))] * lanes))
         builder.store(filled, _to(builder, args[0], vector), align=1)
 
     return types.void(types.int64, value, nbytes), generate

@@ -13,6 +13,8 @@ from numtensor.kernels.cpu.native.intrinsics import atomic_add, call, external, 
 as_integer = external("PyLong_AsLongLong", int64, 1)
 as_size = external("PyLong_AsSsize_t", int64, 1)
 as_float = external("PyFloat_AsDouble", float64, 1)
+real_part = external("PyComplex_RealAsDouble", float64, 1)
+imaginary_part = external("PyComplex_ImagAsDouble", float64, 1)
 from_integer = external("PyLong_FromLongLong", int64, 1)
 bytes_data = external("PyBytes_AsString", int64, 1)
 error_occurred = external("PyErr_Occurred", int64, 0)
@@ -24,6 +26,7 @@ free = external("PyMem_RawFree", void, 1)
 
 ARGS_ON_STACK = 64
 ARGS_BYTES = 8 * ARGS_ON_STACK
+NUMBERS_BYTES = 16 * abi.MAX_SCALARS
 
 
 @inline
@@ -42,17 +45,21 @@ def run_stages(program: int, args: int) -> int:
 
 
 @inline
-def convert_operands(kinds: int, objects: int, count: int, args: int, numbers: int) -> None:
+def convert_operands(kinds: int, pairs: int, objects: int, count: int, args: int, numbers: int) -> None:
     """Fill `args` with an address for each Python object. A number is stored in `numbers`, and passed by address."""
     for i in range(count):
         item = words(objects)[i]
         kind = kinds & 3
         kinds >>= 2
-        address = numbers + 8 * i
+        address = numbers + 16 * i
         if kind == abi.ADDRESS:
             address = as_size(item)
         elif kind == abi.INTEGER:
             words(address)[0] = as_integer(item)  # narrower integers read the low bytes
+        elif pairs >> i & 1 and kind == abi.FLOAT32:
+            pointer(address, float32)[0], pointer(address, float32)[1] = real_part(item), imaginary_part(item)
+        elif pairs >> i & 1:
+            pointer(address, float64)[0], pointer(address, float64)[1] = real_part(item), imaginary_part(item)
         elif kind == abi.FLOAT32:
             pointer(address, float32)[0] = as_float(item)
         else:
@@ -65,7 +72,7 @@ def launch() -> Any:
         program = bytes_data(program_bytes)
         header = words(program)
         args = stack(ARGS_BYTES)
-        numbers = stack(ARGS_BYTES)
+        numbers = stack(NUMBERS_BYTES)
         heap = scratch = 0
         own_scratch = header[abi.SCRATCH] if header[abi.SCRATCH] <= abi.LAUNCHERS_SCRATCH else 0
         if count >= ARGS_ON_STACK or own_scratch:  # one block holds the addresses, and then the aligned scratch memory
@@ -73,7 +80,7 @@ def launch() -> Any:
             if not heap:
                 return no_memory()
             scratch = (heap + 8 * (count + 1) + 63) & -64
-        convert_operands(header[abi.SCALARS], objects, count, args, numbers)
+        convert_operands(header[abi.SCALARS], header[abi.COMPLEX_SCALARS], objects, count, args, numbers)
         words(args)[count] = scratch
         failed = error_occurred()
         status = 0

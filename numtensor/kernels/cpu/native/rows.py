@@ -240,15 +240,15 @@ def scan_of_adjacent_rows(op: str, name: str) -> Any:
     combine = inline(COMBINE[op])
     wide = accumulator_type(name)
     identity = int(op == "prod")
-    size = element.bitwidth // 8
+    size, tile = element.bitwidth // 8, TILE_BYTES * 8 // wide.bitwidth
 
     def run(row: int, addresses: int) -> int:
         w = words(row)
         at = words(addresses)
         totals = pointer(stack(TILE_BYTES), wide)
         length, out_step, step, width = w[0], w[1], w[2], w[3]
-        for first in range(0, width, TILE):
-            count = min(TILE, width - first)
+        for first in range(0, width, tile):
+            count = min(tile, width - first)
             out = at[0] + first * size
             source = at[1] + first * size
             for k in range(count):

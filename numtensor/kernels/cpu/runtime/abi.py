@@ -7,10 +7,11 @@ status that ends the program.
 """
 
 # Words of a program's header.
-SCALARS, SCRATCH, RELEASES_GIL, STAGES, POOL, PROGRAM_WORDS = range(6)
+SCALARS, COMPLEX_SCALARS, SCRATCH, RELEASES_GIL, STAGES, POOL, PROGRAM_WORDS = range(7)
 # Words of a stage's header. THREADED is the address of the function that spreads blocks over the pool, or 0.
 LENGTH, KERNEL, BLOCKS, THREADED, STAGE_WORDS = range(5)
-# SCALARS has two bits for each of the first operands: how to take it from Python.
+# SCALARS has two bits for each of the first operands: how to take it from Python. COMPLEX_SCALARS has one bit,
+# which says that it is a pair of such floats.
 ADDRESS, INTEGER, FLOAT32, FLOAT64 = range(4)
 MAX_SCALARS = 31
 NO_MEMORY = -1

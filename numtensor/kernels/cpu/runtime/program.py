@@ -35,8 +35,9 @@ def program(stages: Iterable[Stage], scalars: dict[int, dtypes.dtype] | None = N
     code[abi.SCRATCH] = scratch
     for position, dtype in (scalars or {}).items():
         assert position < abi.MAX_SCALARS
-        kind = abi.INTEGER if dtype.is_exact else _FLOAT_KINDS[require_kernel(dtype, _FLOAT_KINDS)]
+        kind = abi.INTEGER if dtype.is_exact else _FLOAT_KINDS[require_kernel(dtype.to_real(), _FLOAT_KINDS)]
         code[abi.SCALARS] |= kind << 2 * position
+        code[abi.COMPLEX_SCALARS] |= dtype.is_complex << position
     for kernel, plan, blocks, work in stages:
         spread = 0
         if work >= THREADED_WORK:
