@@ -1,4 +1,4 @@
-"""The line of the user's code that called into numtensor, for error messages."""
+"""The line of the user's code that called into numtensor, for errors and warnings."""
 
 from __future__ import annotations
 
@@ -14,3 +14,11 @@ def users_frame() -> FrameType:
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
     return frame
+
+
+def users_stacklevel() -> int:
+    """For `warnings.warn` in the function that calls this one, however many wrappers lie around that."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    return level

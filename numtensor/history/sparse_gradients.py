@@ -21,7 +21,15 @@ _MOST_VIEWS = 8
 
 @lru_cache(maxsize=1024)
 def _adder(region: Layout, value: Layout) -> Run:
-    return BACKENDS[region.device].copy.accumulate(region, value)
+    if not region.dtype.is_half:
+        return BACKENDS[region.device].copy.accumulate(region, value)
+    add = BACKENDS[region.device].pointwise.pointwise("add", region, (region, value))
+    return lambda target, source: add(target, target, source)
+
+
+def _needs_float32(part: Patch | Scattered) -> bool:
+    """Whether many 16-bit values may meet in one element. Added in place, each would be rounded."""
+    return part.value._layout.dtype.is_half and (type(part) is not Patch or part.region.layout.repeats_elements())
 
 
 @lru_cache(maxsize=1024)
@@ -84,7 +92,7 @@ class Pieces:
         if type(part) is not Patch or not part.region.frame.has_strides(self.frame.strides):
             part = Patch(Region(self.frame, self.frame, 0), dense(part))
         (_, region, offset), value = part
-        if self.buffer is not None and value._level is None:
+        if self.buffer is not None and value._level is None and not _needs_float32(part):
             _adder(region, value._layout)(self.buffer._address + offset * region.dtype.itemsize, value._address)
             return self
         self.patches.append(part)
@@ -101,7 +109,7 @@ class Pieces:
             if plan.layout is None or offset % plan.layout.dtype.itemsize:
                 return False
             layout, offset = plan.layout, offset + plan.offset
-        if value._level is not None or value._layout.dtype is not layout.dtype:
+        if value._level is not None or value._layout.dtype is not layout.dtype or _needs_float32(part):
             return False
         if isinstance(part, Patch):
             if not layout.has_strides(part.region.frame.strides):

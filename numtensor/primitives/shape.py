@@ -30,6 +30,10 @@ class Pad(LinearPrimitive):
         widths, mode = params
         return mode == "constant" and any(max(pair) > 0 for pair in widths)
 
+    def takes_halves(self, params: tuple[Widths, str]) -> bool:
+        """The transpose of any other mode adds."""
+        return self is PAD or params[1] == "constant"
+
     def layout(self, operands: Values, params: tuple[Widths, str]) -> Layout:
         x = operands[0]
         widths, mode = params
@@ -47,6 +51,9 @@ class Pad(LinearPrimitive):
         return x.resized(size + before + after for size, (before, after) in zip(x.shape, widths))
 
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: tuple[Widths, str]) -> Run:
+        if self is UNPAD and out.dtype.is_half:  # it only crops, for which `pad` needs no arithmetic
+            opposite = tuple((-before, -after) for before, after in params[0])
+            return backend.pad.pad(out, operands[0], opposite, "constant")
         plan = backend.pad.pad if self is PAD else backend.pad.unpad
         return plan(out, operands[0], *params)
 
@@ -76,6 +83,9 @@ class Cat(LinearPrimitive):
     """Parts of one dtype and rank. params: the dim."""
 
     has_constant_parts = True
+
+    def takes_halves(self, params: Any) -> bool:
+        return True
 
     def layout(self, operands: Values, params: int) -> Layout:
         first = operands[0]
@@ -113,6 +123,9 @@ class Cat(LinearPrimitive):
 
 class Flip(LinearPrimitive):
     """params: the dims to reverse. It is its own transpose."""
+
+    def takes_halves(self, params: Any) -> bool:
+        return True
 
     def layout(self, operands: Values, params: Ints) -> Layout:
         return operands[0].dense()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from numtensor.base.layout import Layout
 from numtensor.core.dispatch import apply1
@@ -14,6 +15,9 @@ from numtensor.kernels.backend import Backend, Run
 
 class Transfer(LinearPrimitive):
     """params: the other device. Its transpose is the way back."""
+
+    def takes_halves(self, params: Any) -> bool:
+        return True
 
     def layout(self, operands: Values, params: str) -> Layout:
         return BACKENDS["cuda"].transfer.layout_on(operands[0], params)

@@ -25,6 +25,9 @@ class ViewCopy(LinearPrimitive):
     def _viewed(self, operands: Values, params: Any) -> Plan:
         return self.view.plan((params, *operands))
 
+    def takes_halves(self, params: Any) -> bool:
+        return True
+
     def layout(self, operands: Values, params: Any) -> Layout:
         viewed = self._viewed(operands, params).layout
         return viewed and viewed.resized(viewed.shape)

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from numtensor.base.layout import Layout
+from numtensor.base.dtypes import float32
+from numtensor.base.layout import Layout, strided
 from numtensor.core.dispatch import apply
 from numtensor.core.primitive import LinearPrimitive, Plan, Values
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.backend import Backend, Run
+from numtensor.primitives.copies import cast
 from numtensor.primitives.rule_helpers import all_batched, or_zeros
 from numtensor.primitives.views import WINDOW, Patch, Region, window, zeros
 
@@ -23,6 +25,9 @@ class Put(LinearPrimitive):
     """(base, value): `base` with `value` in the Region that params gives. It is what a write does, out of place."""
 
     drops = has_constant_parts = True
+
+    def takes_halves(self, params: Any) -> bool:
+        return True
 
     def layout(self, operands: Values, params: Region) -> Layout:
         params.check_frame("put", operands[0])
@@ -51,12 +56,25 @@ class Assemble(LinearPrimitive):
     def fills(self, params: Any) -> bool:
         return True
 
+    def takes_halves(self, params: Any) -> bool:
+        """Only where there is nothing to add. `assemble` widens the rest, since the regions have a dtype too."""
+        return True
+
     def layout(self, operands: Values, params: tuple[Region, ...]) -> Layout:
         for value, region in zip(operands[1:], params):
             _check_value("assemble", value, region)
         return params[0].frame
 
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: tuple[Region, ...]) -> Run:
+        if out.dtype.is_half:
+            ((_, region, offset),) = params
+            clear, place = backend.copy.copy(out, None), backend.copy.copy(region, operands[1])
+
+            def run(target: int, zero: int, value: int) -> None:
+                clear(target, zero)
+                place(target + offset * out.dtype.itemsize, value)
+
+            return run
         return backend.copy.assemble(out, operands[1:], [region[1:] for region in params])
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
@@ -77,6 +95,9 @@ class UnrecordedWrite(LinearPrimitive):
 
     params: whether the tangent is that of `new`.
     """
+
+    def takes_halves(self, params: Any) -> bool:
+        return True
 
     def layout(self, operands: Values, params: bool) -> Layout:
         old, new = operands
@@ -108,4 +129,13 @@ def put(base: Tensor, value: Tensor, region: Region) -> Tensor:
 
 def assemble(patches: Sequence[Patch]) -> Tensor:
     regions, values = zip(*patches)
+    element = regions[0].frame.dtype
+    if element.is_half and (len(regions) > 1 or regions[0].layout.repeats_elements()):
+        return cast(assemble([_in_float32(patch) for patch in patches]), element)
     return apply(ASSEMBLE, 0, *values, params=regions)
+
+
+def _in_float32(patch: Patch) -> Patch:
+    (frame, layout, offset), value = patch
+    frame, layout = (strided(each.shape, each.strides, float32, each.device) for each in (frame, layout))
+    return Patch(Region(frame, layout, offset), cast(value, float32))

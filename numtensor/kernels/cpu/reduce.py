@@ -10,7 +10,7 @@ from numtensor.base.layout import Ints, Layout, collapse, contiguous
 from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.runtime import abi, cache
 from numtensor.kernels.cpu.runtime.program import Stage, ceil_div, flat, program, wrapping
-from numtensor.kernels.formats import require_kernel
+from numtensor.kernels.formats import ELEMENTWISE, require_kernel
 from numtensor.kernels.host import host_cpu, host_has
 
 BLOCK = 1 << 14  # elements
@@ -40,7 +40,7 @@ def _fold(kernel: str, op: str, source: Layout, *options: int) -> int:
 
 def _stages(op: str, out: Layout, source: Layout, dims: Ints, divisor: float | None, operand: int) -> list[Stage]:
     """One stage, or two with partial results in scratch memory when there are too few outputs to share out."""
-    size, floating = source.dtype.itemsize, require_kernel(source.dtype).is_real_float
+    size, floating = source.dtype.itemsize, require_kernel(source.dtype, ELEMENTWISE).is_real_float
     kept_dims = [dim for dim in range(source.ndim) if dim not in dims]
     packed = dict(zip(kept_dims, source.resized(source.shape[dim] for dim in kept_dims).strides))
     *outer_kept, (kept, kept_step, target_step) = collapse(

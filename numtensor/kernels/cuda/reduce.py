@@ -22,7 +22,7 @@ from numtensor.kernels.cpu.runtime.program import ceil_div
 from numtensor.kernels.cuda.runtime import memory
 from numtensor.kernels.cuda.runtime.abi import THREADS, UNROLL, WARP, pack_length
 from numtensor.kernels.cuda.runtime.program import bind, bits, divisor, nothing, stored_as, walk
-from numtensor.kernels.formats import require_kernel
+from numtensor.kernels.formats import ELEMENTWISE, require_kernel
 
 SHORT_ROW = 8  # elements
 ENOUGH_BLOCKS = 4 * THREADS  # about two for each that an H100 runs at once. Half and twice as many are both slower.
@@ -35,7 +35,7 @@ def _power_of_two(at_least: int, at_most: int) -> int:
 
 def _plan(op: str, out: Layout, source: Layout, dims: Ints, scale: float, count: float, may_split: bool = True) -> Run:
     """Each element is multiplied by `scale`, and each result divided by `count`."""
-    length = pack_length(require_kernel(source.dtype).itemsize)
+    length = pack_length(require_kernel(source.dtype, ELEMENTWISE).itemsize)
     kept_dims = [dim for dim in range(source.ndim) if dim not in dims]
     packed = dict(zip(kept_dims, source.resized(source.shape[dim] for dim in kept_dims).strides))
     kept = collapse((source.shape[d], source.strides[d], packed[d]) for d in source.order if d in packed)
@@ -62,11 +62,13 @@ def _plan(op: str, out: Layout, source: Layout, dims: Ints, scale: float, count:
     share = ceil_div(units, splits * lanes * UNROLL) * lanes * UNROLL
     splits = ceil_div(units, share) if units else 1
 
-    wide = source.dtype if op in ("amax", "amin") else source.dtype.accumulator
-    require_kernel(out.dtype, (wide, dtypes.float32))  # the kernel narrows its totals to no other
+    wide = source.dtype.compute if op in ("amax", "amin") else source.dtype.accumulator
+    require_kernel(out.dtype.compute, (wide, dtypes.float32))  # the kernel narrows its totals to no other
+    types = [source.dtype.name if source.dtype.is_half else stored_as(source.dtype)]
+    types += [out.dtype.name] if out.dtype.is_half else []
     low, high = dtypes.limits(source.dtype)
     launch = bind(
-        ("reduce.tree", op, stored_as(source.dtype)), groups * splits, groups * splits,
+        ("reduce.tree", op, *types), groups * splits, groups * splits,
         *divisor(groups), items, walk(kept, 2), *divisor(1 if along else packs),
         units, share, evenly_spaced, unit_step, walk(reduced, 1), *divisor(packs if along and packs else 1),
         along, size, step, out_step, spread.bit_length() - 1, out.numel,

@@ -6,8 +6,8 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from numtensor.base.dtypes import BY_NAME
 from numtensor.base.layout import Layout
-from numtensor.kernels.formats import kernel_dtype
 
 # LLVM leaves it open what a float that does not fit becomes, and x86's vector and scalar code then disagree.
 # So a float goes to int32 first, from which it wraps round.
@@ -29,12 +29,23 @@ class Formula(NamedTuple):
         """The operands that have a place for each element."""
         return sorted({*self.loads, *dict(self.stores)})
 
+    def dtype_of(self, value: str) -> str:
+        index = int(value[1:])
+        return self.operands[index] if value.startswith("x") else self.statements[index][1]
+
+    def numbers(self, values: Sequence[str]) -> list[str]:
+        """Python for the numbers that these values stand for. A 16-bit float is held as its bits."""
+        types = map(self.dtype_of, values)
+        return [f"from_{dtype}({value})" if BY_NAME[dtype].is_half else value for value, dtype in zip(values, types)]
+
     def lines(self) -> list[str]:
-        """The statements as Python, in which a bool is a uint8."""
+        """The statements as Python, in which a bool is a uint8. Each rounds to its dtype, as the eager op does."""
         lines = []
-        for index, (name, dtype, args) in enumerate(self.statements):
-            if name in _SYMBOLS and not kernel_dtype(dtype).is_exact:
+        for index, (name, dtype, values) in enumerate(self.statements):
+            args = self.numbers(values)
+            if name in _SYMBOLS and not BY_NAME[dtype].is_exact:
                 text = f" {_SYMBOLS[name]} ".join(args)
+                text = f"{dtype}({text})" if BY_NAME[dtype].is_half else text
             else:
                 text = args[0] if name == "cast" else f"{name}({', '.join(args)})"
                 if name == "cast" and dtype in NARROW_INTEGERS:

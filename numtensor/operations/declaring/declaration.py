@@ -16,6 +16,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from numtensor.core.observers import F
 from numtensor.operations.declaring.border import Border, general_border
 from numtensor.operations.declaring.in_place import InPlace, Overwrite
+from numtensor.operations.declaring.widening import Widens, widening
 
 Owner = Literal["numtensor", "Tensor", "linalg", "nn.functional", "nn.utils"]
 
@@ -42,6 +43,7 @@ def op(
     out: bool = False,
     in_place: InPlace | bool = False,
     aliases: Sequence[str] = (),
+    widens: Widens = False,
     name: str | None = None,
     border: Border = general_border,
 ) -> Callable[[F], F]:
@@ -51,6 +53,7 @@ def op(
     - `out`: it also takes `out=`.
     - `in_place`: Tensor gets the form with an underscore. True stands for `Overwrite()`.
     - `aliases`: more names, in each owner and for the in-place form. One like "Tensor.inverse" names its own owner.
+    - `widens`: it has several steps, so it takes float16 and bfloat16 as float32, and rounds once at the end.
     - `name`: for a function whose own name is not the public one, as when a factory made it.
     - `border`: the wrapper that callers get, from `border.py`.
     """
@@ -58,7 +61,7 @@ def op(
     def declare(function: Any) -> Any:
         own_name = name or function.__name__
         names = [own_name, *(alias for alias in aliases if "." not in alias)]
-        public = border(function, own_name, out)
+        public = border(widening(function, own_name, widens) if widens else function, own_name, out)
         _register(public, Declaration(takes_out=out), owners, names)
         for alias in aliases:
             owner, _, last = alias.rpartition(".")

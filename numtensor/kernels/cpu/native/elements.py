@@ -8,7 +8,7 @@ from typing import Any
 import numba
 
 from numtensor.base.dtypes import dtype
-from numtensor.kernels.formats import COMPUTED, FLOATS, kernel_dtype
+from numtensor.kernels.formats import COMPUTED, ELEMENTWISE, FLOATS, kernel_dtype
 
 
 def element_type(name: str, among: Collection[dtype] = COMPUTED) -> Any:
@@ -21,7 +21,7 @@ def float_type(name: str) -> Any:
 
 
 def accumulator_type(name: str) -> Any:
-    return element_type(kernel_dtype(name).accumulator.name)
+    return element_type(kernel_dtype(name, ELEMENTWISE).accumulator.name)
 
 
 def bits_type(size: int) -> Any:

@@ -1,6 +1,6 @@
 """Sums and extremes of large float tensors, on explicit vectors. Each is a fold as `native.reduce` defines it.
 
-A sum adds short runs in the element's own type, and their results in float64. A float32 run can overflow where
+A sum adds short runs in the element's compute type, and their results in float64. A float32 run can overflow where
 the whole sum does not, so the driver folds again in float64 when it finds a total that is not finite.
 """
 
@@ -15,7 +15,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from numtensor.kernels.cpu.native.vectors import I32, I64, Vectors
-from numtensor.kernels.formats import FLOATS, kernel_dtype
+from numtensor.kernels.formats import FLOATS, HALVES, kernel_dtype
+from numtensor.kernels.scalar import halves
 
 VECTOR_BYTES = 64  # on every CPU, so that all add in one order; LLVM splits what does not fit a register
 RUN = 16  # elements that a lane adds before it is widened
@@ -26,10 +27,24 @@ DOUBLE = ir.DoubleType()
 
 class Folder(Vectors):
     def __init__(self, builder: Any, op: str, name: str) -> None:
-        super().__init__(builder, name, VECTOR_BYTES // kernel_dtype(name, FLOATS).itemsize)
+        self.stored = kernel_dtype(name, (*FLOATS, *HALVES))
+        super().__init__(builder, self.stored.compute.name, VECTOR_BYTES // self.stored.compute.itemsize)
+        self.itemsize = self.stored.itemsize
+        self.nbytes = self.lanes * self.itemsize
         self.squares = op == "squares"
         self.op = "sum" if self.squares else op
         self.identity = self.type([{"sum": 0.0, "amax": -float("inf"), "amin": float("inf")}[self.op]] * self.lanes)
+
+    def load(self, address: Any, mask: Any = None) -> Any:
+        if not self.stored.is_half:
+            return super().load(address, mask)
+        shorts = ir.VectorType(halves.I16, self.lanes)
+        if mask is None:
+            bits = self.scalar(address, shorts)
+        else:
+            source = self._typed(address, shorts)
+            bits = self._call(f"llvm.masked.load.v{self.lanes}i16.p0", shorts, source, I32(1), mask, shorts(None))
+        return halves.widened(self.builder, bits, self.stored.name)
 
     def combine(self, a: Any, b: Any) -> Any:
         builder = self.builder

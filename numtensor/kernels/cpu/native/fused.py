@@ -14,8 +14,9 @@ from numtensor.kernels.cpu.native.intrinsics import add_any_order, call, pointer
 from numtensor.kernels.cpu.native.pointwise import find_tile
 from numtensor.kernels.cpu.native.workspace import workspace
 from numtensor.kernels.cpu.runtime.abi import FUSED_OPERANDS, NO_MEMORY
-from numtensor.kernels.formats import NUMBERS
+from numtensor.kernels.formats import ELEMENTWISE, HALVES, NUMBERS
 from numtensor.kernels.planning.fusion import FORMULAS
+from numtensor.kernels.scalar.halves import decoder, encoder
 from numtensor.kernels.scalar.lookup import scalar_function, usual_case
 
 LIST_BYTES = 8 * FUSED_OPERANDS
@@ -57,12 +58,14 @@ def _loop(lines: list[str]) -> list[str]:
 
 def body(name: str) -> Any:
     formula = FORMULAS[name]
-    names = {"words": words, "pointer": pointer}
+    names = {"words": words, "pointer": pointer, "uint16": types.uint16}
+    for half in HALVES:
+        names |= {half.name: encoder(half.name), f"from_{half.name}": decoder(half.name)}
     names |= {each.name: element_type(each.name) for each in NUMBERS}
     names |= {function: scalar_function(function) for function, _, _ in formula.statements}
     lines = ["at = words(addresses)"]
     for k, dtype in enumerate(formula.operands):
-        address = f"pointer(at[{k}], {element_type(dtype)})"
+        address = f"pointer(at[{k}], {element_type(dtype, ELEMENTWISE)})"
         lines.append(f"x{k} = {address}[0]" if k in formula.uniform else f"p{k} = {address}")
         names |= _accessors(k)
     loads = [f"x{k} = load{k}(p{k}, i)" for k in formula.loads]
@@ -74,7 +77,7 @@ def body(name: str) -> Any:
         if forms := usual_case(function):
             names[f"usual_{function}"], names[f"is_rare_{function}"] = forms
             statements[place], screened = (f"usual_{function}", dtype, args), place
-            tests.append(f"found |= is_rare_{function}({', '.join(args)})")
+            tests.append(f"found |= is_rare_{function}({', '.join(formula.numbers(args))})")
     usual = formula._replace(statements=tuple(statements)).lines()
     if tests:  # a rare case would keep the loop from vectorising, so look for it first; both loops give the same bits
         lines += ["found = False", *_loop(loads + usual[:screened] + tests), "if found:"]

@@ -11,7 +11,8 @@ from numtensor.kernels.cpu.native.counting import divide
 from numtensor.kernels.cpu.native.elements import accumulator_type, element_type
 from numtensor.kernels.cpu.native.intrinsics import add_any_order, call, pointer, read, stack, words, write
 from numtensor.kernels.cpu.runtime.abi import DIVIDE_AND_REPORT, STORE, TILE_BYTES
-from numtensor.kernels.formats import kernel_dtype
+from numtensor.kernels.formats import ELEMENTWISE, kernel_dtype
+from numtensor.kernels.scalar.halves import decoder, encoder
 
 TOTALS_BYTES = TILE_BYTES + 128  # a fold on vectors may run over the last total
 SHRINK = 2.0**-64  # exact, and enough that no sum of finite float64s overflows
@@ -25,10 +26,17 @@ COMBINE = {
 }
 
 
+def _widener(name: str) -> Any:
+    """The function from an element to an accumulator."""
+    wide, decode = accumulator_type(name), decoder(name)
+    return inline(lambda element: wide(decode(element))) if kernel_dtype(name, ELEMENTWISE).is_half else wide
+
+
 def fold(op: str, name: str) -> Any:
     """Folds a box of `kept` by `count` elements into `kept` accumulators."""
-    element = element_type(name)
+    element = element_type(name, ELEMENTWISE)
     wide = accumulator_type(name)
+    widen = _widener(name)
     size = element.bitwidth // 8
     combine = inline(COMBINE[op])
     combine_lanes = add_any_order if op == "sum" and wide is float64 else combine
@@ -42,7 +50,7 @@ def fold(op: str, name: str) -> Any:
                 row = pointer(src + k * kept_step, element)
                 total = totals[k]
                 for i in range(count):
-                    total = combine_lanes(total, wide(row[i]))
+                    total = combine_lanes(total, widen(row[i]))
                 totals[k] = total
             return 0
         # Four rows at a time, so that an accumulator is loaded and stored once for four elements.
@@ -52,17 +60,17 @@ def fold(op: str, name: str) -> Any:
             a, b = pointer(at, element), pointer(at + step, element)
             c, d = pointer(at + 2 * step, element), pointer(at + 3 * step, element)
             for k in range(kept):
-                total = combine(combine(totals[k], wide(read(a, k))), wide(read(b, k)))
-                write(totals, k, combine(combine(total, wide(read(c, k))), wide(read(d, k))))
+                total = combine(combine(totals[k], widen(read(a, k))), widen(read(b, k)))
+                write(totals, k, combine(combine(total, widen(read(c, k))), widen(read(d, k))))
             done += 4
         for i in range(done, count):
             row = pointer(src + i * step, element)
             if kept_step == size:
                 for k in range(kept):
-                    write(totals, k, combine(totals[k], wide(read(row, k))))
+                    write(totals, k, combine(totals[k], widen(read(row, k))))
             else:
                 for k in range(kept):
-                    totals[k] = combine(totals[k], wide(pointer(src + i * step + k * kept_step, element)[0]))
+                    totals[k] = combine(totals[k], widen(pointer(src + i * step + k * kept_step, element)[0]))
         return 0
 
     return run
@@ -70,8 +78,9 @@ def fold(op: str, name: str) -> Any:
 
 def fold_short_rows(op: str, name: str, length: int) -> Any:
     """A fold for packed rows of a constant length, which LLVM turns into shuffles."""
-    element = element_type(name)
+    element = element_type(name, ELEMENTWISE)
     wide = accumulator_type(name)
+    widen = _widener(name)
     combine = inline(COMBINE[op])
 
     def run(totals_address: int, src: int, kept: int, kept_step: int, count: int, step: int) -> int:
@@ -79,7 +88,7 @@ def fold_short_rows(op: str, name: str, length: int) -> Any:
         for k in range(kept):
             total = totals[k]
             for i in range(length):
-                total = combine(total, wide(read(rows, k * length + i)))
+                total = combine(total, widen(read(rows, k * length + i)))
             write(totals, k, total)
         return 0
 
@@ -88,11 +97,12 @@ def fold_short_rows(op: str, name: str, length: int) -> Any:
 
 def finish(name: str, ending: int) -> Any:
     """Stores accumulators. For a float64 mean it returns 1 where one is not finite, which may be an overflow."""
-    element = element_type(name)
+    element = element_type(name, ELEMENTWISE)
     wide = accumulator_type(name)
     size = element.bitwidth // 8
-    reports = ending == DIVIDE_AND_REPORT and not kernel_dtype(name).has_wider_accumulator
-    scale = inline((lambda total, by: total) if ending == STORE else (lambda total, by: total / by))
+    reports = ending == DIVIDE_AND_REPORT and not kernel_dtype(name, ELEMENTWISE).has_wider_accumulator
+    encode = encoder(name)
+    scale = inline((lambda total, by: encode(total)) if ending == STORE else (lambda total, by: encode(total / by)))
 
     def run(dst: int, step: int, totals_address: int, kept: int, divisor_address: int) -> int:
         totals = pointer(totals_address, wide)

@@ -21,7 +21,7 @@ from numtensor.kernels.cuda.native.pointwise import finisher, typed_function
 from numtensor.kernels.cuda.native.target import block, blocks, cuda, inline, thread
 from numtensor.kernels.cuda.native.walk import locator
 from numtensor.kernels.cuda.runtime.abi import SIMULATED, THREADS, fused_unroll
-from numtensor.kernels.formats import float_format, kernel_dtype
+from numtensor.kernels.formats import ELEMENTWISE, FLOATS, float_format, kernel_dtype
 from numtensor.kernels.planning.fusion import FORMULAS
 
 # Bit k of `repeating` says that operand k has one value for a whole pack, and that of `numbers` that it is a number.
@@ -63,7 +63,7 @@ def _pack_reader(element: Any, length: int) -> Any:
 
 def rounded_function(name: str, result: str, operands: list[str]) -> Any:
     """The compiler would join a product and a sum and round once, and `a * b - a * b` would then not be 0."""
-    if not SIMULATED and name in ("add", "sub", "mul") and kernel_dtype(result).is_real_float:
+    if not SIMULATED and name in ("add", "sub", "mul") and kernel_dtype(result, ELEMENTWISE) in FLOATS:
         rounded = getattr(cuda.libdevice, f"{float_format(result).libdevice_prefix}{name.replace('sub', 'add')}_rn")
         return inline(lambda a, b: rounded(a, -b)) if name == "sub" else rounded
     return typed_function(name, result, *operands)
@@ -79,7 +79,7 @@ def loop(key: str, length: int, index: str) -> Any:
     scope: dict[str, Any] = {"__name__": __name__, "locate": locator(index, len(walked), unroll)}
     scope.update(Index=index_type(index), block=block, blocks=blocks, thread=thread)
     scope.update(from_word=from_word, load=load, registers=registers, store_wide=store_wide, word=word)
-    scope.update({f"T{value}": element_type(name) for value, name in types.items()})
+    scope.update({f"T{value}": element_type(name, ELEMENTWISE) for value, name in types.items()})
     scope.update({f"read{k}": _pack_reader(scope[f"Tx{k}"], length) for k in formula.loads})
 
     def address(k: int) -> str:

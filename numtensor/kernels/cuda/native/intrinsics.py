@@ -9,7 +9,7 @@ from __future__ import annotations
 import inspect
 import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,11 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from numtensor.base.dtypes import dtype
 from numtensor.kernels.cuda.native.target import simulated_shared_array
 from numtensor.kernels.cuda.runtime.abi import SIMULATED, WIDE
 from numtensor.kernels.cuda.runtime.simulator import IllegalAccess, place, span
-from numtensor.kernels.formats import kernel_dtype
+from numtensor.kernels.formats import COMPUTED, ELEMENTWISE, kernel_dtype
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
 GLOBAL_MEMORY, SHARED_MEMORY = 1, 3
@@ -236,13 +237,13 @@ def index_type(name: str) -> Any:
     return _Index(int(name[3:])) if SIMULATED else getattr(np, name)
 
 
-def element_type(name: str | int) -> Any:
+def element_type(name: str | int, among: Collection[dtype] = COMPUTED) -> Any:
     """The scalar type for a dtype's name, or for elements of that many bytes that are only moved."""
-    return np.dtype(f"u{name}").type if isinstance(name, int) else kernel_dtype(name).storage.type
+    return np.dtype(f"u{name}").type if isinstance(name, int) else kernel_dtype(name, among).storage.type
 
 
 def accumulator_type(name: str) -> Any:
-    return element_type(kernel_dtype(name).accumulator.name)
+    return element_type(kernel_dtype(name, ELEMENTWISE).accumulator.name)
 
 
 def type_and_size(name: str | int) -> tuple[Any, int]:

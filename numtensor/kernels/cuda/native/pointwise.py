@@ -15,7 +15,8 @@ from numtensor.kernels.cuda.native.intrinsics import INT64, element_type, from_w
 from numtensor.kernels.cuda.native.target import block, blocks, inline, thread
 from numtensor.kernels.cuda.native.walk import locator
 from numtensor.kernels.cuda.runtime.abi import SIMULATED, THREADS, TILE, UNROLL
-from numtensor.kernels.formats import kernel_dtype
+from numtensor.kernels.formats import ELEMENTWISE, kernel_dtype
+from numtensor.kernels.scalar.halves import decoder, on_elements
 from numtensor.kernels.scalar.lookup import scalar_function
 
 
@@ -23,18 +24,20 @@ def _stand_in(name: str, result: str, *operands: str) -> Any:
     """The CPU's build of a scalar function. Run as Python it would raise for log(0), and have Python's types."""
     out = contiguous((), dtypes.BY_NAME[result], "cpu")
     run = on_cpu(name, out, [dtypes.BY_NAME[each] for each in operands])
-    element = element_type(result)
+    element = element_type(result, ELEMENTWISE)
 
     def function(*values: Any) -> Any:
         value = ctypes.c_int64()
-        run(ctypes.addressof(value), *(each.item() for each in values))
+        run(ctypes.addressof(value), *(decoder(stored)(each).item() for stored, each in zip(operands, values)))
         return from_word(element, value.value)
 
     return function
 
 
 def typed_function(name: str, result: str, *operands: str) -> Any:
-    return _stand_in(name, result, *operands) if SIMULATED else scalar_function(name)
+    if SIMULATED:
+        return _stand_in(name, result, *operands)
+    return on_elements(scalar_function(name), result, *operands)
 
 
 @cache
@@ -43,7 +46,9 @@ def finisher(name: str) -> Any:
     if name == "bool":
         return inline(lambda value: value != 0)
     # Through int64, a float wraps round into a narrow integer as on the CPU, and does not saturate.
-    return inline((lambda value: np.int64(value)) if kernel_dtype(name).is_exact else (lambda value: value))
+    return inline(
+        (lambda value: np.int64(value)) if kernel_dtype(name, ELEMENTWISE).is_exact else (lambda value: value)
+    )
 
 
 @cache
@@ -62,7 +67,7 @@ def _placer(operands: int) -> Any:
 
 @cache
 def _fetcher(name: str, operands: int) -> Any:
-    element = element_type(name)
+    element = element_type(name, ELEMENTWISE)
     size = np.dtype(element).itemsize
 
     @inline
@@ -80,7 +85,7 @@ def _fetcher(name: str, operands: int) -> Any:
 
 @cache
 def _putter(name: str, operands: int) -> Any:
-    element = element_type(name)
+    element = element_type(name, ELEMENTWISE)
     size = np.dtype(element).itemsize
     finish = finisher(name)
 
@@ -115,7 +120,7 @@ def loop(name: str, result: str, *operands: str) -> Any:
     scope.update(place=_placer(arrays), put=_putter(result, arrays), registers=registers, INT64=INT64)
     scope.update(block=block, blocks=blocks, thread=thread, THREADS=THREADS, TILE=TILE, UNROLL=UNROLL)
     for j, each in numbered.items():
-        scope[f"T{j}"], scope[f"fetch{j}"] = element_type(each), _fetcher(each, arrays)
+        scope[f"T{j}"], scope[f"fetch{j}"] = element_type(each, ELEMENTWISE), _fetcher(each, arrays)
     source = _LOOP.format(
         addresses=", ".join(f"a{j}" for j in numbered),
         declarations="; ".join(f"x{j} = registers(T{j}, UNROLL)" for j in numbered),

@@ -20,7 +20,8 @@ from numtensor.kernels.cuda.native.sets import sqrt
 from numtensor.kernels.cuda.native.target import barrier, block, blocks, inline, thread
 from numtensor.kernels.cuda.native.walk import divider, finder, locator
 from numtensor.kernels.cuda.runtime.abi import THREADS, UNROLL, pack_length
-from numtensor.kernels.formats import kernel_dtype
+from numtensor.kernels.formats import ELEMENTWISE, kernel_dtype
+from numtensor.kernels.scalar.halves import decoder, encoder
 from numtensor.kernels.scalar.ranges import rescaling
 
 
@@ -61,12 +62,17 @@ def _joiner(combine: Any, length: int) -> Any:
     return join
 
 
-def tree(op: str, name: str) -> Any:
-    """See `kernels.cuda.reduce`. An item is an output, or a pack of outputs; its units are the packs that it takes."""
-    element = element_type(name)
-    floating = kernel_dtype(name).is_real_float
-    has_headroom = kernel_dtype(name).has_wider_accumulator
-    wide = element if op in ("amax", "amin") else accumulator_type(name)
+def tree(op: str, name: str, narrower: str = "float32") -> Any:
+    """See `kernels.cuda.reduce`. An item is an output, or a pack of outputs; its units are the packs that it takes.
+
+    Totals of floats are stored as they are, or as the dtype `narrower`.
+    """
+    stored = kernel_dtype(name, ELEMENTWISE)
+    element = element_type(name, ELEMENTWISE)
+    decode = decoder(name)
+    floating = stored.is_real_float
+    has_headroom = stored.has_wider_accumulator
+    wide = element_type(stored.compute.name) if op in ("amax", "amin") else accumulator_type(name)
     size, wide_size = np.dtype(element).itemsize, np.dtype(wide).itemsize
     # No square of a float32 leaves the range of float64. Those of float64s may, so their totals are lengths.
     sums_squares = op == "length" and has_headroom
@@ -85,7 +91,8 @@ def tree(op: str, name: str) -> Any:
     if sums_squares:
         widen = inline(lambda value, scale: wide(value) * wide(value))
         finish = inline(lambda total, by: sqrt(total))
-    narrow = np.float32 if floating else wide
+    narrow = element_type(narrower, ELEMENTWISE) if floating else wide
+    narrow_size, encode = np.dtype(narrow).itemsize, encoder(narrower)
 
     def tree(
         tiles: int, groups: int, groups_multiplier: int, groups_shift: int,
@@ -111,7 +118,7 @@ def tree(op: str, name: str) -> Any:
             start, target = source + (place[0] + first * step) * size, split * outputs + place[1] + first * out_step
 
             for k in range(length):
-                totals[k] = wide(identity)
+                totals[k] = wide(decode(identity))
             unit = split * share + lane
             end = min(split * share + share, units)
             while unit < end:
@@ -130,7 +137,7 @@ def tree(op: str, name: str) -> Any:
                         read(values, u * length, address, step << spread, left, identity)
                 for u in range(UNROLL):
                     for k in range(length):
-                        totals[k] = combine(totals[k], widen(values[u * length + k], scale))
+                        totals[k] = combine(totals[k], widen(decode(values[u * length + k]), scale))
                 unit += UNROLL * lanes
 
             if along:
@@ -144,7 +151,7 @@ def tree(op: str, name: str) -> Any:
                     result = finish(totals[k], from_word(np.float64, count_bits))
                     at = target + (k * out_step << spread)
                     if narrows:
-                        store(narrow, out + at * 4, result)
+                        store(narrow, out + at * narrow_size, encode(result))
                     else:
                         store(wide, out + at * wide_size, result)
             tile += blocks()

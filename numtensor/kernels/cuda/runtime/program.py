@@ -11,6 +11,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 from numtensor.base import dtypes
+from numtensor.base.halves import bits_of
 from numtensor.base.layout import Ints, collapse
 from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.runtime.program import ceil_div
@@ -112,6 +113,8 @@ def bits(number: dtypes.Number, element: dtypes.dtype) -> int:
         return int.from_bytes(ctypes.c_float(number), "little")
     if element is dtypes.float64:
         return int.from_bytes(struct.pack("<d", number), "little", signed=True)
+    if element.is_half:
+        return bits_of(number, element)
     if not element.is_exact:
         raise no_kernel(element)
     if not -(1 << 63) <= number < 1 << 63:
