@@ -16,8 +16,8 @@ from numtensor.kernels.planning.fourier import Transform
 OUT, SOURCE, SCRATCH = range(3)  # among a program's arguments
 BLOCK_BYTES = 1 << 16  # of results. A call of DUCC costs as much as transforming 1 KiB.
 LANES = 16  # DUCC transforms up to this many lines at once, each in a lane of its vectors
+LONG_LINE_BYTES, LANES_FOR_LONG_LINES = 1 << 12, 4  # more such lines would leave the cache, and threads idle
 CACHED_BYTES = 1 << 19  # a transform over several dims of this size stays in the cache from one dim to the next
-LONG_LINE_BYTES = 1 << 16  # lines of this size leave the cache if several are taken at once
 BUFFERS_PER_LINE = 4  # DUCC's tables and buffers take at least this many times a line's bytes
 WORK_PER_BYTE = 8
 
@@ -32,7 +32,7 @@ def _transforms_per_block(out: Layout, source: Layout, transform: Transform) -> 
         return ceil_div(BLOCK_BYTES, nbytes)
     (dim,) = transform.dims
     if nbytes >= LONG_LINE_BYTES and out.strides[dim] == source.strides[dim] == 1:
-        return 1
+        return LANES_FOR_LONG_LINES
     return ceil_div(BLOCK_BYTES, nbytes * LANES) * LANES
 
 
