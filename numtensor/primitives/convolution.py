@@ -1,4 +1,7 @@
-"""Convolution and its two transposes, which are each other's derivatives, and the same from views and matmul."""
+"""Convolution and its two transposes, which are each other's derivatives, and the same from views and matmul.
+
+Complex ones are real ones with twice the channels.
+"""
 
 from __future__ import annotations
 
@@ -14,9 +17,12 @@ from numtensor.core.primitive import Plan, Values, backend_of
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.backend import Backend, Run
 from numtensor.kernels.planning.windows import IMAGE, RESPONSE, WEIGHT, Windows
+from numtensor.primitives.complex import conjugate
+from numtensor.primitives.copies import contiguous_copy
 from numtensor.primitives.families.bilinear import BilinearPrimitive
 from numtensor.primitives.linalg import matmul
-from numtensor.primitives.shape import PAD
+from numtensor.primitives.retyping import as_complex, as_real, imag_part, real_part
+from numtensor.primitives.shape import PAD, cat
 from numtensor.primitives.views import SLICE, Patch, Region, expand, move, reshape, swap
 from numtensor.primitives.writes import assemble
 
@@ -46,6 +52,9 @@ class Convolution(BilinearPrimitive):
         super().__init__(name)
         self.result = result
         self.roles = [role for role in AXES if role != result]
+
+    def takes_halves(self, params: Params) -> bool:
+        return True
 
     def layout(self, operands: Values, params: Params) -> Layout:
         a, b = operands
@@ -145,13 +154,37 @@ def composite_transpose(response: Tensor, weight: Tensor, windows: Windows, grou
     return overlaid(reshape(columns, (samples, groups * weight.shape[1], *windows.taps, *windows.counts)), windows)
 
 
+def _parts_as_channels(x: Tensor) -> Tensor:
+    """Complex (n, c, ...) as real (n, 2 * c, ...), with each channel's real and imaginary parts as neighbours."""
+    lead, channels, *space = x._layout.shape
+    return reshape(move(as_real(x), x._layout.ndim, 2), (lead, 2 * channels, *space))
+
+
+def _channels_as_parts(x: Tensor) -> Tensor:
+    lead, channels, *space = x._layout.shape
+    return as_complex(contiguous_copy(move(reshape(x, (lead, channels // 2, 2, *space)), 2, x._layout.ndim)))
+
+
+def _as_real_weight(weight: Tensor) -> Tensor:
+    """Each element w becomes the block [[re w, -im w], [im w, re w]], which multiplies the parts of a number by w."""
+    outputs, inputs, *taps = weight._layout.shape
+    spaced = reshape(weight, (outputs, 1, inputs, 1, *taps))
+    re, im = real_part(spaced), imag_part(spaced)
+    return reshape(cat([cat([re, -im], 3), cat([im, re], 3)], 1), (2 * outputs, 2 * inputs, *taps))
+
+
 def convolve(image: Tensor, weight: Tensor, windows: Windows, groups: int) -> Tensor:
+    if image._layout.dtype.is_complex:
+        return _channels_as_parts(convolve(_parts_as_channels(image), _as_real_weight(weight), windows, groups))
     if image._layout.dtype in backend_of(image).conv.dtypes:
         return apply2(CONVOLUTIONS[RESPONSE], image, weight, (windows, groups))
     return composite_convolution(image, weight, windows, groups)
 
 
 def convolve_transposed(response: Tensor, weight: Tensor, windows: Windows, groups: int) -> Tensor:
+    if response._layout.dtype.is_complex:
+        blocks = _as_real_weight(conjugate(weight))  # the transpose of such a block multiplies by the conjugate
+        return _channels_as_parts(convolve_transposed(_parts_as_channels(response), blocks, windows, groups))
     if response._layout.dtype in backend_of(response).conv.dtypes:
         return apply2(CONVOLUTIONS[IMAGE], weight, response, (windows, groups))
     return composite_transpose(response, weight, windows, groups)

@@ -14,6 +14,7 @@ from numtensor.core.primitive import OUT, Plan, Primitive, Values
 from numtensor.core.state import state
 from numtensor.core.tensor import Tensor, shallow_copy
 from numtensor.kernels.backend import Backend, Run
+from numtensor.primitives.complex import conjugate
 from numtensor.primitives.copies import cast
 from numtensor.primitives.families.bilinear import BilinearPrimitive
 from numtensor.primitives.indexing import positions
@@ -33,10 +34,6 @@ def _as_read(operands: Values, params: Transposes) -> list[Layout]:
     ]
 
 
-def _adjoint(x: Tensor) -> Tensor:
-    return swap(x).conj() if x._layout.dtype.is_complex else swap(x)
-
-
 def _own_handle(x: Tensor) -> Tensor:
     """The same value and history, which a later `x.data = ...` leaves alone, as it would a transposed view."""
     return shallow_copy(x, x._node) if x._level is None and state.level is None and not observed else x
@@ -51,6 +48,9 @@ class Matmul(BilinearPrimitive):
 
     dependence = DependenceKind.MATRIX_PRODUCT
     layer_role = LayerRole.LAYER
+
+    def takes_halves(self, params: Transposes) -> bool:
+        return True
 
     def layout(self, operands: Values, params: Transposes) -> Layout:
         a, b = _as_read(operands, params)
@@ -85,9 +85,8 @@ class Matmul(BilinearPrimitive):
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
         if all(batched):
             return apply2(self, args[0], args[1], plan.params)
-        return matmul(
-            *[_adjoint(x) if is_transposed else x for x, is_transposed in zip(args, plan.params or (False, False))]
-        )
+        pairs = zip(args, plan.params or (False, False))
+        return matmul(*[conjugate(swap(x)) if is_transposed else x for x, is_transposed in pairs])
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import numtensor as torch
-from numtensor.kernels.cpu import conv
+from numtensor.kernels.cpu import conv, tiling
 from numtensor.kernels.host import host_has
 from numtensor.kernels.planning.windows import IMAGE, RESPONSE, WEIGHT, Windows
 
@@ -34,27 +34,32 @@ def reference(tensors, windows, groups):
     return [result.reshape(each.shape) for result, each in zip(results, tensors)]
 
 
-def problem(samples, groups, inputs, outputs, image, taps, stride=1, padding=0, dilation=1, dtype=np.float32, seed=0):
+def problem(samples, groups, inputs, outputs, image, taps, stride=1, padding=0, dilation=1, seed=0):
     """Small whole numbers, whose sums are exact in any order."""
     stride, padding, dilation = (tuple(np.broadcast_to(x, len(image)).tolist()) for x in (stride, padding, dilation))
     sizes = zip(image, taps, stride, padding, dilation)
     counts = tuple((size + 2 * width - (k - 1) * gap - 1) // step + 1 for size, k, step, width, gap in sizes)
     shapes = (samples, groups * inputs, *image), (groups * outputs, inputs, *taps), (samples, groups * outputs, *counts)
-    tensors = [np.random.default_rng([seed, i]).integers(-3, 4, shape).astype(dtype) for i, shape in enumerate(shapes)]
+    tensors = [np.random.default_rng([seed, i]).integers(-3, 4, shape).astype(float) for i, shape in enumerate(shapes)]
     return tensors, Windows(image, taps, counts, stride, padding, dilation), groups
 
 
-def check_all_plans(arrays, windows, groups, arrange=lambda x: x):
-    tensors = [arrange(torch.from_numpy(each)) for each in arrays]
-    for result, want in enumerate(reference([each.numpy() for each in tensors], windows, groups)):
+def check_all_plans(arrays, windows, groups, arrange=lambda x: x, dtype=torch.float32):
+    """Returns the schemes that it ran."""
+    tensors = [arrange(torch.from_numpy(each).to(dtype)) for each in arrays]
+    ran = []
+    for result, exact in enumerate(reference([each.double().numpy() for each in tensors], windows, groups)):
+        want = torch.from_numpy(exact.copy()).to(dtype).double().numpy()
         first, second = (each for role, each in enumerate(tensors) if role != result)
-        memory = torch.from_numpy(np.empty(want.size + 2 * GUARD, arrays[0].dtype))
+        memory = torch.empty(want.size + 2 * GUARD, dtype=dtype)
         out = memory[GUARD:-GUARD].view(want.shape)
         for scheme in conv.schemes(result, out._layout, first._layout, second._layout, windows, groups):
-            memory.numpy()[:] = np.nan
+            memory.fill_(np.nan)
             conv.planned(scheme)(out._address, first._address, second._address)
-            assert_array_equal(out.numpy(), want, f"result {result} as {scheme.c} along {scheme.lanes}")
-            assert np.isnan(memory.numpy()[:GUARD]).all() and np.isnan(memory.numpy()[-GUARD:]).all()
+            assert_array_equal(out.double().numpy(), want, f"result {result} as {scheme.c} along {scheme.lanes}")
+            assert np.isnan(memory.double().numpy()[np.r_[:GUARD, -GUARD:0]]).all()
+            ran.append(scheme)
+    return ran
 
 
 CASES = {
@@ -82,18 +87,17 @@ def test_every_plan_is_exact(case):
 
 @pytest.mark.parametrize("case", ["plain", "depthwise"])
 def test_float64(case):
-    check_all_plans(*problem(*CASES[case], dtype=np.float64))
+    check_all_plans(*problem(*CASES[case]), dtype=torch.float64)
 
 
-@pytest.mark.parametrize(
-    "arrange",
-    [
-        lambda x: x.movedim(1, -1).contiguous().movedim(-1, 1),
-        lambda x: torch.stack([x, x], -1)[..., 0],
-        lambda x: x[:1, :1].expand(x.shape),
-    ],
-    ids=["channels last", "gaps", "expanded"],
-)
+ARRANGEMENTS = {
+    "channels last": lambda x: x.movedim(1, -1).contiguous().movedim(-1, 1),
+    "gaps": lambda x: torch.stack([x, x], -1)[..., 0],
+    "expanded": lambda x: x[:1, :1].expand(x.shape),
+}
+
+
+@pytest.mark.parametrize("arrange", ARRANGEMENTS.values(), ids=ARRANGEMENTS)
 @pytest.mark.parametrize("padding", [0, 1])
 def test_operands_in_any_layout(arrange, padding):
     check_all_plans(*problem(2, 2, 3, 5, (6, 7), (3, 2), 1, padding), arrange)
@@ -102,6 +106,24 @@ def test_operands_in_any_layout(arrange, padding):
 def test_samples_in_slices(monkeypatch):
     monkeypatch.setattr(conv, "SLICE_BYTES", 150_000)
     check_all_plans(*problem(7, 1, 8, 8, (30, 30), (3, 3), 1, 1))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("case", CASES)
+def test_halves_are_rounded_once(case, dtype):
+    check_all_plans(*problem(*CASES[case]), dtype=dtype)
+
+
+@pytest.mark.parametrize("arrange", [lambda x: x, *ARRANGEMENTS.values()], ids=["dense", *ARRANGEMENTS])
+@pytest.mark.parametrize(
+    "case", [(2, 2, 4, 6, (6, 7), (3, 2), 1, 1), (6, 1, 8, 8, (30, 30), (3, 3), 2, 1), (2, 1, 6, 16, (4, 20), (1, 1))]
+)
+def test_pairs_of_bfloat16(case, arrange, monkeypatch):
+    """A CPU that lacks the instruction runs an emulation of it in the same kernels."""
+    monkeypatch.setattr(tiling, "multiplies_pairs", lambda element: True)
+    monkeypatch.setattr(conv, "SLICE_BYTES", 50_000)
+    ran = check_all_plans(*problem(*case), arrange, torch.bfloat16)
+    assert {scheme.c for scheme in ran if scheme.views[scheme.a].apart is not None} == {IMAGE, WEIGHT, RESPONSE}
 
 
 @pytest.mark.parametrize("seed", range(20))

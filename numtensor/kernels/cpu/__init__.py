@@ -21,7 +21,7 @@ from numtensor.kernels.cpu import (
     update,
 )
 from numtensor.kernels.cpu.runtime import memory
-from numtensor.kernels.formats import COMPUTED, FLOATS
+from numtensor.kernels.formats import COMPUTED, FLOATS, HALVES
 
 BACKEND = Backend(
     memory=memory,
@@ -37,7 +37,7 @@ BACKEND = Backend(
     replay=replay,
     rows=rows,
     triangular=triangular,
-    conv=Capability(conv, FLOATS),
+    conv=Capability(conv, FLOATS + HALVES),
     normalization=Capability(normalization, FLOATS),
     softmax=Capability(softmax, FLOATS),
     top=Capability(rows, COMPUTED),

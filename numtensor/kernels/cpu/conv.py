@@ -12,9 +12,11 @@ from numtensor.base.layout import Layout, collapse
 from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu import staging
 from numtensor.kernels.cpu.conv_schemes import OUT, Scheme, Sizes, StridedOperand, schemes
+from numtensor.kernels.cpu.copy import Conversion
 from numtensor.kernels.cpu.runtime import cache, workspace
 from numtensor.kernels.cpu.runtime.program import THREADED_WORK, Stage, ceil_div, flat, program
-from numtensor.kernels.cpu.tiling import THREADED_CYCLES, TOTAL_SPAN, evenly, registers, round_up
+from numtensor.kernels.cpu.tiling import THREADED_CYCLES, TOTAL_SPAN, converter, evenly, registers, round_up, rounding
+from numtensor.kernels.planning.pairs import BFLOAT16_PAIRS
 from numtensor.kernels.planning.pieces import Piece
 from numtensor.kernels.planning.windows import IMAGE, WEIGHT, Windows
 
@@ -24,8 +26,8 @@ SLICE_BYTES = 4 << 20  # of the copies of the samples that are worked on at a ti
 SHARES_BYTES = 4 << 20  # of the partial sums of a weight
 
 
-def _copy(element: dtype, place: int, pieces: list[Piece]) -> list[Stage]:
-    return staging.copies(pieces, element, place, SCRATCH)
+def _copy(element: dtype, place: int, pieces: list[Piece], conversion: Conversion | None = None) -> list[Stage]:
+    return staging.copies(pieces, element, place, SCRATCH, conversion)
 
 
 def _zeros(element: dtype, place: int, offset: int, count: int) -> list[Stage]:
@@ -37,11 +39,27 @@ def _piece(target: StridedOperand, source: StridedOperand, sizes: Sizes) -> Piec
     return Piece(source.place, dims, target.offset, source.offset)
 
 
+def _copy_in(element: dtype, operands: list[tuple[StridedOperand, StridedOperand]], sizes: Sizes) -> list[Stage]:
+    """Each operand is its copy and its source."""
+    pieces = [_piece(target, source, sizes) for target, source in operands]
+    if not element.is_half:
+        return _copy(element, SCRATCH, pieces)
+    stages = []
+    for piece, (_, source) in zip(pieces, operands):
+        if source.apart == 1:  # neighbours are a pair as they lie
+            mover = cache.address("copy.copier", element.compute.itemsize)
+        else:
+            mover = converter(element.name, element.compute.name if source.apart is None else BFLOAT16_PAIRS)
+        stages += _copy(element.compute, SCRATCH, [piece], Conversion(mover, element.itemsize, source.apart))
+    return stages
+
+
 def _tile(scheme: Scheme, columns: int) -> int:
     nbytes, heights = registers()
     width = ceil_div(columns, scheme.vector)
     ragged = nbytes == 64 or columns % scheme.vector > 0
-    arguments = scheme.element.name, scheme.vector, heights[width - 1], width, int(ragged), int(scheme.paired)
+    terms = scheme.element.compute.name if scheme.views[scheme.a].apart is None else BFLOAT16_PAIRS
+    arguments = terms, scheme.vector, heights[width - 1], width, int(ragged), int(scheme.paired)
     return cache.address("conv.tile", *arguments)
 
 
@@ -54,7 +72,7 @@ def _product(
     scheme: Scheme, views: list[StridedOperand], sizes: Sizes, adds: bool, shares: int, share_size: int
 ) -> list[Stage]:
     """The stages that run the loops, where all three views have strides for p and k."""
-    size = scheme.element.itemsize
+    size = scheme.element.compute.itemsize
     cycles = scheme.product_cycles() * sizes["n"] / scheme.sizes["n"]
     c, a, b = (views[role] for role in (scheme.c, scheme.a, scheme.b))
     rows, items, depth = (math.prod(sizes[axis] for axis in axes) for axes in (scheme.rows, scheme.items, scheme.depth))
@@ -103,7 +121,7 @@ def _sliding(image: StridedOperand, windows: Windows) -> StridedOperand:
 def _weight_shares(scheme: Scheme, samples: int) -> int:
     """Into how many partial sums to cut a weight's depth, for threads and for accuracy."""
     depth = scheme.count(scheme.depth)
-    nbytes = scheme.count([*scheme.views[WEIGHT].strides]) * scheme.element.itemsize
+    nbytes = scheme.count([*scheme.views[WEIGHT].strides]) * scheme.element.compute.itemsize
     part = samples / scheme.sizes["n"]
     for_threads = min(_wanted_blocks(scheme.product_cycles() * part) // scheme.count(scheme.items), depth * part // 512)
     return int(max(1, min(max(for_threads, depth // 16384), SHARES_BYTES // nbytes, depth * part // samples)))
@@ -111,7 +129,7 @@ def _weight_shares(scheme: Scheme, samples: int) -> int:
 
 def planned(scheme: Scheme) -> Run:
     """A weight is copied once, and the other tensors for a slice of the samples at a time."""
-    element = scheme.element
+    element = scheme.element.compute  # of the copies
     total = scheme.sizes["n"]
     result = scheme.c
     lengths = {role: math.prod(scheme.extents[axis] for axis in order) for role, order in scheme.copied.items()}
@@ -137,7 +155,9 @@ def planned(scheme: Scheme) -> Run:
         scratch += round_up(length, 16)
 
     def copy_out(views: list[StridedOperand], sizes: Sizes) -> list[Stage]:
-        return _copy(element, OUT, [_piece(views[result], copies[result], sizes)]) if result in copies else []
+        if result not in copies:
+            return []
+        return _copy(scheme.element, OUT, [_piece(views[result], copies[result], sizes)], rounding(scheme.element))
 
     stages = []
     for first in range(0, total, samples):
@@ -145,7 +165,7 @@ def planned(scheme: Scheme) -> Run:
         views = [view.moved("n", first) for view in scheme.views]
         stages += clear if not first or result == IMAGE else []
         fresh = [role for role in copies if role != result and (role != WEIGHT or not first)]
-        stages += _copy(element, SCRATCH, [_piece(copies[role], views[role], sizes) for role in fresh])
+        stages += _copy_in(scheme.element, [(copies[role], views[role]) for role in fresh], sizes)
         used = [copies.get(role, view) for role, view in enumerate(views)]
         used[IMAGE] = _sliding(used[IMAGE], scheme.windows)
         adds = result == IMAGE or (result == WEIGHT and first > 0)

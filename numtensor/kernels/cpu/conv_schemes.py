@@ -4,6 +4,9 @@ All three are one nest of loops over samples n, groups g, output channels o, inp
 A scheme puts one or two of those axes in the lanes of a vector. Tensors that lack unit stride there, or need a border
 of zeros, go through a copy of their own size. The other axes are the rows, the depth and the items of a product:
 rows move through the result and a, the depth through a and b, and items through the result and b.
+
+Tensors of 16-bit floats always go through copies, which hold float32s. Or the operands' copies hold pairs of bfloat16s
+along one axis of the depth, which is then half as long.
 """
 
 from __future__ import annotations
@@ -14,8 +17,9 @@ from typing import NamedTuple
 
 from numtensor.base.dtypes import dtype
 from numtensor.base.layout import Layout, collapse
+from numtensor.kernels.cpu import tiling
 from numtensor.kernels.cpu.runtime.program import ceil_div
-from numtensor.kernels.cpu.tiling import registers
+from numtensor.kernels.cpu.tiling import lanes_of, registers
 from numtensor.kernels.planning.windows import IMAGE, RESPONSE, WEIGHT, Windows
 
 OUT = 0  # its place among the addresses
@@ -29,6 +33,7 @@ class StridedOperand(NamedTuple):
     place: int
     offset: int
     strides: Sizes
+    apart: int | None = None  # if it is read as pairs: the distance between the two elements of one
 
     def moved(self, axis: str, steps: int) -> StridedOperand:
         return self._replace(offset=self.offset + steps * self.strides.get(axis, 0))
@@ -73,6 +78,18 @@ class Problem(NamedTuple):
         windows = old._replace(image=old.counts, counts=old.image, padding=padding)
         return Problem(self.element, RESPONSE - self.result, [image, weight, response], sizes, windows)
 
+    def in_pairs(self) -> Problem | None:
+        """With two neighbours along the depth as one element, if they can all be paired."""
+        axis = {IMAGE: "o", WEIGHT: "n", RESPONSE: "c"}[self.result]
+        if self.sizes[axis] % 2:
+            return None
+        views = list(self.views)
+        for role, view in enumerate(views):
+            if role != self.result:
+                apart = view.strides[axis]
+                views[role] = view._replace(strides=view.strides | {axis: 2 * apart}, apart=apart)
+        return self._replace(views=views, sizes=self.sizes | {axis: self.sizes[axis] // 2})
+
     def choices(self) -> Iterator[Axes]:
         """The axes that could lie in the lanes."""
         last = len(self.windows.image) - 1
@@ -97,9 +114,8 @@ class Scheme:
         self.views = list(views)
         self.sizes = dict(sizes)
         self.paired = lanes == ("g",)
-        nbytes, heights = registers()
-        self.vector = nbytes // self.element.itemsize
-        self.panel = self.vector * (1 if self.paired else len(heights))
+        self.vector = lanes_of(self.element)
+        self.panel = self.vector * (1 if self.paired else len(registers()[1]))
         if lanes[0] in ("g", "o", "c"):
             self._split(lanes[0])
         self.columns = self.count(lanes)
@@ -140,7 +156,7 @@ class Scheme:
         return [f"i{axis[1:]}" if role == IMAGE and axis[0] in "pk" else axis for axis in axes]
 
     def _needs_copy(self, role: int) -> bool:
-        if role == IMAGE and (self.c == IMAGE or self.extents != self.sizes):
+        if self.element.is_half or (role == IMAGE and (self.c == IMAGE or self.extents != self.sizes)):
             return True
         step = 1
         for axis in reversed(self._own_lanes(role)):
@@ -192,4 +208,6 @@ def schemes(result: int, out: Layout, first: Layout, second: Layout, windows: Wi
     problems = [Problem(out.dtype, result, list(views), parts[IMAGE] | parts[RESPONSE] | parts[WEIGHT], windows)]
     if result != WEIGHT and max(windows.stride) == 1:
         problems.append(problems[0].mirrored())
+    if tiling.multiplies_pairs(out.dtype):
+        problems += filter(None, [problem.in_pairs() for problem in problems])
     return [Scheme(problem, lanes) for problem in problems for lanes in problem.choices()]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from numtensor.base.dtypes import dtype
 from numtensor.base.layout import Ints, Layout, collapse
@@ -20,6 +21,14 @@ INTERLEAVED_ROWS = 512  # in a block
 STREAMED_ROW = 1 << 13  # bytes; the ends of a row go through the cache, and mixing the two kinds of store is slow
 STREAMED_BYTES = 1 << 25  # an output of this size, with its source, does not stay in the last-level cache
 Dims = tuple[Ints, ...]
+
+
+class Conversion(NamedTuple):
+    """A mover for all the pieces of a copy whose source has another kind of element."""
+
+    mover: int
+    source_size: int
+    apart: int | None = None  # for a mover that makes one element of two: their distance in the source
 
 
 def whole(operand: int, out: Layout, source: Layout | None, target: int = 0, adds: bool = False) -> Piece:
@@ -52,7 +61,9 @@ def _mover(element: dtype, adds: bool, row: Ints, whole_rows: bool, nbytes: int)
 
 
 @lru_cache(maxsize=4096)
-def _shares(dims: Dims, shared: int, blocks: int, element: dtype, adds: bool, nbytes: int) -> Ints:
+def _shares(
+    dims: Dims, shared: int, blocks: int, element: dtype, adds: bool, nbytes: int, conversion: Conversion | None
+) -> Ints:
     """A piece as plan words: its mover, its cuts, the number of leading dims, the dim to cut, the number of the
     other dims, and all the dims."""
     loops = _loops(dims, shared)
@@ -62,6 +73,8 @@ def _shares(dims: Dims, shared: int, blocks: int, element: dtype, adds: bool, nb
         cuts //= loops[0][0]
         leading.append(loops.pop(0))
     loops = [(1, 0, 0)] * (3 - len(loops)) + loops
+    if conversion and conversion.apart is not None:
+        loops.insert(-2, (1, 0, conversion.apart))
     if shared:
         cut = loops.index(dims[0])
     else:
@@ -69,12 +82,16 @@ def _shares(dims: Dims, shared: int, blocks: int, element: dtype, adds: bool, nb
         cut = roomy[0] if roomy else max(range(len(loops)), key=lambda i: loops[i][0])
     whole_rows = cuts == 1 or cut < len(loops) - 1
     length, *steps = loops[-1]
-    mover = _mover(element, adds, (length if whole_rows else length // cuts, *steps), whole_rows, nbytes)
-    words = flat((size, to * element.itemsize, start * element.itemsize) for size, to, start in leading + loops)
+    row = (length if whole_rows else length // cuts, *steps)
+    mover, source_size, _ = conversion or (_mover(element, adds, row, whole_rows, nbytes), element.itemsize, None)
+    words = flat((size, to * element.itemsize, start * source_size) for size, to, start in leading + loops)
     return (mover, cuts, len(leading), cut, len(loops), *words)
 
 
-def copy_pieces(pieces: Iterable[Piece], element: dtype, *, shared: bool = False, serial: bool = False) -> list[Stage]:
+def copy_pieces(
+    pieces: Iterable[Piece], element: dtype, *, shared: bool = False, serial: bool = False,
+    conversion: Conversion | None = None,
+) -> list[Stage]:  # fmt: skip
     """One stage for all the pieces.
 
     Pieces that overlap in the output need `serial`, or `shared`: their first dim is the same, and
@@ -104,8 +121,10 @@ def copy_pieces(pieces: Iterable[Piece], element: dtype, *, shared: bool = False
         blocks -= blocks % leading
     plan = [len(sized)]
     volume = min(nbytes, STREAMED_BYTES - 1) if shared else nbytes  # what is added to must stay in the cache
+    source_size = conversion.source_size if conversion else size
     for (operand, dims, target, source, adds), _ in sized:
-        plan += (operand, target * size, source * size, *_shares(dims, shared, blocks, element, adds, volume))
+        words = _shares(dims, shared, blocks, element, adds, volume, conversion)
+        plan += (operand, target * size, source * source_size, *words)
     return [Stage(cache.address("copy.copy_pieces"), plan, blocks, nbytes * 2 // 3)]
 
 

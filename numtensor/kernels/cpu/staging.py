@@ -6,17 +6,19 @@ from collections.abc import Sequence
 
 from numtensor.base.dtypes import dtype
 from numtensor.base.layout import Layout
-from numtensor.kernels.cpu.copy import copy_pieces, whole
+from numtensor.kernels.cpu.copy import Conversion, copy_pieces, whole
 from numtensor.kernels.cpu.runtime import cache
 from numtensor.kernels.cpu.runtime.program import Stage
 from numtensor.kernels.planning.pieces import Piece
 
 
-def copies(pieces: Sequence[Piece], element: dtype, target: int, scratch: int) -> list[Stage]:
+def copies(
+    pieces: Sequence[Piece], element: dtype, target: int, scratch: int, conversion: Conversion | None = None
+) -> list[Stage]:
     """A copy of pieces into the address at the place `target`. The place after `scratch` is that of a zero."""
     return [
         stage._replace(kernel=cache.address("staging.redirect"), plan=[stage.kernel, target, scratch, *stage.plan])
-        for stage in copy_pieces(pieces, element)
+        for stage in copy_pieces(pieces, element, conversion=conversion)
     ]
 
 

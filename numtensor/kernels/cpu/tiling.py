@@ -1,14 +1,15 @@
-"""What the planners of products and convolutions share: the CPU's registers, and even cuts."""
+"""What the planners of products and convolutions share: the CPU's registers, conversions, and even cuts."""
 
 from __future__ import annotations
 
 from functools import cache as memoize
 
-from numtensor.base.dtypes import dtype
+from numtensor.base.dtypes import bfloat16, dtype
 from numtensor.base.layout import Ints
+from numtensor.kernels.cpu.copy import Conversion
 from numtensor.kernels.cpu.runtime import cache
 from numtensor.kernels.cpu.runtime.program import ceil_div
-from numtensor.kernels.host import host_has
+from numtensor.kernels.host import host_cpu, host_has
 
 THREADED_CYCLES = 16_000  # from which a second thread pays
 TOTAL_SPAN = 512  # elements in a block that adds up partial products
@@ -25,19 +26,45 @@ def registers() -> tuple[int, Ints]:
     return 16, (8, 8, 8, 6) if on_arm else (8, 4)
 
 
+def lanes_of(element: dtype) -> int:
+    """How many sums of such elements a vector holds."""
+    return registers()[0] // element.compute.itemsize
+
+
+def multiplies_pairs(element: dtype) -> bool:
+    """Whether dot products of two elements at a time are faster than widening them.
+
+    AMD's cores start `vdpbf16ps` as often as a multiply-add, so it does twice the work. Intel's have it too, but take
+    longer for it than for the two multiply-adds.
+    """
+    return element is bfloat16 and host_has("avx512bf16") and host_cpu()[0].startswith("znver")
+
+
+def converter(source: str, target: str) -> int:
+    """The mover `native.converters.converter`."""
+    return cache.address("converters.converter", source, target, registers()[0] // 4)
+
+
+def rounding(element: dtype) -> Conversion | None:
+    """From the sums of a product to its result, if they differ."""
+    if not element.is_half:
+        return None
+    return Conversion(converter(element.compute.name, element.name), element.compute.itemsize)
+
+
 def rows_in_registers(element: dtype, rows: int) -> int:
     """Where a micro-kernel for floats takes so many. A complex sum needs two registers."""
     return rows // 2 if element.is_complex else rows
 
 
-def tile_kernel(element: dtype, columns: int) -> int:
-    """The micro-kernel `native.matmul.tile` for this many columns of floats or complex numbers."""
+def tile_kernel(element: dtype, columns: int, terms: str | None = None) -> int:
+    """The micro-kernel `native.matmul.tile` for this many columns. By default it reads the operands as they are."""
     nbytes, heights = registers()
-    lanes = nbytes // element.itemsize
+    lanes = lanes_of(element)
     width = ceil_div(columns, lanes)
     ragged = nbytes == 64 or columns % lanes > 0  # AVX-512's masks are free, which halves the variants
     height = rows_in_registers(element, heights[width - 1])
-    return cache.address("matmul.tile", element.name, lanes, height, width, int(ragged))
+    return cache.address("matmul.tile", terms or element.name, lanes, height, width, int(ragged))
 
 
 def round_up(count: int, unit: int) -> int:

@@ -24,7 +24,7 @@ from numtensor.kernels.cuda import (
     update,
 )
 from numtensor.kernels.cuda.runtime import device, faults, memory, recording
-from numtensor.kernels.formats import FLOATS
+from numtensor.kernels.formats import FLOATS, HALVES
 
 BACKEND = GpuBackend(
     memory=memory,
@@ -41,7 +41,7 @@ BACKEND = GpuBackend(
     rows=rows,
     triangular=triangular,
     affine_norm=Capability(affine_norm, FLOATS),
-    conv=Capability(conv, FLOATS),
+    conv=Capability(conv, FLOATS + HALVES),
     labels=Capability(labels, FLOATS),
     normalization=Capability(normalization, FLOATS),
     pools=Capability(pools, FLOATS),

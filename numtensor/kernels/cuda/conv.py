@@ -7,6 +7,7 @@ GPU gives the same bits. Where tiles are too few, each block takes a share of th
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from numtensor.base import dtypes
@@ -19,6 +20,7 @@ from numtensor.kernels.cuda.reduce import reduce
 from numtensor.kernels.cuda.runtime import memory
 from numtensor.kernels.cuda.runtime.abi import SIDE, SIMULATED, THREADS, UNROLL, WARP
 from numtensor.kernels.cuda.runtime.program import bind, divisor, index_type, table, walk_words
+from numtensor.kernels.cuda.widening import in_float32
 from numtensor.kernels.planning.windows import IMAGE, Windows
 
 SHARES_BYTES = 32 << 20  # of scratch memory, at most
@@ -168,6 +170,8 @@ def planned(product: ImplicitGemm, out: Layout, partition: Partition) -> Run:
 
 def convolve(result: int, out: Layout, first: Layout, second: Layout, windows: Windows, groups: int) -> Run:
     """run(out, first, second): the tensor with the role `result` from the other two, in the order of their roles."""
+    if out.dtype.is_half:
+        return in_float32(partial(convolve, result, windows=windows, groups=groups), out, first, second)
     is_empty = not (out.numel and first.numel and second.numel)
     product = None if is_empty else as_product(result, out, first, second, windows, groups)
     if product is None or not product.phases:

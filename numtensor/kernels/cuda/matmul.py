@@ -12,6 +12,7 @@ from numtensor.kernels.cuda.pointwise import pointwise
 from numtensor.kernels.cuda.runtime import blas, memory
 from numtensor.kernels.cuda.runtime.abi import PATCH, SIDE
 from numtensor.kernels.cuda.runtime.program import bind, divisor, nothing, walk
+from numtensor.kernels.cuda.widening import in_float32
 
 INT_LIMIT = 1 << 31  # of cuBLAS's sizes
 Flags = tuple[bool, bool]  # one for each operand
@@ -79,6 +80,8 @@ def matmul(out: Layout, a: Layout, b: Layout, conjugated: Flags = (False, False)
     (m, k), n, count = a.shape[-2:], b.shape[-1], math.prod(out.shape[:-2])
     if k and max(m, n, k, count) < INT_LIMIT and (gemm := blas.gemm(out.dtype)):
         return _with_blas(gemm, out, a, b, conjugated)
+    if out.dtype.is_half:
+        return in_float32(matmul, out, a, b)
     if any(conjugated):
         return _after_packing(out, a, b, conjugated, conjugated[0])
     down, across = ceil_div(m, SIDE * PATCH), ceil_div(n, SIDE * PATCH)

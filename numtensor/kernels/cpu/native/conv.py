@@ -14,6 +14,7 @@ from numba.extending import intrinsic
 
 from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.intrinsics import call, words
+from numtensor.kernels.cpu.native.terms import terms_for
 from numtensor.kernels.cpu.native.vectors import I64, Vectors
 from numtensor.kernels.cpu.native.workspace import workspace
 from numtensor.kernels.cpu.runtime.abi import NO_MEMORY
@@ -172,7 +173,7 @@ def tile(name: str, lanes: int, height: int, width: int, ragged: int, paired: in
     @intrinsic
     def body(typing: Any, arguments: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            v = Vectors(builder, name, lanes)
+            v = terms_for(builder, name, lanes)
             c, a, b, m, n, k, adds, rows, steps = cgutils.unpack_tuple(builder, args[0])
             emit(v, v.address(c), v.address(a), v.address(b), m, n, k, adds, v.address(rows), v.address(steps))
             return I64(0)

@@ -13,6 +13,9 @@ from llvmlite import ir
 
 from numtensor.base.dtypes import BY_NAME
 from numtensor.kernels.cpu.native.vectors import I32, I64, Vectors
+from numtensor.kernels.host import host_has
+from numtensor.kernels.planning.pairs import BFLOAT16_PAIRS
+from numtensor.kernels.scalar.halves import I16, INFINITY, MAGNITUDE, narrowed, widened
 
 Sums = tuple[Any, ...]  # the accumulators for one vector of the result
 
@@ -119,6 +122,83 @@ class ComplexTerms(Terms):
         return [folded(vector) for vector in vectors]
 
 
+class HalfTerms(Terms):
+    """16-bit floats, which are widened as they are loaded. Sums, and c, are float32."""
+
+    def __init__(self, builder: Any, name: str, count: int) -> None:
+        super().__init__(builder, "float32", count)
+        self.name = name
+        self.operand_bytes = 2
+        self._bits = ir.VectorType(I16, count)
+
+    def bits(self, address: Any, mask: Any = None) -> Any:
+        if mask is None:
+            return self.scalar(address, self._bits)
+        source = self._typed(address, self._bits)
+        return self._call(f"llvm.masked.load.v{self.count}i16.p0", self._bits, source, I32(1), mask, self._bits(None))
+
+    def operand(self, address: Any, index: Any, mask: Any = None) -> Any:
+        return widened(self.builder, self.bits(self.at(address, index, 2 * self.count), mask), self.name)
+
+    def factor(self, address: Any) -> Any:
+        return widened(self.builder, self.splat(self.scalar(address, I16)), self.name)
+
+    def store_rounded(self, address: Any, value: Any, mask: Any = None) -> None:
+        bits = narrowed(self.builder, value, self.name)
+        if mask is None:
+            self.store(address, bits)
+        else:
+            target = self._typed(address, self._bits)
+            self._call(f"llvm.masked.store.v{self.count}i16.p0", ir.VoidType(), bits, target, I32(1), mask)
+
+
+class _BFloat(ir.Type):  # type: ignore[misc]
+    """llvmlite lacks this type of LLVM's."""
+
+    def _to_string(self) -> str:
+        return "bfloat"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _BFloat)
+
+    def __hash__(self) -> int:
+        return hash(_BFloat)
+
+
+class PairTerms(Terms):
+    """BFLOAT16_PAIRS, which are moved as if they were float32s. One instruction adds the two products of a pair."""
+
+    def __init__(self, builder: Any, count: int) -> None:
+        super().__init__(builder, "float32", count)
+
+    def accumulate(self, slot: Any, x: Any, y: Any) -> None:
+        add = self._vdpbf16ps if host_has("avx512bf16") else self._emulated
+        self.builder.store(add(self.builder.load(slot), x, y), slot)
+
+    def _vdpbf16ps(self, total: Any, x: Any, y: Any) -> Any:
+        halves = [self.builder.bitcast(each, ir.VectorType(_BFloat(), 2 * self.lanes)) for each in (x, y)]
+        return self._call(f"llvm.x86.avx512bf16.dpbf16ps.{8 * self.nbytes}", self.type, total, *halves)
+
+    def _emulated(self, total: Any, x: Any, y: Any) -> Any:
+        """The same, so that any CPU can test the kernels: the high halves first, and all subnormal numbers as zeros."""
+        builder = self.builder
+        words = ir.VectorType(I32, self.lanes)
+
+        def flushed(value: Any) -> Any:
+            word = builder.bitcast(value, words)
+            is_tiny = builder.icmp_unsigned("==", builder.and_(word, words(INFINITY)), words(0))
+            return builder.bitcast(builder.select(is_tiny, builder.and_(word, words(~MAGNITUDE)), word), self.type)
+
+        for half_of, operand in ((builder.and_, ~0xFFFF), (builder.shl, 16)):
+            factors = [flushed(half_of(builder.bitcast(each, words), words(operand))) for each in (x, y)]
+            total = flushed(self._call(f"llvm.fmuladd.{self._suffix}", self.type, *factors, total))
+        return total
+
+
 def terms_for(builder: Any, name: str, count: int) -> Terms:
-    """For operands of the dtype `name`, with `count` elements of the result in a vector."""
+    """For operands of the dtype `name` or for BFLOAT16_PAIRS, with `count` elements of the result in a vector."""
+    if name == BFLOAT16_PAIRS:
+        return PairTerms(builder, count)
+    if BY_NAME[name].is_half:
+        return HalfTerms(builder, name, count)
     return (ComplexTerms if BY_NAME[name].is_complex else Terms)(builder, name, count)
