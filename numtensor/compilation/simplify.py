@@ -85,7 +85,7 @@ class Simplifier:
 
     def _simplify_pointwise(self, op: LoweredOp) -> None:
         for place, arg in enumerate(op.args):
-            if type(arg) is Ref and arg.buffer in self._fills:
+            if type(arg) is Ref and arg.buffer in self._fills and arg.layout.dtype is arg.buffer.layout.dtype:
                 op.args[place] = Scalar(self._fills[arg.buffer], arg.layout.dtype)
         if op.name == "where" and type(op.args[0]) is Scalar:
             op.name, op.args = "cast", [op.args[1 if op.args[0].value else 2]]

@@ -11,19 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numtensor.base.dtypes import (
-    BY_NAME,
-    complex64,
-    complex128,
-    dtype,
-    float32,
-    float64,
-    int8,
-    int16,
-    int32,
-    int64,
-    uint8,
-)
+from numtensor.base.dtypes import BY_NAME, dtype, float32, float64, int8, int16, int32, int64, uint8
 
 
 class FloatFormat(NamedTuple):
@@ -39,7 +27,7 @@ _FLOAT_FORMATS = {
     float64: FloatFormat(np.float64, large=2.0**450, rescale=2.0**600, libdevice_prefix="d"),
 }
 FLOATS = tuple(_FLOAT_FORMATS)
-COMPLEX = (complex64, complex128)  # a primitive that needs an order refuses them before it asks for a kernel
+COMPLEX = (BY_NAME["complex64"], BY_NAME["complex128"])  # a primitive that needs an order refuses them itself
 NUMBERS = (uint8, int8, int16, int32, int64, *FLOATS, *COMPLEX)
 COMPUTED = (BY_NAME["bool"], *NUMBERS)
 # Only a kernel that converts them with `scalar.halves` may take these. Any other would see them as uint16s.

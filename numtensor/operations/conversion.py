@@ -186,17 +186,36 @@ def is_differentiated(tensor: Tensor) -> bool:
     return False
 
 
+def real_value(x: Tensor, doing: str) -> Any:
+    value = one_value(x, doing)
+    if value.imag:
+        raise RuntimeError(f"{doing} would lose the imaginary part of {value}; use complex(), .real or .abs()")
+    return value.real
+
+
+def _check_lost_derivative(x: Tensor, kind: str) -> None:
+    cause = f"a tensor that needs a derivative is turned into a Python {kind}, which has none"
+    remedy = "Use tensor ops, such as x.exp() for math.exp(x), or x.item() if only the value is wanted."
+    if is_differentiated(x):
+        raise RuntimeError(f"{kind}(): {cause}. {remedy}")
+    # Outside transforms scripts log their losses this way. Code that names `float` has asked for the bare value.
+    if kind not in sys._getframe(2).f_code.co_names:
+        warnings.warn(f"{cause}. {remedy}", stacklevel=3)
+
+
 def as_float(self: Tensor) -> float:
     """`float(self)`. Python also calls it unasked, for `math.exp(x)` or `array[0] = x`, and no derivative survives."""
-    value = float(one_value(self, "float()"))
+    value = float(real_value(self, "float()"))
     if has_derivatives(self):
-        cause = "a tensor that needs a derivative is turned into a Python float, which has none"
-        remedy = "Use tensor ops, such as x.exp() for math.exp(x), or x.item() if only the value is wanted."
-        if is_differentiated(self):
-            raise RuntimeError(f"float(): {cause}. {remedy}")
-        # Outside transforms scripts log their losses this way. Code that names `float` has asked for the bare value.
-        if "float" not in sys._getframe(1).f_code.co_names:
-            warnings.warn(f"{cause}. {remedy}", stacklevel=2)
+        _check_lost_derivative(self, "float")
+    return value
+
+
+def as_complex(self: Tensor) -> complex:
+    """`complex(self)`, which the functions of `cmath` also call."""
+    value = complex(one_value(self, "complex()"))
+    if has_derivatives(self):
+        _check_lost_derivative(self, "complex")
     return value
 
 

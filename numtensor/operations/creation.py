@@ -287,6 +287,16 @@ def arange(
     return as_leaf(copies.cast(values, layout.dtype), requires_grad)
 
 
+def _dtype_between(start: Any, end: Any, dtype: Any) -> dtype:
+    """The dtype of numbers between two ends: the one that is asked for, or the default one of their kind."""
+    ends = as_operand(start), as_operand(end)
+    is_complex = any(each.is_complex() if isinstance(each, Tensor) else type(each) is complex for each in ends)
+    chosen = dtypes.of_number(complex if is_complex else float) if dtype is None else dtypes.check("dtype", dtype)
+    if is_complex and not chosen.is_complex:
+        raise RuntimeError(f"the ends are complex, and do not fit {chosen.name}; use a complex dtype")
+    return chosen
+
+
 @op("numtensor", out=True)
 def linspace(
     start: Number | Tensor, end: Number | Tensor, steps: int, *, dtype: dtype | None = None, device: Any = None,
@@ -294,11 +304,11 @@ def linspace(
 ) -> Tensor:  # fmt: skip
     """`steps` evenly spaced numbers, of which the first is exactly `start` and the last exactly `end`."""
     steps = as_int("steps", steps)
-    layout = new_layout((steps,), dtype, device)
-    exact = dtypes.int64 if layout.dtype.is_exact else dtypes.float64  # PyTorch truncates the ends first
+    layout = new_layout((steps,), _dtype_between(start, end, dtype), device)
+    wide = dtypes.promote_types(layout.dtype, dtypes.float64)
+    exact = dtypes.int64 if layout.dtype.is_exact else wide  # PyTorch truncates the ends first
     first, last = (
-        copies.cast(views.reshape(as_tensor(as_operand(each), exact, layout.device), ()), dtypes.float64)
-        for each in (start, end)
+        copies.cast(views.reshape(as_tensor(as_operand(each), exact, layout.device), ()), wide) for each in (start, end)
     )
     places, gap = copies.cast(iota(steps, layout.device), dtypes.float64), (last - first) / max(steps - 1, 1)
     values = where(places < max(steps // 2, 1), first + places * gap, last - (steps - 1 - places) * gap)
@@ -311,8 +321,9 @@ def logspace(
     dtype: dtype | None = None, device: Any = None, requires_grad: bool = False,
 ) -> Tensor:  # fmt: skip
     """`base` to the powers of `linspace(start, end, steps)`."""
-    values = base ** linspace(start, end, steps, dtype=dtypes.float64, device=device)
-    return as_leaf(converted(values, dtype or dtypes.default), requires_grad)
+    dtype = _dtype_between(start, end, dtype)
+    values = base ** linspace(start, end, steps, dtype=dtypes.promote_types(dtype, dtypes.float64), device=device)
+    return as_leaf(converted(values, dtype), requires_grad)
 
 
 @op("numtensor", out=True)

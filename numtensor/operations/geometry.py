@@ -5,7 +5,7 @@ from __future__ import annotations
 from numtensor.core.tensor import Tensor
 from numtensor.operations.arguments.dims import wrap_dim
 from numtensor.operations.arguments.scalars import as_scalar, require_that
-from numtensor.operations.arguments.tensors import as_tensors, require_floats, require_rank
+from numtensor.operations.arguments.tensors import as_tensors, require_floats, require_inexact, require_rank
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.joining import roll, stack
 from numtensor.operations.statistics import vector_norm
@@ -15,7 +15,7 @@ from numtensor.operations.views import broadcast_tensors, meshgrid
 @op("numtensor", "Tensor")
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     """The p-norm of input - other."""
-    return vector_norm(require_floats(input) - require_floats(other), p)
+    return vector_norm(require_inexact(input) - require_inexact(other), p)
 
 
 @op("numtensor")

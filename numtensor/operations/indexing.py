@@ -121,8 +121,8 @@ def _reduced(x: Tensor, index: Tensor, source: Tensor, dim: int, reduce: str, in
     def marked(base: Tensor, value: dtypes.Number, combine: str = "set") -> Tensor:
         return indexing.scatter(base, index, constant(value, index._layout.dense(base._layout.dtype)), dim, combine)
 
-    low, high = dtypes.limits(dtype)
-    base = x if include_self else marked(x, {"prod": 1, "amax": low, "amin": high}.get(reduce, 0))
+    identity = dtypes.limits(dtype)[reduce == "amin"] if reduce in ("amax", "amin") else int(reduce == "prod")
+    base = x if include_self else marked(x, identity)
     if reduce in ("set", "sum"):
         return indexing.scatter(base, index, source, dim, reduce)
     if reduce == "mean":

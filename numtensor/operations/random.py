@@ -28,6 +28,7 @@ from numtensor.primitives.indexing import require
 from numtensor.primitives.pointwise import LOG, LOG1P, where
 from numtensor.primitives.random import AMBIGUOUS_DRAW, RANDOM, Draw, Stream
 from numtensor.primitives.reductions import ARGSORT
+from numtensor.primitives.retyping import as_complex, as_real
 from numtensor.primitives.views import detach, narrow
 
 
@@ -139,6 +140,15 @@ def _draw(distribution: str, layout: Layout, generator: Generator | None, *bound
     return apply(RANDOM, params=Draw(distribution, layout.resized(layout.shape), stream, *bounds))
 
 
+def _draw_parts(distribution: str, layout: Layout, generator: Generator | None) -> Tensor:
+    """`_draw`, also of complex numbers. Their two parts are independent, and share the variance of a normal."""
+    if not layout.dtype.is_complex:
+        return _draw(distribution, layout, generator)
+    parts = _draw(distribution, layout.in_parts(layout.dtype.to_real()), generator)
+    parts = parts * math.sqrt(0.5) if distribution == "normal" else parts
+    return detach(as_complex(parts))
+
+
 def _counts_up_to(dtype: dtype) -> float:
     """The size up to which a dtype tells all its integers apart."""
     return math.inf if dtype.is_exact else 2 / dtypes.finfo(dtype).eps
@@ -177,7 +187,8 @@ def rand(
     requires_grad: bool = False,
 ) -> Tensor:  # fmt: skip
     """Random samples from the uniform distribution on [0, 1)."""
-    return as_leaf(_draw("uniform", new_layout(varargs("size", sizes, size), dtype, device), generator), requires_grad)
+    layout = new_layout(varargs("size", sizes, size), dtype, device)
+    return as_leaf(_draw_parts("uniform", layout, generator), requires_grad)
 
 
 @op("numtensor", out=True)
@@ -186,7 +197,8 @@ def randn(
     requires_grad: bool = False,
 ) -> Tensor:  # fmt: skip
     """Random samples from the standard normal distribution."""
-    return as_leaf(_draw("normal", new_layout(varargs("size", sizes, size), dtype, device), generator), requires_grad)
+    layout = new_layout(varargs("size", sizes, size), dtype, device)
+    return as_leaf(_draw_parts("normal", layout, generator), requires_grad)
 
 
 @op("numtensor")
@@ -195,7 +207,7 @@ def rand_like(
     requires_grad: bool = False,
 ) -> Tensor:  # fmt: skip
     """`rand` with the shape, dtype and device of `input`."""
-    return as_leaf(_draw("uniform", layout_like(input, dtype, device), generator), requires_grad)
+    return as_leaf(_draw_parts("uniform", layout_like(input, dtype, device), generator), requires_grad)
 
 
 @op("numtensor")
@@ -204,7 +216,7 @@ def randn_like(
     requires_grad: bool = False,
 ) -> Tensor:  # fmt: skip
     """`randn` with the shape, dtype and device of `input`."""
-    return as_leaf(_draw("normal", layout_like(input, dtype, device), generator), requires_grad)
+    return as_leaf(_draw_parts("normal", layout_like(input, dtype, device), generator), requires_grad)
 
 
 @op("numtensor", out=True)
@@ -262,7 +274,7 @@ def normal(
     else:
         layout = new_layout(as_ints("size", size), dtype, device)
     require(std >= 0, "normal: std must not be negative")
-    values = _draw("normal", layout, generator) * std + mean
+    values = _draw_parts("normal", layout, generator) * std + mean
     if not has_derivatives(values):
         return as_leaf(values, requires_grad)
     if requires_grad:
@@ -309,6 +321,9 @@ def multinomial(
 @op("Tensor")
 def uniform_(self: Tensor, a: float = 0.0, /, to: float = 1.0, *, generator: Generator | None = None) -> Tensor:
     """Fill with numbers that are uniform in [a, to)."""
+    if self._layout.dtype.is_complex:
+        uniform_(as_real(self), a, to, generator=generator)
+        return self
     low, high = as_scalar("from", a, self), as_scalar("to", to, self)
     dtype = require_floats(self)._layout.dtype
     most = dtypes.finfo(dtype).max

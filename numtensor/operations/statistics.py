@@ -6,13 +6,13 @@ import math
 from typing import Any, NamedTuple
 
 from numtensor.base.dtypes import dtype
-from numtensor.base.layout import Ints
+from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply1
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.history.aliasing import has_derivatives
 from numtensor.operations.arguments.dims import Dims, as_flag, reduced_dims, wrap_dim, wrap_dims
 from numtensor.operations.arguments.scalars import as_number, as_scalar
-from numtensor.operations.arguments.tensors import as_floats, converted, require_floats, require_rank
+from numtensor.operations.arguments.tensors import as_floats, converted, require_floats, require_inexact, require_rank
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.reductions import reduced_shape
 from numtensor.primitives.copies import cast
@@ -20,13 +20,14 @@ from numtensor.primitives.normalization import AFFINE
 from numtensor.primitives.norms import NormParams, learnt_p_norm, p_norm
 from numtensor.primitives.pointwise import ABS, EXP, GAP, LOG, SIGN, SQUARE, where
 from numtensor.primitives.reductions import AMAX, MEAN, SUM
+from numtensor.primitives.retyping import as_real, real_part
 from numtensor.primitives.softmax import softmax_along
 from numtensor.primitives.views import detach, narrow, reshape
 
 
 def _peak(x: Tensor, dims: Ints) -> Tensor:
     """What to subtract so that exp cannot overflow. The result does not depend on it, so it has no derivative."""
-    return apply1(AMAX, detach(x), (dims, True))
+    return apply1(AMAX, real_part(detach(x)), (dims, True))
 
 
 @op("numtensor", "Tensor", out=True)
@@ -53,30 +54,39 @@ def log_softmax(input: Tensor, dim: int, dtype: dtype | None = None) -> Tensor:
 
 
 class _Spread(NamedTuple):
-    """Deviations from the mean in float64, times a power of two that keeps their sum of squares in range."""
+    """Deviations from the mean in float64, times a power of two that keeps their sum of squares in range.
+
+    Complex ones are pairs of reals, along a last dim.
+    """
 
     gaps: Tensor
     factor: float
     freedom: Operand  # their count, less the correction
-    over: tuple[Ints, bool]
-    dtype: dtype
+    over: tuple[Ints, bool]  # the dims of the input, and keepdim
+    input: Layout
 
     def variance(self) -> Tensor:
-        squares = apply1(SUM, apply1(SQUARE, self.gaps), self.over)
-        return cast(squares / (self.freedom * self.factor**2), self.dtype)
+        squares = apply1(SUM, apply1(SQUARE, self.gaps), self._over_gaps())
+        return self._finished(squares / (self.freedom * self.factor**2))
 
     def deviation(self) -> Tensor:
-        return cast(p_norm(self.gaps, 2, NormParams(*self.over)) / (self.freedom**0.5 * self.factor), self.dtype)
+        return self._finished(p_norm(self.gaps, 2, NormParams(*self._over_gaps())) / (self.freedom**0.5 * self.factor))
+
+    def _over_gaps(self) -> tuple[Ints, bool]:
+        return (*self.over[0], *range(self.input.ndim, self.gaps._layout.ndim)), self.over[1]
+
+    def _finished(self, result: Tensor) -> Tensor:
+        return cast(reshape(result, reduced_shape(self.input.shape, *self.over)), self.input.dtype.to_real())
 
 
 def _spread(x: Tensor, dim: Dims, unbiased: Any, keepdim: bool, correction: Any) -> _Spread:
     if isinstance(dim, bool):
         dim, unbiased = None, dim
-    layout = require_floats(x)._layout
+    layout, x = require_inexact(x)._layout, as_real(x)
     dims = reduced_dims(dim, layout.ndim)
     count = math.prod(layout.shape[each] for each in dims)
     unbiased = unbiased is None or as_flag("unbiased", unbiased)
-    values, factor = cast(x, layout.dtype.accumulator), 1.0
+    values, factor = cast(x, x._layout.dtype.accumulator), 1.0
     if not layout.dtype.has_wider_accumulator and count:  # in a wider one no square overflows or vanishes
         # Gaps to an element are exactly 0 for a constant, where the rounding of a mean could overflow when squared.
         first, factor = detach(x), 2.0 ** -(count.bit_length() // 2 + 2)
@@ -86,7 +96,7 @@ def _spread(x: Tensor, dim: Dims, unbiased: Any, keepdim: bool, correction: Any)
     freedom = count - (unbiased if correction is None else as_scalar("correction", correction, values))
     freedom = freedom.clamp_min(0) if isinstance(freedom, Tensor) else max(freedom, 0)
     gaps = values - apply1(MEAN, values, (dims, True))
-    return _Spread(gaps, factor, freedom, (dims, as_flag("keepdim", keepdim)), layout.dtype)
+    return _Spread(gaps, factor, freedom, (dims, as_flag("keepdim", keepdim)), layout)
 
 
 @op("numtensor")
@@ -128,11 +138,17 @@ def std(
 
 
 def norm_over(x: Tensor, ord: Any, over: NormParams) -> Tensor:
-    """`vector_norm` of floats, once the dims are checked."""
+    """`vector_norm` of floats or complex numbers, once the dims are checked."""
     is_learnt = isinstance(ord, Tensor) and has_derivatives(ord)
     p = as_number("ord", detach(ord) if is_learnt else ord)
     if is_learnt and (p == 0 or math.isinf(p)):
         raise RuntimeError(f"the norm has no derivative by its order at {p}; pass a Python number")
+    if x._layout.dtype.is_complex:
+        if p != 2 or is_learnt:
+            return norm_over(ABS(x), ord, over)
+        # Over the parts, since `abs` has a kink at an element that is 0, and this norm has none there.
+        lengths = p_norm(as_real(x), 2, over._replace(dims=(*over.dims, x._layout.ndim)))
+        return reshape(lengths, reduced_shape(x._layout.shape, over.dims, over.keepdim))
     if is_learnt:
         return learnt_p_norm(x, as_scalar("ord", ord, x), p, over)
     if p == 0:
@@ -150,7 +166,7 @@ def vector_norm(
 
     At 0 the derivative is 0, and the second derivative is NaN.
     """
-    x = require_floats(converted(x, dtype))
+    x = require_inexact(converted(x, dtype))
     return norm_over(x, ord, NormParams(reduced_dims(dim, x._layout.ndim), as_flag("keepdim", keepdim)))
 
 
@@ -162,7 +178,7 @@ def matrix_norm(
 
     The spectral and nuclear norms exist only for a matrix of one row or column.
     """
-    x = require_floats(converted(require_rank("a matrix", A, 2), dtype))
+    x = require_inexact(converted(require_rank("a matrix", A, 2), dtype))
     dims = wrap_dims(dim, x._layout.ndim)
     ord = ord if isinstance(ord, str) else as_number("ord", ord)
     if len(dims) != 2:

@@ -33,7 +33,7 @@ def _times_i(x: Tensor) -> Tensor:
 
 
 def _over_size(f: Algebra, values: Tensor, z: Tensor) -> Tensor:
-    """values / |z|, for values that are 0 where z is."""
+    """values / |z|. Where z is 0 it stays finite, so that a product with sgn(z) is 0."""
     size = f.abs(z)
     return values / f.where(f.eq(size, 0), 1, size)
 
@@ -77,12 +77,7 @@ real.ABS.on_complex = ToReal(
     transposes=[lambda f, g, x: g * f.complex_sgn(x)],
     cost=2,
 )
-ANGLE = ToReal(
-    "angle",
-    _turning,
-    transposes=[lambda f, g, x: _times_i(_over_size(f, g * f.ne(x, 0), x)) * f.complex_sgn(x)],
-    cost=4,
-)
+ANGLE = ToReal("angle", _turning, transposes=[lambda f, g, x: _times_i(_over_size(f, g, x)) * f.complex_sgn(x)], cost=4)
 SGN = ComplexPointwise("sgn", lambda f, g, x: _times_i(_turning(f, g, x)) * f.complex_sgn(x), cost=2)
 
 # Their scalar functions and their rules hold as they are.

@@ -14,7 +14,7 @@ from numtensor.errors import BadIndexError
 from numtensor.kernels.backend import Backend, Run
 from numtensor.primitives.copies import cast
 from numtensor.primitives.pointwise import where
-from numtensor.primitives.rule_helpers import all_batched, or_zeros
+from numtensor.primitives.rule_helpers import all_batched, not_for_complex, or_zeros
 from numtensor.primitives.views import expand, reshape, zeros
 
 
@@ -116,6 +116,8 @@ class Scatter(LinearPrimitive):
         _check_index(self.name, x, index, params[0])
         if (source.shape, source.dtype) != (index.shape, x.dtype):
             raise RuntimeError(f"{self.name}: a source like {source} does not fit index {index} and tensor {x}")
+        if x.dtype.is_complex and params[1] in ("amax", "amin"):
+            raise not_for_complex(params[1])
         return x.dense()
 
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: tuple[int, str]) -> Run:

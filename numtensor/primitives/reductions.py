@@ -166,9 +166,8 @@ class Cumprod(Scan):
     saves = ((0, OUT),)
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        return (
-            times_conjugate(_recur_backwards(saved[0], g, plan.params), shift_along(saved[OUT], plan.params, 1, 1)),
-        )
+        before = shift_along(saved[OUT], plan.params, 1, 1)
+        return (times_conjugate(_recur_backwards(saved[0], g, plan.params), before),)
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
         return apply2(RECURRENCE, args[0], tangents[0] * shift_along(out, plan.params, 1, 1), plan.params)

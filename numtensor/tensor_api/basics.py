@@ -150,7 +150,7 @@ class TensorBasics:
         return bool(one_value(self, "a Python `if` or bool()", "use numtensor.where to choose for each sample"))
 
     def __int__(self: Any) -> builtins.int:
-        return int(one_value(self, "int()"))
+        return int(conversion.real_value(self, "int()"))
 
     def __index__(self: Any) -> builtins.int:
         if self._layout.numel != 1 or not self._layout.dtype.is_exact:

@@ -49,6 +49,7 @@ class TensorMethods(TensorBasics, TensorOperators, DeclaredMethods):
     __array_function__ = numpy_functions.array_function
     __cuda_array_interface__ = property(exchange.cuda_array_interface)
     __dlpack__, __dlpack_device__ = dlpack.to_capsule, dlpack.dlpack_device
+    __complex__ = conversion.as_complex
     __float__ = conversion.as_float
     __hash__ = object.__hash__
     __repr__ = printing.describe

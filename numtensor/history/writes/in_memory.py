@@ -92,18 +92,18 @@ def update_in_memory(primitive: Pointwise, target: Tensor, other: Operand) -> bo
     base = target if target._base is None else target._base
     if base._is_data and anything_saved():  # `copy_` finds the elements that change
         return False
-    tracked = base._node is not None
+    history = base._node
     if isinstance(other, Tensor):
         if other._level is not None or other._storage is target._storage:
             return False
-        tracked = tracked or (other if other._base is None else current(other))._node is not None
-        key, second = other._layout, other._address
+        history = history or (other if other._base is None else current(other))._node
+        key, other = other._layout, other._address
     else:
-        key, second = type(other), other  # type: ignore[assignment]
-    run = None if tracked and state.grad_enabled else _updater(primitive, target._layout, key)
+        key = type(other)  # type: ignore[assignment]
+    run = None if history and state.grad_enabled else _updater(primitive, target._layout, key)
     if run is None:
         return False
-    run(target._address, target._address, second)
+    run(target._address, target._address, other)
     now = target._storage.version = tick()  # `new_version`, repeated for speed
     note_version((now, primitive))
     return True

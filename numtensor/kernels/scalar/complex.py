@@ -48,7 +48,7 @@ def larger_part(z: Any) -> Any:
 
 @per_type
 def by_size(F: Any) -> Body:
-    """One of three values: for a size whose square would vanish, for an ordinary one, or for one that would overflow."""
+    """One of three values: for a size whose square would vanish, for an ordinary one, or for a huge one."""
     large = F(float_format(F.__name__).large)
     small = F(1) / large
     return lambda size, values: pick(size > large, values[2], pick(size < small, values[0], values[1]))

@@ -168,9 +168,12 @@ def _sigmoid(F: Any) -> Body:
     return body
 
 
-complex_exp, complex_expm1, complex_sinh, complex_cosh, complex_tanh, complex_sigmoid = map(
-    _periodic_upwards, (_exp, _expm1, _sinh, _cosh, _tanh, _sigmoid)
-)
+complex_exp = _periodic_upwards(_exp)
+complex_expm1 = _periodic_upwards(_expm1)
+complex_sinh = _periodic_upwards(_sinh)
+complex_cosh = _periodic_upwards(_cosh)
+complex_tanh = _periodic_upwards(_tanh)
+complex_sigmoid = _periodic_upwards(_sigmoid)
 complex_sin = _periodic_sideways(_sinh, _over_i)
 complex_cos = _periodic_sideways(_cosh, jitable(lambda z: z))
 complex_tan = _periodic_sideways(_tanh, _over_i)
@@ -220,10 +223,8 @@ def _arc(F: Any) -> Body:
     def body(z: Any) -> Any:
         below, above = complex_sqrt(complex(one - z.real, -z.imag)), complex_sqrt(complex(one + z.real, z.imag))
         is_far = larger_part(z) > far
-        sine = pick(
-            is_far, hypot(z.real * quarter, z.imag * quarter), below.real * above.imag - below.imag * above.real
-        )
-        height = real.asinh(sine)
+        near = below.real * above.imag - below.imag * above.real
+        height = real.asinh(pick(is_far, hypot(z.real * quarter, z.imag * quarter), near))
         return below, above, copysign(pick(is_far, height + ln4, height), z.imag), is_far
 
     return body

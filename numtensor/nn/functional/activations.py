@@ -175,6 +175,8 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
 @op("nn.functional")
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """input * sigmoid(input)"""
+    if input._layout.dtype.is_complex:
+        return _run(lambda z: z * elementary.sigmoid(z), inplace, input)
     return _run(SILU, True, require_floats(input)) if inplace else apply1(SILU, require_floats(input))
 
 

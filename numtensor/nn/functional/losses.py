@@ -48,6 +48,12 @@ def _difference(input: Tensor, target: Tensor) -> Tensor:
     return input - target
 
 
+def _squares(gaps: Tensor) -> Tensor:
+    if gaps._layout.dtype.is_complex:  # their squares would be no sizes
+        raise RuntimeError("takes real tensors, not complex ones; compare their view_as_real(), or use l1_loss")
+    return apply1(SQUARE, gaps)
+
+
 def _weighted(losses: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
     if weight is None:
         return _reduced(losses, reduction)
@@ -63,7 +69,7 @@ def mse_loss(
 ) -> Tensor:  # fmt: skip
     """(input - target) ** 2"""
     reduction = chosen_reduction(size_average, reduce, reduction)
-    return _weighted(apply1(SQUARE, _difference(input, target)), weight, reduction)
+    return _weighted(_squares(_difference(input, target)), weight, reduction)
 
 
 @op("nn.functional")
@@ -82,7 +88,7 @@ def _rounded_abs(x: Tensor, width: Operand) -> Tensor:
         return size
     inside = size < width
     curvature = 0.5 / (where(width == 0, 1, width) if isinstance(width, Tensor) else width)
-    return where(inside, apply1(SQUARE, where(inside, x, 0)) * curvature, size - 0.5 * width)
+    return where(inside, _squares(where(inside, x, 0)) * curvature, size - 0.5 * width)
 
 
 @op("nn.functional")

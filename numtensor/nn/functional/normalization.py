@@ -13,7 +13,7 @@ from numtensor.kernels.planning.norms import Norm
 from numtensor.nn.functional.windows import Sizes
 from numtensor.operations.arguments.dims import Dims, as_int, as_ints, reduced_dims
 from numtensor.operations.arguments.scalars import as_number, as_scalar, refuse_derivatives
-from numtensor.operations.arguments.tensors import require_floats, require_rank
+from numtensor.operations.arguments.tensors import require_floats, require_inexact, require_rank
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.statistics import norm_over, vector_norm
 from numtensor.operations.views import broadcast_tensors
@@ -21,6 +21,7 @@ from numtensor.primitives.affine_norm import NORMALIZE, has_affine_norm, tracked
 from numtensor.primitives.normalization import AFFINE, MOMENTS, STANDARDIZE, standardize
 from numtensor.primitives.norms import NormParams, unit_of
 from numtensor.primitives.pointwise import RSQRT
+from numtensor.primitives.retyping import real_part
 from numtensor.primitives.views import detach, narrow, reshape
 
 Maybe = Tensor | None
@@ -174,10 +175,10 @@ def rms_norm(input: Tensor, normalized_shape: Sizes, weight: Maybe = None, eps: 
 @op("nn.functional", out=True)
 def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
     """`input` over its p-norm along `dim`, or over `eps` if that is larger."""
-    dims, floor = reduced_dims(dim, require_floats(input)._layout.ndim), as_scalar("eps", eps, input)
+    dims, floor = reduced_dims(dim, require_inexact(input)._layout.ndim), as_scalar("eps", eps, real_part(input))
     if as_number("p", detach(p) if isinstance(p, Tensor) else p) == 0:  # a count does not shrink with its vector
         return input / vector_norm(input, p, dims, True).clamp_min(floor)
-    unit = unit_of(input, dims, floor)  # the norm itself may overflow
+    unit = unit_of(input.abs() if input.is_complex() else input, dims, floor)  # the norm itself may overflow
     scaled = input / unit
     return scaled / norm_over(scaled, p, NormParams(dims, has_kink=False)).clamp_min(floor / unit)
 
@@ -185,7 +186,7 @@ def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) 
 @op("nn.functional")
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along `dim`. A length counts as at least `eps`."""
-    x1, x2 = broadcast_tensors(x1, x2)
+    x1, x2 = broadcast_tensors(require_floats(x1), require_floats(x2))
     return (normalize(x1, 2, dim, eps) * normalize(x2, 2, dim, eps)).sum(dim)
 
 
