@@ -18,6 +18,7 @@ from numtensor.primitives import pointwise
 from numtensor.primitives.copies import cast, full
 from numtensor.primitives.families.pointwise import Pointwise, result_dtype
 from numtensor.primitives.indexing import require
+from numtensor.primitives.normalization import AFFINE
 from numtensor.primitives.pointwise import power, where
 from numtensor.primitives.retyping import real_part
 
@@ -67,9 +68,8 @@ def _divide(primitive: Pointwise, a: Any, b: Any) -> Tensor:
     return _exactly(primitive, a, b)
 
 
-def _scaled(input: Any, other: Any, alpha: Any) -> Any:
-    if type(alpha) is int and alpha == 1:
-        return other
+def _with_scaled(primitive: Pointwise, input: Any, other: Any, alpha: Any) -> Tensor:
+    """The sum or difference of `input` and `alpha * other`."""
     common, alpha = result_type(input, other), as_operand(alpha)
     if isinstance(alpha, float) and common.is_exact:
         raise RuntimeError(f"alpha is {alpha}, but the operands are {common.name}; convert them to floats")
@@ -77,19 +77,26 @@ def _scaled(input: Any, other: Any, alpha: Any) -> Any:
         raise RuntimeError(f"alpha is {alpha}, but the operands are {common.name}; convert them to a complex dtype")
     other = as_operand(other)
     alpha = bool(alpha) if common is dtypes.bool else alpha
-    return (cast(other, common) if isinstance(other, Tensor) else other) * alpha
+    if common.is_half and isinstance(other, Tensor):  # in one pass, so that the product is not rounded
+        factor = -alpha if primitive is pointwise.SUB else alpha
+        return cast(apply(AFFINE, other, factor, as_operand(input)), common)
+    return combine(primitive, input, (cast(other, common) if isinstance(other, Tensor) else other) * alpha)
 
 
 @op("numtensor", "Tensor", out=True, in_place=Overwrite(pointwise.ADD, LeadingFactor("alpha", 1)))
 def add(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
     """input + alpha * other"""
-    return combine(pointwise.ADD, input, _scaled(input, other, alpha))
+    if type(alpha) is int and alpha == 1:
+        return combine(pointwise.ADD, input, other)
+    return _with_scaled(pointwise.ADD, input, other, alpha)
 
 
 @op("numtensor", "Tensor", out=True, in_place=Overwrite(pointwise.SUB, LeadingFactor("alpha", 1)), aliases=["subtract"])
 def sub(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
     """input - alpha * other"""
-    return combine(pointwise.SUB, input, _scaled(input, other, alpha))
+    if type(alpha) is int and alpha == 1:
+        return combine(pointwise.SUB, input, other)
+    return _with_scaled(pointwise.SUB, input, other, alpha)
 
 
 @op("numtensor", "Tensor", out=True, in_place=Overwrite(pointwise.DIV), aliases=["divide"])
@@ -203,7 +210,7 @@ def clamp_max(input: Tensor, max: Operand) -> Tensor:
     return _clamped(pointwise.CLAMP_MAX, input, max)
 
 
-@op("numtensor", "Tensor", out=True, in_place=True)
+@op("numtensor", "Tensor", out=True, in_place=True, widens=True)
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """input + weight * (end - input), which is exactly `end` at weight 1."""
     gap, weight = require_inexact(end) - require_inexact(input), as_operand(weight)
@@ -212,7 +219,7 @@ def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     return input + gap * weight if weight.real < 0.5 else end - gap * (1 - weight)
 
 
-@op("numtensor", "Tensor", out=True, in_place=Overwrite(factor=LeadingFactor("value", 2)))
+@op("numtensor", "Tensor", out=True, in_place=Overwrite(factor=LeadingFactor("value", 2)), widens=True)
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
     """input + value * tensor1 * tensor2"""
     product = tensor1 * tensor2
@@ -221,7 +228,7 @@ def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand =
     return add(input, product, alpha=value)
 
 
-@op("numtensor", "Tensor", out=True, in_place=Overwrite(factor=LeadingFactor("value", 2)))
+@op("numtensor", "Tensor", out=True, in_place=Overwrite(factor=LeadingFactor("value", 2)), widens=True)
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
     """input + value * tensor1 / tensor2"""
     return add(input, tensor1 / tensor2, alpha=value)

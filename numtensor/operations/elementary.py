@@ -99,7 +99,7 @@ trunc = _unary("trunc", _rounding(pointwise.TRUNC), "x rounded towards 0.")
 frac = _unary("frac", _frac, "x - trunc(x)")
 
 
-@op("numtensor", "Tensor", out=True, in_place=True)
+@op("numtensor", "Tensor", out=True, in_place=True, widens=True)
 def logit(input: Tensor, eps: Operand | None = None) -> Tensor:
     """log(x / (1 - x)), the inverse of `sigmoid`. With `eps`, x is first held between eps and 1 - eps."""
     x = as_floats(input)
@@ -114,6 +114,8 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """Each element rounded to `decimals` decimal places. Ties go to the even digit."""
     if not as_int("decimals", decimals):
         return _rounding(pointwise.ROUND)(input)
+    if input._layout.dtype.is_half:
+        return cast(round(input.float(), decimals=decimals), input._layout.dtype)
     x, scale = require_floats(input), 10.0 ** min(max(decimals, -decimals), 308)
     largest = dtypes.finfo(x._layout.dtype).max
     if decimals < 0:

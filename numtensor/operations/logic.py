@@ -91,6 +91,7 @@ def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8
     if not (rtol >= 0 and atol >= 0):
         raise RuntimeError(f"rtol and atol must not be negative, but are {rtol} and {atol}")
     a, b = (cast(x, dtypes.float64) if x._layout.dtype.is_exact else detach(x) for x in (input, other))
+    a, b = (cast(x, x._layout.dtype.compute) for x in (a, b))
     gap = ABS(a - b)
     if input._layout.dtype is dtypes.int64:  # float64 would round small gaps between large integers away
         gap = pointwise.where(gap < 2.0**53, cast(ABS(input - other), dtypes.float64), gap)

@@ -68,7 +68,7 @@ def sum_to_size(self: Tensor, *sizes: Any, size: Any = None) -> Tensor:
     return reductions.sum_to(self, shape) if shape else sum(self)
 
 
-@op("numtensor", "Tensor", out=True)
+@op("numtensor", "Tensor", out=True, widens=True)
 def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None) -> Tensor:
     """The product over `dim`, or over everything. Its derivatives are right at zeros, too."""
     shape = input._layout.shape

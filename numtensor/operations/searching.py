@@ -45,7 +45,7 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
     dim, k = wrap_dim(dim, input._layout.ndim), as_int("k", k)
     if not 0 <= k <= at_least_1d(input)._layout.shape[dim]:
         raise RuntimeError(f"k is {k}, which is out of range for dim {dim} of shape {list(input._layout.shape)}")
-    has_kernel = input._layout.dtype in backend_of(input).top.dtypes
+    has_kernel = input._layout.dtype.compute in backend_of(input).top.dtypes
     if has_kernel and 16 * k <= at_least_1d(input)._layout.shape[dim] > 1:  # a heap beats a sort
         return _chosen(input, apply1(TOP, input, (dim, bool(largest), k)), dim)
     order = argsort(input, dim, largest)

@@ -129,7 +129,7 @@ def _is_small(windows: Windows) -> bool:
 
 
 def has_pools(x: Tensor, windows: Windows) -> bool:
-    return x._layout.dtype in backend_of(x).pools.dtypes and _is_small(windows)
+    return x._layout.dtype.compute in backend_of(x).pools.dtypes and _is_small(windows)
 
 
 def composite_argmax(x: Tensor, windows: Windows) -> Tensor:
@@ -144,6 +144,6 @@ def composite_argmax(x: Tensor, windows: Windows) -> Tensor:
 
 def window_argmax(x: Tensor, windows: Windows) -> Tensor:
     """Every window must have a tap inside the image."""
-    if x._layout.dtype in backend_of(x).window_argmax.dtypes:
+    if x._layout.dtype.compute in backend_of(x).window_argmax.dtypes:
         return apply1(WINDOW_ARGMAX, x, windows)
     return composite_argmax(x, windows)

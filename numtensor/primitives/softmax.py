@@ -14,7 +14,7 @@ from numtensor.core.mask_traits import DependenceKind, LayerRole
 from numtensor.core.primitive import OUT, Plan, Primitive, Values, backend_of
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.backend import Backend, Run
-from numtensor.primitives.copies import clone
+from numtensor.primitives.copies import cast, clone
 from numtensor.primitives.pointwise import EXP, LOG
 from numtensor.primitives.reductions import AMAX, SUM
 from numtensor.primitives.rule_helpers import all_batched, sum_of_terms
@@ -126,8 +126,11 @@ def composite_softmax(x: Tensor, dims: Ints, logarithmic: bool) -> Tensor:
 
 
 def softmax_along(x: Tensor, dim: int, logarithmic: bool) -> Tensor:
+    element = x._layout.dtype
+    if element.is_half:
+        return cast(softmax_along(cast(x, element.compute), dim, logarithmic), element)
     later_dims = x._layout.ndim - 1 - dim
     kernels = backend_of(x).softmax_any_dim if later_dims else backend_of(x).softmax
-    if later_dims >= 0 and x._layout.dtype in kernels.dtypes:
+    if later_dims >= 0 and element in kernels.dtypes:
         return apply1(LOG_SOFTMAX if logarithmic else SOFTMAX, x, later_dims or None)
     return composite_softmax(x, (dim,) if x._layout.ndim else (), logarithmic)

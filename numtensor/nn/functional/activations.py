@@ -90,13 +90,13 @@ def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     return _run(_clipped, inplace, input, 0, 6)
 
 
-@op("nn.functional")
+@op("nn.functional", widens=True)
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """relu6(input + 3) / 6"""
     return _run(lambda x: _clipped(x + 3, 0, 6) / 6, inplace, require_floats(input))
 
 
-@op("nn.functional")
+@op("nn.functional", widens=True)
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """input * hardsigmoid(input)"""
     return _run(lambda x: x.clamp_min(-3) * hardsigmoid(x), inplace, require_floats(input))
@@ -123,7 +123,7 @@ def softshrink(input: Tensor, lambd: Operand = 0.5) -> Tensor:
     return where(input.abs() <= lambd, 0, where(input > 0, input - lambd, input + lambd))
 
 
-@op("nn.functional")
+@op("nn.functional", widens=True)
 def tanhshrink(input: Tensor) -> Tensor:
     """input - tanh(input)"""
     return input - elementary.tanh(input)
@@ -150,7 +150,7 @@ def _celu(x: Tensor, alpha: Operand) -> Tensor:
     return where(x > 0, x, (x.clamp_max(0) / alpha).expm1() * alpha)
 
 
-@op("nn.functional")
+@op("nn.functional", widens=True)
 def celu(input: Tensor, alpha: Operand = 1.0, inplace: bool = False) -> Tensor:
     """`input` where it is positive, and alpha * expm1(input / alpha) elsewhere."""
     alpha = _real("alpha", alpha, require_floats(input))
@@ -158,7 +158,7 @@ def celu(input: Tensor, alpha: Operand = 1.0, inplace: bool = False) -> Tensor:
     return _run(_celu, inplace, input, alpha)
 
 
-@op("nn.functional")
+@op("nn.functional", widens=True)
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """`elu`, with the constants that keep a mean of 0 and a variance of 1."""
     return _run(lambda x: apply2(ELU, x, SELU_ALPHA) * SELU_SCALE, inplace, require_floats(input))
@@ -191,7 +191,7 @@ def softplus(input: Tensor, beta: Operand = 1.0, threshold: Operand = 20.0) -> T
     return where(is_linear, input, curved)
 
 
-@op("nn.functional")
+@op("nn.functional", widens=True)
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """input * tanh(softplus(input))"""
     return _run(lambda x: x * elementary.tanh(softplus(x, 1.0, math.inf)), inplace, require_floats(input))
@@ -203,7 +203,7 @@ def logsigmoid(input: Tensor) -> Tensor:
     return apply1(LOG_SIGMOID, require_floats(input))
 
 
-@op("nn.functional")
+@op("nn.functional", widens=True)
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """The first half along `dim`, times the sigmoid of the second."""
     dim, shape = wrap_dim(dim, input._layout.ndim), input._layout.shape
@@ -238,7 +238,7 @@ def log_softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dty
     return statistics.log_softmax(input, _class_dim(input, dim), dtype)
 
 
-@op("nn.functional")
+@op("nn.functional", widens=True)
 def gumbel_softmax(logits: Tensor, tau: Operand = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1) -> Tensor:
     """A relaxed sample of a class. With `hard` it is one-hot, with the relaxed sample's derivative. `eps` is unused."""
     noise = -(-rand_like(logits).clamp_min(1e-30).log()).log()

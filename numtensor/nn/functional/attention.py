@@ -29,6 +29,9 @@ def as_bias(mask: Tensor, like: Tensor, hides: bool) -> Tensor:
 
 def attention_weights(query: Tensor, key: Tensor, bias: Tensor | None, is_causal: bool, scale: float | None) -> Tensor:
     """A query that may see no key gets weights of 0."""
+    if query._layout.dtype.is_half:  # the scores could overflow, and their differences need more digits
+        weights = attention_weights(query.float(), key.float(), bias, is_causal, scale)
+        return cast(weights, query._layout.dtype)
     scale = 1 / math.sqrt(query._layout.shape[-1] or 1) if scale is None else scale
     scores = product(query * scale, swap(key))
     if is_causal:
@@ -52,7 +55,7 @@ def _shared_heads(x: Tensor, heads: int) -> Tensor:
     return x.unsqueeze(-3).expand(*lead, own, heads // own, length, width).flatten(-4, -3)
 
 
-@op("nn.functional")
+@op("nn.functional", widens=True)
 def scaled_dot_product_attention(
     query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None, dropout_p: float = 0.0,
     is_causal: bool = False, *, scale: float | None = None, enable_gqa: bool = False,

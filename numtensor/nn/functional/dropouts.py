@@ -24,7 +24,11 @@ def _dropped(x: Tensor, shape: Ints, p: float, training: bool, inplace: bool) ->
     if not p or not training:
         return x
     dtype = require_floats(x)._layout.dtype
-    factors = cast(rand(shape, dtype=dtype, device=x._layout.device) >= p, dtype) * (1 / (1 - p) if p < 1 else 0)
+    kept = cast(rand(shape, dtype=dtype.compute, device=x._layout.device) >= p, dtype)
+    scale = 1 / (1 - p) if p < 1 else 0
+    if dtype.is_half:  # rounded to 16 bits, the scale would bias the mean
+        return x.mul_(kept).mul_(scale) if inplace else x * kept * scale
+    factors = kept * scale
     return x.mul_(factors) if inplace else x * factors
 
 

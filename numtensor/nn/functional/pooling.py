@@ -112,7 +112,7 @@ def _avg_pool(x: Tensor, windows: Windows, count_include_pad: bool, divisor: Any
     return cast(total.div(divisor, rounding_mode="trunc"), layout.dtype)
 
 
-@op("nn.functional")
+@op("nn.functional", widens=True)
 def avg_pool1d(
     input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, ceil_mode: bool = False,
     count_include_pad: bool = True,
@@ -121,7 +121,7 @@ def avg_pool1d(
     return _avg_pool(input, _windows(1, input, kernel_size, stride, padding, 1, ceil_mode), count_include_pad)
 
 
-@op("nn.functional")
+@op("nn.functional", widens=True)
 def avg_pool2d(
     input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, ceil_mode: bool = False,
     count_include_pad: bool = True, divisor_override: int | None = None,
@@ -131,7 +131,7 @@ def avg_pool2d(
     return _avg_pool(input, windows, count_include_pad, divisor_override)
 
 
-@op("nn.functional")
+@op("nn.functional", widens=True)
 def avg_pool3d(
     input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, ceil_mode: bool = False,
     count_include_pad: bool = True, divisor_override: int | None = None,
@@ -168,19 +168,19 @@ def adaptive_means(rank: int, x: Tensor, output_size: Any) -> Tensor:
     return apply1(MEAN, reshape(x, (*lead, *split)), (tuple(range(len(lead) + 1, len(lead) + 2 * rank, 2)), False))
 
 
-@op("nn.functional")
+@op("nn.functional", widens=True)
 def adaptive_avg_pool1d(input: Tensor, output_size: Any) -> Tensor:
     """`adaptive_avg_pool2d` for (N, C, L)."""
     return adaptive_means(1, input, output_size)
 
 
-@op("nn.functional")
+@op("nn.functional", widens=True)
 def adaptive_avg_pool2d(input: Tensor, output_size: Any) -> Tensor:
     """The means of `output_size` windows that cover (N, C, H, W) evenly. None keeps a dim's size."""
     return adaptive_means(2, input, output_size)
 
 
-@op("nn.functional")
+@op("nn.functional", widens=True)
 def adaptive_avg_pool3d(input: Tensor, output_size: Any) -> Tensor:
     """`adaptive_avg_pool2d` for (N, C, D, H, W)."""
     return adaptive_means(3, input, output_size)

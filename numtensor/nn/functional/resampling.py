@@ -112,7 +112,7 @@ def _target(image: Ints, size: Any, scale_factor: Any, recompute: bool | None) -
     return counts, [old / new for old, new in zip(image, counts)]
 
 
-@op("nn.functional")
+@op("nn.functional", widens=True)
 def interpolate(
     input: Tensor, size: Any = None, scale_factor: Any = None, mode: str = "nearest",
     align_corners: bool | None = None, recompute_scale_factor: bool | None = None, antialias: bool = False,

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import reduce
 
 from numtensor.autograd.modes import no_grad
+from numtensor.base.dtypes import promote_types
 from numtensor.core.tensor import Tensor
 from numtensor.operations.arguments.scalars import as_number, refuse_derivatives
 from numtensor.operations.arguments.tensors import as_tensors
@@ -12,6 +14,7 @@ from numtensor.operations.creation import ones_like, zeros
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.joining import cat, stack
 from numtensor.operations.statistics import vector_norm
+from numtensor.primitives.copies import cast
 from numtensor.primitives.indexing import require
 from numtensor.primitives.pointwise import where
 
@@ -34,11 +37,18 @@ def _order(norm_type: float | str) -> float:
 
 @no_grad()
 def _total_norm(tensors: list[Tensor], order: float, error_if_nonfinite: bool = False) -> Tensor:
-    norms = [vector_norm(each, order) for each in tensors]
+    """For 16-bit tensors it is a float32, since theirs overflows easily."""
+    norms = [vector_norm(cast(each, each._layout.dtype.compute), order) for each in tensors]
     total = vector_norm(stack(norms), order or 1) if norms else zeros(())
     if error_if_nonfinite:
         require(total.isfinite(), "the total norm is not finite, so the gradients cannot be clipped")
     return total
+
+
+def _rounded_like(total: Tensor, tensors: list[Tensor]) -> Tensor:
+    if not tensors:
+        return total
+    return cast(total, reduce(promote_types, {each._layout.dtype for each in tensors}).to_real())
 
 
 @op("nn.utils")
@@ -46,7 +56,8 @@ def get_total_norm(
     tensors: Tensors, norm_type: float = 2.0, error_if_nonfinite: bool = False, foreach: bool | None = None
 ) -> Tensor:
     """The norm of all the elements of `tensors` together."""
-    return _total_norm(_listed(tensors), _order(norm_type), error_if_nonfinite)
+    listed = _listed(tensors)
+    return _rounded_like(_total_norm(listed, _order(norm_type), error_if_nonfinite), listed)
 
 
 @op("nn.utils")
@@ -70,7 +81,7 @@ def clip_grad_norm_(
         second = where(norm <= max_norm * first, 1 / first, max_norm / norm)
         for grad in grads:
             grad.mul_(second)
-    return total
+    return _rounded_like(total, grads)
 
 
 @op("nn.utils")

@@ -43,8 +43,10 @@ def _in_float32(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], fo
 
     result = function(*map(wide, args), **{keyword: wide(value) for keyword, value in kwargs.items()})
     for key, copy in copies.items():
-        if copy._storage.version:  # as `batch_norm` does to its running statistics
+        if copy._storage.version:  # written to, as are a batch norm's running statistics, or an input with `inplace`
             write(function.__name__, tensors[key], copy)
+        if result is copy:
+            result = tensors[key]
 
     requested = [each for each in given if type(each) is dtype]
     if requested:
