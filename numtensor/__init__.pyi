@@ -681,7 +681,7 @@ def is_complex(input: Tensor) -> builtins.bool:
 def is_conj(input: Tensor) -> builtins.bool:
     """Whether it came from `conj`, `adjoint`, `H` or `mH`, and so refuses writes."""
 def is_floating_point(input: Tensor) -> builtins.bool:
-    """Whether the dtype is float32 or float64."""
+    """Whether the dtype is float16, bfloat16, float32 or float64."""
 def is_neg(input: Tensor) -> builtins.bool:
     """Whether it is a real view of a tensor that `is_conj`, such as `z.conj().imag`."""
 def isclose(input: Tensor, other: Tensor, rtol: builtins.float = 1e-05, atol: builtins.float = 1e-08, equal_nan: builtins.bool = False) -> Tensor:

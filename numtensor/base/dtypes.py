@@ -158,7 +158,8 @@ def from_row(row: Row) -> dtype:
     new.kind = row.kind
     new.storage = np.dtype(row.storage)
     new.itemsize = new.storage.itemsize
-    new.numpy = np.dtype(row.names.numpy or f"V{new.itemsize}")  # opaque bytes, on which NumPy does no arithmetic
+    # What NumPy lacks is a record with one field. It does no arithmetic on those, and they keep their name.
+    new.numpy = np.dtype(row.names.numpy) if row.names.numpy else np.dtype([(row.name, row.storage)], align=True)
     new.is_exact = row.kind in (Kind.BOOL, Kind.INTEGER)
     new.has_gradients = not new.is_exact
     new.is_integer = row.kind is Kind.INTEGER
@@ -215,10 +216,15 @@ def check(op: str, value: Any) -> dtype:
     raise TypeError(f"{op}: dtype must be a numtensor dtype such as numtensor.float32, not {value!r}")
 
 
+def numpy_name(value: np.dtype[Any]) -> str:
+    return bfloat16.name if value == bfloat16.numpy else value.name
+
+
 def from_numpy(op: str, value: np.dtype[Any]) -> dtype:
-    if value.name not in BY_NAME:
-        raise refusal(op, value.name)
-    return BY_NAME[value.name]
+    name = numpy_name(value) if value.names else value.name
+    if name not in BY_NAME:
+        raise refusal(op, name)
+    return BY_NAME[name]
 
 
 def of_number(number_type: type) -> dtype:

@@ -11,10 +11,9 @@ from numtensor.base import dtypes
 from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor
 from numtensor.history.writes.checks import check_writable
-from numtensor.interop.exchange import Array, communicates, from_numpy
+from numtensor.interop.exchange import Array, communicates, from_numpy, read
 from numtensor.interop.mpi.world import World, joined
 from numtensor.operations.arguments.tensors import not_a_tensor
-from numtensor.operations.conversion import unwatched_array
 
 MAX_MESSAGE_BYTES = 1 << 30  # older MPIs count in 32 bits
 
@@ -66,7 +65,7 @@ def _on_host(tensor: Tensor) -> Tensor:
 
 
 def _messages(host: Tensor) -> Iterator[Array]:
-    flat, step = unwatched_array(host).reshape(-1), MAX_MESSAGE_BYTES // host.element_size()
+    flat, step = read(host, "a collective", as_stored=True).reshape(-1), MAX_MESSAGE_BYTES // host.element_size()
     return (flat[start : start + step] for start in range(0, flat.size, step))
 
 
@@ -98,7 +97,9 @@ def all_reduce(tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: None = None, 
     if op is ReduceOp.AVG and tensor.dtype.is_exact:
         raise RuntimeError(f"all_reduce: AVG takes float tensors, not {tensor.dtype.name}; use SUM")
     if world.size > 1:
-        host, combine = _on_host(tensor), getattr(world.mpi, str(op.value[tensor.dtype is dtypes.bool]))
+        # MPI has no 16-bit floats, and their sums are better made in float32 anyway.
+        host = _on_host(tensor.detach().to(tensor.dtype.compute))
+        combine = getattr(world.mpi, str(op.value[tensor.dtype is dtypes.bool]))
         for message in _messages(host):
             # MPI's extremes keep or drop a NaN by its place, so that ranks would get different results.
             nans = np.isnan(message) if op in (ReduceOp.MIN, ReduceOp.MAX) and tensor.dtype.is_real_float else None

@@ -164,14 +164,18 @@ def shared_if_on_gpu(data: Any) -> Any:
 
 
 def _on_host(plain: Tensor) -> Array:
-    """A tensor's own memory, or a copy of it if that is on the GPU. For bfloat16 it is a copy in float32."""
+    """A tensor's own memory, or a copy of it if that is on the GPU."""
     if plain._layout.device != "cpu":
         download = TRANSFER.plan(("cpu", plain._layout))
         copy = allocate(download.layout)
         BACKENDS["cuda"].transfer.transfer(download.layout, plain._layout)(copy._address, plain._address)
         plain = copy
     array = as_array(plain._layout, plain._address, plain._storage)
-    return widened_array(array, dtypes.bfloat16) if plain._layout.dtype is dtypes.bfloat16 else array
+    return array.view(dtypes.bfloat16.numpy) if plain._layout.dtype is dtypes.bfloat16 else array
+
+
+def _as_numbers(stored: Array) -> Array:
+    return widened_array(stored, dtypes.bfloat16) if stored.dtype.names else stored
 
 
 @effect
@@ -184,8 +188,13 @@ def communicates(op: str) -> None:
     """Tells tracers of an exchange with other processes, which no replay would repeat."""
 
 
-def read(tensor: Tensor, doing: str, remedy: str = "return it from the mapped function") -> Array:
-    """A tensor's values, in its own memory if that is the host's. Inside a transform they are read-only."""
+def read(
+    tensor: Tensor, doing: str, remedy: str = "return it from the mapped function", as_stored: bool = False
+) -> Array:
+    """A tensor's values, in its own memory if that is the host's. Inside a transform they are read-only.
+
+    Those of bfloat16 are a copy in float32, unless they are wanted `as_stored`.
+    """
     if state.on_read is not None and tensor._layout.dtype.has_gradients:
         state.on_read()
     plain = current(tensor)
@@ -198,7 +207,7 @@ def read(tensor: Tensor, doing: str, remedy: str = "return it from the mapped fu
         array = values_of(plain)
     if wrapped:
         array.flags.writeable = False
-    return array
+    return array if as_stored else _as_numbers(array)
 
 
 def peek(tensor: Tensor) -> tuple[Array, int]:
@@ -206,4 +215,4 @@ def peek(tensor: Tensor) -> tuple[Array, int]:
     plain = current(tensor)
     while plain._level is not None:
         plain = plain._inner
-    return _on_host(plain), plain._layout.ndim - tensor._layout.ndim
+    return _as_numbers(_on_host(plain)), plain._layout.ndim - tensor._layout.ndim

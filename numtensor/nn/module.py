@@ -25,8 +25,6 @@ Conversion = Callable[[Tensor], Tensor]
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
 _CALL_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 _REMEDIES = {  # for methods of PyTorch's Module
-    "half": "There is no half precision; use float().",
-    "bfloat16": "There is no half precision; use float().",
     "share_memory": "Processes share no tensors; send them a state_dict(), or use DistributedDataParallel.",
 }
 
@@ -320,6 +318,14 @@ class Module:
     def float(self) -> Self:
         """`to(float32)`"""
         return self.to(dtypes.float32)
+
+    def half(self) -> Self:
+        """`to(float16)`"""
+        return self.to(dtypes.float16)
+
+    def bfloat16(self) -> Self:
+        """`to(bfloat16)`"""
+        return self.to(dtypes.bfloat16)
 
     def type(self, dst_type: Any) -> Self:
         """Convert all parameters and buffers, integer ones too."""

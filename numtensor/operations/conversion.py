@@ -245,7 +245,7 @@ def unpickle(cls: type[Tensor], array: Array, device: str, wants_grad: bool, *al
 
 
 def pickled(self: Tensor) -> tuple[Any, ...]:
-    values = unwatched_array(self, force=True)
+    values = read(cpu(views.detach(self)), "pickling", as_stored=True)
     arguments = type(self), values, self._layout.device, requires_grad(self), *whereabouts(self)
     return unpickle, arguments, _attributes(self)
 

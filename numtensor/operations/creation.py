@@ -44,9 +44,9 @@ def get_default_dtype() -> dtype:
 
 
 def set_default_dtype(d: dtype, /) -> None:
-    """Make float32 or float64 the default dtype, for all threads."""
+    """Make a float dtype the default, for all threads."""
     if not dtypes.check("set_default_dtype", d).is_real_float:
-        raise TypeError(f"set_default_dtype: the default must be float32 or float64, not {d}")
+        raise TypeError(f"set_default_dtype: the default must be a float dtype, not {d}")
     dtypes.default = dtypes.check("set_default_dtype", d)
     forget_plans()
     forget_updaters()
@@ -112,10 +112,15 @@ def _stacked(items: Any, dtype: dtype, device: str, as_numbers: bool) -> Tensor:
     return stack(parts)
 
 
+def _numpy_type(element: dtype) -> Any:
+    """What NumPy converts data to. For a dtype that it lacks, a cast of ours does the one rounding."""
+    return element.numpy if element.names.numpy else np.float64
+
+
 def from_data(data: Any, dtype: dtype | None, device: str, as_numbers: bool = True) -> Tensor:
     """A copy. With `as_numbers`, a tensor of one element in a sequence counts as a number, whatever its shape."""
     if isinstance(data, np.ndarray) and dtype and data.dtype.kind in "uf" and data.dtype.name not in dtypes.BY_NAME:
-        data = data.astype(dtype.numpy)  # the caller has named a dtype to convert to
+        data = data.astype(_numpy_type(dtype))  # the caller has named a dtype to convert to
     if isinstance(data, (Tensor, np.ndarray)):
         source = data if isinstance(data, Tensor) else from_own_array(data)
     else:
@@ -130,7 +135,7 @@ def from_data(data: Any, dtype: dtype | None, device: str, as_numbers: bool = Tr
             raise TypeError(f"complex numbers do not fit {dtype.name}; use a complex dtype")
         try:
             with np.errstate(all="ignore"):
-                source = from_own_array(np.array(data, dtype.numpy))
+                source = from_own_array(np.array(data, _numpy_type(dtype)))
         except OverflowError as error:
             raise RuntimeError(f"a value does not fit {dtype.name} ({error}); use a wider dtype") from None
         except ValueError as error:

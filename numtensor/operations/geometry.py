@@ -12,13 +12,13 @@ from numtensor.operations.statistics import vector_norm
 from numtensor.operations.views import broadcast_tensors, meshgrid
 
 
-@op("numtensor", "Tensor")
+@op("numtensor", "Tensor", widens=True)
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     """The p-norm of input - other."""
     return vector_norm(require_inexact(input) - require_inexact(other), p)
 
 
-@op("numtensor")
+@op("numtensor", widens=True)
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary") -> Tensor:
     """The pairwise p-norm distances (..., P, R) between the rows of (..., P, M) and (..., R, M).
 
@@ -32,7 +32,7 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_fo
     return vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1)
 
 
-@op("numtensor", "Tensor", out=True)
+@op("numtensor", "Tensor", out=True, widens=True)
 def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     """The cross products of the vectors along `dim`, which by default is the first dim of size 3."""
     shapes = input._layout.shape, other._layout.shape

@@ -117,6 +117,8 @@ def _product(base: Tensor, index: Tensor, source: Tensor, dim: int) -> Tensor:
 
 def _reduced(x: Tensor, index: Tensor, source: Tensor, dim: int, reduce: str, include_self: bool) -> Tensor:
     dtype = x._layout.dtype
+    if dtype.is_half and reduce not in ("set", "sum"):  # 16 bits would not even hold the counts
+        return cast(_reduced(x.float(), index, source.float(), dim, reduce, include_self), dtype)
 
     def marked(base: Tensor, value: dtypes.Number, combine: str = "set") -> Tensor:
         return indexing.scatter(base, index, constant(value, index._layout.dense(base._layout.dtype)), dim, combine)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from numtensor.base import dtypes
+from numtensor.base import dtypes, halves
 from numtensor.base.dtypes import dtype
 from numtensor.base.layout import Layout, broadcast_shapes
 from numtensor.core import devices
@@ -136,6 +136,10 @@ def _draw(distribution: str, layout: Layout, generator: Generator | None, *bound
         raise TypeError(f"generator must be a numtensor.Generator, not {type(generator).__name__}")
     if not bounds and layout.dtype.is_exact:
         raise RuntimeError(f"draws floats, not {layout.dtype.name}; use randint")
+    if layout.dtype.is_half:
+        values = _draw(distribution, layout.dense(layout.dtype.compute), generator)
+        below_one = 1 - dtypes.finfo(layout.dtype).eps / 2
+        return cast(values.clamp_max(below_one) if distribution == "uniform" else values, layout.dtype)
     stream = (generator or default_generator)._streams()[0 if layout.is_on_cpu else -1]
     return apply(RANDOM, params=Draw(distribution, layout.resized(layout.shape), stream, *bounds))
 
@@ -156,6 +160,10 @@ def _counts_up_to(dtype: dtype) -> float:
 
 def _float_within(end: int, inward: float, dtype: dtype) -> float:
     """The float that is nearest to the end of a range, from inside."""
+    if dtype.is_half:
+        rounded = halves.nearest(dtypes.convert("the range's end", end, dtype), dtype)
+        nudge = math.copysign(end * dtypes.finfo(dtype).eps / 2, inward)  # between half a step and a whole one
+        return halves.nearest(end + nudge, dtype) if (end - rounded) * nudge > 0 else rounded
     nearest = np.array(end, dtype.numpy)
     is_outside = int(nearest) < end if inward > 0 else int(nearest) > end
     return float(np.nextafter(nearest, np.array(inward, dtype.numpy)) if is_outside else nearest)
@@ -163,8 +171,8 @@ def _float_within(end: int, inward: float, dtype: dtype) -> float:
 
 def _exponentials(layout: Layout, generator: Generator | None) -> Tensor:
     """Of rate 1. A uniform draw of 0 stands for the middle of the first step, since an exponential is never 0."""
-    shares = _draw("uniform", layout, generator)
-    return -LOG1P(-shares.clamp_min(dtypes.finfo(layout.dtype).eps / 4))
+    shares = _draw("uniform", layout.dense(layout.dtype.compute), generator)
+    return -LOG1P(-shares.clamp_min(dtypes.finfo(layout.dtype.compute).eps / 4))
 
 
 def _integers(layout: Layout, generator: Generator | None, low: Any, high: Any) -> Tensor:
@@ -274,7 +282,8 @@ def normal(
     else:
         layout = new_layout(as_ints("size", size), dtype, device)
     require(std >= 0, "normal: std must not be negative")
-    values = _draw_parts("normal", layout, generator) * std + mean
+    values = _draw_parts("normal", layout.dense(layout.dtype.compute), generator) * std + mean
+    values = cast(values, layout.dtype) if layout.dtype.is_half else values
     if not has_derivatives(values):
         return as_leaf(values, requires_grad)
     if requires_grad:
@@ -330,7 +339,10 @@ def uniform_(self: Tensor, a: float = 0.0, /, to: float = 1.0, *, generator: Gen
     fits = (low <= high) & (-low <= most) & (high <= most) & (high - low <= most)
     rule = f"must not be negative, and like both ends must fit {dtype.name}"
     require_that(fits, "the length of the range", high - low, rule, RuntimeError)
-    values = _draw("uniform", self._layout, generator) * (high - low) + low
+    values = _draw("uniform", self._layout.dense(dtype.compute), generator) * (high - low) + low
+    if dtype.is_half:  # so many would round up to the end that it would show if they all went to the start
+        lowered = values - detach(values).abs() * (dtypes.finfo(dtype).eps / 2)
+        values = cast(where(cast(values, dtype) < high, values, lowered), dtype).clamp_min(low)
     write("uniform_", self, where(values < high, values, low))  # rounding can reach the end of the range
     return self
 
@@ -369,7 +381,10 @@ def exponential_(self: Tensor, lambd: float = 1.0, *, generator: Generator | Non
     rate = as_scalar("lambd", lambd, self)
     require_that(rate > 0, "lambd", rate, "must be positive", RuntimeError)
     values, limits = _exponentials(self._layout, generator) / rate, dtypes.finfo(self._layout.dtype)
-    if isinstance(rate, Tensor) or 1 / limits.eps < rate < math.inf:  # a huge rate could round them to 0
+    may_round_to_zero = isinstance(rate, Tensor) or (
+        (self._layout.dtype.is_half or rate > 1 / limits.eps) and rate < math.inf
+    )
+    if may_round_to_zero:
         values = values.clamp_min(limits.tiny * limits.eps)
     write("exponential_", self, values)
     return self

@@ -30,7 +30,7 @@ def _peak(x: Tensor, dims: Ints) -> Tensor:
     return apply1(AMAX, real_part(detach(x)), (dims, True))
 
 
-@op("numtensor", "Tensor", out=True)
+@op("numtensor", "Tensor", out=True, widens=True)
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """log(sum(exp(input))) over `dim`, without overflow."""
     x, dims = as_floats(input), reduced_dims(dim, input._layout.ndim)
@@ -158,7 +158,7 @@ def norm_over(x: Tensor, ord: Any, over: NormParams) -> Tensor:
     return p_norm(x, 1 if math.isinf(p) and not x._layout.numel else p, over)
 
 
-@op("linalg", out=True)
+@op("linalg", out=True, widens=True)
 def vector_norm(
     x: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None
 ) -> Tensor:
@@ -170,7 +170,7 @@ def vector_norm(
     return norm_over(x, ord, NormParams(reduced_dims(dim, x._layout.ndim), as_flag("keepdim", keepdim)))
 
 
-@op("linalg", out=True)
+@op("linalg", out=True, widens=True)
 def matrix_norm(
     A: Tensor, ord: float | str = "fro", dim: Dims = (-2, -1), keepdim: bool = False, *, dtype: dtype | None = None
 ) -> Tensor:

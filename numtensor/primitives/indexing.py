@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from numtensor.base import dtypes
-from numtensor.base.layout import Layout, contiguous
+from numtensor.base.layout import Layout, contiguous, strided
 from numtensor.core.dispatch import apply, apply1, apply2
 from numtensor.core.primitive import LinearPrimitive, Plan, Primitive, Values
 from numtensor.core.tensor import Tensor
@@ -20,6 +20,11 @@ from numtensor.primitives.views import expand, reshape, zeros
 
 def out_of_range(op: str, size: int) -> Callable[[int], Exception]:
     return lambda index: BadIndexError(f"{op}: index {index} is out of bounds for a dim of size {size}")
+
+
+def halves_as_bits(layout: Layout) -> Layout:
+    """For a scatter that only sets elements, which the kernel for integers of their size can do."""
+    return strided(layout.shape, layout.strides, dtypes.int16, layout.device) if layout.dtype.is_half else layout
 
 
 def _check_index(op: str, x: Layout, index: Layout, dim: int) -> None:
@@ -82,6 +87,9 @@ class Gather(LinearPrimitive):
     saves = ((1,),)
     drops = True
 
+    def takes_halves(self, params: Any) -> bool:
+        return True
+
     def layout(self, operands: Values, params: int) -> Layout:
         _check_index(self.name, operands[0], operands[1], params)
         return operands[0].resized(operands[1].shape)
@@ -111,6 +119,9 @@ class Scatter(LinearPrimitive):
         plan.drops = params[1] == "set"
         return plan
 
+    def takes_halves(self, params: tuple[int, str]) -> bool:
+        return params[1] == "set"
+
     def layout(self, operands: Values, params: tuple[int, str]) -> Layout:
         x, index, source = operands
         _check_index(self.name, x, index, params[0])
@@ -122,7 +133,7 @@ class Scatter(LinearPrimitive):
 
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: tuple[int, str]) -> Run:
         dim, combine = params
-        base, index, source = operands
+        out, base, index, source = map(halves_as_bits, (out, *operands))
         return backend.rows.scatter(combine, out, base, index, source, dim, out_of_range(self.name, out.shape[dim]))
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:

@@ -57,6 +57,9 @@ class Sum(Reduction, LinearPrimitive):
     dependence = DependenceKind.SUM
     layer_role = LayerRole.PART
 
+    def takes_halves(self, params: Any) -> bool:
+        return True
+
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: tuple[Ints, bool]) -> Run:
         out, x = (each.in_parts(each.dtype.to_real()) for each in (out, *operands))  # the two parts add up apart
         return super().kernel(backend, out, [x], params)
@@ -79,6 +82,9 @@ class Extreme(Reduction):
     saves = ((0, OUT),)
     drops = True
 
+    def takes_halves(self, params: Any) -> bool:
+        return True
+
     def layout(self, operands: Values, params: tuple[Ints, bool]) -> Layout:
         shape = _ordered(self, operands[0]).shape
         if operands[0].dtype is not dtypes.bool and any(not shape[dim] for dim in params[0]):
@@ -87,7 +93,7 @@ class Extreme(Reduction):
 
     def _hits(self, plan: Plan, x: Tensor, out: Tensor) -> tuple[Tensor, Tensor]:
         hits = (x == _with_kept_dims(plan, out)) | (x != x)
-        return hits, cast(apply1(SUM, hits, (plan.params[0], True)), x._layout.dtype)
+        return hits, cast(apply1(SUM, hits, (plan.params[0], True)), x._layout.dtype.compute)
 
     # `where`, since multiplying by 0 would let an infinite gradient leak to the other elements as NaN.
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:

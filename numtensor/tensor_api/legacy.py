@@ -84,7 +84,7 @@ def numel(input: Tensor) -> int:
 
 @op("numtensor")
 def is_floating_point(input: Tensor) -> bool:
-    """Whether the dtype is float32 or float64."""
+    """Whether the dtype is float16, bfloat16, float32 or float64."""
     return input._layout.dtype.is_floating_point
 
 

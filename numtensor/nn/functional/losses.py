@@ -7,6 +7,7 @@ import warnings
 
 from numtensor.base import dtypes
 from numtensor.core.dispatch import apply1, apply2
+from numtensor.core.frames import users_stacklevel
 from numtensor.core.primitive import backend_of
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.errors import BadIndexError
@@ -28,7 +29,8 @@ LOG_FLOOR = -100.0  # of binary cross entropy, so that a certain and wrong predi
 def chosen_reduction(size_average: Flag, reduce: Flag, reduction: str, *others: str) -> str:
     if size_average is not None or reduce is not None:
         reduction = "none" if reduce is not None and not reduce else "mean" if size_average in (None, True) else "sum"
-        warnings.warn(f"size_average and reduce are deprecated; pass reduction={reduction!r}", stacklevel=4)
+        message = f"size_average and reduce are deprecated; pass reduction={reduction!r}"
+        warnings.warn(message, stacklevel=users_stacklevel())
     if reduction not in ("mean", "sum", "none", *others):
         raise ValueError(f"reduction must be one of {['mean', 'sum', 'none', *others]}, not {reduction!r}")
     return reduction
@@ -43,7 +45,7 @@ def _difference(input: Tensor, target: Tensor) -> Tensor:
         warnings.warn(
             f"the input has shape {list(input.shape)} and the target {list(target.shape)}. They are broadcast, "
             "which is seldom meant; give them one shape.",
-            stacklevel=4,
+            stacklevel=users_stacklevel(),
         )
     return input - target
 
@@ -62,7 +64,7 @@ def _weighted(losses: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
     return (losses * weight).sum() / weight.sum() if reduction == "mean" else _reduced(losses * weight, reduction)
 
 
-@op("nn.functional")
+@op("nn.functional", widens=True)
 def mse_loss(
     input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
     weight: Tensor | None = None,
@@ -72,7 +74,7 @@ def mse_loss(
     return _weighted(_squares(_difference(input, target)), weight, reduction)
 
 
-@op("nn.functional")
+@op("nn.functional", widens=True)
 def l1_loss(
     input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
     weight: Tensor | None = None,
@@ -91,7 +93,7 @@ def _rounded_abs(x: Tensor, width: Operand) -> Tensor:
     return where(inside, _squares(where(inside, x, 0)) * curvature, size - 0.5 * width)
 
 
-@op("nn.functional")
+@op("nn.functional", widens=True)
 def smooth_l1_loss(
     input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
     beta: Operand = 1.0,
@@ -102,7 +104,7 @@ def smooth_l1_loss(
     return _reduced(_rounded_abs(_difference(input, target), beta), chosen_reduction(size_average, reduce, reduction))
 
 
-@op("nn.functional")
+@op("nn.functional", widens=True)
 def huber_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", delta: Operand = 1.0, weight: Tensor | None = None
 ) -> Tensor:
@@ -181,7 +183,7 @@ def _labelled_loss(
     return losses.sum() / shares.sum() if reduction == "mean" else _reduced(losses, reduction)
 
 
-@op("nn.functional")
+@op("nn.functional", widens=True)
 def nll_loss(
     input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, ignore_index: int = -100,
     reduce: Flag = None, reduction: str = "mean",
@@ -198,7 +200,7 @@ def _times_log(share: Tensor, log: Tensor) -> Tensor:
     return share * where((share == 0) & (log == -math.inf), 0, log)
 
 
-@op("nn.functional")
+@op("nn.functional", widens=True)
 def cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, ignore_index: int = -100,
     reduce: Flag = None, reduction: str = "mean", label_smoothing: Operand = 0.0,
@@ -222,7 +224,7 @@ def cross_entropy(
     return _reduced(-_by_class(_times_log(target, scores), weight, dim).sum(dim), reduction)
 
 
-@op("nn.functional")
+@op("nn.functional", widens=True)
 def kl_div(
     input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
     log_target: bool = False,
@@ -244,7 +246,7 @@ def _require_one_shape(input: Tensor, target: Tensor) -> None:
         raise ValueError(f"the target must have the input's shape {list(input.shape)}, not {list(target.shape)}")
 
 
-@op("nn.functional")
+@op("nn.functional", widens=True)
 def binary_cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, reduce: Flag = None,
     reduction: str = "mean",
@@ -262,7 +264,7 @@ def binary_cross_entropy(
     return _reduced(_scaled((target - 1) * log_no - target * log_yes, weight), reduction)
 
 
-@op("nn.functional")
+@op("nn.functional", widens=True)
 def binary_cross_entropy_with_logits(
     input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, reduce: Flag = None,
     reduction: str = "mean", pos_weight: Tensor | None = None,

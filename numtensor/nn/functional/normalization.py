@@ -91,7 +91,7 @@ def _require_several(count: int, x: Tensor) -> None:
         raise ValueError(f"training needs more than 1 value for each channel, and the input has shape {list(x.shape)}")
 
 
-@op("nn.functional")
+@op("nn.functional", widens="to the input's dtype")
 def batch_norm(
     input: Tensor, running_mean: Maybe, running_var: Maybe, weight: Maybe = None, bias: Maybe = None,
     training: bool = False, momentum: float = 0.1, eps: float = 1e-5,
@@ -117,7 +117,7 @@ def batch_norm(
     return out
 
 
-@op("nn.functional")
+@op("nn.functional", widens="to the input's dtype")
 def instance_norm(
     input: Tensor, running_mean: Maybe = None, running_var: Maybe = None, weight: Maybe = None, bias: Maybe = None,
     use_input_stats: bool = True, momentum: float = 0.1, eps: float = 1e-5,
@@ -135,7 +135,7 @@ def instance_norm(
     return out
 
 
-@op("nn.functional")
+@op("nn.functional", widens="to the input's dtype")
 def group_norm(input: Tensor, num_groups: int, weight: Maybe = None, bias: Maybe = None, eps: float = 1e-5) -> Tensor:
     """Give each group of channels of each sample mean 0 and variance 1, then scale and shift each channel."""
     shape = _channel_shape(input, weight=weight, bias=bias)
@@ -153,7 +153,7 @@ def _trailing(x: Tensor, normalized_shape: Sizes, **tensors: Maybe) -> Ints:
     return shape
 
 
-@op("nn.functional")
+@op("nn.functional", widens="to the input's dtype")
 def layer_norm(
     input: Tensor, normalized_shape: Sizes, weight: Maybe = None, bias: Maybe = None, eps: float = 1e-5
 ) -> Tensor:
@@ -163,7 +163,7 @@ def layer_norm(
     return _normalized(input, norm, weight, bias, eps, shape)[0]
 
 
-@op("nn.functional")
+@op("nn.functional", widens="to the input's dtype")
 def rms_norm(input: Tensor, normalized_shape: Sizes, weight: Maybe = None, eps: float | None = None) -> Tensor:
     """Give the last dims a mean square of 1, then scale. `eps` is the dtype's by default."""
     shape, layout = _trailing(input, normalized_shape, weight=weight), input._layout
@@ -172,7 +172,7 @@ def rms_norm(input: Tensor, normalized_shape: Sizes, weight: Maybe = None, eps: 
     return _affine(standardize(input, sets, floor, centres=False)[0], weight, None, shape)
 
 
-@op("nn.functional", out=True)
+@op("nn.functional", out=True, widens=True)
 def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
     """`input` over its p-norm along `dim`, or over `eps` if that is larger."""
     dims, floor = reduced_dims(dim, require_inexact(input)._layout.ndim), as_scalar("eps", eps, real_part(input))
@@ -183,14 +183,14 @@ def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) 
     return scaled / norm_over(scaled, p, NormParams(dims, has_kink=False)).clamp_min(floor / unit)
 
 
-@op("nn.functional")
+@op("nn.functional", widens=True)
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along `dim`. A length counts as at least `eps`."""
     x1, x2 = broadcast_tensors(require_floats(x1), require_floats(x2))
     return (normalize(x1, 2, dim, eps) * normalize(x2, 2, dim, eps)).sum(dim)
 
 
-@op("nn.functional")
+@op("nn.functional", widens=True)
 def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
     """The p-norm of x1 - x2 + eps along the last dim."""
     gaps = x1 - x2
