@@ -167,8 +167,9 @@ class ElementwiseOptimizer(Optimizer):
             own = self._start(group, rule, param) if rule.state[0] else {}
             step = cast(read(own["step"].add_(1)), dtypes.float64) if rule.counts_steps else 1.0
             old = [name and read(own[name]) for name in rule.state]
-            update = _on_tensors(rule, param._layout.dtype)
-            value, new = update(read(param), read(grad), old, step, numbers[0], numbers[1], numbers[2:])
+            wide = param._layout.dtype.compute
+            start, slope = cast(read(param), wide), cast(read(grad), wide)
+            value, new = _on_tensors(rule, wide)(start, slope, old, step, numbers[0], numbers[1], numbers[2:])
             write("step", param, value)
             for name, each in zip(rule.state, new):
                 if name:
@@ -178,6 +179,7 @@ class ElementwiseOptimizer(Optimizer):
         """The parameter's state, with what it lacked. That is made where the optimiser was made.
 
         So it outlives a transform around the first step, and a graph of that step does not reset it.
+        That of a 16-bit parameter is float32: a mean square would vanish in float16, and never decay in bfloat16.
         """
         own, (home, observers) = self.state[param], self._birthplace
         missing = {name: self._initial_value(group, name, own) for name in _names(rule) if name and name not in own}
@@ -187,9 +189,9 @@ class ElementwiseOptimizer(Optimizer):
         level = next((each for each in running if each is home or each is param._level), None)
         with switched(level=level, observers=tuple(each for each in state.observers if each in observers)):
             if "step" in missing:
-                own["step"] = full((), missing.pop("step"), device=param._layout.device)
+                own["step"] = _step_count(missing.pop("step"), param)
             for name, value in missing.items():
-                own[name] = full_like(param, value)
+                own[name] = full_like(param, value, dtype=param._layout.dtype.compute)
         return own
 
     def _check_state(self, group: Group, param: Tensor, loaded: dict[str, Any]) -> None:
@@ -197,7 +199,7 @@ class ElementwiseOptimizer(Optimizer):
         for name in [name for name, value in loaded.items() if value is None]:
             del loaded[name]
         if "step" in loaded and not isinstance(loaded["step"], Tensor):  # PyTorch once kept an int
-            loaded["step"] = full((), float(loaded["step"]), device=param._layout.device)
+            loaded["step"] = _step_count(float(loaded["step"]), param)
         names = self._rule(group).state
         if loaded and names[0] and names[0] not in loaded:
             raise ValueError(f"{owner}: the state has {list(loaded)} and no {names[0]}; is it another optimiser's?")
@@ -211,6 +213,10 @@ class ElementwiseOptimizer(Optimizer):
 
 def _names(rule: UpdateRule) -> tuple[str | None, ...]:
     return *rule.state, "step" if rule.counts_steps else None
+
+
+def _step_count(value: float | Tensor, param: Tensor) -> Tensor:
+    return full((), value, dtype=dtypes.default.compute, device=param._layout.device)
 
 
 def _as_float64(value: Any) -> float | Tensor:

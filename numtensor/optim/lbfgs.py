@@ -78,7 +78,8 @@ class LBFGS(Optimizer):
             if loss is None:
                 raise TypeError("LBFGS.step: the closure must return the loss")
             memory["func_evals"] += 1
-            return loss, cat([(zeros_like(p) if p.grad is None else p.grad).reshape(-1) for p in params])
+            grad = cat([(zeros_like(p) if p.grad is None else p.grad).reshape(-1) for p in params])
+            return loss, grad.to(grad.dtype.compute)
 
         def is_stationary(grad: Tensor) -> bool:
             return not grad.numel() or _largest(grad) <= group["tolerance_grad"]

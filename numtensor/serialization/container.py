@@ -12,6 +12,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from numtensor.base.dtypes import numpy_name
 from numtensor.interop.exchange import Array
 from numtensor.kernels.cpu.runtime.capacity import require
 from numtensor.kernels.cpu.runtime.pausing import between_kernels
@@ -30,7 +31,9 @@ class Entry(NamedTuple):
     owners: Any = None  # what keeps the memory alive, if the array alone does not
 
     def content(self) -> memoryview:
-        array = self.array if self.is_used is None else np.where(self.is_used, self.array, self.array.dtype.type(0))
+        array = (
+            self.array if self.is_used is None else np.where(self.is_used, self.array, np.zeros((), self.array.dtype))
+        )
         return np.asarray(array, array.dtype.newbyteorder("<"), order="C").reshape(-1).view(np.uint8).data
 
 
@@ -77,7 +80,8 @@ class Container:
         for name in self.order:
             array = self.entries[name].array
             offsets = [start, start + array.nbytes]
-            table[name] = {"dtype": _TYPE_CODES[array.dtype.name], "shape": array.shape, "data_offsets": offsets}
+            code = _TYPE_CODES[numpy_name(array.dtype)]
+            table[name] = {"dtype": code, "shape": array.shape, "data_offsets": offsets}
             start += array.nbytes
         text = _compact_json(table).encode()
         text += b" " * (-len(text) % 8)

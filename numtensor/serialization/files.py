@@ -57,7 +57,7 @@ def load(
     """Read what `save` wrote, a plain safetensors file, or a file of `torch.save`. No code from the file is run.
 
     `map_location` is a device, a dict from saved devices to new ones, or a function `(memory, saved_device)` that
-    returns the memory on its new device. float16 and bfloat16 become float32. A damaged or foreign file raises
+    returns the memory on its new device. Tensors keep their dtypes. A damaged or foreign file raises
     `serialization.CheckpointError`. `pickle_module`, `weights_only`, `mmap` and `encoding` change nothing.
     """
     place = placer(map_location)

@@ -40,19 +40,19 @@ def extents(values: Any, what: str) -> Ints:
 
 
 def elements(content: Any, dtype: str, byte_order: Any = "<") -> Array:
-    """Bytes as a flat array in native order. bfloat16, which NumPy lacks, is widened."""
-    array = np.frombuffer(content, np.dtype("uint16" if dtype == "bfloat16" else dtype).newbyteorder(byte_order))
+    """Bytes as a flat array in native order."""
     if dtype == "bfloat16":
-        return (array.astype(np.uint32) << 16).view(np.float32)
+        return elements(content, "uint16", byte_order).view(dtypes.bfloat16.numpy)
+    array = np.frombuffer(content, np.dtype(dtype).newbyteorder(byte_order))
     if dtype == "bool":
         return array.view(np.uint8) != 0  # kernels rely on a bool being 0 or 1
     return array.astype(dtype, copy=not array.flags.writeable or not array.dtype.isnative)
 
 
 def as_memory(flat: Array, what: str) -> Tensor:
-    if flat.dtype.name not in (*dtypes.BY_NAME, "float16"):
+    if dtypes.numpy_name(flat.dtype) not in dtypes.BY_NAME:
         raise unsupported(what, flat.dtype.name)
-    return from_own_array(flat.astype(np.float32) if flat.dtype == np.float16 else flat)
+    return from_own_array(flat)
 
 
 def unsupported(what: str, dtype: str) -> CheckpointError:

@@ -114,8 +114,8 @@ def _find(module: str, name: str) -> Any:
         return ...
     if module == "numpy" and name in arrays.SCALAR_TYPES:
         return arrays.SCALAR_TYPES[name]
-    if module == "torch" and name in (*dtypes.BY_NAME, "float16", "bfloat16"):
-        return dtypes.BY_NAME.get(name, dtypes.float32)
+    if module == "torch" and name in dtypes.BY_NAME:
+        return dtypes.BY_NAME[name]
     if module == "torch" and name.endswith("Storage"):
         raise unsupported("a tensor", name[:40].removesuffix("Storage"))
     if builder := python_pickles.builder_of_known_class(module, name):

@@ -55,7 +55,7 @@ def encode(value: Any) -> Container:
 
 def _values(memory: Tensor) -> Array:
     with switched(level=None):
-        return read(memory, "save")
+        return read(memory, "save", as_stored=True)
 
 
 def _refusal(value: Any, path: Path) -> TypeError:

@@ -10,7 +10,12 @@ import numpy as np
 from numtensor.core.tensor import Tensor
 from numtensor.interop.exchange import Array
 
-_TOLERANCES = {"float16": (1e-3, 1e-5), "float32": (1.3e-6, 1e-5), "float64": (1e-7, 1e-7)}  # rtol and atol
+_TOLERANCES = {  # rtol and atol
+    "float16": (1e-3, 1e-5),
+    "bfloat16": (1.6e-2, 1e-5),
+    "float32": (1.3e-6, 1e-5),
+    "float64": (1e-7, 1e-7),
+}
 
 
 def _is_sequence(value: Any) -> bool:
@@ -31,10 +36,19 @@ def _pairs(actual: Any, expected: Any, path: str) -> Iterator[tuple[Any, Any, st
 
 def _values(value: Any) -> Array:
     if isinstance(value, Tensor):
-        return value.numpy(force=True)
+        return (value.float() if value.dtype.is_half else value).numpy(force=True)
     if isinstance(value, (np.ndarray, np.generic, bool, int, float)) and np.asarray(value).dtype.kind in "biuf":
         return np.asarray(value)
     raise TypeError(f"assert_close: cannot compare a {type(value).__name__}; give tensors, arrays or numbers")
+
+
+def _dtype_name(value: Any) -> str:
+    return (value if isinstance(value, Tensor) else np.asarray(value)).dtype.name
+
+
+def _default_tolerances(a: Any, b: Any) -> tuple[float, float]:
+    rtol, atol = map(max, zip(*(_TOLERANCES.get(_dtype_name(each), (0, 0)) for each in (a, b))))
+    return rtol, atol
 
 
 def _properties(actual: Any, expected: Any, check_dtype: bool, check_device: bool, check_stride: bool) -> str | None:
@@ -48,7 +62,7 @@ def _properties(actual: Any, expected: Any, check_dtype: bool, check_device: boo
     a, b = _values(actual), _values(expected)
     found: dict[str, Any] = {"shapes": (list(a.shape), list(b.shape))}
     if check_dtype and (hasattr(actual, "dtype") and hasattr(expected, "dtype")):
-        found["dtypes"] = a.dtype.name, b.dtype.name
+        found["dtypes"] = _dtype_name(actual), _dtype_name(expected)
     if isinstance(actual, Tensor) and isinstance(expected, Tensor):
         if check_device:
             found["devices"] = actual.device, expected.device
@@ -57,10 +71,8 @@ def _properties(actual: Any, expected: Any, check_dtype: bool, check_device: boo
     return next((f"the {name} differ: {x} and {y}" for name, (x, y) in found.items() if x != y), None)
 
 
-def _mismatch(a: Array, b: Array, rtol: float | None, atol: float | None, equal_nan: bool) -> str | None:
+def _mismatch(a: Array, b: Array, rtol: float, atol: float, equal_nan: bool) -> str | None:
     """How the values of two arrays of one shape differ, if they are not close."""
-    if rtol is None or atol is None:
-        rtol, atol = map(max, zip(*(_TOLERANCES.get(each.dtype.name, (0, 0)) for each in (a, b))))
     # Python's ints neither wrap round nor lose digits.
     wide: Any = np.float64 if "f" in (a.dtype.kind, b.dtype.kind) else object
     shape = a.shape
@@ -91,8 +103,8 @@ def assert_close(
     """Raises AssertionError unless `|actual - expected| <= atol + rtol * |expected|` everywhere.
 
     It takes tensors, arrays and numbers, also in sequences and mappings. Shapes must be equal. By default `rtol` and
-    `atol` are 1.3e-6 and 1e-5 for float32, both 1e-7 for float64, and 0 for other dtypes. `msg` replaces the message,
-    or is a function of it.
+    `atol` are 1.3e-6 and 1e-5 for float32, both 1e-7 for float64, and 0 for integers. float16 and bfloat16 have an
+    `rtol` of 1e-3 and 1.6e-2, with float32's `atol`. `msg` replaces the message, or is a function of it.
 
     >>> import numtensor as torch
     >>> torch.testing.assert_close(torch.tensor([1.0, 2.0]).sqrt() ** 2, torch.tensor([1.0, 2.0]))
@@ -103,7 +115,9 @@ def assert_close(
         if a is None and b is None:
             continue
         fault = _properties(a, b, check_dtype, check_device, check_stride)
-        fault = fault or _mismatch(_values(a), _values(b), rtol, atol, equal_nan)
+        if not fault:
+            relative, absolute = _default_tolerances(a, b) if rtol is None or atol is None else (rtol, atol)
+            fault = _mismatch(_values(a), _values(b), relative, absolute, equal_nan)
         if fault:
             message = f"in item {path}, {fault}" if path else fault
             raise AssertionError(msg(message) if callable(msg) else msg or message)
