@@ -47,6 +47,8 @@ cdouble = complex128
 chalf = complex32 = _Refused('complex32')
 BoolTensor, ByteTensor, CharTensor, ShortTensor, IntTensor, LongTensor = _tensor_types('cpu')[:6]
 FloatTensor, DoubleTensor, HalfTensor, BFloat16Tensor = _tensor_types('cpu')[6:10]
+from numtensor import fft as fft
+from numtensor import signal as signal
 from numtensor import backends as backends
 from numtensor import cpu as cpu
 from numtensor import func as func
@@ -115,6 +117,7 @@ __all__ = [
     "autograd",
     "backends",
     "baddbmm",
+    "bartlett_window",
     "bernoulli",
     "bfloat16",
     "bincount",
@@ -124,6 +127,7 @@ __all__ = [
     "bitwise_or",
     "bitwise_right_shift",
     "bitwise_xor",
+    "blackman_window",
     "block_diag",
     "bmm",
     "bool",
@@ -195,6 +199,7 @@ __all__ = [
     "exp2",
     "expm1",
     "eye",
+    "fft",
     "finfo",
     "flatten",
     "flip",
@@ -220,6 +225,8 @@ __all__ = [
     "greater_equal",
     "gt",
     "half",
+    "hamming_window",
+    "hann_window",
     "hstack",
     "hypot",
     "iinfo",
@@ -250,6 +257,7 @@ __all__ = [
     "isinf",
     "isnan",
     "isreal",
+    "istft",
     "le",
     "lerp",
     "less",
@@ -358,6 +366,7 @@ __all__ = [
     "short",
     "sigmoid",
     "sign",
+    "signal",
     "sin",
     "sinc",
     "sinh",
@@ -372,6 +381,7 @@ __all__ = [
     "stack",
     "std",
     "std_mean",
+    "stft",
     "strided",
     "sub",
     "subtract",
@@ -482,6 +492,8 @@ def atanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse hyperbolic tangent."""
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
     """beta * input + alpha * bmm(batch1, batch2)"""
+def bartlett_window(window_length: builtins.int, periodic: builtins.bool = True, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+    """A triangle, from 0 to 1 and back. A `periodic` window leaves out the last 0."""
 def bernoulli(input: Tensor, p: builtins.float | None = None, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor:
     """Random zeros and ones, where the probability of a one is `input`, or `p` if that is given."""
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: builtins.int = 0) -> Tensor:
@@ -498,6 +510,8 @@ def bitwise_right_shift(input: Operand, other: Operand, *, out: Tensor | None = 
     """input >> other, keeping the sign."""
 def bitwise_xor(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """input ^ other"""
+def blackman_window(window_length: builtins.int, periodic: builtins.bool = True, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+    """`0.42 - 0.5 * cos(t) + 0.08 * cos(2 * t)` for t from 0 to 2 pi. A `periodic` window leaves out the end."""
 def block_diag(*tensors: Tensor) -> Tensor:
     """A block-diagonal matrix made of the given tensors. A vector counts as a row."""
 def bmm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -640,6 +654,10 @@ def greater_equal(input: Operand, other: Operand, *, out: Tensor | None = None) 
     """input >= other"""
 def gt(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """input > other"""
+def hamming_window(window_length: builtins.int, periodic: builtins.bool = True, alpha: Number | Tensor = 0.54, beta: Number | Tensor = 0.46, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+    """`alpha - beta * cos(t)` for t from 0 to 2 pi. A `periodic` window leaves out the end."""
+def hann_window(window_length: builtins.int, periodic: builtins.bool = True, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+    """One period of a raised cosine, from 0 to 1 and back. A `periodic` window leaves out the last 0, as `stft` wants."""
 def hstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """The tensors concatenated along dim 1, or along dim 0 if they are vectors."""
 def hypot(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -694,6 +712,12 @@ def isnan(input: Tensor) -> Tensor:
     """Where `input` is NaN."""
 def isreal(input: Tensor) -> Tensor:
     """Where the imaginary part is 0."""
+def istft(input: Tensor, n_fft: builtins.int, hop_length: builtins.int | None = None, win_length: builtins.int | None = None, window: Tensor | None = None, center: builtins.bool = True, normalized: builtins.bool = False, onesided: builtins.bool | None = None, length: builtins.int | None = None, return_complex: builtins.bool = False) -> Tensor:
+    """The signal whose `stft` with the same arguments is `input`, or is nearest to it for a real window.
+
+    The windows must leave no sample uncovered. `length` cuts the result or pads it with zeros, as is needed to get
+    back a signal whose length is no multiple of `hop_length`. The result is real unless `return_complex` is True.
+    """
 def le(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """input <= other"""
 def lerp(input: Tensor, end: Tensor, weight: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -968,6 +992,16 @@ def std(input: Tensor, dim: Dims = None, unbiased: builtins.bool | None = None, 
     """The square root of `var`. Where it is 0 its derivative is 0, and its second derivative is NaN."""
 def std_mean(input: Tensor, dim: Dims = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> tuple[Tensor, Tensor]:
     """`std` and `mean`."""
+def stft(input: Tensor, n_fft: builtins.int, hop_length: builtins.int | None = None, win_length: builtins.int | None = None, window: Tensor | None = None, center: builtins.bool = True, pad_mode: str = 'reflect', normalized: builtins.bool = False, onesided: builtins.bool | None = None, return_complex: builtins.bool | None = None, align_to_window: builtins.bool | None = None) -> Tensor:
+    """The spectra of frames of `n_fft` samples along the last dim, as (..., bins, frames).
+
+    Frames start `hop_length` apart, by default `n_fft // 4`. Each is multiplied by `window`, which has `win_length`
+    elements and stands in its middle. With `center` the signal is padded so that frame t has its middle at sample
+    `t * hop_length`. Otherwise the frame starts there or, with `align_to_window`, its window does.
+
+    A real signal gives `n_fft // 2 + 1` bins unless `onesided` is False, and needs `return_complex`: if that is False,
+    the real and imaginary parts form a last dim. `normalized` divides by the square root of `n_fft`.
+    """
 def sub(input: Operand, other: Operand, *, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
     """input - alpha * other"""
 def subtract(input: Operand, other: Operand, *, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:

@@ -19,8 +19,10 @@ from numtensor.operations import (  # noqa: F401  (importing a family declares i
     reductions,
     retyping,
     searching,
+    short_time,
     solvers,
     statistics,
     subscript,
+    tapers,
     views,
 )

@@ -8,6 +8,7 @@
 | `retyping` | views as another dtype |
 | `reductions`, `norms`, `linalg`, `random` | sums, scans, sorting, matrices and random numbers |
 | `convolution`, `pooling`, `softmax`, `labels`, `normalization`, `affine_norm` | the fused kernels of layers |
+| `fourier` | Fourier transforms |
 | `markers` | nodes of the tape that never run |
 
 A class's docstring starts with its operands, as in "(x, index)", and says what its `params` are. In the rules, `g` is

@@ -431,6 +431,12 @@ class DeclaredMethods:
         """Where `input` is NaN."""
     def isreal(self) -> Tensor:
         """Where the imaginary part is 0."""
+    def istft(self, n_fft: builtins.int, hop_length: builtins.int | None = None, win_length: builtins.int | None = None, window: Tensor | None = None, center: builtins.bool = True, normalized: builtins.bool = False, onesided: builtins.bool | None = None, length: builtins.int | None = None, return_complex: builtins.bool = False) -> Tensor:
+        """The signal whose `stft` with the same arguments is `input`, or is nearest to it for a real window.
+
+        The windows must leave no sample uncovered. `length` cuts the result or pads it with zeros, as is needed to get
+        back a signal whose length is no multiple of `hop_length`. The result is real unless `return_complex` is True.
+        """
     def item(self) -> dtypes.Number:
         """The one element, as a Python number."""
     def le(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -775,6 +781,16 @@ class DeclaredMethods:
         """`squeeze` in place."""
     def std(self, dim: Dims = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
         """The square root of `var`. Where it is 0 its derivative is 0, and its second derivative is NaN."""
+    def stft(self, n_fft: builtins.int, hop_length: builtins.int | None = None, win_length: builtins.int | None = None, window: Tensor | None = None, center: builtins.bool = True, pad_mode: str = 'reflect', normalized: builtins.bool = False, onesided: builtins.bool | None = None, return_complex: builtins.bool | None = None, align_to_window: builtins.bool | None = None) -> Tensor:
+        """The spectra of frames of `n_fft` samples along the last dim, as (..., bins, frames).
+
+        Frames start `hop_length` apart, by default `n_fft // 4`. Each is multiplied by `window`, which has `win_length`
+        elements and stands in its middle. With `center` the signal is padded so that frame t has its middle at sample
+        `t * hop_length`. Otherwise the frame starts there or, with `align_to_window`, its window does.
+
+        A real signal gives `n_fft // 2 + 1` bins unless `onesided` is False, and needs `return_complex`: if that is False,
+        the real and imaginary parts form a last dim. `normalized` divides by the square root of `n_fft`.
+        """
     def sub(self, other: Operand, *, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
         """input - alpha * other"""
     @overload

@@ -28,7 +28,7 @@ LAYERS = [  # every package and top-level module, lowest first
     {"distributed"},
     {"nn"},
     {"optim", "serialization"},
-    {"func", "linalg", "cpu", "cuda", "backends", "return_types"},
+    {"fft", "signal", "func", "linalg", "cpu", "cuda", "backends", "return_types"},
     {"profiler", "migrations"},
     {"__init__"},
     {"cli"},  # these two use the package as a script does

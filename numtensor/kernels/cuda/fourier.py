@@ -18,13 +18,6 @@ def _packed(like: Layout, dims: Ints) -> Layout:
     return ordered(like.shape, order, like.dtype, like.device)
 
 
-def _as_floats(layout: Layout) -> Layout:
-    if not layout.dtype.is_complex:
-        return layout
-    shape = (*layout.shape, 2)
-    return layout.resized((), layout.dtype.to_real()).restrided(shape, (*(2 * each for each in layout.strides), 1))
-
-
 def _make_hermitian(bins: Layout, length: int) -> Run:
     """run(bins) zeroes the imaginary parts of the bins that are their own mirror images, which the CPU ignores."""
     count = length // 2 + 1
@@ -37,7 +30,8 @@ def _finish(out: Layout, result: Layout, scale: float) -> Run:
     """run(out, result) scales, and moves the elements to their places."""
     if scale == 1:
         return copy(out, result)
-    multiply = pointwise("mul", _as_floats(out), [_as_floats(result), out.dtype.to_real()])
+    real = out.dtype.to_real()
+    multiply = pointwise("mul", out.in_parts(real), [result.in_parts(real), real])
     return lambda target, address: multiply(target, address, scale)
 
 

@@ -7,12 +7,14 @@
 A case is a function of its tensors alone, so it can go straight into a transform or a compiler.
 """
 
-from tests.support.op_table import creation, indexing, linalg, nn, pointwise, random, reductions, shape, views
+from tests.support.op_table import creation, fourier, indexing, linalg, nn, pointwise, random, reductions, shape, views
 from tests.support.op_table.comparing import as_list, assert_matches
 from tests.support.op_table.operands import ALL, COMPLEX, FLOATS
 from tests.support.op_table.rows import Case, Op
 
-OPS = [op for family in (pointwise, reductions, views, shape, indexing, linalg, creation, nn) for op in family.OPS]
+OPS = [
+    op for family in (pointwise, reductions, views, shape, indexing, linalg, creation, fourier, nn) for op in family.OPS
+]
 RANDOM_OPS = random.OPS  # their references give bounds in place of values
 
 __all__ = ["ALL", "COMPLEX", "FLOATS", "OPS", "RANDOM_OPS", "Case", "Op", "as_list", "assert_matches"]

@@ -81,7 +81,7 @@ class Op:
         """The method with an underscore, if there is one."""
         return (
             None
-            if self.through or self.name in UNLIKE_THEIR_IN_PLACE_FORMS
+            if self.through or self.is_factory or self.name in UNLIKE_THEIR_IN_PLACE_FORMS
             else getattr(numtensor.Tensor, f"{self.short_name}_", None)
         )
 
