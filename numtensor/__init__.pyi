@@ -108,6 +108,9 @@ __all__ = [
     "argmax",
     "argmin",
     "argsort",
+    "as_strided",
+    "as_strided_copy",
+    "as_strided_scatter",
     "as_tensor",
     "asin",
     "asinh",
@@ -190,6 +193,7 @@ __all__ = [
     "elementwise",
     "empty",
     "empty_like",
+    "empty_strided",
     "enable_grad",
     "eq",
     "equal",
@@ -478,6 +482,16 @@ def argmin(input: Tensor, dim: builtins.int | None = None, keepdim: builtins.boo
     """The first index of the smallest value along `dim`, or in the flattened tensor."""
 def argsort(input: Tensor, dim: builtins.int = -1, descending: builtins.bool = False, *, stable: builtins.bool = False, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
     """The indices that sort along `dim`. It is always stable, and NaN counts as largest."""
+def as_strided(input: Tensor, size: Any, stride: Any, storage_offset: builtins.int | None = None) -> Tensor:
+    """A view of the storage of `input` with any sizes and strides, which by default starts where `input` does.
+
+    Elements may repeat, and their gradients are then added. A view that reaches outside `input` takes its history from
+    the base of `input`; elements that lie outside that too are constants.
+    """
+def as_strided_copy(input: Tensor, size: Any, stride: Any, storage_offset: builtins.int | None = None, *, out: Tensor | None = None) -> Tensor:
+    """What `as_strided` shows, in new contiguous memory."""
+def as_strided_scatter(input: Tensor, src: Tensor, size: Any, stride: Any, storage_offset: builtins.int | None = None) -> Tensor:
+    """A copy of `input` as it would be after `input.as_strided(size, stride, storage_offset).copy_(src)`."""
 def as_tensor(data: Any, dtype: dtype | None = None, device: Any = None) -> Tensor:
     """Like `tensor`, but where possible it shares an array's memory and keeps a tensor in the autograd graph."""
 def asin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -608,6 +622,8 @@ def empty(*sizes: Any, size: Any = None, dtype: dtype | None = None, device: Any
     """A tensor of unspecified values."""
 def empty_like(input: Tensor, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
     """A tensor of unspecified values, with the shape, dtype, device and memory order of `input`."""
+def empty_strided(size: Any, stride: Any, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+    """A tensor of unspecified values with the given strides."""
 def eq(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """input == other"""
 def equal(input: Tensor, other: Tensor) -> builtins.bool:

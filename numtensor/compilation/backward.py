@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from numtensor.autograd.custom import STALE, Rule, Tensors
+from numtensor.base.dtypes import complex128
 from numtensor.compilation.executable import Executable, ResultPlace
 from numtensor.compilation.outputs import Outputs
 from numtensor.compilation.reads.changes import changes_since
@@ -27,6 +28,8 @@ from numtensor.primitives.copies import clone, full
 from numtensor.primitives.random import Stream, replaying
 from numtensor.transforms.reverse import Tape
 from numtensor.transforms.steps import Step, TracedTensor, replay
+
+WIDEST_ELEMENT = complex128.itemsize  # the kernels may view a gradient as a wider dtype
 
 
 class BackwardTrace(NamedTuple):
@@ -137,7 +140,8 @@ class CompiledCall(Rule):
         operands = [values[place] for place in derivatives.saved]
         for place, seed in zip(self.outputs, derivatives.seeds):
             grad = cleaned(grads[place])
-            operands.append(grad if grad._layout is seed.layout else full(seed.layout, 0).copy_(grad))
+            fits = grad._layout is seed.layout and not grad._address % WIDEST_ELEMENT
+            operands.append(grad if fits else full(seed.layout, 0).copy_(grad))
         made = derivatives.kernels(operands)
         gradients = {place: where.tensor_in(made) for place, where in derivatives.gradients.items()}
         if any(map(mask_of, grads.values())) and any(map(is_seen_to_be_spoiled, gradients.values())):

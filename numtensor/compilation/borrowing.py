@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from numtensor.compilation.reads import arrays
+from numtensor.core.extents import addresses_of
 from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor, handle, shallow_copy
 from numtensor.interop.exchange import peek
@@ -12,7 +13,7 @@ _RECENT = 8  # of the copies of one array, so many are searched
 
 
 def _covers(outer: Tensor, inner: Tensor) -> bool:
-    around, within = map(arrays.addresses_of_tensor, (outer, inner))
+    around, within = map(addresses_of, (outer, inner))
     return around.start <= within.start and within.stop <= around.stop
 
 

@@ -49,7 +49,7 @@ def build_variant(tracer: CallTracer, results: Any, fuses_sums: bool) -> Variant
         setting_layouts=[name.layout for name in tracer.settings.inputs],
         written=program.written,
         alias_groups=program.alias_groups,
-        aliasing=InputAliasing(tracer, outputs, program.written),
+        aliasing=InputAliasing(tracer, outputs, program.written, program.inputs),
         draws=list(tracer.draws.by_step.values()),
         advances=tracer.draws.advances(),
         forward=Executable(program.forward, program.inputs, program.made, device, fuses_sums),

@@ -10,8 +10,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from numtensor.compilation.outputs import Outputs
+from numtensor.compilation.program import TraceBuffer
 from numtensor.compilation.reads.links import History
 from numtensor.compilation.tracing import CallTracer
+from numtensor.core.extents import offset_of
 from numtensor.core.tensor import Tensor
 from numtensor.history.engine import leading_to
 
@@ -23,12 +25,26 @@ class _AliasPattern(NamedTuple):
 
 
 class InputAliasing:
-    def __init__(self, tracer: CallTracer, outputs: Outputs, written: Sequence[int]) -> None:
+    def __init__(
+        self, tracer: CallTracer, outputs: Outputs, written: Sequence[int], buffers: Sequence[TraceBuffer]
+    ) -> None:
         on_entry = list(tracer.inputs.values())
         self._written = written
         has_history = any(each.history is not History.NONE for each in on_entry)
         # A call that only reads values cannot tell whether its inputs share memory.
-        self._matters = bool(written or outputs.grads or outputs.leaves or outputs.new_data or has_history)
+        changes_state = written or outputs.grads or outputs.leaves or outputs.new_data
+        self._matters = bool(changes_state or has_history or tracer.storage_starts)
+        # Where an input starts matters if the call views it as a wider dtype, or has asked for its storage offset.
+        self._alignments = [
+            (place, buffer.alignment, each.address % buffer.alignment)
+            for place, (each, buffer) in enumerate(zip(on_entry, buffers))
+            if buffer.alignment > 1
+        ]
+        self._offsets = [
+            (place, each.address - tracer.storage_starts[id(each.storage)])
+            for place, each in enumerate(on_entry)
+            if id(each.storage) in tracer.storage_starts
+        ]
         self._pattern = self._pattern_of(
             storages=[id(each.storage) for each in on_entry],
             tensors=[id(tracer.tensors[name]) for name in tracer.inputs],
@@ -51,6 +67,12 @@ class InputAliasing:
         if self._matters and (self._pattern or len({id(x._storage) for x in tensors}) < len(tensors)):
             storages = [id(x._storage) for x in tensors]
             if self._pattern_of(storages, list(map(id, tensors)), [x._address for x in tensors]) != self._pattern:
+                return False
+        for place, alignment, remainder in self._alignments:
+            if tensors[place]._address % alignment != remainder:
+                return False
+        for place, offset in self._offsets:
+            if offset_of(tensors[place]) != offset:
                 return False
         for place in self._ends_of_backward:
             node: Any = tensors[place]._node

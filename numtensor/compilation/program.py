@@ -30,6 +30,7 @@ class TraceBuffer:
         self.is_written = False  # of an alias group: after it was made
         self.escapes = False  # the caller gets it
         self.is_saved = False  # a backward pass reads it, after the caller may have changed what escaped
+        self.alignment = 1  # bytes, if a view has wider elements than the buffer itself
 
 
 class Ref(NamedTuple):
@@ -41,7 +42,8 @@ class Ref(NamedTuple):
         if self.layout is self.buffer.layout and not self.offset:
             return self.buffer.name
         start = f", offset={self.offset // self.layout.dtype.itemsize}" if self.offset else ""
-        return f"view({self.buffer.name}, {list(self.layout.shape)}, strides={list(self.layout.strides)}{start})"
+        shape = list(self.layout.shape) if self.layout.dtype is self.buffer.layout.dtype else self.layout
+        return f"view({self.buffer.name}, {shape}, strides={list(self.layout.strides)}{start})"
 
 
 class Scalar(NamedTuple):
@@ -114,6 +116,8 @@ class Lowering:
         plan = (primitive.view if isinstance(primitive, ViewCopy) else primitive).plan((params, *operands))
         if plan.primitive.is_view:
             view = Ref(args[0].buffer, plan.layout, args[0].offset + plan.offset)
+            if plan.layout.dtype.itemsize > view.buffer.layout.dtype.itemsize:
+                view.buffer.alignment = max(view.buffer.alignment, plan.layout.dtype.itemsize)
             if not primitive.is_view:
                 return [LoweredOp("cast", self.new(out), [view])]
             self.refs[out] = view

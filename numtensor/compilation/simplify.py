@@ -101,10 +101,12 @@ class Simplifier:
         alike = (source.layout.shape, source.layout.dtype) == (out.layout.shape, out.layout.dtype)
         if not (alike and source.layout.has_strides(out.layout.strides)):
             return False
+        if out.buffer.alignment > 1:  # the source may start anywhere
+            return False
         if out.buffer.is_saved and (source.buffer.is_input or source.buffer.escapes):
             return False
         if out.buffer.escapes:  # then it can only take over a whole buffer that nobody else gets
-            whole = source.buffer.layout.numel == out.layout.numel
+            whole = source.buffer.layout.nbytes == out.layout.nbytes
             if source.buffer.escapes or source.buffer.is_saved or source.buffer not in made or not whole:
                 return False
             source.buffer.escapes = True

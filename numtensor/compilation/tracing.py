@@ -19,11 +19,11 @@ from numtensor.autograd.custom import attach
 from numtensor.compilation import effects
 from numtensor.compilation.borrowing import Borrowings
 from numtensor.compilation.naming import TensorNames
-from numtensor.compilation.reads import arrays
 from numtensor.compilation.reads.guards import ReplayNeeds
 from numtensor.compilation.reads.snapshot import TensorOnEntry
 from numtensor.compilation.reads.watching import Watcher
 from numtensor.compilation.settings import Setting, SettingsObserver
+from numtensor.core.extents import addresses_of
 from numtensor.core.primitive import Plan
 from numtensor.core.state import tick
 from numtensor.core.tape import Node
@@ -32,6 +32,7 @@ from numtensor.history.leaves import accumulate_grad, get_grad, set_grad, set_le
 from numtensor.history.mutation import copy_
 from numtensor.history.repointing import restride_, set_data
 from numtensor.interop.exchange import communicates, lent, values_of
+from numtensor.operations.strided import expect_place
 from numtensor.primitives.random import RANDOM
 from numtensor.transforms.steps import TracedTensor, Tracer
 
@@ -59,6 +60,7 @@ class CallTracer(Tracer, SettingsObserver):
         self.inputs: dict[TracedTensor, TensorOnEntry] = {}
         self.tensors: dict[TracedTensor, Tensor] = {}  # those that were captured or `kept`
         self.bases: dict[TracedTensor, TracedTensor | None] = {}  # of the views that the call took
+        self.storage_starts: dict[int, int] = {}  # by id, of the storages from outside in which an offset was used
         self._names = TensorNames()
         self._constant_storages = self._names.constant
         self._borrowings = Borrowings()
@@ -113,7 +115,7 @@ class CallTracer(Tracer, SettingsObserver):
         """It has the values of this moment, and the guard compares those that came from outside."""
         was_paused = self.watcher.is_paused
         self.watcher.is_paused = True
-        self.snapshot.arrays.link_memory(arrays.addresses_of_tensor(borrowed))
+        self.snapshot.arrays.link_memory(addresses_of(borrowed))
         copy = self._borrowings.copy_of(borrowed)
         self.watcher.is_paused = was_paused
         variable = self._names.of(copy)
@@ -225,6 +227,13 @@ class CallTracer(Tracer, SettingsObserver):
     def _on_lent(self, args: Sequence[Any], out: None) -> None:
         """Nothing is to be repeated. The values or the address that go out are judged by themselves."""
 
+    def _on_expect_place(self, args: Sequence[Any], out: None) -> None:
+        """The guard checks the strides of every input, and `InputAliasing` the offsets that are noted here."""
+        tensor, _, offset = args
+        if offset is not None and id(tensor._storage) in self.snapshot.storages:
+            self.refer(tensor)
+            self.storage_starts[id(tensor._storage)] = tensor._address - offset
+
     def _on_communicates(self, args: Sequence[Any], out: None) -> None:
         self.refuse(f"it calls {args[0]}, at{users_line()}")
 
@@ -276,5 +285,6 @@ _EFFECT_HANDLERS: dict[Callable[..., Any], Callable[[CallTracer, Sequence[Any], 
     values_of: CallTracer._on_values_of,
     attach: CallTracer._on_attach,
     lent: CallTracer._on_lent,
+    expect_place: CallTracer._on_expect_place,
     communicates: CallTracer._on_communicates,
 }

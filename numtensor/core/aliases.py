@@ -56,7 +56,7 @@ class LoggedWrite(NamedTuple):
     time: int
     address: int
     layout: Layout
-    batch_stride: int | None  # if the target is a sample of a vmap's input
+    batch_stride: int | None  # in bytes, if the target is a sample of a vmap's input
     value: Tensor
     # The `outermost_base` of the target. Only aliases with the same one share its history, and get the derivatives of
     # `value`; a detached alias gets the numbers alone. It is weak, since that base may hold the log.
@@ -172,7 +172,8 @@ class AliasingState:
 
 
 def batch_stride(base: Tensor) -> int | None:
-    """The elements from one sample to the next, if `base` lies in a batched input of its own level."""
+    """The bytes from one sample to the next, if `base` lies in a batched input of its own level."""
     detached_from = base._alias_info.detached_from
     whole = base if detached_from is None else detached_from
-    return whole._alias_info.batch_stride if whole._level is base._level else None
+    stride = whole._alias_info.batch_stride
+    return None if stride is None or whole._level is not base._level else stride * whole._layout.dtype.itemsize

@@ -161,6 +161,11 @@ class LoggedVersion(int):
     log: DataWriteLog
 
 
+def logged_layout(x: Tensor) -> Layout:
+    """A log counts in real numbers, so that one serves a complex tensor and its parts."""
+    return x._layout.in_parts(x._layout.dtype.to_real())
+
+
 def log_changes(op: str, target: Tensor, changed: Tensor, may_round_up: bool) -> None:
     """`log_write` for a mask. With `may_round_up`, a large write that changes nine elements in ten changes all.
 
@@ -188,7 +193,7 @@ def log_write(op: str, target: Tensor, chosen: Tensor | None = None) -> None:
 
 def _log(target: Tensor, statement: SourceLine | None, chosen: Tensor | None = None) -> None:
     """Without a `statement`, no element has changed."""
-    storage, layout = target._storage, target._layout
+    storage, layout = target._storage, logged_layout(target)
     with _lock:
         old, new = storage.version, LoggedVersion(tick())
         if type(old) is LoggedVersion and old.log.itemsize == layout.dtype.itemsize:

@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import Any
 
 from numtensor.base.dtypes import dtype
+from numtensor.core.extents import extent_of
 from numtensor.core.hooks import Synchronizer
 from numtensor.core.observers import observed
 from numtensor.core.primitive import PRIMITIVES, Plan, Primitive, Values, View
@@ -124,9 +125,13 @@ def _share(plan: Plan, source: Tensor, out: Tensor) -> None:
 def make_base(view: Tensor) -> None:
     """Give a view a history of its own. It still shares memory, which inside a transform takes a log of writes."""
     base = view._base
-    view._base = None
+    if base is None:
+        return
     level = view._level
-    if base is None or level is None:
+    if view._layout is not base._layout or base._extent or level is not None:
+        view._extent = extent_of(view)
+    view._base = None
+    if level is None:
         return
     storage, info = view._storage, base._alias_info
     if info.detached_from is not None and base._level is level:

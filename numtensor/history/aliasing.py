@@ -25,51 +25,39 @@ from numtensor.core.level import Level
 from numtensor.core.state import state, switched
 from numtensor.core.tape import Node, retaining
 from numtensor.core.tensor import TAKEN_UNDER_NO_GRAD, Tensor
-from numtensor.history.writes.logged import reaches, values_after
-from numtensor.primitives.views import WINDOW, Region, detach, window
+from numtensor.history.regions import after_write, lies_within, node_from, region_of, taken_from
+from numtensor.history.writes.logged import reaches
+from numtensor.primitives.copies import clone
+from numtensor.primitives.retyping import share_derivatives
+from numtensor.primitives.views import Region, detach
 from numtensor.primitives.writes import OVERWRITE
 
 
-def region_of(view: Tensor, base: Tensor) -> Region | None:
-    """Where a view lies in its base, or None if `base.data = ...` has since parted them.
-
-    However many view ops lie between the two, the view is an offset and strides in the base's memory. A Region gives
-    those in a *frame*, which is the base's layout without gaps, so that it applies to any new value of the base too.
-    """
-    outer, inner = base._layout, view._layout
-    if view._storage is not base._storage or outer.dtype is not inner.dtype:
-        return None
-    frame = outer.dense()
-    if not inner.numel:
-        return Region(frame, inner, 0)
-    offset = (view._address - base._address) // inner.dtype.itemsize
-    if frame is not outer:
-
-        def in_frame(position: int) -> int:
-            total = 0
-            for dim in outer.order:
-                if outer.shape[dim] > 1 and outer.strides[dim]:
-                    index, position = divmod(position, outer.strides[dim])
-                    total += index * frame.strides[dim]
-            return total
-
-        steps = zip(inner.shape, inner.strides)
-        strides = [in_frame(offset + stride) - in_frame(offset) if size > 1 else 0 for size, stride in steps]
-        inner = inner.restrided(inner.shape, strides)
-        offset = in_frame(offset)
-    inside = offset >= 0 and offset + inner.span <= frame.numel and min(inner.strides, default=0) >= 0
-    return Region(frame, inner, offset) if inside else None
-
-
-def locate(tensor: Tensor) -> tuple[Tensor, Region]:
-    """The up-to-date base of a tensor, and the tensor's place in it. A view that has lost its base becomes one."""
+def locate(tensor: Tensor) -> tuple[Tensor, Region | None]:
+    """The up-to-date base of a tensor, and the tensor's `region_of` it. A view that has lost its base becomes one."""
     if tensor._base is not None:
         base = current(tensor._base)
-        if (region := region_of(tensor, base)) is not None:
-            return base, region
+        if tensor._storage is base._storage and share_derivatives(tensor._layout.dtype, base._layout.dtype):
+            region = region_of(tensor, base)
+            if region is not None or not _has_moved_away(base, tensor):
+                return base, region
         make_base(tensor)
     frame = tensor._layout.dense()
     return tensor, Region(frame, frame, 0)
+
+
+def _has_moved_away(base: Tensor, view: Tensor) -> bool:
+    """Whether `base.data = ...` has given the base another part of the storage."""
+    return base._repointed is not None and base._is_data and not lies_within(view, base)
+
+
+def check_irregular(op: str, view: Tensor, base: Tensor) -> None:
+    """For a view without a region, whose values are about to be derived from those of its base, or the reverse."""
+    if base._layout.repeats_elements() or not lies_within(view, base):
+        raise RuntimeError(
+            f"{op}: this view from as_strided reaches outside the tensor that it has its history from, or that tensor "
+            "repeats elements. So no derivative or transform can follow a write to their memory; clone() the view."
+        )
 
 
 def outermost_base(base: Tensor) -> Tensor:
@@ -153,13 +141,18 @@ def _follow_base(view: Tensor, level: Level | None) -> None:
     base, region = locate(view)
     if base is view:
         return
+    if region is None and (level is not None or base._layout.repeats_elements()):
+        check_irregular("as_strided", view, base)
     if level is not None:
         with switched(grad_enabled=shares_history):
-            fresh = window(base, region)
+            fresh = taken_from(base, view, region)
         rebind(view, fresh)
         node = fresh._node
+    elif region is None:
+        with switched(grad_enabled=True, observers=()):
+            node = taken_from(base, view, None)._node
     else:
-        node = base._node and Node(WINDOW.plan((region, region.frame)), (base._node,), view._layout)
+        node = base._node and node_from(base, view, region)
     if shares_history and view._base_node is not base._node:
         set_history(view, node)
         view._base_node = base._node
@@ -188,16 +181,15 @@ def _replay_writes(base: Tensor, level: Level, since: int) -> None:
 
 def _replay(write: LoggedWrite, base: Tensor, level: Level) -> None:
     shares_history = write.outermost_base() is outermost_base(base)
-    if shares_history and write.recorded:
-        if base._layout.repeats_elements():
-            raise RuntimeError(f"{level.name}: an expanded input was changed through another tensor; clone it")
-        with switched(grad_enabled=True):
-            value = values_after(write, base)
+    is_recorded = shares_history and write.recorded
+    if is_recorded and base._layout.repeats_elements():
+        raise RuntimeError(f"{level.name}: an expanded input was changed through another tensor; clone it")
+    with switched(grad_enabled=is_recorded):
+        value = clone(after_write(base, write.address, write.layout, write.value))
+    if is_recorded:
         rebind(base, value)
         base._node = value._node
     else:
-        with switched(grad_enabled=False):
-            value = values_after(write, base)
         keep_history(base, value, new_tangent=shares_history)
 
 
@@ -243,6 +235,8 @@ def take_over(tensor: Tensor, other: Tensor) -> None:
     for name in ("_layout", "_storage", "_address", "_synced_at", "_level", "_base"):
         setattr(tensor, name, getattr(other, name))
     tensor._base_node = other._base_node if other._base is not None else None
+    if tensor._extent or other._extent:
+        tensor._extent = other._extent
     own, others = tensor._alias_info, other._alias_info
     if own is not NO_ALIAS_INFO or others is not NO_ALIAS_INFO:
         tensor._alias_info = AliasInfo(detached_from=others.detached_from, is_linked=own.is_linked)

@@ -157,7 +157,7 @@ def accumulate_grad(tensor: Tensor, grad: Tensor, may_keep: bool) -> None:
             keep = may_keep and grad._level is None and grad._layout.has_strides(layout.dense().strides)
             keep = keep and grad._storage.version is not OF_CONJUGATE
             if keep and grad._base is not None:
-                keep = grad._base._layout.numel == layout.numel  # a slice would keep more memory alive
+                keep = grad._base._layout.nbytes == layout.nbytes  # a slice would keep more memory alive
                 grad = detach(grad)
             set_grad(tensor, grad if keep else COPY(grad, params=(layout.dtype, layout.order)))
         elif state.grad_enabled:

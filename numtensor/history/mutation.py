@@ -82,7 +82,7 @@ def copy_(target: Tensor, value: Operand, op: str, is_temporary: bool) -> None:
     if replaces_base and value_node is not None:
         set_history(base, value_node)
     elif state.grad_enabled and (value_node is not None or base._node is not None):
-        record_write(base, region, value_node)
+        record_write(base, target, region, value)
 
     if type(op) is not _ThroughData:
         target._storage.version = new_version(op)
@@ -118,13 +118,17 @@ def update(op: str, target: Tensor, function: Callable[..., Tensor], *args: Any,
 def can_write_at(target: Tensor) -> bool:
     """`write_at` has only paths 1 and 2, and no trace can repeat it."""
     is_traced = observed and any(observer.traces for observer in state.observers)
-    return state.level is None and not is_traced and locate(current(target))[0]._layout.is_dense
+    if state.level is not None or is_traced:
+        return False
+    base, region = locate(current(target))
+    return region is not None and base._layout.is_dense and base._layout.dtype is target._layout.dtype
 
 
 def write_at(op: str, target: Tensor, offsets: Tensor, values: Tensor, combine: str) -> None:
     """Set or add `values` at `offsets` from the target's first element, in time that is free of the target's size."""
     value_node = current(values)._node if state.grad_enabled else None
     target, base, region = checked_target(op, target, value_node is not None)
+    assert region is not None
     index = offsets + region.offset
     compares = base._is_data and base._layout.is_on_cpu and anything_saved()
     before = elements_at(base, index) if compares else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from numtensor.core.data_writes import LoggedVersion
+from numtensor.core.data_writes import LoggedVersion, logged_layout
 from numtensor.core.primitive import OUT, Values
 from numtensor.core.sharing import Fingerprints, was_overwritten
 from numtensor.core.state import state
@@ -30,8 +30,9 @@ def _own_write(value: Tensor, time: int) -> str | None:
         return value._repointed.op
     while value._level is not None and value._inner._storage is value._storage:
         value = value._inner  # which has all the samples of a vmap
-    if type(version) is LoggedVersion and value._level is None and version.log.itemsize == value._layout.dtype.itemsize:
-        if culprit := version.log.culprit(value._address, value._layout, time):
+    layout = logged_layout(value)
+    if type(version) is LoggedVersion and value._level is None and version.log.itemsize == layout.dtype.itemsize:
+        if culprit := version.log.culprit(value._address, layout, time):
             return culprit
         version = version.log.earlier_version
         if version <= time:

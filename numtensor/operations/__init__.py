@@ -22,6 +22,7 @@ from numtensor.operations import (  # noqa: F401  (importing a family declares i
     short_time,
     solvers,
     statistics,
+    strided,
     subscript,
     tapers,
     views,

@@ -108,6 +108,14 @@ class DeclaredMethods:
         """The first index of the smallest value along `dim`, or in the flattened tensor."""
     def argsort(self, dim: builtins.int = -1, descending: builtins.bool = False, *, stable: builtins.bool = False, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
         """The indices that sort along `dim`. It is always stable, and NaN counts as largest."""
+    def as_strided(self, size: Any, stride: Any, storage_offset: builtins.int | None = None) -> Tensor:
+        """A view of the storage of `input` with any sizes and strides, which by default starts where `input` does.
+
+        Elements may repeat, and their gradients are then added. A view that reaches outside `input` takes its history from
+        the base of `input`; elements that lie outside that too are constants.
+        """
+    def as_strided_scatter(self, src: Tensor, size: Any, stride: Any, storage_offset: builtins.int | None = None) -> Tensor:
+        """A copy of `input` as it would be after `input.as_strided(size, stride, storage_offset).copy_(src)`."""
     def asin(self, *, out: Tensor | None = None) -> Tensor:
         """The inverse sine."""
     def asin_(self) -> Tensor:
@@ -607,6 +615,8 @@ class DeclaredMethods:
         """A tensor with this one's dtype and device: from data, or an empty one from sizes."""
     def new_empty(self, *sizes: Any, size: Any = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
         """A tensor of unspecified values, with this tensor's dtype and device."""
+    def new_empty_strided(self, size: Any, stride: Any, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+        """`empty_strided` with this tensor's dtype and device."""
     def new_full(self, size: Any, fill_value: Any, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
         """`full` with this tensor's dtype and device."""
     def new_ones(self, *sizes: Any, size: Any = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
@@ -791,6 +801,8 @@ class DeclaredMethods:
         A real signal gives `n_fft // 2 + 1` bins unless `onesided` is False, and needs `return_complex`: if that is False,
         the real and imaginary parts form a last dim. `normalized` divides by the square root of `n_fft`.
         """
+    def storage_offset(self) -> builtins.int:
+        """How many elements of the storage lie before this tensor's first."""
     def sub(self, other: Operand, *, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
         """input - alpha * other"""
     @overload

@@ -11,6 +11,7 @@ import numpy as np
 
 from numtensor.base import pytree
 from numtensor.core.dispatch import current
+from numtensor.core.extents import extent_of
 from numtensor.core.state import state, switched, tick
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor, shallow_copy
@@ -70,6 +71,8 @@ class GraphTracer(Tracer):
         own.__class__ = type(argument)
         own.__dict__ = vars(argument)  # so `.grad` is shared
         own._node = argument._node
+        if argument._base is not None:
+            own._extent = extent_of(argument)
         self.define(own, f"x{len(self.inputs)}")
         self.inputs.append(GraphInput(argument, own))
         return own

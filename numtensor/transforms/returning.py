@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from numtensor.core.dispatch import apply, current
+from numtensor.core.dispatch import current
 from numtensor.core.level import Level
 from numtensor.core.state import state, switched
 from numtensor.core.tensor import TAKEN_UNDER_NO_GRAD, Tensor
-from numtensor.history.aliasing import has_derivatives, rebind, region_of
-from numtensor.primitives.views import ALIAS, StridedRegion, detach
+from numtensor.history.aliasing import has_derivatives, rebind
+from numtensor.history.regions import alias_in, is_within, relocation_to
+from numtensor.primitives.views import detach
 
 
 def alias_below(level: Level, result: Tensor) -> Tensor:
@@ -24,19 +25,21 @@ def alias_below(level: Level, result: Tensor) -> Tensor:
     below = level.counterpart(base)
     # A write, or a copy of a source with gaps, parts a value from the memory of its base. A link must hold on to it.
     is_parted = result._inner._storage is not below._storage or (base is not own_base and base._alias_info.is_linked)
-    if not is_parted or (region := region_of(result, base)) is None:
+    if not is_parted or result._storage is not base._storage:
         return result._inner
-    offset = (result._address - base._address) // result._layout.dtype.itemsize
-    params = StridedRegion(region, base._layout.strides, result._layout, offset)
+    relocation = relocation_to(result._address, result._layout, base)
+    if not is_within(relocation):
+        return result._inner
+    dtype = result._layout.dtype
     if base is own_base:
         shares_history = result._base is None or result._base_node is not TAKEN_UNDER_NO_GRAD
         with switched(grad_enabled=state.grad_enabled and shares_history):
-            return apply(ALIAS, current(below), params=params)
+            return alias_in(current(below), relocation, dtype)
     if not has_derivatives(result._inner, even_unrecorded=True):
-        return detach(apply(ALIAS, below, params=params))
+        return detach(alias_in(below, relocation, dtype))
     if state.observers:  # a graph could not repeat what follows
         return result._inner
-    alias = detach(apply(ALIAS, below, params=params))  # it was detached, and then got a history of its own
+    alias = detach(alias_in(below, relocation, dtype))  # it was detached, and then got a history of its own
     alias._node = result._inner._node
     if alias._level is not None:
         rebind(alias, result._inner)

@@ -29,7 +29,16 @@ def numpy_accumulate(x, index, value):
     np.add.at(x, index, np.array(value))
 
 
-NAMES = {"np": np, "torch": torch, "diagonal": numpy_diagonal, "accumulate": numpy_accumulate}
+def numpy_strided(x, shape, strides):
+    return np.lib.stride_tricks.as_strided(x, shape, [stride * x.itemsize for stride in strides])
+
+
+def places(x):
+    """The bytes from the first element to each."""
+    return [int(np.dot(index, x.strides)) for index in np.ndindex(x.shape)]
+
+
+NAMES = {"np": np, "torch": torch, "diagonal": numpy_diagonal, "accumulate": numpy_accumulate, "strided": numpy_strided}
 
 
 @dataclass
@@ -124,8 +133,50 @@ class Writer:
         if any(self.root.get(source) in self.varying for source in sources):
             self.varying.add(self.root[target])
 
-    def operand(self, shape):
-        """A name or an expression that broadcasts to `shape`, and the variable that it reads."""
+    def retyped_view(self):
+        """A view as another dtype, or with strides that no index gives."""
+        x, rng = self.pick(), self.rng
+        value, root = self.values[x], self.root[x]
+        if rng.random() < 0.25:
+            return self.strided_view(x)
+        if self.cuts and rng.random() < 0.2:  # bits have no derivative
+            bytes_of = f"{x}[..., None].view(torch.{rng.choice(('uint8', 'int32', 'int64'))})"
+            return self.define(root, f"{x}[...]", f"{bytes_of}.view(torch.{value.dtype}).squeeze(-1)")
+        if np.iscomplexobj(value):
+            part = rng.choice(("real", "imag", None))
+            pairs = f"{x}[..., None].view(np.float64)", f"torch.view_as_real({x})"
+            return self.define(root, f"{x}.{part}") if part else self.define(root, *pairs)
+        start = value.ctypes.data % 16 // 8
+        length = (value.shape[-1] - start) // 2 * 2 if value.ndim else 0
+        if length and value.strides[-1] == 8 and not any(place % 16 for place in places(value[..., 0])):
+            pairs = f"{x}[..., {start}:{start + length}]"
+            return self.define(root, f"{pairs}.view(np.complex128)", f"{pairs}.view(torch.complex128)")
+        name = self.define(None, f"np.array({x} * (0.6+0.8j), order='C')", f"({x} * (0.6+0.8j)).contiguous()")
+        self.flow(name, x)
+        return name
+
+    def strided_view(self, x):
+        for _ in range(20):
+            shape = tuple(self.rng.randint(2, 4) for _ in range(self.rng.randint(1, 2)))
+            strides = tuple(self.rng.randint(1, 7) for _ in shape)
+            chosen = places(numpy_strided(self.values[x], shape, strides))
+            if len(set(chosen) & set(places(self.values[x]))) == len(chosen):
+                return self.define(
+                    self.root[x], f"strided({x}, {shape}, {strides})", f"{x}.as_strided({shape}, {strides})"
+                )
+        return None
+
+    def write_bits(self):
+        x = self.pick()
+        self.emit(f"{x}[...] = -{x}", f"{x}[..., None].view(torch.int64).bitwise_xor_(-2**63)")
+
+    def real(self, name):
+        """A variable, or a part of it if it is complex."""
+        return f"{name}.{self.rng.choice(('real', 'imag'))}" if np.iscomplexobj(self.values[name]) else name
+
+    def operand(self, shape, like):
+        """A name or an expression that broadcasts to `shape` and that `like` can hold, and the variable it reads."""
+        readable = str if np.iscomplexobj(self.values[like]) else self.real
 
         def fits(value):
             return value.ndim <= len(shape) and all(a in (1, b) for a, b in zip(value.shape[::-1], shape[::-1]))
@@ -134,18 +185,18 @@ class Writer:
             return f"{self.rng.uniform(-1, 1):.2f}", None
         name = self.pick(fits) if self.rng.random() < 0.6 else None
         if name is not None:
-            return name, name
+            return readable(name), name
         name = self.pick()
         count, needed = self.values[name].size, int(np.prod(shape))
         if count >= needed:
             start = self.rng.randint(0, count - needed)
-            return f"{name}.reshape(-1)[{start}:{start + needed}].reshape({shape})", name
-        return f"{name}.mean()", name
+            return f"{readable(name)}.reshape(-1)[{start}:{start + needed}].reshape({shape})", name
+        return f"{readable(name)}.mean()", name
 
     def compute(self):
         x = self.pick()
         shape = self.values[x].shape
-        other, source = self.operand(shape)
+        other, source = self.operand(shape, x)
         kind = self.rng.choice(("zeros", "clone", "sin", "product", "sum"))
         if kind == "zeros":
             return self.define(None, f"np.zeros({shape})", f"torch.zeros({shape}, dtype=torch.float64)")
@@ -170,7 +221,7 @@ class Writer:
             chosen = [rng.randrange(-shape[0], shape[0]) for _ in range(rng.randint(1, 3))]
             mask = [rng.random() < 0.5 for _ in range(shape[-1])]
             index = {"basic": self.basic_index(shape), "mask": f"..., {mask}"}.get(kind, f"{chosen}, ...")
-        other, read = self.operand(eval(f"{x}[{index}]", self.values.copy()).shape)
+        other, read = self.operand(eval(f"{x}[{index}]", self.values.copy()).shape, x)
         if kind == "t" and len(shape) == 2 and self.root[x] not in ("input", "c"):
             lines = f"{x} = {x}.T", f"{x}.t_()"
         elif kind in ("sin", "zero", "t"):
@@ -180,7 +231,7 @@ class Writer:
             line = f"torch.mul({x}, {other}, out={x})" if kind == "out" else f"{x}.{kind}_({other})"
             lines = f"{x}[...] = {x} {sign} {other}", line
         elif kind == "sum" and shape:
-            value, source = f"torch.as_tensor({other}, dtype=torch.float64)", read
+            value, source = f"torch.as_tensor({other}, dtype={x}.dtype)", read
             lines = f"accumulate({x}, {chosen}, {other})", f"{x}.index_put_((torch.tensor({chosen}),), {value}, True)"
         else:
             source = read
@@ -194,9 +245,15 @@ class Writer:
 
 
 def generate(seed, cuts=False):
-    """With `cuts`, it also uses detach and no_grad, so that finite differences say nothing about its gradients."""
+    """With `cuts`, it also uses detach and no_grad, so that finite differences say nothing about its gradients.
+
+    One program in three has complex numbers, views as other dtypes and `as_strided`. Its results are real all the same.
+    """
     writer = Writer(seed, cuts)
+    steps = [writer.view, writer.view, writer.compute, writer.write, writer.write, writer.write]
+    if seed % 3 == 2:
+        steps += [writer.retyped_view] * 4 + [writer.write] * 2 + [writer.write_bits] * cuts
     for _ in range(writer.rng.randint(3, 14)):
-        writer.rng.choice((writer.view, writer.view, writer.compute, writer.write, writer.write, writer.write))()
-    results = writer.rng.sample(list(writer.values), 3)
+        writer.rng.choice(steps)()
+    results = list(map(writer.real, writer.rng.sample(list(writer.values), 3)))
     return Program(seed, writer.numpy_lines, writer.lines, results, writer.inputs, "c" in writer.varying)

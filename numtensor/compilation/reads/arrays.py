@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from numtensor.core import extents
 from numtensor.core.tensor import Tensor
 from numtensor.interop.exchange import Array
 
@@ -35,13 +36,9 @@ def addresses(array: Array) -> range:
     return range(*np.lib.array_utils.byte_bounds(array))
 
 
-def addresses_of_tensor(tensor: Tensor) -> range:
-    return range(tensor._address, tensor._address + tensor._layout.span * tensor._layout.dtype.itemsize)
-
-
 def overlap(arrays: Sequence[Array], tensors: Sequence[Tensor]) -> bool:
     """Whether an array may share memory with a tensor."""
-    pairs = itertools.product(map(addresses, arrays), map(addresses_of_tensor, tensors))
+    pairs = itertools.product(map(addresses, arrays), map(extents.addresses_of, tensors))
     return any(a.start < b.stop and b.start < a.stop for a, b in pairs)
 
 

@@ -7,7 +7,7 @@ from numtensor.core.dispatch import current
 from numtensor.core.overlap import overlap
 from numtensor.core.state import state, switched
 from numtensor.core.tensor import TAKEN_UNDER_NO_GRAD, Tensor
-from numtensor.history.aliasing import locate, outermost_base
+from numtensor.history.aliasing import check_irregular, locate, outermost_base
 from numtensor.primitives.views import Region
 
 
@@ -54,7 +54,7 @@ def check_leaf_views(op: str, target: Tensor, base: Tensor) -> None:
             )
 
 
-def checked_target(op: str, target: Tensor, gets_history: bool) -> tuple[Tensor, Tensor, Region]:
+def checked_target(op: str, target: Tensor, gets_history: bool) -> tuple[Tensor, Tensor, Region | None]:
     """The checked target, its base, and its place there. Inside a transform both are tensors of that level."""
     level = state.level
     target = current(target)
@@ -63,6 +63,8 @@ def checked_target(op: str, target: Tensor, gets_history: bool) -> tuple[Tensor,
         level.aliasing.start_log(target._storage)
         target = current(target)  # now that there is a log, a tensor from outside gives its proxy
     base, region = locate(target)
+    if region is None and (level is not None or (state.grad_enabled and (gets_history or base._node is not None))):
+        check_irregular(op, target, base)
     source = base._alias_info.source
     while source is not None:  # a write-back that would be refused is refused now, at the user's line
         with switched(grad_enabled=state.grad_enabled and bool(level and level.outer_grad_enabled)):

@@ -18,14 +18,14 @@ from numtensor.core.tape import frozen_copy
 from numtensor.core.tensor import Tensor
 from numtensor.core.versions import new_version
 from numtensor.history.aliasing import has_derivatives, keep_history, outermost_base, rebind, set_history
+from numtensor.history.regions import with_value
 from numtensor.history.writes.checks import check_leaf_views
 from numtensor.primitives.copies import clone
 from numtensor.primitives.views import Region
-from numtensor.primitives.writes import put
 
 
 def write_out_of_place(
-    op: str, level: Level, target: Tensor, base: Tensor, region: Region, value: Tensor, replaces_base: bool
+    op: str, level: Level, target: Tensor, base: Tensor, region: Region | None, value: Tensor, replaces_base: bool
 ) -> None:
     """`target`, which is `region` of `base`, takes `value`, which has its shape. Both are up to date at `level`.
 
@@ -33,7 +33,7 @@ def write_out_of_place(
     """
     storage = base._storage
     needs_no_copy = replaces_base and value._storage.level is level and value._base is None
-    new = value if needs_no_copy else put(base, value, region)
+    new = value if needs_no_copy else with_value(base, target, region, value)
     if outermost_base(base)._leaf_views and has_derivatives(new):
         check_leaf_views(op, target, base)
     if storage.level is not level:

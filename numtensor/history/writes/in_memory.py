@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from numtensor.base import dtypes
-from numtensor.base.layout import Layout, strided
+from numtensor.base.layout import Layout
 from numtensor.core.conjugates import OF_CONJUGATE
 from numtensor.core.dispatch import current
 from numtensor.core.observers import observed
@@ -20,10 +20,10 @@ from numtensor.kernels.backend import Run
 from numtensor.primitives.copies import clone
 from numtensor.primitives.families.pointwise import Pointwise
 from numtensor.primitives.indexing import gather, out_of_range
-from numtensor.primitives.pointwise import NE
+from numtensor.primitives.pointwise import NE, OR
 from numtensor.primitives.views import constant
 
-_BITS = {dtypes.float32: dtypes.int32, dtypes.float64: dtypes.int64}
+_INTEGERS = {1: dtypes.uint8, 2: dtypes.int16, 4: dtypes.int32, 8: dtypes.int64}  # by their bytes
 
 
 @lru_cache(maxsize=4096)
@@ -77,12 +77,11 @@ def differing_bits(old: Tensor, new: Operand) -> Tensor:
     """Where two tensors differ in their bits, which tell -0 from 0 and find a NaN equal to itself."""
 
     def bits(x: Tensor) -> Tensor:
-        own = x._layout
-        as_ints = strided(own.shape, own.strides, _BITS.get(own.dtype, own.dtype), own.device)
-        return handle(as_ints, x._storage, x._address)
+        return handle(x._layout.in_parts(_INTEGERS[min(x._layout.dtype.itemsize, 8)]), x._storage, x._address)
 
     with switched(observers=()):
-        return NE(bits(old), bits(new if isinstance(new, Tensor) else constant(new, old._layout)))
+        differing = NE(bits(old), bits(new if isinstance(new, Tensor) else constant(new, old._layout)))
+        return differing if old._layout.dtype.itemsize <= 8 else OR(differing[..., 0], differing[..., 1])
 
 
 def update_in_memory(primitive: Pointwise, target: Tensor, other: Operand) -> bool:

@@ -10,25 +10,34 @@ from __future__ import annotations
 from numtensor.core.dispatch import apply1
 from numtensor.core.primitive import Plan, Values
 from numtensor.core.tape import Node
-from numtensor.core.tensor import Tensor
+from numtensor.core.tensor import Operand, Tensor
 from numtensor.history.aliasing import set_history
+from numtensor.history.regions import retyped_node, with_value
 from numtensor.history.writes.in_memory import copy_into, flat_handle, scatter_into
 from numtensor.primitives.copies import clone
 from numtensor.primitives.indexing import SCATTER, gather, scatter
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.reductions import ARGSORT
+from numtensor.primitives.retyping import retyped
 from numtensor.primitives.shape import shift_along
-from numtensor.primitives.views import Region, constant, window
+from numtensor.primitives.views import Region, constant, expand, window
 from numtensor.primitives.writes import PUT, Put
 
 
 class EagerWrite(Put):
-    """The node of a recorded write. Given a gradient that it may change, its backward costs only the region."""
+    """The node of a recorded write. Given a gradient that it may change, its backward costs only the region.
+
+    The base may be complex, with a region among its real parts.
+    """
 
     writes = True
 
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        by_base, by_value = super().vjp(plan, retyped(g, plan.params.frame.dtype), saved, wanted)
+        return wanted[0] and retyped(by_base, plan.layout.dtype), by_value
+
     def vjp_in_place(self, plan: Plan, buffer: Tensor, saved: Values, wanted: Values) -> Tensor | None:
-        part = window(buffer, plan.params)
+        part = window(retyped(buffer, plan.params.frame.dtype), plan.params)
         taken = wanted[1] and clone(part)
         copy_into(part, 0)
         return taken
@@ -59,8 +68,17 @@ class EagerWriteAt(EagerWrite):
 WRITE, WRITE_AT = EagerWrite("write"), EagerWriteAt("write_at")
 
 
-def record_write(base: Tensor, region: Region, value_node: Node | None) -> None:
-    set_history(base, Node(Plan(WRITE, region, (), region.frame), (base._node, value_node), base._layout))
+def record_write(base: Tensor, target: Tensor, region: Region | None, value: Operand) -> None:
+    """`target`, which is `region` of `base`, has taken `value`."""
+    layout = target._layout
+    if region is None:
+        value = expand(value, layout.shape) if isinstance(value, Tensor) else constant(value, layout)
+        set_history(base, with_value(base, target, None, value)._node)
+        return
+    value_node = value._node if isinstance(value, Tensor) else None
+    if layout.dtype is not region.frame.dtype:
+        value_node = retyped_node(value_node, layout.dense(), region.frame.dtype)
+    set_history(base, Node(Plan(WRITE, region, (), base._layout.dense()), (base._node, value_node), base._layout))
 
 
 def record_write_at(base: Tensor, index: Tensor, combine: str, value_node: Node | None) -> None:
