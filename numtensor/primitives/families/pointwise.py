@@ -5,7 +5,7 @@ A partial is a function `(f, g, ...) -> g * d out / d operand`:
     SIN = Pointwise("sin", lambda f, g, x: g * f.cos(x))
 
 It is linear in `g`, and a pointwise op's Jacobian is diagonal, so it serves both modes: `g` is a gradient or a tangent.
-Its further parameters name the values that it needs, and only those are saved: the operands `x` or `a`, `b` and `c`,
+Its further parameters name the values that it needs, and only those are saved: the operands `x` or `a` to `d`,
 and the result `out`. Any operand but a sole one may be a Python number.
 
 A partial does not know what its values are. It uses their arithmetic and order operators, and takes all other functions
@@ -35,7 +35,7 @@ from numtensor.primitives.rule_helpers import not_for_complex
 from numtensor.primitives.views import with_sample_rank
 
 Partial = Callable[..., Any]
-_POSITIONS = {"x": 0, "a": 0, "b": 1, "c": 2, "out": OUT}
+_POSITIONS = {"x": 0, "a": 0, "b": 1, "c": 2, "d": 3, "out": OUT}
 
 
 class Algebra(Protocol):
