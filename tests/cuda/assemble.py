@@ -27,8 +27,9 @@ TUNED = ("copy.copy_pieces", "pad.pad", "pad.unpad", "reduce.tree")
 CONVOLUTIONS = ("conv.tiled", "conv.thin")
 # The kernels that must neither spill nor divide integers. Those that take packs of 4 elements load 16 bytes.
 NETWORK = ("softmax.", "normalization.", "pooling.", "labels.")
+DOUBLES = {"float64", "complex128"}
 # Its derivatives cancel badly in float32, so the scalar function that both devices share computes in float64.
-DEFINED_IN_FLOAT64 = ("sinc",)
+DEFINED_IN_FLOAT64 = ("sinc", "complex_sinc")
 # For an angle above 1e5, CUDA's own sinf, cosf and tanf reduce it in integers and scale the result by this constant.
 HUGE_ANGLE = re.compile(r"cvt\.rn\.f64\.s64[^;]*;\s*mul(\.rn)?\.f64[^;]*0d3BF921FB54442D19;\s*cvt\.rn\.f32\.f64[^;]*;")
 
@@ -44,11 +45,11 @@ def find_ptxas() -> str:
 def faults(kernel: Kernel, ptx: str, report: str) -> list[str]:
     """What is wrong with a kernel, given its PTX and the report of `ptxas -v`."""
     name, found = kernel[0], []
-    is_single = name == "pointwise.loop" and "float64" not in kernel and kernel[1] not in DEFINED_IN_FLOAT64
+    is_single = name == "pointwise.loop" and DOUBLES.isdisjoint(kernel) and kernel[1] not in DEFINED_IN_FLOAT64
     is_single |= name == "update.apply" and "float64" not in kernel
     if name == "fused.loop":
         formula = FORMULAS[str(kernel[1])]
-        is_single = "float64" not in formula.operands
+        is_single = DOUBLES.isdisjoint(formula.operands)
         # Without a rounding mode, the assembler may join a product and a sum.
         if {"mul", "add"} <= {each[0] for each in formula.statements} and not (
             re.search(r"\bmul\.rn\.f", ptx) and re.search(r"\badd\.rn\.f", ptx)
@@ -56,6 +57,8 @@ def faults(kernel: Kernel, ptx: str, report: str) -> list[str]:
             found.append("a product and a sum that may be rounded as one")
     if is_single or name in ("copy.copy_pieces", "pad.pad"):
         wide = re.findall(r"^\s*(?:@\S+\s+)?([a-z][\w.]*\.f64[\w.]*)", HUGE_ANGLE.sub("", ptx), re.MULTILINE)
+        if kernel[:2] == ("pad.pad", 16):  # it moves such elements as two float64s
+            wide = [each for each in wide if not each.startswith(("ld.", "st.", "mov."))]
         found += [f"float64 arithmetic: {', '.join(sorted(set(wide)))}"] if wide else []
     is_network = str(name).startswith(NETWORK)
     if name in (*TUNED, *CONVOLUTIONS, "fused.loop") or is_network:

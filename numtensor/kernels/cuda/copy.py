@@ -91,6 +91,8 @@ def copy_pieces(pieces: Iterable[Piece], element: dtype, fills: bool = False) ->
 
 def copy(out: Layout, source: Layout | None) -> Run:
     """run(out, source): broadcast a tensor of the same dtype, or a number, into `out`."""
+    if source is None and out.dtype.itemsize > 8:  # no word holds the pattern
+        return pointwise("cast", out, [out.dtype])
     strides = source.broadcast_strides(out.shape) if source else (0,) * out.ndim
     return copy_pieces([Piece(0, list(zip(out.shape, out.strides, strides)))], out.dtype, fills=source is None)
 
@@ -168,6 +170,8 @@ def accumulate(region: Layout, value: Layout) -> Run:
     """run(region, value): add in place. Where `region` repeats elements, launches take turns: there are no atomics."""
     if not region.numel:
         return nothing
+    if region.dtype.is_complex and region.repeats_elements():  # reductions take only reals
+        return accumulate(*(each.in_parts(region.dtype.to_real()) for each in (region, value)))
     value = value.restrided(region.shape, value.broadcast_strides(region.shape))
     if repeated := tuple(dim for dim, size in enumerate(region.shape) if size > 1 and not region.strides[dim]):
         return _accumulate_summed(region, value, repeated)

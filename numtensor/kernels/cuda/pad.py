@@ -116,6 +116,9 @@ def unpad(out: Layout, padded: Layout, widths: Widths, mode: str) -> Run:
     if not out.numel or not padded.numel:
         clear = copy(out, None)
         return lambda target, source, zero: clear(target, zero)
+    if out.dtype.is_complex:
+        part = out.dtype.to_real()
+        return unpad(out.in_parts(part), padded.in_parts(part), (*widths, (0, 0)), mode)
     *outer, last = dims = _dims(out.shape, padded.strides, widths)
     moving = [place for place, dim in enumerate(outer) if dim[2:] != (0, 0)]
     if len(moving) > FOLDED_ABOVE_ROWS:

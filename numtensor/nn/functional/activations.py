@@ -132,7 +132,7 @@ def tanhshrink(input: Tensor) -> Tensor:
 @op("nn.functional")
 def softsign(input: Tensor) -> Tensor:
     """input / (1 + |input|)"""
-    return apply1(SOFTSIGN, input)
+    return input / (1 + input.abs()) if input._layout.dtype.is_complex else apply1(SOFTSIGN, input)
 
 
 def _elu(x: Tensor, alpha: Tensor) -> Tensor:

@@ -12,11 +12,14 @@ from numtensor.base.layout import contiguous
 from numtensor.base.namespaces import load_deferred
 from numtensor.compilation.fusion import MAX_OPERANDS
 from numtensor.core.primitive import PRIMITIVES
+from numtensor.kernels import formats
 from numtensor.kernels.cuda import conv
 from numtensor.kernels.cuda.pointwise import as_formula
 from numtensor.kernels.cuda.runtime.abi import pack_length
 from numtensor.kernels.planning.fusion import Formula
 from numtensor.kernels.scalar.generated import SOURCES
+from numtensor.primitives.copies import drops_imaginary_part
+from numtensor.primitives.families.complex import ComplexPointwise, FromReal
 from numtensor.primitives.families.pointwise import Pointwise
 from numtensor.userops.elementwise.primitive import generated
 
@@ -24,14 +27,25 @@ load_deferred()  # `nn` has primitives too
 
 Kernel = tuple[str | int, ...]
 ALL = [each.name for each in dtypes.ALL]
-NUMBERS, FLOATS, SIZES, INDICES = ALL[1:], ALL[-2:], (1, 2, 4, 8), ("int32", "int64")
+FLOATS, COMPLEX = ([each.name for each in group] for group in (formats.FLOATS, formats.COMPLEX))
+NUMBERS = [each.name for each in formats.NUMBERS if not each.is_complex]
+SIZES, INDICES = (1, 2, 4, 8, 16), ("int32", "int64")
+
+
+def _is_for(primitive: Pointwise, dtype: dtypes.dtype) -> bool:
+    """Whether operands of this kind reach the primitive's own kernel."""
+    if isinstance(primitive, FromReal):
+        return dtype in formats.FLOATS
+    return primitive.on_complex is primitive if dtype.is_complex else not isinstance(primitive, ComplexPointwise)
 
 
 def _pointwise() -> Iterator[Kernel]:
     for dtype in dtypes.ALL:
-        yield from (("pointwise.loop", "cast", to, dtype.name) for to in ALL if to != dtype.name)
+        for to in dtypes.ALL:  # a cast to its own dtype is a fill that no word can hold
+            if (to is not dtype or to.itemsize > 8) and not drops_imaginary_part(dtype, to):
+                yield "pointwise.loop", "cast", to.name, dtype.name
         for primitive in PRIMITIVES.values():
-            if isinstance(primitive, Pointwise) and primitive.name not in SOURCES:
+            if isinstance(primitive, Pointwise) and primitive.name not in SOURCES and _is_for(primitive, dtype):
                 operands = [contiguous((1,), dtype, "cuda")] * (primitive.arity or 2)
                 try:
                     types = [primitive.out_dtype(operands), *primitive.operand_dtypes(operands)]
@@ -82,6 +96,9 @@ def fused_kernels() -> list[Kernel]:
     kernels = [("fused.loop", each.register(), 1, index) for each in formulas for index in INDICES]
     row, mask = (contiguous((4,), each, "cuda") for each in (dtypes.float32, dtypes.bool))
     formulas[-1:] = as_formula("where", row, [mask, row, dtypes.float32]), as_formula("tanh", row, [row])
+    for dtype in formats.COMPLEX:
+        pairs = contiguous((4,), dtype, "cuda")
+        formulas.append(as_formula("complex_mul", pairs, [pairs, dtype]))
     for each in formulas:
         widest = max(dtypes.BY_NAME[each.operands[k]].itemsize for k in each.walked)
         kernels.append(("fused.loop", each.register(), pack_length(widest), "int32"))
@@ -122,7 +139,7 @@ def _network_kernels() -> Iterator[Kernel]:
 def kernels() -> list[Kernel]:
     found: list[Kernel] = [("generate.iota",), ("generate.random", "integers", "int64"), ("rows.check_range",)]
     found += [("generate.random", kind, name) for kind in ("uniform", "normal") for name in FLOATS]
-    found += [("copy.copy_pieces", unit, index) for unit in (*SIZES, 16) for index in INDICES]
+    found += [("copy.copy_pieces", unit, index) for unit in SIZES for index in INDICES]
     found += [("pad.pad", size, index) for size in SIZES for index in INDICES]
     found += [("pad.unpad", name, index) for name in FLOATS for index in INDICES]
     found += [("reduce.tree", op, name) for name in NUMBERS for op in ("sum", "prod", "amax", "amin")]
@@ -130,7 +147,8 @@ def kernels() -> list[Kernel]:
     found += [("rows.gather", size) for size in SIZES]
     found += [(f"rows.{kernel}", name) for kernel in ("scatter", "arg_extreme", "argsort") for name in NUMBERS]
     found += [("rows.scan", op, name) for name in NUMBERS for op in ("sum", "prod")]
-    found += [("rows.scan", "recurrence", name) for name in FLOATS]
+    found += [("rows.scan", "recurrence", name) for name in FLOATS + COMPLEX]
+    found += [(*kernel, name) for kernel in (("rows.scatter",), ("rows.scan", "prod")) for name in COMPLEX]
     found += dict.fromkeys(_convolutions())
     found += [("matmul.tiled", name) for name in ALL]
     found += update_kernels()

@@ -144,10 +144,13 @@ def shared(kind: Any, count: int) -> Any:
 
 def _wide(loads: bool) -> Callable[..., Any]:
     def typer(values: Any, first: Any, count: Any, address: Any) -> Any:
-        length = count.literal_value
-        nbytes = length * values.dtype.bitwidth // 8
+        parts = 2 if isinstance(values.dtype, types.Complex) else 1
+        length = count.literal_value * parts
+        nbytes = count.literal_value * values.dtype.bitwidth // 8
 
         def emit(context: Any, builder: Any, array: Any, first: Any, _: Any, at: Any) -> None:
+            if parts > 1:
+                array, first = builder.gep(array, [first, I32(0)]), I64(0)
             # NVVM splits a vector of more than four elements, so narrow ones travel several to a 32-bit lane.
             element = array.type.pointee
             sharing = max(length // 4, 1)
@@ -189,16 +192,21 @@ def store_wide(values: Any, first: int, count: int, address: int) -> None:
 
 def _from_word(kind: Any, bits: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, bits: Any) -> Any:
-        low = builder.trunc(bits, ir.IntType(kind.instance_type.bitwidth))
-        return builder.bitcast(low, context.get_value_type(kind.instance_type))
+        number = context.get_value_type(kind.instance_type)
+        if kind.instance_type == types.complex128:
+            return builder.load(_pointer(builder, bits, number))
+        if kind.instance_type == types.complex64:
+            parts = (builder.trunc(builder.lshr(bits, I64(shift)), I32) for shift in (0, 32))
+            return cgutils.pack_struct(builder, [builder.bitcast(each, ir.FloatType()) for each in parts])
+        return builder.bitcast(builder.trunc(bits, ir.IntType(kind.instance_type.bitwidth)), number)
 
     return kind.instance_type(kind, types.int64), emit
 
 
 @_on_gpu(_from_word)
 def from_word(kind: Any, bits: int) -> Any:
-    """The number in the low bytes of a word."""
-    return np.array([bits], np.int64).view(kind)[0]
+    """The number that `program.bits` made a word of."""
+    return load(kind, bits) if kind is np.complex128 else np.array([bits], np.int64).view(kind)[0]
 
 
 def _quotient(kind: Any, *_: Any) -> Any:
@@ -239,7 +247,9 @@ def index_type(name: str) -> Any:
 
 def element_type(name: str | int, among: Collection[dtype] = COMPUTED) -> Any:
     """The scalar type for a dtype's name, or for elements of that many bytes that are only moved."""
-    return np.dtype(f"u{name}").type if isinstance(name, int) else kernel_dtype(name, among).storage.type
+    if isinstance(name, int):
+        return np.complex128 if name == 16 else np.dtype(f"u{name}").type
+    return kernel_dtype(name, among).storage.type
 
 
 def accumulator_type(name: str) -> Any:

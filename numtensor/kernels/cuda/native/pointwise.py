@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from functools import cache
 from typing import Any
 
@@ -27,9 +26,9 @@ def _stand_in(name: str, result: str, *operands: str) -> Any:
     element = element_type(result, ELEMENTWISE)
 
     def function(*values: Any) -> Any:
-        value = ctypes.c_int64()
-        run(ctypes.addressof(value), *(decoder(stored)(each).item() for stored, each in zip(operands, values)))
-        return from_word(element, value.value)
+        value = np.empty(1, element)
+        run(value.ctypes.data, *(decoder(stored)(each).item() for stored, each in zip(operands, values)))
+        return value[0]
 
     return function
 

@@ -25,7 +25,6 @@ from numtensor.kernels.cuda.native.walk import finder
 from numtensor.kernels.cuda.runtime.abi import COMBINERS
 
 SET, SUM, PROD, AMAX = map(COMBINERS.index, ("set", "sum", "prod", "amax"))
-_larger, _smaller = COMBINE["amax"], COMBINE["amin"]
 
 
 @inline
@@ -55,6 +54,8 @@ def gather(itemsize: int) -> Any:
 
 def scatter(name: str) -> Any:
     (element, size), find = type_and_size(name), finder(5)
+    # A complex number has no order, so its kernel is never asked for an extreme.
+    larger, smaller = (COMBINE["sum"],) * 2 if np.dtype(element).kind == "c" else (COMBINE["amax"], COMBINE["amin"])
 
     @inline
     def update(op: int, target: int, new: Any) -> None:
@@ -65,7 +66,7 @@ def scatter(name: str) -> Any:
             elif op == PROD:
                 new = element(old * new)
             else:
-                new = _larger(old, new) if op == AMAX else _smaller(old, new)
+                new = larger(old, new) if op == AMAX else smaller(old, new)
         store(element, target, new)
 
     def scatter(

@@ -107,8 +107,16 @@ def walk(dims: Iterable[Sequence[int]], operands: int, index: str = "int64") -> 
     return table(*walk_words(dims, operands, index))
 
 
-def bits(number: dtypes.Number, element: dtypes.dtype) -> int:
-    """A word whose low bytes are `number` as an `element`."""
+def bits(number: Any, element: dtypes.dtype) -> int:
+    """A word whose low bytes are `number` as an `element`. A complex128 does not fit, so its word is an address.
+
+    That address is good for the next launch, and for a recording of it.
+    """
+    if element is dtypes.complex128:
+        hold(parts := table(bits(number.real, dtypes.float64), bits(number.imag, dtypes.float64)))
+        return parts.address
+    if element is dtypes.complex64:
+        return int.from_bytes(array("f", [number.real, number.imag]), "little", signed=True)
     if element is dtypes.float32:
         return int.from_bytes(ctypes.c_float(number), "little")
     if element is dtypes.float64:
