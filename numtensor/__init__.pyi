@@ -6,6 +6,11 @@ from collections.abc import Sequence
 from numtensor.base.dtypes import Number
 from numtensor.core.tensor import Operand
 from numtensor.operations.arguments.dims import Dims
+from numtensor.operations.linalg_spellings import LuFactors
+from numtensor.operations.linalg_spellings import QrFactors
+from numtensor.operations.linalg_spellings import Reflectors
+from numtensor.operations.linalg_spellings import SolutionAndMatrix
+from numtensor.operations.linalg_spellings import SvdFactorsWithV
 from numtensor.operations.reductions import ValuesAndIndices
 from numtensor.operations.solvers import SignAndLog
 from typing import Any
@@ -143,9 +148,13 @@ __all__ = [
     "cdouble",
     "ceil",
     "cfloat",
+    "chain_matmul",
     "chalf",
     "channels_last",
     "channels_last_3d",
+    "cholesky",
+    "cholesky_inverse",
+    "cholesky_solve",
     "chunk",
     "clamp",
     "clamp_max",
@@ -222,6 +231,7 @@ __all__ = [
     "func",
     "gather",
     "ge",
+    "geqrf",
     "get_default_dtype",
     "get_num_threads",
     "get_rng_state",
@@ -276,6 +286,7 @@ __all__ = [
     "log_softmax",
     "logaddexp",
     "logaddexp2",
+    "logdet",
     "logical_and",
     "logical_not",
     "logical_or",
@@ -285,10 +296,15 @@ __all__ = [
     "logsumexp",
     "long",
     "lt",
+    "lu",
+    "lu_solve",
+    "lu_unpack",
     "manual_seed",
     "masked_fill",
     "masked_select",
     "matmul",
+    "matrix_exp",
+    "matrix_power",
     "max",
     "maximum",
     "mean",
@@ -320,16 +336,21 @@ __all__ = [
     "ones",
     "ones_like",
     "optim",
+    "orgqr",
+    "ormqr",
     "outer",
     "pad",
+    "pca_lowrank",
     "permute",
     "pi",
+    "pinverse",
     "polar",
     "pow",
     "preserve_format",
     "prod",
     "profiler",
     "promote_types",
+    "qr",
     "rand",
     "rand_like",
     "randint",
@@ -390,6 +411,8 @@ __all__ = [
     "sub",
     "subtract",
     "sum",
+    "svd",
+    "svd_lowrank",
     "swapaxes",
     "swapdims",
     "t",
@@ -405,6 +428,7 @@ __all__ = [
     "topk",
     "trace",
     "transpose",
+    "triangular_solve",
     "tril",
     "triu",
     "true_divide",
@@ -547,6 +571,14 @@ def cdist(x1: Tensor, x2: Tensor, p: builtins.float = 2.0, compute_mode: str = '
     """
 def ceil(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """x rounded up to a whole number."""
+def chain_matmul(*matrices: Tensor, out: Tensor | None = None) -> Tensor:
+    """`linalg.multi_dot` of one or more matrices."""
+def cholesky(input: Tensor, upper: builtins.bool = False, *, out: Tensor | None = None) -> Tensor:
+    """`linalg.cholesky`"""
+def cholesky_inverse(input: Tensor, upper: builtins.bool = False, *, out: Tensor | None = None) -> Tensor:
+    """The inverse of the matrix whose Cholesky factor is `input`. It reads one triangle of that."""
+def cholesky_solve(input: Tensor, input2: Tensor, upper: builtins.bool = False, *, out: Tensor | None = None) -> Tensor:
+    """X such that A @ X = input, where `input2` is the Cholesky factor of A. It reads one triangle of that."""
 def chunk(input: Tensor, chunks: builtins.int, dim: builtins.int = 0, *, axis: builtins.int = ...) -> tuple[Tensor, ...]:
     """Split along `dim` into at most `chunks` views of equal size. The last may be shorter."""
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None, *, out: Tensor | None = None) -> Tensor:
@@ -664,6 +696,8 @@ def gather(input: Tensor, *, axis: builtins.int, index: Tensor, sparse_grad: bui
     """The elements that `index` selects along `dim`. For dim 1, out[i][j] = input[i][index[i][j]]."""
 def ge(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """input >= other"""
+def geqrf(input: Tensor, *, out: Tensor | Sequence[Tensor] | None = None) -> Reflectors:
+    """A QR factorisation as LAPACK keeps it: R with the vectors of Q's reflections below it, and their scales."""
 def greater(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """input > other"""
 def greater_equal(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -762,6 +796,8 @@ def logaddexp(input: Operand, other: Operand, *, out: Tensor | None = None) -> T
     """log(exp(input) + exp(other)), without overflow."""
 def logaddexp2(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """log2(2 ** input + 2 ** other), without overflow."""
+def logdet(input: Tensor) -> Tensor:
+    """The logarithm of the determinant, without overflow. For a real matrix it is NaN where that is negative."""
 def logical_and(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """Where both are not zero."""
 def logical_not(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -782,12 +818,22 @@ def logsumexp(input: Tensor, *, axis: Dims, keepdim: builtins.bool = False, out:
     """log(sum(exp(input))) over `dim`, without overflow."""
 def lt(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """input < other"""
+def lu(A: Tensor, pivot: builtins.bool = True, get_infos: builtins.bool = False, *, out: Tensor | Sequence[Tensor] | None = None) -> tuple[Tensor, ...]:
+    """The factors and pivots of `linalg.lu_factor_ex`, and with `get_infos` its `info` too."""
+def lu_solve(b: Tensor, LU_data: Tensor, LU_pivots: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`linalg.lu_solve(LU_data, LU_pivots, b)`"""
+def lu_unpack(LU_data: Tensor, LU_pivots: Tensor, unpack_data: builtins.bool = True, unpack_pivots: builtins.bool = True, *, out: Tensor | Sequence[Tensor] | None = None) -> LuFactors:
+    """The P, L and U of `linalg.lu`, from the results of `linalg.lu_factor`. Those that are not asked for are empty."""
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     """A copy with `value` where `mask` holds."""
 def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The elements where `mask` holds, as a vector. The two broadcast."""
 def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """input @ other. Leading dims broadcast, and a vector counts as a row on the left and a column on the right."""
+def matrix_exp(A: Tensor) -> Tensor:
+    """`linalg.matrix_exp`"""
+def matrix_power(input: Tensor, n: builtins.int, *, out: Tensor | None = None) -> Tensor:
+    """`linalg.matrix_power`"""
 @overload
 def max(input: Tensor, dim: Tensor | None = None, *, other: Tensor | None = None, out: Tensor | None = None, axis: Tensor | None = ...) -> Tensor:
     """The largest element. With `dim` it returns (values, indices), and with a second tensor it is `maximum`."""
@@ -867,7 +913,7 @@ def nonzero(input: Tensor, *, as_tuple: Literal[False] = False, out: Tensor | No
 def nonzero(input: Tensor, *, as_tuple: Literal[True], out: Tensor | Sequence[Tensor] | None = None) -> tuple[Tensor, ...]:
     """The indices of the elements that are not zero: a row for each, or with `as_tuple` a tensor for each dim."""
 def norm(input: Tensor, p: Any = 'fro', dim: Dims = None, keepdim: builtins.bool = False, *, dtype: dtype | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
-    """`linalg.vector_norm` over `dim`, with "fro" for 2."""
+    """`linalg.vector_norm` over `dim`, with "fro" for 2. With "nuc" it is the nuclear norm of matrices."""
 def normal(mean: Any = 0.0, std: Any = 1.0, size: Any = None, *, generator: Generator | None = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
     """Random samples from normal distributions. `mean` and `std` may be numbers or tensors.
 
@@ -883,6 +929,10 @@ def ones(*sizes: Any, size: Any = None, dtype: dtype | None = None, device: Any 
     """A tensor of ones."""
 def ones_like(input: Tensor, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
     """A tensor of ones, with the shape, dtype, device and memory order of `input`."""
+def orgqr(input: Tensor, input2: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`linalg.householder_product`"""
+def ormqr(input: Tensor, input2: Tensor, input3: Tensor, left: builtins.bool = True, transpose: builtins.bool = False, *, out: Tensor | None = None) -> Tensor:
+    """Q @ input3, or with `left=False` input3 @ Q, for the square Q of `geqrf`. With `transpose` it is Q.mH."""
 def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The matrix of all products of the elements of two vectors."""
 def pad(input: Tensor, pad: Sequence[builtins.int], mode: str = 'constant', value: Operand | None = None) -> Tensor:
@@ -892,14 +942,20 @@ def pad(input: Tensor, pad: Sequence[builtins.int], mode: str = 'constant', valu
     "circular". A width may exceed the size, as in `numpy.pad`. A negative width crops: "circular" crops first
     and wraps what is left, and the other modes pad first.
     """
+def pca_lowrank(A: Tensor, q: builtins.int | None = None, center: builtins.bool = True, niter: builtins.int = 2) -> tuple[Tensor, Tensor, Tensor]:
+    """`svd_lowrank` of samples in rows, less their mean. The columns of V are the principal directions."""
 def permute(input: Tensor, *order: Any, dims: Any = None) -> Tensor:
     """A view with the dims in the given order."""
+def pinverse(input: Tensor, rcond: builtins.float = 1e-15) -> Tensor:
+    """`linalg.pinv`, with a smaller tolerance."""
 def polar(abs: Tensor, angle: Tensor, *, out: Tensor | None = None) -> Tensor:
     """abs * exp(1j * angle)"""
 def pow(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
     """input ** exponent"""
 def prod(input: Tensor, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: dtype | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
     """The product over `dim`, or over everything. Its derivatives are right at zeros, too."""
+def qr(input: Tensor, some: builtins.bool = True, *, out: Tensor | Sequence[Tensor] | None = None) -> QrFactors:
+    """`linalg.qr` in the mode "reduced", or with `some=False` "complete"."""
 def rand(*sizes: Any, size: Any = None, generator: Generator | None = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
     """Random samples from the uniform distribution on [0, 1)."""
 def rand_like(input: Tensor, *, generator: Generator | None = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
@@ -985,7 +1041,7 @@ def sinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def slice_scatter(input: Tensor, src: Tensor, dim: builtins.int = 0, start: builtins.int | None = None, end: builtins.int | None = None, step: builtins.int = 1, *, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
     """A copy with `src` in place of the slice `start:end:step` along `dim`."""
 def slogdet(A: Tensor, *, out: Tensor | Sequence[Tensor] | None = None) -> SignAndLog:
-    """The sign of the determinant, and the logarithm of its absolute value."""
+    """The sign of the determinant, and the logarithm of its absolute value. A complex sign has the modulus 1."""
 @overload
 def softmax(input: Tensor, dim: builtins.int, dtype: dtype | None = None, *, out: Tensor | None = None) -> Tensor:
     """exp(input), scaled to sum to 1 along `dim`."""
@@ -1027,6 +1083,13 @@ def sum(input: Tensor, dim: Dims = None, keepdim: builtins.bool = False, *, dtyp
 
     Floats are summed in blocks, and the blocks' totals in float64. The result is the same on any number of threads.
     """
+def svd(input: Tensor, some: builtins.bool = True, compute_uv: builtins.bool = True, *, out: Tensor | Sequence[Tensor] | None = None) -> SvdFactorsWithV:
+    """`linalg.svd` with `full_matrices=not some`, and V in place of Vh. Without `compute_uv`, U and V are zeros."""
+def svd_lowrank(A: Tensor, q: builtins.int | None = 6, niter: builtins.int = 2, M: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    """U, S and V for about the `q` largest singular values of A - M, from a random sketch.
+
+    Choose `q` a little above the rank that you need. Each of the `niter` rounds makes the result more accurate.
+    """
 def swapaxes(input: Tensor, axis0: builtins.int, axis1: builtins.int) -> Tensor:
     """`transpose` with NumPy's names."""
 def swapdims(input: Tensor, dim0: builtins.int, dim1: builtins.int) -> Tensor:
@@ -1058,6 +1121,8 @@ def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
 def transpose(input: Tensor, dim0: builtins.int, dim1: builtins.int) -> Tensor:
     """A view with two dims swapped."""
+def triangular_solve(b: Tensor, A: Tensor, upper: builtins.bool = True, transpose: builtins.bool = False, unitriangular: builtins.bool = False, *, out: Tensor | Sequence[Tensor] | None = None) -> SolutionAndMatrix:
+    """`linalg.solve_triangular` with A or its `transpose`, and a copy of A with the solution's leading dims."""
 def tril(input: Tensor, diagonal: builtins.int = 0, *, out: Tensor | None = None) -> Tensor:
     """The lower triangle of the last two dims: a copy with zeros above the given diagonal."""
 def triu(input: Tensor, diagonal: builtins.int = 0, *, out: Tensor | None = None) -> Tensor:

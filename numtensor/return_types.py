@@ -6,4 +6,13 @@ from numtensor.operations.solvers import SignAndLog
 
 __all__ = ["SignAndLog", "ValuesAndIndices"]
 
-publish(__name__)
+_DEFERRED = dict.fromkeys(
+    (
+        "CholeskyAndInfo", "Eigenpairs", "InverseAndInfo", "LdlAndInfo", "LdlAndPivots", "LeastSquares", "LuAndInfo",
+        "LuAndPivots", "LuFactors", "QrFactors", "Reflectors", "SolutionAndInfo", "SolutionAndMatrix", "SvdFactors",
+        "SvdFactorsWithV",
+    ),
+    "numtensor.operations.linalg.results",
+)  # fmt: skip
+
+publish(__name__, deferred=_DEFERRED)

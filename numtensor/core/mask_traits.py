@@ -31,6 +31,7 @@ class DependenceKind(IntEnum):
     MATRIX_PRODUCT = auto()
     CONVOLUTION = auto()
     PER_MATRIX = auto()  # on all of its matrix in a stack
+    SPECTRUM = auto()  # the same, and the rule also takes the mask, to know which vectors count
     SOLVE = auto()  # on all of the matrix, and on its own column of the right-hand sides
 
 

@@ -56,7 +56,7 @@ class GeneratePlanners(Protocol):
 
 
 class LinalgPlanners(Protocol):
-    def linalg(self, name: str, out: Layout, operands: Sequence[Layout]) -> Run: ...
+    def linalg(self, name: str, out: Layout, operands: Sequence[Layout], options: tuple[Any, ...]) -> Run: ...
 
 
 class MatmulPlanners(Protocol):

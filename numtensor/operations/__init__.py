@@ -11,6 +11,7 @@ from numtensor.operations import (  # noqa: F401  (importing a family declares i
     indexing,
     inplace,
     joining,
+    linalg_spellings,
     logic,
     matrices,
     padding,

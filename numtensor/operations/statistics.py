@@ -176,7 +176,7 @@ def matrix_norm(
 ) -> Tensor:
     """The Frobenius norm, or the largest or smallest sum of a column (ord 1, -1) or a row (inf, -inf).
 
-    The spectral and nuclear norms exist only for a matrix of one row or column.
+    With ord 2, -2 and "nuc" it is the largest singular value, the smallest, and their sum.
     """
     x = require_inexact(converted(require_rank("a matrix", A, 2), dtype))
     dims = wrap_dims(dim, x._layout.ndim)
@@ -187,10 +187,13 @@ def matrix_norm(
     if ord == "fro" or (is_vector and ord in (2, -2, "nuc")):
         return vector_norm(x, 2, dims, keepdim)
     if ord in (2, -2, "nuc"):
-        name = "nuclear" if ord == "nuc" else "spectral"
-        raise NotImplementedError(f"the {name} norm (ord={ord!r}) needs an SVD, which numtensor lacks; use 'fro'")
+        from numtensor.operations.linalg.spectra import svdvals  # which loads on first use
+
+        values = svdvals(x.movedim(dims, (-2, -1)))
+        result = values.sum(-1) if isinstance(ord, str) else vector_norm(values, math.inf * ord, -1)
+        return reshape(result, reduced_shape(x._layout.shape, dims, keepdim))
     if isinstance(ord, str) or abs(ord) not in (1, math.inf):
-        raise RuntimeError(f"ord must be 'fro', 1, -1, inf or -inf, not {ord!r}")
+        raise RuntimeError(f"ord must be 'fro', 'nuc', 1, -1, 2, -2, inf or -inf, not {ord!r}")
     summed, chosen = dims if abs(ord) == 1 else dims[::-1]
     result = vector_norm(apply1(SUM, ABS(x), ((summed,), True)), math.inf * ord, chosen, True)
     return reshape(result, reduced_shape(x._layout.shape, dims, keepdim))
@@ -200,7 +203,7 @@ def matrix_norm(
 def norm(
     input: Tensor, p: Any = "fro", dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None
 ) -> Tensor:
-    """`linalg.vector_norm` over `dim`, with "fro" for 2."""
+    """`linalg.vector_norm` over `dim`, with "fro" for 2. With "nuc" it is the nuclear norm of matrices."""
     if isinstance(p, str) and p != "fro":
-        return matrix_norm(input, p)
+        return matrix_norm(input, p, tuple(range(input._layout.ndim)) if dim is None else dim, keepdim, dtype=dtype)
     return vector_norm(input, 2 if p is None or isinstance(p, str) else p, dim, keepdim, dtype=dtype)

@@ -7,6 +7,7 @@
 | `views`, `copies`, `writes`, `view_copies`, `shape`, `transfer`, `indexing` | those that only move elements |
 | `retyping` | views as another dtype |
 | `reductions`, `norms`, `linalg`, `random` | sums, scans, sorting, matrices and random numbers |
+| `solvers`, `decompositions` | systems and determinants; the factorisations of `linalg` |
 | `convolution`, `pooling`, `softmax`, `labels`, `normalization`, `affine_norm` | the fused kernels of layers |
 | `fourier` | Fourier transforms |
 | `markers` | nodes of the tape that never run |

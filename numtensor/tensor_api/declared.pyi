@@ -8,6 +8,10 @@ from numtensor.core.tensor import Operand
 from numtensor.core.tensor import Tensor
 from numtensor.interop.exchange import Array
 from numtensor.operations.arguments.dims import Dims
+from numtensor.operations.linalg_spellings import QrFactors
+from numtensor.operations.linalg_spellings import Reflectors
+from numtensor.operations.linalg_spellings import SolutionAndMatrix
+from numtensor.operations.linalg_spellings import SvdFactorsWithV
 from numtensor.operations.random import Generator
 from numtensor.operations.reductions import ValuesAndIndices
 from numtensor.operations.solvers import SignAndLog
@@ -190,6 +194,12 @@ class DeclaredMethods:
         """`to(numtensor.complex64)`"""
     def char(self) -> Tensor:
         """`to(numtensor.int8)`"""
+    def cholesky(self, upper: builtins.bool = False, *, out: Tensor | None = None) -> Tensor:
+        """`linalg.cholesky`"""
+    def cholesky_inverse(self, upper: builtins.bool = False, *, out: Tensor | None = None) -> Tensor:
+        """The inverse of the matrix whose Cholesky factor is `input`. It reads one triangle of that."""
+    def cholesky_solve(self, input2: Tensor, upper: builtins.bool = False, *, out: Tensor | None = None) -> Tensor:
+        """X such that A @ X = input, where `input2` is the Cholesky factor of A. It reads one triangle of that."""
     def chunk(self, chunks: builtins.int, dim: builtins.int = 0, *, axis: builtins.int = ...) -> tuple[Tensor, ...]:
         """Split along `dim` into at most `chunks` views of equal size. The last may be shorter."""
     def clamp(self, min: Operand | None = None, max: Operand | None = None, *, out: Tensor | None = None) -> Tensor:
@@ -357,6 +367,8 @@ class DeclaredMethods:
         """input >= other"""
     def ge_(self, other: Operand) -> Tensor:
         """`ge` in place."""
+    def geqrf(self, *, out: Tensor | Sequence[Tensor] | None = None) -> Reflectors:
+        """A QR factorisation as LAPACK keeps it: R with the vectors of Q's reflections below it, and their scales."""
     def greater(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """input > other"""
     def greater_(self, other: Operand) -> Tensor:
@@ -489,6 +501,8 @@ class DeclaredMethods:
         """log(exp(input) + exp(other)), without overflow."""
     def logaddexp2(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """log2(2 ** input + 2 ** other), without overflow."""
+    def logdet(self) -> Tensor:
+        """The logarithm of the determinant, without overflow. For a real matrix it is NaN where that is negative."""
     def logical_and(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """Where both are not zero."""
     def logical_and_(self, other: Operand) -> Tensor:
@@ -521,6 +535,10 @@ class DeclaredMethods:
         """input < other"""
     def lt_(self, other: Operand) -> Tensor:
         """`lt` in place."""
+    def lu(self, pivot: builtins.bool = True, get_infos: builtins.bool = False, *, out: Tensor | Sequence[Tensor] | None = None) -> tuple[Tensor, ...]:
+        """The factors and pivots of `linalg.lu_factor_ex`, and with `get_infos` its `info` too."""
+    def lu_solve(self, LU_data: Tensor, LU_pivots: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """`linalg.lu_solve(LU_data, LU_pivots, b)`"""
     def masked_fill(self, mask: Tensor, value: Operand) -> Tensor:
         """A copy with `value` where `mask` holds."""
     def masked_fill_(self, mask: Tensor, value: Operand) -> Tensor:
@@ -529,6 +547,10 @@ class DeclaredMethods:
         """The elements where `mask` holds, as a vector. The two broadcast."""
     def matmul(self, other: Tensor, *, out: Tensor | None = None) -> Tensor:
         """input @ other. Leading dims broadcast, and a vector counts as a row on the left and a column on the right."""
+    def matrix_exp(self) -> Tensor:
+        """`linalg.matrix_exp`"""
+    def matrix_power(self, n: builtins.int, *, out: Tensor | None = None) -> Tensor:
+        """`linalg.matrix_power`"""
     @overload
     def max(self, dim: Tensor | None = None, *, other: Tensor | None = None, out: Tensor | None = None, axis: Tensor | None = ...) -> Tensor:
         """The largest element. With `dim` it returns (values, indices), and with a second tensor it is `maximum`."""
@@ -632,7 +654,7 @@ class DeclaredMethods:
     def nonzero(self, *, as_tuple: Literal[True], out: Tensor | Sequence[Tensor] | None = None) -> tuple[Tensor, ...]:
         """The indices of the elements that are not zero: a row for each, or with `as_tuple` a tensor for each dim."""
     def norm(self, p: Any = 'fro', dim: Dims = None, keepdim: builtins.bool = False, *, dtype: dtype | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
-        """`linalg.vector_norm` over `dim`, with "fro" for 2."""
+        """`linalg.vector_norm` over `dim`, with "fro" for 2. With "nuc" it is the nuclear norm of matrices."""
     def normal_(self, mean: builtins.float = 0.0, std: builtins.float = 1.0, *, generator: Generator | None = None) -> Tensor:
         """Fill with samples from a normal distribution."""
     def not_equal(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -641,16 +663,24 @@ class DeclaredMethods:
         """`ne` in place."""
     def numpy(self, *, force: builtins.bool = False) -> Array:
         """An array that shares this tensor's memory. Inside a transform it is read-only."""
+    def orgqr(self, input2: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """`linalg.householder_product`"""
+    def ormqr(self, input2: Tensor, input3: Tensor, left: builtins.bool = True, transpose: builtins.bool = False, *, out: Tensor | None = None) -> Tensor:
+        """Q @ input3, or with `left=False` input3 @ Q, for the square Q of `geqrf`. With `transpose` it is Q.mH."""
     def outer(self, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
         """The matrix of all products of the elements of two vectors."""
     def permute(self, *order: Any, dims: Any = None) -> Tensor:
         """A view with the dims in the given order."""
+    def pinverse(self, rcond: builtins.float = 1e-15) -> Tensor:
+        """`linalg.pinv`, with a smaller tolerance."""
     def pow(self, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
         """input ** exponent"""
     def pow_(self, exponent: Operand) -> Tensor:
         """`pow` in place."""
     def prod(self, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: dtype | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
         """The product over `dim`, or over everything. Its derivatives are right at zeros, too."""
+    def qr(self, some: builtins.bool = True, *, out: Tensor | Sequence[Tensor] | None = None) -> QrFactors:
+        """`linalg.qr` in the mode "reduced", or with `some=False` "complete"."""
     def random_(self, a: builtins.int | None = None, /, to: builtins.int | None = None, *, generator: Generator | None = None) -> Tensor:
         """Fill with random integers in [a, to), or in [0, a), or from 0 up to the largest that the dtype holds exactly."""
     def ravel(self) -> Tensor:
@@ -766,7 +796,7 @@ class DeclaredMethods:
     def slice_scatter(self, src: Tensor, dim: builtins.int = 0, start: builtins.int | None = None, end: builtins.int | None = None, step: builtins.int = 1, *, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
         """A copy with `src` in place of the slice `start:end:step` along `dim`."""
     def slogdet(self, *, out: Tensor | Sequence[Tensor] | None = None) -> SignAndLog:
-        """The sign of the determinant, and the logarithm of its absolute value."""
+        """The sign of the determinant, and the logarithm of its absolute value. A complex sign has the modulus 1."""
     @overload
     def softmax(self, dim: builtins.int, dtype: dtype | None = None, *, out: Tensor | None = None) -> Tensor:
         """exp(input), scaled to sum to 1 along `dim`."""
@@ -826,6 +856,8 @@ class DeclaredMethods:
         """
     def sum_to_size(self, *sizes: Any, size: Any = None) -> Tensor:
         """The sum over the dims along which a tensor of shape `size` would be broadcast to this one."""
+    def svd(self, some: builtins.bool = True, compute_uv: builtins.bool = True, *, out: Tensor | Sequence[Tensor] | None = None) -> SvdFactorsWithV:
+        """`linalg.svd` with `full_matrices=not some`, and V in place of Vh. Without `compute_uv`, U and V are zeros."""
     def swapaxes(self, axis0: builtins.int, axis1: builtins.int) -> Tensor:
         """`transpose` with NumPy's names."""
     def swapdims(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
@@ -866,6 +898,8 @@ class DeclaredMethods:
         """A view with two dims swapped."""
     def transpose_(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
         """`transpose` in place."""
+    def triangular_solve(self, A: Tensor, upper: builtins.bool = True, transpose: builtins.bool = False, unitriangular: builtins.bool = False, *, out: Tensor | Sequence[Tensor] | None = None) -> SolutionAndMatrix:
+        """`linalg.solve_triangular` with A or its `transpose`, and a copy of A with the solution's leading dims."""
     def tril(self, diagonal: builtins.int = 0, *, out: Tensor | None = None) -> Tensor:
         """The lower triangle of the last two dims: a copy with zeros above the given diagonal."""
     def tril_(self, diagonal: builtins.int = 0) -> Tensor:

@@ -124,6 +124,17 @@ class PerMatrix(Rowwise):
         return None if tensor is None else reshaped(tensor, stack + (1,) * own, stack + (1,) * wanted)
 
 
+class Decomposing(PerMatrix):
+    """Eigenvectors and singular vectors. Those that do not count may share a value, and so have no derivative."""
+
+    def pull_back(self, plan: Plan, g: Any, saved: Values, edges: Values) -> Values:
+        mask = mask_of(g)
+        if mask is None:
+            return super().pull_back(plan, g, saved, edges)
+        (grad,) = plan.primitive.vjp(plan, as_tensor(g), saved, edges, mask.tensor())
+        return [masked(grad, known(self.reached(plan, mask, OUT, 0), drops_rows=True), False)]
+
+
 class Solving(PerMatrix):
     """(a, b). Each column of the result depends on that column of b, and the gradient of a adds up over them."""
 

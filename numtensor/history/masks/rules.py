@@ -42,6 +42,7 @@ _DEPENDENCES: dict[DependenceKind, Dependence] = {
     DependenceKind.MATRIX_PRODUCT: rowwise.Multiplying(),
     DependenceKind.CONVOLUTION: rowwise.Convolving(),
     DependenceKind.PER_MATRIX: rowwise.PerMatrix(),
+    DependenceKind.SPECTRUM: rowwise.Decomposing(),
     DependenceKind.SOLVE: rowwise.Solving(),
 }
 _LONGEST_SEARCH = 24  # nodes

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from numtensor.base.layout import Layout, collapse
-from numtensor.errors import LinAlgError
 from numtensor.kernels.backend import Run
+from numtensor.kernels.cpu.linalg import linalg
 from numtensor.kernels.cpu.runtime import cache
 from numtensor.kernels.cpu.runtime.program import Stage, ceil_div, flat, program, wrapping
 from numtensor.kernels.cpu.tiling import registers, tile_kernel
@@ -16,6 +18,9 @@ def substitute(out: Layout, a: Layout, b: Layout, upper: bool, unit: bool) -> Ru
     """run(out, a, b) solves a @ out = b for a contiguous `out`. All three have the same leading dims."""
     if not out.numel:
         return program([])
+    by_lapack = partial(linalg, "solve_triangular", out, (a, b), (upper, unit))
+    if out.dtype.is_complex:
+        return by_lapack()
     element, size, (n, columns) = out.dtype, out.dtype.itemsize, out.shape[-2:]
     vector_bytes, heights = registers()
     systems = out.numel // (n * columns)
@@ -38,6 +43,6 @@ def substitute(out: Layout, a: Layout, b: Layout, upper: bool, unit: bool) -> Ru
 
     def run(target: int, triangle: int, sides: int) -> None:
         if launch(target, triangle, sides):
-            raise LinAlgError("linalg.solve_triangular: the diagonal holds a 0, so the system has no unique solution")
+            by_lapack()(target, triangle, sides)  # which finds the singular system, and raises
 
     return wrapping(launch, run)

@@ -1,8 +1,9 @@
-"""Small dense linear algebra. These are the only ops that compute on the host."""
+"""Dense linear algebra, which is computed on the host."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from numtensor.base.layout import Layout
 from numtensor.kernels import cpu
@@ -27,5 +28,5 @@ def on_host(planner: Callable[..., Run], out: Layout, operands: Sequence[Layout]
     return run
 
 
-def linalg(name: str, out: Layout, operands: Sequence[Layout]) -> Run:
-    return on_host(lambda result, *inputs: cpu.BACKEND.linalg.linalg(name, result, inputs), out, operands)
+def linalg(name: str, out: Layout, operands: Sequence[Layout], options: tuple[Any, ...]) -> Run:
+    return on_host(lambda result, *inputs: cpu.BACKEND.linalg.linalg(name, result, inputs, options), out, operands)
