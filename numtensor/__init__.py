@@ -80,13 +80,22 @@ FloatTensor, DoubleTensor, HalfTensor, BFloat16Tensor = _tensor_types("cpu")[6:1
 _DEFERRED = {
     **{name: f"numtensor.{name}" for name in ("fft", "signal")},
     **{name: f"numtensor.{name}" for name in ("backends", "cpu", "func", "linalg", "nn", "optim", "profiler")},
-    **{name: f"numtensor.{name}" for name in ("distributed", "serialization", "testing", "utils")},
+    **{name: f"numtensor.{name}" for name in ("amp", "distributed", "serialization", "testing", "utils")},
+    **dict.fromkeys(
+        (
+            "autocast", "clear_autocast_cache", "get_autocast_cpu_dtype", "get_autocast_dtype",
+            "get_autocast_gpu_dtype", "is_autocast_cache_enabled", "is_autocast_cpu_enabled", "is_autocast_enabled",
+            "set_autocast_cache_enabled", "set_autocast_dtype", "set_autocast_enabled",
+        ),
+        "numtensor.amp.autocast_mode",
+    ),
+    "GradScaler": "numtensor.amp",
     "compile": "numtensor.compilation.compiled",
     "custom_op": "numtensor.userops.custom_op.decorator",
     "elementwise": "numtensor.userops.elementwise.decorator",
     "load": "numtensor.serialization",
     "save": "numtensor.serialization",
     "set_float32_matmul_precision": "numtensor.backends",
-}
+}  # fmt: skip
 
 _publish(__name__, _ops_in("numtensor"), _DEFERRED)

@@ -61,10 +61,23 @@ from numtensor import linalg as linalg
 from numtensor import nn as nn
 from numtensor import optim as optim
 from numtensor import profiler as profiler
+from numtensor import amp as amp
 from numtensor import distributed as distributed
 from numtensor import serialization as serialization
 from numtensor import testing as testing
 from numtensor import utils as utils
+from numtensor.amp.autocast_mode import autocast as autocast
+from numtensor.amp.autocast_mode import clear_autocast_cache as clear_autocast_cache
+from numtensor.amp.autocast_mode import get_autocast_cpu_dtype as get_autocast_cpu_dtype
+from numtensor.amp.autocast_mode import get_autocast_dtype as get_autocast_dtype
+from numtensor.amp.autocast_mode import get_autocast_gpu_dtype as get_autocast_gpu_dtype
+from numtensor.amp.autocast_mode import is_autocast_cache_enabled as is_autocast_cache_enabled
+from numtensor.amp.autocast_mode import is_autocast_cpu_enabled as is_autocast_cpu_enabled
+from numtensor.amp.autocast_mode import is_autocast_enabled as is_autocast_enabled
+from numtensor.amp.autocast_mode import set_autocast_cache_enabled as set_autocast_cache_enabled
+from numtensor.amp.autocast_mode import set_autocast_dtype as set_autocast_dtype
+from numtensor.amp.autocast_mode import set_autocast_enabled as set_autocast_enabled
+from numtensor.amp import GradScaler as GradScaler
 from numtensor.compilation.compiled import compile as compile
 from numtensor.userops.custom_op.decorator import custom_op as custom_op
 from numtensor.userops.elementwise.decorator import elementwise as elementwise
@@ -80,6 +93,7 @@ __all__ = [
     "DoubleTensor",
     "FloatTensor",
     "Generator",
+    "GradScaler",
     "HalfTensor",
     "IntTensor",
     "LongTensor",
@@ -100,6 +114,7 @@ __all__ = [
     "allclose",
     "amax",
     "amin",
+    "amp",
     "angle",
     "any",
     "arange",
@@ -122,6 +137,7 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "autocast",
     "autograd",
     "backends",
     "baddbmm",
@@ -159,6 +175,7 @@ __all__ = [
     "clamp",
     "clamp_max",
     "clamp_min",
+    "clear_autocast_cache",
     "clip",
     "clone",
     "column_stack",
@@ -232,6 +249,9 @@ __all__ = [
     "gather",
     "ge",
     "geqrf",
+    "get_autocast_cpu_dtype",
+    "get_autocast_dtype",
+    "get_autocast_gpu_dtype",
     "get_default_dtype",
     "get_num_threads",
     "get_rng_state",
@@ -260,6 +280,9 @@ __all__ = [
     "int64",
     "int8",
     "inverse",
+    "is_autocast_cache_enabled",
+    "is_autocast_cpu_enabled",
+    "is_autocast_enabled",
     "is_complex",
     "is_conj",
     "is_floating_point",
@@ -380,6 +403,9 @@ __all__ = [
     "select",
     "select_scatter",
     "serialization",
+    "set_autocast_cache_enabled",
+    "set_autocast_dtype",
+    "set_autocast_enabled",
     "set_default_dtype",
     "set_default_tensor_type",
     "set_float32_matmul_precision",

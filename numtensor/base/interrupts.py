@@ -46,6 +46,7 @@ NativeCall = Callable[[], Any]  # it runs no Python code
 # looks up a missing key in its first argument, and if that is a defaultdict, this calls the factory. So
 # `partial(_CALL_FACTORY, defaultdict(undo))` is an `__exit__`, for one use, that calls `undo`.
 _CALL_FACTORY = "{0[step]!s:.0}".format
+_NO_VALUE = object()
 
 
 def _in_one_call(calls: Iterable[NativeCall]) -> NativeCall:
@@ -154,7 +155,7 @@ class ReusableBlock:
         @_PreparedMethod
         def __exit__(self) -> NativeCall:
             # The value to restore is not on the list yet, so the pop must wait: both iterators are lazy.
-            popped = iter(vars(self).setdefault("_outer_values", []).pop, None)
+            popped = iter(vars(self).setdefault("_outer_values", []).pop, _NO_VALUE)
             restore = map(partial(setattr, self._owner, self._attribute), popped).__next__
             return partial(_CALL_FACTORY, defaultdict(restore))
 

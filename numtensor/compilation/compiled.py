@@ -48,7 +48,7 @@ MAX_IDLE_TRACES = 32  # cases that no later call has used, as when a number chan
 MAX_UNSETTLED_CALLS = 3  # traces in a row that change Python's state, as a counter does
 MAX_SETUP_TRACES = 256  # traces that change any state, even an object's lazy state, with no case used between
 
-_OTHER_MODES = Mismatch("the grad mode, the default dtype or the GPU's generator")
+_OTHER_MODES = Mismatch("the grad mode, autocast, the default dtype or the GPU's generator")
 _OTHER_ALIASING = Mismatch("how its inputs share memory or history")
 
 
@@ -98,7 +98,7 @@ class Compiled:
         if state.level is not None or (observed and state.observers) or state.on_read is not None:
             return self.func(*args, **kwargs)
 
-        modes = state.grad_enabled, dtypes.default, default_generator._is_split
+        modes = state.grad_enabled, state.autocast, dtypes.default, default_generator._is_split
         mismatch = None  # with the case that was used last
         for case in self._cases:
             found = case.guard(self.func, args, kwargs) if case.modes == modes else _OTHER_MODES
@@ -142,6 +142,7 @@ class Compiled:
         """Runs the function, and keeps a case if the call was one that could come again."""
         history = self._history
         grad_mode = state.grad_enabled
+        autocast = state.autocast
         default_dtype = dtypes.default
         reasons: list[str] = []  # against a replay; the first is the one that is told
 
@@ -157,6 +158,7 @@ class Compiled:
                 results = watcher.run(functools.partial(self.func, *args, **kwargs))
         except KeyboardInterrupt:  # in followed code it can strike at any instruction, even just before an `__exit__`
             state.grad_enabled = grad_mode
+            state.autocast = autocast
             raise
         if "cuda" in BACKENDS:
             BACKENDS["cuda"].faults.raise_pending()  # or the result of a bad index could become a constant
@@ -170,6 +172,8 @@ class Compiled:
             reasons.append(watcher.reason)
         if state.grad_enabled != grad_mode or dtypes.default is not default_dtype:
             reasons.append("it leaves the grad mode or the default dtype changed")
+        if state.autocast != autocast:
+            reasons.append("it leaves autocast changed")
         if history.unsettled_calls >= MAX_UNSETTLED_CALLS and unsettling:
             changed = unsettling[0].name
             reasons.append(f"each call changes {changed}; do that outside, or keep it in a tensor and write in place")
@@ -231,8 +235,10 @@ class Compiled:
         if self._check:
             return checked(self._name, variant, tensors, numbers, eager)
 
+        autocast = state.autocast
+
         def is_unchanged() -> bool:
-            return not isinstance(guard(self.func, args, kwargs), Mismatch)
+            return state.autocast == autocast and not isinstance(guard(self.func, args, kwargs), Mismatch)
 
         places = [(stream, stream.place()) for stream in variant.advances]
         try:

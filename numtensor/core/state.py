@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 class State(threading.local):
     def __init__(self) -> None:
         self.grad_enabled = True
+        self.autocast: Any = None  # or the `Modes` that `amp` has set, which are compared by value
         self.level: Level | None = None  # the innermost running transform
         # Levels that have ended, but whose tape a backward pass is on. Their tensors count as their inner values.
         self.levels_in_backward: tuple[Level, ...] = ()

@@ -27,7 +27,7 @@ LAYERS = [  # every package and top-level module, lowest first
     {"utils", "testing"},
     {"distributed"},
     {"nn"},
-    {"optim", "serialization"},
+    {"optim", "serialization", "amp"},
     {"fft", "signal", "func", "linalg", "cpu", "cuda", "backends", "return_types"},
     {"profiler", "migrations"},
     {"__init__"},

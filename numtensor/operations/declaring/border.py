@@ -8,7 +8,7 @@ for a subclass would slow down every program, so no wrapper has such a test. Ins
 through the closure variable `function`, and `DECLARATIONS` lists all wrappers. When the first subclass with a hook is
 defined, `Tensor.__init_subclass__` can point that variable in each wrapper at a function that does search. That also
 reaches a wrapper which a script imported earlier, and a program without such a subclass runs the same instructions as
-before.
+before. `autocast` enters the ops that it changes in this way, through `intercept`.
 
 Python's operators and indexing have no wrapper, because every `x + y` would pay for a second call. They need none:
 Python looks them up on the class at each use, so the hook can replace them there.
@@ -41,6 +41,7 @@ def general_border(function: Any, name: str, takes_out: bool) -> Any:
     """The wrapper for any signature."""
     _rename(function, name)
     is_factory = takes_memory_keywords(function)
+    for_out = function  # which `intercept` leaves alone
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -56,7 +57,7 @@ def general_border(function: Any, name: str, takes_out: bool) -> Any:
             if is_factory and not MEMORY_KEYWORDS.isdisjoint(kwargs):
                 result = _placed(function, args, **kwargs)
             else:
-                result = function(*args, **kwargs)
+                result = (function if out is None else for_out)(*args, **kwargs)
             return result if out is None else _store(name, out, result)
         except AttributeError as error:
             if hasattr(Tensor, error.name or "") and not isinstance(error.obj, Tensor):
@@ -78,15 +79,22 @@ def unary_border(function: Callable[[Tensor], Tensor], name: str, takes_out: boo
     Models call these in their inner loops, so it packs no arguments. `function` may be a `partial`, which saves a call.
     """
     assert takes_out
+    for_out = function
 
     def call(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         if not isinstance(input, Tensor):
             raise not_a_tensor(name, input)
-        return function(input) if out is None else _store(name, out, function(input))
+        return function(input) if out is None else _store(name, out, for_out(input))
 
     call.__name__ = name
     call.__doc__ = function.__doc__
     return call
+
+
+def intercept(wrapper: Any, around: Callable[[Any], Any]) -> None:
+    """From now on the wrapper calls `around(function)` in place of its function, unless it is given `out=`."""
+    variable = wrapper.__closure__[wrapper.__code__.co_freevars.index("function")]
+    variable.cell_contents = around(variable.cell_contents)
 
 
 def takes_memory_keywords(function: Any) -> bool:

@@ -113,6 +113,7 @@ class Api:
 
 class StandIn(Driver):
     capture_stream = 7
+    capability = (9, 0)
 
     def __init__(self, simulator):
         self.api, self._process = Api(simulator), os.getpid()

@@ -113,10 +113,12 @@ def gemm(element: dtypes.dtype) -> Callable[..., None] | None:
     """`gemm(on_a, on_b, m, n, k, a, lda, a_stride, b, ldb, b_stride, c, ldc, c_stride, count)`.
 
     The first two are Operations. Matrices are column-major, and c is overwritten. 16-bit floats are summed in float32.
-    There is none for integers, or in the simulator.
+    There is none for integers, for bfloat16 on a GPU without instructions for it, or in the simulator.
     """
     driver = gpu()
     if element not in _ROUTINES or not isinstance(driver, Driver):
+        return None
+    if element is dtypes.bfloat16 and driver.capability < (8, 0):
         return None
     multiply = _routine(driver, element, False)
 

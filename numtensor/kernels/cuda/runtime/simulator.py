@@ -49,6 +49,8 @@ def span(address: int, nbytes: int, alignment: int = 1) -> Any:
 class Simulator:
     """It has the methods of `driver.Driver`. Every launch is finished when it returns."""
 
+    capability = (9, 0)
+
     def __init__(self) -> None:
         self._numbers = itertools.count(1 << 20)
 

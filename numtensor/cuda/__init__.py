@@ -12,6 +12,7 @@ from numtensor.operations import random
 from numtensor.tensor_api.legacy import tensor_types
 
 if TYPE_CHECKING:
+    from numtensor.cuda import amp as amp
     from numtensor.kernels.protocols import MemoryPool
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "device_count",
     "empty_cache",
     "is_available",
+    "is_bf16_supported",
     "manual_seed",
     "manual_seed_all",
     "memory_allocated",
@@ -54,6 +56,11 @@ def _pool(op: str, device: Any) -> MemoryPool | None:
 def is_available() -> bool:
     """Whether ops run on `device="cuda"`. Where they do not, `python -m numtensor info` gives the reason."""
     return devices.has_gpu()
+
+
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    """Whether the GPU takes bfloat16. Before compute capability 8.0 its products are emulated in float32."""
+    return is_available() and (including_emulation or BACKENDS["cuda"].device.gpu().capability >= (8, 0))
 
 
 def device_count() -> int:
@@ -108,4 +115,4 @@ def empty_cache() -> None:
         BACKENDS["cuda"].memory.empty_cache()
 
 
-publish(__name__)
+publish(__name__, deferred={"amp": "numtensor.cuda.amp"})

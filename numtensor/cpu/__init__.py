@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from numtensor.base.namespaces import publish
 from numtensor.kernels.cpu.runtime import memory
+
+if TYPE_CHECKING:
+    from numtensor.cpu import amp as amp
 
 __all__ = ["empty_cache"]
 
@@ -13,4 +18,4 @@ def empty_cache() -> None:
     memory.empty_pool()
 
 
-publish(__name__)
+publish(__name__, deferred={"amp": "numtensor.cpu.amp"})
