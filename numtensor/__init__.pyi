@@ -6,12 +6,15 @@ from collections.abc import Sequence
 from numtensor.base.dtypes import Number
 from numtensor.core.tensor import Operand
 from numtensor.operations.arguments.dims import Dims
+from numtensor.operations.histograms import Histogram
 from numtensor.operations.linalg_spellings import LuFactors
 from numtensor.operations.linalg_spellings import QrFactors
 from numtensor.operations.linalg_spellings import Reflectors
 from numtensor.operations.linalg_spellings import SolutionAndMatrix
 from numtensor.operations.linalg_spellings import SvdFactorsWithV
+from numtensor.operations.reductions import MinAndMax
 from numtensor.operations.reductions import ValuesAndIndices
+from numtensor.operations.representation import MantissaAndExponent
 from numtensor.operations.solvers import SignAndLog
 from typing import Any
 from typing import Literal
@@ -106,14 +109,19 @@ __all__ = [
     "acos",
     "acosh",
     "add",
+    "addbmm",
     "addcdiv",
     "addcmul",
     "addmm",
+    "addmv",
+    "addr",
     "adjoint",
+    "alias_copy",
     "all",
     "allclose",
     "amax",
     "amin",
+    "aminmax",
     "amp",
     "angle",
     "any",
@@ -128,6 +136,7 @@ __all__ = [
     "argmax",
     "argmin",
     "argsort",
+    "argwhere",
     "as_strided",
     "as_strided_copy",
     "as_strided_scatter",
@@ -137,6 +146,9 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "atleast_1d",
+    "atleast_2d",
+    "atleast_3d",
     "autocast",
     "autograd",
     "backends",
@@ -158,6 +170,7 @@ __all__ = [
     "broadcast_shapes",
     "broadcast_tensors",
     "broadcast_to",
+    "bucketize",
     "cartesian_prod",
     "cat",
     "cdist",
@@ -179,6 +192,7 @@ __all__ = [
     "clip",
     "clone",
     "column_stack",
+    "combinations",
     "compile",
     "complex",
     "complex128",
@@ -188,23 +202,34 @@ __all__ = [
     "concatenate",
     "conj",
     "conj_physical",
+    "constant_pad_nd",
     "contiguous_format",
+    "copysign",
+    "corrcoef",
     "cos",
     "cosh",
     "count_nonzero",
+    "cov",
     "cpu",
     "cross",
     "cuda",
+    "cummax",
+    "cummin",
     "cumprod",
     "cumsum",
+    "cumulative_trapezoid",
     "custom_op",
     "default_generator",
+    "deg2rad",
     "det",
     "detach",
+    "detach_copy",
     "device",
     "diag",
     "diag_embed",
+    "diagflat",
     "diagonal",
+    "diagonal_copy",
     "diagonal_scatter",
     "diff",
     "dist",
@@ -213,6 +238,8 @@ __all__ = [
     "divide",
     "dot",
     "double",
+    "dsplit",
+    "dstack",
     "dtype",
     "e",
     "einsum",
@@ -227,40 +254,57 @@ __all__ = [
     "erfc",
     "exp",
     "exp2",
+    "expand_copy",
     "expm1",
     "eye",
     "fft",
+    "fill",
     "finfo",
+    "fix",
     "flatten",
     "flip",
+    "fliplr",
+    "flipud",
     "float",
     "float16",
     "float32",
     "float64",
+    "float_power",
     "floor",
     "floor_divide",
+    "fmax",
+    "fmin",
     "fmod",
     "frac",
+    "frexp",
     "from_dlpack",
     "from_numpy",
     "full",
     "full_like",
     "func",
     "gather",
+    "gcd",
     "ge",
     "geqrf",
+    "ger",
     "get_autocast_cpu_dtype",
     "get_autocast_dtype",
     "get_autocast_gpu_dtype",
     "get_default_dtype",
     "get_num_threads",
     "get_rng_state",
+    "gradient",
     "greater",
     "greater_equal",
     "gt",
     "half",
     "hamming_window",
     "hann_window",
+    "heaviside",
+    "histc",
+    "histogram",
+    "histogramdd",
+    "hsplit",
     "hstack",
     "hypot",
     "iinfo",
@@ -270,10 +314,12 @@ __all__ = [
     "index_fill",
     "index_put",
     "index_put_",
+    "index_reduce",
     "index_select",
     "inf",
     "inference_mode",
     "initial_seed",
+    "inner",
     "int",
     "int16",
     "int32",
@@ -291,10 +337,17 @@ __all__ = [
     "is_tensor",
     "isclose",
     "isfinite",
+    "isin",
     "isinf",
     "isnan",
+    "isneginf",
+    "isposinf",
     "isreal",
     "istft",
+    "kron",
+    "kthvalue",
+    "lcm",
+    "ldexp",
     "le",
     "lerp",
     "less",
@@ -309,6 +362,7 @@ __all__ = [
     "log_softmax",
     "logaddexp",
     "logaddexp2",
+    "logcumsumexp",
     "logdet",
     "logical_and",
     "logical_not",
@@ -324,6 +378,7 @@ __all__ = [
     "lu_unpack",
     "manual_seed",
     "masked_fill",
+    "masked_scatter",
     "masked_select",
     "matmul",
     "matrix_exp",
@@ -337,21 +392,30 @@ __all__ = [
     "min",
     "minimum",
     "mm",
+    "mode",
     "moveaxis",
     "movedim",
+    "msort",
     "mul",
     "multinomial",
     "multiply",
     "mv",
     "nan",
     "nan_to_num",
+    "nanmean",
+    "nanmedian",
+    "nanquantile",
+    "nansum",
     "narrow",
+    "narrow_copy",
     "ne",
     "neg",
     "negative",
+    "nextafter",
     "nn",
     "no_grad",
     "nonzero",
+    "nonzero_static",
     "norm",
     "normal",
     "not_equal",
@@ -365,15 +429,20 @@ __all__ = [
     "pad",
     "pca_lowrank",
     "permute",
+    "permute_copy",
     "pi",
     "pinverse",
     "polar",
+    "positive",
     "pow",
     "preserve_format",
     "prod",
     "profiler",
     "promote_types",
+    "put",
     "qr",
+    "quantile",
+    "rad2deg",
     "rand",
     "rand_like",
     "randint",
@@ -386,6 +455,7 @@ __all__ = [
     "reciprocal",
     "relu",
     "remainder",
+    "renorm",
     "repeat_interleave",
     "reshape",
     "resolve_conj",
@@ -393,14 +463,19 @@ __all__ = [
     "result_type",
     "return_types",
     "roll",
+    "rot90",
     "round",
+    "row_stack",
     "rsqrt",
+    "rsub",
     "save",
     "scatter",
     "scatter_add",
     "scatter_reduce",
+    "searchsorted",
     "seed",
     "select",
+    "select_copy",
     "select_scatter",
     "serialization",
     "set_autocast_cache_enabled",
@@ -418,17 +493,23 @@ __all__ = [
     "sigmoid",
     "sign",
     "signal",
+    "signbit",
     "sin",
     "sinc",
     "sinh",
+    "slice_copy",
     "slice_scatter",
     "slogdet",
     "softmax",
     "sort",
     "split",
+    "split_copy",
+    "split_with_sizes",
+    "split_with_sizes_copy",
     "sqrt",
     "square",
     "squeeze",
+    "squeeze_copy",
     "stack",
     "std",
     "std_mean",
@@ -442,6 +523,7 @@ __all__ = [
     "swapaxes",
     "swapdims",
     "t",
+    "t_copy",
     "take",
     "take_along_dim",
     "tan",
@@ -454,22 +536,38 @@ __all__ = [
     "topk",
     "trace",
     "transpose",
+    "transpose_copy",
+    "trapezoid",
+    "trapz",
     "triangular_solve",
     "tril",
+    "tril_indices",
     "triu",
+    "triu_indices",
     "true_divide",
     "trunc",
     "uint8",
     "unbind",
+    "unbind_copy",
     "unflatten",
+    "unfold_copy",
     "unique",
+    "unique_consecutive",
+    "unravel_index",
+    "unsafe_chunk",
+    "unsafe_split",
+    "unsafe_split_with_sizes",
     "unsqueeze",
+    "unsqueeze_copy",
     "utils",
     "var",
     "var_mean",
+    "vdot",
     "view_as_complex",
     "view_as_real",
+    "view_copy",
     "vmap",
+    "vsplit",
     "vstack",
     "where",
     "xlogy",
@@ -487,14 +585,22 @@ def acosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse hyperbolic cosine."""
 def add(input: Operand, other: Operand, *, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
     """input + alpha * other"""
+def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
+    """beta * input + alpha * bmm(batch1, batch2).sum(0)"""
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1, out: Tensor | None = None) -> Tensor:
     """input + value * tensor1 / tensor2"""
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1, out: Tensor | None = None) -> Tensor:
     """input + value * tensor1 * tensor2"""
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Operand = 1, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
     """beta * input + alpha * mm(mat1, mat2)"""
+def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Operand = 1, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
+    """beta * input + alpha * mv(mat, vec)"""
+def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Operand = 1, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
+    """beta * input + alpha * outer(vec1, vec2)"""
 def adjoint(input: Tensor) -> Tensor:
     """The conjugate transpose of the last two dims: `input.mT.conj()`."""
+def alias_copy(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """A contiguous copy."""
 def all(input: Tensor, dim: Dims = None, keepdim: builtins.bool = False, *, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
     """Whether no element over `dim` is zero."""
 def allclose(input: Tensor, other: Tensor, rtol: builtins.float = 1e-05, atol: builtins.float = 1e-08, equal_nan: builtins.bool = False) -> builtins.bool:
@@ -503,6 +609,8 @@ def amax(input: Tensor, dim: Dims = (), keepdim: builtins.bool = False, *, out: 
     """The largest value over `dim`. NaN wins, and ties share the gradient."""
 def amin(input: Tensor, dim: Dims = (), keepdim: builtins.bool = False, *, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
     """The smallest value over `dim`. NaN wins, and ties share the gradient."""
+def aminmax(input: Tensor, *, dim: Dims = None, keepdim: builtins.bool = False, out: Tensor | Sequence[Tensor] | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> MinAndMax:
+    """(min, max), which are `amin` and `amax`."""
 def angle(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The angle from the positive real axis, from -pi to pi. For a real number it is 0 or pi."""
 def any(input: Tensor, dim: Dims = None, keepdim: builtins.bool = False, *, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
@@ -532,6 +640,8 @@ def argmin(input: Tensor, dim: builtins.int | None = None, keepdim: builtins.boo
     """The first index of the smallest value along `dim`, or in the flattened tensor."""
 def argsort(input: Tensor, dim: builtins.int = -1, descending: builtins.bool = False, *, stable: builtins.bool = False, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
     """The indices that sort along `dim`. It is always stable, and NaN counts as largest."""
+def argwhere(input: Tensor) -> Tensor:
+    """A row with the indices of each element that is not zero."""
 def as_strided(input: Tensor, size: Any, stride: Any, storage_offset: builtins.int | None = None) -> Tensor:
     """A view of the storage of `input` with any sizes and strides, which by default starts where `input` does.
 
@@ -554,6 +664,12 @@ def atan2(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tenso
     """The angle of the point (other, input)."""
 def atanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse hyperbolic tangent."""
+def atleast_1d(*tensors: Any) -> Any:
+    """Each tensor, or for a 0-d one a view of shape (1,)."""
+def atleast_2d(*tensors: Any) -> Any:
+    """Each tensor, or for one with fewer than two dims a view of it as a row."""
+def atleast_3d(*tensors: Any) -> Any:
+    """Each tensor, or for one with fewer than three dims a view of its `atleast_2d` with a last dim of size 1."""
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
     """beta * input + alpha * bmm(batch1, batch2)"""
 def bartlett_window(window_length: builtins.int, periodic: builtins.bool = True, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
@@ -586,6 +702,8 @@ def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     """Views of the tensors, expanded to their common broadcast shape."""
 def broadcast_to(input: Tensor, size: Any) -> Tensor:
     """`input.expand(size)`"""
+def bucketize(input: Operand, boundaries: Tensor, *, out_int32: builtins.bool = False, right: builtins.bool = False, out: Tensor | None = None) -> Tensor:
+    """For each value, how many of the sorted `boundaries` are less than it, or with `right` not greater."""
 def cartesian_prod(*tensors: Tensor) -> Tensor:
     """A row for each way to take one element from each vector, in the order of `itertools.product`."""
 def cat(tensors: Sequence[Tensor], dim: builtins.int = 0, *, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
@@ -619,6 +737,8 @@ def clone(input: Tensor, *, memory_format: Any = None) -> Tensor:
     """A copy in new memory, through which gradients flow."""
 def column_stack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """The tensors concatenated along dim 1, with vectors treated as columns."""
+def combinations(input: Tensor, r: builtins.int = 2, with_replacement: builtins.bool = False) -> Tensor:
+    """A row for each way to choose `r` elements of a vector, in the order of `itertools.combinations`."""
 def complex(real: Tensor, imag: Tensor, *, out: Tensor | None = None) -> Tensor:
     """real + 1j * imag"""
 def concat(tensors: Sequence[Tensor], dim: builtins.int = 0, *, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
@@ -632,14 +752,38 @@ def conj(input: Tensor) -> Tensor:
     """
 def conj_physical(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The complex conjugate, as a copy that can be written. A real tensor comes back itself."""
+def constant_pad_nd(input: Tensor, pad: Sequence[builtins.int], value: Operand = 0) -> Tensor:
+    """`pad` in the mode "constant"."""
+def copysign(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """|input| with the sign of `other`, also that of a zero or a NaN."""
+def corrcoef(input: Tensor) -> Tensor:
+    """The matrix of Pearson's correlation coefficients between the rows of `input`. For one variable it is 0-d."""
 def cos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The cosine."""
 def cosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The hyperbolic cosine."""
 def count_nonzero(input: Tensor, dim: Dims = None, *, axis: Dims = ...) -> Tensor:
     """How many elements over `dim` are not zero."""
+def cov(input: Tensor, *, correction: Operand = 1, fweights: Tensor | None = None, aweights: Tensor | None = None) -> Tensor:
+    """The covariance matrix of variables whose observations are the rows of `input`. For one variable it is 0-d.
+
+    The sums of products are divided by `count - correction`. The integers in `fweights` say how often each observation
+    counts, and the floats in `aweights` how much it matters.
+    """
 def cross(input: Tensor, other: Tensor, dim: builtins.int | None = None, *, out: Tensor | None = None, axis: builtins.int | None = ...) -> Tensor:
     """The cross products of the vectors along `dim`, which by default is the first dim of size 3."""
+@overload
+def cummax(input: Tensor, dim: builtins.int, *, out: Tensor | Sequence[Tensor] | None = None) -> ValuesAndIndices:
+    """(values, indices) of the largest element so far along `dim`. NaN wins, and so does the later of equal ones."""
+@overload
+def cummax(input: Tensor, *, axis: builtins.int, out: Tensor | Sequence[Tensor] | None = None) -> ValuesAndIndices:
+    """(values, indices) of the largest element so far along `dim`. NaN wins, and so does the later of equal ones."""
+@overload
+def cummin(input: Tensor, dim: builtins.int, *, out: Tensor | Sequence[Tensor] | None = None) -> ValuesAndIndices:
+    """(values, indices) of the smallest element so far along `dim`. NaN wins, and so does the later of equal ones."""
+@overload
+def cummin(input: Tensor, *, axis: builtins.int, out: Tensor | Sequence[Tensor] | None = None) -> ValuesAndIndices:
+    """(values, indices) of the smallest element so far along `dim`. NaN wins, and so does the later of equal ones."""
 @overload
 def cumprod(input: Tensor, dim: builtins.int, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
     """The cumulative product along `dim`. Its derivatives are correct at zeros too."""
@@ -652,16 +796,26 @@ def cumsum(input: Tensor, dim: builtins.int, *, dtype: dtype | None = None, out:
 @overload
 def cumsum(input: Tensor, *, axis: builtins.int, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
     """The cumulative sum along `dim`."""
+def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Operand | None = None, dim: builtins.int = -1, axis: builtins.int = ...) -> Tensor:
+    """`trapezoid` from the first sample to each later one."""
+def deg2rad(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """An angle in degrees, in radians."""
 def det(A: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The determinant. Its derivatives are right at singular matrices, too; for large ones `slogdet` is faster."""
 def detach(input: Tensor) -> Tensor:
     """A tensor that shares this memory but is outside the autograd graph. No derivative flows through it."""
+def detach_copy(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """What `detach` shows, in new memory."""
 def diag(input: Tensor, diagonal: builtins.int = 0, *, out: Tensor | None = None) -> Tensor:
     """A matrix with a vector on its diagonal, or a copy of a matrix's diagonal."""
 def diag_embed(input: Tensor, offset: builtins.int = 0, dim1: builtins.int = -2, dim2: builtins.int = -1) -> Tensor:
     """Square matrices of zeros with the last dim of `input` on a diagonal."""
+def diagflat(input: Tensor, offset: builtins.int = 0) -> Tensor:
+    """A matrix with the flattened tensor on a diagonal."""
 def diagonal(input: Tensor, offset: builtins.int = 0, dim1: builtins.int = 0, dim2: builtins.int = 1) -> Tensor:
     """The diagonal of two dims, as a new last dim. A positive `offset` lies above the main one."""
+def diagonal_copy(input: Tensor, offset: builtins.int = 0, dim1: builtins.int = 0, dim2: builtins.int = 1, *, out: Tensor | None = None) -> Tensor:
+    """What `diagonal` shows, in new memory."""
 def diagonal_scatter(input: Tensor, src: Tensor, offset: builtins.int = 0, dim1: builtins.int = 0, dim2: builtins.int = 1) -> Tensor:
     """A copy with `src` in place of `input.diagonal(offset, dim1, dim2)`."""
 def diff(input: Tensor, n: builtins.int = 1, dim: builtins.int = -1, prepend: Tensor | None = None, append: Tensor | None = None, *, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
@@ -674,6 +828,10 @@ def divide(input: Operand, other: Operand, *, rounding_mode: str | None = None, 
     """input / other, in floats unless `rounding_mode` is "floor" or "trunc"."""
 def dot(input: Tensor, tensor: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inner product of two vectors."""
+def dsplit(input: Tensor, indices_or_sections: builtins.int | Sequence[builtins.int]) -> tuple[Tensor, ...]:
+    """Views that split dim 2 at the listed indices, or into that many equal parts."""
+def dstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
+    """The `atleast_3d` of the tensors, concatenated along dim 2."""
 def einsum(equation: Any, *operands: Any) -> Tensor:
     """Einstein summation, as described by `equation`. The pair of operands with the smallest product goes first."""
 def empty(*sizes: Any, size: Any = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
@@ -694,22 +852,43 @@ def exp(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """e ** x"""
 def exp2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """2 ** x"""
+def expand_copy(self: Tensor, *sizes: Any, size: Any = None, out: Tensor | None = None) -> Tensor:
+    """What `expand` shows, in new memory."""
 def expm1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """exp(x) - 1, accurate near 0."""
 def eye(n: builtins.int, m: builtins.int | None = None, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
     """A matrix of `n` rows and `m` columns with ones on its diagonal."""
+def fill(input: Tensor, value: Operand) -> Tensor:
+    """`fill_` on a copy."""
+def fix(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """x rounded towards 0."""
 def flatten(input: Tensor, start_dim: builtins.int = 0, end_dim: builtins.int = -1) -> Tensor:
     """`input` with the dims from `start_dim` to `end_dim` merged into one."""
 def flip(input: Tensor, *axes: Any, dims: Any = None) -> Tensor:
     """A copy with the order along `dims` reversed."""
+def fliplr(input: Tensor) -> Tensor:
+    """A copy with dim 1 reversed."""
+def flipud(input: Tensor) -> Tensor:
+    """A copy with dim 0 reversed."""
+def float_power(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
+    """input ** exponent, in float64 or complex128."""
 def floor(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """x rounded down to a whole number."""
 def floor_divide(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """input // other"""
+def fmax(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """The larger of each pair. NaN loses, and `input` wins ties."""
+def fmin(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """The smaller of each pair. NaN loses, and `input` wins ties."""
 def fmod(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """The remainder that has the sign of `input`."""
 def frac(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """x - trunc(x)"""
+def frexp(input: Tensor, *, out: Tensor | Sequence[Tensor] | None = None) -> MantissaAndExponent:
+    """(mantissa, exponent) for which `ldexp` gives `input`, with a mantissa of size 0.5 up to 1.
+
+    Zeros, infinities and NaN are their own mantissas, with the exponent 0.
+    """
 def full(size: Any, fill_value: Any, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
     """A tensor with one value everywhere. The value's type sets the default dtype."""
 def full_like(input: Tensor, fill_value: Any, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
@@ -720,10 +899,20 @@ def gather(input: Tensor, dim: builtins.int, index: Tensor, *, sparse_grad: buil
 @overload
 def gather(input: Tensor, *, axis: builtins.int, index: Tensor, sparse_grad: builtins.bool = False, out: Tensor | None = None) -> Tensor:
     """The elements that `index` selects along `dim`. For dim 1, out[i][j] = input[i][index[i][j]]."""
+def gcd(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """The greatest common divisor, which is 0 for two zeros."""
 def ge(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """input >= other"""
 def geqrf(input: Tensor, *, out: Tensor | Sequence[Tensor] | None = None) -> Reflectors:
     """A QR factorisation as LAPACK keeps it: R with the vectors of Q's reflections below it, and their scales."""
+def ger(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The matrix of all products of the elements of two vectors."""
+def gradient(input: Tensor, *, spacing: Operand | Sequence[Operand] | None = None, dim: Dims = None, edge_order: builtins.int = 1, axis: Dims = ...) -> tuple[Tensor, ...]:
+    """For each dim in `dim`, the derivative along it by central differences, and at the edges by one-sided ones.
+
+    `spacing` is the distance between samples, or a list with an entry for each dim: a distance, or a vector of
+    coordinates. The error is of second order in it, and at the edges of `edge_order`, which is 1 or 2.
+    """
 def greater(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """input > other"""
 def greater_equal(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -734,6 +923,20 @@ def hamming_window(window_length: builtins.int, periodic: builtins.bool = True, 
     """`alpha - beta * cos(t)` for t from 0 to 2 pi. A `periodic` window leaves out the end."""
 def hann_window(window_length: builtins.int, periodic: builtins.bool = True, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
     """One period of a raised cosine, from 0 to 1 and back. A `periodic` window leaves out the last 0, as `stft` wants."""
+def heaviside(input: Tensor, values: Operand, *, out: Tensor | None = None) -> Tensor:
+    """1 where `input` is positive, `values` where it is zero, and elsewhere 0."""
+def histc(input: Tensor, bins: builtins.int = 100, min: builtins.float = 0, max: builtins.float = 0, *, out: Tensor | None = None) -> Tensor:
+    """How many elements lie in each of `bins` equal parts of [min, max]. If those are equal, it spans the elements."""
+def histogram(input: Tensor, bins: builtins.int | Tensor = 100, *, range: Sequence[builtins.float] | None = None, weight: Tensor | None = None, density: builtins.bool = False, out: Tensor | Sequence[Tensor] | None = None) -> Histogram:
+    """(hist, bin_edges): how many elements, or how much `weight`, lie in each bin. Derivatives flow to `weight`.
+
+    `bins` holds the edges, or says into how many equal parts to cut `range`, which by default spans the elements. A bin
+    includes its lower edge, and the last one its upper edge too. With `density` the histogram integrates to 1.
+    """
+def histogramdd(input: Tensor, bins: builtins.int | Sequence[builtins.int] | Sequence[Tensor], range: Sequence[builtins.float] | None = None, weight: Tensor | None = None, density: builtins.bool = False) -> Histogram:
+    """A `histogram` of points, whose coordinates lie along the last dim. `bins` and `range` cover each coordinate."""
+def hsplit(input: Tensor, indices_or_sections: builtins.int | Sequence[builtins.int]) -> tuple[Tensor, ...]:
+    """Views that split dim 1, or a vector's only dim, at the listed indices or into that many equal parts."""
 def hstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """The tensors concatenated along dim 1, or along dim 0 if they are vectors."""
 def hypot(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -763,11 +966,19 @@ def index_put(input: Tensor, indices: Sequence[Tensor | None], values: Tensor, a
 def index_put_(input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: builtins.bool = False) -> Tensor:
     """`input[indices] = values`. For duplicate indices the last value wins, or with `accumulate` all are added."""
 @overload
+def index_reduce(input: Tensor, dim: builtins.int, index: Tensor, source: Tensor, reduce: str, *, include_self: builtins.bool = True, out: Tensor | None = None) -> Tensor:
+    """`index_add` that combines the slices for each position by "prod", "mean", "amax" or "amin"."""
+@overload
+def index_reduce(input: Tensor, *, axis: builtins.int, index: Tensor, source: Tensor, reduce: str, include_self: builtins.bool = True, out: Tensor | None = None) -> Tensor:
+    """`index_add` that combines the slices for each position by "prod", "mean", "amax" or "amin"."""
+@overload
 def index_select(input: Tensor, dim: builtins.int, index: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The slices along `dim` at the positions in the vector `index`."""
 @overload
 def index_select(input: Tensor, *, axis: builtins.int, index: Tensor, out: Tensor | None = None) -> Tensor:
     """The slices along `dim` at the positions in the vector `index`."""
+def inner(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The `dot` of each vector along the last dim of `input` with each of `other`. A 0-d tensor just multiplies."""
 def inverse(A: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse."""
 def is_complex(input: Tensor) -> builtins.bool:
@@ -782,10 +993,16 @@ def isclose(input: Tensor, other: Tensor, rtol: builtins.float = 1e-05, atol: bu
     """Where |input - other| <= atol + rtol * |other|."""
 def isfinite(input: Tensor) -> Tensor:
     """Where `input` is neither infinite nor NaN."""
+def isin(elements: Operand, test_elements: Operand, *, assume_unique: builtins.bool = False, invert: builtins.bool = False, out: Tensor | None = None) -> Tensor:
+    """Where `elements` equals any of `test_elements`, or with `invert` none. `assume_unique` has no effect."""
 def isinf(input: Tensor) -> Tensor:
     """Where `input` is plus or minus infinity, or has a part that is."""
 def isnan(input: Tensor) -> Tensor:
     """Where `input` is NaN."""
+def isneginf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Where `input` is minus infinity."""
+def isposinf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Where `input` is plus infinity."""
 def isreal(input: Tensor) -> Tensor:
     """Where the imaginary part is 0."""
 def istft(input: Tensor, n_fft: builtins.int, hop_length: builtins.int | None = None, win_length: builtins.int | None = None, window: Tensor | None = None, center: builtins.bool = True, normalized: builtins.bool = False, onesided: builtins.bool | None = None, length: builtins.int | None = None, return_complex: builtins.bool = False) -> Tensor:
@@ -794,6 +1011,14 @@ def istft(input: Tensor, n_fft: builtins.int, hop_length: builtins.int | None = 
     The windows must leave no sample uncovered. `length` cuts the result or pads it with zeros, as is needed to get
     back a signal whose length is no multiple of `hop_length`. The result is real unless `return_complex` is True.
     """
+def kron(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The Kronecker product: a block of `other` times each element of `input`, in any number of dims."""
+def kthvalue(input: Tensor, k: builtins.int, dim: builtins.int = -1, keepdim: builtins.bool = False, *, out: Tensor | Sequence[Tensor] | None = None, axis: builtins.int = ..., keepdims: builtins.bool = ...) -> ValuesAndIndices:
+    """(values, indices) of the `k`-th smallest along `dim`, counting from 1. Equal elements rank by their indices."""
+def lcm(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """The least common multiple, which is 0 if either is."""
+def ldexp(input: Tensor, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """input * 2 ** other. It is right even where 2 ** other alone would overflow or vanish."""
 def le(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """input <= other"""
 def lerp(input: Tensor, end: Tensor, weight: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -822,6 +1047,12 @@ def logaddexp(input: Operand, other: Operand, *, out: Tensor | None = None) -> T
     """log(exp(input) + exp(other)), without overflow."""
 def logaddexp2(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """log2(2 ** input + 2 ** other), without overflow."""
+@overload
+def logcumsumexp(input: Tensor, dim: builtins.int, *, out: Tensor | None = None) -> Tensor:
+    """log(cumsum(exp(input), dim)), without overflow or underflow."""
+@overload
+def logcumsumexp(input: Tensor, *, axis: builtins.int, out: Tensor | None = None) -> Tensor:
+    """log(cumsum(exp(input), dim)), without overflow or underflow."""
 def logdet(input: Tensor) -> Tensor:
     """The logarithm of the determinant, without overflow. For a real matrix it is NaN where that is negative."""
 def logical_and(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -852,6 +1083,8 @@ def lu_unpack(LU_data: Tensor, LU_pivots: Tensor, unpack_data: builtins.bool = T
     """The P, L and U of `linalg.lu`, from the results of `linalg.lu_factor`. Those that are not asked for are empty."""
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     """A copy with `value` where `mask` holds."""
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """A copy in which the places where `mask` holds take the elements of `source`, in row-major order."""
 def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The elements where `mask` holds, as a vector. The two broadcast."""
 def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -874,19 +1107,19 @@ def maximum(input: Operand, other: Operand, *, out: Tensor | None = None) -> Ten
 def mean(input: Tensor, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: dtype | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
     """The mean over `dim`, or over everything. It is finite wherever the true mean is."""
 @overload
-def median(input: Tensor) -> Tensor:
+def median(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The median: the lower of the two middle elements for an even count, and NaN if any element is NaN.
 
     With `dim` it returns (values, indices). Without `dim`, tied elements share the gradient evenly.
     """
 @overload
-def median(input: Tensor, dim: builtins.int, keepdim: builtins.bool = False, *, keepdims: builtins.bool = ...) -> ValuesAndIndices:
+def median(input: Tensor, dim: builtins.int, keepdim: builtins.bool = False, *, out: Tensor | Sequence[Tensor] | None = None, keepdims: builtins.bool = ...) -> ValuesAndIndices:
     """The median: the lower of the two middle elements for an even count, and NaN if any element is NaN.
 
     With `dim` it returns (values, indices). Without `dim`, tied elements share the gradient evenly.
     """
 @overload
-def median(input: Tensor, *, axis: builtins.int, keepdim: builtins.bool = False, keepdims: builtins.bool = ...) -> ValuesAndIndices:
+def median(input: Tensor, *, axis: builtins.int, keepdim: builtins.bool = False, out: Tensor | Sequence[Tensor] | None = None, keepdims: builtins.bool = ...) -> ValuesAndIndices:
     """The median: the lower of the two middle elements for an even count, and NaN if any element is NaN.
 
     With `dim` it returns (values, indices). Without `dim`, tied elements share the gradient evenly.
@@ -906,10 +1139,14 @@ def minimum(input: Operand, other: Operand, *, out: Tensor | None = None) -> Ten
     """The smaller of each pair. NaN wins; ties share the gradient."""
 def mm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The product of two matrices."""
+def mode(input: Tensor, dim: builtins.int = -1, keepdim: builtins.bool = False, *, out: Tensor | Sequence[Tensor] | None = None, axis: builtins.int = ..., keepdims: builtins.bool = ...) -> ValuesAndIndices:
+    """(values, indices) of the most frequent value along `dim`: the smallest if several are, and its last index."""
 def moveaxis(input: Tensor, source: Dims, destination: Dims) -> Tensor:
     """A view with the dims in `source` moved to `destination`. The other dims keep their order."""
 def movedim(input: Tensor, source: Dims, destination: Dims) -> Tensor:
     """A view with the dims in `source` moved to `destination`. The other dims keep their order."""
+def msort(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The values of `sort` along dim 0."""
 def mul(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """input * other"""
 def multinomial(input: Tensor, num_samples: builtins.int, replacement: builtins.bool = False, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor:
@@ -920,24 +1157,49 @@ def mv(input: Tensor, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The product of a matrix and a vector."""
 def nan_to_num(input: Tensor, nan: Operand | None = 0.0, posinf: Operand | None = None, neginf: Operand | None = None, *, out: Tensor | None = None) -> Tensor:
     """A copy with NaN and the infinities replaced, by default with 0 and the dtype's extreme finite values."""
+def nanmean(input: Tensor, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: dtype | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
+    """The `mean` of the elements that are not NaN, and NaN if there are none."""
+@overload
+def nanmedian(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The `median` of the elements that are not NaN, and NaN if there are none."""
+@overload
+def nanmedian(input: Tensor, dim: builtins.int, keepdim: builtins.bool = False, *, out: Tensor | Sequence[Tensor] | None = None, keepdims: builtins.bool = ...) -> ValuesAndIndices:
+    """The `median` of the elements that are not NaN, and NaN if there are none."""
+@overload
+def nanmedian(input: Tensor, *, axis: builtins.int, keepdim: builtins.bool = False, out: Tensor | Sequence[Tensor] | None = None, keepdims: builtins.bool = ...) -> ValuesAndIndices:
+    """The `median` of the elements that are not NaN, and NaN if there are none."""
+def nanquantile(input: Tensor, q: Operand, dim: builtins.int | None = None, keepdim: builtins.bool = False, *, interpolation: str = 'linear', out: Tensor | None = None, axis: builtins.int | None = ..., keepdims: builtins.bool = ...) -> Tensor:
+    """The `quantile` of the elements that are not NaN, and NaN if there are none."""
+def nansum(input: Tensor, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: dtype | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
+    """The `sum` of the elements that are not NaN."""
 @overload
 def narrow(input: Tensor, dim: builtins.int, start: builtins.int | Tensor, length: builtins.int) -> Tensor:
     """A view of the `length` slices along `dim` that begin at `start`."""
 @overload
 def narrow(input: Tensor, *, axis: builtins.int, start: builtins.int | Tensor, length: builtins.int) -> Tensor:
     """A view of the `length` slices along `dim` that begin at `start`."""
+@overload
+def narrow_copy(input: Tensor, dim: builtins.int, start: builtins.int | Tensor, length: builtins.int, *, out: Tensor | None = None) -> Tensor:
+    """What `narrow` shows, in new memory."""
+@overload
+def narrow_copy(input: Tensor, *, axis: builtins.int, start: builtins.int | Tensor, length: builtins.int, out: Tensor | None = None) -> Tensor:
+    """What `narrow` shows, in new memory."""
 def ne(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """input != other"""
 def neg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """-x"""
 def negative(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """-x"""
+def nextafter(input: Tensor, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """The float next to `input` on the way to `other`, or `other` if they are equal."""
 @overload
 def nonzero(input: Tensor, *, as_tuple: Literal[False] = False, out: Tensor | None = None) -> Tensor:
     """The indices of the elements that are not zero: a row for each, or with `as_tuple` a tensor for each dim."""
 @overload
 def nonzero(input: Tensor, *, as_tuple: Literal[True], out: Tensor | Sequence[Tensor] | None = None) -> tuple[Tensor, ...]:
     """The indices of the elements that are not zero: a row for each, or with `as_tuple` a tensor for each dim."""
+def nonzero_static(input: Tensor, *, size: builtins.int, fill_value: builtins.int = -1, out: Tensor | None = None) -> Tensor:
+    """The first `size` rows of `nonzero`, and `fill_value` in those that it lacks. It works under vmap and compile."""
 def norm(input: Tensor, p: Any = 'fro', dim: Dims = None, keepdim: builtins.bool = False, *, dtype: dtype | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
     """`linalg.vector_norm` over `dim`, with "fro" for 2. With "nuc" it is the nuclear norm of matrices."""
 def normal(mean: Any = 0.0, std: Any = 1.0, size: Any = None, *, generator: Generator | None = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
@@ -972,16 +1234,30 @@ def pca_lowrank(A: Tensor, q: builtins.int | None = None, center: builtins.bool 
     """`svd_lowrank` of samples in rows, less their mean. The columns of V are the principal directions."""
 def permute(input: Tensor, *order: Any, dims: Any = None) -> Tensor:
     """A view with the dims in the given order."""
+def permute_copy(input: Tensor, *order: Any, dims: Any = None, out: Tensor | None = None) -> Tensor:
+    """What `permute` shows, in new memory."""
 def pinverse(input: Tensor, rcond: builtins.float = 1e-15) -> Tensor:
     """`linalg.pinv`, with a smaller tolerance."""
 def polar(abs: Tensor, angle: Tensor, *, out: Tensor | None = None) -> Tensor:
     """abs * exp(1j * angle)"""
+def positive(input: Tensor) -> Tensor:
+    """+x, which is x itself."""
 def pow(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
     """input ** exponent"""
 def prod(input: Tensor, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: dtype | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
     """The product over `dim`, or over everything. Its derivatives are right at zeros, too."""
+def put(input: Tensor, index: Tensor, source: Tensor, accumulate: builtins.bool = False) -> Tensor:
+    """A copy with `source` written, or added, at `index` in the flattened tensor. It is the counterpart of `take`."""
 def qr(input: Tensor, some: builtins.bool = True, *, out: Tensor | Sequence[Tensor] | None = None) -> QrFactors:
     """`linalg.qr` in the mode "reduced", or with `some=False` "complete"."""
+def quantile(input: Tensor, q: Operand, dim: builtins.int | None = None, keepdim: builtins.bool = False, *, interpolation: str = 'linear', out: Tensor | None = None, axis: builtins.int | None = ..., keepdims: builtins.bool = ...) -> Tensor:
+    """The value at rank `q * (count - 1)` along `dim` or among all elements, and NaN if any element is NaN.
+
+    A vector `q` adds a first dim. Between two ranks, `interpolation` is "linear", "lower", "higher", "midpoint" or
+    "nearest". Derivatives flow to `input` and to `q`.
+    """
+def rad2deg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """An angle in radians, in degrees."""
 def rand(*sizes: Any, size: Any = None, generator: Generator | None = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
     """Random samples from the uniform distribution on [0, 1)."""
 def rand_like(input: Tensor, *, generator: Generator | None = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
@@ -1006,6 +1282,12 @@ def relu(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """max(x, 0), whose derivative at 0 is 0."""
 def remainder(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """input % other, which has the sign of `other`."""
+@overload
+def renorm(input: Tensor, p: builtins.float, dim: builtins.int, maxnorm: Operand, *, out: Tensor | None = None) -> Tensor:
+    """A copy in which each slice along `dim` whose p-norm exceeds `maxnorm` is scaled by maxnorm / (norm + 1e-7)."""
+@overload
+def renorm(input: Tensor, p: builtins.float, *, axis: builtins.int, maxnorm: Operand, out: Tensor | None = None) -> Tensor:
+    """A copy in which each slice along `dim` whose p-norm exceeds `maxnorm` is scaled by maxnorm / (norm + 1e-7)."""
 def repeat_interleave(input: Tensor, repeats: builtins.int | Tensor | None = None, dim: builtins.int | None = None, *, output_size: builtins.int | None = None, axis: builtins.int | None = ...) -> Tensor:
     """Each slice along `dim`, or each element, repeated in its place. `output_size` lets `repeats` be batched."""
 def reshape(input: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
@@ -1018,10 +1300,16 @@ def result_type(tensor1: Operand, tensor2: Operand, /) -> dtype:
     """The dtype that arithmetic on these two gives."""
 def roll(input: Tensor, shifts: Dims, dims: Dims = None) -> Tensor:
     """A copy with the elements shifted cyclically along `dims`, or along the flattened tensor."""
+def rot90(input: Tensor, k: builtins.int = 1, dims: Sequence[builtins.int] = (0, 1)) -> Tensor:
+    """A copy turned by `k` right angles, from the first of the two `dims` towards the second."""
 def round(input: Tensor, *, decimals: builtins.int = 0, out: Tensor | None = None) -> Tensor:
     """Each element rounded to `decimals` decimal places. Ties go to the even digit."""
+def row_stack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
+    """The tensors concatenated along dim 0, with vectors treated as rows."""
 def rsqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """1 / sqrt(x)"""
+def rsub(input: Tensor, other: Operand, alpha: Operand = 1) -> Tensor:
+    """other - alpha * input"""
 @overload
 def scatter(input: Tensor, dim: builtins.int, index: Tensor, src: Operand | None = None, *, value: Operand | None = None, reduce: str | None = None, out: Tensor | None = None) -> Tensor:
     """A copy with `src` written at the positions in `index` along `dim`. For duplicate indices the last value wins."""
@@ -1040,12 +1328,24 @@ def scatter_reduce(input: Tensor, dim: builtins.int, index: Tensor, src: Tensor,
 @overload
 def scatter_reduce(input: Tensor, *, axis: builtins.int, index: Tensor, src: Tensor, reduce: str, include_self: builtins.bool = True, out: Tensor | None = None) -> Tensor:
     """`scatter` that combines the values for each position by "sum", "prod", "mean", "amax" or "amin"."""
+def searchsorted(sorted_sequence: Tensor, input: Operand, *, out_int32: builtins.bool = False, right: builtins.bool = False, side: str | None = None, sorter: Tensor | None = None, out: Tensor | None = None) -> Tensor:
+    """For each value, the index at which inserting it keeps the last dim of `sorted_sequence` in order.
+
+    That is before the elements that equal it, or after them with `right` or `side="right"`. NaN counts as largest. A
+    vector serves all values, and otherwise each row of values has its own. `sorter` is the `argsort` of unsorted rows.
+    """
 @overload
 def select(input: Tensor, dim: builtins.int, index: builtins.int) -> Tensor:
     """The slice at one index of `dim`, without that dim."""
 @overload
 def select(input: Tensor, *, axis: builtins.int, index: builtins.int) -> Tensor:
     """The slice at one index of `dim`, without that dim."""
+@overload
+def select_copy(input: Tensor, dim: builtins.int, index: builtins.int, *, out: Tensor | None = None) -> Tensor:
+    """What `select` shows, in new memory."""
+@overload
+def select_copy(input: Tensor, *, axis: builtins.int, index: builtins.int, out: Tensor | None = None) -> Tensor:
+    """What `select` shows, in new memory."""
 @overload
 def select_scatter(input: Tensor, src: Tensor, dim: builtins.int, index: builtins.int) -> Tensor:
     """A copy with `src` in place of `input.select(dim, index)`."""
@@ -1058,12 +1358,16 @@ def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """1 / (1 + exp(-x))"""
 def sign(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """-1, 0 or 1; 0 for NaN."""
+def signbit(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Where the sign bit is set, as it is for -0.0."""
 def sin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The sine."""
 def sinc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """sin(pi x) / (pi x), which is smooth at 0."""
 def sinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The hyperbolic sine."""
+def slice_copy(input: Tensor, dim: builtins.int = 0, start: builtins.int | None = None, end: builtins.int | None = None, step: builtins.int = 1, *, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
+    """The slice `start:end:step` along `dim`, in new memory."""
 def slice_scatter(input: Tensor, src: Tensor, dim: builtins.int = 0, start: builtins.int | None = None, end: builtins.int | None = None, step: builtins.int = 1, *, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
     """A copy with `src` in place of the slice `start:end:step` along `dim`."""
 def slogdet(A: Tensor, *, out: Tensor | Sequence[Tensor] | None = None) -> SignAndLog:
@@ -1078,12 +1382,20 @@ def sort(input: Tensor, dim: builtins.int = -1, descending: builtins.bool = Fals
     """(values, indices) in order along `dim`. It is always stable, and NaN counts as largest."""
 def split(tensor: Tensor, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = 0, *, axis: builtins.int = ...) -> tuple[Tensor, ...]:
     """Split along `dim` into views of the listed sizes, or of one size, where the last may be shorter."""
+def split_copy(tensor: Tensor, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = 0, *, out: Tensor | Sequence[Tensor] | None = None, axis: builtins.int = ...) -> tuple[Tensor, ...]:
+    """What `split` shows, in new memory."""
+def split_with_sizes(input: Tensor, split_sizes: Sequence[builtins.int], dim: builtins.int = 0, *, axis: builtins.int = ...) -> tuple[Tensor, ...]:
+    """`split` into views of the listed sizes."""
+def split_with_sizes_copy(input: Tensor, split_sizes: Sequence[builtins.int], dim: builtins.int = 0, *, out: Tensor | Sequence[Tensor] | None = None, axis: builtins.int = ...) -> tuple[Tensor, ...]:
+    """What `split_with_sizes` shows, in new memory."""
 def sqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The square root."""
 def square(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """x * x"""
 def squeeze(input: Tensor, dim: Dims = None, *dims: builtins.int, axis: Dims = ...) -> Tensor:
     """A view with all dims of size 1 removed, or only those of them that are in `dim`."""
+def squeeze_copy(input: Tensor, dim: Dims = None, *dims: builtins.int, out: Tensor | None = None, axis: Dims = ...) -> Tensor:
+    """What `squeeze` shows, in new memory."""
 def stack(tensors: Sequence[Tensor], dim: builtins.int = 0, *, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
     """Tensors of one shape, joined along a new dim."""
 def std(input: Tensor, dim: Dims = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
@@ -1122,6 +1434,8 @@ def swapdims(input: Tensor, dim0: builtins.int, dim1: builtins.int) -> Tensor:
     """A view with two dims swapped."""
 def t(input: Tensor) -> Tensor:
     """The transpose of a matrix. Vectors and scalars stay as they are."""
+def t_copy(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """What `t` shows, in new memory."""
 def take(input: Tensor, index: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The elements of the flattened tensor at `index`."""
 def take_along_dim(input: Tensor, indices: Tensor, dim: builtins.int | None = None, *, out: Tensor | None = None, axis: builtins.int | None = ...) -> Tensor:
@@ -1147,36 +1461,68 @@ def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
 def transpose(input: Tensor, dim0: builtins.int, dim1: builtins.int) -> Tensor:
     """A view with two dims swapped."""
+def transpose_copy(input: Tensor, dim0: builtins.int, dim1: builtins.int, *, out: Tensor | None = None) -> Tensor:
+    """What `transpose` shows, in new memory."""
+def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Operand | None = None, dim: builtins.int = -1, axis: builtins.int = ...) -> Tensor:
+    """The integral along `dim` by the trapezoidal rule, for samples at the points `x`, or `dx` (by default 1) apart."""
+def trapz(y: Tensor, x: Tensor | None = None, *, dx: Operand | None = None, dim: builtins.int = -1, axis: builtins.int = ...) -> Tensor:
+    """The integral along `dim` by the trapezoidal rule, for samples at the points `x`, or `dx` (by default 1) apart."""
 def triangular_solve(b: Tensor, A: Tensor, upper: builtins.bool = True, transpose: builtins.bool = False, unitriangular: builtins.bool = False, *, out: Tensor | Sequence[Tensor] | None = None) -> SolutionAndMatrix:
     """`linalg.solve_triangular` with A or its `transpose`, and a copy of A with the solution's leading dims."""
 def tril(input: Tensor, diagonal: builtins.int = 0, *, out: Tensor | None = None) -> Tensor:
     """The lower triangle of the last two dims: a copy with zeros above the given diagonal."""
+def tril_indices(row: builtins.int, col: builtins.int, offset: builtins.int = 0, *, dtype: dtype | None = None, device: Any = None, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+    """The rows and the columns of the elements that `tril` keeps of a `row` by `col` matrix, in shape (2, count)."""
 def triu(input: Tensor, diagonal: builtins.int = 0, *, out: Tensor | None = None) -> Tensor:
     """The upper triangle of the last two dims: a copy with zeros below the given diagonal."""
+def triu_indices(row: builtins.int, col: builtins.int, offset: builtins.int = 0, *, dtype: dtype | None = None, device: Any = None, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+    """The rows and the columns of the elements that `triu` keeps of a `row` by `col` matrix, in shape (2, count)."""
 def true_divide(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """input / other, in floats."""
 def trunc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """x rounded towards 0."""
 def unbind(input: Tensor, dim: builtins.int = 0, *, axis: builtins.int = ...) -> tuple[Tensor, ...]:
     """All slices along `dim`."""
+def unbind_copy(input: Tensor, dim: builtins.int = 0, *, out: Tensor | Sequence[Tensor] | None = None, axis: builtins.int = ...) -> tuple[Tensor, ...]:
+    """What `unbind` shows, in new memory."""
 @overload
 def unflatten(input: Tensor, dim: builtins.int, sizes: Sequence[builtins.int]) -> Tensor:
     """`input` with one dim split into several of the given sizes."""
 @overload
 def unflatten(input: Tensor, *, axis: builtins.int, sizes: Sequence[builtins.int]) -> Tensor:
     """`input` with one dim split into several of the given sizes."""
+def unfold_copy(self: Tensor, dimension: builtins.int, size: builtins.int, step: builtins.int, *, out: Tensor | None = None) -> Tensor:
+    """What `unfold` shows, in new memory."""
 def unique(input: Tensor, sorted: builtins.bool = True, return_inverse: builtins.bool = False, return_counts: builtins.bool = False, dim: builtins.int | None = None, *, axis: builtins.int | None = ...) -> Any:
     """The distinct elements, or slices along `dim`, sorted. It can also return the inverse indices and the counts."""
+def unique_consecutive(input: Tensor, return_inverse: builtins.bool = False, return_counts: builtins.bool = False, dim: builtins.int | None = None, *, axis: builtins.int | None = ...) -> Any:
+    """Like `unique`, but it merges only neighbours that are equal, and keeps their order."""
+def unravel_index(indices: Tensor, shape: builtins.int | Sequence[builtins.int]) -> tuple[Tensor, ...]:
+    """For positions in a flattened tensor of `shape`, the index along each dim. A negative one counts from the end."""
+def unsafe_chunk(input: Tensor, chunks: builtins.int, dim: builtins.int = 0, *, axis: builtins.int = ...) -> tuple[Tensor, ...]:
+    """Split along `dim` into at most `chunks` views of equal size. The last may be shorter."""
+def unsafe_split(self: Tensor, split_size: builtins.int | Sequence[builtins.int], dim: builtins.int = 0, *, axis: builtins.int = ...) -> tuple[Tensor, ...]:
+    """`numtensor.split`"""
+def unsafe_split_with_sizes(input: Tensor, split_sizes: Sequence[builtins.int], dim: builtins.int = 0, *, axis: builtins.int = ...) -> tuple[Tensor, ...]:
+    """`split` into views of the listed sizes."""
 @overload
 def unsqueeze(input: Tensor, dim: builtins.int) -> Tensor:
     """A view with a new dim of size 1 at `dim`."""
 @overload
 def unsqueeze(input: Tensor, *, axis: builtins.int) -> Tensor:
     """A view with a new dim of size 1 at `dim`."""
+@overload
+def unsqueeze_copy(input: Tensor, dim: builtins.int, *, out: Tensor | None = None) -> Tensor:
+    """What `unsqueeze` shows, in new memory."""
+@overload
+def unsqueeze_copy(input: Tensor, *, axis: builtins.int, out: Tensor | None = None) -> Tensor:
+    """What `unsqueeze` shows, in new memory."""
 def var(input: Tensor, dim: Dims = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
     """The variance over `dim`: the sum of squared deviations over `count - correction`, by default `count - 1`."""
 def var_mean(input: Tensor, dim: Dims = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> tuple[Tensor, Tensor]:
     """`var` and `mean`."""
+def vdot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inner product of two vectors, of which the first is conjugated."""
 def view_as_complex(input: Tensor) -> Tensor:
     """A complex view of a float32 or float64 tensor whose last dim holds real and imaginary parts.
 
@@ -1184,6 +1530,10 @@ def view_as_complex(input: Tensor) -> Tensor:
     """
 def view_as_real(input: Tensor) -> Tensor:
     """A real view of a complex tensor, with the real and imaginary parts along a new last dim of size 2."""
+def view_copy(input: Tensor, size: Any, *, out: Tensor | None = None) -> Tensor:
+    """What `view` shows for a shape or a dtype, in new memory. Any strides will do."""
+def vsplit(input: Tensor, indices_or_sections: builtins.int | Sequence[builtins.int]) -> tuple[Tensor, ...]:
+    """Views that split dim 0 at the listed indices, or into that many equal parts."""
 def vstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """The tensors concatenated along dim 0, with vectors treated as rows."""
 @overload

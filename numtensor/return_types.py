@@ -1,10 +1,12 @@
 """The named tuples in which ops give several results."""
 
 from numtensor.base.namespaces import publish
-from numtensor.operations.reductions import ValuesAndIndices
+from numtensor.operations.histograms import Histogram
+from numtensor.operations.reductions import MinAndMax, ValuesAndIndices
+from numtensor.operations.representation import MantissaAndExponent
 from numtensor.operations.solvers import SignAndLog
 
-__all__ = ["SignAndLog", "ValuesAndIndices"]
+__all__ = ["Histogram", "MantissaAndExponent", "MinAndMax", "SignAndLog", "ValuesAndIndices"]
 
 _DEFERRED = dict.fromkeys(
     (

@@ -34,6 +34,12 @@ def _as_0d(number: dtypes.Number) -> Tensor:
     return full(contiguous((), dtypes.of_number(type(number)), "cpu"), number)
 
 
+def in_dtype(value: Any, to: dtype) -> Tensor:
+    """An operand as a tensor of a dtype that promotion chose. A number becomes a 0-d tensor on the CPU."""
+    operand = as_operand(value)
+    return cast(operand, to) if isinstance(operand, Tensor) else full(contiguous((), to, "cpu"), operand)
+
+
 @op("numtensor")
 def result_type(tensor1: Operand, tensor2: Operand, /) -> dtype:
     """The dtype that arithmetic on these two gives."""
@@ -99,6 +105,12 @@ def sub(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
     return _with_scaled(pointwise.SUB, input, other, alpha)
 
 
+@op("numtensor")
+def rsub(input: Tensor, other: Operand, alpha: Operand = 1) -> Tensor:
+    """other - alpha * input"""
+    return sub(other, input, alpha=alpha)
+
+
 @op("numtensor", "Tensor", out=True, in_place=Overwrite(pointwise.DIV), aliases=["divide"])
 def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
     """input / other, in floats unless `rounding_mode` is "floor" or "trunc"."""
@@ -109,7 +121,7 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
     return _divide(pointwise.FLOOR_DIVIDE if rounding_mode == "floor" else pointwise.TRUNC_DIVIDE, input, other)
 
 
-def _shift(primitive: Pointwise, a: Any, b: Any) -> Tensor:
+def _on_integers(primitive: Pointwise, a: Any, b: Any) -> Tensor:
     if result_type(a, b) is dtypes.bool:
         raise RuntimeError(f"{primitive.name}: bool tensors are not supported; convert with .long()")
     return _exactly(primitive, a, b)
@@ -152,12 +164,22 @@ minimum = binary(
     _exactly,
     in_place=False,
 )
+fmax = binary(
+    "fmax", pointwise.FMAX, "The larger of each pair. NaN loses, and `input` wins ties.", _exactly, in_place=False
+)
+fmin = binary(
+    "fmin", pointwise.FMIN, "The smaller of each pair. NaN loses, and `input` wins ties.", _exactly, in_place=False
+)
+gcd = binary("gcd", pointwise.GCD, "The greatest common divisor, which is 0 for two zeros.", _on_integers)
+lcm = binary("lcm", pointwise.LCM, "The least common multiple, which is 0 if either is.", _on_integers)
 atan2 = binary("atan2", pointwise.ATAN2, "The angle of the point (other, input).", aliases=["arctan2"])
 hypot = binary("hypot", pointwise.HYPOT, "sqrt(input ** 2 + other ** 2), without overflow on the way.")
 xlogy = binary("xlogy", pointwise.XLOGY, "input * log(other), and 0 where `input` is 0.")
 logaddexp = binary("logaddexp", pointwise.LOGADDEXP, "log(exp(input) + exp(other)), without overflow.", in_place=False)
-bitwise_left_shift = binary("bitwise_left_shift", pointwise.LEFT_SHIFT, "input << other", _shift)
-bitwise_right_shift = binary("bitwise_right_shift", pointwise.RIGHT_SHIFT, "input >> other, keeping the sign.", _shift)
+bitwise_left_shift = binary("bitwise_left_shift", pointwise.LEFT_SHIFT, "input << other", _on_integers)
+bitwise_right_shift = binary(
+    "bitwise_right_shift", pointwise.RIGHT_SHIFT, "input >> other, keeping the sign.", _on_integers
+)
 
 
 @op("numtensor", "Tensor", out=True)
@@ -178,6 +200,20 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
         if exponent < 0:
             raise RuntimeError(f"integers cannot be raised to the negative power {exponent}; convert to floats")
     return _exactly(pointwise.POW, input, exponent)
+
+
+@op("numtensor", "Tensor", out=True, in_place=True)
+def float_power(input: Operand, exponent: Operand) -> Tensor:
+    """input ** exponent, in float64 or complex128."""
+    wide = dtypes.promote_types(result_type(input, exponent), dtypes.float64)
+    exponent = as_operand(exponent)
+    return pow(in_dtype(input, wide), cast(exponent, wide) if isinstance(exponent, Tensor) else exponent)
+
+
+@op("numtensor", "Tensor", out=True, in_place=True)
+def heaviside(input: Tensor, values: Operand) -> Tensor:
+    """1 where `input` is positive, `values` where it is zero, and elsewhere 0."""
+    return combine(pointwise.HEAVISIDE, input, values)
 
 
 def _clamped(primitive: Pointwise, x: Tensor, bound: Any) -> Tensor:

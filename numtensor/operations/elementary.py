@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -19,6 +20,7 @@ from numtensor.primitives.copies import cast, clone
 from numtensor.primitives.families.pointwise import Pointwise
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.retyping import as_complex, as_real
+from numtensor.primitives.rule_helpers import not_for_complex
 from numtensor.primitives.views import detach
 
 
@@ -41,6 +43,15 @@ def unary(
 
 def _rounding(primitive: Pointwise) -> Callable[[Tensor], Tensor]:
     return lambda x: clone(x) if x._layout.dtype.is_exact else apply1(primitive, x)
+
+
+def _rescaling(name: str, factor: float) -> Callable[[Tensor], Tensor]:
+    def rescale(x: Tensor) -> Tensor:
+        if x._layout.dtype.is_complex:
+            raise not_for_complex(name)
+        return apply2(pointwise.MUL, x, factor)
+
+    return rescale
 
 
 def _sigmoid(x: Tensor) -> Tensor:
@@ -95,8 +106,18 @@ sinc = unary("sinc", _sinc, "sin(pi x) / (pi x), which is smooth at 0.")
 relu = unary("relu", pointwise.RELU, "max(x, 0), whose derivative at 0 is 0.")
 floor = unary("floor", _rounding(pointwise.FLOOR), "x rounded down to a whole number.")
 ceil = unary("ceil", _rounding(pointwise.CEIL), "x rounded up to a whole number.")
-trunc = unary("trunc", _rounding(pointwise.TRUNC), "x rounded towards 0.")
+trunc = unary("trunc", _rounding(pointwise.TRUNC), "x rounded towards 0.", aliases=["fix"])
 frac = unary("frac", _frac, "x - trunc(x)")
+deg2rad = unary("deg2rad", _rescaling("deg2rad", math.pi / 180), "An angle in degrees, in radians.")
+rad2deg = unary("rad2deg", _rescaling("rad2deg", 180 / math.pi), "An angle in radians, in degrees.")
+
+
+@op("numtensor", "Tensor")
+def positive(input: Tensor) -> Tensor:
+    """+x, which is x itself."""
+    if input._layout.dtype is dtypes.bool:
+        raise RuntimeError("bool tensors are not supported; convert with .long()")
+    return input
 
 
 @op("numtensor", "Tensor", out=True, in_place=True, widens=True)

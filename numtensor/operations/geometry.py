@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from numtensor.core.tensor import Tensor
+from numtensor.core.tensor import Operand, Tensor
 from numtensor.operations.arguments.dims import wrap_dim
 from numtensor.operations.arguments.scalars import as_scalar, require_that
 from numtensor.operations.arguments.tensors import as_tensors, require_floats, require_inexact, require_rank
@@ -10,6 +10,8 @@ from numtensor.operations.declaring.declaration import op
 from numtensor.operations.joining import roll, stack
 from numtensor.operations.statistics import vector_norm
 from numtensor.operations.views import broadcast_tensors, meshgrid
+from numtensor.primitives.pointwise import where
+from numtensor.primitives.retyping import real_part
 
 
 @op("numtensor", "Tensor", widens=True)
@@ -50,3 +52,16 @@ def cartesian_prod(*tensors: Tensor) -> Tensor:
     if len(vectors) == 1:
         return vectors[0].clone()
     return stack([grid.flatten() for grid in meshgrid(vectors, indexing="ij")], 1)
+
+
+@op("numtensor", "Tensor", out=True, in_place=True, widens=True)
+def renorm(input: Tensor, p: float, dim: int, maxnorm: Operand) -> Tensor:
+    """A copy in which each slice along `dim` whose p-norm exceeds `maxnorm` is scaled by maxnorm / (norm + 1e-7)."""
+    own = require_rank("input", input, 2)._layout
+    dim = wrap_dim(dim, own.ndim)
+    x = require_inexact(input)
+    order, limit = as_scalar("p", p, real_part(x)), as_scalar("maxnorm", maxnorm, real_part(x))
+    require_that(order > 0, "p", order, "must be positive", RuntimeError)
+    require_that(limit >= 0, "maxnorm", limit, "must not be negative", RuntimeError)
+    norms = vector_norm(x, p, [each for each in range(own.ndim) if each != dim], True)
+    return x * where(norms > limit, limit / (norms + 1e-7), 1)

@@ -25,7 +25,7 @@ from numtensor.primitives.copies import cast, clone, contiguous_copy
 from numtensor.primitives.indexing import CHECK_RANGE, positions, require, wrapped_index
 from numtensor.primitives.pointwise import FLOOR_DIVIDE, where
 from numtensor.primitives.reductions import ARGSORT, CUMSUM, RECURRENCE
-from numtensor.primitives.shape import shift_along
+from numtensor.primitives.shape import PAD, shift_along
 from numtensor.primitives.transfer import to_device
 from numtensor.primitives.views import constant, detach, expand, narrow, reshape, zeros
 from numtensor.primitives.writes import OVERWRITE
@@ -237,12 +237,14 @@ def scatter_reduce(
     return _Scattering(input, dim, index, src, reduce, bool(include_self))
 
 
-def _slices(input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str) -> _Scattering:
+def _slices(
+    input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool = True
+) -> _Scattering:
     dim = wrap_dim(dim, input._layout.ndim)
     places, source = _along(input, dim, index), at_least_1d(source)
     if source._layout.shape != places._layout.shape:
         raise RuntimeError(f"source must have shape {list(places.shape)} for this index, not {list(source.shape)}")
-    return _Scattering(input, dim, places, source, reduce)
+    return _Scattering(input, dim, places, source, reduce, include_self)
 
 
 @op("numtensor", "Tensor", out=True, in_place=True)
@@ -261,6 +263,17 @@ def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> _Scatt
     return _slices(input, dim, index, source, "set")
 
 
+@op("numtensor", "Tensor", out=True, in_place=True)
+@_scatters
+def index_reduce(
+    input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
+) -> _Scattering:
+    """`index_add` that combines the slices for each position by "prod", "mean", "amax" or "amin"."""
+    if reduce not in ("prod", "mean", "amax", "amin"):
+        raise RuntimeError(f"reduce must be 'prod', 'mean', 'amax' or 'amin', not {reduce!r}; index_add sums")
+    return _slices(input, dim, index, source, reduce, bool(include_self))
+
+
 @op("numtensor", "Tensor", in_place=True)
 @_scatters
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> _Scattering:
@@ -270,6 +283,49 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> _Scatt
     return _Scattering(
         input, dim, places, expand(fill, places._layout.shape) if isinstance(fill, Tensor) else fill, "set"
     )
+
+
+class _FlatScattering(_Scattering):
+    """A scatter into the flattened tensor."""
+
+    def __init__(self, input: Tensor, index: Tensor, source: Tensor, reduce: str) -> None:
+        self.original = input._layout
+        super().__init__(reshape(input, (input._layout.numel,)), 0, index, source, reduce)
+
+    def result(self) -> Tensor:
+        return reshape(super().result(), self.original.shape)
+
+    def write_few(self, name: str) -> bool:
+        return self.original.is_contiguous and super().write_few(name)  # or else flattening may have made a copy
+
+
+@op("numtensor", "Tensor", in_place=True)
+@_scatters
+def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> _Scattering:
+    """A copy with `source` written, or added, at `index` in the flattened tensor. It is the counterpart of `take`."""
+    count = index._layout.numel
+    if source._layout.numel != count:
+        raise BadIndexError(f"index has {count} elements, and source {source._layout.numel}")
+    places = wrapped_index("put", reshape(_as_index(index), (count,)), input._layout.numel)
+    return _FlatScattering(input, places, reshape(source, (count,)), "sum" if accumulate else "set")
+
+
+@op("numtensor", "Tensor", in_place=True)
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """A copy in which the places where `mask` holds take the elements of `source`, in row-major order."""
+    if source._layout.dtype is not input._layout.dtype:
+        raise RuntimeError(
+            f"input is {input._layout.dtype.name} and the source {source._layout.dtype.name}; convert one"
+        )
+    input, mask = broadcast_tensors(input, require_mask("mask", mask))
+    size = mask._layout.numel
+    taken = apply1(CUMSUM, reshape(cast(mask, dtypes.int64), (size,)), 0)  # how many so far
+    available = min(source._layout.numel, size)
+    if available < size:
+        require(taken[-1] <= available, f"masked_scatter: the mask selects more than the source's {available} elements")
+    values = narrow(reshape(source, (source._layout.numel,)), 0, 0, available)
+    values = apply2(PAD, values, 0, (((1, 0),), "constant"))  # so that the counts are places in it
+    return where(mask, reshape(indexing.gather(values, taken, 0), mask._layout.shape), input)
 
 
 @op("numtensor", "Tensor")

@@ -7,6 +7,7 @@ from numtensor.history.mutation import write
 from numtensor.operations.arguments.scalars import as_operand
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.logic import fill_value
+from numtensor.primitives.copies import clone
 from numtensor.primitives.transfer import to_device
 
 
@@ -23,6 +24,12 @@ def fill_(self: Tensor, value: Operand) -> Tensor:
     """Overwrite every element with one value."""
     write("fill_", self, fill_value(value, self))
     return self
+
+
+@op("numtensor")
+def fill(input: Tensor, value: Operand) -> Tensor:
+    """`fill_` on a copy."""
+    return fill_(clone(input), value)
 
 
 @op("Tensor")

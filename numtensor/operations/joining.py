@@ -76,7 +76,7 @@ def hstack(tensors: Sequence[Tensor]) -> Tensor:
     return cat(parts, min(parts[0]._layout.ndim - 1, 1))
 
 
-@op("numtensor", out=True)
+@op("numtensor", out=True, aliases=["row_stack"])
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
     """The tensors concatenated along dim 0, with vectors treated as rows."""
     if not as_tensors(tensors):

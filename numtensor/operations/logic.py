@@ -73,6 +73,18 @@ def isinf(input: Tensor) -> Tensor:
     return ABS(detach(input)) == math.inf
 
 
+@op("numtensor", "Tensor", out=True)
+def isposinf(input: Tensor) -> Tensor:
+    """Where `input` is plus infinity."""
+    return apply2(pointwise.GE, input, math.inf)
+
+
+@op("numtensor", "Tensor", out=True)
+def isneginf(input: Tensor) -> Tensor:
+    """Where `input` is minus infinity."""
+    return apply2(pointwise.LE, input, -math.inf)
+
+
 @op("numtensor", "Tensor")
 def isfinite(input: Tensor) -> Tensor:
     """Where `input` is neither infinite nor NaN."""

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 
-from numtensor.core.tensor import Tensor
+from numtensor.core.tensor import Operand, Tensor
 from numtensor.history.mutation import write
-from numtensor.operations import views
+from numtensor.operations import logic, views
 from numtensor.operations.arguments.dims import as_int, wrap_dim
 from numtensor.operations.arguments.tensors import as_tensors, require_rank
 from numtensor.operations.creation import empty
@@ -70,6 +71,30 @@ def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     return clone(views.diagonal(input, diagonal))
 
 
+@op("numtensor", "Tensor")
+def diagflat(input: Tensor, offset: int = 0) -> Tensor:
+    """A matrix with the flattened tensor on a diagonal."""
+    return diag_embed(reshape(input, (input._layout.numel,)), offset)
+
+
+@op("Tensor")
+def fill_diagonal_(self: Tensor, fill_value: Operand, wrap: bool = False) -> Tensor:
+    """Overwrite the elements whose indices are all equal. With `wrap`, a tall matrix skips a row and starts again."""
+    rows, columns, *others = shape = require_rank("input", self, 2)._layout.shape
+    if others and len(set(shape)) > 1:
+        raise RuntimeError(f"with more than two dims, all must have one size, but the shape is {list(shape)}")
+    value = logic.fill_value(fill_value, self)
+    rest = self
+    if wrap and rows > columns:
+        blocks, left_over = divmod(rows, columns + 1)
+        whole, rest = views.split(self, [rows - left_over, left_over])
+        write("fill_diagonal_", views.diagonal(views.unflatten(whole, 0, (blocks, columns + 1)), 0, 1, 2), value)
+    while rest._layout.ndim > 1:
+        rest = views.diagonal(rest)
+    write("fill_diagonal_", rest, value)
+    return self
+
+
 @op("numtensor", "Tensor", out=True, in_place=True)
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     """The lower triangle of the last two dims: a copy with zeros above the given diagonal."""
@@ -100,3 +125,13 @@ def block_diag(*tensors: Tensor) -> Tensor:
         rows.append(pad(block, (left, width - left - block._layout.shape[1])))
         left += block._layout.shape[1]
     return cat(rows) if rows else empty(1, 0)
+
+
+@op("numtensor", "Tensor", out=True)
+def kron(input: Tensor, other: Tensor) -> Tensor:
+    """The Kronecker product: a block of `other` times each element of `input`, in any number of dims."""
+    ndim = max(input._layout.ndim, other._layout.ndim)
+    outer, inner = ((1,) * (ndim - x._layout.ndim) + x._layout.shape for x in (input, other))
+    a = reshape(input, tuple([n for size in outer for n in (size, 1)]))
+    b = reshape(other, tuple([n for size in inner for n in (1, size)]))
+    return reshape(a * b, tuple(map(operator.mul, outer, inner)))

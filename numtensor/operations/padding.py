@@ -64,3 +64,12 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Operan
     for params in passes:
         input = apply2(PAD, input, fill, params)
     return input
+
+
+_pad = pad  # under a name that the argument below does not hide
+
+
+@op("numtensor")
+def constant_pad_nd(input: Tensor, pad: Sequence[int], value: Operand = 0) -> Tensor:
+    """`pad` in the mode "constant"."""
+    return _pad(input, pad, "constant", value)

@@ -11,10 +11,13 @@ from numtensor.core.tensor import Operand, Tensor
 from numtensor.operations.arguments.dims import as_int, as_ints, wrap_dims
 from numtensor.operations.arguments.scalars import as_scalar, is_constant
 from numtensor.operations.arguments.tensors import require_rank
+from numtensor.operations.arithmetic import result_type
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.logic import fill_value, isfinite
 from numtensor.primitives import linalg
-from numtensor.primitives.views import expand, permute, reshape
+from numtensor.primitives.complex import conjugate
+from numtensor.primitives.copies import cast
+from numtensor.primitives.views import expand, permute, reshape, swap
 
 
 def product(a: Tensor, b: Tensor) -> Tensor:
@@ -66,6 +69,24 @@ def dot(input: Tensor, tensor: Tensor) -> Tensor:
 
 
 @op("numtensor", "Tensor", out=True)
+def vdot(input: Tensor, other: Tensor) -> Tensor:
+    """The inner product of two vectors, of which the first is conjugated."""
+    return product(conjugate(require_rank("input", input, 1, 1)), require_rank("other", other, 1, 1))
+
+
+@op("numtensor", "Tensor", out=True)
+def inner(input: Tensor, other: Tensor) -> Tensor:
+    """The `dot` of each vector along the last dim of `input` with each of `other`. A 0-d tensor just multiplies."""
+    left, right = input._layout.shape, other._layout.shape
+    if not (left and right):
+        return input * other
+    if left[-1] != right[-1]:
+        raise RuntimeError(f"shapes {list(left)} and {list(right)} must end in the same size")
+    columns = swap(reshape(other, (math.prod(right[:-1]), right[-1])))
+    return reshape(product(input, columns), left[:-1] + right[:-1])
+
+
+@op("numtensor", "Tensor", out=True, aliases=["ger"])
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
     """The matrix of all products of the elements of two vectors."""
     return reshape(input, (len(require_rank("input", input, 1, 1)), 1)) * require_rank("vec2", vec2, 1, 1)
@@ -95,6 +116,31 @@ def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Operand = 1, alpha
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
     """beta * input + alpha * bmm(batch1, batch2)"""
     return _added(input, bmm(batch1, batch2), beta, alpha)
+
+
+@op("numtensor", "Tensor", out=True, in_place=True)
+def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
+    """beta * input + alpha * bmm(batch1, batch2).sum(0)"""
+    left, right = (require_rank(name, x, 3, 3)._layout.shape for name, x in (("batch1", batch1), ("batch2", batch2)))
+    if (left[0], left[2]) != right[:2]:
+        raise RuntimeError(f"shapes {list(left)} and {list(right)} must be (B, N, M) and (B, M, P)")
+    depth = left[0] * left[2]  # one product over both dims needs no memory for the B matrices
+    result = product(reshape(swap(batch1, 0, 1), (left[1], depth)), reshape(batch2, (depth, right[2])))
+    return _added(input, result, beta, alpha)
+
+
+@op("numtensor", "Tensor", out=True, in_place=True)
+def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
+    """beta * input + alpha * mv(mat, vec)"""
+    return _added(input, mv(mat, vec), beta, alpha)
+
+
+@op("numtensor", "Tensor", out=True, in_place=True, widens=True)
+def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
+    """beta * input + alpha * outer(vec1, vec2)"""
+    products = outer(vec1, vec2)
+    common = result_type(input, products)
+    return _added(cast(input, common), cast(products, common), beta, alpha)
 
 
 @op("numtensor", out=True)

@@ -11,13 +11,15 @@ from numtensor.base.layout import Ints
 from numtensor.core.dispatch import apply1
 from numtensor.core.tensor import Tensor
 from numtensor.operations.arguments.dims import Dims, as_flag, as_int, reduced_dims, varargs, wrap_dim, wrap_dims
-from numtensor.operations.arguments.tensors import at_least_1d, converted, require_inexact
+from numtensor.operations.arguments.tensors import as_floats, at_least_1d, converted, require_inexact
 from numtensor.operations.arithmetic import maximum, minimum
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.joining import cat
 from numtensor.primitives import reductions
 from numtensor.primitives.copies import cast, clone
 from numtensor.primitives.indexing import gather
+from numtensor.primitives.ordering import LOG_CUMSUM_EXP, RUNNING_ARG_EXTREME
+from numtensor.primitives.pointwise import ZERO_IF_NAN, where
 from numtensor.primitives.reductions import AMAX, AMIN, ARGMAX, ARGMIN, MEAN, PROD, SUM
 from numtensor.primitives.views import narrow, reshape
 
@@ -25,6 +27,11 @@ from numtensor.primitives.views import narrow, reshape
 class ValuesAndIndices(NamedTuple):
     values: Tensor
     indices: Tensor
+
+
+class MinAndMax(NamedTuple):
+    min: Tensor
+    max: Tensor
 
 
 def _over(primitive: reductions.Reduction, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
@@ -59,6 +66,29 @@ def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype
     return _over(MEAN, require_inexact(converted(input, dtype)), dim, keepdim)
 
 
+def _without_nan(x: Tensor) -> Tensor:
+    if x._layout.dtype.is_real_float:
+        return apply1(ZERO_IF_NAN, x)
+    return x if x._layout.dtype.is_exact else where(x == x, x, 0)
+
+
+@op("numtensor", "Tensor", out=True)
+def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None) -> Tensor:
+    """The `sum` of the elements that are not NaN."""
+    return converted(_over(SUM, converted(_without_nan(input), dtype), dim, keepdim), dtype)
+
+
+@op("numtensor", "Tensor", out=True, widens=True)
+def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None) -> Tensor:
+    """The `mean` of the elements that are not NaN, and NaN if there are none."""
+    x = require_inexact(converted(input, dtype))
+    numbers = _without_nan(x)
+    count, total = _over(SUM, x == x, dim, keepdim), _over(SUM, numbers, dim, keepdim)
+    size = x._layout.numel // (count._layout.numel or 1)
+    if_total_overflows = _over(MEAN, numbers, dim, keepdim) / count * size
+    return where(total.isinf(), if_total_overflows, total / count)
+
+
 @op("Tensor")
 def sum_to_size(self: Tensor, *sizes: Any, size: Any = None) -> Tensor:
     """The sum over the dims along which a tensor of shape `size` would be broadcast to this one."""
@@ -91,6 +121,12 @@ def amax(input: Tensor, dim: Dims = (), keepdim: bool = False) -> Tensor:
 def amin(input: Tensor, dim: Dims = (), keepdim: bool = False) -> Tensor:
     """The smallest value over `dim`. NaN wins, and ties share the gradient."""
     return _extreme(AMIN, input, dim, keepdim)
+
+
+@op("numtensor", "Tensor", out=True)
+def aminmax(input: Tensor, *, dim: Dims = None, keepdim: bool = False) -> MinAndMax:
+    """(min, max), which are `amin` and `amax`."""
+    return MinAndMax(_extreme(AMIN, input, dim, keepdim), _extreme(AMAX, input, dim, keepdim))
 
 
 def _extreme(primitive: reductions.Reduction, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
@@ -192,6 +228,31 @@ def cumsum(input: Tensor, dim: int, *, dtype: dtype | None = None) -> Tensor:
 def cumprod(input: Tensor, dim: int, *, dtype: dtype | None = None) -> Tensor:
     """The cumulative product along `dim`. Its derivatives are correct at zeros too."""
     return _running(reductions.CUMPROD, input, dim, dtype)
+
+
+def _running_extreme(input: Tensor, dim: int, largest: bool) -> ValuesAndIndices:
+    dim, x = wrap_dim(dim, input._layout.ndim), at_least_1d(input)
+    index = apply1(RUNNING_ARG_EXTREME, x, (dim, largest))
+    return ValuesAndIndices(reshape(gather(x, index, dim), input._layout.shape), reshape(index, input._layout.shape))
+
+
+@op("numtensor", "Tensor", out=True)
+def cummax(input: Tensor, dim: int) -> ValuesAndIndices:
+    """(values, indices) of the largest element so far along `dim`. NaN wins, and so does the later of equal ones."""
+    return _running_extreme(input, dim, True)
+
+
+@op("numtensor", "Tensor", out=True)
+def cummin(input: Tensor, dim: int) -> ValuesAndIndices:
+    """(values, indices) of the smallest element so far along `dim`. NaN wins, and so does the later of equal ones."""
+    return _running_extreme(input, dim, False)
+
+
+@op("numtensor", "Tensor", out=True)
+def logcumsumexp(input: Tensor, dim: int) -> Tensor:
+    """log(cumsum(exp(input), dim)), without overflow or underflow."""
+    dim = wrap_dim(dim, input._layout.ndim)
+    return reshape(apply1(LOG_CUMSUM_EXP, at_least_1d(as_floats(input)), dim), input._layout.shape)
 
 
 @op("numtensor", "Tensor", out=True)

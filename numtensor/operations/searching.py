@@ -5,21 +5,24 @@ from __future__ import annotations
 from typing import Any, Literal, overload
 
 from numtensor.base import dtypes
-from numtensor.core.dispatch import apply1
+from numtensor.base.layout import Ints
+from numtensor.core.dispatch import apply1, apply2
 from numtensor.core.primitive import backend_of
-from numtensor.core.tensor import Tensor
+from numtensor.core.tensor import Operand, Tensor
 from numtensor.interop.exchange import read
 from numtensor.operations.arguments.dims import as_int, wrap_dim
 from numtensor.operations.arguments.tensors import at_least_1d, require_rank
+from numtensor.operations.arithmetic import in_dtype, result_type, widened
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.joining import stack
-from numtensor.operations.reductions import ValuesAndIndices, reduced_shape
+from numtensor.operations.reductions import ValuesAndIndices
 from numtensor.primitives.copies import cast, contiguous_copy, full
-from numtensor.primitives.indexing import gather, iota, require, scatter
+from numtensor.primitives.indexing import gather, iota, scatter
+from numtensor.primitives.ordering import SEARCH
 from numtensor.primitives.pointwise import FLOOR_DIVIDE, REMAINDER, where
 from numtensor.primitives.reductions import ARGSORT, CUMSUM, SUM, TOP
-from numtensor.primitives.views import detach, narrow, reshape, zeros
-from numtensor.primitives.writes import OVERWRITE
+from numtensor.primitives.transfer import on_device_of
+from numtensor.primitives.views import constant, detach, narrow, reshape
 
 
 @op("numtensor", "Tensor", out=True)
@@ -40,6 +43,12 @@ def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool
 
 
 @op("numtensor", "Tensor", out=True)
+def msort(input: Tensor) -> Tensor:
+    """The values of `sort` along dim 0."""
+    return _chosen(input, argsort(input, 0), 0).values
+
+
+@op("numtensor", "Tensor", out=True)
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> ValuesAndIndices:
     """(values, indices) of the `k` largest or smallest along `dim`, in order."""
     dim, k = wrap_dim(dim, input._layout.ndim), as_int("k", k)
@@ -52,42 +61,79 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
     return _chosen(input, contiguous_copy(narrow(order, dim, 0, k)) if input._layout.ndim else order, dim)
 
 
-@overload
-def median(input: Tensor) -> Tensor: ...
-@overload
-def median(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
-@op("numtensor", "Tensor")
-def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
-    """The median: the lower of the two middle elements for an even count, and NaN if any element is NaN.
+def comparable(a: Operand, b: Operand) -> tuple[Tensor, Tensor]:
+    """Two operands without their histories, as tensors on one device, in the dtype in which `==` compares them."""
+    operands = widened(a, b)
+    common = result_type(*operands)
+    first, second = (detach(in_dtype(each, common)) for each in operands)
+    return on_device_of(first, second._layout), on_device_of(second, first._layout)
 
-    With `dim` it returns (values, indices). Without `dim`, tied elements share the gradient evenly.
+
+def _insertion_places(rows: Tensor, input: Operand, out_int32: bool, right: bool) -> Tensor:
+    rows, values = comparable(rows, input)
+    shape = values._layout.shape
+    if rows._layout.ndim == 1:
+        values = reshape(values, (values._layout.numel,))
+    elif not shape or rows._layout.shape[:-1] != shape[:-1]:
+        raise RuntimeError(f"values of shape {list(shape)} must match rows {list(rows.shape)} in all dims but the last")
+    if out_int32 and rows._layout.shape[-1] > dtypes.limits(dtypes.int32)[1]:
+        raise RuntimeError(f"int32 cannot count {rows._layout.shape[-1]} places; leave out_int32 out")
+    places = reshape(apply2(SEARCH, rows, values, bool(right)), shape)
+    return cast(places, dtypes.int32) if out_int32 else places
+
+
+@op("numtensor", out=True)
+def searchsorted(
+    sorted_sequence: Tensor, input: Operand, *, out_int32: bool = False, right: bool = False, side: str | None = None,
+    sorter: Tensor | None = None,
+) -> Tensor:  # fmt: skip
+    """For each value, the index at which inserting it keeps the last dim of `sorted_sequence` in order.
+
+    That is before the elements that equal it, or after them with `right` or `side="right"`. NaN counts as largest. A
+    vector serves all values, and otherwise each row of values has its own. `sorter` is the `argsort` of unsorted rows.
     """
-    if dim is None:
-        if not input._layout.numel and not input._layout.dtype.is_exact:
-            return input.mean()  # NaN, with a history
-        middle = median(reshape(detach(input), (input._layout.numel,)), 0).values
-        if not input._layout.dtype.has_gradients:
-            return middle
-        ties = where(middle != middle, input != input, input == middle)
-        return OVERWRITE(where(ties, input, 0).sum() / ties.sum(), middle, params=False)
-    dim, x = wrap_dim(dim, input._layout.ndim), at_least_1d(input)
-    size, order = x._layout.shape[dim], argsort(x, dim)
-    if not size:
-        raise IndexError(f"dim {dim} of shape {list(input._layout.shape)} is empty")
-    last = narrow(order, dim, size - 1, 1)
-    top = gather(x, last, dim)
-    found = _chosen(x, where(top != top, last, narrow(order, dim, (size - 1) // 2, 1)), dim)
-    return ValuesAndIndices(*(reshape(each, reduced_shape(input._layout.shape, (dim,), keepdim)) for each in found))
+    if side not in (None, "left", "right") or (right and side == "left"):
+        raise RuntimeError(f"side must be 'left' or 'right' and agree with right={right}, but is {side!r}")
+    rows = require_rank("sorted_sequence", sorted_sequence, 1)
+    if sorter is not None:
+        if (sorter._layout.shape, sorter._layout.dtype) != (rows._layout.shape, dtypes.int64):
+            raise RuntimeError(f"sorter must be int64 and have shape {list(rows.shape)}, not {sorter._layout}")
+        rows = gather(detach(rows), sorter, rows._layout.ndim - 1)
+    return _insertion_places(rows, input, out_int32, right or side == "right")
+
+
+@op("numtensor", out=True)
+def bucketize(input: Operand, boundaries: Tensor, *, out_int32: bool = False, right: bool = False) -> Tensor:
+    """For each value, how many of the sorted `boundaries` are less than it, or with `right` not greater."""
+    return _insertion_places(require_rank("boundaries", boundaries, 1, 1), input, out_int32, right)
+
+
+def _first_places(flat: Tensor, count: int, may_have_more: bool) -> Tensor:
+    """The first `count` places where a vector of bools holds, and then -1."""
+    ranks = apply1(CUMSUM, cast(flat, dtypes.int64), 0)
+    slots = where(flat & (ranks <= count) if may_have_more else flat, ranks, 0)  # the misses all land in slot 0
+    places = iota(flat._layout.numel, flat._layout.device)
+    return narrow(scatter(constant(-1, slots._layout.resized([count + 1])), slots, places, 0), 0, 1, count)
 
 
 def flat_places(mask: Tensor) -> Tensor:
     """Where a tensor is not zero, in row-major order."""
     flat = reshape(cast(mask, dtypes.bool), (mask._layout.numel,))
     remedy = "the result's size would differ between them. Use numtensor.where or masked_fill, which keep the shape"
-    count = read(apply1(SUM, flat, ((0,), False)), "counting a mask", remedy).item()
-    slots = where(flat, apply1(CUMSUM, cast(flat, dtypes.int64), 0), 0)  # the misses all land in slot 0
-    found = scatter(zeros(slots._layout.resized([count + 1])), slots, iota(flat._layout.numel, flat._layout.device), 0)
-    return narrow(found, 0, 1, count)
+    return _first_places(flat, read(apply1(SUM, flat, ((0,), False)), "counting a mask", remedy).item(), False)
+
+
+def coordinates(places: Tensor, shape: Ints) -> list[Tensor]:
+    """For places in a flattened tensor of `shape`, the index along each dim."""
+    later: list[Tensor] = []
+    for size in shape[:0:-1]:
+        later.insert(0, REMAINDER(places, size or 1))
+        places = FLOOR_DIVIDE(places, size or 1)
+    return [places, *later] if shape else []
+
+
+def _as_rows(places: Tensor, shape: Ints) -> Tensor:
+    return stack(coordinates(places, shape), 1) if shape else full(places._layout.resized([len(places), 0]), 0)
 
 
 @overload
@@ -97,59 +143,21 @@ def nonzero(input: Tensor, *, as_tuple: Literal[True]) -> tuple[Tensor, ...]: ..
 @op("numtensor", "Tensor", out=True)
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The indices of the elements that are not zero: a row for each, or with `as_tuple` a tensor for each dim."""
-    rest = flat_places(input)
-    columns: list[Tensor] = []
-    for size in input._layout.shape[:0:-1]:
-        columns.insert(0, REMAINDER(rest, size or 1))
-        rest = FLOOR_DIVIDE(rest, size or 1)
-    if as_tuple:
-        return (rest, *columns)
-    return stack([rest, *columns], 1) if input._layout.ndim else full(rest._layout.resized([len(rest), 0]), 0)
+    places, shape = flat_places(input), input._layout.shape
+    return tuple(coordinates(places, shape or (1,))) if as_tuple else _as_rows(places, shape)
 
 
 @op("numtensor", "Tensor")
-def unique(
-    input: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False,
-    dim: int | None = None,
-) -> Any:  # fmt: skip
-    """The distinct elements, or slices along `dim`, sorted. It can also return the inverse indices and the counts."""
-    x = detach(input)
-    x = reshape(x, (x._layout.numel,)) if dim is None else require_rank("input", x, 1)
-    along = wrap_dim(dim or 0, x._layout.ndim)
-    count = x._layout.shape[along]
-    rows = reshape(x.movedim(along, 0), (count, x._layout.numel // max(count, 1)))
-    order = places = iota(count, x._layout.device)
-    for column in reversed(range(rows._layout.shape[1])):
-        order = order[argsort(rows[order, column])]
-    rows = rows[order]
-    is_first = (rows != rows.roll(1, 0)).any(1).bool() | (places == 0)
-    firsts = flat_places(is_first)
-    results = [x.index_select(along, order[firsts])]
-    groups = is_first.cumsum(0) - 1
-    if return_inverse:
-        inverse = scatter(zeros(order._layout), order, groups, 0)
-        results.append(reshape(inverse, input._layout.shape) if dim is None else inverse)
-    if return_counts:
-        results.append(bincount(groups))
-    return tuple(results) if len(results) > 1 else results[0]
+def argwhere(input: Tensor) -> Tensor:
+    """A row with the indices of each element that is not zero."""
+    return _as_rows(flat_places(input), input._layout.shape)
 
 
-@op("numtensor", "Tensor")
-def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
-    """How often each of 0, 1, 2, ... occurs in a vector of integers, or the sum of its `weights`."""
-    minlength = as_int("minlength", minlength)
-    if input._layout.ndim != 1 or not input._layout.dtype.is_integer or minlength < 0:
-        raise RuntimeError(
-            f"takes a vector of integers and a minlength of at least 0, not {input._layout}, {minlength}"
-        )
-    if weights is not None and weights._layout.shape != input._layout.shape:
-        raise RuntimeError(f"weights must have shape {list(input._layout.shape)}, not {list(weights._layout.shape)}")
-    bins = cast(input, dtypes.int64)
-    require(bins >= 0, "bincount: the integers must not be negative")
-    remedy = "the result's size would differ between them. Use index_add into zeros of a fixed size"
-    size = max(read(bins.amax(), "bincount", remedy).item() + 1 if bins._layout.numel else 0, minlength)
-    if weights is None:
-        weights = full(bins._layout.dense(), 1)
-    elif weights._layout.dtype.is_exact:
-        weights = cast(weights, dtypes.float64)
-    return zeros(weights._layout.resized([size])).index_add(0, bins, weights)
+@op("numtensor", "Tensor", out=True)
+def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
+    """The first `size` rows of `nonzero`, and `fill_value` in those that it lacks. It works under vmap and compile."""
+    if (size := as_int("size", size)) < 0:
+        raise RuntimeError(f"size must not be negative, but is {size}")
+    places = _first_places(reshape(cast(input, dtypes.bool), (input._layout.numel,)), size, True)
+    fill = dtypes.convert("fill_value", as_int("fill_value", fill_value), dtypes.int64)
+    return where(reshape(places, (size, 1)) >= 0, _as_rows(places, input._layout.shape), fill)

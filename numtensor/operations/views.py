@@ -134,7 +134,7 @@ def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     return views.swap(input, first, second) if ndim else apply_view(PERMUTE, input, ())
 
 
-@op("numtensor", "Tensor")
+@op("numtensor", "Tensor", in_place=Restride())
 def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
     """`transpose` with NumPy's names."""
     return transpose(input, axis0, axis1)
@@ -282,13 +282,19 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int 
     return tuple([views.narrow(tensor, dim, start, length) for start, length in zip(starts, lengths)])
 
 
-@op("Tensor", name="split")
+@op("Tensor", name="split", aliases=["numtensor.unsafe_split", "Tensor.unsafe_split"])
 def split_method(self: Tensor, split_size: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
     """`numtensor.split`"""
     return split(self, split_size, dim)
 
 
-@op("numtensor", "Tensor")
+@op("numtensor", "Tensor", aliases=["unsafe_split_with_sizes"])
+def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    """`split` into views of the listed sizes."""
+    return split(input, list(as_ints("split_sizes", split_sizes)), dim)
+
+
+@op("numtensor", "Tensor", aliases=["unsafe_chunk"])
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """Split along `dim` into at most `chunks` views of equal size. The last may be shorter."""
     dim, size = _sliced_dim(input, dim)

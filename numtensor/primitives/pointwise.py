@@ -150,6 +150,7 @@ FMOD = Pointwise(
     vectorises=Vectorises.NEVER,
 )
 SIGN = Selection("sign", flat)
+COPYSIGN = Pointwise("copysign", lambda f, g, a, out: g * (f.sign(a) * f.sign(out)), flat, takes="floats")
 FLOOR = Selection("floor", flat, takes="floats")
 CEIL = Selection("ceil", flat, takes="floats")
 TRUNC = Selection("trunc", flat, takes="floats")
@@ -209,6 +210,18 @@ MINIMUM = Selection(
     lambda f, g, a, b: _shared_tie(f, g, a, b, loses=a > b),
     lambda f, g, a, b: _shared_tie(f, g, a, b, loses=a < b),
 )
+FMAX = Selection(
+    "fmax",
+    lambda f, g, a, b: f.where((a >= b) | f.ne(b, b), g, 0),
+    lambda f, g, a, b: f.where((a >= b) | f.ne(b, b), 0, g),
+)
+FMIN = Selection(
+    "fmin",
+    lambda f, g, a, b: f.where((a <= b) | f.ne(b, b), g, 0),
+    lambda f, g, a, b: f.where((a <= b) | f.ne(b, b), 0, g),
+)
+HEAVISIDE = Selection("heaviside", flat, lambda f, g, a: f.where(f.eq(a, 0), g, 0))
+ZERO_IF_NAN = Selection("zero_if_nan", lambda f, g, x: f.where(f.eq(x, x), g, 0), takes="floats")
 CLAMP_MIN = Selection("clamp_min", lambda f, g, a, b: f.where(a >= b, g, 0), lambda f, g, a, b: f.where(a < b, g, 0))
 CLAMP_MAX = Selection("clamp_max", lambda f, g, a, b: f.where(a <= b, g, 0), lambda f, g, a, b: f.where(a > b, g, 0))
 RELU = Selection(
@@ -247,3 +260,4 @@ SIGMOID_BACKWARD = _transcendental(
 EQ, NE, LT, LE, GT, GE = map(Comparison, ("eq", "ne", "lt", "le", "gt", "ge"))
 AND, OR, XOR = (Pointwise(f"bitwise_{name}", takes="integers") for name in ("and", "or", "xor"))
 LEFT_SHIFT, RIGHT_SHIFT = (Pointwise(f"bitwise_{side}_shift", takes="integers") for side in ("left", "right"))
+GCD, LCM = (Pointwise(name, takes="integers", cost=64, vectorises=Vectorises.NEVER) for name in ("gcd", "lcm"))

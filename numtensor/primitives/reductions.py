@@ -29,7 +29,7 @@ def _with_kept_dims(plan: Plan, reduced: Tensor) -> Tensor:
     return reshape(reduced, tuple([1 if dim in dims else size for dim, size in enumerate(plan.operands[0].shape)]))
 
 
-def _ordered(primitive: Primitive, x: Layout) -> Layout:
+def with_order(primitive: Primitive, x: Layout) -> Layout:
     if x.dtype.is_complex:
         raise not_for_complex(primitive.name)
     return x
@@ -86,7 +86,7 @@ class Extreme(Reduction):
         return True
 
     def layout(self, operands: Values, params: tuple[Ints, bool]) -> Layout:
-        shape = _ordered(self, operands[0]).shape
+        shape = with_order(self, operands[0]).shape
         if operands[0].dtype is not dtypes.bool and any(not shape[dim] for dim in params[0]):
             raise IndexError(f"{self.name}: cannot reduce the empty dims among {list(params[0])} of {list(shape)}")
         return super().layout(operands, params)
@@ -173,7 +173,7 @@ class Cumprod(Scan):
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         before = shift_along(saved[OUT], plan.params, 1, 1)
-        return (times_conjugate(_recur_backwards(saved[0], g, plan.params), before),)
+        return (times_conjugate(recur_backwards(saved[0], g, plan.params), before),)
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
         return apply2(RECURRENCE, args[0], tangents[0] * shift_along(out, plan.params, 1, 1), plan.params)
@@ -189,7 +189,7 @@ class Recurrence(AlongDim):
         return backend.rows.recurrence(out, operands[0], operands[1], params)
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        by_terms = _recur_backwards(saved[0], g, plan.params)
+        by_terms = recur_backwards(saved[0], g, plan.params)
         return wanted[0] and times_conjugate(by_terms, shift_along(saved[OUT], plan.params, 1, 0)), by_terms
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
@@ -200,7 +200,7 @@ class Recurrence(AlongDim):
         return apply2(self, args[0], terms, plan.params)
 
 
-def _recur_backwards(factors: Tensor, terms: Tensor, dim: int) -> Tensor:
+def recur_backwards(factors: Tensor, terms: Tensor, dim: int) -> Tensor:
     """y[i] = conj(factors[i + 1]) * y[i + 1] + terms[i]"""
     later = shift_along(flip(conjugate(factors), (dim,)), dim, 1, 0)
     return flip(apply2(RECURRENCE, later, flip(terms, (dim,)), dim), (dim,))
@@ -212,7 +212,7 @@ class ArgExtreme(AlongDim):
     differentiable = False
 
     def layout(self, operands: Values, params: int) -> Layout:
-        shape = _ordered(self, operands[0]).shape
+        shape = with_order(self, operands[0]).shape
         if not shape[params]:
             raise IndexError(f"{self.name}: dim {params} of shape {list(shape)} is empty, so it has no extreme")
         return operands[0].resized((*shape[:params], 1, *shape[params + 1 :]), dtypes.int64)
@@ -227,7 +227,7 @@ class Argsort(Primitive):
     differentiable = False
 
     def layout(self, operands: Values, params: tuple[int, bool]) -> Layout:
-        return _ordered(self, operands[0]).resized(operands[0].shape, dtypes.int64)
+        return with_order(self, operands[0]).resized(operands[0].shape, dtypes.int64)
 
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: tuple[int, bool]) -> Run:
         return backend.rows.argsort(out, operands[0], *params)
@@ -240,7 +240,7 @@ class Top(Argsort):
     """The start of `argsort`. params: the dim, whether descending, and how many."""
 
     def layout(self, operands: Values, params: Any) -> Layout:
-        shape = _ordered(self, operands[0]).shape
+        shape = with_order(self, operands[0]).shape
         dim, _, count = params
         if count > shape[dim]:
             raise RuntimeError(f"top: dim {dim} of shape {list(shape)} has fewer than {count} elements")

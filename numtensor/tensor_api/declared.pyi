@@ -8,12 +8,15 @@ from numtensor.core.tensor import Operand
 from numtensor.core.tensor import Tensor
 from numtensor.interop.exchange import Array
 from numtensor.operations.arguments.dims import Dims
+from numtensor.operations.histograms import Histogram
 from numtensor.operations.linalg_spellings import QrFactors
 from numtensor.operations.linalg_spellings import Reflectors
 from numtensor.operations.linalg_spellings import SolutionAndMatrix
 from numtensor.operations.linalg_spellings import SvdFactorsWithV
 from numtensor.operations.random import Generator
+from numtensor.operations.reductions import MinAndMax
 from numtensor.operations.reductions import ValuesAndIndices
+from numtensor.operations.representation import MantissaAndExponent
 from numtensor.operations.solvers import SignAndLog
 from typing import Any
 from typing import Literal
@@ -44,6 +47,10 @@ class DeclaredMethods:
     @overload
     def add_(self, alpha: Operand, other: Operand, /) -> Tensor:
         """`add` in place."""
+    def addbmm(self, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
+        """beta * input + alpha * bmm(batch1, batch2).sum(0)"""
+    def addbmm_(self, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
+        """`addbmm` in place."""
     def addcdiv(self, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1, out: Tensor | None = None) -> Tensor:
         """input + value * tensor1 / tensor2"""
     @overload
@@ -64,6 +71,14 @@ class DeclaredMethods:
         """beta * input + alpha * mm(mat1, mat2)"""
     def addmm_(self, mat1: Tensor, mat2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
         """`addmm` in place."""
+    def addmv(self, mat: Tensor, vec: Tensor, *, beta: Operand = 1, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
+        """beta * input + alpha * mv(mat, vec)"""
+    def addmv_(self, mat: Tensor, vec: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
+        """`addmv` in place."""
+    def addr(self, vec1: Tensor, vec2: Tensor, *, beta: Operand = 1, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
+        """beta * input + alpha * outer(vec1, vec2)"""
+    def addr_(self, vec1: Tensor, vec2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
+        """`addr` in place."""
     def adjoint(self) -> Tensor:
         """The conjugate transpose of the last two dims: `input.mT.conj()`."""
     def all(self, dim: Dims = None, keepdim: builtins.bool = False, *, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
@@ -74,6 +89,8 @@ class DeclaredMethods:
         """The largest value over `dim`. NaN wins, and ties share the gradient."""
     def amin(self, dim: Dims = (), keepdim: builtins.bool = False, *, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
         """The smallest value over `dim`. NaN wins, and ties share the gradient."""
+    def aminmax(self, *, dim: Dims = None, keepdim: builtins.bool = False, out: Tensor | Sequence[Tensor] | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> MinAndMax:
+        """(min, max), which are `amin` and `amax`."""
     def angle(self, *, out: Tensor | None = None) -> Tensor:
         """The angle from the positive real axis, from -pi to pi. For a real number it is 0 or pi."""
     def any(self, dim: Dims = None, keepdim: builtins.bool = False, *, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
@@ -112,6 +129,8 @@ class DeclaredMethods:
         """The first index of the smallest value along `dim`, or in the flattened tensor."""
     def argsort(self, dim: builtins.int = -1, descending: builtins.bool = False, *, stable: builtins.bool = False, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
         """The indices that sort along `dim`. It is always stable, and NaN counts as largest."""
+    def argwhere(self) -> Tensor:
+        """A row with the indices of each element that is not zero."""
     def as_strided(self, size: Any, stride: Any, storage_offset: builtins.int | None = None) -> Tensor:
         """A view of the storage of `input` with any sizes and strides, which by default starts where `input` does.
 
@@ -233,6 +252,12 @@ class DeclaredMethods:
         """This tensor if its elements lie in row-major order, and otherwise such a copy."""
     def copy_(self, other: Operand, non_blocking: builtins.bool = False) -> Tensor:
         """Overwrite with `other`, broadcast and converted."""
+    def copysign(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """|input| with the sign of `other`, also that of a zero or a NaN."""
+    def copysign_(self, other: Operand) -> Tensor:
+        """`copysign` in place."""
+    def corrcoef(self) -> Tensor:
+        """The matrix of Pearson's correlation coefficients between the rows of `input`. For one variable it is 0-d."""
     def cos(self, *, out: Tensor | None = None) -> Tensor:
         """The cosine."""
     def cos_(self) -> Tensor:
@@ -243,12 +268,30 @@ class DeclaredMethods:
         """`cosh` in place."""
     def count_nonzero(self, dim: Dims = None, *, axis: Dims = ...) -> Tensor:
         """How many elements over `dim` are not zero."""
+    def cov(self, *, correction: Operand = 1, fweights: Tensor | None = None, aweights: Tensor | None = None) -> Tensor:
+        """The covariance matrix of variables whose observations are the rows of `input`. For one variable it is 0-d.
+
+        The sums of products are divided by `count - correction`. The integers in `fweights` say how often each observation
+        counts, and the floats in `aweights` how much it matters.
+        """
     def cpu(self) -> Tensor:
         """`to("cpu")`"""
     def cross(self, other: Tensor, dim: builtins.int | None = None, *, out: Tensor | None = None, axis: builtins.int | None = ...) -> Tensor:
         """The cross products of the vectors along `dim`, which by default is the first dim of size 3."""
     def cuda(self, device: Any = None, non_blocking: builtins.bool = False) -> Tensor:
         """`to("cuda")`"""
+    @overload
+    def cummax(self, dim: builtins.int, *, out: Tensor | Sequence[Tensor] | None = None) -> ValuesAndIndices:
+        """(values, indices) of the largest element so far along `dim`. NaN wins, and so does the later of equal ones."""
+    @overload
+    def cummax(self, *, axis: builtins.int, out: Tensor | Sequence[Tensor] | None = None) -> ValuesAndIndices:
+        """(values, indices) of the largest element so far along `dim`. NaN wins, and so does the later of equal ones."""
+    @overload
+    def cummin(self, dim: builtins.int, *, out: Tensor | Sequence[Tensor] | None = None) -> ValuesAndIndices:
+        """(values, indices) of the smallest element so far along `dim`. NaN wins, and so does the later of equal ones."""
+    @overload
+    def cummin(self, *, axis: builtins.int, out: Tensor | Sequence[Tensor] | None = None) -> ValuesAndIndices:
+        """(values, indices) of the smallest element so far along `dim`. NaN wins, and so does the later of equal ones."""
     @overload
     def cumprod(self, dim: builtins.int, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
         """The cumulative product along `dim`. Its derivatives are correct at zeros too."""
@@ -273,6 +316,10 @@ class DeclaredMethods:
     @overload
     def cumsum_(self, *, axis: builtins.int, dtype: dtype | None = None) -> Tensor:
         """`cumsum` in place."""
+    def deg2rad(self, *, out: Tensor | None = None) -> Tensor:
+        """An angle in degrees, in radians."""
+    def deg2rad_(self) -> Tensor:
+        """`deg2rad` in place."""
     def det(self, *, out: Tensor | None = None) -> Tensor:
         """The determinant. Its derivatives are right at singular matrices, too; for large ones `slogdet` is faster."""
     def detach(self) -> Tensor:
@@ -281,6 +328,8 @@ class DeclaredMethods:
         """A matrix with a vector on its diagonal, or a copy of a matrix's diagonal."""
     def diag_embed(self, offset: builtins.int = 0, dim1: builtins.int = -2, dim2: builtins.int = -1) -> Tensor:
         """Square matrices of zeros with the last dim of `input` on a diagonal."""
+    def diagflat(self, offset: builtins.int = 0) -> Tensor:
+        """A matrix with the flattened tensor on a diagonal."""
     def diagonal(self, offset: builtins.int = 0, dim1: builtins.int = 0, dim2: builtins.int = 1) -> Tensor:
         """The diagonal of two dims, as a new last dim. A positive `offset` lies above the main one."""
     def diagonal_scatter(self, src: Tensor, offset: builtins.int = 0, dim1: builtins.int = 0, dim2: builtins.int = 1) -> Tensor:
@@ -301,6 +350,8 @@ class DeclaredMethods:
         """The inner product of two vectors."""
     def double(self) -> Tensor:
         """`to(numtensor.float64)`"""
+    def dsplit(self, indices_or_sections: builtins.int | Sequence[builtins.int]) -> tuple[Tensor, ...]:
+        """Views that split dim 2 at the listed indices, or into that many equal parts."""
     def eq(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """input == other"""
     def eq_(self, other: Operand) -> Tensor:
@@ -335,12 +386,26 @@ class DeclaredMethods:
         """Fill with samples from the exponential distribution of rate `lambd`. At a finite rate they are never 0."""
     def fill_(self, value: Operand) -> Tensor:
         """Overwrite every element with one value."""
+    def fill_diagonal_(self, fill_value: Operand, wrap: builtins.bool = False) -> Tensor:
+        """Overwrite the elements whose indices are all equal. With `wrap`, a tall matrix skips a row and starts again."""
+    def fix(self, *, out: Tensor | None = None) -> Tensor:
+        """x rounded towards 0."""
+    def fix_(self) -> Tensor:
+        """`trunc` in place."""
     def flatten(self, start_dim: builtins.int = 0, end_dim: builtins.int = -1) -> Tensor:
         """`input` with the dims from `start_dim` to `end_dim` merged into one."""
     def flip(self, *axes: Any, dims: Any = None) -> Tensor:
         """A copy with the order along `dims` reversed."""
+    def fliplr(self) -> Tensor:
+        """A copy with dim 1 reversed."""
+    def flipud(self) -> Tensor:
+        """A copy with dim 0 reversed."""
     def float(self) -> Tensor:
         """`to(numtensor.float32)`"""
+    def float_power(self, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
+        """input ** exponent, in float64 or complex128."""
+    def float_power_(self, exponent: Operand) -> Tensor:
+        """`float_power` in place."""
     def floor(self, *, out: Tensor | None = None) -> Tensor:
         """x rounded down to a whole number."""
     def floor_(self) -> Tensor:
@@ -349,6 +414,10 @@ class DeclaredMethods:
         """input // other"""
     def floor_divide_(self, other: Operand) -> Tensor:
         """`floor_divide` in place."""
+    def fmax(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """The larger of each pair. NaN loses, and `input` wins ties."""
+    def fmin(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """The smaller of each pair. NaN loses, and `input` wins ties."""
     def fmod(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """The remainder that has the sign of `input`."""
     def fmod_(self, other: Operand) -> Tensor:
@@ -357,18 +426,29 @@ class DeclaredMethods:
         """x - trunc(x)"""
     def frac_(self) -> Tensor:
         """`frac` in place."""
+    def frexp(self, *, out: Tensor | Sequence[Tensor] | None = None) -> MantissaAndExponent:
+        """(mantissa, exponent) for which `ldexp` gives `input`, with a mantissa of size 0.5 up to 1.
+
+        Zeros, infinities and NaN are their own mantissas, with the exponent 0.
+        """
     @overload
     def gather(self, dim: builtins.int, index: Tensor, *, sparse_grad: builtins.bool = False, out: Tensor | None = None) -> Tensor:
         """The elements that `index` selects along `dim`. For dim 1, out[i][j] = input[i][index[i][j]]."""
     @overload
     def gather(self, *, axis: builtins.int, index: Tensor, sparse_grad: builtins.bool = False, out: Tensor | None = None) -> Tensor:
         """The elements that `index` selects along `dim`. For dim 1, out[i][j] = input[i][index[i][j]]."""
+    def gcd(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """The greatest common divisor, which is 0 for two zeros."""
+    def gcd_(self, other: Operand) -> Tensor:
+        """`gcd` in place."""
     def ge(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """input >= other"""
     def ge_(self, other: Operand) -> Tensor:
         """`ge` in place."""
     def geqrf(self, *, out: Tensor | Sequence[Tensor] | None = None) -> Reflectors:
         """A QR factorisation as LAPACK keeps it: R with the vectors of Q's reflections below it, and their scales."""
+    def ger(self, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """The matrix of all products of the elements of two vectors."""
     def greater(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """input > other"""
     def greater_(self, other: Operand) -> Tensor:
@@ -383,6 +463,20 @@ class DeclaredMethods:
         """`gt` in place."""
     def half(self) -> Tensor:
         """`to(numtensor.float16)`"""
+    def heaviside(self, values: Operand, *, out: Tensor | None = None) -> Tensor:
+        """1 where `input` is positive, `values` where it is zero, and elsewhere 0."""
+    def heaviside_(self, values: Operand) -> Tensor:
+        """`heaviside` in place."""
+    def histc(self, bins: builtins.int = 100, min: builtins.float = 0, max: builtins.float = 0, *, out: Tensor | None = None) -> Tensor:
+        """How many elements lie in each of `bins` equal parts of [min, max]. If those are equal, it spans the elements."""
+    def histogram(self, bins: builtins.int | Tensor = 100, *, range: Sequence[builtins.float] | None = None, weight: Tensor | None = None, density: builtins.bool = False, out: Tensor | Sequence[Tensor] | None = None) -> Histogram:
+        """(hist, bin_edges): how many elements, or how much `weight`, lie in each bin. Derivatives flow to `weight`.
+
+        `bins` holds the edges, or says into how many equal parts to cut `range`, which by default spans the elements. A bin
+        includes its lower edge, and the last one its upper edge too. With `density` the histogram integrates to 1.
+        """
+    def hsplit(self, indices_or_sections: builtins.int | Sequence[builtins.int]) -> tuple[Tensor, ...]:
+        """Views that split dim 1, or a vector's only dim, at the listed indices or into that many equal parts."""
     def hypot(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """sqrt(input ** 2 + other ** 2), without overflow on the way."""
     def hypot_(self, other: Operand) -> Tensor:
@@ -428,11 +522,25 @@ class DeclaredMethods:
     def index_put_(self, indices: Sequence[Tensor | None], values: Tensor, accumulate: builtins.bool = False) -> Tensor:
         """`input[indices] = values`. For duplicate indices the last value wins, or with `accumulate` all are added."""
     @overload
+    def index_reduce(self, dim: builtins.int, index: Tensor, source: Tensor, reduce: str, *, include_self: builtins.bool = True, out: Tensor | None = None) -> Tensor:
+        """`index_add` that combines the slices for each position by "prod", "mean", "amax" or "amin"."""
+    @overload
+    def index_reduce(self, *, axis: builtins.int, index: Tensor, source: Tensor, reduce: str, include_self: builtins.bool = True, out: Tensor | None = None) -> Tensor:
+        """`index_add` that combines the slices for each position by "prod", "mean", "amax" or "amin"."""
+    @overload
+    def index_reduce_(self, dim: builtins.int, index: Tensor, source: Tensor, reduce: str, *, include_self: builtins.bool = True) -> Tensor:
+        """`index_reduce` in place."""
+    @overload
+    def index_reduce_(self, *, axis: builtins.int, index: Tensor, source: Tensor, reduce: str, include_self: builtins.bool = True) -> Tensor:
+        """`index_reduce` in place."""
+    @overload
     def index_select(self, dim: builtins.int, index: Tensor, *, out: Tensor | None = None) -> Tensor:
         """The slices along `dim` at the positions in the vector `index`."""
     @overload
     def index_select(self, *, axis: builtins.int, index: Tensor, out: Tensor | None = None) -> Tensor:
         """The slices along `dim` at the positions in the vector `index`."""
+    def inner(self, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """The `dot` of each vector along the last dim of `input` with each of `other`. A 0-d tensor just multiplies."""
     def int(self) -> Tensor:
         """`to(numtensor.int32)`"""
     def inverse(self, *, out: Tensor | None = None) -> Tensor:
@@ -449,6 +557,10 @@ class DeclaredMethods:
         """Where `input` is plus or minus infinity, or has a part that is."""
     def isnan(self) -> Tensor:
         """Where `input` is NaN."""
+    def isneginf(self, *, out: Tensor | None = None) -> Tensor:
+        """Where `input` is minus infinity."""
+    def isposinf(self, *, out: Tensor | None = None) -> Tensor:
+        """Where `input` is plus infinity."""
     def isreal(self) -> Tensor:
         """Where the imaginary part is 0."""
     def istft(self, n_fft: builtins.int, hop_length: builtins.int | None = None, win_length: builtins.int | None = None, window: Tensor | None = None, center: builtins.bool = True, normalized: builtins.bool = False, onesided: builtins.bool | None = None, length: builtins.int | None = None, return_complex: builtins.bool = False) -> Tensor:
@@ -459,6 +571,18 @@ class DeclaredMethods:
         """
     def item(self) -> dtypes.Number:
         """The one element, as a Python number."""
+    def kron(self, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """The Kronecker product: a block of `other` times each element of `input`, in any number of dims."""
+    def kthvalue(self, k: builtins.int, dim: builtins.int = -1, keepdim: builtins.bool = False, *, out: Tensor | Sequence[Tensor] | None = None, axis: builtins.int = ..., keepdims: builtins.bool = ...) -> ValuesAndIndices:
+        """(values, indices) of the `k`-th smallest along `dim`, counting from 1. Equal elements rank by their indices."""
+    def lcm(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """The least common multiple, which is 0 if either is."""
+    def lcm_(self, other: Operand) -> Tensor:
+        """`lcm` in place."""
+    def ldexp(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """input * 2 ** other. It is right even where 2 ** other alone would overflow or vanish."""
+    def ldexp_(self, other: Operand) -> Tensor:
+        """`ldexp` in place."""
     def le(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """input <= other"""
     def le_(self, other: Operand) -> Tensor:
@@ -501,6 +625,12 @@ class DeclaredMethods:
         """log(exp(input) + exp(other)), without overflow."""
     def logaddexp2(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """log2(2 ** input + 2 ** other), without overflow."""
+    @overload
+    def logcumsumexp(self, dim: builtins.int, *, out: Tensor | None = None) -> Tensor:
+        """log(cumsum(exp(input), dim)), without overflow or underflow."""
+    @overload
+    def logcumsumexp(self, *, axis: builtins.int, out: Tensor | None = None) -> Tensor:
+        """log(cumsum(exp(input), dim)), without overflow or underflow."""
     def logdet(self) -> Tensor:
         """The logarithm of the determinant, without overflow. For a real matrix it is NaN where that is negative."""
     def logical_and(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -543,6 +673,10 @@ class DeclaredMethods:
         """A copy with `value` where `mask` holds."""
     def masked_fill_(self, mask: Tensor, value: Operand) -> Tensor:
         """`masked_fill` in place."""
+    def masked_scatter(self, mask: Tensor, source: Tensor) -> Tensor:
+        """A copy in which the places where `mask` holds take the elements of `source`, in row-major order."""
+    def masked_scatter_(self, mask: Tensor, source: Tensor) -> Tensor:
+        """`masked_scatter` in place."""
     def masked_select(self, mask: Tensor, *, out: Tensor | None = None) -> Tensor:
         """The elements where `mask` holds, as a vector. The two broadcast."""
     def matmul(self, other: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -565,19 +699,19 @@ class DeclaredMethods:
     def mean(self, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: dtype | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
         """The mean over `dim`, or over everything. It is finite wherever the true mean is."""
     @overload
-    def median(self) -> Tensor:
+    def median(self, *, out: Tensor | None = None) -> Tensor:
         """The median: the lower of the two middle elements for an even count, and NaN if any element is NaN.
 
         With `dim` it returns (values, indices). Without `dim`, tied elements share the gradient evenly.
         """
     @overload
-    def median(self, dim: builtins.int, keepdim: builtins.bool = False, *, keepdims: builtins.bool = ...) -> ValuesAndIndices:
+    def median(self, dim: builtins.int, keepdim: builtins.bool = False, *, out: Tensor | Sequence[Tensor] | None = None, keepdims: builtins.bool = ...) -> ValuesAndIndices:
         """The median: the lower of the two middle elements for an even count, and NaN if any element is NaN.
 
         With `dim` it returns (values, indices). Without `dim`, tied elements share the gradient evenly.
         """
     @overload
-    def median(self, *, axis: builtins.int, keepdim: builtins.bool = False, keepdims: builtins.bool = ...) -> ValuesAndIndices:
+    def median(self, *, axis: builtins.int, keepdim: builtins.bool = False, out: Tensor | Sequence[Tensor] | None = None, keepdims: builtins.bool = ...) -> ValuesAndIndices:
         """The median: the lower of the two middle elements for an even count, and NaN if any element is NaN.
 
         With `dim` it returns (values, indices). Without `dim`, tied elements share the gradient evenly.
@@ -595,10 +729,14 @@ class DeclaredMethods:
         """The smaller of each pair. NaN wins; ties share the gradient."""
     def mm(self, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
         """The product of two matrices."""
+    def mode(self, dim: builtins.int = -1, keepdim: builtins.bool = False, *, out: Tensor | Sequence[Tensor] | None = None, axis: builtins.int = ..., keepdims: builtins.bool = ...) -> ValuesAndIndices:
+        """(values, indices) of the most frequent value along `dim`: the smallest if several are, and its last index."""
     def moveaxis(self, source: Dims, destination: Dims) -> Tensor:
         """A view with the dims in `source` moved to `destination`. The other dims keep their order."""
     def movedim(self, source: Dims, destination: Dims) -> Tensor:
         """A view with the dims in `source` moved to `destination`. The other dims keep their order."""
+    def msort(self, *, out: Tensor | None = None) -> Tensor:
+        """The values of `sort` along dim 0."""
     def mul(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """input * other"""
     def mul_(self, other: Operand) -> Tensor:
@@ -615,12 +753,33 @@ class DeclaredMethods:
         """A copy with NaN and the infinities replaced, by default with 0 and the dtype's extreme finite values."""
     def nan_to_num_(self, nan: Operand | None = 0.0, posinf: Operand | None = None, neginf: Operand | None = None) -> Tensor:
         """`nan_to_num` in place."""
+    def nanmean(self, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: dtype | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
+        """The `mean` of the elements that are not NaN, and NaN if there are none."""
+    @overload
+    def nanmedian(self, *, out: Tensor | None = None) -> Tensor:
+        """The `median` of the elements that are not NaN, and NaN if there are none."""
+    @overload
+    def nanmedian(self, dim: builtins.int, keepdim: builtins.bool = False, *, out: Tensor | Sequence[Tensor] | None = None, keepdims: builtins.bool = ...) -> ValuesAndIndices:
+        """The `median` of the elements that are not NaN, and NaN if there are none."""
+    @overload
+    def nanmedian(self, *, axis: builtins.int, keepdim: builtins.bool = False, out: Tensor | Sequence[Tensor] | None = None, keepdims: builtins.bool = ...) -> ValuesAndIndices:
+        """The `median` of the elements that are not NaN, and NaN if there are none."""
+    def nanquantile(self, q: Operand, dim: builtins.int | None = None, keepdim: builtins.bool = False, *, interpolation: str = 'linear', out: Tensor | None = None, axis: builtins.int | None = ..., keepdims: builtins.bool = ...) -> Tensor:
+        """The `quantile` of the elements that are not NaN, and NaN if there are none."""
+    def nansum(self, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: dtype | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
+        """The `sum` of the elements that are not NaN."""
     @overload
     def narrow(self, dim: builtins.int, start: builtins.int | Tensor, length: builtins.int) -> Tensor:
         """A view of the `length` slices along `dim` that begin at `start`."""
     @overload
     def narrow(self, *, axis: builtins.int, start: builtins.int | Tensor, length: builtins.int) -> Tensor:
         """A view of the `length` slices along `dim` that begin at `start`."""
+    @overload
+    def narrow_copy(self, dim: builtins.int, start: builtins.int | Tensor, length: builtins.int, *, out: Tensor | None = None) -> Tensor:
+        """What `narrow` shows, in new memory."""
+    @overload
+    def narrow_copy(self, *, axis: builtins.int, start: builtins.int | Tensor, length: builtins.int, out: Tensor | None = None) -> Tensor:
+        """What `narrow` shows, in new memory."""
     def ne(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """input != other"""
     def ne_(self, other: Operand) -> Tensor:
@@ -647,12 +806,18 @@ class DeclaredMethods:
         """`tensor` with this tensor's dtype and device."""
     def new_zeros(self, *sizes: Any, size: Any = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
         """A tensor of zeros, with this tensor's dtype and device."""
+    def nextafter(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """The float next to `input` on the way to `other`, or `other` if they are equal."""
+    def nextafter_(self, other: Operand) -> Tensor:
+        """`nextafter` in place."""
     @overload
     def nonzero(self, *, as_tuple: Literal[False] = False, out: Tensor | None = None) -> Tensor:
         """The indices of the elements that are not zero: a row for each, or with `as_tuple` a tensor for each dim."""
     @overload
     def nonzero(self, *, as_tuple: Literal[True], out: Tensor | Sequence[Tensor] | None = None) -> tuple[Tensor, ...]:
         """The indices of the elements that are not zero: a row for each, or with `as_tuple` a tensor for each dim."""
+    def nonzero_static(self, *, size: builtins.int, fill_value: builtins.int = -1, out: Tensor | None = None) -> Tensor:
+        """The first `size` rows of `nonzero`, and `fill_value` in those that it lacks. It works under vmap and compile."""
     def norm(self, p: Any = 'fro', dim: Dims = None, keepdim: builtins.bool = False, *, dtype: dtype | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
         """`linalg.vector_norm` over `dim`, with "fro" for 2. With "nuc" it is the nuclear norm of matrices."""
     def normal_(self, mean: builtins.float = 0.0, std: builtins.float = 1.0, *, generator: Generator | None = None) -> Tensor:
@@ -673,14 +838,30 @@ class DeclaredMethods:
         """A view with the dims in the given order."""
     def pinverse(self, rcond: builtins.float = 1e-15) -> Tensor:
         """`linalg.pinv`, with a smaller tolerance."""
+    def positive(self) -> Tensor:
+        """+x, which is x itself."""
     def pow(self, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
         """input ** exponent"""
     def pow_(self, exponent: Operand) -> Tensor:
         """`pow` in place."""
     def prod(self, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: dtype | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
         """The product over `dim`, or over everything. Its derivatives are right at zeros, too."""
+    def put(self, index: Tensor, source: Tensor, accumulate: builtins.bool = False) -> Tensor:
+        """A copy with `source` written, or added, at `index` in the flattened tensor. It is the counterpart of `take`."""
+    def put_(self, index: Tensor, source: Tensor, accumulate: builtins.bool = False) -> Tensor:
+        """`put` in place."""
     def qr(self, some: builtins.bool = True, *, out: Tensor | Sequence[Tensor] | None = None) -> QrFactors:
         """`linalg.qr` in the mode "reduced", or with `some=False` "complete"."""
+    def quantile(self, q: Operand, dim: builtins.int | None = None, keepdim: builtins.bool = False, *, interpolation: str = 'linear', out: Tensor | None = None, axis: builtins.int | None = ..., keepdims: builtins.bool = ...) -> Tensor:
+        """The value at rank `q * (count - 1)` along `dim` or among all elements, and NaN if any element is NaN.
+
+        A vector `q` adds a first dim. Between two ranks, `interpolation` is "linear", "lower", "higher", "midpoint" or
+        "nearest". Derivatives flow to `input` and to `q`.
+        """
+    def rad2deg(self, *, out: Tensor | None = None) -> Tensor:
+        """An angle in radians, in degrees."""
+    def rad2deg_(self) -> Tensor:
+        """`rad2deg` in place."""
     def random_(self, a: builtins.int | None = None, /, to: builtins.int | None = None, *, generator: Generator | None = None) -> Tensor:
         """Fill with random integers in [a, to), or in [0, a), or from 0 up to the largest that the dtype holds exactly."""
     def ravel(self) -> Tensor:
@@ -697,6 +878,18 @@ class DeclaredMethods:
         """input % other, which has the sign of `other`."""
     def remainder_(self, other: Operand) -> Tensor:
         """`remainder` in place."""
+    @overload
+    def renorm(self, p: builtins.float, dim: builtins.int, maxnorm: Operand, *, out: Tensor | None = None) -> Tensor:
+        """A copy in which each slice along `dim` whose p-norm exceeds `maxnorm` is scaled by maxnorm / (norm + 1e-7)."""
+    @overload
+    def renorm(self, p: builtins.float, *, axis: builtins.int, maxnorm: Operand, out: Tensor | None = None) -> Tensor:
+        """A copy in which each slice along `dim` whose p-norm exceeds `maxnorm` is scaled by maxnorm / (norm + 1e-7)."""
+    @overload
+    def renorm_(self, p: builtins.float, dim: builtins.int, maxnorm: Operand) -> Tensor:
+        """`renorm` in place."""
+    @overload
+    def renorm_(self, p: builtins.float, *, axis: builtins.int, maxnorm: Operand) -> Tensor:
+        """`renorm` in place."""
     def repeat(self, *counts: Any, repeats: Any = None) -> Tensor:
         """The whole tensor, tiled the given number of times along each dim. Extra counts add leading dims."""
     def repeat_interleave(self, repeats: builtins.int | Tensor | None = None, dim: builtins.int | None = None, *, output_size: builtins.int | None = None, axis: builtins.int | None = ...) -> Tensor:
@@ -711,6 +904,8 @@ class DeclaredMethods:
         """A copy that can be written if `is_neg` holds, and otherwise the tensor itself."""
     def roll(self, shifts: Dims, dims: Dims = None) -> Tensor:
         """A copy with the elements shifted cyclically along `dims`, or along the flattened tensor."""
+    def rot90(self, k: builtins.int = 1, dims: Sequence[builtins.int] = (0, 1)) -> Tensor:
+        """A copy turned by `k` right angles, from the first of the two `dims` towards the second."""
     def round(self, *, decimals: builtins.int = 0, out: Tensor | None = None) -> Tensor:
         """Each element rounded to `decimals` decimal places. Ties go to the even digit."""
     def round_(self, *, decimals: builtins.int = 0) -> Tensor:
@@ -781,6 +976,8 @@ class DeclaredMethods:
         """-1, 0 or 1; 0 for NaN."""
     def sign_(self) -> Tensor:
         """`sign` in place."""
+    def signbit(self, *, out: Tensor | None = None) -> Tensor:
+        """Where the sign bit is set, as it is for -0.0."""
     def sin(self, *, out: Tensor | None = None) -> Tensor:
         """The sine."""
     def sin_(self) -> Tensor:
@@ -807,6 +1004,8 @@ class DeclaredMethods:
         """(values, indices) in order along `dim`. It is always stable, and NaN counts as largest."""
     def split(self, split_size: builtins.int | Sequence[builtins.int], dim: builtins.int = 0, *, axis: builtins.int = ...) -> tuple[Tensor, ...]:
         """`numtensor.split`"""
+    def split_with_sizes(self, split_sizes: Sequence[builtins.int], dim: builtins.int = 0, *, axis: builtins.int = ...) -> tuple[Tensor, ...]:
+        """`split` into views of the listed sizes."""
     def sqrt(self, *, out: Tensor | None = None) -> Tensor:
         """The square root."""
     def sqrt_(self) -> Tensor:
@@ -860,6 +1059,8 @@ class DeclaredMethods:
         """`linalg.svd` with `full_matrices=not some`, and V in place of Vh. Without `compute_uv`, U and V are zeros."""
     def swapaxes(self, axis0: builtins.int, axis1: builtins.int) -> Tensor:
         """`transpose` with NumPy's names."""
+    def swapaxes_(self, axis0: builtins.int, axis1: builtins.int) -> Tensor:
+        """`swapaxes` in place."""
     def swapdims(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
         """A view with two dims swapped."""
     def swapdims_(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
@@ -934,6 +1135,14 @@ class DeclaredMethods:
         """Fill with numbers that are uniform in [a, to)."""
     def unique(self, sorted: builtins.bool = True, return_inverse: builtins.bool = False, return_counts: builtins.bool = False, dim: builtins.int | None = None, *, axis: builtins.int | None = ...) -> Any:
         """The distinct elements, or slices along `dim`, sorted. It can also return the inverse indices and the counts."""
+    def unique_consecutive(self, return_inverse: builtins.bool = False, return_counts: builtins.bool = False, dim: builtins.int | None = None, *, axis: builtins.int | None = ...) -> Any:
+        """Like `unique`, but it merges only neighbours that are equal, and keeps their order."""
+    def unsafe_chunk(self, chunks: builtins.int, dim: builtins.int = 0, *, axis: builtins.int = ...) -> tuple[Tensor, ...]:
+        """Split along `dim` into at most `chunks` views of equal size. The last may be shorter."""
+    def unsafe_split(self, split_size: builtins.int | Sequence[builtins.int], dim: builtins.int = 0, *, axis: builtins.int = ...) -> tuple[Tensor, ...]:
+        """`numtensor.split`"""
+    def unsafe_split_with_sizes(self, split_sizes: Sequence[builtins.int], dim: builtins.int = 0, *, axis: builtins.int = ...) -> tuple[Tensor, ...]:
+        """`split` into views of the listed sizes."""
     @overload
     def unsqueeze(self, dim: builtins.int) -> Tensor:
         """A view with a new dim of size 1 at `dim`."""
@@ -948,6 +1157,8 @@ class DeclaredMethods:
         """`unsqueeze` in place."""
     def var(self, dim: Dims = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
         """The variance over `dim`: the sum of squared deviations over `count - correction`, by default `count - 1`."""
+    def vdot(self, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """The inner product of two vectors, of which the first is conjugated."""
     def view(self, *sizes: Any, size: Any = None, dtype: Any = None) -> Tensor:
         """Like `reshape`, but it always returns a view, and raises if the strides do not allow one.
 
@@ -956,6 +1167,8 @@ class DeclaredMethods:
         """
     def view_as(self, other: Tensor) -> Tensor:
         """`view(other.shape)`"""
+    def vsplit(self, indices_or_sections: builtins.int | Sequence[builtins.int]) -> tuple[Tensor, ...]:
+        """Views that split dim 0 at the listed indices, or into that many equal parts."""
     @overload
     def where(self) -> tuple[Tensor, ...]:
         """`numtensor.where(condition, self, other)`"""

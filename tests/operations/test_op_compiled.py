@@ -35,6 +35,8 @@ def has_sizing_operand_or_0d_index(case):
 # Exactly the cases that are named here run eagerly: any other that does fails, and so does a named one that replays.
 RUNS_EAGERLY = {
     "unique": Fallback("the result has a place for each distinct value", has_sizing_operand),
+    "unique_consecutive": Fallback("the result has a place for each run of equal values", has_sizing_operand),
+    "argwhere": Fallback("the result has a row for each element that is not zero", has_sizing_operand),
     "bincount": Fallback("the largest value sets the result's length", has_sizing_operand),
     "nonzero": Fallback("the result has a row for each element that is not zero", has_sizing_operand),
     "masked_select": Fallback("the result has a place for each True of the mask", has_sizing_operand),

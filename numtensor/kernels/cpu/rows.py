@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from numtensor.base.layout import Ints, Layout, collapse
+from numtensor.base.layout import Ints, Layout, collapse, ordered
 from numtensor.kernels.backend import Complain, Run
 from numtensor.kernels.cpu.copy import copy_pieces, whole
 from numtensor.kernels.cpu.runtime import cache
@@ -158,3 +158,31 @@ def top(out: Layout, source: Layout, dim: int, descending: bool) -> Run:
     """The first places of `argsort`, as many as `out` has along `dim`."""
     body = cache.address("sorting.top", source.dtype.name, int(descending))
     return program(walk((source, out), dim).stages(body, (out.shape[dim],), (1, 0)) if out.numel else [])
+
+
+def select(out: Layout, source: Layout, ranks: Layout, dim: int) -> Run:
+    """run(out, source, ranks): the places that `argsort` has at those ranks. They reach the kernel in `out`."""
+    count = out.shape[dim]
+    order = (*(each for each in range(source.ndim) if each != dim), dim)
+    scratch = ordered(source.shape, order, source.dtype, source.device)
+    rows = walk((source, out, scratch), dim)
+    stages = rows.stages(
+        cache.address("searching.select", source.dtype.name), (count,), (1, 0, 3), cost=32 * count or 1
+    )
+    return program([*copy_pieces([whole(2, out, ranks)], out.dtype), *stages], scratch=scratch.nbytes)
+
+
+def search(out: Layout, rows: Layout, values: Layout, right: bool) -> Run:
+    """run(out, rows, values): where each value belongs in its sorted row. The rows lie along the last dim."""
+    operands = (out, _pinned(rows, out.shape, out.ndim - 1), values)
+    body = cache.address("searching.search", values.dtype.name)
+    return program(_in_any_order(body, operands, rows.shape[-1], rows.strides[-1], right))
+
+
+def running_arg_extreme(out: Layout, source: Layout, dim: int, largest: bool) -> Run:
+    return program(_along(cache.address("running.arg_extreme", source.dtype.name), (out, source), dim, largest))
+
+
+def running_log_sum_exp(out: Layout, source: Layout, dim: int) -> Run:
+    kernel = "running.complex_log_sum_exp" if out.dtype.is_complex else "running.log_sum_exp"
+    return program(_along(cache.address(kernel, out.dtype.name), (out, source), dim, cost=64))

@@ -168,3 +168,44 @@ def argsort(out: Layout, source: Layout, dim: int, descending: bool) -> Run:
             new, old = old, new
 
     return run
+
+
+def search(out: Layout, rows: Layout, values: Layout, right: bool) -> Run:
+    """run(out, rows, values): where each value belongs in its sorted row. The rows lie along the last dim."""
+    places = walk(zip(out.shape, _with(rows.strides, out.ndim - 1, 0), values.strides), 2)
+    return for_each(
+        ("searching.search", stored_as(values.dtype)), out.numel, places, rows.shape[-1], rows.strides[-1], right
+    )
+
+
+def _sweeps(kernel: str, out: Layout, source: Layout, dim: int, group: int, option: int = 0) -> Run:
+    """run(out, source) for a scan of `native.running`: launches up a tree with `group` branches, and down again."""
+    length = out.shape[dim]
+
+    def launch(apart: int, is_down: bool) -> Run:
+        seen = length // apart
+        shape = _with(out.shape, dim, ceil_div(seen, group) - is_down)  # nothing comes before the first group
+        return for_each(
+            (kernel, stored_as(source.dtype)), math.prod(shape), _rows(shape, dim, out, source), seen, group, apart,
+            out.strides[dim], source.strides[dim], option, is_down,
+        )  # fmt: skip
+
+    spacings = [1]
+    while length // spacings[-1] > group:
+        spacings.append(spacings[-1] * group)
+    launches = [launch(apart, False) for apart in spacings] + [launch(apart, True) for apart in spacings[-2::-1]]
+
+    def run(target: int, values: int) -> None:
+        for each in launches:
+            each(target, values)
+
+    return run
+
+
+def running_arg_extreme(out: Layout, source: Layout, dim: int, largest: bool) -> Run:
+    return _sweeps("running.arg_extreme", out, source, dim, WARP, largest)
+
+
+def running_log_sum_exp(out: Layout, source: Layout, dim: int) -> Run:
+    # The multiple of 2 pi in an imaginary part depends on the order of the sums, so one thread takes a complex row.
+    return _sweeps("running.log_sum_exp", out, source, dim, max(out.shape[dim], 1) if out.dtype.is_complex else WARP)

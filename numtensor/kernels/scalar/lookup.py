@@ -18,7 +18,6 @@ from numtensor.kernels.scalar.jitable import by_kind, jitable
 
 # What generated sources may use.
 _NAMES = {name: value for name, value in vars(scalar).items() if not name.startswith("_")} | {
-    "copysign": instructions.copysign,
     "inf": math.inf,
     "nan": math.nan,
     "pick": instructions.pick,

@@ -13,6 +13,7 @@ import numpy as np
 import numtensor.kernels.scalar.activations as activations
 import numtensor.kernels.scalar.bivariate as bivariate
 import numtensor.kernels.scalar.elementary as elementary
+import numtensor.kernels.scalar.instructions as instructions
 from numtensor.kernels.scalar.instructions import from_bits, pick, to_bits
 from numtensor.kernels.scalar.jitable import by_kind, jitable
 
@@ -39,6 +40,7 @@ def _from_math(function: Any) -> Any:
 sqrt, erfc = map(_from_math, (math.sqrt, math.erfc))
 atan2, hypot = bivariate.atan2, bivariate.hypot
 floor, ceil, trunc, round = elementary.floor, elementary.ceil, elementary.trunc, elementary.rint
+copysign = instructions.copysign
 
 cast = jitable(lambda x: x)
 add = jitable(lambda a, b: a + b)
@@ -58,6 +60,10 @@ sign = jitable(lambda x: type(x)(x > 0) - type(x)(x < 0))
 relu = jitable(lambda x: type(x)(0) if x <= type(x)(0) else x)
 maximum = jitable(lambda a, b: a if (a > b) | (a != a) else b)
 minimum = jitable(lambda a, b: a if (a < b) | (a != a) else b)
+fmax = jitable(lambda a, b: a if (a >= b) | (b != b) else b)
+fmin = jitable(lambda a, b: a if (a <= b) | (b != b) else b)
+heaviside = jitable(lambda a, b: b if a == 0 else type(b)(a > 0))
+zero_if_nan = jitable(lambda x: x if x == x else type(x)(0))
 clamp_min = maximum
 clamp_max = minimum
 where = jitable(lambda condition, a, b: a if condition else b)
@@ -153,6 +159,21 @@ def _integer_pow(base: Any, exponent: Any) -> Any:
 
 
 pow = by_kind(floats=lambda a, b: bivariate.pow(a, b), integers=lambda a, b: _integer_pow(a, b))
+
+
+@jitable
+def gcd(a: Any, b: Any) -> Any:
+    kind = type(a)
+    a, b = kind(abs(a)), kind(abs(b))  # signs would only slow the division down
+    while b:
+        a, b = b, kind(a % b)
+    return abs(a)  # the lowest integer has stayed negative, and passes that on
+
+
+@jitable
+def lcm(a: Any, b: Any) -> Any:
+    divisor = type(a)(gcd(a, b))
+    return abs(type(a)(a // divisor * b)) if divisor else divisor
 
 
 @jitable

@@ -59,7 +59,6 @@ ON_EXPRESSIONS = SymbolicAlgebra()
 _OWN_PARTIALS: dict[str, Sequence[Partial | None]] = {
     "float": [lambda f, g: g],
     "whole_power": POW.partials[:1],
-    "copysign": [lambda f, g, a, b: g * (f.sign(a) * f.copysign(1, b))],
 }
 
 

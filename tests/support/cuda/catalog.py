@@ -144,6 +144,9 @@ def kernels() -> list[Kernel]:
     found += [("pad.unpad", name, index) for name in FLOATS for index in INDICES]
     found += [("reduce.tree", op, name) for name in NUMBERS for op in ("sum", "prod", "amax", "amin")]
     found += [("reduce.tree", "length", name) for name in FLOATS]
+    ordered = [each.name for each in dtypes.ALL if each.is_integer] + list(FLOATS)
+    found += [(kernel, name) for kernel in ("searching.search", "running.arg_extreme") for name in ordered]
+    found += [("running.log_sum_exp", name) for name in FLOATS]
     found += [("rows.gather", size) for size in SIZES]
     found += [(f"rows.{kernel}", name) for kernel in ("scatter", "arg_extreme", "argsort") for name in NUMBERS]
     found += [("rows.scan", op, name) for name in NUMBERS for op in ("sum", "prod")]

@@ -7,13 +7,42 @@
 A case is a function of its tensors alone, so it can go straight into a transform or a compiler.
 """
 
-from tests.support.op_table import creation, fourier, indexing, linalg, nn, pointwise, random, reductions, shape, views
+from tests.support.op_table import (
+    creation,
+    fourier,
+    indexing,
+    linalg,
+    nn,
+    orders,
+    pointwise,
+    random,
+    reductions,
+    samples,
+    shape,
+    spellings,
+    views,
+)
 from tests.support.op_table.comparing import as_list, assert_matches
 from tests.support.op_table.operands import ALL, COMPLEX, FLOATS
 from tests.support.op_table.rows import Case, Op
 
 OPS = [
-    op for family in (pointwise, reductions, views, shape, indexing, linalg, creation, fourier, nn) for op in family.OPS
+    op
+    for family in (
+        pointwise,
+        reductions,
+        orders,
+        samples,
+        spellings,
+        views,
+        shape,
+        indexing,
+        linalg,
+        creation,
+        fourier,
+        nn,
+    )
+    for op in family.OPS
 ]
 RANDOM_OPS = random.OPS  # their references give bounds in place of values
 

@@ -66,6 +66,17 @@ def masked_select(x, where):
     return x[where]
 
 
+def masked_scatter(x, where, source):
+    x, where = (each.copy() for each in np.broadcast_arrays(x, where))
+    x[where] = source.ravel()[: where.sum()]
+    return x
+
+
+def index_reduce(x, dim, indices, source, reduce, include_self=True):
+    spread = np.broadcast_to(np.expand_dims(indices, 1 - dim), source.shape)
+    return scatter(x, dim, spread, source, reduce, include_self)
+
+
 def scatter_errors(*more):
     return [
         bad(RuntimeError, X(3), 0, places([0, 3]), X(2), *more),
@@ -251,6 +262,37 @@ OPS = [
             call(X(2), 0, index(0, size=2), X(0)),
         ],
         slice_errors(IndexError),
+    ),
+    Op(
+        "index_reduce",
+        index_reduce,
+        [
+            *[call(X(3, 2), 0, index(3, size=3), X(3, 2), each) for each in ("prod", "amax")],
+            *[call(X(2, 3), 1, index(3, size=3), X(2, 3), each, include_self=False) for each in ("mean", "amin")],
+        ],
+        [bad(RuntimeError, X(3), 0, places([0]), X(1), "sum"), bad(IndexError, X(3), 0, places([3]), X(1), "prod")],
+        NUMBERS,
+    ),
+    Op(
+        "put",
+        lambda x, at, values, accumulate=False: put(x.ravel(), at.ravel(), values.ravel(), accumulate).reshape(x.shape),
+        [
+            call(X(2, 3), places([[4], [-1]]), X(2)),
+            call(X(3, 6), places([1, 1]), X(2), True),
+            call(X(), index(size=1), X()),
+            call(X(2), index(0, size=2), X(0)),
+        ],
+        [bad(IndexError, X(3), places([3]), X(1)), bad(IndexError, X(3), places([0]), X(2))],
+        takes_out=False,
+        takes_complex=True,
+    ),
+    Op(
+        "masked_scatter",
+        masked_scatter,
+        [call(X(2, 3), mask(3), X(2, 4)), call(X(3), given([1, 0, 1], "bool"), X(2)), call(X(), mask(), X())],
+        [bad(RuntimeError, X(2), given([1, 1], "bool"), X(1)), bad(RuntimeError, X(2), mask(2), X(2, dtype="float64"))],
+        takes_out=False,
+        takes_complex=True,
     ),
     Op(
         "index_fill",

@@ -62,6 +62,12 @@ def power(a, b):
     return np.where(b >= 0, a ** np.maximum(b, 0), np.where(abs(a) == 1, a ** (b % 2), 0)).astype(a.dtype)
 
 
+def lcm(a, b):
+    """A product that does not fit wraps before its sign is taken off."""
+    divisor = np.gcd(a, b)
+    return np.abs(a // np.where(divisor == 0, 1, divisor) * b)
+
+
 def clamp(x, min=None, max=None):
     x = x if min is None else promoted(np.maximum)(x, min)
     return x if max is None else promoted(np.minimum)(np.asarray(x), max)
@@ -101,7 +107,7 @@ BITWISE = {"dtypes": BITS, "numbers": (1, True)}
 BITWISE_ERRORS = [bad(RuntimeError, X(2), X(2)), bad(RuntimeError, mask(2), mask(3))]
 LOGIT_WITH_EPS = [call(given([-1.0, 0.1, 0.6, 0.9], smooth=True), 0.25).only(FLOATS)]
 SHIFTING = {"dtypes": INTEGERS, "numbers": (1, 7, 70)}
-SHIFT_ERRORS = [bad(RuntimeError, X(2), X(2)), bad(RuntimeError, mask(2), mask(2))]
+NOT_INTEGERS = [bad(RuntimeError, X(2), X(2)), bad(RuntimeError, mask(2), mask(2))]
 CLOSE = [
     call(X(2, 3), X(3), 0.5, 1.0),
     call(X(), X()),
@@ -109,8 +115,46 @@ CLOSE = [
     call(given([1.0, np.nan, np.inf, np.inf]), given([1.0, np.nan, np.inf, -np.inf]), equal_nan=True).only(FLOATS),
 ]
 CLOSE_ERRORS = [MISMATCH, bad(RuntimeError, X(2), X(2, dtype="float64")), bad(RuntimeError, X(2), X(2), rtol=-1.0)]
+FAR_POWERS = call(given([1e-30, -3e30, 0.0]), given([200, -200, 5000], "int64")).only(FLOATS).real_only()
 
 OPS = [
+    unary("positive", np.copy, dtypes=NUMBERS, errors=[NO_BOOLS], takes_out=False, takes_complex=True, is_view=True),
+    unary("deg2rad", analytic(np.deg2rad)),
+    unary("rad2deg", analytic(np.rad2deg)),
+    unary("isposinf", lambda x: x == np.inf),
+    unary("isneginf", lambda x: x == -np.inf),
+    unary("signbit", np.signbit),
+    unary("frexp", np.frexp, dtypes=FLOATS, errors=[bad(RuntimeError, X(2, dtype="int64"))]),
+    binary("copysign", analytic(np.copysign), NONZERO, NONZERO),
+    binary("nextafter", promoted(np.nextafter), dtypes=FLOATS, errors=[MISMATCH, bad(RuntimeError, mask(2), mask(2))]),
+    Op(
+        "ldexp",
+        analytic(lambda a, b: np.where(a == 0, 0, a * 2**b)),
+        [call(X(2, 1), X(3)), call(X(), X()), call(X(0), X(1)), call(X(3), X(3, dtype="int32")), FAR_POWERS],
+        [MISMATCH],
+        takes_complex=True,
+    ),
+    binary("fmax", promoted(np.fmax)),
+    binary("fmin", promoted(np.fmin)),
+    binary("heaviside", promoted(lambda a, b: np.where(a == 0, b, a > 0))),
+    binary("gcd", promoted(np.gcd), dtypes=INTEGERS, numbers=(6,), errors=NOT_INTEGERS),
+    binary("lcm", promoted(lcm), dtypes=INTEGERS, numbers=(6,), errors=NOT_INTEGERS),
+    Op(
+        "float_power",
+        lambda a, b: np.asarray(np.float_power(a, b)),
+        [call(X(2, 1, low=0.3), X(3)), call(X(3), 2), call(2, X(3)), call(X(0), X())],
+        [MISMATCH],
+        takes_complex=True,
+    ),
+    Op(
+        "rsub",
+        lambda a, b, alpha=1: scaled(np.subtract)(b, a, alpha),
+        [call(X(2, 1), X(3)), call(X(3), 2, 3), call(X(), X(), alpha=2)],
+        [MISMATCH],
+        NUMBERS,
+        takes_out=False,
+        takes_complex=True,
+    ),
     unary("neg", np.negative, dtypes=NUMBERS, errors=[NO_BOOLS]),
     unary("abs", np.abs, dtypes=NUMBERS, errors=[NO_BOOLS]),
     unary("sign", lambda x: x if x.dtype == bool else np.nan_to_num(np.sign(x))),
@@ -295,7 +339,7 @@ OPS = [
         row
         for side, function in (("left", promoted(np.left_shift)), ("right", promoted(np.right_shift)))
         for row in (
-            binary(f"bitwise_{side}_shift", function, errors=SHIFT_ERRORS, **SHIFTING),
+            binary(f"bitwise_{side}_shift", function, errors=NOT_INTEGERS, **SHIFTING),
             *operators(f"{side[0]}shift", function, **SHIFTING),
         )
     ],

@@ -302,7 +302,6 @@ OPS = [
         ],
         [NO_SUCH_DIM, EMPTY_DIM],
         NUMBERS,
-        takes_out=False,
     ),
     Op(
         "unique",
