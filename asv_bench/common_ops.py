@@ -1,17 +1,11 @@
 """More rows for race.py: ops that models use besides those of workloads.py, so that the losses show too."""
 
-from typing import NamedTuple
-
 import numpy as np
 
+from .inputs import Indices
 from .workloads import FLOOR, SIZES, Workload, leaves
 
 IMAGE, MATRIX = SIZES["image"], SIZES["matrix"]
-
-
-class Indices(NamedTuple):
-    shape: tuple
-    below: int
 
 
 def on_arrays_too(name, shapes, step, on_arrays=None):

@@ -16,6 +16,8 @@ def names_in(group):
 
 def commit_can_run(workload):
     """asv also measures old commits, from before these features."""
+    if any(workload is WORKLOADS[f"scientific/{name}"] for name in names_in("scientific")):
+        return hasattr(numtensor, "fft") and hasattr(numtensor.linalg, "svd")
     if workload.compiled:
         return hasattr(numtensor, "compile")
     convolves = workload.step in (workloads.conv_and_backward, workloads.gradient_penalty)
@@ -81,6 +83,12 @@ class Compiled(_TimedAndWeighed):
     """The same steps under `numtensor.compile`."""
 
     params = (names_in("compiled"),)
+
+
+class Scientific(_TimedAndWeighed):
+    """Fourier transforms, complex numbers, decompositions, bfloat16, and a neural operator's training step."""
+
+    params = (names_in("scientific"),)
 
 
 class OtherShapes:

@@ -6,6 +6,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from . import neural_operator
+from .inputs import Bfloat16, Complex, Symmetric
+
 SIZES = {
     "small": (16,),
     "image": (8, 32, 32, 32),  # 1 MiB of float32: stays in cache
@@ -16,21 +19,26 @@ SIZES = {
     "pinn_small": (64, 20),  # points, layer width
     "pinn_large": (1024, 64),
     "critic": (16, 3, 32, 32),
+    "fields": (32, 128, 128),
+    "complex_matrix": (512, 512),
+    "operator": (16, 32, 128),  # batch, layer width, points
 }
 OTHER_SIZES = {
     "odd": {
         "small": (13,), "image": (7, 29, 33, 31), "large": (31, 61, 67, 63), "matrix": (1021, 1003),
         "table": (99_991, 5), "matrices": (251, 17, 17), "pinn_small": (61, 23), "pinn_large": (1001, 67),
-        "critic": (13, 3, 31, 35),
+        "critic": (13, 3, 31, 35), "fields": (31, 127, 135), "complex_matrix": (509, 501), "operator": (15, 29, 135),
     },
     "smaller": {
         "small": (3,), "image": (3, 8, 24, 24), "large": (8, 32, 56, 56), "matrix": (200, 300), "table": (5000, 7),
         "matrices": (64, 5, 5), "pinn_small": (16, 8), "pinn_large": (256, 32), "critic": (4, 1, 16, 16),
+        "fields": (8, 32, 32), "complex_matrix": (100, 150), "operator": (4, 16, 64),
     },
     "larger": {
         "small": (160,), "image": (80, 32, 32, 32), "large": (320, 64, 64, 64), "matrix": (3200, 3200),
         "table": (1_000_000, 3), "matrices": (2560, 16, 16), "pinn_small": (640, 20), "pinn_large": (10_240, 64),
-        "critic": (160, 3, 32, 32),
+        "critic": (160, 3, 32, 32), "fields": (20, 512, 512), "complex_matrix": (1600, 1600),
+        "operator": (20, 64, 512),
     },
 }  # fmt: skip
 FLOOR = 0.7  # the target at other sizes and dtypes
@@ -47,6 +55,8 @@ class Workload:
     numpy: Callable | None = None
     jax: Callable | None = None  # timed under jax.jit
     compiled: bool = False  # numtensor runs it under numtensor.compile
+    up_to_signs: bool = False  # the results hold eigenvectors or singular vectors
+    beside: str | None = None  # a workload whose time in numtensor is reported beside this one's
 
 
 def leaves(*tensors):
@@ -65,8 +75,11 @@ def padded(shape):
     return (*shape[:-2], shape[-2] + 2 * WIDTH, shape[-1] + 2 * WIDTH)
 
 
-def array_op(name, target, shapes, step, on_arrays):
-    return Workload(name, target, shapes, step, lambda *xs: on_arrays(np, *xs), lambda J, *xs: on_arrays(J.numpy, *xs))
+def array_op(name, target, shapes, step, on_arrays, **options):
+    def on_jax(J, *xs):
+        return on_arrays(J.numpy, *xs)
+
+    return Workload(name, target, shapes, step, lambda *xs: on_arrays(np, *xs), on_jax, **options)
 
 
 def chain(T, x, y):
@@ -278,6 +291,26 @@ def compiled(**sizes):
     ]
 
 
+def scientific(fields, image, complex_matrix, matrices, matrix, operator, **_):
+    def everywhere(name, shapes, step, **options):
+        return array_op(name, 0.9, shapes, step, step, **options)
+
+    def product(T, a, b):
+        return a @ b
+
+    operator_shapes = neural_operator.shapes(*operator)
+    return [
+        everywhere("rfft2", [fields], lambda T, x: T.fft.rfft2(x)),
+        everywhere("complex_mul", [Complex(image)] * 2, lambda T, a, b: a * b),
+        everywhere("complex_matmul", [Complex(complex_matrix), Complex(complex_matrix[::-1])], product),
+        everywhere("eigh_batched", [Symmetric(matrices)], lambda T, x: tuple(T.linalg.eigh(x)), up_to_signs=True),
+        everywhere("svd_batched", [matrices], lambda T, x: tuple(T.linalg.svd(x)), up_to_signs=True),
+        Workload("bfloat16_matmul", 0.9, [Bfloat16(matrix), Bfloat16(matrix[::-1])], product, beside="kernels/matmul"),
+        Workload("neural_operator", 1.3, operator_shapes, neural_operator.step),
+        Workload("neural_operator_compiled", 1.3, operator_shapes, neural_operator.step, compiled=True),
+    ]
+
+
 def build(sizes):
-    groups = (overhead, seeds, kernels, steps, compiled)
+    groups = (overhead, seeds, kernels, steps, compiled, scientific)
     return {f"{group.__name__}/{w.name}": w for group in groups for w in group(**SIZES | sizes)}
