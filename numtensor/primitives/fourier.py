@@ -56,20 +56,20 @@ class Fourier(LinearPrimitive):
         """`irfft` counts each bin that has a mirror image twice, and `rfft` gives it once."""
         signal = plan.params
         if self is RFFT:
-            return (apply1(IRFFT, g * _weights(signal, 0.5, plan.operands[0]), signal),)
+            return (apply1(IRFFT, g * _weights(signal, 0.5, plan.layout), signal),)
         if self is IRFFT:
-            return (apply1(RFFT, g, signal) * _weights(signal, 2.0, plan.layout),)
+            return (apply1(RFFT, g, signal) * _weights(signal, 2.0, plan.operands[0]),)
         return (apply1(IFFT if self is FFT else FFT, g, signal),)
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
         return apply1(self, args[0], plan.params)
 
 
-def _weights(signal: Signal, weight: float, like: Layout) -> Tensor:
+def _weights(signal: Signal, weight: float, spectrum: Layout) -> Tensor:
     """Along a half spectrum: 1 for the bins that are their own mirror images, and `weight` for those between."""
     length = signal.lengths[-1]
     later_dims = -1 - signal.dims[-1]
-    between = full(like.resized(((length - 1) // 2, *[1] * later_dims)), weight)
+    between = full(spectrum.resized(((length - 1) // 2, *[1] * later_dims)), weight)
     return apply2(PAD, between, 1, (((1, 1 - length % 2), *[(0, 0)] * later_dims), "constant"))
 
 
