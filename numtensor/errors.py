@@ -61,12 +61,19 @@ untyped_storage values vdot vsplit
 """
 
 
-def missing_name_error(owner: str, name: str, listed_by: str) -> AttributeError:
-    return AttributeError(
-        f"{owner} has no attribute {name!r}. numtensor has a part of PyTorch's API: "
-        f"docs/api.md lists the namespaces, and dir({listed_by}) the names here. "
-        "For replacements, see docs/limits.md."
+def _where_to_look(listed_by: str) -> str:
+    return (
+        f"numtensor has a part of PyTorch's API: docs/api.md lists the namespaces, and dir({listed_by}) the names "
+        "here. For replacements, see docs/limits.md."
     )
+
+
+def missing_name_error(owner: str, name: str, listed_by: str) -> AttributeError:
+    return AttributeError(f"{owner} has no attribute {name!r}. {_where_to_look(listed_by)}")
+
+
+def missing_module_error(name: str) -> ModuleNotFoundError:
+    return ModuleNotFoundError(f"No module named {name!r}. {_where_to_look(name.rpartition('.')[0])}", name=name)
 
 
 class MissingMember:

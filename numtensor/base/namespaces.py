@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import importlib
+import itertools
 import sys
 import threading
-from collections.abc import Mapping
-from types import FunctionType, ModuleType
+from collections.abc import Iterator, Mapping
+from importlib.machinery import ModuleSpec
+from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
 from numtensor.base import system
-from numtensor.errors import missing_name_error
+from numtensor.errors import missing_module_error, missing_name_error
 
 _published: set[str] = set()
 _deferred: list[tuple[ModuleType, str]] = []
@@ -43,7 +45,10 @@ def publish(module: str, ops: Mapping[str, Any] | None = None, deferred: Mapping
 
     def __getattr__(name: str) -> Any:
         if name not in deferred:
-            raise missing_name_error(f"module {module!r}", name, module)
+            if name.startswith("__"):  # tools ask every module for `__wrapped__` and the like
+                raise missing_name_error(f"module {module!r}", name, module)
+            with _importing:
+                return _compatibility().find_name(module, name)
         with _importing:
             source = importlib.import_module(deferred[name])
         value = source if deferred[name] == f"{module}.{name}" else getattr(source, name)
@@ -54,6 +59,41 @@ def publish(module: str, ops: Mapping[str, Any] | None = None, deferred: Mapping
     # Set like this they are out of type checkers' sight, which therefore still catch typos.
     members["__getattr__"] = __getattr__
     members["__dir__"] = public.copy
+    members.setdefault("__path__", [])  # or Python would not ask `NamespaceFinder` for the modules below it
+
+
+def _compatibility() -> Any:
+    """What knows the modules and names that exist only for programs written for PyTorch."""
+    return importlib.import_module("numtensor.compat.lookup")
+
+
+class NamespaceFinder:
+    """The last of Python's finders. It is asked for a module below `numtensor` or its alias that has no file."""
+
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        package, _, child = name.rpartition(".")
+        own_package = getattr(sys.modules.get(package), "__name__", "")
+        if own_package.partition(".")[0] != "numtensor" or own_package.startswith("numtensor.compat"):
+            return None
+        if spec := _compatibility().find_spec(name):
+            return spec
+        # `importlib.util.find_spec` must answer None. Only a real import may fail with a better message than Python's.
+        callers = [frame.f_code.co_name for frame in itertools.islice(_frames_from(sys._getframe(2)), 4)]
+        if callers[0] != "_find_and_load_unlocked":
+            return None
+        if callers[-1] == "_handle_fromlist":  # `from package import child` would swallow a ModuleNotFoundError
+            raise ImportError(str(missing_name_error(f"module {package!r}", child, package)), name=package)
+        raise missing_module_error(name)
+
+
+def _frames_from(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+sys.meta_path.append(NamespaceFinder)
 
 
 def load_deferred() -> None:

@@ -1,15 +1,20 @@
-"""The command line: `python -m numtensor info` and `python -m numtensor warmup`."""
+"""The command line: `python -m numtensor COMMAND`."""
 
 from __future__ import annotations
 
 import argparse
+import sys
 
-from numtensor.cli import info, warmup
+from numtensor.cli import info, run, warmup
 
 
 def main(arguments: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments[:1] == ["run"]:
+        return run.run(arguments[1:])
     parser = argparse.ArgumentParser(prog="python -m numtensor")
     commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("run", help="run a script or a module, with `import torch` giving numtensor")
     commands.add_parser("info", help="print versions, CPU features, threads, devices and the kernel cache")
     warming = commands.add_parser("warmup", help="compile the common CPU kernels into the cache")
     warming.add_argument("--only", nargs="+", choices=list(warmup.GROUPS), default=list(warmup.GROUPS))
