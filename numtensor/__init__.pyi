@@ -57,6 +57,7 @@ BoolTensor, ByteTensor, CharTensor, ShortTensor, IntTensor, LongTensor = _tensor
 FloatTensor, DoubleTensor, HalfTensor, BFloat16Tensor = _tensor_types('cpu')[6:10]
 from numtensor import fft as fft
 from numtensor import signal as signal
+from numtensor import special as special
 from numtensor import backends as backends
 from numtensor import cpu as cpu
 from numtensor import func as func
@@ -232,6 +233,7 @@ __all__ = [
     "diagonal_copy",
     "diagonal_scatter",
     "diff",
+    "digamma",
     "dist",
     "distributed",
     "div",
@@ -252,6 +254,7 @@ __all__ = [
     "equal",
     "erf",
     "erfc",
+    "erfinv",
     "exp",
     "exp2",
     "expand_copy",
@@ -307,6 +310,9 @@ __all__ = [
     "hsplit",
     "hstack",
     "hypot",
+    "i0",
+    "igamma",
+    "igammac",
     "iinfo",
     "imag",
     "index_add",
@@ -352,6 +358,7 @@ __all__ = [
     "lerp",
     "less",
     "less_equal",
+    "lgamma",
     "linalg",
     "linspace",
     "load",
@@ -400,6 +407,7 @@ __all__ = [
     "multinomial",
     "multiply",
     "mv",
+    "mvlgamma",
     "nan",
     "nan_to_num",
     "nanmean",
@@ -433,6 +441,7 @@ __all__ = [
     "pi",
     "pinverse",
     "polar",
+    "polygamma",
     "positive",
     "pow",
     "preserve_format",
@@ -502,6 +511,7 @@ __all__ = [
     "slogdet",
     "softmax",
     "sort",
+    "special",
     "split",
     "split_copy",
     "split_with_sizes",
@@ -820,6 +830,8 @@ def diagonal_scatter(input: Tensor, src: Tensor, offset: builtins.int = 0, dim1:
     """A copy with `src` in place of `input.diagonal(offset, dim1, dim2)`."""
 def diff(input: Tensor, n: builtins.int = 1, dim: builtins.int = -1, prepend: Tensor | None = None, append: Tensor | None = None, *, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
     """The differences of neighbours along `dim`, taken `n` times."""
+def digamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The derivative of `lgamma`."""
 def dist(input: Tensor, other: Tensor, p: builtins.float = 2) -> Tensor:
     """The p-norm of input - other."""
 def div(input: Operand, other: Operand, *, rounding_mode: str | None = None, out: Tensor | None = None) -> Tensor:
@@ -848,6 +860,8 @@ def erf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The error function."""
 def erfc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """1 - erf(x), accurate for large x."""
+def erfinv(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse of `erf`."""
 def exp(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """e ** x"""
 def exp2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -941,6 +955,12 @@ def hstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """The tensors concatenated along dim 1, or along dim 0 if they are vectors."""
 def hypot(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """sqrt(input ** 2 + other ** 2), without overflow on the way."""
+def i0(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The modified Bessel function of the first kind and order 0."""
+def igamma(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """The probability below `other` of the gamma distribution with the shape `input`. Both have derivatives."""
+def igammac(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """1 - igamma(input, other), accurate in the upper tail."""
 def imag(input: Tensor) -> Tensor:
     """A view of the imaginary parts of a complex tensor."""
 @overload
@@ -1027,6 +1047,8 @@ def less(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor
     """input < other"""
 def less_equal(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """input <= other"""
+def lgamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """log |gamma(x)|, which is inf at the poles 0, -1, ..."""
 def linspace(start: Number | Tensor, end: Number | Tensor, steps: builtins.int, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
     """`steps` evenly spaced numbers, of which the first is exactly `start` and the last exactly `end`."""
 def log(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1155,6 +1177,8 @@ def multiply(input: Operand, other: Operand, *, out: Tensor | None = None) -> Te
     """input * other"""
 def mv(input: Tensor, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The product of a matrix and a vector."""
+def mvlgamma(input: Tensor, p: builtins.int, *, out: Tensor | None = None) -> Tensor:
+    """The logarithm of the multivariate gamma function of dimension `p`, for an input above (p - 1) / 2."""
 def nan_to_num(input: Tensor, nan: Operand | None = 0.0, posinf: Operand | None = None, neginf: Operand | None = None, *, out: Tensor | None = None) -> Tensor:
     """A copy with NaN and the infinities replaced, by default with 0 and the dtype's extreme finite values."""
 def nanmean(input: Tensor, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: dtype | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
@@ -1240,6 +1264,8 @@ def pinverse(input: Tensor, rcond: builtins.float = 1e-15) -> Tensor:
     """`linalg.pinv`, with a smaller tolerance."""
 def polar(abs: Tensor, angle: Tensor, *, out: Tensor | None = None) -> Tensor:
     """abs * exp(1j * angle)"""
+def polygamma(n: builtins.int, input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The n-th derivative of `digamma`."""
 def positive(input: Tensor) -> Tensor:
     """+x, which is x itself."""
 def pow(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tensor:

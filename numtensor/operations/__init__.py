@@ -9,6 +9,7 @@ from numtensor.operations import (  # noqa: F401  (importing a family declares i
     creation,
     einsum,
     elementary,
+    gamma,
     geometry,
     histograms,
     index_lists,

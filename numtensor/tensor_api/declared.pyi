@@ -336,6 +336,10 @@ class DeclaredMethods:
         """A copy with `src` in place of `input.diagonal(offset, dim1, dim2)`."""
     def diff(self, n: builtins.int = 1, dim: builtins.int = -1, prepend: Tensor | None = None, append: Tensor | None = None, *, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
         """The differences of neighbours along `dim`, taken `n` times."""
+    def digamma(self, *, out: Tensor | None = None) -> Tensor:
+        """The derivative of `lgamma`."""
+    def digamma_(self) -> Tensor:
+        """`digamma` in place."""
     def dist(self, other: Tensor, p: builtins.float = 2) -> Tensor:
         """The p-norm of input - other."""
     def div(self, other: Operand, *, rounding_mode: str | None = None, out: Tensor | None = None) -> Tensor:
@@ -366,6 +370,10 @@ class DeclaredMethods:
         """1 - erf(x), accurate for large x."""
     def erfc_(self) -> Tensor:
         """`erfc` in place."""
+    def erfinv(self, *, out: Tensor | None = None) -> Tensor:
+        """The inverse of `erf`."""
+    def erfinv_(self) -> Tensor:
+        """`erfinv` in place."""
     def exp(self, *, out: Tensor | None = None) -> Tensor:
         """e ** x"""
     def exp2(self, *, out: Tensor | None = None) -> Tensor:
@@ -481,6 +489,18 @@ class DeclaredMethods:
         """sqrt(input ** 2 + other ** 2), without overflow on the way."""
     def hypot_(self, other: Operand) -> Tensor:
         """`hypot` in place."""
+    def i0(self, *, out: Tensor | None = None) -> Tensor:
+        """The modified Bessel function of the first kind and order 0."""
+    def i0_(self) -> Tensor:
+        """`i0` in place."""
+    def igamma(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """The probability below `other` of the gamma distribution with the shape `input`. Both have derivatives."""
+    def igamma_(self, other: Operand) -> Tensor:
+        """`igamma` in place."""
+    def igammac(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """1 - igamma(input, other), accurate in the upper tail."""
+    def igammac_(self, other: Operand) -> Tensor:
+        """`igammac` in place."""
     @overload
     def index_add(self, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
         """A copy with the slices of `alpha * source` added along `dim`, at the positions in `index`."""
@@ -599,6 +619,10 @@ class DeclaredMethods:
         """input <= other"""
     def less_equal_(self, other: Operand) -> Tensor:
         """`le` in place."""
+    def lgamma(self, *, out: Tensor | None = None) -> Tensor:
+        """log |gamma(x)|, which is inf at the poles 0, -1, ..."""
+    def lgamma_(self) -> Tensor:
+        """`lgamma` in place."""
     def log(self, *, out: Tensor | None = None) -> Tensor:
         """The natural logarithm."""
     def log10(self, *, out: Tensor | None = None) -> Tensor:
@@ -749,6 +773,10 @@ class DeclaredMethods:
         """`mul` in place."""
     def mv(self, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
         """The product of a matrix and a vector."""
+    def mvlgamma(self, p: builtins.int, *, out: Tensor | None = None) -> Tensor:
+        """The logarithm of the multivariate gamma function of dimension `p`, for an input above (p - 1) / 2."""
+    def mvlgamma_(self, p: builtins.int) -> Tensor:
+        """`mvlgamma` in place."""
     def nan_to_num(self, nan: Operand | None = 0.0, posinf: Operand | None = None, neginf: Operand | None = None, *, out: Tensor | None = None) -> Tensor:
         """A copy with NaN and the infinities replaced, by default with 0 and the dtype's extreme finite values."""
     def nan_to_num_(self, nan: Operand | None = 0.0, posinf: Operand | None = None, neginf: Operand | None = None) -> Tensor:
@@ -838,6 +866,10 @@ class DeclaredMethods:
         """A view with the dims in the given order."""
     def pinverse(self, rcond: builtins.float = 1e-15) -> Tensor:
         """`linalg.pinv`, with a smaller tolerance."""
+    def polygamma(self, n: builtins.int) -> Tensor:
+        """The n-th derivative of `digamma`."""
+    def polygamma_(self, n: builtins.int) -> Tensor:
+        """`polygamma` in place."""
     def positive(self) -> Tensor:
         """+x, which is x itself."""
     def pow(self, exponent: Operand, *, out: Tensor | None = None) -> Tensor:

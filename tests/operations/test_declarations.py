@@ -29,7 +29,7 @@ NO_OP_METHODS = {*vars(TensorBasics), "backward", "detach_", "register_hook", "r
 
 
 def public_ops():
-    for module in (torch, torch.fft, torch.signal.windows, torch.linalg, torch.nn.functional):
+    for module in (torch, torch.fft, torch.signal.windows, torch.special, torch.linalg, torch.nn.functional):
         for name in set(module.__all__) - NO_OPS:
             if inspect.isfunction(value := getattr(module, name)):
                 yield f"{module.__name__}.{name}", value

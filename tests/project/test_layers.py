@@ -28,7 +28,7 @@ LAYERS = [  # every package and top-level module, lowest first
     {"distributed"},
     {"nn"},
     {"optim", "serialization", "amp"},
-    {"fft", "signal", "func", "linalg", "cpu", "cuda", "backends", "return_types"},
+    {"fft", "signal", "special", "func", "linalg", "cpu", "cuda", "backends", "return_types"},
     {"profiler", "migrations"},
     {"__init__"},
     {"cli"},  # these two use the package as a script does

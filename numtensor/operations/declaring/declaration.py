@@ -18,7 +18,7 @@ from numtensor.operations.declaring.border import Border, general_border
 from numtensor.operations.declaring.in_place import InPlace, Overwrite
 from numtensor.operations.declaring.widening import Widens, widening
 
-Owner = Literal["numtensor", "Tensor", "fft", "signal.windows", "linalg", "nn.functional", "nn.utils"]
+Owner = Literal["numtensor", "Tensor", "fft", "signal.windows", "linalg", "special", "nn.functional", "nn.utils"]
 
 
 class Declaration(NamedTuple):
