@@ -116,7 +116,7 @@ def _intercept_all() -> None:
 def install() -> None:
     """Must have been called before `state.autocast` enables a device."""
     if not _is_installed:
-        load_deferred()  # an op is declared when its namespace loads
+        load_deferred("fft", "linalg", "nn")  # an op is declared when its namespace loads
         with _lock:
             if not _is_installed:
                 uninterrupted(_intercept_all)

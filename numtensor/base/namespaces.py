@@ -23,6 +23,11 @@ _importing = threading.RLock()
 system.hold_across_fork(_importing)  # or the child would wait for an import that no thread of its own will finish
 
 
+def is_loading() -> bool:
+    """Whether this thread is importing something on its first use."""
+    return _importing._is_owned()  # type: ignore[attr-defined]
+
+
 def publish(module: str, ops: Mapping[str, Any] | None = None, deferred: Mapping[str, str] | None = None) -> None:
     """Make a module a public namespace. It is the module's last statement.
 
@@ -96,10 +101,11 @@ def _frames_from(frame: FrameType | None) -> Iterator[FrameType]:
 sys.meta_path.append(NamespaceFinder)
 
 
-def load_deferred() -> None:
-    """Import all that waits for its first use. `compile` does, since a traced call must not run an import."""
-    for module, name in _deferred:
-        getattr(module, name)
+def load_deferred(*packages: str) -> None:
+    """Import what waits for its first use in these parts of numtensor, such as "nn", or else in all of it."""
+    for module, name in _deferred:  # the list grows on the way
+        if not packages or f"{module.__name__}.{name}".split(".")[1] in packages:
+            getattr(module, name)
 
 
 def _gathered(members: dict[str, Any]) -> list[str]:

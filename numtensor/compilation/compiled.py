@@ -27,7 +27,6 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from numtensor.base import dtypes
-from numtensor.base.namespaces import load_deferred
 from numtensor.compilation.building import build_variant
 from numtensor.compilation.checking import checked
 from numtensor.compilation.reads import hooks
@@ -78,7 +77,6 @@ class Compiled:
     __slots__ = ("__dict__", "__weakref__", "_cases", "_check", "_fullgraph", "_history", "_lock", "_warned")
 
     def __init__(self, func: Callable[..., Any], fullgraph: bool, check: bool = False) -> None:
-        load_deferred()
         functools.update_wrapper(self, func, updated=())
         self.func = func
         self._fullgraph = fullgraph

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numtensor.base.interrupts import append_to, prepend_to, temporarily
+from numtensor.base.namespaces import is_loading
 from numtensor.compilation.reads import events, hooks, purity
 from numtensor.compilation.reads.access import calls
 from numtensor.compilation.reads.bytecode import parsed
@@ -111,6 +112,8 @@ class Watcher:
     def started(self, frame: types.FrameType, can_step: bool) -> hooks.Step | None:
         self._hears_starts = True
         if id(frame.f_code) in self._trusted or self.is_paused or self._is_collecting or self.reason is not None:
+            return None
+        if is_loading():  # a namespace loads once, and is then as if it had always been there
             return None
         return self._safely(frame, self._enter, frame, can_step)
 
