@@ -281,7 +281,7 @@ class Module:
         return self
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
-        """`to(device)`, `to(dtype)`, `to(device, dtype)` or `to(tensor)`, in place. Only floats change dtype."""
+        """`to(device)`, `to(dtype)`, `to(device, dtype)` or `to(tensor)`, in place. Integers keep their dtype."""
         device, dtype = kwargs.pop("device", None), kwargs.pop("dtype", None)
         wanted = kwargs.pop("memory_format", None)
         if unknown := set(kwargs) - {"non_blocking"}:
@@ -295,7 +295,7 @@ class Module:
                 dtype = arg
         devices.resolve(device)
         if dtype is not None and dtypes.check("to", dtype).is_exact:
-            raise TypeError(f"to: a module takes only float dtypes, not {dtype}")
+            raise TypeError(f"to: a module takes only float and complex dtypes, not {dtype}")
 
         def convert(x: Tensor) -> Tensor:
             x = x.to(device=device, dtype=None if x.dtype.is_exact else dtype)
@@ -312,20 +312,20 @@ class Module:
         return self.to("cuda" if device is None else device)
 
     def double(self) -> Self:
-        """`to(float64)`"""
-        return self.to(dtypes.float64)
+        """`to(float64)`, except that complex tensors stay as they are."""
+        return _with_floats_as(self, dtypes.float64)
 
     def float(self) -> Self:
-        """`to(float32)`"""
-        return self.to(dtypes.float32)
+        """`to(float32)`, except that complex tensors stay as they are."""
+        return _with_floats_as(self, dtypes.float32)
 
     def half(self) -> Self:
-        """`to(float16)`"""
-        return self.to(dtypes.float16)
+        """`to(float16)`, except that complex tensors stay as they are."""
+        return _with_floats_as(self, dtypes.float16)
 
     def bfloat16(self) -> Self:
-        """`to(bfloat16)`"""
-        return self.to(dtypes.bfloat16)
+        """`to(bfloat16)`, except that complex tensors stay as they are."""
+        return _with_floats_as(self, dtypes.bfloat16)
 
     def type(self, dst_type: Any) -> Self:
         """Convert all parameters and buffers, integer ones too."""
@@ -480,6 +480,10 @@ def _convert_ahead(module: Module, convert: Conversion, done: dict[Tensor, Tenso
         raise RuntimeError("parameters that require a gradient must stay floats")
     for _, child in module.named_children():
         _convert_ahead(child, convert, done)
+
+
+def _with_floats_as(module: M, dtype: dtypes.dtype) -> M:
+    return _converted(module, lambda x: x.to(dtype) if x.dtype.is_real_float else x)
 
 
 def _converted(module: M, convert: Conversion) -> M:

@@ -1,6 +1,7 @@
 """Runs a formula of `kernels.updates` on each parameter: as one kernel where it can, and otherwise as tensor ops.
 
-Both forms do the same arithmetic in the same order, so they give the same bits.
+Both forms do the same arithmetic in the same order, so they give the same bits. A complex parameter counts as its real
+and imaginary parts, each with statistics of its own.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from typing import Any, ClassVar, NamedTuple
 from numtensor.base import dtypes
 from numtensor.base.layout import Ints, Layout
 from numtensor.compilation.settings import Setting, as_input
+from numtensor.core import conjugates
 from numtensor.core.data_writes import log_write
 from numtensor.core.observers import observed
 from numtensor.core.state import state, switched
@@ -28,6 +30,7 @@ from numtensor.operations.creation import full, full_like
 from numtensor.optim.optimizer import SCHEDULED_OPTIONS, Group, Optimizer, Params, run_closure
 from numtensor.primitives.copies import cast, clone
 from numtensor.primitives.pointwise import where
+from numtensor.primitives.retyping import as_complex, as_real
 from numtensor.primitives.views import reshape
 
 
@@ -74,7 +77,7 @@ class _Launches:
 
     def add(self, run: Run, param: Tensor, addresses: Ints) -> None:
         turn = self._turns[id(param._storage)] = self._turns.get(id(param._storage), 0) + 1
-        self.rows.setdefault((run, turn), []).append((param._layout.numel, param._address, *addresses))
+        self.rows.setdefault((run, turn), []).append((_in_reals(param._layout).numel, param._address, *addresses))
 
 
 class ElementwiseOptimizer(Optimizer):
@@ -121,6 +124,7 @@ class ElementwiseOptimizer(Optimizer):
         lr, weight_decay, x, y, z = numbers
         plans, states, left = _plans(rule), self.state, []
         together = _Launches()
+        has_links = bool(conjugates.followers)
         now = new_version("an optimiser's step")
         for param in group["params"]:
             grad = param._grad
@@ -137,7 +141,7 @@ class ElementwiseOptimizer(Optimizer):
                     a, b, c, step = [own[name] if name else param for name in _names(rule)]
             run = plans(param._layout, grad._layout, a._layout, b._layout, c._layout, step._layout)
             wrapped = param._level or grad._level or a._level or b._level or c._level or step._level
-            if run is None or wrapped or grad._storage is param._storage:
+            if run is None or wrapped or grad._storage is param._storage or (has_links and conjugates.involve(param)):
                 left.append(param)
                 continue
             if param._layout.is_on_cpu:
@@ -166,14 +170,15 @@ class ElementwiseOptimizer(Optimizer):
                 continue
             own = self._start(group, rule, param) if rule.state[0] else {}
             step = cast(read(own["step"].add_(1)), dtypes.float64) if rule.counts_steps else 1.0
-            old = [name and read(own[name]) for name in rule.state]
+            old = [name and as_real(read(own[name])) for name in rule.state]
             wide = param._layout.dtype.compute
-            start, slope = cast(read(param), wide), cast(read(grad), wide)
-            value, new = _on_tensors(rule, wide)(start, slope, old, step, numbers[0], numbers[1], numbers[2:])
-            write("step", param, value)
+            start, slope = as_real(cast(read(param), wide)), as_real(cast(read(grad), wide))
+            formula = _on_tensors(rule, wide.to_real())
+            value, new = formula(start, slope, old, step, numbers[0], numbers[1], numbers[2:])
+            write("step", param, as_complex(value) if wide.is_complex else value)
             for name, each in zip(rule.state, new):
                 if name:
-                    write("step", own[name], each)
+                    write("step", own[name], as_complex(each) if wide.is_complex else each)
 
     def _start(self, group: Group, rule: UpdateRule, param: Tensor) -> dict[str, Any]:
         """The parameter's state, with what it lacked. That is made where the optimiser was made.
@@ -191,7 +196,8 @@ class ElementwiseOptimizer(Optimizer):
             if "step" in missing:
                 own["step"] = _step_count(missing.pop("step"), param)
             for name, value in missing.items():
-                own[name] = full_like(param, value, dtype=param._layout.dtype.compute)
+                in_each_part = value * (1 + 1j) if param._layout.dtype.is_complex else value
+                own[name] = full_like(param, in_each_part, dtype=param._layout.dtype.compute)
         return own
 
     def _check_state(self, group: Group, param: Tensor, loaded: dict[str, Any]) -> None:
@@ -215,6 +221,10 @@ def _names(rule: UpdateRule) -> tuple[str | None, ...]:
     return *rule.state, "step" if rule.counts_steps else None
 
 
+def _in_reals(layout: Layout) -> Layout:
+    return layout.in_parts(layout.dtype.to_real()) if layout.dtype.is_complex else layout
+
+
 def _step_count(value: float | Tensor, param: Tensor) -> Tensor:
     return full((), value, dtype=dtypes.default.compute, device=param._layout.device)
 
@@ -232,13 +242,14 @@ def _plans(rule: UpdateRule) -> Callable[..., Run | None]:
             return alike and other.has_strides(param.strides)
 
         kernels = BACKENDS[param.device].update
-        if not (param.dtype in kernels.dtypes and param.is_dense and all(map(matches, (grad, a, b, c)))):
+        reals = _in_reals(param)
+        if not (reals.dtype in kernels.dtypes and param.is_dense and all(map(matches, (grad, a, b, c)))):
             return None
         if rule.counts_steps and (step.ndim or step.device != param.device or step.dtype not in STEP_DTYPES):
             return None
         used = [name is not None for name in rule.state]
         counter = step if rule.counts_steps else None
-        return kernels.planners(param.dtype).update(rule.formula, rule.options, param, used, counter)
+        return kernels.planners(reals.dtype).update(rule.formula, rule.options, reals, used, counter)
 
     return plan
 

@@ -12,6 +12,7 @@ from numtensor.operations.creation import zeros_like
 from numtensor.operations.joining import cat
 from numtensor.optim.line_search import Trial, strong_wolfe
 from numtensor.optim.optimizer import Group, Optimizer, Params, check_range, run_closure
+from numtensor.primitives.retyping import as_real
 
 LEAST_CURVATURE = 1e-10  # a step with less says nothing reliable about the Hessian
 
@@ -78,7 +79,7 @@ class LBFGS(Optimizer):
             if loss is None:
                 raise TypeError("LBFGS.step: the closure must return the loss")
             memory["func_evals"] += 1
-            grad = cat([(zeros_like(p) if p.grad is None else p.grad).reshape(-1) for p in params])
+            grad = cat([as_real(zeros_like(p) if p.grad is None else p.grad).reshape(-1) for p in params])
             return loss, grad.to(grad.dtype.compute)
 
         def is_stationary(grad: Tensor) -> bool:
@@ -118,9 +119,10 @@ def _largest(vector: Tensor) -> float:
 
 
 def _move(params: list[Tensor], starts: list[Tensor], direction: Tensor, length: float) -> None:
-    parts = (direction * length).split([param.numel() for param in params])
+    parts = (direction * length).split([as_real(param).numel() for param in params])
     for param, start, part in zip(params, starts, parts):
-        param.copy_(start + part.view(param.shape))
+        reals = as_real(param)
+        reals.copy_(as_real(start) + part.view(reals.shape))
 
 
 def _search(

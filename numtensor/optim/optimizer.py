@@ -238,7 +238,8 @@ def _fitted(saved: Any, param: Tensor) -> Any:
     def fit(value: Any) -> Any:
         if not isinstance(value, Tensor):
             return copy.deepcopy(value)
-        dtype = param.dtype.compute if value.dtype.is_real_float and param.dtype.is_real_float else value.dtype
+        is_alike = value.dtype.has_gradients and value.dtype.kind is param.dtype.kind
+        dtype = param.dtype.compute if is_alike else value.dtype
         if value.shape == param.shape:
             return empty_like(param, dtype=dtype).copy_(value)
         return tensor(value, dtype=dtype, device=param.device)

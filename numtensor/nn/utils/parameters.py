@@ -17,6 +17,7 @@ from numtensor.operations.statistics import vector_norm
 from numtensor.primitives.copies import cast
 from numtensor.primitives.indexing import require
 from numtensor.primitives.pointwise import where
+from numtensor.primitives.retyping import as_real
 
 Tensors = Tensor | Iterable[Tensor]
 FIRST_FACTOR = 2.0**-64
@@ -86,11 +87,11 @@ def clip_grad_norm_(
 
 @op("nn.utils")
 def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:
-    """Clamp each element of the gradients to [-clip_value, clip_value]."""
+    """Clamp each element of the gradients to [-clip_value, clip_value], and of complex ones each part."""
     refuse_derivatives("clip_value", clip_value)
     with no_grad():
         for grad in _gradients(parameters):
-            grad.clamp_(-clip_value, clip_value)
+            as_real(grad).clamp_(-clip_value, clip_value)
 
 
 @op("nn.utils")
