@@ -18,10 +18,12 @@ from numtensor.errors import BatchedValueError
 from numtensor.history.leaves import variable
 from numtensor.operations.creation import ones_like, zeros_like
 from numtensor.operations.joining import stack
+from numtensor.primitives.complex import from_parts
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.views import detach, reshape
 from numtensor.transforms.forward import RecordedTangentLevel, push_forward
-from numtensor.transforms.jacobians import jacfwd, over_basis
+from numtensor.transforms.jacobians import jacfwd, over_basis, require_real_side
+from numtensor.transforms.running import require_real_loss
 
 __all__ = ["hessian", "hvp", "jacobian", "jvp", "vhp", "vjp"]
 
@@ -45,6 +47,7 @@ def _vectors(op: str, v: Any, like: Many) -> Many:
     if v is None:
         if len(like) != 1 or like[0].numel() != 1:
             raise RuntimeError(f"{op}: v can be left out only where it would have a single element")
+        require_real_loss(op, like[0])
         return (ones_like(like[0]),)
     given, wanted = ([list(x.shape) for x in each] for each in (_many(op, "v", v), like))
     if given != wanted:
@@ -73,6 +76,7 @@ def _gradient(op: str, func: Callable[..., Any], xs: Many, strict: bool) -> tupl
     y = func(*xs)
     if not isinstance(y, Tensor) or y.numel() != 1:
         raise RuntimeError(f"{op}: the function must return a single tensor with a single element")
+    require_real_loss(op, y)
     return y, _pull_back(op, (y,), xs, [ones_like(y)], True, strict)
 
 
@@ -107,11 +111,21 @@ def _jacobian_of(op: str, y: Tensor, xs: Many, create_graph: bool, strict: bool)
         asked = where(seeds[0] != 0, y, 0)  # the other rows are dropped, so their slopes do not matter
         return _pull_back(op, (asked,), xs, seeds, create_graph, strict)
 
+    require_real_side(op, "results", [y._layout])
     try:
         rows = over_basis(row, [y._layout], chunk_size=ROWS_AT_A_TIME)
     except BatchedValueError:  # a hook looks at the values of a gradient
         rows = map(stack, zip(*[row([unit]) for unit in over_basis(lambda units: units[0], [y._layout])]))
     return [reshape(part, y._layout.shape + x._layout.shape) for part, x in zip(rows, xs)]
+
+
+def _along_real_axes(func: Callable[..., Any], xs: Many) -> tuple[Callable[..., Any], Many]:
+    """`func` as a function of the real parts of its inputs. If it is holomorphic, that has the same derivative."""
+
+    def of_real_parts(*parts: Tensor) -> Any:
+        return func(*[from_parts(part, x.imag) if x.is_complex() else part for part, x in zip(parts, xs)])
+
+    return of_real_parts, tuple([x.real for x in xs])
 
 
 def _check_strategy(op: str, strategy: str) -> None:
@@ -133,7 +147,8 @@ def jacobian(
 
     def compute(xs: Many) -> Any:
         if strategy == "forward-mode" and not strict:
-            return jacfwd(func, tuple(range(len(xs))) if isinstance(inputs, tuple) else 0, randomness="same")(*xs)
+            moved, starts = _along_real_axes(func, xs)
+            return jacfwd(moved, tuple(range(len(xs))) if isinstance(inputs, tuple) else 0, randomness="same")(*starts)
         ys = _many("jacobian", "outputs", output := func(*xs))
         return _as_given([_as_given(_jacobian_of("jacobian", y, xs, create_graph, strict), inputs) for y in ys], output)
 
@@ -146,6 +161,7 @@ def hessian(
 ) -> Any:  # fmt: skip
     """For each pair of inputs, the block of second derivatives of a function with one number as its result."""
     _check_strategy("hessian", outer_jacobian_strategy)
+    require_real_side("hessian", "inputs", [x._layout for x in _many("hessian", "inputs", inputs)])
 
     def gradient(*xs: Tensor) -> Any:
         return _as_given(_gradient("hessian", func, xs, strict)[1], inputs)

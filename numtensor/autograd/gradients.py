@@ -16,6 +16,7 @@ from numtensor.core.tensor import Tensor
 from numtensor.history.engine import leading_to, run_backward
 from numtensor.history.leaves import accumulate_grad, can_hold, check_can_hold
 from numtensor.primitives.copies import full
+from numtensor.transforms.running import require_real_loss
 from numtensor.transforms.vmap import vmap
 
 Key = TypeVar("Key")
@@ -59,11 +60,14 @@ def _roots(op: str, outputs: Tensors, seeds: Seeds) -> list[tuple[Node, Tensor]]
                     f"{op}: a gradient is implied only for scalar outputs, and output {index} has shape "
                     f"{list(layout.shape)}. Sum it, or pass a gradient of that shape."
                 )
+            require_real_loss(op, output)
             seed = full(layout.dense(), 1)
         elif seed._layout.shape != layout.shape:
             raise RuntimeError(
                 f"{op}: output {index} has shape {list(layout.shape)} and its gradient {list(seed._layout.shape)}"
             )
+        elif seed._layout.dtype.is_complex and not layout.dtype.is_complex:
+            raise RuntimeError(f"{op}: output {index} is real and its gradient complex; pass the gradient's .real")
         roots.append((node, current(seed)))
     return roots
 

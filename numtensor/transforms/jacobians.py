@@ -54,6 +54,15 @@ def _layouts(op: str, what: str, tree: Any) -> list[Layout]:
     return layouts
 
 
+def require_real_side(op: str, side: str, layouts: Sequence[Layout]) -> None:
+    """The side whose unit vectors are taken. Those of a complex one would miss its imaginary parts."""
+    if any(layout.dtype.is_complex for layout in layouts):
+        raise RuntimeError(
+            f"{op}: the function's {side} must be real, since a complex number has two derivatives; "
+            "write it with view_as_real and view_as_complex"
+        )
+
+
 def jacrev(
     func: Callable[..., Any], argnums: Argnums = 0, *, has_aux: bool = False, chunk_size: int | None = None
 ) -> Callable[..., Any]:
@@ -70,6 +79,7 @@ def jacrev(
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         tape = Tape("jacrev", *select("jacrev", func, args, kwargs, argnums), has_aux)
         outputs, recording = _layouts("jacrev", "the function's results", tape.output), state.grad_enabled
+        require_real_side("jacrev", "results", outputs)
         rows = over_basis(
             lambda units: tape.pull_back(_with_masks(units), True, recording), outputs, chunk_size=chunk_size
         )
@@ -93,6 +103,7 @@ def jacfwd(
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         of_selected, primals = select("jacfwd", func, args, kwargs, argnums)
         inputs = _layouts("jacfwd", "differentiated inputs", primals)
+        require_real_side("jacfwd", "inputs", inputs)
 
         def column(units: list[Tensor]) -> tuple[Any, Any]:
             tangents = _with_masks(units)

@@ -17,7 +17,15 @@ from numtensor.history.engine import run_backward
 from numtensor.history.masks.masked import Masked
 from numtensor.primitives.copies import clone, full
 from numtensor.primitives.markers import GRAD_INPUT
-from numtensor.transforms.running import matching_leaves, named_after, run_at, split_aux, tensor_leaves, unwrap_results
+from numtensor.transforms.running import (
+    matching_leaves,
+    named_after,
+    require_real_loss,
+    run_at,
+    split_aux,
+    tensor_leaves,
+    unwrap_results,
+)
 
 Argnums = int | tuple[int, ...]
 
@@ -131,6 +139,7 @@ def grad_and_value(func: Callable[..., Any], argnums: Argnums = 0, has_aux: bool
         if not isinstance(value, Tensor) or value._layout.ndim:
             got = f"shape {list(value._layout.shape)}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
             raise RuntimeError(f"grad: the function must return a 0-d tensor, not {got}; sum it, or use vjp or jacrev")
+        require_real_loss("grad", value)
         grads = tape.pull_back([full(value._layout, 1)], False, state.grad_enabled)
         return grads[0] if isinstance(argnums, int) else grads, (value, tape.aux) if has_aux else value
 

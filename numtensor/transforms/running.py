@@ -89,6 +89,15 @@ def split_aux(op: str, results: Any, has_aux: bool) -> tuple[Any, Any]:
     return results
 
 
+def require_real_loss(op: str, loss: Tensor) -> None:
+    """A seed of 1 for a complex number would give the gradient of its real part alone."""
+    if loss._layout.dtype.is_complex:
+        raise RuntimeError(
+            f"{op}: a gradient is implied only for real scalar outputs, and this one is {loss._layout.dtype.name}; "
+            "take its .real or .abs()"
+        )
+
+
 def tensor_leaves(op: str, what: str, tree: Any, floats: bool = False) -> list[Tensor]:
     found = pytree.leaves(tree)
     for leaf in found:
