@@ -96,6 +96,8 @@ def all_reduce(tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: None = None, 
     world = _start("all_reduce", group, f", {op.name}", tensor, [tensor])
     if op is ReduceOp.AVG and tensor.dtype.is_exact:
         raise RuntimeError(f"all_reduce: AVG takes float tensors, not {tensor.dtype.name}; use SUM")
+    if op in (ReduceOp.MIN, ReduceOp.MAX) and tensor.dtype.is_complex:
+        raise RuntimeError(f"all_reduce: complex numbers have no order, and so no {op.name}; reduce their abs()")
     if world.size > 1:
         # MPI has no 16-bit floats, and their sums are better made in float32 anyway.
         host = _on_host(tensor.detach().to(tensor.dtype.compute))

@@ -123,6 +123,8 @@ def from_data(data: Any, dtype: dtype | None, device: str, as_numbers: bool = Tr
         data = data.astype(_numpy_type(dtype))  # the caller has named a dtype to convert to
     if isinstance(data, (Tensor, np.ndarray)):
         source = data if isinstance(data, Tensor) else from_own_array(data)
+        if dtype and drops_imaginary_part(source._layout.dtype, dtype):
+            source = copies.cast_or_warn(views.detach(source), dtype)
     else:
         found = _survey(data, set())
         if dtype is None:

@@ -43,6 +43,15 @@ def set_printoptions(
     _options.update({name: value for name, value in given.items() if value is not None}, sci_mode=sci_mode)
 
 
+def _float_format(values: Array) -> str:
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)].astype(np.float64))
+    whole, scientific = bool((sizes == np.ceil(sizes)).all()), _options["sci_mode"]
+    if scientific is None:
+        scientific = sizes.size and (sizes.max() > 1000 * min(sizes.min(), 1e5) or sizes.min() < 1e-4)
+    precision = _options["precision"]
+    return f".{precision}e" if scientific else "#.0f" if whole else f".{precision}f"
+
+
 def _formatter(values: Array) -> Callable[[Any], str]:
     """One style and width for all the elements that show."""
     if values.size > _options["threshold"]:
@@ -50,12 +59,9 @@ def _formatter(values: Array) -> Callable[[Any], str]:
         values = values[np.ix_(*(np.r_[:edge, n - edge : n] if n > 2 * edge else np.r_[:n] for n in values.shape))]
     style: Callable[[Any], str] = str
     if values.dtype.kind == "f":
-        sizes = np.abs(values[np.isfinite(values) & (values != 0)].astype(np.float64))
-        whole, scientific = bool((sizes == np.ceil(sizes)).all()), _options["sci_mode"]
-        if scientific is None:
-            scientific = sizes.size and (sizes.max() > 1000 * min(sizes.min(), 1e5) or sizes.min() < 1e-4)
-        precision = _options["precision"]
-        style = (f"{{:.{precision}e}}" if scientific else "{:#.0f}" if whole else f"{{:.{precision}f}}").format
+        style = f"{{:{_float_format(values)}}}".format
+    elif values.dtype.kind == "c":
+        style = f"{{0.real:{_float_format(values.real)}}}{{0.imag:+{_float_format(values.imag)}}}j".format
     width = max(map(len, map(style, values.ravel())))
     return lambda value: style(value).rjust(width)
 
@@ -69,7 +75,8 @@ def describe(self: Tensor) -> str:
         notes.append(f"device='{devices.of_backend(layout.device)}'")
     if not values.size and values.ndim != 1:
         notes.append(f"size={values.shape}")
-    if layout.dtype is not dtypes.default and (not values.size or layout.dtype not in (dtypes.int64, dtypes.bool)):
+    is_plain_to_see = layout.dtype in (dtypes.int64, dtypes.bool, dtypes.of_number(complex)) and values.size
+    if layout.dtype is not dtypes.default and not is_plain_to_see:
         notes.append(f"dtype={layout.dtype}")
     if requires_grad(self):
         notes.append(f"grad_fn={grad_fn(self)}" if grad_fn(self) else "requires_grad=True")

@@ -24,4 +24,5 @@ FACTORIES: dict[str, Any] = {  # of a defaultdict
     "list": list, "dict": dict, "set": set, "int": int, "float": float, "str": str, "Counter": Counter,
     "OrderedDict": OrderedDict, "deque": deque,
 }  # fmt: skip
+IN_PAIRS = "complex128"  # safetensors lacks it, so this node says that a tensor's entry holds pairs of float64
 ELEMENT_TYPES = {names.safetensors: dtype for dtype, names in NAMES_IN_FILES.items() if names.safetensors}

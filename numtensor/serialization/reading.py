@@ -94,6 +94,10 @@ class _Reader:
             result = self.tensor(format.TENSORS[tag], body) if is_tensor else format.NAMESPACES[tag]()
             set_attributes(result, self.mapping(body.get("attributes", []) if is_tensor else body, depth))
             return result
+        if tag == format.IN_PAIRS:
+            (record,) = body.values()
+            self.join_pairs(record["data"])
+            return self.value(body, depth + 1)
         if tag == "defaultdict":
             return defaultdict(None if body[0] is None else format.FACTORIES[body[0]], self.mapping(body[1], depth))
         if tag == "state_dict":
@@ -132,6 +136,15 @@ class _Reader:
             shape = extents(entry["shape"], f"the shape of {name!r}")
             self.arrays[name] = elements(entry["data"], format.ELEMENT_TYPES[entry["dtype"]]).reshape(shape)
         return self.arrays[name]
+
+    def join_pairs(self, name: str) -> None:
+        """From now on the entry is an array of complex128."""
+        array = self.array(name)
+        if array.dtype == "complex128":  # another tensor shares it
+            return
+        if array.dtype != "float64" or array.shape[-1:] != (2,) or name in self.memories:
+            raise CheckpointError(f"it is damaged: {name!r} holds no pairs of float64 for a complex128 tensor")
+        self.arrays[name] = array.view("complex128")[..., 0]
 
     def tensor(self, kind: type[Tensor], record: dict[str, Any]) -> Tensor:
         name, device = record["data"], expect(record.get("device", "cpu"), str, "a device")

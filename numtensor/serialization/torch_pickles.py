@@ -25,6 +25,17 @@ class PickledStorage(Internal):
 
     def __init__(self, memory: Tensor, dtype: str) -> None:
         self.memory, self.dtype = memory, dtype
+        self._resolved = {(False, False): memory}
+
+    def resolved(self, is_conjugate: bool, is_negated: bool) -> Tensor:
+        """The values that PyTorch's lazy views show. One copy serves all such tensors, however many a file has."""
+        key = is_conjugate, is_negated
+        if key not in self._resolved:
+            if self.memory.dtype.is_exact:
+                raise CheckpointError(f"it is damaged: a tensor of {self.dtype} is a lazy negation or conjugate")
+            values = self.memory.conj_physical() if is_conjugate else self.memory
+            self._resolved[key] = -values if is_negated else values
+        return self._resolved[key]
 
 
 def storage_dtype(kind: Any) -> str:
@@ -50,11 +61,12 @@ def rebuild_tensor(
     storage: Any, offset: Any, shape: Any, strides: Any, requires_grad: Any = False, hooks: Any = None,
     flags: Any = None,
 ) -> Tensor:  # fmt: skip
-    if expect(flags, (dict, type(None)), "a tensor's flags"):
-        raise CheckpointError("a tensor is a lazy negation or conjugate; in PyTorch, save its resolve_neg()")
-    return leaf(
-        Tensor, view_of(expect(storage, PickledStorage, "a storage").memory, offset, shape, strides), requires_grad
-    )
+    flags = expect(flags, (dict, type(None)), "a tensor's flags") or {}
+    if flags.keys() - {"conj", "neg"}:
+        raise CheckpointError("a tensor has flags other than those of a lazy negation or conjugate")
+    is_conjugate, is_negated = (expect(flags.get(name, False), bool, "a tensor's flag") for name in ("conj", "neg"))
+    memory = expect(storage, PickledStorage, "a storage").resolved(is_conjugate, is_negated)
+    return leaf(Tensor, view_of(memory, offset, shape, strides), requires_grad)
 
 
 def _parameter(data: Any, requires_grad: Any, hooks: Any, state: Any = None) -> Tensor:

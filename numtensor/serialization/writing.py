@@ -172,7 +172,7 @@ class _Writer:
         attributes = {name: value for name, value in vars(tensor).copy().items() if not hasattr(type(tensor), name)}
         if attributes:
             record["attributes"] = self.pairs(attributes, path)
-        return {tag: record}
+        return {format.IN_PAIRS: {tag: record}} if layout.dtype is dtypes.complex128 else {tag: record}
 
     def add(self, path: Path, entry: Entry) -> str:
         """An entry named after its path, so that a flat state_dict is what any reader of safetensors expects."""
@@ -180,7 +180,7 @@ class _Writer:
         name = ".".join(parts).encode(errors="replace").decode() or "tensor"
         while name in self.entries or name == "__metadata__":
             name += f"#{len(self.entries)}"
-        self.entries[name] = entry
+        self.entries[name] = _in_pairs(entry) if entry.array.dtype == np.complex128 else entry
         return name
 
     def store(self, group: list[_Found]) -> None:
@@ -207,6 +207,11 @@ class _Writer:
     def own_entry(self, found: _Found) -> dict[str, Any]:
         entry = {"data": self.add(found.path, Entry(_values(found.memory)))}
         return entry if found.layout.dense().is_contiguous else entry | {"order": found.layout.order}
+
+
+def _in_pairs(entry: Entry) -> Entry:
+    is_used = None if entry.is_used is None else entry.is_used[..., None]
+    return Entry(entry.array[..., None].view(np.float64), is_used, entry.owners)
 
 
 def _neighbours(found: list[_Found]) -> Iterator[list[_Found]]:

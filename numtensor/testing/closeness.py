@@ -15,6 +15,8 @@ _TOLERANCES = {  # rtol and atol
     "bfloat16": (1.6e-2, 1e-5),
     "float32": (1.3e-6, 1e-5),
     "float64": (1e-7, 1e-7),
+    "complex64": (1.3e-6, 1e-5),
+    "complex128": (1e-7, 1e-7),
 }
 
 
@@ -37,7 +39,7 @@ def _pairs(actual: Any, expected: Any, path: str) -> Iterator[tuple[Any, Any, st
 def _values(value: Any) -> Array:
     if isinstance(value, Tensor):
         return (value.float() if value.dtype.is_half else value).numpy(force=True)
-    if isinstance(value, (np.ndarray, np.generic, bool, int, float)) and np.asarray(value).dtype.kind in "biuf":
+    if isinstance(value, (np.ndarray, np.generic, int, float, complex)) and np.asarray(value).dtype.kind in "biufc":
         return np.asarray(value)
     raise TypeError(f"assert_close: cannot compare a {type(value).__name__}; give tensors, arrays or numbers")
 
@@ -74,7 +76,8 @@ def _properties(actual: Any, expected: Any, check_dtype: bool, check_device: boo
 def _mismatch(a: Array, b: Array, rtol: float, atol: float, equal_nan: bool) -> str | None:
     """How the values of two arrays of one shape differ, if they are not close."""
     # Python's ints neither wrap round nor lose digits.
-    wide: Any = np.float64 if "f" in (a.dtype.kind, b.dtype.kind) else object
+    kinds = a.dtype.kind, b.dtype.kind
+    wide: Any = np.complex128 if "c" in kinds else np.float64 if "f" in kinds else object
     shape = a.shape
     a = a.reshape(-1)
     b = b.reshape(-1)
@@ -104,7 +107,8 @@ def assert_close(
 
     It takes tensors, arrays and numbers, also in sequences and mappings. Shapes must be equal. By default `rtol` and
     `atol` are 1.3e-6 and 1e-5 for float32, both 1e-7 for float64, and 0 for integers. float16 and bfloat16 have an
-    `rtol` of 1e-3 and 1.6e-2, with float32's `atol`. `msg` replaces the message, or is a function of it.
+    `rtol` of 1e-3 and 1.6e-2, with float32's `atol`. A complex dtype has those of its parts. `msg` replaces the
+    message, or is a function of it.
 
     >>> import numtensor as torch
     >>> torch.testing.assert_close(torch.tensor([1.0, 2.0]).sqrt() ** 2, torch.tensor([1.0, 2.0]))

@@ -29,6 +29,17 @@ def exchanges(rank, size):
         dist.broadcast(x := of_rank[rank].clone(), size - 1)
         dist.all_gather(parts := list(torch.zeros_like(whole)), of_rank[rank], async_op=True).wait()
         assert x.equal(of_rank[-1]) and torch.stack(parts).equal(whole)
+    for dtype in (torch.complex64, torch.complex128):
+        of_rank = [torch.tensor([1j, 2 - 1j, 3], dtype=dtype) + each for each in range(size)]
+        whole = torch.stack(of_rank)
+        for op, want in {"SUM": whole.sum(0), "PRODUCT": whole.prod(0), "AVG": whole.mean(0)}.items():
+            dist.all_reduce(x := of_rank[rank].clone(), ReduceOp[op])
+            torch.testing.assert_close(x, want)
+        dist.broadcast(x := of_rank[rank].clone(), size - 1)
+        dist.all_gather(parts := list(torch.zeros_like(whole)), of_rank[rank].conj())
+        assert x.equal(of_rank[-1]) and torch.stack(parts).equal(whole.conj())
+        with pytest.raises(RuntimeError, match="complex numbers have no order"):
+            dist.all_reduce(x, ReduceOp.MAX)
     dist.all_reduce(mean := torch.tensor(float(rank), requires_grad=True), ReduceOp.AVG)
     dist.all_reduce(torch.zeros(0))
     assert mean.item() == (size - 1) / 2

@@ -142,7 +142,7 @@ BAD_FILES = {
     "storage with half an element": (zipped(tensor(), SIX[:-1]), "damaged"),
     "storage missing": (zipped(tensor(key="../0")), "is missing"),
     "storage of two dtypes": (zipped((tensor(), tensor(kind="Double"))), "two dtypes"),
-    "complex": (zipped(tensor(kind="ComplexFloat")), "dtype ComplexFloat"),
+    "quantised": (zipped(tensor(kind="QInt8")), "dtype QInt8"),
     "integers with a gradient": (zipped(tensor(kind="Int", requires_grad=True)), "int32 requires a gradient"),
     "bare storage": (zipped({"a": (storage(),)}), "bare storage"),
     "bare class": (zipped(name("collections.OrderedDict")), "bare collections.OrderedDict"),
