@@ -758,7 +758,7 @@ def concatenate(tensors: Sequence[Tensor], dim: builtins.int = 0, *, out: Tensor
 def conj(input: Tensor) -> Tensor:
     """The complex conjugate, or a real tensor itself.
 
-    It is a copy, where PyTorch gives a view. So it refuses writes, which would not reach `input`.
+    It acts as a read-only view: it shows later writes to `input`, and refuses writes of its own.
     """
 def conj_physical(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The complex conjugate, as a copy that can be written. A real tensor comes back itself."""

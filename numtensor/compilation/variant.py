@@ -14,10 +14,13 @@ from numtensor.compilation.effects import RandomDraw
 from numtensor.compilation.executable import Executable, ResultPlace
 from numtensor.compilation.input_aliasing import InputAliasing
 from numtensor.compilation.outputs import Outputs
+from numtensor.core.conjugates import followers
 from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
 from numtensor.core.versions import new_version
+from numtensor.history.mutation import update_conjugates
 from numtensor.history.repointing import set_data
+from numtensor.history.writes.checks import check_writable
 from numtensor.primitives.copies import clone, full
 from numtensor.primitives.random import Stream
 from numtensor.transforms.steps import Step, TracedTensor
@@ -53,12 +56,17 @@ class Variant:
         for stream, offset in self.draws:
             seed, position = starts[stream]
             late += seed, position + offset
+        if followers:
+            for place in self.written:
+                check_writable("a compiled call", inputs[place].detach())
         earlier = [clone(inputs[place].detach()) for place in self.written] if self.derivatives else []
         try:
             made = self.forward(inputs, late)
         finally:
             for place in self.written:
                 inputs[place]._storage.version = new_version("a compiled call")
+                if followers:
+                    update_conjugates(inputs[place])
 
         at_hand = inputs + made
         handles = dict(zip(self.inputs, inputs))

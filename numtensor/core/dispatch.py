@@ -130,6 +130,8 @@ def make_base(view: Tensor) -> None:
     level = view._level
     if view._layout is not base._layout or base._extent or level is not None:
         view._extent = extent_of(view)
+        if base._original is not None:
+            view._original = base
     view._base = None
     if level is None:
         return

@@ -69,6 +69,7 @@ class Tensor(TensorMethods):
     _leaf_views: WeakValueDictionary[int, Tensor] | None = None  # of a base: its views that were made leaves, by id
     _is_data = False  # of a base: it came from `.data`, so the writes through it are logged element by element
     _extent: range | None = None  # of a base that was part of another; see `core/extents.py`
+    _original: Tensor | None = None  # of a conjugate; of its detached alias, the conjugate. See `core/conjugates.py`.
     _repointed: Repointing | None = None  # the last time
 
     def __init_subclass__(cls, **options: Any) -> None:

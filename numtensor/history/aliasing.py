@@ -20,6 +20,7 @@ and any other base over the storage replays the log of writes. `core/aliases.py`
 from __future__ import annotations
 
 from numtensor.core.aliases import NO_ALIAS_INFO, AliasInfo, LoggedWrite, Proxy
+from numtensor.core.conjugates import followers, is_conjugate, original_storages
 from numtensor.core.dispatch import apply, current, install_synchronizer, make_base
 from numtensor.core.level import Level
 from numtensor.core.state import state, switched
@@ -112,6 +113,8 @@ def synchronize(tensor: Tensor, level: Level | None) -> Tensor:
             tensor = current(tensor)
         finally:
             state.level = level
+        if followers and is_conjugate(tensor):
+            _check_original_unwritten(tensor, level)
         if id(tensor._storage) not in level.aliasing.logs:
             return tensor
         tensor = proxy(level, tensor)
@@ -130,6 +133,14 @@ def synchronize(tensor: Tensor, level: Level | None) -> Tensor:
 
 
 install_synchronizer(synchronize)
+
+
+def _check_original_unwritten(conjugate: Tensor, level: Level) -> None:
+    if any(id(storage) in level.aliasing.logs for storage in original_storages(conjugate)):
+        raise RuntimeError(
+            f"{level.name}: the function wrote to a tensor, and then read its conj(), H or mH from outside. "
+            "Take the conjugate inside the function."
+        )
 
 
 def _follow_base(view: Tensor, level: Level | None) -> None:
@@ -237,6 +248,8 @@ def take_over(tensor: Tensor, other: Tensor) -> None:
     tensor._base_node = other._base_node if other._base is not None else None
     if tensor._extent or other._extent:
         tensor._extent = other._extent
+        if tensor._original is not None or other._original is not None:
+            tensor._original = other._original if other._original is None or other is tensor else other
     own, others = tensor._alias_info, other._alias_info
     if own is not NO_ALIAS_INFO or others is not NO_ALIAS_INFO:
         tensor._alias_info = AliasInfo(detached_from=others.detached_from, is_linked=own.is_linked)

@@ -7,7 +7,7 @@ import weakref
 from typing import Any
 
 from numtensor.base import system
-from numtensor.core.conjugates import OF_CONJUGATE
+from numtensor.core.conjugates import ConjugateVersion
 from numtensor.core.dispatch import current, make_base
 from numtensor.core.level import Hook, Level
 from numtensor.core.observers import effect, observed
@@ -155,7 +155,7 @@ def accumulate_grad(tensor: Tensor, grad: Tensor, may_keep: bool) -> None:
         old, layout = get_grad(tensor) if observed else tensor._grad, tensor._layout
         if old is None:
             keep = may_keep and grad._level is None and grad._layout.has_strides(layout.dense().strides)
-            keep = keep and grad._storage.version is not OF_CONJUGATE
+            keep = keep and type(grad._storage.version) is not ConjugateVersion
             if keep and grad._base is not None:
                 keep = grad._base._layout.nbytes == layout.nbytes  # a slice would keep more memory alive
                 grad = detach(grad)

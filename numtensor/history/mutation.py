@@ -14,6 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numtensor.base import dtypes
+from numtensor.core.conjugates import followers, is_conjugate
 from numtensor.core.data_writes import log_changes, log_write
 from numtensor.core.dispatch import current
 from numtensor.core.observers import effect, observed
@@ -57,6 +58,16 @@ def write(op: str, target: Tensor, value: Operand, is_temporary: bool = False) -
         op = _ThroughData(op)
         op.chooses = is_temporary and op.startswith(_CHOOSING)
     copy_(target, value, op, is_temporary)
+    if followers:
+        update_conjugates(target)
+
+
+def update_conjugates(target: Tensor) -> None:
+    """Whatever changes a tensor without `write` calls this afterwards, if there are any `followers`."""
+    if id(target._storage) in followers:
+        from numtensor.history.conjugates import follow_write  # which itself writes
+
+        follow_write(target)
 
 
 @effect
@@ -102,7 +113,7 @@ def update(op: str, target: Tensor, function: Callable[..., Tensor], *args: Any,
     is_recorded_in_memory = state.level is None and tracked and state.grad_enabled
     is_written_back = state.level is not None and storage.level is not state.level
     if is_recorded_in_memory or is_written_back:
-        operands = [clone(each) if isinstance(each, Tensor) and each._storage is storage else each for each in operands]
+        operands = [clone(each) if _changes_with(storage, each) else each for each in operands]
     count = 1 + len(args)
     result = function(*operands[:count], **dict(zip(options, operands[count:])))
     if result._layout.shape != target._layout.shape:
@@ -113,6 +124,10 @@ def update(op: str, target: Tensor, function: Callable[..., Tensor], *args: Any,
     check_castable(op, result, target)
     write(op, target, result, is_temporary=all(result is not each for each in operands))
     return target
+
+
+def _changes_with(storage: Any, operand: Any) -> bool:
+    return isinstance(operand, Tensor) and (operand._storage is storage or is_conjugate(operand))
 
 
 def can_write_at(target: Tensor) -> bool:
@@ -143,3 +158,5 @@ def write_at(op: str, target: Tensor, offsets: Tensor, values: Tensor, combine: 
         log_write(op, flat_handle(base), index)
     else:
         base._storage.version = new_version(op)
+    if followers:
+        update_conjugates(target)

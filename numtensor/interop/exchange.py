@@ -11,6 +11,7 @@ import numpy as np
 from numtensor.base import dtypes
 from numtensor.base.halves import widened_array
 from numtensor.base.layout import Ints, contiguous, strided
+from numtensor.core.conjugates import is_conjugate
 from numtensor.core.dispatch import current
 from numtensor.core.observers import effect
 from numtensor.core.sharing import Sharing
@@ -113,6 +114,8 @@ def lendable(tensor: Tensor, op: str, error: type[Exception]) -> Tensor:
         raise error(f"{op}: inside a transform a tensor has no memory to share; use an autograd.Function")
     if plain._node is not None:
         raise error(f"{op}: no derivative can flow through another library; use tensor.detach()")
+    if is_conjugate(plain) and op != "data_ptr":
+        raise error(f"{op}: the result of conj(), H or mH is read-only; share its resolve_conj()")
     if plain._layout.device == "cuda":
         BACKENDS["cuda"].faults.raise_pending()  # the other library would never hear of a bad index
     lent(plain)

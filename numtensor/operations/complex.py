@@ -10,6 +10,7 @@ from numtensor.core.dispatch import apply1
 from numtensor.core.tensor import Tensor
 from numtensor.operations import views
 from numtensor.operations.arguments.tensors import as_floats
+from numtensor.operations.conversion import whole_view
 from numtensor.operations.declaring.declaration import op
 from numtensor.primitives.complex import ANGLE, SGN, conjugate, from_parts
 from numtensor.primitives.copies import clone, full
@@ -48,9 +49,11 @@ def polar(abs: Tensor, angle: Tensor) -> Tensor:
 def conj(input: Tensor) -> Tensor:
     """The complex conjugate, or a real tensor itself.
 
-    It is a copy, where PyTorch gives a view. So it refuses writes, which would not reach `input`.
+    It acts as a read-only view: it shows later writes to `input`, and refuses writes of its own.
     """
-    return as_conjugate(conjugate(input)) if input._layout.dtype.is_complex else input
+    if not input._layout.dtype.is_complex:
+        return input
+    return as_conjugate(conjugate(input), whole_view(input))
 
 
 @op("numtensor", "Tensor", out=True, in_place=True)

@@ -11,6 +11,7 @@ import numpy as np
 
 from numtensor.base import dtypes
 from numtensor.core import devices
+from numtensor.core.conjugates import is_conjugate
 from numtensor.core.dispatch import apply_view, current
 from numtensor.core.lending import lend
 from numtensor.core.tensor import Tensor, new
@@ -129,7 +130,7 @@ def tolist(self: Tensor) -> Any:
 
 @op("Tensor", aliases=["to_numpy"])  # matplotlib knows an array that is not NumPy's by the second name
 def numpy(self: Tensor, *, force: bool = False) -> Array:
-    """An array that shares this tensor's memory. Inside a transform it is read-only."""
+    """An array that shares this tensor's memory. Inside a transform, and of a `conj`, it is read-only."""
     return lend(unwatched_array(self, force))
 
 
@@ -143,6 +144,8 @@ def unwatched_array(self: Tensor, force: bool = False) -> Array:
     array = read(self, "numpy()", "use tensor ops, or put the NumPy code in an autograd.Function")
     if has_derivatives(self):
         raise RuntimeError("numpy(): no derivative can flow through NumPy; use tensor.detach().numpy()")
+    if is_conjugate(self):
+        array.flags.writeable = False
     return array
 
 

@@ -242,7 +242,7 @@ class DeclaredMethods:
     def conj(self) -> Tensor:
         """The complex conjugate, or a real tensor itself.
 
-        It is a copy, where PyTorch gives a view. So it refuses writes, which would not reach `input`.
+        It acts as a read-only view: it shows later writes to `input`, and refuses writes of its own.
         """
     def conj_physical(self, *, out: Tensor | None = None) -> Tensor:
         """The complex conjugate, as a copy that can be written. A real tensor comes back itself."""
@@ -855,7 +855,7 @@ class DeclaredMethods:
     def not_equal_(self, other: Operand) -> Tensor:
         """`ne` in place."""
     def numpy(self, *, force: builtins.bool = False) -> Array:
-        """An array that shares this tensor's memory. Inside a transform it is read-only."""
+        """An array that shares this tensor's memory. Inside a transform, and of a `conj`, it is read-only."""
     def orgqr(self, input2: Tensor, *, out: Tensor | None = None) -> Tensor:
         """`linalg.householder_product`"""
     def ormqr(self, input2: Tensor, input3: Tensor, left: builtins.bool = True, transpose: builtins.bool = False, *, out: Tensor | None = None) -> Tensor:
@@ -1120,7 +1120,7 @@ class DeclaredMethods:
     def to(self, *args: Any, dtype: Any = None, device: Any = None, non_blocking: builtins.bool = False, copy: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
         """`to(dtype)`, `to(device)`, `to(device, dtype)` or `to(other)`. It is this tensor itself if nothing changes."""
     def to_numpy(self, *, force: builtins.bool = False) -> Array:
-        """An array that shares this tensor's memory. Inside a transform it is read-only."""
+        """An array that shares this tensor's memory. Inside a transform, and of a `conj`, it is read-only."""
     def tolist(self) -> Any:
         """The elements, as nested lists of Python numbers."""
     def topk(self, k: builtins.int, dim: builtins.int = -1, largest: builtins.bool = True, sorted: builtins.bool = True, *, out: Tensor | Sequence[Tensor] | None = None, axis: builtins.int = ...) -> ValuesAndIndices:

@@ -18,7 +18,7 @@ from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
 from numtensor.history.engine import leading_to
 from numtensor.history.leaves import accumulate_grad
-from numtensor.history.mutation import copy_
+from numtensor.history.mutation import copy_, update_conjugates
 from numtensor.transforms.graph_tracer import GraphTracer
 from numtensor.transforms.running import named_after
 from numtensor.transforms.steps import TracedTensor, replay
@@ -150,7 +150,12 @@ class Graph:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         values = self._bind((args, kwargs))
+        outside = list(values.values())
+        versions = [each._storage.version for each in outside]
         replay(self.steps, values)
+        for each, version in zip(outside, versions):
+            if each._storage.version != version:
+                update_conjugates(each)
         return pytree.tree_map(lambda item: values[item] if isinstance(item, TracedTensor) else item, self._results)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from numtensor.core.conjugates import OF_CONJUGATE
+from numtensor.core.conjugates import ConjugateVersion
 from numtensor.core.dispatch import current
 from numtensor.core.overlap import overlap
 from numtensor.core.state import state, switched
@@ -20,7 +20,7 @@ def check_writable(op: str, target: Tensor, gets_history: bool = False) -> None:
         raise RuntimeError(
             f"{op}: several elements of the target share one memory location, as after expand(); clone() it first"
         )
-    if target._storage.version is OF_CONJUGATE:
+    if type(target._storage.version) is ConjugateVersion:
         raise RuntimeError(
             f"{op}: the result of conj(), adjoint(), H or mH is a copy, so a write to it would not reach the original. "
             "Write the conjugate values to the original, or take a copy that can be written with resolve_conj()."

@@ -7,7 +7,7 @@ from typing import Any
 
 from numtensor.base import dtypes
 from numtensor.base.layout import Layout
-from numtensor.core.conjugates import OF_CONJUGATE
+from numtensor.core.conjugates import followers, involve
 from numtensor.core.dispatch import current
 from numtensor.core.observers import observed
 from numtensor.core.overlap import overlap
@@ -86,7 +86,7 @@ def differing_bits(old: Tensor, new: Operand) -> Tensor:
 
 def update_in_memory(primitive: Pointwise, target: Tensor, other: Operand) -> bool:
     """Try path 1 in a single pass, with no temporary."""
-    if state.level is not None or target._level is not None or observed or target._storage.version is OF_CONJUGATE:
+    if state.level is not None or target._level is not None or observed or (followers and involve(target)):
         return False
     base = target if target._base is None else target._base
     if base._is_data and anything_saved():  # `copy_` finds the elements that change

@@ -30,7 +30,7 @@ def clip_grad_norm_(parameters: Tensors, max_norm: float, norm_type: float = 2.0
     Finite gradients keep their direction, even if that norm is too large for their dtype.
     """
 def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:
-    """Clamp each element of the gradients to [-clip_value, clip_value]."""
+    """Clamp each element of the gradients to [-clip_value, clip_value], and of complex ones each part."""
 def get_total_norm(tensors: Tensors, norm_type: float = 2.0, error_if_nonfinite: bool = False, foreach: bool | None = None) -> Tensor:
     """The norm of all the elements of `tensors` together."""
 def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:

@@ -1,0 +1,176 @@
+"""`conj` gives a copy that must pass for a read-only view."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+
+import numtensor as torch
+from numtensor import func
+from numtensor.core.conjugates import followers
+from numtensor.testing import assert_close
+
+
+def matrix():
+    return torch.tensor([[1 + 2j, 3 - 1j], [0.5j, -2 + 0.25j]], dtype=torch.complex128)
+
+
+def stepped(z):
+    z.grad = matrix()
+    torch.optim.SGD([z], lr=0.5).step()
+
+
+def twice(function):
+    return lambda z: [function(matrix()), function(matrix()), function(z)]
+
+
+def doubled(z):
+    z.mul_(2)
+
+
+WRITES = {
+    "in place": lambda z: z.add_(1j),
+    "an element": lambda z: z.__setitem__((0, 1), 7j),
+    "a part": lambda z: z.imag.zero_(),
+    "indices": lambda z: z.__setitem__(torch.tensor([1]), 5j),
+    "out": lambda z: torch.mul(matrix(), 2, out=z),
+    "data": lambda z: z.data.add_(1j),
+    "bits": lambda z: z.view(torch.int64).zero_(),
+    "its own conjugate": lambda z: z.add_(z.mH),
+    "an optimiser": stepped,
+    "vmap": func.vmap(lambda row: row.add_(1j)),
+    "functionalize": func.functionalize(doubled),
+    "a graph": lambda z: func.make_graph(doubled)(matrix())(z),
+    "a compiled call": lambda z: twice(torch.compile(doubled))(z),
+}
+CONJUGATES = {
+    "conj": (lambda z: z.conj(), np.conj),
+    "mH": (lambda z: z.mH, lambda z: z.conj().T),
+    "of a row": (lambda z: z[0].conj(), lambda z: z[0].conj()),
+    "a view of it": (lambda z: z.H[1].imag, lambda z: -z[:, 1].imag),
+    "detached": (lambda z: z.conj().detach(), np.conj),
+    "twice": (lambda z: z.conj().conj(), lambda z: z),
+    "transposed in place": (lambda z: z.conj().t_(), lambda z: z.conj().T),
+    "from vmap": (func.vmap(torch.conj), np.conj),
+}
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_a_conjugate_shows_later_writes_to_its_original(write):
+    z = matrix()
+    taken = {name: take(z) for name, (take, _) in CONJUGATES.items()}
+    WRITES[write](z)
+    assert not z.equal(matrix())
+    for name, (_, reference) in CONJUGATES.items():
+        assert taken[name].tolist() == reference(z.numpy()).tolist(), name
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_a_conjugate_refuses_writes(write):
+    z = matrix()
+    conjugate = z.conj()
+    z.mul_(1)  # which must leave it as protected as it was
+    with pytest.raises(RuntimeError, match="resolve_conj"):
+        WRITES[write](conjugate)
+    assert z.equal(matrix()) and conjugate.equal(matrix().conj())
+    WRITES[write](conjugate.resolve_conj())
+
+
+def test_other_libraries_cannot_write_to_a_conjugate():
+    conjugate = matrix().conj()
+    assert not conjugate.numpy().flags.writeable and not np.asarray(conjugate.imag).flags.writeable
+    with pytest.raises(BufferError, match="resolve_conj"):
+        np.from_dlpack(conjugate)
+
+
+def written_after_conj(x, w):
+    z = x * 1
+    whole, row = z.mH, z[1].conj()
+    z[1] = w[0] * w[1]
+    z *= w
+    return (whole * w).imag.sum() + (row * row).real.sum()
+
+
+def written_before_conj(x, w):
+    z = torch.stack([x[0], w[0] * w[1]]) * w
+    return (z.mH * w).imag.sum() + (z[1].conj() * z[1].conj()).real.sum()
+
+
+def backward(function):
+    def run(x, w):
+        x, w = x.clone().requires_grad_(), w.clone().requires_grad_()
+        return torch.autograd.grad(function(x, w), (x, w))
+
+    return run
+
+
+def batched(function):
+    return lambda x, w: func.vmap(function)(torch.stack([x, w]), torch.stack([w, x]))
+
+
+def replayed(function):
+    compiled = torch.compile(function)
+    return lambda x, w: [compiled(x + turn, w) for turn in range(3)]
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        backward,
+        replayed,
+        func.functionalize,
+        lambda f: func.grad(f, (0, 1)),
+        lambda f: lambda x, w: func.jvp(f, (x, w), (w, x)),
+        lambda f: batched(func.grad(f, (0, 1))),
+        lambda f: backward(lambda x, w: batched(f)(x, w).sum()),
+        lambda f: lambda x, w: func.make_graph(f)(w, x)(x, w),
+    ],
+)
+def test_derivatives_and_transforms_follow_the_write_too(transform):
+    x, w = matrix(), matrix() * (0.5 - 1j) + 1
+    assert_close(transform(written_after_conj)(x, w), transform(written_before_conj)(x, w))
+
+
+def test_a_product_in_place_with_its_own_conjugate_has_a_gradient():
+    x = matrix().requires_grad_()
+    z = x * 1
+    z *= z.conj()
+    z.real.sum().backward()
+    assert_close(x.grad, 2 * matrix())
+
+
+def test_backward_refuses_a_saved_conjugate_that_has_followed_a_write():
+    z, w = matrix(), matrix().requires_grad_()
+    loss = (z[0].conj() * w).real.sum()
+    z[1] = 0
+    loss.backward(retain_graph=True)
+    z[0] = 0
+    with pytest.raises(RuntimeError, match="a write to the original of conj"):
+        loss.backward()
+
+
+def test_a_transform_refuses_a_conjugate_from_outside_that_has_missed_its_write():
+    z = matrix()
+    conjugate = z.conj()
+    with pytest.raises(RuntimeError, match="Take the conjugate inside"):
+        func.functionalize(lambda x: x.add_(1j) + conjugate)(z)
+
+
+def test_a_compiled_call_reads_an_earlier_conjugate_after_its_write():
+    z = matrix()
+    conjugate = z.conj()
+    step = torch.compile(lambda: z.add_(1j) * conjugate)
+    with pytest.warns(UserWarning, match="earlier_conj"):
+        for _ in range(3):
+            assert_close(step(), z * z.conj_physical())
+
+
+def test_nothing_is_kept_once_a_conjugate_is_gone():
+    gc.collect()
+    before = len(followers)
+    z = matrix()
+    conjugate, original = z.conj(), weakref.ref(z)
+    assert len(followers) == before + 1
+    del z, conjugate
+    assert len(followers) == before and original() is None
