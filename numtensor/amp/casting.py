@@ -28,7 +28,16 @@ from numtensor.primitives.copies import cast
 # Parts of numtensor, by the start of their modules' names. The first lie between a caller and its op.
 _GO_BETWEENS = ("operations.declaring.border.", "tensor_api.")
 # These call ops on the user's behalf: layers, and whatever takes a function, as in `vmap(torch.mm)`.
-_ACTING_FOR_USERS = ("nn.layers.", "nn.module.", "autograd.", "compilation.", "testing.", "transforms.", "utils.")
+_ACTING_FOR_USERS = (
+    "nn.layers.",
+    "nn.functional.multi_head.",
+    "nn.module.",
+    "autograd.",
+    "compilation.",
+    "testing.",
+    "transforms.",
+    "utils.",
+)
 
 _lock = threading.Lock()
 system.hold_across_fork(_lock)

@@ -108,10 +108,14 @@ REGROUPED: dict[str, dict[str, str]] = {
         "LPPool2d LPPool3d MaxPool1d MaxPool2d MaxPool3d MaxUnpool1d MaxUnpool2d MaxUnpool3d",
         "nn.layers.resampling": "_MaxPoolNd=_MaxPool _AvgPoolNd=_AvgPool _AdaptiveAvgPoolNd=_AdaptiveAvgPool",
     },
-    "nn.modules.rnn": {"nn": "GRU GRUCell LSTM LSTMCell RNN RNNBase RNNCell RNNCellBase"},
+    "nn.modules.rnn": {
+        "nn": "GRU GRUCell LSTM LSTMCell RNN RNNBase RNNCell RNNCellBase",
+        "nn.utils.rnn": "PackedSequence",
+    },
     "nn.modules.sparse": {"nn": "Embedding EmbeddingBag"},
     "nn.modules.transformer": {
         "nn": "Transformer TransformerDecoder TransformerDecoderLayer TransformerEncoder TransformerEncoderLayer",
+        "nn.layers.transformer": "_get_activation_fn _get_clones",
     },
     "nn.modules.upsampling": {"nn": "Upsample UpsamplingBilinear2d UpsamplingNearest2d"},
     "nn.parallel.data_parallel": {"nn.parallel": "DataParallel"},

@@ -24,6 +24,7 @@ class DependenceKind(IntEnum):
 
     REDUCTION = auto()  # on all along the dims that the params start with
     SCAN = auto()  # on those up to it along the dim in params
+    RECURRENCE = auto()  # on all of its own sequence up to its step
     SOFTMAX = auto()  # on all of its row
     FOURIER = auto()  # on all along the dims in params. It is linear, but its rule would cancel ones.
     STANDARDIZATION = auto()  # on all of its set

@@ -72,6 +72,7 @@ class Backend:
     labels: Capability[protocols.LabelPlanners] = ABSENT
     normalization: Capability[protocols.NormalizationPlanners] = ABSENT
     pools: Capability[protocols.PoolPlanners] = ABSENT
+    recurrence: Capability[protocols.RecurrencePlanners] = ABSENT
     softmax: Capability[protocols.SoftmaxPlanners] = ABSENT
     softmax_any_dim: Capability[protocols.SoftmaxAnyDimPlanners] = ABSENT
     top: Capability[protocols.TopPlanners] = ABSENT

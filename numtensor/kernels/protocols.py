@@ -15,6 +15,7 @@ from numtensor.kernels.planning.fourier import Transform
 from numtensor.kernels.planning.fusion import Formula, Total
 from numtensor.kernels.planning.norms import Norm
 from numtensor.kernels.planning.padding import Widths
+from numtensor.kernels.planning.recurrence import Recurrence
 from numtensor.kernels.planning.windows import Divisor, Windows
 
 # The families of every back end.
@@ -134,6 +135,12 @@ class PoolPlanners(Protocol):
     def take_transposed(self, out: Layout, source: Layout, places: Layout, windows: Windows) -> Run: ...
     def mean(self, out: Layout, source: Layout, windows: Windows, by: Divisor) -> Run: ...
     def mean_transposed(self, out: Layout, source: Layout, windows: Windows, by: Divisor) -> Run: ...
+
+
+class RecurrencePlanners(Protocol):
+    def trace(self, out: Layout, operands: Sequence[Layout], recurrence: Recurrence) -> Run: ...
+    def states(self, out: Layout, operands: Sequence[Layout]) -> Run: ...
+    def backward(self, out: Layout, operands: Sequence[Layout], recurrence: Recurrence) -> Run: ...
 
 
 class SoftmaxPlanners(Protocol):

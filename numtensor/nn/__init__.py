@@ -72,6 +72,8 @@ from numtensor.nn.layers.normalization import (
     LayerNorm,
     RMSNorm,
 )
+from numtensor.nn.layers.recurrent import GRU, LSTM, RNN, RNNBase
+from numtensor.nn.layers.recurrent_cells import GRUCell, LSTMCell, RNNCell, RNNCellBase
 from numtensor.nn.layers.resampling import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
@@ -108,6 +110,13 @@ from numtensor.nn.layers.shapes import (
     ZeroPad2d,
     ZeroPad3d,
 )
+from numtensor.nn.layers.transformer import (
+    Transformer,
+    TransformerDecoder,
+    TransformerDecoderLayer,
+    TransformerEncoder,
+    TransformerEncoderLayer,
+)
 from numtensor.nn.module import Module
 from numtensor.nn.parameter import Buffer, Parameter
 
@@ -120,6 +129,9 @@ __all__ = [
     "ELU",
     "GELU",
     "GLU",
+    "GRU",
+    "LSTM",
+    "RNN",
     "SELU",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
@@ -156,6 +168,7 @@ __all__ = [
     "Embedding",
     "Flatten",
     "Fold",
+    "GRUCell",
     "GroupNorm",
     "Hardshrink",
     "Hardsigmoid",
@@ -168,6 +181,7 @@ __all__ = [
     "InstanceNorm3d",
     "KLDivLoss",
     "L1Loss",
+    "LSTMCell",
     "LayerNorm",
     "LeakyReLU",
     "Linear",
@@ -191,6 +205,9 @@ __all__ = [
     "PixelShuffle",
     "PixelUnshuffle",
     "RMSNorm",
+    "RNNBase",
+    "RNNCell",
+    "RNNCellBase",
     "ReLU",
     "ReLU6",
     "ReflectionPad1d",
@@ -211,6 +228,11 @@ __all__ = [
     "Tanh",
     "Tanhshrink",
     "Threshold",
+    "Transformer",
+    "TransformerDecoder",
+    "TransformerDecoderLayer",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
     "Unflatten",
     "Unfold",
     "Upsample",

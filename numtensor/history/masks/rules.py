@@ -10,7 +10,7 @@ from numtensor.core.mask_traits import DependenceKind, LayerRole
 from numtensor.core.primitive import Plan, Primitive, Values
 from numtensor.core.tensor import Tensor
 from numtensor.history.aliasing import has_derivatives
-from numtensor.history.masks import dependence, rowwise
+from numtensor.history.masks import dependence, recurrent, rowwise
 from numtensor.history.masks.dependence import Dependence
 from numtensor.history.masks.masked import Masked, as_tensor, cleaned, known, mask_of, masked, tensor_of
 from numtensor.history.masks.sparse import SPARSE, Placed, placed
@@ -35,6 +35,7 @@ _DEPENDENCES: dict[DependenceKind, Dependence] = {
     DependenceKind.LABELS: dependence.Picking(),
     DependenceKind.REDUCTION: rowwise.Reducing(),
     DependenceKind.SCAN: rowwise.Scanning(),
+    DependenceKind.RECURRENCE: recurrent.Recurring(),
     DependenceKind.SOFTMAX: rowwise.AlongRows(),
     DependenceKind.FOURIER: rowwise.AlongDims(),
     DependenceKind.STANDARDIZATION: rowwise.Standardizing(),

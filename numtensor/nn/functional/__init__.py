@@ -8,6 +8,7 @@ from numtensor.nn.functional import (  # noqa: F401  (importing a family declare
     convolutions,
     dropouts,
     losses,
+    multi_head,
     normalization,
     pooling,
     resampling,
