@@ -84,7 +84,8 @@ def test_initial_weights_have_pytorchs_spread(make):
 @pytest.mark.parametrize("path", ["nn", "nn.functional", "nn.init", "nn.utils"])
 def test_signatures_are_pytorchs(path):
     def described(function):
-        return [(each.name, each.default) for each in inspect.signature(function).parameters.values()]
+        defaults = [(each.name, each.default) for each in inspect.signature(function).parameters.values()]
+        return [(name, default.__name__ if inspect.isfunction(default) else default) for name, default in defaults]
 
     ours, theirs = (eval(path, vars(library)) for library in (numtensor, torch))
     differing = set()

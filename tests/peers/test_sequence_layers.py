@@ -131,7 +131,7 @@ def test_packing_and_padding(batch_first):
         results = [
             padded,
             rnn.pad_sequence(sequences, batch_first, padding_side="left"),
-            rnn.unpad_sequence(padded, library.tensor(LENGTHS), batch_first),
+            rnn.unpad_sequence(padded.clone(), library.tensor(LENGTHS), batch_first),
             packed,
             in_order,
             rnn.pack_sequence(sequences, enforce_sorted=False),
@@ -143,6 +143,13 @@ def test_packing_and_padding(batch_first):
         return with_derivatives(library, results, sequences)
 
     assert_matches(run(numtensor), run(torch))
+
+
+def test_pytorchs_unpad_sequence_transposes_its_argument():
+    ours, theirs = numtensor.zeros(3, 2), torch.zeros(3, 2)
+    numtensor.nn.utils.rnn.unpad_sequence(ours, numtensor.tensor([3, 1]))
+    torch.nn.utils.rnn.unpad_sequence(theirs, torch.tensor([3, 1]))
+    assert (ours.shape, theirs.shape) == ((3, 2), (2, 3))
 
 
 @pytest.mark.parametrize("name", torch.nn.utils.rnn.__all__)

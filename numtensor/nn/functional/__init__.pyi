@@ -14,7 +14,7 @@ from typing import Any
 from typing import overload
 
 from numtensor.base.namespaces import publish as _publish
-from numtensor.nn.functional import activations, affine, attention, convolutions, dropouts, losses, normalization, pooling, resampling
+from numtensor.nn.functional import activations, affine, attention, convolutions, dropouts, losses, multi_head, normalization, pooling, resampling
 from numtensor.operations.declaring.declaration import ops_in as _ops_in
 
 __all__ = [
@@ -67,6 +67,7 @@ __all__ = [
     "max_pool3d",
     "mish",
     "mse_loss",
+    "multi_head_attention_forward",
     "nll_loss",
     "normalize",
     "one_hot",
@@ -209,6 +210,12 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """input * tanh(softplus(input))"""
 def mse_loss(input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = 'mean', weight: Tensor | None = None) -> Tensor:
     """(input - target) ** 2"""
+def multi_head_attention_forward(query: Tensor, key: Tensor, value: Tensor, embed_dim_to_check: int, num_heads: int, in_proj_weight: Tensor | None, in_proj_bias: Tensor | None, bias_k: Tensor | None, bias_v: Tensor | None, add_zero_attn: bool, dropout_p: float, out_proj_weight: Tensor, out_proj_bias: Tensor | None, training: bool = True, key_padding_mask: Tensor | None = None, need_weights: bool = True, attn_mask: Tensor | None = None, use_separate_proj_weight: bool = False, q_proj_weight: Tensor | None = None, k_proj_weight: Tensor | None = None, v_proj_weight: Tensor | None = None, static_k: Tensor | None = None, static_v: Tensor | None = None, average_attn_weights: bool = True, is_causal: bool = False) -> tuple[Tensor, Tensor | None]:
+    """What `nn.MultiheadAttention` computes, for inputs of shape (length, batch, width) or (length, width).
+
+    `static_k` and `static_v`, of shape (batch * num_heads, keys, width of a head), replace the projected keys and
+    values.
+    """
 def nll_loss(input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, ignore_index: int = -100, reduce: Flag = None, reduction: str = 'mean') -> Tensor:
     """Minus the log-probability in `input` (N, C, ...) of each label in `target` (N, ...).
 

@@ -8,7 +8,7 @@ from numtensor.nn.utils.parameters import Tensors
 from typing import overload
 
 from numtensor.base.namespaces import publish
-from numtensor.nn.utils import parameters
+from numtensor.nn.utils import parameters, rnn
 from numtensor.nn.utils.reweighting import remove_spectral_norm, remove_weight_norm, spectral_norm, weight_norm
 from numtensor.operations.declaring.declaration import ops_in
 
@@ -19,6 +19,7 @@ __all__ = [
     "parameters_to_vector",
     "remove_spectral_norm",
     "remove_weight_norm",
+    "rnn",
     "spectral_norm",
     "vector_to_parameters",
     "weight_norm",
