@@ -105,6 +105,8 @@ __all__ = [
     "ShortTensor",
     "Size",
     "Tensor",
+    "_segment_reduce",
+    "_standard_gamma",
     "abs",
     "absolute",
     "acos",
@@ -142,6 +144,7 @@ __all__ = [
     "as_strided_copy",
     "as_strided_scatter",
     "as_tensor",
+    "asarray",
     "asin",
     "asinh",
     "atan",
@@ -158,6 +161,7 @@ __all__ = [
     "bernoulli",
     "bfloat16",
     "bincount",
+    "binomial",
     "bitwise_and",
     "bitwise_left_shift",
     "bitwise_not",
@@ -172,6 +176,7 @@ __all__ = [
     "broadcast_tensors",
     "broadcast_to",
     "bucketize",
+    "can_cast",
     "cartesian_prod",
     "cat",
     "cdist",
@@ -248,6 +253,7 @@ __all__ = [
     "elementwise",
     "empty",
     "empty_like",
+    "empty_permuted",
     "empty_strided",
     "enable_grad",
     "eq",
@@ -282,6 +288,7 @@ __all__ = [
     "frexp",
     "from_dlpack",
     "from_numpy",
+    "frombuffer",
     "full",
     "full_like",
     "func",
@@ -340,6 +347,9 @@ __all__ = [
     "is_floating_point",
     "is_grad_enabled",
     "is_neg",
+    "is_nonzero",
+    "is_same_size",
+    "is_signed",
     "is_tensor",
     "isclose",
     "isfinite",
@@ -440,6 +450,7 @@ __all__ = [
     "permute_copy",
     "pi",
     "pinverse",
+    "poisson",
     "polar",
     "polygamma",
     "positive",
@@ -478,11 +489,13 @@ __all__ = [
     "rsqrt",
     "rsub",
     "save",
+    "scalar_tensor",
     "scatter",
     "scatter_add",
     "scatter_reduce",
     "searchsorted",
     "seed",
+    "segment_reduce",
     "select",
     "select_copy",
     "select_scatter",
@@ -521,6 +534,7 @@ __all__ = [
     "squeeze",
     "squeeze_copy",
     "stack",
+    "standard_gamma",
     "std",
     "std_mean",
     "stft",
@@ -570,6 +584,7 @@ __all__ = [
     "unsqueeze",
     "unsqueeze_copy",
     "utils",
+    "vander",
     "var",
     "var_mean",
     "vdot",
@@ -585,6 +600,18 @@ __all__ = [
     "zeros_like",
 ]
 
+def _segment_reduce(data: Tensor, reduce: str, *, lengths: Tensor | None = None, offsets: Tensor | None = None, dim: builtins.int = 0, unsafe: builtins.bool = False, initial: builtins.float | None = None, axis: builtins.int = ...) -> Tensor:
+    """The "sum", "mean", "prod", "max" or "min" of each run of elements along `dim`, or `axis`.
+
+    `lengths` gives the runs' lengths, which must cover the dim unless `unsafe` is set. Or `offsets` gives their starts
+    and the last one's end. Each reduction starts from `initial`.
+    """
+def _standard_gamma(input: Tensor, generator: Generator | None = None) -> Tensor:
+    """Samples of the gamma distributions with the shapes `input` and rate 1. PyTorch calls it `_standard_gamma`.
+
+    A sample has derivatives of any order by its shape: those that keep its quantile fixed. It is never below the
+    dtype's smallest normal number, so its logarithm is finite.
+    """
 def abs(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """|x|, whose derivative at 0 is 0."""
 def absolute(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -664,6 +691,12 @@ def as_strided_scatter(input: Tensor, src: Tensor, size: Any, stride: Any, stora
     """A copy of `input` as it would be after `input.as_strided(size, stride, storage_offset).copy_(src)`."""
 def as_tensor(data: Any, dtype: dtype | None = None, device: Any = None) -> Tensor:
     """Like `tensor`, but where possible it shares an array's memory and keeps a tensor in the autograd graph."""
+def asarray(obj: Any, *, dtype: dtype | None = None, device: Any = None, copy: builtins.bool | None = None, requires_grad: builtins.bool | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+    """`as_tensor` in the Array API's spelling, which also takes buffers.
+
+    With `copy=True` the result has memory of its own, and with `copy=False` it raises if it cannot share that of `obj`.
+    By default a tensor keeps its history.
+    """
 def asin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse sine."""
 def asinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -688,6 +721,8 @@ def bernoulli(input: Tensor, p: builtins.float | None = None, *, generator: Gene
     """Random zeros and ones, where the probability of a one is `input`, or `p` if that is given."""
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: builtins.int = 0) -> Tensor:
     """How often each of 0, 1, 2, ... occurs in a vector of integers, or the sum of its `weights`."""
+def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) -> Tensor:
+    """The numbers of successes in `count` trials of probability `prob`, as floats. They have no derivative."""
 def bitwise_and(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """input & other"""
 def bitwise_left_shift(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -714,6 +749,8 @@ def broadcast_to(input: Tensor, size: Any) -> Tensor:
     """`input.expand(size)`"""
 def bucketize(input: Operand, boundaries: Tensor, *, out_int32: builtins.bool = False, right: builtins.bool = False, out: Tensor | None = None) -> Tensor:
     """For each value, how many of the sorted `boundaries` are less than it, or with `right` not greater."""
+def can_cast(from_: dtype, to: dtype) -> builtins.bool:
+    """Whether `out=` and in-place ops make this conversion: to the same kind of number or a more general one."""
 def cartesian_prod(*tensors: Tensor) -> Tensor:
     """A row for each way to take one element from each vector, in the order of `itertools.product`."""
 def cat(tensors: Sequence[Tensor], dim: builtins.int = 0, *, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
@@ -850,6 +887,8 @@ def empty(*sizes: Any, size: Any = None, dtype: dtype | None = None, device: Any
     """A tensor of unspecified values."""
 def empty_like(input: Tensor, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
     """A tensor of unspecified values, with the shape, dtype, device and memory order of `input`."""
+def empty_permuted(size: Any, physical_layout: Any, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+    """A dense tensor of unspecified values. `physical_layout` lists its dims from the outermost in memory inwards."""
 def empty_strided(size: Any, stride: Any, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
     """A tensor of unspecified values with the given strides."""
 def eq(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -903,6 +942,8 @@ def frexp(input: Tensor, *, out: Tensor | Sequence[Tensor] | None = None) -> Man
 
     Zeros, infinities and NaN are their own mantissas, with the exponent 0.
     """
+def frombuffer(buffer: Any, *, dtype: dtype, count: builtins.int = -1, offset: builtins.int = 0, requires_grad: builtins.bool = False) -> Tensor:
+    """A 1-d tensor on the bytes of `buffer`, from the byte `offset` on. A read-only or unaligned buffer is copied."""
 def full(size: Any, fill_value: Any, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
     """A tensor with one value everywhere. The value's type sets the default dtype."""
 def full_like(input: Tensor, fill_value: Any, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
@@ -1009,6 +1050,12 @@ def is_floating_point(input: Tensor) -> builtins.bool:
     """Whether the dtype is float16, bfloat16, float32 or float64."""
 def is_neg(input: Tensor) -> builtins.bool:
     """Whether it is a real view of a tensor that `is_conj`, such as `z.conj().imag`."""
+def is_nonzero(input: Tensor) -> builtins.bool:
+    """`bool(input)`, for a tensor of one element."""
+def is_same_size(input: Tensor, other: Tensor) -> builtins.bool:
+    """Whether the two have one shape."""
+def is_signed(input: Tensor) -> builtins.bool:
+    """Whether the dtype has negative numbers."""
 def isclose(input: Tensor, other: Tensor, rtol: builtins.float = 1e-05, atol: builtins.float = 1e-08, equal_nan: builtins.bool = False) -> Tensor:
     """Where |input - other| <= atol + rtol * |other|."""
 def isfinite(input: Tensor) -> Tensor:
@@ -1262,6 +1309,8 @@ def permute_copy(input: Tensor, *order: Any, dims: Any = None, out: Tensor | Non
     """What `permute` shows, in new memory."""
 def pinverse(input: Tensor, rcond: builtins.float = 1e-15) -> Tensor:
     """`linalg.pinv`, with a smaller tolerance."""
+def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
+    """Samples of the Poisson distributions with the means `input`, in its dtype. They have no derivative."""
 def polar(abs: Tensor, angle: Tensor, *, out: Tensor | None = None) -> Tensor:
     """abs * exp(1j * angle)"""
 def polygamma(n: builtins.int, input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1336,6 +1385,8 @@ def rsqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """1 / sqrt(x)"""
 def rsub(input: Tensor, other: Operand, alpha: Operand = 1) -> Tensor:
     """other - alpha * input"""
+def scalar_tensor(s: Any, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+    """A 0-d tensor. Without `dtype` it has the default float dtype, whatever the type of the number."""
 @overload
 def scatter(input: Tensor, dim: builtins.int, index: Tensor, src: Operand | None = None, *, value: Operand | None = None, reduce: str | None = None, out: Tensor | None = None) -> Tensor:
     """A copy with `src` written at the positions in `index` along `dim`. For duplicate indices the last value wins."""
@@ -1359,6 +1410,12 @@ def searchsorted(sorted_sequence: Tensor, input: Operand, *, out_int32: builtins
 
     That is before the elements that equal it, or after them with `right` or `side="right"`. NaN counts as largest. A
     vector serves all values, and otherwise each row of values has its own. `sorter` is the `argsort` of unsorted rows.
+    """
+def segment_reduce(data: Tensor, reduce: str, *, lengths: Tensor | None = None, offsets: Tensor | None = None, dim: builtins.int = 0, unsafe: builtins.bool = False, initial: builtins.float | None = None, axis: builtins.int = ...) -> Tensor:
+    """The "sum", "mean", "prod", "max" or "min" of each run of elements along `dim`, or `axis`.
+
+    `lengths` gives the runs' lengths, which must cover the dim unless `unsafe` is set. Or `offsets` gives their starts
+    and the last one's end. Each reduction starts from `initial`.
     """
 @overload
 def select(input: Tensor, dim: builtins.int, index: builtins.int) -> Tensor:
@@ -1424,6 +1481,12 @@ def squeeze_copy(input: Tensor, dim: Dims = None, *dims: builtins.int, out: Tens
     """What `squeeze` shows, in new memory."""
 def stack(tensors: Sequence[Tensor], dim: builtins.int = 0, *, out: Tensor | None = None, axis: builtins.int = ...) -> Tensor:
     """Tensors of one shape, joined along a new dim."""
+def standard_gamma(input: Tensor, generator: Generator | None = None) -> Tensor:
+    """Samples of the gamma distributions with the shapes `input` and rate 1. PyTorch calls it `_standard_gamma`.
+
+    A sample has derivatives of any order by its shape: those that keep its quantile fixed. It is never below the
+    dtype's smallest normal number, so its logarithm is finite.
+    """
 def std(input: Tensor, dim: Dims = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
     """The square root of `var`. Where it is 0 its derivative is 0, and its second derivative is NaN."""
 def std_mean(input: Tensor, dim: Dims = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> tuple[Tensor, Tensor]:
@@ -1543,6 +1606,8 @@ def unsqueeze_copy(input: Tensor, dim: builtins.int, *, out: Tensor | None = Non
 @overload
 def unsqueeze_copy(input: Tensor, *, axis: builtins.int, out: Tensor | None = None) -> Tensor:
     """What `unsqueeze` shows, in new memory."""
+def vander(x: Tensor, N: builtins.int | None = None, increasing: builtins.bool = False) -> Tensor:
+    """`linalg.vander` of a vector, by default with the highest power first."""
 def var(input: Tensor, dim: Dims = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
     """The variance over `dim`: the sum of squared deviations over `count - correction`, by default `count - 1`."""
 def var_mean(input: Tensor, dim: Dims = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> tuple[Tensor, Tensor]:

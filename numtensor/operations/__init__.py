@@ -2,6 +2,7 @@
 
 from numtensor.operations import (  # noqa: F401  (importing a family declares its ops)
     arithmetic,
+    buffers,
     calculus,
     complex,
     conversion,
@@ -23,11 +24,14 @@ from numtensor.operations import (  # noqa: F401  (importing a family declares i
     order_statistics,
     padding,
     products,
+    queries,
     random,
     reductions,
     representation,
     retyping,
+    samplers,
     searching,
+    segments,
     sets,
     short_time,
     solvers,

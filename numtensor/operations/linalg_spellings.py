@@ -189,3 +189,12 @@ def pca_lowrank(A: Tensor, q: int | None = None, center: bool = True, niter: int
     if q is not None and not 0 <= as_int("q", q) <= least:
         raise ValueError(f"q must lie between 0 and {least}, the smaller side of A, but is {q}")
     return svd_lowrank(A, q, niter, A.mean(-2, True) if as_flag("center", center) else None)
+
+
+@op("numtensor")
+def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
+    """`linalg.vander` of a vector, by default with the highest power first."""
+    from numtensor.operations.linalg import products
+
+    powers = products.vander(require_rank("x", x, 1, 1), N)
+    return powers if as_flag("increasing", increasing) else powers.flip(-1)

@@ -131,13 +131,13 @@ seed, initial_seed = default_generator.seed, default_generator.initial_seed
 get_rng_state, set_rng_state = default_generator.get_state, default_generator.set_state
 
 
-def _draw(distribution: str, layout: Layout, generator: Generator | None, *bounds: int) -> Tensor:
+def draw(distribution: str, layout: Layout, generator: Generator | None, *bounds: int) -> Tensor:
     if not isinstance(generator, Generator | None):
         raise TypeError(f"generator must be a numtensor.Generator, not {type(generator).__name__}")
     if not bounds and layout.dtype.is_exact:
         raise RuntimeError(f"draws floats, not {layout.dtype.name}; use randint")
     if layout.dtype.is_half:
-        values = _draw(distribution, layout.dense(layout.dtype.compute), generator)
+        values = draw(distribution, layout.dense(layout.dtype.compute), generator)
         below_one = 1 - dtypes.finfo(layout.dtype).eps / 2
         return cast(values.clamp_max(below_one) if distribution == "uniform" else values, layout.dtype)
     stream = (generator or default_generator)._streams()[0 if layout.is_on_cpu else -1]
@@ -145,10 +145,10 @@ def _draw(distribution: str, layout: Layout, generator: Generator | None, *bound
 
 
 def _draw_parts(distribution: str, layout: Layout, generator: Generator | None) -> Tensor:
-    """`_draw`, also of complex numbers. Their two parts are independent, and share the variance of a normal."""
+    """`draw`, also of complex numbers. Their two parts are independent, and share the variance of a normal."""
     if not layout.dtype.is_complex:
-        return _draw(distribution, layout, generator)
-    parts = _draw(distribution, layout.in_parts(layout.dtype.to_real()), generator)
+        return draw(distribution, layout, generator)
+    parts = draw(distribution, layout.in_parts(layout.dtype.to_real()), generator)
     parts = parts * math.sqrt(0.5) if distribution == "normal" else parts
     return detach(as_complex(parts))
 
@@ -169,9 +169,9 @@ def _float_within(end: int, inward: float, dtype: dtype) -> float:
     return float(np.nextafter(nearest, np.array(inward, dtype.numpy)) if is_outside else nearest)
 
 
-def _exponentials(layout: Layout, generator: Generator | None) -> Tensor:
+def exponentials(layout: Layout, generator: Generator | None) -> Tensor:
     """Of rate 1. A uniform draw of 0 stands for the middle of the first step, since an exponential is never 0."""
-    shares = _draw("uniform", layout.dense(layout.dtype.compute), generator)
+    shares = draw("uniform", layout.dense(layout.dtype.compute), generator)
     return -LOG1P(-shares.clamp_min(dtypes.finfo(layout.dtype.compute).eps / 4))
 
 
@@ -180,7 +180,7 @@ def _integers(layout: Layout, generator: Generator | None, low: Any, high: Any) 
     least, most = dtypes.limits(layout.dtype if layout.dtype.is_exact else dtypes.int64)
     if not least <= low < high <= min(most + 1, low + 2**64 - 1):
         raise RuntimeError(f"cannot draw {layout.dtype.name} from [{low}, {high}); it must be non-empty and fit")
-    values = cast(_draw("integers", layout.dense(dtypes.int64), generator, low, high), layout.dtype)
+    values = cast(draw("integers", layout.dense(dtypes.int64), generator, low, high), layout.dtype)
     if max(-low, high - 1) <= _counts_up_to(layout.dtype):
         return values
     least, most = _float_within(low, math.inf, layout.dtype), _float_within(high - 1, -math.inf, layout.dtype)
@@ -259,7 +259,7 @@ def randperm(
     dtypes.convert("n", max(layout.numel - 1, 0), layout.dtype)
     if layout.numel - 1 > _counts_up_to(layout.dtype):
         raise RuntimeError(f"{layout.dtype.name} cannot tell all integers below {n} apart; use an integer dtype")
-    keys = _draw("uniform", layout.dense(dtypes.float64), generator)
+    keys = draw("uniform", layout.dense(dtypes.float64), generator)
     return as_leaf(cast(apply1(ARGSORT, keys, (0, False)), layout.dtype), requires_grad)
 
 
@@ -294,7 +294,7 @@ def normal(
 def _trials(layout: Layout, p: Any, generator: Generator | None) -> Tensor:
     p = as_operand(p)
     require((p >= 0) & (p <= 1), "bernoulli: probabilities must lie in [0, 1]")
-    return cast(_draw("uniform", layout.dense(dtypes.float64), generator) < p, layout.dtype)
+    return cast(draw("uniform", layout.dense(dtypes.float64), generator) < p, layout.dtype)
 
 
 @op("numtensor", "Tensor", out=True)
@@ -315,11 +315,11 @@ def multinomial(
     require((weights >= 0) & (weights < math.inf), "multinomial: weights must be finite and not negative")
     require((weights > 0).sum(last) >= (1 if replacement else num_samples), "multinomial: too few weights are positive")
     if not replacement:  # the winners of a race of exponential clocks
-        times = LOG(_exponentials(layout, generator)) - LOG(weights)
+        times = LOG(exponentials(layout, generator)) - LOG(weights)
         return contiguous_copy(narrow(apply1(ARGSORT, times, (last, False)), last, 0, num_samples))
     totals = (weights / weights.amax(last, True)).cumsum(last)
     shape = (*layout.shape[:-1], num_samples)
-    targets = _draw("uniform", layout.resized(shape), generator) * narrow(totals, last, layout.shape[-1] - 1, 1)
+    targets = draw("uniform", layout.resized(shape), generator) * narrow(totals, last, layout.shape[-1] - 1, 1)
     below = full(layout.resized(shape, dtypes.int64), 0)
     for bit in reversed(range(layout.shape[-1].bit_length())):  # a binary search for all samples at once
         further = (below + (1 << bit)).clamp(max=layout.shape[-1] - 1)
@@ -339,7 +339,7 @@ def uniform_(self: Tensor, a: float = 0.0, /, to: float = 1.0, *, generator: Gen
     fits = (low <= high) & (-low <= most) & (high <= most) & (high - low <= most)
     rule = f"must not be negative, and like both ends must fit {dtype.name}"
     require_that(fits, "the length of the range", high - low, rule, RuntimeError)
-    values = _draw("uniform", self._layout.dense(dtype.compute), generator) * (high - low) + low
+    values = draw("uniform", self._layout.dense(dtype.compute), generator) * (high - low) + low
     if dtype.is_half:  # so many would round up to the end that it would show if they all went to the start
         lowered = values - detach(values).abs() * (dtypes.finfo(dtype).eps / 2)
         values = cast(where(cast(values, dtype) < high, values, lowered), dtype).clamp_min(low)
@@ -380,7 +380,7 @@ def exponential_(self: Tensor, lambd: float = 1.0, *, generator: Generator | Non
     """Fill with samples from the exponential distribution of rate `lambd`. At a finite rate they are never 0."""
     rate = as_scalar("lambd", lambd, self)
     require_that(rate > 0, "lambd", rate, "must be positive", RuntimeError)
-    values, limits = _exponentials(self._layout, generator) / rate, dtypes.finfo(self._layout.dtype)
+    values, limits = exponentials(self._layout, generator) / rate, dtypes.finfo(self._layout.dtype)
     may_round_to_zero = isinstance(rate, Tensor) or (
         (self._layout.dtype.is_half or rate > 1 / limits.eps) and rate < math.inf
     )

@@ -1,6 +1,7 @@
 # Generated from the ops' declarations by `python -m tests.support.api_files`. Do not edit.
 
 import builtins
+from collections.abc import Callable
 from collections.abc import Sequence
 from numtensor.base import dtypes
 from numtensor.base.dtypes import dtype
@@ -95,6 +96,8 @@ class DeclaredMethods:
         """The angle from the positive real axis, from -pi to pi. For a real number it is 0 or pi."""
     def any(self, dim: Dims = None, keepdim: builtins.bool = False, *, out: Tensor | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
         """Whether some element over `dim` is not zero."""
+    def apply_(self, callable: Callable[[Any], Any]) -> Tensor:
+        """Replace each element with `callable(element)`. The loop runs in Python; `elementwise` makes a fast kernel."""
     def arccos(self, *, out: Tensor | None = None) -> Tensor:
         """The inverse cosine."""
     def arccos_(self) -> Tensor:
@@ -203,6 +206,8 @@ class DeclaredMethods:
         """`input.expand(size)`"""
     def byte(self) -> Tensor:
         """`to(numtensor.uint8)`"""
+    def cauchy_(self, median: builtins.float = 0.0, sigma: builtins.float = 1.0, *, generator: Generator | None = None) -> Tensor:
+        """Fill with samples from the Cauchy distribution whose quartiles are `median - sigma` and `median + sigma`."""
     def cdouble(self) -> Tensor:
         """`to(numtensor.complex128)`"""
     def ceil(self, *, out: Tensor | None = None) -> Tensor:
@@ -340,6 +345,8 @@ class DeclaredMethods:
         """The derivative of `lgamma`."""
     def digamma_(self) -> Tensor:
         """`digamma` in place."""
+    def dim_order(self) -> tuple[builtins.int, ...]:
+        """The dims from the outermost in memory inwards."""
     def dist(self, other: Tensor, p: builtins.float = 2) -> Tensor:
         """The p-norm of input - other."""
     def div(self, other: Operand, *, rounding_mode: str | None = None, out: Tensor | None = None) -> Tensor:
@@ -453,6 +460,11 @@ class DeclaredMethods:
         """input >= other"""
     def ge_(self, other: Operand) -> Tensor:
         """`ge` in place."""
+    def geometric_(self, p: builtins.float, *, generator: Generator | None = None) -> Tensor:
+        """Fill with the numbers of trials of probability `p` up to the first success, which counts too.
+
+        A sample that an integer dtype cannot hold raises.
+        """
     def geqrf(self, *, out: Tensor | Sequence[Tensor] | None = None) -> Reflectors:
         """A QR factorisation as LAPACK keeps it: R with the vectors of Q's reflections below it, and their scales."""
     def ger(self, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -569,6 +581,12 @@ class DeclaredMethods:
         """Whether it came from `conj`, `adjoint`, `H` or `mH`, and so refuses writes."""
     def is_neg(self) -> builtins.bool:
         """Whether it is a real view of a tensor that `is_conj`, such as `z.conj().imag`."""
+    def is_nonzero(self) -> builtins.bool:
+        """`bool(input)`, for a tensor of one element."""
+    def is_same_size(self, other: Tensor) -> builtins.bool:
+        """Whether the two have one shape."""
+    def is_signed(self) -> builtins.bool:
+        """Whether the dtype has negative numbers."""
     def isclose(self, other: Tensor, rtol: builtins.float = 1e-05, atol: builtins.float = 1e-08, equal_nan: builtins.bool = False) -> Tensor:
         """Where |input - other| <= atol + rtol * |other|."""
     def isfinite(self) -> Tensor:
@@ -639,6 +657,8 @@ class DeclaredMethods:
         """`log2` in place."""
     def log_(self) -> Tensor:
         """`log` in place."""
+    def log_normal_(self, mean: builtins.float = 1.0, std: builtins.float = 2.0, *, generator: Generator | None = None) -> Tensor:
+        """Fill with samples whose logarithms are normal, with this mean and standard deviation."""
     @overload
     def log_softmax(self, dim: builtins.int, dtype: dtype | None = None, *, out: Tensor | None = None) -> Tensor:
         """log(softmax(input, dim)), without underflow."""
@@ -693,6 +713,8 @@ class DeclaredMethods:
         """The factors and pivots of `linalg.lu_factor_ex`, and with `get_infos` its `info` too."""
     def lu_solve(self, LU_data: Tensor, LU_pivots: Tensor, *, out: Tensor | None = None) -> Tensor:
         """`linalg.lu_solve(LU_data, LU_pivots, b)`"""
+    def map_(self, tensor: Tensor, callable: Callable[[Any, Any], Any]) -> Tensor:
+        """`apply_` with an element of `tensor`, broadcast, as a second argument."""
     def masked_fill(self, mask: Tensor, value: Operand) -> Tensor:
         """A copy with `value` where `mask` holds."""
     def masked_fill_(self, mask: Tensor, value: Operand) -> Tensor:
@@ -930,6 +952,13 @@ class DeclaredMethods:
         """The same elements under another shape, where one size may be -1. It is a view if the strides allow one."""
     def reshape_as(self, other: Tensor) -> Tensor:
         """`reshape(other.shape)`"""
+    def resize_(self, *sizes: Any, size: Any = None) -> Tensor:
+        """Give the tensor any shape. It becomes contiguous, and shows its memory from its first element on.
+
+        If the storage is too small, the tensor moves to a new one, where the new elements are 0. Its aliases stay behind.
+        """
+    def resize_as_(self, the_template: Tensor) -> Tensor:
+        """`resize_` to the shape of another tensor."""
     def resolve_conj(self) -> Tensor:
         """A copy that can be written if `is_conj` holds, and otherwise the tensor itself."""
     def resolve_neg(self) -> Tensor:

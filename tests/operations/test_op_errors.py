@@ -14,7 +14,7 @@ def assert_refused(case, error, tensors, **options):
         case(*tensors, **options)
     except error as raised:
         # An operator has no name to give.
-        assert case.op.short_name in str(raised) or case.op.short_name.startswith("__"), f"{case}: {raised}"
+        assert case.op.short_name.lstrip("_") in str(raised) or case.op.short_name.startswith("__"), f"{case}: {raised}"
     except Exception as raised:
         pytest.fail(f"{case} raised {raised!r} in place of {error.__name__}")
     else:

@@ -37,6 +37,7 @@ def each_shape(*args):
 
 
 INTS = X(2, dtype="int64")
+RATES = [call(X(*shape, low=0.1, high=20)) for shape in ((4, 5), (), (0,))]
 
 OPS = [
     Op("empty", shaped(*ANY), SHAPES, BAD_SHAPES, is_factory=True),
@@ -102,4 +103,32 @@ OPS = [
     method("Tensor.bernoulli_", like(0, 1), each_shape(0.3), [bad(RuntimeError, X(2), 1.5)]),
     method("Tensor.random_", like(2, 4), each_shape(2, 5), [bad(RuntimeError, X(2), 2, 2)], NUMBERS),
     method("Tensor.exponential_", like(0, 20), each_shape(2.0), [bad(RuntimeError, X(2), 0.0)], FLOATS),
+    method("Tensor.cauchy_", like(-1e6, 1e6), each_shape(1.0, 2.0), [bad(RuntimeError, X(2), 0.0, 0.0)], FLOATS),
+    method("Tensor.log_normal_", like(1, 60), each_shape(2.0, 0.25), [bad(RuntimeError, X(2), 0.0, 0.0)], FLOATS),
+    method("Tensor.geometric_", like(1, 40), each_shape(0.5), [bad(RuntimeError, X(2), 0.0)], NUMBERS),
+    method("poisson", like(0, 80), RATES, [bad(RuntimeError, given([-1.0])), bad(RuntimeError, INTS)], FLOATS),
+    method(
+        "_standard_gamma",
+        like(0, 80),
+        RATES,
+        [bad(RuntimeError, given([-1.0])).unlike_pytorch("it gives a tiny number"), bad(RuntimeError, INTS)],
+        FLOATS,
+    ),
+    method(
+        "binomial",
+        lambda count, prob: between(0, 100, np.broadcast(count, prob).shape, prob.dtype),
+        [call(given([[0.0, 7.0, 100.0]] * 2), X(2, 3, low=0, high=1)), call(given(4.0), X(low=0, high=1))],
+        [
+            bad(RuntimeError, given([2.0]), given([1.5])).unlike_pytorch("it takes the probability for 1"),
+            bad(RuntimeError, given([2.5]), given([0.5])).unlike_pytorch("it takes a fraction of a trial"),
+        ],
+        FLOATS,
+    ),
+    method(
+        "empty_permuted",
+        lambda size, order, dtype="float32": between(*ANY, size, dtype),
+        [call((2, 3, 4), (2, 0, 1)), call((2,), (0,), dtype=Dtype())],
+        [bad(RuntimeError, (2, 3), (0, 0))],
+        is_factory=True,
+    ),
 ]

@@ -8,7 +8,7 @@ import numpy as np
 
 from tests.support.op_table import views
 from tests.support.op_table.indexing import on_a_copy
-from tests.support.op_table.operands import Dtype, X, given, index
+from tests.support.op_table.operands import FLOATS, Dtype, X, given, index
 from tests.support.op_table.rows import Op, bad, call
 from tests.support.op_table.views import view
 
@@ -37,6 +37,14 @@ def combinations(x, r=2, with_replacement=False):
 
 def triangle_indices(function):
     return lambda rows, columns, offset=0, dtype="int64": np.array(function(rows, offset, columns), dtype)
+
+
+def segment_reduce(x, reduce, lengths=None, offsets=None, axis=0, initial=None):
+    edges = offsets if lengths is None else np.insert(lengths.cumsum(-1), 0, 0, -1)
+    options = {} if initial is None else {"initial": initial}
+    if axis:
+        return np.stack([segment_reduce(row, reduce, offsets=own, **options) for row, own in zip(x, edges)])
+    return np.stack([getattr(x[start:stop], reduce)(0, **options) for start, stop in itertools.pairwise(edges)])
 
 
 SPLIT_WITH_SIZES = view(
@@ -102,6 +110,38 @@ OPS = [
         combinations,
         [call(X(4)), call(X(4), 3), call(X(2), 3, True), call(X(2), 2), call(X(2), 3)],
         [bad(RuntimeError, X(2, 2)), bad(RuntimeError, X(2), -1)],
+    ),
+    Op(
+        "segment_reduce",
+        segment_reduce,
+        [
+            call(X(5, 2), "sum", lengths=given([2, 0, 3], "int64")),
+            call(X(5), "mean", offsets=given([1, 2, 4], "int32")),
+            call(X(2, 3), "max", lengths=given([[1, 2], [3, 0]], "int64"), axis=1, initial=-1.0),
+            call(X(3), "prod", lengths=given([2, 1], "int64")),
+        ],
+        [
+            bad(RuntimeError, X(3), "sum"),
+            bad(RuntimeError, X(3), "median", lengths=given([3], "int64")),
+            bad(RuntimeError, X(3), "sum", lengths=given([1, 1], "int64")),
+            bad(RuntimeError, X(3), "sum", lengths=given([4, -1], "int64")),
+        ],
+        FLOATS,
+        takes_out=False,
+    ),
+    moving(
+        "vander",
+        lambda x, *options: np.vander(x, *options).astype(x.dtype),
+        [call(X(3)), call(X(2), 4, True), call(X(2), 0)],
+        [bad(RuntimeError, X(2, 2)), bad(RuntimeError, X(2), -1)],
+        FLOATS,
+    ),
+    moving(
+        "scalar_tensor",
+        lambda value, dtype="float32": np.array(value, dtype),
+        [call(2), call(1, dtype=Dtype())],
+        [bad(TypeError, [1])],
+        is_factory=True,
     ),
     Op(
         "unravel_index",
