@@ -20,6 +20,7 @@ SECTIONS = {
         "docs/transforms",
         "docs/functionalize",
         "docs/compile",
+        "docs/complex",
         "docs/nn",
         "docs/training",
         "docs/checkpoints",

@@ -11,6 +11,7 @@ import numpy as np
 
 from numtensor.autograd.gradients import grad
 from numtensor.base import dtypes, pytree
+from numtensor.core.conjugates import is_conjugate
 from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
 from numtensor.errors import GradcheckError
@@ -75,6 +76,7 @@ def _restoring(x: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     data, times = x.detach(), (x._storage.version, x._synced_at)
     original = data.clone()
     try:
+        x._storage.version = int(times[0]) if is_conjugate(x) else times[0]  # it may move, since it moves back
         yield data, original
     finally:
         data.copy_(original)

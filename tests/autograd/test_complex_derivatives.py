@@ -32,6 +32,11 @@ def test_gradcheck_wants_the_conjugate_of_the_derivative():
     assert not gradcheck(square_with(lambda z: 2 * z), z, raise_exception=False)
 
 
+def test_gradcheck_takes_a_conjugate_and_leaves_it_one():
+    z = point().conj().requires_grad_()
+    assert gradcheck(torch.square, z) and z.is_conj() and z.equal(point().conj())
+
+
 def test_a_function_gets_forward_mode_and_vmap_from_its_backward():
     square, z, v = square_with(lambda z: 2 * z.conj()), point(), point() * 1j + 1
     assert_close(func.jvp(square, (z,), (v,))[1], 2 * z * v)

@@ -58,6 +58,8 @@ def test_the_sign_of_zero_is_kept_on_the_axes(case):
 def test_infinities_and_nans(case):
     name, limits, dtype = case
     for z, got, want in results(name, [0, 0.5, 2, math.inf, math.nan], dtype):
+        if name == "acosh" and z.real == 0 and math.isnan(z.imag):  # cmath has NaN, though the angle is known
+            want = complex(math.nan, math.pi / 2)
         for mine, right, is_real in ((got.real, want.real, True), (got.imag, want.imag, False)):
             if cmath.isnan(want):  # C leaves the sign of the other part open
                 mine, right = abs(mine), abs(right)

@@ -56,5 +56,6 @@ class Holomorphic(ComplexPointwise):
 
 def holomorphic(real: Pointwise, *partials: Partial | None, home: str = ELEMENTARY, **traits: Any) -> None:
     """Extends a primitive to complex numbers, with its own partials unless those hold only for reals."""
-    traits = {"cost": 2 * real.cost if real.cost > 1 else 1, "vectorises": Vectorises.ALWAYS} | traits
+    traits.setdefault("cost", 2 * real.cost if real.cost > 1 else 1)
+    traits.setdefault("vectorises", Vectorises.ALWAYS)
     real.on_complex = Holomorphic(real.name, *(partials or real.partials), home=home, **traits)
