@@ -16,7 +16,8 @@ from numtensor.kernels.planning.fourier import Transform
 OUT, SOURCE, SCRATCH = range(3)  # among a program's arguments
 BLOCK_BYTES = 1 << 16  # of results. A call of DUCC costs as much as transforming 1 KiB.
 LANES = 16  # DUCC transforms up to this many lines at once, each in a lane of its vectors
-LONG_LINE_BYTES, LANES_FOR_LONG_LINES = 1 << 12, 4  # more such lines would leave the cache, and threads idle
+VECTOR_BYTES = 32  # DUCC's widest
+LONG_LINE_BYTES = 1 << 12  # a block of such lines fills one vector. More would leave the cache, and threads idle.
 CACHED_BYTES = 1 << 19  # a transform over several dims of this size stays in the cache from one dim to the next
 BUFFERS_PER_LINE = 4  # DUCC's tables and buffers take at least this many times a line's bytes
 WORK_PER_BYTE = 8
@@ -32,8 +33,15 @@ def _transforms_per_block(out: Layout, source: Layout, transform: Transform) -> 
         return ceil_div(BLOCK_BYTES, nbytes)
     (dim,) = transform.dims
     if nbytes >= LONG_LINE_BYTES and out.strides[dim] == source.strides[dim] == 1:
-        return LANES_FOR_LONG_LINES
+        lanes = VECTOR_BYTES // out.dtype.to_real().itemsize
+        return lanes if lanes * nbytes <= CACHED_BYTES else 1
     return ceil_div(BLOCK_BYTES, nbytes * LANES) * LANES
+
+
+def _bytes_to_prefetch(block: Layout, out: Layout) -> int:
+    """All of a block that has no gaps and fits the cache, unless the whole result is small enough to be there."""
+    pays = block.span == block.numel and block.nbytes <= CACHED_BYTES and out.nbytes > CACHED_BYTES // 2
+    return block.nbytes if pays else 0
 
 
 def _stage(transform: Transform, out: Layout, source: Layout, out_place: int, source_place: int) -> Stage:
@@ -51,17 +59,19 @@ def _stage(transform: Transform, out: Layout, source: Layout, out_place: int, so
             shortfall = -size % room
         room //= size
 
-    def described(layout: Layout, column: int) -> tuple[int, ...]:
+    def block_of(layout: Layout, column: int) -> Layout:
         shape = [each[0] for each in inner] + [layout.shape[dim] for dim in transform.dims]
         strides = [each[column] for each in inner] + [layout.strides[dim] for dim in transform.dims]
-        return ducc.array(shape, strides, layout.dtype)
+        return layout.restrided(shape, strides)
 
+    arrays = block_of(source, 1), block_of(out, 2)
     rank = len(inner) + len(transform.dims)
     loops = [(count, a * source.dtype.itemsize, b * out.dtype.itemsize) for count, a, b in reversed(outer)]
     plan = [ducc.execute(), source_place, out_place, rank, len(transform.dims), len(loops), shortfall]
+    plan += [_bytes_to_prefetch(block, out) for block in arrays]
     plan += ducc.options(transform, source.dtype, out.dtype)
     plan += range(len(inner), rank)
-    plan += described(source, 1) + described(out, 2)
+    plan += flat(ducc.array(block.shape, block.strides, block.dtype) for block in arrays)
     plan += flat(loops)
     blocks = math.prod(loop[0] for loop in loops)
     return Stage(cache.address("fourier.blocks"), plan, blocks, WORK_PER_BYTE * out.nbytes)

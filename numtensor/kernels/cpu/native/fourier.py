@@ -6,10 +6,10 @@ from typing import Any
 
 import numtensor.kernels.cpu.runtime.abi as abi
 from numtensor.base.layout import MAX_RANK
-from numtensor.kernels.cpu.native.intrinsics import call, stack, words
+from numtensor.kernels.cpu.native.intrinsics import LINE, atomic_load, call, stack, words
 from numtensor.kernels.cpu.runtime.ducc import DATA, INT64, OPTION_WORDS, OUT_OF_MEMORY, SHAPE
 
-HEADER_WORDS = 7
+HEADER_WORDS = 9
 ARRAYS_BYTES = 2 * 8 * (SHAPE + 2 * MAX_RANK)
 
 
@@ -18,6 +18,10 @@ def blocks() -> Any:
 
     A loop is a count of blocks and the bytes between them in the source and in the target. The first loop cuts the
     first dim of the arrays, and its last block is shorter than the others by `shortfall`.
+
+    DUCC walks along eight lines at once, which hides from the CPU that a block is one stretch of memory. So the first
+    `source_bytes` and `target_bytes` of each whole block are read in order beforehand. The loads are atomic so that
+    LLVM keeps them; a CPU may drop mere hints to prefetch when they come this fast.
     """
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
@@ -29,6 +33,8 @@ def blocks() -> Any:
         axis_count = plan[4]
         loop_count = plan[5]
         shortfall = plan[6]
+        source_bytes = plan[7]
+        target_bytes = plan[8]
         options = plan_address + 8 * HEADER_WORDS
         axes = options + 8 * OPTION_WORDS
         arrays = axes + 8 * axis_count
@@ -60,6 +66,11 @@ def blocks() -> Any:
                 if loop == 0 and index == loops[0] - 1:
                     words(source)[SHAPE] -= shortfall
                     words(target)[SHAPE] -= shortfall
+            if words(source)[SHAPE] == words(arrays)[SHAPE]:
+                for offset in range(0, source_bytes, LINE):
+                    atomic_load((words(source)[DATA] + offset) & -LINE)
+                for offset in range(0, target_bytes, LINE):
+                    atomic_load((words(target)[DATA] + offset) & -LINE)
             status = call(execute, (options, source, target, rank, no_lengths, axis_list))
             if status:
                 return abi.NO_MEMORY if status == OUT_OF_MEMORY else status
