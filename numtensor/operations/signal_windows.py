@@ -10,7 +10,7 @@ from numtensor.base.dtypes import Number, dtype
 from numtensor.core.tensor import Tensor
 from numtensor.operations.arguments.scalars import as_scalar, require_that
 from numtensor.operations.declaring.declaration import op
-from numtensor.operations.tapers import BLACKMAN, HANN, Shape, cosine_sum, taper, triangle
+from numtensor.operations.tapers import BLACKMAN, HANN, Shape, bessel_arch, cosine_sum, taper, triangle
 
 NUTTALL = (0.3635819, 0.4891775, 0.1365995, 0.0106411)  # the four terms with the lowest side lobes
 
@@ -96,3 +96,13 @@ def exponential(
     if sym and center is not None:
         raise ValueError("a symmetric window has its center in the middle; leave center out, or pass sym=False")
     return _window(shape, M, sym, dtype, device, requires_grad)
+
+
+@op("signal.windows")
+def kaiser(
+    M: int, *, beta: Number | Tensor = 12.0, sym: bool = True, dtype: dtype | None = None, device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:  # fmt: skip
+    """`i0(beta * sqrt(1 - t ** 2)) / i0(beta)`, at `M` points t from -1 to 1. A larger `beta` lowers the side lobes."""
+    require_that(beta >= 0, "beta", beta, "cannot be negative", ValueError)
+    return _window(bessel_arch(beta), M, sym, dtype, device, requires_grad)

@@ -10,9 +10,10 @@ from numtensor.base import dtypes
 from numtensor.base.dtypes import Number, dtype
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.operations.arguments.dims import as_int
-from numtensor.operations.arguments.scalars import as_scalar
+from numtensor.operations.arguments.scalars import as_scalar, require_that
 from numtensor.operations.creation import as_leaf, new_layout
 from numtensor.operations.declaring.declaration import op
+from numtensor.operations.gamma import i0
 from numtensor.primitives.copies import cast, full
 from numtensor.primitives.indexing import iota
 
@@ -20,6 +21,7 @@ from numtensor.primitives.indexing import iota
 Shape = Callable[[Tensor, float], Tensor]
 HANN = (0.5, 0.5)
 BLACKMAN = (0.42, 0.5, 0.08)
+MOST_KAISER_BETA = 700  # a little further, i0 overflows
 
 
 def taper(shape: Shape, count: int, is_symmetric: bool, dtype: Any, device: Any, requires_grad: bool) -> Tensor:
@@ -49,6 +51,16 @@ def cosine_sum(coefficients: Sequence[Operand]) -> Shape:
 
 def triangle(offsets: Tensor, reach: float) -> Tensor:
     return 1 - offsets.abs() / reach
+
+
+def bessel_arch(beta: Number | Tensor) -> Shape:
+    def shape(offsets: Tensor, reach: float) -> Tensor:
+        steepness = as_scalar("beta", beta, offsets)
+        require_that(abs(steepness) <= MOST_KAISER_BETA, "beta", beta, f"can be at most {MOST_KAISER_BETA}", ValueError)
+        semicircle = ((reach - offsets) * (reach + offsets)).sqrt() / reach
+        return i0(semicircle * steepness) / i0(full(offsets._layout.resized(()), 1) * steepness)
+
+    return shape
 
 
 @op("numtensor")
@@ -90,3 +102,12 @@ def bartlett_window(
 ) -> Tensor:  # fmt: skip
     """A triangle, from 0 to 1 and back. A `periodic` window leaves out the last 0."""
     return taper(triangle, window_length, not periodic, dtype, device, requires_grad)
+
+
+@op("numtensor")
+def kaiser_window(
+    window_length: int, periodic: bool = True, beta: Number | Tensor = 12.0, *, dtype: dtype | None = None,
+    device: Any = None, requires_grad: bool = False,
+) -> Tensor:  # fmt: skip
+    """`i0(beta * sqrt(1 - t ** 2)) / i0(beta)` for t from -1 to 1. A `periodic` window leaves out the end."""
+    return taper(bessel_arch(beta), window_length, not periodic, dtype, device, requires_grad)

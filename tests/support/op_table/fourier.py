@@ -210,6 +210,12 @@ OPS = [
         for name in ("hann", "blackman", "bartlett")
     ],
     factory("hamming_window", hamming_window, [*TOP_LEVEL, call(4, True, 0.7, 0.2)], BAD_TOP_LEVEL),
+    factory(
+        "kaiser_window",
+        periodic(window("kaiser", "beta", beta=12.0)),
+        [*TOP_LEVEL, call(4, beta=150.0)],
+        [*BAD_TOP_LEVEL, bad(ValueError, 3, beta=1000.0)],
+    ),
     *[
         factory(f"signal.windows.{name}", window(name), IN_SIGNAL, BAD_IN_SIGNAL)
         for name in ("bartlett", "blackman", "cosine", "hamming", "hann", "nuttall")
@@ -219,6 +225,12 @@ OPS = [
         window("gaussian", "std", std=1.0),
         [*IN_SIGNAL, call(4, std=2.5)],
         [bad(ValueError, 3, std=0)],
+    ),
+    factory(
+        "signal.windows.kaiser",
+        window("kaiser", "beta", beta=12.0),
+        [*IN_SIGNAL, call(4, beta=0.0)],
+        [bad(ValueError, 3, beta=-1.0)],
     ),
     factory(
         "signal.windows.general_hamming",
