@@ -360,6 +360,7 @@ __all__ = [
     "isposinf",
     "isreal",
     "istft",
+    "kaiser_window",
     "kron",
     "kthvalue",
     "lcm",
@@ -1078,6 +1079,8 @@ def istft(input: Tensor, n_fft: builtins.int, hop_length: builtins.int | None = 
     The windows must leave no sample uncovered. `length` cuts the result or pads it with zeros, as is needed to get
     back a signal whose length is no multiple of `hop_length`. The result is real unless `return_complex` is True.
     """
+def kaiser_window(window_length: builtins.int, periodic: builtins.bool = True, beta: Number | Tensor = 12.0, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
+    """`i0(beta * sqrt(1 - t ** 2)) / i0(beta)` for t from -1 to 1. A `periodic` window leaves out the end."""
 def kron(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The Kronecker product: a block of `other` times each element of `input`, in any number of dims."""
 def kthvalue(input: Tensor, k: builtins.int, dim: builtins.int = -1, keepdim: builtins.bool = False, *, out: Tensor | Sequence[Tensor] | None = None, axis: builtins.int = ..., keepdims: builtins.bool = ...) -> ValuesAndIndices:

@@ -23,6 +23,7 @@ __all__ = [
     "general_hamming",
     "hamming",
     "hann",
+    "kaiser",
     "nuttall",
 ]
 
@@ -44,5 +45,7 @@ def hamming(M: int, *, sym: bool = True, dtype: dtype | None = None, device: Any
     """`general_hamming` with `alpha=0.54`. It has `M` samples, and with `sym=False` is periodic."""
 def hann(M: int, *, sym: bool = True, dtype: dtype | None = None, device: Any = None, requires_grad: bool = False, layout: object = ..., memory_format: object = ..., pin_memory: bool = ...) -> Tensor:
     """One period of a raised cosine, from 0 to 1 and back. It has `M` samples, and with `sym=False` is periodic."""
+def kaiser(M: int, *, beta: Number | Tensor = 12.0, sym: bool = True, dtype: dtype | None = None, device: Any = None, requires_grad: bool = False, layout: object = ..., memory_format: object = ..., pin_memory: bool = ...) -> Tensor:
+    """`i0(beta * sqrt(1 - t ** 2)) / i0(beta)`, at `M` points t from -1 to 1. A larger `beta` lowers the side lobes."""
 def nuttall(M: int, *, sym: bool = True, dtype: dtype | None = None, device: Any = None, requires_grad: bool = False, layout: object = ..., memory_format: object = ..., pin_memory: bool = ...) -> Tensor:
     """Nuttall's sum of four cosines, with low side lobes. It has `M` samples, and with `sym=False` is periodic."""

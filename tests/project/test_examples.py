@@ -1,6 +1,6 @@
 """Each example runs from its command line to its picture: the main job in full, the others briefly.
 
-`pytest -m slow` runs the two long ones in full.
+`pytest -m slow` runs the long ones in full.
 """
 
 import gc
@@ -90,6 +90,29 @@ def test_the_exact_solution_solves_burgers_equation():
         np.testing.assert_allclose(u(np.array([-1.0, 1.0]), t), 0, atol=1e-12)
 
 
+@pytest.mark.slow
+def test_the_neural_operator_comes_within_two_percent_on_both_grids(run):
+    printed = run("neural_operator")
+    assert max(figures(printed, "128 points") + figures(printed, "256 points")) < 2
+
+
+def test_the_neural_operator_starts_to_learn(run, monkeypatch):
+    monkeypatch.setattr(nt, "compile", lambda fullgraph: lambda step: step)  # its fused kernels take long to build
+    printed = run("neural_operator", "--steps", 60, "--samples", 50)
+    assert figures(printed, "256 points")[0] < 60  # the untrained network is 100% off
+
+
+def test_the_spectral_solver_finds_an_exact_solution():
+    example = load("neural_operator")
+    x, t = 2 * np.pi * np.arange(128) / 128, np.linspace(0, example.END, example.SNAPSHOTS + 1)[:, None]
+    decay = np.exp(-example.VISCOSITY * 4 * np.pi**2 * t)
+    # The Cole-Hopf transform of 1.05 + decay * cos(x), which solves the heat equation.
+    exact = nt.tensor(4 * np.pi * example.VISCOSITY * decay * np.sin(x) / (1.05 + decay * np.cos(x))).float()
+    equation, initial, later = example.Burgers(128, "cpu"), exact[:1], exact[None, 1:]
+    assert (equation.solve(initial) - later).abs().max() < 1e-4
+    assert equation.residual(initial, later).abs().max() < 0.1 * equation.residual(initial, 1.1 * later).abs().max()
+
+
 def test_maml_adapts_better_than_joint_training(run):
     printed = run("maml", "--steps", 500)
     (_, meta_one, meta_ten, _), (_, joint_one, joint_ten, _) = figures(printed, "MAML"), figures(printed, "joint")
@@ -127,6 +150,7 @@ def test_the_diffusion_rate_is_found_within_its_error_bar(run):
         ("robust_digits", "--epochs"),
         ("stargan", "--steps"),
         ("pinn_burgers", "--adam-steps"),
+        ("neural_operator", "--steps"),
         ("maml", "--steps"),
         ("private_training", "--epochs"),
         ("resnet", "--copies"),
