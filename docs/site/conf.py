@@ -21,6 +21,7 @@ SECTIONS = {
         "docs/functionalize",
         "docs/compile",
         "docs/complex",
+        "docs/fft",
         "docs/nn",
         "docs/training",
         "docs/checkpoints",
