@@ -15,6 +15,7 @@ from numtensor.base import pytree
 from numtensor.base.layout import Size
 from numtensor.compilation.reads.purity import is_atom
 from numtensor.compilation.tracing import CallTracer, Untraceable
+from numtensor.core.conjugates import is_conjugate, original_storages
 from numtensor.core.dispatch import current
 from numtensor.core.primitive import Plan
 from numtensor.core.tape import Node
@@ -42,6 +43,7 @@ class Outputs:
     """Of a trace. It keeps none of the traced call's tensors."""
 
     results: Any  # what the function returned, with a TracedTensor for each tensor
+    conjugated: list[int]  # the places of the leaves of `results` that stand for their conjugates
     grads: list[FinalGrad]
     leaves: list[FinalLeaf]
     new_data: list[TracedTensor]  # the inputs whose `.data` was set
@@ -62,6 +64,7 @@ class Outputs:
         self._note_sources(tracer)
 
     def _collect(self, tracer: CallTracer, results: Any) -> None:
+        results = self._without_conjugates(tracer, results)
         returned = pytree.leaves(results)
         for leaf in returned:
             if not (isinstance(leaf, (Tensor, Size, enum.Enum)) or is_atom(leaf)):
@@ -76,6 +79,22 @@ class Outputs:
         self.leaving = list(dict.fromkeys(x for x in handed if isinstance(x, TracedTensor) and x not in tracer.inputs))
         self.new_data = list(map(tracer.refer, tracer.writes.repointed))
         self.leaves = [FinalLeaf(tracer.refer(x), x._node is not None) for x in tracer.grads.leaves_set]
+
+    def _without_conjugates(self, tracer: CallTracer, results: Any) -> Any:
+        """A conjugate must follow an original that the caller has. So a replay gives that, and then conjugates it."""
+        leaves = pytree.leaves(results)
+        storages = {id(y._storage) for y in leaves if isinstance(y, Tensor)} | tracer.snapshot.storages
+        self.conjugated = []
+        for place, y in enumerate(leaves):
+            if not isinstance(y, Tensor) or not is_conjugate(y) or id(y._storage) in tracer.snapshot.storages:
+                continue
+            originals = original_storages(y)
+            if any(id(each) in storages for each in originals if each is not y._storage):
+                if y._original is None or len(originals) > 1 or y._repointed:
+                    raise Untraceable("it returns a view of a conjugate; return its resolve_conj()")
+                leaves[place] = y._original
+                self.conjugated.append(place)
+        return pytree.rebuild(results, leaves) if self.conjugated else results
 
     def _sort_by_history(self, tracer: CallTracer) -> None:
         self.spent = []
@@ -142,6 +161,15 @@ class Outputs:
         self.differentiable = []
 
     # In a replay
+
+    def returned(self, handles: Handles) -> Any:
+        results = pytree.tree_map(lambda leaf: handles[leaf] if type(leaf) is TracedTensor else leaf, self.results)
+        if not self.conjugated:
+            return results
+        leaves = pytree.leaves(results)
+        for place in self.conjugated:
+            leaves[place] = leaves[place].conj()
+        return pytree.rebuild(results, leaves)
 
     def restore_state(self, handles: Handles) -> None:
         for name, base in self.bases.items():

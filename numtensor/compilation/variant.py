@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from numtensor.autograd.custom import attach
-from numtensor.base import pytree
 from numtensor.base.layout import Layout
 from numtensor.compilation.backward import CompiledCall, Derivatives
 from numtensor.compilation.effects import RandomDraw
@@ -81,7 +80,7 @@ class Variant:
             with switched(grad_enabled=True):
                 handles.update(zip(outputs.differentiable, attach(rule, *inputs, *results, *made, *earlier)))
             outputs.relate_histories(handles)
-        return pytree.tree_map(lambda leaf: handles[leaf] if type(leaf) is TracedTensor else leaf, outputs.results)
+        return outputs.returned(handles)
 
     def __str__(self) -> str:
         inputs = ", ".join(f"{name}: {name.layout}" for name in self.inputs)

@@ -10,6 +10,7 @@ import numpy as np
 
 from numtensor.base import pytree
 from numtensor.base.layout import Layout
+from numtensor.core.conjugates import as_conjugate
 from numtensor.core.dispatch import current
 from numtensor.core.observers import observing
 from numtensor.core.overlap import overlap
@@ -89,6 +90,7 @@ class Graph:
     def __init__(self, name: str, tracer: GraphTracer, arguments: Any, results: Any) -> None:
         self.steps = tracer.steps
         self._captured = tracer.captured
+        self._originals = tracer.originals
         self._name = name
         self._arguments = arguments
         self._results = results
@@ -156,6 +158,11 @@ class Graph:
         for each, version in zip(outside, versions):
             if each._storage.version != version:
                 update_conjugates(each)
+        for made, original in self._originals.items():
+            if values[made]._storage is values[original]._storage:  # a detached alias of a conjugate
+                values[made]._original = values[original]
+            else:
+                as_conjugate(values[made], values[original])
         return pytree.tree_map(lambda item: values[item] if isinstance(item, TracedTensor) else item, self._results)
 
 
@@ -187,6 +194,7 @@ def make_graph(func: Callable[..., Any]) -> Callable[..., Graph]:
         try:
             with observing(tracer):
                 results = func(*arguments[0], **arguments[1])
+                tracer.note_conjugates(results)
                 results = pytree.tree_map(lambda y: tracer.refer(current(y) if isinstance(y, Tensor) else y), results)
                 tracer.check_new_leaves()
             tracer.check_borrowings()

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numtensor.base import pytree
+from numtensor.core.conjugates import is_conjugate
 from numtensor.core.dispatch import current
 from numtensor.core.extents import extent_of
 from numtensor.core.state import state, switched, tick
@@ -51,6 +52,7 @@ class GraphTracer(Tracer):
         self.ran_backward = False
         self.passed: set[Node] = set()  # the nodes from outside that a backward pass went through
         self.borrowings: list[_BorrowedArray] = []
+        self.originals: dict[TracedTensor, TracedTensor] = {}  # the `_original` of what the graph makes and returns
 
     def borrowed(self, tensor: Tensor) -> None:
         self.borrowings.append(_BorrowedArray(shallow_copy(tensor), tensor._storage.version, _checksum(tensor)))
@@ -88,6 +90,17 @@ class GraphTracer(Tracer):
         if effect is accumulate_grad:  # the tape knows a leaf by the handle that was given
             args = next((own for given, own in self.inputs if given is args[0]), args[0]), *args[1:]
         super().caused(effect, args, out)
+
+    def note_conjugates(self, results: Any) -> None:
+        """Finds the conjugates among and behind the results, which a replay must tie to their originals again."""
+        outside = {*self.captured, *(self.refer(each.own) for each in self.inputs)}
+        for each in pytree.leaves(results):
+            while isinstance(each, Tensor) and is_conjugate(each):
+                base = each if each._base is None else each._base
+                if base._original is None or self.refer(base) in outside:
+                    break
+                self.originals[self.refer(base)] = self.refer(base._original)
+                each = base._original
 
     def differentiated(self, node: Node, grads: Sequence[Any]) -> None:
         if not state.levels_in_backward:  # a transform's own pass stops at its inputs

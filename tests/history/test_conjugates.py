@@ -52,6 +52,8 @@ CONJUGATES = {
     "detached": (lambda z: z.conj().detach(), np.conj),
     "twice": (lambda z: z.conj().conj(), lambda z: z),
     "transposed in place": (lambda z: z.conj().t_(), lambda z: z.conj().T),
+    "from a replay": (lambda z: twice(torch.compile(lambda x: x.mH))(z)[-1], lambda z: z.conj().T),
+    "from a graph": (func.make_graph(lambda z: z.conj()[0].detach())(matrix()), lambda z: z[0].conj()),
     "from vmap": (func.vmap(torch.conj), np.conj),
 }
 
@@ -164,6 +166,14 @@ def test_a_compiled_call_reads_an_earlier_conjugate_after_its_write():
     with pytest.warns(UserWarning, match="earlier_conj"):
         for _ in range(3):
             assert_close(step(), z * z.conj_physical())
+
+
+def test_a_compiled_call_does_not_part_a_view_of_a_conjugate_from_its_original():
+    z, imag = matrix(), torch.compile(lambda z: z.conj().imag)
+    with pytest.warns(UserWarning, match="returns a view of a conjugate"):
+        results = twice(imag)(z)
+    z.zero_()
+    assert not results[-1].any()
 
 
 def test_nothing_is_kept_once_a_conjugate_is_gone():

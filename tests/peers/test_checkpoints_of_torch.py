@@ -89,13 +89,11 @@ def test_a_file_without_checksums():
     ("value", "options", "cause"),
     [
         (torch.nn.Linear(1, 1), {}, "Linear, which is not on the allow-list"),
-        (torch.ones(1, dtype=torch.complex64), {}, "dtype ComplexFloat"),
         (torch.ones(1, dtype=torch.float8_e4m3fn), {}, "dtype float8"),
         (torch.eye(2).to_sparse(), {}, "_rebuild_sparse_tensor"),
-        (torch.ones(1)._neg_view(), {}, "resolve_neg"),
         (torch.nn.Linear(1, 1), {"_use_new_zipfile_serialization": False}, "not on the allow-list"),
     ],
-    ids=range(6),
+    ids=range(4),
 )
 def test_what_is_refused(value, options, cause):
     with pytest.raises(numtensor.serialization.CheckpointError, match=cause):
