@@ -7,6 +7,8 @@ import pytest
 
 import numtensor
 from numtensor.base.namespaces import load_deferred
+from numtensor.primitives.families.special import Special
+from tests.support.op_table import Op
 
 load_deferred()  # so that tests which go through all primitives find those of `nn`, whatever is collected first
 
@@ -43,8 +45,16 @@ def is_changed_by(switch, test):
     return switch in getattr(test, "fixturenames", ()) or test.get_closest_marker(switch) is not None
 
 
+def is_slow_to_compile(parameter):
+    """A row of the op table that says so, or the primitive of a special function."""
+    return parameter.is_slow if isinstance(parameter, Op) else isinstance(parameter, Special)
+
+
 @pytest.hookimpl(tryfirst=True)  # before -k, which may then pick a part of what the switches change
 def pytest_collection_modifyitems(config, items):
+    for test in items:
+        if hasattr(test, "callspec") and any(map(is_slow_to_compile, test.callspec.params.values())):
+            test.add_marker(pytest.mark.slow)
     if not config.option.only_switched:
         return
     changed = set()

@@ -6,7 +6,7 @@
 A recipe is a function that returns a table. Its decorator names the module in which the table stands.
 """
 
-from tools.fit_polynomials import special  # noqa: F401  (importing a module registers its recipes)
+from tools.fit_polynomials import elementary, special  # noqa: F401  (importing a module registers its recipes)
 from tools.fit_polynomials.recipes import RECIPES
 
 __all__ = ["RECIPES"]

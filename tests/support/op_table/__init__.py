@@ -19,6 +19,7 @@ from tests.support.op_table import (
     reductions,
     samples,
     shape,
+    special,
     spellings,
     views,
 )
@@ -41,6 +42,7 @@ OPS = [
         creation,
         fourier,
         nn,
+        special,
     )
     for op in family.OPS
 ]

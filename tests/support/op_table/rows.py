@@ -65,6 +65,7 @@ class Op:
     needs_its_strides: bool = False  # it refuses other strides, or means something else for them
     is_differentiable: bool = True  # or else float results must not require a gradient
     is_factory: bool = False  # it needs `device=`
+    is_slow: bool = False  # its kernels take long to compile, so its tests run only with --slow
     through: Callable | None = field(default=None, repr=False)  # (function, *args): for ops that need a set-up
 
     @property
