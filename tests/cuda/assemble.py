@@ -28,8 +28,8 @@ CONVOLUTIONS = ("conv.tiled", "conv.thin")
 # The kernels that must neither spill nor divide integers. Those that take packs of 4 elements load 16 bytes.
 NETWORK = ("softmax.", "normalization.", "pooling.", "labels.")
 DOUBLES = {"float64", "complex128"}
-# Its derivatives cancel badly in float32, so the scalar function that both devices share computes in float64.
-DEFINED_IN_FLOAT64 = ("sinc", "complex_sinc")
+# The derivatives of sinc cancel badly in float32, and so do the others below 0. There both devices use float64.
+DEFINED_IN_FLOAT64 = ("sinc", "complex_sinc", "lgamma", "digamma", "trigamma")
 # For an angle above 1e5, CUDA's own sinf, cosf and tanf reduce it in integers and scale the result by this constant.
 HUGE_ANGLE = re.compile(r"cvt\.rn\.f64\.s64[^;]*;\s*mul(\.rn)?\.f64[^;]*0d3BF921FB54442D19;\s*cvt\.rn\.f32\.f64[^;]*;")
 

@@ -11,7 +11,7 @@ import numtensor
 from tests.support.op_table.comparing import as_list
 from tests.support.op_table.operands import ALL, COMPLEX, Dtype, Operand
 
-UNLIKE_THEIR_IN_PLACE_FORMS = ("normal", "bernoulli", "detach")
+UNLIKE_THEIR_IN_PLACE_FORMS = ("normal", "bernoulli", "detach", "polygamma")
 
 
 def _substitute(value, leaf):
