@@ -46,11 +46,11 @@ def test_an_error_of_a_few_ulp_is_seen():
 SMALL_AND_LARGE = [1e-3, 0.7, 3.3, 9.0, 60.0]
 BOTH_SIDES = [-9.0, -1e-3, *SMALL_AND_LARGE]
 POINTS = {
-    **dict.fromkeys(("gammaln", "digamma"), [-2.3, *SMALL_AND_LARGE, 1e9]),
+    **dict.fromkeys(("gammaln", "digamma"), (-2.3, *SMALL_AND_LARGE, 1e9)),
     **dict.fromkeys(("i0", "i1", "bessel_j0", "bessel_j1", "spherical_bessel_j0", "airy_ai"), BOTH_SIDES),
-    **dict.fromkeys(("i0e", "i1e", "erfcx"), [*BOTH_SIDES, 1e6]),
+    **dict.fromkeys(("i0e", "i1e", "erfcx"), (*BOTH_SIDES, 1e6)),
     **dict.fromkeys(("entr", "bessel_y0", "bessel_y1", "modified_bessel_k0", "modified_bessel_k1"), SMALL_AND_LARGE),
-    **dict.fromkeys(("scaled_modified_bessel_k0", "scaled_modified_bessel_k1"), [*SMALL_AND_LARGE, 1e6]),
+    **dict.fromkeys(("scaled_modified_bessel_k0", "scaled_modified_bessel_k1"), (*SMALL_AND_LARGE, 1e6)),
     "ndtr": [-30.0, -3.3, 1e-3, 0.7, 4.0],
     "log_ndtr": [-1e6, -60.0, -3.3, -0.7, 0.3, 9.0],
     "erfinv": [-0.7, 1e-3, 0.999],

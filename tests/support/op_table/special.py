@@ -1,4 +1,4 @@
-"""The special functions, with SciPy as the reference. `tests/operations/test_special_accuracy.py` has the last digits."""
+"""The special functions, with SciPy as the reference. `test_special_accuracy.py` has the last digits."""
 
 from dataclasses import replace
 

@@ -87,6 +87,7 @@ def _first_kind(order: int, is_scaled: bool) -> Any:
         # The terms after the third are only a correction to the slope by x**2.
         slope_series = tuple(k * each for k, each in enumerate(near_series))[1:7]
         edge, overflows, one = F(I_FAR), F(750), F(1)
+        exp_of_excess = F(math.exp(16))
 
         def body(x: Any) -> Any:
             size = abs(x)
@@ -101,7 +102,7 @@ def _first_kind(order: int, is_scaled: bool) -> Any:
                 value = pick(is_near, near * exp(-small), far)
             else:  # exp(x) overflows before the result does
                 excess = pick(large > F(64), F(16), 0.0)
-                value = pick(is_near, near, far * exp(large - excess) * pick(large > F(64), F(math.exp(16)), one))
+                value = pick(is_near, near, far * exp(large - excess) * pick(large > F(64), exp_of_excess, one))
             return copysign(value, x) if order else value
 
         return body

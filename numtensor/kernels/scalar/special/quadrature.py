@@ -42,7 +42,9 @@ GAUSS_LEGENDRE: Table = {
 MIDPOINTS = {NODES: tuple((k + 0.5) / POINTS for k in range(POINTS)), WEIGHTS: (1 / POINTS,) * POINTS}
 
 # A sum that LLVM may split over the lanes of a vector.
-_accumulate = primitive(lambda a, b: a(a, a), lambda builder, a, b: builder.fadd(a, b, flags=["reassoc"]), np.add)
+_accumulate = primitive(
+    lambda a, b: a(a, a), lambda builder, a, b: builder.fadd(a, b, flags=["reassoc"]), lambda a, b: a + b
+)
 
 
 def integral_of(integrand: Callable[[float, Any], float], rule: Table) -> Callable[[float, float, Any], float]:
