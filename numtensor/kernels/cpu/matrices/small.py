@@ -1,4 +1,4 @@
-"""Plans for our own kernels, in which each lane of a vector works on another small matrix (`native.lanes`)."""
+"""Plans for our own kernels: those with a small matrix in each lane of a vector, and `native.qr_algorithm`."""
 
 from __future__ import annotations
 
@@ -17,6 +17,10 @@ from numtensor.kernels.planning.factors import Factor, packing
 FEW_ELEMENTS = 100
 # Beyond these many real numbers in a matrix, for each lane of a vector, LAPACK is faster.
 MOST_NUMBERS_BY_LANE = {"jacobi": 320, "elimination": 320}
+# Where the QR algorithm applies, it overtakes Jacobi's beyond this many elements for each lane. LAPACK overtakes it in
+# turn when a matrix outgrows the cache.
+MOST_ELEMENTS_BY_LANE = 72
+MOST_CACHED_ELEMENTS = 280**2
 
 
 class _Stack(NamedTuple):
@@ -78,12 +82,22 @@ def plan(name: str, out: Layout, operands: Sequence[Layout], options: tuple[Any,
     width = operands[0].shape[-1]
     is_small = rows * width * parts <= lanes * MOST_NUMBERS_BY_LANE[kernel.partition(".")[0]]
     fills_lanes = 2 * count >= lanes or rows * max(width, columns) * parts <= FEW_ELEMENTS
-    if None in stacks or not (is_small and fills_lanes):
+    if None in stacks:
         return None
-    memory = (rows + 1) * (2 * width + 4) * parts * vector_bytes  # two matrices and four vectors are enough for each
-    words = [memory, count, rows, columns, option]
+    words = [count, rows, columns, option]
     for argument, *counts in filter(None, stacks):
         words += [argument, *(each * out.dtype.itemsize for each in counts)]
-    groups = ceil_div(count, lanes)
-    work = groups * memory * max(width, columns) * (8 if name in ("eigh", "svd") else 1) // 2
-    return program([Stage(cache.address(kernel, out.dtype.name, lanes), words, groups, work)])
+    has_real_vectors = name in ("eigh", "svd") and option and parts == 1
+    suits_lanes = fills_lanes and (rows * width <= lanes * MOST_ELEMENTS_BY_LANE if has_real_vectors else is_small)
+    if suits_lanes:
+        memory = (rows + 1) * (2 * width + 4) * parts * vector_bytes  # two matrices and four vectors are enough
+        blocks = ceil_div(count, lanes)
+    elif has_real_vectors and rows * width <= MOST_CACHED_ELEMENTS:
+        kernel = f"qr_algorithm.{name}"
+        long_row, short_row = ((ceil_div(length, lanes) + 1) * vector_bytes for length in (rows, width))
+        memory = (2 * width + 1) * long_row + 16 * width + (2 * width * short_row if name == "svd" else 0)
+        blocks = count
+    else:
+        return None
+    work = blocks * memory * max(width, columns) * (8 if name in ("eigh", "svd") else 1) // 2
+    return program([Stage(cache.address(kernel, out.dtype.name, lanes), [memory, *words], blocks, work)])
