@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 
 from numtensor.core.tensor import Tensor
 from numtensor.operations import solvers
-from numtensor.operations.arguments.dims import as_flag, as_int
+from numtensor.operations.arguments.dims import Dims, as_flag, as_int, as_ints
 from numtensor.operations.arguments.tensors import as_tensors, require_rank
 from numtensor.operations.declaring.declaration import op
+from numtensor.operations.random import Generator
+from numtensor.operations.statistics import matrix_norm, vector_norm
 from numtensor.primitives.copies import clone, full
 from numtensor.primitives.solvers import adjoint
 from numtensor.primitives.views import expand, swap
@@ -75,6 +77,24 @@ def chain_matmul(*matrices: Tensor) -> Tensor:
     return clone(factors[0]) if len(factors) == 1 else products.multi_dot(factors)
 
 
+@op("numtensor", out=True)
+def frobenius_norm(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+    """`linalg.vector_norm` over one or two dims."""
+    if len(as_ints("dim", dim)) > 2:
+        raise RuntimeError(f"dim must name at most two dims, not {dim}; linalg.vector_norm takes more")
+    return vector_norm(input, 2, dim, keepdim)
+
+
+@op("numtensor", out=True)
+def nuclear_norm(input: Tensor, dim: Dims | bool = None, keepdim: bool = False) -> Tensor:
+    """The sum of the singular values of a matrix, or of the matrices over the two dims `dim`."""
+    if isinstance(dim, bool):  # PyTorch's other signature, (input, keepdim)
+        dim, keepdim = None, dim
+    if dim is None:
+        return matrix_norm(require_rank("input", input, 2, 2), "nuc", keepdim=keepdim)
+    return matrix_norm(input, "nuc", dim, keepdim)
+
+
 @op("numtensor", "Tensor")
 def logdet(input: Tensor) -> Tensor:
     """The logarithm of the determinant, without overflow. For a real matrix it is NaN where that is negative."""
@@ -87,8 +107,9 @@ def lu(A: Tensor, pivot: bool = True, get_infos: bool = False) -> tuple[Tensor, 
     """The factors and pivots of `linalg.lu_factor_ex`, and with `get_infos` its `info` too."""
     from numtensor.operations.linalg import factorisations
 
-    has_info = as_flag("get_infos", get_infos)
-    return factorisations.lu_factor_ex(A, pivot=pivot, check_errors=not has_info)[: 3 if has_info else 2]
+    if as_flag("get_infos", get_infos):
+        return factorisations.lu_factor_ex(A, pivot=pivot)
+    return factorisations.lu_factor(A, pivot=pivot)
 
 
 @op("numtensor", "Tensor", out=True)
@@ -172,23 +193,28 @@ def ormqr(input: Tensor, input2: Tensor, input3: Tensor, left: bool = True, tran
 
 
 @op("numtensor")
-def svd_lowrank(A: Tensor, q: int | None = 6, niter: int = 2, M: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+def svd_lowrank(
+    A: Tensor, q: int | None = 6, niter: int = 2, M: Tensor | None = None, *, generator: Generator | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
     """U, S and V for about the `q` largest singular values of A - M, from a random sketch.
 
     Choose `q` a little above the rank that you need. Each of the `niter` rounds makes the result more accurate.
     """
     from numtensor.operations.linalg import sketches
 
-    return sketches.leading_factors(A if M is None else solvers.matrices(A) - M, 6 if q is None else q, niter)
+    a = A if M is None else solvers.matrices(A) - M
+    return sketches.leading_factors(a, 6 if q is None else q, niter, generator)
 
 
 @op("numtensor")
-def pca_lowrank(A: Tensor, q: int | None = None, center: bool = True, niter: int = 2) -> tuple[Tensor, Tensor, Tensor]:
+def pca_lowrank(
+    A: Tensor, q: int | None = None, center: bool = True, niter: int = 2, *, generator: Generator | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
     """`svd_lowrank` of samples in rows, less their mean. The columns of V are the principal directions."""
     least = min(solvers.matrices(A)._layout.shape[-2:])
     if q is not None and not 0 <= as_int("q", q) <= least:
         raise ValueError(f"q must lie between 0 and {least}, the smaller side of A, but is {q}")
-    return svd_lowrank(A, q, niter, A.mean(-2, True) if as_flag("center", center) else None)
+    return svd_lowrank(A, q, niter, A.mean(-2, True) if as_flag("center", center) else None, generator=generator)
 
 
 @op("numtensor")

@@ -7,12 +7,12 @@ from numtensor.operations.arguments.dims import as_int
 from numtensor.operations.linalg.factorisations import qr
 from numtensor.operations.linalg.spectra import svd
 from numtensor.operations.products import product
-from numtensor.operations.random import randn
+from numtensor.operations.random import Generator, randn
 from numtensor.operations.solvers import matrices
 from numtensor.primitives.solvers import adjoint
 
 
-def leading_factors(a: Tensor, q: int, niter: int) -> tuple[Tensor, Tensor, Tensor]:
+def leading_factors(a: Tensor, q: int, niter: int, generator: Generator | None) -> tuple[Tensor, Tensor, Tensor]:
     """U, S and V, for at most `q` values."""
     m, n = matrices(a)._layout.shape[-2:]
     if as_int("q", q) < 0 or as_int("niter", niter) < 0:
@@ -22,7 +22,8 @@ def leading_factors(a: Tensor, q: int, niter: int) -> tuple[Tensor, Tensor, Tens
         """a.mH @ basis, with no copy of a complex `a`."""
         return adjoint(product(adjoint(basis), a))
 
-    basis = qr(product(a, randn(n, min(q, m, n), dtype=a.dtype, device=a.device))).Q
+    sketch = randn(n, min(q, m, n), generator=generator, dtype=a.dtype, device=a.device)
+    basis = qr(product(a, sketch)).Q
     for _ in range(niter):  # each round weakens the smaller values, and each QR keeps them from drowning in rounding
         basis = qr(product(a, qr(mirrored(basis)).Q)).Q
     v, values, uh = svd(mirrored(basis), full_matrices=False)

@@ -26,7 +26,7 @@ from numtensor.primitives.decompositions.triangular import QR
 from numtensor.primitives.linalg import matmul
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.retyping import real_part
-from numtensor.primitives.solvers import adjoint, for_each_matrix
+from numtensor.primitives.solvers import adjoint, for_each_matrix, lower_half
 from numtensor.primitives.views import detach, expand, swap
 
 
@@ -127,8 +127,9 @@ def _above_tolerance(values: Tensor, a: Tensor, atol: Operand | None, rtol: Oper
         relative = (absolute <= 0) * rounding
     else:
         relative = _tolerance("rtol", rtol)
-    largest = values.amax(-1, True) if values._layout.shape[-1] else values
-    return (values > absolute) & (values > largest * relative)
+    if not values._layout.numel:  # no tolerance has anything to decide, whatever its shape
+        return values > 0
+    return (values > absolute) & (values > values.amax(-1, True) * relative)
 
 
 @op("linalg", out=True)
@@ -159,6 +160,13 @@ def _constant_factors(tall: Tensor, is_hermitian: bool) -> tuple[Tensor, Tensor,
     return where(as_row(values) < 0, -v, v), values.abs(), adjoint(v)
 
 
+def _as_hermitian(a: Tensor) -> Tensor:
+    """The matrix that the lower triangle stands for. Its derivatives pass to all of `a`, as those of `eigh` do."""
+    fixed = detach(a)
+    half = lower_half(fixed)
+    return half + adjoint(half) + (a - fixed)
+
+
 @op("linalg", out=True)
 def pinv(
     A: Tensor, rcond: Operand | None = None, hermitian: bool = False, *, atol: Operand | None = None,
@@ -167,6 +175,7 @@ def pinv(
     """The Moore-Penrose pseudoinverse. Singular values that `matrix_rank` would not count are taken for 0.
 
     `rcond` is another name for `rtol`. The derivatives are those at that rank, and hold where singular values repeat.
+    With `hermitian`, it is that of the Hermitian matrix with the lower triangle of A.
     """
     if rcond is not None:
         if rtol is not None:
@@ -175,7 +184,8 @@ def pinv(
     tall = swap(A) if _is_wide(matrices(A)) else A
     u, values, vh = _constant_factors(tall, as_flag("hermitian", hermitian))
     is_kept = expand(_above_tolerance(values, A, atol, rtol), values._layout.shape)
-    x = functions.pseudoinverse(tall if has_derivatives(A) else None, u, values, vh, is_kept)
+    source = (_as_hermitian(A) if hermitian else tall) if has_derivatives(A) else None
+    x = functions.pseudoinverse(source, u, values, vh, is_kept)
     return x if tall is A else swap(x)
 
 
