@@ -286,6 +286,7 @@ __all__ = [
     "fmod",
     "frac",
     "frexp",
+    "frobenius_norm",
     "from_dlpack",
     "from_numpy",
     "frombuffer",
@@ -438,6 +439,7 @@ __all__ = [
     "norm",
     "normal",
     "not_equal",
+    "nuclear_norm",
     "numel",
     "ones",
     "ones_like",
@@ -943,6 +945,12 @@ def frexp(input: Tensor, *, out: Tensor | Sequence[Tensor] | None = None) -> Man
 
     Zeros, infinities and NaN are their own mantissas, with the exponent 0.
     """
+@overload
+def frobenius_norm(input: Tensor, dim: Dims, keepdim: builtins.bool = False, *, out: Tensor | None = None, keepdims: builtins.bool = ...) -> Tensor:
+    """`linalg.vector_norm` over one or two dims."""
+@overload
+def frobenius_norm(input: Tensor, *, axis: Dims, keepdim: builtins.bool = False, out: Tensor | None = None, keepdims: builtins.bool = ...) -> Tensor:
+    """`linalg.vector_norm` over one or two dims."""
 def frombuffer(buffer: Any, *, dtype: dtype, count: builtins.int = -1, offset: builtins.int = 0, requires_grad: builtins.bool = False) -> Tensor:
     """A 1-d tensor on the bytes of `buffer`, from the byte `offset` on. A read-only or unaligned buffer is copied."""
 def full(size: Any, fill_value: Any, *, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
@@ -1285,6 +1293,8 @@ def normal(mean: Any = 0.0, std: Any = 1.0, size: Any = None, *, generator: Gene
     """
 def not_equal(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """input != other"""
+def nuclear_norm(input: Tensor, dim: Dims | builtins.bool = None, keepdim: builtins.bool = False, *, out: Tensor | None = None, axis: Dims | builtins.bool = ..., keepdims: builtins.bool = ...) -> Tensor:
+    """The sum of the singular values of a matrix, or of the matrices over the two dims `dim`."""
 def numel(input: Tensor) -> builtins.int:
     """The number of elements."""
 def ones(*sizes: Any, size: Any = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:
@@ -1304,7 +1314,7 @@ def pad(input: Tensor, pad: Sequence[builtins.int], mode: str = 'constant', valu
     "circular". A width may exceed the size, as in `numpy.pad`. A negative width crops: "circular" crops first
     and wraps what is left, and the other modes pad first.
     """
-def pca_lowrank(A: Tensor, q: builtins.int | None = None, center: builtins.bool = True, niter: builtins.int = 2) -> tuple[Tensor, Tensor, Tensor]:
+def pca_lowrank(A: Tensor, q: builtins.int | None = None, center: builtins.bool = True, niter: builtins.int = 2, *, generator: Generator | None = None) -> tuple[Tensor, Tensor, Tensor]:
     """`svd_lowrank` of samples in rows, less their mean. The columns of V are the principal directions."""
 def permute(input: Tensor, *order: Any, dims: Any = None) -> Tensor:
     """A view with the dims in the given order."""
@@ -1515,7 +1525,7 @@ def sum(input: Tensor, dim: Dims = None, keepdim: builtins.bool = False, *, dtyp
     """
 def svd(input: Tensor, some: builtins.bool = True, compute_uv: builtins.bool = True, *, out: Tensor | Sequence[Tensor] | None = None) -> SvdFactorsWithV:
     """`linalg.svd` with `full_matrices=not some`, and V in place of Vh. Without `compute_uv`, U and V are zeros."""
-def svd_lowrank(A: Tensor, q: builtins.int | None = 6, niter: builtins.int = 2, M: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+def svd_lowrank(A: Tensor, q: builtins.int | None = 6, niter: builtins.int = 2, M: Tensor | None = None, *, generator: Generator | None = None) -> tuple[Tensor, Tensor, Tensor]:
     """U, S and V for about the `q` largest singular values of A - M, from a random sketch.
 
     Choose `q` a little above the rank that you need. Each of the `niter` rounds makes the result more accurate.

@@ -166,6 +166,7 @@ def pinv(A: Tensor, rcond: Operand | None = None, hermitian: bool = False, *, at
     """The Moore-Penrose pseudoinverse. Singular values that `matrix_rank` would not count are taken for 0.
 
     `rcond` is another name for `rtol`. The derivatives are those at that rank, and hold where singular values repeat.
+    With `hermitian`, it is that of the Hermitian matrix with the lower triangle of A.
     """
 def qr(A: Tensor, mode: str = 'reduced', *, out: Tensor | Sequence[Tensor] | None = None) -> QrFactors:
     """Q with orthonormal columns and an upper triangular R, such that A = Q @ R.

@@ -44,7 +44,7 @@ def large_ops():
     """Large tensors have kernels and paths of their own, in LAPACK too."""
     import numtensor as torch
     from numtensor.cli import warmup
-    from numtensor.kernels.cpu.linalg import SMALL_SIDE
+    from numtensor.kernels.cpu.matrices.lapack import SMALL_SIDE
 
     torch.set_num_threads(3)
     for group in warmup.GROUPS.values():
@@ -58,6 +58,10 @@ def large_ops():
         assert torch.linalg.inv(twice).equal(twice / 4)
         assert torch.linalg.cholesky(2 * twice).equal(twice)
         assert torch.linalg.slogdet(twice / 2).logabsdet.item() == 0
+    for side, dtype in itertools.product((SMALL_SIDE, 100), (torch.float64, torch.complex128)):
+        stack = torch.randn(3, side, side, dtype=dtype)  # shared among the workers, whose stacks are small too
+        for decomposition in (torch.linalg.eig, torch.linalg.eigh, torch.linalg.svd, torch.linalg.qr):
+            decomposition(stack)
     basis = torch.nn.init.orthogonal_(torch.empty(300, 300))
     assert (basis @ basis.T).allclose(torch.eye(300), atol=1e-4)
 

@@ -9,6 +9,7 @@ A case is a function of its tensors alone, so it can go straight into a transfor
 
 from tests.support.op_table import (
     creation,
+    decompositions,
     fourier,
     indexing,
     linalg,
@@ -39,6 +40,7 @@ OPS = [
         shape,
         indexing,
         linalg,
+        decompositions,
         creation,
         fourier,
         nn,
@@ -46,6 +48,6 @@ OPS = [
     )
     for op in family.OPS
 ]
-RANDOM_OPS = random.OPS  # their references give bounds in place of values
+RANDOM_OPS = random.OPS + decompositions.RANDOM_OPS  # their references give bounds in place of values
 
 __all__ = ["ALL", "COMPLEX", "FLOATS", "OPS", "RANDOM_OPS", "Case", "Op", "as_list", "assert_matches"]

@@ -29,8 +29,8 @@ def solve_triangular(a, b, upper, left=True, unitriangular=False):
 
 
 def of_gram(function, x, **options):
-    """`cholesky` is defined along symmetric directions only."""
-    return function(x @ x.mT, **options)
+    """`cholesky` is defined along Hermitian directions only."""
+    return function(x @ x.conj().mT, **options)
 
 
 def norm(x, ord=None, dim=None, keepdim=False):
@@ -187,7 +187,7 @@ OPS = [
         (*FLOATS, "int64"),
         takes_out=False,
     ),
-    Op("linalg.inv", np.linalg.inv, SQUARES, [*NOT_SQUARE, bad(RuntimeError, SINGULAR)], FLOATS),
+    Op("linalg.inv", np.linalg.inv, SQUARES, [*NOT_SQUARE, bad(RuntimeError, SINGULAR)], FLOATS, takes_complex=True),
     Op(
         "linalg.det",
         np.linalg.det,
@@ -198,8 +198,9 @@ OPS = [
         ],
         NOT_SQUARE,
         FLOATS,
+        takes_complex=True,
     ),
-    Op("linalg.slogdet", np.linalg.slogdet, [*SQUARES, call(invertible(1, 1))], NOT_SQUARE, FLOATS),
+    Op("linalg.slogdet", np.linalg.slogdet, [*SQUARES, call(invertible(1, 1))], NOT_SQUARE, FLOATS, takes_complex=True),
     Op(
         "linalg.solve",
         solve,
@@ -218,6 +219,7 @@ OPS = [
             bad(RuntimeError, X(2, 2), X(2, dtype="float64")),
         ],
         FLOATS,
+        takes_complex=True,
     ),
     Op(
         "linalg.solve_triangular",
@@ -230,6 +232,7 @@ OPS = [
         ],
         [bad(RuntimeError, X(2, 3), X(2, 1), upper=True), bad(RuntimeError, X(2, 2), X(3, 1), upper=True)],
         FLOATS,
+        takes_complex=True,
     ),
     Op(
         "linalg.cholesky",
@@ -237,6 +240,7 @@ OPS = [
         [*SQUARES, call(invertible(2, 2), upper=True)],
         [*(bad(RuntimeError, given([[each, 0.0], [0.0, 1.0]])) for each in (0.0, np.nan)), NOT_SQUARE[2]],
         FLOATS,
+        takes_complex=True,
         through=of_gram,
     ),
     Op(
@@ -248,14 +252,17 @@ OPS = [
             call(X(0, 2)),
             call(X(3, 1), 2),
             call(X(2, 1, 3), "nuc"),
+            call(X(2, 3), 2),
+            call(X(3, 2), -2),
+            call(X(2, 2, 3), "nuc", (2, 0), True),
         ],
         [
             bad(RuntimeError, X(2)),
             bad(RuntimeError, X(2, 2), 3),
             bad(RuntimeError, X(2, 2), 1, (0, 0)),
-            *(bad(NotImplementedError, X(2, 2), order).unlike_pytorch("it has an SVD") for order in (2, "nuc")),
         ],
         FLOATS,
+        takes_complex=True,
     ),
     Op(
         "dist",
@@ -297,5 +304,6 @@ OPS = [
         [call(X(2, 2, 2)), call(X(3), 1), call(X(2, 3), np.inf), call(X(2, 3), 3, 1, True), call(X()), call(X(0))],
         [bad(RuntimeError, X(2, 2, 2), 1), bad(RuntimeError, X(2), "fro")],
         FLOATS,
+        takes_complex=True,
     ),
 ]
