@@ -25,7 +25,8 @@ B_BYTES = abi.WORKSPACE_BYTES - A_BYTES
 SCRATCH_BYTES = 1 << 22  # for the partial products of a cut depth
 BLOCKS_PER_THREAD = 4
 FEW_ROWS = 8  # for which widening 16-bit floats in registers, again for each tile, costs less than packing them
-OUT, SCRATCH = 0, 3  # places among a program's addresses
+WORTH_PADDING = 64  # rows, columns and depth, from which pairs save more than copying the operands costs
+OUT, SCRATCH, ZERO = 0, 3, 4  # places among a program's addresses
 
 
 class Product(NamedTuple):
@@ -38,6 +39,36 @@ class Product(NamedTuple):
     loops: Loops
     cycles: float  # for one item of the batch
     flipped: bool  # it is made transposed, in the scratch memory
+
+
+class Staged(NamedTuple):
+    """An operand that is first copied into the scratch memory. A copy that is deeper than its source ends in zeros."""
+
+    source: Layout
+    copy: Layout
+
+    def pieces(self, place: int, offset: int) -> list[Piece]:
+        source, copy = self
+        pieces = [whole(place, copy.restrided(source.shape, copy.strides), source, offset)]
+        for dim, (filled, size) in enumerate(zip(source.shape, copy.shape)):
+            if filled < size:
+                rest = copy.restrided((*copy.shape[:dim], size - filled, *copy.shape[dim + 1 :]), copy.strides)
+                pieces.append(whole(ZERO, rest, None, offset + filled * copy.strides[dim]))
+        return pieces
+
+
+def _gains_by_even_depth(a: Layout, b: Layout) -> bool:
+    """Whether only an odd depth keeps a large product from being made of pairs. An expanded operand is not copied."""
+    is_large = min(*a.shape[-2:], b.shape[-1]) >= WORTH_PADDING
+    is_expanded = any(size > 1 and not stride for x in (a, b) for size, stride in zip(x.shape, x.strides))
+    return a.shape[-1] % 2 == 1 and is_large and not is_expanded and tiling.multiplies_pairs(a.dtype)
+
+
+def _padded(x: Layout, rows: int, columns: int) -> Staged:
+    """With more rows or columns. A transposed operand stays so, since that is the faster copy."""
+    rows, columns = x.shape[-2] + rows, x.shape[-1] + columns
+    copy = x.resized((*x.shape[:-2], rows, columns))
+    return Staged(x, copy.restrided(copy.shape, (*copy.strides[:-2], 1, rows)) if x.strides[-2] == 1 else copy)
 
 
 def _is_interleaved(x: Layout, uses: int) -> bool:
@@ -58,9 +89,12 @@ def matmul(out: Layout, a: Layout, b: Layout, conjugated: tuple[bool, bool] = (F
     if not out.numel:
         return program([])
     require_kernel(out.dtype.to_real(), ELEMENTWISE)
-    uses = b.shape[-1], a.shape[-2]
-    staged = {place: x for place, x in ((1, a), (2, b)) if _is_interleaved(x, uses[place - 1])}
-    a, b = (x.resized(x.shape) if place in staged else x for place, x in ((1, a), (2, b)))
+    if _gains_by_even_depth(a, b):
+        staged = {1: _padded(a, 0, 1), 2: _padded(b, 1, 0)}
+    else:
+        operands = (1, a, b.shape[-1]), (2, b, a.shape[-2])
+        staged = {place: Staged(x, x.resized(x.shape)) for place, x, uses in operands if _is_interleaved(x, uses)}
+    a, b = (staged[place].copy if place in staged else x for place, x in ((1, a), (2, b)))
     return _program(out, _arranged(out, a, b, conjugated), staged)
 
 
@@ -144,8 +178,8 @@ def _block(m: int, n: int, k: int, loops: Loops, wanted: float, most_shares: int
     return rows, columns, depth
 
 
-def _program(out: Layout, product: Product, staged: dict[int, Layout]) -> Run:
-    """The `staged` operands, by their places, are first copied into the scratch memory, contiguously.
+def _program(out: Layout, product: Product, staged: dict[int, Staged]) -> Run:
+    """The `staged` operands, by their places, are first copied into the scratch memory.
 
     That also takes c, if it is flipped, is cut into shares of the depth, or has yet to be rounded to 16 bits.
     """
@@ -174,8 +208,8 @@ def _program(out: Layout, product: Product, staged: dict[int, Layout]) -> Run:
     for place, x in staged.items():
         scratch = round_up(scratch, 64)
         starts[place] = SCRATCH, scratch
-        stages += staging.copies([whole(place, x.resized(x.shape), x, scratch // size)], element, SCRATCH, SCRATCH)
-        scratch += x.nbytes
+        stages += staging.copies(x.pieces(place, scratch // size), element, SCRATCH, SCRATCH)
+        scratch += x.copy.nbytes
 
     c_row, c_column = (n, 1) if flipped else (a.out_stride, b.out_stride)
     dims = [(m, rows, c_row, a.stride, 0), (n, columns, c_column, 0, b.stride), (k, depth, out.numel, a.step, b.step)]
