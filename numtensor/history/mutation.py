@@ -130,10 +130,12 @@ def _changes_with(storage: Any, operand: Any) -> bool:
     return isinstance(operand, Tensor) and (operand._storage is storage or is_conjugate(operand))
 
 
-def can_write_at(target: Tensor) -> bool:
+def can_write_at(target: Tensor, combine: str) -> bool:
     """`write_at` has only paths 1 and 2, and no trace can repeat it."""
     is_traced = observed and any(observer.traces for observer in state.observers)
     if state.level is not None or is_traced:
+        return False
+    if combine != "set" and target._layout.dtype.is_half:  # added in place, each term would be rounded
         return False
     base, region = locate(current(target))
     return region is not None and base._layout.is_dense and base._layout.dtype is target._layout.dtype

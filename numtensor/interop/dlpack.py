@@ -103,8 +103,11 @@ def to_capsule(
     knows_versions = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
     options: dict[str, Any] = {"max_version": max_version} if knows_versions and max_version else {}
     array = as_array(tensor._layout, tensor._address, tensor._storage)
-    capsule = (lend(array) if tensor is own and own._layout.is_on_cpu else array).__dlpack__(**options)
+    array = lend(array) if tensor is own and own._layout.is_on_cpu else array
+    element = tensor._layout.dtype
+    capsule = (array if element.names.numpy else array.view(element.storage)).__dlpack__(**options)
     managed = _opened(capsule)
+    managed.tensor.code = element.names.dlpack  # for bfloat16, which NumPy takes for uint16
     managed.tensor.device_type = dlpack_device(tensor)[0]
     if not tensor._layout.numel and tensor._layout.device != "cpu":
         managed.tensor.data = None

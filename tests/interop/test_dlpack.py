@@ -22,7 +22,7 @@ VIEWS = [
 ]
 
 
-@pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)
+@pytest.mark.parametrize("dtype", [each for each in dtypes.ALL if each.names.numpy], ids=str)
 @pytest.mark.parametrize("view", VIEWS)
 def test_both_directions_share_memory(view, dtype):
     array = (np.arange(12).reshape(3, 4) % 5).astype(dtype.numpy)
@@ -136,8 +136,7 @@ def test_bad_input():
     dlpack._opened(misaligned).tensor.byte_offset = 1
     for error, message, call in [
         (TypeError, "expected an object with __dlpack__", lambda: torch.from_dlpack([1.0])),
-        (TypeError, "float16", lambda: torch.from_dlpack(np.ones(2, np.float16))),
-        (TypeError, "complex64", lambda: torch.from_dlpack(np.ones(2, np.complex64))),
+        (TypeError, "uint16", lambda: torch.from_dlpack(np.ones(2, np.uint16))),
         (BufferError, "neither the CPU nor CUDA", lambda: torch.from_dlpack(elsewhere)),
         (BufferError, "not aligned", lambda: torch.from_dlpack(misaligned)),
         (BufferError, "detach", torch.ones(2, requires_grad=True).__dlpack__),

@@ -19,7 +19,7 @@ from numtensor.kernels import BACKENDS
 from numtensor.kernels.backend import Run
 from numtensor.primitives.copies import clone
 from numtensor.primitives.families.pointwise import Pointwise
-from numtensor.primitives.indexing import gather, out_of_range
+from numtensor.primitives.indexing import gather, halves_as_bits, out_of_range
 from numtensor.primitives.pointwise import NE, OR
 from numtensor.primitives.views import constant
 
@@ -46,6 +46,8 @@ forget_updaters = _updater.cache_clear
 @lru_cache(maxsize=1024)
 def _scatterer(combine: str, flat: Layout, index: Layout, source: Layout) -> Run:
     complain = out_of_range("index_put_", flat.numel)
+    if combine == "set":
+        flat, source = halves_as_bits(flat), halves_as_bits(source)
     return BACKENDS[flat.device].rows.scatter(combine, flat, None, index, source, 0, complain)
 
 
