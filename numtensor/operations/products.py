@@ -20,20 +20,20 @@ from numtensor.primitives.copies import cast
 from numtensor.primitives.views import expand, permute, reshape, swap
 
 
-def product(a: Tensor, b: Tensor) -> Tensor:
+def product(a: Tensor, b: Tensor, primitive: linalg.Matmul = linalg.MATMUL) -> Tensor:
     left, right = a._layout, b._layout
     if left.ndim == 2 == right.ndim:
-        return apply2(linalg.MATMUL, a, b)
+        return apply2(primitive, a, b)
     if not (left.ndim and right.ndim) or left.shape[-1] != right.shape[-min(right.ndim, 2)]:
         raise RuntimeError(
             f"matmul: cannot multiply {left} by {right}; both need a dim, and the inner sizes must match"
         )
     if right.ndim == 1:
-        result = linalg.matmul(a if left.ndim > 1 else reshape(a, (1, *left.shape)), reshape(b, (*right.shape, 1)))
-        return reshape(result, left.shape[:-1])
+        rows = a if left.ndim > 1 else reshape(a, (1, *left.shape))
+        return reshape(linalg.matmul(rows, reshape(b, (*right.shape, 1)), primitive), left.shape[:-1])
     if left.ndim == 1:
-        return reshape(linalg.matmul(reshape(a, (1, *left.shape)), b), right.shape[:-2] + right.shape[-1:])
-    return linalg.matmul(a, b)
+        return reshape(linalg.matmul(reshape(a, (1, *left.shape)), b, primitive), right.shape[:-2] + right.shape[-1:])
+    return linalg.matmul(a, b, primitive)
 
 
 @op("numtensor", "Tensor", "linalg", out=True)
@@ -51,9 +51,13 @@ def mm(input: Tensor, mat2: Tensor) -> Tensor:
 @op("numtensor", "Tensor", out=True)
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     """The batched matrix product of (B, N, M) and (B, M, P), without broadcasting."""
-    if len(require_rank("input", input, 3, 3)) != len(require_rank("mat2", mat2, 3, 3)):
-        raise RuntimeError(f"shapes {list(input.shape)} and {list(mat2.shape)} differ in dim 0; matmul broadcasts")
+    _require_one_batch(require_rank("input", input, 3, 3), require_rank("mat2", mat2, 3, 3))
     return product(input, mat2)
+
+
+def _require_one_batch(a: Tensor, b: Tensor) -> None:
+    if len(a) != len(b):
+        raise RuntimeError(f"shapes {list(a.shape)} and {list(b.shape)} differ in dim 0; matmul broadcasts")
 
 
 @op("numtensor", "Tensor", out=True)
@@ -106,16 +110,25 @@ def _added(input: Tensor, result: Tensor, beta: Operand, alpha: Operand) -> Tens
     return result + (input if is_constant(beta, 1) else input * fill_value(beta, input))
 
 
+def _product_added(input: Tensor, a: Tensor, b: Tensor, beta: Operand, alpha: Operand) -> Tensor:
+    element = input._layout.dtype
+    if element.is_half and a._layout.dtype is element:  # before alpha scales it, the product may not fit 16 bits
+        sums = product(a, b, linalg.UNROUNDED_MATMUL)
+        return cast(_added(cast(input, element.compute), sums, beta, alpha), element)
+    return _added(input, product(a, b), beta, alpha)
+
+
 @op("numtensor", "Tensor", out=True, in_place=True)
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
     """beta * input + alpha * mm(mat1, mat2)"""
-    return _added(input, mm(mat1, mat2), beta, alpha)
+    return _product_added(input, require_rank("mat1", mat1, 2, 2), require_rank("mat2", mat2, 2, 2), beta, alpha)
 
 
 @op("numtensor", "Tensor", out=True, in_place=True)
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
     """beta * input + alpha * bmm(batch1, batch2)"""
-    return _added(input, bmm(batch1, batch2), beta, alpha)
+    _require_one_batch(require_rank("batch1", batch1, 3, 3), require_rank("batch2", batch2, 3, 3))
+    return _product_added(input, batch1, batch2, beta, alpha)
 
 
 @op("numtensor", "Tensor", out=True, in_place=True)
@@ -125,14 +138,14 @@ def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, 
     if (left[0], left[2]) != right[:2]:
         raise RuntimeError(f"shapes {list(left)} and {list(right)} must be (B, N, M) and (B, M, P)")
     depth = left[0] * left[2]  # one product over both dims needs no memory for the B matrices
-    result = product(reshape(swap(batch1, 0, 1), (left[1], depth)), reshape(batch2, (depth, right[2])))
-    return _added(input, result, beta, alpha)
+    rows, columns = reshape(swap(batch1, 0, 1), (left[1], depth)), reshape(batch2, (depth, right[2]))
+    return _product_added(input, rows, columns, beta, alpha)
 
 
 @op("numtensor", "Tensor", out=True, in_place=True)
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
     """beta * input + alpha * mv(mat, vec)"""
-    return _added(input, mv(mat, vec), beta, alpha)
+    return _product_added(input, require_rank("mat", mat, 2, 2), require_rank("vec", vec, 1, 1), beta, alpha)
 
 
 @op("numtensor", "Tensor", out=True, in_place=True, widens=True)

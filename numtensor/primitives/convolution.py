@@ -18,7 +18,7 @@ from numtensor.core.tensor import Tensor
 from numtensor.kernels.backend import Backend, Run
 from numtensor.kernels.planning.windows import IMAGE, RESPONSE, WEIGHT, Windows
 from numtensor.primitives.complex import conjugate
-from numtensor.primitives.copies import contiguous_copy
+from numtensor.primitives.copies import cast, contiguous_copy
 from numtensor.primitives.families.bilinear import BilinearPrimitive
 from numtensor.primitives.linalg import matmul
 from numtensor.primitives.retyping import as_complex, as_real, imag_part, real_part
@@ -103,7 +103,19 @@ class Convolution(BilinearPrimitive):
         return reshape(move(reshape(out, (*shape[:place], size, *shape[place:])), place, 0), (size, *plan.layout.shape))
 
 
+class UnroundedConvolution(Convolution):
+    """Of 16-bit floats, with the float32 sums as its result. A bias then comes before the one rounding."""
+
+    def layout(self, operands: Values, params: Params) -> Layout:
+        rounded = super().layout(operands, params)
+        return rounded.resized(rounded.shape, rounded.dtype.compute)
+
+    def _transpose(self, plan: Plan, role: int, g: Tensor, other_role: int, other: Tensor) -> Tensor:
+        return super()._transpose(plan, role, cast(g, other._layout.dtype), other_role, other)
+
+
 CONVOLUTIONS = Convolution("conv_image", IMAGE), Convolution("conv_weight", WEIGHT), Convolution("conv", RESPONSE)
+_UNROUNDED = {role: UnroundedConvolution(f"unrounded_{CONVOLUTIONS[role].name}", role) for role in (IMAGE, RESPONSE)}
 
 
 def _bordered(x: Tensor, windows: Windows, sign: int, fill: Number = 0) -> Tensor:
@@ -173,18 +185,21 @@ def _as_real_weight(weight: Tensor) -> Tensor:
     return reshape(cat([cat([re, -im], 3), cat([im, re], 3)], 1), (2 * outputs, 2 * inputs, *taps))
 
 
-def convolve(image: Tensor, weight: Tensor, windows: Windows, groups: int) -> Tensor:
+def convolve(image: Tensor, weight: Tensor, windows: Windows, groups: int, unrounded: bool = False) -> Tensor:
+    """With `unrounded`, 16-bit floats may give a result in float32."""
     if image._layout.dtype.is_complex:
         return _channels_as_parts(convolve(_parts_as_channels(image), _as_real_weight(weight), windows, groups))
     if image._layout.dtype in backend_of(image).conv.dtypes:
-        return apply2(CONVOLUTIONS[RESPONSE], image, weight, (windows, groups))
+        return apply2((_UNROUNDED if unrounded else CONVOLUTIONS)[RESPONSE], image, weight, (windows, groups))
     return composite_convolution(image, weight, windows, groups)
 
 
-def convolve_transposed(response: Tensor, weight: Tensor, windows: Windows, groups: int) -> Tensor:
+def convolve_transposed(
+    response: Tensor, weight: Tensor, windows: Windows, groups: int, unrounded: bool = False
+) -> Tensor:
     if response._layout.dtype.is_complex:
         blocks = _as_real_weight(conjugate(weight))  # the transpose of such a block multiplies by the conjugate
         return _channels_as_parts(convolve_transposed(_parts_as_channels(response), blocks, windows, groups))
     if response._layout.dtype in backend_of(response).conv.dtypes:
-        return apply2(CONVOLUTIONS[IMAGE], weight, response, (windows, groups))
+        return apply2((_UNROUNDED if unrounded else CONVOLUTIONS)[IMAGE], weight, response, (windows, groups))
     return composite_transpose(response, weight, windows, groups)

@@ -14,6 +14,7 @@ from numtensor.core.state import state
 from numtensor.core.tensor import Tensor, shallow_copy
 from numtensor.kernels.backend import Backend, Run
 from numtensor.primitives.complex import conjugate
+from numtensor.primitives.copies import cast
 from numtensor.primitives.families.bilinear import BilinearPrimitive
 from numtensor.primitives.indexing import positions
 from numtensor.primitives.views import reshape, swap
@@ -81,24 +82,40 @@ class Matmul(BilinearPrimitive):
         if all(batched):
             return apply2(self, args[0], args[1], plan.params)
         pairs = zip(args, plan.params or (False, False))
-        return matmul(*[conjugate(swap(x)) if is_transposed else x for x, is_transposed in pairs])
+        a, b = (conjugate(swap(x)) if is_transposed else x for x, is_transposed in pairs)
+        return matmul(a, b, self)
 
 
-def matmul(a: Tensor, b: Tensor) -> Tensor:
+class UnroundedMatmul(Matmul):
+    """Of 16-bit floats, with the float32 sums as its result. A bias or a factor then comes before the one rounding."""
+
+    def layout(self, operands: Values, params: Transposes) -> Layout:
+        rounded = super().layout(operands, params)
+        return rounded.resized(rounded.shape, rounded.dtype.compute)
+
+    def transpose_first(self, plan: Plan, g: Tensor, b: Tensor) -> Tensor:
+        return MATMUL.transpose_first(plan, cast(g, b._layout.dtype), b)
+
+    def transpose_second(self, plan: Plan, g: Tensor, a: Tensor) -> Tensor:
+        return MATMUL.transpose_second(plan, cast(g, a._layout.dtype), a)
+
+
+MATMUL = Matmul("matmul")
+UNROUNDED_MATMUL = UnroundedMatmul("unrounded_matmul")
+
+
+def matmul(a: Tensor, b: Tensor, primitive: Matmul = MATMUL) -> Tensor:
     """For any ranks from 2. A stack times one matrix becomes one product, and so does its gradient."""
     left = a._layout.shape
     right = b._layout.shape
     if len(left) == len(right):
-        return apply2(MATMUL, a, b)
+        return apply2(primitive, a, b)
     if len(right) == 2:
-        return reshape(apply2(MATMUL, reshape(a, (math.prod(left[:-1]), left[-1])), b), (*left[:-1], right[1]))
+        return reshape(apply2(primitive, reshape(a, (math.prod(left[:-1]), left[-1])), b), (*left[:-1], right[1]))
     if len(left) == 2 and right[-1] == 1:
-        return swap(matmul(swap(b), swap(a)))
+        return swap(matmul(swap(b), swap(a), primitive))
     rank = max(len(left), len(right))
-    return apply2(MATMUL, *(reshape(x, (1,) * (rank - x._layout.ndim) + x._layout.shape) for x in (a, b)))
-
-
-MATMUL = Matmul("matmul")
+    return apply2(primitive, *(reshape(x, (1,) * (rank - x._layout.ndim) + x._layout.shape) for x in (a, b)))
 
 
 def diagonal_offsets(like: Layout) -> Tensor:

@@ -76,7 +76,7 @@ def test_large_sums(shape):
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_matmul_is_on_cublas_at_full_precision(dtype, launches):
-    assert blas.gemm(dtype) is not None
+    assert blas.gemm(dtype, dtype) is not None
     a = whole(2, 300, 257, dtype=dtype, low=4097, high=4200)  # TF32 would round these
     same(
         lambda a, b: (a @ b, b.mT @ a.mT, a[:, ::2, 1:] @ b[0, 1:]), a, whole(2, 257, 129, dtype=dtype, low=-2, high=3)

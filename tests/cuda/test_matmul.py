@@ -32,7 +32,7 @@ def check_layouts(left, right, dtype):
 
 @pytest.fixture
 def tiled(monkeypatch, launches):
-    monkeypatch.setattr(blas, "gemm", lambda element: None)
+    monkeypatch.setattr(blas, "gemm", lambda element, result: None)
     yield
     assert any(kernel[0] == "matmul.tiled" for kernel in launches)
 

@@ -127,9 +127,10 @@ def _weight_shares(scheme: Scheme, samples: int) -> int:
     return int(max(1, min(max(for_threads, depth // 16384), SHARES_BYTES // nbytes, depth * part // samples)))
 
 
-def planned(scheme: Scheme) -> Run:
+def planned(scheme: Scheme, unrounded: bool = False) -> Run:
     """A weight is copied once, and the other tensors for a slice of the samples at a time."""
     element = scheme.element.compute  # of the copies
+    stored = element if unrounded else scheme.element  # of the result
     total = scheme.sizes["n"]
     result = scheme.c
     lengths = {role: math.prod(scheme.extents[axis] for axis in order) for role, order in scheme.copied.items()}
@@ -157,7 +158,7 @@ def planned(scheme: Scheme) -> Run:
     def copy_out(views: list[StridedOperand], sizes: Sizes) -> list[Stage]:
         if result not in copies:
             return []
-        return _copy(scheme.element, OUT, [_piece(views[result], copies[result], sizes)], rounding(scheme.element))
+        return _copy(stored, OUT, [_piece(views[result], copies[result], sizes)], rounding(stored))
 
     stages = []
     for first in range(0, total, samples):
@@ -185,4 +186,5 @@ def convolve(result: int, out: Layout, first: Layout, second: Layout, windows: W
     """run(out, first, second): the tensor with the role `result` from the other two, in the order of their roles."""
     if not (out.numel and first.numel and second.numel):
         return program(_zeros(out.dtype, OUT, 0, out.numel))
-    return planned(min(schemes(result, out, first, second, windows, groups), key=Scheme.cycles))
+    cheapest = min(schemes(result, out, first, second, windows, groups), key=Scheme.cycles)
+    return planned(cheapest, unrounded=out.dtype is not first.dtype)

@@ -205,9 +205,9 @@ def schemes(result: int, out: Layout, first: Layout, second: Layout, windows: Wi
     placed = [(1, first), (2, second)]
     placed.insert(result, (OUT, out))
     views, parts = zip(*(_view(role, place, layout, groups) for role, (place, layout) in enumerate(placed)))
-    problems = [Problem(out.dtype, result, list(views), parts[IMAGE] | parts[RESPONSE] | parts[WEIGHT], windows)]
+    problems = [Problem(first.dtype, result, list(views), parts[IMAGE] | parts[RESPONSE] | parts[WEIGHT], windows)]
     if result != WEIGHT and max(windows.stride) == 1:
         problems.append(problems[0].mirrored())
-    if tiling.multiplies_pairs(out.dtype):
+    if tiling.multiplies_pairs(first.dtype):
         problems += filter(None, [problem.in_pairs() for problem in problems])
     return [Scheme(problem, lanes) for problem in problems for lanes in problem.choices()]

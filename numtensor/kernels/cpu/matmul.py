@@ -84,7 +84,7 @@ def _is_interleaved(x: Layout, uses: int) -> bool:
 def matmul(out: Layout, a: Layout, b: Layout, conjugated: tuple[bool, bool] = (False, False)) -> Run:
     """run(out, a, b): (..., m, k) times (..., k, n) into a contiguous `out`. Batch dims of size 1 broadcast.
 
-    `conjugated` says which operands are read as their complex conjugates.
+    `conjugated` says which operands are read as their complex conjugates. For 16-bit floats `out` may be float32.
     """
     if not out.numel:
         return program([])
@@ -95,11 +95,11 @@ def matmul(out: Layout, a: Layout, b: Layout, conjugated: tuple[bool, bool] = (F
         operands = (1, a, b.shape[-1]), (2, b, a.shape[-2])
         staged = {place: Staged(x, x.resized(x.shape)) for place, x, uses in operands if _is_interleaved(x, uses)}
     a, b = (staged[place].copy if place in staged else x for place, x in ((1, a), (2, b)))
-    return _program(out, _arranged(out, a, b, conjugated), staged)
+    return _program(out, a.dtype, _arranged(out, a, b, conjugated), staged)
 
 
 def _arranged(out: Layout, a: Layout, b: Layout, conjugated: tuple[bool, bool]) -> Product:
-    element = out.dtype
+    element = a.dtype
     k, n = b.shape[-2:]
     a_strides, b_strides = a.broadcast_strides(a.shape), b.broadcast_strides(b.shape)
     a_step, b_step = (a_strides[-1], b_strides[-2]) if k > 1 else (1, 1)
@@ -178,13 +178,12 @@ def _block(m: int, n: int, k: int, loops: Loops, wanted: float, most_shares: int
     return rows, columns, depth
 
 
-def _program(out: Layout, product: Product, staged: dict[int, Staged]) -> Run:
+def _program(out: Layout, element: dtype, product: Product, staged: dict[int, Staged]) -> Run:
     """The `staged` operands, by their places, are first copied into the scratch memory.
 
     That also takes c, if it is flipped, is cut into shares of the depth, or has yet to be rounded to 16 bits.
     """
     a, b, k, batch, loops, cycles, flipped = product
-    element = out.dtype
     size = element.itemsize
     c_size = element.compute.itemsize
     c_bytes = out.numel * c_size
@@ -199,7 +198,7 @@ def _program(out: Layout, product: Product, staged: dict[int, Staged]) -> Run:
     if loops.packed_b and depth >= k and wanted > (enough := BLOCKS_PER_THREAD * threads.get_num_threads()):
         rows, columns, _ = _block(m, n, k, loops, enough, 1)  # each cut of the rows packs b again
     shares = ceil_div(k or 1, depth)
-    is_copied_out = flipped or element.is_half
+    is_copied_out = flipped or out.dtype.is_half
     in_scratch = is_copied_out or shares > 1
 
     scratch = shares * c_bytes if in_scratch else 0
@@ -236,5 +235,5 @@ def _program(out: Layout, product: Product, staged: dict[int, Staged]) -> Run:
         stages.append(Stage(total, plan, ceil_div(count, TOTAL_SPAN), shares * c_bytes))
     if is_copied_out:
         moved = ((items, m * n, m * n), (m, 1, n), (n, m, 1)) if flipped else ((out.numel, 1, 1),)
-        stages += copy_pieces([Piece(SCRATCH, moved)], element, conversion=rounding(element))
+        stages += copy_pieces([Piece(SCRATCH, moved)], out.dtype, conversion=rounding(out.dtype))
     return program(stages, scratch=scratch)

@@ -170,7 +170,7 @@ def planned(product: ImplicitGemm, out: Layout, partition: Partition) -> Run:
 
 def convolve(result: int, out: Layout, first: Layout, second: Layout, windows: Windows, groups: int) -> Run:
     """run(out, first, second): the tensor with the role `result` from the other two, in the order of their roles."""
-    if out.dtype.is_half:
+    if first.dtype.is_half:
         return in_float32(partial(convolve, result, windows=windows, groups=groups), out, first, second)
     is_empty = not (out.numel and first.numel and second.numel)
     product = None if is_empty else as_product(result, out, first, second, windows, groups)

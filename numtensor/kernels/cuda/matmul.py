@@ -73,14 +73,14 @@ def _with_blas(gemm: Run, out: Layout, a: Layout, b: Layout, conjugated: Flags) 
 def matmul(out: Layout, a: Layout, b: Layout, conjugated: Flags = (False, False)) -> Run:
     """run(out, a, b): (..., m, k) times (..., k, n) into a contiguous `out`. Batch dims of size 1 broadcast.
 
-    `conjugated` says which operands are read as their complex conjugates.
+    `conjugated` says which operands are read as their complex conjugates. For 16-bit floats `out` may be float32.
     """
     if not out.numel:
         return nothing
     (m, k), n, count = a.shape[-2:], b.shape[-1], math.prod(out.shape[:-2])
-    if k and max(m, n, k, count) < INT_LIMIT and (gemm := blas.gemm(out.dtype)):
+    if k and max(m, n, k, count) < INT_LIMIT and (gemm := blas.gemm(a.dtype, out.dtype)):
         return _with_blas(gemm, out, a, b, conjugated)
-    if out.dtype.is_half:
+    if a.dtype.is_half:
         return in_float32(matmul, out, a, b)
     if any(conjugated):
         return _after_packing(out, a, b, conjugated, conjugated[0])

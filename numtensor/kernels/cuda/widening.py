@@ -16,12 +16,16 @@ def in_float32(planner: Callable[[Layout, Layout, Layout], Run], out: Layout, a:
     widen_a = pointwise("cast", wide_a, [a])
     widen_b = pointwise("cast", wide_b, [b])
     multiply = planner(wide_out, wide_a, wide_b)
-    narrow = pointwise("cast", out, [wide_out])
+    narrow = pointwise("cast", out, [wide_out]) if out.dtype.is_half else None
 
     def run(target: int, first: int, second: int) -> None:
-        sums, left, right = (memory.allocate(x.nbytes) for x in (wide_out, wide_a, wide_b))
+        left, right = (memory.allocate(x.nbytes) for x in (wide_a, wide_b))
         widen_a(left.address, first)
         widen_b(right.address, second)
+        if narrow is None:
+            multiply(target, left.address, right.address)
+            return
+        sums = memory.allocate(wide_out.nbytes)
         multiply(sums.address, left.address, right.address)
         narrow(target, sums.address)
 

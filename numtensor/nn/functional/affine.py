@@ -13,6 +13,7 @@ from numtensor.operations.declaring.declaration import op
 from numtensor.operations.products import product
 from numtensor.primitives.copies import cast
 from numtensor.primitives.indexing import CHECK_RANGE, gather, iota
+from numtensor.primitives.linalg import UNROUNDED_MATMUL
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.views import PERMUTE, detach, expand, reshape, swap
 
@@ -23,8 +24,12 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     x, w = input._layout, weight._layout
     if not 1 <= w.ndim <= 2 or x.shape[-1:] != w.shape[-1:] or x.dtype is not w.dtype:
         raise RuntimeError(f"an input like {x} does not fit a weight like {w}; their last sizes and dtypes must match")
-    result = product(input, apply_view(PERMUTE, weight, (1, 0)) if w.ndim == 2 else weight)
-    return result if bias is None else _biased(result, bias)
+    columns = apply_view(PERMUTE, weight, (1, 0)) if w.ndim == 2 else weight
+    if bias is None:
+        return product(input, columns)
+    if x.dtype.is_half and bias._layout.dtype is x.dtype:
+        return cast(_biased(product(input, columns, UNROUNDED_MATMUL), cast(bias, x.dtype.compute)), x.dtype)
+    return _biased(product(input, columns), bias)
 
 
 def _biased(x: Tensor, bias: Tensor) -> Tensor:
@@ -34,7 +39,7 @@ def _biased(x: Tensor, bias: Tensor) -> Tensor:
     return result
 
 
-@op("nn.functional")
+@op("nn.functional", widens=True)
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """input1 @ weight[k] @ input2 + bias[k] for each output k."""
     (outputs, left, right), lead = require_rank("weight", weight, 3, 3).shape, input1._layout.shape[:-1]

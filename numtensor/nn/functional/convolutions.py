@@ -81,12 +81,15 @@ def _convolved(
     find: Callable[..., Windows] = _transposed_windows if transposed else _forward_windows
     keys = [each if type(each) in (int, str) else per_dim("each option", each, rank, -(2**63)) for each in options]
     windows = find(rank, x._layout, weight._layout, groups := as_int("groups", groups), *keys)
-    out = (convolve_transposed if transposed else convolve)(x, weight, windows, groups)
+    element = x._layout.dtype
+    rounds_last = element.is_half and bias is not None
+    out = (convolve_transposed if transposed else convolve)(x, weight, windows, groups, rounds_last)
     if bias is not None:
         layout = out._layout
-        if bias._layout.shape != layout.shape[1:2] or bias._layout.dtype is not layout.dtype:
-            raise RuntimeError(f"the bias must be like {layout.resized(layout.shape[1:2])}, not {bias._layout}")
+        if bias._layout.shape != layout.shape[1:2] or bias._layout.dtype is not element:
+            raise RuntimeError(f"the bias must be like {x._layout.resized(layout.shape[1:2])}, not {bias._layout}")
         out = out + reshape(bias, (layout.shape[1],) + (1,) * rank)
+        out = cast(out, element) if rounds_last else out
     return out if x is input else reshape(out, out._layout.shape[1:])
 
 

@@ -18,8 +18,9 @@ Product = collections.namedtuple("Product", "gemm words")
 Status = enum.IntEnum("Status", ["CUDA_SUCCESS", "CUDA_ERROR_INVALID_VALUE", "CUDA_ERROR_OUT_OF_MEMORY"], start=0)
 
 
-def reference_gemm(element):
+def reference_gemm(element, result):
     """cuBLAS's strided batched product as its manual defines it, with its limits on leading dimensions."""
+    assert result is element
 
     def matrix(address, flipped, rows, columns, leading):
         length, lines = (columns, rows) if flipped else (rows, columns)
@@ -39,9 +40,9 @@ def reference_gemm(element):
     return gemm
 
 
-def routine(driver, element, for_capture):
+def routine(driver, element, result, for_capture):
     """In place of `blas._routine`."""
-    gemm = reference_gemm(element)
+    gemm = reference_gemm(element, result)
     return (lambda *words: driver.api.captured.append(Product(gemm, words))) if for_capture else gemm
 
 

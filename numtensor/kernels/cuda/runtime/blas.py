@@ -31,7 +31,7 @@ _ROUTINES = {
     dtypes.bfloat16: "cublasGemmStridedBatchedEx",
 }
 # From cuBLAS's headers, for the routine that is told its types.
-_DATA_TYPES = {dtypes.float16: 2, dtypes.bfloat16: 14}  # CUDA_R_16F and CUDA_R_16BF
+_DATA_TYPES = {dtypes.float32: 0, dtypes.float16: 2, dtypes.bfloat16: 14}  # CUDA_R_32F, CUDA_R_16F and CUDA_R_16BF
 _COMPUTE_32F = 68
 _GEMM_DEFAULT = -1
 _DISALLOW_REDUCED_PRECISION_REDUCTION = 16  # or the shares of a cut depth would be added in 16 bits
@@ -77,14 +77,16 @@ def _handle(driver: Driver, for_capture: bool) -> int:
     return handle.value or 0
 
 
-def _arguments(element: dtypes.dtype, alpha: int, beta: int, args: tuple[int, ...]) -> tuple[int, ...]:
+def _arguments(
+    element: dtypes.dtype, result: dtypes.dtype, alpha: int, beta: int, args: tuple[int, ...]
+) -> tuple[int, ...]:
     """The 22 words after the handle, from those that `gemm` takes. A routine ignores the zeros after its own."""
-    if element not in _DATA_TYPES:
+    if not element.is_half:
         return (*args[:5], alpha, *args[5:11], beta, *args[11:], 0, 0, 0, 0, 0)
     *shape, a, lda, a_stride, b, ldb, b_stride, c, ldc, c_stride, count = args
     kind = _DATA_TYPES[element]
     operands = a, kind, lda, a_stride, b, kind, ldb, b_stride
-    return (*shape, alpha, *operands, beta, c, kind, ldc, c_stride, count, _COMPUTE_32F, _GEMM_DEFAULT)
+    return (*shape, alpha, *operands, beta, c, _DATA_TYPES[result], ldc, c_stride, count, _COMPUTE_32F, _GEMM_DEFAULT)
 
 
 @cache
@@ -94,7 +96,7 @@ def _one_and_zero(element: dtypes.dtype) -> Any:
 
 
 @cache
-def _routine(driver: Driver, element: dtypes.dtype, for_capture: bool) -> Callable[..., None]:
+def _routine(driver: Driver, element: dtypes.dtype, result: dtypes.dtype, for_capture: bool) -> Callable[..., None]:
     call = driver.native("gemm", ctypes.cast(getattr(_library(), _ROUTINES[element]), c_void_p).value or 0)
     handle = _handle(driver, for_capture)
     alpha = _one_and_zero(element).ctypes.data
@@ -102,17 +104,19 @@ def _routine(driver: Driver, element: dtypes.dtype, for_capture: bool) -> Callab
 
     def multiply(*args: int) -> None:
         with _lock:
-            status = call(handle, *_arguments(element, alpha, beta, args))
+            status = call(handle, *_arguments(element, result, alpha, beta, args))
         if status:
             _check(status)
 
     return multiply
 
 
-def gemm(element: dtypes.dtype) -> Callable[..., None] | None:
+def gemm(element: dtypes.dtype, result: dtypes.dtype) -> Callable[..., None] | None:
     """`gemm(on_a, on_b, m, n, k, a, lda, a_stride, b, ldb, b_stride, c, ldc, c_stride, count)`.
 
-    The first two are Operations. Matrices are column-major, and c is overwritten. 16-bit floats are summed in float32.
+    The first two are Operations. Matrices are column-major, and c is overwritten. 16-bit floats are summed in float32,
+    which may be the dtype of their `result`.
+
     There is none for integers, for bfloat16 on a GPU without instructions for it, or in the simulator.
     """
     driver = gpu()
@@ -120,7 +124,7 @@ def gemm(element: dtypes.dtype) -> Callable[..., None] | None:
         return None
     if element is dtypes.bfloat16 and driver.capability < (8, 0):
         return None
-    multiply = _routine(driver, element, False)
+    multiply = _routine(driver, element, result, False)
 
     def run(*args: int) -> None:
         if active.recording is None:
@@ -128,6 +132,6 @@ def gemm(element: dtypes.dtype) -> Callable[..., None] | None:
         elif driver.capture_stream is None:
             needs_host()
         else:
-            active.recording.launches.append(LibraryCall(_routine(driver, element, True), args))
+            active.recording.launches.append(LibraryCall(_routine(driver, element, result, True), args))
 
     return run
