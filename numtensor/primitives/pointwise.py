@@ -69,7 +69,8 @@ class RefinedBackward(Pointwise):
     def on_tensors(self) -> Callable[..., Tensor]:
         def backward(g: Tensor, x: Tensor | None, y: Tensor) -> Tensor:
             x = y if x is None else x
-            if observed and self._is_shared_in_traces and any(observer.traces for observer in state.observers):
+            is_shared = observed and self._is_shared_in_traces and any(observer.traces for observer in state.observers)
+            if is_shared and not y._layout.dtype.is_half:  # a 16-bit slope would be rounded, unlike in eager code
                 return g * self(1.0, x, y)  # so that a compiler finds the slope once, for all orders
             return apply3(self, g, x, y)
 

@@ -74,6 +74,7 @@ USES = {
     "gradient penalty": with_penalty,
     "checkpoint": lambda f: with_penalty(lambda *args: checkpoint(f, *args)),
     "vmap of grad": lambda f: lambda x, w: vmap(grad(f, 1), (0, None))(x[:, None], w),
+    "third derivative": lambda f: lambda x, w: grad(lambda w: grad(lambda w: grad(f)(x, w).square().sum())(w).sum())(w),
     "jvp": lambda f: lambda x, w: jvp(f, (x, w), (w, x)),
 }
 
@@ -83,6 +84,12 @@ def test_inside_and_around_derivatives(use):
     want = use(by_hand)(*operands())
     assert_same(torch.autocast("cpu")(use(network))(*operands()), want)
     assert_same(use(torch.autocast("cpu")(network))(*operands()), want)
+
+
+def test_a_compiled_gradient_penalty_through_a_checkpoint():
+    step = torch.compile(with_penalty(lambda *args: checkpoint(torch.autocast("cpu")(network), *args)), fullgraph=True)
+    for _ in range(2):
+        assert_same(step(*operands()), with_penalty(by_hand)(*operands()))
 
 
 def test_an_op_that_is_given_to_a_transform():
