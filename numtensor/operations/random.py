@@ -381,10 +381,8 @@ def exponential_(self: Tensor, lambd: float = 1.0, *, generator: Generator | Non
     rate = as_scalar("lambd", lambd, self)
     require_that(rate > 0, "lambd", rate, "must be positive", RuntimeError)
     values, limits = exponentials(self._layout, generator) / rate, dtypes.finfo(self._layout.dtype)
-    may_round_to_zero = isinstance(rate, Tensor) or (
-        (self._layout.dtype.is_half or rate > 1 / limits.eps) and rate < math.inf
-    )
-    if may_round_to_zero:
+    safe_rate = 0 if self._layout.dtype.is_half else 1 / limits.eps
+    if isinstance(rate, Tensor) or safe_rate < rate < math.inf:  # a higher rate could round them to 0
         values = values.clamp_min(limits.tiny * limits.eps)
     write("exponential_", self, values)
     return self

@@ -31,9 +31,9 @@ class Entry(NamedTuple):
     owners: Any = None  # what keeps the memory alive, if the array alone does not
 
     def content(self) -> memoryview:
-        array = (
-            self.array if self.is_used is None else np.where(self.is_used, self.array, np.zeros((), self.array.dtype))
-        )
+        array = self.array
+        if self.is_used is not None:
+            array = np.where(self.is_used, array, np.zeros((), array.dtype))
         return np.asarray(array, array.dtype.newbyteorder("<"), order="C").reshape(-1).view(np.uint8).data
 
 

@@ -15,10 +15,12 @@ from numtensor.serialization.format import ELEMENT_TYPES
 from tests.support.made_up_dtypes import COMPUTING, MADE_UP, added, assert_refused
 from tests.support.op_table import promotion
 
+IN_NUMPY = [each for each in dtypes.ALL if each.names.numpy]
 
-@pytest.mark.parametrize("a", dtypes.ALL, ids=str)
+
+@pytest.mark.parametrize("a", IN_NUMPY, ids=str)
 def test_the_lattice_gives_pytorchs_promotions(a):
-    for b in dtypes.ALL:
+    for b in IN_NUMPY:
         assert dtypes.promote_types(a, b).numpy == promotion.promote(a.name, b.name)
 
 
@@ -29,33 +31,39 @@ def test_promotion_does_not_depend_on_the_order():
         assert promote(promote(a, b), c) is promote(a, promote(b, c))
 
 
-def test_new_rows_promote_by_their_edges(monkeypatch):
-    half, brain = (added(monkeypatch, MADE_UP[name]) for name in ("float16", "bfloat16"))
-    assert dtypes.promote_types(half, half) is half
-    assert dtypes.promote_types(half, brain) is dtypes.float32
-    assert dtypes.promote_types(brain, dtypes.float64) is dtypes.float64
-    with pytest.raises(TypeError, match="no dtype holds both complex64 and float64"):
-        dtypes.promote_types(added(monkeypatch, MADE_UP["complex64"]), dtypes.float64)
+def test_the_two_halves_meet_in_float32():
+    assert dtypes.promote_types(dtypes.float16, dtypes.bfloat16) is dtypes.float32
+    assert dtypes.promote_types(dtypes.bfloat16, dtypes.int64) is dtypes.bfloat16
+    assert dtypes.promote_types(dtypes.bfloat16, dtypes.float64) is dtypes.float64
+    assert dtypes.promote_types(dtypes.bfloat16, dtypes.complex64) is dtypes.complex64
 
 
-@pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)
+def test_a_row_without_edges_promotes_with_no_other(monkeypatch):
+    with pytest.raises(TypeError, match="no dtype holds both posit64 and float64"):
+        dtypes.promote_types(added(monkeypatch, MADE_UP["posit64"]), dtypes.float64)
+
+
+@pytest.mark.parametrize("dtype", IN_NUMPY, ids=str)
 def test_a_row_agrees_with_numpy(dtype):
     like = np.dtype(dtype.name)
     assert (dtype.numpy, dtype.itemsize, dtype.storage.itemsize) == (like, like.itemsize, like.itemsize)
-    assert dtype.is_signed == (like.kind in "if")
+    assert dtype.is_signed == (like.kind in "ifc")
     assert dtype.is_integer == (like.kind in "iu")
     assert dtype.is_exact == (like.kind in "biu")
-    assert dtype.has_gradients == dtype.is_real_float == dtype.is_floating_point == (like.kind == "f")
-    assert not dtype.is_complex
-    assert dtype.compute is dtype
-    assert dtype.accumulator is (dtypes.float64 if like.kind == "f" else dtypes.int64)
+    assert dtype.has_gradients == (like.kind in "fc")
+    assert dtype.is_real_float == dtype.is_floating_point == (like.kind == "f")
+    assert dtype.is_complex == (like.kind == "c")
+    assert dtype.is_half == (like == np.float16)
+    assert dtype.compute is (dtypes.float32 if dtype.is_half else dtype)
+    assert dtype.accumulator is {"f": dtypes.float64, "c": dtypes.complex128}.get(like.kind, dtypes.int64)
 
 
-def test_the_questions_differ_for_a_complex_row(monkeypatch):
-    dtype = added(monkeypatch, MADE_UP["complex64"])
-    assert dtype.has_gradients and dtype.is_complex
-    assert not (dtype.is_exact or dtype.is_integer or dtype.is_real_float or dtype.is_floating_point)
-    assert dtypes.floating(dtype) is dtype
+@pytest.mark.parametrize("name", ["float16", "float32", "float64"])
+def test_finfo_agrees_with_numpy(name):
+    ours, theirs = torch.finfo(dtypes.BY_NAME[name]), np.finfo(name)
+    for fact in ("bits", "eps", "min", "max", "tiny", "smallest_normal"):
+        assert getattr(ours, fact) == float(getattr(theirs, fact))
+    assert ours.resolution == 10.0**-theirs.precision
 
 
 def test_no_two_element_types_share_a_name():
@@ -68,6 +76,7 @@ def test_the_names_that_files_hold_stay_as_they_are():
     assert ELEMENT_TYPES == {
         "BOOL": "bool", "U8": "uint8", "U16": "uint16", "U32": "uint32", "U64": "uint64", "I8": "int8", "I16": "int16",
         "I32": "int32", "I64": "int64", "F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64",
+        "C64": "complex64",
     }  # fmt: skip
 
 

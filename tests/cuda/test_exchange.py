@@ -37,7 +37,7 @@ def test_the_array_interface():
         x.requires_grad_().__cuda_array_interface__  # noqa: B018
 
 
-@pytest.mark.parametrize("dtype", ALL, ids=str)
+@pytest.mark.parametrize("dtype", [each for each in ALL if each.names.numpy], ids=str)
 @pytest.mark.parametrize("share", [lambda x: torch.as_tensor(foreign(x)), lambda x: torch.from_dlpack(x.__dlpack__())])
 def test_memory_is_shared_and_kept_alive(share, dtype):
     values = whole(3, 4, dtype=dtype)
@@ -66,7 +66,7 @@ def test_what_cannot_be_shared_is_copied():
 @pytest.mark.parametrize(
     ("changes", "error", "message"),
     [
-        ({"typestr": "<f2"}, TypeError, "float16"),
+        ({"typestr": "<u2"}, TypeError, "uint16"),
         ({"typestr": ">f4"}, TypeError, "big-endian"),
         ({"mask": object()}, TypeError, "masked"),
         ({"strides": (6,)}, BufferError, "aligned"),

@@ -31,7 +31,7 @@ def test_every_function_in_every_dtype(function):
         apply = (lambda x, dtype=dtype: x.to(dtype)) if function == "cast" else PRIMITIVES[function]
         if dtype.is_floating_point and not SIMULATED:
             (got,), (want,) = results(apply, inputs, "cuda"), results(apply, inputs, "cpu")
-            error = 16 * np.finfo(result).eps
+            error = (1 if dtype.is_half else 16) * torch.finfo(dtype).eps
             np.testing.assert_allclose(got, want, rtol=error, atol=error if function == "sinc" else 0)
         else:
             same(apply, *inputs)

@@ -23,8 +23,9 @@ def through_a_file(value, **options):
 
 def assert_same(ours, theirs):
     if isinstance(theirs, torch.Tensor):
-        wide = theirs.detach().float() if theirs.dtype in (torch.float16, torch.bfloat16) else theirs.detach()
-        np.testing.assert_array_equal(ours.detach().numpy(), wide.numpy(), strict=True)
+        assert str(theirs.dtype) == f"torch.{ours.dtype.name}"
+        np.testing.assert_array_equal(ours.tolist(), theirs.tolist(), strict=True)
+        assert tuple(ours.shape) == tuple(theirs.shape)
         assert (type(ours).__name__, ours.requires_grad) == (type(theirs).__name__, theirs.requires_grad)
         assert ours.stride() == theirs.stride() or not ours.numel()
     elif isinstance(theirs, dict):

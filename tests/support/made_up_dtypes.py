@@ -10,17 +10,12 @@ from numtensor.base.layout import contiguous
 from numtensor.core.tensor import allocate
 
 
-def _row(name, kind, storage, compute, promotes_to, numpy):
-    return Row(name, kind, storage, compute, "float64", promotes_to, Names(numpy, None, None, None))
+def _row(name, storage):
+    return Row(name, Kind.FLOAT, storage, name, "float64", (), Names(None, None, None, None))
 
 
-# Each could pass for another: by the start of its name, by its storage, by a type that Numba has, or by its size.
-MADE_UP = {
-    "float16": _row("float16", Kind.FLOAT, "float16", "float32", ("float32",), "float16"),
-    "bfloat16": _row("bfloat16", Kind.FLOAT, "int16", "float32", ("float32",), None),
-    "complex64": _row("complex64", Kind.COMPLEX, "complex64", "complex64", (), "complex64"),
-    "posit64": _row("posit64", Kind.FLOAT, "float64", "posit64", (), None),
-}
+# Each could pass for another: by the start of its name, by its storage, or by its size.
+MADE_UP = {"float16_e4": _row("float16_e4", "uint16"), "posit64": _row("posit64", "float64")}
 
 
 def _step(x):
@@ -63,6 +58,7 @@ COMPUTING = {
 
 def added(monkeypatch, row):
     """The dtype of a row, which is in the table until the test ends."""
+    monkeypatch.setitem(dtypes._FRACTION_BITS, row.name, {"uint16": 10, "float64": 52}[row.storage])
     dtype = dtypes.from_row(row)
     monkeypatch.setitem(dtypes.BY_NAME, row.name, dtype)
     return dtype

@@ -26,7 +26,7 @@ from numtensor.userops.elementwise.primitive import generated
 load_deferred()  # `nn` has primitives too
 
 Kernel = tuple[str | int, ...]
-ALL = [each.name for each in dtypes.ALL]
+COMPUTED, HALVES = ([each.name for each in group] for group in (formats.COMPUTED, formats.HALVES))
 FLOATS, COMPLEX = ([each.name for each in group] for group in (formats.FLOATS, formats.COMPLEX))
 NUMBERS = [each.name for each in formats.NUMBERS if not each.is_complex]
 SIZES, INDICES = (1, 2, 4, 8, 16), ("int32", "int64")
@@ -96,6 +96,9 @@ def fused_kernels() -> list[Kernel]:
     kernels = [("fused.loop", each.register(), 1, index) for each in formulas for index in INDICES]
     row, mask = (contiguous((4,), each, "cuda") for each in (dtypes.float32, dtypes.bool))
     formulas[-1:] = as_formula("where", row, [mask, row, dtypes.float32]), as_formula("tanh", row, [row])
+    for dtype in formats.HALVES:
+        halves = contiguous((4,), dtype, "cuda")
+        formulas.append(as_formula("mul", halves, [halves, dtypes.float32]))
     for dtype in formats.COMPLEX:
         pairs = contiguous((4,), dtype, "cuda")
         formulas.append(as_formula("complex_mul", pairs, [pairs, dtype]))
@@ -136,6 +139,13 @@ def _network_kernels() -> Iterator[Kernel]:
         yield from (("pooling.take", name), ("labels.move", name))
 
 
+def _half_reductions() -> Iterator[Kernel]:
+    """In one launch, and the first and the second of two."""
+    totals = {"sum": "float64", "prod": "float64", "length": "float64", "amax": "float32", "amin": "float32"}
+    for name, (op, total) in itertools.product(HALVES, totals.items()):
+        yield from (("reduce.tree", op, *types) for types in ((name, name), (name,), (total, name)))
+
+
 def kernels() -> list[Kernel]:
     found: list[Kernel] = [("generate.iota",), ("generate.random", "integers", "int64"), ("rows.check_range",)]
     found += [("generate.random", kind, name) for kind in ("uniform", "normal") for name in FLOATS]
@@ -144,6 +154,7 @@ def kernels() -> list[Kernel]:
     found += [("pad.unpad", name, index) for name in FLOATS for index in INDICES]
     found += [("reduce.tree", op, name) for name in NUMBERS for op in ("sum", "prod", "amax", "amin")]
     found += [("reduce.tree", "length", name) for name in FLOATS]
+    found += _half_reductions()
     ordered = [each.name for each in dtypes.ALL if each.is_integer] + list(FLOATS)
     found += [(kernel, name) for kernel in ("searching.search", "running.arg_extreme") for name in ordered]
     found += [("running.log_sum_exp", name) for name in FLOATS]
@@ -153,7 +164,7 @@ def kernels() -> list[Kernel]:
     found += [("rows.scan", "recurrence", name) for name in FLOATS + COMPLEX]
     found += [(*kernel, name) for kernel in (("rows.scatter",), ("rows.scan", "prod")) for name in COMPLEX]
     found += dict.fromkeys(_convolutions())
-    found += [("matmul.tiled", name) for name in ALL]
+    found += [("matmul.tiled", name) for name in COMPUTED]
     found += update_kernels()
     found += _network_kernels()
     return found + list(dict.fromkeys(_pointwise()))

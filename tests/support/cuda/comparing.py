@@ -19,12 +19,12 @@ ALL = dtypes.ALL
 def whole(*shape, dtype=torch.float32, low=-9, high=10, seed=0):
     """Small whole numbers, whose sums are exact in any order."""
     values = np.random.default_rng([seed, *shape]).integers(low, high, shape)
-    return torch.tensor(values > 0 if dtype is torch.bool else values.astype(dtype.numpy))
+    return torch.tensor(values > 0 if dtype is torch.bool else values).to(dtype)
 
 
 def numbered(*shape, dtype=torch.float32):
     """Elements that differ as far as the dtype allows, so that one in the wrong place shows."""
-    return torch.tensor(np.arange(1, math.prod(shape) + 1).astype(dtype.numpy).reshape(shape))
+    return torch.tensor(np.arange(1, math.prod(shape) + 1).reshape(shape)).to(dtype)
 
 
 def untouched(count, dtype=torch.uint8):
@@ -36,7 +36,8 @@ def results(function, inputs, device):
     found = function(*(each.to(device, copy=True) for each in inputs))
     found = found if isinstance(found, (tuple, list)) else [found]
     assert all(each.device.type == device for each in found)
-    return [each.detach().cpu().numpy() for each in found]
+    on_host = [each.detach().cpu() for each in found]
+    return [(each.float() if each.dtype is torch.bfloat16 else each).numpy() for each in on_host]
 
 
 def same(function, *inputs, rtol=0.0):
