@@ -24,6 +24,7 @@ SECTIONS = {
         "docs/fft",
         "docs/nn",
         "docs/training",
+        "docs/precision",
         "docs/checkpoints",
         "docs/kernels",
         "docs/gpu",
