@@ -131,12 +131,10 @@ def trace(out: Layout, operands: Sequence[Layout], recurrence: Recurrence) -> Ru
     before = _along(OUT, 0, record * size, units * size, _moved(order, recurrence.before))
     after = _along(OUT, 0, record * size, units * size, _moved(order, recurrence.after))
     slopes = after._replace(start=after.start + initial.nbytes)
-    if not recurrence.keeps_slopes:
-        slopes = Stream(scratch, sweep.reserve(sizes.slopes * plane), 0, units * size)
     fed_back = Stream(scratch, sweep.reserve(batch * gates), 0, gates * size)
     own_driven = _along(driven_place, driven_start, batch * gates * size, gates * size, order)
     streams = [before, fed_back, own_driven, Stream(bias_place, bias_start, 0, 0), before, after, slopes]
-    step = cache.address("cells.forward", recurrence.cell, out.dtype.name)
+    step = cache.address("cells.forward", recurrence.cell, out.dtype.name, sweep.lanes, int(recurrence.keeps_slopes))
     return program([*stages, sweep.stage(step, steps, plane, streams, False)], scratch=sweep.scratch)
 
 

@@ -14,6 +14,7 @@ the slopes in the trace. All other derivatives take the slopes from `cells`, and
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
@@ -42,8 +43,8 @@ def _at(sequences: Sequence[Tensor], t: int) -> list[Tensor]:
 
 
 def _as_rows(x: Tensor) -> Tensor:
-    steps, batch, width = x._layout.shape
-    return reshape(x, (steps * batch, width))
+    *lead, width = x._layout.shape
+    return reshape(x, (math.prod(lead), width))
 
 
 def _stacked(parts: Sequence[Tensor]) -> Tensor:
@@ -198,7 +199,8 @@ class RecurrentStates(RecurrenceTrace):
         else:
             found = _pull_by_ops(g, _all_slopes(driven, bias, weight, states, recurrence), weight, recurrence)
         by_fed_back = _as_rows(found.fed_back)
-        h_before = _as_rows(narrow(narrow(states, 0, 0, None), 0, recurrence.before, plan.operands[0].shape[0]))
+        steps, batch, _ = plan.operands[0].shape
+        h_before = narrow(_as_rows(states), 0, recurrence.before * batch, steps * batch)
         return (
             wanted[0] and found.driven,
             wanted[1] and apply1(SUM, by_fed_back, ((0,), False)),
@@ -237,10 +239,13 @@ def run_fused(
     cell: Cell, driven: Tensor, weight: Tensor, bias: Tensor | None, initial: State, reverse: bool
 ) -> tuple[Tensor, State]:
     """The h of all steps as rows, and the last state. They are views of a result that backward needs."""
-    steps = driven._layout.shape[0]
+    steps, batch, _ = driven._layout.shape
     bias = zeros(weight._layout.resized(weight._layout.shape[:1])) if bias is None else bias
     operands = driven, bias, weight, _stacked(initial)
     recurrence = Recurrence(cell.name, reverse, state.grad_enabled and any(map(_has_derivatives, operands)))
     trace = apply(RECURRENCE_TRACE, *operands, params=recurrence)
-    parts = _parts(apply(RECURRENCE, *operands, trace, params=recurrence))
-    return _as_rows(narrow(parts[0], 0, recurrence.after, steps)), _at(parts, 0 if reverse else steps)
+    # One slice for each result, since the gradient of each slice in a chain would be a new tensor.
+    rows = _as_rows(apply(RECURRENCE, *operands, trace, params=recurrence))
+    last = [part * (steps + 1) + (0 if reverse else steps) for part in range(len(initial))]
+    outputs = narrow(rows, 0, recurrence.after * batch, steps * batch)
+    return outputs, [narrow(rows, 0, index * batch, batch) for index in last]

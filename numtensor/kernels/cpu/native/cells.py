@@ -14,11 +14,10 @@ from numba.extending import intrinsic
 
 from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.elements import float_type
-from numtensor.kernels.cpu.native.intrinsics import pointer, words
-from numtensor.kernels.cpu.native.vectors import hint_loop
+from numtensor.kernels.cpu.native.intrinsics import interleave, pointer, words
 from numtensor.kernels.planning.recurrence import CELL_SIZES
-from numtensor.kernels.scalar.elementary import exp, tanh
-from numtensor.kernels.scalar.instructions import pick
+from numtensor.kernels.scalar.elementary import exp, expm1
+from numtensor.kernels.scalar.instructions import copysign, pick
 
 # A step writes to too many places for LLVM to test them all for overlap. So each access names its region, and promises
 # that different regions do not overlap. All that a step only reads is region 0.
@@ -50,26 +49,13 @@ def store(typing: Any, region: Any, target: Any, index: Any, value: Any) -> Any:
     return types.void(region, target, types.int64, target.dtype), generate
 
 
-@intrinsic
-def mask_the_tail(typing: Any) -> Any:
-    """As the last statement of a loop: take the elements that are left over as one more vector, not one by one."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def jump_back(start: Any) -> Any:
-            del builder.branch
-            return hint_loop(builder.branch(start), "vectorize.predicate.enable", ir.IntType(1)(1))
-
-        builder.branch = jump_back  # the hint goes on a jump that Numba has yet to write
-
-    return types.void(), generate
-
-
-def forward(cell: str, name: str) -> Any:
+def forward(cell: str, name: str, lanes: int, keeps_slopes: int) -> Any:
     """The addresses are those of the fed-back share without its bias, driven, the bias, before, after and slopes."""
     element = float_type(name)
-    zero, one, two, four = map(element, (0, 1, 2, 4))
+    zero, one, two = map(element, (0, 1, 2))
     size = element.bitwidth // 8
     gates = CELL_SIZES[cell].gates
+    is_relu = cell == "RNN_RELU"
 
     @inline
     def sigmoids(x: Any) -> Any:
@@ -79,66 +65,74 @@ def forward(cell: str, name: str) -> Any:
         return pick(x < zero, small, one) * large, pick(x < zero, one, small) * large
 
     @inline
-    def tanh_slope(x: Any) -> Any:
-        rising, falling = sigmoids(two * x)
-        return four * rising * falling
+    def tanh_and_slope(x: Any) -> Any:
+        grown = expm1(two * abs(x))
+        below_one = two / (grown + two)
+        magnitude = pick(grown > two, one - below_one, grown * below_one / two)
+        return copysign(magnitude, x), below_one * (two - below_one)
 
-    def elman(
-        j: int, fed: Any, driven: Any, bias: Any, old: Any, new: Any, slopes: Any, units: int, plane: int
-    ) -> None:
+    def rnn(j: int, fed: Any, driven: Any, bias: Any, old: Any, new: Any, slopes: Any, units: int, plane: int) -> None:
         x = load(0, driven, j) + (load(0, fed, j) + load(0, bias, j))
-        store(1, new, j, pick(x <= zero, zero, x) if is_relu else tanh(x))
-        store(2, slopes, j, pick(x <= zero, zero, one) if is_relu else tanh_slope(x))
+        h, slope = (pick(x <= zero, zero, x), pick(x <= zero, zero, one)) if is_relu else tanh_and_slope(x)
+        store(1, new, j, h)
+        if keeps_slopes:
+            store(2, slopes, j, slope)
 
     def lstm(j: int, fed: Any, driven: Any, bias: Any, old: Any, new: Any, slopes: Any, units: int, plane: int) -> None:
         at_f, at_g, at_o = j + units, j + 2 * units, j + 3 * units
         i, not_i = sigmoids(load(0, driven, j) + (load(0, fed, j) + load(0, bias, j)))
         f, not_f = sigmoids(load(0, driven, at_f) + (load(0, fed, at_f) + load(0, bias, at_f)))
-        g = load(0, driven, at_g) + (load(0, fed, at_g) + load(0, bias, at_g))
+        g, g_slope = tanh_and_slope(load(0, driven, at_g) + (load(0, fed, at_g) + load(0, bias, at_g)))
         o, not_o = sigmoids(load(0, driven, at_o) + (load(0, fed, at_o) + load(0, bias, at_o)))
         kept = f * load(0, old, j + plane)
-        added = i * tanh(g)
+        added = i * g
         c = kept + added
-        h = o * tanh(c)
+        squashed, c_slope = tanh_and_slope(c)
+        h = o * squashed
         store(1, new, j, h)
         store(2, new, j + plane, c)
-        store(3, slopes, j, added * not_i)
-        store(4, slopes, j + plane, kept * not_f)
-        store(5, slopes, j + 2 * plane, i * tanh_slope(g))
-        store(6, slopes, j + 3 * plane, h * not_o)
-        store(7, slopes, j + 4 * plane, f)
-        store(8, slopes, j + 5 * plane, o * tanh_slope(c))
+        if keeps_slopes:
+            store(3, slopes, j, added * not_i)
+            store(4, slopes, j + plane, kept * not_f)
+            store(5, slopes, j + 2 * plane, i * g_slope)
+            store(6, slopes, j + 3 * plane, h * not_o)
+            store(7, slopes, j + 4 * plane, f)
+            store(8, slopes, j + 5 * plane, o * c_slope)
 
     def gru(j: int, fed: Any, driven: Any, bias: Any, old: Any, new: Any, slopes: Any, units: int, plane: int) -> None:
         at_z, at_n = j + units, j + 2 * units
         r, not_r = sigmoids(load(0, driven, j) + (load(0, fed, j) + load(0, bias, j)))
         z, not_z = sigmoids(load(0, driven, at_z) + (load(0, fed, at_z) + load(0, bias, at_z)))
         recalled = r * (load(0, fed, at_n) + load(0, bias, at_n))
-        n = load(0, driven, at_n) + recalled
-        candidate = tanh(n)
-        kept = z * (load(0, old, j) - candidate)
-        h_by_n = not_z * tanh_slope(n)
-        store(1, new, j, candidate + kept)
-        store(2, slopes, j, h_by_n * recalled * not_r)
-        store(3, slopes, j + plane, kept * not_z)
-        store(4, slopes, j + 2 * plane, h_by_n)
-        store(5, slopes, j + 3 * plane, h_by_n * r)
-        store(6, slopes, j + 4 * plane, z)
+        n, n_slope = tanh_and_slope(load(0, driven, at_n) + recalled)
+        kept = z * (load(0, old, j) - n)
+        store(1, new, j, n + kept)
+        if keeps_slopes:
+            h_by_n = not_z * n_slope
+            store(2, slopes, j, h_by_n * recalled * not_r)
+            store(3, slopes, j + plane, kept * not_z)
+            store(4, slopes, j + 2 * plane, h_by_n)
+            store(5, slopes, j + 3 * plane, h_by_n * r)
+            store(6, slopes, j + 4 * plane, z)
 
-    is_relu = cell == "RNN_RELU"
-    unit = inline({"LSTM": lstm, "GRU": gru}.get(cell, elman))
+    unit = inline({"LSTM": lstm, "GRU": gru}.get(cell, rnn))
 
     def run(addresses: int, rows: int, count: int, units: int, plane: int) -> int:
         at = words(addresses)
-        for row in range(rows):
-            skipped = row * units * size
-            fed, driven = pointer(at[0] + gates * skipped, element), pointer(at[1] + gates * skipped, element)
-            bias = pointer(at[2], element)
-            old, new = pointer(at[3] + skipped, element), pointer(at[4] + skipped, element)
-            slopes = pointer(at[5] + skipped, element)
-            for j in range(count):
-                unit(j, fed, driven, bias, old, new, slopes, units, plane)
-                mask_the_tail()
+        # Units that are left over would go one by one. It is quicker to do the last whole vector, and so some again.
+        extra = count % lanes if count > lanes else 0
+        for piece in range(2 if extra else 1):
+            first, length = (count - lanes, lanes) if piece else (0, count - extra)
+            for row in range(rows):
+                skipped = (row * units + first) * size
+                gates_skipped = (row * gates * units + first) * size
+                fed, driven = pointer(at[0] + gates_skipped, element), pointer(at[1] + gates_skipped, element)
+                bias = pointer(at[2] + first * size, element)
+                old, new = pointer(at[3] + skipped, element), pointer(at[4] + skipped, element)
+                slopes = pointer(at[5] + skipped, element)
+                for j in range(length):
+                    unit(j, fed, driven, bias, old, new, slopes, units, plane)
+                    interleave(1)
         return 0
 
     return run
@@ -157,7 +151,7 @@ def backward(cell: str, name: str) -> Any:
     gradients = CELL_SIZES[cell].gate_gradients
     is_relu = cell == "RNN_RELU"
 
-    def elman(j: int, carried: Any, out: Any, slopes: Any, given: Any, given_c: Any, units: int, plane: int) -> None:
+    def rnn(j: int, carried: Any, out: Any, slopes: Any, given: Any, given_c: Any, units: int, plane: int) -> None:
         slope = load(0, slopes, j)
         by_sum = slope * load(1, carried, j)
         store(2, out, j, pick(slope == zero, zero, by_sum) if is_relu else by_sum)
@@ -185,7 +179,7 @@ def backward(cell: str, name: str) -> Any:
         store(7, out, j + 5 * units, load(0, slopes, j + 3 * plane) * by_h)
         store(1, carried, j, load(0, given, j) + load(0, slopes, j + 4 * plane) * by_h)
 
-    unit = inline({"LSTM": lstm, "GRU": gru}.get(cell, elman))
+    unit = inline({"LSTM": lstm, "GRU": gru}.get(cell, rnn))
 
     def run(addresses: int, rows: int, count: int, units: int, plane: int) -> int:
         at = words(addresses)
@@ -196,7 +190,7 @@ def backward(cell: str, name: str) -> Any:
             given, given_c = pointer(at[3] + skipped, element), pointer(at[4] + skipped, element)
             for j in range(count):
                 unit(j, carried, out, slopes, given, given_c, units, plane)
-                mask_the_tail()
+                interleave(1)
         return 0
 
     return run
