@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from . import neural_operator
+from . import neural_operator, recurrent
 from .inputs import Bfloat16, Complex, Symmetric
 
 SIZES = {
@@ -22,23 +22,25 @@ SIZES = {
     "fields": (32, 128, 128),
     "complex_matrix": (512, 512),
     "operator": (16, 32, 128),  # batch, layer width, points
+    "sequences": (50, 32, 128, 1, 1),  # steps, batch, units, layers, directions
 }
 OTHER_SIZES = {
     "odd": {
         "small": (13,), "image": (7, 29, 33, 31), "large": (31, 61, 67, 63), "matrix": (1021, 1003),
         "table": (99_991, 5), "matrices": (251, 17, 17), "pinn_small": (61, 23), "pinn_large": (1001, 67),
         "critic": (13, 3, 31, 35), "fields": (31, 127, 135), "complex_matrix": (509, 501), "operator": (15, 29, 135),
+        "sequences": (47, 29, 101, 2, 2),
     },
     "smaller": {
         "small": (3,), "image": (3, 8, 24, 24), "large": (8, 32, 56, 56), "matrix": (200, 300), "table": (5000, 7),
         "matrices": (64, 5, 5), "pinn_small": (16, 8), "pinn_large": (256, 32), "critic": (4, 1, 16, 16),
-        "fields": (8, 32, 32), "complex_matrix": (100, 150), "operator": (4, 16, 64),
+        "fields": (8, 32, 32), "complex_matrix": (100, 150), "operator": (4, 16, 64), "sequences": (20, 1, 32, 1, 1),
     },
     "larger": {
         "small": (160,), "image": (80, 32, 32, 32), "large": (320, 64, 64, 64), "matrix": (3200, 3200),
         "table": (1_000_000, 3), "matrices": (2560, 16, 16), "pinn_small": (640, 20), "pinn_large": (10_240, 64),
         "critic": (160, 3, 32, 32), "fields": (20, 512, 512), "complex_matrix": (1600, 1600),
-        "operator": (20, 64, 512),
+        "operator": (20, 64, 512), "sequences": (50, 32, 512, 1, 1),
     },
 }  # fmt: skip
 FLOOR = 0.7  # the target at other sizes and dtypes
@@ -311,6 +313,13 @@ def scientific(fields, image, complex_matrix, matrices, matrix, operator, **_):
     ]
 
 
+def layers(sequences, **_):
+    return [
+        Workload(kind.lower(), target, recurrent.shapes(kind, *sequences), recurrent.step(kind, *sequences))
+        for kind, target in (("LSTM", 1), ("GRU", 1.5))
+    ]
+
+
 def build(sizes):
-    groups = (overhead, seeds, kernels, steps, compiled, scientific)
+    groups = (overhead, seeds, kernels, steps, compiled, scientific, layers)
     return {f"{group.__name__}/{w.name}": w for group in groups for w in group(**SIZES | sizes)}

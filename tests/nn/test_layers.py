@@ -21,6 +21,7 @@ def seed():
 
 def test_every_layer_and_function_has_samples():
     holders = {"Module", "Sequential", "ModuleList", "ModuleDict", "ParameterList", "ParameterDict", "DataParallel"}
+    holders |= {"RNNBase", "RNNCellBase"}
     layers = {name for name in nn.__all__ if inspect.isclass(kind := getattr(nn, name)) and issubclass(kind, nn.Module)}
     assert layers - holders == {layer.name for layer in LAYERS}
     random = {"dropout", "dropout1d", "dropout2d", "dropout3d", "gumbel_softmax"}

@@ -30,7 +30,9 @@ def observed(library, module, inputs):
     for training in (True, True, False):
         inputs = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
         sources = [x for x in (*inputs, *module.parameters()) if x.requires_grad]
-        results = as_list(module.train(training)(*(x.clone() for x in inputs)))
+        with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):  # the default has no second derivative
+            nested = as_list(module.train(training)(*(x.clone() for x in inputs)))
+        results = [x for part in nested for x in as_list(part)]
         first = library.autograd.grad(results[0].sin().sum(), sources, create_graph=True)
         found += [*results, *first, *(x.clone() for x in module.state_dict().values())]
         if not isinstance(module, (torch.nn.Hardsigmoid, numtensor.nn.Hardsigmoid)):  # PyTorch has no second one
@@ -69,6 +71,8 @@ def test_reweighted_layers_match(name, layer):
         lambda nn: nn.Embedding(100, 100),
         lambda nn: nn.MultiheadAttention(1024, 2, kdim=32, add_bias_kv=True),
         lambda nn: nn.MultiheadAttention(64, 2),
+        lambda nn: nn.LSTM(8, 300, proj_size=8),
+        lambda nn: nn.GRUCell(8, 400),
         lambda nn: nn.BatchNorm1d(3),
         lambda nn: nn.PReLU(3),
     ],

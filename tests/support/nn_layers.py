@@ -13,7 +13,8 @@ class Layer(NamedTuple):
 
     def build(self, library):
         options = {key: library.tensor(x) if isinstance(x, np.ndarray) else x for key, x in self.options.items()}
-        return getattr(library.nn, self.name)(*self.args, **options).double()
+        args = [each.build(library) if isinstance(each, Layer) else each for each in self.args]
+        return getattr(library.nn, self.name)(*args, **options).double()
 
     def __str__(self):
         return "-".join([self.name, *self.options])
@@ -32,6 +33,8 @@ SHARES, LABELS, WEIGHTS = np.linspace(0.1, 0.9, 12).reshape(3, 4), np.array([1, 
 HIDDEN = np.array([[False, True, False], [False, False, False]])
 rows, pairs, labelled = on((3, 4)), on((3, 4), (3, 4)), on((3, 4), LABELS)
 line, image, volume = spaces = on((2, 4, 9)), on((2, 4, 5, 6)), on((2, 4, 3, 4, 3))
+ENCODER_LAYER = rows("TransformerEncoderLayer", 4, 2, 3, 0.0)
+DECODER_LAYER = pairs("TransformerDecoderLayer", 4, 2, 3, 0.0, norm_first=True)
 
 LAYERS = [
     *(rows(name, inplace=True) for name in ("ReLU", "ReLU6", "Hardsigmoid", "Hardswish", "SELU", "SiLU", "Mish")),
@@ -91,6 +94,12 @@ LAYERS = [
         "MultiheadAttention", 4, 2, add_bias_kv=True, add_zero_attn=True, kdim=2, vdim=6, batch_first=True
     ),
     on((5, 4), (3, 4), (3, 4))("MultiheadAttention", 4, 1, bias=False),
+    *(rows(name, 4, 2) for name in ("RNN", "LSTM", "GRU", "RNNCell", "LSTMCell", "GRUCell")),
+    ENCODER_LAYER,
+    DECODER_LAYER,
+    rows("TransformerEncoder", ENCODER_LAYER, 2),
+    pairs("TransformerDecoder", DECODER_LAYER, 1),
+    pairs("Transformer", 4, 2, 1, 1, 3, 0.0),
     pairs("MSELoss"),
     pairs("L1Loss", reduction="sum"),
     pairs("SmoothL1Loss", beta=2.0),
