@@ -378,6 +378,8 @@ def random_(
 @op("Tensor")
 def exponential_(self: Tensor, lambd: float = 1.0, *, generator: Generator | None = None) -> Tensor:
     """Fill with samples from the exponential distribution of rate `lambd`. At a finite rate they are never 0."""
+    if self._layout.dtype.is_complex:
+        raise RuntimeError("the distribution is real, and the tensor complex; fill its .real or .imag")
     rate = as_scalar("lambd", lambd, self)
     require_that(rate > 0, "lambd", rate, "must be positive", RuntimeError)
     values, limits = exponentials(self._layout, generator) / rate, dtypes.finfo(self._layout.dtype)

@@ -79,6 +79,13 @@ def test_a_conjugate_refuses_writes(write):
     WRITES[write](conjugate.resolve_conj())
 
 
+def test_a_conjugate_and_its_parts_say_what_they_are():
+    z = matrix()
+    found = [(each.is_conj(), each.is_neg(), torch.is_complex(each)) for each in (z, z.mH, z.mH.imag)]
+    assert found == [(False, False, True), (True, False, True), (False, True, False)]
+    assert complex(z.mH[0, 0]) == 1 - 2j
+
+
 def test_other_libraries_cannot_write_to_a_conjugate():
     conjugate = matrix().conj()
     assert not conjugate.numpy().flags.writeable and not np.asarray(conjugate.imag).flags.writeable

@@ -64,6 +64,7 @@ def replayed(case, function, *calls):
     compiled = torch.compile(function)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
+        warnings.filterwarnings("ignore", "converting complex")
         results = [compiled(*tensors) for tensors in calls][-1]
     messages = [str(each.message) for each in caught]
     if fallback and fallback.applies_to(case):

@@ -32,6 +32,8 @@ def test_derivatives_to_third_order(op):
 
 @pytest.mark.parametrize("op", [op for op in OPS if op.cases("complex128") and not op.is_factory], ids=str)
 def test_complex_derivatives(op, all_dtypes):
+    if op.is_rarely_complex and not all_dtypes:
+        pytest.skip("needs --all-dtypes")
     for case in op.cases("complex128"):
         check_derivatives(case, 3 if all_dtypes else 2)
 

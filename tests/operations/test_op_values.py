@@ -16,6 +16,8 @@ NOT_TENSOR_OPS = {
     "allclose", "equal", "result_type", "broadcast_shapes", "get_default_dtype", "set_default_dtype",
     "set_printoptions", "manual_seed", "item", "tolist", "numpy", "to_numpy", "half", "bfloat16", "cuda", "__array__",
     "__float__", "__repr__", "__format__", "__reduce__", "__copy__", "__deepcopy__",
+    # test_strided.py and test_conjugates.py have these.
+    "empty_strided", "new_empty_strided", "storage_offset", "is_complex", "is_conj", "is_neg", "__complex__",
     # And test_buffers.py these.
     "asarray", "frombuffer", "resize_", "resize_as_", "dim_order", "apply_", "map_", "can_cast", "is_nonzero",
     "is_same_size", "is_signed",

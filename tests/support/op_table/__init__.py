@@ -8,6 +8,7 @@ A case is a function of its tensors alone, so it can go straight into a transfor
 """
 
 from tests.support.op_table import (
+    complex,
     creation,
     decompositions,
     fourier,
@@ -29,9 +30,10 @@ from tests.support.op_table.operands import ALL, COMPLEX, FLOATS
 from tests.support.op_table.rows import Case, Op
 
 OPS = [
-    op
+    complex.with_complex(op)
     for family in (
         pointwise,
+        complex,
         reductions,
         orders,
         samples,
@@ -48,6 +50,7 @@ OPS = [
     )
     for op in family.OPS
 ]
-RANDOM_OPS = random.OPS + decompositions.RANDOM_OPS  # their references give bounds in place of values
+# Their references give bounds in place of values.
+RANDOM_OPS = list(map(complex.with_complex, random.OPS + decompositions.RANDOM_OPS))
 
 __all__ = ["ALL", "COMPLEX", "FLOATS", "OPS", "RANDOM_OPS", "Case", "Op", "as_list", "assert_matches"]

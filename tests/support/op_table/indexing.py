@@ -31,7 +31,7 @@ def scatter(x, dim, indices, source, reduce=None, include_self=True):
         x[named] = COMBINE[reduce](x[named], new) if count[named] else new
         count[named] += 1
     if reduce == "mean":
-        return (np.divide if x.dtype.kind == "f" else np.floor_divide)(x, np.maximum(count, 1)).astype(x.dtype)
+        return (np.divide if x.dtype.kind in "fc" else np.floor_divide)(x, np.maximum(count, 1)).astype(x.dtype)
     return x
 
 

@@ -56,8 +56,15 @@ def div(a, b, rounding_mode=None):
     return modes[rounding_mode](a, b)
 
 
+def logaddexp(a, b):
+    if a.dtype.kind != "c":
+        return np.logaddexp(a, b)
+    larger = np.where(a.real > b.real, a, b)  # whose branch the result is on
+    return larger + np.log(np.exp(a - larger) + np.exp(b - larger))
+
+
 def power(a, b):
-    if a.dtype.kind == "f":
+    if a.dtype.kind in "fc":
         return a**b
     return np.where(b >= 0, a ** np.maximum(b, 0), np.where(abs(a) == 1, a ** (b % 2), 0)).astype(a.dtype)
 
@@ -255,7 +262,7 @@ OPS = [
         div,
         right=NONZERO,
         more=[
-            call(a, b, rounding_mode=mode).only(NUMBERS)
+            call(a, b, rounding_mode=mode).only(NUMBERS).real_only()
             for mode in ("floor", "trunc")
             for a, b in ((X(2, 3, low=-9, high=9), X(3, nonzero=True)), (X(), 2), (X(0), X(1, nonzero=True)))
         ],
@@ -283,7 +290,7 @@ OPS = [
     binary("minimum", promoted(np.minimum), numbers=()),
     binary("atan2", analytic(np.arctan2), NONZERO, numbers=()),
     binary("hypot", analytic(np.hypot), NONZERO, numbers=(), dtypes=FLOATS),
-    binary("logaddexp", analytic(np.logaddexp), numbers=(), dtypes=FLOATS),
+    binary("logaddexp", analytic(logaddexp), numbers=(), dtypes=FLOATS),
     binary("logaddexp2", analytic(np.logaddexp2), numbers=(), dtypes=FLOATS),
     binary(
         "xlogy",

@@ -59,7 +59,15 @@ def extreme(value, place):
     return reference
 
 
+def of_the_parts(dtype):
+    return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
+
+
 def logsumexp(x, axis, keepdims):
+    if x.dtype.kind == "c":
+        shift = np.nan_to_num(x.real.max(axis, keepdims=True, initial=-np.inf), posinf=0, neginf=0)
+        x = np.log(np.exp(x - shift).sum(axis, keepdims=True)) + shift
+        return x if keepdims else x.squeeze(axis)
     x = x.astype("float64")
     for each in range(x.ndim) if axis is None else np.atleast_1d(axis):
         x = np.logaddexp.reduce(x, each, keepdims=True)
@@ -75,7 +83,8 @@ def log_softmax(x, dim, dtype=None):
 
 def spread(function, with_mean=False):
     def reference(x, dim=None, unbiased=True, keepdim=False, correction=None):
-        value = reducing(function)(x, dim, keepdim, ddof=int(unbiased) if correction is None else correction)
+        ddof = int(unbiased) if correction is None else correction
+        value = reducing(function, of_the_parts)(x, dim, keepdim, ddof=ddof)
         return (value, reducing(np.mean)(x, dim, keepdim)) if with_mean else value
 
     return reference
@@ -88,7 +97,7 @@ def _vector_norm(x, axis, keepdims, ord):
 
 
 def vector_norm(x, ord=2, dim=None, keepdim=False, dtype=None):
-    return reducing(_vector_norm)(x, dim, keepdim, dtype, ord=2 if ord == "fro" else ord)
+    return reducing(_vector_norm, of_the_parts)(x, dim, keepdim, dtype, ord=2 if ord == "fro" else ord)
 
 
 @along
@@ -120,6 +129,8 @@ def unique(x, return_inverse=False, return_counts=False, dim=None):
 
 
 def bincount(x, weights=None, minlength=0):
+    if weights is not None and weights.dtype.kind == "c":
+        return bincount(x, weights.real, minlength) + 1j * bincount(x, weights.imag, minlength)
     counts = np.bincount(x, weights, minlength)
     return counts.astype(weights.dtype) if weights is not None and weights.dtype.kind == "f" else counts
 

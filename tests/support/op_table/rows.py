@@ -61,6 +61,7 @@ class Op:
     dtypes: Sequence[str] = ALL
     takes_out: bool = True
     takes_complex: bool = False  # in each sample that takes float64; or else complex tensors must be refused
+    is_rarely_complex: bool = False  # the tests that take long run its complex cases only with --all-dtypes
     is_view: bool = False
     needs_its_strides: bool = False  # it refuses other strides, or means something else for them
     is_differentiable: bool = True  # or else float results must not require a gradient
@@ -99,6 +100,8 @@ class Op:
     def some_complex_cases(self, all_dtypes):
         """For the tests that take long: by default the first case and one other."""
         cases = self.cases("complex128")
+        if self.is_rarely_complex and not all_dtypes:
+            return []
         if all_dtypes or len(cases) <= 2:
             return cases
         return [cases[0], cases[1 + zlib.crc32(self.name.encode()) % (len(cases) - 1)]]

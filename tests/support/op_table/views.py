@@ -59,6 +59,24 @@ BAD_EXPANDS = [bad(RuntimeError, X(2, 1), shape) for shape in ((3, 3), (2,), (-1
 SHAPES = [call(X(2, 3)), call(X()), call(X(0, 2))]
 NOT_COMPLEX = [bad(RuntimeError, X(2))]
 
+
+def in_memory_of_its_own(function, x, *args):
+    """So that the strides and the offset with which a test passes `x` do not count."""
+    return function(x.clone(), *args)
+
+
+def as_strided(x, size, stride, offset=0):
+    return np.lib.stride_tricks.as_strided(x[offset:], size, [each * x.itemsize for each in stride])
+
+
+def as_strided_scatter(x, source, *window):
+    as_strided(x, *window)[...] = source
+    return x
+
+
+WINDOWS = [call(X(6), (3, 2), (1, 2), 1), call(X(4), (2, 2), (0, 3)), call(X(3), (), (), 2), call(X(2), (0,), (1,))]
+OUT_OF_BOUNDS = [bad(RuntimeError, X(4), (3,), (2,)), bad(RuntimeError, X(4), (2,), (-1,), 1)]
+
 OPS = [
     view("reshape", reshape, RESHAPES, BAD_SHAPES),
     view("Tensor.view", reshape, RESHAPES, BAD_SHAPES),
@@ -205,6 +223,14 @@ OPS = [
         needs_its_strides=True,
     ),
     view("real", np.real, SHAPES),
+    *[
+        Op(name, reference, samples, errors, takes_out=False, takes_complex=True, through=in_memory_of_its_own)
+        for name, reference, samples, errors in (
+            ("as_strided", as_strided, WINDOWS, OUT_OF_BOUNDS),
+            ("as_strided_copy", as_strided, WINDOWS, OUT_OF_BOUNDS),
+            ("as_strided_scatter", as_strided_scatter, [call(X(6), X(2, 2), (2, 2), (1, 3), 1)], []),
+        )
+    ],
     view("imag", np.imag, SHAPES, NOT_COMPLEX, COMPLEX),
     view(
         "Tensor.unfold",

@@ -26,7 +26,7 @@ def conv(x, w, bias=None, stride=1, padding=0, dilation=1, groups=1):
         return conv(x[None], w, bias, stride, padding, dilation, groups)[0]
     image, reach = np.array(x.shape[2:]), (np.array(w.shape[2:]) - 1) * dilation
     counts = image if padding == "same" else (image + 2 * np.array(padding) - reach - 1) // stride + 1
-    out, padding = np.zeros((len(x), len(w), *counts)), reach // 2 if padding == "same" else padding
+    out, padding = np.zeros((len(x), len(w), *counts), x.dtype), reach // 2 if padding == "same" else padding
     for window in np.ndindex(*counts):
         for tap, pixel in taps_of(window, w.shape[2:], stride, padding, dilation, image):
             pairs = zip(np.split(x[(..., *pixel)], groups, 1), np.split(w[(..., *tap)], groups))
@@ -37,7 +37,7 @@ def conv(x, w, bias=None, stride=1, padding=0, dilation=1, groups=1):
 def conv_transpose(x, w, bias=None, stride=1, padding=0, output_padding=0, groups=1, dilation=1):
     spans = (np.array(x.shape[2:]) - 1) * stride + (np.array(w.shape[2:]) - 1) * dilation + 1
     image = spans - 2 * np.array(padding) + output_padding
-    out = np.zeros((len(x), groups * w.shape[1], *image))
+    out = np.zeros((len(x), groups * w.shape[1], *image), x.dtype)
     for window in np.ndindex(*x.shape[2:]):
         for tap, pixel in taps_of(window, w.shape[2:], stride, padding, dilation, image):
             pairs = zip(np.split(x[(..., *window)], groups, 1), np.split(w[(..., *tap)], groups))

@@ -74,7 +74,7 @@ def interpolate(x, size=None, scale_factor=None, mode="nearest", align_corners=N
 
 
 def pixel_shuffle(x, r):
-    out = np.zeros((*x.shape[:-3], x.shape[-3] // r**2, x.shape[-2] * r, x.shape[-1] * r))
+    out = np.zeros((*x.shape[:-3], x.shape[-3] // r**2, x.shape[-2] * r, x.shape[-1] * r), x.dtype)
     for i, j in np.ndindex(r, r):
         out[..., i::r, j::r] = x[..., i * r + j :: r * r, :, :]
     return out

@@ -10,7 +10,7 @@ INTS = X(3, dtype="int64")
 
 def row(name, reference, *samples, errors=(), **options):
     def in_float64(*args, **kwargs):
-        floats = [x.dtype for x in args if isinstance(x, np.ndarray) and x.dtype.kind == "f"]
+        floats = [np.finfo(x.dtype).dtype for x in args if isinstance(x, np.ndarray) and x.dtype.kind in "fc"]
 
         def convert(x, dtype):
             return x.astype(dtype) if isinstance(x, (np.ndarray, np.generic)) and x.dtype.kind == "f" else x
