@@ -1293,8 +1293,8 @@ def normal(mean: Any = 0.0, std: Any = 1.0, size: Any = None, *, generator: Gene
     """
 def not_equal(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """input != other"""
-def nuclear_norm(input: Tensor, dim: Dims | builtins.bool = None, keepdim: builtins.bool = False, *, out: Tensor | None = None, axis: Dims | builtins.bool = ..., keepdims: builtins.bool = ...) -> Tensor:
-    """The sum of the singular values of a matrix, or of the matrices over the two dims `dim`."""
+def nuclear_norm(input: Tensor, dim: Dims | builtins.bool = (-2, -1), keepdim: builtins.bool = False, *, out: Tensor | None = None, axis: Dims | builtins.bool = ..., keepdims: builtins.bool = ...) -> Tensor:
+    """The sum of the singular values of the matrices over the two dims `dim`."""
 def numel(input: Tensor) -> builtins.int:
     """The number of elements."""
 def ones(*sizes: Any, size: Any = None, dtype: dtype | None = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = None, layout: object = ..., memory_format: object = ..., pin_memory: builtins.bool = ...) -> Tensor:

@@ -26,6 +26,7 @@ SECTIONS = {
         "docs/training",
         "docs/precision",
         "docs/checkpoints",
+        "docs/linalg",
         "docs/kernels",
         "docs/gpu",
         "docs/distributed",

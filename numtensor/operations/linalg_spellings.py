@@ -86,12 +86,10 @@ def frobenius_norm(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
 
 
 @op("numtensor", out=True)
-def nuclear_norm(input: Tensor, dim: Dims | bool = None, keepdim: bool = False) -> Tensor:
-    """The sum of the singular values of a matrix, or of the matrices over the two dims `dim`."""
+def nuclear_norm(input: Tensor, dim: Dims | bool = (-2, -1), keepdim: bool = False) -> Tensor:
+    """The sum of the singular values of the matrices over the two dims `dim`."""
     if isinstance(dim, bool):  # PyTorch's other signature, (input, keepdim)
-        dim, keepdim = None, dim
-    if dim is None:
-        return matrix_norm(require_rank("input", input, 2, 2), "nuc", keepdim=keepdim)
+        return matrix_norm(input, "nuc", keepdim=dim)
     return matrix_norm(input, "nuc", dim, keepdim)
 
 

@@ -254,9 +254,9 @@ OPS = [
     ),
     row(
         "nuclear_norm",
-        lambda a, dim=(0, 1), keepdim=False: np.linalg.norm(a, "nuc", dim, keepdim),
-        [call(TALL), call(spread(2, 2, 2), (1, 2), keepdim=True)],
-        [bad(RuntimeError, X(2, 2, 2))],
+        lambda a, dim=(-2, -1), keepdim=False: np.linalg.norm(a, "nuc", dim, keepdim),
+        [call(spread(2, 3, 2)), call(spread(2, 2, 2), (2, 1), keepdim=True)],
+        [bad(RuntimeError, X(2))],
     ),
     row(
         "frobenius_norm",
@@ -445,7 +445,10 @@ RANDOM_OPS = [
         name,
         lambda a, q: between(-1, 1, (*a.shape[:-1], q), a.dtype),
         [call(X(5, 4), 1), call(X(2, 3, 4), 1)],
-        [bad(RuntimeError, X(3), 1), bad(ValueError, X(3, 3), 1, niter=-1).unlike_pytorch("it has other checks")],
+        [
+            bad(RuntimeError, X(3), 1).unlike_pytorch("it fails to unpack the shape"),
+            bad(ValueError, X(3, 3), 1, niter=-1).unlike_pytorch("it has other checks"),
+        ],
         takes_out=False,
         through=first_factor,
     )
