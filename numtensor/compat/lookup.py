@@ -29,7 +29,7 @@ for _name in _ROWS:
 
 def _places(module: str) -> dict[str, tuple[str, str]]:
     """For each name in the module's row, the module that has it and its name there."""
-    places = {}
+    places: dict[str, tuple[str, str]] = {}
     for source, entries in _ROWS.get(module, {}).items():
         for entry in entries.split():
             if entry == "*":
