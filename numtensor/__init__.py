@@ -36,7 +36,7 @@ from numtensor.base.memory_formats import (
     strided,
 )
 from numtensor.base.namespaces import publish as _publish
-from numtensor.core.devices import device
+from numtensor.core.devices import device, get_default_device, set_default_device
 from numtensor.core.tensor import Tensor
 from numtensor.errors import OutOfMemoryError
 from numtensor.interop.dlpack import from_dlpack
@@ -89,10 +89,20 @@ _DEFERRED = {
         ),
         "numtensor.amp.autocast_mode",
     ),
+    **dict.fromkeys(
+        (
+            "are_deterministic_algorithms_enabled", "get_deterministic_debug_mode",
+            "is_deterministic_algorithms_warn_only_enabled", "set_deterministic_debug_mode",
+            "use_deterministic_algorithms",
+        ),
+        "numtensor.compat.switches",
+    ),
     "GradScaler": "numtensor.amp",
+    "accelerator": "numtensor.accelerator",
     "compile": "numtensor.compilation.compiled",
     "custom_op": "numtensor.userops.custom_op.decorator",
     "elementwise": "numtensor.userops.elementwise.decorator",
+    "install_as_torch": "numtensor.compat.aliasing",
     "load": "numtensor.serialization",
     "save": "numtensor.serialization",
     "set_float32_matmul_precision": "numtensor.backends",

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import importlib
 import itertools
+import os
 import sys
 import threading
 from collections.abc import Iterator, Mapping
-from importlib.machinery import ModuleSpec
+from functools import cache, partial
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import FrameType, FunctionType, ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numtensor.base import system
 from numtensor.errors import missing_module_error, missing_name_error
+
+if TYPE_CHECKING:
+    from numtensor.compat.listing import Listing
 
 _published: set[str] = set()
 _deferred: list[tuple[ModuleType, str]] = []
@@ -50,10 +55,7 @@ def publish(module: str, ops: Mapping[str, Any] | None = None, deferred: Mapping
 
     def __getattr__(name: str) -> Any:
         if name not in deferred:
-            if name.startswith("__"):  # tools ask every module for `__wrapped__` and the like
-                raise missing_name_error(f"module {module!r}", name, module)
-            with _importing:
-                return _compatibility().find_name(module, name)
+            return _compatible_name(module, name)
         with _importing:
             source = importlib.import_module(deferred[name])
         value = source if deferred[name] == f"{module}.{name}" else getattr(source, name)
@@ -67,8 +69,35 @@ def publish(module: str, ops: Mapping[str, Any] | None = None, deferred: Mapping
     members.setdefault("__path__", [])  # or Python would not ask `NamespaceFinder` for the modules below it
 
 
+def add_compatible_names(module: str) -> None:
+    """For a module that is not published, but has the path of one of PyTorch's: it gets what `compat` lists for it."""
+    vars(sys.modules[module])["__getattr__"] = partial(_compatible_name, module)
+
+
+def _compatible_name(module: str, name: str) -> Any:
+    # Python and many tools ask every module for `__wrapped__` and the like, which is no reason to read the tables.
+    listing = None if name.startswith("__") else compatible_listings().get(module)
+    if listing is None or not listing.may_have(name):
+        raise missing_name_error(f"module {module!r}", name, module)
+    with _importing:
+        return _compatibility().find_name(module, name)
+
+
+@cache
+def compatible_listings() -> dict[str, Listing]:
+    """By module, the names that exist only for programs written for PyTorch. Finding them out imports nothing."""
+
+    def run_file(name: str) -> dict[str, Any]:
+        path = os.path.join(os.path.dirname(os.path.dirname(__file__)), "compat", f"{name}.py")
+        module = ModuleType(f"numtensor.compat.{name}")
+        SourceFileLoader(module.__name__, path).exec_module(module)
+        return vars(module)
+
+    with _importing:
+        return run_file("listing")["read_tables"](run_file)
+
+
 def _compatibility() -> Any:
-    """What knows the modules and names that exist only for programs written for PyTorch."""
     return importlib.import_module("numtensor.compat.lookup")
 
 
@@ -81,7 +110,7 @@ class NamespaceFinder:
         own_package = getattr(sys.modules.get(package), "__name__", "")
         if own_package.partition(".")[0] != "numtensor" or own_package.startswith("numtensor.compat"):
             return None
-        if spec := _compatibility().find_spec(name):
+        if name in compatible_listings() and (spec := _compatibility().find_spec(name)):
             return spec
         # `importlib.util.find_spec` must answer None. Only a real import may fail with a better message than Python's.
         callers = [frame.f_code.co_name for frame in itertools.islice(_frames_from(sys._getframe(2)), 4)]

@@ -1,19 +1,38 @@
-"""Nested tuples, lists and dicts, seen as a flat list of leaves."""
+"""Nested tuples, lists, dicts and registered containers, seen as a flat list of leaves."""
 
 from __future__ import annotations
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, NamedTuple
 
 MAX_DEPTH = 100
 _MAPPINGS = (dict, OrderedDict, defaultdict)
 _CONTAINERS: Any = (tuple, list, dict)  # or subclasses, most of which are leaves
 
 
-def _children(tree: Any) -> Iterable[Any] | None:
+class _Registered(NamedTuple):
+    flatten: Callable[[Any], tuple[Iterable[Any], Any]]  # gives the children, and a context that holds the rest
+    unflatten: Callable[[Iterable[Any], Any], Any]
+
+
+_registered: dict[type, _Registered] = {}
+
+
+def register(kind: type, flatten: Callable[[Any], Any], unflatten: Callable[[Any, Any], Any]) -> None:
+    """Makes a user's class a container."""
+    global _CONTAINERS
+    _registered[kind] = _Registered(flatten, unflatten)
+    _CONTAINERS = (*_CONTAINERS, kind)
+
+
+def _children(tree: Any) -> Collection[Any] | None:
     kind = type(tree)
-    if kind is tuple or kind is list or (isinstance(tree, tuple) and hasattr(kind, "_fields")):
+    if kind is tuple or kind is list:
+        return tree
+    if kind in _registered:
+        return list(_registered[kind].flatten(tree)[0])
+    if isinstance(tree, tuple) and hasattr(kind, "_fields"):
         return tree
     return tree.values() if kind in _MAPPINGS else None
 
@@ -42,6 +61,8 @@ def tree_map(function: Callable[[Any], Any], tree: Any, depth: int = 0) -> Any:
         mapping = tree.copy()
         mapping.update(zip(tree, items))
         return mapping
+    if kind in _registered:
+        return _registered[kind].unflatten(items, _registered[kind].flatten(tree)[1])
     return items if kind is list else kind(*items)
 
 
@@ -56,9 +77,15 @@ def spread(prefix: Any, tree: Any, exact: bool = False) -> list[Any] | None:
     given, children = _children(prefix), _children(tree)
     if given is None:
         return None if exact and children is not None else [prefix] * len(leaves(tree))
-    if children is None or isinstance(prefix, dict) != isinstance(tree, dict) or len(prefix) != len(tree):
+    if children is None or len(given) != len(children):
         return None
-    if isinstance(tree, dict):
+    if (type(prefix) in _MAPPINGS) != (type(tree) in _MAPPINGS):
+        return None
+    if type(tree) in _registered and type(prefix) is type(tree):
+        flatten = _registered[type(tree)].flatten
+        if flatten(prefix)[1] != flatten(tree)[1]:
+            return None
+    elif type(tree) in _MAPPINGS:
         if prefix.keys() != tree.keys():
             return None
         given = [prefix[key] for key in tree]

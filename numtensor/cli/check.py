@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from numtensor.compat.aliasing import own_name
+from numtensor.compat.aliasing import own_module
 from numtensor.compat.refusals import Refused
 from numtensor.compat.usage import uses_in
 from numtensor.core.tensor import Tensor
@@ -63,15 +63,17 @@ def _gap(name: str, module_parts: int) -> tuple[Gap, str] | None:
     if name.startswith("."):
         member = inspect.getattr_static(Tensor, name[1:], None)
         is_common = any(hasattr(kind, name[1:]) for kind in (dict, list, str, slice))
-        return (Gap.METHOD, name) if isinstance(member, (MissingMember, Refused)) and not is_common else None
+        return (Gap.METHOD, name) if isinstance(member, MissingMember) and not is_common else None
     parts = name.split(".")
     module_parts = max(module_parts, 1)
     module = ".".join(parts[:module_parts])
     try:
-        found: Any = importlib.import_module(own_name(module) or module)
+        found: Any = own_module(module)
+        if found is None:
+            return Gap.MISSING, name
         for count, part in enumerate(parts[module_parts:], module_parts + 1):
             found = _member(found, part)
-            if isinstance(found, Refused):
+            if inspect.isclass(found) and issubclass(found, Refused):
                 return Gap.REFUSED, ".".join(parts[:count])
     except (AttributeError, ImportError):
         return Gap.MISSING, name

@@ -10,7 +10,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from numtensor.compat import version
+from numtensor.base.namespaces import compatible_listings
+from numtensor.compat import lookup, version
 
 # Each package of PyTorch's distribution, and the module that stands in for it.
 ROOTS = {"torch": "numtensor", "functorch": "numtensor._functorch"}
@@ -26,18 +27,33 @@ def own_name(name: str) -> str | None:
     return ROOTS[root] + dot + rest if root in ROOTS else None
 
 
+def own_module(name: str) -> ModuleType | None:
+    """What `import torch.X` gives: the very module `numtensor.X`, so that no class exists twice."""
+    own = own_name(name) or name
+    try:
+        return importlib.import_module(own)
+    except ModuleNotFoundError as error:
+        if error.name != own:
+            raise
+    return lookup.shadowed_module(own) if own in compatible_listings() else None
+
+
+class _IgnoresOneModule(ModuleType):
+    """Python ends an import by binding the module in its package. That must not replace a function of its name."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, ModuleType):
+            super().__setattr__("__class__", ModuleType)
+        else:
+            super().__setattr__(name, value)
+
+
 class _Aliases:
-    """Finds and loads `torch.X` as the very module `numtensor.X`, so that no class exists twice."""
+    """Finds and loads the modules below the roots. For one that is missing, `NamespaceFinder` gives the error."""
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
-        if (own := own_name(name)) is None:
+        if own_name(name) is None or (module := own_module(name)) is None:
             return None
-        try:
-            module = importlib.import_module(own)
-        except ModuleNotFoundError as error:
-            if error.name != own:
-                raise
-            return None  # `NamespaceFinder`, the last finder, explains what is missing
         origin = getattr(module, "__file__", None)
         return ModuleSpec(name, self, origin=origin, loader_state=module, is_package=True)  # type: ignore[arg-type]
 
@@ -45,11 +61,10 @@ class _Aliases:
         """Python makes a placeholder. Given the real module, it would overwrite that module's `__spec__`."""
 
     def exec_module(self, placeholder: Any) -> None:
-        from numtensor.compat.lookup import keep_shadowing_name
-
         module: ModuleType = placeholder.__spec__.loader_state
         sys.modules[placeholder.__name__] = module
-        keep_shadowing_name(module.__name__)
+        if placeholder.__spec__.name not in ROOTS and lookup.is_shadowed(module.__name__):
+            sys.modules[module.__name__.rpartition(".")[0]].__class__ = _IgnoresOneModule
 
 
 _ALIASES = _Aliases()

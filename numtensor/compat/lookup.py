@@ -1,57 +1,70 @@
-"""Makes the modules and finds the names that `paths` lists, each when it is first asked for."""
+"""Makes the modules and finds the names that the tables list, each when it is first asked for."""
 
 from __future__ import annotations
 
 import importlib
 import sys
-from collections import defaultdict
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from numtensor.compat.paths import PATHS
+from numtensor.base.namespaces import add_compatible_names, compatible_listings
+from numtensor.compat.refusals import stand_in
 from numtensor.errors import missing_name_error
-
-_PACKAGE = "numtensor"
-
-
-def _full(path: str) -> str:
-    return f"{_PACKAGE}.{path}" if path else _PACKAGE
-
-
-_ROWS = {_full(path): row for path, row in PATHS.items()}
-_CHILDREN: dict[str, set[str]] = defaultdict(set)
-for _name in _ROWS:
-    while "." in _name:
-        _name, _, _child = _name.rpartition(".")
-        _CHILDREN[_name].add(_child)
 
 
 def _places(module: str) -> dict[str, tuple[str, str]]:
-    """For each name in the module's row, the module that has it and its name there."""
-    places: dict[str, tuple[str, str]] = {}
-    for source, entries in _ROWS.get(module, {}).items():
-        for entry in entries.split():
-            if entry == "*":
-                places |= {name: (_full(source), name) for name in importlib.import_module(_full(source)).__all__}
-            else:
-                name, _, original = entry.partition("=")
-                places[name] = _full(source), original or name
-    return places
+    """It imports the sources that give all their names."""
+    listing = compatible_listings()[module]
+    places = {
+        name: (source, name)
+        for source, prefix in listing.prefixes
+        for name in importlib.import_module(source).__all__
+        if name.startswith(prefix)
+    }
+    return places | listing.places
+
+
+def names_in(module: str) -> list[str]:
+    return [*_places(module), *compatible_listings()[module].refusals]
+
+
+def _value(module: str, name: str) -> Any:
+    listing = compatible_listings()[module]
+    if name in listing.refusals:
+        return stand_in(name, listing.refusals[name])
+    if place := listing.places.get(name) or _places(module).get(name):
+        source, _, member = place[0].partition(":")
+        owner = importlib.import_module(source)
+        return getattr(getattr(owner, member) if member else owner, place[1])
+    if name in listing.submodules:
+        return importlib.import_module(f"{module}.{name}")
+    raise missing_name_error(f"module {module!r}", name, module)
 
 
 def find_name(module: str, name: str) -> Any:
-    """The value of a name that `module` itself lacks."""
-    is_child = name in _CHILDREN.get(module, ())
-    if place := _places(module).get(name):
-        source, original = place
-        value = getattr(importlib.import_module(source), original)
-    elif is_child:
-        value = importlib.import_module(f"{module}.{name}")
-    else:
-        raise missing_name_error(f"module {module!r}", name, module)
+    """The value of a name that a listed module does not hold yet."""
+    value = _value(module, name)
     setattr(sys.modules[module], name, value)
     return value
+
+
+def is_shadowed(module: str) -> bool:
+    """Whether its package has something else of its name.
+
+    In PyTorch `nn.utils.weight_norm` is a function as an attribute, and a module in a `from` statement. Such a module
+    exists only below `torch`, so that a dotted path below `numtensor` has one meaning.
+    """
+    package, _, child = module.rpartition(".")
+    parent = sys.modules[package]
+    is_taken = child in vars(parent) or (package in compatible_listings() and child in names_in(package))
+    return is_taken and not isinstance(getattr(parent, child), ModuleType)
+
+
+def shadowed_module(module: str) -> ModuleType:
+    made = ModuleType(module)
+    vars(made).update({name: _value(module, name) for name in names_in(module)})
+    return made
 
 
 class _Loader:
@@ -59,39 +72,14 @@ class _Loader:
         """Python makes a plain module."""
 
     def exec_module(self, module: ModuleType) -> None:
-        name = module.__name__
-
-        def __getattr__(member: str) -> Any:
-            if member == "__all__":
-                return [each for each in _places(name) if not each.startswith("_")]
-            return find_name(name, member)
-
-        vars(module).update(__getattr__=__getattr__, __dir__=lambda: [*{*_places(name), *_CHILDREN.get(name, ())}])
-        keep_shadowing_name(name)
+        names = names_in(module.__name__)
+        members = vars(module)
+        members["__all__"] = [name for name in names if not name.startswith("_")]
+        members["__dir__"] = [*{*names, *compatible_listings()[module.__name__].submodules}].copy
+        members |= {name: _value(module.__name__, name) for name in names if name.startswith("__")}
+        add_compatible_names(module.__name__)
 
 
 def find_spec(module: str) -> ModuleSpec | None:
-    is_listed = module in _ROWS or module in _CHILDREN
-    return ModuleSpec(module, _Loader(), is_package=True) if is_listed else None  # type: ignore[arg-type]
-
-
-class _IgnoresOneModule(ModuleType):
-    def __setattr__(self, name: str, value: Any) -> None:
-        if isinstance(value, ModuleType):
-            ModuleType.__setattr__(self, "__class__", ModuleType)
-        else:
-            super().__setattr__(name, value)
-
-
-def keep_shadowing_name(module: str) -> None:
-    """Python ends an import by binding the module in its package. That must not replace a function of the same name.
-
-    `nn.utils.weight_norm`, for one, is a function as an attribute, and a module in a `from` statement.
-    """
-    package, _, child = module.rpartition(".")
-    if not package:
-        return
-    parent = sys.modules[package]
-    is_taken = child in vars(parent) or child in vars(parent).get("__all__", ()) or child in _places(package)
-    if is_taken and not isinstance(getattr(parent, child), ModuleType):
-        parent.__class__ = _IgnoresOneModule
+    """For a listed module."""
+    return None if is_shadowed(module) else ModuleSpec(module, _Loader(), is_package=True)  # type: ignore[arg-type]

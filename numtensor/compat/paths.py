@@ -1,18 +1,158 @@
 """The modules and names that exist only because programs written for PyTorch import them.
 
 A row gives a module, and for each source the names that it takes from there. Paths start below `torch`, sources below
-`numtensor`, and "" is the top level. `new=old` renames, and `*` is the source's `__all__`. A row for one of numtensor's
-public namespaces adds to it. The packages above a module need no row.
+`numtensor`, and "" is the top level. A source may go on to a class, as in ":Tensor". `new=old` renames, and `*` matches
+the source's `__all__`. A row for one of numtensor's own modules adds to it. The packages above a module need no row.
 """
 
 from __future__ import annotations
 
-from numtensor.compat.regrouped import REGROUPED
+Row = dict[str, str]
 
-PATHS: dict[str, dict[str, str]] = {
-    **REGROUPED,
-    "": {"compat.aliasing": "install_as_torch"},
-    "version": {"compat.version": "*"},
+_IN_PLACE = """
+abs_ acos_ acosh_ asin_ asinh_ atan_ atanh_ ceil_ clamp_ clamp_max_ clamp_min_ clip_ cos_ cosh_ detach_ erf_ erfc_ exp_
+exp2_ expm1_ fill_ floor_ frac_ log_ log10_ log1p_ log2_ logit_ nan_to_num_ neg_ reciprocal_ relu_ round_ rsqrt_
+sigmoid_ sin_ sinh_ sqrt_ square_ tan_ tanh_ trunc_ zero_
+"""
+_LAYERS = """
+adaptive_avg_pool1d avg_pool1d bilinear celu conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d
+cosine_similarity hardshrink max_pool1d max_pool2d max_pool3d pairwise_distance pixel_shuffle pixel_unshuffle prelu
+rms_norm selu threshold
+"""
+_INITIALISERS = (
+    "constant dirac eye kaiming_normal kaiming_uniform normal orthogonal uniform xavier_normal xavier_uniform"
+)
+_SIZES = " ".join(f"_size_{rank}_t=IntOrInts" for rank in (1, 2, 3, 4, 5, 6, "any"))
+_ABSENT_DEVICE = {"compat.internals": "is_available=false device_count=zero empty_cache=nothing manual_seed=nothing"}
+
+_TOP_LEVEL: dict[str, Row] = {
+    "": {
+        ":Tensor": f"{_IN_PLACE} get_device is_inference",
+        "autograd.anomaly": "is_anomaly_enabled set_anomaly_enabled=set_detect_anomaly",
+        "backends": "get_float32_matmul_precision",
+        "compat.annotations": "SymBool SymFloat SymInt sym_float=Float sym_int=Int",
+        "compat.assertions": "_assert* _check*",
+        "compat.foreach": "_foreach_*",
+        "compat.internals": "_shape_as_tensor=shape_as_tensor newaxis typename layout sparse_coo sparse_csc sparse_csr "
+        "sparse_bsc sparse_bsr uint16 uint32 uint64 float8_e4m3fn float8_e5m2 qint8 qint32 quint8 "
+        "is_inference_mode_enabled=false has_lapack=yes has_mkl=no",
+        "compat.operators": "ops",
+        "compat.scripting": "Future ScriptFunction ScriptModule",
+        "compat.spellings": "batch_norm dropout embedding group_norm layer_norm",
+        "compat.switches": "get_num_interop_threads set_flush_denormal set_num_interop_threads",
+        "nn.functional": _LAYERS,
+    },
+    "_tensor": {"": "Tensor"},
+    "_utils": {
+        "compat.internals": "_element_size=element_size _flatten_dense_tensors=flatten_dense_tensors "
+        "_unflatten_dense_tensors=unflatten_dense_tensors",
+    },
+    "_C": {
+        "": "Generator Size TensorBase=Tensor _TensorBase=Tensor device dtype",
+        "compat.internals": "DispatchKey DispatchKeySet _are_functorch_transforms_active=are_transforms_active "
+        "_get_tracing_state=nothing _log_api_usage_once=nothing _TensorMeta=TensorMeta",
+    },
+    "_C._functorch": {"compat.internals": "is_functorch_wrapped_tensor=is_wrapped_by_transform"},
+    "_C._nn": {"compat.internals": "_parse_to=parse_to"},
+    "_functorch": {"func": "*", "compat.functional_modules": "*"},
+    "_functorch.experimental": {"func": "functionalize hessian jacfwd jvp"},
+    "functional": {
+        "": "atleast_1d atleast_2d atleast_3d block_diag broadcast_shapes broadcast_tensors cartesian_prod cdist "
+        "einsum istft meshgrid norm split stft tensordot unique Tensor",
+    },
+    "library": {"compat.operators": "*"},
+    "multiprocessing": {"compat.processes": "*"},
+    "multiprocessing.spawn": {
+        "compat.processes": "ProcessContext ProcessException ProcessExitedException ProcessRaisedException spawn "
+        "start_processes",
+    },
+    "quasirandom": {"compat.quasirandom": "SobolEngine"},
+    "random": {
+        "": "default_generator get_rng_state initial_seed manual_seed seed set_rng_state",
+        "compat.random_states": "fork_rng",
+    },
     "torch_version": {"compat.version": "TorchVersion __version__"},
-    "_functorch": {"func": "*"},
+    "types": {
+        "": "Tensor _device=device _dtype=dtype _layout=layout",
+        "compat.annotations": "Device FileLike Number _TensorOrTensors=TensorOrTensors _bool=Bool _float=Float "
+        "_int=Int _size=Sizes",
+    },
+    "version": {"compat.version": "*"},
 }
+
+_COMPILERS: dict[str, Row] = {
+    "_dynamo": {"compat.compiling": "* OptimizedModule graph_break mark_dynamic mark_static=mark_dynamic"},
+    "_dynamo.config": {"compat.compiler_settings": "*"},
+    "_dynamo.eval_frame": {"compat.compiling": "OptimizedModule"},
+    "_dynamo.utils": {"compat.compiling": "is_compile_supported"},
+    "_jit_internal": {
+        "compat.scripting": "Final Future _copy_to_script_wrapper=unchanged _overload_method=unchanged export ignore "
+        "is_scripting unused",
+    },
+    "compiler": {"": "compile", "compat.compiling": "*"},
+    "fx": {"compat.scripting": "wrap=unchanged"},
+    "fx._symbolic_trace": {"compat.scripting": "wrap=unchanged", "compat.internals": "is_fx_tracing=false"},
+    "jit": {"compat.scripting": "* _overload=unchanged _overload_method=unchanged _script_if_tracing=unchanged"},
+    "jit.annotations": {
+        "compat.scripting": "BroadcastingList1=BroadcastingList BroadcastingList2=BroadcastingList "
+        "BroadcastingList3=BroadcastingList",
+        "compat.annotations:typing": "Dict List Optional Tuple",
+    },
+    "onnx": {"compat.internals": "is_in_onnx_export=false register_custom_op_symbolic=nothing"},
+    "onnx.operators": {"compat.internals": "shape_as_tensor"},
+    "onnx.symbolic_helper": {"compat.scripting": "parse_args=marker"},
+    "utils.cpp_extension": {"compat.internals": "CUDA_HOME=absent ROCM_HOME=absent"},
+}
+
+_DEVICES: dict[str, Row] = {
+    "backends.cpu": {"compat.internals": "get_cpu_capability=baseline_cpu"},
+    "backends.cuda": {"cuda": "is_built=is_available"},
+    "backends.cudnn": {"compat.internals": "version=nothing"},
+    "backends.mkl": {"compat.internals": "is_available=false"},
+    "backends.mkldnn": {"compat.internals": "is_available=false enabled=no"},
+    "backends.mps": {"compat.internals": "is_built=false"},
+    "backends.opt_einsum": {"compat.internals": "is_available=false enabled=no"},
+    "cpu": {"compat.internals": "is_available=true synchronize=nothing"},
+    "cuda": {
+        "": "OutOfMemoryError",
+        "compat.random_states": "get_rng_state=get_gpu_state get_rng_state_all=get_gpu_states "
+        "set_rng_state=set_gpu_state set_rng_state_all=set_gpu_states",
+        "compat.streams": "Event Stream current_stream default_stream device get_device_capability init "
+        "is_initialized stream",
+    },
+    "distributed": {
+        "compat.internals": "GroupMember=ProcessGroups group=ProcessGroups is_gloo_available=false "
+        "is_nccl_available=false is_torchelastic_launched=false",
+        "distributed": "is_mpi_available=is_available",
+    },
+    "mps": _ABSENT_DEVICE,
+    "mtia": _ABSENT_DEVICE,
+    "xpu": _ABSENT_DEVICE,
+}
+
+_TRAINING: dict[str, Row] = {
+    "autograd.profiler": {"compat.labels": "record_function"},
+    "nn.common_types": {
+        "compat.annotations": f"{_SIZES} _size_any_opt_t=OptionalIntOrInts _size_2_opt_t=OptionalIntOrInts "
+        "_size_3_opt_t=OptionalIntOrInts _ratio_2_t=FloatOrFloats _ratio_3_t=FloatOrFloats _ratio_any_t=FloatOrFloats",
+    },
+    "nn.functional": {"": "Tensor", "compat.spellings": "upsample upsample_bilinear upsample_nearest"},
+    "nn.init": {"nn.init": " ".join(f"{name}={name}_" for name in _INITIALISERS.split())},
+    "nn.modules.utils": {"compat.module_helpers": "*"},
+    "nn.utils": {"nn.utils": "clip_grad_norm=clip_grad_norm_"},
+    "nn.utils.stateless": {"nn.stateless": "functional_call _reparametrize_module=holding"},
+    "optim.optimizer": {"compat.annotations": "ParamsT=Parameters _params_t=Parameters StateDict"},
+    "profiler": {"compat.labels": "ProfilerActivity record_function", "compat.internals": "kineto_available=false"},
+    "serialization": {"compat.annotations": "FILE_LIKE=FileLike MAP_LOCATION=MapLocation"},
+    "utils._pytree": {"compat.trees": "*"},
+    "utils.data.dataloader": {
+        "utils.data": "Dataset Sampler get_worker_info",
+        "utils.data.dataloader": "_BaseDataLoaderIter=_Epoch _MultiProcessingDataLoaderIter=_ParallelEpoch",
+        "compat.annotations": "_collate_fn_t=Collate _worker_init_fn_t=WorkerInit",
+    },
+    "utils.data.dataset": {"": "Tensor", "utils.data.dataset": "T_co=T _T_co=T"},
+    "utils.dlpack": {"": "from_dlpack", "interop.dlpack": "to_dlpack=to_capsule"},
+    "utils.hooks": {"history.leaves": "RemovableHandle"},
+}
+
+TABLES = (_TOP_LEVEL, _COMPILERS, _DEVICES, _TRAINING)

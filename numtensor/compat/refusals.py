@@ -1,27 +1,26 @@
-"""Stand-ins for what numtensor will not have.
-
-A library that supports a feature imports its names even in a program that never uses it. So each such name is a class
-that can be imported, subclassed and given to `isinstance`, and that raises when it is called.
-"""
+"""Stand-ins for the names in `refused`."""
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+import functools
+from typing import Any, ClassVar
 
 
-class Refused(type):
-    """The type of a stand-in."""
+class Refused:
+    """The base of the stand-ins."""
 
-    refusal: str
+    _refusal: ClassVar[str]
 
-    def __call__(cls, *args: Any, **kwargs: Any) -> NoReturn:
-        raise NotImplementedError(cls.refusal)
+    def __new__(cls, *args: Any, **kwargs: Any) -> Refused:
+        raise NotImplementedError(cls._refusal)
 
-    def __getitem__(cls, parameters: Any) -> Refused:
+    def __class_getitem__(cls, parameters: Any) -> type[Refused]:
         """For annotations and generic bases."""
         return cls
 
 
-def refused(module: str, name: str, reason: str) -> Refused:
-    refusal = f"{module}.{name} cannot be used: {reason}"
-    return Refused(name, (), {"refusal": refusal, "__module__": module, "__doc__": f"Raises when it is used: {reason}"})
+@functools.cache
+def stand_in(name: str, reason: str) -> type[Refused]:
+    """A name that several modules list for one reason is one class."""
+    refusal = f"{name} cannot be used: {reason}."
+    return type(name, (Refused,), {"_refusal": refusal, "__doc__": refusal})

@@ -93,7 +93,7 @@ REGROUPED: dict[str, dict[str, str]] = {
         "TripletMarginLoss TripletMarginWithDistanceLoss",
         "nn.layers.losses": "_Loss _WeightedLoss",
     },
-    "nn.modules.module": {"nn": "Module"},
+    "nn.modules.module": {"nn": "Module", "nn.state_dicts": "_IncompatibleKeys=IncompatibleKeys"},
     "nn.modules.normalization": {"nn": "GroupNorm LayerNorm LocalResponseNorm RMSNorm"},
     "nn.modules.padding": {
         "nn": "CircularPad1d CircularPad2d CircularPad3d ConstantPad1d ConstantPad2d ConstantPad3d "

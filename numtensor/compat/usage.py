@@ -60,7 +60,7 @@ def _imports(node: ast.AST) -> Iterator[tuple[str, str, Use]]:
 
 
 def _bind(nodes: list[ast.AST], variables: _Variables) -> None:
-    """A variable that a scope sets both to a PyTorch name and to something else, as in an `except`, counts as the name."""
+    """A variable that a scope also sets to something else, as in an `except`, still counts as the PyTorch name."""
     own = variables.maps[0]
     shared = {name for node in nodes if isinstance(node, (ast.Global, ast.Nonlocal)) for name in node.names}
     for node in nodes:
@@ -82,7 +82,9 @@ def uses_in(tree: ast.Module) -> Iterator[Use]:
         nodes = list(_own_nodes(scope))
         variables = outer.new_child()
         _bind(nodes, variables)
-        if isinstance(scope, ast.ClassDef):  # its methods do not see its variables, and its body first sees the outer ones
+        if isinstance(
+            scope, ast.ClassDef
+        ):  # its methods do not see its variables, and its body first sees the outer ones
             variables = ChainMap({name: held for name, held in variables.maps[0].items() if held}, *outer.maps)
         # Only the longest chain of attributes is a use. In an assignment, its last attribute need not exist yet.
         inner = {id(node.value) for node in nodes if isinstance(node, ast.Attribute) and type(node.ctx) is ast.Load}
@@ -93,6 +95,5 @@ def uses_in(tree: ast.Module) -> Iterator[Use]:
             elif isinstance(node, ast.Attribute) and type(node.ctx) is ast.Load and id(node) not in inner:
                 if name := _dotted(node, variables):
                     yield Use(name, node.lineno)
-            elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-                if not _dotted(node.func, variables):
-                    yield Use(f".{node.func.attr}", node.lineno)
+            elif isinstance(node, ast.Call) and type(node.func) is ast.Attribute and not _dotted(node.func, variables):
+                yield Use(f".{node.func.attr}", node.lineno)

@@ -27,6 +27,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from numtensor.base import dtypes
+from numtensor.base.interrupts import QuietWeakSet
 from numtensor.compilation.building import build_variant
 from numtensor.compilation.checking import checked
 from numtensor.compilation.reads import hooks
@@ -47,8 +48,9 @@ MAX_IDLE_TRACES = 32  # cases that no later call has used, as when a number chan
 MAX_UNSETTLED_CALLS = 3  # traces in a row that change Python's state, as a counter does
 MAX_SETUP_TRACES = 256  # traces that change any state, even an object's lazy state, with no case used between
 
-_OTHER_MODES = Mismatch("the grad mode, autocast, the default dtype or the GPU's generator")
+_OTHER_MODES = Mismatch("the grad mode, autocast, the default dtype or device, or the GPU's generator")
 _OTHER_ALIASING = Mismatch("how its inputs share memory or history")
+_all_compiled = QuietWeakSet()
 
 
 class _Case(NamedTuple):
@@ -85,6 +87,7 @@ class Compiled:
         self._history = _TraceHistory()
         self._warned = False
         self._lock = threading.Lock()
+        _all_compiled.add(self)
 
     def __get__(self, owner: Any, kind: Any = None) -> Any:
         return self if owner is None else types.MethodType(self, owner)
@@ -96,7 +99,7 @@ class Compiled:
         if state.level is not None or (observed and state.observers) or state.on_read is not None:
             return self.func(*args, **kwargs)
 
-        modes = state.grad_enabled, state.autocast, dtypes.default, default_generator._is_split
+        modes = state.grad_enabled, state.autocast, dtypes.default, state.default_device, default_generator._is_split
         mismatch = None  # with the case that was used last
         for case in self._cases:
             found = case.guard(self.func, args, kwargs) if case.modes == modes else _OTHER_MODES
@@ -142,6 +145,7 @@ class Compiled:
         grad_mode = state.grad_enabled
         autocast = state.autocast
         default_dtype = dtypes.default
+        default_device = state.default_device
         reasons: list[str] = []  # against a replay; the first is the one that is told
 
         def refuse(reason: str) -> None:
@@ -170,6 +174,8 @@ class Compiled:
             reasons.append(watcher.reason)
         if state.grad_enabled != grad_mode or dtypes.default is not default_dtype:
             reasons.append("it leaves the grad mode or the default dtype changed")
+        if state.default_device != default_device:
+            reasons.append("it leaves the default device changed")
         if state.autocast != autocast:
             reasons.append("it leaves autocast changed")
         if history.unsettled_calls >= MAX_UNSETTLED_CALLS and unsettling:
@@ -254,6 +260,14 @@ class Compiled:
             return "# nothing is compiled yet: call it, and once more if the first call set up state"
         case = self._cases[0]
         return f"# runs eagerly, because {case.reason}" if case.variant is None else str(case.variant)
+
+
+def forget_all_traces() -> None:
+    for each in _all_compiled.members():
+        with each._lock:
+            each._cases = ()
+            each._history = _TraceHistory()
+            each._warned = False
 
 
 @functools.cache

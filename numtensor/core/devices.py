@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from numtensor.core.state import state
 from numtensor.kernels import BACKENDS
 
 _KINDS = ("cpu", "cuda")
 
 
 class device:
-    """A device, such as `device("cpu")` or `device("cuda", 0)`."""
+    """A device, such as `device("cpu")` or `device("cuda", 0)`. In a `with` block it is the default."""
 
     __slots__ = ("index", "type")
 
@@ -40,11 +41,21 @@ class device:
     def __reduce__(self) -> tuple[Any, ...]:
         return device, (self.type, self.index)
 
+    def __enter__(self) -> device:
+        inner = resolve(self)
+        state.outer_devices += (state.default_device,)
+        state.default_device = inner
+        return self
 
-def resolve(given: Any, default: str = "cpu") -> str:
-    """The back end that a `device=` argument names."""
+    def __exit__(self, *_: object) -> None:
+        state.default_device = state.outer_devices[-1]
+        state.outer_devices = state.outer_devices[:-1]
+
+
+def resolve(given: Any, default: str | None = None) -> str:
+    """The back end that a `device=` argument names. For None it is `default`, or else the thread's default."""
     if given is None:
-        return default
+        return default or state.default_device
     named = device(given)
     if named.type == "cuda":
         BACKENDS["cuda"].device.gpu()  # it raises if there is none
@@ -66,3 +77,13 @@ def has_gpu() -> bool:
 
 def of_backend(name: str) -> device:
     return device(name, None if name == "cpu" else 0)
+
+
+def set_default_device(device: Any) -> None:
+    """Where this thread's factories, and so its new modules, put tensors if they get no `device=`. None is the CPU."""
+    state.default_device = resolve(device, "cpu")
+
+
+def get_default_device() -> device:
+    """Where this thread's factories put tensors if they get no `device=`."""
+    return of_backend(state.default_device)

@@ -18,6 +18,8 @@ class State(threading.local):
     def __init__(self) -> None:
         self.grad_enabled = True
         self.autocast: Any = None  # or the `Modes` that `amp` has set, which are compared by value
+        self.default_device = "cpu"  # the name of its back end
+        self.outer_devices: tuple[str, ...] = ()  # the default before each running `with device(...)`
         self.level: Level | None = None  # the innermost running transform
         # Levels that have ended, but whose tape a backward pass is on. Their tensors count as their inner values.
         self.levels_in_backward: tuple[Level, ...] = ()

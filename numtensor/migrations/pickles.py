@@ -28,6 +28,7 @@ _PROCESS_GROUP = "destroy_process_group get_rank get_world_size init_process_gro
 # For each old module, the public namespaces in which its functions and classes are found, in order. None is deferred.
 _NAMESPACES: dict[str, tuple[str, ...]] = {
     **{f"ops.{family}": (_TOP, _TENSOR) for family in _OP_FAMILIES.split()},
+    "ops": (),
     "ops.solvers": (),
     "basics": (),
     "compiler.compiled": (),

@@ -96,9 +96,9 @@ def trunc_normal_(
         raise ValueError(f"trunc_normal_: [{a}, {b}] lies too far from the mean {mean} for a std of {std}")
     if high - low < high * 2**-30:  # too close to tell shares apart, and the density is as good as flat between them
         return tensor.uniform_(a, b, generator=generator)
-    values = randn(tensor.shape, dtype=float64, generator=generator).numpy()
+    values = randn(tensor.shape, dtype=float64, device="cpu", generator=generator).numpy()
     outside = (mean + std * values < a) | (mean + std * values > b)
-    shares = low + (high - low) * rand(int(outside.sum()), dtype=float64, generator=generator).numpy()
+    shares = low + (high - low) * rand(int(outside.sum()), dtype=float64, device="cpu", generator=generator).numpy()
     values[outside] = [sign * NormalDist().inv_cdf(share) for share in shares.clip(5e-324, 1 - 2**-53).tolist()]
     return tensor.copy_((from_numpy(values) * std + mean).clamp(a, b))
 
@@ -123,7 +123,7 @@ def zeros_(tensor: Tensor) -> Tensor:
 def eye_(tensor: Tensor) -> Tensor:
     """The identity matrix."""
     _require_rank(tensor, 2, 2)
-    return tensor.copy_(eye(*tensor.shape))
+    return tensor.copy_(eye(*tensor.shape, device=tensor.device))
 
 
 @_unrecorded
@@ -133,7 +133,8 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     outputs, inputs, *window = tensor.shape
     if groups < 1 or outputs % groups:
         raise ValueError(f"dirac_: {outputs} output channels do not split into {groups} groups")
-    tensor.zero_()[(..., *(size // 2 for size in window))].copy_(eye(outputs // groups, inputs).repeat(groups, 1))
+    identity = eye(outputs // groups, inputs, device=tensor.device)
+    tensor.zero_()[(..., *(size // 2 for size in window))].copy_(identity.repeat(groups, 1))
     return tensor
 
 
@@ -181,7 +182,7 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
     """Orthonormal rows or columns, whichever are fewer, with all dims after the first taken as one."""
     _require_rank(tensor, 2)
     rows, columns = tensor.shape[0], math.prod(tensor.shape[1:])
-    gaussian = randn(max(rows, columns), min(rows, columns), dtype=float64, generator=generator).numpy()
+    gaussian = randn(max(rows, columns), min(rows, columns), dtype=float64, device="cpu", generator=generator).numpy()
     q, r = on_large_stack(np.linalg.qr, gaussian)
     q *= np.copysign(1.0, r.diagonal()) * as_number("gain", gain)  # without these signs the draw would not be uniform
     return tensor.copy_(from_numpy(q.T if rows < columns else q).reshape(tensor.shape))

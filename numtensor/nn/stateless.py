@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from numtensor.base import system
-from numtensor.base.interrupts import set_item, temporarily
+from numtensor.base.interrupts import AtomicBlock, set_item, temporarily
 from numtensor.core.tensor import Tensor
 from numtensor.nn.module import Module
 from numtensor.nn.state_dicts import joined
@@ -92,7 +92,22 @@ def functional_call(
 def _swapped_call(
     module: Module, parameter_and_buffer_dicts: Any, args: Any, kwargs: Any, tie_weights: bool, strict: bool
 ) -> Any:
-    given, slots = _merged(parameter_and_buffer_dicts), _slots(module)
+    given = _merged(parameter_and_buffer_dicts)
+    swap, slots = _swap(module, given, tie_weights, strict)
+    with swap:
+        output = module(*(args if isinstance(args, tuple) else () if args is None else (args,)), **(kwargs or {}))
+        if isinstance(parameter_and_buffer_dicts, dict):  # the caller sees what `forward` assigned
+            parameter_and_buffer_dicts.update({name: slots[name][0].get(slots[name][1]) for name in given})
+        return output
+
+
+def holding(module: Module, tensors: Any, tie_weights: bool = False, strict: bool = False) -> AtomicBlock:
+    """A block in which `module` has the named tensors in place of its own."""
+    return _swap(module, _merged(tensors), tie_weights, strict)[0]
+
+
+def _swap(module: Module, given: State, tie_weights: bool, strict: bool) -> tuple[AtomicBlock, dict[str, Slot]]:
+    slots = _slots(module)
     values = _with_ties(given, slots) if tie_weights else given
     if strict:
         missing = [name for name, (table, key) in slots.items() if name not in values and table[key] is not None]
@@ -104,12 +119,7 @@ def _swapped_call(
         if attributes.get(key) is not None and not isinstance(attributes[key], Tensor):
             raise TypeError(f"functional_call: the attribute {name!r} is no tensor, so it cannot be replaced")
         slots[name] = attributes, key
-
-    with temporarily(*[set_item(*slots[name], value) for name, value in values.items()]):
-        output = module(*(args if isinstance(args, tuple) else () if args is None else (args,)), **(kwargs or {}))
-        if isinstance(parameter_and_buffer_dicts, dict):  # the caller sees what `forward` assigned
-            parameter_and_buffer_dicts.update({name: slots[name][0].get(slots[name][1]) for name in given})
-        return output
+    return temporarily(*[set_item(*slots[name], value) for name, value in values.items()]), slots
 
 
 def stack_module_state(models: Sequence[Module]) -> tuple[State, State]:

@@ -16,6 +16,7 @@ from numtensor.base.layout import MAX_RANK, Ints, Layout, Size, contiguous
 from numtensor.core import devices
 from numtensor.core.dispatch import apply1
 from numtensor.core.primitive import forget_plans
+from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
 from numtensor.history.aliasing import has_derivatives
 from numtensor.history.leaves import requires_grad_
@@ -159,7 +160,7 @@ def tensor(data: Any, *, dtype: dtype | None = None, device: Any = None, require
             [3.0000, 4.5000]])
     """
     data = shared_if_on_gpu(data)
-    place = devices.resolve(device, data._layout.device if isinstance(data, Tensor) else "cpu")
+    place = devices.resolve(device, data._layout.device if isinstance(data, Tensor) else None)
     result = from_data(data, None if dtype is None else dtypes.check("tensor", dtype), place)
     if not has_derivatives(data if isinstance(data, Tensor) else result):
         return as_leaf(result, requires_grad)
@@ -178,9 +179,10 @@ def as_tensor(data: Any, dtype: dtype | None = None, device: Any = None) -> Tens
     """Like `tensor`, but where possible it shares an array's memory and keeps a tensor in the autograd graph."""
     if isinstance(data, np.ndarray) and data.dtype.name in dtypes.BY_NAME:
         data = from_numpy(data)
+        device = state.default_device if device is None and state.default_device != "cpu" else device
     if isinstance(data := shared_if_on_gpu(data), Tensor):
         return to_device(converted(data, dtype), devices.resolve(device, data._layout.device))
-    return from_data(data, None if dtype is None else dtypes.check("tensor", dtype), devices.resolve(device, "cpu"))
+    return from_data(data, None if dtype is None else dtypes.check("tensor", dtype), devices.resolve(device))
 
 
 def _filled(layout: Layout, value: Any, requires_grad: bool) -> Tensor:

@@ -80,7 +80,7 @@ def _index_tensor(item: Any, device: str) -> Tensor | int:
         if hasattr(item, "__index__"):
             return as_int("index", item)
         raise IndexError(f"only ints, slices, ..., None and int or bool tensors are indices, not {type(item).__name__}")
-    index = item if isinstance(item, Tensor) else tensor(item)
+    index = item if isinstance(item, Tensor) else tensor(item, device="cpu")
     if not index._layout.dtype.is_exact and (index is item or index._layout.numel):
         raise IndexError(f"tensors used as indices must be int or bool, not {index._layout.dtype.name}; use .long()")
     if index._layout.dtype in (dtypes.bool, dtypes.uint8):

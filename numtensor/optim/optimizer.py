@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from numtensor.base import pytree
+from numtensor.base.namespaces import add_compatible_names
 from numtensor.compilation.traits import PackageTraits, register_traits
 from numtensor.core.observers import observed
 from numtensor.core.state import switched
@@ -266,3 +267,6 @@ register_traits(
         setting_readers=("state_dict", "__repr__", "__getstate__"),
     )
 )
+
+
+add_compatible_names(__name__)

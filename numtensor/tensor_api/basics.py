@@ -73,7 +73,9 @@ class TensorBasics:
     def nbytes(self) -> builtins.int:
         return self._layout.nbytes
 
-    is_sparse = False
+    # The kinds of tensor and of device that numtensor lacks.
+    is_sparse = is_sparse_csr = is_quantized = is_nested = is_mkldnn = False
+    is_mps = is_xpu = is_xla = False
     layout = memory_formats.strided
 
     @overload
@@ -126,6 +128,25 @@ class TensorBasics:
         """A copy, as in PyTorch, though numtensor has no pinned memory."""
         return self.clone()
 
+    def is_pinned(self) -> builtins.bool:
+        """Always false."""
+        return False
+
+    def is_shared(self) -> builtins.bool:
+        """Always false: processes share no tensors."""
+        return False
+
+    def is_inference(self) -> builtins.bool:
+        """Always false: the tensors made in `inference_mode` are ordinary ones."""
+        return False
+
+    def to_dense(self: Any) -> Tensor:
+        """This tensor, since all are dense."""
+        return self
+
+    def record_stream(self, stream: Any) -> None:
+        """Does nothing: all work on the GPU is on one stream."""
+
     def is_floating_point(self) -> builtins.bool:
         """Whether the dtype is float32 or float64."""
         return self._layout.dtype.is_floating_point
@@ -161,6 +182,6 @@ class TensorBasics:
         return self
 
     def __array_wrap__(self, array: Any, *_: Any) -> Tensor:
-        return creation.as_tensor(array)
+        return creation.as_tensor(array, device="cpu")
 
     ndimension, nelement = dim, numel

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from numtensor.base import dtypes
+from numtensor.core import devices
 from numtensor.core.tensor import Tensor
 from numtensor.operations.conversion import to
 from numtensor.operations.creation import from_sizes_or_data, set_default_dtype
@@ -60,14 +61,13 @@ def tensor_type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> 
 
 
 def set_default_tensor_type(t: Any, /) -> None:
-    """`set_default_dtype` by `FloatTensor` or `DoubleTensor`, or by PyTorch's name for one."""
+    """`set_default_dtype` and `set_default_device` by a type such as `cuda.FloatTensor`, or by its PyTorch name."""
     kind = _BY_NAME.get(t.replace("numtensor.", "torch.")) if isinstance(t, str) else t
-    if not isinstance(kind, TensorType) or kind.is_cuda:
-        raise TypeError(
-            f"set_default_tensor_type: expected FloatTensor or DoubleTensor, not {t!r}. "
-            "The default device is always the CPU, so pass device= or call to()."
-        )
+    if not isinstance(kind, TensorType):
+        raise TypeError(f"set_default_tensor_type: expected a type such as FloatTensor or DoubleTensor, not {t!r}")
+    device = devices.resolve(_device_of(kind))
     set_default_dtype(kind.dtype)
+    devices.set_default_device(device)
 
 
 @op("Tensor")

@@ -41,9 +41,10 @@ def test_a_program_need_not_import_numtensor_first():
 
 
 def test_loading_adds_no_name_to_the_package():
+    before = set(vars(numtensor))
     for content in STORED["names"].values():
         pickle.loads(content)
-    assert not {"ops", "compiler", "layout", "dtypes"} & set(vars(numtensor))
+    assert not {"ops", "compiler", "layout", "dtypes"} & (set(vars(numtensor)) - before)
 
 
 @pytest.mark.parametrize(("module", "name"), [("reductions", "ValuesAndIndices"), ("solvers", "SignAndLog")])

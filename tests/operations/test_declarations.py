@@ -23,6 +23,9 @@ NO_OPS = {
     "compile", "custom_op", "elementwise", "vmap", "from_dlpack", "from_numpy", "load", "save", "is_tensor",
     "promote_types", "manual_seed", "is_grad_enabled", "get_default_dtype", "get_num_threads", "set_default_dtype",
     "set_default_tensor_type", "set_float32_matmul_precision", "set_num_threads", "set_printoptions",
+    "get_default_device", "set_default_device", "install_as_torch", "use_deterministic_algorithms",
+    "are_deterministic_algorithms_enabled", "is_deterministic_algorithms_warn_only_enabled",
+    "get_deterministic_debug_mode", "set_deterministic_debug_mode",
 }  # fmt: skip
 # Methods that tell of the tensor itself, or of its history.
 NO_OP_METHODS = {*vars(TensorBasics), "backward", "detach_", "register_hook", "requires_grad_", "retain_grad"}

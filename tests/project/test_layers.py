@@ -29,7 +29,8 @@ LAYERS = [  # every package and top-level module, lowest first
     {"nn"},
     {"optim", "serialization", "amp"},
     {"fft", "signal", "special", "func", "linalg", "cpu", "cuda", "backends", "return_types"},
-    {"profiler", "migrations"},
+    {"profiler", "migrations", "accelerator"},
+    {"compat"},
     {"__init__"},
     {"cli"},  # these two use the package as a script does
     {"__main__"},
@@ -38,11 +39,15 @@ HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names
 
 # The modules that may name a higher one in a string. No `import` statement is ever excused.
 UPWARD_STRINGS = {
+    "base/namespaces.py": "asks `compat` for a name or a module that a namespace lacks",
     "compilation/reads/purity.py": "lists the functions that a trace must refuse, to know them when they run",
 }
 # The modules that find others by a name which they compute, so that no search of the source can check it.
 COMPUTED_IMPORTS = {
     "base/namespaces.py": "loads a namespace's deferred names, which the namespace gives as strings",
+    "cli/check.py": "looks up the names that a user's program takes from PyTorch",
+    "compat/aliasing.py": "imports the module that a name below `torch` stands for",
+    "compat/lookup.py": "loads the sources that the tables name",
     "compilation/reads/access/variables.py": "guards the modules that a traced function imports",
     "compilation/reads/purity.py": "asks whether running code belongs to the module that it names",
     "kernels/__init__.py": "loads a back end, which is one of its own packages",

@@ -12,6 +12,7 @@ import sys
 import pytest
 
 import numtensor as torch
+from numtensor.compat import lookup
 from tests.support.api_files import listing, stubs
 from tests.support.imports import PACKAGE
 
@@ -46,8 +47,8 @@ def test_no_internal_package_is_public():
 
 
 @pytest.mark.parametrize("name", ["ops", "compiler", "layout"])
-def test_names_that_mean_something_else_in_pytorch_are_free(name):
-    assert not hasattr(torch, name)
+def test_names_that_mean_something_else_in_pytorch_are_left_to_the_compatibility_layer(name):
+    assert getattr(torch, name) is lookup.find_name("numtensor", name)
 
 
 def modules_named_by(value):
@@ -89,7 +90,7 @@ def test_names_are_listed_before_they_are_imported():
 
 def test_import_leaves_out_what_a_first_gradient_does_not_need():
     packages = {name.split(".")[1] for name in printed_by("print(*sys.modules)") if name.startswith("numtensor.")}
-    assert packages.isdisjoint({"compilation", "distributed", "nn", "optim", "serialization", "utils"})
+    assert packages.isdisjoint({"compat", "compilation", "distributed", "nn", "optim", "serialization", "utils"})
 
 
 @pytest.mark.parametrize("name", torch._DEFERRED)

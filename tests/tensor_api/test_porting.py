@@ -40,7 +40,7 @@ def test_default_tensor_type():
     try:
         torch.set_default_tensor_type("torch.DoubleTensor")
         assert torch.ones(1).dtype is torch.float64
-        for refused in (torch.cuda.FloatTensor, torch.LongTensor, "torch.HalfTensor"):
+        for refused in (torch.float32, torch.LongTensor, "torch.Float8Tensor"):
             with pytest.raises(TypeError):
                 torch.set_default_tensor_type(refused)
     finally:
@@ -109,12 +109,12 @@ def test_arguments_about_memory():
 @pytest.mark.parametrize("path", ["", ".nn", ".nn.functional", ".optim", ".optim.lr_scheduler", ".linalg", ".utils"])
 def test_a_missing_name_points_at_the_list(path):
     module = importlib.import_module(f"numtensor{path}")
-    with pytest.raises(AttributeError, match=rf"'numtensor{path}' has no attribute 'jit'.*docs/api\.md"):
-        module.jit  # noqa: B018
+    with pytest.raises(AttributeError, match=rf"'numtensor{path}' has no attribute 'nested'.*docs/api\.md"):
+        module.nested  # noqa: B018
 
 
 def test_a_missing_initialiser_or_module_method_points_at_the_list():
-    for owner, name in (torch.nn.init, "xavier_uniform"), (torch.nn.ReLU(), "half"):
+    for owner, name in (torch.nn.init, "sparse"), (torch.nn.ReLU(), "share_memory"):
         with pytest.raises(AttributeError, match=rf"'{name}'.*docs/limits\.md"):
             getattr(owner, name)
 

@@ -44,6 +44,11 @@ class Role(enum.Enum):
 # The first prefix that fits decides.
 _ROLES = {
     ("numtensor.kernels.", "numba.", "llvmlite."): Role.KERNELS,
+    # These keep registries and switches in ordinary Python objects, which a guard must check as it does a user's.
+    (
+        "numtensor.compat.functional_modules.", "numtensor.compat.operators.", "numtensor.compat.switches.",
+        "numtensor.compat.trees.",
+    ): Role.FOLLOWED,
     ("numtensor.",): Role.LIBRARY,
     (
         "numpy.random.", "numpy.testing.", "numpy.ctypeslib.", "numpy.f2py.", "numpy._core.memmap.", "numpy.lib.npyio.",

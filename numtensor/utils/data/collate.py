@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from numtensor.base import dtypes
+from numtensor.core import devices
 from numtensor.core.tensor import Tensor
 from numtensor.interop.exchange import from_own_array
 from numtensor.operations.creation import as_tensor, tensor
 from numtensor.operations.joining import stack
+from numtensor.primitives.transfer import to_device
 
 _REMEDY = "make the samples alike, or pass a collate_fn"
 
@@ -34,7 +36,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
             listed = ", ".join(sorted(str(shape and list(shape)) for shape in shapes))
             raise RuntimeError(f"default_collate: cannot stack samples of the shapes {listed}; {_REMEDY}")
         if all(type(each) is np.ndarray and each.dtype == first.dtype for each in batch):
-            return from_own_array(np.array(batch, order="C"))
+            return to_device(from_own_array(np.array(batch, order="C")), devices.resolve(None))
         return stack([as_tensor(each) for each in batch])
     if isinstance(first, (int, float, np.generic)):
         return tensor(batch, dtype=dtypes.float64 if isinstance(first, float) else None)

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from numtensor.base.namespaces import add_compatible_names
 from numtensor.operations.random import Generator
 from numtensor.utils.data.collate import default_collate, default_convert
 from numtensor.utils.data.dataset import IterableDataset
@@ -178,3 +179,6 @@ class _ParallelEpoch(_Epoch):
             workers.close()
 
     __del__ = _release
+
+
+add_compatible_names(__name__)

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
+from numtensor.base.namespaces import add_compatible_names
 from numtensor.core.tensor import Tensor
 from numtensor.operations.random import Generator, randperm
 
@@ -102,5 +103,8 @@ def random_split(dataset: Any, lengths: Sequence[int | float], generator: Genera
             warnings.warn(f"random_split: part {counts.index(0)} of {total} samples is empty", stacklevel=2)
     if sum(counts) != total or any(count != int(count) for count in counts):
         raise ValueError(f"random_split: lengths {counts} must be ints that add up to {total}, or add up to 1")
-    order = iter(randperm(total, generator=generator).tolist())
+    order = iter(randperm(total, device="cpu", generator=generator).tolist())
     return [Subset(dataset, list(itertools.islice(order, int(count)))) for count in counts]
+
+
+add_compatible_names(__name__)

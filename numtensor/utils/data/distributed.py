@@ -38,7 +38,7 @@ class DistributedSampler(Sampler[int]):
 
     def __iter__(self) -> Iterator[int]:
         count, generator = len(self.dataset), Generator().manual_seed(self.seed + self.epoch)
-        order = randperm(count, generator=generator).tolist() if self.shuffle else range(count)
+        order = randperm(count, device="cpu", generator=generator).tolist() if self.shuffle else range(count)
         return itertools.islice(itertools.cycle(order), self.rank, self.total_size, self.num_replicas)
 
     def __len__(self) -> int:

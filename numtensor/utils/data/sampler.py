@@ -81,9 +81,9 @@ class RandomSampler(Sampler[int]):
         count, left = len(self.data_source), self.num_samples
         while left and count:
             if self.replacement:
-                drawn = randint(count, (min(left, 4096),), generator=stream)
+                drawn = randint(count, (min(left, 4096),), device="cpu", generator=stream)
             else:
-                drawn = randperm(count, generator=stream)[:left]
+                drawn = randperm(count, device="cpu", generator=stream)[:left]
             left -= len(drawn)
             yield from drawn.tolist()
 
@@ -92,7 +92,7 @@ class RandomSampler(Sampler[int]):
 
 
 def draw_seed(generator: Generator | None) -> int:
-    return int(randint(2**62, (), generator=generator))
+    return int(randint(2**62, (), device="cpu", generator=generator))
 
 
 class SubsetRandomSampler(Sampler[int]):
@@ -102,7 +102,10 @@ class SubsetRandomSampler(Sampler[int]):
         self.indices, self.generator = indices, generator
 
     def __iter__(self) -> Iterator[int]:
-        return (self.indices[place] for place in randperm(len(self.indices), generator=self.generator).tolist())
+        return (
+            self.indices[place]
+            for place in randperm(len(self.indices), device="cpu", generator=self.generator).tolist()
+        )
 
     def __len__(self) -> int:
         return len(self.indices)
