@@ -28,7 +28,7 @@ from numtensor.base.dtypes import bfloat16, bool, complex64, complex128, dtype, 
 from numtensor.base.layout import Size
 from numtensor.base.memory_formats import channels_last, channels_last_3d, contiguous_format, memory_format, preserve_format, strided
 from numtensor.base.namespaces import publish as _publish
-from numtensor.core.devices import device
+from numtensor.core.devices import device, get_default_device, set_default_device
 from numtensor.core.tensor import Tensor
 from numtensor.errors import OutOfMemoryError
 from numtensor.interop.dlpack import from_dlpack
@@ -81,10 +81,17 @@ from numtensor.amp.autocast_mode import is_autocast_enabled as is_autocast_enabl
 from numtensor.amp.autocast_mode import set_autocast_cache_enabled as set_autocast_cache_enabled
 from numtensor.amp.autocast_mode import set_autocast_dtype as set_autocast_dtype
 from numtensor.amp.autocast_mode import set_autocast_enabled as set_autocast_enabled
+from numtensor.compat.switches import are_deterministic_algorithms_enabled as are_deterministic_algorithms_enabled
+from numtensor.compat.switches import get_deterministic_debug_mode as get_deterministic_debug_mode
+from numtensor.compat.switches import is_deterministic_algorithms_warn_only_enabled as is_deterministic_algorithms_warn_only_enabled
+from numtensor.compat.switches import set_deterministic_debug_mode as set_deterministic_debug_mode
+from numtensor.compat.switches import use_deterministic_algorithms as use_deterministic_algorithms
 from numtensor.amp import GradScaler as GradScaler
+from numtensor import accelerator as accelerator
 from numtensor.compilation.compiled import compile as compile
 from numtensor.userops.custom_op.decorator import custom_op as custom_op
 from numtensor.userops.elementwise.decorator import elementwise as elementwise
+from numtensor.compat.aliasing import install_as_torch as install_as_torch
 from numtensor.serialization import load as load
 from numtensor.serialization import save as save
 from numtensor.backends import set_float32_matmul_precision as set_float32_matmul_precision
@@ -109,6 +116,7 @@ __all__ = [
     "_standard_gamma",
     "abs",
     "absolute",
+    "accelerator",
     "acos",
     "acosh",
     "add",
@@ -136,6 +144,7 @@ __all__ = [
     "arctan",
     "arctan2",
     "arctanh",
+    "are_deterministic_algorithms_enabled",
     "argmax",
     "argmin",
     "argsort",
@@ -301,7 +310,9 @@ __all__ = [
     "get_autocast_cpu_dtype",
     "get_autocast_dtype",
     "get_autocast_gpu_dtype",
+    "get_default_device",
     "get_default_dtype",
+    "get_deterministic_debug_mode",
     "get_num_threads",
     "get_rng_state",
     "gradient",
@@ -334,6 +345,7 @@ __all__ = [
     "inference_mode",
     "initial_seed",
     "inner",
+    "install_as_torch",
     "int",
     "int16",
     "int32",
@@ -345,6 +357,7 @@ __all__ = [
     "is_autocast_enabled",
     "is_complex",
     "is_conj",
+    "is_deterministic_algorithms_warn_only_enabled",
     "is_floating_point",
     "is_grad_enabled",
     "is_neg",
@@ -506,8 +519,10 @@ __all__ = [
     "set_autocast_cache_enabled",
     "set_autocast_dtype",
     "set_autocast_enabled",
+    "set_default_device",
     "set_default_dtype",
     "set_default_tensor_type",
+    "set_deterministic_debug_mode",
     "set_float32_matmul_precision",
     "set_grad_enabled",
     "set_num_threads",
@@ -586,6 +601,7 @@ __all__ = [
     "unsafe_split_with_sizes",
     "unsqueeze",
     "unsqueeze_copy",
+    "use_deterministic_algorithms",
     "utils",
     "vander",
     "var",
