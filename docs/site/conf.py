@@ -27,6 +27,7 @@ SECTIONS = {
         "docs/precision",
         "docs/checkpoints",
         "docs/linalg",
+        "docs/special",
         "docs/kernels",
         "docs/gpu",
         "docs/distributed",
