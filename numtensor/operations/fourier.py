@@ -126,7 +126,7 @@ def _declare(name: str, family: _Family, summary: str, lengths: str) -> tuple[Ca
         several += " Only the last of them has a half spectrum."
     over_two.__doc__ = f"`{name}` over two dims. {several}"
     over_any.__doc__ = f"`{name}` over several dims, by default all or the last `len(s)`. {several}"
-    forms = {name: over_one, f"{name}2": over_two, f"{name}n": over_any}
+    forms: dict[str, Callable[..., Tensor]] = {name: over_one, f"{name}2": over_two, f"{name}n": over_any}
     return tuple(op("fft", name=public_name, out=True)(function) for public_name, function in forms.items())
 
 

@@ -56,7 +56,8 @@ def triangle(offsets: Tensor, reach: float) -> Tensor:
 def bessel_arch(beta: Number | Tensor) -> Shape:
     def shape(offsets: Tensor, reach: float) -> Tensor:
         steepness = as_scalar("beta", beta, offsets)
-        require_that(abs(steepness) <= MOST_KAISER_BETA, "beta", beta, f"can be at most {MOST_KAISER_BETA}", ValueError)
+        is_in_range = (steepness >= -MOST_KAISER_BETA) & (steepness <= MOST_KAISER_BETA)
+        require_that(is_in_range, "beta", beta, f"must lie within {MOST_KAISER_BETA} of 0", ValueError)
         semicircle = ((reach - offsets) * (reach + offsets)).sqrt() / reach
         return i0(semicircle * steepness) / i0(full(offsets._layout.resized(()), 1) * steepness)
 

@@ -94,6 +94,11 @@ def test_the_parameters_of_windows_and_frequencies_have_derivatives():
     assert torch.autograd.gradcheck(all_of, torch.tensor(1.3, requires_grad=True, **options))
 
 
+def test_a_steep_kaiser_window_is_finite_in_float32():
+    """i0(150) is beyond float32. The second value is SciPy's."""
+    assert torch.kaiser_window(5, False, 150.0).tolist() == pytest.approx([0, 2.0120e-9, 1, 2.0120e-9, 0], rel=1e-4)
+
+
 def test_windows_are_exactly_symmetric():
     for window in windows.hann, windows.blackman, windows.nuttall, windows.cosine:
         values = window(101, dtype=torch.float64)

@@ -84,6 +84,23 @@ def test_the_pinns_gradient():
         assert_close(ours.grad, theirs.grad)
 
 
+def test_the_neural_operators_data_and_gradient():
+    examples = on_both("neural_operator")
+    models = [example.NeuralOperator() for example in examples]
+    models[0].load_state_dict({key: numtensor.tensor(value.numpy()) for key, value in models[1].state_dict().items()})
+    values = examples[1].initial_conditions(3, 128, "cpu").numpy()
+    solutions = []
+    for example, model in zip(examples, models):
+        equation, initial = example.Burgers(128, "cpu"), example.torch.tensor(values)
+        solutions.append(equation.solve(initial))
+        found = model(initial)
+        residuals = example.size_of(equation.residual(initial, found))
+        (example.relative_error(found, solutions[-1]) + residuals.mean()).backward()
+    assert_close(*solutions, 1e-4)
+    for ours, theirs in zip(*(model.parameters() for model in models), strict=True):
+        assert_close(ours.grad, theirs.grad, 1e-3 * theirs.grad.abs().max().item())
+
+
 def test_mamls_second_order_gradient():
     examples = on_both("maml")
     models = twins(*(example.new_network() for example in examples))

@@ -30,7 +30,7 @@ def _bytes_of_one(out: Layout, transform: Transform) -> int:
 def _transforms_per_block(out: Layout, source: Layout, transform: Transform) -> int:
     nbytes = _bytes_of_one(out, transform)
     if len(transform.dims) > 1:
-        return ceil_div(BLOCK_BYTES, nbytes)
+        return ceil_div(2 * BLOCK_BYTES, nbytes)  # so that the odd last lines of half spectra share a vector
     (dim,) = transform.dims
     if nbytes >= LONG_LINE_BYTES and out.strides[dim] == source.strides[dim] == 1:
         lanes = VECTOR_BYTES // out.dtype.to_real().itemsize

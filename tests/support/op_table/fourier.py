@@ -214,7 +214,7 @@ OPS = [
         "kaiser_window",
         periodic(window("kaiser", "beta", beta=12.0)),
         [*TOP_LEVEL, call(4, beta=150.0)],
-        [*BAD_TOP_LEVEL, bad(ValueError, 3, beta=1000.0)],
+        [*BAD_TOP_LEVEL, bad(ValueError, 3, True, 1000.0).unlike_pytorch("PyTorch gives NaN")],
     ),
     *[
         factory(f"signal.windows.{name}", window(name), IN_SIGNAL, BAD_IN_SIGNAL)
