@@ -11,7 +11,7 @@ from numtensor import func, nn
 from numtensor.core.observers import Observer, observing
 from numtensor.core.primitive import forget_plans
 from numtensor.kernels.cpu import recurrence as planner
-from numtensor.nn import recurrence
+from numtensor.nn.recurrence import running, spans
 from numtensor.nn.utils import rnn
 from tests.support.cuda.against_cpu import to_third_order, transformed, with_gradients
 from tests.support.op_table import assert_matches
@@ -51,7 +51,7 @@ def assert_fused_is_composite(monkeypatch):
     def check(function, *args, tolerance=1e-9):
         fused = function(*args)
         with monkeypatch.context() as patch:
-            patch.setattr(recurrence, "can_fuse", lambda driven: False)
+            patch.setattr(running, "can_fuse", lambda driven: False)
             composite = function(*args)
         assert_matches(fused, composite, tolerance=tolerance)
         return fused
@@ -156,7 +156,7 @@ def test_a_compiled_module_sees_new_weights_and_modes():
 @pytest.mark.parametrize("is_fused", [True, False])
 @pytest.mark.parametrize("form", [to_third_order, transformed])
 def test_work_is_linear_in_the_length(form, is_fused, monkeypatch):
-    monkeypatch.setattr(recurrence, "can_fuse", lambda driven: is_fused)
+    monkeypatch.setattr(running, "can_fuse", lambda driven: is_fused)
 
     def work(steps):
         function, args = as_function("LSTM", 2, 3, steps=steps)
@@ -191,9 +191,10 @@ def test_results_can_be_overwritten_before_backward():
     assert_matches(gradients(nn.ReLU(inplace=True)), gradients(torch.relu))
 
 
-@pytest.mark.parametrize("lengths", [[2, 4, 1, 4], [1, 30, 1, 2]], ids=str)
+@pytest.mark.parametrize("lengths", [[2, 4, 1, 4], [1, 9, 1, 2, 1, 6]], ids=str)
 @pytest.mark.parametrize("name", ["LSTM", "GRU"])
-def test_packed_sequences_are_run_as_if_alone(name, lengths):
+def test_packed_sequences_are_run_as_if_alone(name, lengths, monkeypatch):
+    monkeypatch.setattr(spans, "_FREE_PADDING", 0)
     layer = getattr(nn, name)(2, 3, bidirectional=True).double()
 
     def h_of(last):
@@ -210,6 +211,13 @@ def test_packed_sequences_are_run_as_if_alone(name, lengths):
     sequences = [normal(length, 2, seed=seed) for seed, length in enumerate(lengths)]
     for form in (with_gradients, transformed):
         assert_matches(form(packed)(*sequences), form(alone)(*sequences))
+
+
+def test_one_long_sequence_does_not_pad_the_others():
+    batch_sizes = [500] + [2] * 3000 + [1] * 5000
+    found = spans.cut_into_spans(batch_sizes, may_pad=True)
+    assert [size for span in found for size in span.batch_sizes] == batch_sizes and len(found) < 4
+    assert sum(len(span.batch_sizes) * span.batch_sizes[0] for span in found) < 2 * sum(batch_sizes)
 
 
 @slow

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numbers
 import warnings
 from collections.abc import Sequence
-from itertools import groupby
 from typing import Any
 
 from numtensor.core.tensor import Tensor
@@ -14,7 +13,7 @@ from numtensor.nn import functional as F
 from numtensor.nn.layers.linear import blank, fill_by_fan_in
 from numtensor.nn.layers.recurrent_cells import as_state, cell_for, check_like_weight, check_weights, result_dtype
 from numtensor.nn.module import Module
-from numtensor.nn.recurrence import Stretch, Weights, all_steps, autocast_dtype
+from numtensor.nn.recurrence.running import Weights, all_steps, autocast_dtype
 from numtensor.nn.utils.rnn import PackedSequence, checked_batch_sizes
 from numtensor.operations.joining import cat, stack
 from numtensor.primitives.copies import cast
@@ -39,15 +38,6 @@ def _check_options(name: str, sizes: dict[str, Any], proj_size: int, dropout: An
         raise ValueError(f"{name}: dropout must be a probability from 0 to 1, not {dropout!r}")
     if dropout and sizes["num_layers"] == 1:
         warnings.warn(f"{name}: dropout acts between layers, so with num_layers=1 it does nothing", stacklevel=4)
-
-
-def _stretches(batch_sizes: Sequence[int]) -> list[Stretch]:
-    found = []
-    row = 0
-    for batch, same in groupby(batch_sizes):
-        found.append(Stretch(row, len(list(same)), batch))
-        row += found[-1].steps * batch
-    return found
 
 
 class RNNBase(Module):
@@ -214,19 +204,19 @@ def _on_batch(module: RNNBase, input: Tensor, hx: Any) -> tuple[Tensor, Any]:
     steps, batch, width = input.shape
     if not steps:
         raise RuntimeError(f"{type(module).__name__}: the sequences are empty; they need at least one step")
-    rows, last = _all_layers(module, input.reshape(steps * batch, width), [Stretch(0, steps, batch)], hx)
+    rows, last = _all_layers(module, input.reshape(steps * batch, width), [batch] * steps, hx)
     output = rows.reshape(steps, batch, rows.shape[1])
     return output.transpose(0, 1) if module.batch_first else output, last
 
 
 def _on_packed(module: RNNBase, input: PackedSequence, hx: Any) -> tuple[PackedSequence, Any]:
-    stretches = _stretches(checked_batch_sizes(type(module).__name__, input))
+    batch_sizes = checked_batch_sizes(type(module).__name__, input)
     hx = module.permute_hidden(_checked_state(module, input.data, hx, input.batch_sizes), input.sorted_indices)
-    rows, last = _all_layers(module, input.data, stretches, hx)
+    rows, last = _all_layers(module, input.data, batch_sizes, hx)
     return input._replace(data=rows), module.permute_hidden(last, input.unsorted_indices)
 
 
-def _all_layers(module: RNNBase, rows: Tensor, stretches: Sequence[Stretch], hx: Any) -> tuple[Tensor, Any]:
+def _all_layers(module: RNNBase, rows: Tensor, batch_sizes: Sequence[int], hx: Any) -> tuple[Tensor, Any]:
     cell = CELLS[module.mode]
     initial = as_state(type(module).__name__, module.mode, hx)
     lower = autocast_dtype(rows)
@@ -239,7 +229,7 @@ def _all_layers(module: RNNBase, rows: Tensor, stretches: Sequence[Stretch], hx:
             outputs = []
         weights = _weights(module, layer, reverse)
         state: State = [narrow(part, 0, index, None) for part in initial]
-        output, state = all_steps(cell, rows, stretches, weights, state, reverse, lower)
+        output, state = all_steps(cell, rows, batch_sizes, weights, state, reverse, lower)
         outputs.append(output)
         last.append(state)
     # `cat` and `stack` copy, so the caller may write to the results without spoiling what backward needs.

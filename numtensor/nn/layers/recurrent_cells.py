@@ -9,7 +9,7 @@ from numtensor.core.tensor import Tensor
 from numtensor.kernels.planning.recurrence import CELL_SIZES
 from numtensor.nn.layers.linear import blank, fill_by_fan_in
 from numtensor.nn.module import Module
-from numtensor.nn.recurrence import Weights, autocast_dtype, one_step
+from numtensor.nn.recurrence.running import Weights, autocast_dtype, one_step
 from numtensor.primitives.copies import cast
 from numtensor.primitives.recurrence.cells import CELLS, State
 from numtensor.primitives.views import zeros

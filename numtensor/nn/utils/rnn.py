@@ -12,6 +12,7 @@ from numtensor.base import dtypes
 from numtensor.base.namespaces import publish
 from numtensor.core.tensor import Tensor
 from numtensor.interop.exchange import read
+from numtensor.nn.recurrence.spans import steps_and_ranks, transposed_counts
 from numtensor.operations.arguments.dims import as_int
 from numtensor.operations.creation import tensor
 from numtensor.operations.joining import cat
@@ -154,20 +155,8 @@ def checked_batch_sizes(op: str, packed: PackedSequence) -> list[int]:
     return sizes
 
 
-def _transposed_counts(counts: Sequence[int]) -> np.ndarray:
-    """Lengths from batch sizes, and the other way round: for each k from 0, how many counts exceed it."""
-    return np.bincount(counts)[:0:-1].cumsum()[::-1]
-
-
-def _steps_and_ranks(batch_sizes: Any) -> tuple[np.ndarray, np.ndarray]:
-    """For each row of packed data, its step, and the rank of its sequence by length."""
-    steps = np.repeat(np.arange(len(batch_sizes)), batch_sizes)
-    first_rows = np.cumsum(batch_sizes) - batch_sizes
-    return steps, np.arange(len(steps)) - first_rows[steps]
-
-
 def _indices(values: np.ndarray, device: Any = "cpu") -> Tensor:
-    return tensor(values.tolist(), dtype=dtypes.int64, device=device)
+    return tensor(values, dtype=dtypes.int64, device=device)
 
 
 def _pack(op: str, rows: Tensor, lengths: list[int], starts: Any, stride: int, enforce_sorted: bool) -> PackedSequence:
@@ -177,8 +166,8 @@ def _pack(op: str, rows: Tensor, lengths: list[int], starts: Any, stride: int, e
     if enforce_sorted and not _never_rise(lengths):
         raise RuntimeError(f"{op}: the sequences must go from the longest to the shortest; pass enforce_sorted=False")
     order = np.argsort(-np.array(lengths), kind="stable")
-    batch_sizes = _transposed_counts(lengths)
-    steps, ranks = _steps_and_ranks(batch_sizes)
+    batch_sizes = transposed_counts(lengths)
+    steps, ranks = steps_and_ranks(batch_sizes)
     data = rows.index_select(0, _indices(starts[order[ranks]] + steps * stride, rows.device))
     if enforce_sorted:
         return PackedSequence(data, _indices(batch_sizes))
@@ -221,11 +210,11 @@ def pad_packed_sequence(
     if length < len(batch_sizes):
         raise ValueError(f"pad_packed_sequence: total_length is {length}, but a sequence has {len(batch_sizes)} steps")
     data, batch = sequence.data, batch_sizes[0]
-    steps, ranks = _steps_and_ranks(batch_sizes)
+    steps, ranks = steps_and_ranks(batch_sizes)
     padded = data.new_full((length * batch, *data.shape[1:]), padding_value)
     padded = padded.index_copy(0, _indices(steps * batch + ranks, data.device), data).unflatten(0, (length, batch))
     padded = padded.transpose(0, 1) if batch_first else padded
-    lengths = _indices(_transposed_counts(batch_sizes))
+    lengths = _indices(transposed_counts(batch_sizes))
     if sequence.unsorted_indices is None:
         return padded, lengths
     padded = padded.index_select(0 if batch_first else 1, sequence.unsorted_indices)
@@ -292,10 +281,10 @@ def pack_sequence(sequences: Iterable[Tensor], enforce_sorted: bool = True) -> P
 def unpack_sequence(packed_sequences: PackedSequence) -> list[Tensor]:
     """The sequences, in the order that they had before packing."""
     batch_sizes = checked_batch_sizes("unpack_sequence", packed_sequences)
-    _, ranks = _steps_and_ranks(batch_sizes)
+    _, ranks = steps_and_ranks(batch_sizes)
     data, _, _, unsorted = packed_sequences
     by_rank = data.index_select(0, _indices(np.argsort(ranks, kind="stable"), data.device))
-    sequences = by_rank.split(_transposed_counts(batch_sizes).tolist())
+    sequences = by_rank.split(transposed_counts(batch_sizes).tolist())
     order = range(len(sequences)) if unsorted is None else _as_counts("unpack_sequence", "indices", unsorted)
     return [sequences[rank].clone() for rank in order]
 

@@ -235,17 +235,12 @@ def can_fuse(driven: Tensor) -> bool:
     return driven._layout.dtype in backend_of(driven).recurrence.dtypes and driven._layout.numel > 0
 
 
-def run_fused(
+def all_states(
     cell: Cell, driven: Tensor, weight: Tensor, bias: Tensor | None, initial: State, reverse: bool
-) -> tuple[Tensor, State]:
-    """The h of all steps as rows, and the last state. They are views of a result that backward needs."""
-    steps, batch, _ = driven._layout.shape
+) -> Tensor:
+    """The result of `recurrence` as rows, which backward needs. A chain of slices would cost a gradient for each."""
     bias = zeros(weight._layout.resized(weight._layout.shape[:1])) if bias is None else bias
     operands = driven, bias, weight, _stacked(initial)
     recurrence = Recurrence(cell.name, reverse, state.grad_enabled and any(map(_has_derivatives, operands)))
     trace = apply(RECURRENCE_TRACE, *operands, params=recurrence)
-    # One slice for each result, since the gradient of each slice in a chain would be a new tensor.
-    rows = _as_rows(apply(RECURRENCE, *operands, trace, params=recurrence))
-    last = [part * (steps + 1) + (0 if reverse else steps) for part in range(len(initial))]
-    outputs = narrow(rows, 0, recurrence.after * batch, steps * batch)
-    return outputs, [narrow(rows, 0, index * batch, batch) for index in last]
+    return _as_rows(apply(RECURRENCE, *operands, trace, params=recurrence))

@@ -8,17 +8,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from numtensor.base import dtypes
 from numtensor.core.dispatch import apply2
 from numtensor.core.state import state as modes
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.planning.recurrence import CELL_SIZES
+from numtensor.nn.recurrence.spans import Span, cut_into_spans
+from numtensor.operations.creation import tensor
 from numtensor.primitives.copies import cast
 from numtensor.primitives.linalg import MATMUL
 from numtensor.primitives.recurrence.cells import Cell, State
-from numtensor.primitives.recurrence.sequences import can_fuse, run_fused
-from numtensor.primitives.shape import cat
-from numtensor.primitives.views import narrow, reshape, swap
+from numtensor.primitives.recurrence.sequences import all_states, can_fuse
+from numtensor.primitives.shape import PAD, cat
+from numtensor.primitives.views import narrow, reshape, swap, zeros
 
 _STEP_OVERHEAD = 2_500_000  # multiply-adds that take as long as the separate ops of one step
 
@@ -31,14 +35,6 @@ class Weights(NamedTuple):
     input_bias: Tensor | None = None
     hidden_bias: Tensor | None = None
     projection: Tensor | None = None
-
-
-class Stretch(NamedTuple):
-    """Consecutive steps that the same sequences take part in: the first `batch` of them."""
-
-    first_row: int
-    steps: int
-    batch: int
 
 
 def autocast_dtype(x: Tensor) -> dtypes.dtype | None:
@@ -76,53 +72,75 @@ def one_step(cell: Cell, x: Tensor, weights: Weights, state: State, lower: dtype
     return _advance(cell, driven, weights, [_widened(part) for part in state])
 
 
-def _step_by_step(cell: Cell, driven: Tensor, weights: Weights, state: State, reverse: bool) -> tuple[Tensor, State]:
-    steps = range(driven._layout.shape[0])
+def _rows(x: Tensor, first: int, count: int) -> Tensor:
+    return x if count == x._layout.shape[0] else narrow(x, 0, first, count)
+
+
+def _picked(x: Tensor, rows: np.ndarray) -> Tensor:
+    return x.index_select(0, tensor(rows, dtype=dtypes.int64, device=x.device))
+
+
+def _step_by_step(
+    cell: Cell, driven: Tensor, span: Span, weights: Weights, state: State, reverse: bool
+) -> tuple[Tensor, State]:
+    steps, batch = range(len(span.batch_sizes)), span.batch_sizes[0]
     outputs = []
     for t in reversed(steps) if reverse else steps:
-        state = _advance(cell, narrow(driven, 0, t, None), weights, state)
+        state = _advance(cell, _rows(driven, t * batch, batch), weights, state)
         if weights.projection is not None:
             state = [_times_transposed(state[0], weights.projection), *state[1:]]
         outputs.append(state[0])
     return cat(outputs[::-1] if reverse else outputs, 0), state
 
 
-def _fused_with_projection(
-    cell: Cell, driven: Tensor, weights: Weights, state: State, reverse: bool
+def _states(cell: Cell, driven: Tensor, weights: Weights, state: State, reverse: bool) -> Tensor:
+    """All states, before any projection, as `all_states` gives them.
+
+    An LSTM with a projection is a plain one with the weight `hidden @ projection`. Only its initial h is no projection
+    of anything, so that one's share of the gates joins the input's.
+    """
+    batch = state[0]._layout.shape[0]
+    rows, gates = driven._layout.shape
+    weight = weights.hidden
+    if weights.projection is not None:
+        widths = (rows - batch, 0) if reverse else (0, rows - batch)
+        driven = driven + apply2(PAD, _times_transposed(state[0], weight), 0, ((widths, (0, 0)), "constant"))
+        weight = apply2(MATMUL, weight, weights.projection)
+        state = [zeros(state[1]._layout), state[1]]
+    return all_states(cell, reshape(driven, (rows // batch, batch, gates)), weight, weights.hidden_bias, state, reverse)
+
+
+def _fused(
+    cell: Cell, driven: Tensor, span: Span, weights: Weights, state: State, reverse: bool
 ) -> tuple[Tensor, State]:
-    """From the second step on, this is a plain LSTM with the weight `hidden @ projection`, whose h is projected."""
-    assert weights.projection is not None
-    steps = driven._layout.shape[0]
-    first = _advance(cell, narrow(driven, 0, steps - 1 if reverse else 0, None), weights, state)
-    rest = narrow(driven, 0, 0 if reverse else 1, steps - 1)
-    folded = apply2(MATMUL, weights.hidden, weights.projection)
-    later, (h, c) = run_fused(cell, rest, folded, weights.hidden_bias, first, reverse)
-    outputs = cat([later, first[0]] if reverse else [first[0], later], 0)
-    return _times_transposed(outputs, weights.projection), [_times_transposed(h, weights.projection), c]
+    batch = span.batch_sizes[0]
+    rows = len(span.batch_sizes) * batch
+    part_starts = [part * (rows + batch) for part in range(len(state))]
+    if span.batch_sizes[-1] == batch:
+        states = _states(cell, driven, weights, state, reverse)
+        outputs = _rows(states, 0 if reverse else batch, rows)
+        last = [_rows(states, start if reverse else start + rows, batch) for start in part_starts]
+    else:
+        padding = span.padding(reverse)
+        states = _states(cell, _picked(driven, padding.rows), weights, state, False)
+        outputs = _picked(states, batch + padding.places)
+        last = [_picked(states, start + batch + padding.last_places) for start in part_starts]
+    if weights.projection is None:
+        return outputs, last
+    return _times_transposed(outputs, weights.projection), [_times_transposed(last[0], weights.projection), last[1]]
 
 
-def _folding_pays(projection: Tensor, steps: int, batch: int) -> bool:
+def _fusing_pays(steps: int, rows: int, projection: Tensor | None) -> bool:
+    """A single step does not pay for packing the weight, and a narrow projection makes smaller products."""
+    if steps == 1 or projection is None:
+        return steps > 1
     width, units = projection._layout.shape
-    more_products = steps * batch * units * (4 * units - 5 * width) + 4 * units * width * units
+    more_products = rows * units * (4 * units - 5 * width) + 4 * units * width * units
     return more_products < steps * _STEP_OVERHEAD
 
 
-def _stretch(cell: Cell, driven: Tensor, weights: Weights, state: State, reverse: bool) -> tuple[Tensor, State]:
-    steps, batch, _ = driven._layout.shape
-    if steps > 1 and can_fuse(driven):  # a single step does not pay for packing the weight
-        if weights.projection is None:
-            return run_fused(cell, driven, weights.hidden, weights.hidden_bias, state, reverse)
-        if _folding_pays(weights.projection, steps, batch):
-            return _fused_with_projection(cell, driven, weights, state, reverse)
-    return _step_by_step(cell, driven, weights, state, reverse)
-
-
-def _rows(x: Tensor, first: int, count: int) -> Tensor:
-    return x if count == x._layout.shape[0] else narrow(x, 0, first, count)
-
-
 def all_steps(
-    cell: Cell, x: Tensor, stretches: Sequence[Stretch], weights: Weights, state: State, reverse: bool,
+    cell: Cell, x: Tensor, batch_sizes: Sequence[int], weights: Weights, state: State, reverse: bool,
     lower: dtypes.dtype | None,
 ) -> tuple[Tensor, State]:  # fmt: skip
     """The h for each row of x, and the last state of each sequence.
@@ -136,13 +154,16 @@ def all_steps(
         weights = weights._replace(input_bias=None, hidden_bias=weights.input_bias + weights.hidden_bias)
     driven = _times_transposed(x, weights.input, weights.input_bias)
     state = [_widened(part) for part in state]
-    sequences = state[0]._layout.shape[0]
+    fuses = can_fuse(driven) and _fusing_pays(len(batch_sizes), x._layout.shape[0], weights.projection)
+    run = _fused if fuses else _step_by_step
+    spans = cut_into_spans(batch_sizes, may_pad=fuses)
     outputs = []
-    for first_row, steps, batch in reversed(stretches) if reverse else stretches:
-        own = reshape(_rows(driven, first_row, steps * batch), (steps, batch, driven._layout.shape[1]))
-        output, moved = _stretch(cell, own, weights, [_rows(part, 0, batch) for part in state], reverse)
+    for span in reversed(spans) if reverse else spans:
+        batch = span.batch_sizes[0]
+        own = _rows(driven, span.first_row, sum(span.batch_sizes))
+        output, moved = run(cell, own, span, weights, [_rows(part, 0, batch) for part in state], reverse)
         outputs.append(output)
-        if batch < sequences:  # the others have ended, or in reverse have yet to start
-            moved = [cat([new, _rows(old, batch, sequences - batch)], 0) for new, old in zip(moved, state)]
+        if idle := batch_sizes[0] - batch:  # those sequences have ended, or in reverse have yet to start
+            moved = [cat([new, _rows(old, batch, idle)], 0) for new, old in zip(moved, state)]
         state = moved
     return outputs[0] if len(outputs) == 1 else cat(outputs[::-1] if reverse else outputs, 0), state
