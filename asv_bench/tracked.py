@@ -18,6 +18,8 @@ def commit_can_run(workload):
     """asv also measures old commits, from before these features."""
     if any(workload is WORKLOADS[f"scientific/{name}"] for name in names_in("scientific")):
         return hasattr(numtensor, "fft") and hasattr(numtensor.linalg, "svd")
+    if any(workload is WORKLOADS[f"layers/{name}"] for name in names_in("layers")):
+        return hasattr(numtensor.nn, "LSTM")
     if workload.compiled:
         return hasattr(numtensor, "compile")
     convolves = workload.step in (workloads.conv_and_backward, workloads.gradient_penalty)
@@ -89,6 +91,12 @@ class Scientific(_TimedAndWeighed):
     """Fourier transforms, complex numbers, decompositions, bfloat16, and a neural operator's training step."""
 
     params = (names_in("scientific"),)
+
+
+class Layers(_TimedAndWeighed):
+    """The training steps of recurrent layers."""
+
+    params = (names_in("layers"),)
 
 
 class OtherShapes:

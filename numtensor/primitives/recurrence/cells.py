@@ -28,13 +28,9 @@ class StepGradients(NamedTuple):
     before: Sequence[Tensor | None]  # apart from what reaches h through `fed_back`
 
 
-def _gate(x: Tensor, index: int, count: int) -> Tensor:
-    width = x._layout.shape[-1] // count
-    return narrow(x, x._layout.ndim - 1, index * width, width)
-
-
 def _split(x: Tensor, count: int) -> list[Tensor]:
-    return [_gate(x, index, count) for index in range(count)]
+    width = x._layout.shape[-1] // count
+    return [narrow(x, x._layout.ndim - 1, gate * width, width) for gate in range(count)]
 
 
 def _sigmoid(x: Tensor) -> Tensor:
@@ -146,9 +142,9 @@ class GruCell(Cell):
     name = "GRU"
 
     def step(self, driven: Tensor, fed_back: Tensor, before: State) -> State:
-        squashed = _sigmoid(driven + fed_back)  # a third of it is unused, which costs less than two more slices
-        candidate = _tanh(_gate(driven, 2, 3) + _gate(squashed, 0, 3) * _gate(fed_back, 2, 3))
-        return [candidate + _gate(squashed, 1, 3) * (before[0] - candidate)]
+        (r, z, n), (fed_r, fed_z, fed_n) = _split(driven, 3), _split(fed_back, 3)
+        candidate = _tanh(n + _sigmoid(r + fed_r) * fed_n)
+        return [candidate + _sigmoid(z + fed_z) * (before[0] - candidate)]
 
     def slopes(self, driven: Tensor, fed_back: Tensor, before: State, after: State) -> Slopes:
         (r, z, n), (fed_r, fed_z, fed_n) = _split(driven, 3), _split(fed_back, 3)
