@@ -20,7 +20,7 @@ import numpy as np
 
 from numtensor.kernels.cuda.runtime import abi, cache
 from numtensor.kernels.planning.fusion import FORMULAS
-from tests.support.cuda.catalog import Kernel, fused_kernels, kernels, users_kernels
+from tests.support.cuda.catalog import HALVES, Kernel, fused_kernels, kernels, users_kernels
 
 CAPABILITY = (9, 0)
 TUNED = ("copy.copy_pieces", "pad.pad", "pad.unpad", "reduce.tree")
@@ -46,6 +46,8 @@ def faults(kernel: Kernel, ptx: str, report: str) -> list[str]:
     """What is wrong with a kernel, given its PTX and the report of `ptxas -v`."""
     name, found = kernel[0], []
     is_single = name == "pointwise.loop" and DOUBLES.isdisjoint(kernel) and kernel[1] not in DEFINED_IN_FLOAT64
+    if kernel[1:2] == ("cast",) and kernel[2] in HALVES and kernel[3] in ("int32", "int64"):
+        is_single = False  # by way of float32, such an integer would be rounded twice
     is_single |= name == "update.apply" and "float64" not in kernel
     if name == "fused.loop":
         formula = FORMULAS[str(kernel[1])]

@@ -9,16 +9,20 @@ import numtensor.nn.functional as F
 from numtensor.kernels.cuda.runtime.abi import LARGE, TILE
 from tests.support.cuda.comparing import same, whole, with_gradient
 from tests.support.op_table import OPS
-from tests.support.op_table.halves import HALVES, chosen_halves, half_cases, refuses_halves
+from tests.support.op_table.halves import HALVES, half_cases, parametrize_in_halves, refuses_halves
 
 each_half = pytest.mark.parametrize("dtype", HALVES, ids=str)
 
 
-@pytest.mark.parametrize("op", [op for op in OPS if not refuses_halves(op)], ids=str)
-def test_the_op_table(op, all_dtypes):
-    for dtype in chosen_halves(op, all_dtypes, one_in=4):
-        for case in half_cases(op, dtype, "cuda"):
-            case.check_values()
+def pytest_generate_tests(metafunc):
+    if "op" in metafunc.fixturenames:
+        parametrize_in_halves(metafunc, [op for op in OPS if not refuses_halves(op)], one_in=4)
+
+
+@pytest.mark.usefixtures("all_dtypes")
+def test_the_op_table(op, dtype):
+    for case in half_cases(op, dtype, "cuda"):
+        case.check_values()
 
 
 @each_half

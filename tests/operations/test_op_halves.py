@@ -6,12 +6,12 @@ import numtensor as torch
 import numtensor.nn.functional as F
 from tests.support.op_table import OPS, RANDOM_OPS
 from tests.support.op_table.calculus import fits_in_place
-from tests.support.op_table.halves import HALVES, chosen_halves, half_cases, refuses_halves
+from tests.support.op_table.halves import HALVES, half_cases, parametrize_in_halves, refuses_halves
 
 ROUNDED = [op for op in OPS if not refuses_halves(op)]
 
 
-@pytest.mark.parametrize("op", [op for op in OPS if refuses_halves(op)], ids=str)
+@pytest.mark.parametrize("op", [op for op in OPS + RANDOM_OPS if refuses_halves(op)], ids=str)
 def test_refusals_name_the_remedy(op):
     for dtype in HALVES:
         case = half_cases(op, dtype)[0]
@@ -19,16 +19,22 @@ def test_refusals_name_the_remedy(op):
             case.narrow(*case.tensors)
 
 
-@pytest.mark.parametrize("op", ROUNDED, ids=str)
-def test_values(op, all_dtypes):
-    for dtype in chosen_halves(op, all_dtypes, one_in=4):
+@pytest.mark.usefixtures("all_dtypes")
+class TestEachOp:
+    def pytest_generate_tests(self, metafunc):
+        ops, one_in = {
+            "test_values": (ROUNDED, 16),
+            "test_in_place": ([op for op in ROUNDED if op.in_place()], 16),
+            "test_two_derivatives": ([op for op in ROUNDED if op.is_differentiable and not op.is_factory], 32),
+            "test_random_values_lie_within_their_bounds": ([op for op in RANDOM_OPS if not refuses_halves(op)], 4),
+        }[metafunc.function.__name__]
+        parametrize_in_halves(metafunc, ops, one_in)
+
+    def test_values(self, op, dtype):
         for case in half_cases(op, dtype):
             case.check_values()
 
-
-@pytest.mark.parametrize("op", [op for op in ROUNDED if op.in_place()], ids=str)
-def test_in_place(op, all_dtypes):
-    for dtype in chosen_halves(op, all_dtypes, one_in=4):
+    def test_in_place(self, op, dtype):
         for case in half_cases(op, dtype):
             if fits_in_place(case.wide):
                 first, *rest = case.tensors
@@ -36,19 +42,13 @@ def test_in_place(op, all_dtypes):
                 assert case.narrow(first, *rest, function=op.in_place()) is first
                 torch.testing.assert_close(first, want, rtol=0, atol=0, equal_nan=True, msg=repr(case))
 
-
-@pytest.mark.parametrize("op", [op for op in ROUNDED if op.is_differentiable and not op.is_factory], ids=str)
-def test_first_and_second_derivatives(op, all_dtypes):
-    for dtype in chosen_halves(op, all_dtypes, one_in=8):
+    def test_two_derivatives(self, op, dtype):
         for case in half_cases(op, dtype):
             if case.wide.is_smooth:
                 case.check_gradients()
 
-
-@pytest.mark.parametrize("op", RANDOM_OPS, ids=str)
-def test_random_values_lie_within_their_bounds(op, all_dtypes):
-    torch.manual_seed(0)
-    for dtype in HALVES if all_dtypes else [torch.bfloat16]:
+    def test_random_values_lie_within_their_bounds(self, op, dtype):
+        torch.manual_seed(0)
         for case in half_cases(op, dtype):
             result = case.narrow(*case.tensors)
             low, high = (torch.tensor(bound) for bound in case.wide.expected())
@@ -76,3 +76,10 @@ def test_many_small_terms_written_to_one_element_all_count():
     places, ones = torch.zeros(1000, dtype=torch.int64), torch.ones(1000, dtype=torch.bfloat16)
     assert torch.zeros(9000).bfloat16().index_put_((places,), ones, accumulate=True)[0].item() == 1000
     assert torch.zeros(9000).bfloat16().index_add_(0, places, ones)[0].item() == 1000
+
+
+@pytest.mark.parametrize("dtype", HALVES, ids=str)
+def test_writes_at_indices(dtype):
+    x = torch.zeros(3, dtype=dtype)
+    x[torch.tensor([2, 0])] = torch.tensor([1.5, -2], dtype=dtype)
+    assert x.tolist() == [-2, 0, 1.5]

@@ -16,7 +16,7 @@ REFUSING = """
 cholesky cholesky_ex cholesky_inverse cholesky_solve cond det eig eigh eigvals eigvalsh geqrf householder_product inv
 inv_ex ldl_factor ldl_factor_ex ldl_solve logdet lstsq lu lu_factor lu_factor_ex lu_solve lu_unpack matrix_rank orgqr
 ormqr pinv pinverse qr slogdet solve solve_ex solve_triangular svd svdvals tensorinv tensorsolve triangular_solve
-view_as_complex
+pca_lowrank svd_lowrank view_as_complex
 """
 CHAINS = ("multi_dot", "chain_matmul")  # each product is rounded, as in `a @ b @ c`
 
@@ -26,10 +26,13 @@ def refuses_halves(op):
     return op.short_name in REFUSING.split()
 
 
-def chosen_halves(op, all_dtypes, one_in):
-    """Each pointwise function compiles for each dtype, so by default only one op in `one_in` runs, in one of them."""
-    number = zlib.crc32(op.name.encode())
-    return HALVES if all_dtypes else [HALVES[number // one_in % 2]] * (number % one_in == 0)
+def parametrize_in_halves(metafunc, ops, one_in):
+    """Gives a test `op` and `dtype`. Kernels compile for each dtype, so by default one op in `one_in` runs, in one."""
+    pairs = [(op, dtype) for op in ops for dtype in HALVES]
+    if not metafunc.config.getoption("--all-dtypes"):
+        numbered = [(op, zlib.crc32(op.name.encode())) for op in ops]
+        pairs = [(op, HALVES[number >> 31]) for op, number in numbered if number % one_in == 0]
+    metafunc.parametrize(("op", "dtype"), pairs, ids=str)
 
 
 class HalfCase:
