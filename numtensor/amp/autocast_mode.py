@@ -98,7 +98,7 @@ class autocast(ReusableBlock):
             self._enabled = False
 
     @property
-    def _value(self) -> Modes | None:  # type: ignore[override]
+    def _value(self) -> Modes | None:
         return changed_modes(self.device, self._enabled, self.fast_dtype, self._cache_enabled)
 
     def __call__(self, function: F, /) -> F:
@@ -121,7 +121,8 @@ def is_autocast_enabled(device_type: str = "cuda") -> bool:
 def set_autocast_enabled(device_type: str | bool, enabled: bool | None = None) -> None:
     """Switch `autocast` on or off without a block. A single bool is for "cuda"."""
     if enabled is None and isinstance(device_type, bool):
-        device_type, enabled = "cuda", device_type
+        enabled = device_type
+        device_type = "cuda"
     if not isinstance(enabled, bool):
         raise TypeError(f"set_autocast_enabled: enabled must be a bool, not {enabled!r}")
     state.autocast = changed_modes(checked_device_type("set_autocast_enabled", device_type), enabled)

@@ -39,7 +39,7 @@ _ACTING_FOR_USERS = (
     "utils.",
 )
 
-_lock = threading.Lock()
+_lock = threading.RLock()
 system.hold_across_fork(_lock)
 _is_installed = False
 

@@ -79,7 +79,9 @@ class GradScaler:
         if isinstance(outputs, str) or not isinstance(outputs, Iterable):
             raise ValueError(f"GradScaler.scale: expected a tensor or an iterable of tensors, not {outputs!r}")
         scaled = map(self.scale, outputs)
-        return type(outputs)(scaled) if type(outputs) in (list, tuple) else scaled
+        if type(outputs) is tuple:
+            return tuple(scaled)
+        return list(scaled) if type(outputs) is list else scaled
 
     def unscale_(self, optimizer: Any) -> None:
         """Divide the optimiser's gradients by the scale, as before clipping them. Otherwise `step` does it."""

@@ -193,7 +193,9 @@ class GuardedFusedPlanners(FusedPlanners, Protocol):
 
 
 class Gpu(Protocol):
-    """What sharing memory with another library needs of the driver."""
+    """What sharing memory with another library needs of the driver, and the GPU's generation."""
+
+    capability: tuple[int, int]
 
     def device_of(self, address: int) -> int | None: ...
     def finish_stream(self, stream: int) -> None: ...

@@ -152,7 +152,7 @@ class HalfTerms(Terms):
             self._call(f"llvm.masked.store.v{self.count}i16.p0", ir.VoidType(), bits, target, I32(1), mask)
 
 
-class _BFloat(ir.Type):  # type: ignore[misc]
+class _BFloat(ir.Type):
     """llvmlite lacks this type of LLVM's."""
 
     def _to_string(self) -> str:
