@@ -120,3 +120,13 @@ def test_the_derivatives_of_a_complex_cholesky_differ_only_outside_the_hermitian
     assert not np.allclose(gradient, gradient.conj().T)  # so a step along it leaves the function's domain
     np.testing.assert_allclose(our_gradient, (gradient + gradient.conj().T) / 2, atol=1e-14)
     np.testing.assert_allclose(our_tangent, tangent, atol=1e-14)
+
+
+def test_pytorch_has_the_wrong_forward_derivative_of_cholesky_inverse():
+    def error(lib):
+        lower, direction = (lib.tensor(each) for each in np.tril(np.random.default_rng(0).uniform(1, 2, (2, 3, 3))))
+        ahead, behind = (lib.cholesky_inverse(lower + step * direction) for step in (1e-6, -1e-6))
+        _, tangent = lib.func.jvp(lib.cholesky_inverse, (lower,), (direction,))
+        return (tangent - (ahead - behind) / 2e-6).abs().max().item()
+
+    assert error(numtensor) < 1e-7 and error(torch) > 1e-3
