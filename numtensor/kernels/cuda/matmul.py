@@ -39,7 +39,7 @@ def _after_packing(out: Layout, a: Layout, b: Layout, conjugated: Flags, left: b
     """Copies one operand into contiguous memory first: conjugated if it is read so, and broadcast to any `shape`."""
     source = a if left else b
     packed = a.resized(shape or source.shape)
-    pack = pointwise("conj", packed, [source]) if conjugated[0 if left else 1] else copy(packed, source)
+    pack = pointwise("complex_conj", packed, [source]) if conjugated[0 if left else 1] else copy(packed, source)
     if left:
         multiply = matmul(out, packed, b, (False, conjugated[1]))
     else:
