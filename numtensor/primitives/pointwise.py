@@ -87,7 +87,7 @@ power = ON_TENSORS.power
 def _pow_by_base(f: Algebra, g: Any, a: Any, b: Any) -> Any:
     """Where b is 0 the derivative is 0, even at the base 0, where a ** -1 would make it NaN."""
     if isinstance(b, (int, float, complex)):
-        return g * (b * f.power(a, b - 1)) if b else f.where(f.ne(a, a), g, 0)
+        return g * (b * f.power(a, b - 1)) if b else f.where(f.ne(a, a), g, 0)  # type: ignore[arg-type]
     return g * (b * f.pow(a, f.where(f.eq(b, 0) & f.is_tiny(a), b, b - 1)))
 
 

@@ -30,7 +30,7 @@ def try_operand(value: Any) -> Operand | None:
     if isinstance(value, numbers.Real):
         return int(value) if isinstance(value, numbers.Integral) else float(value)
     if isinstance(value, numbers.Complex):
-        return complex(value)
+        return complex(value)  # type: ignore[return-value]
     return None
 
 
