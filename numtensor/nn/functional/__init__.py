@@ -7,6 +7,7 @@ from numtensor.nn.functional import (  # noqa: F401  (importing a family declare
     attention,
     convolutions,
     dropouts,
+    grids,
     losses,
     multi_head,
     normalization,

@@ -14,13 +14,14 @@ from typing import Any
 from typing import overload
 
 from numtensor.base.namespaces import publish as _publish
-from numtensor.nn.functional import activations, affine, attention, convolutions, dropouts, losses, multi_head, normalization, pooling, resampling
+from numtensor.nn.functional import activations, affine, attention, convolutions, dropouts, grids, losses, multi_head, normalization, pooling, resampling
 from numtensor.operations.declaring.declaration import ops_in as _ops_in
 
 __all__ = [
     "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
     "adaptive_avg_pool3d",
+    "affine_grid",
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
@@ -46,6 +47,7 @@ __all__ = [
     "fold",
     "gelu",
     "glu",
+    "grid_sample",
     "group_norm",
     "gumbel_softmax",
     "hardshrink",
@@ -101,6 +103,11 @@ def adaptive_avg_pool2d(input: Tensor, output_size: Any) -> Tensor:
     """The means of `output_size` windows that cover (N, C, H, W) evenly. None keeps a dim's size."""
 def adaptive_avg_pool3d(input: Tensor, output_size: Any) -> Tensor:
     """`adaptive_avg_pool2d` for (N, C, D, H, W)."""
+def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
+    """The grid for `grid_sample` that maps the pixels of images of `size` (N, C, H, W) by the matrices (N, 2, 3).
+
+    Volumes (N, C, D, H, W) take matrices (N, 3, 4).
+    """
 def avg_pool1d(input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, ceil_mode: bool = False, count_include_pad: bool = True) -> Tensor:
     """`avg_pool2d` for (N, C, L)."""
 def avg_pool2d(input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: int | None = None) -> Tensor:
@@ -161,6 +168,12 @@ def gelu(input: Tensor, approximate: str = 'none') -> Tensor:
     """`input` times the normal distribution's CDF at it, or with "tanh" the usual approximation."""
 def glu(input: Tensor, dim: int = -1, *, axis: int = ...) -> Tensor:
     """The first half along `dim`, times the sigmoid of the second."""
+def grid_sample(input: Tensor, grid: Tensor, mode: str = 'bilinear', padding_mode: str = 'zeros', align_corners: bool | None = None) -> Tensor:
+    """The values of `input` (N, C, H, W) at the points (x, y) of `grid` (N, h, w, 2), or likewise in three dims.
+
+    The coordinates -1 and 1 are the image's outer edges, or with `align_corners` the centres of its corner pixels.
+    `mode` is "bilinear", "nearest" or "bicubic". Outside the image lie "zeros", its "border" or its "reflection".
+    """
 def group_norm(input: Tensor, num_groups: int, weight: Maybe = None, bias: Maybe = None, eps: float = 1e-05) -> Tensor:
     """Give each group of channels of each sample mean 0 and variance 1, then scale and shift each channel."""
 def gumbel_softmax(logits: Tensor, tau: Operand = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1, *, axis: int = ...) -> Tensor:
@@ -180,8 +193,9 @@ def instance_norm(input: Tensor, running_mean: Maybe = None, running_var: Maybe 
 def interpolate(input: Tensor, size: Any = None, scale_factor: Any = None, mode: str = 'nearest', align_corners: bool | None = None, recompute_scale_factor: bool | None = None, antialias: bool = False) -> Tensor:
     """Resize (N, C, ...) to `size` or by `scale_factor`.
 
-    The modes are "nearest", "nearest-exact", "area", "linear", "bilinear", "trilinear" and "bicubic". With
-    `align_corners`, the last four keep the centres of the corner pixels in place, and otherwise their outer edges.
+    The modes are "nearest", "nearest-exact", "area", "linear", "trilinear", "bilinear", "bicubic" and "lanczos". With
+    `align_corners`, the linear and cubic ones keep the centres of the corner pixels in place, and otherwise their outer
+    edges. The last three also take uint8, and `antialias`, which smooths an image as it shrinks; "lanczos" needs it.
     """
 def kl_div(input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = 'mean', log_target: bool = False) -> Tensor:
     """target * (log(target) - input), for log-probabilities `input`. "batchmean" gives the divergence of a sample."""

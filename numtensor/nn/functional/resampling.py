@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from numtensor.base.dtypes import float64
+from numtensor.base.dtypes import float64, uint8
 from numtensor.base.layout import Ints
 from numtensor.core.tensor import Tensor
-from numtensor.interop.exchange import Array, from_own_array
+from numtensor.interop.exchange import Array
 from numtensor.kernels.cpu.runtime import capacity
+from numtensor.nn.functional.filters import CUBIC_SLOPE, KERNELS, Filter, antialiasing_filter, filtered, table_like
 from numtensor.nn.functional.pooling import adaptive_means
 from numtensor.operations.arguments.dims import as_int, as_ints
 from numtensor.operations.arguments.scalars import as_number
@@ -21,17 +22,15 @@ from numtensor.operations.declaring.declaration import op
 from numtensor.operations.indexing import index_select
 from numtensor.primitives.copies import cast, contiguous_copy
 from numtensor.primitives.normalization import AFFINE
-from numtensor.primitives.transfer import to_device
 from numtensor.primitives.views import expand, move, permute, reshape
 
 # The numbers of spatial dims that each mode takes.
 MODES = {
     "nearest": (1, 2, 3), "nearest-exact": (1, 2, 3), "area": (1, 2, 3),
-    "linear": (1,), "bilinear": (2,), "trilinear": (3,), "bicubic": (2,),
+    "linear": (1,), "bilinear": (2,), "trilinear": (3,), "bicubic": (2,), "lanczos": (2,),
 }  # fmt: skip
 TABLE_BYTES = 32  # that NumPy needs for each new row or column, while it works out their sources
 SMALL_2D = 128  # up to this height plus width, PyTorch picks the nearest pixels of an image by other rules
-CUBIC_SLOPE = -0.75  # of the bicubic kernel, one pixel from its centre
 
 
 @lru_cache(maxsize=256)
@@ -66,21 +65,37 @@ def _blend(size: int, count: int, step: float, align_corners: bool, cubic: bool)
     return taps
 
 
-def _table(values: Array, x: Tensor) -> Tensor:
-    return to_device(from_own_array(values), x._layout.device)
-
-
 def _blended(x: Tensor, dim: int, taps: list[tuple[Array, Array]]) -> Tensor:
     layout = x._layout
     if dim == layout.ndim - 1:  # whole rows are much quicker to gather than elements
         return contiguous_copy(move(_blended(contiguous_copy(move(x, dim, 0)), 0, taps), 0, dim))
     total = None
     for places, weights in taps:
-        rows = index_select(x, dim, _table(places, x))
-        shares = cast(_table(weights.reshape(-1, *(1,) * (layout.ndim - dim - 1)), x), layout.dtype)
+        rows = index_select(x, dim, table_like(places, x))
+        shares = cast(table_like(weights.reshape(-1, *(1,) * (layout.ndim - dim - 1)), x), layout.dtype)
         total = rows * shares if total is None else AFFINE(rows, shares, total)
     assert total is not None
     return total
+
+
+def _filtered_image(
+    x: Tensor, counts: Ints, steps: list[float], mode: str, align_corners: bool, antialias: bool
+) -> Tensor:
+    """The width goes first, which matters to the rounding of bytes."""
+    if x._layout.shape[2:] == counts:
+        return contiguous_copy(x)
+    for dim in (1, 0):
+        old, new, step = x._layout.shape[dim + 2], counts[dim], steps[dim]
+        if new == old:
+            continue
+        if antialias:
+            step = ((old - 1) / (new - 1) if new > 1 else 0.0) if align_corners else step
+            table = antialiasing_filter(old, new, step, mode)
+        else:
+            places, weights = zip(*_blend(old, new, step, align_corners, mode == "bicubic"))
+            table = Filter(np.stack(places, 1), np.stack(weights, 1))
+        x = filtered(x, dim + 2, table)
+    return x
 
 
 def _repeated(x: Tensor, factors: Ints) -> Tensor:
@@ -119,15 +134,18 @@ def interpolate(
 ) -> Tensor:  # fmt: skip
     """Resize (N, C, ...) to `size` or by `scale_factor`.
 
-    The modes are "nearest", "nearest-exact", "area", "linear", "bilinear", "trilinear" and "bicubic". With
-    `align_corners`, the last four keep the centres of the corner pixels in place, and otherwise their outer edges.
+    The modes are "nearest", "nearest-exact", "area", "linear", "trilinear", "bilinear", "bicubic" and "lanczos". With
+    `align_corners`, the linear and cubic ones keep the centres of the corner pixels in place, and otherwise their outer
+    edges. The last three also take uint8, and `antialias`, which smooths an image as it shrinks; "lanczos" needs it.
     """
     image = require_rank("input", input, 3, 5)._layout.shape[2:]
     if len(image) not in MODES.get(mode, ()):
         fitting = [name for name, ranks in MODES.items() if len(image) in ranks]
         raise NotImplementedError(f"an input with {input.ndim} dims takes the modes {fitting}, not {mode!r}")
-    if antialias:
-        raise NotImplementedError("antialias is not supported; to shrink smoothly, use mode 'area'")
+    if antialias and mode not in KERNELS:
+        raise ValueError(f"antialias needs an input with 4 dims and one of the modes {list(KERNELS)}, not {mode!r}")
+    if mode == "lanczos" and (align_corners or not antialias):
+        raise ValueError("mode 'lanczos' needs antialias=True, and takes no align_corners")
     if align_corners is not None and len(MODES[mode]) > 1:
         raise ValueError(f"mode {mode!r} takes no align_corners")
     counts, steps = _target(image, size, scale_factor, recompute_scale_factor)
@@ -136,6 +154,10 @@ def interpolate(
         capacity.require(needed)
     if mode == "area":
         return adaptive_means(len(image), input, counts)
+    is_bytes = input._layout.dtype is uint8 and mode in KERNELS
+    if antialias or is_bytes:
+        x = input if is_bytes else require_floats(input)
+        return _filtered_image(x, counts, steps, mode, bool(align_corners), antialias)
     is_nearest = mode.startswith("nearest")
     if is_nearest and all(new % old == 0 and step == old / new for old, new, step in zip(image, counts, steps)):
         return _repeated(input, tuple([new // old for old, new in zip(image, counts)]))
@@ -146,7 +168,7 @@ def interpolate(
         old, new, step = image[dim], counts[dim], steps[dim]
         if is_nearest:
             places = _nearest(old, new, step, mode != "nearest", x._layout.dtype.compute is float64, is_small_2d)
-            x = index_select(x, dim + 2, _table(places, x))
+            x = index_select(x, dim + 2, table_like(places, x))
         else:
             step = 1.0 if new == old and mode != "bicubic" else step  # as in PyTorch
             x = _blended(x, dim + 2, _blend(old, new, step, bool(align_corners), mode == "bicubic"))

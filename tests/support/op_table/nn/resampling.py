@@ -56,7 +56,26 @@ def cubic(gap):
     return 1.25 * gap**3 - 2.25 * gap**2 + 1 if gap <= 1 else -0.75 * gap**3 + 3.75 * gap**2 - 6 * gap + 3
 
 
-def interpolate(x, size=None, scale_factor=None, mode="nearest", align_corners=None):
+SMOOTHING_KERNELS = {
+    "bilinear": lambda gap: np.interp(gap, [0, 1], [1, 0]),
+    "bicubic": lambda gap: np.select(
+        [gap < 1, gap < 2], [1.5 * gap**3 - 2.5 * gap**2 + 1, -0.5 * gap**3 + 2.5 * gap**2 - 4 * gap + 2]
+    ),
+    "lanczos": lambda gap: np.sinc(gap) * np.sinc(gap / 3) * (gap < 3),
+}
+
+
+def antialiased(x, size, mode):
+    for dim, (old, new) in enumerate(zip(x.shape[2:], size), 2):
+        gaps = np.abs(np.arange(0.5, old)[:, None] - np.arange(0.5, new) * old / new)
+        matrix = SMOOTHING_KERNELS[mode](gaps / max(old / new, 1))
+        x = np.moveaxis(np.moveaxis(x, dim, -1) @ (matrix / matrix.sum(0)), -1, dim)
+    return x
+
+
+def interpolate(x, size=None, scale_factor=None, mode="nearest", align_corners=None, antialias=False):
+    if antialias:
+        return antialiased(x, size, mode)
     if mode == "area":
         return adaptive_avg_pool(x, size)
     for dim, old in enumerate(x.shape[2:], 2):
@@ -132,7 +151,12 @@ RESAMPLING = [
         call(X(1, 1, 2, 3, 2), (3, 2, 2), mode="trilinear"),
         call(X(1, 1, 4, 3), (3, 7), mode="bicubic"),
         call(X(1, 2, 5), (2,), mode="area"),
+        call(X(1, 2, 7, 3), (2, 4), mode="bilinear", antialias=True),
+        call(X(1, 1, 3, 8), (3, 3), mode="bicubic", antialias=True),
+        call(X(1, 1, 7, 2), (3, 3), mode="lanczos", antialias=True),
         errors=[
+            bad(ValueError, X(1, 1, 2), 4, mode="linear", antialias=True),
+            bad(ValueError, X(1, 1, 2, 2), 4, mode="lanczos"),
             bad(ValueError, X(1, 1, 2)),
             bad(ValueError, X(1, 1, 2), 4, 2),
             bad(ValueError, X(1, 1, 2), (4, 4)),
