@@ -18,11 +18,13 @@ from tests.support.op_table import assert_matches
 from tests.support.recurrent import as_function, normal
 
 slow = pytest.mark.slow
+gated = pytest.mark.parametrize("name", ["LSTM", pytest.param("GRU", marks=slow)])
 each_layer = pytest.mark.parametrize(
     ("name", "options"),
     [
         ("LSTM", {"bidirectional": True}),
-        ("LSTM", {"bidirectional": True, "proj_size": 2, "bias": False}),
+        ("LSTM", {"proj_size": 2, "bias": False}),
+        pytest.param("LSTM", {"bidirectional": True, "proj_size": 2}, marks=slow),
         ("GRU", {"bidirectional": True}),
         pytest.param("LSTM", {"num_layers": 2}, marks=slow),
         pytest.param("RNN", {"bidirectional": True}, marks=slow),
@@ -66,7 +68,7 @@ def test_the_fused_form_is_the_composite(name, options, form, assert_fused_is_co
     assert_fused_is_composite(form(function), *args)
 
 
-@pytest.mark.parametrize("name", ["LSTM", "GRU"])
+@gated
 def test_first_gradients_take_the_same_few_ops_at_any_length(name):
     def names(steps):
         function, (x, *rest) = as_function(name, 2, 3, steps=steps)
@@ -77,7 +79,7 @@ def test_first_gradients_take_the_same_few_ops_at_any_length(name):
     assert names(20).count("recurrence_backward") == 2
 
 
-@pytest.mark.parametrize("name", ["LSTM", "GRU"])
+@gated
 @pytest.mark.parametrize("units", [75, pytest.param(200, marks=slow), pytest.param(530, marks=slow)])
 @pytest.mark.parametrize("dtype", [torch.float64, pytest.param(torch.float32, marks=slow)], ids=str)
 def test_each_way_of_cutting_the_work_gives_the_same_bits(name, units, dtype, monkeypatch, assert_fused_is_composite):
@@ -95,7 +97,7 @@ def test_each_way_of_cutting_the_work_gives_the_same_bits(name, units, dtype, mo
         torch.set_num_threads(before)
 
 
-@pytest.mark.parametrize("name", ["LSTM", "GRU"])
+@gated
 def test_weights_with_gaps_and_a_call_without_grad(name):
     function, args = as_function(name, 2, 3, bidirectional=True)
     want = with_gradients(function)(*args)
@@ -154,7 +156,7 @@ def test_a_compiled_module_sees_new_weights_and_modes():
 
 
 @pytest.mark.parametrize("is_fused", [True, False])
-@pytest.mark.parametrize("form", [to_third_order, transformed])
+@pytest.mark.parametrize("form", [to_third_order, pytest.param(transformed, marks=slow)])
 def test_work_is_linear_in_the_length(form, is_fused, monkeypatch):
     monkeypatch.setattr(running, "can_fuse", lambda driven: is_fused)
 
@@ -167,7 +169,7 @@ def test_work_is_linear_in_the_length(form, is_fused, monkeypatch):
         assert long - middle <= 1.02 * (middle - short)
 
 
-@pytest.mark.parametrize("name", ["LSTM", "GRU"])
+@gated
 @pytest.mark.parametrize("create_graph", [False, True])
 def test_nans_after_the_end_of_a_sequence_stay_out_of_the_gradients(name, create_graph):
     layer, x = getattr(nn, name)(2, 3, 2).double(), normal(4, 2, 2)
@@ -191,8 +193,8 @@ def test_results_can_be_overwritten_before_backward():
     assert_matches(gradients(nn.ReLU(inplace=True)), gradients(torch.relu))
 
 
-@pytest.mark.parametrize("lengths", [[2, 4, 1, 4], [1, 9, 1, 2, 1, 6]], ids=str)
-@pytest.mark.parametrize("name", ["LSTM", "GRU"])
+@pytest.mark.parametrize("lengths", [pytest.param([2, 4, 1, 4], marks=slow), [1, 9, 1, 2, 1, 6]], ids=str)
+@gated
 def test_packed_sequences_are_run_as_if_alone(name, lengths, monkeypatch):
     monkeypatch.setattr(spans, "_FREE_PADDING", 0)
     layer = getattr(nn, name)(2, 3, bidirectional=True).double()
@@ -211,6 +213,17 @@ def test_packed_sequences_are_run_as_if_alone(name, lengths, monkeypatch):
     sequences = [normal(length, 2, seed=seed) for seed, length in enumerate(lengths)]
     for form in (with_gradients, transformed):
         assert_matches(form(packed)(*sequences), form(alone)(*sequences))
+
+
+def test_a_compiled_function_follows_a_list_of_lengths():
+    layer, x = nn.GRU(2, 3, bidirectional=True).double(), normal(4, 2, 2)
+
+    def last(x, lengths):
+        return layer(rnn.pack_padded_sequence(x, lengths, enforce_sorted=False))[1]
+
+    compiled = torch.compile(last, fullgraph=True)
+    for scale, lengths in enumerate([[2, 4], [2, 4], [3, 1]], 1):
+        assert_matches(compiled(x * scale, lengths), last(x * scale, lengths))
 
 
 def test_one_long_sequence_does_not_pad_the_others():

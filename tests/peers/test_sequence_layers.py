@@ -113,6 +113,24 @@ def test_dtypes_under_autocast(name, given):
     assert dtypes(numtensor) == dtypes(torch)
 
 
+@pytest.mark.parametrize("proj_size", [0, 2])
+def test_dtypes_of_a_packed_lstm_under_autocast(proj_size):
+    def dtypes(library):
+        packed = library.nn.utils.rnn.pack_sequence([library.ones(2, 1), library.ones(1, 1)])
+        with library.autocast("cpu"):
+            output, state = library.nn.LSTM(1, 3, proj_size=proj_size)(packed)
+        return [str(each.dtype).partition(".")[2] for each in (output.data, *state)]
+
+    assert dtypes(numtensor) == dtypes(torch)
+
+
+def test_pytorch_packs_fewer_rows_than_it_counts_if_a_length_is_too_long():
+    packed = torch.nn.utils.rnn.pack_padded_sequence(torch.ones(2, 2, 1), [3, 1])
+    assert len(packed.data) < packed.batch_sizes.sum()
+    with pytest.raises(RuntimeError, match="a length is 3"):
+        numtensor.nn.utils.rnn.pack_padded_sequence(numtensor.ones(2, 2, 1), [3, 1])
+
+
 def test_complex_weights():
     ours, theirs = (library.nn.GRU(2, 3, dtype=library.complex128) for library in (numtensor, torch))
     ours.load_state_dict({name: numtensor.tensor(x.numpy()) for name, x in theirs.state_dict().items()})

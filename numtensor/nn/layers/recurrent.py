@@ -212,15 +212,16 @@ def _on_batch(module: RNNBase, input: Tensor, hx: Any) -> tuple[Tensor, Any]:
 def _on_packed(module: RNNBase, input: PackedSequence, hx: Any) -> tuple[PackedSequence, Any]:
     batch_sizes = checked_batch_sizes(type(module).__name__, input)
     hx = module.permute_hidden(_checked_state(module, input.data, hx, input.batch_sizes), input.sorted_indices)
-    rows, last = _all_layers(module, input.data, batch_sizes, hx)
+    rows, last = _all_layers(module, input.data, batch_sizes, hx, is_packed=True)
     return input._replace(data=rows), module.permute_hidden(last, input.unsorted_indices)
 
 
-def _all_layers(module: RNNBase, rows: Tensor, batch_sizes: Sequence[int], hx: Any) -> tuple[Tensor, Any]:
+def _all_layers(
+    module: RNNBase, rows: Tensor, batch_sizes: Sequence[int], hx: Any, is_packed: bool = False
+) -> tuple[Tensor, Any]:
     cell = CELLS[module.mode]
     initial = as_state(type(module).__name__, module.mode, hx)
     lower = autocast_dtype(rows)
-    element = result_dtype(lower, initial[0], follows_state=module.mode == "GRU")
     last: list[State] = []
     outputs: list[Tensor] = []
     for index, (layer, reverse) in enumerate(_passes(module)):
@@ -232,8 +233,13 @@ def _all_layers(module: RNNBase, rows: Tensor, batch_sizes: Sequence[int], hx: A
         output, state = all_steps(cell, rows, batch_sizes, weights, state, reverse, lower)
         outputs.append(output)
         last.append(state)
+    follows_state = module.mode == "GRU" or (module.mode == "LSTM" and (is_packed or module.proj_size > 0))
+    elements = [result_dtype(lower, initial[-1], follows_state)] * len(initial)
+    if module.proj_size:
+        elements[0] = lower or elements[0]
     # `cat` and `stack` copy, so the caller may write to the results without spoiling what backward needs.
-    return cast(cat(outputs, 1), element), _as_hx([cast(stack(parts), element) for parts in zip(*last)])
+    hx = _as_hx([cast(stack(parts), element) for parts, element in zip(zip(*last), elements)])
+    return cast(cat(outputs, 1), elements[0]), hx
 
 
 class RNN(RNNBase):
