@@ -41,6 +41,8 @@ _TOP_LEVEL: dict[str, Row] = {
         "compat.spellings": "batch_norm dropout embedding group_norm layer_norm",
         "compat.switches": "get_num_interop_threads set_flush_denormal set_num_interop_threads",
         "nn.functional": _LAYERS,
+        "operations.samplers": "_sample_dirichlet=dirichlet_samples _standard_gamma=standard_gamma",
+        "operations.segments": "_segment_reduce=segment_reduce",
     },
     "_tensor": {"": "Tensor"},
     "_utils": {

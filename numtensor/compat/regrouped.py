@@ -21,7 +21,6 @@ REGROUPED: dict[str, dict[str, str]] = {
     "distributions.chi2": {"distributions": "Chi2"},
     "distributions.continuous_bernoulli": {"distributions": "ContinuousBernoulli"},
     "distributions.dirichlet": {"distributions": "Dirichlet"},
-    "distributions.distribution": {"distributions": "Distribution"},
     "distributions.exp_family": {"distributions": "ExponentialFamily"},
     "distributions.exponential": {"distributions": "Exponential"},
     "distributions.fishersnedecor": {"distributions": "FisherSnedecor"},
@@ -33,7 +32,6 @@ REGROUPED: dict[str, dict[str, str]] = {
     "distributions.half_normal": {"distributions": "HalfNormal"},
     "distributions.independent": {"distributions": "Independent"},
     "distributions.inverse_gamma": {"distributions": "InverseGamma"},
-    "distributions.kl": {"distributions": "kl_divergence register_kl"},
     "distributions.kumaraswamy": {"distributions": "Kumaraswamy"},
     "distributions.laplace": {"distributions": "Laplace"},
     "distributions.lkj_cholesky": {"distributions": "LKJCholesky"},
@@ -42,14 +40,18 @@ REGROUPED: dict[str, dict[str, str]] = {
     "distributions.lowrank_multivariate_normal": {"distributions": "LowRankMultivariateNormal"},
     "distributions.mixture_same_family": {"distributions": "MixtureSameFamily"},
     "distributions.multinomial": {"distributions": "Multinomial"},
-    "distributions.multivariate_normal": {"distributions": "MultivariateNormal"},
+    "distributions.multivariate_normal": {
+        "distributions.families.gaussians": "MultivariateNormal _batch_mahalanobis _batch_mv _precision_to_scale_tril"
+    },
     "distributions.negative_binomial": {"distributions": "NegativeBinomial"},
     "distributions.normal": {"distributions": "Normal"},
     "distributions.one_hot_categorical": {"distributions": "OneHotCategorical OneHotCategoricalStraightThrough"},
     "distributions.pareto": {"distributions": "Pareto"},
     "distributions.poisson": {"distributions": "Poisson"},
-    "distributions.relaxed_bernoulli": {"distributions": "RelaxedBernoulli"},
-    "distributions.relaxed_categorical": {"distributions": "RelaxedOneHotCategorical"},
+    "distributions.relaxed_bernoulli": {"distributions.families.relaxed": "LogitRelaxedBernoulli RelaxedBernoulli"},
+    "distributions.relaxed_categorical": {
+        "distributions.families.relaxed": "ExpRelaxedCategorical RelaxedOneHotCategorical"
+    },
     "distributions.studentT": {"distributions": "StudentT"},
     "distributions.transformed_distribution": {"distributions": "TransformedDistribution"},
     "distributions.uniform": {"distributions": "Uniform"},

@@ -36,3 +36,8 @@ tick = itertools.count(1).__next__
 def switched(**settings: Any) -> AtomicBlock:
     """Sets fields of the thread's state for the length of a `with` block. Not even Ctrl-C leaves them set."""
     return temporarily_updated(state.__dict__, settings)
+
+
+def is_inside_transform() -> bool:
+    """For code that `compile` follows, which must not read the thread's state itself."""
+    return state.level is not None

@@ -20,7 +20,7 @@ from numtensor.operations.random import Generator, draw, exponentials
 from numtensor.primitives.copies import cast
 from numtensor.primitives.families.pointwise import result_dtype
 from numtensor.primitives.indexing import require
-from numtensor.primitives.samplers import BINOMIAL_DRAW, LOG_GAMMA_DRAW, POISSON_DRAW
+from numtensor.primitives.samplers import BINOMIAL_DRAW, LOG_GAMMA_DRAW, POISSON_DRAW, VON_MISES_DRAW
 from numtensor.primitives.views import detach
 
 
@@ -39,7 +39,19 @@ def log_of_gamma_samples(shapes: Tensor, generator: Generator | None = None) -> 
     return apply2(LOG_GAMMA_DRAW, wide, _uniforms(shapes._layout, generator))
 
 
-@op("numtensor", aliases=["_standard_gamma"])
+def dirichlet_samples(input: Tensor, generator: Generator | None = None) -> Tensor:
+    """For the concentrations along the last dim. No element is 0 or 1, where the density may be infinite."""
+    limits = dtypes.finfo(require_floats(input)._layout.dtype)
+    shares = log_of_gamma_samples(input, generator).softmax(-1)
+    return cast(shares, input._layout.dtype).clamp(limits.tiny, 1 - limits.eps)
+
+
+def von_mises_samples(concentrations: Tensor) -> Tensor:
+    """Angles about 0, in float64. They have no derivative."""
+    return apply2(VON_MISES_DRAW, cast(detach(concentrations), dtypes.float64), _uniforms(concentrations._layout, None))
+
+
+@op("numtensor")
 def standard_gamma(input: Tensor, generator: Generator | None = None) -> Tensor:
     """Samples of the gamma distributions with the shapes `input` and rate 1. PyTorch calls it `_standard_gamma`.
 

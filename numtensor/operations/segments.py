@@ -45,7 +45,7 @@ def _edges(data: Tensor, lengths: Tensor | None, offsets: Tensor | None, dim: in
     return edges
 
 
-@op("numtensor", aliases=["_segment_reduce"])
+@op("numtensor")
 def segment_reduce(
     data: Tensor, reduce: str, *, lengths: Tensor | None = None, offsets: Tensor | None = None, dim: int = 0,
     unsafe: bool = False, initial: float | None = None,

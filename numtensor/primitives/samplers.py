@@ -26,3 +26,4 @@ def _at_fixed_quantile(f: Algebra, g: Any, a: Any, out: Any) -> Any:
 LOG_GAMMA_DRAW = InFloat64("samplers.log_gamma_draw", _at_fixed_quantile, None, loops=True)
 POISSON_DRAW = InFloat64("samplers.poisson_draw", None, None, loops=True)
 BINOMIAL_DRAW = InFloat64("samplers.binomial_draw", None, None, None, loops=True)
+VON_MISES_DRAW = InFloat64("samplers.von_mises_draw", None, None, loops=True)

@@ -49,6 +49,7 @@ _ROLES = {
         "numtensor.compat.functional_modules.", "numtensor.compat.operators.", "numtensor.compat.switches.",
         "numtensor.compat.trees.",
     ): Role.FOLLOWED,
+    ("numtensor.distributions.",): Role.FOLLOWED,  # its objects hold tensors in plain attributes, as users' do
     ("numtensor.",): Role.LIBRARY,
     (
         "numpy.random.", "numpy.testing.", "numpy.ctypeslib.", "numpy.f2py.", "numpy._core.memmap.", "numpy.lib.npyio.",

@@ -17,6 +17,14 @@ INTERNAL = {
 }  # fmt: skip
 
 
+# Public, but not in `__all__`: `from numtensor.distributions import *` must not replace a program's own `transforms`.
+UNLISTED_NAMESPACES = {"numtensor.distributions": ["constraint_registry", "constraints", "transforms", "utils"]}
+
+
+def names_in(module):
+    return sorted([*module.__all__, *UNLISTED_NAMESPACES.get(module.__name__, ())])
+
+
 def is_ours(value):
     return str(getattr(value, "__module__", "")).startswith("numtensor")
 
@@ -50,7 +58,7 @@ def members(cls):
 def described(path, value, public):
     if inspect.ismodule(value):
         yield path
-        for name in sorted(value.__all__):
+        for name in names_in(value):
             yield from described(f"{path}.{name}", getattr(value, name), public)
     elif inspect.isclass(value) and is_ours(value):
         bases = [base for base in value.__mro__[1:] if base in public or issubclass(base, Exception)]
@@ -64,7 +72,7 @@ def described(path, value, public):
 
 def namespaces(module=numtensor):
     yield module
-    for name in module.__all__:
+    for name in names_in(module):
         if inspect.ismodule(value := getattr(module, name)):
             yield from namespaces(value)
 

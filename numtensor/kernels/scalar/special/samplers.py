@@ -159,3 +159,22 @@ def _binomial_by_rejection(trials: Any, chance: Any, seed: Any) -> Any:
         share_of_mode = _log_binomial_weight(count, trials, chance) - _log_binomial_weight(mode, trials, chance)
         if log(height * hat_height / (tails / (to_edge * to_edge) + slope)) <= share_of_mode:
             return count
+
+
+@jitable
+def von_mises_draw(concentration: Any, seed: Any) -> Any:
+    """An angle about 0, by rejection from a wrapped Cauchy distribution, as Best and Fisher (1979) proposed.
+
+    With y = concentration (1 - cos(angle)), the density goes as exp(-y). At the width that is chosen here, the
+    proposal's goes as 1 / (1 / 2 + y), so their ratio is largest at y = 1 / 2. At least 65% of the tries succeed.
+    """
+    if not 0 <= concentration < math.inf:
+        return 0.0 if concentration > 0 else math.nan
+    width = 0.5 / math.sqrt(0.25 + concentration)
+    position = 0
+    while True:
+        tangent = width * math.tan(math.pi * (_uniform(seed, position) - 0.5))  # of half the angle
+        y = concentration * tangent * tangent / (1 + tangent * tangent) * 2
+        if _uniform(seed, position + 1) < (0.5 + y) * exp(0.5 - y):
+            return 2 * math.atan(tangent)
+        position += 2

@@ -1,0 +1,1 @@
+"""The families of distributions, a file for each kind."""
