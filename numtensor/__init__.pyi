@@ -55,6 +55,7 @@ cdouble = complex128
 chalf = complex32 = _Refused('complex32')
 BoolTensor, ByteTensor, CharTensor, ShortTensor, IntTensor, LongTensor = _tensor_types('cpu')[:6]
 FloatTensor, DoubleTensor, HalfTensor, BFloat16Tensor = _tensor_types('cpu')[6:10]
+from numtensor import distributions as distributions
 from numtensor import fft as fft
 from numtensor import signal as signal
 from numtensor import special as special
@@ -112,8 +113,6 @@ __all__ = [
     "ShortTensor",
     "Size",
     "Tensor",
-    "_segment_reduce",
-    "_standard_gamma",
     "abs",
     "absolute",
     "accelerator",
@@ -250,6 +249,7 @@ __all__ = [
     "digamma",
     "dist",
     "distributed",
+    "distributions",
     "div",
     "divide",
     "dot",
@@ -619,18 +619,6 @@ __all__ = [
     "zeros_like",
 ]
 
-def _segment_reduce(data: Tensor, reduce: str, *, lengths: Tensor | None = None, offsets: Tensor | None = None, dim: builtins.int = 0, unsafe: builtins.bool = False, initial: builtins.float | None = None, axis: builtins.int = ...) -> Tensor:
-    """The "sum", "mean", "prod", "max" or "min" of each run of elements along `dim`, or `axis`.
-
-    `lengths` gives the runs' lengths, which must cover the dim unless `unsafe` is set. Or `offsets` gives their starts
-    and the last one's end. Each reduction starts from `initial`.
-    """
-def _standard_gamma(input: Tensor, generator: Generator | None = None) -> Tensor:
-    """Samples of the gamma distributions with the shapes `input` and rate 1. PyTorch calls it `_standard_gamma`.
-
-    A sample has derivatives of any order by its shape: those that keep its quantile fixed. It is never below the
-    dtype's smallest normal number, so its logarithm is finite.
-    """
 def abs(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """|x|, whose derivative at 0 is 0."""
 def absolute(input: Tensor, *, out: Tensor | None = None) -> Tensor:

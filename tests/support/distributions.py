@@ -9,7 +9,7 @@ from scipy import special, stats
 
 @dataclass(frozen=True)
 class Example:
-    """`make(distributions, *tensors)` builds it from tensors of `parameters`. `reference` builds SciPy's from arrays."""
+    """`make(distributions, *tensors)` builds it from tensors of `parameters`. `reference` builds SciPy's."""
 
     name: str
     make: Callable

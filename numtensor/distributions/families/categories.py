@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-import numbers
+
+import numpy as np
 
 from numtensor.base import dtypes
 from numtensor.base.layout import Size
@@ -200,7 +201,7 @@ class Multinomial(_OverCategories):
         self, total_count: int = 1, probs: Tensor | None = None, logits: Tensor | None = None,
         validate_args: bool | None = None,
     ) -> None:  # fmt: skip
-        if not isinstance(total_count, numbers.Integral):
+        if not isinstance(total_count, (int, np.integer)):
             raise NotImplementedError("total_count must be one int for the whole batch")
         if total_count < 0:
             raise ValueError(f"total_count must not be negative, but is {total_count}")
