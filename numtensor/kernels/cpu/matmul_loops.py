@@ -107,7 +107,7 @@ def tile_loops(element: dtype, terms: str, a: Side, b: Side, k: int) -> Loops:
     strip = 24 if n > panel or pack_a else m
     packed_a = None
     if pack_a and by_columns:
-        strip = 48 if size <= 8 else 24  # to fit in A_BYTES
+        strip = min(96, A_BYTES // (256 * size))  # a wider one reads longer pieces of the far rows
         packed_a = packing(converts_a, 1, strip)
     elif pack_a:
         packed_a = packing(converts_a, round_up(chunk, lanes), 1)

@@ -78,7 +78,7 @@ class Sweep:
         return staging.copies([zeros], self.weight.dtype, OUT, self.scratch_place)
 
     def stage(self, step: int, steps: int, plane: int, streams: Sequence[Stream], is_backward: bool) -> Stage:
-        """The streams are the product's left operand, and then the step's own, of which the product writes the first."""
+        """The streams are the product's left operand, then the step's own. The product writes the first of those."""
         element = self.weight.dtype
         turns = steps + is_backward
         cycles = turns * self.batch * self.groups * ceil_div(self.units, self.lanes) * (self.depth + 30)
