@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Iterable, Sequence
+from datetime import timedelta
 from typing import Any
 
 from numtensor.base import dtypes
@@ -11,10 +12,12 @@ from numtensor.base.memory_formats import strided
 from numtensor.core import devices
 from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
+from numtensor.interop.mpi.world import DEFAULT_TIMEOUT_SECONDS
 from numtensor.operations.creation import tensor
 from numtensor.operations.joining import cat
 
 newaxis = absent = None
+default_pg_timeout = timedelta(seconds=DEFAULT_TIMEOUT_SECONDS)
 TensorMeta = type(Tensor)
 layout = type(strided)
 sparse_coo, sparse_csr, sparse_csc = map(layout, ("sparse_coo", "sparse_csr", "sparse_csc"))

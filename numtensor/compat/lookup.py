@@ -20,13 +20,32 @@ def _places(module: str) -> dict[str, tuple[str, str]]:
         name: (source, name)
         for source, prefix in listing.prefixes
         for name in importlib.import_module(source).__all__
-        if name.startswith(prefix)
+        if name.startswith(prefix) and not (name in listing.submodules and _is_module(source, name))
     }
     return places | listing.places
 
 
+def _is_module(source: str, name: str) -> bool:
+    """`nn.modules` takes all that `nn` has, but its `utils` is a module of its own."""
+    return isinstance(vars(sys.modules[source]).get(name), ModuleType)
+
+
 def names_in(module: str) -> list[str]:
     return [*_places(module), *compatible_listings()[module].refusals]
+
+
+def _is_absent(source: str, name: str) -> bool:
+    """A row may list a public class that its namespace lacks. Finding that out imports nothing."""
+    if source not in sys.modules:
+        return False
+    members = vars(sys.modules[source])
+    listing = compatible_listings().get(source)
+    return not (name in members or name in members.get("__all__", ()) or (listing and listing.may_have(name)))
+
+
+def _existing_names(module: str) -> list[str]:
+    absent = {name for name, place in _places(module).items() if _is_absent(*place)}
+    return [name for name in names_in(module) if name not in absent]
 
 
 def _value(module: str, name: str) -> Any:
@@ -63,7 +82,7 @@ def is_shadowed(module: str) -> bool:
 
 def shadowed_module(module: str) -> ModuleType:
     made = ModuleType(module)
-    vars(made).update({name: _value(module, name) for name in names_in(module)})
+    vars(made).update({name: _value(module, name) for name in _existing_names(module)})
     return made
 
 
@@ -72,7 +91,7 @@ class _Loader:
         """Python makes a plain module."""
 
     def exec_module(self, module: ModuleType) -> None:
-        names = names_in(module.__name__)
+        names = _existing_names(module.__name__)
         members = vars(module)
         members["__all__"] = [name for name in names if not name.startswith("_")]
         members["__dir__"] = [*{*names, *compatible_listings()[module.__name__].submodules}].copy

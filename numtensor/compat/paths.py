@@ -43,6 +43,7 @@ _TOP_LEVEL: dict[str, Row] = {
         "nn.functional": _LAYERS,
         "operations.samplers": "_sample_dirichlet=dirichlet_samples _standard_gamma=standard_gamma",
         "operations.segments": "_segment_reduce=segment_reduce",
+        "tensor_api.storages": "Storage=TypedStorage TypedStorage UntypedStorage",
     },
     "_tensor": {"": "Tensor"},
     "_utils": {
@@ -73,6 +74,7 @@ _TOP_LEVEL: dict[str, Row] = {
         "": "default_generator get_rng_state initial_seed manual_seed seed set_rng_state",
         "compat.random_states": "fork_rng",
     },
+    "storage": {"tensor_api.storages": "TypedStorage UntypedStorage"},
     "torch_version": {"compat.version": "TorchVersion __version__"},
     "types": {
         "": "Tensor _device=device _dtype=dtype _layout=layout",
@@ -127,6 +129,8 @@ _DEVICES: dict[str, Row] = {
         "is_nccl_available=false is_torchelastic_launched=false",
         "distributed": "is_mpi_available=is_available",
     },
+    "distributed.constants": {"compat.internals": "default_pg_timeout"},
+    "distributed.distributed_c10d": {"distributed": "*"},
     "mps": _ABSENT_DEVICE,
     "mtia": _ABSENT_DEVICE,
     "xpu": _ABSENT_DEVICE,
@@ -141,7 +145,8 @@ _TRAINING: dict[str, Row] = {
     "nn.functional": {"": "Tensor", "compat.spellings": "upsample upsample_bilinear upsample_nearest"},
     "nn.init": {"nn.init": " ".join(f"{name}={name}_" for name in _INITIALISERS.split())},
     "nn.modules.utils": {"compat.module_helpers": "*"},
-    "nn.utils": {"nn.utils": "clip_grad_norm=clip_grad_norm_"},
+    "nn.utils": {"nn.utils": "clip_grad_norm=clip_grad_norm_", "compat.fusion": "fuse_*"},
+    "nn.utils.fusion": {"compat.fusion": "*"},
     "nn.utils.stateless": {"nn.stateless": "functional_call _reparametrize_module=holding"},
     "optim.optimizer": {"compat.annotations": "ParamsT=Parameters _params_t=Parameters StateDict"},
     "profiler": {"compat.labels": "ProfilerActivity record_function", "compat.internals": "kineto_available=false"},
@@ -149,7 +154,8 @@ _TRAINING: dict[str, Row] = {
     "utils._pytree": {"compat.trees": "*"},
     "utils.data.dataloader": {
         "utils.data": "Dataset Sampler get_worker_info",
-        "utils.data.dataloader": "_BaseDataLoaderIter=_Epoch _MultiProcessingDataLoaderIter=_ParallelEpoch",
+        "utils.data.dataloader": "_BaseDataLoaderIter=_Epoch _DatasetKind=DatasetKind "
+        "_MultiProcessingDataLoaderIter=_ParallelEpoch",
         "compat.annotations": "_collate_fn_t=Collate _worker_init_fn_t=WorkerInit",
     },
     "utils.data.dataset": {"": "Tensor", "utils.data.dataset": "T_co=T _T_co=T"},

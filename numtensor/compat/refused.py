@@ -3,14 +3,15 @@
 Each becomes a class of `refusals`, which can be imported, subclassed and given to `isinstance`, and raises when called.
 """
 
-_FSDP = (
-    "BackwardPrefetch CPUOffload CPUOffloadPolicy FSDPModule FullOptimStateDictConfig FullStateDictConfig "
-    "FullyShardedDataParallel MixedPrecision MixedPrecisionPolicy OffloadPolicy OptimStateKeyType "
-    "ShardedOptimStateDictConfig ShardedStateDictConfig ShardingStrategy StateDictType fully_shard"
+_FSDP_OPTIONS = (
+    "BackwardPrefetch CPUOffload FullOptimStateDictConfig FullStateDictConfig MixedPrecision "
+    "ShardedOptimStateDictConfig ShardedStateDictConfig ShardingStrategy StateDictType"
 )
+_FSDP = f"{_FSDP_OPTIONS} FullyShardedDataParallel OptimStateKeyType"
+_COMPOSABLE_FSDP = "CPUOffloadPolicy FSDPModule MixedPrecisionPolicy OffloadPolicy fully_shard"
 _SHARDED_TENSORS = "DTensor DeviceMesh Partial Placement Replicate Shard distribute_module distribute_tensor"
 _QUANTISATION = (
-    "DeQuantStub QConfig QuantStub convert fuse_modules fuse_modules_qat get_default_qat_qconfig get_default_qconfig "
+    "DeQuantStub QConfig QuantStub convert fuse_modules get_default_qat_qconfig get_default_qconfig "
     "prepare prepare_qat quantize_dynamic"
 )
 
@@ -35,13 +36,14 @@ REFUSED: dict[str, dict[str, str]] = {
     },
     "numtensor does not shard models or tensors. Use nn.parallel.DistributedDataParallel": {
         "distributed": "DeviceMesh init_device_mesh",
-        "distributed._composable.fsdp": _FSDP,
+        "distributed._composable.fsdp": _COMPOSABLE_FSDP,
         "distributed._tensor": _SHARDED_TENSORS,
         "distributed._tensor.experimental": "implicit_replication",
         "distributed.algorithms.join": "Join Joinable",
+        "distributed.algorithms.model_averaging.averagers": "ModelAverager PeriodicModelAverager",
         "distributed.device_mesh": "DeviceMesh init_device_mesh",
-        "distributed.fsdp": _FSDP,
-        "distributed.fsdp.api": _FSDP,
+        "distributed.fsdp": f"{_FSDP} {_COMPOSABLE_FSDP}",
+        "distributed.fsdp.api": _FSDP_OPTIONS,
         "distributed.fsdp.fully_sharded_data_parallel": _FSDP,
         "distributed.fsdp.sharded_grad_scaler": "ShardedGradScaler",
         "distributed.fsdp.wrap": "ModuleWrapPolicy enable_wrap size_based_auto_wrap_policy "
@@ -69,7 +71,7 @@ REFUSED: dict[str, dict[str, str]] = {
     "numtensor has no quantised tensors. bfloat16 halves the memory of a model": {
         "": "quantize_per_channel quantize_per_tensor",
         "ao.nn.quantized": "FloatFunctional",
-        "ao.quantization": _QUANTISATION,
+        "ao.quantization": f"{_QUANTISATION} fuse_modules_qat",
         "nn.quantized": "FloatFunctional",
         "quantization": _QUANTISATION,
     },

@@ -1,6 +1,6 @@
 """The files in which PyTorch keeps its classes. Programs import from them, though each name is public elsewhere.
 
-The rows are those of `paths`.
+The rows are those of `paths`. They may list a class that numtensor lacks, which is then as absent here as elsewhere.
 """
 
 from __future__ import annotations
@@ -122,7 +122,7 @@ REGROUPED: dict[str, dict[str, str]] = {
     "nn.modules.upsampling": {"nn": "Upsample UpsamplingBilinear2d UpsamplingNearest2d"},
     "nn.parallel.data_parallel": {"nn.parallel": "DataParallel"},
     "nn.parallel.distributed": {"nn.parallel": "DistributedDataParallel"},
-    "nn.utils.clip_grad": {"nn.utils": "clip_grad_norm_ clip_grad_value_ clip_grads_with_norm_ get_total_norm"},
+    "nn.utils.clip_grad": {"nn.utils": "clip_grad_norm_ clip_grad_value_"},
     "nn.utils.convert_parameters": {"nn.utils": "parameters_to_vector vector_to_parameters"},
     "nn.utils.init": {"nn.utils": "skip_init"},
     "nn.utils.spectral_norm": {"nn.utils": "remove_spectral_norm spectral_norm"},

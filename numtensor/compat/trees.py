@@ -9,6 +9,7 @@ from types import UnionType
 from typing import Any, NamedTuple
 
 from numtensor.base import pytree
+from numtensor.base.layout import Size
 
 __all__ = [
     "SUPPORTED_NODES", "Context", "GetAttrKey", "KeyPath", "LeafSpec", "MappingKey", "PyTree", "SequenceKey",
@@ -82,6 +83,7 @@ def _keys(node: Any) -> Iterable[MappingKey]:
 SUPPORTED_NODES: dict[Any, Container] = {
     tuple: _sequence(tuple),
     list: _sequence(list),
+    Size: _sequence(Size),
     dict: _mapping(dict),
     OrderedDict: _mapping(OrderedDict),
     defaultdict: Container(

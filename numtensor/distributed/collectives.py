@@ -26,6 +26,9 @@ class ReduceOp(enum.Enum):
     PRODUCT = "PROD", "LAND"
     MIN = "MIN", "LAND"
     MAX = "MAX", "LOR"
+    BAND = "BAND", "LAND"
+    BOR = "BOR", "LOR"
+    BXOR = "BXOR", "LXOR"
 
 
 class Work:
@@ -48,11 +51,11 @@ def _start(op: str, group: None, detail: str, tensor: Tensor, targets: Sequence[
             raise ValueError(f"{op}: every tensor must be like {tensor._layout}, unlike {each._layout}")
     for each in targets:
         check_writable(op, each.detach())
-    _agree(world, op, f"{tensor._layout}{detail}")
+    agree(world, op, f"{tensor._layout}{detail}")
     return world
 
 
-def _agree(world: World, op: str, arguments: str) -> None:
+def agree(world: World, op: str, arguments: str) -> None:
     if world.size > 1:
         with switched(level=None):
             communicates(op)
@@ -71,7 +74,7 @@ def _messages(host: Tensor) -> Iterator[Array]:
 
 def barrier(group: None = None, async_op: bool = False) -> Work | None:
     """Wait until all ranks have come here."""
-    _agree(joined("barrier", group), "barrier", "")
+    agree(joined("barrier", group), "barrier", "")
     return Work() if async_op else None
 
 
@@ -94,6 +97,8 @@ def all_reduce(tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: None = None, 
     if not isinstance(op, ReduceOp):
         raise TypeError(f"all_reduce: op must be a ReduceOp, such as ReduceOp.SUM, not {op!r}")
     world = _start("all_reduce", group, f", {op.name}", tensor, [tensor])
+    if op in (ReduceOp.BAND, ReduceOp.BOR, ReduceOp.BXOR) and not tensor.dtype.is_exact:
+        raise RuntimeError(f"all_reduce: {op.name} takes integer and bool tensors, not {tensor.dtype.name}")
     if op is ReduceOp.AVG and tensor.dtype.is_exact:
         raise RuntimeError(f"all_reduce: AVG takes float tensors, not {tensor.dtype.name}; use SUM")
     if op in (ReduceOp.MIN, ReduceOp.MAX) and tensor.dtype.is_complex:

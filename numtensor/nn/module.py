@@ -402,6 +402,17 @@ class Module:
         """Call `hook(module, incompatible_keys)` after loading. The hook may change both lists of keys."""
         return state_dicts.register_hook(self, "after_load", hook)
 
+    # Private in PyTorch, but libraries call them.
+
+    def _register_state_dict_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        return self.register_state_dict_post_hook(partial(_replace_state, hook))
+
+    def _register_load_state_dict_pre_hook(self, hook: Any, with_module: bool = False) -> RemovableHandle:
+        return self.register_load_state_dict_pre_hook(hook if with_module else partial(_without_first, hook))
+
+    def _get_name(self) -> str:
+        return type(self).__name__
+
     # Printing
 
     def extra_repr(self) -> str:
@@ -414,12 +425,25 @@ class Module:
     def __repr__(self) -> str:
         extra, children = self.extra_repr().splitlines(), self._child_lines()
         if not children and len(extra) <= 1:
-            return f"{type(self).__name__}({''.join(extra)})"
+            return f"{self._get_name()}({''.join(extra)})"
         body = "\n".join(extra + children).replace("\n", "\n  ")
-        return f"{type(self).__name__}(\n  {body}\n)"
+        return f"{self._get_name()}(\n  {body}\n)"
 
 
 # These are no methods, since a user's subclass may have private methods of any name.
+
+
+def _without_first(hook: Callable[..., Any], module: Module, *rest: Any) -> None:
+    hook(*rest)
+
+
+def _replace_state(hook: Callable[..., Any], module: Module, state: dict[str, Any], *rest: Any) -> None:
+    """For a hook that may return a new dict."""
+    result = hook(module, state, *rest)
+    if result is not None and result is not state:
+        entries = dict(result)
+        state.clear()
+        state.update(entries)
 
 
 def _computed_attributes(module: Module) -> dict[str, Tensor]:

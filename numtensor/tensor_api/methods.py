@@ -13,7 +13,7 @@ from numtensor.interop import dlpack, exchange
 from numtensor.operations import complex, conversion, printing, retyping, subscript, views
 from numtensor.operations.arguments.tensors import not_a_tensor
 from numtensor.operations.declaring.border import general_border
-from numtensor.tensor_api import numpy_functions
+from numtensor.tensor_api import numpy_functions, storages
 from numtensor.tensor_api.basics import TensorBasics
 from numtensor.tensor_api.declared import DeclaredMethods
 from numtensor.tensor_api.operators import TensorOperators
@@ -79,6 +79,9 @@ class TensorMethods(TensorBasics, TensorOperators, DeclaredMethods):
     register_hook = leaves.register_hook
     requires_grad_ = leaves.requires_grad_
     retain_grad = leaves.retain_grad
+    set_ = storages.set_
+    storage = storages.storage
+    untyped_storage = storages.untyped_storage
 
 
 def _attach_members() -> None:

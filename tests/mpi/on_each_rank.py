@@ -42,6 +42,13 @@ def exchanges(rank, size):
             dist.all_reduce(x, ReduceOp.MAX)
     dist.all_reduce(mean := torch.tensor(float(rank), requires_grad=True), ReduceOp.AVG)
     dist.all_reduce(torch.zeros(0))
+    own_bits = 2 ** (size + 1) - 2
+    for op, want in (ReduceOp.BAND, 1), (ReduceOp.BOR, own_bits + 1), (ReduceOp.BXOR, own_bits + size % 2):
+        dist.all_reduce(bits := torch.tensor(1 + (2 << rank)), op)
+        assert bits.item() == want
+    dist.all_gather_object(notes := [None] * size, {"rank": rank})
+    dist.broadcast_object_list(choices := [rank, torch.tensor(rank)], size - 1)
+    assert notes == [{"rank": each} for each in range(size)] and choices == [size - 1] * 2
     assert mean.item() == (size - 1) / 2
     for op in ReduceOp.MIN, ReduceOp.MAX:
         x = torch.ones(size + 1)

@@ -31,6 +31,13 @@ else:
 _FIXED = ("batch_size", "batch_sampler", "sampler", "drop_last", "dataset", "persistent_workers")
 
 
+class DatasetKind:
+    """The values of a loader's `_dataset_kind`, which training frameworks read."""
+
+    Map = 0
+    Iterable = 1
+
+
 class DataLoader(Generic[T]):
     """Iterates over `dataset` in batches, made here or by `num_workers` processes. The order is the same either way.
 
@@ -91,7 +98,9 @@ class DataLoader(Generic[T]):
         self.collate_fn = collate_fn or (default_collate if self._is_batched else default_convert)
         self.num_workers, self.prefetch_factor, self.timeout = num_workers, prefetch_factor, timeout
         self.worker_init_fn, self.multiprocessing_context = worker_init_fn, multiprocessing_context
+        self._dataset_kind = DatasetKind.Iterable if is_stream else DatasetKind.Map
         self.persistent_workers, self.pin_memory = persistent_workers, pin_memory
+        self.pin_memory_device, self.in_order = pin_memory_device, in_order
         self._workers: Workers | None = None
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -33,6 +33,45 @@ class IterableDataset(Dataset[T]):
     def __iter__(self) -> Iterator[T]:
         raise NotImplementedError(f"{type(self).__name__} must define __iter__")
 
+    def __add__(self, other: Dataset[T]) -> ChainDataset[T]:  # type: ignore[override]
+        return ChainDataset([self, other])
+
+
+class ChainDataset(IterableDataset[T]):
+    """The samples of several streams, one stream after another."""
+
+    def __init__(self, datasets: Iterable[Any]) -> None:
+        self.datasets = datasets
+
+    def __iter__(self) -> Iterator[T]:
+        for dataset in self.datasets:
+            if not isinstance(dataset, IterableDataset):
+                raise AssertionError(f"ChainDataset: a {type(dataset).__name__} is no stream; use ConcatDataset")
+            yield from dataset
+
+    def __len__(self) -> int:
+        return sum(map(len, self.datasets))
+
+
+class StackDataset(Dataset[Any]):
+    """Sample `i` holds sample `i` of each dataset: in a tuple, or in a dict if they are given by name."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if bool(args) == bool(kwargs):
+            raise ValueError("StackDataset: give at least one dataset, and either all or none of them by name")
+        if len(set(sizes := [len(each) for each in args or kwargs.values()])) != 1:
+            raise ValueError(f"StackDataset: needs datasets of one length, and they have {sizes}")
+        self.datasets: Any = args or kwargs
+        self._length = sizes[0]
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(self.datasets, dict):
+            return {name: dataset[index] for name, dataset in self.datasets.items()}
+        return tuple(dataset[index] for dataset in self.datasets)
+
+    def __len__(self) -> int:
+        return self._length
+
 
 class TensorDataset(Dataset[tuple[Tensor, ...]]):
     """Sample `i` is the tuple of row `i` of each tensor."""

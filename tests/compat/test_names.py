@@ -1,0 +1,229 @@
+"""The tables of names, and the small ones among those names."""
+
+import importlib
+import pickle
+import typing
+
+import pytest
+
+import numtensor as torch
+from numtensor import nn
+from numtensor.base.namespaces import compatible_listings
+from numtensor.compat import aliasing, lookup
+from numtensor.compat.regrouped import REGROUPED
+from numtensor.compat.version import TorchVersion
+
+
+def test_every_listed_name_exists():
+    modules = {path: aliasing.own_module(path) for path in compatible_listings()}
+    absent = [(path, name) for path in modules for name in lookup.names_in(path) if not hasattr(modules[path], name)]
+    # `regrouped` says where PyTorch keeps a public class, also for one that numtensor lacks.
+    assert not [name for path, name in absent if name[0] == "_" or path.removeprefix("numtensor.") not in REGROUPED]
+    for path, name in absent:
+        assert name not in modules[path].__all__ + dir(modules[path])
+
+
+def test_a_name_that_is_not_listed_does_not_exist():
+    for module in torch, torch.jit, torch.fx, torch._C, torch.nn.modules.conv, torch.utils.data.dataloader:
+        with pytest.raises(AttributeError, match=r"docs/api\.md"):
+            module.absent  # noqa: B018
+    with pytest.raises(ModuleNotFoundError, match=r"'numtensor\.fx\.absent'.*docs/api\.md"):
+        importlib.import_module("numtensor.fx.absent")
+
+
+def test_each_refused_name_can_be_subclassed_and_raises_with_its_reason():
+    for path, listing in compatible_listings().items():
+        for name, reason in listing.refusals.items():
+            refused = getattr(importlib.import_module(path), name)
+            subclass = type("Mine", (nn.Module, refused), {})
+            assert not isinstance(nn.ReLU(), refused | subclass)
+            for each in refused, subclass:
+                with pytest.raises(NotImplementedError) as raised:
+                    each(1, a=2)
+                assert name in str(raised.value) and reason in str(raised.value)
+
+
+def test_versions_are_ordered_as_versions():
+    version = TorchVersion("2.13.0+numtensor")
+    assert version > "2.9.1" and version >= "2.13" and version <= (2, 13, 0) and version < "2.100" and version < (3,)
+    assert version > "2.13.0rc1" and not version > "2.13.0" and pickle.loads(pickle.dumps(version)) == version
+    with pytest.raises(ValueError, match="not a version"):
+        version < "latest"  # noqa: B015
+
+
+def test_jit_is_plain_python():
+    @torch.jit.script
+    def double(x):
+        return 2 * x if not torch.jit.is_scripting() else x
+
+    class Old(torch.jit.ScriptModule):
+        @torch.jit.script_method
+        def forward(self, x):
+            return self.helper(x)
+
+        @torch.jit.ignore(drop=True)
+        def helper(self, x):
+            return torch.jit.wait(torch.jit.fork(double, x))
+
+    model = Old()
+    assert torch.jit.trace(model, torch.ones(1)) is model is torch.jit.script(model) and model(3) == 6
+    assert torch.jit.isinstance({"a": [1, None]}, dict[str, list[int | None]])
+    assert not torch.jit.isinstance((1, 2), typing.Tuple[int, str]) and not torch.jit.isinstance([1], list[str])  # noqa: UP006
+    with pytest.raises(TypeError, match="expected a function"):
+        torch.jit.script(3)
+
+
+def test_assertions():
+    torch._assert(torch.tensor(True), "unseen")
+    with pytest.raises(AssertionError, match="the cause"):
+        torch._assert(False, "the cause")
+    with pytest.raises(ValueError, match="the cause"):
+        torch._check_value(False, lambda: "the cause")
+    with pytest.raises(RuntimeError, match="the cause"):
+        torch.vmap(lambda x: torch._assert_async(x, "the cause") or x)(torch.tensor([1.0, 0.0]))
+
+
+def test_deterministic_switches_keep_their_values_also_for_a_compiled_function():
+    signed = torch.compile(lambda x: -x if torch.are_deterministic_algorithms_enabled() else x * 1, fullgraph=True)
+    try:
+        assert [signed(torch.ones(())).item() for _ in range(2)] == [1, 1]
+        torch.use_deterministic_algorithms(True, warn_only=True)
+        assert torch.is_deterministic_algorithms_warn_only_enabled() and torch.get_deterministic_debug_mode() == 1
+        assert signed(torch.ones(())).item() == -1
+        torch.set_deterministic_debug_mode("error")
+        assert torch.get_deterministic_debug_mode() == 2
+        with pytest.raises(TypeError):
+            torch.use_deterministic_algorithms("yes")
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def test_is_compiling_disable_and_reset():
+    shifted = torch.compile(lambda x: x + torch.compiler.is_compiling(), fullgraph=True)
+    assert [shifted(torch.zeros(())).item() for _ in range(2)] == [1, 1] and not torch.compiler.is_compiling()
+    torch.compiler.reset()
+    assert "nothing is compiled" in shifted.explain()
+
+    inner = torch.compiler.disable(reason="a test")(lambda x: x + torch.compiler.is_compiling())
+    outer = torch.compile(lambda x: inner(x))
+    with pytest.warns(UserWarning, match=r"compiler\.disable \(a test\)"):
+        assert [outer(torch.zeros(())).item() for _ in range(2)] == [0, 0]
+    layer = nn.ReLU()
+    assert isinstance(torch.compile(layer), torch._dynamo.OptimizedModule)
+    assert torch.compiler.disable(layer) is layer and not isinstance(layer, torch._dynamo.OptimizedModule)
+    with pytest.raises(RuntimeError, match=r"compiler\.disable"):
+        torch.compile(layer, fullgraph=True)(torch.ones(1))
+
+
+def test_the_accelerator_is_the_gpu():
+    has_gpu = torch.cuda.is_available()
+    assert torch.accelerator.is_available() == has_gpu == bool(torch.accelerator.device_count())
+    assert torch.accelerator.current_accelerator() == (torch.device("cuda") if has_gpu else None)
+
+
+def test_a_default_device_that_cannot_be_set_changes_nothing():
+    with pytest.raises(RuntimeError, match="names no device"):
+        torch.set_default_device("tpu")
+    with pytest.raises(RuntimeError), torch.device("cuda:7"):
+        pass
+    with torch.device("cpu") as device:
+        assert torch.get_default_device() == device == torch.ones(1).device
+
+
+def test_fork_rng():
+    torch.manual_seed(1)
+    with torch.random.fork_rng():
+        inside = torch.rand(2)
+    assert torch.rand(2).equal(inside)
+    with torch.random.fork_rng(enabled=False):
+        inside = torch.rand(2)
+    assert not torch.rand(2).equal(inside)
+
+
+def test_functional_modules_keep_ties_and_leave_the_module_alone():
+    first, second = nn.Linear(2, 2), nn.Linear(2, 2, bias=False)
+    second.weight = first.weight
+    model, x = nn.Sequential(first, second), torch.ones(2)
+    function, params = torch._functorch.make_functional(model)
+    assert len(params) == 2 and not list(function.parameters()) and params[0] is not first.weight
+    grads = torch.func.grad(lambda params: function(params, x).sum())(params)
+    torch.testing.assert_close(grads, torch.autograd.grad(model(x).sum(), list(model.parameters())))
+    with pytest.raises(ValueError, match="2 parameters"):
+        function(params[:1], x)
+    with pytest.raises(RuntimeError, match="with_buffers"):
+        torch._functorch.make_functional(nn.BatchNorm1d(2))
+    models = [nn.Linear(2, 1) for _ in range(3)]
+    function, params, buffers = torch._functorch.combine_state_for_ensemble(models)
+    together = torch.vmap(function, (0, 0, None))(params, buffers, x)
+    torch.testing.assert_close(together, torch.stack([each(x) for each in models]))
+
+
+def test_a_registered_container_goes_through_the_transforms():
+    class Pair:
+        def __init__(self, value, scale):
+            self.value, self.scale = value, scale
+
+    trees = torch.utils._pytree
+    trees.register_pytree_node(Pair, lambda pair: ([pair.value], pair.scale), lambda items, scale: Pair(*items, scale))
+    slopes = torch.vmap(torch.func.grad(lambda pair: pair.scale * pair.value**2))(Pair(torch.tensor([1.0, 2.0]), 3))
+    assert (slopes.value.tolist(), slopes.scale) == ([6, 12], 3)
+    with pytest.raises(ValueError, match="do not match"):
+        trees.tree_map(max, Pair(1, 2), Pair(1, 3))
+    with pytest.raises(ValueError, match="hold itself"):
+        (loop := []).append(loop)
+        trees.tree_flatten(loop)
+
+
+def test_an_operator_in_python():
+    @torch.library.custom_op("test_names::power", mutates_args=())
+    def power(x, *, exponent=3):
+        return torch.from_numpy(x.numpy() ** exponent)
+
+    x = torch.tensor([1.0, 2.0], requires_grad=True)
+    assert torch.ops.test_names.power.default(x, exponent=2).tolist() == [1, 4]
+    with pytest.raises(RuntimeError, match="register_autograd"):
+        power(x).sum().backward()
+
+    def setup_context(ctx, inputs, keyword_only_inputs, output):
+        ctx.exponent = keyword_only_inputs["exponent"]
+        ctx.save_for_backward(*inputs)
+
+    def backward(ctx, grad):
+        return grad * ctx.exponent * power(*ctx.saved_tensors, exponent=ctx.exponent - 1)
+
+    power.register_autograd(backward, setup_context=setup_context)
+    assert torch.vmap(torch.func.grad(lambda row: power(row).sum()))(x.detach()[:, None]).tolist() == [[3], [12]]
+    (slope,) = torch.autograd.grad(power(x).sum(), x, create_graph=True)
+    assert torch.autograd.grad(slope.sum(), x)[0].tolist() == [6, 12]
+
+
+def test_a_library_of_operators():
+    library = torch.library.Library("test_library", "DEF")
+    library.define("twice(Tensor x) -> Tensor")
+    library.define("clear(Tensor(a!) x) -> ()")
+    x = torch.ones(2, requires_grad=True)
+    with pytest.raises(NotImplementedError, match="no Python implementation"):
+        torch.ops.test_library.twice(x)
+    library.impl("twice", lambda x: 2 * x, "CompositeImplicitAutograd")
+    library.impl("clear", torch.zero_, "CPU")
+    assert torch.autograd.grad(torch.ops.test_library.twice(x).sum(), x)[0].tolist() == [2, 2]
+    with pytest.raises(RuntimeError, match="writes to its arguments"):
+        torch.ops.test_library.clear(x)
+    torch.ops.test_library.clear(x.detach())
+    assert x.tolist() == [0, 0] and not hasattr(torch.ops.test_library, "absent")
+    with pytest.raises(OSError, match=r"C\+\+"):
+        torch.ops.load_library("extension.so")
+
+
+def test_storages_tell_which_tensors_share_memory():
+    whole = torch.arange(6.0)
+    part, other = whole[2:4], torch.zeros(1)
+    assert part.untyped_storage().data_ptr() == whole.data_ptr() != other.untyped_storage().data_ptr()
+    assert (part.untyped_storage().nbytes(), len(part.storage())) == (24, 6)
+    other.set_(part.untyped_storage(), 1, (2, 2))[0, 0] = 9
+    assert other.tolist() == [[9, 2], [3, 4]] and whole[1] == 9
+    assert other.set_(part).data_ptr() == part.data_ptr() and other.set_().shape == (0,)
+    with pytest.raises(RuntimeError, match="out of bounds"):
+        other.set_(whole.untyped_storage(), 4, (3,))
+    with pytest.raises(RuntimeError, match="no derivative"):
+        torch.ones(2, requires_grad=True).set_(part)
