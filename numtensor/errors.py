@@ -45,6 +45,13 @@ class LinAlgError(RuntimeError):
     """A matrix is singular, or not positive definite."""
 
 
+def no_values_message(doing: str) -> str:
+    return (
+        f"{doing} needs values, and a tensor on the meta device has none. Give a module memory with "
+        "to_empty(device=...) and then initialise it, or use load_state_dict(..., assign=True)."
+    )
+
+
 # Members of PyTorch's Tensor that get `missing_name_error` if ours lacks them, so a name may stay here once it exists.
 # They are listed because a `__getattr__` on the class would slow down every attribute of every tensor.
 PYTORCH_TENSOR_NAMES = """

@@ -7,11 +7,14 @@ from typing import Any
 from numtensor.core.state import state
 from numtensor.kernels import BACKENDS
 
-_KINDS = ("cpu", "cuda")
+_KINDS = ("cpu", "cuda", "meta")
 
 
 class device:
-    """A device, such as `device("cpu")` or `device("cuda", 0)`. In a `with` block it is the default."""
+    """A device, such as `device("cpu")` or `device("cuda", 0)`. In a `with` block it is the default.
+
+    Tensors on `device("meta")` have a shape and a dtype, but no memory and no values.
+    """
 
     __slots__ = ("index", "type")
 
@@ -22,7 +25,7 @@ class device:
             raise TypeError(f"device: expected a name such as 'cpu', got {type!r}")
         kind, colon, number = str(type).partition(":")
         if kind not in _KINDS or (colon and (index is not None or not number.isdecimal())) or (index or 0) < 0:
-            raise RuntimeError(f"device: {type!r} names no device; use 'cpu', 'cuda' or 'cuda:0'")
+            raise RuntimeError(f"device: {type!r} names no device; use 'cpu', 'cuda', 'cuda:0' or 'meta'")
         self.type: str = kind
         self.index: int | None = int(number) if colon else index
 
@@ -76,7 +79,7 @@ def has_gpu() -> bool:
 
 
 def of_backend(name: str) -> device:
-    return device(name, None if name == "cpu" else 0)
+    return device(name, 0 if name == "cuda" else None)
 
 
 def set_default_device(device: Any) -> None:

@@ -146,10 +146,12 @@ class Primitive:
 
     def _plan_across_devices(self, params: Any, operands: tuple[Any, ...]) -> Plan:
         on_cpu = [type(each) is Layout and each.is_on_cpu for each in operands]
-        if not self.takes_cpu_scalars or any(each.ndim for each, moves in zip(operands, on_cpu) if moves):
-            raise RuntimeError(f"{self.name}: tensors are on cpu and cuda; move them with .to()")
+        devices = sorted({each.device for each in operands if type(each) is Layout})
+        moves_scalars = self.takes_cpu_scalars and devices[:-1] == ["cpu"]
+        if not moves_scalars or any(each.ndim for each, moves in zip(operands, on_cpu) if moves):
+            raise RuntimeError(f"{self.name}: tensors are on {' and '.join(devices)}; move them with .to()")
         plan = Plan(self, params, operands)
-        plan.casts = ["cuda" if moves else None for moves in on_cpu]
+        plan.casts = [devices[-1] if moves else None for moves in on_cpu]
         return plan
 
 

@@ -12,6 +12,7 @@ from numtensor.core import devices
 from numtensor.core.lending import lend
 from numtensor.core.sharing import Sharing
 from numtensor.core.tensor import Tensor
+from numtensor.errors import no_values_message
 from numtensor.interop.exchange import LEGACY_STREAM, Borrowed, adopt, lendable
 from numtensor.kernels import BACKENDS
 from numtensor.kernels.cpu.runtime.memory import as_array
@@ -74,6 +75,8 @@ def _opened(capsule: Any) -> Any:
 
 def dlpack_device(self: Tensor) -> tuple[int, int]:
     """DLPack's type and number for this tensor's device."""
+    if self._layout.device == "meta":
+        raise BufferError(no_values_message("__dlpack__"))
     return CPU if self._layout.device == "cpu" else CUDA, 0
 
 

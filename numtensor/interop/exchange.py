@@ -17,7 +17,7 @@ from numtensor.core.observers import effect
 from numtensor.core.sharing import Sharing
 from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor, allocate, handle
-from numtensor.errors import BatchedValueError
+from numtensor.errors import BatchedValueError, no_values_message
 from numtensor.kernels import BACKENDS
 from numtensor.kernels.cpu.runtime.memory import Loan, as_array
 from numtensor.primitives.shape import flip
@@ -116,6 +116,8 @@ def lendable(tensor: Tensor, op: str, error: type[Exception]) -> Tensor:
         raise error(f"{op}: no derivative can flow through another library; use tensor.detach()")
     if is_conjugate(plain) and op != "data_ptr":
         raise error(f"{op}: the result of conj(), H or mH is read-only; share its resolve_conj()")
+    if plain._layout.device == "meta" and op != "data_ptr":
+        raise error(no_values_message(op))
     if plain._layout.device == "cuda":
         BACKENDS["cuda"].faults.raise_pending()  # the other library would never hear of a bad index
     lent(plain)
@@ -130,8 +132,8 @@ def require_numpy_dtype(op: str, tensor: Tensor) -> None:
 
 def cuda_array_interface(self: Tensor) -> dict[str, Any]:
     """This GPU tensor's memory, for CuPy, Numba and PyTorch. A consumer on another stream waits for stream 1."""
-    if self._layout.device == "cpu":
-        raise AttributeError("a tensor on the CPU has no __cuda_array_interface__; use tensor.cuda()")
+    if self._layout.device != "cuda":
+        raise AttributeError("only a tensor on the GPU has a __cuda_array_interface__; use tensor.cuda()")
     if self._layout.dtype.names.numpy is None:
         raise AttributeError(f"__cuda_array_interface__ has no {self._layout.dtype.name}; use DLPack or tensor.float()")
     plain = lendable(self, "__cuda_array_interface__", RuntimeError)
@@ -198,6 +200,8 @@ def read(
 
     Those of bfloat16 are a copy in float32, unless they are wanted `as_stored`.
     """
+    if tensor._layout.device == "meta":
+        raise RuntimeError(no_values_message(doing))
     if state.on_read is not None and tensor._layout.dtype.has_gradients:
         state.on_read()
     plain = current(tensor)

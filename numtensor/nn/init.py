@@ -94,6 +94,8 @@ def trunc_normal_(
     low, high = sorted(math.erfc(sign * (mean - end) / (std * math.sqrt(2))) / 2 for end in (a, b))
     if not high:
         raise ValueError(f"trunc_normal_: [{a}, {b}] lies too far from the mean {mean} for a std of {std}")
+    if tensor.is_meta:
+        return tensor
     if high - low < high * 2**-30:  # too close to tell shares apart, and the density is as good as flat between them
         return tensor.uniform_(a, b, generator=generator)
     values = randn(tensor.shape, dtype=float64, device="cpu", generator=generator).numpy()
@@ -181,6 +183,8 @@ def kaiming_normal_(
 def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = None) -> Tensor:
     """Orthonormal rows or columns, whichever are fewer, with all dims after the first taken as one."""
     _require_rank(tensor, 2)
+    if tensor.is_meta:
+        return tensor
     rows, columns = tensor.shape[0], math.prod(tensor.shape[1:])
     gaussian = randn(max(rows, columns), min(rows, columns), dtype=float64, device="cpu", generator=generator).numpy()
     q, r = on_large_stack(np.linalg.qr, gaussian)

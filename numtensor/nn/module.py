@@ -450,6 +450,14 @@ def _computed_attributes(module: Module) -> dict[str, Tensor]:
     return {name: x for name, x in vars(module).items() if isinstance(x, Tensor) and not x.is_leaf}
 
 
+def _is_name_taken(module: Module, registry: str, name: str, replaces: bool) -> bool:
+    is_new = name not in module.__dict__[registry]
+    if isinstance(getattr(type(module), name, None), property):
+        # A property may look the member up, or raise AttributeError and so give way to `__getattr__`.
+        return is_new and not (replaces and registry == "_modules") and hasattr(module, name)
+    return hasattr(type(module), name) or (is_new and not replaces and hasattr(module, name))
+
+
 def register(module: Module, registry: str, name: str, value: Any, replaces: bool = False) -> None:
     own, what = module.__dict__, registry[1:-1]
     kind = {"parameter": Parameter, "buffer": Tensor, "module": Module}[what]
@@ -461,7 +469,7 @@ def register(module: Module, registry: str, name: str, value: Any, replaces: boo
         raise KeyError(f"the name of a {what} cannot be empty or contain a dot, as {name!r} does")
     if value is not None and not isinstance(value, kind):
         raise TypeError(f"the {what} {name!r} must be a {kind.__name__} or None, not {type(value).__name__}")
-    if hasattr(type(module), name) or (name not in own[registry] and not replaces and hasattr(module, name)):
+    if _is_name_taken(module, registry, name, replaces):
         raise KeyError(f"cannot add the {what} {name!r}: {type(module).__name__} has an attribute of that name")
     if name not in own[registry]:
         for other in (own, *(own[each] for each in _REGISTRIES)):

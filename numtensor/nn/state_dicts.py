@@ -179,6 +179,10 @@ def _misfit(own: Tensor, value: Any, assign: bool) -> str | None:
         return f"must be a tensor, not {type(value).__name__}"
     if value.shape != own.shape and (own.ndim, value.shape) != (0, (1,)):
         return f"has a size mismatch: {list(value.shape)} in the state and {list(own.shape)} in the model"
+    if not assign and own.is_meta and not value.is_meta:
+        return "is on the meta device in the model, where its values would be lost; pass assign=True"
+    if not assign and value.is_meta and not own.is_meta:
+        return "is on the meta device in the state, so it has no values to load"
     if assign and own.requires_grad and not value.dtype.has_gradients:
         return f"requires a gradient, so it cannot become {value.dtype}"
     return None

@@ -138,7 +138,7 @@ def unwatched_array(self: Tensor, force: bool = False) -> Array:
     """`numpy()` for code that only reads the array, and lets go of it."""
     if force:
         self = cpu(views.detach(self))
-    if self._layout.device != "cpu":
+    if self._layout.device == "cuda":
         raise TypeError("numpy(): NumPy cannot read a tensor on the GPU; copy it to the host with tensor.cpu().numpy()")
     require_numpy_dtype("numpy()", self)
     array = read(self, "numpy()", "use tensor ops, or put the NumPy code in an autograd.Function")

@@ -67,20 +67,21 @@ def _formatter(values: Array) -> Callable[[Any], str]:
 
 
 def describe(self: Tensor) -> str:
-    values, batch_dims = peek(self)
     layout, notes = self._layout, []
+    is_meta = layout.device == "meta"
+    values, batch_dims = (np.empty(0), 0) if is_meta else peek(self)
     if batch_dims:
         notes.append(f"batch_dims={batch_dims}")
     if layout.device != "cpu":
         notes.append(f"device='{devices.of_backend(layout.device)}'")
-    if not values.size and values.ndim != 1:
-        notes.append(f"size={values.shape}")
+    if is_meta or (not values.size and values.ndim != 1):
+        notes.append(f"size={layout.shape if is_meta else values.shape}")
     is_plain_to_see = layout.dtype in (dtypes.int64, dtypes.bool, dtypes.of_number(complex)) and values.size
     if layout.dtype is not dtypes.default and not is_plain_to_see:
         notes.append(f"dtype={layout.dtype}")
     if requires_grad(self):
         notes.append(f"grad_fn={grad_fn(self)}" if grad_fn(self) else "requires_grad=True")
-    text = "[]"
+    text = "..." if is_meta else "[]"
     if values.size:
         text = np.array2string(
             values, _options["linewidth"], separator=", ", prefix="tensor(", formatter={"all": _formatter(values)},
@@ -90,6 +91,8 @@ def describe(self: Tensor) -> str:
 
 
 def formatted(self: Tensor, spec: str) -> str:
+    if self._layout.device == "meta" and not spec:
+        return repr(self)
     values, _ = peek(self)
     if not values.ndim or (spec and values.size == 1):
         return format(values.item(), spec)

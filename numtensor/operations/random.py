@@ -120,6 +120,7 @@ class DefaultGenerator(Generator):
 
 default_generator = DefaultGenerator()
 default_generator.seed()
+_META_STREAM = Stream(0)  # a draw without values uses up no numbers of any generator
 
 
 def manual_seed(seed: int) -> Generator:
@@ -140,7 +141,8 @@ def draw(distribution: str, layout: Layout, generator: Generator | None, *bounds
         values = draw(distribution, layout.dense(layout.dtype.compute), generator)
         below_one = 1 - dtypes.finfo(layout.dtype).eps / 2
         return cast(values.clamp_max(below_one) if distribution == "uniform" else values, layout.dtype)
-    stream = (generator or default_generator)._streams()[0 if layout.is_on_cpu else -1]
+    streams = (generator or default_generator)._streams()
+    stream = streams[0] if layout.is_on_cpu else _META_STREAM if layout.device == "meta" else streams[-1]
     return apply(RANDOM, params=Draw(distribution, layout.resized(layout.shape), stream, *bounds))
 
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from numtensor.base.layout import Layout
+from numtensor.base.layout import Layout, ordered
 from numtensor.core.dispatch import apply1
 from numtensor.core.primitive import LinearPrimitive, Plan, Values
 from numtensor.core.tensor import Tensor
+from numtensor.errors import no_values_message
 from numtensor.kernels import BACKENDS
 from numtensor.kernels.backend import Backend, Run
 
@@ -20,9 +21,16 @@ class Transfer(LinearPrimitive):
         return True
 
     def layout(self, operands: Values, params: str) -> Layout:
-        return BACKENDS["cuda"].transfer.layout_on(operands[0], params)
+        (source,) = operands
+        if source.device == "meta":  # the type is PyTorch's, which libraries catch
+            raise NotImplementedError(no_values_message(f"a copy to {params}"))
+        if params == "meta":
+            return ordered(source.shape, source.order, source.dtype, params)
+        return BACKENDS["cuda"].transfer.layout_on(source, params)
 
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: str) -> Run:
+        if out.device == "meta":
+            return backend.copy.copy(out, operands[0])
         return BACKENDS["cuda"].transfer.transfer(out, operands[0])
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:

@@ -59,7 +59,11 @@ class TensorBasics:
 
     @property
     def is_cuda(self) -> builtins.bool:
-        return self._layout.device != "cpu"
+        return self._layout.device == "cuda"
+
+    @property
+    def is_meta(self) -> builtins.bool:
+        return self._layout.device == "meta"
 
     @property
     def is_cpu(self) -> builtins.bool:
@@ -121,8 +125,8 @@ class TensorBasics:
         return exchange.lendable(self.detach(), "data_ptr", RuntimeError)._address
 
     def get_device(self) -> builtins.int:
-        """The number of the GPU, or -1 on the CPU."""
-        return -1 if self._layout.device == "cpu" else 0
+        """The number of the GPU, or -1 on other devices."""
+        return 0 if self._layout.device == "cuda" else -1
 
     def pin_memory(self: Any) -> Tensor:
         """A copy, as in PyTorch, though numtensor has no pinned memory."""

@@ -32,7 +32,7 @@ def _device_of(kind: TensorType) -> str:
 
 
 def _type_name(dtype: dtypes.dtype, device: str) -> str:
-    return f"torch.{'cuda.' * (device == 'cuda')}{dtype.names.pytorch}Tensor"
+    return f"torch.{'' if device == 'cpu' else f'{device}.'}{dtype.names.pytorch}Tensor"
 
 
 def tensor_types(device: str) -> list[Any]:

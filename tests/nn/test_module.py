@@ -120,6 +120,20 @@ def test_an_error_in_a_property_keeps_its_cause():
         _ = Broken().size
 
 
+def test_a_child_may_have_the_name_of_a_property():
+    class Wrapper(nn.Module):
+        inner = property(lambda self: self._modules.get("inner"))
+        gives_way = property(lambda self: self.missing_part)
+
+    net = Wrapper()
+    net.inner = child = nn.Linear(1, 1, bias=False)
+    net.gives_way = weight = nn.Parameter(torch.ones(1))
+    assert net.inner is child and net.gives_way is weight
+    assert list(net.state_dict()) == ["gives_way", "inner.weight"]
+    with pytest.raises(KeyError, match="has an attribute of that name"):
+        Wrapper().inner = weight
+
+
 def test_parameter_shares_its_data_and_takes_attributes():
     data = torch.zeros(2)
     parameter = nn.Parameter(data)
