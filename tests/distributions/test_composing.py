@@ -41,7 +41,8 @@ def smooth_results(example, value, with_sample):
     def results(*tensors):
         made = example(torch, tensors)
         reads = [lambda: made.log_prob(value), made.entropy, lambda: made.cdf(value)]
-        reads += [] if example.name in ("Uniform", "Pareto") else [lambda: d.kl_divergence(made, fixed)]  # infinite
+        if example.name not in ("Uniform", "Pareto", "TransformedDistribution"):  # infinite, or of other transforms
+            reads.append(lambda: d.kl_divergence(made, fixed))
         reads += [lambda: seeded(made.rsample)] if with_sample else []
         found = []
         for read in reads:

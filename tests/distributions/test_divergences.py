@@ -63,7 +63,7 @@ def test_impossible_outcomes():
     [
         lambda: (d.Normal(0.0, 1.0), d.Poisson(1.0)),
         lambda: (d.Cauchy(0.0, 1.0), d.Normal(0.0, 1.0)),
-        lambda: (d.Weibull(1.0, 2.0), d.Weibull(2.0, 2.0)),
+        lambda: [d.TransformedDistribution(d.Normal(0.0, 1.0), d.AffineTransform(loc, 1)) for loc in (0, 1)],
         lambda: (d.Binomial(2, 0.5), d.Binomial(3, 0.5)),
         lambda: [d.TransformedDistribution(d.Normal(loc, 1.0), d.AbsTransform()) for loc in (-1.0, 1.0)],
     ],

@@ -15,7 +15,7 @@ from tests.support.distributions import FAMILIES, MATRIX, TRANSFORMS, input_for,
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 # The tests at the end of this file show that numtensor is right in these.
-WRONG_IN_PYTORCH = {("Kumaraswamy", "mode"), ("Weibull", "mode")}
+WRONG_IN_PYTORCH = {("Kumaraswamy", "mode"), ("Weibull", "mode"), ("GeneralizedPareto", "gradient 2")}
 FAILS_IN_PYTORCH = {("Multinomial", "entropy")}  # after `expand`
 # PyTorch has short polynomials for Bessel functions, and in float32 it loses the variance of a nearly uniform
 # ContinuousBernoulli. tests/distributions compares both with SciPy.
@@ -221,6 +221,17 @@ def test_pytorch_loses_the_gradient_of_a_divergence_by_the_log_normaliser():
         return lib.autograd.gradcheck(divergence, (df,), raise_exception=False)
 
     assert is_right(numtensor) and not is_right(torch)
+
+
+def test_pytorch_has_no_gradient_by_a_concentration_of_0():
+    """The log-density at x = 1 is -1 - concentration / 2, to first order."""
+
+    def slope(lib):
+        concentration = lib.zeros((), requires_grad=True)
+        log_prob = lib.distributions.GeneralizedPareto(0.0, 1.0, concentration).log_prob(lib.ones(()))
+        return lib.autograd.grad(log_prob, concentration)[0].item()
+
+    assert (slope(numtensor), slope(torch)) == (-0.5, 0)
 
 
 def test_pytorch_gives_a_negative_divergence_when_it_broadcasts():

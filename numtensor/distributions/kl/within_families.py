@@ -9,7 +9,7 @@ from numtensor import func
 from numtensor.core.tensor import Tensor
 from numtensor.distributions.distribution import Distribution, ExponentialFamily
 from numtensor.distributions.families.categories import Categorical, OneHotCategorical
-from numtensor.distributions.families.derived import HalfCauchy, HalfNormal, InverseGamma
+from numtensor.distributions.families.derived import HalfCauchy, HalfNormal, InverseGamma, Weibull
 from numtensor.distributions.families.gammas import (
     Beta,
     Dirichlet,
@@ -25,7 +25,7 @@ from numtensor.distributions.families.wrappers import Independent, TransformedDi
 from numtensor.distributions.kl.across_families import mean_distance
 from numtensor.distributions.kl.dispatch import kl_divergence, no_formula, register_kl
 from numtensor.distributions.numerics import round_like, weighted_log
-from numtensor.distributions.utils import _sum_rightmost, broadcast_all
+from numtensor.distributions.utils import _sum_rightmost, broadcast_all, euler_constant
 from numtensor.operations.arguments.scalars import require_that
 from numtensor.operations.creation import zeros_like
 from numtensor.operations.logic import where
@@ -66,6 +66,13 @@ def _gammas(p: Gamma, q: Gamma) -> Tensor:
     own, other, ratio = p.concentration, q.concentration, q.rate / p.rate
     of_shapes = (own - other) * own.digamma() + other.lgamma() - own.lgamma()
     return of_shapes + own * (ratio - 1) - other * ratio.log()
+
+
+@register_kl(Weibull, Weibull)
+def _weibulls(p: Weibull, q: Weibull) -> Tensor:
+    ratio, log_stretch = q.concentration / p.concentration, q.concentration * (p.scale / q.scale).log()
+    mean_hazard = (log_stretch + (1 + ratio).lgamma()).exp()  # the mean of (x / q.scale) ** q.concentration
+    return mean_hazard - 1 - log_stretch - ratio.log() + euler_constant * (ratio - 1)
 
 
 @register_kl(Dirichlet, Dirichlet)
