@@ -6,24 +6,35 @@ from typing import Any
 
 from numtensor.primitives.families.pointwise import Algebra
 from numtensor.primitives.families.special import InFloat64
-from numtensor.primitives.special import igamma_by_shape
 
 _LOG_OF_NEGLIGIBLE = -40.0
 
-
-def _at_fixed_quantile(f: Algebra, g: Any, a: Any, out: Any) -> Any:
-    """With igamma(a, exp(out)) constant, the slope is minus the ratio of its two partial derivatives.
-
-    That by `out` is the sample times its density, which is `a` times the next shape's density. For a sample that is
-    negligible beside 1, and may underflow, the logarithm of igamma is just `a * out - lgamma(a + 1)`.
-    """
-    is_negligible = f.lt(out, _LOG_OF_NEGLIGIBLE)
-    sample = f.exp(f.where(is_negligible, 0, out))
-    in_general = -igamma_by_shape(f, a, sample) / f.gamma_density(a + 1, sample)
-    return g * (f.where(is_negligible, f.digamma(a + 1) - out, in_general) / a)
+# A gamma sample is differentiated at a fixed quantile. With the shape `a` and the sample's logarithm `b`, the slope of
+# `b` is minus the ratio of the two partial derivatives of igamma(a, exp(b)). That by `b` is the density of `b`.
 
 
-LOG_GAMMA_DRAW = InFloat64("samplers.log_gamma_draw", _at_fixed_quantile, None, loops=True)
+def _log_density_by_shape(f: Algebra, a: Any, b: Any) -> Any:
+    return b - f.digamma(a)
+
+
+def _slope_by_logarithm(f: Algebra, g: Any, a: Any, b: Any, out: Any) -> Any:
+    return g * (out * (f.exp(b) - a) - _log_density_by_shape(f, a, b))
+
+
+def _slope_by_shape(f: Algebra, g: Any, a: Any, b: Any, out: Any) -> Any:
+    """For a sample that is negligible beside 1, and may underflow, the slope is just (digamma(a + 1) - b) / a."""
+    is_negligible = f.lt(b, _LOG_OF_NEGLIGIBLE)
+    sample = f.exp(f.where(is_negligible, 0, b))
+    mass, first, second = (f.gamma_tail_moment(a, sample, order) for order in range(3))
+    curvature = 2 * first / a + second - f.trigamma(a + 1) * mass  # of igamma by `a`, over `a`
+    in_general = -curvature / f.gamma_density(a + 1, sample) - out * _log_density_by_shape(f, a, b)
+    return g * f.where(is_negligible, (f.trigamma(a + 1) - out) / a, in_general)
+
+
+LOG_GAMMA_SLOPE = InFloat64("samplers.log_gamma_slope", _slope_by_shape, _slope_by_logarithm, loops=True)
+LOG_GAMMA_DRAW = InFloat64(
+    "samplers.log_gamma_draw", lambda f, g, a, out: g * f.log_gamma_slope(a, out), None, loops=True
+)
 POISSON_DRAW = InFloat64("samplers.poisson_draw", None, None, loops=True)
 BINOMIAL_DRAW = InFloat64("samplers.binomial_draw", None, None, None, loops=True)
 VON_MISES_DRAW = InFloat64("samplers.von_mises_draw", None, None, loops=True)

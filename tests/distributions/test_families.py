@@ -188,6 +188,26 @@ def test_outcomes_that_are_certain_or_impossible():
     assert d.Multinomial(4, torch.tensor([0.0, 0.0, 1.0])).sample().tolist() == [0, 0, 4]
 
 
+def test_bernoulli_takes_soft_targets_and_has_a_slope_by_its_value():
+    logits, value = torch.tensor(2.0), torch.tensor(1.0)
+    soft = d.Bernoulli(logits=logits, validate_args=False).log_prob(value / 4)
+    assert_close(soft, 0.5 - math.log1p(math.exp(2)), 1e-6)
+    log_prob = d.Bernoulli(logits=logits).log_prob
+    for slope in torch.func.grad(log_prob), torch.func.jacfwd(log_prob):
+        assert_close(slope(value), 2, 1e-6)
+    assert_close(torch.func.grad(lambda x: torch.vmap(log_prob)(x).sum())(value[None]), [2], 1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("example", CONTINUOUS + COUNTS, ids=str)
+def test_16_bit_parameters(example, dtype):
+    ours = example(torch, example.tensors(torch, dtype))
+    samples = ours.sample((5,))
+    assert samples.dtype in (getattr(torch, dtype), torch.int64)
+    assert ours.log_prob(samples).dtype == getattr(torch, dtype) and not ours.log_prob(samples).isnan().any()
+
+
 def test_integer_parameters_count_as_floats():
     assert d.Binomial(torch.tensor(10), 0.25).mean == 2.5
     assert d.Normal(torch.tensor(0), 1.5).sample().dtype == torch.float32

@@ -107,7 +107,7 @@ def quantile_as_function_of_shape(shape, sample):
     return quantile
 
 
-@pytest.mark.parametrize("shape", [0.002, 0.05, 0.4, 3.0, 200.0])
+@pytest.mark.parametrize("shape", [0.002, 0.05, 0.4, 3.0, 200.0, 2000.0])
 def test_derivatives_of_a_gamma_sample_keep_its_quantile(shape):
     def draw(a):
         return torch.standard_gamma(a, torch.Generator().manual_seed(1))
@@ -128,6 +128,18 @@ def test_gradients_through_gamma_samples_are_unbiased_and_finite(dtype):
     (curvatures,) = torch.autograd.grad(slopes.sum(), shapes)
     for estimates, of_the_mean in (slopes, 1), (curvatures, 0):  # the mean is the shape
         assert ((estimates.mean(0) - of_the_mean).abs() < 5 * estimates.std(0) / math.sqrt(20_000)).all()
+
+
+def test_the_slope_of_a_gamma_sample_is_right_in_both_tails():
+    shapes = torch.tensor([0.2, 30.0], dtype=torch.float64).repeat(50_000, 1).requires_grad_()
+    samples = torch.standard_gamma(shapes)
+    (slopes,) = torch.autograd.grad(samples.sum(), shapes)
+    for column in 0, 1:
+        for row in samples[:, column].argsort()[[0, -200, -20, -1]].tolist():
+            shape = shapes[row, column].item()
+            with mpmath.workdps(30):
+                want = mpmath.diff(quantile_as_function_of_shape(shape, samples[row, column].item()), shape)
+            assert slopes[row, column].item() == pytest.approx(float(want), rel=1e-10, abs=0)
 
 
 def test_the_parameters_of_cauchy_and_log_normal_can_be_learnt():

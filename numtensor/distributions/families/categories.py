@@ -98,6 +98,8 @@ class Categorical(Distribution):
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._check_value(value)
+        if value.shape == self.batch_shape:
+            return self.logits.gather(-1, value.long().unsqueeze(-1)).squeeze(-1)
         # Each row is looked up in place. A copy of it for each value would make the gradient as large.
         rows = arange(self.batch_shape.numel(), device=value.device).reshape(self.batch_shape)
         return self.logits.reshape(-1, self._num_events)[rows[..., None], value.long()[..., None]].squeeze(-1)

@@ -23,6 +23,7 @@ from numtensor.distributions.numerics import (
     weighted_log_odds,
 )
 from numtensor.distributions.utils import clamp_probs, lazy_property, logits_to_probs, probs_to_logits
+from numtensor.history.aliasing import has_derivatives
 from numtensor.nn.functional.activations import logsigmoid
 from numtensor.operations.creation import arange, zeros_like
 from numtensor.operations.logic import where
@@ -114,6 +115,9 @@ class Bernoulli(_WithChance, ExponentialFamily):
     def log_prob(self, value: Tensor) -> Tensor:
         self._check_value(value)
         successes = value if value.is_floating_point() else value.to(self._param.dtype)
+        is_zero_or_one = self._validate_args and self.support is constraints.boolean
+        if is_zero_or_one and not has_derivatives(value):
+            return logsigmoid(self.logits * (2 * successes - 1))
         return weighted_log_odds(successes, 1 - successes, self.logits)
 
     def entropy(self) -> Tensor:

@@ -20,8 +20,8 @@ def register_kl(type_p: type, type_q: type) -> Callable[[_Formula], _Formula]:
     a warning.
     """
     for kind in type_p, type_q:
-        if not (isinstance(kind, type) and issubclass(kind, Distribution)):
-            raise TypeError(f"register_kl: expected subclasses of Distribution, got {kind!r}")
+        if not isinstance(kind, type):
+            raise TypeError(f"register_kl: expected two classes, got {kind!r}")
 
     def register(formula: _Formula) -> _Formula:
         _KL_REGISTRY[type_p, type_q] = formula

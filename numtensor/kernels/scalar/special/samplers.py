@@ -17,7 +17,10 @@ from numtensor.kernels.scalar.elementary import exp, log, log1p
 from numtensor.kernels.scalar.instructions import floor, to_bits
 from numtensor.kernels.scalar.jitable import jitable
 from numtensor.kernels.scalar.random import bits_at, normal_float64
+from numtensor.kernels.scalar.special.digamma import positive_digamma
+from numtensor.kernels.scalar.special.incomplete_gamma import gamma_density, gamma_tail_moment
 
+SERIES_UP_TO = 500.0  # the largest shape for the series of a gamma sample's slope
 REJECTION_FROM = 10.0  # the mean from which Hörmann's hats cover the Poisson and binomial masses
 STIRLING_FROM = 16.0  # from here three terms of Stirling's series are within 3e-12
 
@@ -47,6 +50,29 @@ def log_gamma_draw(shape: Any, seed: Any) -> Any:
         if step > -1 and log(_uniform(seed, position + 1)) < 3 * middle * _log1p_past_cubic(step):
             return log(middle) + 3 * log1p(step) + log_scale
         position += 2
+
+
+@jitable
+def log_gamma_slope(shape: Any, logarithm: Any) -> Any:
+    """The derivative of a gamma sample's logarithm by the shape, at a fixed quantile.
+
+    Nearly all samples take the derivative of igamma's power series, which is several times as fast as the integrals.
+    Its terms would cancel beyond the 99.9th percentile, and be too many for a large shape.
+    """
+    sample = exp(logarithm)
+    if shape > SERIES_UP_TO or sample > shape + 3 * math.sqrt(shape) + 4:
+        by_shape = gamma_tail_moment(shape, sample, 0.0) / shape + gamma_tail_moment(shape, sample, 1.0)
+        return -by_shape / gamma_density(shape + 1, sample)
+    weight = total = positive_digamma(shape + 1) - logarithm
+    term = 1.0
+    divisor = shape
+    while term > 1e-17:
+        divisor += 1
+        step = 1 / divisor
+        term *= sample * step
+        weight += step
+        total += term * weight
+    return total / shape
 
 
 @jitable
