@@ -28,6 +28,7 @@ SECTIONS = {
         "docs/checkpoints",
         "docs/linalg",
         "docs/special",
+        "docs/distributions",
         "docs/kernels",
         "docs/gpu",
         "docs/distributed",
