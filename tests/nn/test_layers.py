@@ -23,8 +23,17 @@ def test_every_layer_and_function_has_samples():
     holders = {"Module", "Sequential", "ModuleList", "ModuleDict", "ParameterList", "ParameterDict", "DataParallel"}
     holders |= {"RNNBase", "RNNCellBase"}
     layers = {name for name in nn.__all__ if inspect.isclass(kind := getattr(nn, name)) and issubclass(kind, nn.Module)}
+    holders |= {name for name in layers if name.startswith("Lazy")}  # see test_lazy.py
     assert layers - holders == {layer.name for layer in LAYERS}
-    random = {"dropout", "dropout1d", "dropout2d", "dropout3d", "gumbel_softmax"}
+    random = {
+        "dropout",
+        "dropout1d",
+        "dropout2d",
+        "dropout3d",
+        "alpha_dropout",
+        "feature_alpha_dropout",
+        "gumbel_softmax",
+    }
     assert {name for name in F.__all__ if getattr(F, name) not in [op.function() for op in OPS]} == random
 
 

@@ -14,6 +14,13 @@ from tests.support.nn_layers import LAYERS, inputs_for
 from tests.support.op_table import as_list, assert_matches
 
 pytestmark = pytest.mark.filterwarnings("ignore")
+ONCE_DIFFERENTIABLE = {
+    "Hardsigmoid",
+    "EmbeddingBag",
+    "MultiMarginLoss",
+    "MultiLabelMarginLoss",
+    "CrossMapLRN2d",
+}  # in PyTorch
 
 
 def share_state(theirs, ours):
@@ -35,12 +42,13 @@ def observed(library, module, inputs):
         results = [x for part in nested for x in as_list(part)]
         first = library.autograd.grad(results[0].sin().sum(), sources, create_graph=True)
         found += [*results, *first, *(x.clone() for x in module.state_dict().values())]
-        if not isinstance(module, (torch.nn.Hardsigmoid, numtensor.nn.Hardsigmoid)):  # PyTorch has no second one
+        if type(module).__name__ not in ONCE_DIFFERENTIABLE:
             found += library.autograd.grad(first[0].square().sum(), sources[0])
     return found
 
 
-@pytest.mark.parametrize("layer", LAYERS, ids=str)
+# PyTorch's gradient of CTCLoss is compared in test_rarer_layers.py.
+@pytest.mark.parametrize("layer", [each for each in LAYERS if each.name != "CTCLoss"], ids=str)
 def test_layers_match_from_the_same_state(layer):
     theirs, ours = layer.build(torch), layer.build(numtensor)
     text = repr(ours).replace("inplace=True", "") if layer.name in ("Hardsigmoid", "Hardswish") else repr(ours)

@@ -30,6 +30,7 @@ def on(*inputs):
 
 
 SHARES, LABELS, WEIGHTS = np.linspace(0.1, 0.9, 12).reshape(3, 4), np.array([1, 3, 0]), np.linspace(1, 2, 4)
+SIGNS = np.array([1, -1, -1])
 HIDDEN = np.array([[False, True, False], [False, False, False]])
 rows, pairs, labelled = on((3, 4)), on((3, 4), (3, 4)), on((3, 4), LABELS)
 line, image, volume = spaces = on((2, 4, 9)), on((2, 4, 5, 6)), on((2, 4, 3, 4, 3))
@@ -109,4 +110,32 @@ LAYERS = [
     labelled("CrossEntropyLoss", weight=WEIGHTS, label_smoothing=0.1),
     on(SHARES, SHARES**2)("BCELoss", weight=WEIGHTS),
     on((3, 4), SHARES)("BCEWithLogitsLoss", pos_weight=WEIGHTS),
+    *(space(f"AdaptiveMaxPool{rank}d", 2, return_indices=True) for rank, space in enumerate(spaces, 1)),
+    *(space(f"LPPool{rank}d", 2, 2, ceil_mode=True) for rank, space in enumerate(spaces, 1)),
+    *(on((1,) * rank + (3,), LABELS.reshape((1,) * rank + (3,)))(f"MaxUnpool{rank}d", 2) for rank in (1, 2, 3)),
+    on((1, 6, 5, 6))("FractionalMaxPool2d", 2, output_ratio=0.6, _random_samples=SHARES.reshape(1, 6, 2)),
+    on((1, 4, 4, 5, 6))("FractionalMaxPool3d", 2, (2, 3, 3), _random_samples=SHARES.reshape(1, 4, 3)),
+    rows("RReLU", 0.25, 0.25, inplace=True),
+    rows("AlphaDropout", 0.0),
+    image("FeatureAlphaDropout", 0.0),
+    image("Softmax2d"),
+    image("ChannelShuffle", 2),
+    image("LocalResponseNorm", 2, 0.5),
+    image("CrossMapLRN2d", 3, 0.5),
+    line("SyncBatchNorm", 4),
+    on(LABELS, np.array([0, 0, 2]))("EmbeddingBag", 4, 2, padding_idx=1),
+    on((3,), (3,), SIGNS)("MarginRankingLoss", 2.0),
+    on((2, 3), SIGNS)("HingeEmbeddingLoss", 2.0),
+    on((3, 4), (3, 4), SIGNS)("CosineEmbeddingLoss", -0.5),
+    on((3,), SIGNS * 1.0)("SoftMarginLoss"),
+    on((3, 4), SHARES)("MultiLabelSoftMarginLoss", weight=WEIGHTS),
+    labelled("MultiMarginLoss", 2, weight=WEIGHTS),
+    on((2, 3), np.array([[2, 0, -1], [1, -1, 0]]))("MultiLabelMarginLoss"),
+    on((3, 4), (3, 4), (3, 4))("TripletMarginLoss", 3.0, swap=True),
+    on((3, 4), (3, 4), (3, 4))("TripletMarginWithDistanceLoss", margin=3.0),
+    on((3, 4), (3, 4), SHARES)("GaussianNLLLoss", full=True, eps=0.3),
+    on((3, 4), 3 * SHARES)("PoissonNLLLoss", full=True),
+    on((4, 1, 4), LABELS[None, :2], np.array([4]), np.array([2]))("CTCLoss"),
+    labelled("LinearCrossEntropyLoss", 4, 4, bias=True, weight=WEIGHTS),
+    labelled("AdaptiveLogSoftmaxWithLoss", 4, 5, [1, 3], 2.0),
 ]

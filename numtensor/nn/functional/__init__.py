@@ -8,9 +8,13 @@ from numtensor.nn.functional import (  # noqa: F401  (importing a family declare
     convolutions,
     dropouts,
     grids,
+    likelihoods,
+    lookups,
     losses,
+    margins,
     multi_head,
     normalization,
+    other_pools,
     pooling,
     resampling,
 )

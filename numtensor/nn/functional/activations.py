@@ -71,6 +71,18 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     return where(input > 0, input, input * reshape(weight, () if count == 1 else (count,) + (1,) * (len(shape) - 2)))
 
 
+@op("nn.functional", widens=True)
+def rrelu(
+    input: Tensor, lower: Operand = 1 / 8, upper: Operand = 1 / 3, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """`leaky_relu`. In training each element has a random slope between `lower` and `upper`, and else their mean."""
+    low, high = _real("lower", lower, require_floats(input)), _real("upper", upper, input)
+    require_that(low <= high, "lower", low, "cannot be greater than upper", RuntimeError)
+    if not training:
+        return leaky_relu(input, (low + high) / 2, inplace)
+    return _run(_leaky_relu, inplace, input, rand_like(input) * (high - low) + low)
+
+
 def _clipped(x: Tensor, low: Any, high: Any) -> Tensor:
     """Unlike clamp's, its derivative is 0 at the bounds."""
     return where(x <= low, low, where(x >= high, high, x))

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import math
+
 from numtensor.base.layout import Ints
 from numtensor.core.tensor import Tensor
+from numtensor.nn.functional.activations import SELU_ALPHA, SELU_SCALE
 from numtensor.operations.arguments.scalars import as_number
 from numtensor.operations.arguments.tensors import require_floats, require_rank
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.random import rand
 from numtensor.primitives.copies import cast
+from numtensor.primitives.pointwise import where
 
 
 def check_probability(p: float) -> float:
@@ -59,3 +63,27 @@ def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: boo
 def dropout3d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """`dropout` of whole channels of (N, C, D, H, W) or (C, D, H, W)."""
     return _dropped(input, _channels(input, 3), p, training, inplace)
+
+
+def _saturated(x: Tensor, shape: Ints, p: float, training: bool, inplace: bool) -> Tensor:
+    p = check_probability(p)
+    if not p or not training:
+        return x
+    kept = rand(shape, dtype=require_floats(x)._layout.dtype, device=x._layout.device) >= p
+    floor = -SELU_ALPHA * SELU_SCALE
+    scale = 1 / math.sqrt((1 - p) * (1 + p * floor**2)) if p < 1 else 0.0
+    result = (where(kept, x, floor) - p * floor) * scale
+    return x.copy_(result) if inplace else result
+
+
+@op("nn.functional", widens=True)
+def alpha_dropout(input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False) -> Tensor:
+    """Dropout for `selu` networks. It sets elements to the floor of `selu`, and restores mean 0 and variance 1."""
+    return _saturated(input, input._layout.shape, p, training, inplace)
+
+
+@op("nn.functional", widens=True)
+def feature_alpha_dropout(input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False) -> Tensor:
+    """`alpha_dropout` of whole channels of (N, C, ...)."""
+    shape = require_rank("input", input, 2 if training else 0)._layout.shape
+    return _saturated(input, shape[:2] + (1,) * (len(shape) - 2), p, training, inplace)

@@ -148,8 +148,9 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
     """
     shape = as_ints("size", size)
     align_corners = align_corners is not None and as_flag("align_corners", align_corners)
-    if not theta._layout.dtype.is_real_float:
+    if theta._layout.dtype.is_exact:
         raise ValueError(f"theta must hold floats, not {theta._layout.dtype.name}; convert with .float()")
+    require_floats(theta)
     if len(shape) not in (4, 5):
         raise NotImplementedError(f"size must be (N, C, H, W) or (N, C, D, H, W), not {list(shape)}")
     if min(shape) < 1:

@@ -11,6 +11,7 @@ from numtensor.core.frames import users_stacklevel
 from numtensor.core.primitive import backend_of
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.errors import BadIndexError
+from numtensor.nn.functional.affine import linear
 from numtensor.operations.arguments.scalars import as_scalar, is_constant, require_that
 from numtensor.operations.arguments.tensors import require_floats, require_rank
 from numtensor.operations.declaring.declaration import op
@@ -36,7 +37,7 @@ def chosen_reduction(size_average: Flag, reduce: Flag, reduction: str, *others: 
     return reduction
 
 
-def _reduced(losses: Tensor, reduction: str) -> Tensor:
+def reduced(losses: Tensor, reduction: str) -> Tensor:
     return losses if reduction == "none" else losses.mean() if reduction == "mean" else losses.sum()
 
 
@@ -58,10 +59,10 @@ def _squares(gaps: Tensor) -> Tensor:
 
 def _weighted(losses: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
     if weight is None:
-        return _reduced(losses, reduction)
+        return reduced(losses, reduction)
     if weight._layout.shape != losses._layout.shape:
         raise ValueError(f"weight must have the input's shape {list(losses.shape)}, not {list(weight.shape)}")
-    return (losses * weight).sum() / weight.sum() if reduction == "mean" else _reduced(losses * weight, reduction)
+    return (losses * weight).sum() / weight.sum() if reduction == "mean" else reduced(losses * weight, reduction)
 
 
 @op("nn.functional", widens=True)
@@ -101,7 +102,7 @@ def smooth_l1_loss(
     """|input - target| - beta / 2, which turns into a parabola within `beta` of 0."""
     beta = as_scalar("beta", beta, input)
     require_that(beta >= 0, "beta", beta, "cannot be negative", RuntimeError)
-    return _reduced(_rounded_abs(_difference(input, target), beta), chosen_reduction(size_average, reduce, reduction))
+    return reduced(_rounded_abs(_difference(input, target), beta), chosen_reduction(size_average, reduce, reduction))
 
 
 @op("nn.functional", widens=True)
@@ -112,7 +113,7 @@ def huber_loss(
     delta = as_scalar("delta", delta, input)
     require_that(delta > 0, "delta", delta, "must be positive", RuntimeError)
     losses = _rounded_abs(_difference(input, target), delta) * delta
-    return _reduced(_scaled(losses, weight), chosen_reduction(None, None, reduction))
+    return reduced(_scaled(losses, weight), chosen_reduction(None, None, reduction))
 
 
 def _scaled(losses: Tensor, weight: Tensor | None) -> Tensor:
@@ -180,7 +181,7 @@ def _labelled_loss(
         losses = losses * (1 - smoothing) - (_times_log(share, total) if isinstance(share, Tensor) else total * share)
     if smooths or not can_pick:
         losses = where(counts, losses, 0)
-    return losses.sum() / shares.sum() if reduction == "mean" else _reduced(losses, reduction)
+    return losses.sum() / shares.sum() if reduction == "mean" else reduced(losses, reduction)
 
 
 @op("nn.functional", widens=True)
@@ -221,7 +222,27 @@ def cross_entropy(
         raise RuntimeError("ignore_index needs class labels as the target, not probabilities")
     if not is_constant(smoothing, 0):
         target = target * (1 - smoothing) + smoothing / input._layout.shape[dim]
-    return _reduced(-_by_class(_times_log(target, scores), weight, dim).sum(dim), reduction)
+    return reduced(-_by_class(_times_log(target, scores), weight, dim).sum(dim), reduction)
+
+
+@op("nn.functional", widens=True)
+def linear_cross_entropy(
+    input: Tensor, linear_weight: Tensor, target: Tensor, *, linear_bias: Tensor | None = None,
+    weight: Tensor | None = None, reduction: str = "mean", ignore_index: int | None = None,
+    label_smoothing: Operand = 0.0, options: None = None,
+) -> Tensor:  # fmt: skip
+    """`cross_entropy` of the logits that `linear` gives. `linear_weight` has shape (classes, ..., features)."""
+    if options is not None:
+        raise NotImplementedError("the logits are always computed whole; leave out options, or split the batch")
+    *outputs, features = require_rank("linear_weight", linear_weight, 2)._layout.shape
+    if linear_bias is not None and list(linear_bias.shape) != outputs:
+        raise RuntimeError(f"linear_bias must have shape {outputs}, not {list(linear_bias.shape)}")
+    matrix = reshape(linear_weight, (math.prod(outputs), features))
+    logits = linear(require_rank("input", input, 1, 2), matrix, None if linear_bias is None else linear_bias.flatten())
+    return cross_entropy(
+        logits.unflatten(-1, outputs), target, weight, ignore_index=-100 if ignore_index is None else ignore_index,
+        reduction=reduction, label_smoothing=label_smoothing,
+    )  # fmt: skip
 
 
 @op("nn.functional", widens=True)
@@ -237,7 +258,7 @@ def kl_div(
         losses = target.exp() * (where(never, 0, target) - where(never, 0, input))
     else:
         losses = target.xlogy(target) - _times_log(target, input)
-    total = _reduced(losses, reduction)
+    total = reduced(losses, reduction)
     return total / len(input) if reduction == "batchmean" and input._layout.ndim else total
 
 
@@ -261,7 +282,7 @@ def binary_cross_entropy(
     log_yes = where(low, detach(input).log().clamp_min(LOG_FLOOR), where(low, 1, input).log())
     log_no = where(high, LOG_FLOOR, where(high, 0, -input).log1p())
     target = cast(target, input._layout.dtype)
-    return _reduced(_scaled((target - 1) * log_no - target * log_yes, weight), reduction)
+    return reduced(_scaled((target - 1) * log_no - target * log_yes, weight), reduction)
 
 
 @op("nn.functional", widens=True)
@@ -274,4 +295,4 @@ def binary_cross_entropy_with_logits(
     _require_one_shape(input, target)
     target = cast(target, input._layout.dtype) if target._layout.dtype.is_exact else target
     yes = _scaled(target * apply1(LOG_SIGMOID, input), pos_weight)
-    return _reduced(_scaled((target - 1) * apply1(LOG_SIGMOID, -input) - yes, weight), reduction)
+    return reduced(_scaled((target - 1) * apply1(LOG_SIGMOID, -input) - yes, weight), reduction)

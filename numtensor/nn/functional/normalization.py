@@ -8,13 +8,16 @@ from typing import Any
 from numtensor.base import dtypes
 from numtensor.base.layout import Ints
 from numtensor.core.dispatch import apply, apply1
-from numtensor.core.tensor import Tensor
+from numtensor.core.tensor import Operand, Tensor
 from numtensor.kernels.planning.norms import Norm
+from numtensor.nn.functional.pooling import avg_pool2d
 from numtensor.nn.functional.windows import Sizes
 from numtensor.operations.arguments.dims import Dims, as_int, as_ints, reduced_dims
-from numtensor.operations.arguments.scalars import as_number, as_scalar, refuse_derivatives
-from numtensor.operations.arguments.tensors import require_floats, require_inexact, require_rank
+from numtensor.operations.arguments.scalars import as_number, as_scalar, refuse_derivatives, require_that
+from numtensor.operations.arguments.tensors import as_floats, require_floats, require_inexact, require_rank
 from numtensor.operations.declaring.declaration import op
+from numtensor.operations.index_lists import triu_indices
+from numtensor.operations.padding import pad
 from numtensor.operations.statistics import norm_over, vector_norm
 from numtensor.operations.views import broadcast_tensors
 from numtensor.primitives.affine_norm import NORMALIZE, has_affine_norm, tracked_moments
@@ -195,3 +198,31 @@ def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6,
     """The p-norm of x1 - x2 + eps along the last dim."""
     gaps = x1 - x2
     return vector_norm(gaps + as_scalar("eps", eps, gaps), p, -1, keepdim)
+
+
+@op("nn.functional", widens=True)
+def pdist(input: Tensor, p: float = 2.0) -> Tensor:
+    """The p-norm distance between each two rows of a matrix: the upper triangle of `cdist`, row by row."""
+    count = len(require_floats(require_rank("input", input, 2, 2)))
+    order = as_scalar("p", p, input)
+    require_that(order >= 0, "p", order, "must not be negative", RuntimeError)
+    first, second = triu_indices(count, count, 1, device=input._layout.device).unbind(0)
+    gaps = input.index_select(0, first) - input.index_select(0, second)
+    return vector_norm(gaps, p, 1) if gaps._layout.numel else gaps.sum(1)
+
+
+@op("nn.functional", widens=True)
+def local_response_norm(
+    input: Tensor, size: int, alpha: Operand = 1e-4, beta: Operand = 0.75, k: Operand = 1.0
+) -> Tensor:
+    """input / (k + alpha * m) ** beta, where m is the mean square of the `size` channels around each of (N, C, ...)."""
+    if input._layout.ndim < 3:
+        raise ValueError(f"the input must have at least 3 dims, but has shape {list(input.shape)}")
+    if (size := as_int("size", size)) < 1:
+        raise RuntimeError(f"size must be positive, not {size}")
+    if not input._layout.numel:
+        return input.clone()
+    squares = pad((input * input).flatten(2), (0, 0, size // 2, (size - 1) // 2))
+    means = require_floats(as_floats(reshape(avg_pool2d(squares, (size, 1), 1), input._layout.shape)))
+    alpha, beta, k = (as_scalar(name, value, means) for name, value in (("alpha", alpha), ("beta", beta), ("k", k)))
+    return input / (means * alpha + k) ** beta

@@ -11,7 +11,7 @@ from numtensor.base.layout import Layout
 from numtensor.core.dispatch import apply1, apply2
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.planning.windows import Divisor, Windows
-from numtensor.nn.functional.windows import Sizes, fitted, per_dim, spatial_shape
+from numtensor.nn.functional.windows import Sizes, adaptive_counts, fitted, per_dim, spatial_shape
 from numtensor.operations.arguments.tensors import require_floats
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.indexing import index_select
@@ -155,11 +155,7 @@ def _uneven_means(x: Tensor, dim: int, count: int) -> Tensor:
 
 def adaptive_means(rank: int, x: Tensor, output_size: Any) -> Tensor:
     image = spatial_shape(require_floats(x), rank)
-    if isinstance(output_size, (tuple, list)) and len(output_size) == rank:
-        output_size = [size if count is None else count for size, count in zip(image, output_size)]
-    counts, lead = per_dim("output_size", output_size, rank, 0), x._layout.shape[:-rank]
-    if 0 in image:
-        raise RuntimeError(f"an input of size {list(image)} has nothing to average")
+    counts, lead = adaptive_counts(image, output_size), x._layout.shape[:-rank]
     split = []
     for dim, (size, count) in enumerate(zip(image, counts), len(lead)):
         if not count or size % count:

@@ -208,3 +208,14 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
         raise RuntimeError(f"the size {[height, width]} must be a multiple of downscale_factor = {r}")
     height, width = height // r, width // r
     return _shuffled(input, (channels, height, r, width, r), (0, 2, 4, 1, 3), (channels * r * r, height, width))
+
+
+@op("nn.functional")
+def channel_shuffle(input: Tensor, groups: int) -> Tensor:
+    """The channels of (N, C, ...) split into `groups`, and interleaved."""
+    groups = _factor("groups", groups, input)
+    batch, channels, *image = input._layout.shape
+    if channels % groups:
+        raise RuntimeError(f"the {channels} channels must be a multiple of groups = {groups}")
+    split = reshape(input, (batch, groups, channels // groups, math.prod(image)))
+    return reshape(contiguous_copy(move(split, 1, 2)), input._layout.shape)

@@ -45,3 +45,13 @@ def fitted(image: Ints, taps: Ints, stride: Any, padding: Any, dilation: Any, ce
             f"{list(image)} with padding {list(padding)}; use a larger input or more padding"
         )
     return Windows(image, taps, tuple(counts), stride, padding, dilation)
+
+
+def adaptive_counts(image: Ints, output_size: Any) -> Ints:
+    """The windows of an adaptive pool in each dim, where None stands for the size of the dim."""
+    if isinstance(output_size, (tuple, list)) and len(output_size) == len(image):
+        output_size = [size if count is None else count for size, count in zip(image, output_size)]
+    counts = per_dim("output_size", output_size, len(image), 0)
+    if 0 in image:
+        raise RuntimeError(f"an input of size {list(image)} has nothing to pool")
+    return counts

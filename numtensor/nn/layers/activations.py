@@ -41,6 +41,19 @@ class LeakyReLU(_Overwriting):
         return F.leaky_relu(input, self.negative_slope, self.inplace)
 
 
+class RReLU(_Overwriting):
+    """A LeakyReLU whose slopes are random between `lower` and `upper` in training, and otherwise their mean."""
+
+    _shown = "lower={lower}, upper={upper}"
+
+    def __init__(self, lower: float = 1 / 8, upper: float = 1 / 3, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.lower, self.upper = lower, upper
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.rrelu(input, self.lower, self.upper, self.training, self.inplace)
+
+
 class Threshold(_Overwriting):
     """`value` where `input` is at most `threshold`."""
 
@@ -304,6 +317,15 @@ class PReLU(Module):
         return F.prelu(input, self.weight)
 
 
+class Softmax2d(Module):
+    """Softmax over the channels of (N, C, H, W) or (C, H, W)."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.ndim not in (3, 4):
+            raise ValueError(f"Softmax2d: the input must have 3 or 4 dims, not shape {list(input.shape)}")
+        return F.softmax(input, -3)
+
+
 class _Dropout(Module):
     _shown = "p={p}, inplace={inplace}"
 
@@ -338,3 +360,17 @@ class Dropout3d(_Dropout):
 
     def forward(self, input: Tensor) -> Tensor:
         return F.dropout3d(input, self.p, self.training, self.inplace)
+
+
+class AlphaDropout(_Dropout):
+    """Dropout for SELU networks, which keeps mean 0 and variance 1."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.alpha_dropout(input, self.p, self.training, self.inplace)
+
+
+class FeatureAlphaDropout(_Dropout):
+    """AlphaDropout of whole channels of (N, C, ...)."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.feature_alpha_dropout(input, self.p, self.training, self.inplace)

@@ -73,8 +73,14 @@ class Bilinear(Module):
         return f"{sizes}, bias={self.bias is not None}"
 
 
-class Embedding(Module):
-    """A table of vectors, which start normal. The one at `padding_idx` starts at zero and gets no gradient."""
+def _matrix_shape(embeddings: Tensor) -> tuple[int, int]:
+    if embeddings.ndim != 2:
+        raise ValueError(f"from_pretrained: expected a matrix, got shape {list(embeddings.shape)}")
+    return embeddings.shape[0], embeddings.shape[1]
+
+
+class _Table(Module):
+    """What Embedding and EmbeddingBag share."""
 
     def __init__(
         self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None, max_norm: float | None = None,
@@ -82,10 +88,11 @@ class Embedding(Module):
         _freeze: bool = False, device: Any = None, dtype: Any = None,
     ) -> None:  # fmt: skip
         super().__init__()
+        name = type(self).__name__
         if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
-            raise IndexError(f"Embedding: padding_idx {padding_idx} is out of bounds for {num_embeddings} rows")
+            raise IndexError(f"{name}: padding_idx {padding_idx} is out of bounds for {num_embeddings} rows")
         if _weight is not None and _weight.shape != (num_embeddings, embedding_dim):
-            raise ValueError(f"Embedding: weight {list(_weight.shape)} is not {[num_embeddings, embedding_dim]}")
+            raise ValueError(f"{name}: weight {list(_weight.shape)} is not {[num_embeddings, embedding_dim]}")
         self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
         self.padding_idx = None if padding_idx is None else padding_idx % num_embeddings
         self.max_norm, self.norm_type = max_norm, norm_type
@@ -95,21 +102,28 @@ class Embedding(Module):
         if _weight is None:
             self.reset_parameters()
 
+    def reset_parameters(self) -> None:
+        init.normal_(self.weight)
+        if self.padding_idx is not None:
+            init.zeros_(self.weight.detach()[self.padding_idx])
+
+    def _described(self, **usual: Any) -> str:
+        """The sizes, and those of the options that differ from their `usual` values."""
+        options = [f"{name}={getattr(self, name)!r}" for name, value in usual.items() if getattr(self, name) != value]
+        return ", ".join([f"{self.num_embeddings}, {self.embedding_dim}", *options])
+
+
+class Embedding(_Table):
+    """A table of vectors, which start normal. The one at `padding_idx` starts at zero and gets no gradient."""
+
     @classmethod
     def from_pretrained(
         cls, embeddings: Tensor, freeze: bool = True, padding_idx: int | None = None, max_norm: float | None = None,
         norm_type: float = 2.0, scale_grad_by_freq: bool = False, sparse: bool = False,
     ) -> Self:  # fmt: skip
         """A table that shares the memory of a matrix."""
-        if embeddings.ndim != 2:
-            raise ValueError(f"from_pretrained: expected a matrix, got shape {list(embeddings.shape)}")
-        rows, width = embeddings.shape
+        rows, width = _matrix_shape(embeddings)
         return cls(rows, width, padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse, embeddings, freeze)
-
-    def reset_parameters(self) -> None:
-        init.normal_(self.weight)
-        if self.padding_idx is not None:
-            init.zeros_(self.weight.detach()[self.padding_idx])
 
     def forward(self, input: Tensor) -> Tensor:
         return F.embedding(
@@ -117,5 +131,39 @@ class Embedding(Module):
         )
 
     def extra_repr(self) -> str:
-        padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
-        return f"{self.num_embeddings}, {self.embedding_dim}{padding}"
+        return self._described(padding_idx=None, max_norm=None, norm_type=2, scale_grad_by_freq=False, sparse=False)
+
+
+class EmbeddingBag(_Table):
+    """An Embedding that gives the "sum", "mean" or "max" of the vectors in each bag; see `embedding_bag`."""
+
+    def __init__(
+        self, num_embeddings: int, embedding_dim: int, max_norm: float | None = None, norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False, mode: str = "mean", sparse: bool = False, _weight: Tensor | None = None,
+        include_last_offset: bool = False, padding_idx: int | None = None, device: Any = None, dtype: Any = None,
+    ) -> None:  # fmt: skip
+        super().__init__(
+            num_embeddings, embedding_dim, padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse, _weight,
+            device=device, dtype=dtype,
+        )  # fmt: skip
+        self.mode, self.include_last_offset = mode, include_last_offset
+
+    @classmethod
+    def from_pretrained(
+        cls, embeddings: Tensor, freeze: bool = True, max_norm: float | None = None, norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False, mode: str = "mean", sparse: bool = False, include_last_offset: bool = False,
+        padding_idx: int | None = None,
+    ) -> Self:  # fmt: skip
+        """A table that shares the memory of a matrix."""
+        rows, width = _matrix_shape(embeddings)
+        options = max_norm, norm_type, scale_grad_by_freq, mode, sparse
+        return cls(rows, width, *options, embeddings, include_last_offset, padding_idx).requires_grad_(not freeze)
+
+    def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
+        return F.embedding_bag(
+            input, self.weight, offsets, self.max_norm, self.norm_type, self.scale_grad_by_freq, self.mode, self.sparse,
+            per_sample_weights, self.include_last_offset, self.padding_idx,
+        )  # fmt: skip
+
+    def extra_repr(self) -> str:
+        return self._described(max_norm=None, norm_type=2, scale_grad_by_freq=False, mode=None, padding_idx=None)

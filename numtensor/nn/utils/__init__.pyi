@@ -9,17 +9,20 @@ from typing import overload
 
 from numtensor.base.namespaces import publish
 from numtensor.nn.utils import parameters, rnn
+from numtensor.nn.utils.construction import skip_init
 from numtensor.nn.utils.reweighting import remove_spectral_norm, remove_weight_norm, spectral_norm, weight_norm
 from numtensor.operations.declaring.declaration import ops_in
 
 __all__ = [
     "clip_grad_norm_",
     "clip_grad_value_",
+    "clip_grads_with_norm_",
     "get_total_norm",
     "parameters_to_vector",
     "remove_spectral_norm",
     "remove_weight_norm",
     "rnn",
+    "skip_init",
     "spectral_norm",
     "vector_to_parameters",
     "weight_norm",
@@ -32,6 +35,8 @@ def clip_grad_norm_(parameters: Tensors, max_norm: float, norm_type: float = 2.0
     """
 def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:
     """Clamp each element of the gradients to [-clip_value, clip_value], and of complex ones each part."""
+def clip_grads_with_norm_(parameters: Tensors, max_norm: float, total_norm: Tensor, foreach: bool | None = None) -> None:
+    """`clip_grad_norm_` for a norm that is known already, as from `get_total_norm`."""
 def get_total_norm(tensors: Tensors, norm_type: float = 2.0, error_if_nonfinite: bool = False, foreach: bool | None = None) -> Tensor:
     """The norm of all the elements of `tensors` together."""
 def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:

@@ -86,6 +86,18 @@ def clip_grad_norm_(
 
 
 @op("nn.utils")
+def clip_grads_with_norm_(
+    parameters: Tensors, max_norm: float, total_norm: Tensor, foreach: bool | None = None
+) -> None:
+    """`clip_grad_norm_` for a norm that is known already, as from `get_total_norm`."""
+    refuse_derivatives("max_norm", max_norm)
+    with no_grad():
+        factor = (max_norm / (cast(total_norm, total_norm._layout.dtype.compute) + 1e-6)).clamp_max(1)
+        for grad in _gradients(parameters):
+            grad.mul_(factor)
+
+
+@op("nn.utils")
 def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:
     """Clamp each element of the gradients to [-clip_value, clip_value], and of complex ones each part."""
     refuse_derivatives("clip_value", clip_value)

@@ -6,7 +6,9 @@ from tests.support.op_table.nn.convolutions import CONVOLUTIONS
 from tests.support.op_table.nn.grids import GRIDS
 from tests.support.op_table.nn.lookups import LOOKUPS
 from tests.support.op_table.nn.losses import LOSSES
+from tests.support.op_table.nn.margins import MARGINS
 from tests.support.op_table.nn.norms import NORMS
+from tests.support.op_table.nn.other_pools import OTHER_POOLS
 from tests.support.op_table.nn.resampling import RESAMPLING
 
-OPS = [*ACTIVATIONS, *LOOKUPS, *CONVOLUTIONS, *RESAMPLING, *GRIDS, *NORMS, *ATTENTION, *LOSSES]
+OPS = [*ACTIVATIONS, *LOOKUPS, *CONVOLUTIONS, *RESAMPLING, *GRIDS, *NORMS, *ATTENTION, *LOSSES, *MARGINS, *OTHER_POOLS]

@@ -21,4 +21,9 @@ def row(name, reference, *samples, errors=(), **options):
     return Op(f"nn.functional.{name}", in_float64, samples, errors, **{"dtypes": FLOATS, "takes_out": False} | options)
 
 
+def slow_row(*args, **options):
+    """For a rarely used composite of ops that have rows of their own. The tests of its layer run by default."""
+    return row(*args, is_slow=True, **options)
+
+
 NO_INTS = [bad(RuntimeError, INTS)]
