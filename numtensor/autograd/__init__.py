@@ -32,4 +32,4 @@ __all__ = [
     "set_grad_enabled",
 ]  # fmt: skip
 
-publish(__name__)
+publish(__name__, deferred={name: f"{__name__}.{name}" for name in ("forward_ad", "graph")})

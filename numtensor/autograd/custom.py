@@ -10,7 +10,7 @@ from typing import Any
 from numtensor.core.dispatch import current
 from numtensor.core.level import Level
 from numtensor.core.observers import effect
-from numtensor.core.primitive import Plan, Primitive, Values
+from numtensor.core.primitive import Plan, Values
 from numtensor.core.sharing import Parts, fingerprints_of
 from numtensor.core.state import state, switched
 from numtensor.core.tape import Node, frozen_copy
@@ -20,7 +20,7 @@ from numtensor.history.masks.masked import cleaned
 from numtensor.history.saved import changed_by
 from numtensor.primitives.copies import cast
 from numtensor.primitives.indexing import iota
-from numtensor.primitives.markers import RuleOutput, hidden_path_error
+from numtensor.primitives.markers import RuleCall, RuleOutput, hidden_path_error
 from numtensor.primitives.views import detach, expand
 from numtensor.transforms.forward import TangentLevel
 from numtensor.transforms.vmap import BatchLevel, vmap
@@ -98,12 +98,11 @@ def check_no_hidden_path(op: str, roots: Sequence[tuple[Node, Tensor]], asked: I
                     raise hidden_path_error(op, "is among the inputs or no_grad_vars")
 
 
-class _Joint(Primitive):
-    """The node of a whole call. It refers to nodes weakly, since they refer to it."""
-
+class _Joint(RuleCall):
     def __init__(self, rule: Rule) -> None:
         self.name, self.rule = rule.name, rule
-        self.outputs: dict[int, weakref.ref[Node]] = {}
+        self.places = range(rule.inputs, max(rule.outputs) + 1)
+        self.outputs = {}
         self.node: Any = None
 
     def output_node(self, place: int, value: Tensor) -> Node:

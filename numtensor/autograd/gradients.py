@@ -8,19 +8,21 @@ from typing import Any, TypeVar, overload
 
 from numtensor.autograd.custom import check_no_hidden_path
 from numtensor.autograd.early_grads import EarlyGrads
+from numtensor.autograd.edges import GradientEdge, nodes_below_blocks, tensor_at
 from numtensor.core.dispatch import current
 from numtensor.core.lending import drop_copies
-from numtensor.core.state import switched
+from numtensor.core.state import state, switched
 from numtensor.core.tape import Node, retaining
 from numtensor.core.tensor import Tensor
 from numtensor.history.engine import leading_to, run_backward
 from numtensor.history.leaves import accumulate_grad, can_hold, check_can_hold
+from numtensor.history.node_hooks import FilledLeaf
 from numtensor.primitives.copies import full
 from numtensor.transforms.running import require_real_loss
 from numtensor.transforms.vmap import vmap
 
 Key = TypeVar("Key")
-Tensors = Tensor | Iterable[Tensor]
+Tensors = Tensor | GradientEdge | Iterable[Tensor | GradientEdge]
 Inputs = Tensors | Mapping[Any, Tensor]
 Seeds = Tensor | Sequence[Tensor | None] | None
 
@@ -31,12 +33,14 @@ def _listed(op: str, name: str, value: Any, optional: bool = False) -> list[Any]
     if type(value) not in (list, tuple):  # the abstract classes are slow to test for
         if isinstance(value, Mapping):
             value = value.values()
-        elif not isinstance(value, Iterable):
+        elif isinstance(value, GradientEdge) or not isinstance(value, Iterable):
             value = [value]
     items = list(value)
     for item in items:
         if not isinstance(item, Tensor) and not (optional and item is None):
-            raise TypeError(f"{op}: {name} must be tensors, not {type(item).__name__}")
+            if not isinstance(item, GradientEdge) or name not in ("outputs", "inputs"):
+                raise TypeError(f"{op}: {name} must be tensors, not {type(item).__name__}")
+            return _listed(op, name, [tensor_at(op, x) if isinstance(x, GradientEdge) else x for x in items])
     return items
 
 
@@ -122,14 +126,19 @@ def backward(
     if inputs is not None:
         listed = _listed("backward", "inputs", inputs)
         chosen = dict(zip(_targets("backward", listed), listed))
+        if state.level is not None:
+            chosen |= {node: tensor for tensor in listed for node in nodes_below_blocks(tensor)}
         check_no_hidden_path("backward", roots, chosen)
         if retaining:
             chosen = _retained_on_the_way(roots, chosen) | chosen
     exposed = [] if grad_tensors is None else [seed._storage for _, seed in roots]
     retain = create_graph if retain_graph is None else retain_graph
     early = EarlyGrads(create_graph)
+    filled: list[FilledLeaf] = []
     try:
-        results = run_backward(roots, chosen, retain, create_graph, exposed=exposed, on_grad_access=early.deliver)
+        results = run_backward(
+            roots, chosen, retain, create_graph, exposed=exposed, on_grad_access=early.deliver, filled=filled
+        )
         takers = _takers(results, chosen)
     except BaseException:
         early.undo()
@@ -144,6 +153,9 @@ def backward(
     if listeners := listeners | early.listeners:
         for listener in sorted(listeners, key=lambda each: each.order):
             listener()
+    for leaf in filled:  # last, so that under DistributedDataParallel they see the average
+        with switched(grad_enabled=create_graph):
+            leaf.run_hooks()
 
 
 def tensor_backward(
@@ -197,11 +209,15 @@ def grad(
         raise ValueError("grad: materialize_grads=True gives zeros for unused inputs, so allow_unused cannot be False")
     wrt = _listed("grad", "inputs", inputs)
     targets = _targets("grad", wrt)
-    cut = set() if no_grad_vars is None else {current(x)._node for x in _listed("grad", "no_grad_vars", no_grad_vars)}
+    cut = set() if no_grad_vars is None else _nodes_to_cut(no_grad_vars)
     if not cut.isdisjoint(targets):
         raise ValueError("grad: a tensor is among both inputs and no_grad_vars; take it out of one")
     retain = create_graph if retain_graph is None else retain_graph
-    settings = _listed("grad", "outputs", outputs), set(targets), cut, retain, create_graph
+    wanted = set(targets)
+    twins = None if state.level is None else dict(zip(targets, map(nodes_below_blocks, wrt)))
+    if twins:
+        wanted.update(*twins.values())
+    settings = _listed("grad", "outputs", outputs), wanted, cut, retain, create_graph
     if is_grads_batched:
         seeds = _listed("grad", "grad_outputs under is_grads_batched", grad_outputs)
         results = vmap(partial(_pull_back, *settings))(seeds)
@@ -210,6 +226,8 @@ def grad(
     grads = []
     for index, node in enumerate(targets):
         result = results.get(node)
+        if twins and twins[node]:
+            result = _total([results[each] for each in (node, *twins[node]) if each in results], create_graph)
         if result is None and materialize_grads:
             layout = wrt[index]._layout
             rows = seeds[0]._layout.shape[:1] if is_grads_batched else ()
@@ -222,6 +240,16 @@ def grad(
         grads.append(result)
     is_named = not isinstance(inputs, (Tensor, list, tuple)) and isinstance(inputs, Mapping)
     return dict(zip(inputs, grads)) if is_named else tuple(grads)
+
+
+def _nodes_to_cut(no_grad_vars: Tensors) -> set[Any]:
+    tensors = _listed("grad", "no_grad_vars", no_grad_vars)
+    return {node for tensor in tensors for node in (current(tensor)._node, *nodes_below_blocks(tensor))}
+
+
+def _total(parts: list[Tensor], create_graph: bool) -> Tensor | None:
+    with switched(grad_enabled=create_graph):
+        return sum(parts[1:], parts[0]) if parts else None
 
 
 def _pull_back(

@@ -148,7 +148,11 @@ _TRAINING: dict[str, Row] = {
     "nn.utils": {"nn.utils": "clip_grad_norm=clip_grad_norm_", "compat.fusion": "fuse_*"},
     "nn.utils.fusion": {"compat.fusion": "*"},
     "nn.utils.stateless": {"nn.stateless": "functional_call _reparametrize_module=holding"},
-    "optim.optimizer": {"compat.annotations": "ParamsT=Parameters _params_t=Parameters StateDict"},
+    "optim.optimizer": {
+        "compat.annotations": "ParamsT=Parameters _params_t=Parameters StateDict",
+        "optim.hooks": "_global_optimizer_post_hooks _global_optimizer_pre_hooks register_optimizer_step_post_hook "
+        "register_optimizer_step_pre_hook",
+    },
     "profiler": {"compat.labels": "ProfilerActivity record_function", "compat.internals": "kineto_available=false"},
     "serialization": {"compat.annotations": "FILE_LIKE=FileLike MAP_LOCATION=MapLocation"},
     "utils._pytree": {"compat.trees": "*"},

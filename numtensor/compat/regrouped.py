@@ -95,7 +95,15 @@ REGROUPED: dict[str, dict[str, str]] = {
         "TripletMarginLoss TripletMarginWithDistanceLoss",
         "nn.layers.losses": "_Loss _WeightedLoss",
     },
-    "nn.modules.module": {"nn": "Module", "nn.state_dicts": "_IncompatibleKeys=IncompatibleKeys"},
+    "nn.modules.module": {
+        "nn": "Module",
+        "nn.global_hooks": "_global_backward_hooks _global_backward_pre_hooks _global_forward_hooks "
+        "_global_forward_pre_hooks _has_any_global_hook register_module_backward_hook "
+        "register_module_buffer_registration_hook register_module_forward_hook register_module_forward_pre_hook "
+        "register_module_full_backward_hook register_module_full_backward_pre_hook "
+        "register_module_module_registration_hook register_module_parameter_registration_hook",
+        "nn.state_dicts": "_IncompatibleKeys=IncompatibleKeys",
+    },
     "nn.modules.normalization": {"nn": "GroupNorm LayerNorm LocalResponseNorm RMSNorm"},
     "nn.modules.padding": {
         "nn": "CircularPad1d CircularPad2d CircularPad3d ConstantPad1d ConstantPad2d ConstantPad3d "

@@ -35,7 +35,7 @@ from numtensor.compilation.reads.changes import Change, changes_since, lazy_stat
 from numtensor.compilation.reads.guards import Guard, Mismatch
 from numtensor.compilation.reads.watching import Watcher
 from numtensor.compilation.tracing import CallTracer, Untraceable
-from numtensor.compilation.traits import WRAPPED, traits_of
+from numtensor.compilation.traits import GLOBAL_HOOKS, WRAPPED, traits_of
 from numtensor.compilation.variant import Variant
 from numtensor.core.observers import observed, observing
 from numtensor.core.state import state
@@ -48,7 +48,7 @@ MAX_IDLE_TRACES = 32  # cases that no later call has used, as when a number chan
 MAX_UNSETTLED_CALLS = 3  # traces in a row that change Python's state, as a counter does
 MAX_SETUP_TRACES = 256  # traces that change any state, even an object's lazy state, with no case used between
 
-_OTHER_MODES = Mismatch("the grad mode, autocast, the default dtype or device, or the GPU's generator")
+_OTHER_MODES = Mismatch("the grad mode, autocast, the default dtype or device, a global hook, or the GPU's generator")
 _OTHER_ALIASING = Mismatch("how its inputs share memory or history")
 _all_compiled = QuietWeakSet()
 
@@ -99,7 +99,10 @@ class Compiled:
         if state.level is not None or (observed and state.observers) or state.on_read is not None:
             return self.func(*args, **kwargs)
 
+        modes: tuple[Hashable, ...]
         modes = state.grad_enabled, state.autocast, dtypes.default, state.default_device, default_generator._is_split
+        if GLOBAL_HOOKS:
+            modes += (frozenset(GLOBAL_HOOKS.values()),)
         mismatch = None  # with the case that was used last
         for case in self._cases:
             found = case.guard(self.func, args, kwargs) if case.modes == modes else _OTHER_MODES
@@ -176,6 +179,8 @@ class Compiled:
             reasons.append("it leaves the grad mode or the default dtype changed")
         if state.default_device != default_device:
             reasons.append("it leaves the default device changed")
+        if state.level is not None:
+            reasons.append("it leaves a dual level open")
         if state.autocast != autocast:
             reasons.append("it leaves autocast changed")
         if history.unsettled_calls >= MAX_UNSETTLED_CALLS and unsettling:

@@ -51,6 +51,8 @@ class PackageTraits(NamedTuple):
 
 
 TRAITS: dict[str, PackageTraits] = {}  # by package
+# The noun for what each global hook is on, by the id of its handle. No guard sees these, so they count as a mode.
+GLOBAL_HOOKS: dict[int, str] = {}
 
 
 def register_traits(traits: PackageTraits) -> None:

@@ -28,6 +28,8 @@ class Level:
     """The identity transform: it has its own tape and its own view of memory, and changes no op."""
 
     returns_views = True  # its results alias what they would without it
+    runs_own_backward = False  # the hooks on its tape are meant for that pass, and for none further out
+    is_block = False  # it is a `with` block, in which the user's code also gets hold of inner values
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -84,6 +86,9 @@ class Level:
     def hook_below(self, tensor: Tensor, hook: Hook) -> Hook | None:
         """What stands for a hook on one of its tensors in the backward passes further out, if anything does."""
         return hook
+
+    def leaf_changed(self, tensor: Tensor) -> None:
+        """One of its tensors has become a leaf, or has stopped requiring a gradient."""
 
     def is_batched(self, tensor: Tensor) -> bool:
         return False

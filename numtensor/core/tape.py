@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from numtensor.base.layout import Layout
@@ -30,7 +30,8 @@ def anything_saved() -> bool:
 class Node:
     """One recorded op, or a leaf, which has no plan."""
 
-    __slots__ = ("__weakref__", "edges", "hooks", "layout", "plan", "saved", "tensor", "time", "token")
+    __slots__ = ("__weakref__", "edges", "hooks", "layout", "notes", "plan", "saved", "tensor", "time", "token")
+    notes: dict[Any, Any]  # the user's `metadata`, which is unset until that is first read
 
     def __init__(
         self, plan: Plan | None, edges: Sequence[Node | None], layout: Layout, saved: Values = NOTHING,
@@ -40,7 +41,7 @@ class Node:
         self.saved: Values | None = saved  # None once a backward pass has freed them
         self.token: Any = _TOKEN if saved else None  # or a pair of it and the fingerprints
         self.time = tick()
-        self.hooks: dict[int, Callable[[Tensor], Tensor | None]] | None = None
+        self.hooks: dict[int, Any] | None = None  # see `history/node_hooks.py`
         self.tensor: weakref.ref[Tensor] | None = None  # whose `.grad` takes this node's gradient
         if saved:
             self.watch(saved, parts)
@@ -54,7 +55,7 @@ class Node:
         return token[1] if type(token := self.token) is tuple else {}
 
     def unpacked(self) -> tuple[Values, int]:
-        """What it saved, and when. `checkpoint` leaves a function in place of the values."""
+        """What it saved, and when. `checkpoint` and pack hooks leave a function in place of the values."""
         if self.saved is None:
             raise RuntimeError(
                 f"Trying to backward through the graph a second time: what {self.name()} saved has been freed. "
@@ -63,6 +64,7 @@ class Node:
         return self.saved(self) if callable(self.saved) else (self.saved, self.time)
 
     def name(self) -> str:
+        """Such as "MulBackward", or "AccumulateGrad" for a leaf."""
         if self.plan is None:
             return "AccumulateGrad"
         return "".join(word[:1].upper() + word[1:] for word in self.plan.primitive.name.split("_")) + "Backward"

@@ -15,10 +15,11 @@ from numtensor.core.state import state, switched
 from numtensor.core.tape import NOTHING, Node
 from numtensor.core.tensor import Tensor
 from numtensor.history.masks.masked import Masked, as_tensor, cleaned, mask_of, masked, summed_to
-from numtensor.history.masks.rules import after_hooks, pull_back
+from numtensor.history.masks.rules import pull_back
 from numtensor.history.masks.sparse import added
+from numtensor.history.node_hooks import FilledLeaf, HookRunner
 from numtensor.history.saved import saved_values
-from numtensor.primitives.copies import cast, clone
+from numtensor.primitives.copies import cast
 from numtensor.primitives.reductions import sum_to
 
 _TIME = attrgetter("time")
@@ -65,7 +66,7 @@ class PausedPass(NamedTuple):
     gradients: dict[Node, Any]  # of the nodes that have yet to run
     queue: list[tuple[int, Node]]
     results: dict[Node, Any]
-    exposed: list[Any] | None
+    runner: HookRunner
 
     def take_if_whole(self, wanted: Node) -> Tensor | None:
         """Takes a node's gradient out of the pass, if no more of it can arrive."""
@@ -78,8 +79,8 @@ class PausedPass(NamedTuple):
         self.queue.remove((-wanted.time, wanted))
         heapify(self.queue)
         g = self.gradients.pop(wanted)
-        if wanted.hooks:
-            g = _run_hooks(wanted, g, self.exposed)
+        if wanted.hooks and (g := self.runner.on_arrival(wanted, g)) is None:
+            return None
         return cleaned(g if type(g) is Tensor else masked(as_tensor(g), mask_of(g), True))
 
     def _leads_to(self, leaf: Node) -> bool:
@@ -103,15 +104,18 @@ def run_backward(
     horizon: int = 0,
     keeps_masks: bool = False,
     on_grad_access: Callable[[PausedPass, Tensor], None] | None = None,
+    filled: list[FilledLeaf] | None = None,
 ) -> dict[Node, Any]:
     """The gradients of `targets`, or with None of every node that has a tensor for its `.grad`.
 
     No gradient flows into the nodes in `cut`. Nodes older than `horizon` pass none on. `exposed` collects
     the storages that hooks have seen. With `keeps_masks` a result may be `Masked`, for a pass that is part of another.
-    `on_grad_access`, given the paused pass, is the `GradAccessListener` while a hook runs.
+    `on_grad_access`, given the paused pass, is the `GradAccessListener` while a hook runs. A caller that will fill
+    `.grad` passes `filled`, which collects the leaves whose hooks it must then run.
     """
     edges: Values
     grads: Values
+    saved: Values | None
     edges, grads = zip(*roots) if roots else ((), ())
     needed: Any = None
     if targets is not None:
@@ -125,6 +129,7 @@ def run_backward(
     gradients: dict[Node, Any] = {}
     queue: list[tuple[int, Node]] = []
     results: dict[Node, Any] = {}
+    runner: Any = None  # made at the first hook
     was_enabled = state.grad_enabled
     try:
         state.grad_enabled = create_graph
@@ -145,14 +150,20 @@ def run_backward(
                     gradients[edge] = grad
                     heappush(queue, (-edge.time, edge))
             if not queue:
+                if runner is not None:
+                    runner.finish()
                 return results
             node = heappop(queue)[1]
             g, plan = gradients.pop(node), node.plan
             edges, grads = node.edges, ()
-            if node.hooks:
-                paused = PausedPass(node, gradients, queue, results, exposed)
-                with switched(on_grad_access=on_grad_access and partial(on_grad_access, paused)):
-                    g = _run_hooks(node, g, exposed)
+            if hooks := node.hooks:
+                runner = runner or HookRunner(exposed, filled)
+                paused = PausedPass(node, gradients, queue, results, runner)
+                listener = on_grad_access and partial(on_grad_access, paused)
+                with switched(on_grad_access=listener):
+                    g = runner.on_arrival(node, g)
+                if g is None:
+                    continue
             if node.tensor is not None if targets is None else node in targets:
                 if type(g) is not Tensor:
                     g = masked(as_tensor(g), mask_of(g), True)
@@ -163,18 +174,24 @@ def run_backward(
                 edges = _among(edges, needed)
             if not any(edges):
                 continue
-            saved = () if node.saved is NOTHING else saved_values(node, create_graph, edges)
-            if type(g) is Tensor and not plan.drops:
-                grads = plan.primitive.vjp(plan, g, saved, edges)
-            elif type(g) is dict and on_grad_access:  # the results of a Function, such as a module's backward hook
-                paused = PausedPass(node, gradients, queue, results, exposed)
-                with switched(on_grad_access=partial(on_grad_access, paused)):
-                    grads = pull_back(plan, g, saved, edges, in_place)
+            if hooks:
+                saved = node.saved
+                with switched(on_grad_access=listener):
+                    grads = _between_hooks(runner, node, g, edges, create_graph)
             else:
-                grads = pull_back(plan, g, saved, edges, in_place)
+                saved = () if node.saved is NOTHING else saved_values(node, create_graph, edges)
+                if type(g) is Tensor and not plan.drops:
+                    grads = plan.primitive.vjp(plan, g, saved, edges)
+                elif type(g) is dict and on_grad_access:  # the results of a Function, such as a module's backward hook
+                    runner = runner or HookRunner(exposed, filled)
+                    paused = PausedPass(node, gradients, queue, results, runner)
+                    with switched(on_grad_access=partial(on_grad_access, paused)):
+                        grads = pull_back(plan, g, saved, edges, in_place)
+                else:
+                    grads = pull_back(plan, g, saved, edges, in_place)
             if saved and not retain_graph:
                 node.saved = node.token = None
-            g = saved = grad = None  # type: ignore[assignment]
+            g = saved = grad = None
             if observed:
                 for observer in state.observers:
                     observer.differentiated(node, grads if observer.traces else list(map(cleaned, grads)))
@@ -211,18 +228,19 @@ def _among(edges: Sequence[Node | None], needed: set[Node | None]) -> Values:
     return [edge if edge in needed else None for edge in edges]
 
 
-def _run_hooks(node: Node, gradient: Any, exposed: list[Any] | None) -> Any:
-    g = given = clone(as_tensor(gradient))  # a hook may write to it, and other nodes share it
-    for hook in list((node.hooks or {}).values()):
-        result = hook(g)
-        if result is not None:
-            if not isinstance(result, Tensor):
-                raise TypeError(f"register_hook: a hook returns a tensor or None, not {type(result).__name__}")
-            if (result._layout.shape, result._layout.dtype) != (g._layout.shape, g._layout.dtype):
-                raise RuntimeError(f"register_hook: a hook turned a gradient like {g._layout} into {result._layout}")
-            if result._layout.device != g._layout.device:
-                raise RuntimeError(f"register_hook: a hook must leave the gradient on {g._layout.device}")
-        if exposed is not None:
-            exposed += [each._storage for each in (g, result) if each is not None]
-        g = g if result is None else result
-    return after_hooks(gradient, g, is_changed=g is not given or given._storage.version > 0)
+def _between_hooks(runner: HookRunner, node: Node, g: Any, edges: Values, create_graph: bool) -> Values:
+    """The gradients of the operands of a node that has hooks."""
+    plan, g = node.plan, runner.before(node, g)
+    assert plan is not None
+    grads: Values = ()
+    if g is not None:
+        saved = () if node.saved is NOTHING else saved_values(node, create_graph, edges)
+        is_plain = type(g) is Tensor and not plan.drops
+        grads = plan.primitive.vjp(plan, g, saved, edges) if is_plain else pull_back(plan, g, saved, edges, False)
+    fitted: list[Any] = [None] * len(edges)
+    for place, (grad, edge) in enumerate(zip(grads, edges)):
+        if edge is not None and isinstance(grad, Tensor):
+            fitted[place] = _fitted(grad, edge.layout)
+        elif edge is not None:
+            fitted[place] = _masked_and_fitted(grad, edge) if type(grad) is Masked else grad
+    return runner.after(node, g, fitted)

@@ -36,11 +36,6 @@ def is_leaf(tensor: Tensor) -> bool:
     return node is None or not node.edges
 
 
-def grad_fn(tensor: Tensor) -> Node | None:
-    """The node of the op that made this tensor."""
-    return None if is_leaf(tensor) else current(tensor)._node
-
-
 def requires_grad_(tensor: Tensor, requires_grad: bool = True) -> Tensor:
     """Start or stop recording ops on this leaf."""
     own = current(tensor)
@@ -53,6 +48,8 @@ def requires_grad_(tensor: Tensor, requires_grad: bool = True) -> Tensor:
     set_leaf(tensor, requires_grad)
     if own is not tensor:
         own._node = own._node or tensor._node if requires_grad else None
+        if own._level is not None:
+            own._level.leaf_changed(own)
     return tensor
 
 
@@ -68,6 +65,10 @@ def set_leaf(tensor: Tensor, wanted: bool) -> None:
             base._leaf_views[id(tensor)] = tensor
             make_base(tensor)
         tensor._node = tensor._leaf = tensor._leaf or leaf_node(tensor)
+    else:
+        return
+    if tensor._level is not None:
+        tensor._level.leaf_changed(tensor)
 
 
 def variable(tensor: Tensor) -> Tensor:
@@ -166,7 +167,7 @@ def accumulate_grad(tensor: Tensor, grad: Tensor, may_keep: bool) -> None:
             update("backward", old, ADD, grad)
 
 
-def _node_of(op: str, tensor: Tensor) -> Node:
+def node_of(op: str, tensor: Tensor) -> Node:
     node = current(tensor)._node
     if node is None:
         raise RuntimeError(f"{op}: this tensor does not require a gradient; call requires_grad_() on it or its sources")
@@ -175,10 +176,13 @@ def _node_of(op: str, tensor: Tensor) -> Node:
 
 def retain_grad(tensor: Tensor) -> None:
     """Make backward passes accumulate into this tensor's `.grad`, even though it is not a leaf."""
-    _retain(_node_of("retain_grad", tensor), tensor)
+    _retain(node_of("retain_grad", tensor), tensor)
     own = current(tensor)
-    while own._level is not None and (own := own._inner)._node is not None:  # the transform may return this one
-        _retain(own._node, own)
+    while own._level is not None and (below := own._inner._node) is not None:
+        # A transform may return the inner tensor, whereas after a block the user still holds the same one.
+        tensor = tensor if own._level.is_block else own._inner
+        _retain(below, tensor)
+        own = own._inner
 
 
 def _retain(node: Node, tensor: Tensor) -> None:
@@ -211,7 +215,7 @@ class RemovableHandle:
 
 def register_hook(tensor: Tensor, hook: Hook) -> RemovableHandle:
     """Call `hook(gradient)` in each backward pass. A tensor that it returns replaces the gradient."""
-    found = [(_node_of("register_hook", tensor), hook)]
+    found = [(node_of("register_hook", tensor), hook)]
     own = current(tensor)
     while own._level is not None and own._inner._node is not None:  # each level has a tape of its own
         if (below := own._level.hook_below(own, found[-1][1])) is None:

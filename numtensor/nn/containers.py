@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 from numtensor.core.tensor import Tensor
+from numtensor.nn import hooks
 from numtensor.nn.module import Module, register
 from numtensor.nn.parameter import Parameter
 
@@ -55,7 +56,12 @@ class _List(_Holder):
         return self._items[self._key(index)]
 
     def __setitem__(self, index: int, value: Any) -> None:
-        self._items[self._key(index)] = self._checked(value)
+        self._put(self._key(index), self._checked(value))
+
+    def _put(self, key: str, value: Any) -> None:
+        if hooks.GLOBAL_TABLES[self._registry] and value is not None:
+            value = self._checked(hooks.on_registration(self, self._registry, key, value))
+        self._items[key] = value
 
     def __delitem__(self, index: int | slice) -> None:
         values = list(self)
@@ -79,7 +85,7 @@ class _List(_Holder):
         """Add several items at the end."""
         for value in [self._checked(value) for value in values]:
             free = next(key for key in map(str, itertools.count(len(self))) if key not in self._items)
-            self._items[free] = value
+            self._put(free, value)
         return self
 
     def insert(self, index: int, value: Any, /) -> Self:

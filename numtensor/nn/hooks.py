@@ -15,18 +15,52 @@ if TYPE_CHECKING:
 
 
 class Hook(NamedTuple):
+    """A table holds one without options as the bare function, since libraries read and fill the tables themselves."""
+
     function: Callable[..., Any]
     with_kwargs: bool = False
     always_call: bool = False
 
 
-def register(table: dict[int, Hook], hook: Hook, prepend: bool) -> RemovableHandle:
+# For all modules, by the name of a module's own table or registry. `nn/global_hooks.py` fills them.
+GLOBAL_TABLES: dict[str, dict[int, Any]] = {
+    name: {}
+    for name in (
+        "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks", "_parameters", "_buffers",
+        "_modules",
+    )
+}  # fmt: skip
+
+
+def hooks_in(table: dict[int, Any]) -> list[Hook]:
+    return [each if type(each) is Hook else Hook(each) for each in table.values()]
+
+
+def global_hooks(name: str) -> list[Hook]:
+    """`compile` runs a function eagerly if that gets here."""
+    return hooks_in(GLOBAL_TABLES[name])
+
+
+def _hooks_for(module: Module, name: str) -> list[Hook]:
+    own = hooks_in(getattr(module, name))
+    return global_hooks(name) + own if GLOBAL_TABLES[name] else own
+
+
+def on_registration(module: Module, registry: str, name: str, value: Any) -> Any:
+    """What the global hooks make of a new parameter, buffer or submodule."""
+    for hook in global_hooks(registry):
+        result = hook.function(module, name, value)
+        value = value if result is None else result
+    return value
+
+
+def register(table: dict[int, Any], hook: Hook, prepend: bool) -> RemovableHandle:
     if not callable(hook.function):
         raise TypeError(f"a hook must be callable, not {type(hook.function).__name__}")
     handle = RemovableHandle(table)
     while handle.id in table:  # an unpickled module has the ids of another process
         handle = RemovableHandle(table)
-    table[handle.id] = hook
+    table[handle.id] = hook if hook.with_kwargs or hook.always_call else hook.function
     if prepend:
         for key in list(table)[:-1]:
             table[key] = table.pop(key)
@@ -34,17 +68,18 @@ def register(table: dict[int, Hook], hook: Hook, prepend: bool) -> RemovableHand
 
 
 def call(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    pending, output = list(module._forward_hooks.values()), None
+    pending, output = _hooks_for(module, "_forward_hooks"), None
 
     def run(hook: Hook) -> Any:
         return hook.function(module, args, kwargs, output) if hook.with_kwargs else hook.function(module, args, output)
 
     try:
-        for hook in list(module._forward_pre_hooks.values()):
+        for hook in _hooks_for(module, "_forward_pre_hooks"):
             args, kwargs = _prepared(hook, module, args, kwargs)
-        watch = _Backward(module) if module._backward_hooks or module._backward_pre_hooks else None
+        before, after = _hooks_for(module, "_backward_pre_hooks"), _hooks_for(module, "_backward_hooks")
+        watch = _Backward(module, before, after) if before or after else None
         output = module.forward(*(watch.entering(args) if watch else args), **kwargs)
-        pending = list(module._forward_hooks.values())
+        pending = _hooks_for(module, "_forward_hooks")
         while pending:
             result = run(pending.pop(0))
             output = output if result is None else result
@@ -106,10 +141,10 @@ def _tapped(values: tuple[Any, ...], callback: Callable[[Gradients], Gradients])
 class _Backward:
     """Runs a module's backward hooks for one call of it."""
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, before: list[Hook], after: list[Hook]) -> None:
         self.module = module
         self.grad_output: Gradients | None = None
-        self.before, self.after = list(module._backward_pre_hooks.values()), list(module._backward_hooks.values())
+        self.before, self.after = before, after
 
     def _through(self, hooks: list[Hook], grads: Gradients, *rest: Any) -> Gradients:
         for hook in hooks:

@@ -49,11 +49,11 @@ class Module:
     _buffers: dict[str, Any]
     _modules: dict[str, Any]
     _non_persistent_buffers_set: set[str]
-    _forward_pre_hooks: dict[int, Hook]
-    _forward_hooks: dict[int, Hook]
-    _backward_pre_hooks: dict[int, Hook]
-    _backward_hooks: dict[int, Hook]
-    _state_hooks: dict[str, dict[int, Hook]]
+    _forward_pre_hooks: dict[int, Any]
+    _forward_hooks: dict[int, Any]
+    _backward_pre_hooks: dict[int, Any]
+    _backward_hooks: dict[int, Any]
+    _state_hooks: dict[str, dict[int, Any]]
     _compiled_call: Any = None
 
     def __init__(self) -> None:
@@ -115,7 +115,7 @@ class Module:
         elif isinstance(value, Module) or name in own.get("_modules", ()):
             register(self, "_modules", name, value, replaces=True)
         elif isinstance(value, Buffer):
-            register(self, "_buffers", name, value, replaces=True)
+            register(self, "_buffers", name, None, replaces=True)
             self.register_buffer(name, value, value.persistent)
         elif name in own.get("_buffers", ()):
             register(self, "_buffers", name, value)
@@ -467,6 +467,8 @@ def register(module: Module, registry: str, name: str, value: Any, replaces: boo
         raise TypeError(f"the name of a {what} must be a str, not {type(name).__name__}")
     if not name or "." in name:
         raise KeyError(f"the name of a {what} cannot be empty or contain a dot, as {name!r} does")
+    if hooks.GLOBAL_TABLES[registry] and isinstance(value, kind):
+        value = hooks.on_registration(module, registry, name, value)
     if value is not None and not isinstance(value, kind):
         raise TypeError(f"the {what} {name!r} must be a {kind.__name__} or None, not {type(value).__name__}")
     if _is_name_taken(module, registry, name, replaces):

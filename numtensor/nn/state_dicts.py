@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from numtensor.autograd.modes import no_grad
 from numtensor.core.tensor import Tensor
 from numtensor.history.leaves import RemovableHandle
-from numtensor.nn.hooks import Hook, register
+from numtensor.nn.hooks import Hook, hooks_in, register
 from numtensor.nn.parameter import Parameter
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def register_hook(module: Module, moment: str, hook: Callable[..., Any]) -> Remo
 
 
 def _run_hooks(module: Module, moment: str, *args: Any) -> None:
-    for hook in list(module._state_hooks.get(moment, {}).values()):
+    for hook in hooks_in(module._state_hooks.get(moment, {})):
         hook.function(module, *args)
 
 

@@ -11,7 +11,8 @@ import numpy as np
 from numtensor.base import dtypes
 from numtensor.core import devices
 from numtensor.core.tensor import Tensor
-from numtensor.history.leaves import grad_fn, requires_grad
+from numtensor.history.leaves import requires_grad
+from numtensor.history.nodes import grad_fn
 from numtensor.interop.exchange import Array, peek
 
 _DEFAULTS: dict[str, Any] = {"precision": 4, "threshold": 1000, "edgeitems": 3, "linewidth": 80, "sci_mode": None}

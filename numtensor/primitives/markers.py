@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Sequence
 
 from numtensor.core.mask_traits import DependenceKind
@@ -29,10 +30,20 @@ class VmapInput(Primitive):
         )
 
 
+class RuleCall(Primitive):
+    """The node of a whole call that has a rule of its own. Its gradient is a dict by the places of the results.
+
+    It refers to the nodes of those weakly, since they refer to it.
+    """
+
+    places: range
+    outputs: dict[int, weakref.ref[Node]]
+
+
 class RuleOutput(Primitive):
     """The node of one result of a call that has a rule of its own, such as an `autograd.Function`.
 
-    params: the place of that result. The nodes of all results lead to one node for the call, in `autograd.custom`.
+    params: the place of that result. The nodes of all results lead to one `RuleCall`.
     """
 
     dependence = DependenceKind.FORWARDING

@@ -8,7 +8,7 @@ from typing import Any
 from numtensor.autograd.gradients import tensor_backward
 from numtensor.core.tensor import Tensor
 from numtensor.errors import PYTORCH_TENSOR_NAMES, mark_missing
-from numtensor.history import leaves, repointing
+from numtensor.history import leaves, nodes, repointing
 from numtensor.interop import dlpack, exchange
 from numtensor.operations import complex, conversion, printing, retyping, subscript, views
 from numtensor.operations.arguments.tensors import not_a_tensor
@@ -70,13 +70,15 @@ class TensorMethods(TensorBasics, TensorOperators, DeclaredMethods):
         repointing.get_data, _set_data, doc="`detach()`. Assigning to it replaces the memory and keeps the graph."
     )
     grad: Tensor | None = _property(leaves.read_grad, leaves.assign_grad, lambda self: leaves.assign_grad(self, None))
-    grad_fn = property(leaves.grad_fn)
+    grad_fn = property(nodes.grad_fn)
+    output_nr: builtins.int = _property(nodes.output_nr)
     is_leaf: builtins.bool = _property(leaves.is_leaf)
     requires_grad: builtins.bool = _property(leaves.requires_grad, _set_requires_grad)
     retains_grad: builtins.bool = _property(leaves.retains_grad)
     backward = tensor_backward
     detach_ = leaves.detach_
     register_hook = leaves.register_hook
+    register_post_accumulate_grad_hook = nodes.register_post_accumulate_grad_hook
     requires_grad_ = leaves.requires_grad_
     retain_grad = leaves.retain_grad
     set_ = storages.set_

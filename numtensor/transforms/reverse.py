@@ -34,6 +34,8 @@ INPUT = Plan(GRAD_INPUT, None, ())
 
 
 class GradLevel(Level):
+    runs_own_backward = True
+
     def enter(self, source: Tensor) -> Tensor:
         """The stand-in for a differentiated input. The backward pass stops at its node."""
         tensor = self.stand_in(source)

@@ -62,6 +62,12 @@ _ROLES = {
 _IMPURE_FUNCTIONS: dict[str, tuple[str, ...] | None] = {
     "numtensor.serialization": None,
     "numtensor.profiler": None,
+    "numtensor.autograd.edges": ("get_gradient_edge",),
+    "numtensor.autograd.saved_hooks": None,
+    "numtensor.history.nodes": ("next_functions", "variable", "metadata", "output_nr", "add_hook"),
+    "numtensor.nn.global_hooks": None,
+    "numtensor.nn.hooks": ("global_hooks",),
+    "numtensor.optim.hooks": ("global_hooks", "add_global"),
     "numtensor.utils.data.dataloader": None,
     "numtensor.utils.data.sampler": None,
     "numtensor.cpu": ("empty_cache",),

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from numtensor.core.tensor import Tensor
 from numtensor.nn.functional import normalize
+from numtensor.nn.hooks import hooks_in
 from numtensor.nn.module import Module
 from numtensor.nn.parameter import Parameter
 from numtensor.operations.arguments.dims import wrap_dim
@@ -48,7 +49,7 @@ class _Reweighting:
 
     @classmethod
     def remove(cls, module: M, name: str) -> M:
-        for key, (hook, *_) in module._forward_pre_hooks.items():
+        for key, (hook, *_) in zip(module._forward_pre_hooks, hooks_in(module._forward_pre_hooks)):
             if isinstance(hook, cls) and hook.name == name:
                 setattr(module, name, Parameter(hook.weight(module, False)))
                 for suffix in hook.suffixes:
