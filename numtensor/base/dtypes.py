@@ -22,6 +22,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from numtensor.base import printed_names
+
 Number = builtins.bool | int | float
 
 
@@ -144,7 +146,7 @@ class dtype:
         return _least_upper_bound(self, complex64)
 
     def __repr__(self) -> str:
-        return f"numtensor.{self.name}"
+        return f"{printed_names.package}.{self.name}"
 
     def __reduce__(self) -> str:
         return self.name
@@ -198,7 +200,7 @@ class RefusedDtype:
         self.name = name
 
     def __repr__(self) -> str:
-        return f"numtensor.{self.name}"
+        return f"{printed_names.package}.{self.name}"
 
 
 def refusal(op: str, name: str) -> TypeError:

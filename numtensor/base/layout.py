@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, SupportsIndex, overload
 
+from numtensor.base import printed_names
 from numtensor.base.dtypes import dtype
 
 Ints = tuple[int, ...]
@@ -33,7 +34,7 @@ class Size(tuple[int, ...]):
         return Size(tuple.__add__(self, other))
 
     def __repr__(self) -> str:
-        return f"numtensor.Size({list(self)})"
+        return f"{printed_names.package}.Size({list(self)})"
 
 
 class Layout:
@@ -89,7 +90,7 @@ class Layout:
         return strided((*self.shape, count), (*[stride * count for stride in self.strides], 1), part, self.device)
 
     def retyped(self, to: dtype) -> Layout | None:
-        """`in_parts`, or for a wider dtype its inverse. None if the strides do not keep each element's parts together."""
+        """`in_parts`, or for a wider dtype its inverse. None if the strides keep an element's parts apart."""
         count = to.itemsize // self.dtype.itemsize
         if count <= 1:
             return self.in_parts(to)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from numtensor.base import printed_names
+
 
 class _Named:
     def __init__(self, name: str) -> None:
@@ -11,7 +13,7 @@ class _Named:
         self.__module__ = "numtensor"  # where a pickle finds it
 
     def __repr__(self) -> str:
-        return f"numtensor.{self.name}"
+        return f"{printed_names.package}.{self.name}"
 
     def __reduce__(self) -> str:
         return self.name

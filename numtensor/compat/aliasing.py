@@ -10,6 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from numtensor.base import printed_names
 from numtensor.base.namespaces import compatible_listings
 from numtensor.compat import lookup, version
 
@@ -84,10 +85,13 @@ def install_as_torch() -> None:
             "Restart Python or the notebook's kernel, and call install_as_torch() before any other import."
         )
     if _SEARCH_PATH not in sys.path:
-        sys.path.insert(0, _SEARCH_PATH)
+        # Scripts take the first entry for their own folder, so it stays first unless PyTorch is installed there.
+        keeps_first = sys.path and not any(Path(sys.path[0]).glob("torch-*-info"))
+        sys.path.insert(1 if keeps_first else 0, _SEARCH_PATH)
     if _ALIASES not in sys.meta_path:
         sys.meta_path.insert(0, _ALIASES)
     vars(package)["__version__"] = version.__version__
+    printed_names.package = "torch"
     sys.modules["torch"] = package
 
 

@@ -19,7 +19,7 @@ from numtensor.history.repointing import set_data
 from numtensor.interop.exchange import from_numpy, shared_if_on_gpu
 from numtensor.operations.arguments.dims import as_int, as_ints, varargs
 from numtensor.operations.arguments.scalars import as_operand
-from numtensor.operations.creation import as_leaf, as_tensor, full, new_layout
+from numtensor.operations.creation import as_leaf, as_tensor, empty, full, new_layout
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.strided import as_strided, empty_strided
 from numtensor.primitives.copies import clone
@@ -59,9 +59,10 @@ def asarray(
         address = source._address
     elif isinstance(source, np.ndarray):
         address = source.ctypes.data
-    elif _is_buffer(source):
-        address = np.frombuffer(source, np.uint8).ctypes.data
-        source = frombuffer(source, dtype=dtype or dtypes.default)
+    elif (buffer := _buffer_of(source)) is not None:
+        address = np.frombuffer(buffer, np.uint8).ctypes.data
+        element = dtype or dtypes.default
+        source = frombuffer(buffer, dtype=element) if buffer.nbytes else empty(0, dtype=element, device="cpu")
     result = as_tensor(source, dtype, device)
     is_shared = result is obj or (not isinstance(obj, Tensor) and result._address == address)
     if copy is False and not is_shared:
@@ -72,12 +73,13 @@ def asarray(
     return as_leaf(detach(result), requires_grad)
 
 
-def _is_buffer(value: Any) -> bool:
+def _buffer_of(value: Any) -> memoryview | None:
+    if isinstance(value, np.generic):  # a number, though it has a buffer
+        return None
     try:
-        memoryview(value)
-    except TypeError:
-        return False
-    return not isinstance(value, np.generic)
+        return memoryview(value)
+    except TypeError:  # before Python 3.12, also for a class that has the method
+        return value.__buffer__(0) if hasattr(value, "__buffer__") else None
 
 
 @op("numtensor")

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import math
+import os
 from typing import Any
 
+import numpy as np
+
+from numtensor.base import dtypes
 from numtensor.core import devices
 from numtensor.core.extents import extent_of
 from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
 from numtensor.history.aliasing import has_derivatives
 from numtensor.history.repointing import set_data
+from numtensor.interop.exchange import from_numpy
 from numtensor.operations.strided import as_strided, storage_offset
 
 
@@ -21,9 +27,32 @@ class UntypedStorage:
             raise NotImplementedError("a storage cannot be made by itself; make a tensor, and call untyped_storage()")
         self._holder = holder.detach()
 
+    @classmethod
+    def from_file(cls, filename: str | os.PathLike[str], shared: bool = False, nbytes: int = 0) -> UntypedStorage:
+        """Maps the first `nbytes` of a file. Writes reach the file only if it is `shared`."""
+        if not 0 <= nbytes <= (size := os.path.getsize(filename)):
+            raise RuntimeError(f"from_file: cannot map {nbytes} bytes of {filename}, which has {size}")
+        mapped = np.memmap(filename, np.uint8, "r+" if shared else "c", shape=nbytes) if nbytes else np.empty(0, "u1")
+        return (UntypedStorage if shared else _PrivateFile)(from_numpy(np.asarray(mapped)))
+
+    def __buffer__(self, flags: int) -> memoryview:
+        holder = self._holder
+        whole = as_strided(holder, (self.nbytes() // holder.itemsize,), (1,), 0)
+        return whole.view(dtypes.uint8).numpy().data
+
+    def __getitem__(self, part: slice) -> UntypedStorage:
+        """A part of this storage, which shares its memory. `asarray` makes a tensor of it."""
+        if isinstance(self, TypedStorage) or not isinstance(part, slice) or part.step not in (None, 1):
+            raise TypeError("only an untyped storage can be indexed, by a slice without a step; index a tensor instead")
+        return UntypedStorage(from_numpy(np.frombuffer(self.__buffer__(0), np.uint8)[part]))
+
     @property
     def device(self) -> devices.device:
         return self._holder.device
+
+    def untyped(self) -> UntypedStorage:
+        """The same memory, counted in bytes."""
+        return UntypedStorage(self._holder) if isinstance(self, TypedStorage) else self
 
     def data_ptr(self) -> int:
         """The address of the first byte."""
@@ -43,6 +72,14 @@ class UntypedStorage:
         return self.nbytes() // self.element_size()
 
     __len__ = size
+
+
+class _PrivateFile(UntypedStorage):
+    def __getitem__(self, part: slice) -> UntypedStorage:
+        """Kernels need aligned elements, and a file may hold them anywhere. So a part that is not aligned is a copy."""
+        found = super().__getitem__(part)
+        alignment = math.gcd(found.nbytes(), 8)  # at least the size of any elements that fill it
+        return UntypedStorage(found._holder.clone()) if found.data_ptr() % alignment else found
 
 
 class TypedStorage(UntypedStorage):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numtensor.base import pytree
+from numtensor.base import printed_names, pytree
 from numtensor.base.layout import Layout
 from numtensor.core.dispatch import apply
 from numtensor.core.observers import Observer
@@ -77,7 +77,7 @@ class Step(NamedTuple):
 
 
 def _spelled(params: Any) -> str:
-    return repr(params.shape if isinstance(params, Layout) else params).replace("numtensor.", "")
+    return repr(params.shape if isinstance(params, Layout) else params).replace(f"{printed_names.package}.", "")
 
 
 def _as_subscript(starts: Sequence[int], dims: Sequence[Any]) -> str | None:

@@ -215,6 +215,21 @@ def test_a_library_of_operators():
         torch.ops.load_library("extension.so")
 
 
+def test_a_mapped_file_gives_tensors(tmp_path):
+    path = tmp_path / "numbers"
+    path.write_bytes(content := torch.arange(4, dtype=torch.int32).numpy().tobytes())
+    for shared in False, True:
+        storage = torch.UntypedStorage.from_file(path, shared, nbytes=16)
+        part = torch.asarray(storage[4:12], dtype=torch.int32)
+        assert part.tolist() == [1, 2] and torch.asarray(storage[4:4], dtype=torch.uint8).shape == (0,)
+        part.zero_()
+        assert (path.read_bytes() != content) == shared
+    unaligned = torch.UntypedStorage.from_file(path, nbytes=16)[11:15]
+    assert torch.asarray(unaligned, dtype=torch.uint8).view(torch.int32).tolist() == [3 << 8]
+    with pytest.raises(RuntimeError, match="which has 16"):
+        torch.UntypedStorage.from_file(path, nbytes=17)
+
+
 def test_storages_tell_which_tensors_share_memory():
     whole = torch.arange(6.0)
     part, other = whole[2:4], torch.zeros(1)

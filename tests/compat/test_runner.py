@@ -45,7 +45,7 @@ SURROUNDINGS = """
     import atexit, os, sys
     import torch
     spec = __spec__ and __spec__.name
-    print(__name__, spec, __package__, sys.argv, os.path.abspath(__file__), os.getcwd() in sys.path[:2])
+    print(__name__, spec, __package__, sys.argv, os.path.abspath(__file__), os.path.abspath(sys.path[0]))
     atexit.register(lambda: print(vars(sys.modules["__main__"]) is globals()))
     print(torch.__name__, file=sys.stderr)
     sys.exit(3)
@@ -78,6 +78,7 @@ def test_torch_is_numtensor(tmp_path):
         assert type(torch.autograd) is type(sys) and callable(torch.ops.load_library)
         assert issubclass(torch.nn.BatchNorm2d, _BatchNorm)
 
+        assert f"{torch.int8} {torch.Size([2])} {torch.strided}" == "torch.int8 torch.Size([2]) torch.strided"
         assert importlib.metadata.version("torch") == torch.__version__ == torch.version.__version__
         assert torch.__version__.startswith("2.13.0") and torch.__version__ > "2.9" and torch.__version__ >= (2, 13)
         assert importlib.util.find_spec("torch") and importlib.util.find_spec("torch.only_there") is None
