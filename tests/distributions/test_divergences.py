@@ -7,7 +7,7 @@ import pytest
 import numtensor as torch
 from numtensor import distributions as d
 from numtensor.distributions.kl import _KL_REGISTRY
-from tests.support.distributions import named
+from tests.support.distributions import named, one_in
 
 N = 20_000
 STAND_INS = {
@@ -29,7 +29,7 @@ def made(kind, factor):
     return example(torch, tensors)
 
 
-@pytest.mark.parametrize("pair", list(_KL_REGISTRY), ids=lambda pair: "-".join(kind.__name__ for kind in pair))
+@pytest.mark.parametrize("pair", one_in(4, _KL_REGISTRY, lambda pair: "-".join(kind.__name__ for kind in pair)))
 def test_formula(pair, monkeypatch):
     monkeypatch.setattr(d.Distribution, "_validate_args", False)
     torch.manual_seed(0)

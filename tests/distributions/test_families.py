@@ -10,7 +10,7 @@ from scipy import stats
 
 import numtensor as torch
 from numtensor import distributions as d
-from tests.support.distributions import CONTINUOUS, COUNTS, FAMILIES, OF_ARRAYS, named
+from tests.support.distributions import CONTINUOUS, COUNTS, FAMILIES, OF_ARRAYS, named, one_in
 
 N = 20_000
 
@@ -73,7 +73,7 @@ def test_arrays_against_scipy(example):
     assert_close(ours.entropy(), theirs.entropy())
 
 
-@pytest.mark.parametrize("example", CONTINUOUS, ids=str)
+@pytest.mark.parametrize("example", one_in(3, CONTINUOUS))
 def test_samples_follow_the_distribution_function(example):
     ours = example(torch)
     samples = ours.sample((N,))
@@ -104,7 +104,7 @@ def test_counts_come_as_often_as_their_masses_say(example):
     assert (stats.poisson(expected).cdf(seen) > 1e-7).all() and (stats.poisson(expected).sf(seen - 1) > 1e-7).all()
 
 
-@pytest.mark.parametrize("example", OF_ARRAYS, ids=str)
+@pytest.mark.parametrize("example", one_in(2, OF_ARRAYS))
 def test_samples_of_arrays_fit_the_density_and_the_moments(example):
     ours = example(torch)
     samples = ours.sample((N,))
@@ -125,7 +125,7 @@ def test_lkj_is_uniform_over_correlation_matrices_at_concentration_1():
     assert_close(lkj.log_prob(factors).exp() / factors[:, 1, 1], 2 / math.pi**2)
 
 
-@pytest.mark.parametrize("example", FAMILIES, ids=str)
+@pytest.mark.parametrize("example", one_in(4, FAMILIES))
 def test_shapes_expansion_and_copies(example):
     ours = example(torch, example.tensors(torch, "float32"))
     wide = ours.expand((2, *ours.batch_shape))

@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 import numtensor as torch
+from tests.support.distributions import one_in
 
 N = 200_000
 
@@ -39,12 +40,12 @@ def assert_counts_follow(samples, distribution):
     assert_uniform(low + (high - low) * np.random.default_rng(0).random(N))
 
 
-@pytest.mark.parametrize("shape", [0.03, 0.5, 0.999, 1, 2.5, 100, 1e6])
+@pytest.mark.parametrize("shape", one_in(4, [0.03, 0.5, 0.999, 1, 2.5, 100, 1e6]))
 def test_gamma(shape):
     assert_uniform(stats.gamma(shape).cdf(torch.standard_gamma(many(shape)).numpy()))
 
 
-@pytest.mark.parametrize("mean", [1e-3, 0.7, 9.99, 10, 14.5, 40, 1e4])
+@pytest.mark.parametrize("mean", one_in(3, [0.7, 1e-3, 9.99, 10, 14.5, 40, 1e4]))
 def test_poisson(mean):
     assert_counts_follow(torch.poisson(many(mean, torch.float32)), stats.poisson(np.float32(mean)))
 
@@ -107,7 +108,7 @@ def quantile_as_function_of_shape(shape, sample):
     return quantile
 
 
-@pytest.mark.parametrize("shape", [0.002, 0.05, 0.4, 3.0, 200.0, 2000.0])
+@pytest.mark.parametrize("shape", one_in(3, [0.002, 0.05, 0.4, 3.0, 200.0, 2000.0]))
 def test_derivatives_of_a_gamma_sample_keep_its_quantile(shape):
     def draw(a):
         return torch.standard_gamma(a, torch.Generator().manual_seed(1))

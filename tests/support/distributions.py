@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 from scipy import special, stats
 
 
@@ -181,3 +182,9 @@ TRANSFORMS = [
 def input_for(lib, transform):
     values = np.sin(np.arange(1.0, 19.0)).reshape(2, 3, 3) * 1.5
     return lib.tensor(np.abs(values) if hasattr(transform.domain, "lower_bound") else values)
+
+
+def one_in(count, cases, name=str):
+    """Parameters of a test. The others run with --slow."""
+    slow = pytest.mark.slow
+    return [pytest.param(each, id=name(each), marks=slow if place % count else ()) for place, each in enumerate(cases)]
