@@ -1,26 +1,19 @@
-"""The bytes of a checkpoint: a safetensors file, whose checksums hold even if other threads write to its tensors.
-
-The safetensors package would read the memory at a time of its own, after we have summed it.
-"""
+"""The bytes of a checkpoint, whose checksums hold even if other threads write to its tensors."""
 
 from __future__ import annotations
 
-import json
+import abc
 import zlib
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from numtensor.base.dtypes import numpy_name
 from numtensor.interop.exchange import Array
 from numtensor.kernels.cpu.runtime.capacity import require
 from numtensor.kernels.cpu.runtime.pausing import between_kernels
-from numtensor.kernels.stacks import on_large_stack
-from numtensor.serialization import format
 
 CHUNK_BYTES = 1 << 20  # a copy of this size is still in the cache when it is summed and written
-_TYPE_CODES = {name: code for code, name in format.ELEMENT_TYPES.items()}
 
 
 class Entry(NamedTuple):
@@ -29,19 +22,30 @@ class Entry(NamedTuple):
     array: Array
     is_used: Array | None = None  # for an array with gaps, which are nobody's business and are written as zeros
     owners: Any = None  # what keeps the memory alive, if the array alone does not
+    lead: int = 0  # the number of zeros before a flat array
+
+    @property
+    def nbytes(self) -> int:
+        return self.array.nbytes + self.lead * self.array.itemsize
 
     def content(self) -> memoryview:
         array = self.array
         if self.is_used is not None:
             array = np.where(self.is_used, array, np.zeros((), array.dtype))
+        if self.lead:
+            array = np.concatenate([np.zeros(self.lead, array.dtype), array])
         return np.asarray(array, array.dtype.newbyteorder("<"), order="C").reshape(-1).view(np.uint8).data
 
 
-class Container:
-    def __init__(self, tree: Any, entries: dict[str, Entry]) -> None:
-        self.tree, self.entries = tree, entries
-        # With the widest elements first, every array is aligned.
-        self.order = sorted(entries, key=lambda name: -entries[name].array.itemsize)
+class Container(abc.ABC):
+    """A file that has the bytes of its entries in their order, and a frame around them."""
+
+    def __init__(self, entries: dict[str, Entry]) -> None:
+        self.entries = entries
+
+    @abc.abstractmethod
+    def frame(self, checksums: dict[str, int]) -> list[bytes]:
+        """What comes before each entry, and what comes after the last."""
 
     def write(self, file: IO[bytes]) -> None:
         """Fill an empty file that can seek. It takes no copy of the tensors unless they change meanwhile."""
@@ -54,14 +58,16 @@ class Container:
         """What is the same before and after a moment between kernels is what the memory held at that moment."""
         checksums = {name: zlib.crc32(entry.content()) for name, entry in self.entries.items()}
         between_kernels([])
-        file.write(self._header(checksums))
-        for name in self.order:
+        *headers, ending = self.frame(checksums)
+        for name, header in zip(self.entries, headers):
+            file.write(header)
             checksum = 0
             for chunk in chunks(self.entries[name].content()):
                 checksum = zlib.crc32(chunk, checksum)
                 file.write(chunk)
             if checksum != checksums[name]:
                 return False
+        file.write(ending)
         return True
 
     def snapshot(self) -> list[memoryview]:
@@ -70,32 +76,13 @@ class Container:
         contents = {}
         for name, entry in self.entries.items():
             contents[name] = entry._replace(array=copies.pop()).content()
-        header = self._header({name: zlib.crc32(content) for name, content in contents.items()})
-        return [memoryview(header), *(contents[name] for name in self.order)]
-
-    def _header(self, checksums: dict[str, int]) -> bytes:
-        document = {"format": format.VERSION, "tree": self.tree, "crc32": checksums}
-        table: dict[str, Any] = {"__metadata__": {format.METADATA_KEY: on_large_stack(_compact_json, document)}}
-        start = 0
-        for name in self.order:
-            array = self.entries[name].array
-            offsets = [start, start + array.nbytes]
-            code = _TYPE_CODES[numpy_name(array.dtype)]
-            table[name] = {"dtype": code, "shape": array.shape, "data_offsets": offsets}
-            start += array.nbytes
-        text = _compact_json(table).encode()
-        text += b" " * (-len(text) % 8)
-        if len(text) > format.MAX_HEADER_BYTES:
-            raise ValueError("save: the values other than tensors take over 100 MB; put long lists into tensors")
-        return len(text).to_bytes(8, "little") + text
+        *headers, ending = self.frame({name: zlib.crc32(content) for name, content in contents.items()})
+        pieces = [piece for pair in zip(map(memoryview, headers), contents.values()) for piece in pair]
+        return [*pieces, memoryview(ending)]
 
 
 def chunks(content: memoryview) -> Iterator[bytes]:
     return (content[start : start + CHUNK_BYTES].tobytes() for start in range(0, len(content), CHUNK_BYTES))
-
-
-def _compact_json(value: Any) -> str:
-    return json.dumps(value, separators=(",", ":"), allow_nan=False)
 
 
 def _copies(arrays: list[Array]) -> list[Array]:

@@ -26,8 +26,9 @@ def save(
 ) -> None:
     """Write tensors, and containers of them and of plain values, to a path or a binary file.
 
-    A path is replaced atomically: after a crash or a full disk it holds the old file. Other threads may go on
-    training meanwhile. The other arguments are PyTorch's and change nothing.
+    The file has PyTorch's zip format, or that of safetensors if its name ends in `.safetensors`. A path is replaced
+    atomically: after a crash or a full disk it holds the old file. Other threads may go on training meanwhile.
+    The other arguments are PyTorch's and change nothing.
 
     >>> import io, numtensor as torch
     >>> file = io.BytesIO()
@@ -36,8 +37,12 @@ def save(
     {'weights': tensor([0, 1, 2]), 'epoch': 7}
     """
     from numtensor.serialization.destinations import write_to_path, write_to_stream
-    from numtensor.serialization.writing import encode
+    from numtensor.serialization.torch_writing import encode_as_zip
+    from numtensor.serialization.writing import encode_as_safetensors
 
+    name = f if isinstance(f, os.PathLike) else getattr(f, "name", f)
+    is_safetensors = isinstance(name, (str, bytes, os.PathLike)) and os.fsdecode(name).endswith(".safetensors")
+    encode = encode_as_safetensors if is_safetensors else encode_as_zip
     if not isinstance(f, (str, os.PathLike)):
         if not hasattr(f, "write") or isinstance(f, io.TextIOBase):
             raise TypeError(f"save: expected a path or a binary file after the object, got {type(f).__name__}")
@@ -58,18 +63,23 @@ def load(
 
     `map_location` is a device, a dict from saved devices to new ones, or a function `(memory, saved_device)` that
     returns the memory on its new device. Tensors keep their dtypes. A damaged or foreign file raises
-    `serialization.CheckpointError`. `pickle_module`, `weights_only`, `mmap` and `encoding` change nothing.
+    `serialization.CheckpointError`.
+
+    Objects of your own classes load once `serialization.safe_globals` admits those. `weights_only=False` admits no more
+    than the modules that the program has imported, for a whole model. With `mmap=True`, the tensors of a zip file at a
+    path are read as they are used, and without their checksums. `pickle_module` and `encoding` change nothing.
     """
-    place = placer(map_location)
+    options = placer(map_location), weights_only is False, bool(mmap)
     if isinstance(f, (str, os.PathLike)):
         with open(f, "rb") as file:
-            return _load(os.fspath(f), file if file.seekable() else io.BytesIO(file.read()), place)
+            return _load(os.fspath(f), file if file.seekable() else io.BytesIO(file.read()), *options)
     if not hasattr(f, "read") or isinstance(f, io.TextIOBase):
         raise TypeError(f"load: expected a path or a file opened with 'rb', got {type(f).__name__}")
-    return _load(str(getattr(f, "name", f"the {type(f).__name__}")), io.BytesIO(f.read()), place)
+    return _load(str(getattr(f, "name", f"the {type(f).__name__}")), io.BytesIO(f.read()), *options)
 
 
-def _load(name: str, file: IO[bytes], place: Any) -> Any:
+def _load(name: str, file: IO[bytes], place: Any, takes_models: bool, maps: bool) -> Any:
+    from numtensor.serialization.names import Names
     from numtensor.serialization.reading import read_safetensors
     from numtensor.serialization.torch_files import read_torch_file, reader_for
 
@@ -79,8 +89,8 @@ def _load(name: str, file: IO[bytes], place: Any) -> Any:
         with switched(level=None, observers=(), grad_enabled=False):
             if head[8:9] == b"{" and not any(head[5:8]):
                 return read_safetensors(file, size, place)
-            if reader := reader_for(head):
-                return read_torch_file(reader, file, size, place)
+            if reader := reader_for(head, maps):
+                return read_torch_file(reader, file, size, place, Names(takes_models))
         if size < 9:
             raise CheckpointError(f"it is {'truncated' if size else 'empty, or an open file that needs seek(0)'}")
         known = (cause for start, cause in _FOREIGN.items() if head.startswith(start))

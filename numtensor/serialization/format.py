@@ -1,4 +1,4 @@
-"""The names of checkpoint format 1. Files hold them, so none may change or go. docs/checkpoints.md explains them."""
+"""The names that checkpoints use. Files hold them, so none may change or go. docs/checkpoints.md explains them."""
 
 from __future__ import annotations
 
@@ -24,5 +24,10 @@ FACTORIES: dict[str, Any] = {  # of a defaultdict
     "list": list, "dict": dict, "set": set, "int": int, "float": float, "str": str, "Counter": Counter,
     "OrderedDict": OrderedDict, "deque": deque,
 }  # fmt: skip
+# What numtensor adds to PyTorch's zip format. The member CLASSES has the kind and the fields of each named tuple and
+# dataclass, by its name in the pickle, so that `load` can do without the class.
+CLASSES = "numtensor/classes.json"
+SET_ATTRIBUTES = "numtensor.serialization.set_attributes"
+IS_BUFFER = "_is_buffer"  # the attribute by which PyTorch knows a Buffer
 IN_PAIRS = "complex128"  # safetensors lacks it, so this node says that a tensor's entry holds pairs of float64
 ELEMENT_TYPES = {names.safetensors: dtype for dtype, names in NAMES_IN_FILES.items() if names.safetensors}

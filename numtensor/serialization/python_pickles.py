@@ -18,8 +18,8 @@ from numtensor.interop.exchange import Array
 from numtensor.serialization.arrays import array_of, dtype_named
 from numtensor.serialization.format import FACTORIES
 from numtensor.serialization.tensors import CheckpointError, expect, extents
-from numtensor.serialization.unpickling import Builder, Unfinished, keys
-from numtensor.serialization.values import KINDS, fields_of, known_class
+from numtensor.serialization.unpickling import Builder, Unfinished
+from numtensor.serialization.values import KINDS, dataclass_instance, enum_member, fields_of, known_class, named_tuple
 
 OTHER_NAMES = {
     "__builtin__": "builtins",
@@ -37,19 +37,19 @@ def _bytes(value: Any) -> Any:
 
 
 def _default_dict(factory: Any = None) -> Any:
-    if factory is None:
-        return defaultdict()
-    name = expect(factory, Builder, "a factory").name.rpartition(".")[2]
+    if type(factory) is not Builder:  # only a name that was let in gives something to call
+        return defaultdict(factory)
+    name = factory.name.rpartition(".")[2]
     return defaultdict(FACTORIES[_PYTHON_2_TYPES.get(name, name)])
 
 
-def _ordered_dict(pairs: Any = ()) -> Any:
+def _ordered_dict(keys: Any, pairs: Any = ()) -> Any:
     pairs = [expect(pair, (list, tuple), "a dict's item") for pair in expect(pairs, (list, tuple), "a dict")]
     return OrderedDict(zip(keys(key for key, _ in pairs), (value for _, value in pairs)))
 
 
 def _collection(kind: Any) -> Callable[..., Any]:
-    return lambda items=(): kind(keys(expect(items, (list, tuple), f"a {kind.__name__}")))
+    return lambda keys, items=(): kind(keys(expect(items, (list, tuple), f"a {kind.__name__}")))
 
 
 def _latin1(text: Any, encoding: Any) -> bytes:
@@ -82,8 +82,10 @@ def _datetime(packed: Any, zone: Any = None) -> datetime.datetime:
     return KINDS["datetime"].build(year, month % _FOLD, *rest, int.from_bytes(micro), zone, month // _FOLD)
 
 
-def _zone_maker(owner: Any, name: Any) -> Builder:
-    """The one attribute that a file may ask for."""
+def _attribute(owner: Any, name: Any) -> Any:
+    """A file may ask only for the member of an enum, and for what makes a time zone."""
+    if isinstance(cls := owner.cls if type(owner) is Builder else owner, enum.EnumType):
+        return enum_member(cls.__module__, cls.__qualname__, name)
     if type(owner) is not Builder or (owner.name, name) != ("zoneinfo.ZoneInfo", "_unpickle"):
         raise CheckpointError("its pickle calls builtins.getattr, which is not on the allow-list")
     return Builder("zoneinfo.ZoneInfo._unpickle", lambda key, _is_cached: KINDS["ZoneInfo"].build(key))
@@ -116,7 +118,7 @@ ALLOWED: dict[str, Callable[..., Any] | None] = {
     "builtins.bytes": lambda: b"",
     "builtins.bytearray": _bytearray,
     "builtins.xrange": KINDS["range"].build,
-    "builtins.getattr": _zone_maker,
+    "builtins.getattr": _attribute,
     "_codecs.encode": _latin1,
     "collections.OrderedDict": _ordered_dict,
     "collections.Counter": lambda counts: Counter(expect(counts, dict, "a Counter")),
@@ -140,25 +142,45 @@ ALLOWED: dict[str, Callable[..., Any] | None] = {
     **{f"builtins.{name}": KINDS[name].build for name in ("complex", "range", "slice")},
     **{f"pathlib.{name}": kind.build for name, kind in KINDS.items() if name.endswith("Path")},
     **dict.fromkeys(f"builtins.{name}" for name in ("list", "dict", "int", "float", "str", *_PYTHON_2_TYPES)),
-    **dict.fromkeys(("numpy.ndarray", "zoneinfo.ZoneInfo")),
+    "zoneinfo.ZoneInfo": KINDS["ZoneInfo"].build,
+    "numpy.ndarray": None,
 }
+HASHING = ("builtins.set", "builtins.frozenset", "collections.OrderedDict")
 
 
 def builder_of_known_class(module: str, name: str) -> Builder | None:
     """For an enum or a named tuple that the program has imported. The class itself is never called."""
     cls: Any = known_class(module, name)
 
-    def member(value: Any) -> Any:
+    def member(keys: Any, value: Any) -> Any:
         found = cls._value2member_map_.get(keys([value])[0])
         if found is None:
             raise CheckpointError(f"it holds a value that no member of the enum {module}.{name} has")
         return found
 
-    def named_tuple(*items: Any) -> Any:
+    def instance(*items: Any) -> Any:
         if len(items) != len(cls._fields):
             raise CheckpointError(f"it holds a {module}.{name} of {len(items)} fields, unlike the program's")
         return tuple.__new__(cls, items)
 
     if isinstance(cls, enum.EnumType):
-        return Builder(f"{module}.{name}", member)
-    return None if fields_of(cls) is None else Builder(f"{module}.{name}", named_tuple)
+        return Builder(f"{module}.{name}", member, hashes=True, cls=cls)
+    return None if fields_of(cls) is None else Builder(f"{module}.{name}", instance, only_holds=True)
+
+
+def builder_of_described_class(module: str, name: str, kind: Any, fields: Any) -> Builder:
+    """For a named tuple or a dataclass that `save` has described, whether or not the program has it."""
+    fields = [expect(field, str, "a field's name") for field in expect(fields, list, "a list of fields")]
+
+    def dataclass(state: Any) -> Any:
+        if type(state) is list:
+            state = dict(zip(fields, state, strict=True))
+        in_dict, in_slots = state if type(state) is tuple else (state, {})
+        return dataclass_instance(module, name, expect(in_dict, dict, "a dataclass") | in_slots)
+
+    def instance(*items: Any) -> Any:
+        return named_tuple(module, name, dict(zip(fields, items, strict=True)))
+
+    if kind == "dataclass":
+        return Builder(f"{module}.{name}", lambda: Unfinished(dataclass))
+    return Builder(f"{module}.{name}", instance, only_holds=True)

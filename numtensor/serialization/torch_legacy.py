@@ -14,12 +14,18 @@ import numpy as np
 from numtensor.base.layout import MAX_RANK
 from numtensor.core.tensor import Tensor
 from numtensor.interop.exchange import from_own_array
+from numtensor.serialization.names import Names
 from numtensor.serialization.tensors import CheckpointError, Placer, as_memory, elements, expect, extents, view_of
-from numtensor.serialization.torch_pickles import PickledStorage, rebuild_tensor, storage_dtype, unpickle
+from numtensor.serialization.torch_pickles import PickledStorage, rebuild_tensor, storage_dtype
 
 MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")  # the number in a file's first pickle
 REVISION = 1001  # the one in its second
 MAX_TAR_MEMBERS = 16  # it has four, and a negative size would send tarfile round in circles
+
+
+def unpickle(stream: io.BytesIO, is_result: bool = True) -> Any:
+    """A pickle that is part of the format."""
+    return Names().unpickle(stream, is_result=is_result)
 
 
 def _itemsize(dtype: str) -> int:
@@ -58,7 +64,7 @@ def _storage_finder(root: Callable[[str, str, Any, int], PickledStorage]) -> Cal
     return find
 
 
-def read_torch_stream(file: IO[bytes], size: int, place: Placer) -> Any:
+def read_torch_stream(file: IO[bytes], size: int, place: Placer, names: Names) -> Any:
     """The storages follow the object's pickle, which alone tells their dtypes. So that pickle is run twice."""
     stream = io.BytesIO(file.read())
     _magic, revision, _system = unpickle(stream), unpickle(stream), unpickle(stream)
@@ -79,16 +85,16 @@ def read_torch_stream(file: IO[bytes], size: int, place: Placer) -> Any:
             placeholders[key], locations[key] = PickledStorage(untouched, dtype), location
         return placeholders[key]
 
-    unpickle(stream, _storage_finder(placeholder))
+    names.unpickle(stream, _storage_finder(placeholder))
     storages = {}
     for key in expect(unpickle(stream), list, "the list of storages"):
         dtype = placeholders[expect(key, str, "a storage's key")].dtype
         storages[key] = _next_storage(stream, dtype, locations[key], place)
     stream.seek(start)
-    return unpickle(stream, _storage_finder(lambda key, *_: storages[key]))
+    return names.unpickle(stream, _storage_finder(lambda key, *_: storages[key]))
 
 
-def read_torch_tar(file: IO[bytes], size: int, place: Placer) -> Any:
+def read_torch_tar(file: IO[bytes], size: int, place: Placer, names: Names) -> Any:
     stream = io.BytesIO(file.read())  # a real file would allocate as many bytes as a header claims
     with tarfile.open(fileobj=stream, mode="r:") as archive:
         listed = itertools.islice(archive, MAX_TAR_MEMBERS)
@@ -102,7 +108,7 @@ def read_torch_tar(file: IO[bytes], size: int, place: Placer) -> Any:
 
     storages = _tar_storages(opened("storages"), place)
     tensors = _tar_tensors(opened("tensors"), storages)
-    return unpickle(opened("pickle"), lambda key: tensors[int(expect(key, (str, int), "a tensor's key"))])
+    return names.unpickle(opened("pickle"), lambda key: tensors[int(expect(key, (str, int), "a tensor's key"))])
 
 
 def _tar_storages(stream: io.BytesIO, place: Placer) -> dict[int, PickledStorage]:

@@ -1,23 +1,23 @@
-"""Runs the pickles of `torch.save`, in any of its formats, with builders of our own for the names that they use."""
+"""How the pickles of `torch.save` spell tensors, in any of its formats, and what builds each in place of PyTorch."""
 
 from __future__ import annotations
 
-import io
 import re
 from collections.abc import Callable
 from typing import Any
 
-from numtensor.base import dtypes
-from numtensor.base.layout import Size
+from numtensor.base import dtypes, memory_formats
+from numtensor.base.layout import Size, strided
 from numtensor.core import devices
-from numtensor.core.tensor import Tensor
-from numtensor.nn.parameter import Parameter
-from numtensor.serialization import arrays, python_pickles
-from numtensor.serialization.tensors import CheckpointError, expect, leaf, set_attributes, unsupported, view_of
-from numtensor.serialization.unpickling import Builder, Internal, Unfinished, Unpickler, check_finished
+from numtensor.core.tensor import Tensor, handle
+from numtensor.nn.parameter import Buffer, Parameter
+from numtensor.serialization import format
+from numtensor.serialization.tensors import CheckpointError, expect, leaf, set_attributes, view_of
+from numtensor.serialization.unpickling import Builder, Internal, Unfinished
 
 _STORAGES = {names.pytorch: dtype for dtype, names in dtypes.NAMES_IN_FILES.items() if names.pytorch}
 _STORAGE_DTYPES = {f"torch.{name}Storage": dtype for name, dtype in _STORAGES.items()}
+_STORAGE_DTYPES["torch.storage.UntypedStorage"] = "uint8"
 
 
 class PickledStorage(Internal):
@@ -26,6 +26,21 @@ class PickledStorage(Internal):
     def __init__(self, memory: Tensor, dtype: str) -> None:
         self.memory, self.dtype = memory, dtype
         self._resolved = {(False, False): memory}
+        self._retyped: dict[dtypes.dtype, PickledStorage] = {}
+
+    def retyped(self, dtype: dtypes.dtype) -> PickledStorage:
+        """The same bytes as other elements. Bools are a copy, since kernels rely on their being 0 or 1."""
+        if dtype not in self._retyped:
+            own = self.memory
+            if dtype is dtypes.bool:
+                memory = own != 0
+            elif own._address % dtype.numpy.alignment:
+                memory = PickledStorage(own.clone(), self.dtype).retyped(dtype).memory
+            else:
+                layout = strided((own.nbytes // dtype.itemsize,), (1,), dtype, own._layout.device)
+                memory = handle(layout, own._storage, own._address)
+            self._retyped[dtype] = PickledStorage(memory, dtype.name)
+        return self._retyped[dtype]
 
     def resolved(self, is_conjugate: bool, is_negated: bool) -> Tensor:
         """The values that PyTorch's lazy views show. One copy serves all such tensors, however many a file has."""
@@ -39,22 +54,7 @@ class PickledStorage(Internal):
 
 
 def storage_dtype(kind: Any) -> str:
-    dtype = _STORAGE_DTYPES.get(expect(kind, Builder, "a storage's type").name)
-    if dtype is None:
-        raise unsupported("a tensor", "float8, uint16 or the like")
-    return dtype
-
-
-def _refuse_reference(reference: Any) -> Any:
-    raise CheckpointError("it is damaged: it refers to a storage where none belongs")
-
-
-def unpickle(stream: io.BytesIO, storage: Callable[[Any], Any] = _refuse_reference, is_result: bool = True) -> Any:
-    """The next pickle's value. One that is no result may hold the names of classes."""
-    value = Unpickler(stream, _find, storage).run()
-    if is_result:
-        check_finished(value)
-    return value
+    return _STORAGE_DTYPES[expect(kind, Builder, "a storage's type").name]
 
 
 def rebuild_tensor(
@@ -69,18 +69,31 @@ def rebuild_tensor(
     return leaf(Tensor, view_of(memory, offset, shape, strides), requires_grad)
 
 
+def _tensor_of_dtype(
+    storage: Any, offset: Any, shape: Any, strides: Any, requires_grad: Any, hooks: Any, dtype: Any, flags: Any = None
+) -> Tensor:
+    typed = expect(storage, PickledStorage, "a storage").retyped(expect(dtype, dtypes.dtype, "a tensor's dtype"))
+    return rebuild_tensor(typed, offset, shape, strides, requires_grad, hooks, flags)
+
+
 def _parameter(data: Any, requires_grad: Any, hooks: Any, state: Any = None) -> Tensor:
     parameter = leaf(Parameter, expect(data, Tensor, "a parameter's data"), requires_grad)
     return parameter if state is None else _with_attributes(parameter, state)
 
 
 def _tensor_with_attributes(rebuild: Any, kind: Any, arguments: Any, state: Any) -> Tensor:
-    if expect(rebuild, Builder, "a constructor").build is not rebuild_tensor:
+    if expect(rebuild, Builder, "a constructor").build not in (rebuild_tensor, _tensor_of_dtype):
         raise CheckpointError(f"it makes a tensor with {rebuild.name}, which is not allowed")
-    return _with_attributes(rebuild_tensor(*expect(arguments, tuple, "a list of arguments")), state)
+    tensor = rebuild.build(*expect(arguments, tuple, "a list of arguments"))
+    attributes = dict(expect(state, dict, "the table of a tensor's attributes"))
+    if not (isinstance(kind, type) and issubclass(kind, Tensor)):
+        kind = Buffer if attributes.pop(format.IS_BUFFER, None) is True else Tensor
+    return _with_attributes(leaf(kind, tensor, tensor.requires_grad), attributes)
 
 
 def _with_attributes(target: Any, state: Any) -> Any:
+    if not isinstance(target, Tensor):
+        raise CheckpointError(f"it sets the attributes of a {type(target).__name__}, which is not allowed")
     set_attributes(target, state)
     return target
 
@@ -100,9 +113,10 @@ def _early_tensor() -> Unfinished:
 
 
 # The allow-list. A name with None may be mentioned, but not called.
-_ALLOWED: dict[str, Callable[..., Any] | None] = {
+ALLOWED: dict[str, Callable[..., Any] | None] = {
     "torch._utils._rebuild_tensor": rebuild_tensor,
     "torch._utils._rebuild_tensor_v2": rebuild_tensor,
+    "torch._utils._rebuild_tensor_v3": _tensor_of_dtype,
     "torch._utils._rebuild_parameter": _parameter,
     "torch._utils._rebuild_parameter_with_state": _parameter,
     "torch._tensor._rebuild_from_type_v2": _tensor_with_attributes,
@@ -112,27 +126,9 @@ _ALLOWED: dict[str, Callable[..., Any] | None] = {
     "torch.torch_version.TorchVersion": lambda text: expect(text, str, "a version"),
     **{f"torch.{name}Tensor": _early_tensor for name in _STORAGES},
     **dict.fromkeys(_STORAGE_DTYPES),
-    **dict.fromkeys(("torch.Tensor", "torch._utils._rebuild_tensor_v3", "torch.storage.UntypedStorage")),
-    **python_pickles.ALLOWED,
+    "torch.Tensor": None,
+    "torch.serialization._get_layout": lambda name: {"torch.strided": memory_formats.strided}[
+        expect(name, str, "a layout")
+    ],
+    format.SET_ATTRIBUTES: _with_attributes,
 }
-_OTHER_NAMES = {"torch.cuda": "torch", **python_pickles.OTHER_NAMES}
-
-
-def _find(module: str, name: str) -> Any:
-    full = f"{_OTHER_NAMES.get(module, module)}.{name}"
-    if full in _ALLOWED:
-        return Builder(full, _ALLOWED[full])
-    if full == "builtins.Ellipsis":
-        return ...
-    if module == "numpy" and name in arrays.SCALAR_TYPES:
-        return arrays.SCALAR_TYPES[name]
-    if module == "torch" and name in dtypes.BY_NAME:
-        return dtypes.BY_NAME[name]
-    if module == "torch" and name.endswith("Storage"):
-        raise unsupported("a tensor", name[:40].removesuffix("Storage"))
-    if builder := python_pickles.builder_of_known_class(module, name):
-        return builder
-    raise CheckpointError(
-        f"its pickle refers to {full[:200]}, which is not on the allow-list, since no code from a file is run. "
-        "In PyTorch, save a state_dict() and plain values. If it is an enum or a named tuple, import it first."
-    )

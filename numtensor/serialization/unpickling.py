@@ -2,7 +2,7 @@
 
 Python's own Unpickler is not safe even with an allow-list: its BUILD sets any attribute of any object, such as a
 tensor's address, and a few bytes make it allocate gigabytes or overflow the C stack. Here a file can only call the
-builders that it is offered, and what it makes stays in proportion to its size.
+builders that it is offered and what the program has admitted. What the builders make stays in proportion to its size.
 """
 
 from __future__ import annotations
@@ -16,10 +16,13 @@ from collections.abc import Callable, Iterable
 from types import SimpleNamespace
 from typing import Any
 
+from numtensor.core.tensor import Tensor
+from numtensor.nn.module import Module
 from numtensor.serialization.tensors import CheckpointError, expect, set_attributes, with_metadata
+from numtensor.serialization.values import attributes_of, is_plain_dataclass
 
-MAX_KEY_PARTS = 256  # hashing recurses through a tuple, and visits a shared part again each time
-MAX_NESTINGS = 200  # see `_count_nesting`
+FREE_KEY_PARTS = 256  # see `keys`
+MAX_NESTINGS = 200  # of keys, and see `_count_nesting`
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
 _EMPTY: dict[str, Any] = {"EMPTY_LIST": list, "EMPTY_DICT": dict, "EMPTY_SET": set}
 _LITERALS = {
@@ -37,10 +40,17 @@ class Internal:
 
 
 class Builder(Internal):
-    """What a name on the allow-list stands for."""
+    """What a name on the allow-list stands for.
 
-    def __init__(self, name: str, build: Callable[..., Any] | None) -> None:
-        self.name, self.build = name, build
+    One that `hashes` gets `Unpickler.keys` as its first argument. One that `only_holds` its arguments does no work that
+    grows with their sizes. `cls` is the program's enum, if it stands for one.
+    """
+
+    def __init__(
+        self, name: str, build: Callable[..., Any] | None, hashes: bool = False, only_holds: bool = False,
+        cls: Any = None,
+    ) -> None:  # fmt: skip
+        self.name, self.build, self.hashes, self.only_holds, self.cls = name, build, hashes, only_holds, cls
 
 
 class Unfinished(Internal):
@@ -51,17 +61,24 @@ class Unfinished(Internal):
         self.value: Any = self
 
 
-def keys(values: Iterable[Any]) -> list[Any]:
-    """The values, once they are known to be safe to hash."""
-    checked = list(values)
-    for value in checked:
-        parts = [value]
-        for part in parts:
-            if isinstance(part, (tuple, frozenset)):
-                parts += part
-            if len(parts) > MAX_KEY_PARTS or (type(part) is int and part.bit_length() > 64 * MAX_KEY_PARTS):
-                raise CheckpointError(f"it is damaged: a key has more than {MAX_KEY_PARTS} parts")
-    return checked
+def _hashed_parts(value: Any) -> Iterable[Any]:
+    if isinstance(value, (tuple, frozenset)):
+        return value
+    return attributes_of(value).values() if is_plain_dataclass(type(value)) else ()
+
+
+def _restore(target: Any, state: Any) -> None:
+    """Give its state to an object of an admitted class, by the protocol of `pickle`."""
+    if isinstance(target, Tensor):
+        set_attributes(target, state)
+    elif hasattr(type(target), "__setstate__"):
+        target.__setstate__(state)
+    else:
+        in_dict, in_slots = state if type(state) is tuple else (state, None)
+        if in_dict:
+            vars(target).update(in_dict)
+        for name, value in (in_slots or {}).items():
+            object.__setattr__(target, name, value)
 
 
 def _python_2_string(content: bytes) -> str | bytes:
@@ -74,14 +91,21 @@ def _python_2_string(content: bytes) -> str | bytes:
 class Unpickler:
     """`find(module, name)` and `persistent(id)` give all objects other than plain containers and values."""
 
-    def __init__(self, stream: io.BytesIO, find: Callable[[str, str], Any], persistent: Callable[[Any], Any]) -> None:
+    def __init__(
+        self, stream: io.BytesIO, find: Callable[[str, str], Any], persistent: Callable[[Any], Any],
+        admitted: Iterable[Any],
+    ) -> None:  # fmt: skip
+        self.admitted = {id(each) for each in admitted}
+        self.instances: dict[int, Any] = {}  # of the program's classes; only these can be changed by their own methods
         self.stream, self.find, self.persistent = stream, find, persistent
         self.stack: list[Any] = []
         self.marks: list[int] = []
         self.memo: dict[int, Any] = {}
         self.start = stream.tell()
         self.charged = 0  # a file can pass one long value to a builder again and again
-        self.nestings: dict[int, Any] = {}
+        self.heights: dict[int, tuple[int, Any]] = {}
+        self.held: dict[int, Any] = {}
+        self.late_growth = 0
 
     def run(self) -> Any:
         for opcode, argument, _ in pickletools.genops(self.stream):
@@ -109,22 +133,22 @@ class Unpickler:
         elif name in ("APPEND", "APPENDS"):
             items = self._take(1 if name == "APPEND" else 0)
             self._count_nesting(stack[-1], items)
-            expect(stack[-1], (list, deque), "a list").extend(items)
+            self._changeable((list, deque), "a list").extend(items)
         elif name in ("SETITEM", "SETITEMS"):
             items = self._take(2 if name == "SETITEM" else 0)
             self._count_nesting(stack[-1], items)
-            for key, value in zip(keys(items[::2]), items[1::2], strict=True):
-                expect(stack[-1], _DICTS, "a dict")[key] = value
+            for key, value in zip(self.keys(items[::2]), items[1::2], strict=True):
+                self._changeable(_DICTS, "a dict")[key] = value
         elif name == "ADDITEMS":
             items = self._take(0)
-            expect(stack[-1], set, "a set").update(keys(items))
+            expect(stack[-1], set, "a set").update(self.keys(items))
         elif name == "FROZENSET":
-            stack.append(frozenset(keys(self._take(0))))
+            stack.append(frozenset(self.keys(self._take(0))))
         elif name in ("GLOBAL", "STACK_GLOBAL"):
             parts = argument.split(" ", 1) if name == "GLOBAL" else self._take(2)
             stack.append(self.find(*(expect(part, str, "a name") for part in parts)))
         elif name in ("REDUCE", "NEWOBJ"):
-            stack.append(self.call(*self._take(2)))
+            stack.append(self._make(name == "NEWOBJ", *self._take(2)))
         elif name == "BUILD":
             stack.append(self._finish(*self._take(2)))
         elif name == "BINPERSID":
@@ -141,31 +165,79 @@ class Unpickler:
         del self.stack[start:]
         return taken
 
+    def _changeable(self, kinds: tuple[type, ...], what: str) -> Any:
+        top = self.stack[-1]
+        return top if id(top) in self.instances and isinstance(top, kinds) else expect(top, kinds, what)
+
+    def keys(self, values: Iterable[Any]) -> list[Any]:
+        """The values, once they are safe to hash. Hashing recurses, and visits a shared part again each time."""
+        checked = list(values)
+        for value in checked:
+            parts = [] if type(value) is str else [(value, 0)]
+            for part, depth in parts:
+                parts += [(each, depth + 1) for each in _hashed_parts(part)]
+                self.charged += part.bit_length() // 1024 if type(part) is int else 0
+                if depth > MAX_NESTINGS or self.charged + len(parts) > self._credit() + FREE_KEY_PARTS:
+                    raise CheckpointError(
+                        f"it is damaged: a key has more than {MAX_NESTINGS} levels, or more parts than the file"
+                    )
+            self.charged += max(0, len(parts) - FREE_KEY_PARTS)
+        return checked
+
     def _count_nesting(self, container: Any, items: Any) -> None:
-        """Freeing a long chain of these overflows the stack. None is longer than the number of such containers."""
-        if type(container) in _FREED_BY_RECURSION and any(type(item) in _FREED_BY_RECURSION for item in items):
-            self.nestings[id(container)] = container
-            if len(self.nestings) > MAX_NESTINGS:
-                raise CheckpointError(
-                    f"over {MAX_NESTINGS} of its deques and defaultdicts hold another directly; use lists and dicts"
-                )
+        """Freeing a long chain of these overflows the stack.
+
+        Each knows the length of the chain below it. That is too low for the holders of one that grows later, so all
+        such growth is limited as well.
+        """
+        if type(container) not in _FREED_BY_RECURSION:
+            return
+        inner = {id(item): item for item in items if type(item) in _FREED_BY_RECURSION}
+        self.held |= inner
+        height = max((1 + self.heights.get(key, (0,))[0] for key in inner), default=0)
+        growth = height - self.heights.get(id(container), (0,))[0]
+        if growth > 0:
+            self.heights[id(container)] = height, container
+            self.late_growth += growth if id(container) in self.held else 0
+        if max(height, self.late_growth) > MAX_NESTINGS:
+            raise CheckpointError(
+                f"over {MAX_NESTINGS} of its deques and defaultdicts hold another directly; use lists and dicts"
+            )
+
+    def _credit(self) -> int:
+        return 16 * (self.stream.tell() - self.start) + 4096
 
     def _charge(self, arguments: Any) -> None:
         for each in (arguments, *arguments) if isinstance(arguments, tuple) else (arguments,):
             self.charged += len(each) if isinstance(each, (str, bytes, bytearray, tuple, list, dict)) else 0
             self.charged += each.bit_length() // 8 if type(each) is int else 0
-        if self.charged > 16 * (self.stream.tell() - self.start) + 4096:
+        if self.charged > self._credit():
             raise CheckpointError("it is damaged: its pickle describes far more data than it holds")
 
-    def call(self, builder: Any, arguments: Any) -> Any:
+    def _make(self, is_new: bool, maker: Any, arguments: Any) -> Any:
+        expect(arguments, tuple, "a list of arguments")
+        if id(maker) in self.admitted:
+            instance = maker.__new__(maker, *arguments) if is_new else maker(*arguments)
+        elif is_new and isinstance(maker, type) and issubclass(maker, Module) and not arguments:
+            instance = object.__new__(maker)
+        else:
+            return self._build(maker, arguments)
+        if not isinstance(instance, (type, Internal)):
+            self.instances[id(instance)] = instance
+        return instance
+
+    def _build(self, builder: Any, arguments: Any) -> Any:
         if expect(builder, Builder, "a constructor").build is None:
             raise CheckpointError(f"its pickle calls {builder.name}, which is not allowed")
-        self._charge(expect(arguments, tuple, "a list of arguments"))
-        value = builder.build(*arguments)
+        self._charge([*arguments] if builder.only_holds else arguments)
+        value = builder.build(self.keys, *arguments) if builder.hashes else builder.build(*arguments)
         self._count_nesting(value, value)  # a deque may get its items as an argument
         return value
 
     def _finish(self, target: Any, state: Any) -> Any:
+        if id(target) in self.instances:
+            _restore(target, state)
+            return target
         if type(target) is OrderedDict:
             metadata = expect(state, dict, "the attributes of an OrderedDict").get("_metadata")
             self._charge(metadata)
@@ -189,7 +261,9 @@ def check_finished(result: Any) -> None:
             continue
         seen.add(id(value))
         if isinstance(value, Internal):
-            raise CheckpointError(f"it holds a bare {value.name}, which is not allowed")
+            raise CheckpointError(
+                f"it holds a bare {value.name}, which is not allowed; if that is yours, see safe_globals"
+            )
         if isinstance(value, (list, tuple, set, frozenset, dict, deque)):
             waiting += [*value, *value.values()] if isinstance(value, dict) else value
         if not isinstance(value, (enum.Enum, type)):  # whose attributes are the program's

@@ -117,6 +117,16 @@ KINDS = {
 }
 
 
+def loadable_parts(kind: ValueType, value: Any) -> Any:
+    """None if there is a part that `load` would refuse, such as a time zone of the user's own."""
+    parts = kind.parts(value)
+    try:
+        kind.build(*parts)
+    except CheckpointError:
+        return None
+    return parts
+
+
 def known_class(module: str, name: str) -> type | None:
     """The class of this name, if it is ours or the program has imported it. Looking it up runs no foreign code."""
     parts = expect(name, str, "a class's name").split(".")
@@ -135,6 +145,10 @@ def known_class(module: str, name: str) -> type | None:
         else:
             return None
     return found if issubclass(type(found), type) else None
+
+
+def is_findable(cls: type) -> bool:
+    return known_class(cls.__module__, cls.__qualname__) is cls
 
 
 def enum_member(module: str, name: str, member: str) -> enum.Enum:

@@ -1,8 +1,12 @@
-"""Files that PyTorch really wrote."""
+"""Files that PyTorch really wrote, and ours in PyTorch."""
 
 import argparse
 import collections
+import dataclasses
+import datetime
+import enum
 import io
+import pathlib
 import subprocess
 import sys
 
@@ -12,6 +16,8 @@ import safetensors.torch
 import torch
 
 import numtensor
+from numtensor.serialization import zip_container
+from tests.support.checkpoints.in_memory import saved
 from tests.support.checkpoints.old_formats import PYTHON_2_STREAM, TAR
 
 
@@ -106,11 +112,75 @@ def test_safetensors_both_ways(tmp_path):
     safetensors.torch.save_file(theirs, tmp_path / "theirs")
     ours = numtensor.load(tmp_path / "theirs")
     assert_same(sorted(ours.items()), sorted(theirs.items()))
-    numtensor.save(ours, tmp_path / "ours")
-    assert_same(sorted(ours.items()), sorted(safetensors.torch.load_file(tmp_path / "ours").items()))
+    numtensor.save(ours, tmp_path / "ours.safetensors")
+    assert_same(sorted(ours.items()), sorted(safetensors.torch.load_file(tmp_path / "ours.safetensors").items()))
+    with safetensors.safe_open(tmp_path / "ours.safetensors", "pt") as file:
+        assert file.metadata()["format"] == "pt"
 
 
 def test_loading_imports_no_torch(tmp_path):
     torch.save(training_checkpoint(), tmp_path / "file.pt")
     script = "import sys, numtensor; assert len(numtensor.load(sys.argv[1])) == 3 and 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", script, tmp_path / "file.pt"], check=True)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("mmap", [False, True])
+@pytest.mark.parametrize("zip64_from", [2**32 - 1, 20])
+def test_pytorch_opens_our_files_by_default(zip64_from, mmap, tmp_path, monkeypatch):
+    monkeypatch.setattr(zip_container, "MAX_32_BITS", zip64_from)
+    grid, tagged, parameter = torch.randn(3, 4), torch.ones(2), torch.nn.Parameter(torch.ones(2))
+    tagged.note = parameter.note = {"a": 1}
+    dtypes = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64 complex128"
+    value = training_checkpoint() | {
+        "dtypes": [(grid * 30).abs().to(getattr(torch, name)) for name in dtypes.split()],
+        "views": [grid, grid.T[1:], grid[0, 0].expand(2, 2), grid[:0], torch.empty(0)],
+        "leaves": [tagged, parameter, torch.nn.Parameter(grid, False), torch.ones(1, requires_grad=True)],
+        "torch": [torch.Size([1, 2]), torch.float64, torch.device("cuda", 1), torch.device("cpu"), torch.strided],
+        "python": [None, True, -(2**70), -1, 300, float("inf"), "é", b"", b"\xff", {1}, 1j, bytearray(b"a"), (), []],
+    }
+    ours = through_a_file(value)
+    numtensor.save(ours, tmp_path / "run.pt")
+    assert (b"PK\x06\x06" in (tmp_path / "run.pt").read_bytes()) == (zip64_from == 20)
+    found = torch.load(tmp_path / "run.pt", mmap=mmap)
+    assert_same(ours, found)
+    assert_same(numtensor.load(tmp_path / "run.pt", mmap=mmap), value)
+    assert found["leaves"][0].note == found["leaves"][1].note == {"a": 1}
+    assert found["m"]._metadata == value["m"]._metadata
+    found["views"][0].add_(1), ours["views"][0].add_(1)
+    assert_same(ours, found)
+
+
+def test_pytorch_finds_views_of_other_dtypes_in_one_storage():
+    z = numtensor.tensor([1 + 2j, 3 + 4j])
+    whole, imaginary, buffer = torch.load(io.BytesIO(saved([z, z.imag, numtensor.nn.Buffer(z.real, persistent=False)])))
+    whole.mul_(2)
+    assert (imaginary.tolist(), buffer.tolist()) == ([4, 8], [2, 6])
+    assert isinstance(buffer, torch.nn.Buffer) and not buffer.persistent
+
+
+Mode = enum.Enum("Mode", {"fast": 1, "pair": (1, 2)})
+Scores = collections.namedtuple("Scores", "loss accuracy")
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Rates:
+    first: float
+    last: float
+
+
+@dataclasses.dataclass
+class Config:
+    rates: Rates
+
+
+def test_pytorch_opens_other_values_when_it_is_told_to():
+    admitted = [Config(Rates(0.1, 0.2)), Scores(1, 2), Mode.fast, argparse.Namespace(a=1)]
+    with torch.serialization.safe_globals([Config, Rates, Scores, Mode, argparse.Namespace]):
+        assert torch.load(io.BytesIO(saved(admitted))) == admitted
+    others = [
+        Mode.pair, np.arange(6).reshape(2, 3).T, np.float32(1), np.array(["é"]), np.datetime64("2020-01-02"),
+        pathlib.Path("a"), datetime.datetime(2020, 1, 2, fold=1, tzinfo=datetime.UTC), collections.deque([1], 2),
+        collections.defaultdict(list, a=[1]), frozenset([1]), range(3),
+    ]  # fmt: skip
+    assert repr(torch.load(io.BytesIO(saved(others)), weights_only=False)) == repr(others)

@@ -19,13 +19,14 @@ import pytest
 
 import numtensor as torch
 from numtensor.serialization import CheckpointError
-from tests.support.checkpoints.in_memory import load, reloaded, saved
+from tests.support.checkpoints.in_memory import SUFFIXES, load, reloaded, saved
 from tests.support.checkpoints.pickles import Code, call
 from tests.support.checkpoints.zip_format import zipped
 
 Mode = enum.Enum("Mode", "train test")
 Level = enum.IntEnum("Level", "low high")
 Scores = collections.namedtuple("Scores", "loss accuracy")
+both_formats = pytest.mark.parametrize("suffix", SUFFIXES)
 ZONES = [zoneinfo.ZoneInfo(key) for key in sorted(zoneinfo.available_timezones())[:1]]
 VALUES = [
     argparse.Namespace(out=pathlib.Path("runs/é"), modes=[Mode.test, Level.high]),
@@ -46,9 +47,11 @@ VALUES = [
 
 
 @pytest.mark.parametrize("value", VALUES, ids=range(len(VALUES)))
-@pytest.mark.parametrize("protocol", ["save", 2, 3, 4, 5])
+@pytest.mark.parametrize("protocol", [*SUFFIXES, 2, 3, 4, 5])
 def test_it_comes_back(value, protocol):
-    found = reloaded(value) if protocol == "save" else load(zipped(Code(pickle.dumps(value, protocol)[2:-1])))
+    found = (
+        reloaded(value, protocol) if protocol in SUFFIXES else load(zipped(Code(pickle.dumps(value, protocol)[2:-1])))
+    )
     assert repr(found) == repr(value)
     np.testing.assert_equal(found, value)
 
@@ -72,8 +75,9 @@ def test_the_values_of_the_libraries():
     assert reloaded(np.array(["é"], ">U1")).tolist() == ["é"]
 
 
-def test_a_class_that_the_program_lacks_is_never_imported(monkeypatch):
-    scores, mode, pickled = saved(Scores(1, 2)), saved(Mode.test), zipped(Mode.test)
+@both_formats
+def test_a_class_that_the_program_lacks_is_never_imported(suffix, monkeypatch):
+    scores, mode, pickled = saved(Scores(1, 2), suffix), saved(Mode.test, suffix), zipped(Mode.test)
     assert type(load(scores)) is Scores and load(mode) is Mode.test
     monkeypatch.delitem(sys.modules, __name__)
     assert (type(load(scores)) is Scores, load(scores).accuracy) == (False, 2)
@@ -99,14 +103,16 @@ class Config:
         self.log = self.out / "log"
 
 
-def test_a_dataclass_comes_back_without_its_code_being_run():
+@both_formats
+def test_a_dataclass_comes_back_without_its_code_being_run(suffix):
     config = Config(pathlib.Path("runs"), Rates(0.1, 0.9))
-    found = reloaded(config)
+    found = reloaded(config, suffix)
     assert (found, found.log) == (config, pathlib.Path("runs/run/log"))
 
 
-def test_a_dataclass_opens_without_its_class(monkeypatch):
-    content = saved(Rates(0.1))
+@both_formats
+def test_a_dataclass_opens_without_its_class(suffix, monkeypatch):
+    content = saved(Rates(0.1), suffix)
     with_a_finalizer = dataclasses.make_dataclass("Rates", ["first"], namespace={"__del__": lambda self: None})
     with_other_slots = dataclasses.make_dataclass("Rates", ["first"], slots=True)
     for replacement in None, Zone, with_a_finalizer, with_other_slots:
@@ -129,6 +135,7 @@ class Zone(dt.tzinfo):
     ],
     ids=range(5),
 )
-def test_what_would_not_load_is_not_saved(value):
+@both_formats
+def test_what_would_not_load_is_not_saved(value, suffix):
     with pytest.raises(TypeError, match=r"obj\[0\] is a"):
-        saved([value])
+        saved([value], suffix)

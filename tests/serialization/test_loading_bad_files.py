@@ -1,6 +1,5 @@
 """load on files that are built here byte by byte: PyTorch's zip format, and truncated, foreign and hostile files."""
 
-import io
 import json
 import pickle
 import random
@@ -14,7 +13,7 @@ import pytest
 
 import numtensor as torch
 from numtensor.serialization import CheckpointError
-from tests.support.checkpoints.in_memory import load
+from tests.support.checkpoints.in_memory import load, saved
 from tests.support.checkpoints.pickles import Code, call, code, name
 from tests.support.checkpoints.zip_format import RICH, SIX, storage, tensor, zipped
 
@@ -70,7 +69,7 @@ def test_tensors_of_torch_save():
 def test_widths_and_byte_orders(content, expected):
     found = load(content)
     found = found["x"] if isinstance(found, dict) else found
-    assert (found.dtype, found.tolist()) == (torch.float32, expected)
+    assert found.is_floating_point() and found.tolist() == expected
 
 
 def test_any_byte_is_a_proper_bool():
@@ -160,6 +159,18 @@ BAD_FILES = {
         zipped(Code((call("collections.defaultdict") + code(0)) * 300 + b"N" + b"s" * 300)),
         "hold another directly",
     ),
+    "chain of deques that grows downwards": (
+        zipped(Code(call("collections.deque") + b"q\x00" + (call("collections.deque") + b"q\x01ah\x01") * 300)),
+        "hold another directly",
+    ),
+    "untyped view past the end": (
+        zipped(call("torch._utils._rebuild_tensor_v3", storage(), 0, (4,), (1,), False, {}, name("torch.float64"))),
+        "outside its storage",
+    ),
+    "attributes of a class": (
+        zipped(call("numtensor.serialization.set_attributes", name("torch.Size"), {"build": 0})),
+        "attributes of a Builder",
+    ),
     "one long number many times": (
         zipped((Code(code(3**9000) + b"q\x01"), *[call("fractions.Fraction", Code(b"h\x01"), 7)] * 1000)),
         "far more data than it holds",
@@ -218,9 +229,8 @@ def test_every_truncation(content):
 @pytest.mark.parametrize("layer", ["pickle", "zip", "tree"])
 def test_random_damage_loads_or_raises_the_one_error(layer):
     rng, grid = random.Random(0), torch.arange(6.0).view(2, 3)
-    file = io.BytesIO()
-    torch.save({(1,): [grid.T, grid[1], grid, grid], 2: {b"a", torch.device("cpu")}, 3: np.ones(2)}, file)
-    original = {"pickle": code(RICH), "zip": zipped(RICH), "tree": file.getvalue()}[layer]
+    value = {(1,): [grid.T, grid[1], grid, grid], 2: {b"a", torch.device("cpu")}, 3: np.ones(2)}
+    original = {"pickle": code(RICH), "zip": zipped(RICH), "tree": saved(value, ".safetensors")}[layer]
     refused = 0
     for _ in range(1500):
         damaged = bytearray(original)

@@ -19,15 +19,15 @@ from tests.support.checkpoints.in_memory import saved
 NOBODY = 65534
 
 
-@pytest.mark.parametrize("target", ["path", "stream"])
+@pytest.mark.parametrize("target", ["last.pt", "last.safetensors", "stream"])
 def test_a_save_beside_writes_holds_the_tensors_of_one_moment(target, tmp_path):
     first, second = torch.zeros(2**19), torch.zeros(512, 1024).T
 
     def saves():
         for _ in range(10):
-            file = tmp_path / "last.pt" if target == "path" else io.BytesIO()
+            file = io.BytesIO() if target == "stream" else tmp_path / target
             torch.save([first, second], file)
-            a, b = torch.load(file if target == "path" else io.BytesIO(file.getvalue()))
+            a, b = torch.load(file if target != "stream" else io.BytesIO(file.getvalue()))
             assert a.eq(a[0]).all() and b.eq(b[0, 0]).all()
             assert (a[0] - b[0, 0]).item() in (0, 1)
 

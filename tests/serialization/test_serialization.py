@@ -22,9 +22,10 @@ import safetensors.numpy
 import numtensor as torch
 from numtensor import nn
 from numtensor.utils.data import DataLoader, TensorDataset
-from tests.support.checkpoints.in_memory import reloaded, saved
+from tests.support.checkpoints.in_memory import SUFFIXES, reloaded, saved
 
 FORMAT_1 = Path(__file__).with_name("fixtures") / "format_1.safetensors"
+both_formats = pytest.mark.parametrize("suffix", SUFFIXES)
 
 
 def described(value):
@@ -65,10 +66,10 @@ def contents_of_the_fixture():
     }
 
 
-@pytest.mark.parametrize("source", ["fixture", "new file"])
-def test_format_1(source):
+@pytest.mark.parametrize("source", ["fixture", *SUFFIXES])
+def test_every_kind_of_value(source):
     expected = contents_of_the_fixture()
-    found = torch.load(FORMAT_1) if source == "fixture" else reloaded(expected)
+    found = torch.load(FORMAT_1) if source == "fixture" else reloaded(expected, source)
     assert described(found) == described(expected)
     assert found["again"] is found["model"]["weight"] and found["again"].is_leaf
     for value in (found, expected):
@@ -76,8 +77,19 @@ def test_format_1(source):
     assert described(found) == described(expected)
 
 
+def test_a_training_checkpoint_of_the_release():
+    """Release 4b3927b wrote it, in format 1 despite its name, after one step of Adam on the sum of these weights."""
+    found = torch.load(FORMAT_1.with_name("release_4b3927b.pt"))
+    model = nn.Linear(2, 1)
+    optimizer = torch.optim.Adam(model.parameters())
+    model.load_state_dict(found["model"]), optimizer.load_state_dict(found["optimizer"])
+    torch.testing.assert_close(model.weight.detach(), torch.tensor([[0.5, 1.5]]))
+    torch.testing.assert_close(optimizer.state[model.weight]["exp_avg"], torch.full((1, 2), 0.1))
+    assert (found["epoch"], optimizer.param_groups[0]["lr"]) == (3, 0.5)
+
+
 def test_the_node_of_a_state_dict():
-    content = saved(nn.ReLU().state_dict())
+    content = saved(nn.ReLU().state_dict(), ".safetensors")
     assert json.dumps('{"state_dict":[[],[["",{"dict":[["version",1]]}]]]}')[1:-1].encode() in content
     assert torch.load(io.BytesIO(content))._metadata == {"": {"version": 1}}
 
@@ -86,8 +98,10 @@ def test_format_1_is_still_what_is_written():
     def document(content):
         return json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
 
-    assert document(saved(contents_of_the_fixture())) == document(FORMAT_1.read_bytes())
-    assert json.loads(document(saved(None))["numtensor"])["format"] == 1
+    assert document(saved(contents_of_the_fixture(), ".safetensors")) == document(FORMAT_1.read_bytes()) | {
+        "format": "pt"
+    }
+    assert json.loads(document(saved(None, ".safetensors"))["numtensor"])["format"] == 1
 
 
 @pytest.mark.parametrize(
@@ -104,13 +118,17 @@ def test_format_1_is_still_what_is_written():
     ],
     ids=lambda value: type(value).__name__,
 )
-def test_round_trip(value, tmp_path):
-    torch.save(value, tmp_path / "file.pt")
-    assert described(torch.load(str(tmp_path / "file.pt"))) == described(value)
-    assert (tmp_path / "file.pt").read_bytes() == saved(value)
+@both_formats
+def test_round_trip(value, suffix, tmp_path):
+    path = tmp_path / f"file{suffix}"
+    torch.save(value, path)
+    assert described(torch.load(str(path))) == described(torch.load(path, mmap=True)) == described(value)
+    assert path.read_bytes() == saved(value, suffix)
+    assert path.read_bytes().startswith(b"PK") == (suffix == ".pt")
 
 
-def test_random_views_keep_their_values_and_what_they_share():
+@both_formats
+def test_random_views_keep_their_values_and_what_they_share(suffix):
     rng = random.Random(0)
 
     def view(x):
@@ -123,31 +141,32 @@ def test_random_views_keep_their_values_and_what_they_share():
     for _ in range(200):
         base = torch.arange(60).view(3, 4, 5)
         views = [view(base) for _ in range(rng.randint(1, 3))]
-        arrays, loaded = [x.numpy() for x in views], [x.numpy() for x in reloaded(views)]
+        arrays, loaded = [x.numpy() for x in views], [x.numpy() for x in reloaded(views, suffix)]
         for a, b in zip(arrays, loaded, strict=True):
             np.testing.assert_array_equal(a, b, strict=True)
             assert [np.shares_memory(a, x) for x in arrays] == [np.shares_memory(b, x) for x in loaded]
 
 
-def test_a_file_holds_only_the_elements_that_were_saved():
+@both_formats
+def test_a_file_holds_only_the_elements_that_were_saved(suffix):
     big = torch.full((1000, 100), 0x5A5A5A5A5A5A5A5A)
     big[:, :3] = 1
-    assert len(saved([big[:, 0], big[:, 1]])) < 17_000
-    assert len(saved(big[0, 0].expand(10**6, 10**6))) < 1000
-    assert b"ZZZZ" not in saved([big[:, :2], big[:, 1:3]])
+    assert len(saved([big[:, 0], big[:, 1]], suffix)) < 18_000
+    assert len(saved(big[0, 0].expand(10**6, 10**6), suffix)) < 1000
+    assert b"ZZZZ" not in saved([big[:, :2], big[:, 1:3]], suffix)
 
 
 def test_safetensors_both_ways(tmp_path):
     arrays = {"0.weight": np.arange(6, dtype=np.float32).reshape(2, 3).T, "0.count": np.array(3)}
-    torch.save({name: torch.from_numpy(array) for name, array in arrays.items()}, tmp_path / "ours")
-    assert described(sorted(safetensors.numpy.load_file(tmp_path / "ours").items())) == described(
+    torch.save({name: torch.from_numpy(array) for name, array in arrays.items()}, tmp_path / "ours.safetensors")
+    assert described(sorted(safetensors.numpy.load_file(tmp_path / "ours.safetensors").items())) == described(
         sorted(arrays.items())
     )
     safetensors.numpy.save_file(
         {"h": np.array([0.5, -3], np.float16), "b": np.array([True])}, tmp_path / "x", {"a": "b"}
     )
     found = torch.load(tmp_path / "x")
-    assert (found["h"].dtype, found["h"].tolist(), found["b"].tolist()) == (torch.float32, [0.5, -3], [True])
+    assert (found["h"].dtype, found["h"].tolist(), found["b"].tolist()) == (torch.float16, [0.5, -3], [True])
 
 
 def test_history_and_transforms():
@@ -180,29 +199,31 @@ def looped():
 @pytest.mark.parametrize(
     ("value", "error", "message"),
     [
-        ({"run": [nn.Identity()]}, TypeError, r"obj\['run'\]\[0\] is a Identity.*state_dict"),
-        ({"f": len}, TypeError, "holds no code"),
+        ({"run": [lambda: 1]}, TypeError, r"obj\['run'\]\[0\] is a function.*state_dict"),
+        ({"f": float}, TypeError, "holds no code"),
         (defaultdict(lambda: 1), TypeError, "defaultdict"),
         (np.array([{}]), TypeError, "ndarray of object"),
         (looped(), ValueError, "hold itself"),
     ],
     ids=range(5),
 )
-def test_what_cannot_be_saved_leaves_the_old_file(value, error, message, tmp_path):
-    torch.save("old", tmp_path / "file")
+@both_formats
+def test_what_cannot_be_saved_leaves_the_old_file(value, error, message, suffix, tmp_path):
+    path = tmp_path / f"file{suffix}"
+    torch.save("old", path)
     with pytest.raises(error, match=message):
-        torch.save(value, tmp_path / "file")
-    assert torch.load(tmp_path / "file") == "old" and os.listdir(tmp_path) == ["file"]
+        torch.save(value, path)
+    assert torch.load(path) == "old" and os.listdir(tmp_path) == [path.name]
 
 
 def test_whatever_is_saved_can_be_loaded(monkeypatch):
     deepest = math.inf
     for _ in range(99):
         deepest = {0: deepest}
-    assert reloaded(deepest) == deepest
+    assert reloaded(deepest) == reloaded(deepest, ".safetensors") == deepest
     monkeypatch.setattr("numtensor.serialization.format.MAX_HEADER_BYTES", 2000)
     with pytest.raises(ValueError, match="long lists into tensors"):
-        saved(list(range(600)))
+        saved(list(range(600)), ".safetensors")
 
 
 def test_a_full_disk_leaves_the_old_file(tmp_path):
@@ -222,7 +243,7 @@ def test_a_crash_in_the_middle_leaves_the_old_file(tmp_path):
     torch.save("old", tmp_path / "file")
     script = (
         "import resource, signal, sys, numpy, numtensor, numtensor.serialization.destinations\n"
-        "import numtensor.serialization.writing\n"
+        "import numtensor.serialization.writing, numtensor.serialization.torch_writing\n"
         "signal.signal(signal.SIGXFSZ, signal.SIG_DFL)\n"
         "resource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
         "resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))\n"

@@ -11,21 +11,13 @@ import safetensors.numpy
 import numtensor as torch
 from numtensor import nn
 from numtensor.testing import assert_close
+from tests.support.checkpoints.in_memory import reloaded, saved
 
 both_dtypes = pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128], ids=str)
 
 
 def matrix(dtype=torch.complex128):
     return torch.tensor([[1 + 2j, 3 - 1j], [0.5j, -2 + 0.25j]], dtype=dtype)
-
-
-def saved(value):
-    torch.save(value, file := io.BytesIO())
-    return file.getvalue()
-
-
-def reloaded(value):
-    return torch.load(io.BytesIO(saved(value)))
 
 
 def test_each_part_is_printed_in_a_style_of_its_own():
@@ -55,12 +47,15 @@ def test_copies_keep_values_and_shared_memory(again, dtype):
 
 
 def test_other_readers_find_complex128_as_pairs():
-    assert safetensors.numpy.load(saved({"z": matrix()}))["z"].tolist() == torch.view_as_real(matrix()).tolist()
+    assert (
+        safetensors.numpy.load(saved({"z": matrix()}, ".safetensors"))["z"].tolist()
+        == torch.view_as_real(matrix()).tolist()
+    )
 
 
 def test_a_complex128_entry_that_holds_no_pairs_is_refused():
     with pytest.raises(RuntimeError, match="no pairs of float64"):
-        torch.load(io.BytesIO(saved(matrix()).replace(b'"F64"', b'"I64"')))
+        torch.load(io.BytesIO(saved(matrix(), ".safetensors").replace(b'"F64"', b'"I64"')))
 
 
 @both_dtypes

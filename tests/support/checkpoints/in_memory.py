@@ -4,9 +4,12 @@ import io
 
 import numtensor as torch
 
+SUFFIXES = [".pt", ".safetensors"]
 
-def saved(value):
+
+def saved(value, suffix=".pt"):
     file = io.BytesIO()
+    file.name = f"checkpoint{suffix}"
     torch.save(value, file)
     return file.getvalue()
 
@@ -15,5 +18,5 @@ def load(content, **options):
     return torch.load(io.BytesIO(content), **options)
 
 
-def reloaded(value, **options):
-    return load(saved(value), **options)
+def reloaded(value, suffix=".pt", **options):
+    return load(saved(value, suffix), **options)
