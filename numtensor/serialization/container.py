@@ -77,7 +77,7 @@ class Container(abc.ABC):
         for name, entry in self.entries.items():
             contents[name] = entry._replace(array=copies.pop()).content()
         *headers, ending = self.frame({name: zlib.crc32(content) for name, content in contents.items()})
-        pieces = [piece for pair in zip(map(memoryview, headers), contents.values()) for piece in pair]
+        pieces = [memoryview(piece) for pair in zip(headers, contents.values()) for piece in pair]
         return [*pieces, memoryview(ending)]
 
 

@@ -110,7 +110,7 @@ def _part_of_a_model(module: str, name: str) -> Any:
     """A file can mention these, and fill a blank module with attributes. It cannot call them."""
     if module in ("numtensor", "numtensor.nn.functional"):
         load_deferred("nn")
-        return ops_in(module.removeprefix("numtensor.")).get(name)
+        return ops_in("numtensor" if module == "numtensor" else "nn.functional").get(name)
     # PyTorch's layers have attributes other than ours, even where `torch` is a name for numtensor.
     cls = None if module.partition(".")[0] == "torch" else known_class(module, name)
     return cls if cls is not None and issubclass(cls, (Module, Tensor)) and not hasattr(cls, "__del__") else None

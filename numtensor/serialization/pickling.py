@@ -8,7 +8,6 @@ import datetime
 import enum
 import pathlib
 import pickle
-import sys
 import types
 import uuid
 from argparse import Namespace
@@ -25,6 +24,9 @@ from numtensor.serialization.refusals import Path, metadata_of, too_deep, unsava
 
 _VALUE_KINDS = {kind.cls: kind for kind in values.KINDS.values()}
 _NAMED_TYPES = (type, types.FunctionType, types.BuiltinFunctionType, np.ufunc)
+_EMPTY: dict[type, bytes] = {
+    list: pickle.EMPTY_LIST, dict: pickle.EMPTY_DICT, OrderedDict: spell.call("collections.OrderedDict"),
+}  # fmt: skip
 _PICKLING_METHODS = ("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__")
 
 
@@ -54,7 +56,7 @@ class Pickler:
         kind = type(value)
         if kind is tuple:
             self.tuple_of(value, path)
-        elif kind in (list, dict, OrderedDict):
+        elif kind in _EMPTY:
             self.container(value, path)
         elif kind in (set, frozenset):
             self.pieces += spell.name_in("builtins", kind.__name__), pickle.EMPTY_LIST
@@ -122,8 +124,7 @@ class Pickler:
         self.set_items(mapping.copy().items(), path)
 
     def container(self, value: Any, path: Path) -> None:
-        empty = {list: pickle.EMPTY_LIST, dict: pickle.EMPTY_DICT}.get(type(value))
-        self.pieces.append(empty or spell.call("collections.OrderedDict"))
+        self.pieces.append(_EMPTY[type(value)])
         self.remember(value)
         self.unfinished[id(value)] = self.open_objects
         if type(value) is list:
@@ -248,22 +249,20 @@ class Pickler:
     def reference(self, target: Any, path: Path, owner: Any) -> None:
         """A class or a function, by its name. `owner` is the value that needs it."""
         module, name = getattr(target, "__module__", None) or "", getattr(target, "__qualname__", "")
-        found: Any = sys.modules.get(module)
-        for part in name.split("."):
-            found = getattr(found, part, None)
-        if found is not target or has_builder(module, name):
+        if values.attribute_named(module, name) is not target or has_builder(module, name):
             raise unsavable(owner, path)
         self.name(module, name)
 
     def reduced(self, value: Any, path: Path) -> None:
         """By the protocol of `pickle`."""
         try:
-            reduction = copyreg.dispatch_table.get(type(value), lambda _: value.__reduce_ex__(2))(value)
+            reduction: Any = copyreg.dispatch_table.get(type(value), lambda _: value.__reduce_ex__(2))(value)
         except (TypeError, pickle.PicklingError) as error:
             raise unsavable(value, path) from error
         if isinstance(reduction, str) or any(reduction[5:]):
             raise unsavable(value, path)
-        make, arguments, state, items, pairs = (*reduction, None, None, None)[:5]
+        parts: list[Any] = [*reduction, None, None, None]
+        make, arguments, state, items, pairs = parts[:5]
         is_new = getattr(make, "__name__", "") == "__newobj__"
         self.reference(arguments[0] if is_new else make, path, value)
         self.tuple_of(arguments[is_new:], path)

@@ -11,8 +11,9 @@ from numtensor.base.layout import Size, strided
 from numtensor.core import devices
 from numtensor.core.tensor import Tensor, handle
 from numtensor.nn.parameter import Buffer, Parameter
+from numtensor.operations.strided import empty_strided
 from numtensor.serialization import format
-from numtensor.serialization.tensors import CheckpointError, expect, leaf, set_attributes, view_of
+from numtensor.serialization.tensors import CheckpointError, expect, extents, leaf, set_attributes, view_of
 from numtensor.serialization.unpickling import Builder, Internal, Unfinished
 
 _STORAGES = {names.pytorch: dtype for dtype, names in dtypes.NAMES_IN_FILES.items() if names.pytorch}
@@ -76,13 +77,22 @@ def _tensor_of_dtype(
     return rebuild_tensor(typed, offset, shape, strides, requires_grad, hooks, flags)
 
 
+def _meta_tensor(dtype: Any, shape: Any, strides: Any, requires_grad: Any) -> Tensor:
+    shape, strides = extents(shape, "a shape"), extents(strides, "a stride")
+    try:
+        tensor = empty_strided(shape, strides, dtype=expect(dtype, dtypes.dtype, "a tensor's dtype"), device="meta")
+    except RuntimeError as error:
+        raise CheckpointError(f"it is damaged: {error}") from None
+    return leaf(Tensor, tensor, requires_grad)
+
+
 def _parameter(data: Any, requires_grad: Any, hooks: Any, state: Any = None) -> Tensor:
     parameter = leaf(Parameter, expect(data, Tensor, "a parameter's data"), requires_grad)
     return parameter if state is None else _with_attributes(parameter, state)
 
 
 def _tensor_with_attributes(rebuild: Any, kind: Any, arguments: Any, state: Any) -> Tensor:
-    if expect(rebuild, Builder, "a constructor").build not in (rebuild_tensor, _tensor_of_dtype):
+    if expect(rebuild, Builder, "a constructor").build not in (rebuild_tensor, _tensor_of_dtype, _meta_tensor):
         raise CheckpointError(f"it makes a tensor with {rebuild.name}, which is not allowed")
     tensor = rebuild.build(*expect(arguments, tuple, "a list of arguments"))
     attributes = dict(expect(state, dict, "the table of a tensor's attributes"))
@@ -117,6 +127,7 @@ ALLOWED: dict[str, Callable[..., Any] | None] = {
     "torch._utils._rebuild_tensor": rebuild_tensor,
     "torch._utils._rebuild_tensor_v2": rebuild_tensor,
     "torch._utils._rebuild_tensor_v3": _tensor_of_dtype,
+    "torch._utils._rebuild_meta_tensor_no_storage": _meta_tensor,
     "torch._utils._rebuild_parameter": _parameter,
     "torch._utils._rebuild_parameter_with_state": _parameter,
     "torch._tensor._rebuild_from_type_v2": _tensor_with_attributes,

@@ -122,8 +122,18 @@ class _TensorPickler(Pickler):
             self.pieces.append(spell.named("torch.Tensor"))
         elif kind is not None:
             self.reference(kind, path, tensor)
-        self.gaps.append(_Gap(memory_of(tensor), requires_grad, function_at, len(self.pieces)))
-        self.pieces.append(b"")
+        memory = memory_of(tensor)
+        if memory._layout.device == "meta":
+            layout = (
+                spell.name_in("torch", memory.dtype.name),
+                spell.integers(memory.shape),
+                spell.integers(memory.stride()),
+            )
+            self.pieces[function_at] = spell.named("torch._utils._rebuild_meta_tensor_no_storage")
+            self.pieces.append(spell.in_tuple(*layout, spell.constant(requires_grad)))
+        else:
+            self.gaps.append(_Gap(memory, requires_grad, function_at, len(self.pieces)))
+            self.pieces.append(b"")
 
     def fill_gaps(self, block: Block, key: str) -> Entry:
         first = self.gaps[block.members[0]].memory

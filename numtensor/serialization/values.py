@@ -147,6 +147,14 @@ def known_class(module: str, name: str) -> type | None:
     return found if issubclass(type(found), type) else None
 
 
+def attribute_named(module: str, name: str) -> Any:
+    """What `pickle` would find under this name among the imported modules. Only `save` may ask: it can run code."""
+    found: Any = sys.modules.get(module)
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return found
+
+
 def is_findable(cls: type) -> bool:
     return known_class(cls.__module__, cls.__qualname__) is cls
 

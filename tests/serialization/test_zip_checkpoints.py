@@ -74,6 +74,12 @@ def test_a_mapped_file_is_read_on_use_and_never_written(tmp_path):
     assert path.read_bytes() == content
 
 
+def test_tensors_without_values():
+    value = [nn.Parameter(torch.empty(2, 3, device="meta").T), nn.Buffer(torch.empty(1, device="meta"))]
+    assert [(type(x), x.is_meta, x.stride()) for x in reloaded(value)] == [(type(x), True, x.stride()) for x in value]
+    assert reloaded(torch.ones(2), map_location="meta").is_meta
+
+
 def test_tensors_among_their_own_attributes():
     first, second = nn.Parameter(torch.ones(1)), nn.Buffer(torch.zeros(1), persistent=False)
     both = [first, second]
