@@ -16,7 +16,7 @@ from numtensor.core.tape import Node, retaining
 from numtensor.core.tensor import Tensor
 from numtensor.history.engine import leading_to, run_backward
 from numtensor.history.leaves import accumulate_grad, can_hold, check_can_hold
-from numtensor.history.node_hooks import FilledLeaf
+from numtensor.history.node_hooks import awaited
 from numtensor.primitives.copies import full
 from numtensor.transforms.running import require_real_loss
 from numtensor.transforms.vmap import vmap
@@ -134,10 +134,11 @@ def backward(
     exposed = [] if grad_tensors is None else [seed._storage for _, seed in roots]
     retain = create_graph if retain_graph is None else retain_graph
     early = EarlyGrads(create_graph)
-    filled: list[FilledLeaf] = []
+    if awaited and chosen is None:
+        roots += early.reminders(roots)
     try:
         results = run_backward(
-            roots, chosen, retain, create_graph, exposed=exposed, on_grad_access=early.deliver, filled=filled
+            roots, chosen, retain, create_graph, exposed=exposed, on_grad_access=early.deliver, filled=early.filled
         )
         takers = _takers(results, chosen)
     except BaseException:
@@ -145,15 +146,19 @@ def backward(
         raise
     drop_copies()
     taken = set(map(id, exposed))
-    with switched(grad_enabled=create_graph):
+    was_enabled = state.grad_enabled
+    try:
+        state.grad_enabled = create_graph
         for tensor, grad in takers:
             accumulate_grad(tensor, grad, not create_graph and id(grad._storage) not in taken)
             taken.add(id(grad._storage))
+    finally:
+        state.grad_enabled = was_enabled  # `switched`, written out for speed
     listeners = {tensor._backward_listener for tensor, _ in takers if tensor._backward_listener is not None}
     if listeners := listeners | early.listeners:
         for listener in sorted(listeners, key=lambda each: each.order):
             listener()
-    for leaf in filled:  # last, so that under DistributedDataParallel they see the average
+    for leaf in early.filled:  # last, so that under DistributedDataParallel they see the average
         with switched(grad_enabled=create_graph):
             leaf.run_hooks()
 

@@ -76,6 +76,12 @@ class PausedPass(NamedTuple):
         is_waiting_leaf = wanted.plan is None and self.node.plan is not None and wanted in self.gradients
         if not is_waiting_leaf or self._leads_to(wanted):
             return None
+        return self.take(wanted)
+
+    def take(self, wanted: Node) -> Tensor | None:
+        """Takes out the gradient of a leaf, which the caller knows to be whole."""
+        if wanted not in self.gradients:
+            return None
         self.queue.remove((-wanted.time, wanted))
         heapify(self.queue)
         g = self.gradients.pop(wanted)

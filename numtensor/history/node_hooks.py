@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from numtensor.base.interrupts import QuietWeakSet
 from numtensor.core.primitive import Values
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
@@ -20,6 +21,8 @@ from numtensor.primitives.copies import clone
 from numtensor.primitives.markers import RuleCall
 
 Gradients = tuple[Tensor | None, ...]
+# The leaves that have had a hook which waits for their `.grad`. While there is none, a pass need not look for them.
+awaited = QuietWeakSet()
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,6 +172,10 @@ class HookRunner:
     def _expose(self, tensors: Gradients) -> None:
         if self.exposed is not None:
             self.exposed += [each._storage for each in tensors if each is not None]
+
+
+def is_awaited(leaf: Node) -> bool:
+    return bool(_hooks_of(leaf, Accumulated) or _hooks_of(leaf, After))
 
 
 def _hooks_of(node: Node, kind: type[NodeHook]) -> list[Any]:

@@ -15,7 +15,7 @@ from numtensor.core.dispatch import current
 from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
 from numtensor.history.leaves import RemovableHandle, is_leaf, node_of
-from numtensor.history.node_hooks import Accumulated, After, Before, NodeHook
+from numtensor.history.node_hooks import Accumulated, After, Before, NodeHook, awaited, is_awaited
 from numtensor.primitives.markers import RuleOutput
 
 
@@ -95,6 +95,8 @@ def add_hook(op: str, hook: NodeHook, *nodes: tape.Node) -> RemovableHandle:
         node.hooks = node.hooks if node.hooks is not None else {}
         node.hooks[handle.id] = hook
         handle.registries += (node.hooks,)
+        if node.plan is None and is_awaited(node):
+            awaited.add(node)
     return handle
 
 

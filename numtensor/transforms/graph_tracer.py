@@ -111,7 +111,8 @@ class GraphTracer(Tracer):
     def left_hooks_behind(self, results: Any) -> bool:
         """Whether a backward pass from these variables would meet a hook that the function registered."""
         nodes = {variable: tensor._node for variable, tensor in self.known.values() if tensor._node is not None}
-        hooked = {node for node in nodes.values() if any(time > self.start for time in node.hooks or ())}
+        calls = [edge for node in nodes.values() for edge in node.edges[:1] if edge is not None]  # of Functions
+        hooked = {node for node in (*nodes.values(), *calls) if any(time > self.start for time in node.hooks or ())}
         roots = [nodes[each] for each in pytree.leaves(results) if isinstance(each, TracedTensor) and each in nodes]
         return bool(hooked) and not leading_to(roots, hooked).isdisjoint(roots)
 

@@ -73,13 +73,44 @@ class TestNodeHooks:
     def test_an_optimiser_steps_in_backward(self):
         assert plain(programs.optimiser_in_backward(torch)) == [[[-1, 0, 1], [2, 3, 4]], [0, 0], None]
 
+    @pytest.mark.parametrize("call", [lambda function, x: function(x), checkpoint])
+    def test_a_leaf_is_filled_as_soon_as_its_gradient_is_whole(self, call):
+        """So a hook that steps and drops the gradient saves memory."""
+        seen = []
+        first, shared, last = leaf(torch, 2.0), leaf(torch, 3.0), leaf(torch, 4.0)
+
+        def step(own):
+            seen.append(own.grad.item())
+            own.grad = None
+            own.detach().zero_()
+
+        def model(x):
+            hidden = x * first * shared
+            hidden.register_hook(lambda _: seen.append("hidden"))
+            return hidden * shared * last
+
+        for each in (first, shared, last):
+            each.register_post_accumulate_grad_hook(step)
+        call(model, torch.ones(1)).backward()
+        assert seen == [18, "hidden", 48, 36]
+
+    def test_a_graph_does_not_replay_without_the_hook_of_a_function(self):
+        def doubled_slope(x):
+            product, _ = programs.two_results(torch)(x, x)
+            product.grad_fn.register_hook(lambda grads, _: (grads[0] * 3, grads[1]))
+            return product
+
+        traced = torch.func.make_graph(doubled_slope)(leaf(torch))
+        with pytest.raises(RuntimeError, match="hook"):
+            traced(leaf(torch))
+
     def test_a_leaf_whose_grad_was_read_early_still_runs_its_hook_once(self):
         seen = []
         x, late = leaf(torch), leaf(torch)
         hidden = x * 2
         hidden.register_hook(lambda _: seen.append(late.grad.tolist()))
         late.register_post_accumulate_grad_hook(lambda own: seen.append(own is late))
-        (hidden * late).sum().backward()
+        (hidden * late).sum().backward(inputs=[x, late])
         assert seen == [[2, 4, 6], True]
 
     def test_a_group_runs_once_in_each_pass(self):
