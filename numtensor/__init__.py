@@ -78,7 +78,7 @@ FloatTensor, DoubleTensor, HalfTensor, BFloat16Tensor = _tensor_types("cpu")[6:1
 
 # These are imported on first use, from the module given here, so that a program pays only for what it needs.
 _DEFERRED = {
-    **{name: f"numtensor.{name}" for name in ("distributions", "fft", "signal", "special")},
+    **{name: f"numtensor.{name}" for name in ("distributions", "fft", "signal", "special", "overrides")},
     **{name: f"numtensor.{name}" for name in ("backends", "cpu", "func", "linalg", "nn", "optim", "profiler")},
     **{name: f"numtensor.{name}" for name in ("amp", "distributed", "serialization", "testing", "utils")},
     **dict.fromkeys(

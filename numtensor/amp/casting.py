@@ -24,9 +24,10 @@ from numtensor.core.tensor import Tensor
 from numtensor.operations.declaring.border import intercept
 from numtensor.operations.declaring.declaration import ops_in
 from numtensor.primitives.copies import cast
+from numtensor.tensor_api.operators import make_overridable
 
 # Parts of numtensor, by the start of their modules' names. The first lie between a caller and its op.
-_GO_BETWEENS = ("operations.declaring.border.", "tensor_api.")
+_GO_BETWEENS = ("operations.declaring.border.", "tensor_api.", "core.overriding.", "amp.casting.")
 # These call ops on the user's behalf: layers, and whatever takes a function, as in `vmap(torch.mm)`.
 _ACTING_FOR_USERS = (
     "nn.layers.",
@@ -117,6 +118,7 @@ def _intercept_all() -> None:
         if name.startswith("__"):
             operator = getattr(Tensor, name)
             setattr(Tensor, name, functools.wraps(operator)(_with_casts(name, operator)))
+            make_overridable(name, getattr(Tensor, name))  # or a cast would take the class from an operand
         for public in ops_named(name):
             intercept(public, functools.partial(_with_casts, name))
     _is_installed = True

@@ -15,6 +15,8 @@ from numtensor.base.layout import contiguous
 from numtensor.base.namespaces import publish
 from numtensor.core.dispatch import current
 from numtensor.core.observers import F
+from numtensor.core.overriding.classes import copy_class
+from numtensor.core.overriding.diverting import DIVERSIONS
 from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor
 from numtensor.history.aliasing import has_derivatives
@@ -23,6 +25,7 @@ from numtensor.operations.random import default_generator
 from numtensor.primitives.copies import cast, clone, full
 from numtensor.primitives.random import replaying
 from numtensor.primitives.reductions import sum_to
+from numtensor.primitives.views import detach
 
 __all__ = ["Function", "FunctionCtx", "once_differentiable"]
 
@@ -154,11 +157,14 @@ class _Call(Rule):
             self.holds = list(inputs)
         # Memory that a result shared with an input or another result would have two histories.
         storages = {id(x._storage) for x in given}
+        returned = dict(made)
         for place in slots(run.results):
-            value = made[place].detach()
+            value = detach(made[place])
             made[place] = clone(value) if id(value._storage) in storages else value
             storages.add(id(value._storage))
         made.update(zip(self.outputs, attach(self, *given, *made.values())))
+        for place in self.outputs if DIVERSIONS else ():
+            copy_class(returned[place], made[place])
         for observer in state.observers:
             for place in self.outputs:
                 observer.attached(self.name, given, made[place])

@@ -12,6 +12,7 @@ from typing import Any
 from numtensor.autograd.gradients import grad
 from numtensor.base import pytree
 from numtensor.base.namespaces import publish
+from numtensor.core.overriding.classes import copy_class
 from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
 from numtensor.errors import BatchedValueError
@@ -57,8 +58,9 @@ def _vectors(op: str, v: Any, like: Many) -> Many:
 
 def _at(op: str, inputs: Any, create_graph: bool, compute: Callable[[Many], Any]) -> Any:
     """`compute` on inputs that require a gradient, each with a node of its own."""
+    given = _many(op, "inputs", inputs)
     with switched(grad_enabled=True):
-        results = compute(tuple([variable(x if create_graph else detach(x)) for x in _many(op, "inputs", inputs)]))
+        results = compute(tuple([copy_class(x, variable(x if create_graph else detach(x))) for x in given]))
     return results if create_graph else pytree.tree_map(detach, results)
 
 

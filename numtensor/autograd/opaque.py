@@ -12,10 +12,12 @@ from typing import Any
 from numtensor.autograd.custom import RecordingBelow, Rule, Tensors, attach
 from numtensor.base.layout import Layout
 from numtensor.core.dispatch import current
+from numtensor.core.overriding.classes import copy_class
 from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor
 from numtensor.errors import BatchedValueError
 from numtensor.history.aliasing import has_derivatives
+from numtensor.history.subclasses import in_class_of
 from numtensor.operations.joining import stack
 from numtensor.primitives.copies import clone, full
 from numtensor.primitives.views import detach, narrow, reshape, zeros
@@ -44,11 +46,11 @@ def transparently(function: Callable[..., Any], *args: Any) -> Any:
 
 
 def detached(tensors: Tensors) -> Tensors:
-    return {place: detach(x) for place, x in tensors.items()}
+    return {place: copy_class(x, detach(x)) for place, x in tensors.items()}
 
 
 def _copies(tensors: Tensors) -> Tensors:
-    return {place: clone(x) for place, x in tensors.items()}
+    return {place: copy_class(x, clone(x)) for place, x in tensors.items()}
 
 
 def over_samples(function: Callable[..., Tensors], *operands: Tensors) -> Tensors:
@@ -67,7 +69,9 @@ def over_samples(function: Callable[..., Tensors], *operands: Tensors) -> Tensor
 
     with switched(level=level.parent):
         rows = [
-            over_samples(function, *({place: sample(x, index) for place, x in each.items()} for each in operands))
+            over_samples(
+                function, *({place: in_class_of(x, sample(x, index)) for place, x in each.items()} for each in operands)
+            )
             for index in range(max(level.size, 1) if is_batched else 1)
         ]
         results = {}

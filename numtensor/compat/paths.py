@@ -52,6 +52,13 @@ _TOP_LEVEL: dict[str, Row] = {
     },
     "_C": {
         "": "Generator Size TensorBase=Tensor _TensorBase=Tensor device dtype",
+        "core.overriding.classes": "_disabled_torch_dispatch_impl=no_dispatch",
+        "core.overriding.protocol": "_disabled_torch_function_impl=no_override "
+        "_is_torch_function_mode_enabled=has_mode",
+        "core.overriding.switches": "DisableTorchFunction DisableTorchFunctionSubclass "
+        "_is_torch_function_enabled=asks_arguments",
+        "overrides": "_has_torch_function=has_torch_function _has_torch_function_unary=has_torch_function_unary "
+        "_has_torch_function_variadic=has_torch_function_variadic",
         "compat.internals": "DispatchKey DispatchKeySet _are_functorch_transforms_active=are_transforms_active "
         "_get_tracing_state=nothing _log_api_usage_once=nothing _TensorMeta=TensorMeta",
     },

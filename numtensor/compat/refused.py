@@ -62,6 +62,9 @@ REFUSED: dict[str, dict[str, str]] = {
         "library": "get_ctx",
         "utils.cpp_extension": "BuildExtension CUDAExtension CppExtension load load_inline",
     },
+    "numtensor has no ATen operators, and so no __torch_dispatch__. Use overrides.TorchFunctionMode": {
+        "utils._python_dispatch": "TorchDispatchMode return_and_correct_aliasing",
+    },
     "numtensor has no sparse tensors. Use dense ones, index_add, or scipy.sparse": {
         "": "dsmm hspmm smm sparse_bsc_tensor sparse_bsr_tensor sparse_compressed_tensor sparse_coo_tensor "
         "sparse_csc_tensor sparse_csr_tensor spmm",

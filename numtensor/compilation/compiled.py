@@ -38,6 +38,7 @@ from numtensor.compilation.tracing import CallTracer, Untraceable
 from numtensor.compilation.traits import GLOBAL_HOOKS, WRAPPED, traits_of
 from numtensor.compilation.variant import Variant
 from numtensor.core.observers import observed, observing
+from numtensor.core.overriding.protocol import has_mode
 from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
 from numtensor.kernels import BACKENDS
@@ -99,8 +100,10 @@ class Compiled:
         if state.level is not None or (observed and state.observers) or state.on_read is not None:
             return self.func(*args, **kwargs)
 
-        modes: tuple[Hashable, ...]
-        modes = state.grad_enabled, state.autocast, dtypes.default, state.default_device, default_generator._is_split
+        modes: tuple[Hashable, ...] = (
+            state.grad_enabled, state.autocast, dtypes.default, state.default_device, default_generator._is_split,
+            state.overriding,
+        )  # fmt: skip
         if GLOBAL_HOOKS:
             modes += (frozenset(GLOBAL_HOOKS.values()),)
         mismatch = None  # with the case that was used last
@@ -134,6 +137,8 @@ class Compiled:
 
     def _reason_not_to_trace(self, mismatch: Mismatch) -> str | None:
         history = self._history
+        if has_mode():
+            return "a TorchFunctionMode is running, which must hear of each op"
         if len(history.idle) >= MAX_IDLE_TRACES:
             return f"{mismatch.name} keeps changing; pass what changes as a tensor"
         if history.setup_traces >= MAX_SETUP_TRACES:

@@ -17,6 +17,8 @@ from numtensor.compilation.reads.purity import is_atom
 from numtensor.compilation.tracing import CallTracer, Untraceable
 from numtensor.core.conjugates import is_conjugate, original_storages
 from numtensor.core.dispatch import current
+from numtensor.core.overriding.classes import has_own_slots, set_class, users_attributes
+from numtensor.core.overriding.protocol import overrides
 from numtensor.core.primitive import Plan
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
@@ -39,6 +41,14 @@ class FinalLeaf(NamedTuple):
     requires_grad: bool
 
 
+class FinalClass(NamedTuple):
+    """Of a result that overrides ops."""
+
+    tensor: TracedTensor
+    kind: type[Tensor]
+    attributes: dict[str, Any]
+
+
 class Outputs:
     """Of a trace. It keeps none of the traced call's tensors."""
 
@@ -46,6 +56,7 @@ class Outputs:
     conjugated: list[int]  # the places of the leaves of `results` that stand for their conjugates
     grads: list[FinalGrad]
     leaves: list[FinalLeaf]
+    classes: list[FinalClass]
     new_data: list[TracedTensor]  # the inputs whose `.data` was set
     leaving: list[TracedTensor]  # the results and `.grad`s that the call made, and bases that several of them share
     # Those with a history are one of these three.
@@ -71,6 +82,7 @@ class Outputs:
                 raise Untraceable(f"it returns a {type(leaf).__name__}; return tensors in tuples, lists or dicts")
         self.results = pytree.tree_map(lambda y: tracer.kept(current(y)) if isinstance(y, Tensor) else y, results)
         made = [y for y in returned if isinstance(y, Tensor) and not tracer.is_outside(y)]
+        self.classes = [_final_class(tracer, y) for y in made if overrides(type(y))]
         owners = [*tracer.grads.grads_set, *(y for y in made if y._grad is not None)]
         self.grads = [FinalGrad(tracer.kept(owner), tracer.kept(owner._grad)) for owner in owners]
         if any(owner._grad is not None and owner._grad._node is not None for owner in owners):
@@ -163,6 +175,9 @@ class Outputs:
     # In a replay
 
     def returned(self, handles: Handles) -> Any:
+        for name, kind, attributes in self.classes:
+            set_class(handles[name], kind)
+            vars(handles[name]).update(attributes)
         results = pytree.tree_map(lambda leaf: handles[leaf] if type(leaf) is TracedTensor else leaf, self.results)
         if not self.conjugated:
             return results
@@ -194,6 +209,20 @@ class Outputs:
             view._base_node = None
             view._synced_at = -1  # so it is stale, and `current` derives its history
             current(view)
+
+
+def _is_immutable(value: Any) -> bool:
+    return (
+        all(map(_is_immutable, value)) if isinstance(value, tuple) else is_atom(value) or isinstance(value, enum.Enum)
+    )
+
+
+def _final_class(tracer: CallTracer, result: Tensor) -> FinalClass:
+    kind = type(result)
+    attributes = users_attributes(result)
+    if has_own_slots(kind) or not all(map(_is_immutable, attributes.values())):
+        raise Untraceable(f"it returns a {kind.__name__} with slots, or with attributes that are no constants")
+    return FinalClass(tracer.kept(current(result)), kind, attributes)
 
 
 def _nodes_behind(root: Node, since: int) -> set[Node]:

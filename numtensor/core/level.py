@@ -14,6 +14,8 @@ from typing import Any
 from numtensor.base.layout import Layout
 from numtensor.core.aliases import AliasInfo, AliasingState, VirtualStorage, WriteLog
 from numtensor.core.dispatch import apply_all
+from numtensor.core.overriding.classes import copy_class
+from numtensor.core.overriding.diverting import DIVERSIONS
 from numtensor.core.primitive import Plan, Values
 from numtensor.core.state import state
 from numtensor.core.tensor import Tensor, new_tensor
@@ -60,7 +62,7 @@ class Level:
         tensor._synced_at = source._storage.version
         tensor._node = source._node
         tensor._alias_info = AliasInfo(source, batch_stride)
-        return tensor
+        return copy_class(source, tensor) if DIVERSIONS else tensor
 
     def unwrap(self, values: Values) -> list[Any]:
         inner = []

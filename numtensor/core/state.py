@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import threading
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numtensor.base.interrupts import AtomicBlock, temporarily_updated
 
@@ -14,10 +14,20 @@ if TYPE_CHECKING:
     from numtensor.core.observers import Observer
 
 
+class Overriding(NamedTuple):
+    """Whose `__torch_function__` the thread's calls go to; see `core/overriding`."""
+
+    modes: tuple[Any, ...] = ()  # outermost first
+    asks_arguments: bool = True
+    asks_modes: bool = True
+    outer: Any = None  # what the end of the innermost block that disables them goes back to
+
+
 class State(threading.local):
     def __init__(self) -> None:
         self.grad_enabled = True
         self.autocast: Any = None  # or the `Modes` that `amp` has set, which are compared by value
+        self.overriding = Overriding()
         self.default_device = "cpu"  # the name of its back end
         self.outer_devices: tuple[str, ...] = ()  # the default before each running `with device(...)`
         self.level: Level | None = None  # the innermost running transform

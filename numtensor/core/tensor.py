@@ -72,18 +72,9 @@ class Tensor(TensorMethods):
     _original: Tensor | None = None  # of a conjugate; of its detached alias, the conjugate. See `core/conjugates.py`.
     _repointed: Repointing | None = None  # the last time
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        """Only making an instance raises, so that a library which defines such a class can still be imported."""
-        super().__init_subclass__(**options)
-        if hasattr(cls, "__torch_function__") or hasattr(cls, "__torch_dispatch__"):
-            cls.__init__ = _refuse_overrides  # type: ignore[method-assign]
-
-
-def _refuse_overrides(self: Tensor, *args: Any, **options: Any) -> None:
-    raise NotImplementedError(
-        f"{type(self).__name__}: numtensor's ops never call __torch_function__ or __torch_dispatch__. "
-        "Override the methods themselves, or keep the tensor in a class of your own."
-    )
+    if not TYPE_CHECKING:
+        # Overrides must hear of `x.__class__ = Sub` too. Only a class's body can define this name.
+        __class__ = property(type, lambda self, kind: self._set_class(kind))
 
 
 Operand = Tensor | Number

@@ -8,9 +8,9 @@ from numtensor.base import dtypes
 from numtensor.core.conjugates import as_conjugate, is_conjugate
 from numtensor.core.dispatch import apply1
 from numtensor.core.tensor import Tensor
+from numtensor.history.subclasses import whole_view
 from numtensor.operations import views
 from numtensor.operations.arguments.tensors import as_floats
-from numtensor.operations.conversion import whole_view
 from numtensor.operations.declaring.declaration import op
 from numtensor.primitives.complex import ANGLE, SGN, conjugate, from_parts
 from numtensor.primitives.copies import clone, full

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import sys
 import warnings
 from typing import Any
 
@@ -12,12 +11,15 @@ import numpy as np
 from numtensor.base import dtypes
 from numtensor.core import devices
 from numtensor.core.conjugates import is_conjugate
-from numtensor.core.dispatch import apply_view, current
+from numtensor.core.dispatch import current
+from numtensor.core.frames import users_frame, users_stacklevel
 from numtensor.core.lending import lend
-from numtensor.core.tensor import Tensor, new
+from numtensor.core.overriding.classes import bare, users_attributes
+from numtensor.core.tensor import Tensor
 from numtensor.errors import NotOneElementError
 from numtensor.history.aliasing import has_derivatives, take_over
 from numtensor.history.leaves import is_leaf, requires_grad, requires_grad_
+from numtensor.history.subclasses import whole_view, with_class
 from numtensor.interop.exchange import Array, from_numpy, from_own_array, read, require_numpy_dtype
 from numtensor.kernels.cpu.runtime import capacity
 from numtensor.operations.arguments.tensors import converted, in_format
@@ -163,17 +165,6 @@ def become(tensor: Tensor, value: Tensor) -> None:
     tensor._node = None
 
 
-def whole_view(x: Tensor) -> Tensor:
-    """Another handle to the memory and the history of `x`."""
-    return apply_view(views.RESHAPE, x, x._layout.shape)
-
-
-def become_with_history(tensor: Tensor, value: Tensor) -> None:
-    """Fill a bare handle so that it takes the place of `value`, which nothing else may hold."""
-    take_over(tensor, value)
-    tensor._node = value._node
-
-
 def _was_computed(x: Tensor) -> bool:
     """Whether a new leaf in its place would cut a derivative off: it is no leaf, or a transform differentiates it."""
     return not is_leaf(x) or is_differentiated(x)
@@ -202,8 +193,8 @@ def _check_lost_derivative(x: Tensor, kind: str) -> None:
     if is_differentiated(x):
         raise RuntimeError(f"{kind}(): {cause}. {remedy}")
     # Outside transforms scripts log their losses this way. Code that names `float` has asked for the bare value.
-    if kind not in sys._getframe(2).f_code.co_names:
-        warnings.warn(f"{cause}. {remedy}", stacklevel=3)
+    if kind not in users_frame().f_code.co_names:
+        warnings.warn(f"{cause}. {remedy}", stacklevel=users_stacklevel())
 
 
 def as_float(self: Tensor) -> float:
@@ -222,14 +213,10 @@ def as_complex(self: Tensor) -> complex:
     return value
 
 
-def _attributes(x: Tensor) -> dict[str, Any]:
-    return {name: value for name, value in vars(x).items() if not hasattr(Tensor, name)}
-
-
 def _rebuilt(
     cls: type[Tensor], value: Tensor, wants_grad: bool, shared: Copies | None = None, place: Any = ()
 ) -> Tensor:
-    tensor = new(cls)
+    tensor = bare(cls)
     become(tensor, value)
     requires_grad_(tensor, wants_grad)
     if shared is not None and tensor._layout.numel:
@@ -250,19 +237,16 @@ def unpickle(cls: type[Tensor], array: Array, device: str, wants_grad: bool, *al
 def pickled(self: Tensor) -> tuple[Any, ...]:
     values = read(cpu(views.detach(self)), "pickling", as_stored=True)
     arguments = type(self), values, self._layout.device, requires_grad(self), *whereabouts(self)
-    return unpickle, arguments, _attributes(self)
+    return unpickle, arguments, users_attributes(self)
 
 
 def shallow_copy(self: Tensor) -> Tensor:
     """It shares the memory. The copy of a leaf is a new leaf, and any other keeps the history."""
     if not _was_computed(self):
         result = _rebuilt(type(self), self, requires_grad(self))
-    elif type(self) is Tensor:
-        result = whole_view(self)
     else:
-        result = new(type(self))
-        become_with_history(result, whole_view(self))
-    vars(result).update(_attributes(self))
+        result = with_class(whole_view(self), type(self))
+    vars(result).update(users_attributes(self))
     return result
 
 
@@ -272,7 +256,7 @@ def deep_copy_without_grad(self: Tensor, memo: dict[int, Any]) -> Tensor:
     originals, place = whereabouts(self)
     shared: Any = copy.deepcopy(originals, memo)
     result = memo[id(self)] = _rebuilt(type(self), copies.clone(views.detach(self)), requires_grad(self), shared, place)
-    vars(result).update(copy.deepcopy(_attributes(self), memo))
+    vars(result).update(copy.deepcopy(users_attributes(self), memo))
     return result
 
 

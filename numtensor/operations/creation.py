@@ -15,6 +15,7 @@ from numtensor.base.dtypes import Number, dtype
 from numtensor.base.layout import MAX_RANK, Ints, Layout, Size, contiguous
 from numtensor.core import devices
 from numtensor.core.dispatch import apply1
+from numtensor.core.frames import users_stacklevel
 from numtensor.core.primitive import forget_plans
 from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
@@ -170,7 +171,7 @@ def tensor(data: Any, *, dtype: dtype | None = None, device: Any = None, require
         # Outside transforms, scripts collect losses and targets in this way and rely on the cut.
         if not isinstance(data, Tensor) and is_differentiated(result):
             raise RuntimeError(f"{cause}. {remedy}")
-        warnings.warn(f"tensor: {cause}. {remedy}", stacklevel=3)
+        warnings.warn(f"tensor: {cause}. {remedy}", stacklevel=users_stacklevel())
     return as_leaf(views.detach(result), requires_grad)
 
 

@@ -82,13 +82,15 @@ def describe(self: Tensor) -> str:
         notes.append(f"dtype={layout.dtype}")
     if requires_grad(self):
         notes.append(f"grad_fn={grad_fn(self)}" if grad_fn(self) else "requires_grad=True")
+    name = "tensor" if type(self).__module__.partition(".")[0] == "numtensor" else type(self).__name__
     text = "..." if is_meta else "[]"
     if values.size:
         text = np.array2string(
-            values, _options["linewidth"], separator=", ", prefix="tensor(", formatter={"all": _formatter(values)},
+            values, _options["linewidth"], separator=", ", prefix=f"{name}(", formatter={"all": _formatter(values)},
             threshold=_options["threshold"], edgeitems=_options["edgeitems"],
         )  # fmt: skip
-    return f"tensor({', '.join([text, *notes])})"
+    described = f"{name}({', '.join([text, *notes])})"
+    return f"Parameter({described})" if vars(self).get("_is_param") else described
 
 
 def formatted(self: Tensor, spec: str) -> str:

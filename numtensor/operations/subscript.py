@@ -15,6 +15,7 @@ from numtensor.base import dtypes
 from numtensor.base.layout import Ints, broadcast_shapes
 from numtensor.core.dispatch import apply_view
 from numtensor.core.level import Level
+from numtensor.core.overriding.diverting import has_failed_for_tensor_like, retry
 from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor
 from numtensor.errors import BatchedValueError
@@ -264,7 +265,12 @@ def getitem(self: Tensor, index: Any) -> Tensor:
         return apply_view(SLICE, self, _slicing(self._layout.shape, (_bounds(index),))[0])
     if type(index) is int and (shape := self._layout.shape) and -shape[0] <= index < shape[0]:
         return narrow(self, 0, index % shape[0], None)
-    view, indices = _parse(self, index)
+    try:
+        view, indices = _parse(self, index)
+    except (IndexError, TypeError):
+        if has_failed_for_tensor_like((self, index), {}):
+            return retry(getitem, (self, index), {})
+        raise
     if not indices:
         return view
     selection = _Selection(view, indices)
@@ -293,7 +299,12 @@ def _assign(name: str, target: Tensor, index: Any, value: Any, combine: str) -> 
 
 
 def setitem(self: Tensor, index: Any, value: Any) -> None:
-    _assign("setitem", self, index, value, "set")
+    try:
+        _assign("setitem", self, index, value, "set")
+    except (IndexError, TypeError):
+        if not has_failed_for_tensor_like((self, index, value), {}):
+            raise
+        retry(setitem, (self, index, value), {})
 
 
 @op("numtensor", "Tensor")

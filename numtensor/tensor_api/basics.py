@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from numtensor.base import dtypes, memory_formats
 from numtensor.base.layout import Layout, Size
@@ -22,24 +22,9 @@ def _of_dim(name: str, values: tuple[int, ...], dim: int) -> int:
     return values[dim]
 
 
-def _constructed(*args: Any, device: Any = None) -> Tensor:
-    made = creation.from_sizes_or_data(args, dtypes.default, device)
-    return conversion.whole_view(made) if args and made is args[0] else made
-
-
 class TensorBasics:
     if TYPE_CHECKING:
         _layout: Layout
-
-    def __new__(cls, *args: Any, **options: Any) -> Self:
-        # A plain tensor is an op's own result, so that tracers know it. A subclass fills its handle in `__init__`.
-        made: Any = _constructed(*args, **options) if issubclass(Tensor, cls) else object.__new__(cls)
-        return made
-
-    def __init__(self: Any, *args: Any, device: Any = None) -> None:
-        """`Tensor(2, 3)` is `empty(2, 3)`, and `Tensor(data)` is `as_tensor(data)` in the default dtype."""
-        if type(self) is not Tensor:
-            conversion.become_with_history(self, _constructed(*args, device=device))
 
     @property
     def shape(self) -> Size:

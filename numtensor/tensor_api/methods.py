@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import builtins
+from types import FunctionType
 from typing import Any
 
 from numtensor.autograd.gradients import tensor_backward
+from numtensor.core.overriding import classes
+from numtensor.core.overriding.diverting import overridable
 from numtensor.core.tensor import Tensor
 from numtensor.errors import PYTORCH_TENSOR_NAMES, mark_missing
 from numtensor.history import leaves, nodes, repointing
@@ -17,6 +20,7 @@ from numtensor.tensor_api import numpy_functions, storages
 from numtensor.tensor_api.basics import TensorBasics
 from numtensor.tensor_api.declared import DeclaredMethods
 from numtensor.tensor_api.operators import TensorOperators
+from numtensor.tensor_api.subclassing import TensorSubclassing
 
 
 def _set_data(self: Tensor, value: Tensor) -> None:
@@ -40,7 +44,7 @@ def _set_requires_grad(self: Tensor, value: bool) -> None:
 _property: Any = property  # type checkers cannot see through a call of it, so an annotation gives the type
 
 
-class TensorMethods(TensorBasics, TensorOperators, DeclaredMethods):
+class TensorMethods(TensorSubclassing, TensorBasics, TensorOperators, DeclaredMethods):
     """Type checkers take this for the base of Tensor. At run time its members are copied to Tensor."""
 
     __array_priority__ = 1000  # for the array types whose operators do not ask `__array_ufunc__`
@@ -75,6 +79,7 @@ class TensorMethods(TensorBasics, TensorOperators, DeclaredMethods):
     is_leaf: builtins.bool = _property(leaves.is_leaf)
     requires_grad: builtins.bool = _property(leaves.requires_grad, _set_requires_grad)
     retains_grad: builtins.bool = _property(leaves.retains_grad)
+    _set_class = classes.set_class
     backward = tensor_backward
     detach_ = leaves.detach_
     register_hook = leaves.register_hook
@@ -86,11 +91,27 @@ class TensorMethods(TensorBasics, TensorOperators, DeclaredMethods):
     untyped_storage = storages.untyped_storage
 
 
+# These make or keep an instance's class themselves, or leave it to the methods that they call.
+_NOT_OVERRIDABLE = ("__copy__", "__deepcopy__", "__iter__", "__reduce__", "_set_class")
+
+
+def _make_overridable(name: str, member: Any) -> None:
+    """`__torch_function__` hears of a property by its `__get__` and `__set__`."""
+    if isinstance(member, property):
+        for function, reported in ((member.fget, member.__get__), (member.fset, member.__set__)):
+            if isinstance(function, FunctionType):
+                overridable(function, reported)
+    elif isinstance(member, FunctionType) and name not in _NOT_OVERRIDABLE:
+        overridable(member)
+
+
 def _attach_members() -> None:
-    for part in (TensorBasics, TensorOperators, DeclaredMethods, TensorMethods):
+    for part in (TensorSubclassing, TensorBasics, TensorOperators, DeclaredMethods, TensorMethods):
         for name, member in vars(part).items():
             if name not in ("__module__", "__doc__", "__dict__", "__weakref__", "__annotations__"):
                 setattr(Tensor, name, member)
+                if part in (TensorBasics, TensorMethods):
+                    _make_overridable(name, member)
     mark_missing(Tensor, PYTORCH_TENSOR_NAMES)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from numtensor.core.dispatch import apply, apply2
+from numtensor.core.overriding.diverting import has_failed_for_tensor_like, overridable, retry
 from numtensor.core.tensor import Tensor
 from numtensor.operations import arithmetic, elementary, logic
 from numtensor.operations.arguments.scalars import PLAIN_OPERANDS, try_operand
@@ -17,12 +18,19 @@ from numtensor.primitives.pointwise import ADD, AND, DIV, EQ, GE, GT, LE, LT, MU
 
 Operator = Callable[[Any, Any], "Tensor"]
 _METHODS = ops_in("Tensor")
+# As in PyTorch, `__torch_function__` hears of these operators as methods, and of the others as themselves.
+_REPORTED_AS = {
+    "__add__": "add", "__radd__": "add", "__sub__": "sub", "__mul__": "mul", "__rmul__": "mul", "__truediv__": "div",
+    "__mod__": "remainder", "__pow__": "pow", "__matmul__": "matmul", "__rand__": "bitwise_and",
+    "__ror__": "bitwise_or", "__rxor__": "bitwise_xor", "__ne__": "ne", "__lt__": "lt", "__le__": "le", "__gt__": "gt",
+    "__ge__": "ge",
+}  # fmt: skip
 
 
 def direct(primitive: Pointwise) -> Operator:
     def method(self: Tensor, other: Any) -> Tensor:
-        if type(other) not in PLAIN_OPERANDS and (other := try_operand(other)) is None:
-            return NotImplemented
+        if type(other) not in PLAIN_OPERANDS and (other := try_operand(given := other)) is None:
+            return retry(method, (self, given), {}) if has_failed_for_tensor_like((self, given), {}) else NotImplemented
         return apply2(primitive, self, other)
 
     return method
@@ -34,8 +42,8 @@ def reflected(primitive: Pointwise) -> Operator:
 
 def through(function: Callable[..., Tensor], swapped: bool = False) -> Operator:
     def method(self: Tensor, other: Any) -> Tensor:
-        if type(other) not in PLAIN_OPERANDS and (other := try_operand(other)) is None:
-            return NotImplemented
+        if type(other) not in PLAIN_OPERANDS and (other := try_operand(given := other)) is None:
+            return retry(method, (self, given), {}) if has_failed_for_tensor_like((self, given), {}) else NotImplemented
         return function(other, self) if swapped else function(self, other)
 
     return method
@@ -49,13 +57,16 @@ def comparison(primitive: Pointwise) -> Operator:
 
 
 def matmul(self: Tensor, other: Any) -> Tensor:
-    if type(other) is not Tensor and not isinstance(other := try_operand(other), Tensor):
-        return NotImplemented
+    if type(other) is not Tensor and not isinstance(other := try_operand(given := other), Tensor):
+        return retry(matmul, (self, given), {}) if has_failed_for_tensor_like((self, given), {}) else NotImplemented
     return product(self, other)
 
 
 def reflected_matmul(self: Tensor, other: Any) -> Tensor:
-    return product(other, self) if isinstance(other := try_operand(other), Tensor) else NotImplemented
+    if isinstance(operand := try_operand(other), Tensor):
+        return product(operand, self)
+    is_handled = has_failed_for_tensor_like((self, other), {})
+    return retry(reflected_matmul, (self, other), {}) if is_handled else NotImplemented
 
 
 class TensorOperators:
@@ -106,3 +117,15 @@ class TensorOperators:
     __neg__ = elementary.neg
     __abs__ = elementary.abs
     __invert__ = logic.bitwise_not
+
+
+def make_overridable(name: str, operator: Any) -> None:
+    """For the function that Tensor has as a binary operator."""
+    operator.__name__ = name
+    operator.__qualname__ = f"Tensor.{name}"
+    overridable(operator, _METHODS.get(_REPORTED_AS.get(name, "")), lambda other: try_operand(other) is not None)
+
+
+for _name, _member in vars(TensorOperators).items():
+    if getattr(_member, "__module__", None) == __name__:  # the others are declared ops
+        make_overridable(_name, _member)

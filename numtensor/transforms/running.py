@@ -13,6 +13,7 @@ from numtensor.core.level import Level
 from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
 from numtensor.history.leaves import unwrap_given_grads
+from numtensor.history.subclasses import in_class_of
 from numtensor.transforms.returning import alias_below
 from numtensor.transforms.write_back import WriteBack, collect_write_backs
 
@@ -69,7 +70,8 @@ def unwrap_results(level: Level, tree: Any) -> Any:
             return leaf
         if leaf._alias_info.source is not None:
             return leaf._alias_info.source
-        return alias_below(level, leaf) if level.returns_views else leaf._inner
+        below = alias_below(level, leaf) if level.returns_views else leaf._inner
+        return below if type(leaf) is Tensor else in_class_of(leaf, below)
 
     return pytree.tree_map(unwrap, tree)
 

@@ -9,9 +9,12 @@ from typing import Any, NamedTuple
 from numtensor.base import pytree
 from numtensor.core.dispatch import apply_all, current
 from numtensor.core.level import Hook, Level
+from numtensor.core.overriding.classes import copy_class
+from numtensor.core.overriding.diverting import DIVERSIONS
 from numtensor.core.primitive import Plan, Values
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
+from numtensor.history.subclasses import in_class_of
 from numtensor.kernels.cpu.runtime import capacity
 from numtensor.primitives.markers import VMAP_INPUT
 from numtensor.primitives.random import RANDOM, Draw, Stream
@@ -217,12 +220,15 @@ def vmap(
     @named_after(func, "vmap")
     def mapped_func(*args: Any, **kwargs: Any) -> Any:
         leaves, mapped, size = _batches(args, in_dims)
+        given = pytree.leaves(args) if DIVERSIONS else []  # with the classes that moving a dim drops
 
         def run(level: BatchLevel, start: int = 0, defer: Defer | None = None) -> _Results:
             inputs = list(leaves)
             for index in mapped:
                 batch = leaves[index] if level.size == size else narrow(leaves[index], 0, start, level.size)
                 inputs[index] = level.enter(batch)
+                if given:
+                    copy_class(given[index], inputs[index])
             tree = run_at(level, func, pytree.rebuild(args, inputs), kwargs, defer)
             dims = _out_dims(out_dims, tree)
             return _Results(tree, dims, [_leave(level, leaf, dim) for leaf, dim in zip(pytree.leaves(tree), dims)])
@@ -233,6 +239,8 @@ def vmap(
             results = _in_chunks(run, size, chunk_size, randomness)
         pairs = zip(results.values, results.dims)
         moved = [value if dim is None else move(value, 0, dim % value._layout.ndim) for value, dim in pairs]
+        if DIVERSIONS:
+            moved = list(map(in_class_of, pytree.leaves(results.tree), moved))
         return pytree.rebuild(results.tree, moved)
 
     return mapped_func

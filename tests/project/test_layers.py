@@ -28,7 +28,7 @@ LAYERS = [  # every package and top-level module, lowest first
     {"distributed"},
     {"nn"},
     {"optim", "serialization", "amp"},
-    {"fft", "signal", "special", "func", "linalg", "cpu", "cuda", "backends", "return_types"},
+    {"fft", "signal", "special", "func", "linalg", "cpu", "cuda", "backends", "return_types", "overrides"},
     {"distributions", "profiler", "migrations", "accelerator"},
     {"compat"},
     {"__init__"},

@@ -139,16 +139,6 @@ def test_layers_are_of_the_classes_that_scripts_ask_for():
     assert isinstance(nn.ZeroPad2d(1), nn.ConstantPad2d)
 
 
-def test_a_subclass_that_would_intercept_ops_is_refused():
-    class Logged(torch.Tensor):
-        @classmethod
-        def __torch_function__(cls, function, types, args=(), kwargs=None):
-            return None
-
-    with pytest.raises(NotImplementedError, match="__torch_function__"):
-        Logged([1.0])
-
-
 def test_a_graph_never_drops_a_hook_in_silence():
     def reversed_gradient(x):
         y = x * 1

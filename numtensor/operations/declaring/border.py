@@ -3,15 +3,11 @@
 It takes the keywords that ops share (`out=`, NumPy's `axis` and `keepdims`, and a factory's arguments about memory),
 and puts the op's name into errors. It has two forms, since a function of one tensor can be wrapped more cheaply.
 
-The border is also where a hook for Tensor's subclasses (`__torch_function__`) belongs. Searching each call's arguments
-for a subclass would slow down every program, so no wrapper has such a test. Instead both forms reach the op only
-through the closure variable `function`, and `DECLARATIONS` lists all wrappers. When the first subclass with a hook is
-defined, `Tensor.__init_subclass__` can point that variable in each wrapper at a function that does search. That also
-reaches a wrapper which a script imported earlier, and a program without such a subclass runs the same instructions as
-before. `autocast` enters the ops that it changes in this way, through `intercept`.
+Both forms reach the op only through the closure variable `function`. So `autocast` can enter the ops that it changes,
+through `intercept`, and a program without it runs no test for it. Nor does a wrapper search its arguments for a
+`__torch_function__`, unless the op has failed; `core/overriding` adds that search once a program needs it.
 
-Python's operators and indexing have no wrapper, because every `x + y` would pay for a second call. They need none:
-Python looks them up on the class at each use, so the hook can replace them there.
+Python's operators and indexing have no wrapper, because every `x + y` would pay for a second call.
 """
 
 from __future__ import annotations
@@ -22,6 +18,7 @@ from types import FunctionType
 from typing import Any
 
 from numtensor.base import memory_formats
+from numtensor.core.overriding.diverting import has_failed_for_tensor_like, retry
 from numtensor.core.tensor import Tensor
 from numtensor.errors import op_wrappers
 from numtensor.history.mutation import write
@@ -48,29 +45,37 @@ def general_border(function: Any, name: str, takes_out: bool) -> Any:
         try:
             if not kwargs or _SHARED_KEYWORDS.isdisjoint(kwargs):
                 return function(*args, **kwargs)
+            options = dict(kwargs)
             for theirs, ours in NUMPY_KEYWORDS.items():
-                if theirs in kwargs and ours not in kwargs:
-                    kwargs[ours] = kwargs.pop(theirs)
-            out = kwargs.pop("out", None) if takes_out else None
+                if theirs in options and ours not in options:
+                    options[ours] = options.pop(theirs)
+            out = options.pop("out", None) if takes_out else None
             if is_factory and isinstance(out, Tensor):
-                kwargs = {"dtype": out._layout.dtype, "device": out._layout.device, **kwargs}
-            if is_factory and not MEMORY_KEYWORDS.isdisjoint(kwargs):
-                result = _placed(function, args, **kwargs)
+                options = {"dtype": out._layout.dtype, "device": out._layout.device, **options}
+            if is_factory and not MEMORY_KEYWORDS.isdisjoint(options):
+                result = _placed(function, args, **options)
             else:
-                result = (function if out is None else for_out)(*args, **kwargs)
+                result = (function if out is None else for_out)(*args, **options)
             return result if out is None else _store(name, out, result)
-        except AttributeError as error:
-            if hasattr(Tensor, error.name or "") and not isinstance(error.obj, Tensor):
-                raise not_a_tensor(name, error.obj) from None
-            raise
-        except (RuntimeError, IndexError, TypeError, ValueError, OverflowError) as error:
-            is_named = str(error).startswith((f"{name}:", f"{name}(")) or hasattr(error, "is_from_earlier_op")
-            if len(error.args) == 1 and not is_named:
-                error.args = (f"{name}: {error}",)
-            raise
+        except (AttributeError, RuntimeError, IndexError, TypeError, ValueError, OverflowError) as error:
+            if not has_failed_for_tensor_like(args, kwargs):
+                _explain(name, error)
+                raise
+        return retry(call, args, kwargs)
 
     op_wrappers.add(id(call.__code__))  # type: ignore[attr-defined]
     return call
+
+
+def _explain(name: str, error: Exception) -> None:
+    """Puts the op's name into an error, or raises a clearer one."""
+    if isinstance(error, AttributeError):
+        if hasattr(Tensor, error.name or "") and not isinstance(error.obj, Tensor):
+            raise not_a_tensor(name, error.obj) from None
+        return
+    is_named = str(error).startswith((f"{name}:", f"{name}(")) or hasattr(error, "is_from_earlier_op")
+    if len(error.args) == 1 and not is_named:
+        error.args = (f"{name}: {error}",)
 
 
 def unary_border(function: Callable[[Tensor], Tensor], name: str, takes_out: bool) -> Any:
@@ -83,6 +88,9 @@ def unary_border(function: Callable[[Tensor], Tensor], name: str, takes_out: boo
 
     def call(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         if not isinstance(input, Tensor):
+            options = {} if out is None else {"out": out}
+            if has_failed_for_tensor_like((input,), options):
+                return retry(call, (input,), options)
             raise not_a_tensor(name, input)
         return function(input) if out is None else _store(name, out, for_out(input))
 

@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
 from numtensor.core.observers import F
+from numtensor.core.overriding.diverting import overridable
 from numtensor.operations.declaring.border import Border, general_border
 from numtensor.operations.declaring.in_place import InPlace, Overwrite
 from numtensor.operations.declaring.widening import Widens, widening
@@ -79,6 +80,7 @@ def op(
 
 def _register(public: Any, declaration: Declaration, owners: Sequence[str], names: Sequence[str]) -> None:
     DECLARATIONS[public] = declaration
+    overridable(public)
     for owner in owners:
         _OPS[owner].update(dict.fromkeys(names, public))
     # A pickle finds a function by these two attributes, so they give its public path.
