@@ -67,11 +67,12 @@ def over_samples(function: Callable[..., Tensors], *operands: Tensors) -> Tensor
             return level.unwrap([x])[0]
         return narrow(x._inner, 0, index, None) if level.size else zeros(x._layout)
 
+    def samples(tensors: Tensors, index: int) -> Tensors:
+        return {place: in_class_of(x, sample(x, index)) for place, x in tensors.items()}
+
     with switched(level=level.parent):
         rows = [
-            over_samples(
-                function, *({place: in_class_of(x, sample(x, index)) for place, x in each.items()} for each in operands)
-            )
+            over_samples(function, *(samples(each, index) for each in operands))
             for index in range(max(level.size, 1) if is_batched else 1)
         ]
         results = {}

@@ -102,6 +102,8 @@ def _make_overridable(name: str, member: Any) -> None:
             if isinstance(function, FunctionType):
                 overridable(function, reported)
     elif isinstance(member, FunctionType) and name not in _NOT_OVERRIDABLE:
+        if member.__name__ not in vars(TensorBasics):  # or it is a second name, as `nelement` is
+            member.__name__ = name
         overridable(member)
 
 

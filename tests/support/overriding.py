@@ -3,6 +3,12 @@
 import copy
 import operator
 
+OPERATORS = "add sub mul truediv floordiv mod pow matmul and_ lshift eq ne lt ge iadd imul getitem"
+REPORTED = """
+add sub mul div __floordiv__ remainder pow matmul __and__ __lshift__ __eq__ ne lt ge add_ mul_ __getitem__
+add __rsub__ mul __rpow__ bitwise_or neg abs sub __getitem__ __len__ __getitem__ __setitem__
+"""
+
 
 def logging_class(lib, heard):
     class Logged(lib.Tensor):
@@ -26,9 +32,10 @@ def what_operators_report(lib):
     heard = []
     plain = lib.ones(2, 2, dtype=lib.int64)
     x = plain.clone().as_subclass(logging_class(lib, heard))
-    for name in "add sub mul truediv floordiv mod pow matmul and_ lshift eq ne lt ge iadd imul getitem".split():
+    index = plain.as_subclass(type(x))
+    for name in OPERATORS.split():
         getattr(operator, name)(x, plain)
-    _ = 2 + x, 2 - x, 2 * x, 2**x, 2 | x, -x, abs(x), plain - x, plain[x], len(x)
+    _ = 2 + x, 2 - x, 2 * x, 2**x, 2 | x, -x, abs(x), plain - x, plain[index], len(x)
     plain[0] = x[0]
     return [func.__name__ for func in heard]
 
@@ -119,10 +126,7 @@ def nested_modes(lib):
 
 
 EXPECTED = {
-    what_operators_report: (
-        "add sub mul div __floordiv__ remainder pow matmul __and__ __lshift__ __eq__ ne lt ge add_ mul_ __getitem__ "
-        "add __rsub__ mul __rpow__ bitwise_or neg abs sub __getitem__ __len__ __getitem__ __setitem__"
-    ).split(),
+    what_operators_report: REPORTED.split(),
     what_properties_report: [True] * 4,
     classes_of_results: ["Base"] * 18 + ["Derived", "Tensor", "Tensor", "Weight", "Tensor"],
     printed: [

@@ -114,7 +114,7 @@ def test_operators_leave_other_types_to_them():
 
     x = Marked([1.0])
     assert (x + Right(), x != None, type(np.ones(1) * x)) == ("reflected", True, Marked)  # noqa: E711
-    with pytest.raises(TypeError, match="no implementation.*Marked, Unrelated"):
+    with pytest.raises(TypeError, match=r"no implementation.*Marked, Unrelated"):
         torch.add(x, Unrelated([1.0]))
 
 

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from numtensor.core.overriding.diverting import overridable
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.planning.recurrence import CELL_SIZES
 from numtensor.nn import functional as F
@@ -289,3 +290,8 @@ class GRU(RNNBase):
     ) -> None:  # fmt: skip
         options = num_layers, bias, batch_first, dropout, bidirectional
         super().__init__("GRU", input_size, hidden_size, *options, device=device, dtype=dtype)
+
+
+# To `__torch_function__`, all layers and steps are one op.
+overridable(_on_batch)
+overridable(_on_packed)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from numtensor.base import dtypes
+from numtensor.core.overriding.diverting import overridable
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.planning.recurrence import CELL_SIZES
 from numtensor.nn.layers.linear import blank, fill_by_fan_in
@@ -157,3 +158,7 @@ class GRUCell(RNNCellBase):
 
     def forward(self, input: Tensor, hx: Tensor | None = None) -> Tensor:
         return _next_state(self, "GRU", input, hx)[0]
+
+
+# To `__torch_function__`, a step is one op.
+overridable(_next_state)

@@ -12,6 +12,7 @@ import numpy as np
 
 from numtensor.base import dtypes
 from numtensor.core.dispatch import apply2
+from numtensor.core.overriding.diverting import overridable
 from numtensor.core.state import state as modes
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.planning.recurrence import CELL_SIZES
@@ -167,3 +168,8 @@ def all_steps(
             moved = [cat([new, _rows(old, batch, idle)], 0) for new, old in zip(moved, state)]
         state = moved
     return outputs[0] if len(outputs) == 1 else cat(outputs[::-1] if reverse else outputs, 0), state
+
+
+# Weights with a `__torch_function__` first meet an op here.
+overridable(one_step)
+overridable(all_steps)
