@@ -10,6 +10,7 @@ import numpy as np
 
 from numtensor.base import dtypes
 from numtensor.core import devices
+from numtensor.core.overriding.diverting import ORDINARY
 from numtensor.core.tensor import Tensor
 from numtensor.history.leaves import requires_grad
 from numtensor.history.nodes import grad_fn
@@ -82,7 +83,7 @@ def describe(self: Tensor) -> str:
         notes.append(f"dtype={layout.dtype}")
     if requires_grad(self):
         notes.append(f"grad_fn={grad_fn(self)}" if grad_fn(self) else "requires_grad=True")
-    name = "tensor" if type(self).__module__.partition(".")[0] == "numtensor" else type(self).__name__
+    name = "tensor" if type(self) in ORDINARY else type(self).__name__
     text = "..." if is_meta else "[]"
     if values.size:
         text = np.array2string(

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import linecache
 import sys
 import threading
 from collections.abc import Callable
@@ -150,8 +151,10 @@ def _template(names: tuple[str, ...] | None, cells: tuple[str, ...]) -> CodeType
         body=body,
     )  # fmt: skip
     namespace: dict[str, Any] = {}
-    # Under the package's own file name, tracebacks show no wrong lines, and warnings pass over the frame.
-    exec(compile(source, __file__.removesuffix(".py") + "_generated.py", "exec"), namespace)
+    # With a file name in the package, warnings pass over the frame. Tracebacks find its lines in the cache.
+    path = f"{__file__.removesuffix('.py')}_generated_{_template.cache_info().currsize}.py"
+    linecache.cache[path] = len(source), None, source.splitlines(keepends=True), path
+    exec(compile(source, path, "exec"), namespace)
     return namespace["enclosing"](*cells).__code__
 
 
