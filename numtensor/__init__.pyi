@@ -59,6 +59,7 @@ from numtensor import distributions as distributions
 from numtensor import fft as fft
 from numtensor import signal as signal
 from numtensor import special as special
+from numtensor import overrides as overrides
 from numtensor import backends as backends
 from numtensor import cpu as cpu
 from numtensor import func as func
@@ -460,6 +461,7 @@ __all__ = [
     "orgqr",
     "ormqr",
     "outer",
+    "overrides",
     "pad",
     "pca_lowrank",
     "permute",

@@ -12,7 +12,8 @@ import numpy as np
 from numtensor.base import dtypes
 from numtensor.base.layout import MAX_RANK, Ints
 from numtensor.core import devices
-from numtensor.core.tensor import Tensor, handle, new
+from numtensor.core.overriding.classes import bare
+from numtensor.core.tensor import Tensor, handle
 from numtensor.history.leaves import requires_grad_
 from numtensor.interop.exchange import Array, from_own_array
 from numtensor.operations.conversion import become
@@ -80,7 +81,7 @@ def view_of(memory: Tensor, offset: Any, shape: Any, strides: Any) -> Tensor:
 def leaf(kind: type[Tensor], value: Tensor, requires_grad: Any) -> Tensor:
     if expect(requires_grad, bool, "requires_grad") and not value._layout.dtype.has_gradients:
         raise CheckpointError(f"it is damaged: a tensor of {value._layout.dtype.name} requires a gradient")
-    tensor = new(kind)
+    tensor = bare(kind)
     become(tensor, value)
     return requires_grad_(tensor, requires_grad)
 

@@ -29,8 +29,11 @@ _REPORTED_AS = {
 
 def direct(primitive: Pointwise) -> Operator:
     def method(self: Tensor, other: Any) -> Tensor:
-        if type(other) not in PLAIN_OPERANDS and (other := try_operand(given := other)) is None:
-            return retry(method, (self, given), {}) if has_failed_for_tensor_like((self, given), {}) else NotImplemented
+        if type(other) not in PLAIN_OPERANDS and not isinstance(other, Tensor):
+            if (operand := try_operand(other)) is None:
+                is_handled = has_failed_for_tensor_like((self, other), {})
+                return retry(method, (self, other), {}) if is_handled else NotImplemented
+            other = operand
         return apply2(primitive, self, other)
 
     return method
@@ -42,8 +45,11 @@ def reflected(primitive: Pointwise) -> Operator:
 
 def through(function: Callable[..., Tensor], swapped: bool = False) -> Operator:
     def method(self: Tensor, other: Any) -> Tensor:
-        if type(other) not in PLAIN_OPERANDS and (other := try_operand(given := other)) is None:
-            return retry(method, (self, given), {}) if has_failed_for_tensor_like((self, given), {}) else NotImplemented
+        if type(other) not in PLAIN_OPERANDS and not isinstance(other, Tensor):
+            if (operand := try_operand(other)) is None:
+                is_handled = has_failed_for_tensor_like((self, other), {})
+                return retry(method, (self, other), {}) if is_handled else NotImplemented
+            other = operand
         return function(other, self) if swapped else function(self, other)
 
     return method
@@ -57,8 +63,11 @@ def comparison(primitive: Pointwise) -> Operator:
 
 
 def matmul(self: Tensor, other: Any) -> Tensor:
-    if type(other) is not Tensor and not isinstance(other := try_operand(given := other), Tensor):
-        return retry(matmul, (self, given), {}) if has_failed_for_tensor_like((self, given), {}) else NotImplemented
+    if not isinstance(other, Tensor):
+        if not isinstance(operand := try_operand(other), Tensor):
+            is_handled = has_failed_for_tensor_like((self, other), {})
+            return retry(matmul, (self, other), {}) if is_handled else NotImplemented
+        other = operand
     return product(self, other)
 
 

@@ -85,6 +85,8 @@ class Diversion:
         self.modes = running_modes
 
     def call(self, args: Arguments, kwargs: Keywords) -> Any:
+        if not running_modes and _are_ordinary((*args, *kwargs.values())):  # as for `cat([a, b])` and `x[0, 1]`
+            return self.original(*args, **kwargs)
         handlers = self.handlers(args, kwargs)
         if (handlers or protocol.has_mode()) and _is_users(sys._getframe(1).f_back):
             return self.hand_over(handlers, args, kwargs)
@@ -101,6 +103,14 @@ class Diversion:
         if result is NotImplemented and not self.is_operand:
             raise protocol.unhandled(self.reported, handlers)
         return result
+
+
+def _are_ordinary(values: Arguments) -> bool:
+    for value in values:
+        kind = type(value)
+        if kind not in ORDINARY and not ((kind is tuple or kind is list) and ORDINARY.issuperset(map(type, value))):
+            return False
+    return True
 
 
 def overridable(function: Any, reported: Any = None, is_operand: IsOperand | None = None) -> None:
