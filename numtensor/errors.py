@@ -55,7 +55,7 @@ def no_values_message(doing: str) -> str:
 # Members of PyTorch's Tensor that get `missing_name_error` if ours lacks them, so a name may stay here once it exists.
 # They are listed because a `__getattr__` on the class would slow down every attribute of every tensor.
 PYTORCH_TENSOR_NAMES = """
-H addbmm addmv addr adjoint aminmax angle apply_ argwhere as_strided as_strided_ as_subclass
+H addbmm addmv addr adjoint aminmax angle apply_ argwhere as_strided as_strided_
 cauchy_ cdouble cfloat cholesky cholesky_inverse cholesky_solve coalesce conj copysign corrcoef cov
 cummax cummin deg2rad diagflat digamma dsplit erfinv erfinv_ fill_diagonal_ fix fliplr flipud float_power
 fmax fmin frexp gcd geometric_ ger hardshrink heaviside histc histogram hsplit i0 igamma imag index_reduce indices inner

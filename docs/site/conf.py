@@ -23,6 +23,7 @@ SECTIONS = {
         "docs/complex",
         "docs/fft",
         "docs/nn",
+        "docs/subclasses",
         "docs/training",
         "docs/precision",
         "docs/checkpoints",

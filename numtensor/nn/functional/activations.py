@@ -13,6 +13,7 @@ from typing import Any
 
 from numtensor.base.dtypes import dtype
 from numtensor.core.dispatch import apply, apply1, apply2
+from numtensor.core.frames import users_stacklevel
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.history.mutation import update
 from numtensor.operations import elementary, statistics
@@ -228,7 +229,9 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
 def _class_dim(x: Tensor, dim: int | None) -> int:
     if dim is None:
         dim = 0 if x._layout.ndim in (0, 1, 3) else 1
-        warnings.warn(f"softmax was given no dim and takes dim={dim}; pass the one that you mean", stacklevel=4)
+        warnings.warn(
+            f"softmax was given no dim and takes dim={dim}; pass the one that you mean", stacklevel=users_stacklevel()
+        )
     return dim
 
 
