@@ -60,7 +60,10 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "minimum_": _call("clamp_max_"),
     "copy_": _call("copy_"),
     "zero_": _call("zero_"),
+    "clone": _call("clone"),
     "max": _call("max"),
+    "mm": _call("mm"),
+    "powsum": lambda x, ord=2, dtype=None: as_tensor(x, dtype).abs().pow(ord).sum(),
     "norm": lambda x, ord=2, dtype=None: as_tensor(x, dtype).flatten().norm(ord),
 }
 globals().update({f"_foreach_{name}": _over_lists(f"_foreach_{name}", each) for name, each in _FUNCTIONS.items()})

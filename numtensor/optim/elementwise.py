@@ -27,11 +27,15 @@ from numtensor.kernels.backend import STEP_DTYPES, Run
 from numtensor.kernels.scalar import updates
 from numtensor.operations.arithmetic import maximum, minimum
 from numtensor.operations.creation import full, full_like
-from numtensor.optim.optimizer import SCHEDULED_OPTIONS, Group, Optimizer, Params, run_closure
+from numtensor.optim.built_in import BuiltInOptimizer, step_count
+from numtensor.optim.optimizer import SCHEDULED_OPTIONS, Group, Optimizer, run_closure
 from numtensor.primitives.copies import cast, clone
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.retyping import as_complex, as_real
 from numtensor.primitives.views import reshape
+
+_UNUSED_SETTINGS = (0.0,) * updates.SETTING_COUNT
+_STATE_OF_OPTIONS = "momentum_buffer", "grad_avg", "max_exp_avg_sq"  # absent if the option was off until now
 
 
 def hyperparameter(group: Group, name: str, index: int | None = None) -> float | Tensor:
@@ -80,19 +84,11 @@ class _Launches:
         self.rows.setdefault((run, turn), []).append((_in_reals(param._layout).numel, param._address, *addresses))
 
 
-class ElementwiseOptimizer(Optimizer):
+class ElementwiseOptimizer(BuiltInOptimizer):
     """An optimiser that treats each element on its own."""
 
     _settings: ClassVar[tuple[tuple[str, int | None], ...]]  # the formula's hyperparameters after lr and weight_decay
-    _birthplace: tuple[Any, tuple[Any, ...]] = None, ()
-
-    def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
-        self._birthplace = state.level, state.observers
-        self._check_options(defaults)
-        super().__init__(params, defaults)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_birthplace"}
+    _scalars: ClassVar[tuple[str, ...]] = ()  # the 0-d state of a parameter besides its step, which `_advance` updates
 
     def _rule(self, group: Group) -> UpdateRule:
         raise NotImplementedError
@@ -100,13 +96,19 @@ class ElementwiseOptimizer(Optimizer):
     def _initial_value(self, group: Group, name: str, own: dict[str, Any]) -> float | Tensor:
         return 0.0
 
+    def _advance(self, own: dict[str, Any], step: Any, lr: Any, settings: list[Any]) -> list[Any]:
+        """Updates one parameter's `_scalars`, and returns its settings for this step, which is a float or a tensor."""
+        raise NotImplementedError
+
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that has a `.grad`. A `closure` is called first, and its result is returned."""
         loss = None if closure is None else run_closure(closure)
         is_plain = state.level is None and not observed
         for group in self.param_groups:
             rule, params = self._rule(group), group["params"]
-            numbers = [hyperparameter(group, "lr"), hyperparameter(group, "weight_decay"), 0.0, 0.0, 0.0]
+            numbers = [hyperparameter(group, "lr"), 0.0, *_UNUSED_SETTINGS]
+            if "weight_decay" in group:
+                numbers[1] = hyperparameter(group, "weight_decay")
             for position, (name, index) in enumerate(self._settings, 2):
                 numbers[position] = hyperparameter(group, name, index)
             if not group["differentiable"]:
@@ -115,13 +117,14 @@ class ElementwiseOptimizer(Optimizer):
                 params = self._step_in_memory(group, rule, list(map(float, numbers)))
             if params:
                 with switched(grad_enabled=bool(group["differentiable"])):
-                    self._step_with_ops(group, rule, params, list(map(_as_float64, numbers)))
+                    self._step_with_ops(group, rule, params, list(map(as_float64, numbers)))
         return loss
 
     def _step_in_memory(self, group: Group, rule: UpdateRule, numbers: list[float]) -> list[Tensor]:
         """One kernel for each parameter, or on the GPU for all. Returns the parameters that have none."""
         _, _, (first, second, third), counts_steps = rule
-        lr, weight_decay, x, y, z = numbers
+        lr, weight_decay, v, w, x, y, z = numbers
+        has_scalars = bool(self._scalars)
         plans, states, left = _plans(rule), self.state, []
         together = _Launches()
         has_links = bool(conjugates.followers)
@@ -144,10 +147,15 @@ class ElementwiseOptimizer(Optimizer):
             if run is None or wrapped or grad._storage is param._storage or (has_links and conjugates.involve(param)):
                 left.append(param)
                 continue
+            if has_scalars:
+                if not param._layout.is_on_cpu:  # reading them would wait for the GPU
+                    left.append(param)
+                    continue
+                v, w, x, y, z = self._advance(own, step.item() + 1, lr, numbers[2:])
             if param._layout.is_on_cpu:
                 run(
                     param._address, grad._address, a._address, b._address, c._address, step._address,
-                    lr, weight_decay, x, y, z,
+                    lr, weight_decay, v, w, x, y, z,
                 )  # fmt: skip
             else:
                 together.add(run, param, (grad._address, a._address, b._address, c._address, step._address))
@@ -174,47 +182,41 @@ class ElementwiseOptimizer(Optimizer):
             wide = param._layout.dtype.compute
             start, slope = as_real(cast(read(param), wide)), as_real(cast(read(grad), wide))
             formula = _on_tensors(rule, wide.to_real())
-            value, new = formula(start, slope, old, step, numbers[0], numbers[1], numbers[2:])
+            settings = self._advance(own, step, numbers[0], numbers[2:]) if self._scalars else numbers[2:]
+            value, new = formula(start, slope, old, step, numbers[0], numbers[1], settings)
             write("step", param, as_complex(value) if wide.is_complex else value)
             for name, each in zip(rule.state, new):
                 if name:
                     write("step", own[name], as_complex(each) if wide.is_complex else each)
 
     def _start(self, group: Group, rule: UpdateRule, param: Tensor) -> dict[str, Any]:
-        """The parameter's state, with what it lacked. That is made where the optimiser was made.
+        """The parameter's state, with what it lacked.
 
-        So it outlives a transform around the first step, and a graph of that step does not reset it.
         That of a 16-bit parameter is float32: a mean square would vanish in float16, and never decay in bfloat16.
         """
-        own, (home, observers) = self.state[param], self._birthplace
-        missing = {name: self._initial_value(group, name, own) for name in _names(rule) if name and name not in own}
+        own, names = self.state[param], (*_names(rule), *self._scalars)
+        missing = {name: self._initial_value(group, name, own) for name in names if name and name not in own}
         if not missing:
             return own
-        running = reversed(state.level.chain if state.level else ())
-        level = next((each for each in running if each is home or each is param._level), None)
-        with switched(level=level, observers=tuple(each for each in state.observers if each in observers)):
+        with self._making_state(param):
             if "step" in missing:
-                own["step"] = _step_count(missing.pop("step"), param)
+                own["step"] = step_count(missing.pop("step"), param)
             for name, value in missing.items():
+                if name in self._scalars:
+                    own[name] = _scalar_state(value, group, param)
+                    continue
                 in_each_part = value * (1 + 1j) if param._layout.dtype.is_complex else value
                 own[name] = full_like(param, in_each_part, dtype=param._layout.dtype.compute)
         return own
 
     def _check_state(self, group: Group, param: Tensor, loaded: dict[str, Any]) -> None:
-        owner = f"{type(self).__name__}.load_state_dict"
-        for name in [name for name, value in loaded.items() if value is None]:
-            del loaded[name]
-        if "step" in loaded and not isinstance(loaded["step"], Tensor):  # PyTorch once kept an int
-            loaded["step"] = _step_count(float(loaded["step"]), param)
-        names = self._rule(group).state
-        if loaded and names[0] and names[0] not in loaded:
-            raise ValueError(f"{owner}: the state has {list(loaded)} and no {names[0]}; is it another optimiser's?")
-        for name, shape in (*((name, param.shape) for name in names if name), ("step", ())):
-            if name in loaded and (found := getattr(loaded[name], "shape", None)) != shape:
-                raise ValueError(
-                    f"{owner}: {name} has shape {found and list(found)} in place of {list(shape)}; "
-                    "pass the parameters in the order in which they were saved"
-                )
+        names = [name for name in self._rule(group).state if name]
+        for name in self._scalars:
+            if name in loaded:  # in the dtype that it had, so that the run goes on with the same bits
+                loaded[name] = _scalar_state(loaded[name], group, param)
+        shapes = {**dict.fromkeys(names, param.shape), **dict.fromkeys(self._scalars, ())}
+        required = [*names[:1], *(name for name in shapes if name not in _STATE_OF_OPTIONS)]
+        self._check_shapes(param, loaded, shapes, required)
 
 
 def _names(rule: UpdateRule) -> tuple[str | None, ...]:
@@ -225,11 +227,13 @@ def _in_reals(layout: Layout) -> Layout:
     return layout.in_parts(layout.dtype.to_real()) if layout.dtype.is_complex else layout
 
 
-def _step_count(value: float | Tensor, param: Tensor) -> Tensor:
-    return full((), value, dtype=dtypes.default.compute, device=param._layout.device)
+def _scalar_state(value: float | Tensor, group: Group, param: Tensor) -> Tensor:
+    """It has the dtype of the step, as in PyTorch, unless it carries derivatives, which need the parameter's digits."""
+    dtype = param._layout.dtype.compute.to_real() if group["differentiable"] else dtypes.default.compute
+    return full((), value, dtype=dtype, device=param._layout.device)
 
 
-def _as_float64(value: Any) -> float | Tensor:
+def as_float64(value: Any) -> float | Tensor:
     return reshape(cast(value, dtypes.float64), ()) if isinstance(value, Tensor) else float(value)
 
 
@@ -269,6 +273,7 @@ def _on_tensors(rule: UpdateRule, dtype: dtypes.dtype) -> updates.Formula:
     arithmetic = updates.Arithmetic(
         narrow=lambda x: cast(x, dtype) if isinstance(x, Tensor) else x,
         sqrt=_root,
+        sign=Tensor.sign,
         maximum=maximum,
         minimum=minimum,
         callable_from_formulas=lambda formula: formula,

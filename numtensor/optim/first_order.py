@@ -16,9 +16,17 @@ Rate = float | Tensor
 
 
 @cache
-def _rule(formula: str, state: tuple[str | None, ...], counts_steps: bool = True, **options: bool) -> UpdateRule:
+def update_rule(formula: str, state: tuple[str | None, ...], counts_steps: bool = True, **options: bool) -> UpdateRule:
     chosen = tuple(name for name, wanted in options.items() if wanted)
     return UpdateRule(formula, chosen, (*state, None, None, None)[:3], counts_steps)
+
+
+def check_adam_options(owner: object, group: Group) -> None:
+    check_range(owner, lr=group["lr"], eps=group["eps"], weight_decay=group["weight_decay"])
+    betas = group["betas"]
+    if len(betas) != 2 or any(not isinstance(beta, Tensor) and not 0 <= beta < 1 for beta in betas):
+        raise ValueError(f"{type(owner).__name__}: betas must be two numbers in [0, 1), not {betas}")
+    check_range(owner, 1, beta1=betas[0], beta2=betas[1])
 
 
 class SGD(ElementwiseOptimizer):
@@ -54,7 +62,7 @@ class SGD(ElementwiseOptimizer):
     def _rule(self, group: Group) -> UpdateRule:
         heavy = is_on(group["momentum"])
         dampened = heavy and is_on(group["dampening"])  # then the first step differs, so steps are counted
-        return _rule(
+        return update_rule(
             "sgd", ("momentum_buffer",) if heavy else (), dampened, momentum=heavy, dampening=dampened,
             nesterov=heavy and group["nesterov"], maximize=group["maximize"], penalty=is_on(group["weight_decay"]),
         )  # fmt: skip
@@ -82,16 +90,12 @@ class Adam(ElementwiseOptimizer):
         super().__init__(params, defaults)
 
     def _check_options(self, group: Group) -> None:
-        check_range(self, lr=group["lr"], eps=group["eps"], weight_decay=group["weight_decay"])
-        betas = group["betas"]
-        if len(betas) != 2 or any(not isinstance(beta, Tensor) and not 0 <= beta < 1 for beta in betas):
-            raise ValueError(f"{type(self).__name__}: betas must be two numbers in [0, 1), not {betas}")
-        check_range(self, 1, beta1=betas[0], beta2=betas[1])
+        check_adam_options(self, group)
 
     def _rule(self, group: Group) -> UpdateRule:
         decays, amsgrad = is_on(group["weight_decay"]), group["amsgrad"]
         decoupled = group["decoupled_weight_decay"] or isinstance(self, AdamW)
-        return _rule(
+        return update_rule(
             "adam", ("exp_avg", "exp_avg_sq", "max_exp_avg_sq" if amsgrad else None), amsgrad=amsgrad,
             maximize=group["maximize"], penalty=decays and not decoupled, shrink=decays and decoupled,
         )  # fmt: skip
@@ -132,7 +136,7 @@ class RMSprop(ElementwiseOptimizer):
 
     def _rule(self, group: Group) -> UpdateRule:
         heavy, centered = is_on(group["momentum"]), group["centered"]
-        return _rule(
+        return update_rule(
             "rmsprop", ("square_avg", "momentum_buffer" if heavy else None, "grad_avg" if centered else None),
             momentum=heavy, centered=centered, maximize=group["maximize"], penalty=is_on(group["weight_decay"]),
         )  # fmt: skip
@@ -162,7 +166,7 @@ class Adagrad(ElementwiseOptimizer):
             refuse_learnt_options(self, [group["initial_accumulator_value"]])
 
     def _rule(self, group: Group) -> UpdateRule:
-        return _rule("adagrad", ("sum",), maximize=group["maximize"], penalty=is_on(group["weight_decay"]))
+        return update_rule("adagrad", ("sum",), maximize=group["maximize"], penalty=is_on(group["weight_decay"]))
 
     def _initial_value(self, group: Group, name: str, own: dict[str, Any]) -> Rate:
         return group["initial_accumulator_value"] if name == "sum" else 0.0
@@ -189,4 +193,4 @@ class Adadelta(ElementwiseOptimizer):
 
     def _rule(self, group: Group) -> UpdateRule:
         decays = is_on(group["weight_decay"])
-        return _rule("adadelta", ("square_avg", "acc_delta"), maximize=group["maximize"], penalty=decays)
+        return update_rule("adadelta", ("square_avg", "acc_delta"), maximize=group["maximize"], penalty=decays)

@@ -186,6 +186,7 @@ class Optimizer:
             for key in group.keys() - options.keys():  # the others keep their order, which `compile` checks
                 del group[key]
             group.update(options)
+        self.__setstate__({"state": self.state, "param_groups": self.param_groups})
         resuming.histories[self] = resuming.RateHistory(are_loaded=True)
         for hook in hooks.at(self, "after_load"):
             hook(self)
@@ -222,8 +223,13 @@ class Optimizer:
         return {name: value for name, value in vars(self).items() if name != "_hook_tables"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Subclasses that were written for PyTorch call this."""
+        """Subclasses that were written for PyTorch extend this, to bring a loaded state up to date."""
         vars(self).update(state)
+
+    def _accelerator_graph_capture_health_check(self) -> None:
+        """PyTorch's subclasses call this in `step`. Here only `compile` captures, and it checks for itself."""
+
+    _cuda_graph_capture_health_check = _accelerator_graph_capture_health_check
 
     def __repr__(self) -> str:
         lines = [f"{type(self).__name__} ("]

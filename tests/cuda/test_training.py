@@ -19,6 +19,9 @@ OPTIMISERS = [
     ("RMSprop", dict(momentum=0.5, centered=True)),
     ("Adagrad", dict(lr_decay=0.1)),
     ("Adadelta", {}),
+    ("Adamax", {}),
+    ("RAdam", {}),
+    ("Rprop", {}),
 ]
 
 
@@ -41,6 +44,15 @@ def test_one_launch_updates_all_parameters_to_the_bits_of_tensor_ops(name, optio
     found = stepped(name, params(), **options)
     assert [kernel[0] for kernel in launches].count("update.apply") == 3
     assert_close(found, stepped(name, params(), differentiable=True, **options), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", ["NAdam", "ASGD", "Adafactor", "Muon"])
+def test_optimisers_made_of_ops_never_wait(name, monkeypatch):
+    expected = stepped(name, [whole(2, 3) / 3])
+    with monkeypatch.context() as patch:
+        patch.setattr(gpu(), "download", lambda *_: pytest.fail("the step waited"))
+        found = stepped(name, [whole(2, 3).cuda() / 3])
+    assert_close([each.cpu() for each in found], expected)
 
 
 def test_an_eager_step_makes_few_launches_and_never_waits(launches, monkeypatch):

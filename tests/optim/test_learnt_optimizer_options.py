@@ -9,7 +9,8 @@ import numtensor as torch
 OPTIONS = [
     (kind, name)
     for kind in (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW, torch.optim.RMSprop, torch.optim.Adagrad,
-                 torch.optim.Adadelta)
+                 torch.optim.Adadelta, torch.optim.Adamax, torch.optim.NAdam, torch.optim.RAdam, torch.optim.ASGD,
+                 torch.optim.Rprop)
     for name, parameter in inspect.signature(kind).parameters.items()
     if type(parameter.default) in (int, float, tuple)
 ]  # fmt: skip
@@ -20,6 +21,8 @@ def trained(kind, name, value, differentiable):
     x = torch.tensor([1.0, -2.0], dtype=torch.float64)
     options = {"lr": 0.1} | ({"momentum": 0.5} if name == "dampening" else {})
     options[name] = (value, value * value) if name == "betas" else value
+    if name in ("etas", "step_sizes"):
+        options[name] = (value, 1 + value)
     optimizer = kind([x], differentiable=differentiable, **options)
     for _ in range(3):
         x.grad = x.clone().sin()

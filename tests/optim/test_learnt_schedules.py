@@ -13,6 +13,10 @@ SCHEDULES = {
     "cosine": lambda optimizer, a: lr_scheduler.CosineAnnealingLR(optimizer, 5, a),
     "restarts": lambda optimizer, a: lr_scheduler.CosineAnnealingWarmRestarts(optimizer, 3, eta_min=a),
     "lambda": lambda optimizer, a: lr_scheduler.LambdaLR(optimizer, lambda epoch: a**epoch),
+    "constant": lambda optimizer, a: lr_scheduler.ConstantLR(optimizer, a, 2),
+    "polynomial": lambda optimizer, a: lr_scheduler.PolynomialLR(optimizer, 10, a),
+    "multiplicative": lambda optimizer, a: lr_scheduler.MultiplicativeLR(optimizer, lambda epoch: a),
+    "cyclic": lambda optimizer, a: lr_scheduler.CyclicLR(optimizer, 0.1, a, 2),
     "one cycle": lambda optimizer, a: lr_scheduler.OneCycleLR(optimizer, a, 10),
 }
 

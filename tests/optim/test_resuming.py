@@ -24,6 +24,10 @@ SCHEDULES = {
     "restarts": lambda o, **options: schedules.CosineAnnealingWarmRestarts(o, 2, 2, **options),
     "lambda": lambda o, **options: schedules.LambdaLR(o, lambda epoch: 1 / (2 + epoch), **options),
     "one cycle": lambda o, **options: schedules.OneCycleLR(o, 2.0, 20, **options),
+    "constant": lambda o, **options: schedules.ConstantLR(o, 0.5, 8, **options),
+    "polynomial": lambda o, **options: schedules.PolynomialLR(o, 10, 2.0, **options),
+    "multiplicative": lambda o, **options: schedules.MultiplicativeLR(o, lambda epoch: 1 - epoch / 50, **options),
+    "cyclic": lambda o, **options: schedules.CyclicLR(o, 1.0, 3.0, 2, 3, "triangular2", **options),
     "sequential": warm_up_and_decay,
     "plateau": lambda o: schedules.ReduceLROnPlateau(o, patience=1, factor=0.5),
 }

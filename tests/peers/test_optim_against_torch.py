@@ -1,6 +1,7 @@
 """Each optimiser and scheduler follows PyTorch's for 50 steps, and their state_dicts are interchangeable."""
 
 import inspect
+import operator
 
 import numpy as np
 import pytest
@@ -27,6 +28,19 @@ OPTIMIZERS = [
     ("Adagrad", dict(lr=0.1, lr_decay=0.05, weight_decay=0.1, initial_accumulator_value=0.5, maximize=True)),
     ("Adadelta", dict()),
     ("Adadelta", dict(lr=2.0, rho=0.7, weight_decay=0.1, eps=1e-4)),
+    ("Adamax", dict(lr=0.02)),
+    ("Adamax", dict(betas=(0.5, 0.8), eps=1e-3, weight_decay=0.1, maximize=True)),
+    ("NAdam", dict(lr=0.02, weight_decay=0.1)),
+    ("NAdam", dict(momentum_decay=0.5, weight_decay=0.3, decoupled_weight_decay=True, maximize=True)),
+    ("RAdam", dict(lr=0.02, eps=1e-3, weight_decay=0.1)),
+    ("RAdam", dict(betas=(0.5, 0.5), weight_decay=0.3, decoupled_weight_decay=True, maximize=True)),
+    ("ASGD", dict(lr=0.05)),
+    ("ASGD", dict(lr=0.002, lambd=0.3, alpha=0.5, t0=4, weight_decay=0.1, maximize=True)),
+    ("Rprop", dict()),
+    ("Rprop", dict(etas=(0.3, 1.5), step_sizes=(1e-3, 0.02), maximize=True)),
+    ("Adafactor", dict()),
+    ("Adafactor", dict(lr=0.2, beta2_decay=-0.5, eps=(2.0, 0.3), weight_decay=0.3)),
+    ("Adafactor", dict(lr=0.003, eps=(0.1, 2.0), d=1.2, maximize=True)),
 ]
 
 
@@ -94,7 +108,62 @@ def test_state_dict_moves_between_libraries(name, options, libs):
     second.params = [converted(param, libs[1]).requires_grad_() for param in first.params]
     target = getattr(libs[1].optim, name)(second.groups())
     target.load_state_dict(converted(source.state_dict(), libs[1]))
+    # Its loading widens these, so that it would leave the run that it continues.
+    for state in target.state.values() if libs[1] is torch else ():
+        state.update({key: state[key].float() for key in state.keys() & {"mu_product", "eta", "mu"}})
     np.testing.assert_allclose(list(second.run(target, 6)), list(first.run(source, 6)), rtol=1e-11, atol=1e-11)
+
+
+@pytest.mark.parametrize("shape", [(4, 9), (9, 4), (5, 5)])
+@pytest.mark.parametrize(
+    "options", [{}, dict(nesterov=False, momentum=0.5, ns_steps=3, adjust_lr_fn="match_rms_adamw")], ids=name_of
+)
+def test_muon_follows_torch(shape, options):
+    start, *grads = np.random.default_rng(0).standard_normal((9, *shape)).astype("float32")
+
+    def run(lib):
+        param = lib.tensor(start)
+        optimizer = lib.optim.Muon([param], lr=0.1, **options)
+        for grad in grads:
+            param.grad = lib.tensor(grad)
+            optimizer.step()
+        saved = optimizer.state_dict()
+        return saved["param_groups"], param.tolist(), saved["state"][0]["momentum_buffer"].tolist()
+
+    ours, theirs = run(numtensor), run(torch)
+    assert ours[0] == theirs[0]
+    # The order of a sum can turn a rounding to bfloat16: by 2 ** -8 of a step of 0.1, and the iterations add to that.
+    np.testing.assert_allclose(ours[1], theirs[1], rtol=0, atol=4 * 0.1 * 2**-8)
+    np.testing.assert_allclose(ours[2], theirs[2], rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("use_buffers", [False, True])
+@pytest.mark.parametrize("kind", [None, "swa_avg_fn", "swa_multi_avg_fn", "ema_avg_fn", "ema_multi_avg_fn"])
+def test_averaged_model_follows_torch(kind, use_buffers):
+    batches = np.random.default_rng(0).standard_normal((6, 4, 3)).astype("float32")
+
+    def run(lib):
+        swa, model = lib.optim.swa_utils, lib.nn.BatchNorm1d(3)
+        options = {kind[4:]: getattr(swa, f"get_{kind}")(*[0.75] * ("ema" in kind))} if kind else {}
+        average = swa.AveragedModel(model, use_buffers=use_buffers, **options)
+        for batch in map(lib.tensor, batches):
+            model(batch)
+            model.weight.data += batch[0]
+            average.update_parameters(model)
+        yield {name: value.numpy().copy() for name, value in average.state_dict().items()}
+        swa.update_bn([(lib.tensor(batch), None) for batch in batches], average)
+        yield {name: value.numpy() for name, value in average.state_dict().items()}
+
+    if kind == "swa_multi_avg_fn" and use_buffers:  # PyTorch cannot average the count of batches this way
+        with pytest.raises(RuntimeError):
+            list(run(torch))
+        ours, kind = list(run(numtensor)), None
+    else:
+        ours = list(run(numtensor))
+    for found, expected in zip(ours, run(torch), strict=True):
+        assert list(found) == list(expected)
+        for name in expected:
+            np.testing.assert_allclose(found[name], expected[name], rtol=1e-5, atol=1e-6, strict=True)
 
 
 def rosenbrock(x):
@@ -181,6 +250,26 @@ def test_where_torch_gives_nan():
         assert run(torch).isnan().any() and run(numtensor).isfinite().all()
 
 
+def test_where_torch_is_wrong_about_tiny_gradients_and_empty_warm_ups():
+    def rprop_step_size(lib):
+        x = lib.zeros(1)
+        optimizer, x.grad = lib.optim.Rprop([x], lr=1.0, etas=(0.5, 2.0)), lib.full((1,), 1e-30)
+        optimizer.step(), optimizer.step()
+        return optimizer.state[x]["step_size"].item()
+
+    def rate_after_no_warm_up(lib):
+        scheduler = lib.optim.lr_scheduler.ConstantLR(two_groups(lib), 0.5, total_iters=0)
+        scheduler.step()
+        return scheduler.get_last_lr()[0]
+
+    assert (rprop_step_size(numtensor), rprop_step_size(torch)) == (2, 1)  # the sign stayed, so the step must grow
+    assert (rate_after_no_warm_up(numtensor), rate_after_no_warm_up(torch)) == (0.1, 0.05)
+
+
+def swa_utils_of(schedulers):
+    return (torch if schedulers is torch.optim.lr_scheduler else numtensor).optim.swa_utils
+
+
 SCHEDULES = {
     "step": lambda s, o: [s.StepLR(o, 7, 0.5)],
     "multi_step": lambda s, o: [s.MultiStepLR(o, [0, 5, 20, 20, 41], 0.3)],
@@ -194,6 +283,20 @@ SCHEDULES = {
     "even_restarts": lambda s, o: [s.CosineAnnealingWarmRestarts(o, 8)],
     "one_cycle": lambda s, o: [s.OneCycleLR(o, [0.5, 0.1], epochs=5, steps_per_epoch=10)],
     "three_phases": lambda s, o: [s.OneCycleLR(o, 0.5, 60, three_phase=True, anneal_strategy="linear")],
+    "constant": lambda s, o: [s.ConstantLR(o, 0.25, 15)],
+    "polynomial": lambda s, o: [s.PolynomialLR(o, 44, 2.5)],
+    "multiplicative": lambda s, o: [s.MultiplicativeLR(o, lambda epoch: 0.9 + epoch / 400)],
+    "cyclic": lambda s, o: [s.CyclicLR(o, 0.01, [0.5, 0.1], 4, 7)],
+    "halving_cycles": lambda s, o: [s.CyclicLR(o, 0.01, 0.5, 6, mode="triangular2", base_momentum=0.5)],
+    "fading_cycles": lambda s, o: [s.CyclicLR(o, 0.01, 0.5, 5, mode="exp_range", gamma=0.9, cycle_momentum=False)],
+    "scaled_cycles": lambda s, o: [s.CyclicLR(o, 0.01, 0.5, 5, scale_fn=lambda cycle: 1 / cycle)],
+    "swa": lambda s, o: [swa_utils_of(s).SWALR(o, [0.5, 0.001], 40)],
+    "linear_swa": lambda s, o: [swa_utils_of(s).SWALR(o, 0.05, 17, "linear")],
+    "sudden_swa": lambda s, o: [swa_utils_of(s).SWALR(o, 0.05, 0)],
+    "chained": lambda s, o: [s.ChainedScheduler([s.ConstantLR(o, 0.1, 20), s.ExponentialLR(o, 0.9)])],
+    "sequential_factors": lambda s, o: [
+        s.SequentialLR(o, [s.ConstantLR(o), s.PolynomialLR(o, 30), s.MultiplicativeLR(o, lambda _: 0.9)], [3, 22])
+    ],
     "combined": lambda s, o: [s.ExponentialLR(o, 0.9), s.MultiStepLR(o, [10, 30]), s.CosineAnnealingLR(o, 70)],
     "sequential": lambda s, o: [
         s.SequentialLR(o, [s.LinearLR(o, 0.1), s.CosineAnnealingLR(o, 20), s.ExponentialLR(o, 0.9)], [5, 22])
@@ -228,7 +331,9 @@ def test_scheduler_follows_torch(schedule, optimizer_name):
     np.testing.assert_allclose(list(run(numtensor)), list(run(torch)), rtol=1e-12, atol=1e-17)
 
 
-@pytest.mark.parametrize("schedule", [name for name in SCHEDULES if name not in ("combined", "sequential")])
+@pytest.mark.parametrize(
+    "schedule", [name for name in SCHEDULES if not name.startswith(("combined", "chained", "sequential"))]
+)
 def test_scheduler_jumps_to_an_epoch_as_torch_does(schedule):
     def run(lib):
         optimizer = two_groups(lib)
@@ -280,12 +385,10 @@ def test_plateau_follows_torch(options):
     assert ours[0] != ours[-2]
 
 
-@pytest.mark.parametrize(
-    ("ours", "theirs"),
-    [(numtensor.optim, torch.optim), (numtensor.optim.lr_scheduler, torch.optim.lr_scheduler)],
-    ids=["optim", "lr_scheduler"],
-)
-def test_signatures_are_those_of_torch(ours, theirs):
-    for name in set(ours.__all__) - {"lr_scheduler"}:
+@pytest.mark.parametrize("path", ["optim", "optim.lr_scheduler", "optim.swa_utils"])
+def test_names_and_signatures_are_those_of_torch(path):
+    ours, theirs = map(operator.attrgetter(path), (numtensor, torch))
+    assert set(ours.__all__) == set(theirs.__all__)
+    for name in set(ours.__all__) - {"lr_scheduler", "swa_utils"}:
         a, b = (inspect.signature(getattr(module, name)).parameters.values() for module in (ours, theirs))
         assert [(p.name, p.kind, p.default) for p in a] == [(p.name, p.kind, p.default) for p in b], name

@@ -9,6 +9,7 @@ from numtensor.base.layout import Layout
 from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.runtime import cache
 from numtensor.kernels.cpu.runtime.program import Stage, ceil_div, program
+from numtensor.kernels.scalar.updates import SETTING_COUNT
 
 BLOCK = 4096
 
@@ -23,4 +24,4 @@ def update(name: str, options: Sequence[str], param: Layout, used: Sequence[bool
         kernel = cache.address("update.loop", name, param.dtype.name, *map(int, used), *options)
         plan = (param.numel, BLOCK, step.dtype.itemsize if step else 0)
         stages.append(Stage(kernel, plan, ceil_div(param.numel, BLOCK), param.nbytes * (2 + 2 * sum(used))))
-    return program(stages, dict.fromkeys(range(6, 11), float64))
+    return program(stages, dict.fromkeys(range(6, 8 + SETTING_COUNT), float64))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from numtensor.kernels.scalar import updates
 
-NUMBERS = "lr", "weight_decay", "first_setting", "second_setting", "third_setting"
+NUMBERS = "lr", "weight_decay", *(f"setting{k}" for k in range(updates.SETTING_COUNT))
 ELEMENTS = "p", "g", "a", "b", "c"  # of the parameter, its gradient and its state
 
 
@@ -59,6 +59,7 @@ class Symbol:
     __neg__ = partialmethod(_apply, "neg")
     __radd__ = partialmethod(_reflected, "add")
     __rsub__ = partialmethod(_reflected, "sub")
+    __rmul__ = partialmethod(_reflected, "mul")
     __rtruediv__ = partialmethod(_reflected, "div")
 
 
@@ -68,6 +69,7 @@ def traced(name: str, options: tuple[str, ...]) -> Trace:
     arithmetic = updates.Arithmetic(
         narrow=trace.narrow,
         sqrt=lambda x: trace.call("sqrt", x),
+        sign=lambda x: trace.call("sign", x),
         maximum=lambda a, b: trace.call("maximum", a, b),
         minimum=lambda a, b: trace.call("minimum", a, b),
         callable_from_formulas=lambda formula: formula,

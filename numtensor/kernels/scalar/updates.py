@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 Formula = Callable[..., Any]
+SETTING_COUNT = 5  # a formula that needs fewer ignores the last ones
 
 
 class Arithmetic(NamedTuple):
@@ -18,13 +19,14 @@ class Arithmetic(NamedTuple):
 
     narrow: Callable[[Any], Any]  # from float64 to the parameter's dtype
     sqrt: Callable[[Any], Any]
+    sign: Callable[[Any], Any]
     maximum: Callable[[Any, Any], Any]
     minimum: Callable[[Any, Any], Any]
     callable_from_formulas: Callable[[Formula], Formula]
 
 
 def build(name: str, options: Collection[str], on: Arithmetic) -> Formula:
-    """update(p, g, state, step, lr, weight_decay, settings) -> (p, state). `state` and `settings` are triples."""
+    """update(p, g, state, step, lr, weight_decay, settings) -> (p, state). `state` is a triple."""
     formula, narrow = on.callable_from_formulas(_FORMULAS[name](options, on)), on.narrow
     maximize, penalty, shrink = "maximize" in options, "penalty" in options, "shrink" in options
 
@@ -59,7 +61,7 @@ def _adam(options: Collection[str], on: Arithmetic) -> Formula:
     narrow, sqrt, maximum, amsgrad = on.narrow, on.sqrt, on.maximum, "amsgrad" in options
 
     def adam(p: Any, g: Any, state: Any, step: Any, lr: Any, settings: Any) -> Any:
-        (mean, square, peak), (beta1, beta2, eps) = state, settings
+        (mean, square, peak), (beta1, beta2, eps, _, _) = state, settings
         mean = mean * narrow(beta1) + g * narrow(1.0 - beta1)
         square = square * narrow(beta2) + g * narrow(1.0 - beta2) * g
         if amsgrad:
@@ -75,7 +77,7 @@ def _rmsprop(options: Collection[str], on: Arithmetic) -> Formula:
     maximum = on.maximum
 
     def rmsprop(p: Any, g: Any, state: Any, step: Any, lr: Any, settings: Any) -> Any:
-        (square, velocity, mean), (alpha, eps, momentum) = state, settings
+        (square, velocity, mean), (alpha, eps, momentum, _, _) = state, settings
         variance = square = square * narrow(alpha) + g * narrow(1.0 - alpha) * g
         if centered:
             mean = mean * narrow(alpha) + g * narrow(1.0 - alpha)
@@ -111,4 +113,81 @@ def _adadelta(options: Collection[str], on: Arithmetic) -> Formula:
     return adadelta
 
 
-_FORMULAS = {"sgd": _sgd, "adam": _adam, "rmsprop": _rmsprop, "adagrad": _adagrad, "adadelta": _adadelta}
+def _adamax(options: Collection[str], on: Arithmetic) -> Formula:
+    narrow, maximum = on.narrow, on.maximum
+
+    def adamax(p: Any, g: Any, state: Any, step: Any, lr: Any, settings: Any) -> Any:
+        beta1, beta2, eps, _, _ = settings
+        mean = state[0] * narrow(beta1) + g * narrow(1.0 - beta1)
+        peak = maximum(state[1] * narrow(beta2), maximum(g, -g) + narrow(eps))
+        return p - mean / peak * narrow(lr / (1.0 - beta1**step)), (mean, peak, state[2])
+
+    return adamax
+
+
+def _nadam(options: Collection[str], on: Arithmetic) -> Formula:
+    narrow, sqrt = on.narrow, on.sqrt
+
+    def nadam(p: Any, g: Any, state: Any, step: Any, lr: Any, settings: Any) -> Any:
+        beta1, beta2, eps, gradient_weight, mean_weight = settings
+        mean = state[0] * narrow(beta1) + g * narrow(1.0 - beta1)
+        square = state[1] * narrow(beta2) + g * narrow(1.0 - beta2) * g
+        spread = sqrt(square) * narrow(1.0 / sqrt(1.0 - beta2**step)) + narrow(eps)
+        move = g * narrow(lr * gradient_weight) + mean * narrow(lr * mean_weight)
+        return p - move / spread, (mean, square, state[2])
+
+    return nadam
+
+
+def _radam(options: Collection[str], on: Arithmetic) -> Formula:
+    narrow, sqrt, sign, maximum = on.narrow, on.sqrt, on.sign, on.maximum
+
+    def radam(p: Any, g: Any, state: Any, step: Any, lr: Any, settings: Any) -> Any:
+        beta1, beta2, eps, _, _ = settings
+        mean = state[0] * narrow(beta1) + g * narrow(1.0 - beta1)
+        square = state[1] * narrow(beta2) + g * narrow(1.0 - beta2) * g
+        # How many gradients the mean square rests on, now and in the end. Up to 5 it is not used.
+        faded = beta2**step
+        limit = 2.0 / (1.0 - beta2) - 1.0
+        length = maximum(limit - 2.0 * step * faded / (1.0 - faded), 5.0)
+        limit = maximum(limit, length)
+        adaptive = sign(length - 5.0)  # 0 or 1
+        trust = (length - 4.0) * (length - 2.0) * limit / ((limit - 4.0) * (limit - 2.0) * length)
+        rate = lr / (1.0 - beta1**step) * (adaptive * sqrt(trust * (1.0 - faded)) + (1.0 - adaptive))
+        spread = sqrt(square) * narrow(adaptive) + narrow(eps * adaptive + (1.0 - adaptive))
+        return p - mean / spread * narrow(rate), (mean, square, state[2])
+
+    return radam
+
+
+def _asgd(options: Collection[str], on: Arithmetic) -> Formula:
+    narrow, sign = on.narrow, on.sign
+
+    def asgd(p: Any, g: Any, state: Any, step: Any, lr: Any, settings: Any) -> Any:
+        decay, rate, weight, _, _ = settings
+        p = p * narrow(1.0 - decay * rate) - g * narrow(rate)
+        average = state[0] * narrow(sign(1.0 - weight))  # so that a weight of 1 gives an exact copy
+        return p, (average + (p - average) * narrow(weight), state[1], state[2])
+
+    return asgd
+
+
+def _rprop(options: Collection[str], on: Arithmetic) -> Formula:
+    narrow, sign, maximum, minimum = on.narrow, on.sign, on.maximum, on.minimum
+
+    def rprop(p: Any, g: Any, state: Any, step: Any, lr: Any, settings: Any) -> Any:
+        shrinkage, growth, smallest, largest, _ = settings
+        zero, one = narrow(0.0), narrow(1.0)
+        agreement = sign(g) * sign(state[0])
+        goes_on, turns = maximum(agreement, zero), maximum(-agreement, zero)  # each 0 or 1
+        factor = goes_on * narrow(growth) + turns * narrow(shrinkage) + (one - goes_on - turns)
+        size = minimum(maximum(state[1] * factor, narrow(smallest)), narrow(largest))
+        return p - sign(g) * (one - turns) * size, (g * (one - turns), size, state[2])
+
+    return rprop
+
+
+_FORMULAS = {
+    each.__name__.removeprefix("_"): each
+    for each in (_sgd, _adam, _rmsprop, _adagrad, _adadelta, _adamax, _nadam, _radam, _asgd, _rprop)
+}

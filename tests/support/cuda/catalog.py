@@ -117,6 +117,9 @@ def update_kernels() -> Iterator[Kernel]:
         ("rmsprop", "float32", (1, 1, 1), "momentum", "centered"),
         ("adagrad", "float32", (1, 0, 0)),
         ("adadelta", "float32", (1, 1, 0)),
+        ("adamax", "float32", (1, 1, 0)),
+        ("radam", "float32", (1, 1, 0), "shrink"),
+        ("rprop", "float32", (1, 1, 0)),
     ):
         yield "update.prepare", name, element, *options
         yield "update.apply", name, element, *used, *options

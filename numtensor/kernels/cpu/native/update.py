@@ -25,7 +25,8 @@ def count(dtype: str) -> Any:
 
 def loop(name: str, dtype: str, uses_a: int, uses_b: int, uses_c: int, *options: str) -> Any:
     T = float_type(dtype)
-    update = updates.build(name, options, updates.Arithmetic(T, scalar.sqrt, scalar.maximum, scalar.minimum, inline))
+    arithmetic = updates.Arithmetic(T, scalar.sqrt, scalar.sign, scalar.maximum, scalar.minimum, inline)
+    update = updates.build(name, options, arithmetic)
 
     @inline
     def number(args: Any, position: int) -> float:
@@ -38,7 +39,7 @@ def loop(name: str, dtype: str, uses_a: int, uses_b: int, uses_c: int, *options:
         a, b, c = pointer(args[2], T), pointer(args[3], T), pointer(args[4], T)
         step = number(args, 5) if step_bytes == 8 else float64(pointer(args[5], float32)[0]) if step_bytes else 1.0
         lr, weight_decay = number(args, 6), number(args, 7)
-        settings = number(args, 8), number(args, 9), number(args, 10)
+        settings = number(args, 8), number(args, 9), number(args, 10), number(args, 11), number(args, 12)
         for i in range(start * block, min(stop * block, numel)):  # LLVM hoists what depends on no element
             old = read(a, i) if uses_a else T(0), read(b, i) if uses_b else T(0), read(c, i) if uses_c else T(0)
             p, new = update(read(param, i), read(grad, i), old, step, lr, weight_decay, settings)

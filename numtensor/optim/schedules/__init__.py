@@ -1,0 +1,1 @@
+"""The classes that `optim.lr_scheduler` publishes."""
