@@ -1538,8 +1538,8 @@ def svd_lowrank(A: Tensor, q: builtins.int | None = 6, niter: builtins.int = 2, 
     """
 def swapaxes(input: Tensor, axis0: builtins.int, axis1: builtins.int) -> Tensor:
     """`transpose` with NumPy's names."""
-def swapdims(input: Tensor, dim0: builtins.int, dim1: builtins.int) -> Tensor:
-    """A view with two dims swapped."""
+def swapdims(input: Tensor, dim0: builtins.int | tuple[builtins.int, ...] | list[builtins.int], dim1: builtins.int | None = None) -> Tensor:
+    """A view with two dims swapped. Given one sequence of all dims, as in NumPy, it is `permute`."""
 def t(input: Tensor) -> Tensor:
     """The transpose of a matrix. Vectors and scalars stay as they are."""
 def t_copy(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1557,19 +1557,22 @@ def tensor(data: Any, *, dtype: dtype | None = None, device: Any = None, require
 
     In a sequence, a tensor of one element counts as a number. To let gradients flow, use `stack` or `as_tensor`.
     """
-def tensor_split(input: Tensor, indices_or_sections: Any, dim: builtins.int = 0, *, axis: builtins.int = ...) -> tuple[Tensor, ...]:
+def tensor_split(input: Tensor, indices_or_sections: Any = None, dim: builtins.int = 0, *, indices: Any = None, sections: builtins.int | None = None, axis: builtins.int = ...) -> tuple[Tensor, ...]:
     """Split along `dim` at the listed indices, or into exactly that many views, whose sizes differ by at most 1."""
-def tensordot(a: Tensor, b: Tensor, dims: Any = 2, *, out: Tensor | None = None) -> Tensor:
-    """The sum of products over the last `dims` dims of `a` and the first of `b`, or over two lists of dims."""
+def tensordot(a: Tensor, b: Tensor, dims: Any = 2, *, axes: Any = None, out: Tensor | None = None) -> Tensor:
+    """The sum of products over the last `dims` dims of `a` and the first of `b`, or over two lists of dims.
+
+    `axes` is NumPy's name for `dims`.
+    """
 def tile(input: Tensor, *counts: Any, dims: Any = None) -> Tensor:
     """Like `repeat`, but with fewer counts than dims it repeats the last dims."""
 def topk(input: Tensor, k: builtins.int, dim: builtins.int = -1, largest: builtins.bool = True, sorted: builtins.bool = True, *, out: Tensor | Sequence[Tensor] | None = None, axis: builtins.int = ...) -> ValuesAndIndices:
     """(values, indices) of the `k` largest or smallest along `dim`, in order."""
 def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
-def transpose(input: Tensor, dim0: builtins.int, dim1: builtins.int) -> Tensor:
-    """A view with two dims swapped."""
-def transpose_copy(input: Tensor, dim0: builtins.int, dim1: builtins.int, *, out: Tensor | None = None) -> Tensor:
+def transpose(input: Tensor, dim0: builtins.int | tuple[builtins.int, ...] | list[builtins.int], dim1: builtins.int | None = None) -> Tensor:
+    """A view with two dims swapped. Given one sequence of all dims, as in NumPy, it is `permute`."""
+def transpose_copy(input: Tensor, dim0: builtins.int | tuple[builtins.int, ...] | list[builtins.int], dim1: builtins.int | None = None, *, out: Tensor | None = None) -> Tensor:
     """What `transpose` shows, in new memory."""
 def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Operand | None = None, dim: builtins.int = -1, axis: builtins.int = ...) -> Tensor:
     """The integral along `dim` by the trapezoidal rule, for samples at the points `x`, or `dx` (by default 1) apart."""

@@ -31,6 +31,9 @@ class ReduceOp(enum.Enum):
     BXOR = "BXOR", "LXOR"
 
 
+ReduceOp.RedOpType = ReduceOp  # type: ignore[attr-defined]  # PyTorch's name for the type of the members
+
+
 class Work:
     """What `async_op=True` returns. The operation has finished by then."""
 

@@ -157,8 +157,15 @@ def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Operand = 1, alpha:
 
 
 @op("numtensor", out=True)
-def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
-    """The sum of products over the last `dims` dims of `a` and the first of `b`, or over two lists of dims."""
+def tensordot(a: Tensor, b: Tensor, dims: Any = 2, *, axes: Any = None) -> Tensor:
+    """The sum of products over the last `dims` dims of `a` and the first of `b`, or over two lists of dims.
+
+    `axes` is NumPy's name for `dims`.
+    """
+    if axes is not None:
+        if type(dims) is not int or dims != 2:
+            raise TypeError("give dims or axes, not both")
+        dims = axes
     dims = dims.tolist() if isinstance(dims, Tensor) and dims.numel() > 1 else dims
     if not isinstance(dims, (list, tuple)):
         count = as_int("dims", dims)

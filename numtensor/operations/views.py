@@ -127,8 +127,12 @@ def permute(input: Tensor, *order: Any, dims: Any = None) -> Tensor:
 
 
 @op("numtensor", "Tensor", in_place=Restride(), aliases=["swapdims"])
-def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
-    """A view with two dims swapped."""
+def transpose(input: Tensor, dim0: int | tuple[int, ...] | list[int], dim1: int | None = None) -> Tensor:
+    """A view with two dims swapped. Given one sequence of all dims, as in NumPy, it is `permute`."""
+    if dim1 is None:
+        if not isinstance(dim0, (tuple, list)):
+            raise TypeError("expected two dims to swap, or a sequence of all dims in their new order")
+        return permute(input, dim0)
     ndim = input._layout.ndim
     first, second = wrap_dim(dim0, ndim), wrap_dim(dim1, ndim)
     return views.swap(input, first, second) if ndim else apply_view(PERMUTE, input, ())
@@ -304,8 +308,14 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
 
 
 @op("numtensor", "Tensor")
-def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
+def tensor_split(
+    input: Tensor, indices_or_sections: Any = None, dim: int = 0, *, indices: Any = None, sections: int | None = None
+) -> tuple[Tensor, ...]:
     """Split along `dim` at the listed indices, or into exactly that many views, whose sizes differ by at most 1."""
+    given = [each for each in (indices_or_sections, indices, sections) if each is not None]
+    if len(given) != 1:
+        raise TypeError("expected either the indices or the number of sections")
+    (indices_or_sections,) = given
     dim, size = _sliced_dim(input, dim)
     if isinstance(indices_or_sections, (list, tuple)) or getattr(indices_or_sections, "ndim", 0) > 0:
         cuts = [None, *as_ints("indices", list(indices_or_sections)), None]

@@ -1122,9 +1122,9 @@ class DeclaredMethods:
         """`transpose` with NumPy's names."""
     def swapaxes_(self, axis0: builtins.int, axis1: builtins.int) -> Tensor:
         """`swapaxes` in place."""
-    def swapdims(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
-        """A view with two dims swapped."""
-    def swapdims_(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
+    def swapdims(self, dim0: builtins.int | tuple[builtins.int, ...] | list[builtins.int], dim1: builtins.int | None = None) -> Tensor:
+        """A view with two dims swapped. Given one sequence of all dims, as in NumPy, it is `permute`."""
+    def swapdims_(self, dim0: builtins.int | tuple[builtins.int, ...] | list[builtins.int], dim1: builtins.int | None = None) -> Tensor:
         """`transpose` in place."""
     def t(self) -> Tensor:
         """The transpose of a matrix. Vectors and scalars stay as they are."""
@@ -1142,7 +1142,7 @@ class DeclaredMethods:
         """The hyperbolic tangent."""
     def tanh_(self) -> Tensor:
         """`tanh` in place."""
-    def tensor_split(self, indices_or_sections: Any, dim: builtins.int = 0, *, axis: builtins.int = ...) -> tuple[Tensor, ...]:
+    def tensor_split(self, indices_or_sections: Any = None, dim: builtins.int = 0, *, indices: Any = None, sections: builtins.int | None = None, axis: builtins.int = ...) -> tuple[Tensor, ...]:
         """Split along `dim` at the listed indices, or into exactly that many views, whose sizes differ by at most 1."""
     def tile(self, *counts: Any, dims: Any = None) -> Tensor:
         """Like `repeat`, but with fewer counts than dims it repeats the last dims."""
@@ -1156,9 +1156,9 @@ class DeclaredMethods:
         """(values, indices) of the `k` largest or smallest along `dim`, in order."""
     def trace(self) -> Tensor:
         """The sum of a matrix's diagonal."""
-    def transpose(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
-        """A view with two dims swapped."""
-    def transpose_(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
+    def transpose(self, dim0: builtins.int | tuple[builtins.int, ...] | list[builtins.int], dim1: builtins.int | None = None) -> Tensor:
+        """A view with two dims swapped. Given one sequence of all dims, as in NumPy, it is `permute`."""
+    def transpose_(self, dim0: builtins.int | tuple[builtins.int, ...] | list[builtins.int], dim1: builtins.int | None = None) -> Tensor:
         """`transpose` in place."""
     def triangular_solve(self, A: Tensor, upper: builtins.bool = True, transpose: builtins.bool = False, unitriangular: builtins.bool = False, *, out: Tensor | Sequence[Tensor] | None = None) -> SolutionAndMatrix:
         """`linalg.solve_triangular` with A or its `transpose`, and a copy of A with the solution's leading dims."""

@@ -242,3 +242,27 @@ def test_storages_tell_which_tensors_share_memory():
         other.set_(whole.untyped_storage(), 4, (3,))
     with pytest.raises(RuntimeError, match="no derivative"):
         torch.ones(2, requires_grad=True).set_(part)
+
+
+def test_numpys_spellings_for_code_that_picks_a_module_by_the_type_of_an_array():
+    x = torch.arange(24.0).view(2, 3, 4)
+    assert torch.transpose(x, (2, 0, 1)).equal(x.permute(2, 0, 1))
+    assert torch.tensordot(x, x, axes=((0, 2), (0, 2))).equal(torch.einsum("aib,ajb->ij", x, x))
+    with pytest.raises(TypeError, match="two dims"):
+        x.transpose(0)
+    with pytest.raises(TypeError, match="not both"):
+        torch.tensordot(x, x, 0, axes=0)
+
+
+def test_tensor_split_takes_the_keywords_of_each_of_pytorchs_forms():
+    x = torch.arange(4)
+    assert [len(part) for part in (*x.tensor_split(indices=(-1,)), *x.tensor_split(sections=2))] == [3, 1, 2, 2]
+    with pytest.raises(TypeError, match="either"):
+        x.tensor_split(2, indices=[1])
+
+
+def test_a_library_may_refresh_the_list_of_recurrent_weights():
+    layer = nn.GRU(1, 1)
+    layer._flat_weights = [getattr(layer, name) for name in layer._flat_weights_names]
+    with pytest.raises(ValueError, match="assign to those"):
+        layer._flat_weights = [each.detach() for each in layer._flat_weights]

@@ -78,7 +78,8 @@ def test_trees(T):
         trees.tree_unflatten(range(7), spec), spec == trees.tree_structure(trees.tree_map(str, TREE)),
         trees.tree_map(lambda a, b: (a, b), {"p": 1, "q": 2}, {"q": [3], "p": 4}),
         trees.tree_map_only(int, float, TREE), trees.tree_leaves(TREE, lambda node: isinstance(node, tuple)),
-        trees.tree_all_only(int, bool, TREE), trees.tree_any(callable, TREE), len(trees.tree_leaves(T.ones(2, 3).shape)),
+        trees.tree_all_only(int, bool, TREE), trees.tree_any(callable, TREE),
+        trees.tree_leaves(T.ones(2, 3).shape),
     ]  # fmt: skip
 
 

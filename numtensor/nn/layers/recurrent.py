@@ -91,6 +91,12 @@ class RNNBase(Module):
     def _flat_weights(self) -> list[Tensor]:
         return [getattr(self, name) for name in self._flat_weights_names]
 
+    @_flat_weights.setter
+    def _flat_weights(self, weights: list[Tensor]) -> None:
+        """Libraries refresh PyTorch's list after they have swapped the weights. This one is always current."""
+        if any(given is not own for given, own in zip(weights, self._flat_weights, strict=True)):
+            raise ValueError("_flat_weights follows the weights, such as weight_ih_l0; assign to those")
+
     def check_input(self, input: Tensor, batch_sizes: Tensor | None) -> None:
         """Raises unless this is a batch of sequences, or with `batch_sizes` the data of a packed one, that fits."""
         name, rank = type(self).__name__, 3 if batch_sizes is None else 2
