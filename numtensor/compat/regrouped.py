@@ -87,12 +87,13 @@ REGROUPED: dict[str, dict[str, str]] = {
         "nn": "InstanceNorm1d InstanceNorm2d InstanceNorm3d LazyInstanceNorm1d LazyInstanceNorm2d LazyInstanceNorm3d",
         "nn.layers.normalization": "_InstanceNorm",
     },
+    "nn.modules.lazy": {"nn.layers.lazy": "LazyModuleMixin"},
     "nn.modules.linear": {"nn": "Bilinear Identity LazyLinear Linear"},
     "nn.modules.loss": {
         "nn": "BCELoss BCEWithLogitsLoss CTCLoss CosineEmbeddingLoss CrossEntropyLoss GaussianNLLLoss "
         "HingeEmbeddingLoss HuberLoss KLDivLoss L1Loss MSELoss MarginRankingLoss MultiLabelMarginLoss "
         "MultiLabelSoftMarginLoss MultiMarginLoss NLLLoss PoissonNLLLoss SmoothL1Loss SoftMarginLoss "
-        "TripletMarginLoss TripletMarginWithDistanceLoss",
+        "TripletMarginLoss TripletMarginWithDistanceLoss LinearCrossEntropyLoss",
         "nn.layers.losses": "_Loss _WeightedLoss",
     },
     "nn.modules.module": {
@@ -104,7 +105,7 @@ REGROUPED: dict[str, dict[str, str]] = {
         "register_module_module_registration_hook register_module_parameter_registration_hook",
         "nn.state_dicts": "_IncompatibleKeys=IncompatibleKeys",
     },
-    "nn.modules.normalization": {"nn": "GroupNorm LayerNorm LocalResponseNorm RMSNorm"},
+    "nn.modules.normalization": {"nn": "CrossMapLRN2d GroupNorm LayerNorm LocalResponseNorm RMSNorm"},
     "nn.modules.padding": {
         "nn": "CircularPad1d CircularPad2d CircularPad3d ConstantPad1d ConstantPad2d ConstantPad3d "
         "ReflectionPad1d ReflectionPad2d ReflectionPad3d ReplicationPad1d ReplicationPad2d ReplicationPad3d "
@@ -117,6 +118,7 @@ REGROUPED: dict[str, dict[str, str]] = {
         "AdaptiveMaxPool3d AvgPool1d AvgPool2d AvgPool3d FractionalMaxPool2d FractionalMaxPool3d LPPool1d "
         "LPPool2d LPPool3d MaxPool1d MaxPool2d MaxPool3d MaxUnpool1d MaxUnpool2d MaxUnpool3d",
         "nn.layers.resampling": "_MaxPoolNd=_MaxPool _AvgPoolNd=_AvgPool _AdaptiveAvgPoolNd=_AdaptiveAvgPool",
+        "nn.layers.other_pools": "_AdaptiveMaxPoolNd=_AdaptiveMaxPool _LPPoolNd=_LPPool _MaxUnpoolNd=_MaxUnpool",
     },
     "nn.modules.rnn": {
         "nn": "GRU GRUCell LSTM LSTMCell RNN RNNBase RNNCell RNNCellBase",

@@ -54,6 +54,21 @@ from numtensor.nn.layers.convolutions import (
     Unfold,
 )
 from numtensor.nn.layers.distances import CosineSimilarity, PairwiseDistance
+from numtensor.nn.layers.lazy import (
+    LazyBatchNorm1d,
+    LazyBatchNorm2d,
+    LazyBatchNorm3d,
+    LazyConv1d,
+    LazyConv2d,
+    LazyConv3d,
+    LazyConvTranspose1d,
+    LazyConvTranspose2d,
+    LazyConvTranspose3d,
+    LazyInstanceNorm1d,
+    LazyInstanceNorm2d,
+    LazyInstanceNorm3d,
+    LazyLinear,
+)
 from numtensor.nn.layers.likelihoods import CTCLoss, GaussianNLLLoss, PoissonNLLLoss
 from numtensor.nn.layers.linear import Bilinear, Embedding, EmbeddingBag, Linear
 from numtensor.nn.layers.losses import (
@@ -153,6 +168,7 @@ from numtensor.nn.layers.transformer import (
 )
 from numtensor.nn.module import Module
 from numtensor.nn.parameter import Buffer, Parameter
+from numtensor.nn.uninitialized import UninitializedBuffer, UninitializedParameter
 
 if TYPE_CHECKING:
     from numtensor.nn import parallel
@@ -235,6 +251,19 @@ __all__ = [
     "LPPool3d",
     "LSTMCell",
     "LayerNorm",
+    "LazyBatchNorm1d",
+    "LazyBatchNorm2d",
+    "LazyBatchNorm3d",
+    "LazyConv1d",
+    "LazyConv2d",
+    "LazyConv3d",
+    "LazyConvTranspose1d",
+    "LazyConvTranspose2d",
+    "LazyConvTranspose3d",
+    "LazyInstanceNorm1d",
+    "LazyInstanceNorm2d",
+    "LazyInstanceNorm3d",
+    "LazyLinear",
     "LeakyReLU",
     "Linear",
     "LinearCrossEntropyLoss",
@@ -303,6 +332,8 @@ __all__ = [
     "TripletMarginWithDistanceLoss",
     "Unflatten",
     "Unfold",
+    "UninitializedBuffer",
+    "UninitializedParameter",
     "Upsample",
     "UpsamplingBilinear2d",
     "UpsamplingNearest2d",

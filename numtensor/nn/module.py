@@ -17,6 +17,7 @@ from numtensor.nn import hooks, state_dicts
 from numtensor.nn.hooks import Hook
 from numtensor.nn.parameter import Buffer, Parameter
 from numtensor.nn.state_dicts import IncompatibleKeys, joined
+from numtensor.nn.uninitialized import is_lazy
 from numtensor.operations.arguments.tensors import in_format
 from numtensor.operations.creation import empty_like
 
@@ -523,8 +524,14 @@ def _with_floats_as(module: M, dtype: dtypes.dtype) -> M:
 def _converted(module: M, convert: Conversion) -> M:
     """`_apply`, once all is converted: a failure then changes nothing, and tied buffers stay tied."""
     done: dict[Tensor, Tensor] = {}
-    _convert_ahead(module, convert, done)
-    return module._apply(lambda x: done[x] if x in done else done.setdefault(x, convert(x)))
+    _convert_ahead(module, lambda x: x if is_lazy(x) else convert(x), done)
+
+    def result(x: Any) -> Tensor:
+        if is_lazy(x):
+            return x._convert(convert)
+        return done[x] if x in done else done.setdefault(x, convert(x))
+
+    return module._apply(result)
 
 
 def _read_by_repr(kind: type, attribute: str) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ from numtensor.core.tensor import Tensor
 from numtensor.history.leaves import RemovableHandle
 from numtensor.nn.hooks import Hook, hooks_in, register
 from numtensor.nn.parameter import Parameter
+from numtensor.nn.uninitialized import is_lazy
 
 if TYPE_CHECKING:
     from numtensor.nn.module import Module
@@ -116,7 +117,9 @@ def _runs_users_code(module: Module) -> bool:
 @contextmanager
 def _undone_on_failure(modules: set[Module]) -> Iterator[None]:
     tables = [(table, dict(table)) for module in modules for table in (module._parameters, module._buffers)]
-    tensors = {x: (x.detach(), x.detach().clone()) for table, _ in tables for x in table.values() if x is not None}
+    members = [x for table, _ in tables for x in table.values() if x is not None]
+    tensors = {x: (x.detach(), x.detach().clone()) for x in members if not is_lazy(x)}
+    lazy = [(x, type(x), x.data) for x in members if is_lazy(x)]
     try:
         yield
     except Exception:
@@ -128,6 +131,10 @@ def _undone_on_failure(modules: set[Module]) -> Iterator[None]:
                 memory.copy_(values)
             if x._storage is not memory._storage:
                 x.data = memory
+        for x, kind, empty in lazy:
+            if not is_lazy(x):
+                x.data = empty
+                x.__class__ = kind
         raise
 
 
@@ -177,7 +184,9 @@ def _fitting(
 def _misfit(own: Tensor, value: Any, assign: bool) -> str | None:
     if not isinstance(value, Tensor):
         return f"must be a tensor, not {type(value).__name__}"
-    if value.shape != own.shape and (own.ndim, value.shape) != (0, (1,)):
+    if is_lazy(value):
+        return None if is_lazy(own) else "has no values in the state, since its lazy module had not been called"
+    if not is_lazy(own) and value.shape != own.shape and (own.ndim, value.shape) != (0, (1,)):
         return f"has a size mismatch: {list(value.shape)} in the state and {list(own.shape)} in the model"
     if not assign and own.is_meta and not value.is_meta:
         return "is on the meta device in the model, where its values would be lost; pass assign=True"
@@ -193,6 +202,10 @@ def _store(module: Module, name: str, value: Any, assign: bool) -> None:
         module.set_extra_state(value)
         return
     own = getattr(module, name)
+    if is_lazy(value):
+        return
+    if is_lazy(own):
+        own.materialize(value.shape)
     value = value if value.shape == own.shape else value.reshape(own.shape)
     if not assign:
         own.copy_(value)

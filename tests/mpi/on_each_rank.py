@@ -132,6 +132,22 @@ def exits(rank, size):
     dist.all_reduce(torch.ones(2))
 
 
+def synchronised_norm(rank, size):
+    """Batches of different sizes must act as one batch, up to the second derivative."""
+    torch.manual_seed(0)
+    whole, own = torch.randn(5, 3, 2, dtype=torch.float64), slice(2) if rank == 0 else slice(2, None)
+    plain = nn.Sequential(nn.BatchNorm1d(3, momentum=None)).double()
+    shared = nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(plain))
+
+    def observed(model, x):
+        y = model(x.requires_grad_())
+        (slope,) = torch.autograd.grad(y.sin().sum(), x, create_graph=True)
+        return y, slope, *torch.autograd.grad(slope.square().sum(), x)
+
+    torch.testing.assert_close(observed(shared, whole[own].clone()), [each[own] for each in observed(plain, whole)])
+    torch.testing.assert_close(shared.state_dict(), plain.state_dict())
+
+
 def disagrees(rank, size):
     with pytest.raises(RuntimeError, match=r"all_reduce\(float32\[1\], SUM\)"):
         dist.all_reduce(torch.ones(1 + rank))

@@ -20,7 +20,16 @@ def job(ranks, *arguments, **environment):
     return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=240)
 
 
-@pytest.mark.parametrize(("name", "ranks"), [("exchanges", 3), ("data_parallel", 2), ("traces", 2), ("disagrees", 2)])
+@pytest.mark.parametrize(
+    ("name", "ranks"),
+    [
+        ("exchanges", 3),
+        ("data_parallel", 2),
+        ("traces", 2),
+        ("synchronised_norm", 2),
+        ("disagrees", 2),
+    ],
+)
 def test_all_ranks_finish(name, ranks):
     done = job(ranks, HERE / "on_each_rank.py", name)
     assert (done.returncode, done.stdout.count("finished")) == (0, ranks), done.stderr

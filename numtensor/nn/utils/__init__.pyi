@@ -8,7 +8,7 @@ from numtensor.nn.utils.parameters import Tensors
 from typing import overload
 
 from numtensor.base.namespaces import publish
-from numtensor.nn.utils import parameters, rnn
+from numtensor.nn.utils import parameters, parametrizations, parametrize, prune, rnn
 from numtensor.nn.utils.construction import skip_init
 from numtensor.nn.utils.reweighting import remove_spectral_norm, remove_weight_norm, spectral_norm, weight_norm
 from numtensor.operations.declaring.declaration import ops_in
@@ -19,6 +19,9 @@ __all__ = [
     "clip_grads_with_norm_",
     "get_total_norm",
     "parameters_to_vector",
+    "parametrizations",
+    "parametrize",
+    "prune",
     "remove_spectral_norm",
     "remove_weight_norm",
     "rnn",

@@ -86,19 +86,26 @@ class WeightNorm(_Reweighting):
         super().__init__(module, name)
         self.dim = dim
 
-    def over(self, weight: Tensor) -> NormParams:
-        if self.dim in (None, -1):
-            return NormParams(tuple(range(weight.ndim)), keepdim=False, has_kink=False)
-        kept = wrap_dim(self.dim, weight.ndim)
-        return NormParams(tuple(dim for dim in range(weight.ndim) if dim != kept), has_kink=False)
-
-    def lengths(self, weight: Tensor) -> Tensor:
-        return p_norm(require_floats(weight), 2, self.over(weight))
-
     def weight(self, module: Module, advances: bool) -> Tensor:
         length, direction = self.parts(module)
-        direction = direction / unit_of(direction, self.over(direction).dims)  # or the quotient could overflow
-        return direction * (length / self.lengths(direction))
+        return with_lengths(direction, length, self.dim)
+
+
+def _all_dims_but(dim: int | None, weight: Tensor) -> NormParams:
+    if dim in (None, -1):
+        return NormParams(tuple(range(weight.ndim)), keepdim=False, has_kink=False)
+    kept = wrap_dim(dim, weight.ndim)
+    return NormParams(tuple(each for each in range(weight.ndim) if each != kept), has_kink=False)
+
+
+def lengths_of(weight: Tensor, dim: int | None) -> Tensor:
+    """The length of each slice along `dim`, or for None and -1 of the whole."""
+    return p_norm(require_floats(weight), 2, _all_dims_but(dim, weight))
+
+
+def with_lengths(direction: Tensor, length: Tensor, dim: int | None) -> Tensor:
+    direction = direction / unit_of(direction, _all_dims_but(dim, direction).dims)  # or the quotient could overflow
+    return direction * (length / lengths_of(direction, dim))
 
 
 def spectral_norm(
@@ -120,7 +127,7 @@ def spectral_norm(
 def weight_norm(module: M, name: str = "weight", dim: int | None = 0) -> M:
     """Train a weight as lengths `weight_g`, one for each index of `dim`, and directions `weight_v`."""
     hook, weight = WeightNorm(module, name, dim), getattr(module, name)
-    hook.attach(module, Parameter(hook.lengths(weight)), Parameter(weight))
+    hook.attach(module, Parameter(lengths_of(weight, dim)), Parameter(weight))
     hook(module, ())  # as in PyTorch, a later initialiser of the weight does not reach the directions
     return module
 

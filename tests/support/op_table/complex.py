@@ -31,10 +31,11 @@ nn.functional.conv_transpose3d nn.functional.unfold nn.functional.fold nn.functi
 nn.functional.avg_pool2d nn.functional.avg_pool3d nn.functional.interpolate nn.functional.pixel_shuffle
 nn.functional.pixel_unshuffle nn.functional.normalize nn.functional.pairwise_distance nn.functional.l1_loss empty_like
 Tensor.new_empty rand_like randn_like Tensor.uniform_ Tensor.normal_
+nn.functional.channel_shuffle nn.functional.triplet_margin_loss nn.functional.triplet_margin_with_distance_loss
 randint_like Tensor.bernoulli_ Tensor.random_ bincount
 """
 _TAKE_COMPLEX = set(TAKE_COMPLEX.split())
-REAL_ONLY_OPTIONS = {"amax", "amin", "linear", "bilinear", "trilinear", "bicubic", "area"}
+REAL_ONLY_OPTIONS = {"amax", "amin", "linear", "bilinear", "trilinear", "bicubic", "lanczos", "area"}
 
 
 def with_complex(op):

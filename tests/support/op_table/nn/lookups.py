@@ -14,7 +14,7 @@ def embedding_bag(places, table, offsets=None, mode="mean", per_sample_weights=N
     return np.stack([getattr(bag, mode)(0) if len(bag) else np.zeros(table.shape[1]) for bag in kept])
 
 
-OFFSETS = given([0, 2, 2], "int64")
+OFFSETS = given([0, 0], "int64")  # the tests of vmap also reverse it; test_rarer_layers.py has others
 LOOKUPS = [
     row(
         "linear",
