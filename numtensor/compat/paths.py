@@ -155,7 +155,14 @@ _TRAINING: dict[str, Row] = {
     "nn.utils": {"nn.utils": "clip_grad_norm=clip_grad_norm_", "compat.fusion": "fuse_*"},
     "nn.utils.fusion": {"compat.fusion": "*"},
     "nn.utils.stateless": {"nn.stateless": "functional_call _reparametrize_module=holding"},
+    "optim.lr_scheduler": {
+        "optim": "Optimizer",
+        "compat.optimizers": "_warn_get_lr_called_within_step=warn_of_direct_get_lr",
+    },
     "optim.optimizer": {
+        "compat.optimizers": "_use_grad_for_differentiable=recorded_if_differentiable _get_value=number_of "
+        "_default_to_fused_or_foreach=neither_fused_nor_foreach _get_scalar_dtype=scalar_dtype "
+        "_view_as_real=replace_by_real_views",
         "compat.annotations": "ParamsT=Parameters _params_t=Parameters StateDict",
         "optim.hooks": "_global_optimizer_post_hooks _global_optimizer_pre_hooks register_optimizer_step_post_hook "
         "register_optimizer_step_pre_hook",

@@ -195,3 +195,34 @@ def test_swapped_in_tensors_take_the_step():
         train(optimizer, [2])
     assert_close(train(optimizer, []), before, rtol=0, atol=0)
     assert_close(train(optimizer, [2]), {"param": param, **saved["state"][0]}, rtol=0, atol=0)
+
+
+def test_subclasses_that_use_the_private_parts_of_pytorch():
+    from numtensor.optim.optimizer import _use_grad_for_differentiable
+
+    class Signs(optim.Optimizer):
+        def __setstate__(self, state):
+            super().__setstate__(state)
+            self.param_groups[0].setdefault("is_upgraded", True)
+
+        @_use_grad_for_differentiable
+        def step(self):
+            self._cuda_graph_capture_health_check()
+            (group,) = self.param_groups
+            signs = torch._foreach_sign([param.grad for param in group["params"]])
+            torch._foreach_add_(group["params"], signs, alpha=-group["lr"])
+
+    class Halving(lr_scheduler.LRScheduler):
+        def get_lr(self):
+            lr_scheduler._warn_get_lr_called_within_step(self)
+            return [base / 2**self.last_epoch for base in self.base_lrs]
+
+    param = nn.Parameter(torch.zeros(2))
+    optimizer, param.grad = Signs([param], {"lr": 1.0, "differentiable": False}), torch.tensor([3.0, -2.0])
+    scheduler = Halving(optimizer)
+    scheduler.step(), optimizer.step()
+    assert param.tolist() == [-0.5, 0.5]
+    optimizer.load_state_dict(optimizer.state_dict())
+    assert optimizer.param_groups[0]["is_upgraded"]
+    with pytest.warns(UserWarning, match="get_last_lr"):
+        scheduler.get_lr()
