@@ -14,6 +14,7 @@ from numtensor.base.layout import Layout
 from numtensor.base.namespaces import publish
 from numtensor.core.dispatch import current
 from numtensor.core.level import Hook, Level
+from numtensor.core.overriding.classes import copy_class
 from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor, shallow_copy
 from numtensor.history.aliasing import take_over
@@ -152,7 +153,7 @@ def make_dual(tensor: Tensor, tangent: Tensor, *, level: int | None = None) -> T
                 "open another dual_level for a second derivative."
             )
     with switched(level=own):
-        dual = clone(tensor)
+        dual = copy_class(tensor, clone(tensor))
     with switched(level=own.parent):
         dual._tangent = cast(own.unwrap([tangent])[0], layout.dtype)
     return dual
@@ -182,7 +183,7 @@ def unpack_dual(tensor: Tensor, *, level: int | None = None) -> UnpackedDualTens
         assert outermost._level is not None
         raise _inner_transform_error("unpack_dual", outermost._level)
     with switched(level=own.parent):
-        return UnpackedDualTensor(clone(dual._inner), clone(cleaned(dual._tangent)))
+        return UnpackedDualTensor(copy_class(tensor, clone(dual._inner)), clone(cleaned(dual._tangent)))
 
 
 publish(__name__)

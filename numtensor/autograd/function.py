@@ -100,6 +100,7 @@ class _Call(Rule):
         self.runs: list[ForwardRun] = []  # several, if `forward` ran for each sample and left different things in ctx
         self.draws = [(stream, stream.place()) for stream in default_generator._streams()]
         self.autocast = state.autocast
+        self.overriding = state.overriding
         self.in_transform = state.level is not None
         # Otherwise the rule may later run on other tensors, so ctx must hold none by reference.
         self.is_eager = not (self.in_transform or any(observer.traces for observer in state.observers))
@@ -199,7 +200,7 @@ class _Call(Rule):
                         f"{self.name}: an input has been modified by an inplace operation, and the derivative of an "
                         "intermediate in ctx needs it. Change a clone() of it."
                     )
-                with replaying(*self.draws), switched(autocast=self.autocast):
+                with replaying(*self.draws), switched(autocast=self.autocast, overriding=self.overriding):
                     again = self._run(inputs).tensors
                 values = values | {place: again[place] for place in run.intermediates}
         return run.context(values | run.tensors)

@@ -12,6 +12,7 @@ from numtensor.history.leaves import requires_grad_
 from numtensor.history.subclasses import whole_view, with_class
 from numtensor.operations.arguments.tensors import not_a_tensor
 from numtensor.operations.creation import from_sizes_or_data
+from numtensor.operations.declaring.declaration import DECLARATIONS
 from numtensor.primitives.views import detach
 
 S = TypeVar("S", bound="Tensor")
@@ -63,4 +64,6 @@ class TensorSubclassing:
         if not all(issubclass(cls, each) for each in types):
             return NotImplemented
         result = protocol.no_override(func, types, args, kwargs)
+        if kwargs and kwargs.get("requires_grad") and func in DECLARATIONS and type(result) is Tensor:
+            return cls._make_subclass(cls, result, True)  # a view of a factory's leaf would never get a `.grad`
         return result if func == vars(Tensor)["grad"].__get__ else _in_class(cls, result)

@@ -11,6 +11,7 @@ import pytest
 import numtensor as torch
 import numtensor.nn.functional as F
 from numtensor import nn, overrides
+from numtensor.autograd import forward_ad
 from tests.support.overriding import EXPECTED, Witness, logging_class
 
 
@@ -60,6 +61,12 @@ def test_as_subclass_shares_memory_and_history():
     assert (y.tolist(), leaf.grad.tolist(), type(leaf.grad)) == ([6, 6], [72, 72], torch.Tensor)
     with pytest.raises(TypeError, match="subclass"):
         y.as_subclass(int)
+
+
+def test_a_factory_makes_a_leaf():
+    leaf = torch.ones_like(Marked(1), requires_grad=True)
+    (leaf * 2).backward()
+    assert (type(leaf), leaf.grad.tolist()) == (Marked, [2])
 
 
 def test_a_subclass_may_have_slots():
@@ -181,7 +188,13 @@ class Sine(torch.autograd.Function):
         return g * ctx.saved_tensors[0].factor * ctx.saved_tensors[0].cos()
 
 
+def unpacked_sine(x):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(forward_ad.make_dual(x, ONES).sin())
+
+
 SAME_VALUES = {
+    "dual": lambda x: unpacked_sine(x).primal,
     "vmap": torch.vmap(torch.sin),
     "vmap of the last dim": lambda x: torch.vmap(torch.sin, in_dims=-1, chunk_size=1)(x),
     "vmap of a captured tensor": lambda x: torch.vmap(lambda one: one * x.sin())(ONES)[0],
@@ -193,6 +206,7 @@ SAME_VALUES = {
     "vmap of a Function": torch.vmap(Sine.apply),
 }
 SLOPES = {
+    "dual": lambda x: unpacked_sine(x).tangent,
     "grad": torch.func.grad(lambda x: x.sin().sum()),
     "vmap of grad": torch.vmap(torch.func.grad(torch.sin)),
     "grad of vmap": torch.func.grad(lambda x: torch.vmap(torch.sin)(x).sum()),

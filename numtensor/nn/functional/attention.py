@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from numtensor.base import dtypes
+from numtensor.core.overriding.diverting import overridable
 from numtensor.core.tensor import Tensor
 from numtensor.nn.functional.dropouts import dropout
 from numtensor.operations.arguments.tensors import require_floats, require_rank
@@ -73,3 +74,6 @@ def scaled_dot_product_attention(
         key, value = _shared_heads(key, heads), _shared_heads(value, heads)
     bias = None if attn_mask is None else as_bias(attn_mask, query, hides=False)
     return product(dropout(attention_weights(query, key, bias, is_causal, scale), dropout_p), value)
+
+
+overridable(attention_weights)  # `MultiheadAttention` calls it as it does the public ops
