@@ -80,7 +80,7 @@ FloatTensor, DoubleTensor, HalfTensor, BFloat16Tensor = _tensor_types("cpu")[6:1
 _DEFERRED = {
     **{name: f"numtensor.{name}" for name in ("distributions", "fft", "signal", "special", "overrides")},
     **{name: f"numtensor.{name}" for name in ("backends", "cpu", "func", "linalg", "nn", "optim", "profiler")},
-    **{name: f"numtensor.{name}" for name in ("amp", "distributed", "serialization", "testing", "utils")},
+    **{name: f"numtensor.{name}" for name in ("amp", "distributed", "hub", "serialization", "testing", "utils")},
     **dict.fromkeys(
         (
             "autocast", "clear_autocast_cache", "get_autocast_cpu_dtype", "get_autocast_dtype",

@@ -69,6 +69,7 @@ from numtensor import optim as optim
 from numtensor import profiler as profiler
 from numtensor import amp as amp
 from numtensor import distributed as distributed
+from numtensor import hub as hub
 from numtensor import serialization as serialization
 from numtensor import testing as testing
 from numtensor import utils as utils
@@ -329,6 +330,7 @@ __all__ = [
     "histogramdd",
     "hsplit",
     "hstack",
+    "hub",
     "hypot",
     "i0",
     "igamma",

@@ -27,6 +27,7 @@ SECTIONS = {
         "docs/training",
         "docs/precision",
         "docs/checkpoints",
+        "docs/tensorboard",
         "docs/linalg",
         "docs/special",
         "docs/distributions",

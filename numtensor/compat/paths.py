@@ -145,6 +145,7 @@ _DEVICES: dict[str, Row] = {
 
 _TRAINING: dict[str, Row] = {
     "autograd.profiler": {"compat.labels": "record_function"},
+    "hub": {"hub.cache": "HASH_REGEX _get_torch_home=torch_home urlparse", "hub.progress": "tqdm=progress_bar"},
     "nn.common_types": {
         "compat.annotations": f"{_SIZES} _size_any_opt_t=OptionalIntOrInts _size_2_opt_t=OptionalIntOrInts "
         "_size_3_opt_t=OptionalIntOrInts _ratio_2_t=FloatOrFloats _ratio_3_t=FloatOrFloats _ratio_any_t=FloatOrFloats",
@@ -178,6 +179,7 @@ _TRAINING: dict[str, Row] = {
     },
     "utils.data.dataset": {"": "Tensor", "utils.data.dataset": "T_co=T _T_co=T"},
     "utils.dlpack": {"": "from_dlpack", "interop.dlpack": "to_dlpack=to_capsule"},
+    "utils.model_zoo": {"hub": "load_url=load_state_dict_from_url", "hub.progress": "tqdm=progress_bar"},
     "utils.hooks": {"history.leaves": "RemovableHandle"},
 }
 

@@ -78,6 +78,9 @@ REFUSED: dict[str, dict[str, str]] = {
         "nn.quantized": "FloatFunctional",
         "quantization": _QUANTISATION,
     },
+    "numtensor runs no code that it downloads. Install the repository, and use hub.load_state_dict_from_url": {
+        "hub": "help list load",
+    },
     "numtensor's profiler is numtensor.profiler.profile(), which takes no arguments": {
         "autograd.profiler": "EventList emit_nvtx profile",
         "profiler": "ProfilerAction schedule tensorboard_trace_handler",

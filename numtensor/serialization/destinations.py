@@ -41,7 +41,7 @@ def write_to_path(container: Container, path: str) -> None:
     except FileNotFoundError:
         if not os.path.basename(path):  # it names a folder, which `realpath` would hide
             raise
-        _replace(container.write, path, None)
+        replace_file(container.write, path, None)
         return
     if not stat.S_ISREG(old.st_mode):  # a pipe or a device
         with open(path, "wb") as stream:
@@ -53,7 +53,7 @@ def write_to_path(container: Container, path: str) -> None:
     # one that another process has open.
     if old.st_size and not system.is_open_for_writing(old):
         try:
-            _replace(container.write, path, old)
+            replace_file(container.write, path, old)
             return
         except OSError as error:
             if error.errno not in _CANNOT_REPLACE:
@@ -61,7 +61,7 @@ def write_to_path(container: Container, path: str) -> None:
     uninterrupted(_write_into, container.snapshot(), path, old)
 
 
-def _replace(write: Callable[[IO[bytes]], None], path: str, old: os.stat_result | None) -> None:
+def replace_file(write: Callable[[IO[bytes]], None], path: str, old: os.stat_result | None) -> None:
     """After a crash or a full disk, the path holds the old file."""
     path = os.path.realpath(path)
     folder = os.path.dirname(path)
@@ -97,7 +97,7 @@ def _write_into(pieces: list[memoryview], path: str, old: os.stat_result) -> Non
         try:
             if old.st_nlink and system.RENAMES_OPEN_FILES:  # a path through a descriptor may lead to a nameless file
                 link = cleanup.enter_context(second_name(real_path))
-                _replace(lambda copy: copy.writelines(pieces), real_path, old)
+                replace_file(lambda copy: copy.writelines(pieces), real_path, old)
                 aside = link
         except OSError as error:
             if error.errno not in (*_CANNOT_REPLACE, *_NO_HARD_LINKS):

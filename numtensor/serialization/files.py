@@ -78,6 +78,11 @@ def load(
     return _load(str(getattr(f, "name", f"the {type(f).__name__}")), io.BytesIO(f.read()), *options)
 
 
+def load_open_file(name: str, file: IO[bytes], map_location: Any) -> Any:
+    """`load` of all of a file that can seek, without a copy of it. Errors call it `name`."""
+    return _load(name, file, placer(map_location), takes_models=False, maps=False)
+
+
 def _load(name: str, file: IO[bytes], place: Any, takes_models: bool, maps: bool) -> Any:
     from numtensor.serialization.names import Names
     from numtensor.serialization.reading import read_safetensors

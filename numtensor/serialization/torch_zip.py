@@ -9,6 +9,7 @@ import mmap
 import pickletools
 import struct
 import zipfile
+import zlib
 from typing import IO, Any
 
 from numtensor.kernels.stacks import on_large_stack
@@ -28,6 +29,17 @@ def read_torch_zip(file: IO[bytes], size: int, place: Placer, names: Names, maps
         raise CheckpointError(f"it is a truncated or damaged zip file ({error})") from None
     with archive:
         return _Archive(archive, size, place, _mapping(file) if maps else None).load(names)
+
+
+def only_member(file: IO[bytes]) -> bytes | None:
+    """The content of a zip file that merely packs one other file, or None for any other."""
+    size = file.seek(0, io.SEEK_END)
+    with contextlib.suppress(zipfile.BadZipFile, zlib.error), zipfile.ZipFile(file) as archive:
+        members = archive.infolist()
+        if len(members) == 1 and members[0].file_size <= MAX_INFLATION * size and "data.pkl" not in members[0].filename:
+            with archive.open(members[0]) as member:
+                return member.read(members[0].file_size)
+    return None
 
 
 def _mapping(file: IO[bytes]) -> memoryview | None:

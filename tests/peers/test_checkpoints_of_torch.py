@@ -184,3 +184,23 @@ def test_pytorch_opens_other_values_when_it_is_told_to():
         collections.defaultdict(list, a=[1]), frozenset([1]), range(3),
     ]  # fmt: skip
     assert repr(torch.load(io.BytesIO(saved(others)), weights_only=False)) == repr(others)
+
+
+def test_pytorch_resumes_a_run_of_ours():
+    def parts(library):
+        model = library.nn.Linear(2, 1)
+        optimizer = library.optim.AdamW(model.parameters(), 0.1)
+        return model, optimizer, library.optim.lr_scheduler.MultiStepLR(optimizer, [2, 3])
+
+    def step(model, optimizer, scheduler):
+        optimizer.zero_grad()
+        model.weight.square().sum().backward()
+        optimizer.step(), scheduler.step()
+
+    ours, theirs = parts(numtensor), parts(torch)
+    step(*ours)
+    for part, state in zip(theirs, torch.load(io.BytesIO(saved([part.state_dict() for part in ours])))):
+        part.load_state_dict(state)
+    for _ in range(2):
+        step(*ours), step(*theirs)
+    np.testing.assert_allclose(ours[0].weight.tolist(), theirs[0].weight.tolist(), atol=1e-6)

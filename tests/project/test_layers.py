@@ -29,7 +29,7 @@ LAYERS = [  # every package and top-level module, lowest first
     {"nn"},
     {"optim", "serialization", "amp"},
     {"fft", "signal", "special", "func", "linalg", "cpu", "cuda", "backends", "return_types", "overrides"},
-    {"distributions", "profiler", "migrations", "accelerator"},
+    {"distributions", "hub", "profiler", "migrations", "accelerator"},
     {"compat"},
     {"__init__"},
     {"cli"},  # these two use the package as a script does

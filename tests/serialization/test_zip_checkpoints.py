@@ -140,14 +140,13 @@ class Locked:
 
 
 class Tagged(torch.Tensor):
-    def __init__(self):
-        super().__init__([1.0, 2.0])
+    pass
 
 
 def test_safe_globals_admit_the_programs_classes():
     settings = Settings(rate=functools.partial(max, 1))
     settings.source = "file"
-    content = saved([Vocabulary(["a"]), settings, Locked(), Tagged()])
+    content = saved([Vocabulary(["a"]), settings, Locked(), Tagged([1.0, 2.0])])
     with pytest.raises(CheckpointError, match=r"Vocabulary, .*Settings, .*Locked, .*Tagged, which are.*safe_globals"):
         load(content, weights_only=True)
     with serialization.safe_globals([Vocabulary, Settings, Locked, Tagged, functools.partial, max]):

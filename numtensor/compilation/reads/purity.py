@@ -61,6 +61,8 @@ _ROLES = {
 # Functions of trusted modules that use state which no guard covers. None stands for all of a module or package.
 _IMPURE_FUNCTIONS: dict[str, tuple[str, ...] | None] = {
     "numtensor.serialization": None,
+    "numtensor.hub": None,
+    "numtensor.utils.tensorboard": None,
     "numtensor.profiler": None,
     "numtensor.autograd.edges": ("get_gradient_edge",),
     "numtensor.autograd.saved_hooks": None,
