@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Self
 
+from numtensor.base.namespaces import add_compatible_names
 from numtensor.core.overriding.diverting import ORDINARY
 from numtensor.core.overriding.protocol import no_override, overrides
 from numtensor.core.tensor import Tensor
@@ -66,3 +67,5 @@ class Buffer(Tensor, metaclass=_Role):
 
 _MARKS: dict[type, str] = {Parameter: "_is_param", Buffer: "_is_buffer"}  # PyTorch's names, which libraries set
 ORDINARY.update(_MARKS)
+
+add_compatible_names(__name__)

@@ -8,7 +8,7 @@ from numtensor.nn.modules.lazy import LazyModuleMixin
 
 import numtensor as torch
 from numtensor import nn
-from numtensor.nn.uninitialized import is_lazy
+from numtensor.nn.parameter import is_lazy
 from tests.support.op_table import assert_matches
 
 KINDS = [

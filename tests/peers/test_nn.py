@@ -19,7 +19,6 @@ ONCE_DIFFERENTIABLE = {
     "EmbeddingBag",
     "MultiMarginLoss",
     "MultiLabelMarginLoss",
-    "CrossMapLRN2d",
 }  # in PyTorch
 
 
@@ -47,8 +46,8 @@ def observed(library, module, inputs):
     return found
 
 
-# PyTorch's gradient of CTCLoss is compared in test_rarer_layers.py.
-@pytest.mark.parametrize("layer", [each for each in LAYERS if each.name != "CTCLoss"], ids=str)
+# PyTorch's gradients of those two need more care, which they get in test_rarer_layers.py.
+@pytest.mark.parametrize("layer", [each for each in LAYERS if each.name not in ("CTCLoss", "CrossMapLRN2d")], ids=str)
 def test_layers_match_from_the_same_state(layer):
     theirs, ours = layer.build(torch), layer.build(numtensor)
     text = repr(ours).replace("inplace=True", "") if layer.name in ("Hardsigmoid", "Hardswish") else repr(ours)

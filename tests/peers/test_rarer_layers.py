@@ -1,5 +1,7 @@
 """Parametrizations, pruning and other spellings against PyTorch; and the gradients that it has wrong."""
 
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -53,6 +55,24 @@ def test_weight_decay_zeroes_pytorchs_tall_orthogonal_weight():
         return T.linalg.svdvals(layer.weight)[0].item()
 
     assert largest_singular_value(numtensor) == pytest.approx(1) and largest_singular_value(torch) == 0
+
+
+def test_pytorch_gives_nan_for_an_impossible_target_and_cannot_pickle_a_parametrization():
+    log_probs = torch.zeros(1, 1, 2, requires_grad=True)
+    torch.nn.functional.ctc_loss(log_probs, torch.tensor([[1, 1]]), (1,), (2,)).backward()
+    assert log_probs.grad.isnan().any()
+    with pytest.raises(RuntimeError, match="parametrized"):
+        pickle.dumps(torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(1, 1)))
+
+
+@pytest.mark.parametrize("size", [2, 3])
+def test_cross_map_lrn_matches(size):
+    def observe(T):
+        x = T.tensor(VALUES[None], requires_grad=True)
+        y = T.nn.CrossMapLRN2d(size, 0.5)(x)
+        return [y, *T.autograd.grad(y.sin().sum(), x)] if size % 2 else y  # PyTorch's backward assumes an odd size
+
+    both(observe)
 
 
 ORTHOGONAL = [

@@ -127,7 +127,7 @@ LAYERS = [
     on((3,), (3,), SIGNS)("MarginRankingLoss", 2.0),
     on((2, 3), SIGNS)("HingeEmbeddingLoss", 2.0),
     on((3, 4), (3, 4), SIGNS)("CosineEmbeddingLoss", -0.5),
-    on((3,), SIGNS * 1.0)("SoftMarginLoss"),
+    on((3,), SIGNS)("SoftMarginLoss"),
     on((3, 4), SHARES)("MultiLabelSoftMarginLoss", weight=WEIGHTS),
     labelled("MultiMarginLoss", 2, weight=WEIGHTS),
     on((2, 3), np.array([[2, 0, -1], [1, -1, 0]]))("MultiLabelMarginLoss"),
