@@ -40,6 +40,11 @@ class Entry:
     base: str | None  # the nearest public base class, whose members are not repeated
     hides_constructor: bool
 
+    @property
+    def signature(self) -> str:
+        """For a class that is public under another name than its own, of which autodoc would show nothing."""
+        return str(inspect.signature(self.value, eval_str=True))
+
 
 def public_names() -> dict[str, list[str]]:
     """For the path of each namespace and class, the names in it."""
