@@ -17,7 +17,19 @@ sigmoid_ sin_ sinh_ sqrt_ square_ tan_ tanh_ trunc_ zero_
 _LAYERS = """
 adaptive_avg_pool1d avg_pool1d bilinear celu conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d
 cosine_similarity hardshrink max_pool1d max_pool2d max_pool3d pairwise_distance pixel_shuffle pixel_unshuffle prelu
-rms_norm selu threshold
+rms_norm selu threshold affine_grid_generator=affine_grid channel_shuffle native_channel_shuffle=channel_shuffle pdist
+rrelu
+"""
+_LAYER_SPELLINGS = """
+adaptive_max_pool1d=adaptive_max_pool1d_with_indices alpha_dropout binary_cross_entropy_with_logits celu_ conv_tbc
+cosine_embedding_loss ctc_loss feature_alpha_dropout grid_sampler grid_sampler_2d=grid_sampler
+grid_sampler_3d=grid_sampler hinge_embedding_loss instance_norm kl_div margin_ranking_loss max_pool1d_with_indices
+poisson_nll_loss rrelu_ selu_ threshold_ triplet_margin_loss
+"""
+_FUNCTIONAL_SPELLINGS = """
+adaptive_max_pool1d_with_indices adaptive_max_pool2d_with_indices adaptive_max_pool3d_with_indices celu_ conv_tbc elu_
+fractional_max_pool2d_with_indices fractional_max_pool3d_with_indices hardtanh_ leaky_relu_ max_pool1d_with_indices
+max_pool2d_with_indices max_pool3d_with_indices relu_ rrelu_ selu_ threshold_
 """
 _INITIALISERS = (
     "constant dirac eye kaiming_normal kaiming_uniform normal orthogonal uniform xavier_normal xavier_uniform"
@@ -36,6 +48,7 @@ _TOP_LEVEL: dict[str, Row] = {
         "compat.internals": "_shape_as_tensor=shape_as_tensor newaxis typename layout sparse_coo sparse_csc sparse_csr "
         "sparse_bsc sparse_bsr uint16 uint32 uint64 float8_e4m3fn float8_e5m2 qint8 qint32 quint8 "
         "is_inference_mode_enabled=false has_lapack=yes has_mkl=no",
+        "compat.layer_spellings": _LAYER_SPELLINGS,
         "compat.operators": "ops",
         "compat.scripting": "Future ScriptFunction ScriptModule",
         "compat.spellings": "batch_norm dropout embedding group_norm layer_norm",
@@ -146,13 +159,21 @@ _DEVICES: dict[str, Row] = {
 _TRAINING: dict[str, Row] = {
     "autograd.profiler": {"compat.labels": "record_function"},
     "hub": {"hub.cache": "HASH_REGEX _get_torch_home=torch_home urlparse", "hub.progress": "tqdm=progress_bar"},
+    "nn.attention": {"compat.attention_kernels": "SDPBackend sdpa_kernel"},
     "nn.common_types": {
         "compat.annotations": f"{_SIZES} _size_any_opt_t=OptionalIntOrInts _size_2_opt_t=OptionalIntOrInts "
         "_size_3_opt_t=OptionalIntOrInts _ratio_2_t=FloatOrFloats _ratio_3_t=FloatOrFloats _ratio_any_t=FloatOrFloats",
     },
-    "nn.functional": {"": "Tensor", "compat.spellings": "upsample upsample_bilinear upsample_nearest"},
+    "nn.functional": {
+        "": "Tensor",
+        "compat.layer_spellings": _FUNCTIONAL_SPELLINGS,
+        "nn.functional": "native_channel_shuffle=channel_shuffle",
+        "compat.spellings": "upsample upsample_bilinear upsample_nearest",
+    },
+    "nn.grad": {"compat.convolution_gradients": "*"},
     "nn.init": {"nn.init": " ".join(f"{name}={name}_" for name in _INITIALISERS.split())},
     "nn.modules.utils": {"compat.module_helpers": "*"},
+    "nn.parameter": {"nn.uninitialized": "UninitializedBuffer UninitializedParameter UninitializedTensorMixin is_lazy"},
     "nn.utils": {"nn.utils": "clip_grad_norm=clip_grad_norm_", "compat.fusion": "fuse_*"},
     "nn.utils.fusion": {"compat.fusion": "*"},
     "nn.utils.stateless": {"nn.stateless": "functional_call _reparametrize_module=holding"},
