@@ -45,7 +45,8 @@ _borrowed: weakref.WeakValueDictionary[int, Borrowed] = weakref.WeakValueDiction
 def from_numpy(array: Array, /) -> Tensor:
     """A tensor that shares the array's memory.
 
-    An array that is read-only, unaligned, big-endian or has negative strides is copied instead.
+    An array that is read-only, unaligned, big-endian or has negative strides is copied instead. So is one of bools
+    whose bytes are not all 0 or 1, as Pillow makes them.
     """
     if not isinstance(array, np.ndarray):
         raise TypeError(f"from_numpy: expected a numpy.ndarray, got {type(array).__name__}; use numtensor.tensor")
@@ -57,11 +58,18 @@ def from_own_array(array: Array) -> Tensor:
     return _over(array, False)
 
 
+def _has_other_truths(array: Array) -> bool:
+    """NumPy takes any byte but 0 for True, whereas kernels rely on a bool being 0 or 1."""
+    return array.dtype.kind == "b" and bool(np.asarray(array).view(np.uint8).max(initial=0) > 1)
+
+
 def _over(array: Array, is_watched: bool) -> Tensor:
     dtype = dtypes.from_numpy("from_numpy", array.dtype)
     usable = array.flags.writeable and array.flags.aligned and array.dtype.isnative
     if not usable or any(stride < 0 or stride % dtype.itemsize for stride in array.strides):
         array, is_watched = np.array(array, dtype.numpy, order="C"), False
+    if _has_other_truths(array):
+        array, is_watched = np.asarray(array.view(np.uint8) != 0), False
     owner: Any = array
     while isinstance(below := getattr(owner, "base", None), (np.ndarray, Loan)) or hasattr(
         below, "__array_interface__"
@@ -95,6 +103,10 @@ def adopt(
         steps = tuple(abs(stride) // size for stride in strides)
         layout = layout if layout.has_strides(steps) else layout.restrided(shape, steps)
     shared = handle(layout, storage, address)
+    if dtype is dtypes.bool and layout.is_on_cpu and _has_other_truths(array := as_array(layout, address, storage)):
+        if not may_copy:
+            raise BufferError(f"{op}: bools whose bytes are not all 0 or 1 are copied; leave out copy=False")
+        return from_own_array(np.flip(array, reversed_dims))
     if not (read_only or reversed_dims):
         return shared
     if not may_copy:

@@ -9,6 +9,7 @@ from numtensor.core.dispatch import apply_view
 from numtensor.core.tensor import Tensor
 from numtensor.operations.declaring.declaration import op
 from numtensor.primitives import retyping, views
+from numtensor.primitives.indexing import require
 
 
 def _require_complex(x: Tensor) -> Tensor:
@@ -71,6 +72,9 @@ def view_as_dtype(x: Tensor, dtype: Any) -> Tensor:
     own, to = x._layout, dtypes.check("view", dtype)
     if to is own.dtype:
         return apply_view(views.RESHAPE, x, own.shape)
+    if to is dtypes.bool:  # kernels rely on it
+        is_truth = retyping.retyped(x, dtypes.uint8) <= 1
+        require(is_truth, "view: the bytes of bools must be 0 or 1; convert the numbers with bool()")
     if to.itemsize == own.dtype.itemsize:
         return retyping.retyped(x, to)
     what = f"to view {own.dtype.name} as {to.name}"

@@ -140,3 +140,10 @@ def test_a_view_as_another_dtype_has_the_same_bytes(dtype):
     view = x.view(getattr(torch, dtype))
     view[1] = 0
     assert x[1].tolist() == [0] * 4 and view.tolist() == x.numpy().view(dtype).tolist()
+
+
+def test_a_view_as_bool_refuses_other_bytes_than_0_and_1():
+    assert torch.tensor([1, 0], dtype=torch.int16).view(torch.bool).tolist() == [True, False, False, False]
+    for bad in (torch.tensor([1, 2], dtype=torch.uint8), torch.tensor([-1], dtype=torch.int8), torch.ones(1)):
+        with pytest.raises(RuntimeError, match="must be 0 or 1"):
+            bad.view(torch.bool)
