@@ -16,7 +16,7 @@ from numtensor.core.mask_traits import DependenceKind
 from numtensor.core.primitive import OUT, Plan, Primitive, Values
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.backend import Backend, Run
-from numtensor.primitives.complex import conjugate, from_parts, times_conjugate
+from numtensor.primitives.complex import conjugate, times_conjugate
 from numtensor.primitives.linalg import MATMUL, diagonal_offsets, matmul
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.reductions import SUM
@@ -200,10 +200,7 @@ class Cholesky(MatrixPrimitive):
         return ((half + adjoint(half)) * 0.5,)
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
-        real = real_part(tangents[0])
-        da = (real + swap(real)) * 0.5
-        if out._layout.dtype.is_complex:  # an imaginary part is taken to be antisymmetric, as in PyTorch
-            da = from_parts(da, imag_part(tangents[0]))
+        da = (tangents[0] + adjoint(tangents[0])) * 0.5
         inner = adjoint(substitute(out, adjoint(substitute(out, da, LOWER)), LOWER))
         return matmul(out, lower_half(inner))
 

@@ -122,6 +122,21 @@ def test_the_derivatives_of_a_complex_cholesky_differ_only_outside_the_hermitian
     np.testing.assert_allclose(our_tangent, tangent, atol=1e-14)
 
 
+def test_pytorch_has_derivatives_for_the_imaginary_diagonal_of_a_cholesky_factor_which_is_always_0():
+    def value_gradient_and_tangent(lib):
+        def constant(a):
+            return lib.linalg.cholesky(a)[1, 1].imag
+
+        a = lib.tensor([[2, 1 - 1j], [1 + 1j, 3]], dtype=lib.complex128)
+        below = lib.tensor([[0, 0], [1j, 0]], dtype=lib.complex128)  # the triangle that is read
+        tangents = [lib.func.jvp(constant, (a,), (each,))[1].item() for each in (below, below + below.mT)]
+        return constant(a + below / 4).item(), abs(lib.func.grad(constant)(a)[1, 0].item()), max(map(abs, tangents))
+
+    assert value_gradient_and_tangent(numtensor) == pytest.approx((0, 0, 0), abs=1e-15)
+    value, gradient, tangent = value_gradient_and_tangent(torch)
+    assert value == 0 and gradient > 0.1 and tangent > 0.1
+
+
 def test_pytorch_has_the_wrong_forward_derivative_of_cholesky_inverse():
     def error(lib):
         lower, direction = (lib.tensor(each) for each in np.tril(np.random.default_rng(0).uniform(1, 2, (2, 3, 3))))
