@@ -55,16 +55,9 @@ def no_values_message(doing: str) -> str:
 # Members of PyTorch's Tensor that get `missing_name_error` if ours lacks them, so a name may stay here once it exists.
 # They are listed because a `__getattr__` on the class would slow down every attribute of every tensor.
 PYTORCH_TENSOR_NAMES = """
-H addbmm addmv addr adjoint aminmax angle apply_ argwhere as_strided as_strided_
-cauchy_ cdouble cfloat cholesky cholesky_inverse cholesky_solve coalesce conj copysign corrcoef cov
-cummax cummin deg2rad diagflat digamma dsplit erfinv erfinv_ fill_diagonal_ fix fliplr flipud float_power
-fmax fmin frexp gcd geometric_ ger hardshrink heaviside histc histogram hsplit i0 igamma imag index_reduce indices inner
-is_inference is_nonzero is_pinned is_shared isneginf isposinf isreal istft kron kthvalue lcm ldexp lgamma log_normal_
-logaddexp2 logcumsumexp logdet lu lu_solve mH masked_scatter masked_scatter_ matrix_exp matrix_power mode msort
-nanmean nanmedian nanquantile nansum nextafter pinverse polygamma put_ qr quantile rad2deg real record_stream
-register_post_accumulate_grad_hook renorm renorm_ resize_ resize_as_ rot90 set_ sgn share_memory_ signbit
-split_with_sizes stft storage storage_offset svd to_dense to_sparse triangular_solve unique_consecutive
-untyped_storage values vdot vsplit
+as_strided_ ccol_indices chalf coalesce col_indices crow_indices dense_dim dequantize hardshrink hash_tensor indices
+int_repr is_coalesced q_scale q_zero_point qscheme row_indices share_memory_ smm sparse_dim sparse_mask sspaddmm
+to_mkldnn to_padded_tensor to_sparse to_sparse_coo to_sparse_csc to_sparse_csr values
 """
 
 

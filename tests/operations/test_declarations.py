@@ -123,3 +123,14 @@ def test_a_name_that_exists_is_not_marked_as_missing():
     assert "absent" not in dir(Example())
     with pytest.raises(AttributeError, match="a part of PyTorch's API"):
         Example().absent()
+
+
+def test_only_an_argument_is_blamed_for_being_no_tensor(empty_registry):
+    @op("numtensor")
+    def total(inputs):
+        return inputs[0].sum() + sys.sum
+
+    with pytest.raises(TypeError, match="total: expected a tensor, got float"):
+        total([1.0])
+    with pytest.raises(AttributeError, match="'sys' has no attribute 'sum'"):
+        total([torch.ones(1)])

@@ -59,7 +59,7 @@ def general_border(function: Any, name: str, takes_out: bool) -> Any:
             return result if out is None else _store(name, out, result)
         except (AttributeError, RuntimeError, IndexError, TypeError, ValueError, OverflowError) as error:
             if not has_failed_for_tensor_like(args, kwargs):
-                _explain(name, error)
+                _explain(name, error, [*args, *kwargs.values()])
                 raise
         return retry(call, args, kwargs)
 
@@ -67,10 +67,17 @@ def general_border(function: Any, name: str, takes_out: bool) -> Any:
     return call
 
 
-def _explain(name: str, error: Exception) -> None:
+def _holds_one_like(value: Any, given: list[Any]) -> bool:
+    """By type, since an op may have sliced an array before it needs a tensor."""
+    items = [item for each in given if isinstance(each, (list, tuple)) for item in each]
+    return any(type(each) is type(value) for each in given + items)
+
+
+def _explain(name: str, error: Exception, given: list[Any]) -> None:
     """Puts the op's name into an error, or raises a clearer one."""
     if isinstance(error, AttributeError):
-        if hasattr(Tensor, error.name or "") and not isinstance(error.obj, Tensor):
+        lacks_member = hasattr(Tensor, error.name or "") and not isinstance(error.obj, Tensor)
+        if lacks_member and _holds_one_like(error.obj, given):  # or else the fault is not the caller's
             raise not_a_tensor(name, error.obj) from None
         return
     is_named = str(error).startswith((f"{name}:", f"{name}(")) or hasattr(error, "is_from_earlier_op")
