@@ -806,10 +806,10 @@ def concatenate(tensors: Sequence[Tensor], dim: builtins.int = 0, *, out: Tensor
 def conj(input: Tensor) -> Tensor:
     """The complex conjugate, or a real tensor itself.
 
-    It acts as a read-only view: it shows later writes to `input`, and refuses writes of its own.
+    It acts as a view: it shows later writes to `input`, and writes to it reach `input`.
     """
 def conj_physical(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The complex conjugate, as a copy that can be written. A real tensor comes back itself."""
+    """The complex conjugate, in memory of its own. A real tensor comes back itself."""
 def constant_pad_nd(input: Tensor, pad: Sequence[builtins.int], value: Operand = 0) -> Tensor:
     """`pad` in the mode "constant"."""
 def copysign(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -1062,7 +1062,7 @@ def inverse(A: Tensor, *, out: Tensor | None = None) -> Tensor:
 def is_complex(input: Tensor) -> builtins.bool:
     """Whether the dtype is complex64 or complex128."""
 def is_conj(input: Tensor) -> builtins.bool:
-    """Whether it came from `conj`, `adjoint`, `H` or `mH`, and so refuses writes."""
+    """Whether it came from `conj`, `adjoint`, `H` or `mH`, and so acts as a view of another tensor."""
 def is_floating_point(input: Tensor) -> builtins.bool:
     """Whether the dtype is float16, bfloat16, float32 or float64."""
 def is_neg(input: Tensor) -> builtins.bool:
@@ -1389,9 +1389,9 @@ def repeat_interleave(input: Tensor, repeats: builtins.int | Tensor | None = Non
 def reshape(input: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
     """The same elements under another shape, where one size may be -1. It is a view if the strides allow one."""
 def resolve_conj(input: Tensor) -> Tensor:
-    """A copy that can be written if `is_conj` holds, and otherwise the tensor itself."""
+    """An independent copy if `is_conj` holds, and otherwise the tensor itself."""
 def resolve_neg(input: Tensor) -> Tensor:
-    """A copy that can be written if `is_neg` holds, and otherwise the tensor itself."""
+    """An independent copy if `is_neg` holds, and otherwise the tensor itself."""
 def result_type(tensor1: Operand, tensor2: Operand, /) -> dtype:
     """The dtype that arithmetic on these two gives."""
 def roll(input: Tensor, shifts: Dims, dims: Dims = None) -> Tensor:

@@ -13,6 +13,7 @@ from numtensor.compilation.outputs import Outputs
 from numtensor.compilation.program import TraceBuffer
 from numtensor.compilation.reads.links import History
 from numtensor.compilation.tracing import CallTracer
+from numtensor.core.conjugates import followers, follows
 from numtensor.core.extents import offset_of
 from numtensor.core.tensor import Tensor
 from numtensor.history.engine import leading_to
@@ -67,6 +68,10 @@ class InputAliasing:
         if self._matters and (self._pattern or len({id(x._storage) for x in tensors}) < len(tensors)):
             storages = [id(x._storage) for x in tensors]
             if self._pattern_of(storages, list(map(id, tensors)), [x._address for x in tensors]) != self._pattern:
+                return False
+        if followers and self._written:
+            written = [id(tensors[place]._storage) for place in self._written]
+            if any(follows(x, written) for x in tensors):  # the kernels would read a conjugate that is behind
                 return False
         for place, alignment, remainder in self._alignments:
             if tensors[place]._address % alignment != remainder:

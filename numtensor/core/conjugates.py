@@ -1,15 +1,17 @@
 """The results of `conj`, which are views in PyTorch. Here they are copies, so that no kernel needs a flag for them.
 
-Two rules hide the difference. A copy refuses writes, which would miss the original. And a write to the original is
-repeated on each copy that is still alive, by `history/conjugates.py`.
+Two rules hide the difference, and `history/conjugates.py` carries them out. A write to the original is repeated on each
+copy that is still alive. And a write to a copy goes to the original, from where it comes back by the first rule.
 
     h = z.mH     # a copy, listed in `followers` under the storage of z
     z[0] = 1j    # also writes -1j to h[:, 0]
+    h[0] = 2j    # writes -2j to z[:, 0], and so 2j to h[0]
 """
 
 from __future__ import annotations
 
 import weakref
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from numtensor.base.layout import Layout
@@ -19,7 +21,7 @@ from numtensor.core.tensor import Tensor
 
 
 class ConjugateVersion(int):
-    """The version of a copy's storage, by which all of its aliases know that they may not be written."""
+    """The version of a copy's storage, by which all of its aliases know that they may not be written directly."""
 
 
 class Follower(weakref.ref[Tensor]):
@@ -66,6 +68,19 @@ def is_conjugate(x: Tensor) -> bool:
 def involve(x: Tensor) -> bool:
     """Whether its memory is a copy's or an original's. A short cut must then leave a write to the general path."""
     return id(x._storage) in followers or is_conjugate(x)
+
+
+def copies_following(storage_id: int) -> Iterator[Tensor]:
+    """The conjugates that a write to the storage would change, with their own conjugates."""
+    for follower in list(followers.get(storage_id, {}).values()):
+        if (copy := follower()) is not None and is_conjugate(copy):
+            yield copy
+            yield from copies_following(id(copy._storage))
+
+
+def follows(x: Tensor, storage_ids: Iterable[int]) -> bool:
+    """Whether `x` is in the memory of a conjugate that a write to one of these storages would change."""
+    return is_conjugate(x) and any(c._storage is x._storage for each in storage_ids for c in copies_following(each))
 
 
 def original_storages(x: Tensor) -> list[Any]:

@@ -20,7 +20,7 @@ and any other base over the storage replays the log of writes. `core/aliases.py`
 from __future__ import annotations
 
 from numtensor.core.aliases import NO_ALIAS_INFO, AliasInfo, LoggedWrite, Proxy
-from numtensor.core.conjugates import followers, is_conjugate, original_storages
+from numtensor.core.conjugates import followers, follows
 from numtensor.core.dispatch import apply, current, install_synchronizer, make_base
 from numtensor.core.level import Level
 from numtensor.core.state import state, switched
@@ -113,13 +113,15 @@ def synchronize(tensor: Tensor, level: Level | None) -> Tensor:
             tensor = current(tensor)
         finally:
             state.level = level
-        if followers and is_conjugate(tensor):
+        if followers:
             _check_original_unwritten(tensor, level)
         if id(tensor._storage) not in level.aliasing.logs:
             return tensor
         tensor = proxy(level, tensor)
     since = tensor._synced_at
     if since < tensor._storage.version:
+        if followers and level is not None and tensor._storage.level is not level:
+            _check_original_unwritten(tensor, level)
         tensor._synced_at = tensor._storage.version  # in advance, since catching up runs ops on this very tensor
         try:
             if tensor._base is not None:
@@ -135,8 +137,8 @@ def synchronize(tensor: Tensor, level: Level | None) -> Tensor:
 install_synchronizer(synchronize)
 
 
-def _check_original_unwritten(conjugate: Tensor, level: Level) -> None:
-    if any(id(storage) in level.aliasing.logs for storage in original_storages(conjugate)):
+def _check_original_unwritten(tensor: Tensor, level: Level) -> None:
+    if follows(tensor, level.aliasing.logs):
         raise RuntimeError(
             f"{level.name}: the function wrote to a tensor, and then read its conj(), H or mH from outside. "
             "Take the conjugate inside the function."

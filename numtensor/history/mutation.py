@@ -23,7 +23,7 @@ from numtensor.core.tape import anything_saved
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.core.versions import new_version
 from numtensor.history.aliasing import locate, set_history
-from numtensor.history.writes.checks import check_castable, check_writable, checked_target
+from numtensor.history.writes.checks import check_assignable, check_castable, checked_target
 from numtensor.history.writes.functional import write_out_of_place
 from numtensor.history.writes.in_memory import copy_into, differing_bits, elements_at, flat_handle, scatter_into
 from numtensor.history.writes.recorded import record_write, record_write_at
@@ -53,6 +53,10 @@ def write(op: str, target: Tensor, value: Operand, is_temporary: bool = False) -
             raise RuntimeError(f"{op}: tensors are on {layout.device} and {value._layout.device}; move one with .to()")
     else:
         value = dtypes.convert(op, value, layout.dtype)
+    if followers and is_conjugate(target):
+        from numtensor.history.conjugates import write_to_original  # which itself writes
+
+        return write_to_original(op, target, value)
     base = target if target._base is None else target._base
     if base._is_data:
         op = _ThroughData(op)
@@ -107,7 +111,7 @@ def update(op: str, target: Tensor, function: Callable[..., Tensor], *args: Any,
     """`target[...] = function(target, *args, **options)`, for a result of the same shape and no wider a kind."""
     operands = [target, *args, *options.values()]
     tracked = any(isinstance(each, Tensor) and current(each)._node is not None for each in operands)
-    check_writable(op, current(target), tracked)
+    check_assignable(op, current(target), tracked)
     storage = target._storage
     # A tape may save the old values, which the write would destroy: at once, or inside a transform by its write-back.
     is_recorded_in_memory = state.level is None and tracked and state.grad_enabled
@@ -133,7 +137,7 @@ def _changes_with(storage: Any, operand: Any) -> bool:
 def can_write_at(target: Tensor, combine: str) -> bool:
     """`write_at` has only paths 1 and 2, and no trace can repeat it."""
     is_traced = observed and any(observer.traces for observer in state.observers)
-    if state.level is not None or is_traced:
+    if state.level is not None or is_traced or is_conjugate(target):
         return False
     if combine != "set" and target._layout.dtype.is_half:  # added in place, each term would be rounded
         return False

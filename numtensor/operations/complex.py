@@ -49,7 +49,7 @@ def polar(abs: Tensor, angle: Tensor) -> Tensor:
 def conj(input: Tensor) -> Tensor:
     """The complex conjugate, or a real tensor itself.
 
-    It acts as a read-only view: it shows later writes to `input`, and refuses writes of its own.
+    It acts as a view: it shows later writes to `input`, and writes to it reach `input`.
     """
     if not input._layout.dtype.is_complex:
         return input
@@ -58,13 +58,13 @@ def conj(input: Tensor) -> Tensor:
 
 @op("numtensor", "Tensor", out=True, in_place=True)
 def conj_physical(input: Tensor) -> Tensor:
-    """The complex conjugate, as a copy that can be written. A real tensor comes back itself."""
+    """The complex conjugate, in memory of its own. A real tensor comes back itself."""
     return conjugate(input)
 
 
 @op("numtensor", "Tensor")
 def is_conj(input: Tensor) -> bool:
-    """Whether it came from `conj`, `adjoint`, `H` or `mH`, and so refuses writes."""
+    """Whether it came from `conj`, `adjoint`, `H` or `mH`, and so acts as a view of another tensor."""
     return input._layout.dtype.is_complex and is_conjugate(input)
 
 
@@ -76,13 +76,13 @@ def is_neg(input: Tensor) -> bool:
 
 @op("numtensor", "Tensor")
 def resolve_conj(input: Tensor) -> Tensor:
-    """A copy that can be written if `is_conj` holds, and otherwise the tensor itself."""
+    """An independent copy if `is_conj` holds, and otherwise the tensor itself."""
     return clone(input) if is_conj(input) else input
 
 
 @op("numtensor", "Tensor")
 def resolve_neg(input: Tensor) -> Tensor:
-    """A copy that can be written if `is_neg` holds, and otherwise the tensor itself."""
+    """An independent copy if `is_neg` holds, and otherwise the tensor itself."""
     return clone(input) if is_neg(input) else input
 
 

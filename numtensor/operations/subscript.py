@@ -21,7 +21,7 @@ from numtensor.core.tensor import Tensor
 from numtensor.errors import BatchedValueError
 from numtensor.history.aliasing import outermost_base
 from numtensor.history.mutation import can_write_at, update, write, write_at
-from numtensor.history.writes.checks import check_writable
+from numtensor.history.writes.checks import check_assignable
 from numtensor.interop.exchange import read
 from numtensor.operations.arguments.dims import as_int
 from numtensor.operations.arguments.scalars import PLAIN_OPERANDS, as_operand
@@ -192,7 +192,7 @@ class _Selection:
         if can_write_at(view, combine):
             write_at(name, view, reshape(self._offsets(), (count,)), reshape(values, (count,)), combine)
         else:
-            check_writable(name, view)
+            check_assignable(name, view)
             write(name, view, self._changed(view, values, combine), is_temporary=True)
 
 

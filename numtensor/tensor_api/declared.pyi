@@ -247,10 +247,10 @@ class DeclaredMethods:
     def conj(self) -> Tensor:
         """The complex conjugate, or a real tensor itself.
 
-        It acts as a read-only view: it shows later writes to `input`, and refuses writes of its own.
+        It acts as a view: it shows later writes to `input`, and writes to it reach `input`.
         """
     def conj_physical(self, *, out: Tensor | None = None) -> Tensor:
-        """The complex conjugate, as a copy that can be written. A real tensor comes back itself."""
+        """The complex conjugate, in memory of its own. A real tensor comes back itself."""
     def conj_physical_(self) -> Tensor:
         """`conj_physical` in place."""
     def contiguous(self, memory_format: Any = None) -> Tensor:
@@ -578,7 +578,7 @@ class DeclaredMethods:
     def inverse(self, *, out: Tensor | None = None) -> Tensor:
         """The inverse."""
     def is_conj(self) -> builtins.bool:
-        """Whether it came from `conj`, `adjoint`, `H` or `mH`, and so refuses writes."""
+        """Whether it came from `conj`, `adjoint`, `H` or `mH`, and so acts as a view of another tensor."""
     def is_neg(self) -> builtins.bool:
         """Whether it is a real view of a tensor that `is_conj`, such as `z.conj().imag`."""
     def is_nonzero(self) -> builtins.bool:
@@ -960,9 +960,9 @@ class DeclaredMethods:
     def resize_as_(self, the_template: Tensor) -> Tensor:
         """`resize_` to the shape of another tensor."""
     def resolve_conj(self) -> Tensor:
-        """A copy that can be written if `is_conj` holds, and otherwise the tensor itself."""
+        """An independent copy if `is_conj` holds, and otherwise the tensor itself."""
     def resolve_neg(self) -> Tensor:
-        """A copy that can be written if `is_neg` holds, and otherwise the tensor itself."""
+        """An independent copy if `is_neg` holds, and otherwise the tensor itself."""
     def roll(self, shifts: Dims, dims: Dims = None) -> Tensor:
         """A copy with the elements shifted cyclically along `dims`, or along the flattened tensor."""
     def rot90(self, k: builtins.int = 1, dims: Sequence[builtins.int] = (0, 1)) -> Tensor:

@@ -10,7 +10,7 @@ import numpy as np
 
 from numtensor.base import pytree
 from numtensor.base.layout import Layout
-from numtensor.core.conjugates import as_conjugate
+from numtensor.core.conjugates import as_conjugate, followers, follows
 from numtensor.core.dispatch import current
 from numtensor.core.observers import observing
 from numtensor.core.overlap import overlap
@@ -153,11 +153,15 @@ class Graph:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         values = self._bind((args, kwargs))
         outside = list(values.values())
-        versions = [each._storage.version for each in outside]
-        replay(self.steps, values)
-        for each, version in zip(outside, versions):
-            if each._storage.version != version:
-                update_conjugates(each)
+        storages = [id(each._storage) for each in outside]
+        # A conjugate among the arguments must have followed each write by the time that the next step reads it.
+        has_follower = followers and any(follows(each, storages) for each in outside)
+        for steps in [[step] for step in self.steps] if has_follower else [self.steps]:
+            versions = [each._storage.version for each in outside]
+            replay(steps, values)
+            for each, version in zip(outside, versions):
+                if each._storage.version != version:
+                    update_conjugates(each)
         for made, original in self._originals.items():
             if values[made]._storage is values[original]._storage:  # a detached alias of a conjugate
                 values[made]._original = values[original]

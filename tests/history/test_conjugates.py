@@ -1,4 +1,4 @@
-"""`conj` gives a copy that must pass for a read-only view."""
+"""`conj` gives a copy that must pass for a view."""
 
 import gc
 import weakref
@@ -36,7 +36,7 @@ WRITES = {
     "indices": lambda z: z.__setitem__(torch.tensor([1]), 5j),
     "out": lambda z: torch.mul(matrix(), 2, out=z),
     "data": lambda z: z.data.add_(1j),
-    "bits": lambda z: z.view(torch.int64).zero_(),
+    "bits": lambda z: z[..., None].view(torch.int64).zero_(),
     "its own conjugate": lambda z: z.add_(z.mH),
     "an optimiser": stepped,
     "vmap": func.vmap(lambda row: row.add_(1j)),
@@ -68,8 +68,41 @@ def test_a_conjugate_shows_later_writes_to_its_original(write):
         assert taken[name].tolist() == reference(z.numpy()).tolist(), name
 
 
-@pytest.mark.parametrize("write", WRITES)
-def test_a_conjugate_refuses_writes(write):
+FROM_OUTSIDE = ["vmap", "functionalize", "a graph", "a compiled call"]
+
+
+@pytest.mark.parametrize("write", [name for name in WRITES if name not in FROM_OUTSIDE])
+@pytest.mark.parametrize("take", ["conj", "mH", "detached", "twice", "transposed in place", "from vmap"])
+def test_a_write_to_a_conjugate_reaches_its_original(take, write):
+    take, reference = CONJUGATES[take]
+    z = matrix()
+    written, sibling = take(z), z.conj()
+    expected = written.clone()
+    for each in (written, expected):
+        WRITES[write](each)
+    assert written.tolist() == expected.tolist() == reference(z.numpy()).tolist()
+    assert sibling.equal(z.conj_physical())
+
+
+def test_a_write_to_a_conjugate_leaves_the_other_elements_alone():
+    z = matrix()
+    column = z[:, 1].conj()
+    z.numpy()[0, 1] = 9  # which the conjugate misses
+    column[1] = 2j
+    assert z.tolist() == [[1 + 2j, 9], [0.5j, -2j]]
+
+
+def test_a_conjugate_of_a_leaf_is_written_only_under_no_grad():
+    z = matrix().requires_grad_()
+    with pytest.raises(RuntimeError, match="leaf"):
+        z.conj().mul_(2j)
+    with torch.no_grad():
+        z.conj().mul_(2j)
+    assert z.equal(matrix() * -2j) and z.is_leaf
+
+
+@pytest.mark.parametrize("write", FROM_OUTSIDE)
+def test_transforms_and_traces_refuse_to_write_to_a_conjugate_from_outside(write):
     z = matrix()
     conjugate = z.conj()
     z.mul_(1)  # which must leave it as protected as it was
@@ -106,6 +139,16 @@ def written_before_conj(x, w):
     return (z.mH * w).imag.sum() + (z[1].conj() * z[1].conj()).real.sum()
 
 
+def written_through_conj(x, w):
+    z = x * 1
+    whole, row = z.mH, z[1].conj()
+    row.copy_((w[0] * w[1]).conj())
+    whole[:, 0] *= w[0].conj()
+    product = z[1].clone() * w[1]
+    row.real[:], row.imag[:] = product.real, -product.imag
+    return (whole * w).imag.sum() + (z[1].conj() * row).real.sum()
+
+
 def backward(function):
     def run(x, w):
         x, w = x.clone().requires_grad_(), w.clone().requires_grad_()
@@ -136,9 +179,10 @@ def replayed(function):
         lambda f: lambda x, w: func.make_graph(f)(w, x)(x, w),
     ],
 )
-def test_derivatives_and_transforms_follow_the_write_too(transform):
+@pytest.mark.parametrize("written", [written_after_conj, written_through_conj])
+def test_derivatives_and_transforms_follow_the_write_too(transform, written):
     x, w = matrix(), matrix() * (0.5 - 1j) + 1
-    assert_close(transform(written_after_conj)(x, w), transform(written_before_conj)(x, w))
+    assert_close(transform(written)(x, w), transform(written_before_conj)(x, w))
 
 
 def test_a_product_in_place_with_its_own_conjugate_has_a_gradient():
@@ -164,6 +208,28 @@ def test_a_transform_refuses_a_conjugate_from_outside_that_has_missed_its_write(
     conjugate = z.conj()
     with pytest.raises(RuntimeError, match="Take the conjugate inside"):
         func.functionalize(lambda x: x.add_(1j) + conjugate)(z)
+
+
+def write_and_read(written, read):
+    written.mul_(3)
+    return read + 1
+
+
+@pytest.mark.parametrize("take", [torch.conj, lambda z: z.conj().conj(), lambda z: z.conj().detach()])
+@pytest.mark.parametrize("transform", [func.vmap, lambda f: lambda *args: func.jvp(f, args, (matrix(), matrix()))])
+def test_a_transform_refuses_an_argument_that_is_a_conjugate_and_has_missed_its_write(transform, take):
+    z = matrix()
+    with pytest.raises(RuntimeError, match="Take the conjugate inside"):
+        transform(write_and_read)(z, take(z))
+
+
+@pytest.mark.filterwarnings("ignore:.*earlier_conj")
+@pytest.mark.parametrize("trace", [torch.compile, lambda f: func.make_graph(f)(matrix(), matrix())])
+def test_a_replay_for_unrelated_arguments_is_right_for_a_tensor_and_its_conjugate(trace):
+    replay, z = trace(write_and_read), matrix()
+    for _ in range(2):
+        replay(matrix(), matrix())
+    assert replay(z, z.conj()).equal(3 * matrix().conj() + 1)
 
 
 def test_a_compiled_call_reads_an_earlier_conjugate_after_its_write():

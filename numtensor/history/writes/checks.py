@@ -12,18 +12,27 @@ from numtensor.primitives.views import Region
 
 
 def check_writable(op: str, target: Tensor, gets_history: bool = False) -> None:
-    """`gets_history` says that the value to be written requires a gradient."""
+    """For a write to the memory of `target`. `gets_history` says that the value to be written requires a gradient."""
+    if type(target._storage.version) is ConjugateVersion:
+        raise conjugate_refusal(op)
+    check_assignable(op, target, gets_history)
+
+
+def conjugate_refusal(op: str) -> RuntimeError:
+    return RuntimeError(
+        f"{op}: the result of conj(), adjoint(), H or mH is a copy, and here a write to it would not reach the "
+        "original. Write the conjugate values to the original, or take a copy of its own with resolve_conj()."
+    )
+
+
+def check_assignable(op: str, target: Tensor, gets_history: bool = False) -> None:
+    """As `check_writable`, for a value that goes to `mutation.write`, which takes conjugates too."""
     base = target if target._base is None else target._base
     is_recorded = state.grad_enabled and (gets_history or base._node is not None)
     uses_region = is_recorded or state.level is not None  # which needs a base whose elements are all distinct
     if target._layout.repeats_elements() or (uses_region and base._layout.repeats_elements()):
         raise RuntimeError(
             f"{op}: several elements of the target share one memory location, as after expand(); clone() it first"
-        )
-    if type(target._storage.version) is ConjugateVersion:
-        raise RuntimeError(
-            f"{op}: the result of conj(), adjoint(), H or mH is a copy, so a write to it would not reach the original. "
-            "Write the conjugate values to the original, or take a copy that can be written with resolve_conj()."
         )
     if not state.grad_enabled:
         return
