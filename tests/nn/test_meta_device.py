@@ -1,7 +1,6 @@
 """Making a module without memory, and then giving it some."""
 
 import copy
-import io
 import pickle
 
 import numpy as np
@@ -9,6 +8,7 @@ import pytest
 
 import numtensor as torch
 from numtensor import nn
+from tests.support.checkpoints.in_memory import saved
 
 HUGE = (2**20, 2**20)  # 4 TiB of float32
 
@@ -91,7 +91,7 @@ def test_assigning_a_state_materialises_the_module():
     [
         torch.Tensor.item, torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.cpu, torch.Tensor.__dlpack__, bool,
         float, np.asarray, np.from_dlpack, torch.nonzero, torch.unique, pickle.dumps, lambda x: x[x > 0],
-        lambda x: f"{x:.2f}", lambda x: torch.empty(1).copy_(x), lambda x: torch.save(x, io.BytesIO()),
+        lambda x: f"{x:.2f}", lambda x: torch.empty(1).copy_(x), lambda x: saved(x, ".safetensors"),
     ],
 )  # fmt: skip
 def test_what_needs_values_raises(use):
