@@ -20,7 +20,7 @@ import numpy as np
 
 JOBS_FILE = Path(__file__).resolve().with_name("jobs.py")
 TOLERANCE = 2e-4  # of an array's largest magnitude. Adaptive solvers and deep networks amplify float32's rounding.
-TIMING_SECONDS = 2
+TIMING_SECONDS = 1
 LAUNCHERS = {"torch": [], "numtensor": ["-m", "numtensor", "run"]}
 
 
@@ -60,7 +60,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="LIBRARY", help=", ".join(known))
     choice = parser.add_mutually_exclusive_group()
-    choice.add_argument("--time", action="store_true", help="also print the best time of a step")
+    choice.add_argument("--time", action="store_true", help="also print the best CPU time of a step on one thread")
     choice.add_argument("--record", type=Path, help="only save numtensor's results; PyTorch must not be installed")
     choice.add_argument("--recorded", type=Path, help="also compare the results that --record saved")
     args = parser.parse_args()

@@ -31,6 +31,7 @@ class Workshop:
     def __init__(self):
         import torch
 
+        torch.set_num_threads(1)  # so that a thread's CPU time is the whole cost, even on a busy machine
         self.torch = torch
         self.nn = torch.nn
         self.numbers = np.random.default_rng(15)
@@ -257,9 +258,9 @@ def as_array(value):
 def best_seconds(step, budget):
     times = []
     while sum(times) < budget:
-        start = time.perf_counter()
+        start = time.thread_time()
         step()
-        times.append(time.perf_counter() - start)
+        times.append(time.thread_time() - start)
     return min(times, default=None)
 
 
