@@ -65,14 +65,11 @@ def test_pytorch_gives_nan_for_an_impossible_target_and_cannot_pickle_a_parametr
         pickle.dumps(torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(1, 1)))
 
 
-@pytest.mark.parametrize("size", [2, 3])
-def test_cross_map_lrn_matches(size):
-    def observe(T):
-        x = T.tensor(VALUES[None], requires_grad=True)
-        y = T.nn.CrossMapLRN2d(size, 0.5)(x)
-        return [y, *T.autograd.grad(y.sin().sum(), x)] if size % 2 else y  # PyTorch's backward assumes an odd size
-
-    both(observe)
+def test_pytorchs_cross_map_lrn_disagrees_with_its_local_response_norm():
+    x = VALUES[None]
+    want = torch.nn.LocalResponseNorm(3, 0.5)(torch.tensor(x))
+    assert_matches(numtensor.nn.CrossMapLRN2d(3, 0.5)(numtensor.tensor(x)), want)
+    assert not torch.nn.CrossMapLRN2d(3, 0.5)(torch.tensor(x)).allclose(want)
 
 
 ORTHOGONAL = [
@@ -137,6 +134,8 @@ def test_other_spellings_match():
             T.binary_cross_entropy_with_logits(a, b, None, c, 0), T.cosine_embedding_loss(a, b, signs[:, 0]),
             T.hinge_embedding_loss(a, signs), T.margin_ranking_loss(a, b, signs, 0.5, 0),
             T.poisson_nll_loss(a, b, True, False, 0.0, 2), T.triplet_margin_loss(a, b, c, 3.0),
+            T.kl_div(a, b.abs()), T.binary_cross_entropy_with_logits(a, b), T.margin_ranking_loss(a, b, signs),
+            T.ctc_loss(x, T.tensor([[1], [2]]), (5, 4), (1, 1)),
             T.nn.grad.conv1d_input(x.shape, kernel, x[:, :1, :3].repeat(1, 3, 1)),
             T.nn.grad.conv1d_weight(x, kernel.shape, x[:, :1, :2].repeat(1, 3, 1), 2),
         ]  # fmt: skip

@@ -206,10 +206,7 @@ class LocalResponseNorm(Module):
 
 
 class CrossMapLRN2d(LocalResponseNorm):
-    """A LocalResponseNorm whose window, if its size is even, has its extra channel after the centre and not before."""
+    """An older name of LocalResponseNorm."""
 
     def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1) -> None:
         super().__init__(size, alpha, beta, k)
-
-    def forward(self, input: Tensor) -> Tensor:
-        return super().forward(input.flip(1)).flip(1)
