@@ -19,6 +19,7 @@ collect_ignore = ["support", "project/typed_script.py"] + ([] if importlib.util.
 # By default the tests take a sample where every case would take too long. Each of these switches ends one such saving.
 # A test learns of a switch from the fixture of its name, and that is how --only-switched knows which tests it changes.
 SWITCHES = {
+    "all_ops": "run every row of the op table in every test",
     "all_nestings": "run each op under every nesting of transforms",
     "all_fusions": "fuse kernels for each op under compile",
     "all_dtypes": "run each op in every dtype, and every complex case in every test",
@@ -45,16 +46,30 @@ def is_changed_by(switch, test):
     return switch in getattr(test, "fixturenames", ()) or test.get_closest_marker(switch) is not None
 
 
-def is_slow_to_compile(parameter):
-    """A row of the op table that says so, or the primitive of a special function."""
-    return parameter.is_slow if isinstance(parameter, Op) else isinstance(parameter, Special)
+def is_outside_the_sample(test):
+    """Whether it is for a row of the op table, or a special function's primitive, that only --all-ops takes."""
+    parameters = test.callspec.params.values() if hasattr(test, "callspec") else ()
+    takes_all_rows = test.get_closest_marker("every_op") is not None
+    return any(
+        (each.is_slow if takes_all_rows else not each.is_in_sample)
+        if isinstance(each, Op)
+        else isinstance(each, Special)
+        for each in parameters
+    )
+
+
+def deselect(config, items, unwanted):
+    config.hook.pytest_deselected(items=[test for test in items if test in unwanted])
+    items[:] = [test for test in items if test not in unwanted]
 
 
 @pytest.hookimpl(tryfirst=True)  # before -k, which may then pick a part of what the switches change
 def pytest_collection_modifyitems(config, items):
-    for test in items:
-        if hasattr(test, "callspec") and any(map(is_slow_to_compile, test.callspec.params.values())):
-            test.add_marker(pytest.mark.slow)
+    outside = set(filter(is_outside_the_sample, items))
+    for test in outside:
+        test.add_marker(pytest.mark.all_ops)
+    if not config.option.all_ops:
+        deselect(config, items, outside)
     if not config.option.only_switched:
         return
     changed = set()
@@ -63,8 +78,12 @@ def pytest_collection_modifyitems(config, items):
         if not found:
             raise pytest.UsageError(f"{option_of(switch)} changes none of the collected tests")
         changed.update(found)
-    config.hook.pytest_deselected(items=[test for test in items if test not in changed])
-    items[:] = [test for test in items if test in changed]
+    deselect(config, items, set(items) - changed)
+
+
+@pytest.fixture
+def all_ops(pytestconfig):
+    return pytestconfig.option.all_ops
 
 
 @pytest.fixture

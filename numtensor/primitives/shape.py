@@ -154,7 +154,7 @@ def flip(x: Tensor, dims: Ints) -> Tensor:
     return apply1(FLIP, x, dims)
 
 
-def shift_along(x: Tensor, dim: int, steps: int, fill: int) -> Tensor:
+def shift_along(x: Tensor, dim: int, steps: int, fill: float) -> Tensor:
     """`x` moved `steps` places up along `dim`, with `fill` coming in."""
     widths = tuple((steps, -steps) if each == dim else (0, 0) for each in range(x._layout.ndim))
     return apply2(PAD, x, fill, (widths, "constant"))

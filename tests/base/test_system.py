@@ -19,9 +19,9 @@ PORTABLE = {
     "os": {
         "O_WRONLY", "PathLike", "SEEK_END", "environ", "fsdecode", "fsencode", "fspath", "fstat", "fsync", "getpid",
         "link", "listdir", "lstat", "open", "close", "path", "read", "replace", "stat", "stat_result", "unlink",
-        "urandom",
+        "urandom", "getcwd", "walk",
     },
-    "signal": {"SIGINT", "SIGTERM", "SIG_DFL", "SIG_IGN", "getsignal", "raise_signal", "signal"},
+    "signal": {"SIGINT", "SIGTERM", "SIG_DFL", "SIG_IGN", "getsignal", "Signals", "raise_signal", "signal"},
     "socket": set(),
     "stat": {"S_ISREG"},
 }  # fmt: skip
@@ -32,7 +32,10 @@ C_FUNCTION = re.compile(r"Py[A-Z_]\w+|memcpy")  # besides those of `system.c_fun
 
 def uses_of_the_system(source):
     yield from (found[0] for found in SYSTEM_CODE.finditer(source))
-    for node in ast.walk(ast.parse(source)):
+    nodes = list(ast.walk(ast.parse(source)))
+    imported = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+    portable = {module: names for module, names in PORTABLE.items() if module in imported}  # `signal` may be a variable
+    for node in nodes:
         match node:
             case ast.Import(names=names):
                 yield from {alias.name for alias in names} & SYSTEM_MODULES
@@ -40,7 +43,7 @@ def uses_of_the_system(source):
                 yield module
             case ast.ImportFrom(module=module, names=names) if module in PORTABLE:
                 yield from {alias.name for alias in names} - PORTABLE[module]
-            case ast.Attribute(value=ast.Name(id=module), attr=name) if name not in PORTABLE.get(module, [name]):
+            case ast.Attribute(value=ast.Name(id=module), attr=name) if name not in portable.get(module, [name]):
                 yield f"{module}.{name}"
             case ast.Call(func=ast.Name(id="external"), args=[ast.Constant(value=name), *_]):
                 if not C_FUNCTION.fullmatch(name) and name not in {*system.c_functions(), "numtensor_madvise"}:

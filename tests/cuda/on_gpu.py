@@ -61,7 +61,7 @@ def main() -> int:
         "compiling for the benchmark": ["tests.cuda.precompile", "benchmark"],
         "benchmark": ["tests.cuda.benchmark"],
         "compiling for the tests": ["tests.cuda.precompile", "tests"],
-        "tests": ["pytest", "-q", "--tb=short", f"-n{CORES}", "--all-dtypes", "tests/cuda", *for_pytest],
+        "tests": ["pytest", "-q", "--tb=short", f"-n{CORES}", "--all-ops", "--all-dtypes", "tests/cuda", *for_pytest],
     }
     failed = []
     for name, arguments in stages.items():

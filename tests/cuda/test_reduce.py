@@ -25,8 +25,10 @@ def test_a_long_row_takes_two_launches_and_a_short_one_takes_one(launches):
 
 @pytest.mark.parametrize("dtype", ALL, ids=str)
 def test_each_op_and_dtype(dtype):
+    ops = (torch.sum, torch.prod, torch.any) + (() if dtype.is_complex else (torch.amax, torch.amin))
+
     def function(x):
-        return [op(x, dim) for op in (torch.sum, torch.prod, torch.amax, torch.amin, torch.any) for dim in (0, 1)]
+        return [op(x, dim) for op in ops for dim in (0, 1)]
 
     same(function, whole(5, 11, dtype=dtype, low=-2, high=3))
 

@@ -252,6 +252,20 @@ def test_the_simulator_wraps_arrays_and_swaps_the_name_cuda():
     in_own_process(check, simulated=True)
 
 
+@canary("numba.core.entrypoints", "_already_initialized")
+def test_one_flag_keeps_numba_from_loading_its_extensions():
+    """`cpu.runtime.cache` sets it while a kernel compiles, since rocket-fft would import all of `scipy.fft`."""
+    script = """
+import sys
+from numba.core import entrypoints
+for is_done in (True, False):
+    entrypoints._already_initialized = is_done
+    entrypoints.init_all()
+    print("rocket_fft" in sys.modules)
+"""
+    assert python(script).split() == ["False", "True"]
+
+
 def names_defined_in(tree):
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef | ast.ClassDef):

@@ -15,7 +15,9 @@ MOST_BYTES = 96 << 10  # the rest is for the caller
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells where a thread's stack is")
-@pytest.mark.parametrize("work", ["every_op", "large_ops", "first_compilations"])
+@pytest.mark.parametrize(
+    "work", ["some_ops", pytest.param("every_op", marks=pytest.mark.slow), "large_ops", "first_compilations"]
+)
 def test_work_leaves_room_on_a_small_stack(work, tmp_path):
     settings = {"NUMTENSOR_CACHE_DIR": str(tmp_path)} if work == "first_compilations" else {}
     used = python(f"from tests.support import small_stack; small_stack.measure(small_stack.{work})", **settings)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import numtensor as torch
+from tests.support.switches import is_switched_on
 
 USUAL = ["sqrt", "log", "exp", "tanh", "asin"]
 OTHERS = ["atanh", "log10", "sin", "cos", "tan", "sinh", "cosh", "acos", "atan", "asinh", "acosh"]
@@ -16,7 +17,7 @@ ULPS = 6
 
 def pytest_generate_tests(metafunc):
     if "case" in metafunc.fixturenames:
-        wants_all = metafunc.config.option.all_dtypes
+        wants_all = is_switched_on(metafunc, "all_dtypes")
         cases = itertools.product(USUAL + OTHERS if wants_all else USUAL, ["complex128", "complex64"][: 1 + wants_all])
         metafunc.parametrize("case", list(cases), ids="-".join, indirect=True)
 

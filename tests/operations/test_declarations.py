@@ -25,6 +25,7 @@ NO_OPS = {
     "set_default_tensor_type", "set_float32_matmul_precision", "set_num_threads", "set_printoptions",
     "get_default_device", "set_default_device", "install_as_torch", "use_deterministic_algorithms",
     "are_deterministic_algorithms_enabled", "is_deterministic_algorithms_warn_only_enabled",
+    *(name for name in torch.__all__ if "autocast" in name),
     "get_deterministic_debug_mode", "set_deterministic_debug_mode",
 }  # fmt: skip
 # Methods that tell of the tensor itself, or of its history.

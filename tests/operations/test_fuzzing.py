@@ -9,6 +9,7 @@ import numtensor as torch
 from tests.support.processes import python
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the fences and caps are Linux's")
+PARTS = 4  # so that no process runs for minutes
 
 
 def fuzz(prelude, *arguments):
@@ -22,11 +23,13 @@ main()
     return python(code, PYTHONMALLOC="debug", OPENBLAS_NUM_THREADS="1").splitlines()
 
 
-@pytest.mark.parametrize("calls", ["12", pytest.param("150", marks=pytest.mark.slow)])
-def test_no_op_leaves_its_buffers_or_fails_without_a_message(calls):
-    *faults, summary = fuzz("", "--calls", calls)
+@pytest.mark.parametrize("part", range(PARTS))
+def test_no_op_leaves_its_buffers_or_fails_without_a_message(part, slow):
+    """By default it takes every third op of a part, and fewer calls."""
+    step, calls = (PARTS, "150") if slow else (3 * PARTS, "12")
+    *faults, summary = fuzz(f"fuzzing.targets = lambda: targets()[{part}::{step}]", "--calls", calls)
     assert not faults
-    assert int(summary.split()[1]) > 450
+    assert int(summary.split()[1]) > 600 // step
 
 
 @pytest.mark.parametrize("kind", [np.int64, torch.tensor])

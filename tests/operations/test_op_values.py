@@ -37,9 +37,11 @@ def test_every_public_op_has_a_row():
     assert not missing, f"add rows to tests/support/op_table for {missing}"
 
 
+@pytest.mark.every_op
 @each_op
-def test_values(op, dtypes):
-    for dtype in dtypes:
+def test_values(op, dtypes, all_ops):
+    taken = [dtype for dtype in dtypes if op.cases(dtype)]
+    for dtype in taken if all_ops or op.is_in_sample else taken[:1]:
         for case in op.cases(dtype):
             tensors = case.tensors()
             assert_matches(case(*tensors), case.expected(), case)

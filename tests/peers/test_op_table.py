@@ -5,7 +5,7 @@ import torch
 
 from tests.support.op_table import ALL, OPS, RANDOM_OPS, assert_matches
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.every_op]
 
 
 @pytest.mark.parametrize("op", OPS, ids=str)

@@ -47,6 +47,6 @@ def test_a_switch_that_changes_nothing_is_an_error(run_suite, capsys):
 
 
 def test_no_test_reads_a_switch_without_its_fixture():
-    sources = set(TESTS.rglob("*.py")) - {TESTS / "conftest.py", Path(__file__)}
+    sources = set(TESTS.rglob("*.py")) - {TESTS / "conftest.py", TESTS / "support/switches.py", Path(__file__)}
     reads_an_option = re.compile(r"config\.(get)?option\b")
     assert not [path for path in sources if reads_an_option.search(path.read_text(encoding="utf-8"))]

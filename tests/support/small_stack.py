@@ -27,17 +27,21 @@ def measure(work):
         print(pool.submit(deepest_use).result())
 
 
-def every_op():
+def every_op(is_sampled=False):
     from tests.support.op_table import OPS, RANDOM_OPS, as_list
 
     for op in OPS + RANDOM_OPS:
-        for case in op.cases("float32"):
+        for case in op.cases("float32") if op.is_in_sample or not is_sampled else ():
             tensors = case.tensors()
             if op in OPS and op.is_differentiable:
                 tensors = [each.requires_grad_(each.is_floating_point()).clone() for each in tensors]
             for result in as_list(case(*tensors)):
                 if getattr(result, "requires_grad", False):
-                    result.sum().backward(retain_graph=True)
+                    result.sum().real.backward(retain_graph=True)
+
+
+def some_ops():
+    every_op(is_sampled=True)
 
 
 def large_ops():

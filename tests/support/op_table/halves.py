@@ -9,6 +9,7 @@ from tests.support.op_table.calculus import floats, gradients, tracked, weights
 from tests.support.op_table.comparing import as_list
 from tests.support.op_table.operands import Dtype
 from tests.support.op_table.rows import Case
+from tests.support.switches import is_switched_on
 
 HALVES = (torch.float16, torch.bfloat16)
 GIVING_FLOAT32 = ("fft.irfft", "fft.hfft", "stft", "istft")  # as the other transforms give complex64
@@ -29,7 +30,7 @@ def refuses_halves(op):
 def parametrize_in_halves(metafunc, ops, one_in):
     """Gives a test `op` and `dtype`. Kernels compile for each dtype, so by default one op in `one_in` runs, in one."""
     pairs = [(op, dtype) for op in ops for dtype in HALVES]
-    if not metafunc.config.getoption("--all-dtypes"):
+    if not is_switched_on(metafunc, "all_dtypes"):
         numbered = [(op, zlib.crc32(op.name.encode())) for op in ops]
         pairs = [(op, HALVES[number >> 31]) for op, number in numbered if number % one_in == 0]
     metafunc.parametrize(("op", "dtype"), pairs, ids=str)

@@ -106,8 +106,17 @@ def histogramdd(x, bins, range=None, weight=None, density=False):
     return [each.astype(x.dtype) for each in (hist, *edges)]
 
 
+def with_constant_edges(function, x, bins, *args, **kwargs):
+    """Edges that need a derivative are refused, and the tests ask for one by each operand."""
+
+    def constant(value):
+        return value.detach() if hasattr(value, "detach") else value
+
+    return function(x, list(map(constant, bins)) if type(bins) is list else constant(bins), *args, **kwargs)
+
+
 def flattened(function, *args, **kwargs):
-    hist, edges = function(*args, **kwargs)
+    hist, edges = with_constant_edges(function, *args, **kwargs)
     return hist, *edges
 
 
@@ -248,8 +257,9 @@ OPS = [
             call(given([1.0]), 2),
             call(X(0), 2),
         ],
-        [bad(RuntimeError, X(2), 0), bad(RuntimeError, X(2), given([1.0])), bad(RuntimeError, X(2), weight=X(3))],
+        [bad(RuntimeError, X(2), 0), bad(RuntimeError, X(2), given([1.0])), bad(RuntimeError, X(2), 2, weight=X(3))],
         FLOATS,
+        through=with_constant_edges,
     ),
     Op(
         "histogramdd",

@@ -12,6 +12,13 @@ from tests.support.op_table.comparing import as_list
 from tests.support.op_table.operands import ALL, COMPLEX, Dtype, Operand
 
 UNLIKE_THEIR_IN_PLACE_FORMS = ("normal", "bernoulli", "detach", "polygamma")
+# Without --all-ops, most tests take these rows and one in `ONE_ROW_IN` of the others. It is the same sample for all
+# tests, since the first to use a kernel pays for compiling it.
+ALWAYS_IN_SAMPLE = {
+    "pad", "cat", "sum", "add", "mul", "where", "matmul", "conv2d", "__getitem__", "__setitem__", "view", "gather",
+    "softmax", "layer_norm", "cross_entropy", "rfft", "eigh", "view_as_real", "randn",
+}  # fmt: skip
+ONE_ROW_IN = 4
 
 
 def _substitute(value, leaf):
@@ -66,12 +73,17 @@ class Op:
     needs_its_strides: bool = False  # it refuses other strides, or means something else for them
     is_differentiable: bool = True  # or else float results must not require a gradient
     is_factory: bool = False  # it needs `device=`
-    is_slow: bool = False  # its kernels take long to compile, so its tests run only with --slow
+    is_slow: bool = False  # its kernels take long to compile, so even its values are tested only with --all-ops
     through: Callable | None = field(default=None, repr=False)  # (function, *args): for ops that need a set-up
 
     @property
     def short_name(self):
         return self.name.rpartition(".")[2]
+
+    @property
+    def is_in_sample(self):
+        is_drawn = zlib.crc32(self.name.encode()) % ONE_ROW_IN == 0
+        return not self.is_slow and (is_drawn or self.short_name in ALWAYS_IN_SAMPLE)
 
     def function(self, library=numtensor):
         found = library

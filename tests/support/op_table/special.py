@@ -10,7 +10,7 @@ from tests.support.op_table.pointwise import MISMATCH, unary
 from tests.support.op_table.promotion import analytic
 from tests.support.op_table.rows import Op, bad, call
 
-# The kernels of all rows take a minute to compile. These rows share a few of them, and run without --slow.
+# The kernels of all rows take a minute to compile. These rows share a few of them, and run without --all-ops.
 QUICK = ("lgamma", "digamma", "special.ndtr", "special.xlog1py")
 NAN, INF = np.nan, np.inf
 

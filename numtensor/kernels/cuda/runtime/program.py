@@ -127,7 +127,7 @@ def bits(number: Any, element: dtypes.dtype) -> int:
         raise no_kernel(element)
     if not -(1 << 63) <= number < 1 << 63:
         raise OverflowError(f"{number} does not fit in int64; use a float")
-    return operator.index(number)  # type: ignore[arg-type]
+    return operator.index(number)
 
 
 def stored_as(element: dtypes.dtype) -> str:
