@@ -8,13 +8,17 @@ from __future__ import annotations
 
 import contextlib
 import weakref
+from functools import partial
 from typing import NamedTuple
 
+from numtensor.autograd.dual_ties import Ties
+from numtensor.base.interrupts import PreparedBlock, Undoable, set_attribute, uninterrupted
 from numtensor.base.layout import Layout
 from numtensor.base.namespaces import publish
 from numtensor.core.dispatch import current
 from numtensor.core.level import Hook, Level
 from numtensor.core.overriding.classes import copy_class
+from numtensor.core.primitive import Plan, Values
 from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor, shallow_copy
 from numtensor.history.aliasing import take_over
@@ -36,11 +40,21 @@ class _DualLevel(TangentLevel):
         super().__init__("dual_level")
         self.outer_grad_enabled = True  # each write is recorded or not by the mode of its own line
         self.tensors: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()  # by id
+        self.ties = Ties()
+        self.opened_inside: _DualLevel | None = None  # the last that `enter_dual_level` opened
 
     def wrap(self, inner: Tensor, layout: Layout) -> Tensor:
         tensor = super().wrap(inner, layout)
         self.tensors[id(tensor)] = tensor
         return tensor
+
+    def process(self, plan: Plan, args: Values) -> Tensor:
+        if self.ties.outdated:
+            self.ties.check(args)
+        return super().process(plan, args)
+
+    def written(self, target: Tensor) -> None:
+        self.ties.written(target)
 
     def leaf_changed(self, tensor: Tensor) -> None:
         """Tangents are computed from inner values, and outlast the block. So a leaf is one on both tapes."""
@@ -57,6 +71,13 @@ class _DualLevel(TangentLevel):
 
     def close(self) -> None:
         """Once its parent is the running level again."""
+        if self.is_closed:
+            raise RuntimeError("dual_level: exit_dual_level has already closed the level of this block")
+        self.ties.clear()
+        if self.opened_inside is not None and not self.opened_inside.is_closed:
+            with switched(level=self):
+                self.opened_inside.close()
+        self.opened_inside = None
         alive = [x for x in list(self.tensors.values()) if x._level is self and x._alias_info.source is None]
         with switched(grad_enabled=True):
             run_at(self, lambda: alive, (), {})
@@ -100,7 +121,10 @@ def _inner_transform_error(op: str, inner: Level) -> RuntimeError:
 def enter_dual_level() -> int:
     """Open a dual level, and return its number. `dual_level` also closes it."""
     number = len(_open_levels())
-    state.level = _DualLevel()
+    level = _DualLevel()
+    if isinstance(level.parent, _DualLevel):
+        level.parent.opened_inside = level
+    state.level = level
     return number
 
 
@@ -110,10 +134,10 @@ def exit_dual_level(*, level: int | None = None) -> None:
     if closing is not state.level:
         raise RuntimeError(f"exit_dual_level: a {_running()[-1].name} is still open inside this level; end that first")
     state.level = closing.parent
-    closing.close()
+    uninterrupted(closing.close)
 
 
-class dual_level(contextlib.ContextDecorator):
+class dual_level(PreparedBlock[int], contextlib.ContextDecorator):
     """A block in which `make_dual` gives tensors tangents, and every op carries them along.
 
     >>> import numtensor as torch
@@ -123,11 +147,10 @@ class dual_level(contextlib.ContextDecorator):
     UnpackedDualTensor(primal=tensor(9.), tangent=tensor(6.))
     """
 
-    def __enter__(self) -> int:
-        return enter_dual_level()
-
-    def __exit__(self, *_: object) -> None:
-        exit_dual_level()
+    def _prepare(self) -> tuple[int, list[Undoable]]:
+        level = _DualLevel()
+        closing = Undoable(do=tuple, undo=partial(uninterrupted, level.close))  # there is nothing to do
+        return len(_open_levels()), [closing, set_attribute(state, "level", level)]
 
 
 def make_dual(tensor: Tensor, tangent: Tensor, *, level: int | None = None) -> Tensor:
@@ -156,6 +179,7 @@ def make_dual(tensor: Tensor, tangent: Tensor, *, level: int | None = None) -> T
         dual = copy_class(tensor, clone(tensor))
     with switched(level=own.parent):
         dual._tangent = cast(own.unwrap([tangent])[0], layout.dtype)
+    own.ties.made(dual, tensor, tangent)
     return dual
 
 
@@ -183,7 +207,11 @@ def unpack_dual(tensor: Tensor, *, level: int | None = None) -> UnpackedDualTens
         assert outermost._level is not None
         raise _inner_transform_error("unpack_dual", outermost._level)
     with switched(level=own.parent):
-        return UnpackedDualTensor(copy_class(tensor, clone(dual._inner)), clone(cleaned(dual._tangent)))
+        parts = UnpackedDualTensor(copy_class(tensor, clone(dual._inner)), tangent := clone(cleaned(dual._tangent)))
+    if isinstance(own, _DualLevel):
+        own.ties.check([dual])
+        own.ties.unpacked(dual, parts.primal, tangent)
+    return parts
 
 
 publish(__name__)

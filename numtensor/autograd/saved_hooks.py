@@ -13,7 +13,15 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from numtensor.autograd.custom import attach
-from numtensor.base.interrupts import AtomicBlock, set_attribute, temporarily
+from numtensor.base.interrupts import (
+    AtomicBlock,
+    PreparedBlock,
+    Undoable,
+    add_to_tuple,
+    append_to,
+    set_attribute,
+    temporarily,
+)
 from numtensor.core.dispatch import current
 from numtensor.core.observers import Observer, observed
 from numtensor.core.primitive import Plan, Values
@@ -127,7 +135,7 @@ def _packers() -> list[_Packer]:
     return [observer for observer in state.observers if isinstance(observer, _Packer)]
 
 
-class saved_tensors_hooks:
+class saved_tensors_hooks(PreparedBlock[None]):
     """A block in which each tensor that is saved for backward goes through `pack_hook(tensor)`.
 
     The graph keeps only what that returns. Each backward pass gives it to `unpack_hook`, which returns the tensor.
@@ -147,17 +155,11 @@ class saved_tensors_hooks:
         self.pack_hook = pack_hook
         self.unpack_hook = unpack_hook
 
-    def __enter__(self) -> None:
+    def _prepare(self) -> tuple[None, list[Undoable]]:
         if _ban.message is not None:
             raise RuntimeError(_ban.message)
         packer = _Packer(self)
-        observed.append(packer)
-        state.observers += (packer,)
-
-    def __exit__(self, *_: object) -> None:
-        packer = _packers()[-1]
-        state.observers = tuple(each for each in state.observers if each is not packer)
-        observed.remove(packer)
+        return None, [append_to(observed, packer), add_to_tuple(state, "observers", packer)]
 
 
 class save_on_cpu(saved_tensors_hooks):

@@ -17,6 +17,7 @@ preparation finds nothing changed, and one after it finds a block that will clos
 | change fields of the thread's state          | `core.state.switched`                |
 | change anything else for one block           | `temporarily`, with `Undoable`s      |
 | give users a block that they can enter again | `ReusableBlock`                      |
+| the same, with any changes for each entry    | `PreparedBlock`                      |
 | finish code that cannot recover half-way     | `uninterrupted`                      |
 | hold objects weakly                          | `QuietWeakSet`                       |
 
@@ -33,10 +34,10 @@ import signal
 import threading
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from operator import call, setitem
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
+from operator import attrgetter, call, is_not, setitem
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
 NativeCall = Callable[[], Any]  # it runs no Python code
@@ -111,6 +112,14 @@ def prepend_to(items: list[Any], item: Any) -> Undoable:
     return Undoable(partial(items.insert, 0, item), partial(items.remove, item))
 
 
+def add_to_tuple(owner: Any, name: str, item: Any) -> Undoable:
+    """`owner.name += (item,)`. Undoing it takes out this item alone, whatever the tuple has become."""
+    then = map(attrgetter(name), [owner])  # lazy, so it is read when undoing
+    without_item = map(tuple, map(partial(filter, partial(is_not, item)), then))
+    do = partial(setattr, owner, name, (*getattr(owner, name), item))
+    return Undoable(do, map(partial(setattr, owner, name), without_item).__next__)
+
+
 def set_with(setter: Callable[[Any], Any], value: Any, afterwards: Any) -> Undoable:
     """`setter(value)`, for a native function such as `sys.settrace`."""
     return Undoable(partial(setter, value), partial(setter, afterwards))
@@ -158,6 +167,37 @@ class ReusableBlock:
             popped = iter(vars(self).setdefault("_outer_values", []).pop, _NO_VALUE)
             restore = map(partial(setattr, self._owner, self._attribute), popped).__next__
             return partial(_CALL_FACTORY, defaultdict(restore))
+
+
+class PreparedBlock(Generic[T]):
+    """A block that works out its changes anew for each entry. Several threads may be inside one instance."""
+
+    def _prepare(self) -> tuple[T, Sequence[Undoable]]:
+        """What `as` gets, and the changes. The first one is undone last, so that step alone may run Python code."""
+        raise NotImplementedError
+
+    def _undos(self) -> list[NativeCall]:
+        return vars(self).setdefault("_undos_by_thread", {}).setdefault(threading.get_ident(), [])
+
+    if TYPE_CHECKING:
+
+        def __enter__(self) -> T: ...
+
+        def __exit__(self, *_: object) -> None: ...
+
+    else:
+
+        @_PreparedMethod
+        def __enter__(self) -> NativeCall:
+            value, changes = self._prepare()
+            remember = partial(self._undos().append, _in_one_call([change.undo for change in reversed(changes)]))
+            do = _in_one_call([remember, *(change.do for change in changes)])
+            return map({None: value}.get, map(call, [do])).__next__  # `do` gives None
+
+        @_PreparedMethod
+        def __exit__(self) -> NativeCall:
+            undo_latest = map(call, iter(self._undos().pop, _NO_VALUE)).__next__
+            return partial(_CALL_FACTORY, defaultdict(undo_latest))
 
 
 def uninterrupted(function: Callable[..., T], *args: Any) -> T:

@@ -92,6 +92,9 @@ class Level:
     def leaf_changed(self, tensor: Tensor) -> None:
         """One of its tensors has become a leaf, or has stopped requiring a gradient."""
 
+    def written(self, target: Tensor) -> None:
+        """A tensor was written to, at this level or further in."""
+
     def is_batched(self, tensor: Tensor) -> bool:
         return False
 

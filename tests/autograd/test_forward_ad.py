@@ -111,12 +111,52 @@ def test_a_dual_is_a_copy_and_its_tangent_ends_with_the_block():
     x, direction = torch.zeros(2), torch.ones(2)
     with ad.dual_level():
         dual = ad.make_dual(x, direction).add_(1)
-        ad.unpack_dual(dual).tangent.zero_()
         assert ad.unpack_dual(dual).tangent.tolist() == [1, 1]
         kept = weakref.ref(dual._tangent)
     assert plain([x, direction, dual]) == [[0, 0], [1, 1], [1, 1]]
     del direction
     assert kept() is None
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x, direction, dual: x.zero_(),
+        lambda x, direction, dual: direction[1].zero_(),
+        lambda x, direction, dual: ad.unpack_dual(dual).primal.zero_(),
+        lambda x, direction, dual: ad.unpack_dual(dual[:1]).tangent.data.zero_(),
+        lambda x, direction, dual: torch.vmap(torch.Tensor.zero_)(direction),
+    ],
+)
+def test_a_dual_that_has_missed_a_write_raises_when_it_is_used(write):
+    x, direction = torch.ones(2), torch.ones(2)
+    with ad.dual_level():
+        dual = ad.make_dual(x[:], direction)
+        view = dual[0]
+        write(x, direction, dual)
+        for use in (lambda: dual * dual, lambda: view * view, lambda: ad.unpack_dual(dual)):
+            with pytest.raises(RuntimeError, match="has missed a write"):
+                use()
+    assert dual.tolist() == [1, 1]
+
+
+def test_writes_that_no_dual_misses_are_allowed():
+    states, direction, columns = torch.tensor([[2.0, 3.0], [0.0, 0.0]]), torch.zeros(2), []
+    with ad.dual_level():
+        for index in range(2):
+            direction.zero_()[index] = 1
+            dual = ad.make_dual(states[0], direction)
+            states[1] = 5
+            columns.append(ad.unpack_dual(dual * dual).tangent.mul_(0.5))
+    assert plain(columns) == [[2, 0], [0, 3]]
+
+
+def test_a_block_closes_the_levels_that_were_left_open_in_it():
+    x = torch.zeros(2)
+    with ad.dual_level() as number:
+        assert (number, ad.enter_dual_level()) == (0, 1)
+        x.add_(1)
+    assert state.level is None and x.tolist() == [1, 1]
 
 
 def test_bad_calls_raise_and_leave_no_level_open():

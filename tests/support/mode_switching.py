@@ -3,6 +3,7 @@
 import sys
 
 import numtensor as torch
+from numtensor.autograd import forward_ad
 from numtensor.core.observers import observed
 from numtensor.core.state import state
 from numtensor.func import functional_call, functionalize, grad, jvp, vmap
@@ -84,7 +85,19 @@ def lending(x):
     return y * torch.from_numpy(y.detach().numpy())
 
 
+def dual_tensors():
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(forward_ad.make_dual(values(), values()) * 2).tangent
+
+
+def packing(x):
+    with torch.autograd.graph.save_on_cpu():
+        return x * x
+
+
 JOBS = {
+    "dual_level": dual_tensors,
+    "saved_tensors_hooks": lambda: backward_of(packing),
     "blocks": blocks,
     "backward": lambda: backward_of(penalty),
     "hook": lambda: backward_of(hooked),

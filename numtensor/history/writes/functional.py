@@ -60,6 +60,9 @@ def write_out_of_place(
         )
         log.add(write)
     for each in level.chain:
+        if each.is_block:
+            each.written(target)
+    for each in level.chain:
         if each.aliasing.links:
             _tell_links(level, base)
             break
