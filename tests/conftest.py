@@ -49,13 +49,10 @@ def is_changed_by(switch, test):
 def is_outside_the_sample(test):
     """Whether it is for a row of the op table, or a special function's primitive, that only --all-ops takes."""
     parameters = test.callspec.params.values() if hasattr(test, "callspec") else ()
-    takes_all_rows = test.get_closest_marker("every_op") is not None
-    return any(
-        (each.is_slow if takes_all_rows else not each.is_in_sample)
-        if isinstance(each, Op)
-        else isinstance(each, Special)
-        for each in parameters
-    )
+    rows = [each for each in parameters if isinstance(each, Op)]
+    if test.get_closest_marker("every_op") is not None:
+        return any(row.is_slow for row in rows)
+    return any(not row.is_in_sample for row in rows) or any(isinstance(each, Special) for each in parameters)
 
 
 def deselect(config, items, unwanted):

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -30,7 +31,8 @@ def symbolic(primitive, point, by):
     for place in by:
         expression = derivative(expression, place).everywhere()
     function = scalar_function(register(primitive.name, source(expression, len(point))))
-    with np.errstate(all="ignore"):
+    # As in a kernel, these give NaN or infinity outside their domains. Numba must not see them replaced.
+    with np.errstate(all="ignore"), mock.patch.multiple(math, sqrt=np.sqrt, fabs=np.fabs):
         return float(function(*map(np.float64, point)))
 
 
@@ -45,13 +47,6 @@ def eager(primitive, point, by):
             return 0.0
         (y,) = torch.autograd.grad(y, operands[place], create_graph=True, materialize_grads=True)
     return y.item()
-
-
-@pytest.fixture(autouse=True)
-def math_as_in_a_kernel(monkeypatch):
-    """Outside their domains they give NaN or infinity, and do not raise."""
-    monkeypatch.setattr(math, "sqrt", np.sqrt)
-    monkeypatch.setattr(math, "fabs", np.fabs)
 
 
 @pytest.mark.parametrize("primitive", TABLE, ids=str)

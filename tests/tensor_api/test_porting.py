@@ -31,8 +31,8 @@ def test_type_and_new():
     for wanted in (torch.DoubleTensor, torch.float64, "torch.DoubleTensor", "numtensor.DoubleTensor"):
         assert x.type(wanted).dtype == torch.float64 and x.type(wanted).requires_grad
     assert torch.nn.Linear(1, 1).type(torch.DoubleTensor).weight.dtype == torch.float64
-    with pytest.raises(ValueError, match="HalfTensor"):
-        x.type("torch.HalfTensor")
+    with pytest.raises(ValueError, match="Float8Tensor"):
+        x.type("torch.Float8Tensor")
     assert x.long().new([2.0]).dtype == torch.int64 and x.new(2, 3).shape == (2, 3) and x.new(x.size()).shape == (1,)
 
 
@@ -141,8 +141,8 @@ def test_arguments_have_pytorchs_names_and_places():
 
 def test_a_missing_method_points_at_the_list():
     x = torch.nn.Parameter(torch.ones(1))
-    with pytest.raises(AttributeError, match=r"'as_strided'.*docs/api\.md"):
-        x.as_strided  # noqa: B018
+    with pytest.raises(AttributeError, match=r"'qscheme'.*docs/api\.md"):
+        x.qscheme  # noqa: B018
     assert not hasattr(torch.Tensor, "values") and "values" not in dir(x) and "__getattr__" not in vars(torch.Tensor)
     x.values = 3
     assert copy.deepcopy(x).values == 3 and "values" in dir(x)

@@ -178,29 +178,15 @@ def test_the_default_dtype():
         assert (whole * 0.1)[1].item() == 0.1
     finally:
         torch.set_default_dtype(torch.float32)
-    with pytest.raises(TypeError, match="float32 or float64"):
+    with pytest.raises(TypeError, match="a float dtype"):
         torch.set_default_dtype(torch.int64)
     assert made() == {torch.float32}
 
 
-@pytest.mark.parametrize(
-    ("name", "use"),
-    [
-        ("float16", lambda: torch.zeros(2, dtype=torch.half)),
-        ("float16", lambda: torch.ones(2).half()),
-        ("float16", lambda: torch.from_numpy(np.ones(2, "float16"))),
-        ("float16", lambda: torch.set_default_dtype(torch.float16)),
-        ("float16", lambda: torch.promote_types(torch.float16, torch.float32)),
-        ("bfloat16", lambda: torch.ones(2).to(torch.bfloat16)),
-        ("complex64", lambda: torch.ones(2).sum(dtype=torch.cfloat)),
-        ("complex128", lambda: torch.tensor([1j])),
-        ("complex128", lambda: torch.ones(2) * 1j),
-        ("complex128", lambda: torch.ones(2) * np.ones(2, complex)),
-    ],
-)
-def test_complex_and_half_are_refused_by_name(name, use):
-    with pytest.raises(TypeError, match=f"dtype {name} is not supported"):
-        use()
+@pytest.mark.parametrize("use", [torch.ones(2).to, lambda dtype: torch.zeros(2, dtype=dtype)])
+def test_complex32_is_refused_by_name(use):
+    with pytest.raises(TypeError, match="dtype complex32 is not supported"):
+        use(torch.chalf)
 
 
 def test_sizes():
