@@ -18,6 +18,7 @@ from numtensor.kernels.cpu.native import build, pointwise
 from numtensor.kernels.cpu.runtime.cache import target_machine
 from numtensor.kernels.host import host_has
 from numtensor.kernels.scalar.generated import SOURCES
+from numtensor.primitives.families.complex import ComplexPointwise, FromReal
 from numtensor.primitives.families.pointwise import Pointwise
 from numtensor.testing import assert_close
 from numtensor.userops.custom_op.primitive import CustomOp
@@ -103,7 +104,10 @@ def vectorising_cases():
     """Each case compiles a loop, so those of the simplest functions are slow tests."""
     for name, primitive in POINTWISE.items():
         is_quick = name in POLYNOMIALS or not primitive.vectorises(torch.int64)
-        for dtype in {"floats": [float32], "integers": [int64]}.get(primitive.takes, [float32, int64]):
+        dtypes = {"floats": [float32], "integers": [int64]}.get(primitive.takes, [float32, int64])
+        if isinstance(primitive, ComplexPointwise) and not isinstance(primitive, FromReal):
+            dtypes = [torch.complex64]
+        for dtype in dtypes:
             yield pytest.param(primitive, dtype, id=f"{name}-{dtype.name}", marks=() if is_quick else pytest.mark.slow)
 
 

@@ -11,15 +11,17 @@ import numtensor as torch
 from numtensor.core.primitive import PRIMITIVES
 from numtensor.kernels.scalar.generated import SOURCES, register
 from numtensor.kernels.scalar.lookup import scalar_function
+from numtensor.primitives.families.complex import ComplexPointwise
 from numtensor.primitives.families.pointwise import Pointwise
 from numtensor.userops.elementwise.derivatives import derivative
 from numtensor.userops.elementwise.expressions import argument, call, source
 
-# `where` is a branch among expressions, and `kink` gives NaN on purpose.
+# `where` is a branch among expressions, and `kink` gives NaN on purpose. Expressions are real.
 TABLE = [
     each
     for name, each in PRIMITIVES.items()
     if isinstance(each, Pointwise) and each.differentiable and name not in (*SOURCES, "where", "kink")
+    if not isinstance(each, ComplexPointwise)
 ]
 REGULAR, KINKS = [0.3, 1.7], [0.0, 1.0, -1.0]
 

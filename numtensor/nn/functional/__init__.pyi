@@ -218,7 +218,7 @@ def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None, max
     divides a row's gradient by the number of times that it is named.
     """
 def embedding_bag(input: Tensor, weight: Tensor, offsets: Tensor | None = None, max_norm: float | None = None, norm_type: float = 2, scale_grad_by_freq: bool = False, mode: str = 'mean', sparse: bool = False, per_sample_weights: Tensor | None = None, include_last_offset: bool = False, padding_idx: int | None = None) -> Tensor:
-    """The "sum", "mean" or "max" of the `embedding`s in each bag. An empty bag gives zeros.
+    """The "sum", "mean" or "max" of the embeddings in each bag. An empty bag gives zeros.
 
     A bag is a row of a matrix `input`, or the part of a vector that starts at one of `offsets`. `padding_idx` counts
     in none. With `include_last_offset`, the last offset is the end of the last bag.

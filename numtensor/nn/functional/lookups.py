@@ -110,7 +110,7 @@ def embedding_bag(
     scale_grad_by_freq: bool = False, mode: str = "mean", sparse: bool = False,
     per_sample_weights: Tensor | None = None, include_last_offset: bool = False, padding_idx: int | None = None,
 ) -> Tensor:  # fmt: skip
-    """The "sum", "mean" or "max" of the `embedding`s in each bag. An empty bag gives zeros.
+    """The "sum", "mean" or "max" of the embeddings in each bag. An empty bag gives zeros.
 
     A bag is a row of a matrix `input`, or the part of a vector that starts at one of `offsets`. `padding_idx` counts
     in none. With `include_last_offset`, the last offset is the end of the last bag.

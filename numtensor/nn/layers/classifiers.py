@@ -21,7 +21,7 @@ from numtensor.primitives.pointwise import where
 
 
 class LinearCrossEntropyLoss(_WeightedLoss):
-    """CrossEntropyLoss of the logits (N, num_classes, *out_features) that a Linear layer gives."""
+    """CrossEntropyLoss of the logits `(N, num_classes, *out_features)` that a Linear layer gives."""
 
     _shown = (
         "in_features={in_features}, num_classes={num_classes}, out_features={out_features}, bias={has_bias}, "
