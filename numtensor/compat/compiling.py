@@ -90,6 +90,16 @@ def mark_dynamic(t: Any, index: Any, **_: Any) -> None:
     """Does nothing: each shape has a trace of its own."""
 
 
+def list_options() -> list[str]:
+    """The `options` of `compile` that have an effect: none."""
+    return []
+
+
+def list_mode_options(mode: str | None = None, dynamic: bool | None = None) -> dict[str, Any]:
+    """The `options` that a `mode` of `compile` stands for: none."""
+    return {}
+
+
 def is_compile_supported(device_type: str) -> bool:
     return device_type in ("cpu", "cuda")
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numtensor.base import dtypes
 from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
+from numtensor.nn.parameter import Parameter
 from numtensor.primitives.retyping import as_real
 
 
@@ -25,6 +26,36 @@ def recorded_if_differentiable(step: Callable[..., Any]) -> Callable[..., Any]:
 def neither_fused_nor_foreach(params: list[Tensor], differentiable: bool, use_fused: bool = False) -> tuple[bool, bool]:
     """A `_foreach_` function is a loop here, so a library's own loop is as fast and needs less memory."""
     return False, False
+
+
+def has_foreach_support(tensors: Sequence[Tensor], device: Any) -> bool:
+    return device_has_foreach_support(device) and all(x is None or type(x) in (Tensor, Parameter) for x in tensors)
+
+
+def device_has_foreach_support(device: Any) -> bool:
+    return device.type in ("cpu", "cuda")
+
+
+def devices_with_list_kernels() -> list[str]:
+    """None: neither the `_foreach_` functions nor `fused=True` have kernels of their own."""
+    return []
+
+
+def grouped_by_device_and_dtype(
+    tensorlistlist: Sequence[Sequence[Any]], with_indices: bool = False
+) -> dict[tuple[Any, dtypes.dtype], tuple[list[list[Any]], list[int]]]:
+    """Splits parallel lists by the device and dtype of the first one's tensors. An empty list stays empty."""
+    lengths = [len(tensors) for tensors in tensorlistlist]
+    if not lengths or not lengths[0] or set(lengths) - {0, lengths[0]}:
+        raise RuntimeError(f"expected a list of tensors, and others that are as long or empty; got lengths {lengths}")
+    places: dict[tuple[Any, dtypes.dtype], list[int]] = {}
+    for place, x in enumerate(tensorlistlist[0]):
+        places.setdefault((x.device, x.dtype), []).append(place)
+    groups = {}
+    for key, chosen in places.items():
+        parts = [[tensors[place] for place in chosen] if tensors else [] for tensors in tensorlistlist]
+        groups[key] = parts, chosen if with_indices else []
+    return groups
 
 
 def number_of(value: Any) -> Any:

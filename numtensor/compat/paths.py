@@ -45,6 +45,7 @@ _TOP_LEVEL: dict[str, Row] = {
         "backends": "get_float32_matmul_precision",
         "compat.annotations": "SymBool SymFloat SymInt sym_float=Float sym_int=Int",
         "compat.assertions": "_assert* _check*",
+        "compat.casts": "_cast_*",
         "compat.foreach": "_foreach_*",
         "compat.internals": "_shape_as_tensor=shape_as_tensor newaxis typename layout sparse_coo sparse_csc sparse_csr "
         "sparse_bsc sparse_bsr uint16 uint32 uint64 float8_e4m3fn float8_e5m2 qint8 qint32 quint8 "
@@ -110,6 +111,8 @@ _COMPILERS: dict[str, Row] = {
     "_dynamo.config": {"compat.compiler_settings": "*"},
     "_dynamo.eval_frame": {"compat.compiling": "OptimizedModule"},
     "_dynamo.utils": {"compat.compiling": "is_compile_supported"},
+    "_inductor": {"compat.compiling": "list_mode_options list_options"},
+    "_inductor.config": {"compat.compiler_settings": "coordinate_descent_tuning fx_graph_cache max_autotune"},
     "_jit_internal": {
         "compat.scripting": "Final Future _copy_to_script_wrapper=unchanged _overload_method=unchanged export ignore "
         "is_scripting unused",
@@ -192,6 +195,12 @@ _TRAINING: dict[str, Row] = {
     },
     "profiler": {"compat.labels": "ProfilerActivity record_function", "compat.internals": "kineto_available=false"},
     "serialization": {"compat.annotations": "FILE_LIKE=FileLike MAP_LOCATION=MapLocation"},
+    "utils._foreach_utils": {
+        "compat.optimizers": "_group_tensors_by_device_and_dtype=grouped_by_device_and_dtype "
+        "_has_foreach_support=has_foreach_support _device_has_foreach_support=device_has_foreach_support "
+        "_get_foreach_kernels_supported_devices=devices_with_list_kernels "
+        "_get_fused_kernels_supported_devices=devices_with_list_kernels",
+    },
     "utils._pytree": {"compat.trees": "*"},
     "utils.data.dataloader": {
         "utils.data": "Dataset Sampler get_worker_info",

@@ -226,6 +226,9 @@ class Optimizer:
         """Subclasses that were written for PyTorch extend this, to bring a loaded state up to date."""
         vars(self).update(state)
 
+    def _patch_step_function(self) -> None:
+        """Wrappers that skip `__init__` call it so that `step` runs its hooks, which here it always does."""
+
     def _accelerator_graph_capture_health_check(self) -> None:
         """PyTorch's subclasses call this in `step`. Here only `compile` captures, and it checks for itself."""
 

@@ -1,6 +1,7 @@
 """The tables of names, and the small ones among those names."""
 
 import importlib
+import inspect
 import pickle
 import typing
 
@@ -266,3 +267,58 @@ def test_a_library_may_refresh_the_list_of_recurrent_weights():
     layer._flat_weights = [getattr(layer, name) for name in layer._flat_weights_names]
     with pytest.raises(ValueError, match="assign to those"):
         layer._flat_weights = [each.detach() for each in layer._flat_weights]
+
+
+def test_lists_of_tensors_are_grouped_by_the_dtypes_of_the_first():
+    utilities = importlib.import_module("numtensor.utils._foreach_utils")
+    group = utilities._group_tensors_by_device_and_dtype
+    a, b, c = torch.ones(1), torch.ones(1, dtype=torch.float64), torch.zeros(1)
+    groups = group([[a, b, c], [None, b, a], []], with_indices=True)
+    assert groups == {
+        (a.device, a.dtype): ([[a, c], [None, a], []], [0, 2]),
+        (b.device, b.dtype): ([[b], [b], []], [1]),
+    }
+    assert group([[a]]) == {(a.device, a.dtype): ([[a]], [])}
+    with pytest.raises(RuntimeError, match=r"lengths \[2, 1\]"):
+        group([[a, b], [a]])
+    assert utilities._has_foreach_support([a, None, nn.Parameter(c)], a.device)
+    assert not utilities._has_foreach_support([a], torch.device("meta"))
+
+
+def test_a_library_finds_that_the_compiler_has_no_options():
+    assert (torch._inductor.list_options(), torch._inductor.list_mode_options("max-autotune")) == ([], {})
+    assert torch._inductor.config.max_autotune is False
+
+
+def test_the_oldest_casts():
+    x = torch.tensor([1.5])
+    casts = torch._cast_Byte, torch._cast_Char, torch._cast_Short, torch._cast_Long, torch._cast_Half
+    assert [cast(x).dtype for cast in casts] == [torch.uint8, torch.int8, torch.int16, torch.int64, torch.float16]
+    assert torch._cast_Int(x).tolist() == [1]
+
+
+def test_the_output_padding_of_a_transposed_convolution_needs_no_layer():
+    padding_for = nn.modules.conv._ConvTransposeNd._output_padding
+    assert padding_for(None, torch.ones(1, 1, 3, 3), [8, 7], [2, 2], [0, 0], [3, 3], 2) == [1, 0]
+    assert padding_for(None, torch.ones(1, 1, 3), [8], [2], [1], [3], 1, dilation=[2]) == [1]
+
+
+def test_the_signature_of_step_tells_whether_an_optimiser_needs_a_closure():
+    def needs_closure(kind):
+        return inspect.signature(kind([torch.ones(1)]).step).parameters["closure"].default is inspect.Parameter.empty
+
+    assert needs_closure(torch.optim.LBFGS) and not needs_closure(torch.optim.Adam)
+
+
+def test_a_wrapper_that_skips_the_optimisers_constructor_runs_its_hooks_once():
+    class Wrapper(torch.optim.Optimizer):
+        def __init__(self):
+            self._patch_step_function()
+
+        def step(self):
+            seen.append("step")
+
+    seen, wrapper = [], Wrapper()
+    wrapper.register_step_pre_hook(lambda *_: seen.append("hook"))
+    wrapper.step()
+    assert seen == ["hook", "step"]

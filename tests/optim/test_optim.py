@@ -282,7 +282,7 @@ X = torch.ones(2, requires_grad=True)
         (lambda: optim.Adadelta([X], rho=1.5), ValueError, "between 0 and 1"),
         (lambda: optim.LBFGS([X], line_search_fn="armijo"), RuntimeError, "strong_wolfe"),
         (lambda: optim.LBFGS([{"params": X}, {"params": []}]), ValueError, "one parameter group"),
-        (lambda: optim.LBFGS([X]).step(), TypeError, "needs a closure"),
+        (lambda: optim.LBFGS([X]).step(None), TypeError, "needs a closure"),
         (lambda: optim.LBFGS([X]).step(lambda: None), TypeError, "return the loss"),
         (lambda: lr_scheduler.StepLR([X], 1), TypeError, "expected an Optimizer"),
         (lambda: lr_scheduler.StepLR(optim.SGD([X]), 0), ValueError, "step_size"),

@@ -104,15 +104,27 @@ class _ConvTranspose(_ConvNd):
         )
         self.output_padding = per_dim("output_padding", output_padding, self._rank, 0)
 
+    def _output_padding(
+        self, input: Tensor, output_size: Sequence[int] | None, stride: Sequence[int], padding: Sequence[int],
+        kernel_size: Sequence[int], num_spatial_dims: int, dilation: Sequence[int] | None = None,
+    ) -> Sequence[int]:  # fmt: skip
+        """The padding that gives `output_size`. Libraries call it for their own layers, with None for `self`."""
+        if output_size is None:
+            return self.output_padding
+        rank, gaps = num_spatial_dims, tuple(dilation or [1] * num_spatial_dims)
+        spans = Windows((), tuple(kernel_size), spatial_shape(input, rank), tuple(stride), (), gaps).spans()
+        least = [span - 2 * width for span, width in zip(spans, padding)]
+        extra = [wanted - size for wanted, size in zip(output_size[-rank:], least)]
+        if len(output_size) not in (rank, input.ndim) or not all(0 <= a < b for a, b in zip(extra, stride)):
+            raise ValueError(f"output_size {list(output_size)} must be {least}, or more by less than the stride")
+        return extra
+
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
         """`output_size` takes the place of `output_padding`."""
-        rank, extra = self._rank, self.output_padding
-        if output_size is not None:
-            spans = Windows((), self.kernel_size, spatial_shape(input, rank), self.stride, (), self.dilation).spans()
-            least = [span - 2 * width for span, width in zip(spans, self.padding)]
-            extra = tuple(wanted - size for wanted, size in zip(output_size[-rank:], least))
-            if len(output_size) not in (rank, input.ndim) or not all(0 <= a < b for a, b in zip(extra, self.stride)):
-                raise ValueError(f"output_size {list(output_size)} must be {least}, or more by less than the stride")
+        rank = self._rank
+        extra = self._output_padding(
+            input, output_size, self.stride, self.padding, self.kernel_size, rank, self.dilation
+        )
         convolve = (F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d)[rank - 1]
         return convolve(input, self.weight, self.bias, self.stride, self.padding, extra, self.groups, self.dilation)
 
