@@ -68,6 +68,7 @@ class Function:
     backward: ClassVar[Any] = None
     vjp: ClassVar[Any] = None  # another name for `backward`
     jvp: ClassVar[Any] = None
+    _ties_aliases: ClassVar[bool] = False  # the caller sees to results that share an input's memory, so none is copied
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise RuntimeError(f"a Function is not instantiated; call {type(self).__name__}.apply(...)")
@@ -161,7 +162,8 @@ class _Call(Rule):
         returned = dict(made)
         for place in slots(run.results):
             value = detach(made[place])
-            made[place] = clone(value) if id(value._storage) in storages else value
+            is_shared = id(value._storage) in storages and not self.function._ties_aliases
+            made[place] = clone(value) if is_shared else value
             storages.add(id(value._storage))
         made.update(zip(self.outputs, attach(self, *given, *made.values())))
         for place in self.outputs if DIVERSIONS else ():

@@ -70,6 +70,8 @@ class Tensor(TensorMethods):
     _is_data = False  # of a base: it came from `.data`, so the writes through it are logged element by element
     _extent: range | None = None  # of a base that was part of another; see `core/extents.py`
     _original: Tensor | None = None  # of a conjugate; of its detached alias, the conjugate. See `core/conjugates.py`.
+    _tapped: Tensor | None = None  # of a tap: the base whose memory it has. See `history/taps.py`.
+    _taps: WeakValueDictionary[int, Tensor] | None = None  # of that base, by id
     _repointed: Repointing | None = None  # the last time
 
     if not TYPE_CHECKING:

@@ -68,6 +68,8 @@ def outermost_base(base: Tensor) -> Tensor:
     """
     while (source := base._alias_info.source) is not None:
         base = source if source._base is None else source._base
+    while base._tapped is not None and base._tapped._storage is base._storage:
+        base = base._tapped
     return base
 
 

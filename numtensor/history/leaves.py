@@ -86,6 +86,10 @@ def detach_(tensor: Tensor) -> Tensor:
     if own._level is not None:
         own._inner = detach(own)._inner
         own._tangent = None
+    if own._tapped is not None or own._taps:
+        own._tapped = None
+        for tap in (own._taps or {}).values():
+            tap._tapped = None
     set_leaf(own, False)
     return tensor
 

@@ -23,6 +23,7 @@ from numtensor.core.tape import anything_saved
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.core.versions import new_version
 from numtensor.history.aliasing import locate, set_history
+from numtensor.history.taps import pass_on_write
 from numtensor.history.writes.checks import check_assignable, check_castable, checked_target
 from numtensor.history.writes.functional import write_out_of_place
 from numtensor.history.writes.in_memory import copy_into, differing_bits, elements_at, flat_handle, scatter_into
@@ -98,6 +99,8 @@ def copy_(target: Tensor, value: Operand, op: str, is_temporary: bool) -> None:
         set_history(base, value_node)
     elif state.grad_enabled and (value_node is not None or base._node is not None):
         record_write(base, target, region, value)
+    if base._node is not None and state.grad_enabled and (base._tapped is not None or base._taps):
+        pass_on_write(base)
 
     if type(op) is not _ThroughData:
         target._storage.version = new_version(op)
@@ -156,6 +159,8 @@ def write_at(op: str, target: Tensor, offsets: Tensor, values: Tensor, combine: 
     scatter_into(flat_handle(base), index, clone(values) if values._storage is base._storage else values, combine)
     if state.grad_enabled and (value_node is not None or base._node is not None):
         record_write_at(base, index, combine, value_node)
+        if base._tapped is not None or base._taps:
+            pass_on_write(base)
     if before is not None:
         with switched(observers=()):
             changed = index[differing_bits(before, elements_at(base, index))]

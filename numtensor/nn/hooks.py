@@ -9,6 +9,9 @@ from numtensor.autograd.function import Function
 from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
 from numtensor.history.leaves import RemovableHandle
+from numtensor.history.mutation import write
+from numtensor.history.taps import as_tap, takes_recorded_writes
+from numtensor.primitives.copies import clone
 
 if TYPE_CHECKING:
     from numtensor.nn.module import Module
@@ -123,6 +126,23 @@ class _Tap(Function):
         return tangents
 
 
+class _TapInPlace(_Tap):
+    """Its results have the memory of its operands, as in PyTorch, where libraries match them by `data_ptr()`."""
+
+    _ties_aliases = True
+
+
+def _taps_of(tensors: list[Tensor], callback: Callable[[Gradients], Gradients]) -> tuple[Tensor, ...]:
+    """Inside a transform or a trace, which have no addresses to show, these are copies."""
+    if state.level is not None or any(observer.traces for observer in state.observers):
+        return tuple(_Tap.apply(callback, *tensors))
+    sources = [x if takes_recorded_writes(x) else clone(x) for x in tensors]
+    taps = tuple(_TapInPlace.apply(callback, *sources))
+    for tap, source in zip(taps, sources):
+        as_tap(tap, source)
+    return taps
+
+
 def _tapped(values: tuple[Any, ...], callback: Callable[[Gradients], Gradients]) -> tuple[Any, ...]:
     """`callback` gets a gradient or None for each of `values`. If none needs one, they come back themselves."""
     places = [i for i, x in enumerate(values) if isinstance(x, Tensor) and x.requires_grad and state.grad_enabled]
@@ -134,7 +154,7 @@ def _tapped(values: tuple[Any, ...], callback: Callable[[Gradients], Gradients])
 
     if not places:
         return values
-    tapped = dict(zip(places, _Tap.apply(spread, *(values[place] for place in places))))
+    tapped = dict(zip(places, _taps_of([values[place] for place in places], spread)))
     return tuple(tapped.get(place, value) for place, value in enumerate(values))
 
 
@@ -170,9 +190,19 @@ class _Backward:
     def entering(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         tapped = _tapped(args, self._at_inputs) if self.after else args
         self.inputs, self.reaches_inputs = len(args), tapped is not args
+        pairs = [(x, tap) for x, tap in zip(args, tapped) if tap is not x]
+        self.copies = [(x, tap, tap._storage.version) for x, tap in pairs if tap._storage is not x._storage]
         return tapped
 
+    def _write_back(self) -> None:
+        """The caller's tensors get what an in-place module wrote to their copies, if they can take it."""
+        copies, self.copies = self.copies, []
+        for x, copy, version in copies:
+            if copy._storage.version != version and (x._level is not None or takes_recorded_writes(x)):
+                write(type(self.module).__name__, x, copy)
+
     def leaving(self, output: Any) -> Any:
+        self._write_back()
         if isinstance(output, tuple):
             return getattr(output, "_make", tuple)(_tapped(output, self._at_outputs))
         if not isinstance(output, Tensor):
