@@ -114,6 +114,18 @@ def test_state_dict_moves_between_libraries(name, options, libs):
     np.testing.assert_allclose(list(second.run(target, 6)), list(first.run(source, 6)), rtol=1e-11, atol=1e-11)
 
 
+@pytest.mark.parametrize(("beta2_decay", "eps", "d"), [(-0.5, (0.01, 2.0), 1.0), (-0.1, (1e-8, 5.0), 3.0)])
+def test_each_large_step_of_adafactor_is_torchs_from_the_same_state(beta2_decay, eps, d):
+    """Such steps amplify rounding errors. Whole paths part, as do two of PyTorch's whose data differ in one bit."""
+    theirs, ours = Problem(torch, "float64"), Problem(numtensor, "float64")
+    source = torch.optim.Adafactor(theirs.groups(), 0.2, beta2_decay, eps, d, weight_decay=0.3)
+    for _ in range(STEPS):
+        ours.params = [converted(param, numtensor).requires_grad_() for param in theirs.params]
+        target = numtensor.optim.Adafactor(ours.groups())
+        target.load_state_dict(converted(source.state_dict(), numtensor))
+        np.testing.assert_allclose(list(ours.run(target, 1)), list(theirs.run(source, 1)), rtol=1e-11, atol=1e-11)
+
+
 @pytest.mark.parametrize("shape", [(4, 9), (9, 4), (5, 5)])
 @pytest.mark.parametrize(
     "options", [{}, dict(nesterov=False, momentum=0.5, ns_steps=3, adjust_lr_fn="match_rms_adamw")], ids=name_of
