@@ -49,7 +49,9 @@ MAX_IDLE_TRACES = 32  # cases that no later call has used, as when a number chan
 MAX_UNSETTLED_CALLS = 3  # traces in a row that change Python's state, as a counter does
 MAX_SETUP_TRACES = 256  # traces that change any state, even an object's lazy state, with no case used between
 
-_OTHER_MODES = Mismatch("the grad mode, autocast, the default dtype or device, a global hook, or the GPU's generator")
+_OTHER_MODES = Mismatch(
+    "the grad mode, autocast, the default dtype or device, a global hook, parametrize.cached, or the GPU's generator"
+)
 _OTHER_ALIASING = Mismatch("how its inputs share memory or history")
 _all_compiled = QuietWeakSet()
 
@@ -102,7 +104,7 @@ class Compiled:
 
         modes: tuple[Hashable, ...] = (
             state.grad_enabled, state.autocast, dtypes.default, state.default_device, default_generator._is_split,
-            state.overriding,
+            state.overriding, state.parametrization_cache is None,
         )  # fmt: skip
         if GLOBAL_HOOKS:
             modes += (frozenset(GLOBAL_HOOKS.values()),)

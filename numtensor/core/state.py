@@ -30,6 +30,7 @@ class State(threading.local):
         self.overriding = Overriding()
         self.default_device = "cpu"  # the name of its back end
         self.outer_devices: tuple[str, ...] = ()  # the default before each running `with device(...)`
+        self.parametrization_cache: Any = None  # inside `parametrize.cached()`
         self.level: Level | None = None  # the innermost running transform
         # Levels that have ended, but whose tape a backward pass is on. Their tensors count as their inner values.
         self.levels_in_backward: tuple[Level, ...] = ()

@@ -76,6 +76,31 @@ def test_the_cache_never_gives_a_stale_or_detached_weight():
     assert layer.weight is not layer.weight
 
 
+def test_the_cache_notices_when_a_steps_own_parameter_is_swapped():
+    layer = nn.Linear(1, 1, bias=False)
+    nn.init.constant_(layer.weight, -1.0)
+    parametrize.register_parametrization(layer, "weight", nn.PReLU(init=2.0))
+    other = {"parametrizations.weight.0.weight": torch.tensor([3.0])}
+    with parametrize.cached():
+        assert layer.weight.item() == -2
+        assert func.functional_call(layer, other, torch.ones(1)).item() == -3
+
+
+def test_a_compiled_call_uses_the_cache_around_it():
+    layer, x = parametrize.register_parametrization(nn.Linear(8, 8), "weight", nn.Dropout()), torch.ones(8)
+    compiled = torch.compile(layer)
+    assert compiled(x).tolist() != compiled(x).tolist()
+    with parametrize.cached(), pytest.warns(UserWarning, match="outer_cached_block"):
+        assert compiled(x).tolist() == compiled(x).tolist() == compiled(x).tolist() == layer(x).tolist()
+
+    @torch.compile(fullgraph=True)
+    def twice(x):
+        with parametrize.cached():
+            return layer(x) - layer(x)
+
+    assert [twice(x).any().item() for _ in range(3)] == [False] * 3
+
+
 @pytest.mark.parametrize(
     "make", [parametrizations.spectral_norm, parametrizations.weight_norm, parametrizations.orthogonal]
 )

@@ -6,20 +6,20 @@ module can share it: adding or removing a name gives the module another class.
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 from numtensor.autograd.modes import no_grad
-from numtensor.base.interrupts import set_attribute, temporarily
 from numtensor.base.namespaces import publish
-from numtensor.core.state import state
+from numtensor.core.observers import effect
+from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor
 from numtensor.nn.containers import ModuleDict, ModuleList
 from numtensor.nn.module import Module
 from numtensor.nn.parameter import Parameter
+from numtensor.transforms.graph_tracer import GraphTracer
 
 __all__ = [
     "ParametrizationList", "cached", "is_parametrized", "register_parametrization", "remove_parametrizations",
@@ -116,17 +116,10 @@ class ParametrizationList(ModuleList):
 
 
 class _Cache(NamedTuple):
-    """It serves only the transform and the trace in which it was opened, since its values belong to those."""
+    """It serves only the transform in which it was opened, since its values belong to that."""
 
     context: tuple[Any, ...]
     values: dict[tuple[Any, ...], tuple[Tensor, list[Any]]]
-
-
-class _Caching(threading.local):
-    current: _Cache | None = None
-
-
-_caching = _Caching()
 
 
 def _context() -> tuple[Any, ...]:
@@ -134,14 +127,25 @@ def _context() -> tuple[Any, ...]:
 
 
 def _open_cache() -> _Cache | None:
-    current = _caching.current
-    return current if current is not None and current.context == _context() else None
+    current = state.parametrization_cache
+    if current is None or current.context[0] is not state.level:
+        return None
+    if current.context != _context():
+        if any(isinstance(observer, GraphTracer) for observer in state.observers):
+            return None  # a graph outlives the block, and must go on following the originals
+        use_of_an_outer_cached_block()
+    return current
+
+
+@effect
+def use_of_an_outer_cached_block() -> None:
+    """A replay would compute the tensor anew, with another dropout mask, say. So `compile` runs the call eagerly."""
 
 
 @contextmanager
 def cached() -> Iterator[None]:
     """A block in which each parametrised tensor is computed only once, as for the steps of a recurrent layer."""
-    with temporarily(set_attribute(_caching, "current", _open_cache() or _Cache(_context(), {}))):
+    with switched(parametrization_cache=_open_cache() or _Cache(_context(), {})):
         yield
 
 
@@ -149,7 +153,7 @@ def _read(module: Module, name: str) -> Tensor:
     steps, found = module.parametrizations[name], _open_cache()
     if found is None:
         return steps()
-    sources = [steps, *steps._originals()]  # which `functional_call` may swap
+    sources = [steps, *steps._originals(), *steps.parameters()]  # which `functional_call` may swap
     key = (state.grad_enabled, *map(id, sources))
     if key not in found.values:
         found.values[key] = steps(), sources  # held, so that no other object takes their ids
