@@ -11,7 +11,7 @@ import pickle
 import types
 import uuid
 from argparse import Namespace
-from collections import Counter, OrderedDict, defaultdict
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterable
 from typing import Any
 
@@ -131,6 +131,9 @@ class Pickler:
             self.append(value, path)
         else:
             self.set_items(value.copy().items(), path)
+        if own := {name: item for name, item in getattr(value, "__dict__", {}).items() if name != "_metadata"}:
+            self.dict_of(own, path)
+            self.pieces.append(pickle.BUILD)
         if hasattr(value, "_metadata"):
             self.pieces += pickle.EMPTY_DICT, spell.text("_metadata"), spell.call("collections.OrderedDict")
             self.set_items(metadata_of(value, path).items(), (*path, "_metadata"))
@@ -146,6 +149,7 @@ class Pickler:
             self.reference(factory, path, value)
         self.pieces += pickle.TUPLE, pickle.REDUCE
         self.set_items(value.copy().items(), path)
+        self.remember(value)
 
     # Values for which `load` has builders.
 
@@ -170,6 +174,8 @@ class Pickler:
         else:
             module = "pathlib" if isinstance(value, pathlib.PurePath) else kind.__module__
             self.call(f"{module}.{kind.__name__}", parts, path)
+            if kind in (deque, bytearray):  # which can change, so that it matters who shares them
+                self.remember(value)
 
     def numpy(self, value: Any, path: Path) -> None:
         dtype = value if isinstance(value, np.dtype) else value.dtype

@@ -28,6 +28,11 @@ def read_torch_zip(file: IO[bytes], size: int, place: Placer, names: Names, maps
     except zipfile.BadZipFile as error:
         raise CheckpointError(f"it is a truncated or damaged zip file ({error})") from None
     with archive:
+        # A zip file is read from its end, which would give the last of them in place of the first.
+        if min((member.header_offset for member in archive.infolist()), default=0) > 0:
+            raise CheckpointError(
+                "it holds several checkpoints, one after another. Save a list of the objects, or each in its own file"
+            )
         return _Archive(archive, size, place, _mapping(file) if maps else None).load(names)
 
 

@@ -240,7 +240,10 @@ class Unpickler:
             return target
         if type(target) is OrderedDict:
             metadata = expect(state, dict, "the attributes of an OrderedDict").get("_metadata")
-            self._charge(metadata)
+            self._charge((state, metadata))
+            # An attribute with the name of a method would change what reading the dict does.
+            own = [name for name in state if type(name) is str and name != "_metadata" and not hasattr(dict, name)]
+            set_attributes(target, {name: state[name] for name in own})
             return target if metadata is None else with_metadata(target, metadata)
         if type(target) in (Namespace, SimpleNamespace):
             self._charge(state)

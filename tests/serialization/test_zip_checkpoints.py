@@ -37,6 +37,26 @@ def test_views_of_any_dtypes_keep_their_values_and_what_they_share():
             assert [np.shares_memory(a, x) for x in arrays] == [np.shares_memory(b, x) for x in loaded]
 
 
+def test_two_checkpoints_in_one_file_are_not_taken_for_the_last():
+    file = io.BytesIO()
+    torch.save("first", file)
+    torch.save("second", file)
+    with pytest.raises(CheckpointError, match="several checkpoints"):
+        torch.load(io.BytesIO(file.getvalue()))
+
+
+@pytest.mark.parametrize("value", [collections.defaultdict(list, a=[1]), collections.deque([1]), bytearray(b"a")])
+def test_a_changeable_value_that_occurs_twice_loads_as_one(value):
+    first, second = reloaded([value, value])
+    assert first is second and first == value
+
+
+def test_an_ordered_dict_keeps_its_attributes():
+    weights = nn.BatchNorm1d(1).state_dict()
+    weights.epoch = 3
+    assert vars(reloaded(weights)) == vars(weights)
+
+
 def test_a_write_to_a_loaded_complex_tensor_reaches_its_parts():
     z = torch.tensor([1 + 2j, 3 + 4j])
     whole, real, imaginary = reloaded([z, z.real, z.imag])
