@@ -52,6 +52,7 @@ _TOP_LEVEL: dict[str, Row] = {
         "is_inference_mode_enabled=false has_lapack=yes has_mkl=no",
         "compat.layer_spellings": _LAYER_SPELLINGS,
         "compat.operators": "ops",
+        "compat.recurrent_spellings": "gru gru_cell lstm lstm_cell rnn_relu rnn_relu_cell rnn_tanh rnn_tanh_cell",
         "compat.scripting": "Future ScriptFunction ScriptModule",
         "compat.spellings": "batch_norm dropout embedding group_norm layer_norm",
         "compat.switches": "get_num_interop_threads set_flush_denormal set_num_interop_threads",
@@ -60,6 +61,7 @@ _TOP_LEVEL: dict[str, Row] = {
         "operations.segments": "_segment_reduce=segment_reduce",
         "tensor_api.storages": "Storage=TypedStorage TypedStorage UntypedStorage",
     },
+    "_VF": {"compat.recurrent_spellings": "*", "compat.spellings": "dropout"},
     "_tensor": {"": "Tensor"},
     "_utils": {
         "compat.internals": "_element_size=element_size _flatten_dense_tensors=flatten_dense_tensors "

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, overload
 from numtensor.base import dtypes, memory_formats
 from numtensor.base.layout import Layout, Size
 from numtensor.core import devices
+from numtensor.core.observers import effect
+from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
 from numtensor.interop import exchange
 from numtensor.operations import conversion, creation, joining, logic
@@ -20,6 +22,11 @@ def _of_dim(name: str, values: tuple[int, ...], dim: int) -> int:
     if not -len(values) <= dim < len(values):
         raise IndexError(f"{name}: dim {dim} is out of range for a tensor with {len(values)} dims")
     return values[dim]
+
+
+@effect
+def look_at_version(tensor: Tensor) -> int:
+    return int(tensor._storage.version)
 
 
 class TensorBasics:
@@ -108,6 +115,12 @@ class TensorBasics:
     def data_ptr(self: Any) -> builtins.int:
         """The address of the first element."""
         return exchange.lendable(self.detach(), "data_ptr", RuntimeError)._address
+
+    @property
+    def _version(self: Any) -> builtins.int:
+        """A number that grows with each write to the memory, though not by one. Libraries keep caches by it."""
+        with switched(level=None):  # or `compile` would not hear of it
+            return look_at_version(self)
 
     def get_device(self) -> builtins.int:
         """The number of the GPU, or -1 on other devices."""

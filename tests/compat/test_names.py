@@ -322,3 +322,24 @@ def test_a_wrapper_that_skips_the_optimisers_constructor_runs_its_hooks_once():
     wrapper.register_step_pre_hook(lambda *_: seen.append("hook"))
     wrapper.step()
     assert seen == ["hook", "step"]
+
+
+def test_the_version_of_a_tensor_grows_with_each_write():
+    x = torch.nn.Parameter(torch.ones(2))
+    x.grad = torch.ones(2)
+    double = torch.compile(lambda: x.detach().mul_(2))
+    seen = [x._version]
+    for write in x.detach()[0].zero_, torch.optim.SGD([x], 0.1).step, double, double, double:
+        write()
+        seen.append(x._version)
+        assert (x + 1)._version == 0 and x._version == seen[-1] > seen[-2]
+
+
+def test_a_compiled_function_that_reads_a_version_is_not_replayed():
+    x = torch.ones(2)
+    before = x._version
+    is_changed = torch.compile(lambda: torch.vmap(lambda row: row * (x._version != before))(torch.ones(1)))
+    with pytest.warns(UserWarning, match="look_at_version"):
+        assert [is_changed().item(), is_changed().item()] == [0, 0]
+    x.add_(1)
+    assert is_changed().item() == 1

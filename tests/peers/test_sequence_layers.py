@@ -229,3 +229,35 @@ def test_pytorchs_encoder_gives_padded_places_other_values_without_grad():
     ours, theirs = twins(lambda nn: nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 6, batch_first=True), 1))
     assert_matches([run(*ours, False), run(*ours, True)], [run(*theirs, True)] * 2, tolerance=1e-9)
     assert not torch.allclose(run(*theirs, False), run(*theirs, True))
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "options"),
+    [
+        ("lstm", "LSTM", dict(num_layers=2, bidirectional=True, proj_size=2)),
+        ("lstm", "LSTM", dict(bias=False)),
+        ("gru", "GRU", dict(num_layers=2)),
+        ("rnn_tanh", "RNN", dict(bidirectional=True)),
+        ("rnn_relu", "RNN", dict(bias=False)),
+    ],
+)
+def test_the_functions_of_recurrent_layers(name, kind, options):
+    def run(library):
+        layer = getattr(torch.nn, kind)(3, 4, **options)
+        params = [normal(library, *each.shape) for each in layer.parameters()]
+        passes, x = len(layer.all_weights), normal(library, 2, 5, 3)
+        h = normal(library, passes, 2, layer.proj_size or 4)
+        state = (h, normal(library, passes, 2, 4)) if name == "lstm" else h
+        settings = params, layer.bias, layer.num_layers, 0.5, False, layer.bidirectional
+        results = [
+            *getattr(library, name)(x, state, *settings, True),
+            *getattr(library._VF, name)(x[0], library.tensor([2, 2, 1]), state, *settings),
+        ]
+        if not layer.proj_size:
+            row = [part[0] for part in state] if name == "lstm" else h[0]
+            results += leaves(getattr(library._VF, f"{name}_cell")(x[:, 0], row, *params[: 2 + 2 * layer.bias]))
+        slopes = library.autograd.grad(sum(each.sin().sum() for each in results), [x, h, *params])
+        return [each.detach().numpy() for each in (*results, *slopes)]
+
+    for ours, theirs in zip(run(numtensor), run(torch), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-10, atol=1e-10, strict=True)
