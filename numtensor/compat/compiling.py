@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Callable
+from types import MethodType
 from typing import Any
 
 from numtensor.base.interrupts import set_attribute, temporarily
@@ -61,7 +62,11 @@ def disable(fn: Callable[..., Any] | None = None, recursive: bool = True, *, rea
         raise TypeError(f"compiler.disable: expected a function, a class or a Module, got {type(fn).__name__}")
     method = "forward" if hasattr(fn, "forward") else "__call__" if isinstance(fn, type) else None
     if method is not None:  # it must stay the class or module that it is
-        setattr(fn, method, disable(getattr(fn, method), reason=reason))
+        original = getattr(fn, method)
+        if isinstance(original, MethodType):  # bound anew, or a deep copy would call this module with its weights
+            setattr(fn, method, MethodType(disable(original.__func__, reason=reason), original.__self__))
+        else:
+            setattr(fn, method, disable(original, reason=reason))
         return fn
     name = getattr(fn, "__name__", type(fn).__name__)
     refusal = f"it calls {name}, which is marked with compiler.disable" + (f" ({reason})" if reason else "")

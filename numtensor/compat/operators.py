@@ -57,7 +57,7 @@ class CustomOpDef:
         device = "cuda" if any(x.is_cuda for x in tensors) else "cpu"
         known = self._implementations
         implementation = known.get(device) or known.get(_ANY_DEVICE)
-        if _MADE_OF_OPS in known and implementation is None:
+        if _MADE_OF_OPS in known and (implementation is None or any(map(has_derivatives, tensors))):
             return known[_MADE_OF_OPS](*args, **kwargs)
         if implementation is None:
             raise NotImplementedError(f"{self.name} has no Python implementation for {device}; use register_kernel")
@@ -80,6 +80,7 @@ class CustomOpDef:
 
         def forward(ctx: Any, *args: Any) -> Any:
             *inputs, implementation = args
+            ctx.needs_input_grad = ctx.needs_input_grad[:-1]
             output = implementation(*inputs)
             keywords = {"keyword_only_inputs": implementation.keywords} if implementation.keywords else {}
             if set_up is not None:
@@ -87,6 +88,7 @@ class CustomOpDef:
             return output
 
         def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
+            ctx.needs_input_grad = ctx.needs_input_grad[:-1]
             found = formula(ctx, *grads)
             return *(found if isinstance(found, tuple) else (found,)), None
 

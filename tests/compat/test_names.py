@@ -1,5 +1,6 @@
 """The tables of names, and the small ones among those names."""
 
+import copy
 import importlib
 import inspect
 import pickle
@@ -175,6 +176,12 @@ def test_a_registered_container_goes_through_the_transforms():
         trees.tree_flatten(loop)
 
 
+def test_a_copy_of_a_disabled_module_uses_its_own_weights():
+    other = copy.deepcopy(torch.compiler.disable(nn.PReLU(init=2.0)))
+    nn.init.constant_(other.weight, 3.0)
+    assert other(-torch.ones(1)).item() == -3
+
+
 def test_an_operator_in_python():
     @torch.library.custom_op("test_names::power", mutates_args=())
     def power(x, *, exponent=3):
@@ -190,6 +197,7 @@ def test_an_operator_in_python():
         ctx.save_for_backward(*inputs)
 
     def backward(ctx, grad):
+        assert ctx.needs_input_grad == (True,)
         return grad * ctx.exponent * power(*ctx.saved_tensors, exponent=ctx.exponent - 1)
 
     power.register_autograd(backward, setup_context=setup_context)
@@ -207,6 +215,8 @@ def test_a_library_of_operators():
         torch.ops.test_library.twice(x)
     library.impl("twice", lambda x: 2 * x, "CompositeImplicitAutograd")
     library.impl("clear", torch.zero_, "CPU")
+    assert torch.autograd.grad(torch.ops.test_library.twice(x).sum(), x)[0].tolist() == [2, 2]
+    library.impl("twice", lambda x: torch.from_numpy(2 * x.numpy()), "CPU")  # it serves only where none is needed
     assert torch.autograd.grad(torch.ops.test_library.twice(x).sum(), x)[0].tolist() == [2, 2]
     with pytest.raises(RuntimeError, match="writes to its arguments"):
         torch.ops.test_library.clear(x)
