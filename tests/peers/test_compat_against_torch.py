@@ -89,6 +89,8 @@ def test_foreach(name):
         xs, ys = [numbers(T, 3), numbers(T, 2, 2)], [numbers(T, 1, 3)[0], numbers(T, 1, 2, 2)[0]]
         binary = ("add", "sub", "mul", "div", "pow", "clamp_min", "clamp_max", "maximum", "minimum")
         with_factors = [ys, ys], [ys, ys, 2], [ys, ys, [2, 3]], [ys, ys, ys[0][:2]]
+        if name == "_foreach_mm":
+            return T._foreach_mm(xs[1:], ys[1:])
         forms = {
             **dict.fromkeys(binary, ([ys], [0.5], [[0.3, 0.6]])),
             **dict.fromkeys(("addcmul", "addcdiv"), with_factors),

@@ -3,15 +3,20 @@
 import pytest
 import torch
 
-from tests.support.op_table import ALL, OPS, RANDOM_OPS, assert_matches
+from tests.support.op_table import ALL, COMPLEX, OPS, RANDOM_OPS, assert_matches
 
-pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.every_op]
+pytestmark = pytest.mark.filterwarnings("ignore")
+UNLIKE_PYTORCH_IN_COMPLEX = {
+    "bincount": "it drops the weights' imaginary parts",
+    "cholesky_inverse": "for a factor with a complex diagonal, its result is not even Hermitian",
+}
 
 
 @pytest.mark.parametrize("op", OPS, ids=str)
 def test_references_give_pytorchs_answers(op):
     compared = 0
-    for case in [case for dtype in ALL for case in op.cases(dtype) if not case.sample.difference]:
+    dtypes = ALL if op.name in UNLIKE_PYTORCH_IN_COMPLEX else (*ALL, *COMPLEX)
+    for case in [case for dtype in dtypes for case in op.cases(dtype) if not case.sample.difference]:
         try:
             got = case(*case.tensors(library=torch), library=torch)
         except (RuntimeError, TypeError):  # numtensor takes more dtypes, modes and widths

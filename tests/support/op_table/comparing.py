@@ -10,7 +10,7 @@ def as_list(results):
 
 
 def as_array(value):
-    return value.detach().cpu().numpy() if hasattr(value, "detach") else np.asarray(value)
+    return value.detach().cpu().resolve_conj().numpy() if hasattr(value, "detach") else np.asarray(value)
 
 
 def assert_matches(got, want, context="", tolerance=None):

@@ -440,6 +440,7 @@ def first_factor(function, *args, **options):
     return function(*args, **options)[0]
 
 
+NO_ITERATIONS = bad(ValueError, X(3, 3), 1, niter=-1)
 RANDOM_OPS = [
     row(
         name,
@@ -447,7 +448,7 @@ RANDOM_OPS = [
         [call(X(5, 4), 1), call(X(2, 3, 4), 1)],
         [
             bad(RuntimeError, X(3), 1).unlike_pytorch("it fails to unpack the shape"),
-            bad(ValueError, X(3, 3), 1, niter=-1).unlike_pytorch("it has other checks"),
+            NO_ITERATIONS if name == "pca_lowrank" else NO_ITERATIONS.unlike_pytorch("it does not check"),
         ],
         takes_out=False,
         through=first_factor,

@@ -149,7 +149,9 @@ IN_SIGNAL = [call(5), call(4, sym=False, dtype=Dtype())]
 BAD_IN_SIGNAL = [bad(ValueError, -1)]
 SHIFTS = [call(X(3, 4)), call(X(2, 5), -1), call(X(0, 3)), call(X(1, 3), (0, 1))]
 COUNTS = [call(5), call(4, 0.5, dtype=Dtype()), call(1)]
-BAD_COUNTS = [bad(RuntimeError, -3), bad(RuntimeError, 3, dtype=Dtype("int64"))]
+NEGATIVE, NO_FLOAT = bad(RuntimeError, -3), bad(RuntimeError, 3, dtype=Dtype("int64"))
+BAD_COUNTS = [NEGATIVE, NO_FLOAT]
+BAD_HALF_COUNTS = [NEGATIVE.unlike_pytorch("it gives no frequencies"), NO_FLOAT]
 TAPER = X(3, low=1.0)
 
 OPS = [
@@ -166,7 +168,7 @@ OPS = [
         for name in ("fftshift", "ifftshift")
     ],
     factory("fft.fftfreq", frequencies(np.fft.fftfreq), COUNTS, BAD_COUNTS, takes_out=True),
-    factory("fft.rfftfreq", frequencies(np.fft.rfftfreq), COUNTS, BAD_COUNTS, takes_out=True),
+    factory("fft.rfftfreq", frequencies(np.fft.rfftfreq), COUNTS, BAD_HALF_COUNTS, takes_out=True),
     Op(
         "stft",
         stft,

@@ -11,6 +11,7 @@ from tests.support.op_table.reductions import ALONG, EMPTY_DIM, INTS, NO_SUCH_DI
 from tests.support.op_table.rows import Op, bad, call
 
 GAPS = given([[2.0, np.nan, -1.0, 0.5], [np.nan, np.nan, np.nan, np.nan], [3.0, 1.0, 2.0, 0.0]])
+ROWS_WITH_GAPS = call(GAPS, 1).only(FLOATS).unlike_pytorch("any index is right for a row of NaNs")
 EDGES = given([-2.0, 0.0, 1.0, 2.5])
 
 
@@ -150,7 +151,7 @@ OPS = [
     Op(
         "nanmedian",
         nanmedian,
-        [call(X(2, 3)), call(X(), 0), *with_ties(call(X(3, 2), 0, True)), call(GAPS, 1).only(FLOATS), call(extremes())],
+        [call(X(2, 3)), call(X(), 0), *with_ties(call(X(3, 2), 0, True)), ROWS_WITH_GAPS, call(extremes())],
         [NO_SUCH_DIM, EMPTY_DIM],
         NUMBERS,
     ),

@@ -24,7 +24,10 @@ def binary(name, reference, left=None, right=None, numbers=(2, 1.5), more=(), er
     shapes = (((2, 3), (2, 3)), ((2, 1), (3,)), ((), ()), ((3,), ()), ((0, 2), (1,)))
     samples = [call(X(*a, **left), X(*b, **right)) for a, b in shapes]
     samples += [call(X(3, **left), number) for number in numbers]
-    samples.append(call(extremes(-1, 1), extremes(nonzero=right.get("nonzero", False))))
+    at_the_ends = call(extremes(-1, 1), extremes(nonzero=right.get("nonzero", False)))
+    if name in ("gcd", "lcm"):
+        at_the_ends = at_the_ends.unlike_pytorch("its greatest common divisor of -128 and 127 in int8 is -1")
+    samples.append(at_the_ends)
     if options.get("dtypes") not in (BITS, INTEGERS):
         samples.append(call(X(3, **left), X(3, dtype="int64", **right)).only(FLOATS))
     return Op(name, reference, [*samples, *more], errors, **options)

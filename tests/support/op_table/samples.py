@@ -73,7 +73,7 @@ OPS = [
             bad(RuntimeError, X(2), edge_order=2),
             bad(RuntimeError, X(4), edge_order=3),
             bad(RuntimeError, X(2, 2), spacing=[1.0]),
-            bad(RuntimeError, X(3), spacing=[X(2)]),
+            bad(RuntimeError, X(3), spacing=[X(2)]).unlike_pytorch("it takes too few coordinates"),
         ],
         **COMPOSITE,
     ),

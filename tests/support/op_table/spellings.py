@@ -20,8 +20,11 @@ RANKS = [call(X()), call(X(2)), call(X(2, 3), X(1, 0, 2))]
 def as_copy(row):
     """Two samples are enough, since the view's own row has them all."""
     samples = [each for each in row.samples if row.short_name != "view" or len(each.args) == 2]
+    errors = row.errors[:1]
+    if row.short_name == "split":
+        errors = [each.unlike_pytorch("its split_copy takes no list") for each in errors]
     return replace(
-        row, name=f"{row.short_name}_copy", samples=samples[:2], errors=row.errors[:1], is_view=False, takes_out=True
+        row, name=f"{row.short_name}_copy", samples=samples[:2], errors=errors, is_view=False, takes_out=True
     )
 
 

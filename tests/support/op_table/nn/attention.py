@@ -27,7 +27,7 @@ ATTENTION = [
         call(*arguments(S(2, 2, 2), S(3, 2, 2))),
         errors=[
             bad(RuntimeError, *arguments(S(2, 2, 2), S(3, 1, 2))),
-            bad(RuntimeError, *arguments(S(2, 2), S(3, 2), heads=3)),
+            bad(RuntimeError, *arguments(S(2, 2), S(3, 2), heads=3)).unlike_pytorch("it fails an assertion"),
         ],
     ),
 ]

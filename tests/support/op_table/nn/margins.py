@@ -77,7 +77,6 @@ def linear_cross_entropy(x, weight, target, linear_bias):
     return np.log(np.exp(logits).sum(1)) - logits[range(len(x)), target]
 
 
-ONLY_FOR_NORMALISED = "its gradient is right only once it has gone through a log_softmax"
 MARGINS = [
     slow_row(
         "margin_ranking_loss",
@@ -147,10 +146,8 @@ MARGINS = [
     slow_row(
         "ctc_loss",
         ctc_loss,
-        call(X(3, 2, 3), given([[1, 1], [2, 0]], "int64"), (3, 2), (2, 1)).unlike_pytorch(ONLY_FOR_NORMALISED),
-        call(X(2, 3, 3), given([0, 1, 1, 1], "int64"), (2, 2, 1), (2, 2, 0), 2, "none", True).unlike_pytorch(
-            ONLY_FOR_NORMALISED
-        ),
+        call(X(3, 2, 3), given([[1, 1], [2, 0]], "int64"), (3, 2), (2, 1)),
+        call(X(2, 3, 3), given([0, 1, 1, 1], "int64"), (2, 2, 1), (2, 2, 0), 2, "none", True),
         errors=[
             bad(RuntimeError, X(2, 1, 3), given([[1]], "int64"), (3,), (1,)),
             bad(RuntimeError, X(2, 1, 3), given([[1]], "int64"), (2,), (2,)),

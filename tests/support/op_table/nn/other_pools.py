@@ -90,7 +90,12 @@ OTHER_POOLS = [
         fractional_max_pool,
         call(X(1, 1, 5, 4, 5), 2, (3, 2, 3), return_indices=True, _random_samples=phases(1, 1, 3)),
     ),
-    slow_row("lp_pool1d", lp_pool(1), call(X(2, 5), 2, 2, 1), errors=[bad(ValueError, X(2, 5), 0, 2)]),
+    slow_row(
+        "lp_pool1d",
+        lp_pool(1),
+        call(X(2, 5), 2, 2, 1),
+        errors=[bad(ValueError, X(2, 5), 0, 2).unlike_pytorch("it divides by 0")],
+    ),
     slow_row("lp_pool2d", lp_pool(2), call(X(1, 2, 2, 4, low=0.5), 1.5, 2)),
     slow_row("lp_pool3d", lp_pool(3), call(X(1, 2, 2, 4), 1, 2)),
     slow_row(
