@@ -198,7 +198,11 @@ class Transformer(Module):
         shared = {"bias": bias, "device": device, "dtype": dtype}
 
         def stacked(stack: Any, layer: Any, count: int) -> Any:
-            return stack(layer(*options, **shared), count, LayerNorm(d_model, layer_norm_eps, **shared))
+            made = stack(layer(*options, **shared), count, LayerNorm(d_model, layer_norm_eps, **shared))
+            for module in made.modules():
+                if isinstance(module, LayerNorm):
+                    module.eps = layer_norm_eps  # if it is a tensor, the layers have copies, which it would not train
+            return made
 
         if custom_encoder is None:
             custom_encoder = stacked(TransformerEncoder, TransformerEncoderLayer, num_encoder_layers)
