@@ -155,4 +155,6 @@ def _store(name: str, out: Any, result: Any) -> Any:
         if target._layout.shape != value._layout.shape:
             set_data(target, copies.full(target._layout.resized(value._layout.shape), 0))
         write(name, target, value)
-    return type(result)(*out) if several else out
+    if not several:
+        return out
+    return type(result)(*out) if hasattr(result, "_fields") else type(result)(out)
