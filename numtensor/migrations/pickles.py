@@ -23,6 +23,7 @@ _OP_FAMILIES = (
     "printing products random reductions searching statistics subscript views"
 )
 _SOLVERS = "cholesky det inv norm slogdet solve solve_triangular"
+_AFFINE = "bilinear embedding linear one_hot"
 _PROCESS_GROUP = "destroy_process_group get_rank get_world_size init_process_group is_available is_initialized"
 
 # For each old module, the public namespaces in which its functions and classes are found, in order. None is deferred.
@@ -42,6 +43,7 @@ _NAMESPACES: dict[str, tuple[str, ...]] = {
     "legacy": (_TOP, _TENSOR, "numtensor.autograd"),
     "memory_formats": (_TOP,),
     "methods": (),
+    "nn.functional.affine": (),
     "testing.battery": (),
     "world": (),
 }
@@ -49,6 +51,7 @@ _NAMESPACES: dict[str, tuple[str, ...]] = {
 # What is not public, is under another name, or is imported on first use.
 _PLACES = {
     **{f"ops.solvers.{name}": f"numtensor.linalg:{name}" for name in _SOLVERS.split()},
+    **{f"nn.functional.affine.{name}": f"numtensor.nn.functional:{name}" for name in _AFFINE.split()},
     **{f"world.{name}": f"numtensor.distributed:{name}" for name in _PROCESS_GROUP.split()},
     "basics.TensorBasics": _TENSOR,
     "compiler.compiled.Compiled": "numtensor.compilation.compiled:Compiled",

@@ -61,7 +61,7 @@ def standard_gamma(input: Tensor, generator: Generator | None = None) -> Tensor:
     >>> import numtensor as torch
     >>> shape = torch.tensor(3.0, requires_grad=True)
     >>> torch.standard_gamma(shape.expand(100_000), torch.Generator()).mean().backward()
-    >>> round(shape.grad.item(), 1)  # the mean is the shape
+    >>> print(f"{shape.grad:.1f}")  # the mean is the shape
     1.0
     """
     samples = log_of_gamma_samples(input, generator).exp()

@@ -12,16 +12,17 @@ from tests.support.processes import python
 only_on_linux = pytest.mark.skipif(not system.LINUX, reason="the stand-ins for other systems are made of Linux's parts")
 
 SYSTEM_MODULES = {
-    "_winapi", "fcntl", "grp", "mmap", "msvcrt", "nt", "posix", "pty", "pwd", "resource", "select", "termios", "winreg",
+    "_winapi", "fcntl", "grp", "msvcrt", "nt", "posix", "pty", "pwd", "resource", "select", "termios", "winreg",
 }  # fmt: skip
 # What every system has, with the same meaning. Of these modules, any other name belongs in `base.system`.
 PORTABLE = {
     "os": {
         "O_WRONLY", "PathLike", "SEEK_END", "environ", "fsdecode", "fsencode", "fspath", "fstat", "fsync", "getpid",
         "link", "listdir", "lstat", "open", "close", "path", "read", "replace", "stat", "stat_result", "unlink",
-        "urandom", "getcwd", "walk",
+        "urandom", "getcwd", "makedirs", "walk",
     },
     "signal": {"SIGINT", "SIGTERM", "SIG_DFL", "SIG_IGN", "getsignal", "Signals", "raise_signal", "signal"},
+    "mmap": {"ACCESS_COPY", "mmap"},
     "socket": set(),
     "stat": {"S_ISREG"},
 }  # fmt: skip
@@ -33,8 +34,8 @@ C_FUNCTION = re.compile(r"Py[A-Z_]\w+|memcpy")  # besides those of `system.c_fun
 def uses_of_the_system(source):
     yield from (found[0] for found in SYSTEM_CODE.finditer(source))
     nodes = list(ast.walk(ast.parse(source)))
-    imported = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
-    portable = {module: names for module, names in PORTABLE.items() if module in imported}  # `signal` may be a variable
+    variables = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    portable = {module: names for module, names in PORTABLE.items() if module not in variables}  # such as `signal`
     for node in nodes:
         match node:
             case ast.Import(names=names):

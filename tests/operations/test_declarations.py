@@ -30,7 +30,7 @@ NO_OPS = {
 }  # fmt: skip
 # Methods that tell of the tensor itself, or of its history.
 NO_OP_METHODS = {*vars(TensorBasics), "backward", "detach_", "register_hook", "requires_grad_", "retain_grad"}
-NO_OP_METHODS |= {"set_", "storage", "untyped_storage"}
+NO_OP_METHODS |= {"as_subclass", "register_post_accumulate_grad_hook", "set_", "storage", "untyped_storage"}
 
 
 def public_ops():

@@ -73,6 +73,7 @@ from tests.support.checkpoints.in_memory import load
 from tests.support.checkpoints.pickles import Code, code
 from tests.support.checkpoints.zip_format import RICH, zipped
 file, grid = io.BytesIO(), torch.arange(6.0).view(2, 3)
+file.name = "run.safetensors"
 torch.save({"a": [grid.T, grid[1], grid], "b": grid[:, :1].expand(2, 5)}, file)
 length = struct.unpack("<Q", file.getvalue()[:8])[0]
 header, body = file.getvalue()[8 : 8 + length], file.getvalue()[8 + length :]

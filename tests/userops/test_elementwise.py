@@ -284,7 +284,7 @@ REFUSED = {
     "assert x > 0": "is not supported",
     "print(x)": "no effect",
     "x = np.exp(x)": "cannot call np.exp",
-    "x = math.gamma(x)": "cannot call math.gamma",
+    "x = math.ulp(x)": "cannot call math.ulp",
     "x = math.sin(x, x)": "cannot call math.sin like this",
     "x = max(x, 1, key=abs)": "by position",
     "x = soft_clip(x, top=1)": "cannot call soft_clip like this",

@@ -3,7 +3,7 @@
 from numtensor.base.namespaces import publish as _publish
 from numtensor.nn.functional import (  # noqa: F401  (importing a family declares its ops)
     activations,
-    affine,
+    affine_maps,
     attention,
     convolutions,
     dropouts,

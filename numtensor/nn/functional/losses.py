@@ -11,7 +11,7 @@ from numtensor.core.frames import users_stacklevel
 from numtensor.core.primitive import backend_of
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.errors import BadIndexError
-from numtensor.nn.functional.affine import linear
+from numtensor.nn.functional.affine_maps import linear
 from numtensor.operations.arguments.scalars import as_scalar, is_constant, require_that
 from numtensor.operations.arguments.tensors import require_floats, require_rank
 from numtensor.operations.declaring.declaration import op

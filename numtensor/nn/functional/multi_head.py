@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from numtensor.base import dtypes
 from numtensor.core.tensor import Tensor
-from numtensor.nn.functional.affine import linear
+from numtensor.nn.functional.affine_maps import linear
 from numtensor.nn.functional.attention import as_bias, attention_weights
 from numtensor.nn.functional.dropouts import dropout
 from numtensor.operations.declaring.declaration import op
