@@ -7,11 +7,11 @@ from numtensor.base.dtypes import Number
 from numtensor.core.tensor import Operand
 from numtensor.operations.arguments.dims import Dims
 from numtensor.operations.histograms import Histogram
-from numtensor.operations.linalg_spellings import LuFactors
-from numtensor.operations.linalg_spellings import QrFactors
-from numtensor.operations.linalg_spellings import Reflectors
-from numtensor.operations.linalg_spellings import SolutionAndMatrix
-from numtensor.operations.linalg_spellings import SvdFactorsWithV
+from numtensor.operations.linalg.results import LuFactors
+from numtensor.operations.linalg.results import QrFactors
+from numtensor.operations.linalg.results import Reflectors
+from numtensor.operations.linalg.results import SolutionAndMatrix
+from numtensor.operations.linalg.results import SvdFactorsWithV
 from numtensor.operations.reductions import MinAndMax
 from numtensor.operations.reductions import ValuesAndIndices
 from numtensor.operations.representation import MantissaAndExponent

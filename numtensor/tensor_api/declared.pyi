@@ -10,10 +10,10 @@ from numtensor.core.tensor import Tensor
 from numtensor.interop.exchange import Array
 from numtensor.operations.arguments.dims import Dims
 from numtensor.operations.histograms import Histogram
-from numtensor.operations.linalg_spellings import QrFactors
-from numtensor.operations.linalg_spellings import Reflectors
-from numtensor.operations.linalg_spellings import SolutionAndMatrix
-from numtensor.operations.linalg_spellings import SvdFactorsWithV
+from numtensor.operations.linalg.results import QrFactors
+from numtensor.operations.linalg.results import Reflectors
+from numtensor.operations.linalg.results import SolutionAndMatrix
+from numtensor.operations.linalg.results import SvdFactorsWithV
 from numtensor.operations.random import Generator
 from numtensor.operations.reductions import MinAndMax
 from numtensor.operations.reductions import ValuesAndIndices

@@ -1,4 +1,4 @@
-"""Where a comparison with PyTorch fails because PyTorch loses digits. Exact arithmetic decides."""
+"""Where a comparison with PyTorch fails because PyTorch loses digits, or all of them. Exact arithmetic decides."""
 
 from fractions import Fraction
 
@@ -36,3 +36,13 @@ def test_tangent_of_logcumsumexp_before_a_large_element():
 
     assert tangent(numtensor) == pytest.approx(exact, rel=1e-14)
     assert tangent(torch) != pytest.approx(exact, rel=1e-2)
+
+
+def test_the_gradient_of_as_strided_scatter_by_its_input():
+    """The first two elements are overwritten, so the sum depends on the others alone."""
+
+    def gradient(lib):
+        x = lib.ones(4, requires_grad=True)
+        return lib.autograd.grad(lib.as_strided_scatter(x, lib.zeros(2), (2,), (1,)).sum(), x)[0].tolist()
+
+    assert gradient(numtensor) == [0, 0, 1, 1] != gradient(torch)

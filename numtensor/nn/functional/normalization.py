@@ -156,6 +156,15 @@ def _trailing(x: Tensor, normalized_shape: Sizes, **tensors: Maybe) -> Ints:
     return shape
 
 
+def _complex_rms_norm(z: Tensor, normalized_shape: Sizes, weight: Maybe, eps: float | None) -> Tensor:
+    """As in PyTorch, it takes the squares of the numbers, and not those of their magnitudes."""
+    real = real_part(z)
+    shape = _trailing(real, normalized_shape, weight=None if weight is None else real_part(weight))
+    floor = dtypes.finfo(real._layout.dtype).eps if eps is None else as_scalar("eps", eps, real)
+    mean_square = (z * z).mean(tuple(range(-len(shape), 0)), keepdim=True)
+    return _affine(z / (mean_square + floor).sqrt(), weight, None, shape)
+
+
 @op("nn.functional", widens="to the input's dtype")
 def layer_norm(
     input: Tensor, normalized_shape: Sizes, weight: Maybe = None, bias: Maybe = None, eps: float = 1e-5
@@ -169,6 +178,8 @@ def layer_norm(
 @op("nn.functional", widens="to the input's dtype")
 def rms_norm(input: Tensor, normalized_shape: Sizes, weight: Maybe = None, eps: float | None = None) -> Tensor:
     """Give the last dims a mean square of 1, then scale. `eps` is the dtype's by default."""
+    if input._layout.dtype.is_complex:
+        return _complex_rms_norm(input, normalized_shape, weight, eps)
     shape, layout = _trailing(input, normalized_shape, weight=weight), input._layout
     floor = dtypes.finfo(layout.dtype).eps if eps is None else as_scalar("eps", eps, input)
     sets = Norm(math.prod(layout.shape[: -len(shape)]), 1, math.prod(shape), 1).sets()

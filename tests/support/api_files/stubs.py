@@ -83,7 +83,9 @@ def statements_of(module):
 
 def origin(name, module):
     """The module from which `module` has a name."""
-    for statement in statements_of(module):
+    statements = statements_of(module)
+    statements += [inner for each in statements if isinstance(each, ast.If) for inner in each.body]  # TYPE_CHECKING
+    for statement in statements:
         if isinstance(statement, ast.ImportFrom) and name in [each.name for each in statement.names]:
             return statement.module
     return "collections.abc" if name == "Sequence" else module

@@ -25,6 +25,7 @@ Tensor.copy_ Tensor.fill_ Tensor.zero_ matmul Tensor.__matmul__ Tensor.__rmatmul
 tensordot einsum linalg.inv linalg.det linalg.slogdet linalg.solve linalg.solve_triangular linalg.cholesky
 linalg.matrix_norm dist cross cartesian_prod linalg.norm zeros_like Tensor.new_zeros ones_like Tensor.new_ones
 full_like Tensor.new_full Tensor.new_tensor nn.functional.tanhshrink nn.functional.softsign nn.functional.silu
+nn.functional.rms_norm
 nn.functional.glu nn.functional.linear nn.functional.bilinear nn.functional.embedding nn.functional.conv1d
 nn.functional.conv2d nn.functional.conv3d nn.functional.conv_transpose1d nn.functional.conv_transpose2d
 nn.functional.conv_transpose3d nn.functional.unfold nn.functional.fold nn.functional.avg_pool1d
