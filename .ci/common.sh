@@ -17,3 +17,9 @@ new_environment() {
     python3 -m venv "$scratch/$1"
     "$scratch/$1/bin/pip" install --no-compile ".[$2]"
 }
+
+# Runs benchmarks once, on the installed package. asv keeps its description of the machine in the home folder.
+try_benchmarks() {
+    HOME="$scratch" asv machine --yes > /dev/null
+    HOME="$scratch" asv run --python=same --quick --dry-run --show-stderr "$@"
+}

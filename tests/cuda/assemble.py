@@ -27,6 +27,7 @@ TUNED = ("copy.copy_pieces", "pad.pad", "pad.unpad", "reduce.tree")
 CONVOLUTIONS = ("conv.tiled", "conv.thin")
 # The kernels that must neither spill nor divide integers. Those that take packs of 4 elements load 16 bytes.
 NETWORK = ("softmax.", "normalization.", "pooling.", "labels.")
+STORES = {8: r"v4\.[bsu]16|v2\.[bfsu]32|[bsu]64", 16: r"v4\.[bfsu]32|v2\.[bfsu]64"}  # by their bytes
 DOUBLES = {"float64", "complex128"}
 # The derivatives of sinc cancel badly in float32, and so do the others below 0. There both devices use float64.
 DEFINED_IN_FLOAT64 = ("sinc", "complex_sinc", "lgamma", "digamma", "trigamma")
@@ -74,8 +75,10 @@ def faults(kernel: Kernel, ptx: str, report: str) -> list[str]:
             r"ld\.global\.(v4\.[bfsu]32|v2\.[bfsu]64)", ptx
         ):
             found.append("no 16-byte load")
-    if name == "fused.loop" and kernel[2] != 1 and not re.search(r"st\.global\.(v4\.[bfsu]32|v2\.[bfsu]64)", ptx):
-        found.append("no 16-byte store")
+    if name == "fused.loop" and kernel[2] != 1:
+        stored = {formula.operands[place] for place, _ in formula.stores}
+        width = 8 if stored <= {"float16", "bfloat16"} else 16  # a pack has at most four elements
+        found += [] if re.search(rf"st\.global\.({STORES[width]})", ptx) else [f"no {width}-byte store"]
     if name in CONVOLUTIONS and not re.search(r"ld\.shared\.(v4\.[bf]32|v2\.[bf]64)", ptx):
         found.append("no 16-byte load from shared memory")
     return found

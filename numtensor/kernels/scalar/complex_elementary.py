@@ -177,7 +177,8 @@ complex_sigmoid = _periodic_upwards(_sigmoid)
 complex_sin = _periodic_sideways(_sinh, _over_i)
 complex_cos = _periodic_sideways(_cosh, jitable(lambda z: z))
 complex_tan = _periodic_sideways(_tanh, _over_i)
-_angle_of_exp2 = jitable(lambda z: z.imag * type(z.imag)(math.log(2)))
+_LOG_2 = math.log(2)  # inside the function, a GPU would work it out each time
+_angle_of_exp2 = jitable(lambda z: z.imag * type(z.imag)(_LOG_2))
 complex_exp2 = _periodic(lambda turn: lambda z: _exp2(z, turn(_angle_of_exp2(z))), lambda z: _is_huge(z.imag))
 
 
