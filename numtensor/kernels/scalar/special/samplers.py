@@ -59,6 +59,8 @@ def log_gamma_slope(shape: Any, logarithm: Any) -> Any:
     Nearly all samples take the derivative of igamma's power series, which is several times as fast as the integrals.
     Its terms would cancel beyond the 99.9th percentile, and be too many for a large shape.
     """
+    if shape < 0:  # a GPU reports it only later, and the series would never end
+        return math.nan
     sample = exp(logarithm)
     if shape > SERIES_UP_TO or sample > shape + 3 * math.sqrt(shape) + 4:
         by_shape = gamma_tail_moment(shape, sample, 0.0) / shape + gamma_tail_moment(shape, sample, 1.0)
