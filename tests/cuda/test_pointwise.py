@@ -11,6 +11,8 @@ from tests.support.cuda.catalog import kernels, users_function
 from tests.support.cuda.comparing import FLOATS, numbered, results, same, whole
 
 AWKWARD = [0.0, -0.0, 0.3, -0.7, 1.0, -1.0, 2.5, -3.5, 20.0, 1e-30, 3e5, math.inf, -math.inf, math.nan]
+# From these places on, the operands are a family or the order of a derivative: small whole numbers from the host.
+FIRST_ORDER = {"orthogonal_polynomial": 2, "polygamma": 1, "spherical_bessel_j0_derivative": 1, "zeta_derivative": 2}
 LOOPS = [kernel[1:] for kernel in kernels() if kernel[0] == "pointwise.loop"]
 
 
@@ -18,6 +20,8 @@ def operand(name, position, function):
     dtype = dtypes.BY_NAME[name]
     if function == "sinc" and position:  # the order of the derivative
         return whole(len(AWKWARD), dtype=dtype, low=0, high=3)
+    if position >= FIRST_ORDER.get(function, math.inf):
+        return whole(len(AWKWARD), dtype=dtype, low=1, high=4)
     if dtype.is_floating_point and function != "cast":
         return torch.tensor(AWKWARD, dtype=dtype).roll(3 * position)
     return whole(len(AWKWARD), dtype=dtype, seed=position) * (1.25 if dtype.is_floating_point else True)

@@ -100,7 +100,7 @@ def hardtanh(input: Tensor, min_val: Operand = -1.0, max_val: Operand = 1.0, inp
 @op("nn.functional")
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     """`input` clamped to [0, 6]."""
-    return _run(_clipped, inplace, input, 0, 6)
+    return _run(_clipped, inplace, input, fill_value(0, input), fill_value(6, input))
 
 
 @op("nn.functional", widens=True)

@@ -204,8 +204,8 @@ def _unpool(rank: int, x: Tensor, indices: Tensor, *options: Any) -> Tensor:
         raise RuntimeError(f"indices must be int64 of the input's shape {list(x.shape)}, not {indices._layout}")
     image = _unpooled_size(counts, *options)
     pixels, flat = math.prod(image), (*lead, math.prod(counts))
+    canvas = zeros(x._layout.resized((*lead, pixels)))  # first, since it refuses an impossible size
     require((indices >= 0) & (indices < pixels), f"max_unpool: an index lies outside the output of size {list(image)}")
-    canvas = zeros(x._layout.resized((*lead, pixels)))
     return reshape(scatter(canvas, reshape(indices, flat), reshape(x, flat), len(lead)), (*lead, *image))
 
 

@@ -17,6 +17,7 @@ from numtensor.operations.linalg.factorisations import inv_ex
 from numtensor.operations.linalg.results import Eigenpairs, LeastSquares, SvdFactors
 from numtensor.operations.solvers import holds_vectors, matrices, require_same_dtype, square
 from numtensor.operations.statistics import matrix_norm
+from numtensor.operations.views import broadcast_shapes
 from numtensor.primitives.complex import conjugate, times_conjugate
 from numtensor.primitives.copies import clone, full
 from numtensor.primitives.decompositions import functions
@@ -181,7 +182,10 @@ def pinv(
         if rtol is not None:
             raise TypeError("give either rcond or rtol")
         rtol = rcond
-    tall = swap(A) if _is_wide(matrices(A)) else A
+    if matrices(A)._layout.numel:  # tolerances broadcast with the batch, and may widen it
+        batch = broadcast_shapes(A.shape[:-2], *(each.shape for each in (atol, rtol) if isinstance(each, Tensor)))
+        A = A if batch == A.shape[:-2] else expand(A, (*batch, *A.shape[-2:]))
+    tall = swap(A) if _is_wide(A) else A
     u, values, vh = _constant_factors(tall, as_flag("hermitian", hermitian))
     is_kept = expand(_above_tolerance(values, A, atol, rtol), values._layout.shape)
     source = (_as_hermitian(A) if hermitian else tall) if has_derivatives(A) else None
