@@ -1536,7 +1536,7 @@ def svd(input: Tensor, some: builtins.bool = True, compute_uv: builtins.bool = T
 def svd_lowrank(A: Tensor, q: builtins.int | None = 6, niter: builtins.int = 2, M: Tensor | None = None, *, generator: Generator | None = None) -> tuple[Tensor, Tensor, Tensor]:
     """U, S and V for about the `q` largest singular values of A - M, from a random sketch.
 
-    Choose `q` a little above the rank that you need. Each of the `niter` rounds makes the result more accurate.
+    Choose `q` a little above the rank that you need. Each of the `niter` rounds, up to 10,000, adds accuracy.
     """
 def swapaxes(input: Tensor, axis0: builtins.int, axis1: builtins.int) -> Tensor:
     """`transpose` with NumPy's names."""

@@ -196,7 +196,7 @@ def svd_lowrank(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """U, S and V for about the `q` largest singular values of A - M, from a random sketch.
 
-    Choose `q` a little above the rank that you need. Each of the `niter` rounds makes the result more accurate.
+    Choose `q` a little above the rank that you need. Each of the `niter` rounds, up to 10,000, adds accuracy.
     """
     from numtensor.operations.linalg import sketches
 

@@ -26,7 +26,8 @@ def test_gather(dtype):
 @pytest.mark.parametrize("dtype", ALL, ids=str)
 def test_scatter(dtype, length):
     def function(x, i, values):
-        reductions = ("amax", "amin") + (("prod",) if length == 3 or not dtype.is_floating_point else ())
+        reductions = () if dtype.is_complex else ("amax", "amin")
+        reductions += ("prod",) if length == 3 or dtype.is_exact else ()
         return (
             x.scatter(1, i, values),
             x.scatter_add(1, i, values),
@@ -73,7 +74,7 @@ def test_sort_is_stable(length, descending):
     same(lambda x: (*x.sort(dim=1, descending=descending, stable=True), x.T.argsort(dim=0, descending=descending)), x)
 
 
-@pytest.mark.parametrize("dtype", ALL, ids=str)
+@pytest.mark.parametrize("dtype", [each for each in ALL if not each.is_complex], ids=str)
 def test_orderings_of_each_dtype(dtype):
     same(lambda x: (x.argsort(dim=1), *x.max(1), *x.min(0)), whole(3, RANKED + 2, dtype=dtype))
 

@@ -50,6 +50,7 @@ def hinge_embedding_loss(
     """The distance `input` where `target` is 1, and max(0, margin - input) where it is -1."""
     reduction = chosen_reduction(size_average, reduce, reduction)
     shortfall = (as_scalar("margin", margin, require_floats(input)) - input).clamp_min(0)
+    require_rank("target", target, 0)
     return reduced(where(target != 1, shortfall, 0) + where(target != -1, input, 0), reduction)
 
 

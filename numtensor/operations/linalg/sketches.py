@@ -11,12 +11,16 @@ from numtensor.operations.random import Generator, randn
 from numtensor.operations.solvers import matrices
 from numtensor.primitives.solvers import adjoint
 
+MOST_ROUNDS = 10_000  # a few are usual
+
 
 def leading_factors(a: Tensor, q: int, niter: int, generator: Generator | None) -> tuple[Tensor, Tensor, Tensor]:
     """U, S and V, for at most `q` values."""
     m, n = matrices(a)._layout.shape[-2:]
     if as_int("q", q) < 0 or as_int("niter", niter) < 0:
         raise ValueError(f"q and niter must not be negative, got {q} and {niter}")
+    if niter > MOST_ROUNDS:
+        raise ValueError(f"niter can be at most {MOST_ROUNDS}, not {niter}; for exact factors use linalg.svd")
 
     def mirrored(basis: Tensor) -> Tensor:
         """a.mH @ basis, with no copy of a complex `a`."""
