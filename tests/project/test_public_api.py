@@ -89,7 +89,10 @@ def test_names_are_listed_before_they_are_imported():
 
 
 def test_import_leaves_out_what_a_first_gradient_does_not_need():
-    packages = {name.split(".")[1] for name in printed_by("print(*sys.modules)") if name.startswith("numtensor.")}
+    # The stand-ins for modules that old pickles name have no file.
+    loaded = printed_by("print(*[name for name, module in sys.modules.items() if '__file__' in dir(module)])")
+    packages = {name.split(".")[1] for name in loaded if name.startswith("numtensor.")}
+    assert "core" in packages
     assert packages.isdisjoint({"compat", "compilation", "distributed", "nn", "optim", "serialization", "utils"})
 
 

@@ -119,7 +119,8 @@ OPS = [
         segment_reduce,
         [
             call(X(5, 2), "sum", lengths=given([2, 0, 3], "int64")),
-            call(X(5), "mean", offsets=replace(given([1, 2, 4], "int32"), is_batchable=False)),
+            call(X(4), "mean", lengths=given([1, 3], "int32")),
+            call(X(5), "mean", offsets=given([1, 2, 4], "int32")).only(["float32"]),  # nestings would flip the offsets
             call(X(2, 3), "max", lengths=given([[1, 2], [3, 0]], "int64"), axis=1, initial=-1.0),
             call(X(3), "prod", lengths=given([2, 1], "int64")),
         ],
