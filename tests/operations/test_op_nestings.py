@@ -97,9 +97,10 @@ def two_samples(tensors, in_dims):
 def check(case, nesting, rng):
     subject = in_place_on_a_copy(case) if fits_in_place(case) and rng.random() < 0.5 else case
     reference, places = case, [place for place, each in enumerate(case.operands) if each.is_batchable]
+    batch_dims = (0,) if case.op.short_name == "view_as_complex" else (0, -1)  # it needs its last dim innermost
     for name in reversed(nesting):
         chosen = rng.sample(places, rng.randint(1, len(places))) if places else []
-        in_dims = tuple(rng.choice((0, -1)) if place in chosen else None for place in range(len(case.operands)))
+        in_dims = tuple(rng.choice(batch_dims) if place in chosen else None for place in range(len(case.operands)))
         subject, reference = transformed(name, subject, in_dims), eager(name, reference, in_dims)
     tensors = case.tensors()
     got, want = as_list(subject(*tensors)), as_list(reference(*tracked(tensors)))

@@ -127,6 +127,8 @@ CLOSE = [
 CLOSE_ERRORS = [MISMATCH, bad(RuntimeError, X(2), X(2, dtype="float64")), bad(RuntimeError, X(2), X(2), rtol=-1.0)]
 FAR_POWERS = call(given([1e-30, -3e30, 0.0]), given([200, -200, 5000], "int64")).only(FLOATS).real_only()
 
+# A negative base has no derivative by the exponent, which the tests in float64 ask for.
+SQUARES = call(X(3, low=0.3), 2), call(X(3), 2).only(["float32", "int64"])
 OPS = [
     unary("positive", np.copy, dtypes=NUMBERS, errors=[NO_BOOLS], takes_out=False, takes_complex=True, is_view=True),
     unary("deg2rad", analytic(np.deg2rad)),
@@ -152,7 +154,7 @@ OPS = [
     Op(
         "float_power",
         lambda a, b: np.asarray(np.float_power(a, b)),
-        [call(X(2, 1, low=0.3), X(3)), call(X(3), 2), call(2, X(3)), call(X(0), X())],
+        [call(X(2, 1, low=0.3), X(3)), *SQUARES, call(2, X(3)), call(X(0), X())],
         [MISMATCH],
         takes_complex=True,
     ),

@@ -14,7 +14,7 @@ ANY = (-np.inf, np.inf)
 
 
 def between(low, high, shape, dtype):
-    if (low, high) == ANY and np.dtype(dtype).kind != "f":
+    if (low, high) == ANY and np.dtype(dtype).kind not in "fc":
         low, high = (0, 1) if np.dtype(dtype) == bool else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return np.full(shape, low, dtype), np.full(shape, high, dtype)
 
