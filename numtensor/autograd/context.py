@@ -67,6 +67,8 @@ class Slot:
 
 
 def slots(tree: Any) -> list[int]:
+    if type(tree) is Slot:
+        return [tree.place]
     return [leaf.place for leaf in pytree.leaves(tree) if type(leaf) is Slot]
 
 
@@ -74,7 +76,7 @@ def _swapped(tree: Any, kind: type, swap: Any) -> Any:
     """A container without such a leaf stays the same object, which the user's code may be filling."""
     if isinstance(tree, kind):
         return swap(tree)
-    if not any(isinstance(leaf, kind) for leaf in pytree.leaves(tree)):
+    if pytree.is_leaf(tree) or not any([isinstance(leaf, kind) for leaf in pytree.leaves(tree)]):
         return tree
     return pytree.tree_map(lambda leaf: swap(leaf) if isinstance(leaf, kind) else leaf, tree)
 

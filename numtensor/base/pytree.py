@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
 MAX_DEPTH = 100
+_TOO_DEEP = f"containers nest at most {MAX_DEPTH} deep; does one hold itself?"
 _MAPPINGS = (dict, OrderedDict, defaultdict)
 _CONTAINERS: Any = (tuple, list, dict)  # or subclasses, most of which are leaves
 
@@ -40,18 +41,34 @@ def _children(tree: Any) -> Collection[Any] | None:
 def leaves(tree: Any) -> list[Any]:
     if not isinstance(tree, _CONTAINERS):
         return [tree]
-    if type(tree) is tuple and len(tree) == 1 and not isinstance(tree[0], _CONTAINERS):
-        return [tree[0]]
     found: list[Any] = []
-    tree_map(found.append, tree)
+    _collect(tree, found, 0)
     return found
+
+
+def _collect(tree: Any, found: list[Any], depth: int) -> None:
+    children = tree if type(tree) is tuple else _children(tree)
+    if children is None:
+        found.append(tree)
+        return
+    if depth >= MAX_DEPTH:
+        raise ValueError(_TOO_DEEP)
+    for child in children:
+        if isinstance(child, _CONTAINERS):
+            _collect(child, found, depth + 1)
+        else:
+            found.append(child)
+
+
+def is_leaf(tree: Any) -> bool:
+    return not isinstance(tree, _CONTAINERS) or _children(tree) is None
 
 
 def tree_map(function: Callable[[Any], Any], tree: Any, depth: int = 0) -> Any:
     if not isinstance(tree, _CONTAINERS) or (children := _children(tree)) is None:
         return function(tree)
     if depth >= MAX_DEPTH:
-        raise ValueError(f"containers nest at most {MAX_DEPTH} deep; does one hold itself?")
+        raise ValueError(_TOO_DEEP)
     items, kind = [], type(tree)
     for child in children:
         items.append(tree_map(function, child, depth + 1) if isinstance(child, _CONTAINERS) else function(child))

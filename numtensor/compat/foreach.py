@@ -33,11 +33,11 @@ def _over_lists(name: str, function: Callable[..., Tensor]) -> Callable[..., Any
         lengths = {len(each) for each in (*args, *kwargs.values()) if _is_list(each)}
         if len(lengths) != 1 or 0 in lengths:
             raise RuntimeError(f"{name}: expected lists of one length above 0, got the lengths {sorted(lengths)}")
-        results = []
-        for place in range(lengths.pop()):
-            keywords = {key: _item(value, place) for key, value in kwargs.items()}
-            results.append(function(*[_item(each, place) for each in args], **keywords))
-        return tuple(results)
+        count = lengths.pop()
+        columns = [each if _is_list(each) else [each] * count for each in (*args, *kwargs.values())]
+        if not kwargs:
+            return tuple(map(function, *columns))
+        return tuple([function(*row[: len(args)], **dict(zip(kwargs, row[len(args) :]))) for row in zip(*columns)])
 
     foreach.__name__ = foreach.__qualname__ = name
     return foreach
@@ -45,10 +45,6 @@ def _over_lists(name: str, function: Callable[..., Tensor]) -> Callable[..., Any
 
 def _is_list(value: Any) -> bool:
     return isinstance(value, Sequence) and not isinstance(value, str)
-
-
-def _item(value: Any, place: int) -> Any:
-    return value[place] if _is_list(value) else value
 
 
 _FUNCTIONS: dict[str, Callable[..., Tensor]] = {

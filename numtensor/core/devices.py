@@ -59,7 +59,7 @@ def resolve(given: Any, default: str | None = None) -> str:
     """The back end that a `device=` argument names. For None it is `default`, or else the thread's default."""
     if given is None:
         return default or state.default_device
-    named = device(given)
+    named = given if type(given) is device else device(given)
     if named.type == "cuda":
         BACKENDS["cuda"].device.gpu()  # it raises if there is none
         if named.index:
@@ -79,7 +79,10 @@ def has_gpu() -> bool:
 
 
 def of_backend(name: str) -> device:
-    return device(name, 0 if name == "cuda" else None)
+    made = object.__new__(device)  # libraries ask for `x.device` all the time, and this name needs no parsing
+    made.type = name
+    made.index = 0 if name == "cuda" else None
+    return made
 
 
 def set_default_device(device: Any) -> None:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from numtensor.base import dtypes
 from numtensor.base.halves import widened_array
-from numtensor.base.layout import Ints, contiguous, strided
+from numtensor.base.layout import Ints, Layout, contiguous, strided
 from numtensor.core.conjugates import is_conjugate
 from numtensor.core.dispatch import current
 from numtensor.core.observers import effect
@@ -63,13 +64,27 @@ def _has_other_truths(array: Array) -> bool:
     return array.dtype.kind == "b" and bool(np.asarray(array).view(np.uint8).max(initial=0) > 1)
 
 
+@lru_cache(maxsize=64)
+def is_supported(element: np.dtype[Any]) -> bool:
+    """Whether we have a dtype of that name. It is cached, since NumPy takes microseconds to spell a name."""
+    return element.name in dtypes.BY_NAME
+
+
+@lru_cache(maxsize=1024)
+def _layout_of(element: np.dtype[Any], shape: Ints, byte_strides: Ints) -> Layout | None:
+    """None if no tensor can lie in such an array."""
+    dtype = dtypes.from_numpy("from_numpy", element)
+    if not element.isnative or any(stride < 0 or stride % dtype.itemsize for stride in byte_strides):
+        return None
+    return strided(shape, tuple(stride // dtype.itemsize for stride in byte_strides), dtype, "cpu")
+
+
 def _over(array: Array, is_watched: bool) -> Tensor:
-    dtype = dtypes.from_numpy("from_numpy", array.dtype)
-    usable = array.flags.writeable and array.flags.aligned and array.dtype.isnative
-    if not usable or any(stride < 0 or stride % dtype.itemsize for stride in array.strides):
-        array, is_watched = np.array(array, dtype.numpy, order="C"), False
+    layout = _layout_of(array.dtype, array.shape, array.strides)
+    if layout is None or not array.flags.behaved:
+        return _over(np.array(array, dtypes.from_numpy("from_numpy", array.dtype).numpy, order="C"), False)
     if _has_other_truths(array):
-        array, is_watched = np.asarray(array.view(np.uint8) != 0), False
+        return _over(np.asarray(array.view(np.uint8) != 0), False)
     owner: Any = array
     while isinstance(below := getattr(owner, "base", None), (np.ndarray, Loan)) or hasattr(
         below, "__array_interface__"
@@ -78,7 +93,6 @@ def _over(array: Array, is_watched: bool) -> Tensor:
     storage = owner.storage if isinstance(owner, Loan) else _borrowed.setdefault(id(owner), Borrowed(owner))
     if is_watched and not isinstance(owner, Loan) and not storage.sharing:
         storage.sharing = Sharing(storage)
-    layout = strided(array.shape, tuple(stride // dtype.itemsize for stride in array.strides), dtype, "cpu")
     tensor = handle(layout, storage, array.__array_interface__["data"][0])
     for observer in state.observers:
         observer.borrowed(tensor)

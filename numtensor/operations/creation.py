@@ -22,7 +22,7 @@ from numtensor.core.tensor import Tensor
 from numtensor.history.aliasing import has_derivatives
 from numtensor.history.leaves import requires_grad_
 from numtensor.history.writes.in_memory import forget_updaters
-from numtensor.interop.exchange import from_numpy, from_own_array, shared_if_on_gpu
+from numtensor.interop.exchange import from_numpy, from_own_array, is_supported, shared_if_on_gpu
 from numtensor.kernels.cpu.runtime import capacity
 from numtensor.operations.arguments.dims import as_int, as_ints, varargs
 from numtensor.operations.arguments.scalars import as_number, as_operand, as_scalar, is_constant
@@ -121,7 +121,7 @@ def _numpy_type(element: dtype) -> Any:
 
 def from_data(data: Any, dtype: dtype | None, device: str, as_numbers: bool = True) -> Tensor:
     """A copy. With `as_numbers`, a tensor of one element in a sequence counts as a number, whatever its shape."""
-    if isinstance(data, np.ndarray) and dtype and data.dtype.kind in "uf" and data.dtype.name not in dtypes.BY_NAME:
+    if isinstance(data, np.ndarray) and dtype and data.dtype.kind in "uf" and not is_supported(data.dtype):
         data = data.astype(_numpy_type(dtype))  # the caller has named a dtype to convert to
     if isinstance(data, (Tensor, np.ndarray)):
         source = data if isinstance(data, Tensor) else from_own_array(data)
@@ -178,7 +178,7 @@ def tensor(data: Any, *, dtype: dtype | None = None, device: Any = None, require
 @op("numtensor")
 def as_tensor(data: Any, dtype: dtype | None = None, device: Any = None) -> Tensor:
     """Like `tensor`, but where possible it shares an array's memory and keeps a tensor in the autograd graph."""
-    if isinstance(data, np.ndarray) and data.dtype.name in dtypes.BY_NAME:
+    if isinstance(data, np.ndarray) and is_supported(data.dtype):
         data = from_numpy(data)
         device = state.default_device if device is None and state.default_device != "cpu" else device
     if isinstance(data := shared_if_on_gpu(data), Tensor):

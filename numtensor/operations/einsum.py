@@ -7,10 +7,11 @@ import itertools
 import math
 import re
 import string
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from numtensor.base import dtypes
+from numtensor.base.layout import Ints
 from numtensor.core.dispatch import apply2, apply_view
 from numtensor.core.tensor import Tensor
 from numtensor.operations.arguments.tensors import as_tensors
@@ -20,8 +21,35 @@ from numtensor.primitives.linalg import MATMUL
 from numtensor.primitives.views import SLICE, permute, reshape
 
 Label = str | int  # a letter, or a dim under the ellipsis, counted from its end
-Term = tuple[Tensor, list[Label]]
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
+
+
+class _Arrangement(NamedTuple):
+    """A sum, a permutation of the dims that are left, and a reshape."""
+
+    summed: Ints
+    order: Ints
+    shape: Ints
+
+
+class _Product(NamedTuple):
+    """Two terms, arranged as stacks of matrices, give one in the place of the first."""
+
+    first: int
+    second: int
+    left: _Arrangement
+    right: _Arrangement
+    contracts: bool
+    shape: Ints
+
+
+class _Recipe(NamedTuple):
+    """All that follows from an equation and the operands' shapes."""
+
+    slices: tuple[Any, ...]
+    products: tuple[_Product, ...]
+    result: _Arrangement
+    is_plain_sum: bool
 
 
 def _labels(text: str, broadcast: int) -> list[Label]:
@@ -31,15 +59,15 @@ def _labels(text: str, broadcast: int) -> list[Label]:
     return [*before, *range(-broadcast if dots else 0, 0), *after]
 
 
-def _parse(equation: str, operands: Sequence[Tensor]) -> tuple[list[list[Label]], list[Label]]:
+def _parse(equation: str, shapes: Sequence[Ints]) -> tuple[list[list[Label]], list[Label]]:
     given, arrow, wanted = equation.replace(" ", "").partition("->")
     texts = given.split(",")
-    if len(texts) != len(operands):
-        raise RuntimeError(f"equation {equation!r} has {len(texts)} operands, but {len(operands)} were given")
-    inputs = [_labels(text, x._layout.ndim - len(text.replace("...", ""))) for text, x in zip(texts, operands)]
-    for text, labels, x in zip(texts, inputs, operands):
-        if len(labels) != x._layout.ndim:
-            raise RuntimeError(f"subscripts {text!r} do not match a tensor of shape {list(x._layout.shape)}")
+    if len(texts) != len(shapes):
+        raise RuntimeError(f"equation {equation!r} has {len(texts)} operands, but {len(shapes)} were given")
+    inputs = [_labels(text, len(shape) - len(text.replace("...", ""))) for text, shape in zip(texts, shapes)]
+    for text, labels, shape in zip(texts, inputs, shapes):
+        if len(labels) != len(shape):
+            raise RuntimeError(f"subscripts {text!r} do not match a tensor of shape {list(shape)}")
     if not arrow:
         wanted = "..." + "".join(letter for letter in _LETTERS if given.count(letter) == 1)
     used = {label for labels in inputs for label in labels}
@@ -49,42 +77,91 @@ def _parse(equation: str, operands: Sequence[Tensor]) -> tuple[list[list[Label]]
     return inputs, output
 
 
-def _prepared(x: Tensor, labels: list[Label], sizes: dict[Label, int]) -> Term:
-    """With a diagonal for each repeated label, and without the dims that only broadcast."""
-    shape, dims = x._layout.shape, {}
+def _diagonal(shape: Ints, labels: list[Label], sizes: dict[Label, int]) -> tuple[Any, list[Label]]:
+    """The slice with a diagonal for each repeated label and no dims that only broadcast, or None; and its labels."""
+    dims = {}
     for label in labels:
         places = [dim for dim, each in enumerate(labels) if each == label]
         if len({shape[dim] for dim in places}) > 1 or shape[places[0]] not in (1, sizes[label]):
             raise RuntimeError(f"subscript {label!r} has size {sizes[label]}, which does not fit shape {list(shape)}")
         if shape[places[0]] == sizes[label]:
             dims[label] = (sizes[label], *[(dim, 1) for dim in places])
-    if len(dims) < len(shape):
-        x = apply_view(SLICE, x, ((0,) * len(shape), tuple(dims.values())))
-    return x, list(dims)
+    params = ((0,) * len(shape), tuple(dims.values())) if len(dims) < len(shape) else None
+    return params, list(dims)
 
 
-def _summed(term: Term, kept: Collection[Label]) -> Term:
-    x, labels = term
-    dims = [dim for dim, label in enumerate(labels) if label not in kept]
-    return x.sum(dims, dtype=x.dtype) if dims else x, [label for label in labels if label in kept]
-
-
-def _contracted(first: Term, second: Term, kept: set[Label], sizes: dict[Label, int]) -> Term:
-    (a, left), (b, right) = _summed(first, kept | set(second[1])), _summed(second, kept | set(first[1]))
-    batch = [label for label in left if label in right and label in kept]
-    inner = [label for label in left if label in right and label not in kept]
-    rows, columns = [label for label in left if label not in right], [label for label in right if label not in left]
-
-    def grouped(x: Tensor, labels: list[Label], *groups: list[Label]) -> Tensor:
-        order = tuple([labels.index(label) for group in groups for label in group])
-        return reshape(permute(x, order), tuple([math.prod(sizes[label] for label in group) for group in groups]))
-
-    a, b, labels = (
-        grouped(a, left, batch, rows, inner),
-        grouped(b, right, batch, inner, columns),
-        batch + rows + columns,
+def _arrangement(labels: list[Label], groups: Sequence[list[Label]], sizes: dict[Label, int]) -> _Arrangement:
+    """What gives a term one dim for each group of labels. Labels in no group are summed."""
+    wanted = [label for group in groups for label in group]
+    kept = [label for label in labels if label in wanted]
+    return _Arrangement(
+        summed=tuple(dim for dim, label in enumerate(labels) if label not in wanted),
+        order=tuple(map(kept.index, wanted)),
+        shape=tuple(math.prod(sizes[label] for label in group) for group in groups),
     )
-    return reshape(apply2(MATMUL, a, b) if inner else a * b, tuple([sizes[label] for label in labels])), labels
+
+
+def _products(terms: list[list[Label]], output: list[Label], sizes: dict[Label, int]) -> Iterator[_Product]:
+    """Joins the terms, whose labels are given, until one is left."""
+
+    def still_needed(pair: tuple[int, int]) -> set[Label]:
+        return set(output).union(*(labels for index, labels in enumerate(terms) if index not in pair))
+
+    def result_size(pair: tuple[int, int]) -> int:
+        return math.prod(sizes[label] for label in still_needed(pair) & {*terms[pair[0]], *terms[pair[1]]})
+
+    while len(terms) > 1:
+        first, second = pair = min(itertools.combinations(range(len(terms)), 2), key=result_size)
+        kept = still_needed(pair)
+        left, right = terms[first], terms.pop(second)
+        batch = [label for label in left if label in right and label in kept]
+        inner = [label for label in left if label in right and label not in kept]
+        rows = [label for label in left if label not in right and label in kept]
+        columns = [label for label in right if label not in left and label in kept]
+        terms[first] = batch + rows + columns
+        yield _Product(
+            first,
+            second,
+            _arrangement(left, (batch, rows, inner), sizes),
+            _arrangement(right, (batch, inner, columns), sizes),
+            contracts=bool(inner),
+            shape=tuple(sizes[label] for label in terms[first]),
+        )
+
+
+@functools.lru_cache(maxsize=1024)
+def _recipe(equation: str, shapes: tuple[Ints, ...]) -> _Recipe:
+    """It is cached, since working it out takes longer than the arithmetic on small tensors."""
+    inputs, output = _parse(equation, shapes)
+    sizes: dict[Label, int] = {}
+    for labels, shape in zip(inputs, shapes):
+        sizes |= {label: size for label, size in zip(labels, shape) if sizes.get(label, 1) == 1}
+    diagonals = [_diagonal(shape, labels, sizes) for shape, labels in zip(shapes, inputs)]
+    terms = [labels for _, labels in diagonals]
+    products = tuple(_products(terms, output, sizes))
+    return _Recipe(
+        slices=tuple(params for params, _ in diagonals),
+        products=products,
+        result=_arrangement(terms[0], [[label] for label in output], sizes),
+        is_plain_sum=len(shapes) == 1 and len(output) < len(sizes),
+    )
+
+
+def _in_order(x: Tensor, arrangement: _Arrangement) -> Tensor:
+    if arrangement.summed:
+        x = x.sum(arrangement.summed, dtype=x._layout.dtype)
+    return permute(x, arrangement.order)
+
+
+def _follow(recipe: _Recipe, operands: list[Tensor]) -> Tensor:
+    terms = [x if params is None else apply_view(SLICE, x, params) for x, params in zip(operands, recipe.slices)]
+    for product in recipe.products:
+        left = reshape(_in_order(terms[product.first], product.left), product.left.shape)
+        right = reshape(_in_order(terms.pop(product.second), product.right), product.right.shape)
+        terms[product.first] = reshape(
+            apply2(MATMUL, left, right) if product.contracts else left * right, product.shape
+        )
+    return _in_order(terms[0], recipe.result)
 
 
 def _spelled(sublist: Sequence[Any]) -> str:
@@ -107,24 +184,11 @@ def einsum(equation: Any, *operands: Any) -> Tensor:
     if not isinstance(equation, str):
         raise TypeError(f"the equation must be a str, not {type(equation).__name__}")
     tensors = as_tensors(operands[0] if len(operands) == 1 and not isinstance(operands[0], Tensor) else operands)
-    inputs, output = _parse(equation, tensors)
-    sizes: dict[Label, int] = {}
-    for labels, x in zip(inputs, tensors):
-        sizes |= {label: size for label, size in zip(labels, x._layout.shape) if sizes.get(label, 1) == 1}
-    common = functools.reduce(dtypes.promote_types, [x._layout.dtype for x in tensors])
-    if len(tensors) == 1 and len(output) < len(sizes) and common.is_exact:
-        common = dtypes.int64  # a plain sum
-    terms = [_prepared(cast(x, common), labels, sizes) for x, labels in zip(tensors, inputs)]
-
-    def still_needed(pair: tuple[int, int]) -> set[Label]:
-        return set(output).union(*(labels for index, (_, labels) in enumerate(terms) if index not in pair))
-
-    def result_size(pair: tuple[int, int]) -> int:
-        return math.prod(sizes[label] for label in still_needed(pair) & {*terms[pair[0]][1], *terms[pair[1]][1]})
-
-    while len(terms) > 1:
-        i, j = pair = min(itertools.combinations(range(len(terms)), 2), key=result_size)
-        terms[i] = _contracted(terms[i], terms[j], still_needed(pair), sizes)
-        del terms[j]
-    result, labels = _summed(terms[0], output)
-    return permute(result, tuple(map(labels.index, output)))
+    recipe = _recipe(equation, tuple([x._layout.shape for x in tensors]))
+    common = tensors[0]._layout.dtype
+    for x in tensors:
+        if x._layout.dtype is not common:
+            common = dtypes.promote_types(common, x._layout.dtype)
+    if recipe.is_plain_sum and common.is_exact:
+        common = dtypes.int64
+    return _follow(recipe, [cast(x, common) for x in tensors])
