@@ -9,6 +9,7 @@ from typing import Any
 
 from numtensor.core.dispatch import current
 from numtensor.core.level import Level
+from numtensor.core.level import Tensors as Tensors
 from numtensor.core.observers import effect
 from numtensor.core.primitive import Plan, Values
 from numtensor.core.sharing import Parts, fingerprints_of
@@ -18,14 +19,10 @@ from numtensor.core.tensor import Tensor, shallow_copy
 from numtensor.history.engine import leading_to
 from numtensor.history.masks.masked import cleaned
 from numtensor.history.saved import changed_by
-from numtensor.primitives.copies import cast
 from numtensor.primitives.indexing import iota
 from numtensor.primitives.markers import RuleCall, RuleOutput, hidden_path_error
 from numtensor.primitives.views import detach, expand
-from numtensor.transforms.forward import TangentLevel
 from numtensor.transforms.vmap import BatchLevel, vmap
-
-Tensors = dict[int, Tensor]  # by position among the operands of `attach`; a missing derivative is zero
 
 
 class Rule:
@@ -171,12 +168,7 @@ def attach(rule: Rule, *operands: Tensor) -> tuple[Tensor, ...]:
                 below = _Batched(rule, batched.union(rule.outputs), level, args[0]._layout.device)
             lower = dict(zip(rule.outputs, attach(below, *inner)))
             results = {place: level.wrap(value, args[place]._layout) for place, value in lower.items()}
-            found: Values = ()
-            if isinstance(level, TangentLevel) and level.carries_tangents():
-                found = level.tangents(args[: rule.inputs])
-            if tangents := {place: tangent for place, tangent in enumerate(found) if tangent is not None}:
-                values = {place: lower.get(place, inner[place]) for place in (*rule.saves, *rule.holds)}
-                for place, tangent in rule.jvp(values, tangents).items():
-                    results[place]._tangent = cast(tangent, results[place]._layout.dtype)
+            reads = {place: results.get(place, args[place]) for place in (*rule.saves, *rule.holds)}
+            level.carry_through(rule.jvp, args[: rule.inputs], reads, results)
     _record(rule, args, results)
     return tuple(results.values())

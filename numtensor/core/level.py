@@ -24,6 +24,8 @@ from numtensor.kernels.cpu.runtime import cpython
 MAX_DEPTH = 32
 _new_storage = cpython.maker(VirtualStorage)
 Hook = Callable[[Tensor], Tensor | None]
+Tensors = dict[int, Tensor]  # by position among the operands of a rule; a missing derivative is zero
+ForwardRule = Callable[[Tensors, Tensors], Tensors]  # from the values that it reads and the tangents of the inputs
 
 
 class Level:
@@ -84,6 +86,12 @@ class Level:
     def process(self, plan: Plan, args: Values) -> Tensor:
         """Run one primitive. The dispatcher has made the parent the current level."""
         return self.wrap(apply_all(plan.primitive, self.unwrap(args), plan.params), plan.layout)
+
+    def carry_through(self, rule: ForwardRule, inputs: Values, reads: Tensors, results: Tensors) -> None:
+        """Give new `results` the derivatives that this level carries forward, where a rule and no primitive made them.
+
+        All three are as this level has them, but the parent is the current level, as in `process`.
+        """
 
     def hook_below(self, tensor: Tensor, hook: Hook) -> Hook | None:
         """What stands for a hook on one of its tensors in the backward passes further out, if anything does."""

@@ -8,7 +8,7 @@ from typing import Any
 from numtensor.base import pytree
 from numtensor.base.layout import Layout
 from numtensor.core.dispatch import apply, current
-from numtensor.core.level import Level
+from numtensor.core.level import ForwardRule, Level, Tensors
 from numtensor.core.primitive import Plan, Values
 from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
@@ -20,9 +20,10 @@ from numtensor.primitives.writes import OVERWRITE
 from numtensor.transforms.running import matching_leaves, run_at, split_aux, tensor_leaves, unwrap_results
 
 
-def _fitted(tangent: Any, layout: Layout) -> Any:
+def fitted(tangent: Any, layout: Layout) -> Any:
+    """A tangent, which may be `Masked`, in the shape and dtype of its tensor."""
     if type(tangent) is Masked:
-        return Masked(_fitted(tangent.value, layout), tangent.mask, True)
+        return Masked(fitted(tangent.value, layout), tangent.mask, True)
     return expand(cast(tangent, layout.dtype), layout.shape)
 
 
@@ -31,7 +32,7 @@ class TangentLevel(Level):
 
     def enter(self, source: Tensor, tangent: Tensor | Masked) -> Tensor:
         tensor = self.stand_in(source)
-        tensor._tangent = _fitted(tangent if isinstance(tangent, Masked) else current(tangent), source._layout)
+        tensor._tangent = fitted(tangent if isinstance(tangent, Masked) else current(tangent), source._layout)
         return tensor
 
     def masked_tangents(self, values: Values) -> list[Any]:
@@ -50,8 +51,14 @@ class TangentLevel(Level):
             tangents = self.masked_tangents(args)
             if any([tangent is not None for tangent in tangents]):
                 tangent = rules.push_forward(plan, tangents, inner, out._inner)
-                out._tangent = None if tangent is None else _fitted(tangent, layout)
+                out._tangent = None if tangent is None else fitted(tangent, layout)
         return out
+
+    def carry_through(self, rule: ForwardRule, inputs: Values, reads: Tensors, results: Tensors) -> None:
+        found = self.tangents(inputs) if self.carries_tangents() else ()
+        if tangents := {place: tangent for place, tangent in enumerate(found) if tangent is not None}:
+            for place, tangent in rule(dict(zip(reads, self.unwrap(list(reads.values())))), tangents).items():
+                results[place]._tangent = cast(tangent, results[place]._layout.dtype)
 
     def binds(self, tensor: Tensor) -> bool:
         return tensor._tangent is not None
