@@ -7,10 +7,13 @@ from numtensor.transforms.functionalize import functionalize
 from numtensor.transforms.graph import Graph, make_graph
 from numtensor.transforms.jacobians import hessian, jacfwd, jacrev, linearize
 from numtensor.transforms.reverse import grad, grad_and_value, vjp
+from numtensor.transforms.taylor.jets import jet, partials
+from numtensor.transforms.taylor.traces import divergence, laplacian
 from numtensor.transforms.vmap import vmap
 
 __all__ = [
     "Graph",
+    "divergence",
     "functional_call",
     "functionalize",
     "grad",
@@ -18,9 +21,12 @@ __all__ = [
     "hessian",
     "jacfwd",
     "jacrev",
+    "jet",
     "jvp",
+    "laplacian",
     "linearize",
     "make_graph",
+    "partials",
     "stack_module_state",
     "vjp",
     "vmap",

@@ -59,7 +59,7 @@ class Tensor(TensorMethods):
     # Inside a transform; see `core/level.py`. Every op there reads these, so they are slots too.
     _level: Level | None
     _inner: Tensor  # its value one level down
-    _tangent: Tensor | None  # set under jvp
+    _tangent: Any  # the derivatives that its level carries forward, such as the tangent of jvp; None for a constant
 
     # Rarely set, so they live in __dict__.
     _alias_info: AliasInfo = NO_ALIAS_INFO  # set by its level

@@ -24,11 +24,11 @@ from numtensor.primitives.rule_helpers import all_batched, sum_of_terms
 from numtensor.primitives.shape import cat
 from numtensor.primitives.views import detach, reshape, zeros
 
-_OVER_SETS = ((1, 3), True)
+OVER_SETS = ((1, 3), True)
 
 
 def _mean(x: Tensor) -> Tensor:
-    return apply1(MEAN, x, _OVER_SETS)
+    return apply1(MEAN, x, OVER_SETS)
 
 
 class _OverSets(Primitive):
@@ -103,7 +103,7 @@ class StandardizeBackward(_OverSets):
         h, g, x = (reshape(each, sets) for each in (h, g, x))
         y = apply(STANDARDIZE if self.centres else RMS_STANDARDIZE, x, moments, eps, params=sets)
         along_g, along_h = (apply(self, each, x, moments, eps, params=sets) for each in (g, h))
-        _, scale, unit = _gaps_and_scale(x, eps, self.centres)
+        _, scale, unit = gaps_and_scale(x, eps, self.centres)
         terms = along_g * _mean(h * y) + along_h * _mean(g * y) + y * _mean(g * along_h)
         return reshape(terms * (scale * -0.5 / unit), shape)
 
@@ -129,20 +129,20 @@ RMS_STANDARDIZE_BACKWARD = StandardizeBackward("rms_standardize_backward", centr
 RMS_STANDARDIZE = Standardize("rms_standardize", centres=False)
 
 
-def _gaps_and_scale(x: Tensor, eps: Operand, centres: bool) -> tuple[Tensor, Tensor, Tensor]:
+def gaps_and_scale(x: Tensor, eps: Operand, centres: bool) -> tuple[Tensor, Tensor, Tensor]:
     """For `x` in the shape of its sets: (x - mean) / (2 * unit), the factor that standardises that, and the unit."""
     # Halves, since a whole gap may overflow. The second mean takes out the rounding of the first.
     halves = AFFINE(x, 0.5, _mean(detach(x)) * -0.5) if centres else x * 0.5
     halves = halves - _mean(halves) if centres else halves
-    unit = unit_of(halves, _OVER_SETS[0], eps.abs().sqrt() if isinstance(eps, Tensor) else math.sqrt(abs(eps)))
+    unit = unit_of(halves, OVER_SETS[0], eps.abs().sqrt() if isinstance(eps, Tensor) else math.sqrt(abs(eps)))
     gaps = halves / unit
     return gaps, apply1(RSQRT, _mean(apply1(SQUARE, gaps)) + eps * 0.25 / unit / unit), unit
 
 
 def composite_standardize(x: Tensor, sets: Ints, eps: Operand, centres: bool) -> tuple[Tensor, Tensor]:
     values = reshape(x, sets)
-    gaps, scale, unit = _gaps_and_scale(values, eps, centres)
-    deviation = apply1(LENGTH, detach(gaps), NormParams(_OVER_SETS[0])) * (2 / math.sqrt(sets[1] * sets[3] or 1)) * unit
+    gaps, scale, unit = gaps_and_scale(values, eps, centres)
+    deviation = apply1(LENGTH, detach(gaps), NormParams(OVER_SETS[0])) * (2 / math.sqrt(sets[1] * sets[3] or 1)) * unit
     moments = cat([_mean(detach(values)) if centres else zeros(deviation._layout), deviation], 3)
     return reshape(gaps * scale, x._layout.shape), reshape(moments, (sets[0] * sets[2], 2))
 
