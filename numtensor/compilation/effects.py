@@ -171,6 +171,12 @@ class KernelErrors:
         if self._writes.storages:
             self._refuse(f"it may catch an error that depends on values, after a write, at{users_line()}")
 
+    def assumed(self) -> None:
+        """An op that checks values on which the trace relies. Its error, too, makes the function start again."""
+        self.may_be_caught = True
+        if self._writes.storages:
+            self._refuse(f"a sparse pattern relies on a tensor's values, after a write to an input, at{users_line()}")
+
     def failed(self) -> None:
         self._first_failure = self._first_failure or users_line()
 

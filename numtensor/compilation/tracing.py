@@ -33,6 +33,7 @@ from numtensor.history.mutation import copy_
 from numtensor.history.repointing import restride_, set_data
 from numtensor.interop.exchange import communicates, lent, values_of
 from numtensor.operations.strided import expect_place
+from numtensor.primitives.indexing import ASSUME
 from numtensor.primitives.random import RANDOM
 from numtensor.transforms.steps import TracedTensor, Tracer
 
@@ -141,6 +142,8 @@ class CallTracer(Tracer, SettingsObserver):
             self._bytes_touched += sum(each._layout.nbytes for each in (out, *args) if isinstance(each, Tensor))
         if plan.primitive.may_raise and self.watcher.may_catch():
             self.errors.ran_under_handler()
+        if plan.primitive is ASSUME and not self._is_constant(args[0]):
+            self.errors.assumed()
         if plan.primitive is RANDOM:
             self.draws.drew(len(self.steps), plan.params.stream, out._layout.numel)
         elif all(self._is_constant(arg) for arg in args if isinstance(arg, Tensor)):

@@ -61,7 +61,7 @@ class CheckRange(Primitive):
 
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: Any) -> Run:
         low, high, error, message = params
-        plan = backend.rows.require if self is REQUIRE else backend.rows.check_range
+        plan = backend.rows.check_range if self is CHECK_RANGE else backend.rows.require
         return plan(out, operands[0], low, high, lambda value: error(message.format(value)))
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
@@ -166,6 +166,7 @@ CHECK_RANGE = CheckRange("check_range")
 GATHER = Gather("gather")
 SCATTER = Scatter("scatter")
 REQUIRE = CheckRange("require")  # it raises at once on the GPU too, since callers catch its error and go on
+ASSUME = CheckRange("assume")  # what a trace relies on. If it fails, `compile` drops the replay and starts again.
 
 
 def iota(count: int, device: str) -> Tensor:

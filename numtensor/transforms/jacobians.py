@@ -41,7 +41,7 @@ def split_rows(rows: Tensor, layouts: Sequence[Layout]) -> list[Tensor]:
     return [narrow(rows, 0, start, layout.numel) for start, layout in zip(starts, layouts)]
 
 
-def _arranged(blocks: Sequence[Sequence[Tensor]], output: Any, primals: Any, argnums: Argnums) -> Any:
+def arranged(blocks: Sequence[Sequence[Any]], output: Any, primals: Any, argnums: Argnums) -> Any:
     """Blocks by output and then by input, as a tree of the output whose leaves are trees of the inputs."""
     like = primals[0] if isinstance(argnums, int) else primals
     return pytree.rebuild(output, [pytree.rebuild(like, row) for row in blocks])
@@ -87,7 +87,7 @@ def jacrev(
             [reshape(part, y.shape + part._layout.shape[1:]) for part, y in zip(split_rows(each, outputs), outputs)]
             for each in pytree.leaves(rows)
         ]
-        result = _arranged(list(zip(*columns)), tape.output, tape.primals, argnums)
+        result = arranged(list(zip(*columns)), tape.output, tape.primals, argnums)
         return (result, tape.aux) if has_aux else result
 
     return jacobian
@@ -118,7 +118,7 @@ def jacfwd(
             ]
             for each in pytree.leaves(columns)
         ]
-        result = _arranged(blocks, columns, primals, argnums)
+        result = arranged(blocks, columns, primals, argnums)
         if aux_dim is not None:
             aux = pytree.tree_map(lambda each: narrow(each, 0, 0, None), aux)
         return (result, aux) if has_aux else result

@@ -66,7 +66,7 @@ class Tape:
         self.output = unwrap_results(self.level, output)
         self.aux = unwrap_results(self.level, aux) if has_aux else None
         if not state.grad_enabled:  # what was recorded further out was only a by-product
-            self.output, self.aux = pytree.tree_map(_unrecorded, (self.output, self.aux))
+            self.output, self.aux = pytree.tree_map(unrecorded, (self.output, self.aux))
 
     def pull_back(self, cotangents: Values, retain_graph: bool, create_graph: bool, keeps_masks: bool = False) -> Any:
         """The gradients of the primals. The level has ended, so the rules run one level down, on inner values.
@@ -86,7 +86,7 @@ def _up_to_date(gradient: Any) -> Any:
     return gradient if type(gradient) is Masked else current(gradient)
 
 
-def _unrecorded(leaf: Any) -> Any:
+def unrecorded(leaf: Any) -> Any:
     return clone(leaf) if isinstance(leaf, Tensor) and leaf._node is not None else leaf
 
 
