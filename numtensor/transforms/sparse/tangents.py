@@ -92,7 +92,8 @@ class FixedPart:
 
 
 def _saves_no_tensor(node: Node) -> bool:
-    return not callable(node.saved) and not any(isinstance(each, Tensor) for each in node.saved or ())
+    """What has been freed, or left to be computed again, may have been a tensor."""
+    return isinstance(node.saved, (tuple, list)) and not any(isinstance(each, Tensor) for each in node.saved)
 
 
 def _tangent(recording: Recording, node: Node, tangents: Values) -> Any:
