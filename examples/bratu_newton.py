@@ -2,9 +2,9 @@
 
     u_xx + u_yy + rate * exp(u) = 0 on the unit square,    u = 0 on its edge
 
-It models a reacting slab, which has two steady temperatures below a critical rate, and ignites above it. The rate cannot
-lead round that fold, so it is one more unknown, and one more equation fixes the mean temperature. The Jacobian is then a
-five-point stencil with a dense row and a dense column, and nobody has to write it down.
+It models a reacting slab, which has two steady temperatures below a critical rate, and ignites above it. The rate
+cannot lead round that fold, so it is one more unknown, and one more equation fixes the mean temperature. The Jacobian
+is then a five-point stencil with a dense row and a dense column, and nobody has to write it down.
 """
 
 import argparse

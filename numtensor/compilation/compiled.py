@@ -43,10 +43,12 @@ from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
 from numtensor.kernels import BACKENDS
 from numtensor.operations.random import default_generator
+from numtensor.primitives.indexing import StaleTraceError
 
 MAX_CASES = 16  # cases that are kept; the one that has gone unused for longest makes room
 MAX_IDLE_TRACES = 32  # cases that no later call has used, as when a number changes on each call
 MAX_UNSETTLED_CALLS = 3  # traces in a row that change Python's state, as a counter does
+MAX_STALE_TRACES = 32  # traces that were dropped, since values behind a sparse pattern had changed
 MAX_SETUP_TRACES = 256  # traces that change any state, even an object's lazy state, with no case used between
 
 _OTHER_MODES = Mismatch(
@@ -71,6 +73,7 @@ class _TraceHistory:
         self.unsettled_calls = 0
         self.unsettled_reason = ""
         self.setup_traces = 0
+        self.stale_traces = 0
         self.set_up_last = "object"  # the noun for what last filled its lazy state, such as "optimiser"
         self.was_impure = False  # the latest trace
         self.changed_settings: set[str] = set()  # the keys of those that have caused a trace, and are now inputs
@@ -143,6 +146,8 @@ class Compiled:
             return "a TorchFunctionMode is running, which must hear of each op"
         if len(history.idle) >= MAX_IDLE_TRACES:
             return f"{mismatch.name} keeps changing; pass what changes as a tensor"
+        if history.stale_traces >= MAX_STALE_TRACES:
+            return "the indices, masks or zeros behind a sparse pattern keep changing"
         if history.setup_traces >= MAX_SETUP_TRACES:
             return f"each call brings a new {history.set_up_last}"
         if history.unsettled_calls >= MAX_UNSETTLED_CALLS:
@@ -226,6 +231,12 @@ class Compiled:
         self._put_first(case)
         self._history.idle.append(case.guard)
 
+    def _drop_stale(self, guard: Guard) -> None:
+        """Its guard passes, but values that its trace relies on have changed. So the next call is traced."""
+        with self._lock:
+            self._cases = tuple(case for case in self._cases if case.guard is not guard)
+            self._history.stale_traces += 1
+
     def _put_first(self, case: _Case) -> None:
         with self._lock:
             self._cases = (case, *[each for each in self._cases if each is not case])[:MAX_CASES]
@@ -259,6 +270,8 @@ class Compiled:
         places = [(stream, stream.place()) for stream in variant.advances]
         try:
             return variant(tensors, numbers, is_unchanged if variant.backward_runs_users_code else None)
+        except StaleTraceError:
+            self._drop_stale(guard)
         except Exception:
             if not variant.may_catch:
                 raise

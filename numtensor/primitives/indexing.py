@@ -68,6 +68,10 @@ class CheckRange(Primitive):
         return apply1(self, args[0], plan.params)
 
 
+class StaleTraceError(RuntimeError):
+    """Of `ASSUME`: values that a trace relies on have changed. `compile` then drops the trace, and starts again."""
+
+
 class Scattered(NamedTuple):
     """A gradient that is zero but where `index` points. The engine adds many of them into one buffer."""
 
@@ -166,7 +170,7 @@ CHECK_RANGE = CheckRange("check_range")
 GATHER = Gather("gather")
 SCATTER = Scatter("scatter")
 REQUIRE = CheckRange("require")  # it raises at once on the GPU too, since callers catch its error and go on
-ASSUME = CheckRange("assume")  # what a trace relies on. If it fails, `compile` drops the replay and starts again.
+ASSUME = CheckRange("assume")  # as `REQUIRE`, for what a trace relies on
 
 
 def iota(count: int, device: str) -> Tensor:

@@ -9,6 +9,7 @@ from tests.support.op_table import OPS, as_list
 from tests.support.op_table.calculus import floats
 from tests.support.sparse import assert_same_matrix, in_mode
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*discards the imaginary part")  # the rows of casts
 each_op = pytest.mark.parametrize(
     "op", [op for op in OPS if op.cases("float64") and op.is_differentiable and not op.is_factory], ids=str
 )

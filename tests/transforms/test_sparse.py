@@ -135,6 +135,8 @@ OUTER = {
     "vmap": lambda f: lambda x: torch.vmap(f)(torch.stack([x, 2 * x])),
     "jvp": lambda f: lambda x: func.jvp(f, (x,), (x.cos(),)),
     "hessian": lambda f: func.hessian(lambda x: f(x).square().sum()),
+    "jet": lambda f: lambda x: func.jet(f, (x,), ([x.cos(), x, x],)),
+    "laplacian": func.laplacian,
     "functionalize": func.functionalize,
     "make_graph": lambda f: lambda x: func.make_graph(f)(x * 0)(x),
     "sparse_jacobian": lambda f: lambda x: func.sparse_jacobian(f)(x).to_dense(),
@@ -161,6 +163,9 @@ def by_autograd(x):
         by_autograd,
         lambda x: func.jvp(chain, (x,), (x,))[1],
         func.jacfwd(chain),
+        lambda x: func.jet(chain, (x,), ([x, x, x],))[1][2],
+        func.laplacian(chain),
+        lambda x: func.partials(chain, [(2, 1, 0, 0)])(x)[0],
         torch.compile(chain),
     ],
 )
@@ -208,7 +213,15 @@ def test_compiled_it_replays_and_notices_new_indices():
                 found = compiled(normal(4, seed=seed))
             assert_same_matrix(found, func.jacrev(f)(normal(4, seed=seed)))
         assert not trace.called
-    assert len(compiled._cases) == 2  # the second replaces a replay that would fail each time
+        assert len(compiled._cases) == 1
+
+
+def test_compiled_it_gives_up_on_indices_that_keep_changing(monkeypatch):
+    monkeypatch.setattr("numtensor.compilation.compiled.MAX_STALE_TRACES", 2)
+    jacobian = func.sparse_jacobian(lambda x, index: x[index])
+    compiled = torch.compile(lambda *args: jacobian(*args).columns)
+    with pytest.warns(UserWarning, match="sparse pattern keep changing"):
+        assert [compiled(torch.ones(6), torch.tensor([i])).item() for i in range(6)] == list(range(6))
 
 
 def test_a_graph_refuses_new_indices():
@@ -246,6 +259,11 @@ def test_compiled_after_a_write_it_runs_eagerly_rather_than_rely_on_indices():
 def test_bad_input(transform, error, message, f, options, x):
     with pytest.raises(error, match=f"{transform.__name__}: .*{message}"):
         transform(f, **options)(x)
+
+
+def test_to_scipy_drops_no_derivative_of_a_transform():
+    with pytest.raises(RuntimeError, match="no derivative can flow"):
+        func.grad(lambda x: x * func.sparse_jacobian(torch.sin)(x).to_scipy().sum())(torch.ones(()))
 
 
 def test_a_hessian_needs_a_scalar():

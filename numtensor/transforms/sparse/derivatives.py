@@ -31,29 +31,24 @@ class _Detected(NamedTuple):
 class Patterns:
     """Those that one function has had.
 
-    The guard of a compiled caller sees the attributes, but not the slots. So filling `_detected` is no change to it,
-    whereas a new `revision` makes it trace again, in place of a replay whose facts no longer hold.
+    The guard of a compiled caller does not look into slots, so a new pattern is no reason for it to trace again.
     """
 
-    __slots__ = ("__dict__", "_chunk_size", "_detected")
+    __slots__ = ("_chunk_size", "_detected")
 
     def __init__(self, op: str, chunk_size: int | None) -> None:
         if chunk_size is not None and (type(chunk_size) is not int or chunk_size < 1):
             raise ValueError(f"{op}: chunk_size must be None or a positive int, not {chunk_size!r}")
         self._chunk_size = chunk_size
         self._detected: list[_Detected] = []  # the last one used comes first
-        self.revision = 0
 
     def schedule_for(self, recording: Recording, is_symmetric: bool) -> Schedule:
-        has_other_facts = False
         for found in self._detected:
-            if found.is_symmetric == is_symmetric and found.schedule.structure == recording.structure:
-                if found.facts.hold_in(recording):
-                    break
-                has_other_facts = True
+            is_alike = found.is_symmetric == is_symmetric and found.schedule.structure == recording.structure
+            if is_alike and found.facts.hold_in(recording):
+                break
         else:
             found = _detected(recording, is_symmetric, self._chunk_size)
-        self.revision += has_other_facts
         if not self._detected or found is not self._detected[0]:
             self._detected = [found, *(each for each in self._detected if each is not found)][:MOST_PATTERNS]
         found.facts.check_in_replays(recording)

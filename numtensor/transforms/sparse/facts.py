@@ -21,7 +21,7 @@ from numtensor.history.masks.tensors import without_repeats
 from numtensor.interop.exchange import Array, peek
 from numtensor.kernels.planning.windows import Windows
 from numtensor.primitives.copies import cast
-from numtensor.primitives.indexing import ASSUME
+from numtensor.primitives.indexing import ASSUME, StaleTraceError
 from numtensor.transforms.sparse.constants import tensor_from
 from numtensor.transforms.sparse.recording import Origin, Recording
 
@@ -103,4 +103,4 @@ class Facts:
                 tensor = _below(recording, _operand(recording, question))
                 now = tensor != 0 if question.role is Role.FACTOR else tensor
                 is_same = (now == tensor_from(answer, tensor._layout.device)).all()
-                apply1(ASSUME, cast(is_same, dtypes.int64), (1, 2, RuntimeError, _STALE))
+                apply1(ASSUME, cast(is_same, dtypes.int64), (1, 2, StaleTraceError, _STALE))

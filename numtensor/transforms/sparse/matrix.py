@@ -7,8 +7,11 @@ from typing import Any
 
 from numtensor.base import pytree
 from numtensor.base.layout import Size
+from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
+from numtensor.history.aliasing import has_derivatives
 from numtensor.interop.exchange import Array, read
+from numtensor.primitives.copies import clone
 from numtensor.primitives.indexing import scatter
 from numtensor.primitives.views import expand, reshape, zeros
 from numtensor.transforms.sparse.constants import tensor_from
@@ -46,12 +49,12 @@ class SparseMatrix:
     @property
     def rows(self) -> Tensor:
         """The row of each entry, as a new int64 tensor."""
-        return tensor_from(self._entries.rows.copy(), self._values._layout.device)
+        return clone(tensor_from(self._entries.rows, self._values._layout.device))
 
     @property
     def columns(self) -> Tensor:
         """The column of each entry, as a new int64 tensor."""
-        return tensor_from(self._entries.columns.copy(), self._values._layout.device)
+        return clone(tensor_from(self._entries.columns, self._values._layout.device))
 
     @property
     def shape(self) -> Size:
@@ -82,6 +85,10 @@ class SparseMatrix:
             raise RuntimeError(
                 f"to_scipy: this is a batch of matrices, with values like {layout}; "
                 "build each from rows, columns and its own values"
+            )
+        if state.level is not None and has_derivatives(self._values):
+            raise RuntimeError(
+                "to_scipy: no derivative can flow through SciPy. Use to_dense(), or rows, columns and values."
             )
         values = read(self._values, "to_scipy", "use to_dense(), or rows, columns and values")
         kind = "int32" if max(len(values), *entries.shape) < 2**31 else "int64"  # SciPy's solvers want 32 bits
