@@ -18,6 +18,7 @@ SECTIONS = {
         "docs/porting",
         "docs/autograd",
         "docs/transforms",
+        "docs/sparse",
         "docs/functionalize",
         "docs/compile",
         "docs/complex",

@@ -144,6 +144,21 @@ def test_the_diffusion_rate_is_found_within_its_error_bar(run):
     assert abs(rate - true_rate) < 4 * error < 0.005
 
 
+def test_newtons_method_rounds_the_fold_of_the_bratu_problem(run):
+    printed = run("bratu_newton", "--side", 15, "--steps", 8)
+    found, exact = figures(printed, "critical rate")
+    assert abs(found - exact) < 0.01
+    assert figures(printed, "most Newton steps")[0] <= 5  # a wrong entry would cost the quadratic convergence
+
+
+@pytest.mark.slow
+def test_the_critical_rate_of_the_bratu_problem_is_right_to_four_digits(run):
+    printed = run("bratu_newton")
+    found, exact = figures(printed, "critical rate")
+    assert abs(found - exact) < 1e-4
+    assert figures(printed, "Jacobian")[2] < 10  # passes
+
+
 @pytest.mark.parametrize(
     ("name", "option"),
     [
@@ -153,6 +168,7 @@ def test_the_diffusion_rate_is_found_within_its_error_bar(run):
         ("neural_operator", "--steps"),
         ("maml", "--steps"),
         ("private_training", "--epochs"),
+        ("bratu_newton", "--side"),
         ("resnet", "--copies"),
     ],
 )
