@@ -1,5 +1,7 @@
 """Each op's sparse Jacobian and Hessian against the dense ones, also at other values than those of the detection."""
 
+from itertools import islice
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ import numtensor as torch
 from numtensor import func
 from tests.support.op_table import OPS, as_list
 from tests.support.op_table.calculus import floats
+from tests.support.op_table.rows import ALWAYS_IN_SAMPLE
 from tests.support.sparse import assert_same_matrix, in_mode
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*discards the imaginary part")  # the rows of casts
@@ -55,10 +58,10 @@ def tolerance_of(case):
 
 @each_op
 def test_sparse_jacobians(op, all_ops, all_dtypes):
-    for case in smooth_cases(op, all_dtypes) if all_ops else list(smooth_cases(op, False))[:2]:
+    for case in smooth_cases(op, all_dtypes) if all_ops else islice(smooth_cases(op, False), 1):
         function = flat_function(case)
         forward, reverse = in_mode("forward", function), in_mode("reverse", function)
-        for vector, operands in inputs_of(case):
+        for vector, operands in inputs_of(case)[0 if all_ops else 1 :]:
             dense = func.jacrev(function)(vector, operands)
             for sparse in (forward, reverse):
                 assert_same_matrix(sparse(vector, operands), dense, tolerance_of(case), case)
@@ -66,7 +69,9 @@ def test_sparse_jacobians(op, all_ops, all_dtypes):
 
 @each_op
 def test_sparse_hessians(op, all_ops, all_dtypes):
-    for case in smooth_cases(op, all_dtypes) if all_ops else list(smooth_cases(op, False))[:1]:
+    if not (all_ops or op.short_name in ALWAYS_IN_SAMPLE):
+        pytest.skip("needs --all-ops")
+    for case in smooth_cases(op, all_dtypes) if all_ops else islice(smooth_cases(op, False), 1):
 
         def loss(vector, operands, function=flat_function(case)):  # noqa: B008
             results = function(vector, operands)

@@ -156,7 +156,7 @@ def test_the_critical_rate_of_the_bratu_problem_is_right_to_four_digits(run):
     printed = run("bratu_newton")
     found, exact = figures(printed, "critical rate")
     assert abs(found - exact) < 1e-4
-    assert figures(printed, "Jacobian")[2] < 10  # passes
+    assert figures(printed, "Jacobian")[2] == 7  # five passes for the stencil, and one for each dense border
 
 
 @pytest.mark.parametrize(

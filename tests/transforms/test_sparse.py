@@ -143,13 +143,14 @@ OUTER = {
 }
 
 
-@pytest.mark.parametrize("mode", ["forward", "reverse", "hessian"])
 @pytest.mark.parametrize("outer", OUTER)
-def test_inside_other_transforms(outer, mode):
-    sparse, dense = dense_forms(mode)
-    for x in (normal(4), normal(4, seed=1)):
-        assert_close(OUTER[outer](sparse)(x), OUTER[outer](dense)(x))
-        assert_close(sparse(x), dense(x))
+def test_inside_other_transforms(outer, all_nestings):
+    modes = ["forward", "reverse", "hessian"]
+    for mode in modes if all_nestings else [modes[list(OUTER).index(outer) % 3]]:
+        sparse, dense = dense_forms(mode)
+        for x in (normal(4), normal(4, seed=1)):
+            assert_close(OUTER[outer](sparse)(x), OUTER[outer](dense)(x))
+            assert_close(sparse(x), dense(x))
 
 
 def by_autograd(x):

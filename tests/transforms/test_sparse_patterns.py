@@ -244,6 +244,7 @@ def five_points(u):
         (lambda x: torch.cat([x.diff(), x.square().sum(0, True)]), (200,), 3),  # a dense row
         (lambda x: x[1:].diff() * x[0], (200,), 3),  # a dense column
         (lambda x: torch.cat([x[1:] * x[0], x.square().sum(0, True)]), (200,), 3),  # both
+        (lambda x: five_points(x[1:].reshape(12, 12)) * x[0], (145,), 6),
         (lambda x: x.reshape(4, 50).square().sum(1), (200,), 1),
         (lambda x: x.square()[:, None].expand(4, 50), (4,), 1),
     ],

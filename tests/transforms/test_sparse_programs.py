@@ -46,7 +46,7 @@ def check(program):
 
 @pytest.mark.parametrize("group", range(GROUPS))
 def test_programs(group, slow):
-    for seed in range(group, int(os.environ.get("PROGRAMS", 600 if slow else 24)), GROUPS):
+    for seed in range(group, int(os.environ.get("PROGRAMS", 600 if slow else 8)), GROUPS):
         program = generate(seed, group % 2)
         try:
             check(program)

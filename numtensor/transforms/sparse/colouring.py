@@ -50,6 +50,14 @@ def colour_columns(pattern: Pattern, shape: Ints) -> Array:
     best = _renumbered(np.arange(len(degrees)), is_used)
     if least >= NEARLY_ALL * count_of(best):
         return best
+    is_full = degrees == np.count_nonzero(np.diff(pattern.indptr))
+    if is_full.any():  # these meet all others, and would hide a stencil among them
+        rest = pattern.copy()
+        rest.data = ~is_full[rest.indices]
+        rest.eliminate_zeros()
+        colours = colour_columns(rest, shape)
+        colours[is_full] = count_of(colours) + np.arange(np.count_nonzero(is_full))
+        return colours
     if (on_lattice := _on_lattice(pattern, shape)) is not None:
         best = min(best, _renumbered(on_lattice, is_used), key=count_of)
     for order in (np.flatnonzero(is_used), _by_degree(degrees)):

@@ -46,7 +46,10 @@ class _Split(NamedTuple):
 
 
 def _shape_of(layouts: Sequence[Layout]) -> Ints:
-    return layouts[0].shape if len(layouts) == 1 else (sum(layout.numel for layout in layouts),)
+    """Of the tensors laid end to end. Fields on one grid keep its dims, which help to colour them."""
+    if all(layout.shape == layouts[0].shape for layout in layouts):
+        return len(layouts), *layouts[0].shape
+    return (sum(layout.numel for layout in layouts),)
 
 
 def _only_rows(pattern: Pattern, is_kept: Array) -> Pattern:
