@@ -1,11 +1,16 @@
 """An eager tensor library on Numba, with PyTorch's API, derivatives of any order and vmap."""
 
 # The ops are not listed here: each is exported by its own declaration. All that is imported or assigned is public too.
-# ruff: noqa: F401
+# ruff: noqa: E402, F401
+
+from numtensor.base.first_use import load as _load
+
+_methods = _load("numtensor.tensor_api.methods")  # it attaches Tensor's methods, and brings in most of what follows
 
 from math import e, inf, nan, pi
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from numtensor import autograd, cuda, return_types
+from numtensor import autograd
 from numtensor.autograd.modes import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from numtensor.base.dtypes import RefusedDtype as _Refused
 from numtensor.base.dtypes import (
@@ -55,10 +60,12 @@ from numtensor.operations.random import (
     seed,
     set_rng_state,
 )
-from numtensor.tensor_api import methods as _methods  # it attaches Tensor's methods
 from numtensor.tensor_api.legacy import is_tensor, set_default_tensor_type
 from numtensor.tensor_api.legacy import tensor_types as _tensor_types
-from numtensor.transforms.vmap import vmap
+
+if _TYPE_CHECKING:  # each is imported on first use
+    from numtensor import cuda, return_types
+    from numtensor.transforms.vmap import vmap
 
 __version__ = "0.1.0"
 

@@ -20,8 +20,11 @@ from typing import Any
 from typing import Literal
 from typing import overload
 
+from numtensor.base.first_use import load as _load
+_methods = _load('numtensor.tensor_api.methods')
 from math import e, inf, nan, pi
-from numtensor import autograd, cuda, return_types
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+from numtensor import autograd
 from numtensor.autograd.modes import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from numtensor.base.dtypes import RefusedDtype as _Refused
 from numtensor.base.dtypes import bfloat16, bool, complex64, complex128, dtype, finfo, float16, float32, float64, iinfo, int8, int16, int32, int64, promote_types, uint8
@@ -39,10 +42,11 @@ from numtensor.operations.creation import get_default_dtype, set_default_dtype
 from numtensor.operations.declaring.declaration import ops_in as _ops_in
 from numtensor.operations.printing import set_printoptions
 from numtensor.operations.random import Generator, default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state
-from numtensor.tensor_api import methods as _methods
 from numtensor.tensor_api.legacy import is_tensor, set_default_tensor_type
 from numtensor.tensor_api.legacy import tensor_types as _tensor_types
-from numtensor.transforms.vmap import vmap
+if _TYPE_CHECKING:
+    from numtensor import cuda, return_types
+    from numtensor.transforms.vmap import vmap
 __version__ = '0.1.0'
 float = float32
 double = float64

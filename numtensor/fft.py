@@ -1,7 +1,6 @@
 """Discrete Fourier transforms, with the signatures of `torch.fft`."""
 
 from numtensor.base.namespaces import publish as _publish
-from numtensor.operations import fourier as _fourier  # noqa: F401  (importing it declares its ops)
 from numtensor.operations.declaring.declaration import ops_in as _ops_in
 
 _publish(__name__, _ops_in("fft"))

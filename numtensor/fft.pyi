@@ -11,7 +11,6 @@ from typing import Any
 from typing import overload
 
 from numtensor.base.namespaces import publish as _publish
-from numtensor.operations import fourier as _fourier
 from numtensor.operations.declaring.declaration import ops_in as _ops_in
 
 __all__ = [

@@ -4,7 +4,6 @@ from numtensor.base.namespaces import publish
 from numtensor.errors import LinAlgError
 from numtensor.kernels.cpu.matrices import plans  # noqa: F401  (a traced call must not be the first to import it)
 from numtensor.operations.declaring.declaration import ops_in
-from numtensor.operations.linalg import factorisations, products, reflections, sketches, spectra  # noqa: F401
 
 __all__ = ["LinAlgError"]
 

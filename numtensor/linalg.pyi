@@ -26,7 +26,6 @@ from numtensor.base.namespaces import publish
 from numtensor.errors import LinAlgError
 from numtensor.kernels.cpu.matrices import plans
 from numtensor.operations.declaring.declaration import ops_in
-from numtensor.operations.linalg import factorisations, products, reflections, sketches, spectra
 
 __all__ = [
     "LinAlgError",

@@ -10,6 +10,7 @@ from numtensor.base.namespaces import publish
 from numtensor.core.overriding import protocol
 from numtensor.core.overriding.switches import TorchFunctionMode
 from numtensor.core.tensor import Tensor
+from numtensor.operations.declaring.declaration import declared_so_far
 
 __all__ = [
     "TorchFunctionMode", "get_default_nowrap_functions", "handle_torch_function", "has_torch_function",
@@ -68,7 +69,7 @@ def wrap_torch_function(dispatcher: Callable[..., Iterable[Any]]) -> Callable[[C
 def is_tensor_method_or_property(func: Callable[..., Any]) -> bool:
     """Whether an override's `func` is a member of Tensor. It is true for `numtensor.add`, which is `Tensor.add`."""
     member = func.__self__ if isinstance(getattr(func, "__self__", None), property) else func  # type: ignore[attr-defined]
-    return any(member is each for each in vars(Tensor).values())
+    return any(member is each for each in (*vars(Tensor).values(), *declared_so_far("Tensor").values()))
 
 
 def get_default_nowrap_functions() -> set[Callable[..., Any]]:

@@ -1,10 +1,14 @@
 """The named tuples in which ops give several results."""
 
+from typing import TYPE_CHECKING
+
 from numtensor.base.namespaces import publish
-from numtensor.operations.histograms import Histogram
-from numtensor.operations.reductions import MinAndMax, ValuesAndIndices
-from numtensor.operations.representation import MantissaAndExponent
-from numtensor.operations.solvers import SignAndLog
+
+if TYPE_CHECKING:  # each is imported on first use
+    from numtensor.operations.histograms import Histogram
+    from numtensor.operations.reductions import MinAndMax, ValuesAndIndices
+    from numtensor.operations.representation import MantissaAndExponent
+    from numtensor.operations.solvers import SignAndLog
 
 __all__ = ["Histogram", "MantissaAndExponent", "MinAndMax", "SignAndLog", "ValuesAndIndices"]
 

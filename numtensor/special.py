@@ -4,7 +4,6 @@
 # ruff: noqa: F401
 
 from numtensor.base.namespaces import publish as _publish
-from numtensor.operations import special as _special
 from numtensor.operations.arithmetic import xlogy
 from numtensor.operations.declaring.declaration import ops_in as _ops_in
 from numtensor.operations.elementary import erf, erfc, exp2, expm1, log1p, logit, round, sinc

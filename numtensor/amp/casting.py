@@ -18,7 +18,6 @@ from typing import Any
 from numtensor.amp.policies import CONDITIONS, POLICIES, Policy
 from numtensor.base import dtypes, system
 from numtensor.base.interrupts import uninterrupted
-from numtensor.base.namespaces import load_deferred
 from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
 from numtensor.operations.declaring.border import intercept
@@ -112,14 +111,14 @@ def ops_named(name: str) -> set[Callable[..., Any]]:
     return {ops_in(each)[last] for each in owners if last in ops_in(each)}
 
 
-def _intercept_all() -> None:
+def _intercept_all(ops: dict[str, set[Callable[..., Any]]]) -> None:
     global _is_installed
-    for name in {name for table in POLICIES.values() for name in table}:
+    for name, functions in ops.items():
         if name.startswith("__"):
             operator = getattr(Tensor, name)
             setattr(Tensor, name, functools.wraps(operator)(_with_casts(name, operator)))
             make_overridable(name, getattr(Tensor, name))  # or a cast would take the class from an operand
-        for public in ops_named(name):
+        for public in functions:
             intercept(public, functools.partial(_with_casts, name))
     _is_installed = True
 
@@ -127,7 +126,7 @@ def _intercept_all() -> None:
 def install() -> None:
     """Must have been called before `state.autocast` enables a device."""
     if not _is_installed:
-        load_deferred("fft", "linalg", "nn")  # an op is declared when its namespace loads
+        ops = {name: ops_named(name) for table in POLICIES.values() for name in table}  # it imports their families
         with _lock:
             if not _is_installed:
-                uninterrupted(_intercept_all)
+                uninterrupted(_intercept_all, ops)

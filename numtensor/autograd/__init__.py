@@ -1,15 +1,19 @@
 """Reverse-mode derivatives of any order, with the signatures of `torch.autograd`."""
 
-from numtensor.autograd import function, functional
-from numtensor.autograd.anomaly import detect_anomaly, set_detect_anomaly
-from numtensor.autograd.checking import gradcheck, gradgradcheck
-from numtensor.autograd.function import Function, once_differentiable
-from numtensor.autograd.gradients import backward, grad
-from numtensor.autograd.lazy import Hessian, Jacobian
+from typing import TYPE_CHECKING
+
 from numtensor.autograd.modes import enable_grad, inference_mode, no_grad, set_grad_enabled
-from numtensor.autograd.variable import Variable
 from numtensor.base.namespaces import publish
 from numtensor.errors import GradcheckError
+
+if TYPE_CHECKING:  # each is imported on first use
+    from numtensor.autograd import function, functional
+    from numtensor.autograd.anomaly import detect_anomaly, set_detect_anomaly
+    from numtensor.autograd.checking import gradcheck, gradgradcheck
+    from numtensor.autograd.function import Function, once_differentiable
+    from numtensor.autograd.gradients import backward, grad
+    from numtensor.autograd.lazy import Hessian, Jacobian
+    from numtensor.autograd.variable import Variable
 
 __all__ = [
     "Function",

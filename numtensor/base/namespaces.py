@@ -6,14 +6,13 @@ import importlib
 import itertools
 import os
 import sys
-import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from importlib.machinery import ModuleSpec, SourceFileLoader
-from types import FrameType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from numtensor.base import system
+from numtensor.base import first_use, index
 from numtensor.errors import missing_module_error, missing_name_error
 
 if TYPE_CHECKING:
@@ -21,16 +20,24 @@ if TYPE_CHECKING:
 
 _published: set[str] = set()
 _deferred: list[tuple[ModuleType, str]] = []
-
-# Python locks a module before its package. So a thread that imports `optim`, and with it `nn.parameter`, and a thread
-# that imports `nn` would wait for each other, and Python would hand one of them a half-made module.
-_importing = threading.RLock()
-system.hold_across_fork(_importing)  # or the child would wait for an import that no thread of its own will finish
+_completions: dict[ModuleType, Callable[[], None]] = {}
 
 
-def is_loading() -> bool:
-    """Whether this thread is importing something on its first use."""
-    return _importing._is_owned()  # type: ignore[attr-defined]
+def held_by(module: ModuleType) -> dict[str, Any]:
+    """`vars(module)`, without loading anything."""
+    return vars(ModuleType)["__dict__"].__get__(module)
+
+
+class _Incomplete(ModuleType):
+    """The class of a namespace until it holds all its members. Programs look for them in `nn.__dict__[name]` too."""
+
+    @property
+    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
+        _completions[self]()
+        return held_by(self)
+
+    def __dir__(self) -> list[str]:
+        return held_by(self)["__dir__"]()
 
 
 def publish(module: str, ops: Mapping[str, Any] | None = None, deferred: Mapping[str, str] | None = None) -> None:
@@ -39,34 +46,60 @@ def publish(module: str, ops: Mapping[str, Any] | None = None, deferred: Mapping
     The public names are those in its `__all__`. A module that only gathers names needs none: its public names are then
     all that it has imported or assigned, but for internal modules and names with an underscore.
 
-    `ops` and `deferred` add more. The latter are imported on first use, and each maps to the module that has it or,
-    for a submodule, is it.
+    Three kinds of name are imported on first use:
+
+    - `ops`, from `ops_in`;
+    - the public names that the module imports under `if TYPE_CHECKING:`, which is where the index has them from;
+    - `deferred`, each of which maps to the module that has it or, for a submodule, is it. These are for large parts,
+      which even `vars` of the namespace must not load.
     """
     ops = ops or {}
     deferred = deferred or {}
-    members = vars(sys.modules[module])
+    namespace = sys.modules[module]
+    members = held_by(namespace)
     own = members.get("__all__") or _gathered(members)
+    imports = first_use.LazyTable(index.IMPORTS.get(module, {}), partial(_imported, module))
     _published.add(module)
-    _deferred.extend((sys.modules[module], name) for name in deferred)
-    for name in set(own) - set(deferred):
+    _deferred.extend((namespace, name) for name in deferred)
+    for name in members.keys() & own:
         _report_module(members[name], name, module)
-    members.update(ops)
-    public = members["__all__"] = sorted({*own, *ops, *deferred})
+    for name in members.keys() & ops.keys():  # such as `complex`, if a module of that name was imported
+        members[name] = ops[name]
+    public = members["__all__"] = sorted({*own, *ops, *imports, *deferred})
 
     def __getattr__(name: str) -> Any:
-        if name not in deferred:
+        if name in ops:
+            value = ops[name]
+        elif name in imports:
+            value = imports[name]
+        elif name in deferred:
+            value = _imported(module, first_use.load(deferred[name]), name)
+        elif f"{module}.{name}" in imports.sources.values():  # such as `optim.lbfgs`
+            value = first_use.load(f"{module}.{name}")
+        else:
             return _compatible_name(module, name)
-        with _importing:
-            source = importlib.import_module(deferred[name])
-        value = source if deferred[name] == f"{module}.{name}" else getattr(source, name)
-        _report_module(value, name, module)
-        members[name] = value
-        return value
+        return members.setdefault(name, value)
+
+    def complete() -> None:
+        for name in (*ops, *imports):
+            getattr(namespace, name)
+        if type(namespace) is _Incomplete:
+            namespace.__class__ = ModuleType  # type: ignore[assignment]
 
     # Set like this they are out of type checkers' sight, which therefore still catch typos.
     members["__getattr__"] = __getattr__
     members["__dir__"] = public.copy
     members.setdefault("__path__", [])  # or Python would not ask `NamespaceFinder` for the modules below it
+    if ops or imports:
+        _completions[namespace] = complete
+        namespace.__class__ = _Incomplete
+        first_use.completed_by(complete)
+
+
+def _imported(module: str, source: ModuleType, name: str) -> Any:
+    value = source if source.__name__ == f"{module}.{name}" else getattr(source, name)
+    _report_module(value, name, module)
+    return value
 
 
 def add_compatible_names(module: str) -> None:
@@ -76,11 +109,19 @@ def add_compatible_names(module: str) -> None:
 
 def _compatible_name(module: str, name: str) -> Any:
     # Python and many tools ask every module for `__wrapped__` and the like, which is no reason to read the tables.
-    listing = None if name.startswith("__") else compatible_listings().get(module)
+    listing = None if name.startswith("__") or _has_file(module, name) else compatible_listings().get(module)
     if listing is None or not listing.may_have(name):
         raise missing_name_error(f"module {module!r}", name, module)
-    with _importing:
+    with first_use.loading():
         return _compatibility().find_name(module, name)
+
+
+def _has_file(package: str, name: str) -> bool:
+    """`from package import name` asks for the attribute before it imports the file."""
+    return any(f"{name}.py" in _files_in(folder) for folder in held_by(sys.modules[package]).get("__path__", ()))
+
+
+_files_in = cache(os.listdir)
 
 
 @cache
@@ -93,7 +134,7 @@ def compatible_listings() -> dict[str, Listing]:
         SourceFileLoader(module.__name__, path).exec_module(module)
         return vars(module)
 
-    with _importing:
+    with first_use.loading():
         return run_file("listing")["read_tables"](run_file)
 
 
@@ -113,7 +154,8 @@ class NamespaceFinder:
         if name in compatible_listings() and (spec := _compatibility().find_spec(name)):
             return spec
         # `importlib.util.find_spec` must answer None. Only a real import may fail with a better message than Python's.
-        callers = [frame.f_code.co_name for frame in itertools.islice(_frames_from(sys._getframe(2)), 4)]
+        frames = first_use.frames_from(sys._getframe(2))
+        callers = [frame.f_code.co_name for frame in itertools.islice(frames, 4)]
         if callers[0] != "_find_and_load_unlocked":
             return None
         if callers[-1] == "_handle_fromlist":  # `from package import child` would swallow a ModuleNotFoundError
@@ -121,20 +163,36 @@ class NamespaceFinder:
         raise missing_module_error(name)
 
 
-def _frames_from(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
-
-
 sys.meta_path.append(NamespaceFinder)
 
 
-def load_deferred(*packages: str) -> None:
-    """Import what waits for its first use in these parts of numtensor, such as "nn", or else in all of it."""
+def is_deferred(module: ModuleType, name: str) -> bool:
+    return (module, name) in _deferred
+
+
+def load_deferred() -> None:
+    """Import every public name."""
+    first_use.complete_all()
     for module, name in _deferred:  # the list grows on the way
-        if not packages or f"{module.__name__}.{name}".split(".")[1] in packages:
-            getattr(module, name)
+        getattr(module, name)
+
+
+def load_if_behind_public_names(module: str) -> None:
+    """Imports a module that a file names, but only if using some public name would. `__main__`, for one, is not run."""
+    path = module.split(".")
+    if module in sys.modules or module in _sources_of_public_names():
+        first_use.load(module)
+        return
+    for depth in range(1, len(path)):  # a namespace brings in the modules below it, or lists them
+        parent = sys.modules.get(".".join(path[:depth]))
+        if parent is not None and path[depth] in held_by(parent).get("__all__", ()):
+            getattr(parent, path[depth])
+    if module not in sys.modules:
+        load_deferred()
+
+
+def _sources_of_public_names() -> set[str]:
+    return {module for table in (index.OPS, index.IMPORTS) for rows in table.values() for module in rows}
 
 
 def _gathered(members: dict[str, Any]) -> list[str]:

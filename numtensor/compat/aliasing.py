@@ -65,7 +65,9 @@ class _Aliases:
         module: ModuleType = placeholder.__spec__.loader_state
         sys.modules[placeholder.__name__] = module
         if placeholder.__spec__.name not in ROOTS and lookup.is_shadowed(module.__name__):
-            sys.modules[module.__name__.rpartition(".")[0]].__class__ = _IgnoresOneModule
+            parent = sys.modules[module.__name__.rpartition(".")[0]]
+            vars(parent)  # it loads what the namespace lacks, which no other class would do
+            parent.__class__ = _IgnoresOneModule
 
 
 _ALIASES = _Aliases()

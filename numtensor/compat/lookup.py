@@ -8,7 +8,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from numtensor.base.namespaces import add_compatible_names, compatible_listings
+from numtensor.base.namespaces import add_compatible_names, compatible_listings, held_by
 from numtensor.compat.refusals import stand_in
 from numtensor.errors import missing_name_error
 
@@ -38,7 +38,7 @@ def _is_absent(source: str, name: str) -> bool:
     """A row may list a public class that its namespace lacks. Finding that out imports nothing."""
     if source not in sys.modules:
         return False
-    members = vars(sys.modules[source])
+    members = held_by(sys.modules[source])
     listing = compatible_listings().get(source)
     return not (name in members or name in members.get("__all__", ()) or (listing and listing.may_have(name)))
 
@@ -76,7 +76,8 @@ def is_shadowed(module: str) -> bool:
     """
     package, _, child = module.rpartition(".")
     parent = sys.modules[package]
-    is_taken = child in vars(parent) or (package in compatible_listings() and child in names_in(package))
+    is_own = child in held_by(parent) or child in held_by(parent).get("__all__", ())
+    is_taken = is_own or (package in compatible_listings() and child in names_in(package))
     return is_taken and not isinstance(getattr(parent, child), ModuleType)
 
 

@@ -25,7 +25,7 @@ STEP_DTYPES = (float32, float64)  # of an optimiser's count of steps, which `Upd
 Family = TypeVar("Family", covariant=True)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Capability(Generic[Family]):
     """A family that a back end may lack, or have only for some dtypes. Its ops then take their composite form:
 
@@ -49,7 +49,7 @@ class Capability(Generic[Family]):
 ABSENT: Capability[Any] = Capability(None, ())
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Backend:
     """One device's memory and planners."""
 
@@ -80,7 +80,7 @@ class Backend:
     window_argmax: Capability[protocols.WindowArgmaxPlanners] = ABSENT
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class GpuBackend(Backend):
     """With the services of a device that has memory of its own and runs behind the host."""
 

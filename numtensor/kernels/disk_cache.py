@@ -6,7 +6,6 @@ import contextlib
 import hashlib
 import os
 import re
-import tempfile
 import warnings
 from functools import cache
 from pathlib import Path
@@ -61,6 +60,8 @@ def read(path: Path) -> bytes | None:
 
 
 def write(path: Path, code: bytes) -> None:
+    import tempfile  # a warm start does without it and the compression modules that it imports
+
     partial = None
     try:
         system.make_protected_folder(path.parent)

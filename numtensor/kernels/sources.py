@@ -10,6 +10,7 @@ those of `scalar.deferred`, which adds their modules to the key.
 from __future__ import annotations
 
 import hashlib
+import os
 import re
 import sys
 from functools import cache
@@ -45,8 +46,8 @@ def with_imports(*modules: str) -> list[str]:
 
 @cache
 def _file(module: str) -> Path | None:
-    stem = _FOLDER.joinpath(*module.split(".")[1:])
-    return next((path for path in (stem.with_suffix(".py"), stem / "__init__.py") if path.is_file()), None)
+    stem = os.path.join(_FOLDER, *module.split(".")[1:])  # `Path` would cost a warm start more than the hashes do
+    return next((Path(path) for path in (f"{stem}.py", f"{stem}/__init__.py") if os.path.isfile(path)), None)
 
 
 @cache

@@ -16,6 +16,8 @@ from operator import attrgetter
 from types import ModuleType
 from typing import Any
 
+from numtensor.base.namespaces import is_deferred
+
 _TOP = "numtensor"
 _TENSOR = "numtensor:Tensor"
 _OP_FAMILIES = (
@@ -84,7 +86,7 @@ class _MovedModule(ModuleType):
             return _resolve(place)
         if not name.startswith("_"):  # tools ask every module for `__file__` and the like
             for namespace in map(_resolve, _NAMESPACES[old_module]):
-                if name in vars(namespace):
+                if name in dir(namespace) and not is_deferred(namespace, name):
                     return getattr(namespace, name)
         raise AttributeError(f"{self.__name__} has no attribute {name!r}; the module exists only to load old pickles")
 

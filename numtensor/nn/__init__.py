@@ -3,176 +3,175 @@
 from typing import TYPE_CHECKING
 
 from numtensor.base.namespaces import publish
-from numtensor.nn import functional, init, utils
-from numtensor.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
-from numtensor.nn.layers.activations import (
-    CELU,
-    ELU,
-    GELU,
-    GLU,
-    SELU,
-    AlphaDropout,
-    Dropout,
-    Dropout1d,
-    Dropout2d,
-    Dropout3d,
-    FeatureAlphaDropout,
-    Hardshrink,
-    Hardsigmoid,
-    Hardswish,
-    Hardtanh,
-    LeakyReLU,
-    LogSigmoid,
-    LogSoftmax,
-    Mish,
-    PReLU,
-    ReLU,
-    ReLU6,
-    RReLU,
-    Sigmoid,
-    SiLU,
-    Softmax,
-    Softmax2d,
-    Softmin,
-    Softplus,
-    Softshrink,
-    Softsign,
-    Tanh,
-    Tanhshrink,
-    Threshold,
-)
-from numtensor.nn.layers.attention import MultiheadAttention
-from numtensor.nn.layers.classifiers import AdaptiveLogSoftmaxWithLoss, LinearCrossEntropyLoss
-from numtensor.nn.layers.convolutions import (
-    Conv1d,
-    Conv2d,
-    Conv3d,
-    ConvTranspose1d,
-    ConvTranspose2d,
-    ConvTranspose3d,
-    Fold,
-    Unfold,
-)
-from numtensor.nn.layers.distances import CosineSimilarity, PairwiseDistance
-from numtensor.nn.layers.lazy import (
-    LazyBatchNorm1d,
-    LazyBatchNorm2d,
-    LazyBatchNorm3d,
-    LazyConv1d,
-    LazyConv2d,
-    LazyConv3d,
-    LazyConvTranspose1d,
-    LazyConvTranspose2d,
-    LazyConvTranspose3d,
-    LazyInstanceNorm1d,
-    LazyInstanceNorm2d,
-    LazyInstanceNorm3d,
-    LazyLinear,
-)
-from numtensor.nn.layers.likelihoods import CTCLoss, GaussianNLLLoss, PoissonNLLLoss
-from numtensor.nn.layers.linear import Bilinear, Embedding, EmbeddingBag, Linear
-from numtensor.nn.layers.losses import (
-    BCELoss,
-    BCEWithLogitsLoss,
-    CrossEntropyLoss,
-    HuberLoss,
-    KLDivLoss,
-    L1Loss,
-    MSELoss,
-    NLLLoss,
-    SmoothL1Loss,
-)
-from numtensor.nn.layers.margins import (
-    CosineEmbeddingLoss,
-    HingeEmbeddingLoss,
-    MarginRankingLoss,
-    MultiLabelMarginLoss,
-    MultiLabelSoftMarginLoss,
-    MultiMarginLoss,
-    SoftMarginLoss,
-    TripletMarginLoss,
-    TripletMarginWithDistanceLoss,
-)
-from numtensor.nn.layers.normalization import (
-    BatchNorm1d,
-    BatchNorm2d,
-    BatchNorm3d,
-    CrossMapLRN2d,
-    GroupNorm,
-    InstanceNorm1d,
-    InstanceNorm2d,
-    InstanceNorm3d,
-    LayerNorm,
-    LocalResponseNorm,
-    RMSNorm,
-)
-from numtensor.nn.layers.other_pools import (
-    AdaptiveMaxPool1d,
-    AdaptiveMaxPool2d,
-    AdaptiveMaxPool3d,
-    FractionalMaxPool2d,
-    FractionalMaxPool3d,
-    LPPool1d,
-    LPPool2d,
-    LPPool3d,
-    MaxUnpool1d,
-    MaxUnpool2d,
-    MaxUnpool3d,
-)
-from numtensor.nn.layers.recurrent import GRU, LSTM, RNN, RNNBase
-from numtensor.nn.layers.recurrent_cells import GRUCell, LSTMCell, RNNCell, RNNCellBase
-from numtensor.nn.layers.resampling import (
-    AdaptiveAvgPool1d,
-    AdaptiveAvgPool2d,
-    AdaptiveAvgPool3d,
-    AvgPool1d,
-    AvgPool2d,
-    AvgPool3d,
-    ChannelShuffle,
-    MaxPool1d,
-    MaxPool2d,
-    MaxPool3d,
-    PixelShuffle,
-    PixelUnshuffle,
-    Upsample,
-    UpsamplingBilinear2d,
-    UpsamplingNearest2d,
-)
-from numtensor.nn.layers.shapes import (
-    CircularPad1d,
-    CircularPad2d,
-    CircularPad3d,
-    ConstantPad1d,
-    ConstantPad2d,
-    ConstantPad3d,
-    Flatten,
-    Identity,
-    ReflectionPad1d,
-    ReflectionPad2d,
-    ReflectionPad3d,
-    ReplicationPad1d,
-    ReplicationPad2d,
-    ReplicationPad3d,
-    Unflatten,
-    ZeroPad1d,
-    ZeroPad2d,
-    ZeroPad3d,
-)
-from numtensor.nn.layers.synchronized import SyncBatchNorm
-from numtensor.nn.layers.transformer import (
-    Transformer,
-    TransformerDecoder,
-    TransformerDecoderLayer,
-    TransformerEncoder,
-    TransformerEncoderLayer,
-)
-from numtensor.nn.module import Module
-from numtensor.nn.parameter import Buffer, Parameter
-from numtensor.nn.uninitialized import UninitializedBuffer, UninitializedParameter
 
-if TYPE_CHECKING:
-    from numtensor.nn import parallel
+if TYPE_CHECKING:  # each is imported on first use
+    from numtensor.nn import functional, init, parallel, utils
+    from numtensor.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
+    from numtensor.nn.layers.activations import (
+        CELU,
+        ELU,
+        GELU,
+        GLU,
+        SELU,
+        AlphaDropout,
+        Dropout,
+        Dropout1d,
+        Dropout2d,
+        Dropout3d,
+        FeatureAlphaDropout,
+        Hardshrink,
+        Hardsigmoid,
+        Hardswish,
+        Hardtanh,
+        LeakyReLU,
+        LogSigmoid,
+        LogSoftmax,
+        Mish,
+        PReLU,
+        ReLU,
+        ReLU6,
+        RReLU,
+        Sigmoid,
+        SiLU,
+        Softmax,
+        Softmax2d,
+        Softmin,
+        Softplus,
+        Softshrink,
+        Softsign,
+        Tanh,
+        Tanhshrink,
+        Threshold,
+    )
+    from numtensor.nn.layers.attention import MultiheadAttention
+    from numtensor.nn.layers.classifiers import AdaptiveLogSoftmaxWithLoss, LinearCrossEntropyLoss
+    from numtensor.nn.layers.convolutions import (
+        Conv1d,
+        Conv2d,
+        Conv3d,
+        ConvTranspose1d,
+        ConvTranspose2d,
+        ConvTranspose3d,
+        Fold,
+        Unfold,
+    )
+    from numtensor.nn.layers.distances import CosineSimilarity, PairwiseDistance
+    from numtensor.nn.layers.lazy import (
+        LazyBatchNorm1d,
+        LazyBatchNorm2d,
+        LazyBatchNorm3d,
+        LazyConv1d,
+        LazyConv2d,
+        LazyConv3d,
+        LazyConvTranspose1d,
+        LazyConvTranspose2d,
+        LazyConvTranspose3d,
+        LazyInstanceNorm1d,
+        LazyInstanceNorm2d,
+        LazyInstanceNorm3d,
+        LazyLinear,
+    )
+    from numtensor.nn.layers.likelihoods import CTCLoss, GaussianNLLLoss, PoissonNLLLoss
+    from numtensor.nn.layers.linear import Bilinear, Embedding, EmbeddingBag, Linear
+    from numtensor.nn.layers.losses import (
+        BCELoss,
+        BCEWithLogitsLoss,
+        CrossEntropyLoss,
+        HuberLoss,
+        KLDivLoss,
+        L1Loss,
+        MSELoss,
+        NLLLoss,
+        SmoothL1Loss,
+    )
+    from numtensor.nn.layers.margins import (
+        CosineEmbeddingLoss,
+        HingeEmbeddingLoss,
+        MarginRankingLoss,
+        MultiLabelMarginLoss,
+        MultiLabelSoftMarginLoss,
+        MultiMarginLoss,
+        SoftMarginLoss,
+        TripletMarginLoss,
+        TripletMarginWithDistanceLoss,
+    )
+    from numtensor.nn.layers.normalization import (
+        BatchNorm1d,
+        BatchNorm2d,
+        BatchNorm3d,
+        CrossMapLRN2d,
+        GroupNorm,
+        InstanceNorm1d,
+        InstanceNorm2d,
+        InstanceNorm3d,
+        LayerNorm,
+        LocalResponseNorm,
+        RMSNorm,
+    )
+    from numtensor.nn.layers.other_pools import (
+        AdaptiveMaxPool1d,
+        AdaptiveMaxPool2d,
+        AdaptiveMaxPool3d,
+        FractionalMaxPool2d,
+        FractionalMaxPool3d,
+        LPPool1d,
+        LPPool2d,
+        LPPool3d,
+        MaxUnpool1d,
+        MaxUnpool2d,
+        MaxUnpool3d,
+    )
+    from numtensor.nn.layers.recurrent import GRU, LSTM, RNN, RNNBase
+    from numtensor.nn.layers.recurrent_cells import GRUCell, LSTMCell, RNNCell, RNNCellBase
+    from numtensor.nn.layers.resampling import (
+        AdaptiveAvgPool1d,
+        AdaptiveAvgPool2d,
+        AdaptiveAvgPool3d,
+        AvgPool1d,
+        AvgPool2d,
+        AvgPool3d,
+        ChannelShuffle,
+        MaxPool1d,
+        MaxPool2d,
+        MaxPool3d,
+        PixelShuffle,
+        PixelUnshuffle,
+        Upsample,
+        UpsamplingBilinear2d,
+        UpsamplingNearest2d,
+    )
+    from numtensor.nn.layers.shapes import (
+        CircularPad1d,
+        CircularPad2d,
+        CircularPad3d,
+        ConstantPad1d,
+        ConstantPad2d,
+        ConstantPad3d,
+        Flatten,
+        Identity,
+        ReflectionPad1d,
+        ReflectionPad2d,
+        ReflectionPad3d,
+        ReplicationPad1d,
+        ReplicationPad2d,
+        ReplicationPad3d,
+        Unflatten,
+        ZeroPad1d,
+        ZeroPad2d,
+        ZeroPad3d,
+    )
+    from numtensor.nn.layers.synchronized import SyncBatchNorm
+    from numtensor.nn.layers.transformer import (
+        Transformer,
+        TransformerDecoder,
+        TransformerDecoderLayer,
+        TransformerEncoder,
+        TransformerEncoderLayer,
+    )
+    from numtensor.nn.module import Module
     from numtensor.nn.parallel import DataParallel
+    from numtensor.nn.parameter import Buffer, Parameter
+    from numtensor.nn.uninitialized import UninitializedBuffer, UninitializedParameter
 
 __all__ = [
     "CELU",
@@ -346,5 +345,5 @@ __all__ = [
     "utils",
 ]
 
-# These bring in MPI and data loading, which most programs do not need.
+# These bring in MPI, which most programs do not need.
 publish(__name__, deferred=dict.fromkeys(("parallel", "DataParallel"), "numtensor.nn.parallel"))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 import math
-from statistics import NormalDist
 from typing import Any, cast
 
 import numpy as np
@@ -101,6 +100,8 @@ def trunc_normal_(
     values = randn(tensor.shape, dtype=float64, device="cpu", generator=generator).numpy()
     outside = (mean + std * values < a) | (mean + std * values > b)
     shares = low + (high - low) * rand(int(outside.sum()), dtype=float64, device="cpu", generator=generator).numpy()
+    from statistics import NormalDist  # it takes longer to import than all that a small model needs of nn
+
     values[outside] = [sign * NormalDist().inv_cdf(share) for share in shares.clip(5e-324, 1 - 2**-53).tolist()]
     return tensor.copy_((from_numpy(values) * std + mean).clamp(a, b))
 

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 from numtensor.core.tensor import Tensor
-from numtensor.operations import views
+from numtensor.operations import conversion, views
 from numtensor.operations.arguments.dims import as_int, wrap_dim
 from numtensor.operations.arguments.tensors import require_rank
-from numtensor.operations.declaring.declaration import Owner, op, ops_in
+from numtensor.operations.declaring.declaration import Owner, declared_so_far, op
 from numtensor.primitives.copies import contiguous_copy
 
 
@@ -27,11 +27,12 @@ def _declare_copy_of(public_view: Any, *more_owners: Owner) -> None:
 
 
 _declare_copy_of(views.narrow, "Tensor")
+_declare_copy_of(conversion.detach)
 for _name in (
-    "detach", "diagonal", "expand", "permute", "select", "split", "split_with_sizes", "squeeze", "t", "transpose",
+    "diagonal", "expand", "permute", "select", "split", "split_with_sizes", "squeeze", "t", "transpose",
     "unbind", "unfold", "unsqueeze",
 ):  # fmt: skip
-    _declare_copy_of(ops_in("numtensor").get(_name) or ops_in("Tensor")[_name])
+    _declare_copy_of(declared_so_far("numtensor").get(_name) or declared_so_far("Tensor")[_name])
 
 
 @op("numtensor", out=True)

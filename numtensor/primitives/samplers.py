@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from numtensor.primitives import special  # noqa: F401  (the rules name its functions)
 from numtensor.primitives.families.pointwise import Algebra
 from numtensor.primitives.families.special import InFloat64
 

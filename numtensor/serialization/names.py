@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 from numtensor.base import dtypes, memory_formats
-from numtensor.base.namespaces import load_deferred
 from numtensor.core.tensor import Tensor
 from numtensor.nn.module import Module
 from numtensor.operations.declaring.declaration import ops_in
@@ -109,7 +108,6 @@ class Names:
 def _part_of_a_model(module: str, name: str) -> Any:
     """A file can mention these, and fill a blank module with attributes. It cannot call them."""
     if module in ("numtensor", "numtensor.nn.functional"):
-        load_deferred("nn")
         return ops_in("numtensor" if module == "numtensor" else "nn.functional").get(name)
     # PyTorch's layers have attributes other than ours, even where `torch` is a name for numtensor.
     cls = None if module.partition(".")[0] == "torch" else known_class(module, name)

@@ -21,7 +21,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from numtensor.base import memory_formats, system
-from numtensor.base.namespaces import load_deferred
+from numtensor.base.namespaces import load_if_behind_public_names
 from numtensor.serialization.tensors import CheckpointError, expect
 
 MAX_INT_BITS = 1 << 14  # of the parts of a range or a fraction, whose making takes quadratic time
@@ -131,7 +131,7 @@ def known_class(module: str, name: str) -> type | None:
     """The class of this name, if it is ours or the program has imported it. Looking it up runs no foreign code."""
     parts = expect(name, str, "a class's name").split(".")
     if expect(module, str, "a module's name").startswith("numtensor."):
-        load_deferred()
+        load_if_behind_public_names(module)
         # A module that has moved since the file was written finds its classes only through `__getattr__`.
         found: Any = getattr(sys.modules.get(module), parts.pop(0), None)
     else:

@@ -1,7 +1,6 @@
 """Window functions, with the signatures of `torch.signal.windows`."""
 
 from numtensor.base.namespaces import publish as _publish
-from numtensor.operations import signal_windows as _signal_windows  # noqa: F401  (importing it declares its ops)
 from numtensor.operations.declaring.declaration import ops_in as _ops_in
 
 _publish(__name__, _ops_in("signal.windows"))

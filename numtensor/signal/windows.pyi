@@ -10,7 +10,6 @@ from typing import Any
 from typing import overload
 
 from numtensor.base.namespaces import publish as _publish
-from numtensor.operations import signal_windows as _signal_windows
 from numtensor.operations.declaring.declaration import ops_in as _ops_in
 
 __all__ = [

@@ -1,6 +1,7 @@
 """The methods that ops declare. Type checkers read them from declared.pyi, which is generated."""
 
 from numtensor.operations.declaring.declaration import ops_in
-from numtensor.tensor_api import legacy  # noqa: F401  (it declares `type` and `new`)
+from numtensor.tensor_api.unloaded import UnloadedMethod
 
-DeclaredMethods = type("DeclaredMethods", (), ops_in("Tensor"))
+_METHODS = ops_in("Tensor")
+DeclaredMethods = type("DeclaredMethods", (), {name: UnloadedMethod(name, _METHODS.__getitem__) for name in _METHODS})

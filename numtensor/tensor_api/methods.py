@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import builtins
 from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from numtensor.autograd.gradients import tensor_backward
+from numtensor.base import first_use
 from numtensor.core.overriding import classes
 from numtensor.core.overriding.diverting import overridable
 from numtensor.core.tensor import Tensor
@@ -21,6 +21,17 @@ from numtensor.tensor_api.basics import TensorBasics
 from numtensor.tensor_api.declared import DeclaredMethods
 from numtensor.tensor_api.operators import TensorOperators
 from numtensor.tensor_api.subclassing import TensorSubclassing
+from numtensor.tensor_api.unloaded import UnloadedMethod
+
+if TYPE_CHECKING:
+    from numtensor.autograd.gradients import tensor_backward
+
+
+def _load_backward(name: str) -> Any:
+    """It brings in the whole engine."""
+    method = first_use.load("numtensor.autograd.gradients").tensor_backward
+    _make_overridable(name, method)
+    return method
 
 
 def _set_data(self: Tensor, value: Tensor) -> None:
@@ -80,7 +91,10 @@ class TensorMethods(TensorSubclassing, TensorBasics, TensorOperators, DeclaredMe
     requires_grad: builtins.bool = _property(leaves.requires_grad, _set_requires_grad)
     retains_grad: builtins.bool = _property(leaves.retains_grad)
     _set_class = classes.set_class
-    backward = tensor_backward
+    if TYPE_CHECKING:
+        backward = tensor_backward
+    else:
+        backward = UnloadedMethod("backward", _load_backward)
     detach_ = leaves.detach_
     register_hook = leaves.register_hook
     register_post_accumulate_grad_hook = nodes.register_post_accumulate_grad_hook
@@ -114,7 +128,7 @@ def _attach_members() -> None:
                 setattr(Tensor, name, member)
                 if part in (TensorBasics, TensorMethods):
                     _make_overridable(name, member)
-    mark_missing(Tensor, PYTORCH_TENSOR_NAMES)
+    mark_missing(Tensor, " ".join(set(PYTORCH_TENSOR_NAMES.split()) - vars(Tensor).keys()))  # it would load the others
 
 
 _attach_members()

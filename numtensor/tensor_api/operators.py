@@ -10,14 +10,14 @@ from numtensor.core.overriding.diverting import has_failed_for_tensor_like, over
 from numtensor.core.tensor import Tensor
 from numtensor.operations import arithmetic, elementary, logic
 from numtensor.operations.arguments.scalars import PLAIN_OPERANDS, try_operand
-from numtensor.operations.declaring.declaration import ops_in
+from numtensor.operations.declaring.declaration import declared_so_far
 from numtensor.operations.logic import compare
 from numtensor.operations.products import product
 from numtensor.primitives.families.pointwise import Pointwise
 from numtensor.primitives.pointwise import ADD, AND, DIV, EQ, GE, GT, LE, LT, MUL, NE, OR, SUB, XOR
 
 Operator = Callable[[Any, Any], "Tensor"]
-_METHODS = ops_in("Tensor")
+_METHODS = declared_so_far("Tensor")
 # As in PyTorch, `__torch_function__` hears of these operators as methods, and of the others as themselves.
 _REPORTED_AS = {
     "__add__": "add", "__radd__": "add", "__sub__": "sub", "__mul__": "mul", "__rmul__": "mul", "__truediv__": "div",

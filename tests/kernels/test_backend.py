@@ -12,7 +12,7 @@ from numtensor.kernels.cpu import conv
 
 def test_a_capability_gives_its_planners_only_for_its_dtypes():
     capability = BACKENDS["cpu"].conv
-    assert capability.planners(dtypes.float32) is conv
+    assert capability.planners(dtypes.float32).convolve is conv.convolve
     with pytest.raises(TypeError, match="no kernel for dtype int64"):
         capability.planners(dtypes.int64)
 

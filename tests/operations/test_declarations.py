@@ -14,7 +14,7 @@ import numtensor as torch
 from numtensor import errors
 from numtensor.base.namespaces import load_deferred
 from numtensor.operations.declaring import declaration
-from numtensor.operations.declaring.declaration import DECLARATIONS, Owner, op, ops_in
+from numtensor.operations.declaring.declaration import DECLARATIONS, Owner, declared_so_far, op, ops_in
 from numtensor.tensor_api.basics import TensorBasics
 from tests.support.imports import PACKAGE
 
@@ -54,9 +54,9 @@ def test_every_public_op_is_declared():
 
 @pytest.mark.parametrize("owner", get_args(Owner))
 def test_every_declared_op_appears_where_it_says(owner):
-    """An op of `numtensor` or of Tensor that is declared in `nn` comes too late, although the stubs would list it."""
+    assert declared_so_far(owner).keys() == ops_in(owner).keys()
     members = vars(torch if owner == "numtensor" else attrgetter(owner)(torch))
-    assert not [name for name, public in ops_in(owner).items() if members.get(name) is not public]
+    assert not [name for name, public in declared_so_far(owner).items() if members.get(name) is not public]
 
 
 def test_every_op_is_reached_through_the_variable_that_a_hook_can_replace():
@@ -94,9 +94,9 @@ def test_one_declaration_gives_all_forms(empty_registry):
     def twice(input):
         return input * 2
 
-    methods = ops_in("Tensor")
-    assert ops_in("numtensor") == {"twice": twice, "doubled": twice}
-    assert ops_in("linalg") == {"dilate": twice}
+    methods = declared_so_far("Tensor")
+    assert declared_so_far("numtensor") == {"twice": twice, "doubled": twice}
+    assert declared_so_far("linalg") == {"dilate": twice}
     assert sorted(methods) == ["doubled", "doubled_", "twice", "twice_"]
     x = torch.ones(2)
     assert methods["doubled_"](x) is x

@@ -39,12 +39,14 @@ HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names
 
 # The modules that may name a higher one in a string. No `import` statement is ever excused.
 UPWARD_STRINGS = {
+    "base/index.py": "says which module has each public name that loads on first use",
     "base/namespaces.py": "asks `compat` for a name or a module that a namespace lacks",
     "compilation/reads/purity.py": "lists the functions that a trace must refuse, to know them when they run",
 }
 # The modules that find others by a name which they compute, so that no search of the source can check it.
 COMPUTED_IMPORTS = {
-    "base/namespaces.py": "loads a namespace's deferred names, which the namespace gives as strings",
+    "base/first_use.py": "loads the modules that the index and the namespaces give as strings",
+    "base/namespaces.py": "finds the namespace that is being published",
     "cli/check.py": "looks up the names that a user's program takes from PyTorch",
     "compat/aliasing.py": "imports the module that a name below `torch` stands for",
     "compat/lookup.py": "loads the sources that the tables name",

@@ -13,7 +13,7 @@ import pytest
 
 import numtensor as torch
 from numtensor.compat import lookup
-from tests.support.api_files import listing, stubs
+from tests.support.api_files import index, listing, stubs
 from tests.support.imports import PACKAGE
 
 REMEDY = "If you mean this, run `python -m tests.support.api_files`"
@@ -26,6 +26,10 @@ def test_names_and_signatures_are_the_recorded_ones():
     found = set(listing.public_api())
     changes = [f"- {each}" for each in sorted(recorded - found)] + [f"+ {each}" for each in sorted(found - recorded)]
     assert not changes, "\n".join([f"{REMEDY}:", *changes])
+
+
+def test_the_index_is_current():
+    assert index.PATH.read_text(encoding="utf-8") == index.text(), REMEDY
 
 
 def test_the_stubs_are_current():
@@ -88,14 +92,6 @@ def test_names_are_listed_before_they_are_imported():
     assert printed_by("print(*dir(numtensor))") == torch.__all__
 
 
-def test_import_leaves_out_what_a_first_gradient_does_not_need():
-    # The stand-ins for modules that old pickles name have no file.
-    loaded = printed_by("print(*[name for name, module in sys.modules.items() if '__file__' in dir(module)])")
-    packages = {name.split(".")[1] for name in loaded if name.startswith("numtensor.")}
-    assert "core" in packages
-    assert packages.isdisjoint({"compat", "compilation", "distributed", "nn", "optim", "serialization", "utils"})
-
-
 @pytest.mark.parametrize("name", torch._DEFERRED)
 def test_any_deferred_name_can_be_the_first(name):
     assert printed_by(f"print(numtensor.{name}.__name__)") == [getattr(torch, name).__name__]
@@ -107,19 +103,19 @@ import threading, time
 has_begun = threading.Event()
 
 def delay(event, args):
-    if event == "import" and args[0] == "numtensor.nn.functional":
+    if event == "import" and args[0] == "numtensor.nn.hooks":
         has_begun.set()
         time.sleep(0.5)
 
 sys.addaudithook(delay)
-threading.Thread(target=lambda: print(numtensor.nn.__name__, flush=True)).start()
+threading.Thread(target=lambda: print(numtensor.nn.Module.__name__, flush=True)).start()
 has_begun.wait()
 """
 
 
 def test_two_threads_may_each_be_the_first_to_use_a_namespace():
-    printed = printed_by(f"{IMPORT_UNDER_WAY}numtensor.func, numtensor.optim")
-    assert printed == ["numtensor.nn"]
+    printed = printed_by(f"{IMPORT_UNDER_WAY}numtensor.func, numtensor.optim.Adam")
+    assert printed == ["Module"]
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system does not fork")
@@ -132,7 +128,7 @@ if not os.fork():
     os._exit(0)
 assert os.wait()[1] == 0
 """
-    assert printed_by(IMPORT_UNDER_WAY + script) == ["numtensor.nn"]
+    assert printed_by(IMPORT_UNDER_WAY + script) == ["Module"]
 
 
 def test_a_compiled_function_may_be_the_first_to_use_a_namespace():

@@ -12,8 +12,8 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from numtensor.base import first_use
 from numtensor.base.interrupts import append_to, prepend_to, temporarily
-from numtensor.base.namespaces import is_loading
 from numtensor.compilation.reads import events, hooks, purity
 from numtensor.compilation.reads.access import calls
 from numtensor.compilation.reads.bytecode import parsed
@@ -44,6 +44,7 @@ class Watcher:
     """Runs one call, and fills `snapshot`. It stops at the first `reason` against a replay."""
 
     def __init__(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        first_use.complete_all()  # a guard must not see a namespace or Tensor change when a name is first used
         self.reason: str | None = None
         self.is_paused = False  # while a kernel runs, which each replay runs again
         self._frame: types.FrameType | None = None  # the one that is being looked at
@@ -113,7 +114,7 @@ class Watcher:
         self._hears_starts = True
         if id(frame.f_code) in self._trusted or self.is_paused or self._is_collecting or self.reason is not None:
             return None
-        if is_loading():  # a namespace loads once, and is then as if it had always been there
+        if first_use.is_loading():  # a namespace loads once, and is then as if it had always been there
             return None
         return self._safely(frame, self._enter, frame, can_step)
 

@@ -1,48 +1,63 @@
 """The CPU back end. Its planners make programs of the kernels in `native`."""
 
+from typing import TYPE_CHECKING
+
+from numtensor.base.first_use import LazyModule
 from numtensor.kernels.backend import Backend, Capability
-from numtensor.kernels.cpu import (
-    conv,
-    copy,
-    fourier,
-    fused,
-    generate,
-    linalg,
-    matmul,
-    normalization,
-    pad,
-    pointwise,
-    pooling,
-    recurrence,
-    reduce,
-    replay,
-    rows,
-    softmax,
-    triangular,
-    update,
-)
 from numtensor.kernels.cpu.runtime import memory
 from numtensor.kernels.formats import COMPUTED, FLOATS, HALVES
 
+
+class _Planners:
+    """The families of planners, each of which is imported when it is first asked for a plan."""
+
+    if TYPE_CHECKING:
+        from numtensor.kernels.cpu import (
+            conv,
+            copy,
+            fourier,
+            fused,
+            generate,
+            linalg,
+            matmul,
+            normalization,
+            pad,
+            pointwise,
+            pooling,
+            recurrence,
+            reduce,
+            replay,
+            rows,
+            softmax,
+            triangular,
+            update,
+        )
+    else:
+
+        def __getattr__(self, name: str) -> LazyModule:
+            return LazyModule(f"{__name__}.{name}")
+
+
+_planners = _Planners()
 BACKEND = Backend(
     memory=memory,
-    copy=copy,
-    fourier=fourier,
-    fused=fused,
-    generate=generate,
-    linalg=linalg,
-    matmul=matmul,
-    pad=pad,
-    pointwise=pointwise,
-    reduce=reduce,
-    replay=replay,
-    rows=rows,
-    triangular=triangular,
-    conv=Capability(conv, FLOATS + HALVES),
-    normalization=Capability(normalization, FLOATS),
-    recurrence=Capability(recurrence, FLOATS),
-    softmax=Capability(softmax, FLOATS),
-    top=Capability(rows, COMPUTED),
-    update=Capability(update, FLOATS),
-    window_argmax=Capability(pooling, FLOATS),
+    copy=_planners.copy,
+    fourier=_planners.fourier,
+    fused=_planners.fused,
+    generate=_planners.generate,
+    linalg=_planners.linalg,
+    matmul=_planners.matmul,
+    pad=_planners.pad,
+    pointwise=_planners.pointwise,
+    reduce=_planners.reduce,
+    replay=_planners.replay,
+    rows=_planners.rows,
+    triangular=_planners.triangular,
+    conv=Capability(_planners.conv, FLOATS + HALVES),
+    normalization=Capability(_planners.normalization, FLOATS),
+    recurrence=Capability(_planners.recurrence, FLOATS),
+    softmax=Capability(_planners.softmax, FLOATS),
+    top=Capability(_planners.rows, COMPUTED),
+    update=Capability(_planners.update, FLOATS),
+    window_argmax=Capability(_planners.pooling, FLOATS),
 )

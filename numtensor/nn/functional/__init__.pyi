@@ -16,7 +16,6 @@ from typing import Any
 from typing import overload
 
 from numtensor.base.namespaces import publish as _publish
-from numtensor.nn.functional import activations, affine_maps, attention, convolutions, dropouts, grids, likelihoods, lookups, losses, margins, multi_head, normalization, other_pools, pooling, resampling
 from numtensor.operations.declaring.declaration import ops_in as _ops_in
 
 __all__ = [

@@ -7,11 +7,13 @@ from numtensor.core.tensor import Tensor
 from numtensor.nn.utils.parameters import Tensors
 from typing import overload
 
+from typing import TYPE_CHECKING
 from numtensor.base.namespaces import publish
-from numtensor.nn.utils import parameters, parametrizations, parametrize, prune, rnn
-from numtensor.nn.utils.construction import skip_init
-from numtensor.nn.utils.reweighting import remove_spectral_norm, remove_weight_norm, spectral_norm, weight_norm
 from numtensor.operations.declaring.declaration import ops_in
+if TYPE_CHECKING:
+    from numtensor.nn.utils import parametrizations, parametrize, prune, rnn
+    from numtensor.nn.utils.construction import skip_init
+    from numtensor.nn.utils.reweighting import remove_spectral_norm, remove_weight_norm, spectral_norm, weight_norm
 
 __all__ = [
     "clip_grad_norm_",

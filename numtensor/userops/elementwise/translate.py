@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from numtensor.core.primitive import PRIMITIVES
+from numtensor.primitives import special  # noqa: F401  (`_SAME_NAME` must find lgamma)
 from numtensor.primitives.families.pointwise import Pointwise
 from numtensor.userops.elementwise.expressions import (
     TRUE,
