@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 import numtensor as torch
 from numtensor import func
 from tests.support.mutation_programs import BUFFER, CAPTURED, NAMES, generate
+from tests.support.nested_derivatives import nested_jet, nested_laplacian
 
 PROGRAMS, GROUPS = int(os.environ.get("PROGRAMS", "300")), 10
 START, DIRECTION = np.random.default_rng(0).uniform(-1, 1, (2, BUFFER))
@@ -50,7 +51,7 @@ def observed(program, *wrappers):
             return body(a, b, captured)
 
         for name in wrappers:
-            f = WRAPPERS[name](f)
+            f = WRAPPERS.get(name, name)(f)
         return torch.cat([each.reshape(-1) for each in (*f(*program.inputs(buffer)), buffer, captured)])
 
     return run
@@ -119,6 +120,26 @@ def check_derivatives(program):
         close(first, gradient)
         close(second, product)
     return found[0] is not None
+
+
+# Like WRAPPERS, and too slow for each nesting.
+HIGHER_ORDERS = {
+    "jet": lambda f: lambda a, b: func.jet(f, (a, b), ([1, 1], [0, 0]))[0],
+    "laplacian": lambda f: lambda a, b: func.laplacian(f, (0, 1), full_output=True)(a, b).value,
+}
+
+
+def check_higher_orders(program):
+    """`jet` and `laplacian` give what nested `jvp`s do, also with detach and no_grad, and keep the program's effects."""
+    x, v, f = torch.tensor(START), torch.tensor(DIRECTION), observed(program, *nesting(program)[:1])
+    series = [v, v.flip(0), None]
+    value, terms = func.jet(f, (x,), (series,))
+    close(value, expected(program, START))
+    close(torch.stack(terms), torch.stack(nested_jet(lambda x: [f(x)], [x], [series])[0]))
+    close(func.laplacian(f)(x), nested_laplacian(lambda x: [f(x)], x)[0])
+    for wrapper in HIGHER_ORDERS.values():
+        close(observed(program, wrapper)(x), value)
+        close(func.jvp(observed(program, wrapper), (x,), (v,))[1], func.jvp(observed(program, "jvp"), (x,), (v,))[1])
 
 
 def check_cuts(program):
@@ -204,6 +225,11 @@ def test_derivatives(group):
 @pytest.mark.parametrize("group", range(GROUPS))
 def test_derivatives_with_detach_and_no_grad(group):
     each_program(group, check_cuts, cuts=True)
+
+
+@pytest.mark.parametrize("group", range(GROUPS))
+def test_higher_orders(group, slow):
+    each_program(group, check_higher_orders, cuts=group % 2, count=PROGRAMS if slow else PROGRAMS // 5)
 
 
 @pytest.mark.parametrize("group", range(GROUPS))

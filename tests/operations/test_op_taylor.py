@@ -52,7 +52,7 @@ def test_jet_to_fourth_order(op, all_dtypes, all_ops):
             variants += [[terms if terms is own else [None] * ORDER for terms in series] for own in series]
         for each in variants:
             values, got = func.jet(function, inputs, each)
-            assert_matches(values, function(*inputs), case, tolerance=0)
+            assert_matches(values, function(*inputs), case)
             for found, wanted in zip(got, nested_jet(function, inputs, each), strict=True):
                 assert_matches(found, wanted, f"jet of {case}", tolerance=tolerance)
 

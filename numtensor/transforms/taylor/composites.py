@@ -19,6 +19,7 @@ from numtensor.primitives.pointwise import EXP, SQRT, SQUARE, where
 from numtensor.primitives.reductions import MEAN, SUM
 from numtensor.primitives.softmax import LOG_SOFTMAX_BACKWARD, SOFTMAX_BACKWARD
 from numtensor.primitives.views import reshape
+from numtensor.transforms.taylor.matrices import matrix_composite_for
 
 Composite = Callable[[Plan, Values], Tensor]
 
@@ -76,11 +77,11 @@ _COMPOSITES: dict[Primitive, Composite] = {
 }
 
 
-def composite_for(plan: Plan) -> Composite | None:
-    """For a use of a primitive that is not linear."""
+def composite_for(plan: Plan, order: int) -> Composite | None:
+    """For a use of a primitive that is not linear, and derivatives up to `order`."""
     if plan.layout.dtype.is_half:
         return _in_float32
     params: Any = plan.params
     if plan.primitive is LENGTH and not params.has_kink:  # the rule of one with a kink adds it, and then comes here
         return _length
-    return _COMPOSITES.get(plan.primitive)
+    return _COMPOSITES.get(plan.primitive) or matrix_composite_for(plan, order)

@@ -29,7 +29,7 @@ from numtensor.primitives.pointwise import MUL
 from numtensor.primitives.random import RANDOM
 from numtensor.transforms.running import run_at
 from numtensor.transforms.taylor import series as kinds
-from numtensor.transforms.taylor.coefficients import Coefficient
+from numtensor.transforms.taylor.coefficients import Coefficient, within
 from numtensor.transforms.taylor.families import Family
 from numtensor.transforms.taylor.indices import Index, up_to
 from numtensor.transforms.taylor.level import HigherOrderLevel
@@ -42,6 +42,7 @@ _KINDS: dict[Family, type[kinds.OfOp]] = {
     Family.PRODUCT: kinds.Product,
     Family.QUOTIENT: kinds.Quotient,
     Family.BILINEAR: kinds.Bilinear,
+    Family.SOLUTION: kinds.Solution,
     Family.POINTWISE: kinds.Chain,
     Family.KINK: kinds.Kink,
 }
@@ -55,11 +56,12 @@ class Expansion(HigherOrderLevel):
 
     returns_views = False
 
-    def __init__(self, name: str, variables: int) -> None:
-        super().__init__(name)
+    def __init__(self, name: str, order: int, variables: int) -> None:
+        super().__init__(name, order)
         self.origin: Index = (0,) * variables
         self.series: list[Series] = []  # in the order in which they were made
         self._ones: dict[tuple[dtype, str], Tensor] = {}
+        self._ids_of_ones: set[int] = set()
         self._results: dict[Any, tuple[Tensor, Series | None, Any]] = {}  # with the operands, to keep their ids taken
 
     def run(self, job: Callable[[], T]) -> T:
@@ -76,22 +78,23 @@ class Expansion(HigherOrderLevel):
         finally:
             for each in self.series:  # they refer to each other, and hold large tensors
                 vars(each).clear()
-            self.series.clear()
-            self._results.clear()
+            for table in (self.series, self._results, self._ones):
+                table.clear()
 
     def unit(self, like: Tensor) -> Tensor:
         """A 0-d tensor one level down, which products recognise as 1."""
         layout = like._layout
         if (layout.dtype, layout.device) not in self._ones:
             with switched(level=self.parent):
-                self._ones[layout.dtype, layout.device] = full(layout.resized(()), 1)
+                self._ones[layout.dtype, layout.device] = one = full(layout.resized(()), 1)
+            self._ids_of_ones.add(id(one))
         return self._ones[layout.dtype, layout.device]
 
     def one(self, like: Tensor) -> Tensor:
         return self.carrying(self.unit(like), None)
 
     def is_one(self, value: Any) -> bool:
-        return any([value is one for one in self._ones.values()])
+        return id(value) in self._ids_of_ones
 
     def lifted(self, values: Values, series: Values) -> list[Any]:
         """Operands from one level down, as tensors of this one."""
@@ -211,5 +214,4 @@ class RuleRuns:
                 for step in steps:
                     step.at(index)
         series, mask = slopes[place]
-        found = series.at(rest)
-        return found if mask_of(found) else masked(cleaned(found), mask, True)
+        return within(series.at(rest), mask)

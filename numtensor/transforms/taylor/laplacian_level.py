@@ -20,12 +20,12 @@ from numtensor.core.primitive import Plan, Primitive, Values
 from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
 from numtensor.history.masks.masked import cleaned, known, mask_of, masked, tensor_of
-from numtensor.primitives.pointwise import SQUARE
+from numtensor.primitives.products import Term
 from numtensor.primitives.reductions import AMAX, SUM
 from numtensor.transforms.forward import fitted
-from numtensor.transforms.taylor.coefficients import Coefficient, Term, added, sum_of_products
+from numtensor.transforms.taylor.coefficients import Coefficient, added, sum_of_terms
 from numtensor.transforms.taylor.expansion import Expansion
-from numtensor.transforms.taylor.families import ELEMENTWISE_FAMILIES, Family
+from numtensor.transforms.taylor.families import Family, factors_of
 from numtensor.transforms.taylor.indices import Index, plus, unit
 from numtensor.transforms.taylor.series import Series, mapped
 from numtensor.transforms.taylor.taylor_level import Derivatives, TaylorLevel
@@ -38,6 +38,10 @@ SECOND: Index = (2,)
 def _along_a_line(derivatives: Derivatives | None) -> Derivatives | None:
     """Without the second derivative, so that Taylor mode gives the curvature alone."""
     return {FIRST: derivatives[FIRST]} if derivatives and FIRST in derivatives else None
+
+
+def _in_layout(coefficient: Coefficient, plan: Plan) -> Coefficient:
+    return None if coefficient is None else fitted(coefficient, plan.layout)
 
 
 class LaplacianLevel(TaylorLevel):
@@ -74,25 +78,33 @@ class LaplacianLevel(TaylorLevel):
     def derive(self, family: Family, plan: Plan, args: Values, derivatives: Values, out: Tensor) -> Derivatives | None:
         if family is Family.LINEAR:
             return super().derive(family, plan, args, derivatives, out)
-        if family in ELEMENTWISE_FAMILIES:
+        if family is Family.PRODUCT:
+            return self._products(plan, args, derivatives)
+        if family is Family.POINTWISE or family is Family.QUOTIENT:
             return self._elementwise(family, plan, args, derivatives, out)
         curved = super().derive(family, plan, args, list(map(_along_a_line, derivatives)), out)
         return self._completed(curved, mapped(plan, [each and each.get(SECOND) for each in derivatives], args, out))
 
-    def _dot(self, a: Coefficient, b: Coefficient) -> Coefficient:
-        """Of two first derivatives, over the directions."""
-        if a is None or b is None:
-            return None
-        if a is b:
-            return self._summed(masked(apply1(SQUARE, cleaned(a)), mask_of(a), True))
-        return self._summed(sum_of_products([Term(1, a, b)]))
+    def _products(self, plan: Plan, args: Values, derivatives: Values) -> Derivatives | None:
+        """(ab)'' = a'' b + a b'' + 2 a' b'"""
+        terms: dict[Index, list[Term]] = {FIRST: [], SECOND: []}
+        crossed = []
+        for weight, i, j in factors_of(plan, args):
+            a, b = derivatives[i] or {}, derivatives[j] or {}
+            is_square = args[i] is args[j] and a is b
+            for index, found in terms.items():
+                found.append(Term(2 * weight if is_square else weight, a.get(index), args[j]))
+                found.append(Term(weight, None if is_square else b.get(index), args[i]))
+            crossed.append(Term(2 * weight, a.get(FIRST), b.get(FIRST)))
+        terms[SECOND].append(Term(1, self._summed(sum_of_terms(crossed))))
+        return self.collected(lambda index: _in_layout(sum_of_terms(terms[index]), plan))
 
     def _elementwise(self, family: Family, plan: Plan, args: Values, derivatives: Values, out: Tensor) -> Any:
         """The op's own partial derivatives do not depend on the direction, so the sums over those come first."""
         keys = [each and (id(x), id(each)) for x, each in zip(args, derivatives)]
         moving = {key: (x, each) for key, x, each in zip(keys, args, derivatives) if key}  # `x * x` has one variable
         units = {key: unit(number, len(moving)) for number, key in enumerate(moving)}
-        expansion = Expansion(self.name, len(moving))
+        expansion = Expansion(self.name, self.order, len(moving))
 
         def job() -> Derivatives | None:
             variables = {key: Series(expansion, x, {units[key]: expansion.unit(x)}) for key, (x, _) in moving.items()}
@@ -103,9 +115,9 @@ class LaplacianLevel(TaylorLevel):
             for number, (i, first, _) in enumerate(operands):
                 for j, other, _ in operands[: number + 1]:
                     if (curvature := y.at(plus(i, j))) is not None:
-                        seconds.append(Term(1 if i is j else 2, self._dot(first, other), curvature))
-            found = {FIRST: y.sum_of_products(firsts), SECOND: y.sum_of_products(seconds)}
-            return self.collected(lambda index: None if found[index] is None else fitted(found[index], plan.layout))
+                        dots = self._summed(sum_of_terms([Term(1, first, other)]))
+                        seconds.append(Term(1 if i is j else 2, dots, curvature))
+            return self.collected(lambda at: _in_layout(y.sum_of_terms(firsts if at == FIRST else seconds), plan))
 
         return expansion.run(job)
 

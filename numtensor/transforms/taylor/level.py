@@ -19,6 +19,10 @@ class HigherOrderLevel(Level):
     So writes, `detach` and aliases treat them as they treat the one tangent of `jvp`.
     """
 
+    def __init__(self, name: str, order: int) -> None:
+        super().__init__(name)
+        self.order = order  # the highest that it computes
+
     def derivatives_of(self, value: Any) -> Any:
         return value._tangent if isinstance(value, Tensor) and value._level is self else None
 
@@ -38,7 +42,7 @@ class HigherOrderLevel(Level):
         if not moving:
             return out
         family = family_of(plan, moving)
-        if family is not Family.LINEAR and (composite := composite_for(plan)):
+        if family is not Family.LINEAR and (composite := composite_for(plan, self.order)):
             out._tangent = self._by_composite(composite, plan, inner, derivatives)
         else:
             out._tangent = self.derive(family, plan, inner, derivatives, out._inner)

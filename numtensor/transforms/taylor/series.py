@@ -5,19 +5,23 @@ They are derivatives and not Taylor coefficients, so those of x' are those of x,
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numtensor.core.primitive import Plan, Values
 from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor
 from numtensor.history.masks import rules
 from numtensor.history.masks.dependence import alone
-from numtensor.history.masks.masked import Masked, cleaned
-from numtensor.primitives.pointwise import POW
+from numtensor.history.masks.masked import Mask, Masked, cleaned, known
+from numtensor.history.masks.tensors import unless_full
+from numtensor.primitives.copies import full
+from numtensor.primitives.pointwise import POW, TANH, TANH_BACKWARD
+from numtensor.primitives.products import Term
 from numtensor.transforms.forward import fitted
-from numtensor.transforms.taylor.coefficients import Coefficient, Term, added, divided, scaled, sum_of_products
-from numtensor.transforms.taylor.families import is_flat_in
+from numtensor.transforms.taylor.coefficients import Coefficient, added, divided, scaled, sum_of_terms, within
+from numtensor.transforms.taylor.families import factors_of, is_flat_in
 from numtensor.transforms.taylor.indices import Index, chain_terms, peeled, plus, splits
 
 if TYPE_CHECKING:
@@ -52,14 +56,15 @@ class Series:
             self.slopes[first] = _Derivative(self, first)
         return self.slopes[first]
 
-    def sum_of_products(self, terms: Sequence[Term]) -> Coefficient:
-        """It skips the zeros, and spares the products with the expansion's ones."""
+    def sum_of_terms(self, terms: Sequence[Term]) -> Coefficient:
+        """It spares the products with the expansion's ones."""
         is_one = self.expansion.is_one
         kept = []
         for weight, a, b in terms:
-            if a is not None and b is not None:
-                kept.append(Term(weight, b) if is_one(a) else Term(weight, a, None if is_one(b) else b))
-        return sum_of_products(kept)
+            if is_one(a) and type(b) is not float:
+                a, b = b, a
+            kept.append(Term(weight, a, 1.0 if is_one(b) else b))
+        return sum_of_terms(kept)
 
 
 class _Derivative(Series):
@@ -100,15 +105,24 @@ class Linear(OfOp):
         return self.linear_part(index)
 
 
+def _square_terms(weight: float, x: Series, index: Index) -> list[Term]:
+    """Leibniz's rule has each of them twice."""
+    return [Term(weight * ways * (2 if i < j else 1), x.at(i), x.at(j)) for ways, i, j in splits(index) if i <= j]
+
+
 class Product(OfOp):
-    """Leibniz's rule. A square has one operand, and each of its terms comes twice."""
+    """Leibniz's rule."""
 
     def compute(self, index: Index) -> Coefficient:
-        a, b = self.operands[0], self.operands[-1]
-        if a is b:
-            halves = [(2 * weight if i < j else weight, i, j) for weight, i, j in splits(index) if i <= j]
-            return self.sum_of_products([Term(weight, a.at(i), a.at(j)) for weight, i, j in halves])
-        return self.sum_of_products([Term(weight, a.at(i), b.at(j)) for weight, i, j in splits(index)])
+        terms = []
+        for weight, a, b in factors_of(self.plan, self.args):
+            if self.operands[a] is not None and self.operands[a] is self.operands[b]:
+                terms += _square_terms(weight, self.operands[a], index)
+                continue
+            for ways, i, j in splits(index):
+                if (first := self.of_operand(a, i)) is not None:
+                    terms.append(Term(weight * ways, first, self.of_operand(b, j)))
+        return self.sum_of_terms(terms)
 
 
 class Quotient(OfOp):
@@ -117,7 +131,7 @@ class Quotient(OfOp):
     def compute(self, index: Index) -> Coefficient:
         b = self.operands[1]
         lower = [Term(-weight, self.at(i), b.at(j)) for weight, i, j in splits(index)[:-1] if b.at(j) is not None]
-        return divided(added(self.of_operand(0, index), self.sum_of_products(lower)), b.value)
+        return divided(self.sum_of_terms([*lower, Term(1, self.of_operand(0, index))]), b.value)
 
 
 class Bilinear(OfOp):
@@ -134,10 +148,40 @@ class Bilinear(OfOp):
         return added(*terms)
 
 
+class Solution(OfOp):
+    """Leibniz's rule for b = a y. The first-order rule for a tangent da gives -inv(a) da y, whatever stands for y."""
+
+    def compute(self, index: Index) -> Coefficient:
+        terms = [self.linear_part(index)]
+        for weight, i, j in splits(index)[1:-1]:
+            if (da := self.of_operand(0, i)) is not None and (y := self.at(j)) is not None:
+                terms.append(scaled(mapped(self.plan, alone(self.args, 0, da), self.args, cleaned(y)), weight))
+        return added(*terms)
+
+
+class _TanhSlope(Series):
+    """1 - y ** 2, with a third of the work that its rules would give. It is the usual activation for high orders."""
+
+    def __init__(self, y: OfOp) -> None:
+        super().__init__(y.expansion, TANH_BACKWARD(1.0, y.args[0], y.value))
+        self.y = y
+
+    def compute(self, index: Index) -> Coefficient:
+        return self.sum_of_terms(_square_terms(-1, self.y, index))
+
+
+class _Path(NamedTuple):
+    """From one operand of a pointwise op to its result."""
+
+    operand: Series
+    slope: Series
+    reach: Mask | None
+
+
 class Chain(OfOp):
     """A pointwise op: y' = slope * x', summed over the operands. The slope is the rule's result for a tangent 1."""
 
-    _slopes: list[tuple[Series, Series]] | None = None  # for each operand that moves
+    _paths: list[_Path] | None = None
 
     def _slope(self, position: int, args: Values, out: Tensor) -> Tensor | None:
         primitive, exponent = self.plan.primitive, args[-1]
@@ -145,24 +189,36 @@ class Chain(OfOp):
             return out / args[0] * exponent  # the rule would ask for the next lower power, and so on for ever
         return primitive.jvp(self.plan, alone(args, position, self.expansion.one(out)), args, out)
 
-    def _find_slopes(self) -> list[tuple[Series, Series]]:
-        expansion, slopes = self.expansion, []
+    def _reach(self, position: int) -> Mask | None:
+        """Where the rule heeds its tangent. That of a user's function with branches gives 0 elsewhere, even for NaN."""
+        if self.plan.primitive.partials:
+            return None
+        probe = full(self.value._layout.resized(()), math.nan)
+        found = self.plan.primitive.jvp(self.plan, alone(self.args, position, probe), self.args, self.value)
+        return known(unless_full(found != found))
+
+    def _find_paths(self) -> list[_Path]:
+        if self.plan.primitive is TANH:
+            return [_Path(self.operands[0], _TanhSlope(self), None)]
+        expansion, slopes = self.expansion, {}
         with switched(level=expansion):
             args, out = expansion.lifted(self.args, self.operands), expansion.carrying(self.value, self)
             for position, operand in enumerate(self.operands):
                 if operand is None or is_flat_in(self.plan.primitive, position):
                     continue
                 if (slope := self._slope(position, args, out)) is not None:
-                    slopes.append((operand, expansion.series_of(slope)))
-        return slopes
+                    slopes[position] = expansion.series_of(slope)
+        return [_Path(self.operands[position], slope, self._reach(position)) for position, slope in slopes.items()]
 
     def compute(self, index: Index) -> Coefficient:
-        if self._slopes is None:
-            self._slopes = self._find_slopes()
+        if self._paths is None:
+            self._paths = self._find_paths()
         terms = []
-        for x, slope in self._slopes:
-            terms += [Term(weight, slope.at(i), x.at(j)) for weight, i, j in chain_terms(index) if x.at(j) is not None]
-        return self.sum_of_products(terms)
+        for x, slope, reach in self._paths:
+            for weight, i, j in chain_terms(index):
+                if x.at(j) is not None:
+                    terms.append(Term(weight, within(slope.at(i), reach), x.at(j)))
+        return self.sum_of_terms(terms)
 
 
 class Kink(OfOp):

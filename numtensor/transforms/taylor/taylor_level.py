@@ -40,7 +40,7 @@ class TaylorLevel(HigherOrderLevel):
     """
 
     def __init__(self, name: str, indices: Sequence[Index]) -> None:
-        super().__init__(name)
+        super().__init__(name, max(map(sum, indices), default=0))
         self.indices = indices  # each after all that are below it
 
     def enter(self, source: Tensor, derivatives: Derivatives) -> Tensor:
@@ -55,7 +55,7 @@ class TaylorLevel(HigherOrderLevel):
     def derive(self, family: Family, plan: Plan, args: Values, derivatives: Values, out: Tensor) -> Derivatives | None:
         if family is Family.LINEAR:
             return self.collected(lambda at: mapped(plan, [each and each.get(at) for each in derivatives], args, out))
-        expansion = Expansion(self.name, len(self.indices[0]))
+        expansion = Expansion(self.name, self.order, len(self.indices[0]))
 
         def job() -> Derivatives | None:
             operands = as_series(expansion, args, derivatives)
@@ -72,7 +72,7 @@ class TaylorLevel(HigherOrderLevel):
         self, rule: ForwardRule, inputs: Values, reads: Tensors, results: Tensors, derivatives_of: Callable[[Any], Any]
     ) -> dict[int, Derivatives | None]:
         """The derivatives of each result, where `derivatives_of` gives those of the other tensors."""
-        expansion = Expansion(self.name, len(self.indices[0]))
+        expansion = Expansion(self.name, self.order, len(self.indices[0]))
         tensors = [*inputs, *reads.values()]
         inner = self.unwrap(tensors)
 
