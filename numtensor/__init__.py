@@ -3,7 +3,7 @@
 # The ops are not listed here: each is exported by its own declaration. All that is imported or assigned is public too.
 # ruff: noqa: E402, F401
 
-from numtensor.base.first_use import load as _load
+from numtensor.base.first_use import load_without_collecting as _load
 
 _methods = _load("numtensor.tensor_api.methods")  # it attaches Tensor's methods, and brings in most of what follows
 

@@ -20,7 +20,7 @@ from typing import Any
 from typing import Literal
 from typing import overload
 
-from numtensor.base.first_use import load as _load
+from numtensor.base.first_use import load_without_collecting as _load
 _methods = _load('numtensor.tensor_api.methods')
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING as _TYPE_CHECKING

@@ -21,9 +21,10 @@ from numtensor.core.state import state, switched
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
 from numtensor.history.engine import PausedPass
+from numtensor.history.hook_runner import FilledLeaf
 from numtensor.history.leaves import accumulate_grad, get_grad, set_grad
 from numtensor.history.mutation import write
-from numtensor.history.node_hooks import FilledLeaf, awaited, is_awaited
+from numtensor.history.node_hooks import awaited, is_awaited
 from numtensor.primitives.copies import clone, full
 from numtensor.primitives.markers import GRAD_INPUT
 

@@ -51,16 +51,21 @@ def _is_our_module_body(frame: FrameType) -> bool:
 
 
 def load(module: str) -> ModuleType:
-    """An import makes many lasting objects and no garbage, so collecting meanwhile would only add a tenth to it."""
     with loading():
-        is_pausing = module not in sys.modules and gc.isenabled()
-        try:
-            if is_pausing:
-                gc.disable()
-            return importlib.import_module(module)
-        finally:
-            if is_pausing:
-                gc.enable()
+        return importlib.import_module(module)
+
+
+def load_without_collecting(module: str) -> ModuleType:
+    """For a large import. It makes lasting objects and no garbage, so the collector would only add a tenth to it."""
+    if not gc.isenabled() or gc.get_freeze_count():  # the program has its own plans
+        return load(module)
+    try:
+        gc.disable()
+        return load(module)
+    finally:
+        gc.freeze()  # these two put all objects into the oldest generation, without a search
+        gc.unfreeze()
+        gc.enable()
 
 
 class LazyTable(Mapping[str, Any]):

@@ -14,10 +14,10 @@ from numtensor.core.primitive import Values
 from numtensor.core.state import state, switched
 from numtensor.core.tape import NOTHING, Node
 from numtensor.core.tensor import Tensor
+from numtensor.history.hook_runner import FilledLeaf, HookRunner
 from numtensor.history.masks.masked import Masked, as_tensor, cleaned, mask_of, masked, summed_to
 from numtensor.history.masks.rules import pull_back
 from numtensor.history.masks.sparse import added
-from numtensor.history.node_hooks import FilledLeaf, HookRunner
 from numtensor.history.saved import saved_values
 from numtensor.primitives.copies import cast
 from numtensor.primitives.reductions import sum_to
