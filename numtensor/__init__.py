@@ -107,12 +107,14 @@ _DEFERRED = {
     "GradScaler": "numtensor.amp",
     "accelerator": "numtensor.accelerator",
     "compile": "numtensor.compilation.compiled",
+    "cond": "numtensor.control.branching",
     "custom_op": "numtensor.userops.custom_op.decorator",
     "elementwise": "numtensor.userops.elementwise.decorator",
     "install_as_torch": "numtensor.compat.aliasing",
     "load": "numtensor.serialization",
     "save": "numtensor.serialization",
     "set_float32_matmul_precision": "numtensor.backends",
+    "while_loop": "numtensor.control.looping",
 }  # fmt: skip
 
 _publish(__name__, _ops_in("numtensor"), _DEFERRED)

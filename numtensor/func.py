@@ -37,4 +37,4 @@ __all__ = [
     "vmap",
 ]
 
-publish(__name__)
+publish(__name__, deferred={"scan": "numtensor.control.looping"})

@@ -129,7 +129,8 @@ class _Joint(RuleCall):
 STALE = -1  # a key of `values` if an input that was only held has been written to
 
 
-def _record(rule: Rule, operands: Values, results: Tensors) -> None:
+def record_rule(rule: Rule, operands: Values, results: Tensors) -> None:
+    """Gives new results of the running level their nodes on its tape, and on no other."""
     edges = [x._node for x in operands[: rule.inputs]]
     if not (state.grad_enabled and any(edges) and results):
         return
@@ -158,6 +159,9 @@ def attach(rule: Rule, *operands: Tensor) -> tuple[Tensor, ...]:
     level, args = state.level, [current(x) for x in operands]
     if level is None:
         results = {place: detach(args[place]) for place in rule.outputs}
+    elif level.is_symbolic:
+        layouts = [args[place]._layout for place in rule.outputs]
+        results = dict(zip(rule.outputs, level.note_effect(attach, (rule, *args), layouts)))
     else:
         inner, below = level.unwrap(args), rule
         batched = {place for place, x in enumerate(args) if level.is_batched(x)}
@@ -170,5 +174,5 @@ def attach(rule: Rule, *operands: Tensor) -> tuple[Tensor, ...]:
             results = {place: level.wrap(value, args[place]._layout) for place, value in lower.items()}
             reads = {place: results.get(place, args[place]) for place in (*rule.saves, *rule.holds)}
             level.carry_through(rule.jvp, args[: rule.inputs], reads, results)
-    _record(rule, args, results)
+    record_rule(rule, args, results)
     return tuple(results.values())

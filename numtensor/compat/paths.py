@@ -83,6 +83,7 @@ _TOP_LEVEL: dict[str, Row] = {
     "_C._nn": {"compat.internals": "_parse_to=parse_to"},
     "_functorch": {"func": "*", "compat.functional_modules": "*"},
     "_functorch.experimental": {"func": "functionalize hessian jacfwd jvp"},
+    "_functorch.experimental.control_flow": {"": "cond", "compat.control_flow": "map=map_rows"},
     "functional": {
         "": "atleast_1d atleast_2d atleast_3d block_diag broadcast_shapes broadcast_tensors cartesian_prod cdist "
         "einsum istft meshgrid norm split stft tensordot unique Tensor",
@@ -113,6 +114,11 @@ _COMPILERS: dict[str, Row] = {
     "_dynamo.config": {"compat.compiler_settings": "*"},
     "_dynamo.eval_frame": {"compat.compiling": "OptimizedModule"},
     "_dynamo.utils": {"compat.compiling": "is_compile_supported"},
+    "_higher_order_ops": {"": "cond while_loop", "compat.control_flow": "scan map=map_rows"},
+    "_higher_order_ops.cond": {"": "cond"},
+    "_higher_order_ops.map": {"compat.control_flow": "map=map_rows"},
+    "_higher_order_ops.scan": {"compat.control_flow": "scan"},
+    "_higher_order_ops.while_loop": {"": "while_loop"},
     "_inductor": {"compat.compiling": "list_mode_options list_options"},
     "_inductor.config": {"compat.compiler_settings": "coordinate_descent_tuning fx_graph_cache max_autotune"},
     "_jit_internal": {

@@ -99,6 +99,9 @@ class RandomDraws:
     A number depends only on its stream's seed and its position. So a replay moves each stream on by as much as the call
     did, and gives each kernel its offset from where the stream stood. That yields the numbers of eager code, provided
     that **each generator was there on entry, and the call does not seed it**.
+
+    After a branch or a loop that draws, the offsets depend on values. In such a call each kernel instead *draws in
+    turn*: it moves the stream on when it runs. That needs **each draw to start where the last one ended**.
     """
 
     def __init__(self, snapshot: Snapshot, refuse: Refuse) -> None:
@@ -106,6 +109,9 @@ class RandomDraws:
         self._refuse = refuse
         self._defaults = {each: GeneratorOnEntry.of(each) for each in (default_generator, default_generator._gpu)}
         self.by_step: dict[int, RandomDraw] = {}
+        self.are_in_turn = False
+        self._ends: dict[Stream, int] = {}  # of the last draw
+        self._has_jumped = False
 
     def _generators(self) -> dict[Generator, GeneratorOnEntry]:
         return self._snapshot.generators | self._defaults
@@ -118,15 +124,26 @@ class RandomDraws:
         if stream not in starts:
             self._refuse(f"it draws from a Generator that it makes itself, or that it hides, at{users_line()}")
         self.by_step[step] = RandomDraw(stream, stream.position - count - starts.get(stream, 0))
+        self._has_jumped |= stream.position - count != self._ends.get(stream, starts.get(stream))
+        self._ends[stream] = stream.position
+
+    def sought(self, stream: Stream) -> None:
+        """A branch or a loop has moved it on."""
+        self.are_in_turn = True
+        self._ends[stream] = stream.position
 
     def advances(self) -> dict[Stream, int]:
-        """How far the call has moved each stream that it drew from."""
+        """How far the call has moved each stream that it drew from. Draws in turn see to that themselves."""
+        if self.are_in_turn:
+            return dict.fromkeys(self._ends, 0)
         starts = self._starts()
         return {draw.stream: draw.stream.position - starts.get(draw.stream, 0) for draw in self.by_step.values()}
 
     def check(self) -> None:
         if any(generator._seedings != on_entry.seedings for generator, on_entry in self._generators().items()):
             self._refuse("it seeds a generator")
+        if self.are_in_turn and (self._has_jumped or any(stream.position != end for stream, end in self._ends.items())):
+            self._refuse("it rewinds a generator, and draws random numbers in cond, while_loop or scan")
 
 
 class ValueReads:
@@ -144,7 +161,10 @@ class ValueReads:
         if is_constant:
             self._read.append((tensor, values.tobytes()))
         else:
-            self._refuse(f"Python reads the value of a tensor (an `if`, item(), numpy() or a mask) at{users_line()}")
+            self._refuse(
+                f"Python reads the value of a tensor (an `if`, item(), numpy() or a mask) at{users_line()}\n"
+                "To branch or loop on a tensor, use numtensor.cond, numtensor.while_loop or numtensor.where."
+            )
 
     def check(self) -> None:
         if any(peek(tensor)[0].tobytes() != then for tensor, then in self._read):

@@ -24,6 +24,14 @@ def _typed(operand: Ref | Scalar) -> Any:
     return operand.layout if isinstance(operand, Ref) else operand.dtype
 
 
+def _on_host(backend: Backend, kernel: Run) -> Run:
+    def run(*words: Any) -> None:
+        backend.replay.leave_to_host()
+        kernel(*words)
+
+    return run
+
+
 def kernel_of(backend: Backend, group: FusionGroup, raises_late: bool) -> tuple[Run, list[Any]]:
     """A group's kernel and its arguments. If an earlier op `raises_late`, a write to an input must heed that itself."""
     first = group.ops[0]
@@ -34,6 +42,8 @@ def kernel_of(backend: Backend, group: FusionGroup, raises_late: bool) -> tuple[
         return planner(kernel.formula, group.frame or first.out.layout, operands, kernel.cost), kernel.operands
     (op,) = group.ops
     out, plan = op.out.layout, op.plan
+    if plan is not None and op.draws_in_turn:
+        return _on_host(backend, plan.primitive.kernel(backend, out, (), plan.params)), [op.out]
     if plan is not None and op.draw is not None:
         run = backend.generate.random(plan.params.distribution, out, plan.params.low, plan.params.high)
         return run, [op.out, LateInt(2 * op.draw), LateInt(2 * op.draw + 1)]
@@ -46,7 +56,7 @@ def kernel_of(backend: Backend, group: FusionGroup, raises_late: bool) -> tuple[
     return run, [op.out, *op.args]
 
 
-def _arena(uses: Sequence[Sequence[TraceBuffer]]) -> tuple[dict[TraceBuffer, int], int]:
+def arena_offsets(uses: Sequence[Sequence[TraceBuffer]]) -> tuple[dict[TraceBuffer, int], int]:
     """An offset for each buffer, given those that each kernel uses. The last one freed is still in the cache."""
     last = {buffer: index for index, buffers in enumerate(uses) for buffer in buffers}
     offsets: dict[TraceBuffer, int] = {}
@@ -111,7 +121,9 @@ class Executable:
         places |= {
             buffer: LateAddress(0, value._address) for buffer, value in self.constants.items() if value is not None
         }
-        offsets, self.arena_bytes = _arena([[each for each in buffers if each not in places] for buffers in uses])
+        offsets, self.arena_bytes = arena_offsets(
+            [[each for each in buffers if each not in places] for buffers in uses]
+        )
         places |= {buffer: LateAddress(1, offset) for buffer, offset in offsets.items()}
 
         def placed(arg: Any) -> Any:

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 from numtensor.autograd.custom import attach
 from numtensor.base.dtypes import Number, dtype
 from numtensor.base.layout import Layout
+from numtensor.compilation.constructs import Construct, Packed, control_flow
 from numtensor.core.primitive import Plan, Primitive
 from numtensor.core.tensor import Tensor
 from numtensor.history.mutation import copy_
 from numtensor.history.repointing import restride_, set_data
 from numtensor.primitives.copies import COPY, FULL, drops_imaginary_part
 from numtensor.primitives.families.pointwise import Pointwise
+from numtensor.primitives.random import SEEK
 from numtensor.primitives.view_copies import ViewCopy
 from numtensor.primitives.writes import OVERWRITE
 from numtensor.transforms.steps import Step, TracedTensor
@@ -67,6 +69,7 @@ class LoweredOp:
     cost: int = 1
     vectorises: bool = True  # of a pointwise op
     draw: int | None = None  # which of the call's random draws it is
+    draws_in_turn: bool = False  # it takes its numbers from the stream when it runs; see `RandomDraws`
 
     @property
     def reads(self) -> list[Ref]:
@@ -74,7 +77,7 @@ class LoweredOp:
 
     @property
     def may_raise(self) -> bool:
-        return self.plan is not None and self.plan.primitive.may_raise
+        return self.draws_in_turn or (self.plan is not None and self.plan.primitive.may_raise)
 
     def __str__(self) -> str:
         params = [] if self.plan is None or self.plan.params is None else [repr(self.plan.params)]
@@ -103,13 +106,27 @@ class Lowering:
                 ops += self._write(*args[:2])
             elif function is attach:
                 self.refs.update(zip(out, [args[1 + place] for place in args[0].outputs]))
+            elif function is control_flow:
+                ops += self._construct(args[0], args[1:], out)
             elif function is set_data:
                 self.refs[operands[0]] = args[1]
             else:
                 assert function is restride_, function
                 self.refs[operands[0]] = args[0]._replace(layout=params)
             self._count += 1
+        if any(step.op is SEEK for step in steps):
+            for op in ops:
+                op.draws_in_turn = op.draw is not None
         return ops
+
+    def _construct(self, construct: Construct, args: list[Ref], outs: tuple[TracedTensor, ...]) -> list[LoweredOp]:
+        """Each result is copied out of the block, and those copies go wherever they are needless."""
+        packed = Packed(construct)
+        plan = packed.plan((None, *[arg.layout for arg in args]))
+        block = TraceBuffer(f"b{self._count}", plan.layout)
+        parts = [Ref(block, out.layout, offset) for out, offset in zip(outs, packed.offsets)]
+        copies = [LoweredOp("cast", self.new(out), [part]) for out, part in zip(outs, parts)]
+        return [LoweredOp(packed.name, Ref(block, plan.layout), list(args), plan), *copies]
 
     def _primitive(self, primitive: Primitive, args: list[Any], params: Any, out: TracedTensor) -> list[LoweredOp]:
         operands = [arg.layout if type(arg) is Ref else type(arg) for arg in args]

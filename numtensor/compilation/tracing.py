@@ -18,6 +18,7 @@ from numtensor.autograd.anomaly import users_line
 from numtensor.autograd.custom import attach
 from numtensor.compilation import effects
 from numtensor.compilation.borrowing import Borrowings
+from numtensor.compilation.constructs import control_flow
 from numtensor.compilation.naming import TensorNames
 from numtensor.compilation.reads.guards import ReplayNeeds
 from numtensor.compilation.reads.snapshot import TensorOnEntry
@@ -34,7 +35,7 @@ from numtensor.history.repointing import restride_, set_data
 from numtensor.interop.exchange import communicates, lent, values_of
 from numtensor.operations.strided import expect_place
 from numtensor.primitives.indexing import ASSUME
-from numtensor.primitives.random import RANDOM
+from numtensor.primitives.random import PLACE, RANDOM, SEEK
 from numtensor.transforms.steps import TracedTensor, Tracer
 
 # Large NumPy arrays are compared on each call, which must not take much longer than its kernels do.
@@ -145,7 +146,10 @@ class CallTracer(Tracer, SettingsObserver):
         if plan.primitive is ASSUME and not self._is_constant(args[0]):
             self.errors.assumed()
         if plan.primitive is RANDOM:
-            self.draws.drew(len(self.steps), plan.params.stream, out._layout.numel)
+            count = 0 if plan.params.distribution == PLACE else out._layout.numel
+            self.draws.drew(len(self.steps), plan.params.stream, count)
+        elif plan.primitive is SEEK:
+            self.draws.sought(plan.params)
         elif all(self._is_constant(arg) for arg in args if isinstance(arg, Tensor)):
             self._constant_storages.add(id(out._storage))
         super().ran(plan, args, out)
@@ -227,6 +231,15 @@ class CallTracer(Tracer, SettingsObserver):
     def _on_attach(self, args: Sequence[Any], out: tuple[Tensor, ...]) -> None:
         super().caused(attach, args, out)
 
+    def _on_control_flow(self, args: Sequence[Any], out: tuple[Tensor, ...]) -> None:
+        construct, *operands = args
+        self._bytes_touched += sum(each._layout.nbytes for each in (*out, *operands))
+        if construct.may_raise and self.watcher.may_catch():
+            self.errors.ran_under_handler()
+        super().caused(control_flow, args, out)
+        if all(map(self._is_constant, operands)):
+            self._constant_storages.update(id(each._storage) for each in out)
+
     def _on_lent(self, args: Sequence[Any], out: None) -> None:
         """Nothing is to be repeated. The values or the address that go out are judged by themselves."""
 
@@ -287,6 +300,7 @@ _EFFECT_HANDLERS: dict[Callable[..., Any], Callable[[CallTracer, Sequence[Any], 
     set_leaf: CallTracer._on_set_leaf,
     values_of: CallTracer._on_values_of,
     attach: CallTracer._on_attach,
+    control_flow: CallTracer._on_control_flow,
     lent: CallTracer._on_lent,
     expect_place: CallTracer._on_expect_place,
     communicates: CallTracer._on_communicates,

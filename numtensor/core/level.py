@@ -8,7 +8,7 @@ wraps the result, and the dispatcher records a node on that level's tape.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numtensor.base.layout import Layout
@@ -34,6 +34,9 @@ class Level:
     returns_views = True  # its results alias what they would without it
     runs_own_backward = False  # the hooks on its tape are meant for that pass, and for none further out
     is_block = False  # it is a `with` block, in which the user's code also gets hold of inner values
+    is_conditional = False  # its code is a branch or a step, which must change nothing outside but by a write-back
+    must_see_every_op = False  # so a branch or a loop inside it runs in Python, even in a trace
+    is_symbolic = False  # it only notes the ops, and its tensors have no values; see `control/staging.py`
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -92,6 +95,10 @@ class Level:
 
         All three are as this level has them, but the parent is the current level, as in `process`.
         """
+
+    def note_effect(self, effect: Callable[..., Any], args: Values, layouts: Sequence[Layout]) -> list[Tensor]:
+        """Of a level that `is_symbolic`: stands for `effect(*args)`, whose results have these layouts."""
+        raise NotImplementedError
 
     def hook_below(self, tensor: Tensor, hook: Hook) -> Hook | None:
         """What stands for a hook on one of its tensors in the backward passes further out, if anything does."""

@@ -52,3 +52,8 @@ def switched(**settings: Any) -> AtomicBlock:
 def is_inside_transform() -> bool:
     """For code that `compile` follows, which must not read the thread's state itself."""
     return state.level is not None
+
+
+def is_staging() -> bool:
+    """Whether the body of a branch or a loop is being traced, so that no op really runs."""
+    return state.level is not None and any(level.is_symbolic for level in state.level.chain)

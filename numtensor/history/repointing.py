@@ -28,6 +28,8 @@ def restride_(target: Tensor, op: str, view_of: Callable[[Tensor], Tensor]) -> N
         raise RuntimeError(f"{op}: one sample of a vmap's input cannot change its shape; use {op[:-1]}")
     outside = own._alias_info.source if own._level is level else own
     if level is not None and outside is not None:  # a write-back carries only values, so the shape changes there now
+        if level.is_conditional:
+            raise RuntimeError(f"{op}: a tensor from outside cannot change its shape in {level.name}; use {op[:-1]}")
         with switched(level=level.parent, grad_enabled=state.grad_enabled and level.outer_grad_enabled):
             restride_(outside, op, view_of)
         if own._level is not level:

@@ -247,5 +247,7 @@ def peek(tensor: Tensor) -> tuple[Array, int]:
     """The values for a person to look at, and how many of the leading dims are batch dims."""
     plain = current(tensor)
     while plain._level is not None:
+        if plain._level.is_symbolic:
+            raise BatchedValueError("a tensor has no values while the body of a branch or a loop is traced")
         plain = plain._inner
     return _as_numbers(_on_host(plain)), plain._layout.ndim - tensor._layout.ndim

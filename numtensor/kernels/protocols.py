@@ -16,6 +16,7 @@ from numtensor.kernels.planning.fusion import Formula, Total
 from numtensor.kernels.planning.norms import Norm
 from numtensor.kernels.planning.padding import Widths
 from numtensor.kernels.planning.recurrence import Recurrence
+from numtensor.kernels.planning.routines import Instruction, Routine
 from numtensor.kernels.planning.windows import Divisor, Windows
 
 # The families of every back end.
@@ -79,6 +80,9 @@ class ReducePlanners(Protocol):
 
 class ReplayPlanners(Protocol):
     def sequence(self, steps: Steps) -> Replay: ...
+    def routine(self, instructions: Sequence[Instruction]) -> Routine: ...
+    def leave_to_host(self) -> None: ...
+    def word_at(self, address: int) -> int: ...
 
 
 class RowPlanners(Protocol):

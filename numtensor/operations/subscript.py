@@ -16,7 +16,7 @@ from numtensor.base.layout import Ints, broadcast_shapes
 from numtensor.core.dispatch import apply_view
 from numtensor.core.level import Level
 from numtensor.core.overriding.diverting import has_failed_for_tensor_like, retry
-from numtensor.core.state import state, switched
+from numtensor.core.state import is_staging, state, switched
 from numtensor.core.tensor import Tensor
 from numtensor.errors import BatchedValueError
 from numtensor.history.aliasing import outermost_base
@@ -86,7 +86,7 @@ def _index_tensor(item: Any, device: str) -> Tensor | int:
         raise IndexError(f"tensors used as indices must be int or bool, not {index._layout.dtype.name}; use .long()")
     if index._layout.dtype in (dtypes.bool, dtypes.uint8):
         return to_device(cast(index, dtypes.bool), device)
-    if not index._layout.ndim:
+    if not index._layout.ndim and not is_staging():  # a traced body must fit any index
         try:
             return read(index, "indexing").item()
         except BatchedValueError:

@@ -14,7 +14,10 @@ from numtensor.base.layout import Layout
 from numtensor.core.primitive import Plan, Primitive, Values
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.backend import Backend, Run
+from numtensor.kernels.cpu.runtime.program import wrapping
+from numtensor.primitives.views import narrow, zeros
 
+PLACE = "place"  # as a distribution: it draws nothing, and gives the stream's key and position as two int64s
 _latest = threading.local()  # its `place` is where this thread's last draw began
 
 
@@ -39,6 +42,13 @@ class Stream:
         with self._lock:
             self.position += count
             return self.key, self.position - count
+
+    def move_on_to(self, position: int) -> None:
+        with self._lock:
+            self.position = max(self.position, position)
+
+    def __repr__(self) -> str:
+        return "stream"
 
 
 def replaying(*places: tuple[Stream, tuple[int, int]]) -> AtomicBlock:
@@ -70,9 +80,16 @@ class Random(Primitive):
     differentiable = False
 
     def layout(self, operands: Values, params: Draw) -> Layout:
+        if params.distribution == PLACE and params.layout.shape != (2,):
+            raise RuntimeError(
+                "vmap: a graph that draws random numbers inside cond, while_loop or scan cannot give each sample its "
+                "own. Put the vmap inside the function that make_graph traces."
+            )
         return params.layout
 
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: Draw) -> Run:
+        if params.distribution == PLACE:
+            return _place_kernel(backend, out, params.stream)
         run = backend.generate.random(params.distribution, out, params.low, params.high)
 
         def draw(target: int, place: tuple[int, int] | None = None) -> None:
@@ -80,6 +97,59 @@ class Random(Primitive):
             run(target, *place)
 
         return draw
+
+
+def _place_kernel(backend: Backend, out: Layout, stream: Stream) -> Run:
+    fill = backend.copy.copy(out.resized(()), None)
+
+    def run(target: int, place: tuple[int, int] | None = None) -> None:
+        _latest.place = key, position = place or stream.place()
+        fill(target, key)
+        fill(target + 8, position)
+
+    return run
+
+
+class RandomAt(Primitive):
+    """(key, position): the numbers that a stream has there, for a loop that carries its place. params: a Draw."""
+
+    differentiable = False
+
+    def layout(self, operands: Values, params: Draw) -> Layout:
+        return params.layout
+
+    def takes_halves(self, params: Draw) -> bool:
+        return True
+
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Draw) -> Run:
+        run = backend.generate.random(params.distribution, out, params.low, params.high)
+        word_at = backend.replay.word_at
+        # A native program takes its numbers by address anyway.
+        return wrapping(run, lambda target, key, position: run(target, word_at(key), word_at(position)))
+
+    def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
+        """The samples that run a step all have one place."""
+        if not size:
+            return zeros(plan.layout)
+        return self(*[narrow(x, 0, 0, None) if has else x for x, has in zip(args, batched)], params=plan.params)
+
+
+class Seek(Primitive):
+    """(place): moves the stream in params on to that place. Its result means nothing."""
+
+    differentiable = False
+    may_raise = True  # so that it is never dropped or moved
+    may_have_state = True
+
+    def layout(self, operands: Values, params: Stream) -> Layout:
+        return operands[0].resized(())
+
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Stream) -> Run:
+        return lambda target, place: params.move_on_to(backend.replay.word_at(place + 8))
+
+
+def drawn_at(draw: Draw, place: Tensor) -> Tensor:
+    return RANDOM_AT(narrow(place, 0, 0, None), narrow(place, 0, 1, None), params=draw)
 
 
 def repeating(plan: Plan) -> Run:
@@ -112,4 +182,6 @@ _AMBIGUOUS = (
     "mean.detach() and std.detach(). To differentiate through it, write mean + std * randn_like(mean)."
 )
 RANDOM = Random("random")
+RANDOM_AT = RandomAt("random_at")
+SEEK = Seek("seek")
 AMBIGUOUS_DRAW = AmbiguousDraw("ambiguous_draw")

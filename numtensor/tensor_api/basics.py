@@ -170,7 +170,8 @@ class TensorBasics:
         return one_value(logic.eq(self, value).any(), "`in`", "use (x == value).any()")
 
     def __bool__(self: Any) -> builtins.bool:
-        return bool(one_value(self, "a Python `if` or bool()", "use numtensor.where to choose for each sample"))
+        remedy = "use numtensor.cond, numtensor.while_loop or numtensor.where, which decide for each sample"
+        return bool(one_value(self, "a Python `if` or bool()", remedy))
 
     def __int__(self: Any) -> builtins.int:
         return int(conversion.real_value(self, "int()"))

@@ -107,7 +107,7 @@ def replay(steps: Sequence[Step], values: dict[TracedTensor, Tensor]) -> None:
                 if not np.array_equal(read(given[0], "a graph's check of a value"), params, equal_nan=True):
                     raise RuntimeError(
                         f"graph: the function read the value of {operands[0]} in Python (an `if`, item() or a "
-                        "mask), and it has changed. Trace again, or use numtensor.where."
+                        "mask), and it has changed. Trace again, or use numtensor.cond, while_loop or where."
                     )
                 continue
             result = apply(op, *given, params=params) if isinstance(op, Primitive) else op(*given)

@@ -75,10 +75,11 @@ class BatchLevel(Level):
                 batched.append(False)
         if True in batched:
             return self.wrap(plan.primitive.batch(plan, inner, batched, self.size), plan.layout)
-        params = self._draw(plan.params) if plan.primitive is RANDOM else plan.params
+        params = self.for_batch(plan.params) if plan.primitive is RANDOM else plan.params
         return self.wrap(apply_all(plan.primitive, inner, params), plan.layout)
 
-    def _draw(self, draw: Draw) -> Draw:
+    def for_batch(self, draw: Draw) -> Draw:
+        """What is drawn one level down for a draw of one sample."""
         if self.randomness == "error":
             raise RuntimeError(
                 "vmap: the function draws random numbers. Pass randomness='different' for new ones in each "

@@ -24,6 +24,7 @@ LAYERS = [  # every package and top-level module, lowest first
     {"autograd"},
     {"tensor_api"},
     {"userops", "compilation"},
+    {"control"},
     {"utils", "testing"},
     {"distributed"},
     {"nn"},

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numtensor.base import first_use
-from numtensor.base.interrupts import append_to, prepend_to, temporarily
+from numtensor.base.interrupts import append_to, prepend_to, set_attribute, temporarily
 from numtensor.compilation.reads import events, hooks, purity
 from numtensor.compilation.reads.access import calls
 from numtensor.compilation.reads.bytecode import parsed
@@ -86,6 +86,17 @@ class Watcher:
         self.snapshot.is_read_only = True
         with contextlib.suppress(_BrokenOff):
             return self.run(function)
+
+    def tentatively(self, function: Callable[[], Any]) -> Any:
+        """For a part of the call that eager code might not run. It is broken off as a rehearsal is, with a `reason`."""
+        if self.snapshot.is_read_only:
+            return function()
+        with contextlib.suppress(_BrokenOff), temporarily(set_attribute(self.snapshot, "is_read_only", True)):
+            return function()
+
+    def give_up(self, reason: str) -> None:
+        """`stop`, for numtensor's own code. It ends a rehearsal."""
+        self._safely(None, self.stop, reason)
 
     def finish(self) -> None:
         """Before a guard is made of the snapshot."""

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import struct
 from array import array
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numtensor.base.dtypes import int64
 from numtensor.kernels.backend import Replay, Run, Steps
@@ -13,16 +14,19 @@ from numtensor.kernels.cpu.runtime import abi, cache, memory
 from numtensor.kernels.cpu.runtime.program import THREADED_WORK, Stage, program
 from numtensor.kernels.planning.fusion import LateAddress, LateInt, resolved
 
+if TYPE_CHECKING:
+    from numtensor.kernels.planning.routines import Instruction, Routine
+
 FIRST, SCRATCH, NUMBERS, LATE, BASES = range(5)  # among the native call's arguments
 
 
-def _native_words(run: Run) -> array[int] | None:
+def native_words(run: Run) -> array[int] | None:
     """The program of a kernel, if it has one. See `program.wrapping`."""
     code = getattr(getattr(run, "native", run), "__self__", None)
     return array("q", code) if type(code) is bytes else None
 
 
-def _as_operand(number: Any, kind: int) -> bytes:
+def as_operand(number: Any, kind: int) -> bytes:
     if kind == abi.INTEGER:
         return struct.pack("q", number)
     return array("f" if kind == abi.FLOAT32 else "d", [number.real, number.imag]).tobytes()
@@ -30,7 +34,7 @@ def _as_operand(number: Any, kind: int) -> bytes:
 
 def sequence(steps: Steps) -> Replay:
     """run(bases, late) calls each kernel on its arguments: numbers, and a LateAddress or a LateInt for the others."""
-    programs = [_native_words(run) for run, _ in steps]
+    programs = [native_words(run) for run, _ in steps]
     numbers = array("q", [0])
     room = 64 * (max([len(args) for _, args in steps], default=0) // 8 + 1)
     starts: list[int] = []
@@ -44,7 +48,7 @@ def sequence(steps: Steps) -> Replay:
                 continue
             assert code is not None
             words += (NUMBERS, 8 * len(numbers))
-            numbers.frombytes(_as_operand(arg, code[abi.SCALARS] >> 2 * k & 3))
+            numbers.frombytes(as_operand(arg, code[abi.SCALARS] >> 2 * k & 3))
     scratch_bytes = room + max([code[abi.SCRATCH] for code in programs if code], default=0)
     stage = Stage(cache.address("replay.sequence"), [len(steps), room, *starts, *words], 1, THREADED_WORK)
     launch = program([stage], {FIRST: int64})
@@ -60,3 +64,17 @@ def sequence(steps: Steps) -> Replay:
                 break
 
     return run
+
+
+def routine(instructions: Sequence[Instruction]) -> Routine:
+    from numtensor.kernels.cpu.routines import NativeRoutine  # few programs need it
+
+    return NativeRoutine(instructions)
+
+
+def leave_to_host() -> None:
+    """A kernel calls this first if Python must run it anew each time. Here that holds for any without a program."""
+
+
+def word_at(address: int) -> int:
+    return ctypes.c_int64.from_address(address).value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import itertools
 import threading
 import warnings
@@ -15,8 +16,9 @@ from numtensor.kernels.cuda.runtime import faults
 from numtensor.kernels.cuda.runtime.device import gpu
 from numtensor.kernels.cuda.runtime.driver import Driver
 from numtensor.kernels.cuda.runtime.graph import CudaGraph, Node, node
-from numtensor.kernels.cuda.runtime.recording import Recording, record
+from numtensor.kernels.cuda.runtime.recording import Recording, needs_host, record
 from numtensor.kernels.planning.fusion import LateAddress, LateInt, resolved
+from numtensor.kernels.planning.routines import Instruction, Routine, interpreted
 
 Given = tuple[tuple[int, ...], tuple[int, ...]]  # the bases and the late values of one call
 KEPT_RECORDINGS = 16  # for each step
@@ -122,9 +124,9 @@ def _parts(driver: Driver, steps: Steps, bases: Sequence[int], late: Sequence[in
     scratch: dict[Any, Any] = {}  # it lives within a step, and all graphs run on one stream, so they share it
     recorded = ((step, record(step[0], resolved(step[1], bases, late), {})) for step in steps)
     counted = [(step, recording and len(recording.launches)) for step, recording in recorded]
-    for needs_host, group in itertools.groupby(counted, lambda each: each[1] is None):
+    for is_on_host, group in itertools.groupby(counted, lambda each: each[1] is None):
         stretch, counts = zip(*group)
-        is_worth_a_graph = not needs_host and sum(counts) > 1
+        is_worth_a_graph = not is_on_host and sum(counts) > 1
         parts.append(_Stretch(driver, stretch, scratch) if is_worth_a_graph else partial(_one_by_one, stretch))
     return parts
 
@@ -144,3 +146,23 @@ def sequence(steps: Steps) -> Replay:
             part(bases, late)
 
     return run
+
+
+def _downloaded(value: Any, address: int) -> Any:
+    needs_host()
+    faults.download(ctypes.addressof(value), address, ctypes.sizeof(value))
+    return value.value
+
+
+def routine(instructions: Sequence[Instruction]) -> Routine:
+    """The host steps through it, and waits for the GPU at each condition."""
+    return interpreted(instructions, lambda address: _downloaded(ctypes.c_bool(), address))
+
+
+def leave_to_host() -> None:
+    """A kernel calls this first if Python must run it anew each time, so that no graph takes its place."""
+    needs_host()
+
+
+def word_at(address: int) -> int:
+    return int(_downloaded(ctypes.c_int64(), address))

@@ -54,6 +54,8 @@ class _Call(NamedTuple):
 class RecordingLevel(GradLevel):
     """Besides its tape, it notes where values come from. Its tables go by the ids of inner values."""
 
+    must_see_every_op = True  # or the pattern of a loop would be dense
+
     def __init__(self, name: str, arguments: Iterable[Any]) -> None:
         super().__init__(name)
         self._float_arguments = {id(x) for x in arguments if isinstance(x, Tensor) and x._layout.dtype.has_gradients}

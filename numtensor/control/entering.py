@@ -1,0 +1,77 @@
+"""The traced forms of the public functions: the user's code is staged, and applied as a construct.
+
+Each raises Unstageable only before it has changed anything.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numtensor.control.bodies import Body
+from numtensor.control.bounded import Scan, When
+from numtensor.control.eager import StepFunction, level_that_must_see_every_op
+from numtensor.control.fallback import Unstageable
+from numtensor.control.loops import Loop
+from numtensor.control.unbounded import While
+from numtensor.control.users_bodies import UsersBody
+from numtensor.core.tensor import Tensor
+from numtensor.primitives.copies import clone
+from numtensor.primitives.views import zeros
+
+
+def _apply(loop: Loop, staged: UsersBody, carries: Sequence[Tensor], sequences: Sequence[Tensor] = ()) -> list[Tensor]:
+    """The user's results, once the effects have happened."""
+    results = loop([*carries, *staged.begin_effects(), *sequences, *staged.captured()])
+    staged.finish_effects(results[len(carries) : loop.carries])
+    return [*results[: len(carries)], *results[loop.carries :]]
+
+
+def _require_no_pattern() -> None:
+    if level := level_that_must_see_every_op():
+        raise Unstageable(f"{level.name} must see which ops run")
+
+
+def _as_when(staged: UsersBody, condition: Tensor) -> When:
+    """A branch's results become carries, which keep their first values if it is not taken."""
+    outputs = staged.body.outputs
+    effects, results = outputs[: staged.effect_count], outputs[staged.effect_count :]
+    taken = staged.new_variable(condition._layout)
+    defaults = [staged.new_variable(name.layout) for name in results]
+    body = Body([taken, *defaults, *staged.body.inputs], staged.body.steps, [taken, *results, *effects])
+    if any(name.layout.device != condition._layout.device for name in body.inputs):
+        raise Unstageable("it has tensors on another device than its condition")
+    return When("cond", body, len(body.outputs), body.may_raise())
+
+
+def traced_cond(condition: Tensor, run: Callable[[bool], list[Tensor]], reachable: Sequence[Any]) -> list[Tensor]:
+    _require_no_pattern()
+    if_true = UsersBody("cond", lambda: run(True), reachable, repeats=False)
+    if_false = UsersBody("cond", lambda: run(False), reachable, repeats=False)
+    first, second = _as_when(if_true, condition), _as_when(if_false, condition)
+    unset = [zeros(name.layout) for name in if_true.body.outputs[if_true.effect_count :]]
+    results = _apply(first, if_true, [condition, *unset])[1:]
+    return _apply(second, if_false, [~condition, *results])[1:]
+
+
+def traced_while(step: StepFunction, carries: Sequence[Tensor], reachable: Sequence[Any]) -> list[Tensor]:
+    _require_no_pattern()
+    staged = UsersBody("while_loop", step, reachable, carries)
+    loop = While("while_loop", staged.body, len(carries) + staged.effect_count, staged.body.may_raise())
+    return _apply(loop, staged, carries)
+
+
+def traced_scan(
+    step: StepFunction, carries: Sequence[Tensor], sequences: Sequence[Tensor], length: int, reverse: bool,
+    reachable: Sequence[Any],
+) -> list[Tensor]:  # fmt: skip
+    def with_own_outputs(*given: Tensor) -> list[Tensor]:
+        """An output that is a carry itself would serve as the saved history, and the user could not write to it."""
+        results = step(*given)
+        is_carry = [any(y is carry for carry in given[: len(carries)]) for y in results]
+        return [clone(y) if place >= len(carries) and is_carry[place] else y for place, y in enumerate(results)]
+
+    staged = UsersBody("scan", with_own_outputs, reachable, carries, sequences)
+    count = len(carries) + staged.effect_count
+    loop = Scan("scan", staged.body, count, staged.body.may_raise(), len(sequences), length=length, reverse=reverse)
+    return _apply(loop, staged, carries, sequences)
