@@ -96,12 +96,14 @@ from numtensor.compat.switches import use_deterministic_algorithms as use_determ
 from numtensor.amp import GradScaler as GradScaler
 from numtensor import accelerator as accelerator
 from numtensor.compilation.compiled import compile as compile
+from numtensor.control.branching import cond as cond
 from numtensor.userops.custom_op.decorator import custom_op as custom_op
 from numtensor.userops.elementwise.decorator import elementwise as elementwise
 from numtensor.compat.aliasing import install_as_torch as install_as_torch
 from numtensor.serialization import load as load
 from numtensor.serialization import save as save
 from numtensor.backends import set_float32_matmul_precision as set_float32_matmul_precision
+from numtensor.control.looping import while_loop as while_loop
 
 __all__ = [
     "BFloat16Tensor",
@@ -220,6 +222,7 @@ __all__ = [
     "complex64",
     "concat",
     "concatenate",
+    "cond",
     "conj",
     "conj_physical",
     "constant_pad_nd",
@@ -622,6 +625,7 @@ __all__ = [
     "vsplit",
     "vstack",
     "where",
+    "while_loop",
     "xlogy",
     "zeros",
     "zeros_like",

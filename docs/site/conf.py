@@ -21,6 +21,7 @@ SECTIONS = {
         "docs/sparse",
         "docs/functionalize",
         "docs/compile",
+        "docs/control_flow",
         "docs/complex",
         "docs/fft",
         "docs/nn",

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from numtensor.base import dtypes, pytree
+from numtensor.base import dtypes, first_use, pytree
 from numtensor.control.eager import is_traced
 from numtensor.control.fallback import staged_or_in_python
 from numtensor.control.masking import for_active, holds_for_any, mapping_levels, selected
@@ -88,8 +88,8 @@ def cond(
     branches = _Branches(true_fn, false_fn, operands)
     if not is_traced():
         return branches.packed(_eagerly(condition, branches))
-    from numtensor.control.entering import traced_cond  # eager code need not load the compiler
-
+    with first_use.loading():  # eager code need not load the compiler
+        from numtensor.control.entering import traced_cond
     results = staged_or_in_python(
         "cond",
         lambda: traced_cond(condition, branches.run, (true_fn, false_fn, operands)),

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from numtensor.base import dtypes, pytree
+from numtensor.base import dtypes, first_use, pytree
 from numtensor.base.layout import contiguous
 from numtensor.control.branching import as_condition
 from numtensor.control.eager import is_traced, level_that_must_see_every_op, run_scan, run_while
@@ -65,8 +65,8 @@ def while_loop(
     carries.insert(0, loop.test(carries))
     if not is_traced():
         return loop.template.filled(run_while(loop.step, carries)[1:])
-    from numtensor.control.entering import traced_while  # eager code need not load the compiler
-
+    with first_use.loading():  # eager code need not load the compiler
+        from numtensor.control.entering import traced_while
     results = staged_or_in_python(
         "while_loop",
         lambda: traced_while(loop.step, carries, (cond_fn, body_fn)),
@@ -153,6 +153,6 @@ def scan(
 
     if steps and (not is_traced() or level_that_must_see_every_op()):  # a trace then holds every step
         return loop.packed(in_python())
-    from numtensor.control.entering import traced_scan  # eager code need not load the compiler
-
+    with first_use.loading():  # eager code need not load the compiler
+        from numtensor.control.entering import traced_scan
     return loop.packed(staged_or_in_python("scan", lambda: traced_scan(*arguments, (f,)), in_python))
