@@ -21,6 +21,7 @@ from numtensor.control.loops import Loop, carried_mask, packed
 from numtensor.control.staging import stage
 from numtensor.core.dispatch import current
 from numtensor.core.state import state, switched
+from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
 from numtensor.history.engine import run_backward
 from numtensor.history.masks.masked import Masked, as_tensor, known, mask_of, masked, tensor_of
@@ -108,9 +109,14 @@ class BackwardStep:
     def _pulled_back(self, inputs: list[Tensor], seeds: Gradients) -> Gradients:
         """As `Tape` does, but an input that gets no gradient is left out."""
         level = GradLevel(self._loop.op)
+        earlier_step = Node(None, (), inputs[0]._layout)
+        places: dict[Any, int] = {}
         for place in self._tracked:
             inputs[place] = level.enter(inputs[place])
-        places: dict[Any, int] = {inputs[place]._node: place for place in self._tracked}
+            node: Any = inputs[place]._node
+            places[node] = place
+            if place in self._masks:
+                node.edges = (earlier_step,)  # the engine drops the mask of a gradient that goes no further
         nodes = [y._node for y in run_at(level, self._loop.body, inputs, {})]
         roots: list[Any] = [(nodes[place], seed) for place, seed in seeds.items() if nodes[place] is not None]
         with switched(levels_in_backward=(*state.levels_in_backward, level)):
