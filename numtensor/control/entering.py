@@ -13,6 +13,7 @@ from numtensor.control.bounded import Scan, When
 from numtensor.control.eager import StepFunction, level_that_must_see_every_op
 from numtensor.control.fallback import Unstageable
 from numtensor.control.loops import Loop
+from numtensor.control.masking import selected
 from numtensor.control.unbounded import While
 from numtensor.control.users_bodies import UsersBody
 from numtensor.core.tensor import Tensor
@@ -20,9 +21,16 @@ from numtensor.primitives.copies import clone
 from numtensor.primitives.views import zeros
 
 
+def _either_way(branch: Loop, operands: Sequence[Tensor]) -> list[Tensor]:
+    """A branch as plain ops, which run even if it is not taken. The masks of `where` then drop their slopes."""
+    return [selected(operands[0], new, old) for new, old in zip(branch.body(*operands), operands)]
+
+
 def _apply(loop: Loop, staged: UsersBody, carries: Sequence[Tensor], sequences: Sequence[Tensor] = ()) -> list[Tensor]:
     """The user's results, once the effects have happened."""
-    results = loop([*carries, *staged.begin_effects(), *sequences, *staged.captured()])
+    operands = [*carries, *staged.begin_effects(), *sequences, *staged.captured()]
+    is_spelt_out = isinstance(loop, When) and level_that_must_see_every_op()
+    results = _either_way(loop, operands) if is_spelt_out else loop(operands)
     staged.finish_effects(results[len(carries) : loop.carries])
     return [*results[: len(carries)], *results[loop.carries :]]
 
@@ -45,10 +53,11 @@ def _as_when(staged: UsersBody, condition: Tensor) -> When:
 
 
 def traced_cond(condition: Tensor, run: Callable[[bool], list[Tensor]], reachable: Sequence[Any]) -> list[Tensor]:
-    _require_no_pattern()
     if_true = UsersBody("cond", lambda: run(True), reachable, repeats=False)
     if_false = UsersBody("cond", lambda: run(False), reachable, repeats=False)
     first, second = _as_when(if_true, condition), _as_when(if_false, condition)
+    if any(branch.may_raise or branch.has_users_rules() for branch in (first, second)):
+        _require_no_pattern()  # such a branch must not run unless it is taken
     unset = [zeros(name.layout) for name in if_true.body.outputs[if_true.effect_count :]]
     results = _apply(first, if_true, [condition, *unset])[1:]
     return _apply(second, if_false, [~condition, *results])[1:]

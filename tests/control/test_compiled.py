@@ -242,10 +242,9 @@ def test_sparse_jacobians_keep_their_pattern():
 
     x = torch.linspace(1, 2, 8, dtype=torch.float64)
     assert_close(native(entries(smoothed))(x), (torch.func.jacrev(smoothed)(x), 24))
-    compiled = torch.compile(entries(chosen))
-    with pytest.warns(UserWarning, match="sparse_jacobian must see which ops run"):
-        for y, count in ((x, 24), (-x, 8), (x, 24)):
-            assert_close(compiled(y), (torch.func.jacrev(chosen)(y), count))
+    compiled = torch.compile(entries(chosen), fullgraph=True)
+    for y in (x, -x):
+        assert_close(compiled(y), (torch.func.jacrev(chosen)(y), 24))
 
 
 # Bodies that cannot be traced
