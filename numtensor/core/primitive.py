@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from numtensor.base.dtypes import dtype
 from numtensor.base.layout import Ints, Layout
@@ -40,6 +40,16 @@ class Plan:
         self.keeps: Sequence[Keep] = ()  # by the bits of the operands that want a gradient; empty if it has none
 
 
+class DeferredSum(NamedTuple):
+    """A gradient whose terms wait until all have arrived at their node, so that one kernel can compute and add them.
+
+    Only the engine sees one. It has the shape and dtype of its node.
+    """
+
+    terms: tuple[Any, ...]  # tensors, and whatever else `total` understands
+    total: Callable[[Sequence[Any]], Tensor]
+
+
 @cache
 def _keeps(first: Ints = (), second: Ints = (), *_: Ints) -> list[Keep]:
     return [(0 in needs, 1 in needs, OUT in needs) if needs else None for needs in ((), first, second, first + second)]
@@ -69,6 +79,7 @@ class Primitive:
     layer_role = LayerRole.NONE
     passes_sparse_gradients: ClassVar[bool] = False  # `vjp` may wait until such a gradient reaches the view's base
     drops = False  # the result may ignore elements of an operand, so its gradient starts a mask
+    defers: ClassVar[bool] = False  # it has a `deferred_vjp`, and says `drops` to leave the engine's short cut
     has_constant_parts: ClassVar[bool] = False  # elements of the result may ignore an operand, so tangents start one
 
     def __init__(self, name: str) -> None:
@@ -104,6 +115,10 @@ class Primitive:
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor | None:
         """The result's tangent, where None is zero."""
+        raise NotImplementedError
+
+    def deferred_vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        """Of a primitive that `defers`: `vjp`, which may give a `DeferredSum` for an operand that is no leaf."""
         raise NotImplementedError
 
     def fills(self, params: Any) -> bool:

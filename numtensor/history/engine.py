@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from numtensor.base.layout import Layout
 from numtensor.core.observers import observed
-from numtensor.core.primitive import Values
+from numtensor.core.primitive import DeferredSum, Values
 from numtensor.core.state import state, switched
 from numtensor.core.tape import NOTHING, Node
 from numtensor.core.tensor import Tensor
@@ -161,6 +161,8 @@ def run_backward(
                 return results
             node = heappop(queue)[1]
             g, plan = gradients.pop(node), node.plan
+            if type(g) is DeferredSum:
+                g = g.total(g.terms)
             edges, grads = node.edges, ()
             if hooks := node.hooks:
                 runner = runner or HookRunner(exposed, filled)
@@ -188,6 +190,8 @@ def run_backward(
                 saved = () if node.saved is NOTHING else saved_values(node, create_graph, edges)
                 if type(g) is Tensor and not plan.drops:
                     grads = plan.primitive.vjp(plan, g, saved, edges)
+                elif type(g) is Tensor and plan.primitive.defers and not observed:
+                    grads = plan.primitive.deferred_vjp(plan, g, saved, edges)
                 elif type(g) is dict and on_grad_access:  # the results of a Function, such as a module's backward hook
                     runner = runner or HookRunner(exposed, filled)
                     paused = PausedPass(node, gradients, queue, results, runner)

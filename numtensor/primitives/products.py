@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from numtensor.base.dtypes import float32, float64
 from numtensor.core.dispatch import apply, apply2
-from numtensor.core.primitive import Plan, Values
+from numtensor.core.primitive import DeferredSum, Plan, Values
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.scalar.generated import register
 from numtensor.primitives.families.pointwise import Pointwise
@@ -27,6 +27,8 @@ class Term(NamedTuple):
 
 class SumOfProducts(Pointwise):
     """Its operands are those of each `Term` in turn, so that one kernel serves all weights."""
+
+    drops = defers = True
 
     def __init__(self, count: int) -> None:
         parameters = ", ".join(f"w{k}, a{k}, b{k}" for k in range(count))
@@ -51,6 +53,20 @@ class SumOfProducts(Pointwise):
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         return [term and sum_of_products([term]) for term in self.gradient_terms(g, saved, wanted)]
 
+    def deferred_vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        """Each lower derivative is a factor in many sums, so its gradient is such a sum too."""
+        grads: list[Any] = self.gradient_terms(g, saved, wanted)
+        like = g._layout
+        for position, term in enumerate(grads):
+            if term is None:
+                continue
+            edge = wanted[position]
+            if edge.edges and edge.layout.shape == like.shape and edge.layout.dtype is like.dtype:
+                grads[position] = DeferredSum(((term, _version(term.b)),), _total)
+            else:
+                grads[position] = sum_of_products([term])
+        return grads
+
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor | None:
         terms = []
         for k in self.starts:
@@ -61,6 +77,26 @@ class SumOfProducts(Pointwise):
 
 
 _with_terms = cache(SumOfProducts)
+
+
+def _version(factor: Any) -> int:
+    return 0 if type(factor) is float else factor._storage.version
+
+
+def _total(parts: Sequence[Any]) -> Tensor:
+    """Each is a tensor, or a term with the version that its saved factor had."""
+    terms = []
+    for part in parts:
+        if type(part) is not tuple:
+            terms.append(Term(1, part))
+        elif _version(part[0].b) == part[1]:
+            terms.append(part[0])
+        else:
+            raise RuntimeError(
+                "backward: a tensor that a higher derivative has saved was modified by an inplace operation during the "
+                "backward pass. Change it after the pass, or change a clone()."
+            )
+    return sum_of_products(terms)
 
 
 def _product(weight: float, a: Tensor, b: Any) -> Tensor:

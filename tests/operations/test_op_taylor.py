@@ -6,7 +6,7 @@ import numtensor as torch
 from numtensor import func
 from tests.support.nested_derivatives import nested_jet, nested_laplacian, nested_partial
 from tests.support.op_table import OPS, assert_matches
-from tests.support.op_table.calculus import floats, weights
+from tests.support.op_table.calculus import floats, gradients, tracked, weights
 
 ORDER = 4
 each_op = pytest.mark.parametrize(
@@ -55,6 +55,16 @@ def test_jet_to_fourth_order(op, all_dtypes, all_ops):
             assert_matches(values, function(*inputs), case)
             for found, wanted in zip(got, nested_jet(function, inputs, each), strict=True):
                 assert_matches(found, wanted, f"jet of {case}", tolerance=tolerance)
+
+
+@each_op
+def test_gradients_through_jet(op, all_dtypes, all_ops):
+    for case, function, inputs, tolerance in smooth_cases(op, all_dtypes, all_ops):
+        series = [[weights(x, place), None] for place, x in enumerate(inputs)]
+        leaves = tracked(inputs)
+        got = gradients([second for _, second in func.jet(function, leaves, series)[1]], leaves)
+        want = gradients([second for _, second in nested_jet(function, leaves, series)], leaves)
+        assert_matches(got, want, case, tolerance=tolerance)
 
 
 @each_op

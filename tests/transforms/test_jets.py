@@ -130,7 +130,7 @@ def test_zeros_at_the_end_of_a_series_cost_nothing():
     for order in (2, 20):
         with observing(work := Work()):
             assert not along_ones(lambda x: (SQUARE @ x).square().sum(), X, order + 1)[-1]
-        counts.append(work.elements)
+        counts.append(work.elements - order)  # each result is filled with its zero
     assert counts[0] == counts[1]
 
 
@@ -323,6 +323,35 @@ def test_backward_inside_and_outside():
     func.jet(curved, (x,), ([v, 0, 0],))[1][2].sum().backward()
     third, fourth = along_ones(curved, X, 4)[2:]
     close([x.grad.sum(), v.grad.sum()], [fourth.sum(), 3 * third.sum()])
+
+
+def test_gradients_of_long_sums_of_products():
+    """The engine gathers their terms, up to a limit, and beside gradients of any other form."""
+
+    def loss(x):
+        y, terms = func.jet(torch.tanh, (x * x,), ([x, *[None] * 19],), factorial_scaled=False)
+        terms[1].register_hook(lambda g: g * 2)
+        return terms[19].sum() + terms[2][0] + torch.where(x > 0.5, terms[3], 0).sum()
+
+    def gradient(x):
+        x = x.clone().requires_grad_()
+        return torch.autograd.grad(loss(x), x)[0]
+
+    with observing(Observer()):  # under which each term is computed by itself
+        want = gradient(X)
+    close(gradient(X), want)
+    close(func.grad(loss)(X), want)
+    torch.autograd.gradcheck(lambda x: along_ones(torch.tanh, x, 6)[5], X.clone().requires_grad_(), order=3)
+
+
+def test_a_write_during_the_backward_pass_is_noticed():
+    x = X.clone().requires_grad_()
+    a, b = x * 2, x * 3
+    between = x * 4
+    between.register_hook(lambda g: g + b.detach().zero_())
+    _, (slope,) = func.jet(torch.mul, (a.detach(), b), ([a], [1]))
+    with pytest.raises(RuntimeError, match="modified by an inplace operation during the backward pass"):
+        (slope + between).sum().backward()
 
 
 def test_detach_cuts_and_no_grad_does_not():

@@ -8,6 +8,7 @@ from typing import Any
 
 from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply2
+from numtensor.core.primitive import DeferredSum
 from numtensor.core.state import state, switched
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
@@ -21,6 +22,7 @@ from numtensor.primitives.views import Patch, Region, constant, expand
 from numtensor.primitives.writes import assemble
 
 SPARSE = (Patch, Scattered, Viewed)
+_MOST_DEFERRED_TERMS = 16  # each keeps a whole gradient alive
 _LARGEST_CACHED = 1 << 16  # elements of a mask
 
 
@@ -188,10 +190,24 @@ def _are_halves(first: Mask, second: Mask) -> bool:
     return shape is not None and shape.is_full
 
 
+def _with_deferred(deferred: DeferredSum, other: Any, in_place: bool) -> Any:
+    terms, total = deferred
+    if len(terms) < _MOST_DEFERRED_TERMS:
+        if type(other) is Tensor:
+            return DeferredSum((*terms, other), total)
+        if type(other) is DeferredSum and other.total is total:
+            return DeferredSum(terms + other.terms, total)
+    return added(total(terms), other, in_place)
+
+
 def added(old: Any, new: Any, in_place: bool) -> Any:
     """The sum of two gradients of any form."""
     if type(old) is Tensor and type(new) is Tensor:
         return apply2(ADD, old, new)
+    if type(old) is DeferredSum:
+        return _with_deferred(old, new, in_place)
+    if type(new) is DeferredSum:
+        return _with_deferred(new, old, in_place)
     if type(old) is not Masked:
         return joined(old, cleaned(new) if type(new) is Masked else new, in_place)
     if type(new) is not Masked:
