@@ -13,6 +13,7 @@ CASES = {
     "loops around the blocks": ((3, 2, 40, 700), (2,)),
     "long lines of a prime length": ((7, 5003), (1,)),
     "one very long line": ((1 << 17,), (0,)),
+    "enough images for large blocks": ((67, 64, 66), (1, 2)),
     "small images, several in a block": ((101, 20, 21), (1, 2)),
     "large images, dim by dim": ((2, 400, 301), (2, 1)),
     "three dims with a batch dim between": ((2, 30, 3, 50, 60), (1, 3, 4)),

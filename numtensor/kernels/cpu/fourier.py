@@ -19,6 +19,8 @@ LANES = 16  # DUCC transforms up to this many lines at once, each in a lane of i
 VECTOR_BYTES = 32  # DUCC's widest
 LONG_LINE_BYTES = 1 << 12  # a block of such lines fills one vector. More would leave the cache, and threads idle.
 CACHED_BYTES = 1 << 19  # a transform over several dims of this size stays in the cache from one dim to the next
+SHARED_CACHE_BYTES = 1 << 22  # up to this size, the memory of a result is likely to be in the last level of cache
+FEWEST_LARGE_BLOCKS = 8  # or threads would wait for the last one
 BUFFERS_PER_LINE = 4  # DUCC's tables and buffers take at least this many times a line's bytes
 WORK_PER_BYTE = 8
 
@@ -30,7 +32,9 @@ def _bytes_of_one(out: Layout, transform: Transform) -> int:
 def _transforms_per_block(out: Layout, source: Layout, transform: Transform) -> int:
     nbytes = _bytes_of_one(out, transform)
     if len(transform.dims) > 1:
-        return ceil_div(2 * BLOCK_BYTES, nbytes)  # so that the odd last lines of half spectra share a vector
+        # The odd last lines of half spectra share a vector, so blocks are as large as the cache and the threads allow.
+        is_plentiful = out.nbytes >= FEWEST_LARGE_BLOCKS * 4 * BLOCK_BYTES
+        return ceil_div((4 if is_plentiful else 2) * BLOCK_BYTES, nbytes)
     (dim,) = transform.dims
     if nbytes >= LONG_LINE_BYTES and out.strides[dim] == source.strides[dim] == 1:
         lanes = VECTOR_BYTES // out.dtype.to_real().itemsize
@@ -68,7 +72,9 @@ def _stage(transform: Transform, out: Layout, source: Layout, out_place: int, so
     rank = len(inner) + len(transform.dims)
     loops = [(count, a * source.dtype.itemsize, b * out.dtype.itemsize) for count, a, b in reversed(outer)]
     plan = [ducc.execute(), source_place, out_place, rank, len(transform.dims), len(loops), shortfall]
-    plan += [_bytes_to_prefetch(block, out) for block in arrays]
+    source_bytes, target_bytes = (_bytes_to_prefetch(block, out) for block in arrays)
+    is_target_near = len(transform.dims) > 1 and out.nbytes <= SHARED_CACHE_BYTES
+    plan += source_bytes, 0 if is_target_near else target_bytes
     plan += ducc.options(transform, source.dtype, out.dtype)
     plan += range(len(inner), rank)
     plan += flat(ducc.array(block.shape, block.strides, block.dtype) for block in arrays)
