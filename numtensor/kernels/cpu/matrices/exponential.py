@@ -16,6 +16,7 @@ from numtensor.kernels.cpu.runtime import capacity
 
 # By the bytes of a real number: the count of terms, and the norm up to which the first one left out is below rounding.
 _TERMS_AND_REACH = {4: (12, 1.25), 8: (20, 1.3)}
+_STIFF_HALVINGS = 6  # from here on, a matrix is squared by `_square_stiff`
 
 
 @lru_cache(maxsize=256)
@@ -66,19 +67,63 @@ def matrix_exp(out: Array, a: Array) -> None:
     if (needed < halvings).any():
         powers = [_scaled(power, (halvings - needed) * degree) for degree, power in enumerate(powers, 1)]
 
-    # Horner's scheme in the fourth power, whose coefficients are cubic polynomials.
+    # Horner's scheme in the fourth power, whose coefficients are cubic polynomials. It leaves out the identity.
     result = np.zeros(a.shape, a.dtype)
     for lowest in range(terms - 4, -1, -4):
         for degree in (3, 2, 1):
             result += powers[degree - 1] * (1 / math.factorial(lowest + degree))
-        np.einsum("bii->bi", result)[...] += 1 / math.factorial(lowest)
         if lowest:
+            _diagonals(result)[...] += 1 / math.factorial(lowest)
             result = _product(result, powers[3])
+    is_stiff = needed >= _STIFF_HALVINGS
+    stiff = _square_stiff(result[is_stiff], needed[is_stiff]) if is_stiff.any() else None
+    _diagonals(result)[...] += 1
+    needed[is_stiff] = 0
     for turn in range(needed.max()):
         if turn < needed.min():
             result = _product(result, result)
         else:
             unfinished = result[turn < needed]
             result[turn < needed] = _product(unfinished, unfinished)
+    if stiff is not None:
+        result[is_stiff] = _with_known_parts(stiff, a[is_stiff])
     out[...] = result
     out[~np.isfinite(norms)] = np.nan
+
+
+def _diagonals(a: Array) -> Array:
+    """A view that can be written."""
+    return np.einsum("bii->bi", a)
+
+
+def _square_stiff(rest: Array, counts: Array) -> Array:
+    """Squares each I + rest as often as its count says.
+
+    Scaled down for its -1e20, diag(-1e20, 1) has the exponential 1 + 1e-20 in its corner, which would round to 1 and
+    stay so. So the ones are kept apart, in D: (D + rest) ** 2 = D + (D rest + rest D + rest ** 2). An element gets its
+    1 back once it is far from 1, since one that decays would otherwise be the difference of 1 and -1.
+    """
+    ones = np.ones(rest.shape[:2], rest.real.dtype)
+    for turn in range(counts.max()):
+        is_leaving = (ones == 1) & (np.abs(_diagonals(rest)) > 0.5)
+        _diagonals(rest)[is_leaving] += 1
+        ones[is_leaving] = 0
+        chosen = slice(None) if turn < counts.min() else turn < counts
+        part = rest[chosen]
+        square = _product(part, part)
+        if ones.any():
+            weights = ones[chosen, :, None] + ones[chosen, None, :]
+            square += np.where(weights > 0, weights * part, 0)  # an infinity stays one
+        rest[chosen] = square
+    _diagonals(rest)[...] += ones
+    return rest
+
+
+def _with_known_parts(result: Array, a: Array) -> Array:
+    """The exponential of a triangular matrix has the same zeros, and the exponentials of its diagonal."""
+    below = np.tri(a.shape[-1], k=-1, dtype=bool)
+    for triangle in (below, below.T):
+        is_empty = np.count_nonzero(a[:, triangle], axis=1) == 0
+        result[is_empty[:, None, None] & triangle] = 0
+        _diagonals(result)[is_empty] = np.exp(_diagonals(a)[is_empty])
+    return result
