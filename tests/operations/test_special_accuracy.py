@@ -110,3 +110,14 @@ def test_elementwise_takes_the_gamma_functions_of_math():
         for order in range(4):
             assert y.tolist() == pytest.approx([float(mp.diff(exact, each, order)) for each in x.tolist()], tolerance)
             (y,) = torch.autograd.grad(y.sum(), x, create_graph=True)
+
+
+def test_airy_ai_keeps_its_phase_far_below_zero():
+    x = -torch.logspace(9.01, 30.9, 60, dtype=torch.float64).requires_grad_()
+    values = torch.special.airy_ai(x)
+    (slopes,) = torch.autograd.grad(values.sum(), x)
+    with mp.workprec(300):
+        for point, value, slope in zip(x.tolist(), values.tolist(), slopes.tolist()):
+            assert abs(value - mp.airyai(point)) < 2e-15 * (-point) ** -0.25
+            assert abs(slope - mp.airyai(point, 1)) < 2e-15 * (-point) ** 0.25
+    assert torch.special.airy_ai(torch.tensor([-1e32, -1e300], dtype=torch.float64)).isnan().all()

@@ -88,6 +88,8 @@ SINE1: Table = {
 # fmt: on
 TWO_THIRDS = 2 / 3, 3.700743415417188e-17
 HUGE = 1e200  # near here zeta overflows
+# Below the first, a pair has too few digits for the phase. Below the second, so have four floats.
+FAR, FARTHEST = -1e9, -1e31
 
 
 @jitable
@@ -104,6 +106,35 @@ def _sinusoids(angle: Pair) -> tuple[float, float]:
     return sine * low_cosine + cosine * low_sine, cosine * low_cosine - sine * low_sine
 
 
+@subroutine
+def _turned(sine: float, cosine: float, term: float) -> tuple[float, float]:
+    """The sinusoids of an angle that has grown by 2 term / 3. That is split into floats, which libm reduces exactly."""
+    rest = term + term
+    while abs(rest) > 1e-17:
+        part = rest / 3.0
+        rest = fma(-3.0, part, rest)
+        part_sine, part_cosine = math.sin(part), math.cos(part)
+        sine, cosine = sine * part_cosine + cosine * part_sine, cosine * part_cosine - sine * part_sine
+    return sine, cosine
+
+
+@subroutine
+def _far_sinusoids(size: float, root: float) -> tuple[float, float]:
+    """Of zeta, from 208 bits of the root. Each further float is what is left of `size`, divided by 2 root."""
+    twice = root + root
+    left = fma(-root, root, size)
+    second = left / twice
+    high, low = pairs.add((fma(-twice, second, left), 0.0), pairs.exact_product(-second, second))
+    third = high / twice
+    fourth = (fma(-twice, third, high) + fma(-2.0 * second, third, low)) / twice
+    sine, cosine = 0.0, 1.0
+    for part in (root, second, third, fourth):
+        high, low = pairs.exact_product(size, part)
+        sine, cosine = _turned(sine, cosine, high)
+        sine, cosine = _turned(sine, cosine, low)
+    return sine, cosine
+
+
 def _airy(order: int) -> Any:
     near, decay = (NEAR0, NEAR1)[order][F64], (DECAY0, DECAY1)[order][F64]
     cosine_series, sine_series = (COSINE0, COSINE1)[order][F64], (SINE0, SINE1)[order][F64]
@@ -112,14 +143,16 @@ def _airy(order: int) -> Any:
     def function(x: float) -> float:
         if not (x < -2.0 or x > 0.5):
             return polynomial(x + 0.75, near)
-        if abs(x) > HUGE:
-            return math.nan if order and x < 0.0 else 0.0
+        if x > HUGE or (x == -math.inf and not order):
+            return 0.0
+        if x < FARTHEST:
+            return math.nan
         root = math.sqrt(abs(x))
         high, low = _zeta(abs(x), root)
         size = math.sqrt(root) if order else 1.0 / math.sqrt(root)
         if x > 0.0:
             return pairs.times_exp(size * polynomial(squeezed(high, 0.23, 0.5), decay), (-high, -low))
-        sine, cosine = _sinusoids((high, low))
+        sine, cosine = _far_sinusoids(-x, root) if x < FAR else _sinusoids((high, low))
         u = squeezed(high, 1.88, 1.0)
         return size * (polynomial(u, cosine_series) * cosine + polynomial(u, sine_series) * sine)
 
