@@ -26,6 +26,7 @@ from numtensor.serialization.tensors import (
     extents,
     leaf,
     set_attributes,
+    set_attributes_of_dict,
     unsupported,
     view_of,
     with_metadata,
@@ -101,7 +102,7 @@ class _Reader:
         if tag == "defaultdict":
             return defaultdict(None if body[0] is None else format.FACTORIES[body[0]], self.mapping(body[1], depth))
         if tag == "state_dict":
-            return with_metadata(OrderedDict(self.mapping(body[0], depth)), OrderedDict(self.mapping(body[1], depth)))
+            return self.state_dict(depth, *expect(body, list, "a state_dict"))
         if tag == "same":
             return self.tensors[extents([body], "a tensor's number")[0]]
         if tag == "Size":
@@ -124,6 +125,14 @@ class _Reader:
         if tag not in _FROM_TEXT:
             raise CheckpointError(f"it holds a value of the unknown kind {tag[:40]!r}; upgrade numtensor")
         return _FROM_TEXT[tag](expect(body, str, f"a {tag}"))
+
+    def state_dict(self, depth: int, pairs: Any, metadata: Any, attributes: Any = None) -> Any:
+        result = OrderedDict(self.mapping(pairs, depth))
+        if metadata is not None:
+            with_metadata(result, OrderedDict(self.mapping(metadata, depth)))
+        if attributes is not None:
+            set_attributes_of_dict(result, self.mapping(attributes, depth))
+        return result
 
     def mapping(self, pairs: Any, depth: int) -> dict[Any, Any]:
         return {self.value(key, depth + 1): self.value(item, depth + 1) for key, item in expect(pairs, list, "a dict")}

@@ -94,6 +94,12 @@ def set_attributes(target: Any, attributes: Any) -> None:
         vars(target)[name] = value
 
 
+def set_attributes_of_dict(target: Any, attributes: dict[Any, Any]) -> None:
+    """All but `_metadata`. One with the name of a method would change what reading the dict does."""
+    own = [name for name in attributes if type(name) is str and name != "_metadata" and not hasattr(dict, name)]
+    set_attributes(target, {name: attributes[name] for name in own})
+
+
 def with_metadata(state_dict: Any, metadata: Any) -> Any:
     """A state_dict with what each module noted about itself, such as its version."""
     for entry in expect(metadata, (dict, OrderedDict), "a state_dict's metadata").values():

@@ -18,7 +18,13 @@ from typing import Any
 
 from numtensor.core.tensor import Tensor
 from numtensor.nn.module import Module
-from numtensor.serialization.tensors import CheckpointError, expect, set_attributes, with_metadata
+from numtensor.serialization.tensors import (
+    CheckpointError,
+    expect,
+    set_attributes,
+    set_attributes_of_dict,
+    with_metadata,
+)
 from numtensor.serialization.values import attributes_of, is_plain_dataclass
 
 FREE_KEY_PARTS = 256  # see `keys`
@@ -241,9 +247,7 @@ class Unpickler:
         if type(target) is OrderedDict:
             metadata = expect(state, dict, "the attributes of an OrderedDict").get("_metadata")
             self._charge((state, metadata))
-            # An attribute with the name of a method would change what reading the dict does.
-            own = [name for name in state if type(name) is str and name != "_metadata" and not hasattr(dict, name)]
-            set_attributes(target, {name: state[name] for name in own})
+            set_attributes_of_dict(target, state)
             return target if metadata is None else with_metadata(target, metadata)
         if type(target) in (Namespace, SimpleNamespace):
             self._charge(state)

@@ -62,8 +62,8 @@ class _Writer:
             return self.items(value, path)
         if kind is defaultdict and value.default_factory in _FACTORY_NAMES:
             return {"defaultdict": [_FACTORY_NAMES[value.default_factory], self.pairs(value, path)]}
-        if kind is OrderedDict and hasattr(value, "_metadata"):
-            return {"state_dict": [self.pairs(value, path), self.pairs(metadata_of(value, path), (*path, "_metadata"))]}
+        if kind is OrderedDict and vars(value):
+            return {"state_dict": self.state_dict(value, path)}
         tag = _TAGS.get(kind)
         if tag in format.COLLECTIONS:
             return {tag: self.items(value, path)}
@@ -95,6 +95,14 @@ class _Writer:
         if isinstance(value, str) and kind.__name__ == "TorchVersion":
             return str(value)
         raise unsavable(value, path)
+
+    def state_dict(self, value: Any, path: Path) -> list[Any]:
+        body: list[Any] = [self.pairs(value, path), None]
+        attributes = vars(value).copy()
+        if "_metadata" in attributes:
+            del attributes["_metadata"]
+            body[1] = self.pairs(metadata_of(value, path), (*path, "_metadata"))
+        return [*body, self.pairs(attributes, (*path, "__dict__"))] if attributes else body
 
     def plain_value(self, tag: str, value: Any, path: Path) -> Any:
         parts = values.loadable_parts(values.KINDS[tag], value)

@@ -357,3 +357,16 @@ def test_training_resumed_within_an_epoch(dataset, workers):
     for batch in batches:
         resumed.step(*batch)
     assert described(resumed.state()["model"]) == expected
+
+
+@pytest.mark.parametrize("has_metadata", [False, True])
+def test_an_ordered_dict_keeps_its_attributes_in_safetensors(has_metadata, tmp_path):
+    state = torch.nn.Linear(1, 1).state_dict()
+    if not has_metadata:
+        del state._metadata
+    state.note = {"epoch": 3, "bias": state["bias"]}
+    torch.save(state, tmp_path / "state.safetensors")
+    loaded = torch.load(tmp_path / "state.safetensors")
+    assert vars(loaded).keys() == vars(state).keys() and list(loaded) == ["weight", "bias"]
+    assert loaded.note["epoch"] == 3 and loaded.note["bias"] is loaded["bias"]
+    assert getattr(loaded, "_metadata", None) == getattr(state, "_metadata", None)
