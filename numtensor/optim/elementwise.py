@@ -17,6 +17,7 @@ from numtensor.compilation.settings import Setting, as_input
 from numtensor.core import conjugates
 from numtensor.core.data_writes import log_write
 from numtensor.core.observers import observed
+from numtensor.core.overriding.diverting import DIVERSIONS
 from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor
 from numtensor.core.versions import new_version
@@ -29,6 +30,7 @@ from numtensor.operations.arithmetic import maximum, minimum
 from numtensor.operations.creation import full, full_like
 from numtensor.optim.built_in import BuiltInOptimizer, step_count
 from numtensor.optim.optimizer import SCHEDULED_OPTIONS, Group, Optimizer, run_closure
+from numtensor.optim.overridden import has_own_override, write_step
 from numtensor.primitives.copies import cast, clone
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.retyping import as_complex, as_real
@@ -93,6 +95,10 @@ class ElementwiseOptimizer(BuiltInOptimizer):
     def _rule(self, group: Group) -> UpdateRule:
         raise NotImplementedError
 
+    def _writing_method(self, group: Group) -> str:
+        """The method by which PyTorch's optimiser of this name changes a parameter."""
+        return "add_"
+
     def _initial_value(self, group: Group, name: str, own: dict[str, Any]) -> float | Tensor:
         return 0.0
 
@@ -132,6 +138,9 @@ class ElementwiseOptimizer(BuiltInOptimizer):
         for param in group["params"]:
             grad = param._grad
             if grad is None:
+                continue
+            if DIVERSIONS and has_own_override(param):
+                left.append(param)
                 continue
             a = b = c = step = param  # which stands in for what is unused
             if first:
@@ -184,7 +193,7 @@ class ElementwiseOptimizer(BuiltInOptimizer):
             formula = _on_tensors(rule, wide.to_real())
             settings = self._advance(own, step, numbers[0], numbers[2:]) if self._scalars else numbers[2:]
             value, new = formula(start, slope, old, step, numbers[0], numbers[1], settings)
-            write("step", param, as_complex(value) if wide.is_complex else value)
+            write_step(param, as_complex(value) if wide.is_complex else value, self._writing_method(group))
             for name, each in zip(rule.state, new):
                 if name:
                     write("step", own[name], as_complex(each) if wide.is_complex else each)

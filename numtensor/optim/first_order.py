@@ -92,6 +92,9 @@ class Adam(ElementwiseOptimizer):
     def _check_options(self, group: Group) -> None:
         check_adam_options(self, group)
 
+    def _writing_method(self, group: Group) -> str:
+        return "addcdiv_"
+
     def _rule(self, group: Group) -> UpdateRule:
         decays, amsgrad = is_on(group["weight_decay"]), group["amsgrad"]
         decoupled = group["decoupled_weight_decay"] or isinstance(self, AdamW)
@@ -134,6 +137,9 @@ class RMSprop(ElementwiseOptimizer):
     def _check_options(self, group: Group) -> None:
         check_range(self, **{name: group[name] for name in ("lr", "alpha", "eps", "weight_decay", "momentum")})
 
+    def _writing_method(self, group: Group) -> str:
+        return "add_" if is_on(group["momentum"]) else "addcdiv_"
+
     def _rule(self, group: Group) -> UpdateRule:
         heavy, centered = is_on(group["momentum"]), group["centered"]
         return update_rule(
@@ -164,6 +170,9 @@ class Adagrad(ElementwiseOptimizer):
         check_range(self, **{name: group[name] for name in names})
         if not group["differentiable"]:
             refuse_learnt_options(self, [group["initial_accumulator_value"]])
+
+    def _writing_method(self, group: Group) -> str:
+        return "addcdiv_"
 
     def _rule(self, group: Group) -> UpdateRule:
         return update_rule("adagrad", ("sum",), maximize=group["maximize"], penalty=is_on(group["weight_decay"]))

@@ -12,7 +12,8 @@ from numtensor.operations.creation import zeros_like
 from numtensor.operations.joining import cat
 from numtensor.optim.line_search import Trial, strong_wolfe
 from numtensor.optim.optimizer import Group, Optimizer, Params, check_range, run_closure
-from numtensor.primitives.retyping import as_real
+from numtensor.optim.overridden import write_step
+from numtensor.primitives.retyping import as_complex, as_real
 
 LEAST_CURVATURE = 1e-10  # a step with less says nothing reliable about the Hessian
 
@@ -121,8 +122,9 @@ def _largest(vector: Tensor) -> float:
 def _move(params: list[Tensor], starts: list[Tensor], direction: Tensor, length: float) -> None:
     parts = (direction * length).split([as_real(param).numel() for param in params])
     for param, start, part in zip(params, starts, parts):
-        reals = as_real(param)
-        reals.copy_(as_real(start) + part.view(reals.shape))
+        reals = as_real(start)
+        moved = reals + part.view(reals.shape)
+        write_step(param, as_complex(moved) if param.is_complex() else moved)
 
 
 def _search(

@@ -15,6 +15,7 @@ from numtensor.optim.built_in import BuiltInOptimizer, step_count
 from numtensor.optim.elementwise import as_float64, hyperparameter, is_on, refuse_learnt_options
 from numtensor.optim.first_order import Rate
 from numtensor.optim.optimizer import Group, Params, check_range, run_closure
+from numtensor.optim.overridden import write_step
 from numtensor.primitives.complex import conjugate
 from numtensor.primitives.copies import cast, clone
 
@@ -64,7 +65,7 @@ class _WholeTensorOptimizer(BuiltInOptimizer):
         move, new = self._move(group, lr, value, cast(read(grad), wide), {name: read(own[name]) for name in shapes})
         if is_on(group["weight_decay"]):
             value = value * (1.0 - lr * as_float64(group["weight_decay"]))
-        write("step", param, value - move)
+        write_step(param, value - move)
         for name, each in new.items():
             write("step", own[name], each)
 

@@ -43,6 +43,9 @@ class Adamax(ElementwiseOptimizer):
     def _check_options(self, group: Group) -> None:
         check_adam_options(self, group)
 
+    def _writing_method(self, group: Group) -> str:
+        return "addcdiv_"
+
     def _rule(self, group: Group) -> UpdateRule:
         decays = is_on(group["weight_decay"])
         return update_rule("adamax", ("exp_avg", "exp_inf"), maximize=group["maximize"], penalty=decays)
@@ -69,6 +72,9 @@ class NAdam(ElementwiseOptimizer):
     def _check_options(self, group: Group) -> None:
         check_adam_options(self, group)
         check_range(self, momentum_decay=group["momentum_decay"])
+
+    def _writing_method(self, group: Group) -> str:
+        return "addcdiv_"
 
     def _rule(self, group: Group) -> UpdateRule:
         return _decaying_rule("nadam", group)
@@ -174,6 +180,9 @@ class Rprop(ElementwiseOptimizer):
             raise ValueError(f"Rprop: etas must be a number in (0, 1) and one above 1, not {etas}")
         if len(sizes) != 2 or (are_numbers and not sizes[0] <= sizes[1]):
             raise ValueError(f"Rprop: step_sizes must be the smallest and the largest step, not {sizes}")
+
+    def _writing_method(self, group: Group) -> str:
+        return "addcmul_"
 
     def _rule(self, group: Group) -> UpdateRule:
         return update_rule("rprop", ("prev", "step_size"), maximize=group["maximize"])
