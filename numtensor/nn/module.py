@@ -4,25 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
-from numtensor.autograd.modes import no_grad
 from numtensor.base import dtypes
-from numtensor.base.memory_formats import RANKS
 from numtensor.compilation.traits import CallTarget, PackageTraits, register_traits
 from numtensor.core import devices
 from numtensor.core.tensor import Tensor
 from numtensor.history.leaves import RemovableHandle
-from numtensor.nn import hooks, state_dicts
+from numtensor.nn import conversion, hooks, state_dicts
 from numtensor.nn.hooks import Hook
 from numtensor.nn.parameter import Buffer, Parameter
 from numtensor.nn.state_dicts import IncompatibleKeys, joined
-from numtensor.nn.uninitialized import is_lazy
-from numtensor.operations.arguments.tensors import in_format
 from numtensor.operations.creation import empty_like
 
-M = TypeVar("M", bound="Module")
-Conversion = Callable[[Tensor], Tensor]
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
 _CALL_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 _REMEDIES = {  # for methods of PyTorch's Module
@@ -267,42 +261,11 @@ class Module:
 
     # Dtypes and devices
 
-    def _apply(self, fn: Conversion, recurse: bool = True) -> Self:
-        """Convert all tensors. Parameters keep their identity, so that an optimiser still holds them."""
-        for _, child in self.named_children() if recurse else ():
-            child._apply(fn)
-        for parameter in self._parameters.values():
-            if parameter is not None:
-                with no_grad():
-                    value, grad = fn(parameter), parameter.grad if parameter.grad is None else fn(parameter.grad)
-                if value is not parameter:
-                    parameter.data = value
-                    parameter.grad = grad
-        self._buffers.update({name: fn(buffer) for name, buffer in self._buffers.items() if buffer is not None})
-        return self
+    _apply = conversion.apply_to_tensors
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """`to(device)`, `to(dtype)`, `to(device, dtype)` or `to(tensor)`, in place. Integers keep their dtype."""
-        device, dtype = kwargs.pop("device", None), kwargs.pop("dtype", None)
-        wanted = kwargs.pop("memory_format", None)
-        if unknown := set(kwargs) - {"non_blocking"}:
-            raise TypeError(f"to: unknown arguments {sorted(unknown)}; it takes device, dtype and memory_format")
-        for arg in args:
-            if isinstance(arg, Tensor):
-                device, dtype = arg.device, arg.dtype
-            elif isinstance(arg, (str, int, devices.device)) and not isinstance(arg, bool):
-                device = arg
-            elif arg is not None and not isinstance(arg, bool):
-                dtype = arg
-        devices.resolve(device)
-        if dtype is not None and dtypes.check("to", dtype).is_exact:
-            raise TypeError(f"to: a module takes only float and complex dtypes, not {dtype}")
-
-        def convert(x: Tensor) -> Tensor:
-            x = x.to(device=device, dtype=None if x.dtype.is_exact else dtype)
-            return in_format(x, wanted) if RANKS.get(wanted, x.ndim) == x.ndim else x
-
-        return _converted(self, convert)
+        return conversion.converted(self, conversion.asked_for(*args, **kwargs))
 
     def cpu(self) -> Self:
         """`to("cpu")`"""
@@ -314,29 +277,29 @@ class Module:
 
     def double(self) -> Self:
         """`to(float64)`, except that complex tensors stay as they are."""
-        return _with_floats_as(self, dtypes.float64)
+        return conversion.with_floats_as(self, dtypes.float64)
 
     def float(self) -> Self:
         """`to(float32)`, except that complex tensors stay as they are."""
-        return _with_floats_as(self, dtypes.float32)
+        return conversion.with_floats_as(self, dtypes.float32)
 
     def half(self) -> Self:
         """`to(float16)`, except that complex tensors stay as they are."""
-        return _with_floats_as(self, dtypes.float16)
+        return conversion.with_floats_as(self, dtypes.float16)
 
     def bfloat16(self) -> Self:
         """`to(bfloat16)`, except that complex tensors stay as they are."""
-        return _with_floats_as(self, dtypes.bfloat16)
+        return conversion.with_floats_as(self, dtypes.bfloat16)
 
     def type(self, dst_type: Any) -> Self:
         """Convert all parameters and buffers, integer ones too."""
-        return _converted(self, lambda x: x.type(dst_type))
+        return conversion.converted(self, lambda x: x.type(dst_type))
 
     def to_empty(self, *, device: Any, recurse: bool = True) -> Self:
         """Give all parameters and buffers new memory on `device`, with unspecified values."""
         devices.resolve(device)
         renew = partial(empty_like, device=device)
-        return _converted(self, renew) if recurse else self._apply(renew, recurse=False)
+        return conversion.converted(self, renew) if recurse else self._apply(renew, recurse=False)
 
     # State
 
@@ -502,36 +465,6 @@ def _named(module: Module, registry: str, prefix: str, recurse: bool, unique: bo
             if tensor is not None and not (unique and id(tensor) in seen):
                 seen.add(id(tensor))
                 yield joined(path, name), tensor
-
-
-def _convert_ahead(module: Module, convert: Conversion, done: dict[Tensor, Tensor]) -> None:
-    if type(module)._apply is not Module._apply:  # it may keep its tensors as they are
-        return
-    parameters = [each for each in module._parameters.values() if each is not None]
-    with no_grad():
-        done |= {x: convert(x) for each in parameters for x in (each, each.grad) if x is not None and x not in done}
-    done |= {x: convert(x) for x in module._buffers.values() if x is not None and x not in done}
-    if any(each.requires_grad and not done[each].dtype.has_gradients for each in parameters):
-        raise RuntimeError("parameters that require a gradient must stay floats")
-    for _, child in module.named_children():
-        _convert_ahead(child, convert, done)
-
-
-def _with_floats_as(module: M, dtype: dtypes.dtype) -> M:
-    return _converted(module, lambda x: x.to(dtype) if x.dtype.is_real_float else x)
-
-
-def _converted(module: M, convert: Conversion) -> M:
-    """`_apply`, once all is converted: a failure then changes nothing, and tied buffers stay tied."""
-    done: dict[Tensor, Tensor] = {}
-    _convert_ahead(module, lambda x: x if is_lazy(x) else convert(x), done)
-
-    def result(x: Any) -> Tensor:
-        if is_lazy(x):
-            return x._convert(convert)
-        return done[x] if x in done else done.setdefault(x, convert(x))
-
-    return module._apply(result)
 
 
 def _read_by_repr(kind: type, attribute: str) -> tuple[str, ...]:
