@@ -7,11 +7,10 @@ import math
 import numpy as np
 
 from numtensor.base import dtypes
-from numtensor.base.layout import Size
 from numtensor.core.tensor import Tensor
 from numtensor.distributions import constraints
 from numtensor.distributions.distribution import Distribution
-from numtensor.distributions.families.trials import Binomial
+from numtensor.distributions.families.trials import Binomial, ProbsOrLogits
 from numtensor.distributions.numerics import (
     Shape,
     identity_like,
@@ -31,7 +30,7 @@ from numtensor.operations.samplers import binomial
 WEIGHT_CONSTRAINTS = {"probs": constraints.simplex, "logits": constraints.real_vector}
 
 
-class Categorical(Distribution):
+class Categorical(ProbsOrLogits):
     """The index of a category. `probs` are divided by their sum, and `logits` shifted to log-probabilities."""
 
     arg_constraints = WEIGHT_CONSTRAINTS
@@ -65,15 +64,6 @@ class Categorical(Distribution):
     def probs(self) -> Tensor:
         """The probability of each category."""
         return logits_to_probs(self.logits)
-
-    @property
-    def param_shape(self) -> Size:
-        """The shape of `probs` and `logits`."""
-        return self._param.shape
-
-    @property
-    def _param(self) -> Tensor:
-        return self.logits if self._is_logits else self.probs
 
     @property
     def mean(self) -> Tensor:
@@ -111,7 +101,7 @@ class Categorical(Distribution):
         return self._enumerated(arange(self._num_events, device=self._param.device), expand)
 
 
-class _OverCategories(Distribution):
+class _OverCategories(ProbsOrLogits):
     """Its samples are vectors with an element for each category."""
 
     arg_constraints = WEIGHT_CONSTRAINTS
@@ -135,11 +125,6 @@ class _OverCategories(Distribution):
     def logits(self) -> Tensor:
         """The log-probability of each category."""
         return self._categorical.logits
-
-    @property
-    def param_shape(self) -> Size:
-        """The shape of `probs` and `logits`."""
-        return self._param.shape
 
     @property
     def _param(self) -> Tensor:

@@ -30,7 +30,24 @@ from numtensor.operations.logic import where
 from numtensor.operations.samplers import binomial, log_of_gamma_samples, poisson
 
 
-class _WithChance(Distribution):
+class ProbsOrLogits(Distribution):
+    """Has both `probs` and `logits`, of which it was given one."""
+
+    _is_logits: bool
+    probs: Any
+    logits: Any
+
+    @property
+    def param_shape(self) -> Size:
+        """The shape of `probs` and `logits`."""
+        return self._param.shape
+
+    @property
+    def _param(self) -> Tensor:
+        return self.logits if self._is_logits else self.probs
+
+
+class _WithChance(ProbsOrLogits):
     """Takes either `probs` or `logits`, and derives the other when it is asked for."""
 
     arg_constraints = {"probs": constraints.unit_interval, "logits": constraints.real}
@@ -53,15 +70,6 @@ class _WithChance(Distribution):
     def probs(self) -> Tensor:
         """The probability of a success."""
         return logits_to_probs(self.logits, is_binary=True)
-
-    @property
-    def param_shape(self) -> Size:
-        """The shape of `probs` and `logits`."""
-        return self._param.shape
-
-    @property
-    def _param(self) -> Tensor:
-        return self.logits if self._is_logits else self.probs
 
     @property
     def _complement(self) -> Tensor:
