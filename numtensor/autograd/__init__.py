@@ -13,6 +13,7 @@ if TYPE_CHECKING:  # each is imported on first use
     from numtensor.autograd.function import Function, once_differentiable
     from numtensor.autograd.gradients import backward, grad
     from numtensor.autograd.lazy import Hessian, Jacobian
+    from numtensor.autograd.multithreading import is_multithreading_enabled, set_multithreading_enabled
     from numtensor.autograd.variable import Variable
 
 __all__ = [
@@ -30,10 +31,12 @@ __all__ = [
     "gradcheck",
     "gradgradcheck",
     "inference_mode",
+    "is_multithreading_enabled",
     "no_grad",
     "once_differentiable",
     "set_detect_anomaly",
     "set_grad_enabled",
+    "set_multithreading_enabled",
 ]  # fmt: skip
 
 publish(__name__, deferred={name: f"{__name__}.{name}" for name in ("forward_ad", "graph")})

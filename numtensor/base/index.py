@@ -250,6 +250,8 @@ IMPORTS: dict[str, dict[str, str]] = {
             "backward grad",
         "numtensor.autograd.lazy":
             "Hessian Jacobian",
+        "numtensor.autograd.multithreading":
+            "is_multithreading_enabled set_multithreading_enabled",
         "numtensor.autograd.variable":
             "Variable",
     },

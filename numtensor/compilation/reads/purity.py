@@ -65,6 +65,7 @@ _IMPURE_FUNCTIONS: dict[str, tuple[str, ...] | None] = {
     "numtensor.utils.tensorboard": None,
     "numtensor.profiler": None,
     "numtensor.autograd.edges": ("get_gradient_edge",),
+    "numtensor.autograd.multithreading": ("is_multithreading_enabled",),
     "numtensor.autograd.saved_hooks": None,
     "numtensor.history.nodes": ("next_functions", "variable", "metadata", "output_nr", "add_hook"),
     "numtensor.nn.global_hooks": None,
