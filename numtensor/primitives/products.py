@@ -110,7 +110,7 @@ def sum_of_products(terms: Sequence[Term]) -> Tensor:
     """Of one or more terms, whose tensors have one dtype."""
     weight, a, b = terms[0]
     if len(terms) == 1 and weight == 1 and type(b) is float and b == 1:
-        return a  # type: ignore[no-any-return]
+        return a
     if a._layout.dtype is not float32 and a._layout.dtype is not float64:
         return reduce(ADD, [_product(*term) for term in terms])
     while len(terms) > MOST_TERMS:

@@ -130,7 +130,7 @@ HIGHER_ORDERS = {
 
 
 def check_higher_orders(program):
-    """`jet` and `laplacian` give what nested `jvp`s do, also with detach and no_grad, and keep the program's effects."""
+    """`jet` and `laplacian` give what nested `jvp`s do, also with detach and no_grad, and keep all writes."""
     x, v, f = torch.tensor(START), torch.tensor(DIRECTION), observed(program, *nesting(program)[:1])
     series = [v, v.flip(0), None]
     value, terms = func.jet(f, (x,), (series,))

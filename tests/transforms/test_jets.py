@@ -329,7 +329,7 @@ def test_gradients_of_long_sums_of_products():
     """The engine gathers their terms, up to a limit, and beside gradients of any other form."""
 
     def loss(x):
-        y, terms = func.jet(torch.tanh, (x * x,), ([x, *[None] * 19],), factorial_scaled=False)
+        _, terms = func.jet(torch.tanh, (x * x,), ([x, *[None] * 19],), factorial_scaled=False)
         terms[1].register_hook(lambda g: g * 2)
         return terms[19].sum() + terms[2][0] + torch.where(x > 0.5, terms[3], 0).sum()
 
