@@ -10,6 +10,7 @@ from numtensor.base.layout import Layout
 from numtensor.compilation.backward import BackwardTrace, Derivatives, trace_backward
 from numtensor.compilation.executable import Executable, ResultPlace
 from numtensor.compilation.folding import compute, fold_constants
+from numtensor.compilation.in_place import with_writes_in_place
 from numtensor.compilation.input_aliasing import InputAliasing
 from numtensor.compilation.outputs import Outputs
 from numtensor.compilation.program import Lowering, Ref, TraceBuffer
@@ -114,8 +115,9 @@ class _CallProgram:
 
     def simplify(self) -> None:
         simplifier = Simplifier(compute)
-        forward = simplifier.simplified(self.forward)
-        backward = simplifier.simplified(self.backward)
+        forward = with_writes_in_place(self.forward, {ref.buffer for ref in self.backward_reads()})
+        backward = with_writes_in_place(self.backward, ())
+        forward, backward = simplifier.simplified(forward), simplifier.simplified(backward)
         self.handed = {name: simplifier.final(ref) for name, ref in self.handed.items()}
         self.gradients = {place: simplifier.final(ref) for place, ref in self.gradients.items()}
         self.masks = {place: simplifier.final(ref) for place, ref in self.masks.items()}

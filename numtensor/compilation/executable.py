@@ -48,7 +48,7 @@ def kernel_of(backend: Backend, group: FusionGroup, raises_late: bool) -> tuple[
         run = backend.generate.random(plan.params.distribution, out, plan.params.low, plan.params.high)
         return run, [op.out, LateInt(2 * op.draw), LateInt(2 * op.draw + 1)]
     if plan is not None:
-        run = plan.run or plan.primitive.kernel(backend, out, plan.operands, plan.params)
+        run = op.run or plan.run or plan.primitive.kernel(backend, out, plan.operands, plan.params)
     elif op.name == "cast" and getattr(op.args[0], "layout", op.args[0]).dtype is out.dtype:
         run = backend.copy.copy(out, getattr(op.args[0], "layout", None))
     else:

@@ -44,6 +44,14 @@ class TensorNames:
         places = self._by_place.get(id(tensor._storage), {})
         return self.of_handle(tensor) or places.get((tensor._address, tensor._layout))
 
+    def holds(self, storage: Any) -> bool:
+        return id(storage) in self._storages
+
+    def forget_values(self, storage: Any) -> None:
+        """A result has taken over this memory, and no other tensor in it is left."""
+        self._by_place.get(id(storage), {}).clear()
+        self.constant.discard(id(storage))
+
     def sweep(self) -> None:
         if self._bytes_since_sweep < BYTES_PER_LOOK * len(self._storages):
             return

@@ -13,7 +13,8 @@ from numtensor.core.primitive import Plan, Primitive
 from numtensor.core.tensor import Tensor
 from numtensor.history.mutation import copy_
 from numtensor.history.repointing import restride_, set_data
-from numtensor.primitives.copies import COPY, FULL, drops_imaginary_part
+from numtensor.kernels.backend import Run
+from numtensor.primitives.copies import COPY, FULL, SNAPSHOT, drops_imaginary_part
 from numtensor.primitives.families.pointwise import Pointwise
 from numtensor.primitives.random import SEEK
 from numtensor.primitives.view_copies import ViewCopy
@@ -70,6 +71,7 @@ class LoweredOp:
     vectorises: bool = True  # of a pointwise op
     draw: int | None = None  # which of the call's random draws it is
     draws_in_turn: bool = False  # it takes its numbers from the stream when it runs; see `RandomDraws`
+    run: Run | None = None  # in place of the kernel of its plan
 
     @property
     def reads(self) -> list[Ref]:
@@ -145,7 +147,7 @@ class Lowering:
             vectorises = not plan.layout.is_on_cpu or primitive.vectorises(plan.layout.dtype)
             return [LoweredOp(primitive.name, self.new(out), typed, cost=primitive.cost, vectorises=vectorises)]
         takes_real_part = primitive is COPY and drops_imaginary_part(args[0].layout.dtype, plan.layout.dtype)
-        if primitive in (COPY, OVERWRITE, FULL) and not takes_real_part:
+        if primitive in (COPY, SNAPSHOT, OVERWRITE, FULL) and not takes_real_part:
             source = Scalar(args[0], plan.layout.dtype) if primitive is FULL else args[-1]
             return [LoweredOp("cast", self.new(out), [source])]
         return [LoweredOp(primitive.name, self.new(out), args, plan, draw=self.draws.get(self._count))]

@@ -145,14 +145,20 @@ class CallTracer(Tracer, SettingsObserver):
             self.errors.ran_under_handler()
         if plan.primitive is ASSUME and not self._is_constant(args[0]):
             self.errors.assumed()
+        is_constant = all(self._is_constant(arg) for arg in args if isinstance(arg, Tensor))
+        if plan.primitive.writes:
+            self._names.forget_values(out._storage)
         if plan.primitive is RANDOM:
             count = 0 if plan.params.distribution == PLACE else out._layout.numel
             self.draws.drew(len(self.steps), plan.params.stream, count)
         elif plan.primitive is SEEK:
             self.draws.sought(plan.params)
-        elif all(self._is_constant(arg) for arg in args if isinstance(arg, Tensor)):
+        elif is_constant:
             self._constant_storages.add(id(out._storage))
         super().ran(plan, args, out)
+
+    def references_to(self, storage: Any) -> int:
+        return int(self._names.holds(storage))
 
     def failed(self) -> None:
         self.watcher.is_paused = False

@@ -88,6 +88,10 @@ class WriteLog:
         self._writes.pop(key, None)  # so that the new entry goes to the end
         self._writes[key] = write
 
+    def discard(self, address: int, layout: Layout, outermost_base: Tensor, recorded: bool) -> None:
+        """Lets go of the entry that a coming write will take the place of."""
+        self._writes.pop((address, layout, id(outermost_base), recorded), None)
+
     def since(self, time: int) -> list[LoggedWrite]:
         missed = []
         for write in reversed(self._writes.values()):
@@ -134,6 +138,13 @@ class PendingWriteBack(NamedTuple):
     op: str  # the latest that wrote to it, for error messages
 
 
+class Loans(NamedTuple):
+    """The views that were taken of a base since a write to a small part of it. See `history/lent_views.py`."""
+
+    base: weakref.ref[Tensor]
+    views: list[weakref.ref[Tensor]]
+
+
 class AliasingState:
     """What one running level has done to the world outside it. It is dropped when the level ends.
 
@@ -150,7 +161,7 @@ class AliasingState:
         grad(f)(x)                     # on exit, `buffer.copy_(proxy)` runs one level down
     """
 
-    __slots__ = ("_storages", "grad_holders", "links", "logs", "proxies", "write_backs")
+    __slots__ = ("_storages", "grad_holders", "links", "loans", "logs", "proxies", "write_backs")
 
     def __init__(self) -> None:
         self.logs: dict[int, WriteLog] = {}  # by the id of the storage
@@ -159,11 +170,18 @@ class AliasingState:
         self.write_backs: dict[int, PendingWriteBack] = {}  # by the id of the stand-in
         self.grad_holders: list[Tensor] = []  # tensors from outside whose `.grad` was set to one of this level
         self.links: list[ViewLink] = []
+        self.loans: dict[int, Loans] = {}  # by the version that the write gave
 
     def start_log(self, storage: Any) -> None:
         """Before the first write to a storage from outside."""
         self._storages.append(storage)
         self.logs[id(storage)] = WriteLog()
+
+    def lend(self, view: Tensor) -> None:
+        """Makes an up-to-date view of this level a lent one, if its base lends its views."""
+        if (loans := self.loans.get(view._synced_at)) is not None:
+            view._synced_at = -view._synced_at
+            loans.views.append(weakref.ref(view))
 
     def schedule_write_back(self, op: str, stand_in: Tensor, recorded: bool) -> None:
         earlier = self.write_backs.get(id(stand_in))

@@ -14,6 +14,7 @@ from numtensor.core.extents import extent_of
 from numtensor.core.hooks import Synchronizer
 from numtensor.core.observers import observed
 from numtensor.core.primitive import PRIMITIVES, Plan, Primitive, Values, View
+from numtensor.core.reuse import written_in_place
 from numtensor.core.state import state
 from numtensor.core.tape import Node, record, record_plain
 from numtensor.core.tensor import TAKEN_UNDER_NO_GRAD, Tensor, allocate, new_tensor
@@ -43,7 +44,7 @@ def apply(primitive: Primitive, *operands: Any, params: Any = None) -> Tensor:
         if isinstance(arg, Tensor):
             if arg._level is level:
                 if arg._synced_at < arg._storage.version:
-                    arg = _synchronize(arg, level)
+                    arg = _synchronize(arg, level, primitive.keeps_operand)
             elif arg._level is not None or arg._storage.version:
                 arg = _synchronize(arg, level)
             key.append(arg._layout)
@@ -73,6 +74,8 @@ def apply(primitive: Primitive, *operands: Any, params: Any = None) -> Tensor:
             return apply(primitive, primitive.reframed(args[0], params), params=params)
         out = new_tensor()
         out._layout, out._node, out._level = plan.layout, None, None
+    elif primitive.writes and state.spare and (written := written_in_place(plan, args)) is not None:
+        out = written
     else:
         if plan.run is None:
             plan.run = primitive.kernel(BACKENDS[plan.layout.device], plan.layout, plan.operands, params)
@@ -92,6 +95,8 @@ def apply(primitive: Primitive, *operands: Any, params: Any = None) -> Tensor:
 
     if primitive.is_view:
         _share(plan, args[0], out)
+        if level is not None and out._synced_at and out._base is not None:
+            level.aliasing.lend(out)
     if tracked and state.grad_enabled and plan.layout.dtype.has_gradients and primitive.differentiable:
         record(plan, args, edges, out)
     if observed:
@@ -135,6 +140,7 @@ def make_base(view: Tensor) -> None:
     view._base = None
     if level is None:
         return
+    view._synced_at = abs(view._synced_at)  # only views are lent
     storage, info = view._storage, base._alias_info
     if info.detached_from is not None and base._level is level:
         view._alias_info = view._alias_info._replace(detached_from=info.detached_from)

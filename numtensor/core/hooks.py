@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 class Synchronizer(Protocol):
     """The slow half of `dispatch.current`. It runs primitives, which in turn need the dispatcher."""
 
-    def __call__(self, tensor: Tensor, level: Level | None, /) -> Tensor:
-        """The up-to-date handle through which code that runs at `level` must read `tensor`."""
+    def __call__(self, tensor: Tensor, level: Level | None, may_keep: bool = False, /) -> Tensor:
+        """The up-to-date handle through which code that runs at `level` must read `tensor`, or else `may_keep` it."""
 
 
 class ViewLink(Protocol):

@@ -51,6 +51,13 @@ class Observer:
     def ran(self, plan: Plan, args: Sequence[Any], out: Tensor) -> None:
         """A primitive ran, at any level. Where `out._level` is None, it ran on plain tensors."""
 
+    def references_to(self, storage: Any) -> int | None:
+        """How many it holds that need not keep a write from reusing the memory, or None if it must stay as it is.
+
+        The result of such a write has the storage of its target. See `core/reuse.py`.
+        """
+        return 0
+
     def failed(self) -> None:
         """A kernel raised."""
 

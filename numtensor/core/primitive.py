@@ -64,7 +64,8 @@ class Primitive:
 
     is_view: ClassVar[bool] = False
     is_view_at_any_address: ClassVar[bool] = False  # one as a wider dtype copies an operand that is not aligned to it
-    writes: ClassVar[bool] = False  # it is the node of an eager write, and has a `vjp_in_place`
+    writes: ClassVar[bool] = False  # it is a `primitives.writes.Writing`, whose result may take an operand's memory
+    keeps_operand: ClassVar[bool] = True  # a node or a tangent may hold on to its first operand, other than as a view
     differentiable = True
     takes_cpu_scalars: ClassVar[bool] = False  # beside operands on the GPU, it moves 0-d ones there
     saves: Sequence[Sequence[int]] = ()  # for each operand, which operands its gradient needs
@@ -186,6 +187,7 @@ class View(LinearPrimitive):
     """A primitive whose result shares its one operand's memory."""
 
     is_view = is_view_at_any_address = True
+    keeps_operand = False
 
     def view(self, source: Layout, params: Any) -> tuple[Layout, int] | None:
         """The result's layout and its offset in elements, or None if no view of `source` will do."""

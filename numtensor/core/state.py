@@ -35,6 +35,7 @@ class State(threading.local):
         # Levels that have ended, but whose tape a backward pass is on. Their tensors count as their inner values.
         self.levels_in_backward: tuple[Level, ...] = ()
         self.transposing = False  # the running backward pass will be differentiated by its cotangents
+        self.spare: set[int] = set()  # the ids of tensors whose memory the running write may take; see `core/reuse.py`
         self.observers: tuple[Observer, ...] = ()
         self.on_read: ReadListener | None = None
         self.on_grad_access: GradAccessListener | None = None  # set while a hook runs

@@ -26,6 +26,7 @@ from numtensor.core.level import Level
 from numtensor.core.state import state, switched
 from numtensor.core.tape import Node, retaining
 from numtensor.core.tensor import TAKEN_UNDER_NO_GRAD, Tensor
+from numtensor.history.lent_views import to_keep, was_recalled
 from numtensor.history.regions import after_write, lies_within, node_from, region_of, taken_from
 from numtensor.history.writes.logged import reaches
 from numtensor.primitives.copies import clone
@@ -102,8 +103,11 @@ def rebind(tensor: Tensor, value: Tensor) -> None:
     tensor._tangent = value._tangent
 
 
-def synchronize(tensor: Tensor, level: Level | None) -> Tensor:
-    """The up-to-date handle through which code at `level`, the running one, must read `tensor`."""
+def synchronize(tensor: Tensor, level: Level | None, may_keep: bool = False) -> Tensor:
+    """The up-to-date handle through which code at `level`, the running one, must read `tensor`.
+
+    An op that `may_keep` it gets a snapshot in place of a lent view.
+    """
     home = tensor._level
     if home is not level:
         if home is not None and (level is None or home not in level.chain):
@@ -120,7 +124,7 @@ def synchronize(tensor: Tensor, level: Level | None) -> Tensor:
         if id(tensor._storage) not in level.aliasing.logs:
             return tensor
         tensor = proxy(level, tensor)
-    since = tensor._synced_at
+    since = tensor._synced_at if level is None else abs(tensor._synced_at)  # that of a lent view is negative
     if since < tensor._storage.version:
         if followers and level is not None and tensor._storage.level is not level:
             _check_original_unwritten(tensor, level)
@@ -133,7 +137,9 @@ def synchronize(tensor: Tensor, level: Level | None) -> Tensor:
         except BaseException:
             tensor._synced_at = since
             raise
-    return tensor
+        if level is not None and tensor._base is not None:
+            level.aliasing.lend(tensor)
+    return to_keep(tensor) if may_keep and tensor._synced_at < 0 else tensor
 
 
 install_synchronizer(synchronize)
@@ -227,9 +233,9 @@ def _outside_its_level(tensor: Tensor, level: Level) -> Tensor:
     later use, provided that it has no batch dim, tangent or history at that level, and has missed no write there.
     """
     if level in state.levels_in_backward:
-        return tensor._inner
+        return _taken_again(tensor) if was_recalled(tensor) else tensor._inner
     inner = level.counterpart(tensor)
-    missed_a_write = tensor._storage is not inner._storage and tensor._synced_at < tensor._storage.version
+    missed_a_write = tensor._storage is not inner._storage and abs(tensor._synced_at) < tensor._storage.version
     if not level.is_closed or missed_a_write or level.binds(tensor):
         raise RuntimeError(
             f"a tensor escaped from {level.name} and is used outside it, where it has no meaning. "
@@ -243,6 +249,13 @@ def _outside_its_level(tensor: Tensor, level: Level) -> Tensor:
         take_over(tensor, inner)
         tensor._node = inner._node
     return tensor
+
+
+def _taken_again(view: Tensor) -> Tensor:
+    """The value one level down of a recalled view whose level has ended, as a hook may read it."""
+    base = view._base
+    assert base is not None
+    return taken_from(base._inner if base._level is view._level else base, view, region_of(view, base))
 
 
 def take_over(tensor: Tensor, other: Tensor) -> None:

@@ -18,15 +18,16 @@ from numtensor.core.conjugates import followers, is_conjugate
 from numtensor.core.data_writes import log_changes, log_write
 from numtensor.core.dispatch import current
 from numtensor.core.observers import effect, observed
+from numtensor.core.reuse import is_small_part
 from numtensor.core.state import state, switched
-from numtensor.core.tape import anything_saved
+from numtensor.core.tape import Node, anything_saved
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.core.versions import new_version
 from numtensor.history.aliasing import locate, set_history
 from numtensor.history.taps import pass_on_write
 from numtensor.history.writes.checks import check_assignable, check_castable, checked_target
-from numtensor.history.writes.functional import write_out_of_place
-from numtensor.history.writes.in_memory import copy_into, differing_bits, elements_at, flat_handle, scatter_into
+from numtensor.history.writes.functional import scatter_out_of_place, write_out_of_place
+from numtensor.history.writes.in_memory import copy_into, differing_bits, elements_at, flat_handle, scatter_flat
 from numtensor.history.writes.recorded import record_write, record_write_at
 from numtensor.primitives.copies import cast_or_warn, clone
 from numtensor.primitives.transfer import on_device_of
@@ -137,14 +138,16 @@ def _changes_with(storage: Any, operand: Any) -> bool:
     return isinstance(operand, Tensor) and (operand._storage is storage or is_conjugate(operand))
 
 
-def can_write_at(target: Tensor, combine: str) -> bool:
-    """`write_at` has only paths 1 and 2, and no trace can repeat it."""
+def can_write_at(target: Tensor, count: int, combine: str) -> bool:
+    """Whether `write_at` can take `count` values. No trace can repeat its paths 1 and 2."""
     is_traced = observed and any(observer.traces for observer in state.observers)
-    if state.level is not None or is_traced or is_conjugate(target):
+    if (state.level is None and is_traced) or is_conjugate(target):
         return False
     if combine != "set" and target._layout.dtype.is_half:  # added in place, each term would be rounded
         return False
     base, region = locate(current(target))
+    if state.level is not None and not (count and is_small_part(count, base._layout)):
+        return False
     return region is not None and base._layout.is_dense and base._layout.dtype is target._layout.dtype
 
 
@@ -154,9 +157,20 @@ def write_at(op: str, target: Tensor, offsets: Tensor, values: Tensor, combine: 
     target, base, region = checked_target(op, target, value_node is not None)
     assert region is not None
     index = offsets + region.offset
+    if state.level is None:
+        _write_at_in_memory(op, base, index, values, combine, value_node)
+    else:
+        scatter_out_of_place(op, state.level, target, base, region, index, values, combine)
+    if followers:
+        update_conjugates(target)
+
+
+def _write_at_in_memory(
+    op: str, base: Tensor, index: Tensor, values: Tensor, combine: str, value_node: Node | None
+) -> None:
     compares = base._is_data and base._layout.is_on_cpu and anything_saved()
     before = elements_at(base, index) if compares else None
-    scatter_into(flat_handle(base), index, clone(values) if values._storage is base._storage else values, combine)
+    scatter_flat(flat_handle(base), index, clone(values) if values._storage is base._storage else values, combine)
     if state.grad_enabled and (value_node is not None or base._node is not None):
         record_write_at(base, index, combine, value_node)
         if base._tapped is not None or base._taps:
@@ -169,5 +183,3 @@ def write_at(op: str, target: Tensor, offsets: Tensor, values: Tensor, combine: 
         log_write(op, flat_handle(base), index)
     else:
         base._storage.version = new_version(op)
-    if followers:
-        update_conjugates(target)

@@ -2,40 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from numtensor.base.layout import Layout
+from numtensor.base.layout import Ints, Layout
 from numtensor.core.primitive import Plan
+from numtensor.core.reuse import is_large, is_small_part, reusing
 from numtensor.core.tensor import Tensor
-from numtensor.kernels import BACKENDS
-from numtensor.kernels.backend import Run
-from numtensor.primitives.indexing import Scattered, out_of_range
-from numtensor.primitives.retyping import PAIRING
-from numtensor.primitives.views import Patch, Region
-from numtensor.primitives.writes import assemble
+from numtensor.primitives.copies import snapshot
+from numtensor.primitives.indexing import Scattered
+from numtensor.primitives.retyping import PAIRING, retyped
+from numtensor.primitives.scatter_into import ScatterPlace, gathered_back, scatter_in_place, scatter_into
+from numtensor.primitives.views import Patch, Region, window, zeros
+from numtensor.primitives.writes import Footprint, adder, assemble, copier, put
 
 _MOST_VIEWS = 8
-
-
-@lru_cache(maxsize=1024)
-def _adder(region: Layout, value: Layout) -> Run:
-    if not region.dtype.is_half:
-        return BACKENDS[region.device].copy.accumulate(region, value)
-    add = BACKENDS[region.device].pointwise.pointwise("add", region, (region, value))
-    return lambda target, source: add(target, target, source)
 
 
 def _needs_float32(part: Patch | Scattered) -> bool:
     """Whether many 16-bit values may meet in one element. Added in place, each would be rounded."""
     return part.value._layout.dtype.is_half and (type(part) is not Patch or part.region.layout.repeats_elements())
-
-
-@lru_cache(maxsize=1024)
-def _scatter_adder(frame: Layout, index: Layout, value: Layout, dim: int) -> Run:
-    complain = out_of_range("backward", frame.shape[dim])
-    return BACKENDS[frame.device].rows.scatter("sum", frame, None, index, value, dim, complain)
 
 
 class Viewed(NamedTuple):
@@ -69,70 +55,165 @@ def through_view(plan: Plan, g: Any, base: Any) -> Viewed | None:
     return Viewed(g, (plan,)) if type(g) in (Patch, Scattered) else None
 
 
-class Pieces:
-    """A gradient that arrives as patches. With `in_place` it owns a buffer and adds them to that."""
+def _in_strides(region: Region, strides: Ints) -> tuple[Layout, int] | None:
+    """The layout and the offset of a region if its frame has other strides, unless its steps are then uneven."""
+    frame, layout, offset = region
+    if frame.has_strides(strides):
+        return layout, offset
+    dims = [dim for dim in frame.order if frame.shape[dim] > 1]
+    reached = [0] * frame.ndim  # the highest index in each dim
+    distances = []
+    for count, distance in [(1, offset), *zip([size - 1 for size in layout.shape], layout.strides)]:
+        distances.append(0)
+        for dim in dims if count > 0 else ():
+            moves, distance = divmod(distance, frame.strides[dim])
+            reached[dim] += count * moves
+            distances[-1] += moves * strides[dim]
+    if any(index >= size for index, size in zip(reached, frame.shape)):
+        return None
+    return layout.restrided(layout.shape, distances[1:]), distances[0]
 
-    __slots__ = ("buffer", "frame", "in_place", "patches", "size")
+
+def _located(frame: Layout, part: Patch | Scattered, views: Sequence[Plan]) -> Region | None:
+    """The patch, or all that the index counts in, as a region of the base from which `views` lead to it."""
+    layout, offset = frame, 0
+    for view in views:
+        plan = view.primitive.plan((view.params, layout))
+        if plan.layout is None or offset % plan.layout.dtype.itemsize:
+            return None
+        layout, offset = plan.layout, offset + plan.offset
+    if part.value._layout.dtype is not layout.dtype or _needs_float32(part):
+        return None
+    offset //= layout.dtype.itemsize
+    if isinstance(part, Scattered):
+        return None if layout.repeats_elements() else Region(frame, layout, offset)  # or a GPU's threads would collide
+    found = _in_strides(part.region, layout.strides)
+    return found and Region(frame, found[0], offset + found[1])
+
+
+class Pieces:
+    """A gradient that arrives in parts, each of which costs only its own size. It has a buffer that nobody shares.
+
+    With `in_place`, kernels change the buffer. Otherwise a tape, a level or an observer must see each step, and so
+    primitives do, which may still take its memory (`core/reuse.py`). Patches then wait, and are added in one step.
+    """
+
+    __slots__ = ("buffer", "frame", "in_place", "patches", "size", "waiting")
 
     def __init__(self, frame: Layout, in_place: bool) -> None:
         self.frame, self.in_place = frame, in_place
+        self.buffer: list[Tensor] = []  # at most one, in a list that can be its only holder
         self.patches: list[Patch] = []
-        self.size = 0
-        self.buffer: Tensor | None = None
+        self.waiting: list[Scattered | Viewed] = []  # for as long as it `is_sparse`
+        self.size = 0  # of those two together
+
+    def is_sparse(self) -> bool:
+        """Whether its parts should go on one by one, as they do to the base of a view that was read a few times."""
+        return not self.buffer and is_small_part(self.size, self.frame)
+
+    def parts(self) -> list[Any]:
+        return [*self.patches, *self.waiting]
 
     def add(self, part: Any) -> Pieces:
         """`part` is a tensor or any other form of gradient."""
-        has_values = self.in_place and (self.patches or self.buffer is not None)
+        if type(part) is Pieces and part.is_sparse():
+            for each in part.parts():
+                self.add(each)
+        elif type(part) in (Scattered, Viewed) and self.is_sparse():
+            self.waiting.append(part)
+            self.size += (part.part if type(part) is Viewed else part).value._layout.numel
+        else:
+            self._add_now(part)
+        return self
+
+    def _add_now(self, part: Any) -> None:
+        has_values = self.patches or self.buffer or self.waiting
         if type(part) is Viewed:
             if has_values and self._added_through(*part):
-                return self
+                return
             part = part.for_the_base()
         elif type(part) is Scattered and has_values and self._added_through(part, ()):
-            return self
+            return
         if type(part) is not Patch or not part.region.frame.has_strides(self.frame.strides):
             part = Patch(Region(self.frame, self.frame, 0), dense(part))
         (_, region, offset), value = part
-        if self.buffer is not None and value._level is None and not _needs_float32(part):
-            _adder(region, value._layout)(self.buffer._address + offset * region.dtype.itemsize, value._address)
-            return self
+        if self.in_place and self.buffer and value._level is None and not _needs_float32(part):
+            adder(region, value._layout)(self.buffer[0]._address + offset * region.dtype.itemsize, value._address)
+            return
         self.patches.append(part)
         self.size += region.numel
         if self.size > 16 * self.frame.numel or (self.size > 2 * self.frame.numel and self.size > 1 << 20):
             self.total()  # so that many large patches are not all held at once
-        return self
 
     def _added_through(self, part: Patch | Scattered, views: Sequence[Plan]) -> bool:
         """Add to the same views of the buffer, if it has them."""
-        layout, offset, value = self.frame, 0, part.value
-        for view in views:
-            plan = view.primitive.plan((view.params, layout))
-            if plan.layout is None or offset % plan.layout.dtype.itemsize:
-                return False
-            layout, offset = plan.layout, offset + plan.offset
-        if value._level is not None or value._layout.dtype is not layout.dtype or _needs_float32(part):
+        region, value = _located(self.frame, part, views), part.value
+        if region is None:
             return False
-        if isinstance(part, Patch):
-            if not layout.has_strides(part.region.frame.strides):
+        if not self.in_place:
+            if region.layout.dtype is not self.frame.dtype:
                 return False
-            offset += part.region.offset * layout.dtype.itemsize
-            _adder(part.region.layout, value._layout)(self.total()._address + offset, value._address)
-        elif part.places._level is None and not layout.repeats_elements():  # or a GPU's threads would collide
-            run = _scatter_adder(layout, part.places._layout, value._layout, part.dim)
-            run(self.total()._address + offset, 0, part.places._address, value._address)
+            if isinstance(part, Patch):
+                self._add_now(Patch(region, value))
+            else:
+                self._change(scatter_into, part.places, value, ScatterPlace(region, part.dim, "sum"))
+        elif value._level is not None:
+            return False
+        elif isinstance(part, Patch):
+            start = self.total()._address + region.offset * region.layout.dtype.itemsize
+            adder(region.layout, value._layout)(start, value._address)
+        elif part.places._level is None:
+            scatter_in_place(self.total()._address, ScatterPlace(region, part.dim, "sum"), part.places, value)
         else:
             return False
         return True
 
+    def _change(self, write: Callable[..., Tensor], *args: Any) -> None:
+        """The buffer becomes `write(buffer, *args)`."""
+        self.total()
+        with reusing(self.buffer):
+            self.buffer = [write(self.buffer[0], *args)]
+
     def total(self) -> Tensor:
-        if self.buffer is not None and not self.patches:
-            return self.buffer
-        whole = Region(self.frame, self.frame, 0)
-        total = assemble(self.patches if self.buffer is None else [Patch(whole, self.buffer), *self.patches])
-        if self.in_place:
-            self.buffer, self.patches, self.size = total, [], 0
+        if self.waiting:
+            waiting, self.waiting = self.waiting, []
+            for part in waiting:
+                self._add_now(part)
+        if self.patches:
+            patches, self.patches, self.size = self.patches, [], 0
+            if not self.buffer:
+                self.buffer = [assemble(patches)]
+            else:
+                self._change(_with_patches, patches, self.frame)
+        return self.buffer[0]
+
+    def read(self, footprint: Footprint) -> Tensor:
+        """Of the gradient of a write's result, that of the written values. It is no view of the buffer."""
+        if footprint.index is not None:
+            return gathered_back(self.total(), footprint)
+        return snapshot(window(retyped(self.total(), footprint.region.frame.dtype), footprint.region))
+
+    def clear(self, footprint: Footprint) -> None:
+        """Turns the gradient of the result of a write that replaces elements into that of its target."""
+        _, region, _, index, dim = footprint
+        if index is not None:
+            nothing, place = zeros(region.layout.resized(index._layout.shape)), ScatterPlace(region, dim, "set")
+            if self.in_place and index._level is None:
+                scatter_in_place(self.total()._address, place, index, nothing)
+            else:
+                self._change(scatter_into, index, nothing, place)
+        elif self.in_place:
+            copier(region.layout, None)(self.total()._address + region.offset * region.layout.dtype.itemsize, 0)
         else:
-            self.patches, self.size = [Patch(whole, total)], self.frame.numel
-        return total
+            self._change(put, zeros(region.layout), region)
+
+
+def _with_patches(buffer: Tensor, patches: Sequence[Patch], frame: Layout) -> Tensor:
+    is_few = is_small_part(sum(region.layout.numel for region, _ in patches), frame)
+    if not (frame.dtype.is_half and is_few and len(patches) == 1 and not _needs_float32(patches[0])):
+        return assemble([Patch(Region(frame, frame, 0), buffer), *patches])
+    ((region, value),) = patches  # `assemble` would widen all of the buffer
+    return put(buffer, snapshot(window(buffer, region)) + value, region)
 
 
 def dense(gradient: Any) -> Any:
@@ -150,14 +231,14 @@ def dense(gradient: Any) -> Any:
 def joined(old: Any, new: Any, in_place: bool) -> Any:
     if type(old) is dict:
         return old | new
-    if type(new) in (Scattered, Viewed) and type(old) is not Pieces:
-        return Pieces(new.frame, True).add(old).add(new) if in_place else dense(old) + new.dense()
-    if type(old) is Scattered:
-        old = old.dense()
-    elif type(old) is Viewed:
-        old = old.for_the_base()
-    if type(new) is Pieces or (type(new) is Patch and type(old) is not Pieces):
-        old, new = new, old
-    if type(old) is Patch:
-        old = Pieces(old.region.frame, in_place).add(old)
-    return old.add(new) if type(old) is Pieces else old + new
+    if type(new) is Pieces and not (type(old) is Pieces and new.is_sparse()):
+        return new.add(old)
+    if type(old) is Pieces:
+        return old.add(new)
+    part = new if isinstance(old, Tensor) else old
+    if isinstance(part, Tensor):
+        return old + new
+    frame = part.region.frame if type(part) is Patch else part.frame
+    if in_place or Patch in (type(old), type(new)) or is_large(frame):
+        return Pieces(frame, in_place).add(old).add(new)
+    return dense(old) + dense(new)

@@ -179,7 +179,8 @@ class _Scattering:
         """Write into the input at a cost that is free of its size, if that is possible and pays."""
         target, index = self.input._layout, self.index._layout
         is_linear = self.reduce in ("set", "sum") and self.include_self
-        if not (is_linear and 0 < 8 * index.numel < target.numel and can_write_at(self.input, self.reduce)):
+        is_few = 0 < 8 * index.numel < target.numel
+        if not (is_linear and is_few and can_write_at(self.input, index.numel, self.reduce)):
             return False
         size = target.shape[self.dim]
         message = f"{name}: index {{}} is out of bounds for a dim of size {size}"

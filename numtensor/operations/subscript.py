@@ -189,7 +189,7 @@ class _Selection:
             values = expand(cast(_fitted(value, len(self.shape)), view._layout.dtype), self.shape)
         else:
             values = constant(dtypes.convert(name, value, view._layout.dtype), view._layout.resized(self.shape))
-        if can_write_at(view, combine):
+        if can_write_at(view, count, combine):
             write_at(name, view, reshape(self._offsets(), (count,)), reshape(values, (count,)), combine)
         else:
             check_assignable(name, view)

@@ -56,6 +56,13 @@ class Copy(LinearPrimitive):
         return apply1(self, args[0], (plan.layout.dtype, order))
 
 
+class Snapshot(Copy):
+    """A copy that shares no memory with its operand at any level, so its tangent is a copy too."""
+
+    def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
+        return snapshot(tangents[0])
+
+
 class Full(Primitive):
     """Its operand is a number. params: the layout."""
 
@@ -69,6 +76,7 @@ class Full(Primitive):
 
 
 COPY = Copy("copy")
+SNAPSHOT = Snapshot("snapshot")
 FULL = Full("full")
 
 
@@ -78,6 +86,10 @@ def drops_imaginary_part(source: dtype, target: dtype) -> bool:
 
 def clone(x: Tensor) -> Tensor:
     return apply1(COPY, x, (x._layout.dtype, None))
+
+
+def snapshot(x: Tensor) -> Tensor:
+    return apply1(SNAPSHOT, x, (x._layout.dtype, None))
 
 
 def contiguous_copy(x: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from numtensor.kernels.backend import Backend, Run
 from numtensor.primitives.copies import cast
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.rule_helpers import all_batched, not_for_complex, or_zeros
-from numtensor.primitives.views import expand, reshape, zeros
+from numtensor.primitives.views import expand, move, reshape, zeros
 
 
 def out_of_range(op: str, size: int) -> Callable[[int], Exception]:
@@ -90,6 +90,7 @@ class Gather(LinearPrimitive):
     may_raise = True
     saves = ((1,),)
     drops = True
+    keeps_operand = False
 
     def takes_halves(self, params: Any) -> bool:
         return True
@@ -106,7 +107,14 @@ class Gather(LinearPrimitive):
         return Scattered(plan.operands[0].dense(), saved[1], g, plan.params), None
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
-        return apply(self, *all_batched(args, batched, size), params=plan.params + 1)
+        if batched[0]:
+            return apply(self, *all_batched(args, batched, size), params=plan.params + 1)
+        # One longer gather from what the samples share, whose gradient needs no copy of that for each of them.
+        x, index = args
+        dim, shape = plan.params, plan.layout.shape
+        before, after = shape[:dim], shape[dim + 1 :]
+        taken = gather(x, reshape(move(index, 0, dim), (*before, size * shape[dim], *after)), dim)
+        return move(reshape(taken, (*before, size, shape[dim], *after)), dim, 0)
 
 
 class Scatter(LinearPrimitive):

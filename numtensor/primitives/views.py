@@ -199,6 +199,7 @@ class Slice(View):
 class Window(View):
     """params: a Region. Any chain of views of a base is one window of it."""
 
+    passes_sparse_gradients = True
     drops = True
 
     def view(self, source: Layout, params: Region) -> tuple[Layout, int] | None:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from numtensor.base.dtypes import float32
 from numtensor.base.layout import Layout, strided
 from numtensor.core.dispatch import apply
 from numtensor.core.primitive import LinearPrimitive, Plan, Values
 from numtensor.core.tensor import Tensor
+from numtensor.kernels import BACKENDS
 from numtensor.kernels.backend import Backend, Run
 from numtensor.primitives.copies import cast
 from numtensor.primitives.rule_helpers import all_batched, or_zeros
@@ -21,7 +23,62 @@ def _check_value(op: str, value: Layout, region: Region) -> None:
         raise RuntimeError(f"{op}: expected a value like {region.layout}, got {value}")
 
 
-class Put(LinearPrimitive):
+@lru_cache(maxsize=4096)
+def copier(target: Layout, source: Layout | None) -> Run:
+    """run(target, source), where None stands for a number."""
+    return BACKENDS[target.device].copy.copy(target, source)
+
+
+@lru_cache(maxsize=1024)
+def adder(target: Layout, source: Layout) -> Run:
+    """run(target, source), which adds in place."""
+    if not target.dtype.is_half:
+        return BACKENDS[target.device].copy.accumulate(target, source)
+    add = BACKENDS[target.device].pointwise.pointwise("add", target, (target, source))
+    return lambda target, source: add(target, target, source)
+
+
+class Footprint(NamedTuple):
+    """Where the values of one operand of a write go: into a region, or where `index` points along `dim` of that."""
+
+    position: int
+    region: Region
+    replaces: bool  # or else they are added
+    index: Any = None
+    dim: int = 0
+
+    @property
+    def numel(self) -> int:
+        return self.region.layout.numel if self.index is None else self.index._layout.numel
+
+
+class Writing(LinearPrimitive):
+    """Its result is one operand, the target, with changes in its `footprints`.
+
+    So it can be run in the target's memory (`core/reuse.py`). Its rules apply it again, or read what it wrote, so
+    a chain of such primitives has a chain of them as its tangent and as its gradient, to any order.
+    """
+
+    writes = True
+
+    def target(self, plan: Plan) -> int | None:
+        """The position of that operand, if this plan has one."""
+        return 0
+
+    def footprints(self, plan: Plan, operands: Values) -> list[Footprint]:
+        """Of `operands` it needs only what its node saves."""
+        raise NotImplementedError
+
+    def run_in_place(self, plan: Plan, args: Values) -> None:
+        """On plain tensors, of which the target has the strides of the result."""
+        start = args[self.target(plan) or 0]._address
+        for position, (_, region, offset), replaces, *_ in self.footprints(plan, args):
+            value = args[position]
+            run = (copier if replaces else adder)(region, value._layout)
+            run(start + offset * region.dtype.itemsize, value._address)
+
+
+class Put(Writing):
     """(base, value): `base` with `value` in the Region that params gives. It is what a write does, out of place."""
 
     drops = has_constant_parts = True
@@ -37,6 +94,9 @@ class Put(LinearPrimitive):
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: Region) -> Run:
         return backend.copy.put(out, operands[0], operands[1], params.layout, params.offset)
 
+    def footprints(self, plan: Plan, operands: Values) -> list[Footprint]:
+        return [Footprint(1, plan.params, replaces=True)]
+
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         region = plan.params
         return wanted[0] and put(g, zeros(region.layout), region), wanted[1] and window(g, region)
@@ -48,7 +108,7 @@ class Put(LinearPrimitive):
         return apply(self, *all_batched(args, batched, size), params=plan.params.batched(size))
 
 
-class Assemble(LinearPrimitive):
+class Assemble(Writing):
     """(0, *values): zeros, with each value added to its Region in params. The transpose of any number of views."""
 
     has_constant_parts = True
@@ -77,10 +137,19 @@ class Assemble(LinearPrimitive):
             return run
         return backend.copy.assemble(out, operands[1:], [region[1:] for region in params])
 
+    def target(self, plan: Plan) -> int | None:
+        """A first value that fills the frame is a tensor to which the others are added."""
+        frame, first, _ = plan.params[0]
+        return 1 if first is frame and len(plan.params) > 1 else None
+
+    def footprints(self, plan: Plan, operands: Values) -> list[Footprint]:
+        return [Footprint(position, region, replaces=False) for position, region in enumerate(plan.params[1:], 2)]
+
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         if not g._layout.has_strides(plan.layout.strides):
             g = WINDOW.reframed(g, plan.params[0])  # once, not for each window
-        return [None] + [want and window(g, region) for want, region in zip(wanted[1:], plan.params)]
+        parts = zip(wanted[1:], plan.params)
+        return [None] + [want and (g if region.layout is region.frame else window(g, region)) for want, region in parts]
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
         return assemble([Patch(region, t) for region, t in zip(plan.params, tangents[1:]) if t is not None])

@@ -82,6 +82,9 @@ class _Segment(Observer):
         version = out._storage.version
         self.made[version] = RecordedBuffer(out, version, run, operands), id(out._storage)
 
+    def references_to(self, storage: Any) -> None:
+        return None
+
     def starts(self) -> None:
         self.kernel_start = tick()  # before the kernel's node is made, or that would take its result for overwritten
 

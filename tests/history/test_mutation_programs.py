@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import numtensor as torch
 from numtensor import func
+from numtensor.core import reuse
 from tests.support.mutation_programs import BUFFER, CAPTURED, NAMES, generate
 from tests.support.nested_derivatives import nested_jet, nested_laplacian
 
@@ -34,6 +35,14 @@ WRAPPERS = {
     "vjp": lambda f: lambda a, b: func.vjp(f, a, b)[0],
     "vmap": under_vmap_of_one,
 }
+
+
+@pytest.fixture(autouse=True)
+def reusing_memory_in_half_of_the_groups(request, monkeypatch):
+    """These tensors are so small that each write would copy its base."""
+    if request.node.callspec.params["group"] % 4 < 2:
+        monkeypatch.setattr(reuse, "MIN_BYTES", 0)
+        monkeypatch.setattr(reuse, "MIN_PARTS", 1)
 
 
 def expected(program, start):

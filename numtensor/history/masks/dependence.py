@@ -36,6 +36,7 @@ from numtensor.history.masks.tensors import (
 )
 from numtensor.history.sparse_gradients import dense
 from numtensor.primitives.copies import clone
+from numtensor.primitives.indexing import GATHER, gather
 from numtensor.primitives.labels import PICK
 from numtensor.primitives.pointwise import DIV, MUL
 from numtensor.primitives.softmax import LOG_SOFTMAX
@@ -176,6 +177,8 @@ class LinearDependence(Dependence):
         return [masked(grad, own, True) for grad, own in zip(grads, self._operand_masks(plan, mask, saved, edges))]
 
     def _result_mask(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor | None:
+        if plan.primitive is GATHER:  # which must not cost as much as its source
+            return gather(expand(tangents[0].mask.tensor(), plan.operands[0].shape), args[1], plan.params)
         counts = list(tangents)
         for position, tangent in present(tangents):
             counts[position] = as_counts(tensor_of(mask_of(tangent)), plan.operands[position])

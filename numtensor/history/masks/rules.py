@@ -8,15 +8,15 @@ from numtensor.base.layout import Layout
 from numtensor.core.dispatch import apply2
 from numtensor.core.mask_traits import DependenceKind, LayerRole
 from numtensor.core.primitive import Plan, Primitive, Values
+from numtensor.core.reuse import is_large
 from numtensor.core.tensor import Tensor
 from numtensor.history.aliasing import has_derivatives
 from numtensor.history.masks import dependence, recurrent, rowwise
 from numtensor.history.masks.dependence import Dependence
 from numtensor.history.masks.masked import Masked, as_tensor, cleaned, known, mask_of, masked, tensor_of
-from numtensor.history.masks.sparse import SPARSE, Placed, placed
+from numtensor.history.masks.sparse import placed, through_to_the_base
 from numtensor.history.masks.tensors import unless_full
-from numtensor.history.masks.writes import through_write
-from numtensor.history.sparse_gradients import through_view
+from numtensor.history.masks.writes import is_in_chain, moves_counts, through_write, with_counts
 from numtensor.primitives import views
 from numtensor.primitives.pointwise import DIV, MUL, NE, OR, RELU, RELU_BACKWARD
 
@@ -80,12 +80,11 @@ def pull_back(plan: Plan, g: Any, saved: Values, edges: Values, in_place: bool) 
     if primitive is views.SLICE and type(g) is Tensor:  # a short cut for loops over rows
         return (placed(primitive.vjp(plan, g, saved, edges)[0], None, edges[0]),)
     mask = mask_of(g)
-    if in_place and primitive.writes:
-        return through_write(plan, g, saved, edges)
-    if in_place and type(g) is not Tensor:
-        part = g.value if type(g) is Masked else g
-        if type(part) in SPARSE and (viewed := through_view(plan, part, edges[0])):
-            return (placed(viewed, mask.inner, edges[0]) if type(mask) is Placed else viewed,)
+    if primitive.writes and is_in_chain(plan, saved, edges, in_place):
+        return through_write(plan, g, saved, edges, in_place)
+    may_stay_sparse = primitive.passes_sparse_gradients and (in_place or is_large(plan.operands[0]))
+    if may_stay_sparse and type(g) is not Tensor and (by_base := through_to_the_base(plan, g, edges[0])):
+        return (by_base,)
     is_routine = primitive.layer_role is LayerRole.ROUTINELY_DROPS and _follows_layers(primitive, edges)
     if mask is None and (is_routine or not plan.drops):
         return primitive.vjp(plan, as_tensor(g), saved, edges)
@@ -95,8 +94,14 @@ def pull_back(plan: Plan, g: Any, saved: Values, edges: Values, in_place: bool) 
 
 
 def push_forward(plan: Plan, tangents: Values, args: Values, out: Tensor) -> Any:
-    """The tangent of a result. It is clean and its mask is found, since the user's code runs before the next op."""
+    """The tangent of a result. It is clean, and its mask needs nothing that the user's code could change."""
     primitive = plan.primitive
+    if not (primitive.has_constant_parts or Masked in map(type, tangents)):
+        return primitive.jvp(plan, tangents, args, out)
+    if moves_counts(plan, tangents, args):
+        return with_counts(plan, tangents, args, out)
+    # The mask of a written tangent is found only here, and may turn out to be full.
+    tangents = [each.value if type(each) is Masked and each.mask.tensor() is None else each for each in tangents]
     if not (primitive.has_constant_parts or Masked in map(type, tangents)):
         return primitive.jvp(plan, tangents, args, out)
     tangent = _DEPENDENCES[primitive.dependence].push_forward(plan, tangents, args, out)

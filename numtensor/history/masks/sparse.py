@@ -8,14 +8,14 @@ from typing import Any
 
 from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply2
-from numtensor.core.primitive import DeferredSum
+from numtensor.core.primitive import DeferredSum, Plan
 from numtensor.core.state import state, switched
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
 from numtensor.history.masks.boxes import Outline, outline
-from numtensor.history.masks.masked import PENDING, Branch, Mask, Masked, cleaned, masked, tensor_of
+from numtensor.history.masks.masked import PENDING, Branch, Mask, Masked, cleaned, mask_of, masked, tensor_of
 from numtensor.history.masks.tensors import as_counts, can_read, from_counts, unless_full, with_rank, without_repeats
-from numtensor.history.sparse_gradients import Pieces, Viewed, dense, joined
+from numtensor.history.sparse_gradients import Pieces, Viewed, dense, joined, through_view
 from numtensor.primitives.indexing import Scattered
 from numtensor.primitives.pointwise import ADD, OR
 from numtensor.primitives.views import Patch, Region, constant, expand
@@ -182,6 +182,35 @@ class Union(_OfParts):
         self.terms = []
 
 
+def _union(masks: Sequence[Mask]) -> Mask:
+    return masks[0] if len(masks) == 1 else reduce(Union.extend, masks[2:], Union(masks[0], masks[1]))
+
+
+def terms_of(mask: Mask | None) -> Sequence[Mask | None]:
+    """Masks of which it is the union."""
+    return mask.terms if type(mask) is Union and mask.found is PENDING else [mask]
+
+
+def through_to_the_base(plan: Plan, g: Any, edge: Node) -> Any:
+    """The gradient of a view's operand, if that of the view is sparse and can stay so. Otherwise None."""
+    value, mask = g.value if type(g) is Masked else g, mask_of(g)
+    if type(value) in SPARSE:
+        viewed = through_view(plan, value, edge)
+        return placed(viewed, mask.inner, edge) if viewed and type(mask) is Placed else viewed
+    if type(value) is not Pieces or not value.is_sparse():
+        return None
+    terms: Any = [] if mask is None else terms_of(mask)
+    if any(type(term) is not Placed for term in terms):
+        return None
+    parts = [through_view(plan, part, edge) for part in value.parts()]
+    places = [through_view(plan, term.where, edge) for term in terms]
+    if not (all(parts) and all(places)):
+        return None
+    total = reduce(Pieces.add, parts, Pieces(plan.operands[0].dense(), value.in_place))
+    masks: list[Mask] = [Placed(place, term.inner) for place, term in zip(places, terms)]
+    return Masked(total, _union(masks), True) if masks and edge.edges else total
+
+
 def _are_halves(first: Mask, second: Mask) -> bool:
     """Whether they are two slices that cover their tensor. That is common, and then no mask need travel."""
     if type(first) is not Placed or type(second) is not Placed or first.region is None or second.region is None:
@@ -214,11 +243,12 @@ def added(old: Any, new: Any, in_place: bool) -> Any:
         return joined(cleaned(old), new, in_place)
     if old.mask is new.mask:
         return Masked(joined(old.value, new.value, in_place), old.mask, old.is_clean and new.is_clean)
+    new_terms: Any = terms_of(new.mask) if type(new.value) is Pieces else [new.mask]
     total = joined(cleaned(old), cleaned(new), in_place)
     if old.mask.found is None or new.mask.found is None or _are_halves(old.mask, new.mask):
         return total
     if type(old.mask) is Branch and old.mask.complements(new.mask):
         return masked(total, old.mask.outer, True)
     if type(old.value) is Pieces and type(old.mask) is Union and old.mask.found is PENDING:
-        return Masked(total, old.mask.extend(new.mask), True)  # pieces are never shared
-    return Masked(total, Union(old.mask, new.mask), True)
+        return Masked(total, reduce(Union.extend, new_terms, old.mask), True)  # pieces are never shared
+    return Masked(total, _union([old.mask, *new_terms]), True)

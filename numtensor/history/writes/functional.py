@@ -4,6 +4,9 @@
 
 `put` is an ordinary primitive, with derivatives and a batch rule, so the transforms need know nothing of writes. The
 new value goes into the handle that the user already has. `core/aliases.py` says how the other aliases learn of it.
+
+A write to a small part of a large base costs only that part, since `put` then takes the memory of the old value. See
+`core/reuse.py` and `history/lent_views.py`.
 """
 
 from __future__ import annotations
@@ -13,15 +16,18 @@ import weakref
 from numtensor.core.aliases import LoggedWrite, VirtualStorage, batch_stride
 from numtensor.core.dispatch import current
 from numtensor.core.level import Level
+from numtensor.core.reuse import is_small_part, reusing
 from numtensor.core.state import state
 from numtensor.core.tape import frozen_copy
 from numtensor.core.tensor import Tensor
 from numtensor.core.versions import new_version
 from numtensor.history.aliasing import has_derivatives, keep_history, outermost_base, rebind, set_history
+from numtensor.history.lent_views import recall, start_lending, to_keep
 from numtensor.history.regions import with_value
 from numtensor.history.writes.checks import check_leaf_views
-from numtensor.primitives.copies import clone
-from numtensor.primitives.views import Region
+from numtensor.primitives.copies import clone, snapshot
+from numtensor.primitives.scatter_into import ScatterPlace, scatter_into
+from numtensor.primitives.views import Region, window
 
 
 def write_out_of_place(
@@ -31,9 +37,58 @@ def write_out_of_place(
 
     With `replaces_base`, the target is all of the base and nobody else holds `value`.
     """
+    value = _kept(value)
+    is_small = region is not None and is_small_part(target._layout.numel, base._layout)
+    if replaces_base and value._storage.level is level and value._base is None:
+        new = value
+    elif is_small and _gives_up_its_value(level, base):
+        with reusing(base):
+            new = with_value(base, target, region, value)
+    else:
+        new = with_value(base, target, region, value)
+    _commit(op, level, target, base, new, value)
+    if is_small:
+        start_lending(level, base)
+    _announce(level, target, base)
+
+
+def scatter_out_of_place(
+    op: str, level: Level, target: Tensor, base: Tensor, region: Region, index: Tensor, values: Tensor, combine: str
+) -> None:
+    """As `write_out_of_place`, for a few `values` that go to a flat `index` in a large, dense base."""
+    values = _kept(values)
+    place = ScatterPlace(Region(region.frame, region.frame.resized([region.frame.numel]), 0), 0, combine)
+    log = level.log_of(base._storage)
+    if _gives_up_its_value(level, base):
+        if log is not None:  # an entry for all of the target holds the memory
+            log.discard(target._address, target._layout, outermost_base(base), state.grad_enabled)
+        with reusing(base):
+            new = scatter_into(base, index, values, place)
+    else:
+        new = scatter_into(base, index, values, place)
+    written = new if log is None else window(new, region)
+    if log is not None and is_small_part(target._layout.numel, base._layout):
+        written = snapshot(written)
+    _commit(op, level, target, base, new, written)
+    start_lending(level, base)
+    _announce(level, target, base)
+
+
+def _kept(value: Tensor) -> Tensor:
+    """The value of a write, which may be a lent view of the very base that is written."""
+    value = current(value)
+    return to_keep(value) if value._synced_at < 0 and value._level is state.level else value
+
+
+def _gives_up_its_value(level: Level, base: Tensor) -> bool:
+    """Whether the coming write may reuse what only `base` holds. It must not be refused later, nor read that."""
+    keeps_old_history = not state.grad_enabled and base._node is not None
+    return not keeps_old_history and not outermost_base(base)._leaf_views and recall(level, base)
+
+
+def _commit(op: str, level: Level, target: Tensor, base: Tensor, new: Tensor, value: Tensor) -> None:
+    """`base` takes the value `new`, in which `target` has `value`."""
     storage = base._storage
-    needs_no_copy = replaces_base and value._storage.level is level and value._base is None
-    new = value if needs_no_copy else with_value(base, target, region, value)
     if outermost_base(base)._leaf_views and has_derivatives(new):
         check_leaf_views(op, target, base)
     if storage.level is not level:
@@ -59,6 +114,10 @@ def write_out_of_place(
             recorded=state.grad_enabled,
         )
         log.add(write)
+
+
+def _announce(level: Level, target: Tensor, base: Tensor) -> None:
+    """Tell the blocks and the links of a write."""
     for each in level.chain:
         if each.is_block:
             each.written(target)

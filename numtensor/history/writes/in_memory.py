@@ -19,16 +19,13 @@ from numtensor.kernels import BACKENDS
 from numtensor.kernels.backend import Run
 from numtensor.primitives.copies import clone
 from numtensor.primitives.families.pointwise import Pointwise
-from numtensor.primitives.indexing import gather, halves_as_bits, out_of_range
+from numtensor.primitives.indexing import gather
 from numtensor.primitives.pointwise import NE, OR
+from numtensor.primitives.scatter_into import scatterer
 from numtensor.primitives.views import constant
+from numtensor.primitives.writes import copier
 
 _INTEGERS = {1: dtypes.uint8, 2: dtypes.int16, 4: dtypes.int32, 8: dtypes.int64}  # by their bytes
-
-
-@lru_cache(maxsize=4096)
-def _copier(target: Layout, source: Layout | None) -> Run:
-    return BACKENDS[target.device].copy.copy(target, source)
 
 
 @lru_cache(maxsize=4096)
@@ -43,27 +40,20 @@ def _updater(primitive: Pointwise, target: Layout, other: Any) -> Run | None:
 forget_updaters = _updater.cache_clear
 
 
-@lru_cache(maxsize=1024)
-def _scatterer(combine: str, flat: Layout, index: Layout, source: Layout) -> Run:
-    complain = out_of_range("index_put_", flat.numel)
-    if combine == "set":
-        flat, source = halves_as_bits(flat), halves_as_bits(source)
-    return BACKENDS[flat.device].rows.scatter(combine, flat, None, index, source, 0, complain)
-
-
 def copy_into(target: Tensor, value: Operand) -> None:
     """The caller gives the storage its new version."""
     layout = target._layout
     if not isinstance(value, Tensor):
-        _copier(layout, None)(target._address, value)
+        copier(layout, None)(target._address, value)
         return
     if value._storage is target._storage and overlap(value._address, value._layout, target._address, layout):
         value = clone(value)
-    _copier(layout, value._layout)(target._address, value._address)
+    copier(layout, value._layout)(target._address, value._address)
 
 
-def scatter_into(flat: Tensor, index: Tensor, source: Tensor, combine: str = "set") -> None:
-    _scatterer(combine, flat._layout, index._layout, source._layout)(flat._address, 0, index._address, source._address)
+def scatter_flat(flat: Tensor, index: Tensor, source: Tensor, combine: str) -> None:
+    run = scatterer(flat._layout, index._layout, source._layout, 0, combine)
+    run(flat._address, 0, index._address, source._address)
 
 
 def flat_handle(dense: Tensor) -> Tensor:

@@ -7,62 +7,40 @@ their own nodes from the new one when they are next read.
 
 from __future__ import annotations
 
-from numtensor.core.dispatch import apply1
 from numtensor.core.primitive import Plan, Values
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.history.aliasing import set_history
 from numtensor.history.regions import retyped_node, with_value
-from numtensor.history.writes.in_memory import copy_into, flat_handle, scatter_into
-from numtensor.primitives.copies import clone
-from numtensor.primitives.indexing import SCATTER, gather, scatter
-from numtensor.primitives.pointwise import where
-from numtensor.primitives.reductions import ARGSORT
+from numtensor.history.writes.in_memory import flat_handle
 from numtensor.primitives.retyping import retyped
-from numtensor.primitives.shape import shift_along
-from numtensor.primitives.views import Region, constant, expand, window
-from numtensor.primitives.writes import PUT, Put
+from numtensor.primitives.scatter_into import SCATTER_INTO, ScatterPlace
+from numtensor.primitives.views import Region, constant, expand
+from numtensor.primitives.writes import Footprint, Put
 
 
 class EagerWrite(Put):
-    """The node of a recorded write. Given a gradient that it may change, its backward costs only the region.
+    """The node of a recorded write.
 
     The base may be complex, with a region among its real parts.
     """
-
-    writes = True
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         by_base, by_value = super().vjp(plan, retyped(g, plan.params.frame.dtype), saved, wanted)
         return wanted[0] and retyped(by_base, plan.layout.dtype), by_value
 
-    def vjp_in_place(self, plan: Plan, buffer: Tensor, saved: Values, wanted: Values) -> Tensor | None:
-        part = window(retyped(buffer, plan.params.frame.dtype), plan.params)
-        taken = wanted[1] and clone(part)
-        copy_into(part, 0)
-        return taken
-
 
 class EagerWriteAt(EagerWrite):
     """The node of `write_at`. It saves the flat indices, and its plan's one operand is "set" or "sum"."""
 
+    def footprints(self, plan: Plan, operands: Values) -> list[Footprint]:
+        return [Footprint(1, plan.params, plan.operands == ("set",), operands[0])]
+
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         flat, index = plan.params, saved[0]
         values = flat.layout.resized(index._layout.shape)
-        as_scatter = SCATTER.plan(((0, *plan.operands), flat.layout, index._layout, values))
-        by_base, _, by_values = SCATTER.vjp(as_scatter, window(g, flat), (None, index), (wanted[0], None, wanted[1]))
-        return wanted[0] and PUT(g, by_base, params=flat), by_values
-
-    def vjp_in_place(self, plan: Plan, buffer: Tensor, saved: Values, wanted: Values) -> Tensor | None:
-        flat, index = flat_handle(buffer), saved[0]
-        taken = gather(flat, index, 0)
-        if plan.operands == ("sum",):
-            return taken
-        scatter_into(flat, index, constant(0, taken._layout))
-        order = apply1(ARGSORT, index, (0, False))  # it is stable, so the last of equal indices stays last
-        ordered = gather(index, order, 0)
-        stays = ordered != shift_along(ordered, 0, -1, -1)
-        return where(scatter(stays, order, stays, 0), taken, 0)
+        as_scatter = SCATTER_INTO.plan((ScatterPlace(flat, 0, *plan.operands), flat.frame, index._layout, values))
+        return SCATTER_INTO.vjp(as_scatter, g, (None, index), (wanted[0], None, wanted[1]))[::2]
 
 
 WRITE, WRITE_AT = EagerWrite("write"), EagerWriteAt("write_at")

@@ -219,3 +219,13 @@ def scatter(step: Applied) -> IndexSets:
     elif 2 in step.sets:
         parts.append(over_dims(step.sets[2], [dim]))
     return union(parts, step.shape)
+
+
+def scatter_into(step: Applied) -> IndexSets:
+    """A scatter into a window of the base, and a put of the outcome."""
+    region, dim, combine = step.params
+    base = {0: step.sets[0]} if 0 in step.sets else {}
+    in_window = step.sets | {0: _window(base[0], region)} if base else step.sets
+    operands = (region.layout, *step.operands[1:])
+    part = scatter(step._replace(params=(dim, combine), operands=operands, shape=region.layout.shape, sets=in_window))
+    return put(step._replace(params=region, operands=(step.operands[0], region.layout), sets=base | {1: part}))

@@ -17,6 +17,7 @@ from numtensor.core.mask_traits import DependenceKind
 from numtensor.errors import OutOfMemoryError
 from numtensor.primitives import indexing, pooling, reductions, shape, strides, transfer, views, writes
 from numtensor.primitives.markers import RuleCall, RuleOutput
+from numtensor.primitives.scatter_into import ScatterInto
 from numtensor.primitives.view_copies import ViewCopy
 from numtensor.transforms.sparse import index_sets, mixing, moving
 from numtensor.transforms.sparse.facts import Answer, Facts, Question, Role
@@ -42,6 +43,7 @@ _MOVES: dict[Any, Callable[[Applied], IndexSets | None]] = {
     shape.Unpad: moving.unpad,
     indexing.Gather: moving.gather,
     indexing.Scatter: moving.scatter,
+    ScatterInto: moving.scatter_into,
     pooling.GatherMaxima: moving.gather,
     pooling.Pool: moving.pool,
 }

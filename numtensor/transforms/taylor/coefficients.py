@@ -40,6 +40,8 @@ def divided(coefficient: Coefficient, divisor: Tensor) -> Coefficient:
 
 
 def _both(first: Mask | None, second: Mask | None) -> Mask | None:
+    # The mask of a tensor that was written in parts is found only now, and may turn out to be full.
+    first, second = (None if tensor_of(mask) is None else mask for mask in (first, second))
     if first is None or second is None or first is second:
         return first or second
     assert second.found is not None
