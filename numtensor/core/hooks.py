@@ -5,6 +5,7 @@
 | `Synchronizer`       | `core.dispatch`             | `history.aliasing.synchronize`                      |
 | `ViewLink`           | `AliasingState.links`       | `operations.subscript.SelectionLink`                |
 | `BackwardListener`   | `Tensor._backward_listener` | `nn.parallel._Averaging`                            |
+| `Recomputation`      | `Node.saved`                | `utils.segments._Recomputed`                        |
 | `ReadListener`       | `state.on_read`             | `autograd.opaque` and `autograd.context.ForwardRun` |
 | `GradAccessListener` | `state.on_grad_access`      | `autograd.early_grads.EarlyGrads.deliver`           |
 
@@ -19,6 +20,7 @@ from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
     from numtensor.core.level import Level
+    from numtensor.core.observers import Observer
     from numtensor.core.tensor import Tensor
 
 
@@ -53,6 +55,13 @@ class BackwardListener(Protocol):
     order: int  # the lowest is called first, so that all processes of a job exchange gradients in the same order
 
     def __call__(self) -> None: ...
+
+
+class Recomputation(Protocol):
+    """Stands for saved values that `checkpoint` has dropped, and gives them when it is called with their node."""
+
+    def pass_observer(self) -> Observer | None:
+        """What must observe a pass with `create_graph` through that node, if the new graph is to be as light."""
 
 
 class ReadListener(Protocol):

@@ -33,6 +33,7 @@ class Level:
 
     returns_views = True  # its results alias what they would without it
     runs_own_backward = False  # the hooks on its tape are meant for that pass, and for none further out
+    reads_saved_values = False  # it knows the tensors on its tape by identity, so `checkpoint` must leave them
     is_block = False  # it is a `with` block, in which the user's code also gets hold of inner values
     is_conditional = False  # its code is a branch or a step, which must change nothing outside but by a write-back
     must_see_every_op = False  # so a branch or a loop inside it runs in Python, even in a trace

@@ -73,6 +73,9 @@ class Observer:
     def differentiated(self, node: Node, grads: Sequence[Any]) -> None:
         """The engine computed the gradients of a node's operands."""
 
+    def pass_ended(self) -> None:
+        """The backward pass that a `hooks.Recomputation` gave this observer for has ended."""
+
 
 # The observers of all threads; `state.observers` has those of this one. A global list is the cheaper to test.
 observed: list[Observer] = []

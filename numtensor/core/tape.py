@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from numtensor.base.interrupts import QuietWeakSet
 from numtensor.base.layout import Layout
 from numtensor.core.aliases import VirtualStorage
 from numtensor.core.primitive import OUT, Keep, Plan, Values
@@ -75,6 +76,8 @@ class Node:
 
 # The nodes whose tensors called `retain_grad`. While there is none, a pass to chosen inputs need not look for them.
 retaining: weakref.WeakSet[Node] = weakref.WeakSet()
+# Has a member for as long as any node's saved values are a `hooks.Recomputation`.
+recomputing = QuietWeakSet()
 _new_node = cpython.maker(Node)
 
 

@@ -9,10 +9,10 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from numtensor.base.layout import Layout
-from numtensor.core.observers import observed
+from numtensor.core.observers import Observer, observed, observing
 from numtensor.core.primitive import DeferredSum, Values
 from numtensor.core.state import state, switched
-from numtensor.core.tape import NOTHING, Node
+from numtensor.core.tape import NOTHING, Node, recomputing
 from numtensor.core.tensor import Tensor
 from numtensor.history.hook_runner import FilledLeaf, HookRunner
 from numtensor.history.masks.masked import Masked, as_tensor, cleaned, mask_of, masked, summed_to
@@ -57,6 +57,15 @@ def _on_paths(nodes: list[Node], targets: Collection[Node]) -> set[Node]:
         if not needed.isdisjoint(node.edges):
             needed.add(node)
     return needed
+
+
+def _pass_observer(roots: Sequence[Node], targets: Collection[Node] | None, cut: Collection[Node]) -> Observer | None:
+    """The one that some `Recomputation` on the way asks for."""
+    for node in _reached(roots, targets or (), cut)[0]:
+        ask = getattr(node.saved, "pass_observer", None)
+        if ask is not None and (observer := ask()) is not None:
+            return observer
+    return None
 
 
 class PausedPass(NamedTuple):
@@ -111,6 +120,7 @@ def run_backward(
     keeps_masks: bool = False,
     on_grad_access: Callable[[PausedPass, Tensor], None] | None = None,
     filled: list[FilledLeaf] | None = None,
+    is_observed: bool = False,
 ) -> dict[Node, Any]:
     """The gradients of `targets`, or with None of every node that has a tensor for its `.grad`.
 
@@ -123,6 +133,12 @@ def run_backward(
     grads: Values
     saved: Values | None
     edges, grads = zip(*roots) if roots else ((), ())
+    if create_graph and recomputing and not is_observed and (observer := _pass_observer(edges, targets, cut)):
+        options = cut, exposed, horizon, keeps_masks, on_grad_access, filled
+        with observing(observer):
+            found = run_backward(roots, targets, retain_graph, create_graph, *options, is_observed=True)
+        observer.pass_ended()
+        return found
     needed: Any = None
     if targets is not None:
         reached, has_other_paths = _reached(edges, targets, cut)

@@ -7,12 +7,15 @@ from __future__ import annotations
 
 import weakref
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from numtensor.base.layout import Layout
+from numtensor.core.primitive import Plan
 from numtensor.core.sharing import Fingerprints
-from numtensor.core.tensor import Tensor, allocate, handle
+from numtensor.core.tape import Node
+from numtensor.core.tensor import Tensor, allocate, handle, shallow_copy
+from numtensor.history.masks.masked import Masked, known
 from numtensor.history.saved import changed_by
 from numtensor.kernels.backend import Run
 
@@ -20,13 +23,14 @@ from numtensor.kernels.backend import Run
 class RecordedBuffer:
     """Memory as it was at one time. It either has a kernel that can `run` again, or is `kept`."""
 
-    __slots__ = ("address", "fingerprints", "kept", "layout", "operands", "run", "time")
+    __slots__ = ("address", "fingerprints", "kept", "layout", "operands", "run", "time", "write")
 
     def __init__(self, tensor: Tensor, time: int, run: Run | None = None, operands: Sequence[Any] = ()) -> None:
         self.layout, self.address, self.time = tensor._layout, tensor._address, time
         self.run, self.operands = run, operands  # each is a number or a Part
         self.kept: Tensor | Dropped | None = None
         self.fingerprints: Fingerprints = {}  # of what is kept
+        self.write: Plan | None = None  # if it took the memory of an operand, as it may again
 
     def keep(self, storage: Any) -> None:
         self.kept = handle(self.layout, storage, self.address)
@@ -81,9 +85,17 @@ def recomputed(parts: Sequence[Part]) -> list[Tensor]:
         if buffer.run is None:
             memory[buffer] = buffer.unchanged()
             continue
-        words = [memory[each.buffer]._address + each.offset if type(each) is Part else each for each in buffer.operands]
-        memory[buffer] = allocate(buffer.layout)
-        buffer.run(memory[buffer]._address, *words)
+        operands = [each.within(memory) if type(each) is Part else each for each in buffer.operands]
+        write = buffer.write
+        target = write and buffer.operands[write.primitive.target(write)].buffer
+        if write and target and target.run is not None and uses[target] == 1:
+            write.primitive.run_in_place(write, operands)
+            memory[buffer] = handle(buffer.layout, memory[target]._storage, memory[target]._address)
+        else:
+            memory[buffer] = allocate(buffer.layout)
+            words = [each._address if isinstance(each, Tensor) else each for each in operands]
+            buffer.run(memory[buffer]._address, *words)
+        del operands
         for source in buffer.sources():
             uses[source] -= 1
             if not uses[source]:
@@ -94,10 +106,11 @@ def recomputed(parts: Sequence[Part]) -> list[Tensor]:
 class Dropped:
     """Stands for a tensor that was let go. Those of one checkpoint are a `group`, and are made again together."""
 
-    __slots__ = ("__weakref__", "group", "part", "ready")
+    __slots__ = ("__weakref__", "group", "node", "part", "ready")
 
-    def __init__(self, part: Part, group: weakref.WeakSet[Dropped]) -> None:
+    def __init__(self, part: Part, group: weakref.WeakSet[Dropped], node: Node | None) -> None:
         self.part, self.group = part, group
+        self.node = node  # the tensor's history, unless the node that saved it can give that back
         self.ready: Tensor | None = None
         group.add(self)
 
@@ -111,3 +124,40 @@ class Dropped:
                 each.ready = other
         self.ready = None
         return tensor
+
+
+def with_plain_parts(value: Any, change: Callable[[Any], Any]) -> Any:
+    """A saved value with `change` applied to the plain or dropped tensors in it. If none changes, it is `value` itself.
+
+    Those are the value itself, or else lie within the inner values and the tangents of a level's tensor.
+    """
+    if type(value) is Dropped or (isinstance(value, Tensor) and value._level is None):
+        return change(value)
+    if isinstance(value, Tensor):
+        inner, tangent = with_plain_parts(value._inner, change), with_plain_parts(value._tangent, change)
+        if inner is value._inner and tangent is value._tangent:
+            return value
+        other = shallow_copy(value, value._node)
+        other._inner, other._tangent = inner, tangent
+        return other
+    if type(value) is Masked:
+        values, found = with_plain_parts(value.value, change), with_plain_parts(value.mask.found, change)
+        if values is value.value and found is value.mask.found:
+            return value
+        mask: Any = value.mask if found is value.mask.found else known(found, value.mask.drops_rows)
+        return Masked(values, mask, value.is_clean)
+    if type(value) is dict:  # the coefficients of a series
+        changed = {key: with_plain_parts(each, change) for key, each in value.items()}
+        return value if all(changed[key] is each for key, each in value.items()) else changed
+    return value
+
+
+def plain_parts(value: Any) -> list[Tensor]:
+    found: list[Tensor] = []
+
+    def note(tensor: Tensor) -> Tensor:
+        found.append(tensor)
+        return tensor
+
+    with_plain_parts(value, note)
+    return found

@@ -47,7 +47,7 @@ def storages_held(result):
 
 
 def _is_part_of_a_graph(value):
-    return type(value).__name__ in ("Node", "partial", "Dropped", "RecordedBuffer")
+    return type(value).__name__ in ("Node", "_Recomputed", "Dropped", "RecordedBuffer")
 
 
 def residual(x):

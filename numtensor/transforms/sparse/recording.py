@@ -55,6 +55,7 @@ class RecordingLevel(GradLevel):
     """Besides its tape, it notes where values come from. Its tables go by the ids of inner values."""
 
     must_see_every_op = True  # or the pattern of a loop would be dense
+    reads_saved_values = True
 
     def __init__(self, name: str, arguments: Iterable[Any]) -> None:
         super().__init__(name)
