@@ -61,7 +61,7 @@ def _floats(operands: Values) -> list[Layout]:
 class CustomOp(Primitive):
     """Its operands are all the arguments of the user's kernel after the output. params: a `CustomCall`."""
 
-    may_have_state = True
+    may_have_state = may_raise = True
 
     def __init__(self, kernels: dict[str, UserKernel], rules: UserRules) -> None:
         first = next(iter(kernels.values()))
