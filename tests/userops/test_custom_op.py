@@ -287,3 +287,27 @@ def test_check_op_checks_the_indices_of_called_kernels():
     for kernel in calling, numba.njit(lambda out, x, w: calling(out, x, w)):
         with pytest.raises(AssertionError, match="every index checked: IndexError"):
             check_op(custom_op(kernel, shape=same), X, X, order=0)
+
+
+@numba.njit
+def refusing_negatives(out, x):
+    for i in range(len(x)):
+        if x[i] < 0:
+            raise ValueError("a negative number")
+        out[i] = x[i]
+
+
+def test_compile_runs_a_kernel_that_only_checks():
+    check = custom_op(refusing_negatives, shape=same)
+
+    @torch.compile(fullgraph=True)
+    def step(x, total):
+        check(x)
+        total.add_(x)
+
+    total = torch.zeros_like(X)
+    for _ in range(2):
+        step(X.abs(), total)
+    with pytest.raises(ValueError, match="a negative number"):
+        step(X, total)
+    assert_close(total, 2 * X.abs())
