@@ -36,7 +36,7 @@ def is_large(whole: Layout) -> bool:
     """Whether it pays to avoid copies of a tensor of the running level, which may stand for many samples."""
     nbytes = whole.nbytes
     for level in state.level.chain if state.level else ():
-        if getattr(level, "is_symbolic", False):  # its tensors have no memory
+        if level.is_symbolic:  # its tensors have no memory
             return False
         nbytes *= getattr(level, "size", 1)
     return nbytes >= MIN_BYTES

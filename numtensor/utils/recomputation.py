@@ -8,6 +8,7 @@ from __future__ import annotations
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from numtensor.base.layout import Layout
@@ -110,7 +111,7 @@ class Dropped:
 
     def __init__(self, part: Part, group: weakref.WeakSet[Dropped], node: Node | None) -> None:
         self.part, self.group = part, group
-        self.node = node  # the tensor's history, unless the node that saved it can give that back
+        self.node = node  # the tensor's history
         self.ready: Tensor | None = None
         group.add(self)
 
@@ -126,28 +127,39 @@ class Dropped:
         return tensor
 
 
-def with_plain_parts(value: Any, change: Callable[[Any], Any]) -> Any:
-    """A saved value with `change` applied to the plain or dropped tensors in it. If none changes, it is `value` itself.
+def with_plain_parts(values: Sequence[Any], change: Callable[[Any], Any]) -> list[Any]:
+    """Saved values with `change` applied to the plain or dropped tensors in them. What does not change stays itself.
 
-    Those are the value itself, or else lie within the inner values and the tangents of a level's tensor.
+    Those tensors are the values themselves, or lie within the inner values and the tangents of a level's tensors. One
+    that comes twice stays one, since a rule may treat `x * x` as a square.
     """
-    if type(value) is Dropped or (isinstance(value, Tensor) and value._level is None):
-        return change(value)
+    done: dict[int, Any] = {}
+    return [_changed(change, done, value) for value in values]
+
+
+def _changed(change: Callable[[Any], Any], done: dict[int, Any], value: Any) -> Any:
+    if id(value) not in done:
+        is_plain = type(value) is Dropped or (isinstance(value, Tensor) and value._level is None)
+        done[id(value)] = change(value) if is_plain else _with_parts(value, partial(_changed, change, done))
+    return done[id(value)]
+
+
+def _with_parts(value: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(value, Tensor):
-        inner, tangent = with_plain_parts(value._inner, change), with_plain_parts(value._tangent, change)
+        inner, tangent = change(value._inner), change(value._tangent)
         if inner is value._inner and tangent is value._tangent:
             return value
         other = shallow_copy(value, value._node)
         other._inner, other._tangent = inner, tangent
         return other
     if type(value) is Masked:
-        values, found = with_plain_parts(value.value, change), with_plain_parts(value.mask.found, change)
+        values, found = change(value.value), change(value.mask.found)
         if values is value.value and found is value.mask.found:
             return value
         mask: Any = value.mask if found is value.mask.found else known(found, value.mask.drops_rows)
         return Masked(values, mask, value.is_clean)
     if type(value) is dict:  # the coefficients of a series
-        changed = {key: with_plain_parts(each, change) for key, each in value.items()}
+        changed = {key: change(each) for key, each in value.items()}
         return value if all(changed[key] is each for key, each in value.items()) else changed
     return value
 
@@ -159,5 +171,5 @@ def plain_parts(value: Any) -> list[Tensor]:
         found.append(tensor)
         return tensor
 
-    with_plain_parts(value, note)
+    with_plain_parts([value], note)
     return found

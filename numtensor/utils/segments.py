@@ -61,7 +61,7 @@ class _Recomputed:
                 segment.adopt(tensor, value.part)
             return shallow_copy(tensor, value.node)
 
-        return [with_plain_parts(each, restored) for each in self.values], node.time
+        return with_plain_parts(self.values, restored), node.time
 
     def pass_observer(self) -> Observer | None:
         """See `core.hooks.Recomputation`. The tape of a level that has ended records nothing more."""
@@ -279,14 +279,14 @@ class Segment(Observer):
             is_dropped = part and part.buffer in dependable and part.buffer.run
             return Dropped(part, groups[tape], history) if part and is_dropped else tensor
 
-        def in_saved(node: Node, value: Any, tensor: Tensor) -> Tensor | Dropped:
+        def in_saved(node: Node, tensor: Tensor) -> Tensor | Dropped:
             if id(tensor) not in droppable[node]:
                 return tensor
-            return lightened(tensor, tapes[node], None if tensor is value else tensor._node)
+            return lightened(tensor, tapes[node], tensor._node)
 
         for node in droppable:
             before = node.saved or ()
-            values = [with_plain_parts(each, partial(in_saved, node, each)) for each in before]
+            values = with_plain_parts(before, partial(in_saved, node))
             if any(map(operator.is_not, values, before)):
                 node.saved = _Recomputed(values, origin)  # type: ignore[assignment]
         tape_of_inputs = next(iter(origin.tapes)) if len(origin.tapes) == 1 else "all"
@@ -308,9 +308,9 @@ def _is_foreign(storage: Any) -> bool:
 
 
 def _droppable(node: Node) -> dict[int, Tensor]:
-    """By id, the plain tensors in what it saved that are unchanged, and whose history can be given back.
+    """By id, the plain tensors in what it saved that are unchanged.
 
-    The node's edges give back that of an operand. A tensor within a wrapper has its history on another tape.
+    An operand must still have the history that the node's edge leads to. A tensor within a wrapper is on another tape.
     """
     found, refused = {}, set()
     for place, value in enumerate(node.saved or ()):

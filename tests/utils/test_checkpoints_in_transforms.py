@@ -70,7 +70,7 @@ def peak_of(monkeypatch):
 
 
 def layer(h):
-    return dropout((h @ WEIGHT).tanh(), 0.1) + h.sin() / 4
+    return dropout((h @ WEIGHT).tanh(), 0.1) + h.sin()
 
 
 def plainly(function, *args):
