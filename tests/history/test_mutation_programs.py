@@ -238,7 +238,7 @@ def test_derivatives_with_detach_and_no_grad(group):
 
 @pytest.mark.parametrize("group", range(GROUPS))
 def test_higher_orders(group, slow):
-    each_program(group, check_higher_orders, cuts=group % 2, count=PROGRAMS if slow else PROGRAMS // 5)
+    each_program(group, check_higher_orders, cuts=group % 2, count=PROGRAMS if slow else PROGRAMS // 10)
 
 
 @pytest.mark.parametrize("group", range(GROUPS))

@@ -8,6 +8,7 @@ from tests.support.nested_derivatives import nested_jet, nested_laplacian, neste
 from tests.support.op_table import OPS, assert_matches
 from tests.support.op_table.calculus import floats, gradients, tracked, weights
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*discards the imaginary part")
 ORDER = 4
 each_op = pytest.mark.parametrize(
     "op", [op for op in OPS if op.is_differentiable and not op.is_factory and op.cases("float64")], ids=str

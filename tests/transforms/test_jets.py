@@ -41,6 +41,11 @@ def matches_nested(f, x, order=4, tolerance=1e-9):
     close(func.jet(f, (x,), (series,))[1], nested_jet(lambda x: [f(x)], [x], [series])[0], tolerance)
 
 
+def with_slow_kernels(names):
+    """An `elementwise` function compiles a kernel for each order."""
+    return [pytest.param(name, marks=[pytest.mark.slow] * (name == "elementwise")) for name in names]
+
+
 X = tensor([0.3, 0.8, 1.4])
 EXACT = {
     "tanh": (torch.tanh, mpmath.tanh),
@@ -185,7 +190,7 @@ GUARDED = {
 }
 
 
-@pytest.mark.parametrize("name", GUARDED)
+@pytest.mark.parametrize("name", with_slow_kernels(GUARDED))
 def test_dropped_elements_give_no_nan(name):
     f, x = GUARDED[name], tensor([-1.0, 0.0, 4.0])
     matches_nested(f, x, 3)
@@ -268,7 +273,7 @@ USERS_OPS = {
 }
 
 
-@pytest.mark.parametrize("name", USERS_OPS)
+@pytest.mark.parametrize("name", with_slow_kernels(USERS_OPS))
 def test_users_ops_need_only_their_first_derivative(name):
     f, plain = USERS_OPS[name]
     close(along_ones(f, X, 3), along_ones(plain, X, 3))
@@ -380,6 +385,7 @@ def test_nothing_is_left_for_the_garbage_collector():
         gc.enable()
 
 
+@pytest.mark.slow
 def test_compiled():
     def f(x):
         return [*along_ones(torch.tanh, x, 3), *func.partials(lambda p: p.prod().exp(), [(1, 1, 0)])(x)]

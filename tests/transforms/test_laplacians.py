@@ -161,6 +161,15 @@ def test_an_infinite_slope_stays_with_its_element():
     assert func.divergence(lambda x: x.sqrt().flip(0))(torch.tensor([0.0, 4.0])) == 0
 
 
+@pytest.mark.parametrize("scale", [1e-25, 1e25])
+def test_values_whose_squares_are_out_of_range(scale):
+    def f(x, scale):
+        y = x.exp() * scale
+        return torch.stack([y.log(), y.sqrt() / scale**0.5, y / y.sum(), y.hypot(y[0]) / scale, y.norm() / y])
+
+    close(func.laplacian(f)(X.float(), scale), func.laplacian(f)(X, 1), 1e-5)
+
+
 def over_all_signs(estimate):
     """The exact mean of an estimate from one direction: each of its 8 sign patterns is drawn by some seed."""
     found = {}

@@ -20,6 +20,7 @@ from numtensor.core.primitive import Plan, Primitive, Values
 from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
 from numtensor.history.masks.masked import cleaned, known, mask_of, masked, tensor_of
+from numtensor.primitives.pointwise import ATAN2, HYPOT, LOG, LOG2, LOG10, POW, SQRT
 from numtensor.primitives.products import Term
 from numtensor.primitives.reductions import AMAX, SUM
 from numtensor.transforms.forward import fitted
@@ -33,6 +34,9 @@ from numtensor.transforms.vmap import BatchLevel
 
 FIRST: Index = (1,)
 SECOND: Index = (2,)
+# These are used on values of any size, as the logarithm of a density is. A square of the gradient and the op's own
+# second derivative may then both leave the range of floats, though their product does not.
+_OF_ANY_SCALE = {each for real in (LOG, LOG2, LOG10, SQRT, POW, HYPOT, ATAN2) for each in (real, real.on_complex)}
 
 
 def _along_a_line(derivatives: Derivatives | None) -> Derivatives | None:
@@ -80,8 +84,8 @@ class LaplacianLevel(TaylorLevel):
             return super().derive(family, plan, args, derivatives, out)
         if family is Family.PRODUCT:
             return self._products(plan, args, derivatives)
-        if family is Family.POINTWISE or family is Family.QUOTIENT:
-            return self._elementwise(family, plan, args, derivatives, out)
+        if family is Family.POINTWISE and plan.primitive not in _OF_ANY_SCALE:
+            return self._pointwise(plan, args, derivatives, out)
         curved = super().derive(family, plan, args, list(map(_along_a_line, derivatives)), out)
         return self._completed(curved, mapped(plan, [each and each.get(SECOND) for each in derivatives], args, out))
 
@@ -99,16 +103,18 @@ class LaplacianLevel(TaylorLevel):
         terms[SECOND].append(Term(1, self._summed(sum_of_terms(crossed))))
         return self.collected(lambda index: _in_layout(sum_of_terms(terms[index]), plan))
 
-    def _elementwise(self, family: Family, plan: Plan, args: Values, derivatives: Values, out: Tensor) -> Any:
+    def _pointwise(self, plan: Plan, args: Values, derivatives: Values, out: Tensor) -> Derivatives | None:
         """The op's own partial derivatives do not depend on the direction, so the sums over those come first."""
         keys = [each and (id(x), id(each)) for x, each in zip(args, derivatives)]
-        moving = {key: (x, each) for key, x, each in zip(keys, args, derivatives) if key}  # `x * x` has one variable
+        moving = {
+            key: (x, each) for key, x, each in zip(keys, args, derivatives) if key
+        }  # one variable for each tensor
         units = {key: unit(number, len(moving)) for number, key in enumerate(moving)}
         expansion = Expansion(self.name, self.order, len(moving))
 
         def job() -> Derivatives | None:
             variables = {key: Series(expansion, x, {units[key]: expansion.unit(x)}) for key, (x, _) in moving.items()}
-            y = expansion.derive(family, plan, args, list(map(variables.get, keys)), out)
+            y = expansion.derive(Family.POINTWISE, plan, args, list(map(variables.get, keys)), out)
             operands = [(units[key], each.get(FIRST), each.get(SECOND)) for key, (_, each) in moving.items()]
             firsts = [Term(1, first, y.at(i)) for i, first, _ in operands]
             seconds = [Term(1, second, y.at(i)) for i, _, second in operands]
