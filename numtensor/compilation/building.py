@@ -53,6 +53,7 @@ def build_variant(tracer: CallTracer, results: Any, fuses_sums: bool) -> Variant
         aliasing=InputAliasing(tracer, outputs, program.written, program.inputs),
         draws=list(tracer.draws.by_step.values()),
         advances=tracer.draws.advances(),
+        draws_in_turn=tracer.draws.are_in_turn,
         forward=Executable(program.forward, program.inputs, program.made, device, fuses_sums),
         may_catch=tracer.errors.may_be_caught,
         outputs=outputs,

@@ -31,6 +31,10 @@ class Construct:
         """Of the results, which are contiguous."""
         raise NotImplementedError
 
+    def has_users_rules(self) -> bool:
+        """Whether a derivative of it runs the code of a Function."""
+        raise NotImplementedError
+
     def perform(self, operands: Sequence[Tensor]) -> tuple[Tensor, ...]:
         """The results, with their derivatives, at the running level."""
         raise NotImplementedError

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from numtensor.autograd.custom import attach
+from numtensor.base import system
 from numtensor.base.layout import Layout
 from numtensor.compilation.backward import CompiledCall, Derivatives
 from numtensor.compilation.effects import RandomDraw
@@ -24,6 +26,10 @@ from numtensor.primitives.copies import clone, full
 from numtensor.primitives.random import Stream
 from numtensor.transforms.steps import Step, TracedTensor
 
+# A loop moves its stream on only when it ends. A replay that began meanwhile would draw the same numbers.
+_drawing_in_turn = threading.RLock()
+system.after_fork_in_child(lambda: globals().update(_drawing_in_turn=threading.RLock()))
+
 
 @dataclass(eq=False)
 class Variant:
@@ -36,6 +42,7 @@ class Variant:
 
     draws: list[RandomDraw]
     advances: dict[Stream, int]
+    draws_in_turn: bool  # see `RandomDraws`
     forward: Executable
     may_catch: bool  # the function has a handler for an error that the kernels may raise
 
@@ -60,7 +67,11 @@ class Variant:
                 check_writable("a compiled call", inputs[place].detach())
         earlier = [clone(inputs[place].detach()) for place in self.written] if self.derivatives else []
         try:
-            made = self.forward(inputs, late)
+            if self.draws_in_turn:
+                with _drawing_in_turn:
+                    made = self.forward(inputs, late)
+            else:
+                made = self.forward(inputs, late)
         finally:
             for place in self.written:
                 inputs[place]._storage.version = new_version("a compiled call")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from numtensor.autograd.custom import attach
-from numtensor.compilation.constructs import control_flow
+from numtensor.compilation.constructs import Construct, control_flow
 from numtensor.core.primitive import Primitive
 from numtensor.core.tensor import Tensor
 from numtensor.transforms.steps import Step, TracedTensor, replay
@@ -41,9 +41,9 @@ class Body:
         return any(map(_may_raise, self.steps))
 
     def has_users_rules(self) -> bool:
-        return any(
-            step.op is attach or (step.op is control_flow and step.args[0].has_users_rules()) for step in self.steps
-        )
+        subjects = [step.args[0] for step in self.steps if step.op in (attach, control_flow)]
+        constructs = [getattr(each, "construct", each) for each in subjects]  # the rule of one counts as that one
+        return any(not isinstance(each, Construct) or each.has_users_rules() for each in constructs)
 
     def pruned(self, keeps_checks: bool = True) -> Body:
         """Without the steps that no output needs. With `keeps_checks`, those that may raise stay."""

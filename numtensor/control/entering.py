@@ -84,3 +84,17 @@ def traced_scan(
     count = len(carries) + staged.effect_count
     loop = Scan("scan", staged.body, count, staged.body.may_raise(), len(sequences), length=length, reverse=reverse)
     return _apply(loop, staged, carries, sequences)
+
+
+def scan_without_steps(
+    step: StepFunction, carries: Sequence[Tensor], sequences: Sequence[Tensor], reachable: Sequence[Any]
+) -> list[Tensor]:
+    """Eager code too stages the step then, for the shapes and the histories of the empty outputs."""
+    try:
+        staged = UsersBody("scan", step, reachable, carries, sequences, ever_runs=False)
+        loop = Scan("scan", staged.body, len(carries) + staged.effect_count, False, len(sequences))
+        results = loop([*carries, *staged.begin_effects(), *sequences, *staged.captured()])
+    except Unstageable as failure:
+        message = f"scan: there are no steps, so the shape of y is found by tracing f, but {failure}"
+        raise RuntimeError(message) from failure.__cause__
+    return [*results[: len(carries)], *results[loop.carries :]]

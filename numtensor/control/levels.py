@@ -70,9 +70,6 @@ class Transformable(Construct):
         """The results by Python's `if` and loops, and the primitives of the body."""
         raise NotImplementedError
 
-    def has_users_rules(self) -> bool:
-        raise NotImplementedError
-
     def dependent_results(self, places: Collection[int]) -> set[int]:
         """The places of the results that require a gradient if the operands at these places do."""
         raise NotImplementedError

@@ -141,18 +141,16 @@ def scan(
     loop = _Scan(f, init, xs)
     steps = loop.length(length)
     arguments = loop.step, loop.carry.tensors, loop.sequences, steps, as_flag("scan: reverse", reverse)
+    # Where a level must see every op, a trace holds every step.
+    if steps and (not is_traced() or level_that_must_see_every_op()):
+        return loop.packed(run_scan(*arguments))
+    with first_use.loading():  # eager code need not load the compiler
+        from numtensor.control.entering import scan_without_steps, traced_scan
 
     def in_python() -> list[Tensor]:
         loop.output = None  # an attempt to trace may have set it
-        if not steps:
-            raise RuntimeError(
-                "scan: there are no steps, so the shape of y is found by tracing f, and f cannot be traced. It must "
-                "read no tensor's value in Python, change no Python object, and work on a row of xs."
-            )
-        return run_scan(*arguments)
+        return run_scan(*arguments) if steps else scan_without_steps(*arguments[:3], (f,))
 
-    if steps and (not is_traced() or level_that_must_see_every_op()):  # a trace then holds every step
+    if not is_traced():
         return loop.packed(in_python())
-    with first_use.loading():  # eager code need not load the compiler
-        from numtensor.control.entering import traced_scan
     return loop.packed(staged_or_in_python("scan", lambda: traced_scan(*arguments, (f,)), in_python))

@@ -110,7 +110,8 @@ class Staging(Level, Observer):
 
     def run(self, function: Callable[..., Any], args: Sequence[Any]) -> list[TracedTensor]:
         """The variables of the tensors that `function` returns."""
-        with observing(self):
+        # No op really runs, so there is nothing to time, to check for NaN or to compute again.
+        with switched(observers=tuple(each for each in state.observers if each.traces)), observing(self):
             results = tentatively(lambda: run_at(self, function, args, {}, self.write_backs.append))
         return list(map(self.variable_of, pytree.leaves(results)))
 

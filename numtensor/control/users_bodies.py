@@ -121,7 +121,7 @@ class UsersBody:
 
     def __init__(
         self, op: str, function: Callable[..., Sequence[Tensor]], reachable: Sequence[Any],
-        carries: Sequence[Tensor] = (), sequences: Sequence[Tensor] = (), repeats: bool = True,
+        carries: Sequence[Tensor] = (), sequences: Sequence[Tensor] = (), repeats: bool = True, ever_runs: bool = True,
     ) -> None:  # fmt: skip
         python_state = PythonState(*reachable)
         if python_state.iterator is not None:
@@ -143,22 +143,18 @@ class UsersBody:
             staging.streams.restore()
             has_set_grad = staging.undo_grad_changes()
             changed = python_state.undo_changes()
-        if has_set_grad or changed:
-            raise Unstageable(f"it changes {changed or 'a .grad'}")
-        if any(overrides(type(x)) for x in (*carries, *sequences, *results)):
-            raise Unstageable("it takes or gives a subclass of Tensor that overrides ops")
-        if any(node.hooks or node in retaining for node in staging.nodes):
-            raise Unstageable("it registers a hook or calls retain_grad")
         count = len(carries)
-        if any(row._storage.version for row in args[count:]):
-            raise Unstageable("it writes to its row of xs")
-        if staging.differentiates_by_captured and any(y._node is not None for y in results[:count]):
-            raise Unstageable("it takes a gradient by a captured tensor, which must also go through the earlier steps")
+        if ever_runs:
+            if has_set_grad or changed:
+                raise Unstageable(f"it changes {changed or 'a .grad'}")
+            if any(overrides(type(x)) for x in (*carries, *sequences, *results)):
+                raise Unstageable("it takes or gives a subclass of Tensor that overrides ops")
+            self._check_tape_and_rows(args[count:], results[:count])
 
         first = [staging.variable_of(each.target) for each in staging.write_backs]
         last = [staging.variable_of(each.value) for each in staging.write_backs]
         self._captured = {name: x for name, x in staging.captured.items() if name not in first}
-        if repeats:
+        if repeats and ever_runs:
             self._check_written_apart(sequences)
         staging.require_one_device()
         first += staging.first_places.values()
@@ -170,6 +166,15 @@ class UsersBody:
             steps=staging.steps,
             outputs=[*outputs[:count], *last, *outputs[count:]],
         ).pruned()
+
+    def _check_tape_and_rows(self, rows: Sequence[Tensor], new_carries: Sequence[Tensor]) -> None:
+        staging = self._staging
+        if any(row._storage.version for row in rows):
+            raise Unstageable("it writes to its row of xs")
+        if any(node.hooks or node in retaining for node in staging.nodes):
+            raise Unstageable("it registers a hook or calls retain_grad")
+        if staging.differentiates_by_captured and any(y._node is not None for y in new_carries):
+            raise Unstageable("it takes a gradient by a captured tensor, which must also go through the earlier steps")
 
     def _check_written_apart(self, sequences: Sequence[Tensor]) -> None:
         """A later step must see a write, which it does only through the tensor that has become a carry."""

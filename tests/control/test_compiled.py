@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import numtensor as torch
+from numtensor.control.python_state import PythonState
 from numtensor.func import scan
 from numtensor.testing import assert_close
 from tests.support.control_flow import OURS, PYTHON, branch, inputs, loop, recurrence
@@ -272,6 +273,18 @@ def fills_a_list_in_the_other_branch(x):
     return torch.cond(x > 0, lambda: x, lambda: seen.append(x) or x) + len(seen)
 
 
+class Tally:
+    count = 0
+
+    def step(self, y):
+        self.count += 1
+        return y * self.count
+
+
+def counts_in_an_attribute(x):
+    return repeated(Tally().step, x, 3)
+
+
 def writes_to_an_array(x):
     count = np.zeros(1)
     return repeated(lambda y: y * np.add(count, 1, out=count)[0], x, 3)
@@ -353,6 +366,7 @@ def catches_an_error(x):
         (counts_in_a_variable, "changes count"),
         (fills_a_list, "changes seen"),
         (fills_a_list_in_the_other_branch, "changes seen"),
+        (counts_in_an_attribute, "changes count"),
         (writes_to_an_array, "changes count"),
         (advances_an_iterator, "iterator factors"),
         (reads_a_value, "Python reads the value"),
@@ -395,6 +409,40 @@ def test_a_body_may_set_up_state_in_the_first_call(traces):
     f = native(lambda x, count: repeated(step, x, count))
     assert [f(torch.ones(()), torch.tensor(count)).item() for count in (1, 2, 3, 4)] == [2, 4, 8, 16]
     assert len(traces) == 2
+
+
+def test_tracing_leaves_alone_what_another_thread_changes_meanwhile():
+    class Trainer:
+        def __init__(self):
+            self.batches = []
+
+        def step(self, y):
+            return y * 2
+
+    trainer = Trainer()
+    before = PythonState(trainer.step)
+    trainer.batches.append(1)
+    trainer.is_done = True
+    assert before.undo_changes() is None
+    assert vars(trainer) == {"batches": [1], "is_done": True}
+
+
+def test_an_optimiser_may_make_its_state_in_a_branch():
+    def trained(wrap):
+        w = torch.ones(2, requires_grad=True)
+        optimizer = torch.optim.Adam([w], lr=0.1)
+
+        @wrap
+        def step(x):
+            optimizer.zero_grad()
+            (w * x).square().sum().backward()
+            torch.cond(w.grad.isfinite().all(), optimizer.step, lambda: None)
+
+        for value in (1.0, 2.0, torch.inf, 3.0):
+            step(torch.full((2,), value))
+        return w
+
+    assert_close(trained(native), trained(lambda f: f))
 
 
 def test_the_warning_about_an_if_names_the_remedy():

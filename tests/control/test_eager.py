@@ -62,6 +62,13 @@ def test_no_steps():
     assert torch.vmap(lambda c: scan(lambda c, _: (c, c), c, length=0)[1])(torch.ones(3, 2)).shape == (3, 0, 2)
 
 
+def test_without_steps_the_function_has_no_effect():
+    seen, total = [], torch.zeros(())
+    with torch.autograd.detect_anomaly():
+        ys = scan(lambda c, x: (seen.append(x), total.add_(1)), None, torch.ones(0))[1]
+    assert (ys.shape, seen, total.item()) == ((0,), [], 0)
+
+
 def test_a_step_may_write_to_its_carry_and_that_reaches_nothing_else():
     init, shared = torch.zeros(()), torch.ones(())
     assert scan(lambda c, x: (c.add_(x), c), init, torch.ones(3))[1].tolist() == [1, 2, 3]

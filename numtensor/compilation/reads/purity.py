@@ -56,7 +56,7 @@ _ROLES = {
         "numpy.lib._npyio_impl.", "numpy.lib._format_impl.", "numpy.lib.format.", "numpy.lib._datasource.",
         "numpy.lib._utils_impl.", "numpy._core.records.",
     ): Role.FOLLOWED,
-    ("numpy.", "abc.", "re.", "typing."): Role.PURE,
+    ("numpy.", "abc.", "re.", "typing.", "typing_extensions."): Role.PURE,
 }  # fmt: skip
 # Functions of trusted modules that use state which no guard covers. None stands for all of a module or package.
 _IMPURE_FUNCTIONS: dict[str, tuple[str, ...] | None] = {
