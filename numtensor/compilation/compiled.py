@@ -184,6 +184,7 @@ class Compiled:
         unsettling = self._count_changes(changes, lazy_states(watcher.snapshot))
         # A call that sets up state is not replayed anyway, so once it may do anything, such as read a file.
         is_excused = not history.was_impure and any(not change.is_counting() for change in unsettling)
+        is_excused |= watcher.has_given_up and len(changes) > len(unsettling)  # a branch has filled lazy state
         history.was_impure = watcher.reason is not None
         if watcher.reason is not None and not is_excused:
             reasons.append(watcher.reason)

@@ -46,6 +46,7 @@ class Watcher:
     def __init__(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         first_use.complete_all()  # a guard must not see a namespace or Tensor change when a name is first used
         self.reason: str | None = None
+        self.has_given_up = False  # on tracing the body of a branch or a loop
         self.is_paused = False  # while a kernel runs, which each replay runs again
         self._frame: types.FrameType | None = None  # the one that is being looked at
         self._followed: dict[int, types.CodeType] = {}
@@ -96,6 +97,7 @@ class Watcher:
 
     def give_up(self, reason: str) -> None:
         """`stop`, for numtensor's own code. It ends a rehearsal."""
+        self.has_given_up = True
         self._safely(None, self.stop, reason)
 
     def finish(self) -> None:
