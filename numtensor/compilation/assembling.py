@@ -9,6 +9,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from numtensor.base.layout import Layout
+from numtensor.compilation.carrying import as_copy_if_whole, carry_in_place, scatter_onto_totals
 from numtensor.compilation.constructs import MOST_ALIGNMENT, Construct, Packed
 from numtensor.compilation.executable import arena_offsets, kernel_of
 from numtensor.compilation.folding import compute, fold_constants
@@ -54,19 +55,18 @@ def _keep_from_folding(ops: list[LoweredOp], inputs: Collection[TraceBuffer]) ->
 class Block:
     """A body's ops, and the slots of its inputs and outputs.
 
-    The inputs from `first_invariant` on are the same in each step of a loop. What depends on those alone is computed
-    once, by `emit_prologue`. The outputs from `first_unaligned` on are rows, which only a pointwise kernel may write.
+    The outputs from `first_unaligned` on are rows, which only a pointwise kernel may write.
     """
 
     def __init__(
         self, assembler: Assembler, steps: list[Step], inputs: dict[TracedTensor, Slot],
-        outputs: Sequence[tuple[TracedTensor, Slot]], first_invariant: int, first_unaligned: int,
+        outputs: Sequence[tuple[TracedTensor, Slot]], first_unaligned: int,
     ) -> None:  # fmt: skip
         self._assembler = assembler
         lowering = Lowering([])
         self._places = {lowering.new(name, is_input=True).buffer: slot.address for name, slot in inputs.items()}
-        invariant = set(list(self._places)[first_invariant:])
-        ops = lowering.lower(steps)
+        self._inputs = list(self._places)
+        ops = list(map(as_copy_if_whole, lowering.lower(steps)))
         results = []
         for number, (name, slot) in enumerate(outputs):
             buffer = TraceBuffer(f"y{number}", slot.layout)
@@ -78,32 +78,36 @@ class Block:
 
         simplifier = Simplifier(compute)
         ops = simplifier.simplified(ops)
-        written = {simplifier.final(ref).buffer: slot.address for ref, (_, slot) in zip(results, outputs)}
-        ops = without_dead_ops(ops, set(written))
+        self._outputs = [simplifier.final(ref).buffer for ref in results]
+        self._places |= {buffer: slot.address for buffer, (_, slot) in zip(self._outputs, outputs)}
+        scatter_onto_totals(ops)
+        ops = without_dead_ops(ops, set(self._outputs))
         fold_constants(ops)
-        self._places |= written
+        self._ops = [op for op in ops if not op.out.buffer.is_constant]
 
-        self._once: list[LoweredOp] = []
-        self._each_time: list[LoweredOp] = []
-        for op in ops:
-            if op.out.buffer.is_constant:
+    def carry_in_place(self, place: int) -> bool:
+        """Whether the output at this place can be, and now is, left in the slot of the input at this place."""
+        return carry_in_place(self._ops, self._inputs[place], self._outputs[place])
+
+    def emit_invariant_ops(self, first_invariant: int) -> None:
+        """Ahead of a loop, what depends only on the inputs from this place on. `emit` then leaves that out."""
+        invariant = set(self._inputs[first_invariant:])
+        once = []
+        for op in self._ops:
+            out = op.out.buffer
+            if out.escapes or out.is_input or _must_wait_its_turn(op):
                 continue
-            is_invariant = invariant and all(ref.buffer in invariant or ref.buffer.is_constant for ref in op.reads)
-            if is_invariant and op.out.buffer not in written and not _must_wait_its_turn(op):
-                invariant.add(op.out.buffer)
-                self._once.append(op)
-            else:
-                self._each_time.append(op)
-        self._written = set(written)
-
-    def emit_prologue(self) -> None:
-        read = {ref.buffer for op in self._each_time for ref in op.reads}
-        lasting = [op.out.buffer for op in self._once if op.out.buffer in read]
+            if all(ref.buffer in invariant or ref.buffer.is_constant for ref in op.reads):
+                invariant.add(out)
+                once.append(op)
+        self._ops = [op for op in self._ops if op.out.buffer not in invariant]
+        read = {ref.buffer for op in self._ops for ref in op.reads}
+        lasting = [op.out.buffer for op in once if op.out.buffer in read]
         self._places |= {buffer: self._assembler.reserved(buffer.layout.nbytes) for buffer in lasting}
-        self._emit(self._once, set(lasting))
+        self._emit(once, set(lasting))
 
     def emit(self) -> None:
-        self._emit(self._each_time, self._written)
+        self._emit(self._ops, set(self._outputs))
 
     def _emit(self, ops: list[LoweredOp], needed: set[TraceBuffer]) -> None:
         assembler = self._assembler

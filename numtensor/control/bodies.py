@@ -55,6 +55,23 @@ class Body:
                 living.append(step)
         return replace(self, steps=living[::-1])
 
+    def inputs_read(self) -> set[int]:
+        """By place."""
+        read = {*self.outputs, *(arg for step in self.steps for arg in step.args if type(arg) is TracedTensor)}
+        return {place for place, name in enumerate(self.inputs) if name in read}
+
+    def inputs_behind_saved_values(self) -> set[int]:
+        """The places of those that a backward pass is likely to read, when it runs the steps again."""
+        saved: list[Any] = []
+        for step in self.steps:
+            if isinstance(step.op, Primitive):
+                values = (*step.args, step.out)
+                saved += [values[place] for places in step.op.saves for place in places if place < len(values)]
+            else:
+                saved += step.args
+        outputs = [each for each in saved if type(each) is TracedTensor]
+        return replace(self, outputs=outputs).pruned(keeps_checks=False).inputs_read()
+
     def dependent_outputs(self, places: Collection[int]) -> set[int]:
         """The places of the outputs that would require a gradient if the inputs at these places did."""
         tracked = {self.inputs[place] for place in places}

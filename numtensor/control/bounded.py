@@ -10,13 +10,14 @@ from numtensor.base.layout import Layout
 from numtensor.compilation.assembling import Assembler, Slot
 from numtensor.control.backward import BackwardStep
 from numtensor.control.eager import run_scan, run_when
-from numtensor.control.emitting import Carries, Rows, block_of
+from numtensor.control.emitting import LoopStep, Rows, block_of
 from numtensor.control.levels import Gradients
 from numtensor.control.loops import Loop
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.planning.fusion import LateAddress
 from numtensor.kernels.planning.routines import JumpIfEqual, JumpUnless, Label
 from numtensor.primitives.copies import clone, full
+from numtensor.primitives.views import zeros
 from numtensor.transforms.steps import TracedTensor
 
 
@@ -32,7 +33,7 @@ class When(Loop):
         return run_when(lambda: self.body(*operands), operands[: self.carries])
 
     def pulled_back(
-        self, operands: Sequence[Tensor], history: Sequence[Tensor], seeds: Gradients, wanted: Collection[int]
+        self, operands: Sequence[Tensor], history: Tensors, seeds: Gradients, wanted: Collection[int]
     ) -> Tensors:
         step = BackwardStep(self, seeds, wanted, repeats=False)
         condition = TracedTensor("taken", operands[0]._layout)
@@ -44,7 +45,7 @@ class When(Loop):
     def emit(self, assembler: Assembler, operands: Sequence[Slot], results: Sequence[Slot]) -> None:
         skipped, done = Label(), Label()
         assembler.add(JumpUnless(operands[0].address, skipped))
-        block_of(assembler, self.body, operands, (), results).emit()
+        block_of(assembler, self.body, operands, results).emit()
         assembler.jump(done)
         assembler.add(skipped)
         assembler.copy(results, operands)
@@ -72,32 +73,37 @@ class Scan(Loop):
         constants = operands[self.first_constant :]
         return run_scan(lambda *given: self.body(*given, *constants), carries, sequences, self.length, self.reverse)
 
-    def _missing_history(self) -> list[TracedTensor]:
-        outputs = self.body.outputs[self.carries :]
-        return [name for name in self.body.inputs[: self.carries] if name not in outputs]
-
-    def with_history(self) -> Scan:
-        """Each step also gives the carries that it got."""
-        missing = self._missing_history()
+    def _keeping(self, places: Collection[int]) -> Scan:
+        """One whose steps also give these of the carries that they got."""
+        kept = self.history_places()
+        missing = [self.body.inputs[place] for place in range(self.carries) if place in places and place not in kept]
         return replace(self, body=replace(self.body, outputs=self.body.outputs + missing)) if missing else self
 
-    def history_places(self) -> list[int]:
-        if self._missing_history():
-            return []
-        return [self.body.outputs.index(name, self.carries) for name in self.body.inputs[: self.carries]]
+    def with_history(self) -> Scan:
+        return self._keeping(self.body.inputs_behind_saved_values())
+
+    def history_places(self) -> dict[int, int]:
+        outputs = {name: place for place, name in enumerate(self.body.outputs) if place >= self.carries}
+        return {place: outputs[name] for place, name in enumerate(self.body.inputs[: self.carries]) if name in outputs}
 
     def pulled_back(
-        self, operands: Sequence[Tensor], history: Sequence[Tensor], seeds: Gradients, wanted: Collection[int]
+        self, operands: Sequence[Tensor], history: Tensors, seeds: Gradients, wanted: Collection[int]
     ) -> Tensors:
         step = BackwardStep(self, seeds, wanted)
         if not step.result_places():
             return {}
-        if len(history) < self.carries:
-            forward = self.with_history()
-            results = forward(operands)
-            history = [results[place] for place in forward.history_places()]
         carries = step.carries()
-        sequences = [*step.sequences(), *history, *operands[self.carries : self.first_constant]]
+        first = len(carries) + len(step.sequences())
+        read = {place - first for place in step.body.inputs_read() if first <= place < first + self.carries}
+        if not read <= history.keys():
+            forward = self._keeping(read)
+            results = forward(operands)
+            history = {carry: results[place] for carry, place in forward.history_places().items()}
+        earlier = [
+            history[place] if place in read else zeros(layout.resized((self.length, *layout.shape)))
+            for place, layout in enumerate(self.layouts[: self.carries])
+        ]
+        sequences = [*step.sequences(), *earlier, *operands[self.carries : self.first_constant]]
         backward = Scan(
             self.op, step.body, len(carries), False, len(sequences), length=self.length, reverse=not self.reverse
         )
@@ -106,21 +112,18 @@ class Scan(Loop):
     def emit(self, assembler: Assembler, operands: Sequence[Slot], results: Sequence[Slot]) -> None:
         if not self.length:
             return assembler.copy(results[: self.carries], operands)
-        carries = Carries(assembler, operands[: self.carries])
         rows = Rows(assembler, operands[self.carries : self.first_constant], self.reverse)
         outputs = Rows(assembler, results[self.carries :], self.reverse)
         steps_left = assembler.register_with(LateAddress(0, self.length))
         constants = operands[self.first_constant :]
-        block = block_of(assembler, self.body, [*carries.old, *rows.slots], constants, carries.new, outputs.slots)
-        block.emit_prologue()
+        step = LoopStep(assembler, self.body, operands[: self.carries], rows.slots, constants, outputs.slots)
 
         top, done = Label(), Label()
         assembler.add(top, JumpIfEqual(steps_left, 0, done))
-        block.emit()
-        carries.swap()
+        step.emit()
         rows.advance()
         outputs.advance()
         assembler.advance(steps_left, -1)
         assembler.jump(top)
         assembler.add(done)
-        assembler.copy(results[: self.carries], carries.old)
+        assembler.copy(results[: self.carries], step.carries)

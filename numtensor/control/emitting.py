@@ -17,41 +17,44 @@ FIRST_STACK_BYTES = 1 << 16
 
 
 def block_of(
-    assembler: Assembler, body: Body, varying: Sequence[Slot], invariant: Sequence[Slot], carries: Sequence[Slot],
-    rows: Sequence[Slot] = (),
-) -> Block:  # fmt: skip
-    """The body on the inputs `varying` and `invariant`, with the outputs `carries` and `rows`.
-
-    It is staged again for their strides, which decide where a view needs a copy.
-    """
-    inputs = [*varying, *invariant]
+    assembler: Assembler, body: Body, inputs: Sequence[Slot], outputs: Sequence[Slot], rows: Sequence[Slot] = ()
+) -> Block:
+    """The body is staged again for the strides of the inputs, which decide where a view needs a copy."""
     exact, _ = stage("compile", body, *[slot.layout for slot in inputs])
-    outputs = list(zip(exact.outputs, [*carries, *rows], strict=True))
-    return Block(
-        assembler, exact.steps, dict(zip(exact.inputs, inputs, strict=True)), outputs, len(varying), len(carries)
-    )
+    slots = dict(zip(exact.inputs, inputs, strict=True))
+    return Block(assembler, exact.steps, slots, list(zip(exact.outputs, [*outputs, *rows], strict=True)), len(outputs))
 
 
-def _slots(layouts: Sequence[Layout], register: int, start: int = 0) -> list[Slot]:
-    offsets, _ = side_by_side(layouts)
-    return [Slot(layout, LateAddress(register, start + offset)) for layout, offset in zip(layouts, offsets)]
+class LoopStep:
+    """One step of a loop, with its carries. Making it emits all that comes before the loop.
 
+    Each carry has two blocks of memory. A step reads one and writes the other, and then they change places. One that
+    the step changes in place stays where it is.
+    """
 
-class Carries:
-    """Two blocks of memory. A step reads one and writes the other, and then they change places."""
-
-    def __init__(self, assembler: Assembler, first: Sequence[Slot]) -> None:
+    def __init__(
+        self, assembler: Assembler, body: Body, first_carries: Sequence[Slot], rows: Sequence[Slot],
+        constants: Sequence[Slot], outputs: Sequence[Slot] = (),
+    ) -> None:  # fmt: skip
         self._assembler = assembler
-        layouts = [slot.layout.resized(slot.layout.shape) for slot in first]
-        _, nbytes = side_by_side(layouts)
-        self._registers = [assembler.register_with(assembler.reserved(nbytes)) for _ in range(2)]
-        self.old, self.new = (_slots(layouts, register) for register in self._registers)
-        assembler.copy(self.old, first)
+        layouts = [slot.layout.resized(slot.layout.shape) for slot in first_carries]
+        self.carries = [Slot(layout, LateAddress(assembler.new_register(), 0)) for layout in layouts]
+        following = [Slot(layout, LateAddress(assembler.new_register(), 0)) for layout in layouts]
+        self._block = block_of(assembler, body, [*self.carries, *rows, *constants], following, outputs)
+        self._swapped = []
+        for place, (old, new) in enumerate(zip(self.carries, following)):
+            assembler.add(Assign(old.address.base, assembler.reserved(old.layout.nbytes)))
+            if not self._block.carry_in_place(place):
+                assembler.add(Assign(new.address.base, assembler.reserved(new.layout.nbytes)))
+                self._swapped.append((old.address, new.address))
+        assembler.copy(self.carries, first_carries)
+        self._block.emit_invariant_ops(len(layouts) + len(rows))
 
-    def swap(self) -> None:
-        old, new = self._registers
-        spare = self._assembler.register_with(LateAddress(old, 0))
-        self._assembler.add(Assign(old, LateAddress(new, 0)), Assign(new, LateAddress(spare, 0)))
+    def emit(self) -> None:
+        self._block.emit()
+        for old, new in self._swapped:
+            spare = self._assembler.register_with(old)
+            self._assembler.add(Assign(old.base, new), Assign(new.base, LateAddress(spare, 0)))
 
 
 class Rows:
@@ -73,49 +76,36 @@ class Rows:
 
 
 class Stack:
-    """The carries of all steps so far, in memory that doubles when full. A step reads `top` and writes `above`."""
+    """Tensors from all steps so far, in memory that doubles when it is full. `top` is what was popped last."""
 
     def __init__(self, assembler: Assembler, layouts: Sequence[Layout]) -> None:
         self._assembler = assembler
-        _, self._entry_bytes = side_by_side(layouts)
-        self._bottom, self._top, self._last = (assembler.new_register() for _ in range(3))
-        self.top = _slots(layouts, self._top)
-        self.above = _slots(layouts, self._top, self._entry_bytes)
+        offsets, self._entry_bytes = side_by_side(layouts)
+        # All start as 0, so the first push allocates. A nested loop finds the memory of its last run.
+        self._bottom, self._free, self._end = (assembler.new_register() for _ in range(3))
+        self.top = [Slot(layout, LateAddress(self._free, offset)) for layout, offset in zip(layouts, offsets)]
 
-    def make_room(self) -> None:
-        """For `above`, or at first for `top`. A nested loop finds the memory of its last run."""
-        grow, done = Label(), Label()
-        self._assembler.add(JumpIfEqual(self._top, self._last, grow))
-        self._assembler.jump(done)
-        self._assembler.add(grow, InPython(_Growth(self._assembler, self._entry_bytes, self._bottom)), done)
+    def push(self, sources: Sequence[Slot]) -> None:
+        assembler = self._assembler
+        is_full, has_room = Label(), Label()
+        assembler.add(JumpIfEqual(self._free, self._end, is_full))
+        assembler.jump(has_room)
+        assembler.add(is_full, InPython(self._grow), has_room)
+        assembler.copy(self.top, sources)
+        assembler.advance(self._free, self._entry_bytes)
 
-    def push(self) -> None:
-        self._assembler.advance(self._top, self._entry_bytes)
+    def pop_or_jump(self, if_empty: Label) -> None:
+        self._assembler.add(JumpIfEqual(self._free, self._bottom, if_empty))
+        self._assembler.advance(self._free, -self._entry_bytes)
 
-    def pop_or_jump(self, if_at_bottom: Label) -> None:
-        self._assembler.add(JumpIfEqual(self._top, self._bottom, if_at_bottom))
-        self._assembler.advance(self._top, -self._entry_bytes)
-
-
-class _Growth:
-    """Moves a full stack to a block of twice the size. Its three registers are in a row."""
-
-    def __init__(self, assembler: Assembler, entry_bytes: int, first_register: int) -> None:
-        self._backend = assembler.backend
-        self._device = assembler.device
-        self._entry_bytes = entry_bytes
-        self._first_register = first_register
-
-    def __call__(self, registers: Registers, memory: Memory) -> None:
-        bottom, top, last = range(self._first_register, self._first_register + 3)
-        height = registers[top] - registers[bottom]
-        used = height + self._entry_bytes
-        nbytes = max(2 * used, FIRST_STACK_BYTES // self._entry_bytes * self._entry_bytes)
-        storage = self._backend.memory.allocate(nbytes)
-        if bottom in memory:
-            words = contiguous((used // 8,), dtypes.int64, self._device)
-            self._backend.copy.copy(words, words)(storage.address, registers[bottom])
-        memory[bottom] = storage
-        registers[bottom] = storage.address
-        registers[top] = storage.address + height
-        registers[last] = storage.address + nbytes - self._entry_bytes
+    def _grow(self, registers: Registers, memory: Memory) -> None:
+        used = registers[self._free] - registers[self._bottom]
+        nbytes = 2 * used or max(FIRST_STACK_BYTES // self._entry_bytes, 1) * self._entry_bytes
+        storage = self._assembler.backend.memory.allocate(nbytes)
+        if used:
+            words = contiguous((used // 8,), dtypes.int64, self._assembler.device)
+            self._assembler.backend.copy.copy(words, words)(storage.address, registers[self._bottom])
+        memory[self._bottom] = storage
+        registers[self._bottom] = storage.address
+        registers[self._free] = storage.address + used
+        registers[self._end] = storage.address + nbytes

@@ -78,9 +78,9 @@ class Transformable(Construct):
         """One with further results that its backward pass would otherwise have to compute again."""
         return self
 
-    def history_places(self) -> list[int]:
-        """The places of those results, if it has them."""
-        return []
+    def history_places(self) -> dict[int, int]:
+        """The places of those results, each by that of the carry whose values it has."""
+        return {}
 
     def batched(self, operands: Sequence[Tensor], mapped: Collection[int], size: int) -> list[Tensor]:
         """The operands at `mapped` have a batch dim in front, and so has each result that needs one."""
@@ -93,7 +93,7 @@ class Transformable(Construct):
         raise NotImplementedError
 
     def pulled_back(
-        self, operands: Sequence[Tensor], history: Sequence[Tensor], seeds: Gradients, wanted: Collection[int]
+        self, operands: Sequence[Tensor], history: Tensors, seeds: Gradients, wanted: Collection[int]
     ) -> Tensors:
         raise NotImplementedError
 
@@ -196,13 +196,13 @@ class _ConstructRule(Rule):
         self.name = construct.op
         self.inputs = count
         self.outputs = [count + place for place in sorted(differentiable)]
-        self._history = [count + place for place in construct.history_places()]
-        self.saves = {*range(count), *self._history}
+        self._history = {carry: count + place for carry, place in construct.history_places().items()}
+        self.saves = {*range(count), *self._history.values()}
 
     def backward(self, values: Tensors, grads: Tensors, wanted: Collection[int]) -> Tensors:
         construct = self.construct
         operands = [values[place] for place in range(self.inputs)]
-        history = [values[place] for place in self._history]
+        history = {carry: values[place] for carry, place in self._history.items()}
         seeds = {place - self.inputs: g for place, g in sorted(grads.items())}
         return staged_or_in_python(
             self.name,

@@ -78,14 +78,19 @@ class Template:
                 )
         self.tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]  # of `tree` itself
         self._tree = tree
+        self._is_one_tensor = isinstance(tree, (Tensor, *_NUMBERS))  # a short cut for each step of a loop
         self._leaves = [leaf._layout if isinstance(leaf, Tensor) else leaf for leaf in leaves]
 
     def filled(self, tensors: Sequence[Tensor]) -> Any:
+        if self._is_one_tensor:
+            return tensors[0]
         supply = iter(tensors)
         return pytree.rebuild(self._tree, [next(supply) if type(leaf) is Layout else leaf for leaf in self._leaves])
 
     def matching(self, name: str, tree: Any) -> list[Tensor]:
         """The tensors of another container, in this one's order."""
+        if self._is_one_tensor and type(tree) is Tensor and tree._layout is self._leaves[0]:
+            return [tree]
         found = pytree.spread(tree, self._tree, exact=True)
         if found is None:
             raise MismatchError(

@@ -20,7 +20,7 @@ from numtensor.compilation.assembling import Assembler, Slot
 from numtensor.control.backward import BackwardStep
 from numtensor.control.bodies import Body
 from numtensor.control.eager import run_while
-from numtensor.control.emitting import Carries, Stack, block_of
+from numtensor.control.emitting import LoopStep, Stack
 from numtensor.control.fallback import Unstageable
 from numtensor.control.levels import Gradients, Transformable, pulled_back_through, pushed_forward_through
 from numtensor.control.loops import Loop, packed
@@ -47,7 +47,7 @@ class While(Loop):
         return run_while(lambda *carries: self.body(*carries, *constants), operands[: self.carries])
 
     def pulled_back(
-        self, operands: Sequence[Tensor], history: Sequence[Tensor], seeds: Gradients, wanted: Collection[int]
+        self, operands: Sequence[Tensor], history: Tensors, seeds: Gradients, wanted: Collection[int]
     ) -> Tensors:
         step = BackwardStep(self, {place: as_tensor(seed) for place, seed in seeds.items()}, wanted)
         if not step.result_places():
@@ -59,16 +59,13 @@ class While(Loop):
         return dict(zip(backward.gradients, backward([*carries, *operands, *step.captured])))
 
     def emit(self, assembler: Assembler, operands: Sequence[Slot], results: Sequence[Slot]) -> None:
-        carries = Carries(assembler, operands[: self.carries])
-        block = block_of(assembler, self.body, carries.old, operands[self.carries :], carries.new)
-        block.emit_prologue()
+        step = LoopStep(assembler, self.body, operands[: self.carries], (), operands[self.carries :])
         top, done = Label(), Label()
-        assembler.add(top, JumpUnless(carries.old[0].address, done))
-        block.emit()
-        carries.swap()
+        assembler.add(top, JumpUnless(step.carries[0].address, done))
+        step.emit()
         assembler.jump(top)
         assembler.add(done)
-        assembler.copy(results, carries.old)
+        assembler.copy(results, step.carries)
 
 
 @dataclass(eq=False, repr=False)
@@ -144,7 +141,7 @@ class WhileBackward(Transformable):
         return self(operands), dict(enumerate(_pulled_back(tape, cotangents).values()))
 
     def pulled_back(
-        self, operands: Sequence[Tensor], history: Sequence[Tensor], seeds: Gradients, wanted: Collection[int]
+        self, operands: Sequence[Tensor], history: Tensors, seeds: Gradients, wanted: Collection[int]
     ) -> Tensors:
         given, loop_seeds = self._split(operands)
         directions = {place: as_tensor(seeds[index]) for index, place in enumerate(self.gradients) if index in seeds}
@@ -157,30 +154,28 @@ class WhileBackward(Transformable):
     def emit(self, assembler: Assembler, operands: Sequence[Slot], results: Sequence[Slot]) -> None:
         first_constant = self.carries + self.loop.carries
         loop_constants = operands[first_constant : self.carries + len(self.loop.body.inputs)]
-        stack = Stack(assembler, self.loop.layouts)
-        stack.make_room()
-        assembler.copy(stack.top, operands[self.carries : first_constant])
-        forward = block_of(assembler, self.loop.body, stack.top, loop_constants, stack.above)
-        forward.emit_prologue()
+        forward = LoopStep(assembler, self.loop.body, operands[self.carries : first_constant], (), loop_constants)
+        read = self.step.inputs_read()
+        kept = [place for place in range(self.loop.carries) if self.carries + place in read]
+        stack = Stack(assembler, [forward.carries[place].layout for place in kept])
         top, turn = Label(), Label()
-        assembler.add(top, JumpUnless(stack.top[0].address, turn))
-        stack.make_room()
+        assembler.add(top, JumpUnless(forward.carries[0].address, turn))
+        stack.push([forward.carries[place] for place in kept])
         forward.emit()
-        stack.push()
         assembler.jump(top)
 
         assembler.add(turn)
-        carries = Carries(assembler, operands[: self.carries])
-        backward = block_of(assembler, self.step, [*carries.old, *stack.top], operands[first_constant:], carries.new)
-        backward.emit_prologue()
+        history = dict(enumerate(forward.carries)) | dict(zip(kept, stack.top))
+        backward = LoopStep(
+            assembler, self.step, operands[: self.carries], list(history.values()), operands[first_constant:]
+        )
         back, done = Label(), Label()
         assembler.add(back)
         stack.pop_or_jump(done)
         backward.emit()
-        carries.swap()
         assembler.jump(back)
         assembler.add(done)
-        assembler.copy(results, [carries.old[place] for place in self.gradients.values()])
+        assembler.copy(results, [backward.carries[place] for place in self.gradients.values()])
 
 
 def _pulled_back(tape: Tape, cotangents: Sequence[Tensor | None]) -> Tensors:

@@ -10,8 +10,11 @@ import numpy as np
 import pytest
 
 import numtensor as torch
+from numtensor.compilation.assembling import ARENA
 from numtensor.control.python_state import PythonState
 from numtensor.func import scan
+from numtensor.kernels.cpu import replay
+from numtensor.kernels.planning.routines import Assign
 from numtensor.testing import assert_close
 from tests.support.control_flow import OURS, PYTHON, branch, inputs, loop, recurrence
 
@@ -46,6 +49,30 @@ def test_any_number_of_steps_replays_with_its_gradient(traces):
     for count in (2, 0, 50_000, 1):
         assert_close(slope(doubles(1.00001), torch.tensor(count)), doubles((count + 1) * 1.00001**count))
     assert len(traces) == 1
+
+
+@pytest.mark.parametrize("reads_the_old_value", [False, True])
+def test_a_large_carry_is_changed_in_place(reads_the_old_value, monkeypatch):
+    def filled(table):
+        def step(i, buffer):
+            new = buffer.clone()
+            new[i] = table[i].sin()
+            new[0, 1:] = 2
+            if reads_the_old_value:
+                new[0, 0] = buffer.sum()
+            return i + 1, new
+
+        return torch.while_loop(lambda i, _: i < 5, step, (0, torch.ones_like(table)))[1]
+
+    made, routine = [], replay.routine
+    monkeypatch.setattr(replay, "routine", lambda instructions: made.append(instructions) or routine(instructions))
+    table = torch.rand(50, 2, dtype=torch.float64)
+    assert_close(native(filled)(table), filled(table))
+    slope = torch.func.grad(lambda table: filled(table).sin().sum())
+    assert_close(native(slope)(table), slope(table))
+    # Each carry that is not changed in place has a second block of memory, with which it changes places.
+    swaps = [each for each in made[0] if type(each) is Assign and each.value.base > ARENA]
+    assert len(swaps) == 3 * (2 + reads_the_old_value)
 
 
 def test_only_the_branch_that_is_taken_runs(traces):

@@ -17,6 +17,7 @@ from tests.support.control_flow import (
     grad,
     inputs,
     jvp,
+    loop_with_a_singular_side,
     names,
     taped,
     value,
@@ -64,52 +65,59 @@ def in_a_graph(f, xs, w):
     return for_each_sample(torch.func.make_graph(f)(xs[0], w), xs, w)
 
 
-WAYS = [eagerly, mapped, mapped_twice, compiled, compiled_and_mapped, compiled_and_mapped_twice, in_a_graph]
+def sample_of(cases, all_nestings, program):
+    """By default one case for each program."""
+    cases = list(cases)
+    return cases if all_nestings else [cases[zlib.crc32(program.__name__.encode()) % len(cases)]]
 
 
-def sample_of(choices, all_nestings, *key):
-    return choices if all_nestings else [choices[zlib.crc32(repr(key).encode()) % len(choices)]]
-
-
-@pytest.mark.parametrize("way", WAYS, ids=names)
+@pytest.mark.parametrize(
+    "ways",
+    [(eagerly, mapped, mapped_twice), (compiled, in_a_graph), (compiled_and_mapped, compiled_and_mapped_twice)],
+    ids=["eager", "traced", "traced vmap"],
+)
 @pytest.mark.parametrize("program", PROGRAMS, ids=names)
-def test_derivatives_to_third_order(program, way, all_nestings, traces):
+def test_derivatives_to_third_order(program, ways, all_nestings, traces):
     xs, w = inputs()
-    is_dear = "nest" in program.__name__ or "twice" in way.__name__
-    choices = FIRST + SECOND + THIRD if all_nestings or not is_dear else FIRST
-    for derivatives in sample_of(choices, all_nestings, program.__name__, way.__name__):
+    is_dear = ways[0] is compiled_and_mapped or (ways[0] is compiled and "nest" in program.__name__)
+    orders = FIRST if is_dear and not all_nestings else FIRST + SECOND + THIRD
+    for derivatives, way in sample_of(itertools.product(orders, ways), all_nestings, program):
         want = for_each_sample(composed(derivatives, program, PYTHON), xs, w)
         assert want.isfinite().all()
         traces.clear()
         got = way(composed(derivatives, program, OURS), xs, w)
-        assert_close(got, want, msg=lambda text, derivatives=derivatives: f"{names(derivatives)}: {text}")
+        assert_close(got, want, msg=f"{names(derivatives)}, {way.__name__}: {{}}".format)
         assert len(traces) == ("compiled" in way.__name__)
 
 
-def vmap_inside(f):
-    return lambda xs, w: mapped(f, xs, w).sum(0) + xs
+def over_a_batch(f, mapping=mapped):
+    return lambda xs, w: mapping(f, xs, w).sum(0) + xs
 
 
-def vmap_of_a_graph_inside(f):
-    xs, w = inputs()
-    return vmap_inside(torch.func.make_graph(f)(xs[0], w))
+def derived(derivatives, f):
+    return composed(derivatives, lambda _, xs, w: f(xs, w), None)
 
 
-@pytest.mark.parametrize("how", ["eager", "compiled", "of a graph", "of a compiled function"])
 @pytest.mark.parametrize("program", PROGRAMS, ids=names)
-def test_derivatives_of_a_vmap(program, how, all_nestings):
+def test_derivatives_of_a_vmap(program, all_nestings):
     """The weights that the samples share must get nothing from the samples that take another way."""
     xs, w = inputs()
-    choices = [(grad,), (jvp,), (taped,), (taped, taped), (grad, grad), (jvp, grad)]
-    if how == "of a compiled function":
-        choices = [(taped,), (taped, taped)]
-    for derivatives in sample_of(choices, all_nestings, program.__name__, how):
-        plain = composed((), program, PYTHON)
-        want = composed(derivatives, lambda _, xs, w, f=plain: for_each_sample(f, xs, w).sum(0) + xs, None)(xs, w)
-        inner = (vmap_of_a_graph_inside if how == "of a graph" else vmap_inside)(composed((), program, OURS))
-        if how == "of a compiled function":
-            inner = torch.compile(inner, fullgraph=True)
-        f = composed(derivatives, lambda _, xs, w, inner=inner: inner(xs, w), None)
-        f = replaying(f) if how == "compiled" else f
+    f = composed((), program, OURS)
+    ways = {
+        "eager": lambda order: derived(order, over_a_batch(f)),
+        "compiled": lambda order: replaying(derived(order, over_a_batch(f))),
+        "of a graph": lambda order: derived(order, over_a_batch(torch.func.make_graph(f)(xs[0], w))),
+        "of a compiled function": lambda order: derived(order, torch.compile(over_a_batch(f), fullgraph=True)),
+    }
+    orders = [(grad,), (jvp,), (taped,), *[(taped, taped), (grad, grad), (jvp, grad)] * all_nestings]
+    for order, way in sample_of(itertools.product(orders, ways), all_nestings, program):
+        want = derived(order, over_a_batch(composed((), program, PYTHON), for_each_sample))(xs, w)
+        ours = ways[way](order)
         for _ in range(2):
-            assert_close(f(xs, w), want, msg=lambda text, derivatives=derivatives: f"{names(derivatives)}: {text}")
+            assert_close(ours(xs, w), want, msg=f"{names(order)}, {way}: {{}}".format)
+
+
+def test_a_batch_keeps_an_infinite_slope_of_its_last_step_out_of_the_gradient():
+    xs, w = inputs()
+    ours, plain = (composed((grad,), loop_with_a_singular_side, ops) for ops in (OURS, PYTHON))
+    assert_close(compiled_and_mapped(ours, xs, w), for_each_sample(plain, xs, w))
