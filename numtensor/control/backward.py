@@ -17,7 +17,8 @@ from numtensor.base.layout import Layout
 from numtensor.control.bodies import Body
 from numtensor.control.fallback import Unstageable
 from numtensor.control.levels import Gradients
-from numtensor.control.loops import Loop, carried_mask, packed
+from numtensor.control.loops import Loop, packed
+from numtensor.control.masking import carried_mask
 from numtensor.control.staging import stage
 from numtensor.core.dispatch import current
 from numtensor.core.state import state, switched

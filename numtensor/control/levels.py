@@ -24,6 +24,7 @@ from numtensor.primitives.copies import clone
 from numtensor.primitives.views import detach
 from numtensor.transforms.forward import RecordedTangentLevel, TangentLevel, push_forward
 from numtensor.transforms.reverse import GradLevel, Tape
+from numtensor.transforms.taylor.taylor_level import Derivatives, TaylorLevel
 from numtensor.transforms.vmap import BatchLevel
 
 Function = Callable[[Sequence[Tensor]], Sequence[Tensor]]
@@ -92,6 +93,12 @@ class Transformable(Construct):
         """The results and their tangents."""
         raise NotImplementedError
 
+    def expanded(
+        self, level: TaylorLevel, operands: Sequence[Tensor], derivatives: Sequence[Derivatives | None]
+    ) -> tuple[list[Tensor], dict[int, Derivatives]] | None:
+        """The results and their higher derivatives, or None if those are left to the first-order rule."""
+        return None
+
     def pulled_back(
         self, operands: Sequence[Tensor], history: Tensors, seeds: Gradients, wanted: Collection[int]
     ) -> Tensors:
@@ -151,6 +158,8 @@ class Transformable(Construct):
 
     def _through(self, level: Level, operands: Sequence[Tensor]) -> list[Tensor]:
         kind = type(level)
+        if type(level) is TaylorLevel and (expanded := self._through_taylor(level, operands)) is not None:
+            return expanded
         if kind not in (Level, GradLevel, MaskLevel, BatchLevel, TangentLevel, RecordedTangentLevel):
             return self._through_any(level, operands)
         inner = level.unwrap(operands)
@@ -168,8 +177,18 @@ class Transformable(Construct):
             results[place]._tangent = tangent
         return self._recorded(operands, results)
 
+    def _through_taylor(self, level: TaylorLevel, operands: Sequence[Tensor]) -> list[Tensor] | None:
+        with switched(level=level.parent):
+            found = self.expanded(level, level.unwrap(operands), list(map(level.derivatives_of, operands)))
+        if found is None:
+            return None
+        results = list(map(level.wrap, found[0], self.layouts))
+        for place, derivatives in found[1].items():
+            results[place]._tangent = derivatives
+        return self._recorded(operands, results)
+
     def _through_any(self, level: Level, operands: Sequence[Tensor]) -> list[Tensor]:
-        """A level that knows no constructs, such as that of `jet`, gets the values, and the rule as for a Function."""
+        """A level that knows no constructs, such as `laplacian`, gets the values, and the rule as for a Function."""
         inner = level.unwrap([detach(x) for x in operands])
         with switched(level=level.parent):
             values = self(inner)

@@ -17,31 +17,20 @@ from numtensor.base import dtypes
 from numtensor.base.layout import Layout
 from numtensor.control.bodies import Body
 from numtensor.control.levels import Transformable
-from numtensor.control.masking import only_if
+from numtensor.control.masking import carried_mask, only_if
+from numtensor.control.series import expanded
 from numtensor.control.staging import stage
 from numtensor.core.tensor import Tensor
-from numtensor.history.masks.masked import as_tensor, known, mask_of, masked, tensor_of
-from numtensor.history.masks.tensors import unbroadcast
-from numtensor.primitives.views import constant, expand, move, zeros
+from numtensor.history.masks.masked import as_tensor, known, masked
+from numtensor.primitives.views import expand, move, zeros
 from numtensor.transforms.forward import TangentLevel
 from numtensor.transforms.running import run_at
+from numtensor.transforms.taylor.taylor_level import Derivatives, TaylorLevel
 from numtensor.transforms.vmap import BatchLevel
 
 
 def packed(layout: Layout) -> Layout:
     return layout.resized(layout.shape)
-
-
-def carried_mask(derivative: Any, like: Layout) -> Tensor:
-    """Where a derivative counts, in the layout of a carry. A missing one counts nowhere.
-
-    Eager code skips a missing derivative. A loop must carry zeros for it, and those would turn an infinite slope into
-    NaN.
-    """
-    mask = None if derivative is None else tensor_of(mask_of(derivative))
-    if mask is None:
-        return constant(derivative is not None, like)
-    return expand(unbroadcast(mask, like.shape), like.shape)
 
 
 @dataclass(eq=False, repr=False)
@@ -114,6 +103,11 @@ class Loop(Transformable):
         first_tangent = count + len(self.body.outputs) - self.carries
         found = dict(zip(carries[1], results[self.carries :])) | dict(zip(step.moving_outputs, results[first_tangent:]))
         return [*results[: self.carries], *results[count:first_tangent]], found
+
+    def expanded(
+        self, level: TaylorLevel, operands: Sequence[Tensor], derivatives: Sequence[Derivatives | None]
+    ) -> tuple[list[Tensor], dict[int, Derivatives]]:
+        return expanded(self, level, operands, derivatives)
 
 
 class _BatchedStep:

@@ -20,6 +20,8 @@ from numtensor.core.level import Level
 from numtensor.core.primitive import Plan, Primitive, Values
 from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor
+from numtensor.history.masks.masked import mask_of, tensor_of
+from numtensor.history.masks.tensors import unbroadcast
 from numtensor.history.subclasses import in_class_of
 from numtensor.interop.exchange import read
 from numtensor.kernels.backend import Backend, Run
@@ -28,7 +30,7 @@ from numtensor.primitives.pointwise import where
 from numtensor.primitives.random import RANDOM
 from numtensor.primitives.reductions import AMAX
 from numtensor.primitives.transfer import to_device
-from numtensor.primitives.views import detach, reshape
+from numtensor.primitives.views import constant, detach, expand, reshape
 from numtensor.transforms.running import run_at
 from numtensor.transforms.vmap import BatchLevel
 from numtensor.transforms.write_back import WriteBack
@@ -159,3 +161,15 @@ def only_if(
 ) -> list[Tensor]:
     """What `function` gives for the active samples, of which there is at least one, and `defaults` for the others."""
     return [selected(active, new, old) for new, old in zip(for_active(op, active, function), defaults)]
+
+
+def carried_mask(derivative: Any, like: Layout) -> Tensor:
+    """Where a derivative counts, in the layout of a carry. A missing one counts nowhere.
+
+    Eager code skips a missing derivative. A loop must carry zeros for it, and those would turn an infinite slope into
+    NaN.
+    """
+    mask = None if derivative is None else tensor_of(mask_of(derivative))
+    if mask is None:
+        return constant(derivative is not None, like)
+    return expand(unbroadcast(mask, like.shape), like.shape)

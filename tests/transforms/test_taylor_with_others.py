@@ -39,6 +39,11 @@ def scanned(x):
     return func.scan(lambda carry, step: ((carry * step).tanh() + x, carry.prod()), x, x)[1]
 
 
+def late(x):
+    """Its carry starts as a constant at which the slope is infinite."""
+    return func.scan(lambda carry, row: (carry.sqrt() + row * row, carry), x.new_zeros(()), x)[0]
+
+
 def recomputed(x):
     return checkpoint(lambda y: (y * x[0]).tanh().exp(), x * 2)
 
@@ -61,12 +66,31 @@ def test_outside(f, operator, reference):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("f", [branch, loop, scanned, slopes])
+@pytest.mark.parametrize("f", [branch, loop, scanned, late, slopes])
 @pytest.mark.parametrize(("operator", "reference"), OPERATORS, ids=["jet", "laplacian"])
 def test_outside_and_compiled(f, operator, reference):
     compiled = torch.compile(operator(f), fullgraph=True)
     for x in POINTS:
         close(compiled(x), reference(f)(x))
+
+
+@pytest.mark.slow
+def test_a_traced_loop_carries_the_whole_series():
+    def size(order):
+        return len(str(func.make_graph(lambda x: func.jet(scanned, (x,), ([1] * order,))[1])(POINTS[0])))
+
+    assert size(8) < 6 * size(4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("f", [branch, loop, scanned])
+def test_compiled_partials_and_their_gradients(f):
+    def step(points):
+        return torch.vmap(func.grad(lambda x: sum(func.partials(f, [(2, 1), (0, 2)])(x)).sum()))(points)
+
+    compiled = torch.compile(step, fullgraph=True)
+    for points in (POINTS, POINTS.flip(0) * 0.9):
+        close(compiled(points), step(points))
 
 
 def field(x):
