@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from numtensor.base import dtypes
+from numtensor.core.dispatch import apply2
 from numtensor.core.tensor import Tensor
 from numtensor.operations.arguments.dims import Dims, as_ints, varargs, wrap_dim, wrap_dims
 from numtensor.operations.arguments.tensors import as_tensors, at_least_1d
 from numtensor.operations.declaring.declaration import op
 from numtensor.primitives import shape as primitives
 from numtensor.primitives.copies import cast, clone, contiguous_copy
-from numtensor.primitives.views import expand, narrow, reshape
+from numtensor.primitives.views import expand, reshape
 
 
 @op("numtensor", out=True, aliases=["concat", "concatenate"])
@@ -108,8 +109,7 @@ def roll(input: Tensor, shifts: Dims, dims: Dims = None) -> Tensor:
     x = input
     for step, dim in zip(steps, [wrap_dim(dim, own.ndim) for dim in axes]):
         if own.ndim and own.numel and (step := step % own.shape[dim]):
-            rest = own.shape[dim] - step
-            x = primitives.cat([narrow(x, dim, rest, step), narrow(x, dim, 0, rest)], dim)
+            x = apply2(primitives.ROLL, x, 0, (dim, step))
     return clone(x) if x is input else x
 
 

@@ -1,4 +1,4 @@
-"""pad, cat and flip: linear primitives that rearrange elements."""
+"""pad, cat, flip and roll: linear primitives that rearrange elements."""
 
 from __future__ import annotations
 
@@ -140,10 +140,34 @@ class Flip(LinearPrimitive):
         return flip(args[0], dims_in_batch(plan.params))
 
 
+class Roll(LinearPrimitive):
+    """(x, 0), as for the circular pad that is its kernel. params: the dim, and a shift between 0 and its size."""
+
+    def takes_halves(self, params: Any) -> bool:
+        return True
+
+    def layout(self, operands: Values, params: tuple[int, int]) -> Layout:
+        return operands[0].resized(operands[0].shape)
+
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: tuple[int, int]) -> Run:
+        dim, steps = params
+        widths = tuple((steps, -steps) if each == dim else (0, 0) for each in range(out.ndim))
+        return backend.pad.pad(out, operands[0], widths, "circular")
+
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        dim, steps = plan.params
+        return apply2(self, g, 0, (dim, plan.layout.shape[dim] - steps)), None
+
+    def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
+        dim, steps = plan.params
+        return apply2(self, args[0], 0, (dim + 1, steps))
+
+
 PAD = Pad("pad")
 UNPAD = Unpad("unpad")
 CAT = Cat("cat")
 FLIP = Flip("flip")
+ROLL = Roll("roll")
 
 
 def cat(parts: Sequence[Tensor], dim: int) -> Tensor:

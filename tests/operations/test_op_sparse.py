@@ -68,6 +68,25 @@ def test_sparse_jacobians(op, all_ops, all_dtypes):
 
 
 @each_op
+def test_later_calls_of_the_bare_op(op, all_ops):
+    """With nothing around it, a pointwise op takes the short cut that needs no vmap."""
+    for case in islice(op.cases("float64"), None if all_ops else 1):
+        operands = case.tensors()
+        if not (case.is_smooth and operands and operands[0].is_floating_point()):
+            continue
+        result = as_list(case(*[x.clone() for x in operands]))[:1]
+        if not any(y.dtype is operands[0].dtype is torch.float64 for y in result):
+            continue
+
+        def first_result(x, case=case, operands=operands):
+            return as_list(case(x.clone(), *[each.clone() for each in operands[1:]]))[0]
+
+        jacobian = in_mode("forward", first_result)
+        for x in (operands[0], case.tensors(1)[0]):
+            assert_same_matrix(jacobian(x), func.jacrev(first_result)(x), tolerance_of(case), case)
+
+
+@each_op
 def test_sparse_hessians(op, all_ops, all_dtypes):
     if not (all_ops or op.short_name in ALWAYS_IN_SAMPLE):
         pytest.skip("needs --all-ops")

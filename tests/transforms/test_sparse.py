@@ -72,8 +72,22 @@ def test_a_hessian_by_two_arguments_with_an_aux():
             assert_same_matrix(block, wanted)
 
 
+def test_later_calls_reuse_only_what_has_not_changed():
+    rates = {"diffusion": 1.0, "power": 2.5}
+
+    def f(u):
+        return rates["diffusion"] * (u.roll(1, 0) - u) + u.abs() ** rates["power"] * u[0].relu() + u[0, 0].sin()
+
+    jacobian = func.sparse_jacobian(f)
+    for seed, change in enumerate([{}, {}, {"diffusion": 3.0}, {"power": 1.5}, {"diffusion": 0.0}, {}]):
+        rates.update(change)
+        assert_same_matrix(jacobian(normal(9, 2, seed=seed)), func.jacrev(f)(normal(9, 2, seed=seed)))
+
+
 def test_half_precision():
     x = normal(5).bfloat16()
+    jacobian = func.sparse_jacobian(torch.sin)
+    assert_close([jacobian(x).values, jacobian(x).values], [x.cos()] * 2)
     found = func.sparse_jacobian(chain)(x)
     assert_close(found.to_dense(), func.jacfwd(chain)(x))
     assert found.to_scipy().dtype == np.float32
@@ -84,7 +98,9 @@ def test_an_infinite_slope_spoils_no_other_entry(mode):
     def f(x):
         return x.sqrt()[:-1] + torch.where(x > 0, x.log(), x)[1:]
 
-    assert in_mode(mode, f)(torch.tensor([0.0, 4.0, 0.0])).values.tolist() == [math.inf, 0.25, 0.25, 1]
+    jacobian = in_mode(mode, f)
+    for _ in range(2):
+        assert jacobian(torch.tensor([0.0, 4.0, 0.0])).values.tolist() == [math.inf, 0.25, 0.25, 1]
 
 
 @pytest.mark.parametrize("mode", ["forward", "reverse"])

@@ -75,6 +75,11 @@ def flip(step: Applied) -> IndexSets:
     return step.sets[0].at(np.flip(step.sets[0].ids, step.params).copy())  # `slice_` takes no negative strides
 
 
+def roll(step: Applied) -> IndexSets:
+    dim, shift = step.params
+    return step.sets[0].at(np.roll(step.sets[0].ids, shift, dim))
+
+
 def slice_(step: Applied) -> IndexSets:
     ids = step.sets[0].ids
     source = step.operands[0].restrided(ids.shape, [stride // ids.itemsize for stride in ids.strides])

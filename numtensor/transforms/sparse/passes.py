@@ -17,12 +17,12 @@ from numtensor.primitives.copies import cast, full
 from numtensor.primitives.indexing import gather, iota
 from numtensor.primitives.shape import cat
 from numtensor.primitives.transfer import to_device
-from numtensor.primitives.views import expand, narrow, reshape
+from numtensor.primitives.views import narrow, reshape
 from numtensor.transforms.running import run_at
 from numtensor.transforms.sparse.constants import Constant
 from numtensor.transforms.sparse.matrix import Entries, SparseMatrix
 from numtensor.transforms.sparse.recording import Recording
-from numtensor.transforms.sparse.tangents import FixedPart, Sweep, of_results
+from numtensor.transforms.sparse.tangents import FixedPart, Sweep, of_results, stacked
 from numtensor.transforms.vmap import BatchLevel
 
 MOST_KEPT_BYTES = 16 << 20  # of the tangents that a pattern keeps between calls
@@ -56,7 +56,7 @@ class Schedule:
             block.passes = passes
         fixed = FixedPart(recording)
         fits = passes * sum(layout.nbytes for layout in fixed.border.values()) <= MOST_KEPT_BYTES
-        self.fixed = fixed if fits and len(batches) == 1 else None
+        self.fixed = fixed if fits and len(batches) == 1 and batches[0].is_forward else None
 
     def matrices(self, recording: Recording) -> list[SparseMatrix]:
         values = self._values(recording)
@@ -91,13 +91,13 @@ class Schedule:
 
     def _entries(self, batch: Batch, recording: Recording, is_quick: bool) -> Tensor:
         size = len(batch.chosen)
-        level = BatchLevel(size, "same")  # a Function's rule may run its forward again, and repeat its draws
         with switched(levels_in_backward=(*state.levels_in_backward, recording.level)):
-            found = run_at(level, self._passes, (level, batch, recording, is_quick), {})
-        rows = []
-        for each in found:
-            batched = each._inner if level.is_batched(each) else expand(level.counterpart(each), (size, *each.shape))
-            rows.append(to_device(cast(batched, self.dtype), self.device))
+            stacks = self.fixed.stacked_results(recording) if is_quick and self.fixed else None
+            if stacks is None:
+                level = BatchLevel(size, "same")  # a Function's rule may run its forward again, and repeat its draws
+                found = run_at(level, self._passes, (level, batch, recording, is_quick), {})
+                stacks = [stacked(level, each) for each in found]
+        rows = [to_device(cast(stack, self.dtype), self.device) for stack in stacks]
         results = rows[0] if len(rows) == 1 else cat([reshape(x, (size, x._layout.numel // size)) for x in rows], 1)
         return gather(reshape(results, (results._layout.numel,)), batch.places.on(self.device), 0)
 

@@ -39,6 +39,7 @@ _MOVES: dict[Any, Callable[[Applied], IndexSets | None]] = {
     writes.UnrecordedWrite: moving.overwrite,
     shape.Cat: moving.cat,
     shape.Flip: moving.flip,
+    shape.Roll: moving.roll,
     shape.Pad: moving.pad,
     shape.Unpad: moving.unpad,
     indexing.Gather: moving.gather,

@@ -11,13 +11,16 @@ from typing import Any, NamedTuple
 from numtensor.base.layout import Layout
 from numtensor.core.dispatch import current
 from numtensor.core.primitive import Values
+from numtensor.core.state import switched
 from numtensor.core.tape import NOTHING, Node
 from numtensor.core.tensor import Tensor, handle
 from numtensor.history.masks import rules
 from numtensor.history.masks.masked import cleaned
 from numtensor.history.saved import saved_values
+from numtensor.primitives.copies import cast
+from numtensor.primitives.families.pointwise import Pointwise
 from numtensor.primitives.markers import RuleCall, RuleOutput
-from numtensor.primitives.views import zeros
+from numtensor.primitives.views import expand, with_sample_rank, zeros
 from numtensor.primitives.writes import OVERWRITE
 from numtensor.transforms.forward import fitted
 from numtensor.transforms.sparse.recording import SAVES_ENOUGH, Recording, Structure, last_uses
@@ -37,13 +40,17 @@ class Sweep(NamedTuple):
         """The tangents of the sources in `kept` are wanted afterwards."""
         return Sweep(numbers, last_uses([structure.steps[number] for number in numbers], kept))
 
-    def run(self, recording: Recording, found: Tangents) -> None:
-        """Adds to `found`, and drops what is no longer needed. A source that it lacks has the tangent zero."""
+    def run(self, recording: Recording, found: Tangents, is_stacked: bool = False) -> None:
+        """Adds to `found`, and drops what is no longer needed. A source that it lacks has the tangent zero.
+
+        If it `is_stacked`, the steps are pointwise, and no vmap runs: each tangent has the passes along a first dim.
+        """
+        rule = _stacked_tangent if is_stacked else _tangent
         steps, first = recording.structure.steps, len(recording.inputs)
         for number, finished in zip(self.numbers, self.last_uses):
             tangents = list(map(found.get, steps[number].sources))  # type: ignore[arg-type]
             if any([tangent is not None for tangent in tangents]):
-                found[first + number] = _tangent(recording, recording.nodes[number], tangents)
+                found[first + number] = rule(recording, recording.nodes[number], tangents)
             for source in finished:
                 found.pop(source, None)
 
@@ -75,20 +82,39 @@ class FixedPart:
         self.border = {source: layouts[source] for source in border if source is not None}
         self.own = Sweep.over(structure, own, border)
         self.rest = Sweep.over(structure, others, structure.results)
+        self._is_rest_pointwise = all(isinstance(structure.steps[number].primitive, Pointwise) for number in others)
         self._with_numbers = [number for number in own if recording.nodes[number].saved]
         self._last: tuple[list[Any] | None, dict[int, Tensor]] = None, {}
 
+    def _numbers(self, recording: Recording) -> list[Any]:
+        return [recording.nodes[number].saved for number in self._with_numbers]
+
     def tangents(self, recording: Recording, level: BatchLevel, seeds: Callable[[], Tangents]) -> Tangents:
         """Those on the border. `level` is running, and no other."""
-        numbers = [recording.nodes[number].saved for number in self._with_numbers]
-        numbers_then, batches = self._last
-        if numbers != numbers_then:
+        numbers, stacks = self._last
+        if numbers != self._numbers(recording):
             found = seeds()
             self.own.run(recording, found)
             present = [source for source in self.border if found.get(source) is not None]
-            batches = {source: level.counterpart(cleaned(found[source])) for source in present}
-            self._last = numbers, batches
-        return {source: level.wrap(batch, self.border[source].dense()) for source, batch in batches.items()}
+            stacks = {source: stacked(level, cleaned(found[source])) for source in present}
+            self._last = self._numbers(recording), stacks
+        return {source: level.wrap(stack, self.border[source].dense()) for source, stack in stacks.items()}
+
+    def stacked_results(self, recording: Recording) -> list[Tensor] | None:
+        """A short cut for a stencil plus local terms, if the border is at hand: pointwise rules need no vmap."""
+        numbers, stacks = self._last
+        if not self._is_rest_pointwise or numbers != self._numbers(recording):
+            return None
+        found: dict[Any, Any] = dict(stacks)
+        self.rest.run(recording, found, is_stacked=True)
+        results = [found[source] for source in recording.structure.results if found.get(source) is not None]
+        return results if len(results) == len(recording.outputs) else None
+
+
+def stacked(level: BatchLevel, tensor: Tensor) -> Tensor:
+    """One level down, with the passes along a first dim."""
+    with switched(level=level.parent):
+        return expand(level.counterpart(tensor), (level.size, *tensor._layout.shape))
 
 
 def _saves_no_tensor(node: Node) -> bool:
@@ -109,6 +135,17 @@ def _tangent(recording: Recording, node: Node, tangents: Values) -> Any:
         *operands, result = _values(recording, node)
         tangent = rules.push_forward(plan, tangents, operands, result)
     return None if tangent is None else fitted(tangent, node.layout)
+
+
+def _stacked_tangent(recording: Recording, node: Node, tangents: Values) -> Tensor | None:
+    plan: Any = node.plan
+    *operands, result = _values(recording, node)
+    tangents = [None if each is None else with_sample_rank(each, node.layout.ndim) for each in tangents]
+    tangent = plan.primitive.jvp(plan, tangents, operands, result)
+    if tangent is None:
+        return None
+    passes = next(each for each in tangents if each is not None)._layout.shape[0]
+    return expand(cast(tangent, node.layout.dtype), (passes, *node.layout.shape))
 
 
 def _values(recording: Recording, node: Node) -> Values:
