@@ -57,13 +57,21 @@ def _read(module: str) -> _Module:
         raise ImportError(f"the kernel cache needs the source of {module}, and {_FOLDER} does not have it")
     text = path.read_text(encoding="utf-8")
     imports: list[str] = []
-    for parent, names in _IMPORT.findall("\n" + _COMMENT.sub("", text)):
+    for parent, names in _IMPORT.findall(_up_to_last_import(text)):
         if parent.startswith("."):
             raise ImportError(f"{module} has a relative import, which the kernel cache cannot follow")
         if _PACKAGE in (parent or names):
             imports += _modules_named(parent, _NAME_AND_ALIAS.findall(names))
     ours = [name for name in dict.fromkeys(imports) if name.partition(".")[0] == _PACKAGE]
     return _Module(hashlib.sha256(text.encode()).digest(), ours)
+
+
+def _up_to_last_import(text: str) -> str:
+    """Without comments. The search for imports would spend most of its time on the lines that follow."""
+    code = "\n" + _COMMENT.sub("", text)
+    bracket = code.find(")", code.rfind("import "))  # which may end that import, even after an empty line
+    end = code.find("\n\n", bracket)
+    return code if end < 0 else code[:end]
 
 
 def _modules_named(parent: str, names: list[str]) -> list[str]:

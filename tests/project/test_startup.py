@@ -34,7 +34,7 @@ numtensor.optim.Adam(model.parameters()).step()
 """)
     assert {"nn.layers.linear", "optim.first_order", "history.engine"} <= loaded
     assert loaded.isdisjoint({
-        "compat", "compilation.compiled", "distributed", "kernels.cpu.conv", "nn.functional.grids",
+        "autograd.function", "compat", "compilation.compiled", "distributed", "kernels.cpu.conv", "nn.functional.grids",
         "nn.layers.recurrent", "nn.utils", "operations.einsum", "optim.lr_scheduler", "serialization", "utils",
     })  # fmt: skip
 
