@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from numtensor.base.layout import Layout
-from numtensor.compilation.carrying import as_copy_if_whole, carry_in_place, scatter_onto_totals
+from numtensor.compilation.carrying import carry_in_place, plainer_if_whole, scatter_onto_totals
 from numtensor.compilation.constructs import MOST_ALIGNMENT, Construct, Packed
 from numtensor.compilation.executable import arena_offsets, kernel_of
 from numtensor.compilation.folding import compute, fold_constants
@@ -66,7 +66,7 @@ class Block:
         lowering = Lowering([])
         self._places = {lowering.new(name, is_input=True).buffer: slot.address for name, slot in inputs.items()}
         self._inputs = list(self._places)
-        ops = list(map(as_copy_if_whole, lowering.lower(steps)))
+        ops = list(map(plainer_if_whole, lowering.lower(steps)))
         results = []
         for number, (name, slot) in enumerate(outputs):
             buffer = TraceBuffer(f"y{number}", slot.layout)

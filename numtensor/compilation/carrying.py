@@ -13,6 +13,7 @@ from numtensor.compilation.program import LoweredOp, Ref, Scalar, TraceBuffer
 from numtensor.core.primitive import Plan
 from numtensor.kernels import BACKENDS
 from numtensor.primitives.indexing import SCATTER, halves_as_bits, out_of_range
+from numtensor.primitives.scatter_into import SCATTER_INTO
 from numtensor.primitives.writes import ASSEMBLE, PUT
 
 
@@ -28,9 +29,16 @@ def _is_all_of_its_buffer(arg: Any, like: Ref) -> bool:
     return is_alike and arg.layout.has_strides(like.layout.strides)
 
 
-def as_copy_if_whole(op: LoweredOp) -> LoweredOp:
-    """A write of a whole tensor is a copy, which the simplifier can remove."""
+def plainer_if_whole(op: LoweredOp) -> LoweredOp:
+    """A write of a whole tensor is a copy, which the simplifier can remove. A scatter into all of one is a scatter."""
     plan: Any = op.plan
+    if _primitive_of(op) is SCATTER_INTO:
+        (frame, layout, _), dim, combine = plan.params
+        base, *others = op.args
+        if not (layout.is_contiguous and layout.numel == frame.numel and base.layout.has_strides(frame.strides)):
+            return op
+        scatter = SCATTER.plan(((dim, combine), layout, *[arg.layout for arg in others]))
+        return LoweredOp(SCATTER.name, op.out._replace(layout=layout), [base._replace(layout=layout), *others], scatter)
     if _primitive_of(op) is PUT:
         region = plan.params
     elif _primitive_of(op) is ASSEMBLE and len(plan.params) == 1:
@@ -70,9 +78,8 @@ def scatter_onto_totals(ops: list[LoweredOp]) -> None:
 
 
 def _chain(ops: list[LoweredOp], old: TraceBuffer, new: TraceBuffer) -> list[LoweredOp] | None:
-    """The writes and copies that lead from one buffer to another, if each is the last to read its target."""
+    """The writes and copies that lead from one buffer to another, from the last to the first."""
     makers = {op.out.buffer: op for op in ops}
-    last_readers = {ref.buffer: op for op in ops for ref in op.reads}
     chain = []
     while new is not old:
         op = makers.get(new)
@@ -81,10 +88,23 @@ def _chain(ops: list[LoweredOp], old: TraceBuffer, new: TraceBuffer) -> list[Low
         if not _is_all_of_its_buffer(op.args[0], op.out):
             return None
         new = op.args[0].buffer
-        if new.escapes or last_readers[new] is not op or sum(ref.buffer is new for ref in op.reads) > 1:
+        if new.escapes or sum(ref.buffer is new for ref in op.reads) > 1:
             return None
         chain.append(op)
     return chain
+
+
+def _put_after_readers(ops: list[LoweredOp], write: LoweredOp) -> bool:
+    """Moves a write behind all other ops that read its target, unless that would change what any of them reads."""
+    start = ops.index(write)
+    target = write.args[0].buffer
+    last = max(place for place, op in enumerate(ops) if any(ref.buffer is target for ref in op.reads))
+    operands = {ref.buffer for ref in write.reads}
+    for op in ops[start + 1 : last + 1]:
+        if op.out.buffer in operands or any(ref.buffer is write.out.buffer for ref in op.reads):
+            return False
+    ops.insert(last, ops.pop(start))
+    return True
 
 
 def _make_in_place(op: LoweredOp) -> None:
@@ -104,7 +124,7 @@ def _make_in_place(op: LoweredOp) -> None:
 def carry_in_place(ops: list[LoweredOp], old: TraceBuffer, new: TraceBuffer) -> bool:
     """If it can, changes simplified ops so that they leave in `old` what they would have made in `new`."""
     chain = _chain(ops, old, new)
-    if chain is None:
+    if chain is None or not all(_put_after_readers(ops, op) for op in chain):
         return False
     merged = {op.out.buffer for op in chain}
 

@@ -18,8 +18,8 @@ from numtensor.core.conjugates import followers, is_conjugate
 from numtensor.core.data_writes import log_changes, log_write
 from numtensor.core.dispatch import current
 from numtensor.core.observers import effect, observed
-from numtensor.core.reuse import is_small_part
-from numtensor.core.state import state, switched
+from numtensor.core.reuse import MIN_PARTS, is_small_part
+from numtensor.core.state import is_staging, state, switched
 from numtensor.core.tape import Node, anything_saved
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.core.versions import new_version
@@ -146,7 +146,9 @@ def can_write_at(target: Tensor, count: int, combine: str) -> bool:
     if combine != "set" and target._layout.dtype.is_half:  # added in place, each term would be rounded
         return False
     base, region = locate(current(target))
-    if state.level is not None and not (count and is_small_part(count, base._layout)):
+    # A traced loop changes its carries in place, and how large its batches will be is not known yet.
+    is_few = MIN_PARTS * count <= base._layout.numel if is_staging() else is_small_part(count, base._layout)
+    if state.level is not None and not (count and is_few):
         return False
     return region is not None and base._layout.is_dense and base._layout.dtype is target._layout.dtype
 

@@ -75,6 +75,22 @@ def test_a_large_carry_is_changed_in_place(reads_the_old_value, monkeypatch):
     assert len(swaps) == 3 * (2 + reads_the_old_value)
 
 
+def test_carries_that_read_each_other_while_they_are_written():
+    def step(i, a, b):
+        before = a.clone()
+        a[i] = b[i] * 2
+        b[i + 1] = before[i] + a[i]
+        a[0] = b[i + 1].sin()
+        return i + 1, a, b
+
+    def f(x):
+        return torch.while_loop(lambda i, *_: i < 3, step, (0, x, x.cos()))[1:]
+
+    x = torch.rand(8, dtype=torch.float64)
+    for each in (f, torch.func.grad(lambda x: sum(f(x)).sin().sum())):
+        assert_close(native(each)(x), each(x))
+
+
 def test_only_the_branch_that_is_taken_runs(traces):
     table = torch.arange(3.0)
 
