@@ -26,6 +26,8 @@ _MOST_BITS = 63  # of a tensor's number of elements
 
 def _ranges(starts: Tensor, stops: Tensor, total: int) -> tuple[Tensor, Tensor]:
     """For `total` numbers, which are the ranges from `starts` to `stops` in turn: the range of each, and the number."""
+    if total >> _MOST_BITS:
+        raise OutOfMemoryError(f"{total} indices are more than any tensor can hold; ask for fewer")
     lengths = stops - starts
     owners = repeat_interleave(lengths, output_size=total)
     return owners, iota(total, starts._layout.device) + gather(stops - lengths.cumsum(0), owners, 0)

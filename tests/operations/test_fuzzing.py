@@ -110,3 +110,10 @@ for damage in [in_json, in_pickle, in_zip] * 700:
 print(len(outcomes))
 """
     assert python(code, OPENBLAS_NUM_THREADS="1") == "6"
+
+
+def test_what_it_has_found_an_endless_triangle_and_a_tuple_for_a_label():
+    with pytest.raises(torch.OutOfMemoryError, match="more than any tensor"):
+        torch.triu_indices(17, 2**61)
+    with pytest.raises(TypeError, match="ignore_index"):
+        torch.nn.functional.cross_entropy(torch.ones(1, 3), torch.tensor([0]), ignore_index=(None,))

@@ -72,6 +72,10 @@ def test_a_product_may_overflow_before_its_factor_or_its_bias():
     assert torch.func.jvp(F.linear, (x, x[0], bias), (x, x[0] * 0, bias))[1].item() == 40_000
 
 
+def test_an_inverse_square_whose_square_overflows():
+    assert (torch.tensor(512.0).half() ** -2).item() == 2**-18
+
+
 def test_many_small_terms_written_to_one_element_all_count():
     places, ones = torch.zeros(1000, dtype=torch.int64), torch.ones(1000, dtype=torch.bfloat16)
     assert torch.zeros(9000).bfloat16().index_put_((places,), ones, accumulate=True)[0].item() == 1000

@@ -12,6 +12,7 @@ from numtensor.core.primitive import backend_of
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.errors import BadIndexError
 from numtensor.nn.functional.affine_maps import linear
+from numtensor.operations.arguments.dims import as_int
 from numtensor.operations.arguments.scalars import as_scalar, is_constant, require_that
 from numtensor.operations.arguments.tensors import require_floats, require_rank
 from numtensor.operations.declaring.declaration import op
@@ -169,6 +170,8 @@ def _labelled_loss(
         )
     target = reshape(cast(target, dtypes.int64), samples)
     has_kernel = scores._layout.dtype in backend_of(scores).labels.dtypes
+    if not isinstance(ignore_index, Tensor):
+        ignore_index = as_int("ignore_index", ignore_index)
     can_pick = has_kernel and scores._layout.numel and type(ignore_index) is int
     counts = target != ignore_index
     if can_pick:

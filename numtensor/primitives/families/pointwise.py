@@ -77,6 +77,8 @@ class TensorAlgebra:
             return self.square(x)
         if exponent == 3:
             return self.cube(x)
+        if exponent in (4, -2) and x._layout.dtype.is_half:  # the square between the two steps would round or overflow
+            return cast(self.power(cast(x, dtypes.float32), exponent), x._layout.dtype)
         if exponent == 4:
             return self.square(self.square(x))
         if exponent == -1:

@@ -17,9 +17,9 @@ REFUSING = """
 cholesky cholesky_ex cholesky_inverse cholesky_solve cond det eig eigh eigvals eigvalsh geqrf householder_product inv
 inv_ex ldl_factor ldl_factor_ex ldl_solve logdet lstsq lu lu_factor lu_factor_ex lu_solve lu_unpack matrix_rank orgqr
 ormqr pinv pinverse qr slogdet solve solve_ex solve_triangular svd svdvals tensorinv tensorsolve triangular_solve
-pca_lowrank svd_lowrank view_as_complex
+pca_lowrank svd_lowrank view_as_complex complex polar
 """
-CHAINS = ("multi_dot", "chain_matmul")  # each product is rounded, as in `a @ b @ c`
+CHAINS = ("multi_dot", "chain_matmul", "multi_head_attention_forward")  # each product is rounded, as in `a @ b @ c`
 
 
 def refuses_halves(op):
@@ -64,7 +64,10 @@ class HalfCase:
         for a, b, follows in zip(got, want, self.follows_the_dtype(), strict=True):
             allowed = [self.dtype] if follows and b.dtype is torch.float32 else [self.dtype, b.dtype]
             assert a.dtype in allowed and a.shape == b.shape, f"{self}: {a._layout} for {b._layout}"
-            if self.wide.op.short_name in CHAINS:
+            name = self.wide.op.short_name
+            if name == "nan_to_num":  # by default it gives the largest numbers of its own dtype
+                b = b.clamp(torch.finfo(self.dtype).min, torch.finfo(self.dtype).max)
+            if name in CHAINS or (name == "einsum" and len(self.tensors) > 2):
                 self._assert_within_a_few_roundings(a, b)
             else:
                 assert_rounded_once(a, b, self.dtype, self)

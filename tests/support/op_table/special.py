@@ -7,7 +7,7 @@ from scipy import special
 
 from tests.support.op_table.operands import FLOATS, NUMBERS, X, given, mask
 from tests.support.op_table.pointwise import MISMATCH, unary
-from tests.support.op_table.promotion import analytic
+from tests.support.op_table.promotion import analytic, floating
 from tests.support.op_table.rows import Op, bad, call
 
 # The kernels of all rows take a minute to compile. These rows share a few of them, and run without --all-ops.
@@ -83,7 +83,11 @@ ORDERS = [(0, X(2, 3, low=0.5)), (2, X(low=0.5)), (5, X(3, low=1.5)), (3, X(0, 2
 
 def bessel(name, reference, low):
     """PyTorch has only six digits from 5 to 25, so the samples stay below."""
-    return of_one(f"special.bessel_{name}", reference, low, differs=NO_LIMITS)
+
+    def of_exact_values(x):  # an integer is not rounded to float32 first, which would shift the phase
+        return np.asarray(reference(x.astype("float64"))).astype(floating(x.dtype))
+
+    return replace(of_one(f"special.bessel_{name}", reference, low, differs=NO_LIMITS), reference=of_exact_values)
 
 
 ROWS = [

@@ -78,6 +78,7 @@ def interpolate(x, size=None, scale_factor=None, mode="nearest", align_corners=N
         return antialiased(x, size, mode)
     if mode == "area":
         return adaptive_avg_pool(x, size)
+    dtype = x.dtype
     for dim, old in enumerate(x.shape[2:], 2):
         new = size[dim - 2] if size else int(old * scale_factor)
         step, matrix = old / new if size else 1 / scale_factor, np.zeros((old, new))
@@ -89,7 +90,7 @@ def interpolate(x, size=None, scale_factor=None, mode="nearest", align_corners=N
                 gap = abs(place - pixel)
                 matrix[min(max(pixel, 0), old - 1), i] += cubic(gap) if mode == "bicubic" else max(1 - gap, 0)
         x = np.moveaxis(np.moveaxis(x, dim, -1) @ matrix, -1, dim)
-    return x
+    return x.astype(dtype) if dtype.kind == "c" else x
 
 
 def pixel_shuffle(x, r):
