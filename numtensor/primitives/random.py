@@ -147,6 +147,12 @@ class Seek(Primitive):
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: Stream) -> Run:
         return lambda target, place: params.move_on_to(backend.replay.word_at(place + 8))
 
+    def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
+        """It ends at the furthest place of any sample."""
+        for sample in range(size):
+            self(narrow(args[0], 0, sample, None), params=plan.params)
+        return zeros(plan.layout)
+
 
 def drawn_at(draw: Draw, place: Tensor) -> Tensor:
     return RANDOM_AT(narrow(place, 0, 0, None), narrow(place, 0, 1, None), params=draw)
