@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from numtensor.core.conjugates import as_conjugate, followers, is_conjugate
 from numtensor.core.dispatch import current
 from numtensor.core.level import Level
 from numtensor.core.state import state, switched
-from numtensor.core.tensor import TAKEN_UNDER_NO_GRAD, Tensor
+from numtensor.core.tensor import TAKEN_UNDER_NO_GRAD, Tensor, handle
 from numtensor.history.aliasing import has_derivatives, rebind
 from numtensor.history.regions import alias_in, is_within, relocation_to
+from numtensor.primitives.complex import CONJ
 from numtensor.primitives.views import detach
 
 
@@ -20,6 +22,8 @@ def alias_below(level: Level, result: Tensor) -> Tensor:
     come out as two unrelated tensors. For `y = x * 2; y[0] = 1; return y, y[0]` the second result is therefore taken
     from the first again, one level down.
     """
+    if followers and (conjugate := conjugate_below(level, result)) is not None:
+        return conjugate
     own_base = result if result._base is None else result._base
     base = _base_with_all_memory(level, own_base, result._storage)
     below = level.counterpart(base)
@@ -53,3 +57,50 @@ def _base_with_all_memory(level: Level, base: Tensor, storage: Any) -> Tensor:
         return base if detached_from is None or base._level is not level else detached_from
     first = None if storage.log is None else storage.first_base()
     return base if first is None or first._synced_at < storage.version else first
+
+
+def conjugate_below(level: Level, result: Tensor) -> Tensor | None:
+    """For a conjugate, or an alias of one, whose original `level` has written to: the same, of the original below.
+
+    Each write gave both new values, which are not tied to each other as their first ones were.
+    """
+    copy, is_detached = result if result._base is None else result._base, False
+    while copy._original is not None and copy._original._storage is copy._storage:
+        copy, is_detached = copy._original, True
+    original = copy._original
+    if original is None or copy._level is not level or not is_conjugate(copy):
+        return None
+    base = original if original._base is None else original._base
+    if is_detached and has_derivatives(result._inner, even_unrecorded=True):  # it has a history of its own
+        return None
+    is_from_outside = base._level is not level or base._alias_info.source is not None
+    if not is_from_outside and base._synced_at < base._storage.version:
+        return None
+    below = conjugate_below(level, base)
+    below = current(level.counterpart(base) if below is None else below)
+    tied_to = (result._inner if result._inner._base is None else result._inner._base)._original
+    if tied_to is not None and tied_to._storage is below._storage:
+        return None
+    as_made = handle(original._layout.dense(), None, copy._address)  # an op such as `t_` may have changed the copy
+    keeps_history = original._base_node is not TAKEN_UNDER_NO_GRAD and not is_detached
+    if result._base is not None and result._base_node is TAKEN_UNDER_NO_GRAD:
+        keeps_history = False
+    with switched(grad_enabled=state.grad_enabled and keeps_history):
+        part = _view_below(original, base, below)
+        if part is None or level.is_batched(result) != (part._layout.ndim > original._layout.ndim):
+            return None
+        found = _view_below(result, as_made, as_conjugate(CONJ(part), part))
+        return detach(found) if found is not None and is_detached else found
+
+
+def _view_below(view: Tensor, base: Tensor, below: Tensor) -> Tensor | None:
+    """What lies in `below` as `view` does in `base`, if that has its strides. Under vmap it has all the samples."""
+    layout, outer = view._layout, below._layout
+    batch_dims = outer.ndim - base._layout.ndim
+    if not base._layout.has_strides(outer.strides[batch_dims:]):
+        return None
+    if batch_dims:
+        step = outer.strides[0] * outer.dtype.itemsize // layout.dtype.itemsize
+        layout = layout.restrided((outer.shape[0], *layout.shape), (step, *layout.strides))
+    relocation = relocation_to(below._address + view._address - base._address, layout, below)
+    return alias_in(below, relocation, layout.dtype) if is_within(relocation) else None

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from numtensor.base import pytree
+from numtensor.core.conjugates import followers
 from numtensor.core.dispatch import apply_all, current
 from numtensor.core.level import Hook, Level
 from numtensor.core.overriding.classes import copy_class
@@ -20,6 +21,7 @@ from numtensor.primitives.markers import VMAP_INPUT
 from numtensor.primitives.random import RANDOM, Draw, Stream
 from numtensor.primitives.shape import cat
 from numtensor.primitives.views import expand, move, narrow
+from numtensor.transforms.returning import conjugate_below
 from numtensor.transforms.running import Defer, named_after, run_at
 from numtensor.transforms.write_back import WriteBack
 
@@ -139,7 +141,9 @@ def _leave(level: BatchLevel, result: Any, dim: int | None) -> Any:
     ndim = result._layout.ndim + 1
     if dim is not None and not -ndim <= dim < ndim:
         raise IndexError(f"vmap: out_dims is {dim} for a result that has {ndim} dims with its batch dim")
-    inner = level.counterpart(result)
+    inner = conjugate_below(level, result) if followers else None
+    if inner is None:
+        inner = level.counterpart(result)
     if not level.is_batched(result):
         return inner if dim is None else expand(inner, (level.size, *result._layout.shape))
     if dim is None:

@@ -257,3 +257,53 @@ def test_nothing_is_kept_once_a_conjugate_is_gone():
     assert len(followers) == before + 1
     del z, conjugate
     assert len(followers) == before and original() is None
+
+
+def write_after_conj(z):
+    conjugate = z.conj()
+    z.add_(1j)
+    return conjugate
+
+
+def write_through_conj(z):
+    conjugate = z.conj()
+    conjugate[0] = 1j
+    return conjugate[1:].imag
+
+
+RETURNING_A_CONJUGATE = {
+    "taken before the write": write_after_conj,
+    "taken after it": lambda z: z.add_(1j)[1:].conj(),
+    "written itself": write_through_conj,
+    "detached": lambda z: write_after_conj(z).detach(),
+    "twice": lambda z: write_after_conj(z).conj(),
+}
+LEAVING = {
+    "vmap": func.vmap,
+    "vmap of columns": lambda f: lambda z: func.vmap(f, in_dims=1)(z.T),
+    "functionalize": lambda f: func.vmap(func.functionalize(f)),
+    "jvp": lambda f: func.vmap(lambda z: func.jvp(f, (z,), (z + 1,))[0]),
+}
+
+
+@pytest.mark.parametrize("transform", LEAVING)
+@pytest.mark.parametrize("name", RETURNING_A_CONJUGATE)
+def test_a_conjugate_still_follows_once_it_has_left_a_transform_that_wrote_to_its_original(name, transform):
+    f, z, rows = RETURNING_A_CONJUGATE[name], matrix(), matrix()
+    got, want = LEAVING[transform](f)(z), list(map(f, rows))
+    for each in (z, rows):
+        each.mul_(2 + 1j)
+    assert got.equal(torch.stack(want))
+    for each in (got, *want):
+        each.zero_()
+    assert z.equal(rows)
+
+
+@pytest.mark.parametrize("chunk_size", [None, 1])
+def test_such_a_conjugate_has_the_history_of_the_write(chunk_size):
+    def loss(mapped):
+        x = matrix().requires_grad_()
+        found = mapped(lambda z: z.mul_(z.real.clone()).conj())(x * 1)
+        return found, torch.autograd.grad((found * matrix()).imag.sum(), x)
+
+    assert_close(loss(lambda f: func.vmap(f, chunk_size=chunk_size)), loss(lambda f: f))
