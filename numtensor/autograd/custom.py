@@ -17,6 +17,7 @@ from numtensor.core.state import state, switched
 from numtensor.core.tape import Node, frozen_copy
 from numtensor.core.tensor import Tensor, shallow_copy
 from numtensor.history.engine import leading_to
+from numtensor.history.lent_views import kept_current
 from numtensor.history.masks.masked import cleaned
 from numtensor.history.saved import changed_by
 from numtensor.primitives.indexing import iota
@@ -156,7 +157,7 @@ def record_rule(rule: Rule, operands: Values, results: Tensors) -> None:
 @effect
 def attach(rule: Rule, *operands: Tensor) -> tuple[Tensor, ...]:
     """The operands in `rule.outputs`, which have no derivatives yet, with those that the rule gives."""
-    level, args = state.level, [current(x) for x in operands]
+    level, args = state.level, list(map(kept_current, operands))
     if level is None:
         results = {place: detach(args[place]) for place in rule.outputs}
     elif level.is_symbolic:

@@ -19,6 +19,7 @@ from __future__ import annotations
 import weakref
 
 from numtensor.core.aliases import Loans, VirtualStorage
+from numtensor.core.dispatch import current
 from numtensor.core.level import Level
 from numtensor.core.primitive import Plan
 from numtensor.core.reuse import is_small_part
@@ -62,6 +63,12 @@ def _without_memory(value: Tensor) -> Tensor:
 
 def was_recalled(view: Tensor) -> bool:
     return view._inner._storage is _RECALLED
+
+
+def kept_current(tensor: Tensor) -> Tensor:
+    """As `current`, for a caller that keeps the handle beyond a write."""
+    tensor = current(tensor)
+    return to_keep(tensor) if tensor._synced_at < 0 and tensor._level is state.level else tensor
 
 
 def to_keep(view: Tensor) -> Tensor:

@@ -29,7 +29,7 @@ def cases(every):
         pytest.param(loop, modes, marks=[pytest.mark.slow] if (row + column) % every else [])
         for row, loop in enumerate(LOOPS)
         for column, modes in enumerate(MODES)
-        if loop is not loops.saving_rows or "create_graph" not in modes
+        if "saving_rows" not in loop.__name__ or "create_graph" not in modes
     ]
 
 

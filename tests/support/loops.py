@@ -114,9 +114,35 @@ def saving_rows(x):
     return out.square().sum()
 
 
+class Sine(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x):
+        return x.sin()
+
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        ctx.save_for_backward(*inputs)
+        ctx.save_for_forward(*inputs)
+
+    @staticmethod
+    def backward(ctx, g):
+        return g * ctx.saved_tensors[0].cos()
+
+    jvp = backward
+
+
+def saving_rows_in_a_function(x):
+    out = x.clone()
+    for i in range(1, len(x)):
+        out[i] = Sine.apply(out[i - 1]) + x[i]
+    return out.square().sum()
+
+
 LOOPS = [
     recurrence, passing_tangents_on, accumulation, columns, stencil, through_a_kept_view, through_new_views, index_put,
-    index_add, slices, unbound, gathers, embeddings, batched_lookups, saving_rows,
+    index_add, slices, unbound, gathers, embeddings, batched_lookups, saving_rows, saving_rows_in_a_function,
 ]  # fmt: skip
 
 

@@ -22,7 +22,7 @@ from numtensor.core.tape import frozen_copy
 from numtensor.core.tensor import Tensor
 from numtensor.core.versions import new_version
 from numtensor.history.aliasing import has_derivatives, keep_history, outermost_base, rebind, set_history
-from numtensor.history.lent_views import recall, start_lending, to_keep
+from numtensor.history.lent_views import kept_current, recall, start_lending
 from numtensor.history.regions import with_value
 from numtensor.history.writes.checks import check_leaf_views
 from numtensor.primitives.copies import clone, snapshot
@@ -37,7 +37,7 @@ def write_out_of_place(
 
     With `replaces_base`, the target is all of the base and nobody else holds `value`.
     """
-    value = _kept(value)
+    value = kept_current(value)  # it may be a lent view of this very base
     is_small = region is not None and is_small_part(target._layout.numel, base._layout)
     if replaces_base and value._storage.level is level and value._base is None:
         new = value
@@ -56,7 +56,7 @@ def scatter_out_of_place(
     op: str, level: Level, target: Tensor, base: Tensor, region: Region, index: Tensor, values: Tensor, combine: str
 ) -> None:
     """As `write_out_of_place`, for a few `values` that go to a flat `index` in a large, dense base."""
-    values = _kept(values)
+    values = kept_current(values)
     place = ScatterPlace(Region(region.frame, region.frame.resized([region.frame.numel]), 0), 0, combine)
     log = level.log_of(base._storage)
     if _gives_up_its_value(level, base):
@@ -72,12 +72,6 @@ def scatter_out_of_place(
     _commit(op, level, target, base, new, written)
     start_lending(level, base)
     _announce(level, target, base)
-
-
-def _kept(value: Tensor) -> Tensor:
-    """The value of a write, which may be a lent view of the very base that is written."""
-    value = current(value)
-    return to_keep(value) if value._synced_at < 0 and value._level is state.level else value
 
 
 def _gives_up_its_value(level: Level, base: Tensor) -> bool:
