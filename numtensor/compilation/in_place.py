@@ -8,6 +8,7 @@ The op that made `v0` then fills `v2`. So a loop of writes inside a transform re
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
@@ -20,6 +21,7 @@ LONGEST_FOLDED = 8  # writes in a row, up to which constants stay pure, so that 
 
 def with_writes_in_place(ops: list[LoweredOp], read_elsewhere: Collection[TraceBuffer]) -> list[LoweredOp]:
     """Before the ops are simplified, which must know the buffers that are written."""
+    ops = _without_copying_back(ops, read_elsewhere)
     targets = _targets(ops)
     used = set(read_elsewhere)  # by the ops after the one at hand
     merged: dict[TraceBuffer, TraceBuffer] = {}  # for each overwritten buffer, the last of its chain
@@ -40,6 +42,27 @@ def with_writes_in_place(ops: list[LoweredOp], read_elsewhere: Collection[TraceB
     for op in found if merged else ():
         op.out, op.args = moved(op.out), list(map(moved, op.args))
     return found[::-1]
+
+
+def _without_copying_back(ops: list[LoweredOp], read_elsewhere: Collection[TraceBuffer]) -> list[LoweredOp]:
+    """Outside transforms, a write by an index is traced as a pure one whose result is then copied over its target."""
+    reads = Counter(ref.buffer for op in ops for ref in op.reads)
+    found: list[LoweredOp] = []
+    for op in ops:
+        last = found[-1] if found else op
+        is_scatter = last.plan is not None and last.plan.primitive is SCATTER_INTO
+        if not (is_scatter and op.name == "cast" and op.args == [last.out] and last.args[0] == op.out):
+            found.append(op)
+            continue
+        result, target = last.out.buffer, op.out.buffer
+        is_temporary = reads[result] == 1 and not result.escapes and result not in read_elsewhere
+        reads_target = any(ref.buffer.alias_group is target.alias_group for ref in last.reads[1:])
+        needs_guard = target.is_input and not op.out.layout.is_on_cpu  # against the late error of an index
+        if is_temporary and not reads_target and not needs_guard:
+            found[-1:] = _as_writes(replace(last, out=op.out))
+        else:
+            found.append(op)
+    return found
 
 
 def _targets(ops: list[LoweredOp]) -> dict[LoweredOp, TraceBuffer]:
@@ -64,7 +87,7 @@ def _targets(ops: list[LoweredOp]) -> dict[LoweredOp, TraceBuffer]:
 def _whole_target(op: LoweredOp) -> TraceBuffer | None:
     plan = op.plan
     position = plan.primitive.target(plan) if plan is not None and plan.primitive.writes else None
-    if plan is None or position is None:
+    if plan is None or position is None or op.run is not None:
         return None
     buffer, layout, offset = op.args[position]
     is_whole = not offset and layout.has_strides(op.out.layout.strides) and layout.nbytes == buffer.layout.nbytes
@@ -79,7 +102,7 @@ def _as_writes(op: LoweredOp) -> list[LoweredOp]:
     plan, writes = op.plan, []
     assert plan is not None
     for position, (_, layout, offset), replaces, index, dim in plan.primitive.footprints(plan, op.args):
-        region, value = Ref(op.out.buffer, layout, offset * layout.dtype.itemsize), op.args[position]
+        region, value = Ref(op.out.buffer, layout, op.out.offset + offset * layout.dtype.itemsize), op.args[position]
         if plan.primitive is SCATTER_INTO:
             run = scatterer(layout, index.layout, value.layout, dim, plan.params.combine)
             writes.append(replace(op, out=region, args=[region, index, value], run=run))

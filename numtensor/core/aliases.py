@@ -178,8 +178,9 @@ class AliasingState:
         self.logs[id(storage)] = WriteLog()
 
     def lend(self, view: Tensor) -> None:
-        """Makes an up-to-date view of this level a lent one, if its base lends its views."""
-        if (loans := self.loans.get(view._synced_at)) is not None:
+        """Makes an up-to-date view of this level a lent one, if its base, or the proxy of that, lends its views."""
+        loans, base = self.loans.get(view._synced_at), view._base
+        if loans is not None and base is not None and (base is loans.base() or base._level is not view._level):
             view._synced_at = -view._synced_at
             loans.views.append(weakref.ref(view))
 

@@ -30,6 +30,7 @@ from numtensor.history.writes.functional import scatter_out_of_place, write_out_
 from numtensor.history.writes.in_memory import copy_into, differing_bits, elements_at, flat_handle, scatter_flat
 from numtensor.history.writes.recorded import record_write, record_write_at
 from numtensor.primitives.copies import cast_or_warn, clone
+from numtensor.primitives.scatter_into import flat_place, scatter_into
 from numtensor.primitives.transfer import on_device_of
 from numtensor.primitives.views import constant, expand
 
@@ -138,18 +139,23 @@ def _changes_with(storage: Any, operand: Any) -> bool:
     return isinstance(operand, Tensor) and (operand._storage is storage or is_conjugate(operand))
 
 
+def _is_traced() -> bool:
+    return bool(observed) and any(observer.traces for observer in state.observers)
+
+
 def can_write_at(target: Tensor, count: int, combine: str) -> bool:
-    """Whether `write_at` can take `count` values. No trace can repeat its paths 1 and 2."""
-    is_traced = observed and any(observer.traces for observer in state.observers)
-    if (state.level is None and is_traced) or is_conjugate(target):
+    """Whether `write_at` can take `count` values."""
+    if is_conjugate(target):
         return False
     if combine != "set" and target._layout.dtype.is_half:  # added in place, each term would be rounded
         return False
     base, region = locate(current(target))
-    # A traced loop changes its carries in place, and how large its batches will be is not known yet.
-    is_few = MIN_PARTS * count <= base._layout.numel if is_staging() else is_small_part(count, base._layout)
-    if state.level is not None and not (count and is_few):
-        return False
+    if state.level is not None or _is_traced():
+        # A traced loop changes its carries in place, and how large its batches will be is not known yet.
+        is_few = MIN_PARTS * count <= base._layout.numel if is_staging() else is_small_part(count, base._layout)
+        is_whole = state.level is not None or (base is target and not base._is_data)
+        if not (is_whole and count and is_few):
+            return False
     return region is not None and base._layout.is_dense and base._layout.dtype is target._layout.dtype
 
 
@@ -159,10 +165,12 @@ def write_at(op: str, target: Tensor, offsets: Tensor, values: Tensor, combine: 
     target, base, region = checked_target(op, target, value_node is not None)
     assert region is not None
     index = offsets + region.offset
-    if state.level is None:
-        _write_at_in_memory(op, base, index, values, combine, value_node)
-    else:
+    if state.level is not None:
         scatter_out_of_place(op, state.level, target, base, region, index, values, combine)
+    elif _is_traced():  # a trace knows no such effect, but `compile` makes one write of these two steps again
+        copy_(base, scatter_into(base, index, values, flat_place(region.frame, combine)), op, True)
+    else:
+        _write_at_in_memory(op, base, index, values, combine, value_node)
     if followers:
         update_conjugates(target)
 

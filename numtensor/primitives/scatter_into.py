@@ -29,6 +29,11 @@ class ScatterPlace(NamedTuple):
     combine: str  # "set", where the last value stays, or "sum"
 
 
+def flat_place(frame: Layout, combine: str) -> ScatterPlace:
+    """For an index that counts all elements in the order of their memory."""
+    return ScatterPlace(Region(frame, frame.resized([frame.numel]), 0), 0, combine)
+
+
 @lru_cache(maxsize=1024)
 def scatterer(target: Layout, index: Layout, values: Layout, dim: int, combine: str) -> Run:
     """run(target, 0, index, values), in place."""

@@ -71,7 +71,8 @@ def replayed_elements(compiled):
     [
         pytest.param(loop, modes, marks=[] if (loop, modes) == (loops.recurrence, "grad") else [pytest.mark.slow])
         for loop in LOOPS
-        for modes in ("grad", "jvp", "vmap grad", "grad grad")
+        for modes in ("grad", "jvp", "vmap grad", "grad grad", "backward create_graph")
+        if "saving_rows" not in loop.__name__ or "create_graph" not in modes
     ],
 )
 def test_a_trace_and_its_replay_are_linear(loop, modes):
@@ -251,3 +252,18 @@ def test_an_element_that_a_loop_has_overwritten_spoils_no_derivative(mode, small
 
     x = torch.tensor([0.0, 0, 0, 0, 1, 1, 1, 1])
     assert_close(mode(f)(x), torch.diag(x / 4))
+
+
+def test_a_replay_writes_by_an_index_into_its_input():
+    def step(table, index, values):
+        table.index_add_(0, index, values)
+        table[index - 1] = table[index]
+
+    compiled, got, want = torch.compile(step, fullgraph=True), rows(32), rows(32)
+    for index in torch.tensor([[1, 1], [0, 5], [7, 6]]):
+        compiled(got, index, rows(2))
+        step(want, index, rows(2))
+    with pytest.raises(IndexError, match="32"):
+        compiled(got, torch.tensor([3, 32]), rows(2))
+    assert_close(got, want)
+    assert replayed_elements(compiled) < got.numel()

@@ -26,7 +26,7 @@ from numtensor.history.lent_views import kept_current, recall, start_lending
 from numtensor.history.regions import with_value
 from numtensor.history.writes.checks import check_leaf_views
 from numtensor.primitives.copies import clone, snapshot
-from numtensor.primitives.scatter_into import ScatterPlace, scatter_into
+from numtensor.primitives.scatter_into import flat_place, scatter_into
 from numtensor.primitives.views import Region, window
 
 
@@ -57,7 +57,7 @@ def scatter_out_of_place(
 ) -> None:
     """As `write_out_of_place`, for a few `values` that go to a flat `index` in a large, dense base."""
     values = kept_current(values)
-    place = ScatterPlace(Region(region.frame, region.frame.resized([region.frame.numel]), 0), 0, combine)
+    place = flat_place(region.frame, combine)
     log = level.log_of(base._storage)
     if _gives_up_its_value(level, base):
         if log is not None:  # an entry for all of the target holds the memory
