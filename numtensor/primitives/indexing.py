@@ -9,10 +9,11 @@ from numtensor.base import dtypes
 from numtensor.base.layout import Layout, contiguous, strided
 from numtensor.core.dispatch import apply, apply1, apply2
 from numtensor.core.primitive import LinearPrimitive, Plan, Primitive, Values
+from numtensor.core.reuse import is_small_part
 from numtensor.core.tensor import Tensor
 from numtensor.errors import BadIndexError
 from numtensor.kernels.backend import Backend, Run
-from numtensor.primitives.copies import cast
+from numtensor.primitives.copies import cast, contiguous_copy
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.rule_helpers import all_batched, not_for_complex, or_zeros
 from numtensor.primitives.views import expand, move, reshape, zeros
@@ -107,14 +108,15 @@ class Gather(LinearPrimitive):
         return Scattered(plan.operands[0].dense(), saved[1], g, plan.params), None
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
-        if batched[0]:
+        if batched[0] or not is_small_part(plan.layout.numel, plan.operands[0]):
             return apply(self, *all_batched(args, batched, size), params=plan.params + 1)
         # One longer gather from what the samples share, whose gradient needs no copy of that for each of them.
         x, index = args
         dim, shape = plan.params, plan.layout.shape
         before, after = shape[:dim], shape[dim + 1 :]
         taken = gather(x, reshape(move(index, 0, dim), (*before, size * shape[dim], *after)), dim)
-        return move(reshape(taken, (*before, size, shape[dim], *after)), dim, 0)
+        taken = move(reshape(taken, (*before, size, shape[dim], *after)), dim, 0)
+        return contiguous_copy(taken) if dim else taken
 
 
 class Scatter(LinearPrimitive):

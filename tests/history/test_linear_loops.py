@@ -267,3 +267,10 @@ def test_a_replay_writes_by_an_index_into_its_input():
         compiled(got, torch.tensor([3, 32]), rows(2))
     assert_close(got, want)
     assert replayed_elements(compiled) < got.numel()
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+def test_samples_gather_from_a_tensor_that_they_share(dim):
+    table, indices = rows(16), torch.tensor([[3, 0], [1, 1], [15, 2]])
+    got = torch.vmap(lambda index: table.index_select(dim, index))(indices)
+    assert got.is_contiguous() and got.equal(torch.stack([table.index_select(dim, index) for index in indices]))
