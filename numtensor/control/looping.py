@@ -127,7 +127,7 @@ def scan(
     f: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any = None, *, length: int | None = None,
     reverse: bool = False,
 ) -> tuple[Any, Any]:  # fmt: skip
-    """Run `carry, y = f(carry, x)` for each row `x` of `xs`, from `init`. Return the last carry and the stacked `y`s.
+    """Run `carry, y = f(carry, x)` for each row `x` of `xs`, from `init`. Return the last carry and all `y` stacked.
 
     `init`, `xs` and `y` may be containers of tensors, or None. The carry must keep its shapes and dtypes. Without `xs`,
     `length` is the number of steps. With `reverse` the last row comes first, and each `y` stays at its row's place.
