@@ -27,6 +27,7 @@ NO_OPS = {
     "are_deterministic_algorithms_enabled", "is_deterministic_algorithms_warn_only_enabled",
     *(name for name in torch.__all__ if "autocast" in name),
     "get_deterministic_debug_mode", "set_deterministic_debug_mode",
+    "cond", "while_loop",  # like `vmap`, they run the ops of the functions that they are given
 }  # fmt: skip
 # Methods that tell of the tensor itself, or of its history.
 NO_OP_METHODS = {*vars(TensorBasics), "backward", "detach_", "register_hook", "requires_grad_", "retain_grad"}
