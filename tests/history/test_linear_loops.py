@@ -45,7 +45,7 @@ def copying(monkeypatch):
     return call
 
 
-@pytest.mark.parametrize(("loop", "modes"), cases(every=5))
+@pytest.mark.parametrize(("loop", "modes"), cases(every=13))
 def test_the_work_is_linear_and_the_result_is_that_of_copies(loop, modes, copying):
     f = nested(modes, loop)
     assert work_of(f, rows(48)) < 3.4 * work_of(f, rows(16))

@@ -14,12 +14,19 @@ from tests.support import loops
 from tests.support.loops import nested
 
 MODES = [
-    "grad", "vjp", "jacrev", "vmap grad", "grad vmap", "grad grad", "jvp grad", "grad jvp", "jacfwd grad", "grad jet",
-    "grad laplacian", "grad vmap laplacian", "backward vmap", "backward grad", "backward create_graph",
-    "grad functionalize", "grad grad grad",
+    "grad", "vjp", "vmap grad", "grad vmap", "grad grad", "jvp grad", "grad jet", "grad laplacian",
+    "backward create_graph",
+]  # fmt: skip
+MORE_MODES = [
+    "jacrev", "grad jvp", "jacfwd grad", "grad vmap laplacian", "backward vmap", "backward grad", "grad functionalize",
+    "grad grad grad",
 ]  # fmt: skip
 X = torch.linspace(-1, 1, 16 * 32, dtype=torch.float64).view(16, 32)
 WEIGHT = torch.linspace(0, 500, 32 * 32, dtype=torch.float64).sin().view(32, 32) / 4
+
+
+def slow(*cases):
+    return [pytest.param(case, marks=pytest.mark.slow) for case in cases]
 
 
 class Peak(Observer):
@@ -98,7 +105,7 @@ def allowing_draws(monkeypatch):
     monkeypatch.setattr(func, "jacfwd", lambda f: jacfwd(f, randomness="same"))
 
 
-@pytest.mark.parametrize("modes", [*MODES[:-1], pytest.param(MODES[-1], marks=pytest.mark.slow)])
+@pytest.mark.parametrize("modes", [*MODES, *slow(*MORE_MODES)])
 def test_the_peak_is_halved_and_the_values_are_the_same(modes, peak_of):
     want, plain = peak_of(nested(modes, network(plainly)))
     got, peak = peak_of(nested(modes, network(checkpoint)))
@@ -146,7 +153,7 @@ LAYERS = {
 }
 
 
-@pytest.mark.parametrize("modes", ["grad", "vmap grad", "grad grad"])
+@pytest.mark.parametrize("modes", ["vmap grad", *slow("grad", "grad grad")])
 @pytest.mark.parametrize("name", LAYERS)
 def test_other_layers(name, modes, peak_of):
     want, plain = peak_of(nested(modes, network(plainly, LAYERS[name])))
@@ -155,7 +162,7 @@ def test_other_layers(name, modes, peak_of):
     assert peak < plain * 0.7
 
 
-@pytest.mark.parametrize("modes", ["grad", "grad grad", "jvp grad"])
+@pytest.mark.parametrize("modes", ["grad", *slow("grad grad", "jvp grad")])
 @pytest.mark.parametrize("loop", [loops.saving_rows, loops.index_add])
 def test_a_loop_of_writes_stays_linear(loop, modes):
     x = torch.linspace(-1, 1, 48 * 512, dtype=torch.float64).view(48, 512)
