@@ -15,7 +15,7 @@ SETTINGS = """
 follow_imports = silent
 check_untyped_defs = true
 implicit_reexport = false
-[mypy-huggingface_hub.*,matplotlib.*,sklearn.*,tqdm.*]
+[mypy-huggingface_hub.*,matplotlib.*,sklearn.*,tqdm.*,scipy.*]
 follow_imports = skip
 follow_imports_for_stubs = true
 ignore_missing_imports = true
