@@ -10,11 +10,13 @@ from typing import Any
 
 from numtensor.base.layout import Layout
 from numtensor.compilation.program import LoweredOp, Ref, Scalar, TraceBuffer
+from numtensor.kernels.cpu.runtime.abi import FUSED_OPERANDS
 from numtensor.kernels.formats import FLOATS
 from numtensor.kernels.planning.fusion import Formula, Total
 from numtensor.primitives.reductions import MEAN, SUM
 
 MAX_OPERANDS, MAX_OPS = 24, 96
+MAX_OPERANDS_ON_CPU = FUSED_OPERANDS
 REACH = 200  # how many kernels an op may move past
 MAX_TOTALS, MIN_TERMS = 4096, 16  # of a sum that is worth fusing
 MAX_UNVECTORISED = 16  # elements, up to which an op may join a loop although it keeps that from vectorising
@@ -95,10 +97,8 @@ def grouped(ops: list[LoweredOp], needed: set[TraceBuffer], fuses_sums: bool) ->
             readers[ref.buffer].add(op)
 
     def fits(earlier: FusionGroup, later: FusionGroup) -> bool:
-        return (
-            earlier.can_join(later)
-            and len(FusedKernel(earlier.ops + later.ops, needed, readers).operands) <= MAX_OPERANDS
-        )
+        most = MAX_OPERANDS_ON_CPU if later.ops[0].out.layout.is_on_cpu else MAX_OPERANDS
+        return earlier.can_join(later) and len(FusedKernel(earlier.ops + later.ops, needed, readers).operands) <= most
 
     sunk: list[FusionGroup] = []
     for op in reversed(ops):
