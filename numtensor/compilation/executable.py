@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-import operator
 import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,12 +10,16 @@ from typing import Any, NamedTuple
 from numtensor.base.layout import Layout
 from numtensor.compilation.fusion import FusedKernel, FusionGroup, grouped
 from numtensor.compilation.program import LoweredOp, Ref, Scalar, TraceBuffer
+from numtensor.compilation.tiled_run import Tile, TiledRun
+from numtensor.compilation.tiling import Part, Tiled, in_tiles, read_elsewhere
 from numtensor.core.tensor import TAKEN_UNDER_NO_GRAD, Tensor, allocate, handle
 from numtensor.kernels import BACKENDS
 from numtensor.kernels.backend import Backend, Run
+from numtensor.kernels.cpu.tiles import IN_ROOM, TileAddress, tiles
 from numtensor.kernels.planning.fusion import LateAddress, LateInt
 
 ALIGNMENT = 256
+Kernel = FusionGroup | TiledRun
 
 
 def _typed(operand: Ref | Scalar) -> Any:
@@ -76,6 +78,45 @@ def arena_offsets(uses: Sequence[Sequence[TraceBuffer]]) -> tuple[dict[TraceBuff
     return offsets, size
 
 
+def _tile_steps(backend: Backend, tile: Tile, operands: list[TraceBuffer]) -> tuple[list[tuple[Run, list[Any]]], int]:
+    """Its kernels with their arguments, and the bytes of its temporaries."""
+    calls = [kernel_of(backend, group, raises_late=False) for group in tile.groups]
+    uses = [[x.buffer for x in args if type(x) is Ref and x.buffer not in tile.outside] for _, args in calls]
+    offsets, nbytes = arena_offsets(uses)
+
+    def placed(arg: Any) -> Any:
+        if type(arg) is not Ref:
+            return arg.value if type(arg) is Scalar else arg
+        if arg.buffer in offsets:
+            return TileAddress(IN_ROOM, offsets[arg.buffer] + arg.offset)
+        buffer, step = tile.outside[arg.buffer]
+        return TileAddress(operands.index(buffer), arg.offset, step)
+
+    return [(run, list(map(placed, args))) for run, args in calls], nbytes
+
+
+def _tiled_kernel(backend: Backend, run: TiledRun) -> tuple[Run, list[Any]]:
+    operands = list(dict.fromkeys(buffer for buffer, _ in run.usual.outside.values()))
+    usual, usual_bytes = _tile_steps(backend, run.usual, operands)
+    last, last_bytes = (usual, 0) if run.last is run.usual else _tile_steps(backend, run.last, operands)
+    kernel = tiles(run.tile_count, usual, last, len(operands), max(usual_bytes, last_bytes))
+    return kernel, [Ref(buffer, buffer.layout) for buffer in operands]
+
+
+def _scheduled(ops: list[LoweredOp], outputs: set[TraceBuffer], fuses_sums: bool, device: str) -> list[Kernel]:
+    """The kernels in order. Tiles, like fused sums, change the order of sums."""
+    parts: list[Part] = in_tiles(ops) if fuses_sums and device == "cpu" else [ops]
+    needed = outputs | read_elsewhere(parts) if len(parts) > 1 else outputs
+    kernels: list[Kernel] = []
+    for part in parts:
+        if isinstance(part, Tiled):
+            run = TiledRun(part, needed)
+            kernels += *map(FusionGroup, run.before), run, *map(FusionGroup, run.after)
+        else:
+            kernels += grouped(part, needed, fuses_sums)
+    return kernels
+
+
 class ResultPlace(NamedTuple):
     """Where a tensor lies in the memory that an Executable took or made."""
 
@@ -110,11 +151,19 @@ class Executable:
         fuses_sums: bool,
     ) -> None:
         self.backend = backend = BACKENDS[device]
-        self.groups = grouped(ops, set(outputs), fuses_sums)
+        self.kernels = _scheduled(ops, set(outputs), fuses_sums, device)
+        self.groups: list[FusionGroup] = []  # with those of one tile in place of each tiled run
         self.layouts = [buffer.layout for buffer in outputs]
-        may_raise = (any(op.may_raise for op in group.ops) for group in self.groups)
-        after_check = itertools.accumulate(may_raise, operator.or_)
-        calls = [kernel_of(backend, each, device == "cuda" and after) for each, after in zip(self.groups, after_check)]
+        calls = []
+        raises_late = False
+        for each in self.kernels:
+            if isinstance(each, TiledRun):
+                self.groups += each.usual.groups
+                calls.append(_tiled_kernel(backend, each))
+            else:
+                self.groups.append(each)
+                raises_late |= device == "cuda" and any(op.may_raise for op in each.ops)
+                calls.append(kernel_of(backend, each, raises_late))
         uses = [[arg.buffer for arg in args if type(arg) is Ref] for _, args in calls]
         places = {buffer: LateAddress(base, 0) for base, buffer in enumerate([*inputs, *outputs], 2)}
         self.constants = {buffer: buffer.value for buffers in uses for buffer in buffers if buffer.is_constant}
@@ -141,14 +190,20 @@ class Executable:
 
     def __str__(self) -> str:
         names: dict[Any, str] = {}
-        lines = []
-        for group in self.groups:
+
+        def line(group: FusionGroup) -> str:
             if group.kernel is None:
-                lines.append(f"{group.ops[0]}  # {group.ops[0].out.layout}")
-                continue
-            formula, totals = group.kernel.formula, group.kernel.totals
-            name = names.setdefault((formula, tuple(totals)), f"fused{len(names)}")
-            lines.append(f"{name}({', '.join(map(str, group.kernel.operands))})  # over {group.frame}")
+                return f"{group.ops[0]}  # {group.ops[0].out.layout}"
+            name = names.setdefault((group.kernel.formula, tuple(group.kernel.totals)), f"fused{len(names)}")
+            return f"{name}({', '.join(map(str, group.kernel.operands))})  # over {group.frame}"
+
+        lines = []
+        for each in self.kernels:
+            if isinstance(each, TiledRun):
+                lines.append(f"for tile in range({each.tile_count}):  # {each.rows} of {each.count} rows")
+                lines += [f"    {line(group)}" for group in each.usual.groups]
+            else:
+                lines.append(line(each))
         for (formula, summed), name in names.items():
             stores = [f"x{k}[...] {'+=' if k in summed else '='} {value}" for k, value in formula.stores]
             lines += [f"def {name}({', '.join(f'x{k}' for k in range(len(formula.operands)))}):"]
