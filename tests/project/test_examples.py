@@ -159,6 +159,46 @@ def test_the_critical_rate_of_the_bratu_problem_is_right_to_four_digits(run):
     assert figures(printed, "Jacobian")[2] == 7  # five passes for the stencil, and one for each dense border
 
 
+def test_the_plate_starts_to_bend_the_right_way(run, monkeypatch):
+    monkeypatch.setattr(nt, "compile", lambda fullgraph: lambda step: step)  # its fused kernels take long to build
+    assert figures(run("pinn_plate", "--steps", 20), "relative L2 error")[0] < 10
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, 1])
+def test_the_plate_comes_within_a_tenth_of_a_percent(run, seed):
+    assert figures(run("pinn_plate", "--seed", seed), "relative L2 error")[0] < 0.1
+
+
+def test_the_exact_deflection_solves_the_plate_equation():
+    example, x, h = load("pinn_plate"), np.linspace(0, 1, 201), 1 / 200
+
+    def laplacian(w):
+        return (w[2:, 1:-1] + w[:-2, 1:-1] + w[1:-1, 2:] + w[1:-1, :-2] - 4 * w[1:-1, 1:-1]) / h**2
+
+    found = laplacian(laplacian(example.exact(x, x)))
+    np.testing.assert_allclose(found, example.load(np, x[2:-2, None], x[2:-2]), atol=2e-3)
+
+
+def test_helium_starts_to_fall_below_hartree_fock(run):
+    binding, error, exact = figures(run("helium_vmc", "--steps", 40, "--walkers", 256, "--samples", 20), "energy")
+    assert 2.8617 + 4 * error < binding < exact + 4 * error
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, 1])
+def test_helium_comes_within_two_millihartree_and_respects_the_variational_bound(run, seed):
+    binding, error, exact = figures(run("helium_vmc", "--seed", seed), "energy")
+    assert error < 3e-4
+    assert exact - 2e-3 < binding < exact + 4 * error
+
+
+def test_the_local_energy_of_two_bare_orbitals_is_their_energy_and_their_repulsion():
+    example, walkers = load("helium_vmc"), nt.randn(5, 2, 3)
+    energies = example.local_energies(lambda electrons: -2 * sum(example.distances(electrons)[:2]), walkers)
+    nt.testing.assert_close(energies, -4 + 1 / example.distances(walkers)[2])
+
+
 @pytest.mark.parametrize(
     ("name", "option"),
     [
@@ -169,6 +209,8 @@ def test_the_critical_rate_of_the_bratu_problem_is_right_to_four_digits(run):
         ("maml", "--steps"),
         ("private_training", "--epochs"),
         ("bratu_newton", "--side"),
+        ("pinn_plate", "--steps"),
+        ("helium_vmc", "--steps"),
         ("resnet", "--copies"),
     ],
 )
