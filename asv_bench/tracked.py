@@ -20,16 +20,22 @@ def commit_can_run(workload):
         return hasattr(numtensor, "fft") and hasattr(numtensor.linalg, "svd")
     if any(workload is WORKLOADS[f"layers/{name}"] for name in names_in("layers")):
         return hasattr(numtensor.nn, "LSTM")
+    if workload.ours:
+        return all(hasattr(numtensor.func, name) for name in ("laplacian", "sparse_jacobian"))
     if workload.compiled:
         return hasattr(numtensor, "compile")
     convolves = workload.step in (workloads.conv_and_backward, workloads.gradient_penalty)
     return not convolves or hasattr(numtensor.nn.functional, "conv2d")
 
 
+def compile_kernels(chosen):
+    for workload in filter(commit_can_run, chosen):
+        race.prepare("numtensor", workload, "float32")[0]()
+
+
 def setup_cache():
     """Compiles in a process of its own, or the compiler's memory would count as a workload's."""
-    for workload in filter(commit_can_run, WORKLOADS.values()):
-        race.prepare("numtensor", workload, "float32")[0]()
+    compile_kernels(workload for name, workload in WORKLOADS.items() if not name.startswith("operators_jit/"))
 
 
 setup_cache.timeout = 600
@@ -37,9 +43,10 @@ setup_cache.timeout = 600
 
 class _Timed:
     param_names = ("workload",)
+    group = None  # unless it is named as the class is
 
     def setup(self, name):
-        workload = WORKLOADS[f"{type(self).__name__.lower()}/{name}"]
+        workload = WORKLOADS[f"{self.group or type(self).__name__.lower()}/{name}"]
         if not commit_can_run(workload):
             raise NotImplementedError  # asv's way to skip
         self.call, _ = race.prepare("numtensor", workload, "float32")
@@ -97,6 +104,24 @@ class Layers(_TimedAndWeighed):
     """The training steps of recurrent layers."""
 
     params = (names_in("layers"),)
+
+
+class Operators(_TimedAndWeighed):
+    """Training steps with Laplacians and high derivatives, and a sparse Jacobian."""
+
+    params = (names_in("operators"),)
+
+
+class CompiledOperators(_TimedAndWeighed):
+    """The same under `numtensor.compile`. Their many fused kernels are built only if these rows are asked for."""
+
+    group = "operators_jit"
+    params = (names_in(group),)
+
+    def setup_cache(self):
+        compile_kernels(WORKLOADS[f"{self.group}/{name}"] for name in names_in(self.group))
+
+    setup_cache.timeout = 600
 
 
 class OtherShapes:

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from . import neural_operator, recurrent
+from . import neural_operator, operators, recurrent
 from .inputs import Bfloat16, Complex, Symmetric
 
 SIZES = {
@@ -23,24 +23,30 @@ SIZES = {
     "complex_matrix": (512, 512),
     "operator": (16, 32, 128),  # batch, layer width, points
     "sequences": (50, 32, 128, 1, 1),  # steps, batch, units, layers, directions
+    "collocation": (2048, 64),  # points, layer width
+    "many_dimensions": (128, 50, 256),  # points, dimensions, layer width
+    "stencil": (64,),  # points along a side
 }
 OTHER_SIZES = {
     "odd": {
         "small": (13,), "image": (7, 29, 33, 31), "large": (31, 61, 67, 63), "matrix": (1021, 1003),
         "table": (99_991, 5), "matrices": (251, 17, 17), "pinn_small": (61, 23), "pinn_large": (1001, 67),
         "critic": (13, 3, 31, 35), "fields": (31, 127, 135), "complex_matrix": (509, 501), "operator": (15, 29, 135),
-        "sequences": (47, 29, 101, 2, 2),
+        "sequences": (47, 29, 101, 2, 2), "collocation": (2003, 67), "many_dimensions": (101, 47, 201),
+        "stencil": (61,),
     },
     "smaller": {
         "small": (3,), "image": (3, 8, 24, 24), "large": (8, 32, 56, 56), "matrix": (200, 300), "table": (5000, 7),
         "matrices": (64, 5, 5), "pinn_small": (16, 8), "pinn_large": (256, 32), "critic": (4, 1, 16, 16),
         "fields": (8, 32, 32), "complex_matrix": (100, 150), "operator": (4, 16, 64), "sequences": (20, 1, 32, 1, 1),
+        "collocation": (256, 32), "many_dimensions": (32, 20, 64), "stencil": (16,),
     },
     "larger": {
         "small": (160,), "image": (80, 32, 32, 32), "large": (320, 64, 64, 64), "matrix": (3200, 3200),
         "table": (1_000_000, 3), "matrices": (2560, 16, 16), "pinn_small": (640, 20), "pinn_large": (10_240, 64),
         "critic": (160, 3, 32, 32), "fields": (20, 512, 512), "complex_matrix": (1600, 1600),
-        "operator": (20, 64, 512), "sequences": (50, 32, 512, 1, 1),
+        "operator": (20, 64, 512), "sequences": (50, 32, 512, 1, 1), "collocation": (8192, 96),
+        "many_dimensions": (256, 100, 256), "stencil": (80,),
     },
 }  # fmt: skip
 FLOOR = 0.7  # the target at other sizes and dtypes
@@ -56,6 +62,7 @@ class Workload:
     step: Callable
     numpy: Callable | None = None
     jax: Callable | None = None  # timed under jax.jit
+    ours: Callable | None = None  # in place of `step`, where numtensor has a tool that PyTorch lacks
     compiled: bool = False  # numtensor runs it under numtensor.compile
     up_to_signs: bool = False  # the results hold eigenvectors or singular vectors
     beside: str | None = None  # a workload whose time in numtensor is reported beside this one's
@@ -320,6 +327,15 @@ def layers(sequences, **_):
     ]
 
 
+def eager_operators(**sizes):
+    return [Workload(name, target, **fields) for name, target, _, fields in operators.rows(**sizes)]
+
+
+def compiled_operators(**sizes):
+    return [Workload(name, target, compiled=True, **fields) for name, _, target, fields in operators.rows(**sizes)]
+
+
 def build(sizes):
-    groups = (overhead, seeds, kernels, steps, compiled, scientific, layers)
-    return {f"{group.__name__}/{w.name}": w for group in groups for w in group(**SIZES | sizes)}
+    groups = {each.__name__: each for each in (overhead, seeds, kernels, steps, compiled, scientific, layers)}
+    groups |= {"operators": eager_operators, "operators_jit": compiled_operators}
+    return {f"{name}/{w.name}": w for name, group in groups.items() for w in group(**SIZES | sizes)}
