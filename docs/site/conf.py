@@ -18,6 +18,7 @@ SECTIONS = {
         "docs/porting",
         "docs/autograd",
         "docs/transforms",
+        "docs/operators",
         "docs/sparse",
         "docs/functionalize",
         "docs/compile",
