@@ -167,6 +167,23 @@ def test_whole_powers_at_zero(exponent):
     close(along_ones(lambda x: x**exponent, tensor(0.0), 8), tensor([float(each) for each in want]))
 
 
+@pytest.mark.parametrize("order", [21, 40, 60])
+def test_taylor_coefficients_outlast_the_factorial(order):
+    series = [1, *[None] * (order - 2), 1]
+    terms = func.jet(lambda x: 1 / (1 - x), (torch.tensor(0.0),), (series,), factorial_scaled=False)[1]
+    close(terms, torch.tensor([1.0] * (order - 1) + [2.0]), 1e-5)
+
+
+def test_numpy_scalars_count_as_numbers():
+    assert func.jet(torch.square, (np.float64(3),), ([np.float64(1)],))[1][0].item() == 6
+    assert func.laplacian(torch.square, samples=np.int64(2))(tensor(3.0)).item() == 2
+
+
+def test_a_complex_primal_takes_complex_numbers():
+    z = torch.tensor(1j, dtype=torch.complex128)
+    close(func.jet(lambda z: z * z, (z,), ([1j, 0],))[1], torch.full((2,), -2, dtype=z.dtype))
+
+
 def test_a_determinant_may_be_singular():
     matches_nested(torch.linalg.det, tensor([[1.0, 2.0, 3.0], [2.0, 4.0, 6.0], [0.0, 0.0, 0.0]]))
     matches_nested(func.grad(torch.linalg.det), tensor([[[1.0, 2.0], [2.0, 4.0]]] * 2)[0])

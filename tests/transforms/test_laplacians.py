@@ -40,6 +40,24 @@ def test_weights(weights):
     close(func.divergence(field, weights=weights)(X), by_jacobian(field, factors)(X))
 
 
+def test_a_list_of_weights_may_hold_tensors():
+    def wave(speed):
+        return func.laplacian(field, weights=[1, 1, -(speed**2)])(X)
+
+    by_time = func.hessian(field)(X)[:, 2, 2]
+    close(func.jacrev(wave)(X[0]), -2 * X[0] * by_time)
+    speed = X[0].clone().requires_grad_()
+    close(torch.autograd.grad(wave(speed).sum(), speed)[0], -2 * X[0] * by_time.sum())
+
+
+def test_each_argument_may_have_a_list_of_weights():
+    def apart(x, rest):
+        return field(torch.cat([x, rest["t"]]))
+
+    found = func.laplacian(apart, (0, 1), weights=([2, 0], {"t": [-0.5]}))(X[:2], {"t": X[2:]})
+    close(found, by_hessian(field, WEIGHTS)(X))
+
+
 def test_weights_have_derivatives_and_batches():
     each = func.hessian(field)(X).diagonal(0, -2, -1)
     close(func.jacrev(lambda w: func.laplacian(field, weights=w)(X))(WEIGHTS), each)
@@ -223,6 +241,8 @@ def test_estimates_in_many_dimensions():
         ({"generator": torch.Generator()}, X, "only with samples"),
         ({"weights": X[:2]}, X, r"weights of shape \[2\] do not fit"),
         ({"weights": X * 1j}, X, "real tensors or numbers"),
+        ({"weights": [1, 1, X[0] * 1j]}, X, "real tensors or numbers"),
+        ({"weights": [1, X[1:]]}, X, "one shape"),
         ({"weights": {"a": 1}}, X, "structure"),
         ({"argnums": 1}, X, "argnums"),
         ({"has_aux": True}, X, "must return a pair"),
@@ -242,3 +262,5 @@ def test_a_field_has_the_shape_of_its_argument():
         func.divergence(lambda x: x[:2])(X)
     with pytest.raises(RuntimeError, match="structure"):
         func.divergence(lambda x: (x, x))(X)
+    with pytest.raises(RuntimeError, match=r"dims \[\[2\], \[\]\] in front"):
+        func.divergence(lambda a, b: (torch.stack([a, a]), b), (0, 1))(X, X)

@@ -24,13 +24,14 @@ from numtensor.transforms.taylor.indices import Index, closure, unit
 from numtensor.transforms.taylor.taylor_level import Derivatives, Results, TaylorLevel
 
 MAX_ORDER = 100  # 35! is already beyond float32
+LARGEST_UNSTRETCHED = 20  # order, whose factorial leaves half of float32's range
 MAX_DERIVATIVES = 4096  # that `partials` carries for each tensor; the time goes with their square
 
 
 def _as_primal(leaf: Any) -> Any:
-    if type(leaf) is not float:
+    if not isinstance(leaf, float):
         return leaf
-    return full(contiguous((), dtypes.floating(dtypes.int64), state.default_device), leaf)
+    return full(contiguous((), dtypes.floating(dtypes.int64), state.default_device), float(leaf))
 
 
 def _as_coefficient(term: Any, x: Tensor, where: str) -> Tensor | None:
@@ -39,8 +40,10 @@ def _as_coefficient(term: Any, x: Tensor, where: str) -> Tensor | None:
         return None
     if isinstance(term, (int, float)):
         return constant(term, layout)
+    if isinstance(term, complex) and layout.dtype.is_complex:
+        return constant(1, layout) * term
     if not isinstance(term, Tensor):
-        raise TypeError(f"jet: {where} must be a tensor, a real number or None, not a {type(term).__name__}")
+        raise TypeError(f"jet: {where} must be a tensor, a number like its primal or None, not a {type(term).__name__}")
     if term._layout.shape != layout.shape:
         raise RuntimeError(
             f"jet: {where} has shape {list(term._layout.shape)}, and must have that of its primal, {list(layout.shape)}"
@@ -76,7 +79,18 @@ def _kind(value: Any) -> str:
     return f"a {name} of {len(value)}" if isinstance(value, (tuple, list)) else f"a {name}"
 
 
-def _seeds(primal: Any, terms: Sequence[Any], number: int, factorial_scaled: bool) -> list[Derivatives]:
+def _factors(order: int, factorial_scaled: bool) -> list[float]:
+    """From the user's terms to the derivatives that the level carries.
+
+    For Taylor coefficients that is k!, which would overflow. So a long series runs along x(t / stretch).
+    """
+    if factorial_scaled:
+        return [1] * order
+    stretch = 2 ** round(math.log2(math.factorial(order)) / order) if order > LARGEST_UNSTRETCHED else 1
+    return [math.factorial(k) / stretch**k for k in range(1, order + 1)]
+
+
+def _seeds(primal: Any, terms: Sequence[Any], number: int, factors: Sequence[float]) -> list[Derivatives]:
     """For each leaf of one primal. Only the zeros at the end stay symbolic, for the invariant of `TaylorLevel`."""
     leaves = pytree.leaves(primal)
     by_leaf: list[list[Tensor | None]] = [[] for _ in leaves]
@@ -88,7 +102,7 @@ def _seeds(primal: Any, terms: Sequence[Any], number: int, factorial_scaled: boo
                 f"jet: {where} has the structure {pytree.describe(term)}, and its primal {pytree.describe(primal)}"
             )
         for found, part, x in zip(by_leaf, parts, leaves):
-            found.append(scaled(_as_coefficient(part, x, where), 1 if factorial_scaled else math.factorial(order)))
+            found.append(scaled(_as_coefficient(part, x, where), factors[order - 1]))
     seeds: list[Derivatives] = []
     for found, x in zip(by_leaf, leaves):
         while found and found[-1] is None:
@@ -119,18 +133,18 @@ def jet(
     if not callable(fun):
         raise TypeError(f"jet: expected a function, got {type(fun).__name__}")
     indices = [(order,) for order in range(1, _order_of(primals, series) + 1)]
+    factors = _factors(len(indices), factorial_scaled)
     primals = pytree.tree_map(_as_primal, tuple(primals))
     tensor_leaves("jet", "primals", primals, floats=True)
     seeds = [
         each
         for number, (primal, terms) in enumerate(zip(primals, series))
-        for each in _seeds(primal, terms, number, factorial_scaled)
+        for each in _seeds(primal, terms, number, factors)
     ]
     output, found, aux = TaylorLevel("jet", indices).run(fun, primals, seeds, has_aux)
     results = Results([term for each in seeds for term in each.values()])
-    divisors = [1 if factorial_scaled else math.factorial(order) for (order,) in indices]
     terms = [
-        [results.tensor(scaled(each.get(index), 1 / divisor), y) for index, divisor in zip(indices, divisors)]
+        [results.tensor(scaled(each.get(index), 1 / factor), y) for index, factor in zip(indices, factors)]
         for y, each in zip(pytree.leaves(output), found)
     ]
     return (output, pytree.rebuild(output, terms), aux)[: 2 + has_aux]

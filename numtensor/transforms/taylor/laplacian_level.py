@@ -106,9 +106,8 @@ class LaplacianLevel(TaylorLevel):
     def _pointwise(self, plan: Plan, args: Values, derivatives: Values, out: Tensor) -> Derivatives | None:
         """The op's own partial derivatives do not depend on the direction, so the sums over those come first."""
         keys = [each and (id(x), id(each)) for x, each in zip(args, derivatives)]
-        moving = {
-            key: (x, each) for key, x, each in zip(keys, args, derivatives) if key
-        }  # one variable for each tensor
+        # One variable for each tensor, however often it is an operand.
+        moving = {key: (x, each) for key, x, each in zip(keys, args, derivatives) if key}
         units = {key: unit(number, len(moving)) for number, key in enumerate(moving)}
         expansion = Expansion(self.name, self.order, len(moving))
 

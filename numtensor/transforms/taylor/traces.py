@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -35,7 +36,7 @@ class LaplacianResult(NamedTuple):
 
 
 def _check_sampling(op: str, samples: Any, generator: Any) -> None:
-    if samples is not None and (not isinstance(samples, int) or isinstance(samples, bool) or samples < 1):
+    if samples is not None and (not isinstance(samples, numbers.Integral) or isinstance(samples, bool) or samples < 1):
         raise ValueError(f"{op}: samples must be None or a positive int, not {samples!r}")
     if samples is None and generator is not None:
         raise ValueError(f"{op}: a generator is of use only with samples; without them the result is exact")
@@ -59,8 +60,7 @@ class _Argument:
         """As a vector."""
         if given is None:
             return None
-        if isinstance(self.tree, Tensor) and isinstance(given, (tuple, list)):
-            given = self.tree.new_tensor(given, dtype=self.vector.dtype)
+        given = self._without_lists(given, self.tree)
         parts = pytree.spread(given, self.tree)
         if parts is None:
             raise RuntimeError(
@@ -70,23 +70,49 @@ class _Argument:
         vectors = list(map(self._weights_of, parts, self.layouts))
         return vectors[0] if len(vectors) == 1 else cat(vectors, 0)
 
-    def _weights_of(self, part: Any, layout: Layout) -> Tensor:
-        if isinstance(part, (int, float)):
-            return constant(part, self.vector.resized((layout.numel,)))
+    def _without_lists(self, given: Any, tree: Any) -> Any:
+        """A list in the place of a tensor has the weights of its elements."""
+        if isinstance(given, (tuple, list)) and isinstance(tree, Tensor):
+            return self._stacked(given)
+        if isinstance(given, (tuple, list)) and isinstance(tree, (tuple, list)) and len(given) == len(tree):
+            return tuple(map(self._without_lists, given, tree))
+        if isinstance(given, dict) and isinstance(tree, dict):
+            return {key: self._without_lists(part, tree.get(key)) for key, part in given.items()}
+        return given
+
+    def _stacked(self, items: Any) -> Tensor:
+        """Tensors among them, such as a wave's learned speed, keep their derivatives."""
+        if isinstance(items, Tensor):
+            return self._real(items)
+        if not any(isinstance(leaf, Tensor) for leaf in pytree.leaves(items)):
+            return constant(0, self.vector).new_tensor(items)
+        rows = [self._stacked(item)[None] for item in items]
+        if len({row._layout.shape for row in rows}) > 1:
+            shapes = [list(row._layout.shape[1:]) for row in rows]
+            raise RuntimeError(f"{self.op}: the weights in a list must have one shape, not {shapes}")
+        return cat(rows, 0)
+
+    def _real(self, part: Any) -> Tensor:
         if not isinstance(part, Tensor) or part._layout.dtype.is_complex:
             kind = "complex ones" if isinstance(part, Tensor) else f"a {type(part).__name__}"
             raise TypeError(f"{self.op}: weights must be real tensors or numbers, not {kind}")
+        return part.to(self.vector.device, self.vector.dtype)
+
+    def _weights_of(self, part: Any, layout: Layout) -> Tensor:
+        if isinstance(part, (int, float)):
+            return constant(part, self.vector.resized((layout.numel,)))
+        part = self._real(part)
         shape = part._layout.shape
         if len(shape) > layout.ndim or any(own not in (1, to) for own, to in zip(shape[::-1], layout.shape[::-1])):
             raise RuntimeError(
                 f"{self.op}: weights of shape {list(shape)} do not fit an argument of shape {list(layout.shape)}; "
                 "give one for each of its elements"
             )
-        return reshape(expand(part.to(self.vector.device, self.vector.dtype), layout.shape), (layout.numel,))
+        return reshape(expand(part, layout.shape), (layout.numel,))
 
     def signs(self, samples: int, generator: Any) -> Tensor:
         """Rows v of 1 and -1, for which the mean of the outer product of v with itself is the identity."""
-        return full(self.vector.resized((samples, self.size)), 0.5).bernoulli(generator=generator) * 2 - 1
+        return full(self.vector.resized((int(samples), self.size)), 0.5).bernoulli(generator=generator) * 2 - 1
 
     def parts(self, vector: Tensor) -> list[Tensor]:
         """For each tensor, its elements of a vector."""
@@ -217,6 +243,12 @@ def _fields(output: Any, argument: _Argument) -> list[Tensor]:
                 f"divergence: a result of shape {list(shape)} does not end in the shape of the argument, "
                 f"{list(layout.shape)}; the field needs a component for each of its elements"
             )
+    stacks = [list(x._layout.shape[: x._layout.ndim - layout.ndim]) for x, layout in zip(fields, argument.layouts)]
+    if any(stack != stacks[0] for stack in stacks):
+        raise RuntimeError(
+            f"divergence: the results have the dims {stacks} in front of those of their arguments. These must be the "
+            "same for all, since each field of a stack needs all its components."
+        )
     return fields
 
 
