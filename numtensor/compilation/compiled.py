@@ -48,7 +48,7 @@ from numtensor.primitives.indexing import StaleTraceError
 MAX_CASES = 16  # cases that are kept; the one that has gone unused for longest makes room
 MAX_IDLE_TRACES = 32  # cases that no later call has used, as when a number changes on each call
 MAX_UNSETTLED_CALLS = 3  # traces in a row that change Python's state, as a counter does
-MAX_STALE_TRACES = 32  # traces that were dropped, since values behind a sparse pattern had changed
+MAX_STALE_TRACES = 32  # traces that were dropped, since values that they assumed had changed
 MAX_SETUP_TRACES = 256  # traces that change any state, even an object's lazy state, with no case used between
 
 _OTHER_MODES = Mismatch(
@@ -147,7 +147,7 @@ class Compiled:
         if len(history.idle) >= MAX_IDLE_TRACES:
             return f"{mismatch.name} keeps changing; pass what changes as a tensor"
         if history.stale_traces >= MAX_STALE_TRACES:
-            return "the indices, masks or zeros behind a sparse pattern keep changing"
+            return "the rank behind a determinant, or the indices, masks or zeros behind a sparse pattern keep changing"
         if history.setup_traces >= MAX_SETUP_TRACES:
             return f"each call brings a new {history.set_up_last}"
         if history.unsettled_calls >= MAX_UNSETTLED_CALLS:

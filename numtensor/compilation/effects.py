@@ -195,7 +195,8 @@ class KernelErrors:
         """An op that checks values on which the trace relies. Its error, too, makes the function start again."""
         self.may_be_caught = True
         if self._writes.storages:
-            self._refuse(f"a sparse pattern relies on a tensor's values, after a write to an input, at{users_line()}")
+            culprit = "a large determinant's higher derivative or a sparse pattern"
+            self._refuse(f"{culprit} relies on a tensor's values, after a write to an input, at{users_line()}")
 
     def failed(self) -> None:
         self._first_failure = self._first_failure or users_line()

@@ -214,10 +214,10 @@ class Det(MatrixPrimitive):
         return operands[0].resized(operands[0].shape[:-2])
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        return times_conjugate(for_each_matrix(g), _cofactors(saved[0], saved[1])), None
+        return times_conjugate(for_each_matrix(g), cofactors(saved[0], saved[1])), None
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
-        return _total(tangents[0] * _cofactors(*args))
+        return _total(tangents[0] * cofactors(*args))
 
 
 class LogAbsDet(Det):
@@ -264,7 +264,7 @@ class Cofactors(MatrixPrimitive):
         turn = reshape(diagonal_offsets(a._layout) == 0, (*shape[-2:], 1))
         stacked = (*shape[:-2], 1, *shape[-2:])
         mixed = where(turn, reshape(direction, stacked), reshape(a, stacked))
-        return apply1(SUM, where(turn, 0, _cofactors(mixed, constant_lu(mixed))), ((len(shape) - 2,), False))
+        return apply1(SUM, where(turn, 0, cofactors(mixed, constant_lu(mixed))), ((len(shape) - 2,), False))
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         return conjugate(self._along(saved[0], conjugate(g))), None, None
@@ -295,7 +295,7 @@ def inverse(a: Tensor, factors: Tensor, checks: bool = True) -> Tensor:
     return apply2(INVERSE, a, factors, (checks,))
 
 
-def _cofactors(a: Tensor, factors: Tensor) -> Tensor:
+def cofactors(a: Tensor, factors: Tensor) -> Tensor:
     fixed = detach(a)
     return COFACTORS(a, apply2(DET, fixed, factors), inverse(fixed, factors, checks=False))
 

@@ -21,7 +21,7 @@ from numtensor.primitives.softmax import LOG_SOFTMAX_BACKWARD, SOFTMAX_BACKWARD
 from numtensor.primitives.views import reshape
 from numtensor.transforms.taylor.matrices import matrix_composite_for
 
-Composite = Callable[[Plan, Values], Tensor]
+Composite = Callable[[Plan, Values], Tensor | None]  # None leaves these values to the primitive's own rule
 
 
 def _in_float32(plan: Plan, args: Values) -> Tensor:

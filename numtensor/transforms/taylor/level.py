@@ -9,7 +9,7 @@ from numtensor.core.level import Level
 from numtensor.core.primitive import Plan, Values
 from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
-from numtensor.transforms.taylor.composites import Composite, composite_for
+from numtensor.transforms.taylor.composites import composite_for
 from numtensor.transforms.taylor.families import Family, family_of, is_flat_in
 
 
@@ -42,16 +42,18 @@ class HigherOrderLevel(Level):
         if not moving:
             return out
         family = family_of(plan, moving)
-        if family is not Family.LINEAR and (composite := composite_for(plan, self.order)):
-            out._tangent = self._by_composite(composite, plan, inner, derivatives)
-        else:
-            out._tangent = self.derive(family, plan, inner, derivatives, out._inner)
+        twin = None if family is Family.LINEAR else self._by_composite(plan, inner, derivatives)
+        out._tangent = self.derive(family, plan, inner, derivatives, out._inner) if twin is None else twin._tangent
         return out
 
-    def _by_composite(self, composite: Composite, plan: Plan, inner: Values, derivatives: Values) -> Any:
+    def _by_composite(self, plan: Plan, inner: Values, derivatives: Values) -> Tensor | None:
+        """The same result from simpler ops, if there are any."""
+        if (composite := composite_for(plan, self.order)) is None:
+            return None
         args = [self.carrying(x, each) if isinstance(x, Tensor) else x for x, each in zip(inner, derivatives)]
         with switched(level=self):
-            return composite(plan, args).to(plan.layout.dtype)._tangent
+            found = composite(plan, args)
+            return None if found is None else found.to(plan.layout.dtype)
 
     def derive(self, family: Family, plan: Plan, args: Values, derivatives: Values, out: Tensor) -> Any:
         """The derivatives of `out`, from those of each of `args`. These values are all one level down."""
