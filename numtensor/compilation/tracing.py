@@ -24,7 +24,7 @@ from numtensor.compilation.reads.guards import ReplayNeeds
 from numtensor.compilation.reads.snapshot import TensorOnEntry
 from numtensor.compilation.reads.watching import Watcher
 from numtensor.compilation.settings import Setting, SettingsObserver
-from numtensor.core.extents import addresses_of
+from numtensor.core.extents import addresses_of, offset_of
 from numtensor.core.primitive import Plan
 from numtensor.core.state import tick
 from numtensor.core.tape import Node
@@ -173,6 +173,10 @@ class CallTracer(Tracer, SettingsObserver):
         else:
             self._constant_storages.add(id(tensor._storage))
             self._borrowings.add(tensor)
+
+    def derived(self, view: Tensor) -> None:
+        if self._take_as_input(view):  # so that the tensor of a later call must be the same part of the same input
+            self.storage_starts[id(view._storage)] = view._address - offset_of(view)
 
     def input_for(self, setting: Setting, device: str) -> Tensor | None:
         tensor = self.settings.as_input(setting, device)

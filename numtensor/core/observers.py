@@ -67,6 +67,9 @@ class Observer:
     def borrowed(self, tensor: Tensor) -> None:
         """A tensor was made over a NumPy array."""
 
+    def derived(self, view: Tensor) -> None:
+        """A transform takes a plain view from its base again, so no step will name the view itself."""
+
     def attached(self, name: str, args: Sequence[Any], out: Any) -> None:
         """A result of a user's Function got its node."""
 

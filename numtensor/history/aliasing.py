@@ -93,6 +93,8 @@ def proxy(level: Level, outside: Tensor) -> Tensor:
         if outside._base is not None:
             stand_in._base = outside._base
             stand_in._base_node = outside._base_node
+            for observer in state.observers if outside._level is None else ():
+                observer.derived(outside)
         proxies[id(outside)] = Proxy(outside, stand_in)
     return proxies[id(outside)].stand_in
 

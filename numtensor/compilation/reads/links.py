@@ -13,6 +13,7 @@ import numpy as np
 from numtensor.compilation.reads import purity
 from numtensor.compilation.reads.paths import AccessPath, CompareBy, DictGet, Dot, GetAttr, PassTo, Subscript
 from numtensor.core.dispatch import current
+from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor
 
 SEQUENCES = (list, tuple, deque)
@@ -84,8 +85,16 @@ class History(enum.Enum):
 _NONE, _LEAF, _COMPUTED, _HOOKED = History
 
 
+def _up_to_date(tensor: Tensor) -> Tensor:
+    """A plain view that is first reached inside a transform counts as it was before that transform's writes."""
+    if tensor._level is not None or state.level is None:
+        return current(tensor)
+    with switched(level=None):
+        return current(tensor)
+
+
 def history_of(tensor: Tensor) -> History:
-    node = (tensor if tensor._base is None and tensor._level is None else current(tensor))._node
+    node = (tensor if tensor._base is None and tensor._level is None else _up_to_date(tensor))._node
     if node is None:
         return _NONE
     if node.hooks or tensor._backward_listener or (node.plan and node.tensor):
