@@ -110,7 +110,8 @@ class _Scan:
             self.carry.filled(tensors[:count]), pytree.tree_map(lambda x: x if x is None else next(rows), self.xs)
         )
         if not isinstance(result, (tuple, list)) or len(result) != 2:
-            raise MismatchError(f"scan: f must return a pair (carry, y), not {pytree.describe(result)}; y may be None")
+            given = f"{len(result)} values" if isinstance(result, (tuple, list)) else f"one {type(result).__name__}"
+            raise MismatchError(f"scan: f must return a pair (carry, y), not {given}; y may be None")
         carries = self.carry.matching("the carry that f returns", result[0])
         if self.output is not None:
             return carries + self.output.matching("a later step's y", result[1])

@@ -30,6 +30,8 @@ from numtensor.primitives.random import PLACE, RANDOM, SEEK, Draw, Stream
 from numtensor.transforms.reverse import INPUT
 from numtensor.transforms.steps import TracedTensor
 
+_MODES = ("grad_enabled", "autocast", "default_device")  # of the thread's state
+
 
 class _UsersStaging(Staging):
     def __init__(self, name: str, streams: StreamWatch) -> None:
@@ -125,18 +127,21 @@ class UsersBody:
     ) -> None:  # fmt: skip
         python_state = PythonState(*reachable)
         if python_state.iterator is not None:
-            raise Unstageable(f"it can advance the iterator {python_state.iterator}")
+            raise Unstageable(f"it can advance an iterator or a random generator, through {python_state.iterator}")
         staging = self._staging = _UsersStaging(op, StreamWatch(python_state.generators))
         args = [staging.enter(x, x._layout.dense()) for x in carries]
         args += [staging.enter(x, x._layout.resized(x._layout.shape[1:])) for x in sequences]
         results: list[Tensor] = []
+        modes = {name: getattr(state, name) for name in _MODES}
 
         def keeping_results() -> list[Tensor]:
             results.extend(map(current, function(*args)))
+            if any(getattr(state, name) != before for name, before in modes.items()):
+                raise Unstageable("it switches the grad mode, autocast or the default device, and leaves it so")
             return results
 
         try:
-            with switched(on_grad_access=staging.on_grad_access, on_read=None):
+            with switched(on_grad_access=staging.on_grad_access, on_read=None, **modes):
                 outputs = staging.run(keeping_results, ())
             staging.streams.check()
         finally:

@@ -45,12 +45,21 @@ def requires_grad_(tensor: Tensor, requires_grad: bool = True) -> Tensor:
         raise RuntimeError(f"requires_grad_: only float tensors have gradients, not {own._layout.dtype.name}")
     if not requires_grad and not is_leaf(own):
         raise RuntimeError("requires_grad_: only a leaf can stop requiring a gradient; use detach()")
+    if requires_grad != (own._node is not None):
+        _require_not_captured("requires_grad_", tensor)
     set_leaf(tensor, requires_grad)
     if own is not tensor:
         own._node = own._node or tensor._node if requires_grad else None
         if own._level is not None:
             own._level.leaf_changed(own)
     return tensor
+
+
+def _require_not_captured(op: str, tensor: Tensor) -> None:
+    """A traced body may run never or many times, so it cannot change how autograd treats a tensor from outside."""
+    own_levels = tensor._level.chain if tensor._level else ()
+    if state.level and any(level.is_symbolic and level not in own_levels for level in state.level.chain):
+        raise RuntimeError(f"{op}: a traced body cannot do this to a tensor from outside")
 
 
 @effect
@@ -172,6 +181,7 @@ def accumulate_grad(tensor: Tensor, grad: Tensor, may_keep: bool) -> None:
 
 
 def node_of(op: str, tensor: Tensor) -> Node:
+    _require_not_captured(op, tensor)
     node = current(tensor)._node
     if node is None:
         raise RuntimeError(f"{op}: this tensor does not require a gradient; call requires_grad_() on it or its sources")

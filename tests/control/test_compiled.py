@@ -411,7 +411,7 @@ def catches_an_error(x):
         (fills_a_list_in_the_other_branch, "changes seen"),
         (counts_in_an_attribute, "changes count"),
         (writes_to_an_array, "changes count"),
-        (advances_an_iterator, "iterator factors"),
+        (advances_an_iterator, "iterator .* through factors"),
         (reads_a_value, "Python reads the value"),
         (reads_what_it_writes, "writes to a tensor that Python reads"),
         (writes_through_an_alias, "through another tensor"),
