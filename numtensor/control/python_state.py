@@ -26,8 +26,8 @@ from numtensor.operations.random import Generator
 
 # What is larger is data. `compile` itself refuses a change to any object from outside the compiled call.
 MOST_ITEMS = 4096  # of a container whose items are searched too
-MOST_ARRAY_BYTES = 1 << 20
 MOST_OBJECTS = 100_000
+MOST_ARRAY_BYTES = 1 << 26  # of one that is copied, to see whether it changes
 _CALLED_UNNAMED = (
     "forward", "__call__", "__getitem__", "__setitem__", "__getattr__", "__iter__", "__iadd__", "__enter__", "__exit__",
 )  # fmt: skip
@@ -97,7 +97,7 @@ def _refill(holder: Any, contents: Sequence[Any]) -> None:
 class PythonState:
     def __init__(self, *roots: Any) -> None:
         self.generators: list[Generator] = []
-        self.iterator: str | None = None  # the name that leads to an iterator, or to a random generator of Python's
+        self.unwatchable: str | None = None  # describes something whose change would not be seen
         # Each of these two has the object, and then what it held.
         self._holders: list[tuple[str, Any, list[Any]]] = []  # containers and cells, each after its name
         self._arrays: list[tuple[str, np.ndarray[Any, Any], np.ndarray[Any, Any]]] = []
@@ -143,7 +143,7 @@ class PythonState:
     def _visit(self, name: str, value: Any) -> None:
         kind = type(value)
         if _has_hidden_position(kind):
-            self.iterator = name
+            self.unwatchable = f"an iterator or a random generator, through {name}"
         elif kind is types.FunctionType:
             self._visit_function(value)
         elif kind is types.MethodType:
@@ -162,9 +162,10 @@ class PythonState:
             self._reach(name, value)
         elif issubclass(kind, (dict, list, set, deque, bytearray)):
             self._remember(name, value)
+            if attributes.is_users_class(kind):
+                self._visit_instance(value)
         elif kind is np.ndarray:
-            if value.flags.writeable and value.nbytes <= MOST_ARRAY_BYTES:
-                self._arrays.append((name, value, value.copy()))
+            self._visit_array(name, value)
         elif issubclass(kind, Tensor):
             self._remember_namespace(vars(value))
         elif issubclass(kind, type):
@@ -175,6 +176,14 @@ class PythonState:
                 self._remember_namespace(vars(value))
         else:
             self._visit_instance(value)
+
+    def _visit_array(self, name: str, array: np.ndarray[Any, Any]) -> None:
+        if not array.flags.writeable:
+            return
+        if array.nbytes > MOST_ARRAY_BYTES:
+            self.unwatchable = f"a writeable array of more than {MOST_ARRAY_BYTES >> 20} MiB, through {name}"
+        else:
+            self._arrays.append((name, array, array.copy()))
 
     def _visit_instance(self, value: Any) -> None:
         kind = type(value)

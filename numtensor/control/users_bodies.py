@@ -126,8 +126,8 @@ class UsersBody:
         carries: Sequence[Tensor] = (), sequences: Sequence[Tensor] = (), repeats: bool = True, ever_runs: bool = True,
     ) -> None:  # fmt: skip
         python_state = PythonState(*reachable)
-        if python_state.iterator is not None:
-            raise Unstageable(f"it can advance an iterator or a random generator, through {python_state.iterator}")
+        if python_state.unwatchable is not None:
+            raise Unstageable(f"it can reach {python_state.unwatchable}")
         staging = self._staging = _UsersStaging(op, StreamWatch(python_state.generators))
         args = [staging.enter(x, x._layout.dense()) for x in carries]
         args += [staging.enter(x, x._layout.resized(x._layout.shape[1:])) for x in sequences]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from numtensor.core.dispatch import current
 from numtensor.core.observers import effect
-from numtensor.core.state import state, switched, tick
+from numtensor.core.state import is_staging, state, switched, tick
 from numtensor.core.tape import anything_saved, leaf_node
 from numtensor.core.tensor import Repointing, Tensor
 from numtensor.history.aliasing import proxy, rebind, set_history, take_over
@@ -75,6 +75,8 @@ def set_data(target: Tensor, value: Tensor) -> None:
     if level is not None and (own._storage.level is not level or own._node is not None):
         if not same_kind:
             raise RuntimeError(f"data: inside {level.name} this tensor must stay like {old}; assign to a new name")
+        if is_staging() and value._storage is not own._storage and value._storage.level is not level:
+            raise RuntimeError("data: a traced body cannot make two tensors from outside share their memory")
         write("data", detach(target), detach(value))
         return
     new = detach(value)

@@ -16,7 +16,7 @@ from numtensor.core.conjugates import is_conjugate
 from numtensor.core.dispatch import current
 from numtensor.core.observers import effect
 from numtensor.core.sharing import Sharing
-from numtensor.core.state import state, switched
+from numtensor.core.state import is_staging, state, switched
 from numtensor.core.tensor import Tensor, allocate, handle
 from numtensor.errors import BatchedValueError, no_values_message
 from numtensor.kernels import BACKENDS
@@ -238,7 +238,7 @@ def read(
         plain = plain._inner
     with switched(level=None):
         array = values_of(plain)
-    if wrapped:
+    if wrapped or is_staging():  # a traced body might never run, so it must not change a captured tensor
         array.flags.writeable = False
     return array if as_stored else _as_numbers(array)
 

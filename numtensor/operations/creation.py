@@ -17,7 +17,7 @@ from numtensor.core import devices
 from numtensor.core.dispatch import apply1
 from numtensor.core.frames import users_stacklevel
 from numtensor.core.primitive import forget_plans
-from numtensor.core.state import state
+from numtensor.core.state import is_staging, state
 from numtensor.core.tensor import Tensor
 from numtensor.history.aliasing import has_derivatives
 from numtensor.history.leaves import requires_grad_
@@ -49,6 +49,8 @@ def set_default_dtype(d: dtype, /) -> None:
     """Make a float dtype the default, for all threads."""
     if not dtypes.check("set_default_dtype", d).is_real_float:
         raise TypeError(f"set_default_dtype: the default must be a float dtype, not {d}")
+    if is_staging():
+        raise RuntimeError("set_default_dtype: a traced body might never run, so it cannot change the default")
     dtypes.default = dtypes.check("set_default_dtype", d)
     forget_plans()
     forget_updaters()

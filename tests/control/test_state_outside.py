@@ -48,6 +48,42 @@ def counts_in_a_functions_attribute(x):
     return counting_in(lambda: None, x)
 
 
+class Settings(dict):
+    pass
+
+
+def counts_in_a_dicts_attribute(x):
+    return counting_in(Settings(), x)
+
+
+def counts_in_an_array(x, size=200_000):
+    counts = np.zeros(size)
+    return scaled_thrice(lambda: float(np.add(counts[:1], 1, out=counts[:1])[0]), x)
+
+
+def counts_in_a_huge_array(x):
+    return counts_in_an_array(x, size=10_000_000)
+
+
+def writes_through_numpy(x):
+    factor = torch.tensor(2.0)
+    never(lambda: factor.numpy().fill(0), x)
+    return x * factor
+
+
+def shares_memory_by_data(x):
+    first, second = x * 1, x * 2
+    torch.cond(x > 0, lambda: setattr(first, "data", second), lambda: None)
+    second.add_(1)
+    return first
+
+
+def sets_the_default_dtype(x):
+    default = torch.get_default_dtype()
+    never(lambda: torch.set_default_dtype(torch.float16), x)
+    return x * (torch.get_default_dtype() is default)
+
+
 def advances_an_iterator_in_a_dict(x):
     sources = {"factors": iter([2, 3, 4])}
     return scaled_thrice(lambda: next(sources["factors"]), x)
@@ -92,6 +128,12 @@ def hooks_a_captured_tensor(x):
         (counts_in_a_slot, "changes count"),
         (counts_in_a_tensors_attribute, "changes count"),
         (counts_in_a_functions_attribute, "changes count"),
+        (counts_in_a_dicts_attribute, "changes count"),
+        (counts_in_an_array, "changes counts"),
+        (counts_in_a_huge_array, "64 MiB"),
+        (writes_through_numpy, "runs eagerly"),
+        (shares_memory_by_data, "share their memory"),
+        (sets_the_default_dtype, "set_default_dtype"),
         (advances_an_iterator_in_a_dict, "iterator"),
         (advances_an_iterator_by_its_method, "iterator"),
         (draws_from_numpy, "random generator"),
