@@ -72,9 +72,8 @@ def _stage(transform: Transform, out: Layout, source: Layout, out_place: int, so
     rank = len(inner) + len(transform.dims)
     loops = [(count, a * source.dtype.itemsize, b * out.dtype.itemsize) for count, a, b in reversed(outer)]
     plan = [ducc.execute(), source_place, out_place, rank, len(transform.dims), len(loops), shortfall]
-    source_bytes, target_bytes = (_bytes_to_prefetch(block, out) for block in arrays)
-    is_target_near = len(transform.dims) > 1 and out.nbytes <= SHARED_CACHE_BYTES
-    plan += source_bytes, 0 if is_target_near else target_bytes
+    is_near = len(transform.dims) > 1 and out.nbytes <= SHARED_CACHE_BYTES
+    plan += [0 if is_near else _bytes_to_prefetch(block, out) for block in arrays]
     plan += ducc.options(transform, source.dtype, out.dtype)
     plan += range(len(inner), rank)
     plan += flat(ducc.array(block.shape, block.strides, block.dtype) for block in arrays)
