@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import signal
 import sys
 import zlib
 
@@ -136,3 +137,11 @@ def three_threads():
     numtensor.set_num_threads(3)
     yield
     numtensor.set_num_threads(before)
+
+
+@pytest.fixture
+def sigint_raises():
+    """A process that a shell starts in the background ignores it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)

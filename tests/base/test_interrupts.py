@@ -22,6 +22,8 @@ from tests.support.mode_switching import (
 )
 from tests.support.processes import python
 
+pytestmark = pytest.mark.usefixtures("sigint_raises")
+
 
 def ctrl_c_at(point, job, distinct=None):
     """Runs `job` and sends SIGINT at one of the points where Python looks for signals. Returns how many it passed.
@@ -46,14 +48,6 @@ def ctrl_c_at(point, job, distinct=None):
     finally:
         sys.setprofile(None)
     return passed
-
-
-@pytest.fixture(autouse=True)
-def sigint_raises():
-    """A process that a shell starts in the background ignores it."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
 
 
 # Python drops an exception that strikes while it frees a generator or calls back a weak reference.

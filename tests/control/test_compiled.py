@@ -116,7 +116,7 @@ def test_the_guard_covers_the_branch_that_was_not_taken():
     assert f(NO, torch.ones(())).item() == 6
 
 
-def test_ctrl_c_stops_an_endless_loop():
+def test_ctrl_c_stops_an_endless_loop(sigint_raises):
     f = native(lambda x, count: repeated(torch.sin, x, count))
     f(doubles(1.0), torch.tensor(1))
     timer = threading.Timer(0.05, _thread.interrupt_main)
