@@ -10,11 +10,11 @@ which its program begins and its number of arguments, then a `TileAddress` for e
 
 from __future__ import annotations
 
-import os
 from array import array
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from numtensor.base import system
 from numtensor.kernels.backend import Run, Steps
 from numtensor.kernels.cpu.replay import as_operand, native_words
 from numtensor.kernels.cpu.runtime import abi, cache
@@ -68,7 +68,7 @@ def tiles(count: int, usual: Steps, last: Steps, operands: int, temporary_bytes:
     args_start = round_up(temporary_bytes, LINE)
     scratch_start = args_start + round_up(8 * (max(len(args) for _, args in steps) + 1), LINE)
     room_bytes = scratch_start + round_up(max(_program_of(kernel)[abi.SCRATCH] for kernel, _ in steps), LINE)
-    rooms = min(count, os.cpu_count() or 1)  # a thread that finds none free waits
+    rooms = min(count, len(system.allowed_cpus()))  # a thread that finds none free waits
 
     plan = array("q", [0] * HEADER_WORDS)
     usual_start = _add_steps(plan, usual)

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from numtensor.kernels.cuda.native.intrinsics import INT64, accumulator_type, load, registers, store, type_and_size
+from numtensor.kernels.cuda.native.pointwise import typed_function
 from numtensor.kernels.cuda.native.target import grid_thread, grid_threads, inline
 from numtensor.kernels.cuda.native.walk import finder
 from numtensor.kernels.formats import kernel_dtype
-from numtensor.kernels.scalar.complex_elementary import complex_logaddexp
 from numtensor.kernels.scalar.ordering import takes_over
 from numtensor.kernels.scalar.pointwise import logaddexp
 
@@ -69,6 +69,7 @@ def arg_extreme(name: str) -> Any:
 
 def log_sum_exp(name: str) -> Any:
     element, size = type_and_size(name)
-    add = complex_logaddexp if kernel_dtype(name).is_complex else logaddexp
+    wide = kernel_dtype(name).accumulator
+    add = typed_function("complex_logaddexp", wide.name, wide.name, wide.name) if wide.is_complex else logaddexp
     start = inline(lambda address, position: load(element, address))
     return _sweep(name, size, start, inline(lambda earlier, later, row, step, option: add(earlier, later)))
