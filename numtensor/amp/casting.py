@@ -18,6 +18,7 @@ from typing import Any
 from numtensor.amp.policies import CONDITIONS, POLICIES, Policy
 from numtensor.base import dtypes, system
 from numtensor.base.interrupts import uninterrupted
+from numtensor.core.overriding.diverting import has_failed_for_tensor_like, retry
 from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
 from numtensor.operations.declaring.border import intercept
@@ -98,7 +99,11 @@ def _with_casts(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         if modes is not None and modes.enabled and _comes_from_user(sys._getframe(1)):
             for device in modes.enabled:
                 args, kwargs = _cast_for(device, getattr(modes, device), name, args, kwargs)
-        return function(*args, **kwargs)
+        result = function(*args, **kwargs)
+        # An operator takes this frame for its caller, and so does not hand a user's call to a tensor-like.
+        if result is NotImplemented and has_failed_for_tensor_like(args, kwargs):
+            return retry(call, args, kwargs)
+        return result
 
     call.__code__ = call.__code__.replace(co_name=name.rpartition(".")[2])  # for `errors.running_op`
     return call

@@ -7,6 +7,7 @@ from types import MethodWrapperType
 from numtensor.core.overriding.diverting import DIVERSIONS, divert_all
 from tests.support.op_table import OPS, RANDOM_OPS
 from tests.support.overriding import Witness
+from tests.support.processes import python
 
 MADE_OF_PUBLIC_OPS = {"multi_head_attention_forward"}  # the first of those that meets a tensor-like hands over
 
@@ -53,3 +54,17 @@ assert DIVERSIONS and torch.Tensor.__getitem__ is getitem
 """
     for trigger in ("class", "like"):
         subprocess.run([sys.executable, "-c", script, trigger], check=True, timeout=120)
+
+
+def test_an_operator_that_autocast_has_wrapped_notices_the_first_tensor_like():
+    script = """
+import numtensor as torch
+class Wrapper:
+    @classmethod
+    def __torch_function__(cls, function, types, args, kwargs=None):
+        return function.__name__
+with torch.autocast("cpu"):
+    pass
+print(torch.ones(2) @ Wrapper())
+"""
+    assert python(script).strip() == "matmul"

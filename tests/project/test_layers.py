@@ -53,6 +53,7 @@ COMPUTED_IMPORTS = {
     "compat/lookup.py": "loads the sources that the tables name",
     "compilation/reads/access/variables.py": "guards the modules that a traced function imports",
     "compilation/reads/purity.py": "asks whether running code belongs to the module that it names",
+    "control/attributes.py": "asks whether a class that a traced body reaches belongs to a module of the user",
     "kernels/__init__.py": "loads a back end, which is one of its own packages",
     "kernels/cpu/runtime/cache.py": "loads a kernel's builder from kernels/cpu/native when the cache misses",
     "kernels/cuda/runtime/cache.py": "likewise, from kernels/cuda/native",
