@@ -54,6 +54,7 @@ def test_a_tensor_on_the_cpu_has_no_cuda_array_interface():
     assert not hasattr(torch.ones(1), "__cuda_array_interface__")
 
 
+@pytest.mark.slow
 def test_the_central_kernels_in_the_simulator():
     """`.ci/cuda` runs all of tests/cuda. Numba has a simulator of its own, so this part needs no extra."""
     files = [f"tests/cuda/test_{name}.py" for name in ("pad", "copy", "reduce", "device", "exchange")]

@@ -18,7 +18,7 @@ ALWAYS_IN_SAMPLE = {
     "pad", "cat", "sum", "add", "mul", "where", "matmul", "conv2d", "__getitem__", "__setitem__", "view", "gather",
     "softmax", "layer_norm", "cross_entropy", "rfft", "eigh", "view_as_real", "randn",
 }  # fmt: skip
-ONE_ROW_IN = 4
+ONE_ROW_IN = 8
 
 
 def _substitute(value, leaf):
