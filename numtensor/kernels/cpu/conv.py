@@ -127,7 +127,7 @@ def _weight_shares(scheme: Scheme, samples: int) -> int:
     return int(max(1, min(max(for_threads, depth // 16384), SHARES_BYTES // nbytes, depth * part // samples)))
 
 
-def planned(scheme: Scheme, unrounded: bool = False) -> Run:
+def staged(scheme: Scheme, unrounded: bool = False) -> tuple[list[Stage], int]:
     """A weight is copied once, and the other tensors for a slice of the samples at a time."""
     element = scheme.element.compute  # of the copies
     stored = element if unrounded else scheme.element  # of the result
@@ -179,12 +179,25 @@ def planned(scheme: Scheme, unrounded: bool = False) -> Run:
             Stage(kernel, [SCRATCH, count, shares], ceil_div(count, TOTAL_SPAN), shares * count * element.itemsize)
         )
     stages += copy_out(scheme.views, scheme.sizes) if result == WEIGHT else []
-    return program(stages, scratch=scratch * element.itemsize)
+    return stages, scratch * element.itemsize
+
+
+def planned(scheme: Scheme, unrounded: bool = False) -> Run:
+    stages, scratch = staged(scheme, unrounded)
+    return program(stages, scratch=scratch)
+
+
+def direct_stages(
+    result: int, out: Layout, first: Layout, second: Layout, windows: Windows, groups: int
+) -> tuple[list[Stage], int]:
+    """The stages of the cheapest scheme and their bytes of scratch memory, for tensors that are not empty."""
+    cheapest = min(schemes(result, out, first, second, windows, groups), key=Scheme.cycles)
+    return staged(cheapest, unrounded=out.dtype is not first.dtype)
 
 
 def convolve(result: int, out: Layout, first: Layout, second: Layout, windows: Windows, groups: int) -> Run:
     """run(out, first, second): the tensor with the role `result` from the other two, in the order of their roles."""
     if not (out.numel and first.numel and second.numel):
         return program(_zeros(out.dtype, OUT, 0, out.numel))
-    cheapest = min(schemes(result, out, first, second, windows, groups), key=Scheme.cycles)
-    return planned(cheapest, unrounded=out.dtype is not first.dtype)
+    stages, scratch = direct_stages(result, out, first, second, windows, groups)
+    return program(stages, scratch=scratch)
