@@ -12,12 +12,31 @@ class Indices:
 
 
 @dataclass
+class Mask:
+    """About half of its elements hold."""
+
+    shape: tuple
+
+
+@dataclass
+class Fractions:
+    """Floats between 0 and 1 that keep away from both ends."""
+
+    shape: tuple
+
+
+@dataclass
 class Complex:
     shape: tuple
 
 
 @dataclass
 class Symmetric:
+    shape: tuple
+
+
+@dataclass
+class PositiveDefinite:
     shape: tuple
 
 
@@ -35,11 +54,18 @@ def as_array(wanted, rng, dtype):
     match wanted:
         case Indices(shape, below):
             return rng.integers(0, below, shape)
+        case Mask(shape):
+            return floats(shape) > 0
+        case Fractions(shape):
+            return 0.05 + 0.9 * rng.random(shape, dtype=dtype)
         case Complex(shape):
             return floats(shape) + 1j * floats(shape)
         case Symmetric(shape):
             matrices = floats(shape)
             return np.ascontiguousarray(matrices + matrices.swapaxes(-1, -2))
+        case PositiveDefinite(shape):
+            factors = floats(shape)
+            return factors @ factors.swapaxes(-1, -2) + np.eye(shape[-1], dtype=dtype)
         case Bfloat16(shape):
             return floats(shape)
     return floats(wanted)

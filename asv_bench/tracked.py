@@ -4,7 +4,7 @@ import statistics
 
 import numtensor
 
-from . import common_ops, race, workloads
+from . import race, workloads
 
 WORKLOADS = workloads.build({})
 KERNELS = [name for name in WORKLOADS if name.startswith(("seeds/", "kernels/"))]
@@ -125,15 +125,15 @@ class CompiledOperators(_TimedAndWeighed):
 
 
 class OtherShapes:
-    """The geometric mean of the times of Seeds and Kernels at other sizes and in float64, and of the common ops."""
+    """The geometric mean of the times of Seeds and Kernels at other sizes and in float64."""
 
-    params = ([*workloads.OTHER_SIZES, "float64", "common ops"],)
+    params = ([*workloads.OTHER_SIZES, "float64"],)
     param_names = ("variant",)
     timeout = 600
 
     def track_time(self, variant):
         resized = workloads.build(workloads.OTHER_SIZES.get(variant, {}))
-        chosen = common_ops.build().values() if variant == "common ops" else map(resized.get, KERNELS)
+        chosen = map(resized.get, KERNELS)
         dtype = "float64" if variant == "float64" else "float32"
         return statistics.geometric_mean(race.best_seconds(race.prepare("numtensor", w, dtype)[0]) for w in chosen)
 

@@ -65,6 +65,7 @@ class Workload:
     ours: Callable | None = None  # in place of `step`, where numtensor has a tool that PyTorch lacks
     compiled: bool = False  # numtensor runs it under numtensor.compile
     up_to_signs: bool = False  # the results hold eigenvectors or singular vectors
+    is_random: bool = False  # the libraries draw different numbers, so only the results' shapes must agree
     beside: str | None = None  # a workload whose time in numtensor is reported beside this one's
 
 
