@@ -18,6 +18,7 @@ from numtensor.core.observers import observed
 from numtensor.core.primitive import Plan, Values
 from numtensor.core.state import state
 from numtensor.core.tensor import Operand, Tensor
+from numtensor.kernels.scalar.deferred import HOMES
 from numtensor.primitives.families.pointwise import (
     ON_TENSORS,
     Algebra,
@@ -132,24 +133,14 @@ SQRT = Pointwise("sqrt", lambda f, g, out: g / (out * 2), takes="floats")
 RSQRT = Pointwise("rsqrt", lambda f, g, out: g * (out * out * out * -0.5), takes="floats")
 POW = Pointwise("pow", _pow_by_base, _pow_by_exponent, cost=16, vectorises=Vectorises.ON_FLOATS)
 
-FLOOR_DIVIDE = Selection("floor_divide", flat, flat, takes="numbers", cost=8, vectorises=Vectorises.NEVER)
-TRUNC_DIVIDE = Selection("trunc_divide", flat, flat, takes="numbers", cost=8, vectorises=Vectorises.ON_FLOATS)
+FLOOR_DIVIDE = Selection("floor_divide", flat, flat, takes="numbers", cost=3)
+TRUNC_DIVIDE = Selection("trunc_divide", flat, flat, takes="numbers", cost=3)
 REMAINDER = Pointwise(
-    "remainder",
-    lambda f, g: g,
-    lambda f, g, a, b: -g * f.floor_divide(a, b),
-    takes="numbers",
-    cost=8,
-    vectorises=Vectorises.NEVER,
+    "remainder", lambda f, g: g, lambda f, g, a, b: -g * f.floor_divide(a, b), takes="numbers", cost=3
 )
-FMOD = Pointwise(
-    "fmod",
-    lambda f, g: g,
-    lambda f, g, a, b: -g * f.trunc_divide(a, b),
-    takes="numbers",
-    cost=8,
-    vectorises=Vectorises.NEVER,
-)
+FMOD = Pointwise("fmod", lambda f, g: g, lambda f, g, a, b: -g * f.trunc_divide(a, b), takes="numbers", cost=3)
+for each in (FLOOR_DIVIDE, TRUNC_DIVIDE, REMAINDER, FMOD):
+    HOMES[each.name] = "numtensor.kernels.scalar.division"
 SIGN = Selection("sign", flat)
 COPYSIGN = Pointwise("copysign", lambda f, g, a, out: g * (f.sign(a) * f.sign(out)), flat, takes="floats")
 FLOOR = Selection("floor", flat, takes="floats")
@@ -177,9 +168,8 @@ ASINH = _transcendental("asinh", lambda f, g, x: g / f.hypot(x, 1))
 ACOSH = _transcendental("acosh", lambda f, g, x: g * (f.rsqrt(x - 1) * f.rsqrt(x + 1)))
 ATANH = _transcendental("atanh", lambda f, g, x: g / ((1 - x) * (1 + x)))
 ERF = _transcendental("erf", lambda f, g, x: g * (f.exp(-x * x) * (2 / math.sqrt(math.pi))))
-ERFC = _transcendental(
-    "erfc", lambda f, g, x: g * (f.exp(-x * x) * (-2 / math.sqrt(math.pi))), vectorises=Vectorises.NEVER
-)
+ERFC = _transcendental("erfc", lambda f, g, x: g * (f.exp(-x * x) * (-2 / math.sqrt(math.pi))))
+HOMES[ERFC.name] = "numtensor.kernels.scalar.special.normal"
 SIGMOID = _transcendental("sigmoid", lambda f, g, x: f.sigmoid_backward(g, x), layer_role=LayerRole.PART)
 LOGIT = _transcendental("logit", lambda f, g, x: g / (x * (1 - x)))
 # Its second operand is the order of the derivative.

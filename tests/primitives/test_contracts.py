@@ -140,7 +140,6 @@ def test_functions_that_vectorise_share_one_kernel(dtype):
 
 
 def test_a_function_that_does_not_vectorise_fuses_only_on_few_elements():
-    by_libm = torch.elementwise(lambda x: math.erfc(x) * 2)
-    for erfc in (torch.erfc, by_libm):
-        assert kernel_count(lambda x, erfc=erfc: erfc(x * 3) + 1, torch.linspace(0, 1, 100)) == 3
-    assert kernel_count(lambda x: (x * 3).erfc() + 1, torch.linspace(0, 1, 4)) == 1
+    for slow in (torch.sinc, torch.elementwise(lambda x: math.gamma(x) * 2)):
+        assert kernel_count(lambda x, slow=slow: slow(x * 3) + 1, torch.linspace(0, 1, 100)) == 3
+    assert kernel_count(lambda x: (x * 3).sinc() + 1, torch.linspace(0, 1, 4)) == 1

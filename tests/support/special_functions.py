@@ -304,6 +304,7 @@ FUNCTIONS = [
     Function("gammainc", gammainc, _gamma_arguments),
     Function("gammaincc", gammaincc, _gamma_arguments),
     Function("erfinv", erfinv, _within_one),
+    Function("erfc", lambda x: mp.erfc(min(max(x, -100), 100)), _normal_tails),
     Function("erfcx", erfcx, _normal_tails),
     Function("ndtr", lambda x: mp.exp(log_ndtr(max(x, -100))), _normal_tails),
     Function("log_ndtr", log_ndtr, _normal_tails),

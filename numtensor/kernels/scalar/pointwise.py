@@ -32,12 +32,7 @@ silu_double_backward = activations.silu_double_backward
 gelu, gelu_backward = activations.gelu, activations.gelu_backward
 gelu_tanh, gelu_tanh_backward = activations.gelu_tanh, activations.gelu_tanh_backward
 
-
-def _from_math(function: Any) -> Any:
-    return jitable(lambda x: function(x))
-
-
-sqrt, erfc = map(_from_math, (math.sqrt, math.erfc))
+sqrt = jitable(lambda x: math.sqrt(x))
 atan2, hypot = bivariate.atan2, bivariate.hypot
 floor, ceil, trunc, round = elementary.floor, elementary.ceil, elementary.trunc, elementary.rint
 copysign = instructions.copysign
@@ -101,48 +96,6 @@ def binade(F: Any) -> Any:
         return pick(size > zero, from_bits(to_bits(held) & exponent_mask, x), one)
 
     return body
-
-
-@jitable
-def _integer_fmod(a: Any, b: Any) -> Any:
-    rest = a % b
-    return rest - b if rest != 0 and (a < 0) != (b < 0) else rest
-
-
-fmod = by_kind(floats=lambda a, b: elementary.fmod(a, b), integers=lambda a, b: _integer_fmod(a, b))
-
-
-@jitable
-def _float_remainder(a: Any, b: Any) -> Any:
-    rest = elementary.fmod(a, b)
-    return rest + b if rest != 0 and (rest < 0) != (b < 0) else rest
-
-
-remainder = by_kind(floats=lambda a, b: _float_remainder(a, b), integers=lambda a, b: a % b)
-
-
-@jitable
-def _float_floor_divide(a: Any, b: Any) -> Any:
-    """Divides what is left without the remainder, since a / b may round up to the next whole number."""
-    if b == 0:
-        return a / b
-    rest = elementary.fmod(a, b)
-    quotient = elementary.rint((a - rest) / b)
-    if rest != 0 and (rest < 0) != (b < 0):
-        quotient -= type(a)(1)
-    return quotient if quotient != 0 else type(a)(0) * (a / b)
-
-
-@jitable
-def _integer_floor_divide(a: Any, b: Any) -> Any:
-    return type(a)(-a) if b == -1 else type(a)(a // b)  # the lowest integer over -1 wraps
-
-
-floor_divide = by_kind(floats=lambda a, b: _float_floor_divide(a, b), integers=lambda a, b: _integer_floor_divide(a, b))
-trunc_divide = by_kind(
-    floats=lambda a, b: elementary.trunc(a / b),
-    integers=lambda a, b: _integer_floor_divide(type(a)(a - _integer_fmod(a, b)), b),
-)
 
 
 @jitable

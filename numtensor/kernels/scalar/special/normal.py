@@ -1,4 +1,4 @@
-"""The scaled and the inverse error function, and the normal distribution, with their slopes."""
+"""The complementary, scaled and inverse error function, and the normal distribution, with their slopes."""
 
 from __future__ import annotations
 
@@ -98,6 +98,12 @@ def _positive_erfcx(F: Any) -> Body:
         return muladd(t, polynomial(muladd(t, 2.0, -1.0), series), half) / (x + half)
 
     return body
+
+
+@jitable
+def erfc(x: Any) -> Any:
+    tail = _gaussian(x, -1.0) * _positive_erfcx(abs(x))
+    return pick(x < type(x)(0), type(x)(2) - tail, tail)
 
 
 @jitable
