@@ -68,6 +68,7 @@ class Backend:
     triangular: protocols.TriangularPlanners
 
     affine_norm: Capability[protocols.AffineNormPlanners] = ABSENT
+    biased_conv: Capability[protocols.BiasedConvPlanners] = ABSENT
     conv: Capability[protocols.ConvPlanners] = ABSENT
     labels: Capability[protocols.LabelPlanners] = ABSENT
     normalization: Capability[protocols.NormalizationPlanners] = ABSENT

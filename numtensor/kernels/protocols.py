@@ -120,6 +120,12 @@ class ConvPlanners(Protocol):
     ) -> Run: ...
 
 
+class BiasedConvPlanners(Protocol):
+    def convolve(
+        self, result: int, out: Layout, first: Layout, second: Layout, windows: Windows, groups: int, biased: bool
+    ) -> Run: ...
+
+
 class LabelPlanners(Protocol):
     def pick(
         self, out: Layout, scores: Layout, labels: Layout, dim: int, ignored: int, negates: bool, complain: Complain

@@ -11,9 +11,11 @@ from typing import Any
 
 from numtensor.base.dtypes import Number
 from numtensor.base.layout import Ints, Layout
-from numtensor.core.dispatch import apply2, apply_view
+from numtensor.core.dispatch import apply, apply1, apply2, apply_view
 from numtensor.core.mask_traits import DependenceKind, LayerRole
-from numtensor.core.primitive import Plan, Values, backend_of
+from numtensor.core.observers import observed
+from numtensor.core.primitive import Plan, Primitive, Values, backend_of
+from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.backend import Backend, Run
 from numtensor.kernels.planning.windows import IMAGE, RESPONSE, WEIGHT, Windows
@@ -21,7 +23,9 @@ from numtensor.primitives.complex import conjugate
 from numtensor.primitives.copies import cast, contiguous_copy
 from numtensor.primitives.families.bilinear import BilinearPrimitive
 from numtensor.primitives.linalg import matmul
+from numtensor.primitives.reductions import SUM
 from numtensor.primitives.retyping import as_complex, as_real, imag_part, real_part
+from numtensor.primitives.rule_helpers import sum_of_terms
 from numtensor.primitives.shape import PAD, cat
 from numtensor.primitives.views import SLICE, Patch, Region, expand, move, reshape, swap
 from numtensor.primitives.writes import assemble
@@ -114,8 +118,58 @@ class UnroundedConvolution(Convolution):
         return super()._transpose(plan, role, cast(g, other._layout.dtype), other_role, other)
 
 
+class BiasedConvolution(Primitive):
+    """A convolution plus a third operand, which has a term for each channel. Its kernel makes one pass."""
+
+    dependence = DependenceKind.CONVOLUTION
+    layer_role = LayerRole.LAYER
+    saves = ((1,), (0,), ())
+
+    def __init__(self, plain: Convolution) -> None:
+        super().__init__(f"biased_{plain.name}")
+        self.plain, self.result, self.roles = plain, plain.result, plain.roles
+
+    def layout(self, operands: Values, params: Params) -> Layout:
+        out = self.plain.layout(operands[:2], params)
+        bias = operands[2]
+        fits = bias.shape == out.shape[1:2] and bias.dtype is out.dtype and bias.is_contiguous
+        if not (fits and all(each.numel for each in operands)):
+            raise RuntimeError(f"{self.name}: needs operands that are not empty, and a contiguous bias that fits {out}")
+        return out
+
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Params) -> Run:
+        windows, groups = params
+        planners = backend.biased_conv.planners(out.dtype)
+        return planners.convolve(self.result, out, operands[0], operands[1], windows, groups, biased=True)
+
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        others = (0, *range(2, plan.layout.ndim))
+        return (*self.plain.vjp(plan, g, saved, wanted), wanted[2] and apply1(SUM, g, (others, False)))
+
+    def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
+        by_product = by_bias = None
+        if tangents[0] is not None or tangents[1] is not None:
+            by_product = self.plain.jvp(plan, tangents[:2], args[:2], out)
+        if tangents[2] is not None:
+            by_bias = expand(_along_channels(tangents[2], plan.layout.ndim), plan.layout.shape)
+        return sum_of_terms(by_product, by_bias)
+
+    def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
+        if any(batched[:2]):
+            out = self.plain.batch(plan, args[:2], batched[:2], size)
+        else:
+            out = apply2(self.plain, args[0], args[1], plan.params)
+        shape = (size if batched[2] else 1, 1, plan.layout.shape[1], *(1,) * (plan.layout.ndim - 2))
+        return out + reshape(args[2], shape)
+
+
 CONVOLUTIONS = Convolution("conv_image", IMAGE), Convolution("conv_weight", WEIGHT), Convolution("conv", RESPONSE)
 _UNROUNDED = {role: UnroundedConvolution(f"unrounded_{CONVOLUTIONS[role].name}", role) for role in (IMAGE, RESPONSE)}
+_BIASED = {role: BiasedConvolution(CONVOLUTIONS[role]) for role in (IMAGE, RESPONSE)}
+
+
+def _along_channels(bias: Tensor, ndim: int) -> Tensor:
+    return reshape(bias, (*bias._layout.shape, *(1,) * (ndim - 2)))
 
 
 def _bordered(x: Tensor, windows: Windows, sign: int, fill: Number = 0) -> Tensor:
@@ -203,3 +257,17 @@ def convolve_transposed(
     if response._layout.dtype in backend_of(response).conv.dtypes:
         return apply2((_UNROUNDED if unrounded else CONVOLUTIONS)[IMAGE], weight, response, (windows, groups))
     return composite_transpose(response, weight, windows, groups)
+
+
+def convolve_with_bias(
+    x: Tensor, weight: Tensor, bias: Tensor, windows: Windows, groups: int, transposed: bool
+) -> Tensor:
+    """Transforms and traces get the sum as an op of its own, for which they have more rules. The bits are the same."""
+    element = x._layout.dtype
+    is_eager = state.level is None and not observed
+    has_kernel = element in backend_of(x).biased_conv.dtypes and bias._layout.is_contiguous
+    if is_eager and has_kernel and x._layout.numel and weight._layout.numel:
+        role, first, second = (IMAGE, weight, x) if transposed else (RESPONSE, x, weight)
+        return apply(_BIASED[role], first, second, bias, params=(windows, groups))
+    out = (convolve_transposed if transposed else convolve)(x, weight, windows, groups, element.is_half)
+    return cast(out + _along_channels(bias, x._layout.ndim), element)

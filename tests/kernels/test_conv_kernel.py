@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import numtensor as torch
-from numtensor.kernels.cpu import conv, tiling
+from numtensor.kernels.cpu import conv, conv_cuts, tiling
 from numtensor.kernels.host import host_has
 from numtensor.kernels.planning.windows import IMAGE, RESPONSE, WEIGHT, Windows
 
@@ -57,6 +57,10 @@ def check_all_plans(arrays, windows, groups, arrange=lambda x: x, dtype=torch.fl
             memory.fill_(np.nan)
             conv.planned(scheme)(out._address, first._address, second._address)
             assert_array_equal(out.double().numpy(), want, f"result {result} as {scheme.c} along {scheme.lanes}")
+            if result != WEIGHT and not dtype.is_half:
+                bias = torch.arange(want.shape[1], dtype=dtype)
+                conv.planned(scheme, biased=True)(out._address, first._address, second._address, bias._address)
+                assert_array_equal(np.moveaxis(out.numpy() - want, 1, -1) - bias.numpy(), 0)
             assert np.isnan(memory.double().numpy()[np.r_[:GUARD, -GUARD:0]]).all()
             ran.append(scheme)
     return ran
@@ -103,9 +107,17 @@ def test_operands_in_any_layout(arrange, padding):
     check_all_plans(*problem(2, 2, 3, 5, (6, 7), (3, 2), 1, padding), arrange)
 
 
-def test_samples_in_slices(monkeypatch):
-    monkeypatch.setattr(conv, "SLICE_BYTES", 150_000)
-    check_all_plans(*problem(7, 1, 8, 8, (30, 30), (3, 3), 1, 1))
+@pytest.mark.parametrize("shared_bytes", [0, 1 << 20])
+@pytest.mark.parametrize("case", CASES)
+def test_small_slices(case, shared_bytes, monkeypatch):
+    monkeypatch.setattr(conv_cuts, "COPIES_BYTES", 3000)
+    monkeypatch.setattr(conv_cuts, "SHARED_BYTES", shared_bytes)
+    monkeypatch.setattr(conv_cuts, "LONGEST_SUM", 50)
+    check_all_plans(*problem(*CASES[case]))
+
+
+def test_copies_that_no_cut_makes_fit_the_workspace():
+    check_all_plans(*problem(1, 1, 1, 2, (5, 6), (2, 2), 1, 200, 400))
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
@@ -121,7 +133,7 @@ def test_halves_are_rounded_once(case, dtype):
 def test_pairs_of_bfloat16(case, arrange, monkeypatch):
     """A CPU that lacks the instruction runs an emulation of it in the same kernels."""
     monkeypatch.setattr(tiling, "multiplies_pairs", lambda element: True)
-    monkeypatch.setattr(conv, "SLICE_BYTES", 50_000)
+    monkeypatch.setattr(conv_cuts, "COPIES_BYTES", 20_000)
     ran = check_all_plans(*problem(*case), arrange, torch.bfloat16)
     assert {scheme.c for scheme in ran if scheme.views[scheme.a].apart is not None} == {IMAGE, WEIGHT, RESPONSE}
 

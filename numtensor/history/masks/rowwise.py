@@ -15,7 +15,9 @@ from numtensor.kernels.planning.windows import IMAGE, RESPONSE, WEIGHT
 from numtensor.primitives.convolution import CONVOLUTIONS
 from numtensor.primitives.reductions import CUMSUM
 from numtensor.primitives.shape import flip
-from numtensor.primitives.views import constant, swap
+from numtensor.primitives.views import constant, reshape, swap
+
+_BIAS = 2  # its position among the operands of a convolution that has one
 
 
 def _layout(plan: Plan, position: int) -> Layout:
@@ -200,6 +202,9 @@ class Convolving(Rowwise):
         roles = (*plan.primitive.roles, plan.primitive.result)
         ndim, windows = plan.layout.ndim, plan.params[0]
         samples, channels, *space = range(-ndim, 0)
+        if _BIAS in (source, target):
+            by_channel = mask.over((samples, *space)) if source == OUT else None
+            return None if by_channel is None else reshape(by_channel, (by_channel._layout.numel,))
         if (roles[source], roles[target]) == (RESPONSE, WEIGHT):
             by_channel = mask.over((samples, *space), _is_on_gpu(plan))
             return None if by_channel is None else swap(with_rank(by_channel, ndim), 0, 1)

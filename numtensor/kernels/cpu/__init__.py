@@ -53,6 +53,7 @@ BACKEND = Backend(
     replay=_planners.replay,
     rows=_planners.rows,
     triangular=_planners.triangular,
+    biased_conv=Capability(_planners.conv, FLOATS),
     conv=Capability(_planners.conv, FLOATS + HALVES),
     normalization=Capability(_planners.normalization, FLOATS),
     recurrence=Capability(_planners.recurrence, FLOATS),

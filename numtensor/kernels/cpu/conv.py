@@ -1,203 +1,131 @@
-"""Plans for convolution and its two transposes: the cheapest scheme, as copies and products.
-
-How the work is cut depends on the layouts alone, so threads never change the bits.
-"""
+"""Plans for convolution and its two transposes: the cheapest scheme, cut into slices of copies and products."""
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Sequence
 
-from numtensor.base.dtypes import dtype
-from numtensor.base.layout import Layout, collapse
+from numtensor.base.layout import Layout
 from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu import staging
-from numtensor.kernels.cpu.conv_schemes import OUT, Scheme, Sizes, StridedOperand, schemes
-from numtensor.kernels.cpu.copy import Conversion
-from numtensor.kernels.cpu.runtime import cache, workspace
+from numtensor.kernels.cpu.conv_cuts import Cut, Span, cut, spans
+from numtensor.kernels.cpu.conv_schemes import OUT, Scheme, StridedOperand, schemes
+from numtensor.kernels.cpu.conv_steps import Slice, Steps, conversion_in, piece
+from numtensor.kernels.cpu.runtime import cache, capacity, workspace
+from numtensor.kernels.cpu.runtime.conv_abi import MOVING
 from numtensor.kernels.cpu.runtime.program import THREADED_WORK, Stage, ceil_div, flat, program
-from numtensor.kernels.cpu.tiling import THREADED_CYCLES, TOTAL_SPAN, converter, evenly, registers, round_up, rounding
-from numtensor.kernels.planning.pairs import BFLOAT16_PAIRS
+from numtensor.kernels.cpu.tiling import THREADED_CYCLES, TOTAL_SPAN, round_up, rounding
 from numtensor.kernels.planning.pieces import Piece
 from numtensor.kernels.planning.windows import IMAGE, WEIGHT, Windows
 
-SCRATCH, ZERO = 3, 4  # places among the addresses
-LONGEST_TABLE, STRIP, CHUNK = 512, 192, 384  # the last two are those of the rows and of the depth
-SLICE_BYTES = 4 << 20  # of the copies of the samples that are worked on at a time
-SHARES_BYTES = 4 << 20  # of the partial sums of a weight
+BIAS = 3  # its place among the addresses. The scratch memory comes next, or takes that place.
 
 
-def _copy(element: dtype, place: int, pieces: list[Piece], conversion: Conversion | None = None) -> list[Stage]:
-    return staging.copies(pieces, element, place, SCRATCH, conversion)
-
-
-def _zeros(element: dtype, place: int, offset: int, count: int) -> list[Stage]:
-    return _copy(element, place, [Piece(ZERO, ((count, 1, 0),), offset)])
-
-
-def _piece(target: StridedOperand, source: StridedOperand, sizes: Sizes) -> Piece:
-    dims = tuple((sizes[axis], step, source.strides[axis]) for axis, step in target.strides.items())
-    return Piece(source.place, dims, target.offset, source.offset)
-
-
-def _copy_in(element: dtype, operands: list[tuple[StridedOperand, StridedOperand]], sizes: Sizes) -> list[Stage]:
-    """Each operand is its copy and its source."""
-    pieces = [_piece(target, source, sizes) for target, source in operands]
-    if not element.is_half:
-        return _copy(element, SCRATCH, pieces)
+def _shared_copy(scheme: Scheme, role: int, place: int, offset: int) -> tuple[list[Stage], StridedOperand, int]:
+    """Stages that copy a whole operand into the scratch memory, that copy, and its length."""
+    element = scheme.element.compute
+    order = scheme.copied[role]
+    copy = StridedOperand(place, offset, scheme.packed(order, scheme.extents))
+    length = copy.strides[order[0]] * scheme.extents[order[0]]
     stages = []
-    for piece, (_, source) in zip(pieces, operands):
-        if source.apart == 1:  # neighbours are a pair as they lie
-            mover = cache.address("copy.copier", element.compute.itemsize)
-        else:
-            mover = converter(element.name, element.compute.name if source.apart is None else BFLOAT16_PAIRS)
-        stages += _copy(element.compute, SCRATCH, [piece], Conversion(mover, element.itemsize, source.apart))
-    return stages
+    if role == IMAGE and scheme.is_padded:
+        stages += staging.copies([Piece(place + 1, ((length, 1, 0),), offset)], element, place, place)
+        for dim, origin in enumerate(scheme.origins):
+            copy = copy.moved(f"i{dim}", origin)
+    moved = piece(copy, scheme.views[role], scheme.sizes)
+    stages += staging.copies([moved], element, place, place, conversion_in(scheme, role, moved))
+    return stages, copy, length
 
 
-def _tile(scheme: Scheme, columns: int) -> int:
-    nbytes, heights = registers()
-    width = ceil_div(columns, scheme.vector)
-    ragged = nbytes == 64 or columns % scheme.vector > 0
-    terms = scheme.element.compute.name if scheme.views[scheme.a].apart is None else BFLOAT16_PAIRS
-    arguments = terms, scheme.vector, heights[width - 1], width, int(ragged), int(scheme.paired)
-    return cache.address("conv.tile", *arguments)
+def _sliced(steps: Steps, chosen: Cut, share_bytes: int) -> Stage:
+    """The stage for `native.conv_slices.runner`, which explains its plan."""
+    scheme = steps.scheme
+    places = [(view.place, view.offset * size) for view, size in zip(steps.views, steps.itemsizes)]
+    places.append((BIAS if steps.biased else OUT, 0))
+    # From the axis that varies fastest. The samples' is the slowest, so a thread meets those that it had in other ops.
+    order = sorted(reversed(chosen.lengths), key=lambda axis: axis not in scheme.depth)
+    records: list[list[list[int]]] = []  # for each axis, those of its pieces
+    kinds: list[dict[Span, int]] = []  # for each axis, its distinct spans
+    for axis in order:
+        pieces = spans(scheme, axis, chosen.lengths[axis])
+        distinct = {span: index for index, span in enumerate(dict.fromkeys(span for span, _ in pieces))}
+        weight = math.prod(len(each) for each in kinds)
+        records.append([[distinct[span] * weight, *steps.moves(firsts)] for span, firsts in pieces])
+        kinds.append(distinct)
+    depth_axes = sum(axis in scheme.depth for axis in order)
+    slices = math.prod(map(len, records[:depth_axes]))
+    shares = [
+        [0] + [share * share_bytes * (role == WEIGHT) for role in range(MOVING)] for share in range(chosen.shares)
+    ]
+    records.insert(depth_axes, shares)
+    records = [each for each in records if len(each) > 1 or any(each[0])]
+
+    codes = [steps.code(Slice(dict(zip(order, each[::-1])))) for each in itertools.product(*kinds[::-1])]
+    tables: list[Sequence[int]] = [flat(each) for each in records]
+    first = 6 + 2 * MOVING + 2 * len(records)
+    *table_starts, kinds_start = itertools.accumulate(map(len, tables), initial=first)
+    *code_starts, _ = itertools.accumulate(map(len, codes), initial=kinds_start + len(codes))
+    capacity.require(steps.copies_bytes)
+    plan = [workspace.KEY, steps.copies_bytes, len(records), slices, chosen.shares, kinds_start, *flat(places)]
+    plan += (*flat(zip(map(len, records), table_starts)), *flat(tables), *code_starts, *flat(codes))
+    blocks = math.prod(map(len, records)) // slices
+    return Stage(
+        cache.address("conv_slices.runner"), plan, blocks, int(chosen.cycles / THREADED_CYCLES * THREADED_WORK)
+    )
 
 
-def _wanted_blocks(cycles: float) -> int:
-    """Blocks repeat some work, so their number grows slowly."""
-    return int(max(1, min(cycles / THREADED_CYCLES * 2, 16), cycles / 1e6))
-
-
-def _product(
-    scheme: Scheme, views: list[StridedOperand], sizes: Sizes, adds: bool, shares: int, share_size: int
-) -> list[Stage]:
-    """The stages that run the loops, where all three views have strides for p and k."""
-    size = scheme.element.compute.itemsize
-    cycles = scheme.product_cycles() * sizes["n"] / scheme.sizes["n"]
-    c, a, b = (views[role] for role in (scheme.c, scheme.a, scheme.b))
-    rows, items, depth = (math.prod(sizes[axis] for axis in axes) for axes in (scheme.rows, scheme.items, scheme.depth))
-    row_unit, item_unit, turns = 24, 1, 1
-    if scheme.c == IMAGE:  # windows overlap, so a block owns whole samples, or whole rows for one tap at a time
-        item_unit = math.prod(sizes[axis] for axis in scheme.items if axis[0] == "k")
-        row_unit = rows // sizes["n"]
-        if sizes["n"] * items // item_unit < min(_wanted_blocks(cycles), 8) and "k0" in scheme.items:
-            turns = sizes["k0"]
-            sizes = sizes | {"k0": 1}
-            row_unit = row_unit // sizes["p0"]
-            item_unit = item_unit // turns
-            items = items // turns
-            cycles = cycles / turns
-    wanted = ceil_div(_wanted_blocks(cycles), shares)
-    item_share = round_up(ceil_div(items, wanted), item_unit)
-    row_share = evenly(rows, max(ceil_div(rows, ceil_div(wanted, ceil_div(items, item_share))), 24), row_unit)
-    blocks = shares * ceil_div(items, item_share) * ceil_div(rows, row_share)
-
-    walks: list[int] = []
-    for axes, count, share, longest in (
-        (scheme.rows, rows, row_share, STRIP),
-        (scheme.items, items, item_share, LONGEST_TABLE),
-        (scheme.depth, depth, 0, evenly(ceil_div(depth, shares), CHUNK)),
-    ):
-        loops = collapse((sizes[axis], *(view.strides.get(axis, 0) * size for view in (c, a, b))) for axis in axes)
-        walks += (count, share, longest, len(loops) or 1, *flat(loops[::-1] or [(1, 0, 0, 0)]))
-    panel = min(scheme.panel, scheme.columns)
-    kernels = _tile(scheme, panel), _tile(scheme, scheme.columns % panel or panel)
-    shape = scheme.columns, panel, panel * size, panel * size * scheme.paired, adds, share_size * size, shares
-    driver = cache.address("conv.driver", LONGEST_TABLE)
-    work = int(cycles / THREADED_CYCLES * THREADED_WORK)
-    starts = [flat((x.place, x.moved("k0", turn).offset * size) for x in (c, a, b)) for turn in range(turns)]
-    return [Stage(driver, [*start, *kernels, *shape, workspace.KEY, *walks], blocks, work) for start in starts]
-
-
-def _sliding(image: StridedOperand, windows: Windows) -> StridedOperand:
-    """The image with strides for windows and taps."""
-    strides = dict(image.strides)
-    for dim, (stride, width, gap) in enumerate(zip(windows.stride, windows.padding, windows.dilation)):
-        strides |= {f"p{dim}": strides[f"i{dim}"] * stride, f"k{dim}": strides[f"i{dim}"] * gap}
-        image = image.moved(f"i{dim}", -width)
-    return image._replace(strides=strides)
-
-
-def _weight_shares(scheme: Scheme, samples: int) -> int:
-    """Into how many partial sums to cut a weight's depth, for threads and for accuracy."""
-    depth = scheme.count(scheme.depth)
-    nbytes = scheme.count([*scheme.views[WEIGHT].strides]) * scheme.element.compute.itemsize
-    part = samples / scheme.sizes["n"]
-    for_threads = min(_wanted_blocks(scheme.product_cycles() * part) // scheme.count(scheme.items), depth * part // 512)
-    return int(max(1, min(max(for_threads, depth // 16384), SHARES_BYTES // nbytes, depth * part // samples)))
-
-
-def staged(scheme: Scheme, unrounded: bool = False) -> tuple[list[Stage], int]:
-    """A weight is copied once, and the other tensors for a slice of the samples at a time."""
+def staged(scheme: Scheme, unrounded: bool = False, biased: bool = False) -> tuple[list[Stage], int]:
+    """The stages of a scheme, and their bytes of scratch memory."""
     element = scheme.element.compute  # of the copies
     stored = element if unrounded else scheme.element  # of the result
-    total = scheme.sizes["n"]
-    result = scheme.c
-    lengths = {role: math.prod(scheme.extents[axis] for axis in order) for role, order in scheme.copied.items()}
-    sample_bytes = sum(length for role, length in lengths.items() if role != WEIGHT) // total * element.itemsize
-    samples = evenly(total, SLICE_BYTES // (sample_bytes or 1))
-    shares = _weight_shares(scheme, samples) if result == WEIGHT else 1
-    if shares > 1 and WEIGHT not in lengths:
-        scheme.copied = {WEIGHT: scheme.order(WEIGHT)} | scheme.copied
-        lengths[WEIGHT] = scheme.count(scheme.copied[WEIGHT])
-
-    copies = {}
-    scratch = 0
-    clear = []
-    for role, order in scheme.copied.items():  # the result comes first, where `native.matmul.total` expects it
-        length = lengths[role] * shares if role == WEIGHT else lengths[role] // total * samples
-        copies[role] = StridedOperand(SCRATCH, scratch, scheme.packed(order))
-        if role == IMAGE:
-            for dim, origin in enumerate(scheme.origins):
-                copies[role] = copies[role].moved(f"i{dim}", origin)
-            clear = (
-                _zeros(element, SCRATCH, scratch, length) if role == result or scheme.extents != scheme.sizes else []
-            )
-        scratch += round_up(length, 16)
-
-    def copy_out(views: list[StridedOperand], sizes: Sizes) -> list[Stage]:
-        if result not in copies:
-            return []
-        return _copy(stored, OUT, [_piece(views[result], copies[result], sizes)], rounding(stored))
-
+    scratch_place = BIAS + biased
+    chosen = cut(scheme)
+    views = list(scheme.views)
     stages = []
-    for first in range(0, total, samples):
-        sizes = scheme.sizes | {"n": min(samples, total - first)}
-        views = [view.moved("n", first) for view in scheme.views]
-        stages += clear if not first or result == IMAGE else []
-        fresh = [role for role in copies if role != result and (role != WEIGHT or not first)]
-        stages += _copy_in(scheme.element, [(copies[role], views[role]) for role in fresh], sizes)
-        used = [copies.get(role, view) for role, view in enumerate(views)]
-        used[IMAGE] = _sliding(used[IMAGE], scheme.windows)
-        adds = result == IMAGE or (result == WEIGHT and first > 0)
-        stages += _product(scheme, used, sizes, adds, shares, lengths.get(WEIGHT, 0))
-        stages += copy_out(views, sizes) if result != WEIGHT else []
-    if shares > 1:
-        kernel = cache.address("matmul.total", element.name, TOTAL_SPAN)
-        count = lengths[WEIGHT]
-        stages.append(
-            Stage(kernel, [SCRATCH, count, shares], ceil_div(count, TOTAL_SPAN), shares * count * element.itemsize)
-        )
-    stages += copy_out(scheme.views, scheme.sizes) if result == WEIGHT else []
+    scratch = count = 0
+    if chosen.shares > 1:  # they come first in the scratch memory, where `native.matmul.total` expects them
+        views[WEIGHT] = views[WEIGHT]._replace(place=scratch_place)
+        count = scheme.count([*views[WEIGHT].strides])
+        scratch = round_up(chosen.shares * count, 16)
+    for role in chosen.shared:
+        copying, views[role], length = _shared_copy(scheme, role, scratch_place, scratch)
+        stages += copying
+        scratch += round_up(length, 16)
+    steps = Steps(scheme, views, chosen, element if count else stored, biased)
+    stages.append(_sliced(steps, chosen, count * element.itemsize))
+    if count:
+        total = cache.address("matmul.total", element.name, TOTAL_SPAN)
+        plan = [scratch_place if stored.is_half else OUT, count, chosen.shares]
+        stages.append(Stage(total, plan, ceil_div(count, TOTAL_SPAN), chosen.shares * count * element.itemsize))
+        if stored.is_half:
+            sums = Piece(scratch_place, ((count, 1, 1),))
+            stages += staging.copies([sums], stored, OUT, scratch_place, rounding(stored))
     return stages, scratch * element.itemsize
 
 
-def planned(scheme: Scheme, unrounded: bool = False) -> Run:
-    stages, scratch = staged(scheme, unrounded)
+def planned(scheme: Scheme, unrounded: bool = False, biased: bool = False) -> Run:
+    stages, scratch = staged(scheme, unrounded, biased)
     return program(stages, scratch=scratch)
 
 
 def direct_stages(
-    result: int, out: Layout, first: Layout, second: Layout, windows: Windows, groups: int
+    result: int, out: Layout, first: Layout, second: Layout, windows: Windows, groups: int, biased: bool = False
 ) -> tuple[list[Stage], int]:
     """The stages of the cheapest scheme and their bytes of scratch memory, for tensors that are not empty."""
     cheapest = min(schemes(result, out, first, second, windows, groups), key=Scheme.cycles)
-    return staged(cheapest, unrounded=out.dtype is not first.dtype)
+    return staged(cheapest, out.dtype is not first.dtype, biased)
 
 
-def convolve(result: int, out: Layout, first: Layout, second: Layout, windows: Windows, groups: int) -> Run:
-    """run(out, first, second): the tensor with the role `result` from the other two, in the order of their roles."""
+def convolve(
+    result: int, out: Layout, first: Layout, second: Layout, windows: Windows, groups: int, biased: bool = False
+) -> Run:
+    """run(out, first, second): the tensor with the role `result` from the other two, in the order of their roles.
+
+    With `biased` a contiguous vector follows them, which has a term for each of the result's channels. That is only for
+    an image or a response in float32 or float64, and for operands that are not empty.
+    """
     if not (out.numel and first.numel and second.numel):
-        return program(_zeros(out.dtype, OUT, 0, out.numel))
-    stages, scratch = direct_stages(result, out, first, second, windows, groups)
+        return program(staging.copies([Piece(BIAS + 1, ((out.numel, 1, 0),))], out.dtype, OUT, BIAS))
+    stages, scratch = direct_stages(result, out, first, second, windows, groups, biased)
     return program(stages, scratch=scratch)

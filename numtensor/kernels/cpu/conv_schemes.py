@@ -78,6 +78,30 @@ class Problem(NamedTuple):
         windows = old._replace(image=old.counts, counts=old.image, padding=padding)
         return Problem(self.element, RESPONSE - self.result, [image, weight, response], sizes, windows)
 
+    def simplified(self) -> Problem:
+        """Along a dim with one tap and no padding, the image is only what the windows read. Two such dims are one."""
+        sizes = dict(self.sizes)
+        response = self.views[RESPONSE].strides
+        image = dict(self.views[IMAGE].strides)
+        stride = list(self.windows.stride)
+        was_plain = False
+        for dim, (taps, width) in enumerate(zip(self.windows.taps, self.windows.padding)):
+            i, p, outer_i, outer_p = f"i{dim}", f"p{dim}", f"i{dim - 1}", f"p{dim - 1}"
+            is_plain = taps == 1 and not width and (sizes[p] - 1) * stride[dim] < sizes[i]
+            is_plain &= self.result != IMAGE or sizes[i] == sizes[p]
+            if is_plain:
+                sizes[i] = sizes[p]
+                image[i] *= stride[dim] if sizes[p] > 1 else 1
+                stride[dim] = 1
+                if was_plain and (image[outer_i], response[outer_p]) == (sizes[i] * image[i], sizes[p] * response[p]):
+                    sizes[i] = sizes[p] = sizes[p] * sizes[outer_p]
+                    sizes[outer_i] = sizes[outer_p] = 1
+            was_plain = is_plain
+        extents, counts = (tuple(sizes[axis] for axis in _named(letter, stride)) for letter in "ip")
+        windows = self.windows._replace(image=extents, counts=counts, stride=tuple(stride))
+        views = [self.views[IMAGE]._replace(strides=image), *self.views[WEIGHT:]]
+        return self._replace(views=views, sizes=sizes, windows=windows)
+
     def in_pairs(self) -> Problem | None:
         """With two neighbours along the depth as one element, if they can all be paired."""
         axis = {IMAGE: "o", WEIGHT: "n", RESPONSE: "c"}[self.result]
@@ -132,6 +156,7 @@ class Scheme:
         self.extents = self.sizes | _named(
             "i", [origin + max(size, span - width) for origin, size, width, span in ends]
         )
+        self.is_padded = self.extents != self.sizes
         self.copied = {role: self.order(role) for role in (self.c, self.a, self.b) if self._needs_copy(role)}
 
     def count(self, axes: Sequence[str]) -> int:
@@ -156,7 +181,7 @@ class Scheme:
         return [f"i{axis[1:]}" if role == IMAGE and axis[0] in "pk" else axis for axis in axes]
 
     def _needs_copy(self, role: int) -> bool:
-        if self.element.is_half or (role == IMAGE and (self.c == IMAGE or self.extents != self.sizes)):
+        if self.element.is_half or (role == IMAGE and (self.c == IMAGE or self.is_padded)):
             return True
         step = 1
         for axis in reversed(self._own_lanes(role)):
@@ -171,33 +196,49 @@ class Scheme:
         others = [axis for axis in self.views[role].strides if axis not in lanes]
         return sorted(others, key=lambda axis: axis != "n" and (role != WEIGHT or axis not in self.items)) + lanes
 
-    def product_cycles(self) -> float:
-        rows = self.count(self.rows)
-        vectors = ceil_div(self.columns, self.vector)
+    def product_cycles(self, sizes: Sizes) -> float:
+        """Of the loops, if their axes have these sizes."""
+        rows, items, depth, columns = (
+            math.prod([sizes[axis] for axis in axes]) for axes in (self.rows, self.items, self.depth, self.lanes)
+        )
+        vectors = ceil_div(columns, self.vector)
         width = min(vectors, self.panel // self.vector)
-        height = min(rows, registers()[1][width - 1])
+        height = rows / ceil_div(rows, registers()[1][width - 1])
         loads = height + width * (1 if self.lanes[0][0] in "goc" else 2) + 1  # unaligned ones count twice
-        step = max(height * width, loads, 4) / (height * width)
+        step = max(height * width, loads, 8) / (height * width)
         ending = 2  # the cost of storing a row of results
         if self.c == IMAGE:
             ending = 4 if len(self.lanes) == 1 else 10
-        return self.count(self.items) * vectors * (rows * (self.count(self.depth) * step + ending) + 40 / width)
+        return items * vectors * (rows * (depth * step + ending) + 40 / width)
+
+    def copy_cycles(self, role: int) -> float:
+        """For each element of a tensor that is copied."""
+        order = self.copied[role]
+        strides = self.views[role].strides
+        packed = self.packed(order, self.extents)
+        *outer, (row, _, step) = collapse((self.sizes[x], packed[x], strides[x]) for x in order) or [(1, 1, 1)]
+        if step == 1:
+            return 0.15 + 6 / row
+        column = max((size for size, _, step in outer if step == 1), default=1)
+        if column == 1:
+            return 1.5
+        squares = ceil_div(row, self.vector) * ceil_div(column, self.vector)
+        return min(0.1 + 0.35 * squares * self.vector**2 / (row * column), 3)
 
     def cycles(self) -> float:
-        total = self.product_cycles()
-        for role, order in self.copied.items():
-            view = self.views[role]
-            sizes = self.sizes
-            if view.strides[order[-1]] == 1:
-                each = 0.15 + 4 / sizes[order[-1]]
-            else:
-                run = collapse((sizes[axis], view.strides[axis], self.packed(order)[axis]) for axis in order[:-1])
-                each = 0.5 if min(sizes[order[-1]], max((n for n, to, _ in run if to == 1), default=0)) >= 16 else 1.5
-            total += 500 + each * self.count(order)
-        return total
+        copies = sum(500 + self.copy_cycles(role) * self.count(order) for role, order in self.copied.items())
+        return self.product_cycles(self.sizes) + copies
 
-    def packed(self, order: list[str]) -> Sizes:
-        return {axis: math.prod(self.extents[later] for later in order[at + 1 :]) for at, axis in enumerate(order)}
+    def packed(self, order: list[str], extents: Sizes) -> Sizes:
+        """The strides of a copy. Channels that lie a multiple of 512 bytes apart would compete for a few cache sets."""
+        strides: Sizes = {}
+        step = 1
+        for axis in reversed(order):
+            if axis in ("c", "o") and "n" in order and step % 128 == 0:
+                step += 16
+            strides = {axis: step} | strides
+            step *= extents[axis]
+        return strides
 
 
 def schemes(result: int, out: Layout, first: Layout, second: Layout, windows: Windows, groups: int) -> list[Scheme]:
@@ -205,8 +246,9 @@ def schemes(result: int, out: Layout, first: Layout, second: Layout, windows: Wi
     placed = [(1, first), (2, second)]
     placed.insert(result, (OUT, out))
     views, parts = zip(*(_view(role, place, layout, groups) for role, (place, layout) in enumerate(placed)))
-    problems = [Problem(first.dtype, result, list(views), parts[IMAGE] | parts[RESPONSE] | parts[WEIGHT], windows)]
-    if result != WEIGHT and max(windows.stride) == 1:
+    sizes = parts[IMAGE] | parts[RESPONSE] | parts[WEIGHT]
+    problems = [Problem(first.dtype, result, list(views), sizes, windows).simplified()]
+    if result != WEIGHT and max(problems[0].windows.stride) == 1:
         problems.append(problems[0].mirrored())
     if tiling.multiplies_pairs(first.dtype):
         problems += filter(None, [problem.in_pairs() for problem in problems])

@@ -15,7 +15,7 @@ from numtensor.nn.functional.windows import Sizes, fitted, per_dim, spatial_shap
 from numtensor.operations.arguments.dims import as_int
 from numtensor.operations.arguments.tensors import require_rank
 from numtensor.operations.declaring.declaration import op
-from numtensor.primitives.convolution import convolve, convolve_transposed, overlaid, patches
+from numtensor.primitives.convolution import convolve, convolve_transposed, convolve_with_bias, overlaid, patches
 from numtensor.primitives.copies import cast, contiguous_copy
 from numtensor.primitives.views import reshape
 
@@ -81,15 +81,13 @@ def _convolved(
     find: Callable[..., Windows] = _transposed_windows if transposed else _forward_windows
     keys = [each if type(each) in (int, str) else per_dim("each option", each, rank, -(2**63)) for each in options]
     windows = find(rank, x._layout, weight._layout, groups := as_int("groups", groups), *keys)
-    element = x._layout.dtype
-    rounds_last = element.is_half and bias is not None
-    out = (convolve_transposed if transposed else convolve)(x, weight, windows, groups, rounds_last)
-    if bias is not None:
-        layout = out._layout
-        if bias._layout.shape != layout.shape[1:2] or bias._layout.dtype is not element:
-            raise RuntimeError(f"the bias must be like {x._layout.resized(layout.shape[1:2])}, not {bias._layout}")
-        out = out + reshape(bias, (layout.shape[1],) + (1,) * rank)
-        out = cast(out, element) if rounds_last else out
+    if bias is None:
+        out = (convolve_transposed if transposed else convolve)(x, weight, windows, groups)
+    else:
+        channels = weight._layout.shape[1] * groups if transposed else weight._layout.shape[0]
+        if bias._layout.shape != (channels,) or bias._layout.dtype is not x._layout.dtype:
+            raise RuntimeError(f"the bias must be like {x._layout.resized((channels,))}, not {bias._layout}")
+        out = convolve_with_bias(x, weight, bias, windows, groups, transposed)
     return out if x is input else reshape(out, out._layout.shape[1:])
 
 

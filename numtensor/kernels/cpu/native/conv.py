@@ -13,29 +13,25 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from numtensor.kernels.cpu.native.build import inline
+from numtensor.kernels.cpu.native.counting import divide
 from numtensor.kernels.cpu.native.intrinsics import call, words
 from numtensor.kernels.cpu.native.terms import terms_for
 from numtensor.kernels.cpu.native.vectors import I64, Vectors
-from numtensor.kernels.cpu.native.workspace import workspace
-from numtensor.kernels.cpu.runtime.abi import NO_MEMORY
-
-ENTRY_BYTES = 24
-# A table is its first index, its length, a counter for each loop, and its entries.
-COUNTERS, ENTRIES = 16, 128
+from numtensor.kernels.cpu.runtime.conv_abi import CONTINUES, COUNTERS, ENTRIES, ENTRY_BYTES, TABLE_BYTES, TABLES
 
 
 @inline
 def fill(table: int, walk: int, first: int, count: int) -> None:
     """Tabulate `count` indices from `first`. A walk ends in its loops, the innermost first: a size and 3 strides."""
-    if words(table)[0] == first and words(table)[1] == count:
+    if words(table)[0] == walk and words(table)[1] == first:
         return
-    words(table)[0], words(table)[1] = first, count
-    loops = words(walk + 32)
+    words(table)[0], words(table)[1] = walk, first
+    loops = words(walk + 24)
     counters = words(table + COUNTERS)
     entry = table + ENTRIES
     c = a = b = 0
-    for at in range(words(walk)[3]):
-        first, index = divmod(first, loops[4 * at])
+    for at in range(words(walk)[2]):
+        first, index = divide(first, loops[4 * at])
         counters[at] = index
         c, a, b = c + index * loops[4 * at + 1], a + index * loops[4 * at + 2], b + index * loops[4 * at + 3]
     size = loops[0]
@@ -65,68 +61,54 @@ def fill(table: int, walk: int, first: int, count: int) -> None:
             c, a, b = c + loops[4 * at + 1], a + loops[4 * at + 2], b + loops[4 * at + 3]
 
 
-def driver(longest: int) -> Any:
-    """A block is a share of the rows, of the items and of the depth. No table is longer than `longest`.
+def driver() -> Any:
+    """One product, as a step of `native.conv_slices.runner`.
 
-    The plan has the words named below, then a walk for each of the three: its length, a block's share, a table's
-    length, the number of loops, and the loops.
+    The plan has a place and an offset for each of c, a and b, the words named below, and then a walk for each of the
+    rows, the items and the depth: its length, a table's length, the number of loops, and the loops.
     """
-    table_bytes = ENTRIES + longest * ENTRY_BYTES
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
         plan, args = words(plan_address), words(args_address)
         c0, a0, b0 = args[plan[0]] + plan[1], args[plan[2]] + plan[3], args[plan[4]] + plan[5]
         inner, edge, columns, panel, panel_bytes, a_moves = plan[6], plan[7], plan[8], plan[9], plan[10], plan[11]
-        adds, share_bytes, depth_shares = plan[12], plan[13], plan[14]
-        row_walk = plan_address + 8 * 16
-        item_walk = row_walk + 32 * (1 + words(row_walk)[3])
-        depth_walk = item_walk + 32 * (1 + words(item_walk)[3])
+        adds = plan[12] | args[CONTINUES]
+        row_walk = plan_address + 8 * 13
+        item_walk = row_walk + 24 + 32 * words(row_walk)[2]
+        depth_walk = item_walk + 24 + 32 * words(item_walk)[2]
         rows, items, depth = words(row_walk), words(item_walk), words(depth_walk)
-        row_table = workspace(plan[15])
-        if not row_table:
-            return NO_MEMORY
-        item_table, depth_table = row_table + table_bytes, row_table + 2 * table_bytes
-        words(row_table)[0] = words(item_table)[0] = words(depth_table)[0] = -1
-        row_shares, item_shares = (rows[0] + rows[1] - 1) // rows[1], (items[0] + items[1] - 1) // items[1]
-        for block in range(start, stop):
-            rest, row_share = divmod(block, row_shares)
-            share, item_share = divmod(rest, item_shares)
-            row = row_share * rows[1]
-            row_stop = min((row_share + 1) * rows[1], rows[0])
-            first_step, step_stop = depth[0] * share // depth_shares, depth[0] * (share + 1) // depth_shares
-            while row < row_stop:
-                m = min(rows[2], row_stop - row)
-                step = first_step
-                fill(row_table, row_walk, row, m)
-                while step < step_stop:
-                    k = min(depth[2], step_stop - step)
-                    fill(depth_table, depth_walk, step, k)
-                    item = item_share * items[1]
-                    item_stop = min((item_share + 1) * items[1], items[0])
-                    while item < item_stop:
-                        count = min(items[2], item_stop - item)
-                        fill(item_table, item_walk, item, count)
-                        item, entry = item + count, item_table + ENTRIES
-                        while count:
-                            c = c0 + words(entry)[0] + share * share_bytes
-                            a = a0 + words(entry)[1]
-                            b = b0 + words(entry)[2]
-                            left = columns
-                            while left > 0:
-                                kernel = inner if left >= panel else edge
-                                n = min(left, panel)
-                                keeps = step - first_step
-                                call(
-                                    kernel, (c, a, b, m, n, k, adds | keeps, row_table + ENTRIES, depth_table + ENTRIES)
-                                )
-                                c = c + panel_bytes
-                                a = a + a_moves
-                                b = b + panel_bytes
-                                left = left - panel
-                            count = count - 1
-                            entry = entry + ENTRY_BYTES
-                    step += k
-                row += m
+        row_table = args[TABLES]
+        item_table, depth_table = row_table + TABLE_BYTES, row_table + 2 * TABLE_BYTES
+        row = 0
+        while row < rows[0]:
+            m = min(rows[1], rows[0] - row)
+            fill(row_table, row_walk, row, m)
+            step = 0
+            while step < depth[0]:
+                k = min(depth[1], depth[0] - step)
+                fill(depth_table, depth_walk, step, k)
+                item = 0
+                while item < items[0]:
+                    count = min(items[1], items[0] - item)
+                    fill(item_table, item_walk, item, count)
+                    item, entry = item + count, item_table + ENTRIES
+                    while count:
+                        c = c0 + words(entry)[0]
+                        a = a0 + words(entry)[1]
+                        b = b0 + words(entry)[2]
+                        left = columns
+                        while left > 0:
+                            kernel = inner if left >= panel else edge
+                            n = min(left, panel)
+                            call(kernel, (c, a, b, m, n, k, adds | step, row_table + ENTRIES, depth_table + ENTRIES))
+                            c = c + panel_bytes
+                            a = a + a_moves
+                            b = b + panel_bytes
+                            left = left - panel
+                        count = count - 1
+                        entry = entry + ENTRY_BYTES
+                step += k
+            row += m
         return 0
 
     return run
