@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from numtensor.base.layout import Layout
 from numtensor.kernels.backend import Run
-from numtensor.kernels.cpu import staging
+from numtensor.kernels.cpu import staging, winograd
 from numtensor.kernels.cpu.conv_cuts import Cut, Span, cut, spans
 from numtensor.kernels.cpu.conv_schemes import OUT, Scheme, StridedOperand, schemes
 from numtensor.kernels.cpu.conv_steps import Slice, Steps, conversion_in, piece
@@ -128,4 +128,4 @@ def convolve(
     if not (out.numel and first.numel and second.numel):
         return program(staging.copies([Piece(BIAS + 1, ((out.numel, 1, 0),))], out.dtype, OUT, BIAS))
     stages, scratch = direct_stages(result, out, first, second, windows, groups, biased)
-    return program(stages, scratch=scratch)
+    return winograd.if_faster(program(stages, scratch=scratch), result, out, (first, second), windows, groups, biased)
