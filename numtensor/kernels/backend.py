@@ -69,13 +69,13 @@ class Backend:
 
     affine_norm: Capability[protocols.AffineNormPlanners] = ABSENT
     biased_conv: Capability[protocols.BiasedConvPlanners] = ABSENT
+    attention: Capability[protocols.AttentionPlanners] = ABSENT
     conv: Capability[protocols.ConvPlanners] = ABSENT
     labels: Capability[protocols.LabelPlanners] = ABSENT
     normalization: Capability[protocols.NormalizationPlanners] = ABSENT
     pools: Capability[protocols.PoolPlanners] = ABSENT
     recurrence: Capability[protocols.RecurrencePlanners] = ABSENT
     softmax: Capability[protocols.SoftmaxPlanners] = ABSENT
-    softmax_any_dim: Capability[protocols.SoftmaxAnyDimPlanners] = ABSENT
     top: Capability[protocols.TopPlanners] = ABSENT
     update: Capability[protocols.UpdatePlanners] = ABSENT
     window_argmax: Capability[protocols.WindowArgmaxPlanners] = ABSENT

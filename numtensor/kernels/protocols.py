@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from numtensor.base.dtypes import dtype
 from numtensor.base.layout import Ints, Layout
 from numtensor.kernels.backend import Complain, Replay, Run, Steps
+from numtensor.kernels.planning.attention import Wanted
 from numtensor.kernels.planning.fourier import Transform
 from numtensor.kernels.planning.fusion import Formula, Total
 from numtensor.kernels.planning.norms import Norm
@@ -114,6 +115,13 @@ class AffineNormPlanners(Protocol):
     def normalize_backward(self, tensors: Sequence[Layout], norm: Norm) -> Run: ...
 
 
+class AttentionPlanners(Protocol):
+    def forward(self, out: Layout, operands: Sequence[Any], is_causal: bool) -> Run: ...
+    def result(self, out: Layout, operands: Sequence[Any]) -> Run: ...
+    def backward(self, out: Layout, operands: Sequence[Any], is_causal: bool, wanted: Wanted) -> Run: ...
+    def dropout_factors(self, out: Layout) -> Run: ...
+
+
 class ConvPlanners(Protocol):
     def convolve(
         self, result: int, out: Layout, first: Layout, second: Layout, windows: Windows, groups: int
@@ -154,10 +162,6 @@ class RecurrencePlanners(Protocol):
 
 
 class SoftmaxPlanners(Protocol):
-    def softmax(self, out: Layout, source: Layout, logarithmic: bool) -> Run: ...
-
-
-class SoftmaxAnyDimPlanners(Protocol):
     def softmax(self, out: Layout, source: Layout, logarithmic: bool, later: int) -> Run: ...
     def backward(self, out: Layout, g: Layout, y: Layout, logarithmic: bool, later: int) -> Run: ...
 

@@ -9,6 +9,7 @@
 | `reductions`, `norms`, `linalg`, `random` | sums, scans, sorting, matrices and random numbers |
 | `solvers`, `decompositions` | systems and determinants; the factorisations of `linalg` |
 | `convolution`, `pooling`, `softmax`, `labels`, `normalization`, `affine_norm` | the fused kernels of layers |
+| `attention` | attention that never holds all its weights |
 | `recurrence` | all the steps of a recurrent layer |
 | `fourier` | Fourier transforms |
 | `markers` | nodes of the tape that never run |

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from numtensor.core.dispatch import current
 from numtensor.core.primitive import Values
+from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
 from numtensor.primitives.views import expand, zeros
 
@@ -23,6 +25,24 @@ def sum_of_terms(*terms: Tensor | None) -> Tensor:
     """For a forward rule, which has a term for each operand with a tangent, and None for the others."""
     first, *rest = [term for term in terms if term is not None]
     return sum(rest, first)
+
+
+def is_differentiated(x: Tensor) -> bool:
+    """Whether an op on it would be recorded, or carry a tangent, at any level."""
+    x = current(x)
+    while x._node is None or not state.grad_enabled:
+        if x._level is None or x._tangent is not None:
+            return x._level is not None
+        x = x._inner
+    return True
+
+
+def has_tangent(x: Tensor) -> bool:
+    """At any level."""
+    x = current(x)
+    while x._level is not None and x._tangent is None:
+        x = x._inner
+    return x._level is not None
 
 
 def not_for_complex(name: str) -> Exception:

@@ -1,7 +1,6 @@
 """softmax and log_softmax.
 
-params: how many dims come after the one that they work along, or None for the last. A back end with
-`softmax_any_dim` has kernels for each dim, and for the derivatives. Another has at most one along the last dim.
+params: how many dims come after the one that they work along, or None for the last.
 """
 
 from __future__ import annotations
@@ -33,17 +32,13 @@ class SoftmaxForward(Primitive):
         return operands[0].resized(operands[0].shape)
 
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: int | None) -> Run:
-        if params is None:
-            return backend.softmax.planners(out.dtype).softmax(out, operands[0], self is LOG_SOFTMAX)
-        return backend.softmax_any_dim.planners(out.dtype).softmax(out, operands[0], self is LOG_SOFTMAX, params)
+        return backend.softmax.planners(out.dtype).softmax(out, operands[0], self is LOG_SOFTMAX, params or 0)
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         return (self.jvp(plan, (g,), (), saved[OUT]),)  # the Jacobian is symmetric
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
-        if out._layout.dtype in backend_of(out).softmax_any_dim.dtypes:
-            return apply2(SOFTMAX_BACKWARD, tangents[0], out, plan.params)
-        return (tangents[0] - _row_sums(tangents[0] * out, plan.params)) * out
+        return apply2(SOFTMAX_BACKWARD, tangents[0], out, plan.params)
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
         return apply1(self, args[0], plan.params)
@@ -53,9 +48,7 @@ class LogSoftmaxForward(SoftmaxForward):
     layer_role = LayerRole.PART
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        if g._layout.dtype in backend_of(g).softmax_any_dim.dtypes:
-            return (apply2(LOG_SOFTMAX_BACKWARD, g, saved[OUT], plan.params),)
-        return (g - apply1(EXP, saved[OUT]) * _row_sums(g, plan.params),)
+        return (apply2(LOG_SOFTMAX_BACKWARD, g, saved[OUT], plan.params),)
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
         return tangents[0] - _row_sums(tangents[0] * apply1(EXP, out), plan.params)
@@ -74,7 +67,7 @@ class SoftmaxBackward(Primitive):
         return g.resized(g.shape)
 
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: int | None) -> Run:
-        planners = backend.softmax_any_dim.planners(out.dtype)
+        planners = backend.softmax.planners(out.dtype)
         return planners.backward(out, operands[0], operands[1], self is LOG_SOFTMAX_BACKWARD, params or 0)
 
     def vjp(self, plan: Plan, h: Tensor, saved: Values, wanted: Values) -> Values:
@@ -130,7 +123,6 @@ def softmax_along(x: Tensor, dim: int, logarithmic: bool) -> Tensor:
     if element.is_half:
         return cast(softmax_along(cast(x, element.compute), dim, logarithmic), element)
     later_dims = x._layout.ndim - 1 - dim
-    kernels = backend_of(x).softmax_any_dim if later_dims else backend_of(x).softmax
-    if later_dims >= 0 and element in kernels.dtypes:
+    if later_dims >= 0 and element in backend_of(x).softmax.dtypes:
         return apply1(LOG_SOFTMAX if logarithmic else SOFTMAX, x, later_dims or None)
     return composite_softmax(x, (dim,) if x._layout.ndim else (), logarithmic)

@@ -368,5 +368,5 @@ def test_ordinary_training_applies_no_mask():
     loss = F.cross_entropy(left * right, torch.tensor([0, 1, 3]))
     with observing(work := Work()):
         loss.backward()
-    assert work.names.count("where") == 1  # that of the loss itself, over the samples
+    assert "where" not in work.names
     assert "amax" not in work.names

@@ -49,10 +49,9 @@ def test_the_kernels_that_refuse_values_are_those_that_may_raise():
     graph = func.make_graph(func.sparse_jacobian(lambda x, index: x[index]))(torch.ones(2), torch.tensor([0]))
     with observing(failures), pytest.raises(RuntimeError, match="sparse pattern"):
         graph(torch.ones(2), torch.tensor([1]))
-    only_on_gpu = {PRIMITIVES["pick_labelled"]}
     only_kept_in_order = {PRIMITIVES["seek"]}
     declared = {each for each in BUILT_IN.values() if each.may_raise}
-    assert failures.primitives | only_on_gpu | only_kept_in_order == declared
+    assert failures.primitives | only_kept_in_order == declared
 
 
 def test_a_compiled_call_keeps_a_check_whose_result_is_unused():

@@ -11,13 +11,14 @@ from numtensor.core.primitive import Plan, Primitive, Values
 from numtensor.core.reuse import is_large
 from numtensor.core.tensor import Tensor
 from numtensor.history.aliasing import has_derivatives
-from numtensor.history.masks import dependence, recurrent, rowwise
+from numtensor.history.masks import attending, dependence, recurrent, rowwise
 from numtensor.history.masks.dependence import Dependence
 from numtensor.history.masks.masked import Masked, as_tensor, cleaned, known, mask_of, masked, tensor_of
 from numtensor.history.masks.sparse import placed, through_to_the_base
 from numtensor.history.masks.tensors import unless_full
 from numtensor.history.masks.writes import is_in_chain, moves_counts, through_write, with_counts
 from numtensor.primitives import views
+from numtensor.primitives.labels import PICK
 from numtensor.primitives.pointwise import DIV, MUL, NE, OR, RELU, RELU_BACKWARD
 
 # How masks pass through each kind of primitive. A primitive names its kind itself.
@@ -37,6 +38,7 @@ _DEPENDENCES: dict[DependenceKind, Dependence] = {
     DependenceKind.SCAN: rowwise.Scanning(),
     DependenceKind.RECURRENCE: recurrent.Recurring(),
     DependenceKind.SOFTMAX: rowwise.AlongRows(),
+    DependenceKind.ATTENTION: attending.Attending(),
     DependenceKind.FOURIER: rowwise.AlongDims(),
     DependenceKind.STANDARDIZATION: rowwise.Standardizing(),
     DependenceKind.AFFINE_STANDARDIZATION: rowwise.AffineStandardizing(),
@@ -86,6 +88,8 @@ def pull_back(plan: Plan, g: Any, saved: Values, edges: Values, in_place: bool) 
     if may_stay_sparse and type(g) is not Tensor and (by_base := through_to_the_base(plan, g, edges[0])):
         return (by_base,)
     is_routine = primitive.layer_role is LayerRole.ROUTINELY_DROPS and _follows_layers(primitive, edges)
+    if primitive is PICK and plan.layout.is_on_cpu:  # there the mask of ignored labels is seen to be full, or is needed
+        is_routine = False
     if mask is None and (is_routine or not plan.drops):
         return primitive.vjp(plan, as_tensor(g), saved, edges)
     if is_routine and primitive.dependence is DependenceKind.SELECTION:

@@ -13,11 +13,13 @@ class _Planners:
 
     if TYPE_CHECKING:
         from numtensor.kernels.cpu import (
+            attention,
             conv,
             copy,
             fourier,
             fused,
             generate,
+            labels,
             linalg,
             matmul,
             normalization,
@@ -54,7 +56,9 @@ BACKEND = Backend(
     rows=_planners.rows,
     triangular=_planners.triangular,
     biased_conv=Capability(_planners.conv, FLOATS),
+    attention=Capability(_planners.attention, FLOATS),
     conv=Capability(_planners.conv, FLOATS + HALVES),
+    labels=Capability(_planners.labels, FLOATS),
     normalization=Capability(_planners.normalization, FLOATS),
     recurrence=Capability(_planners.recurrence, FLOATS),
     softmax=Capability(_planners.softmax, FLOATS),

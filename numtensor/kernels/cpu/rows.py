@@ -71,7 +71,7 @@ def _pinned(layout: Layout, shape: Ints, dim: int) -> Layout:
     return layout.restrided(shape, (0 if d == dim else stride for d, stride in enumerate(layout.strides)))
 
 
-def _checked(run: Run, complain: Complain) -> Run:
+def checked(run: Run, complain: Complain) -> Run:
     def run_or_raise(*addresses: int) -> None:
         if culprit := run(*addresses):
             raise complain(ctypes.c_int64.from_address(culprit).value)
@@ -92,7 +92,7 @@ def gather(out: Layout, source: Layout, index: Layout, dim: int, complain: Compl
     size = out.dtype.itemsize
     operands = (out, _pinned(source, out.shape, dim), index)
     stages = _in_any_order(cache.address("rows.gather", size), operands, source.shape[dim], source.strides[dim] * size)
-    return _checked(program(stages), complain)
+    return checked(program(stages), complain)
 
 
 def scatter(
@@ -111,12 +111,12 @@ def scatter(
         parts = rows.in_strips(max(STRIP, length // 8 // STRIP * STRIP))  # no two columns meet
     for part in parts:
         stages += part.stages(body, extras, (0, 2, 3), ceil_div(group, length or 1) or 1)
-    return _checked(program(stages), complain)
+    return checked(program(stages), complain)
 
 
 def check_range(out: Layout, source: Layout, low: int, high: int, complain: Complain) -> Run:
     """run(out, source) for int64s that must lie in [low, high). Negative ones come out with `high` added."""
-    return _checked(program(_in_any_order(cache.address("rows.check_range"), (out, source), low, high)), complain)
+    return checked(program(_in_any_order(cache.address("rows.check_range"), (out, source), low, high)), complain)
 
 
 require = check_range  # on the CPU every check raises at once

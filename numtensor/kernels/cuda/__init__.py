@@ -46,7 +46,6 @@ BACKEND = GpuBackend(
     normalization=Capability(normalization, FLOATS),
     pools=Capability(pools, FLOATS),
     softmax=Capability(softmax, FLOATS),
-    softmax_any_dim=Capability(softmax, FLOATS),
     update=Capability(update, FLOATS),
     device=device,
     faults=faults,

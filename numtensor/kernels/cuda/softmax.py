@@ -17,7 +17,7 @@ def _along(kernel: str, out: Layout, later: int) -> Run:
     return Schedule(kernel, out.dtype, dims).totalled(maps=True)
 
 
-def softmax(out: Layout, source: Layout, logarithmic: bool, later: int = 0) -> Run:
+def softmax(out: Layout, source: Layout, logarithmic: bool, later: int) -> Run:
     """run(out, source) along the dim that has `later` dims after it, into a contiguous `out`."""
     if not out.numel:
         return nothing

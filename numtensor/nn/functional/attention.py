@@ -5,48 +5,105 @@ from __future__ import annotations
 import math
 
 from numtensor.base import dtypes
+from numtensor.base.layout import Ints, broadcast_shapes
 from numtensor.core.overriding.diverting import overridable
-from numtensor.core.tensor import Tensor
-from numtensor.nn.functional.dropouts import dropout
+from numtensor.core.primitive import backend_of
+from numtensor.core.tensor import Operand, Tensor
+from numtensor.nn.functional.dropouts import check_probability, dropout
+from numtensor.operations.arguments.scalars import as_scalar
 from numtensor.operations.arguments.tensors import require_floats, require_rank
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.products import product
-from numtensor.operations.statistics import softmax
+from numtensor.operations.random import draw
+from numtensor.primitives import attention
+from numtensor.primitives.attention import ABSENT, masked_softmax, tiled_attention
 from numtensor.primitives.copies import cast
-from numtensor.primitives.linalg import diagonal_offsets
-from numtensor.primitives.pointwise import where
-from numtensor.primitives.views import constant, detach, swap
+from numtensor.primitives.rule_helpers import has_tangent
+from numtensor.primitives.views import narrow, reshape, swap
+
+# The kernel gives each lane of a vector a query. The weights of fewer queries take less memory than the keys do.
+LEAST_TILED_QUERIES = 6
+_ALL_BITS = -(2**63), 2**63 - 1  # the bounds of dropout's seeds
 
 
-def as_bias(mask: Tensor, like: Tensor, hides: bool) -> Tensor:
-    """A mask as what to add to the scores. In a bool mask, the value `hides` forbids a pair."""
-    dtype = like._layout.dtype
+def checked_mask(mask: Tensor, like: Tensor) -> Tensor:
+    """Bools, or floats in the dtype of `like`."""
     if mask._layout.dtype is dtypes.bool:
-        return where(mask == hides, -math.inf, constant(0, like._layout.resized(())))
+        return mask
     if not mask._layout.dtype.is_real_float:
         raise RuntimeError(f"a mask must be bool or float, not {mask._layout.dtype.name}")
-    return cast(mask, dtype)
+    return cast(mask, like._layout.dtype)
 
 
-def attention_weights(query: Tensor, key: Tensor, bias: Tensor | None, is_causal: bool, scale: float | None) -> Tensor:
+def as_bias(mask: Tensor, like: Tensor) -> Tensor:
+    """A mask as what to add to the scores. A bool mask is True where a query may see a key."""
+    return attention.as_bias(~mask, like) if mask._layout.dtype is dtypes.bool else mask
+
+
+def attention_weights(
+    query: Tensor, key: Tensor, mask: Tensor | None, is_causal: bool, scale: Operand | None
+) -> Tensor:
     """A query that may see no key gets weights of 0."""
     if query._layout.dtype.is_half:  # the scores could overflow, and their differences need more digits
-        weights = attention_weights(query.float(), key.float(), bias, is_causal, scale)
+        weights = attention_weights(query.float(), key.float(), mask, is_causal, scale)
         return cast(weights, query._layout.dtype)
-    scale = 1 / math.sqrt(query._layout.shape[-1] or 1) if scale is None else scale
-    scores = product(query * scale, swap(key))
-    if is_causal:
-        future = diagonal_offsets(scores._layout) > 0
-        if bias is None:
-            return softmax(where(future, -math.inf, scores), -1)
-        bias = where(future, -math.inf, bias)
-    if bias is None:
-        return softmax(scores, -1)
-    blind = (detach(bias) == -math.inf).all(-1, True)
-    biased = scores + where(blind, 0, bias)
-    if biased._layout.shape != scores._layout.shape:
-        raise RuntimeError(f"a mask of shape {list(bias.shape)} does not broadcast to the scores' {list(scores.shape)}")
-    return where(blind, 0, softmax(biased, -1))
+    scores = product(query * _scale_of(query, scale), swap(key))
+    return masked_softmax(scores, None if mask is None else as_bias(mask, query), is_causal)
+
+
+def _scale_of(query: Tensor, scale: Operand | None) -> Operand:
+    return 1 / math.sqrt(query._layout.shape[-1] or 1) if scale is None else as_scalar("scale", scale, query)
+
+
+def _scores_shape(query: Tensor, key: Tensor, mask: Tensor | None) -> Ints:
+    q, k = query._layout.shape, key._layout.shape
+    shape = (*broadcast_shapes("the query and the key", (q[:-2], k[:-2])), q[-2], k[-2])
+    own = () if mask is None else mask._layout.shape
+    if len(own) > len(shape) or any(size not in (1, full) for size, full in zip(own[::-1], shape[::-1])):
+        raise RuntimeError(f"a mask of shape {list(own)} does not broadcast to the scores' {list(shape)}")
+    return shape
+
+
+def _with_rank(x: Tensor, ndim: int) -> Tensor:
+    shape = x._layout.shape
+    return x if len(shape) == ndim else reshape(x, (1,) * (ndim - len(shape)) + shape)
+
+
+def _is_tiled(query: Tensor, key: Tensor, value: Tensor) -> bool:
+    has_kernel = query._layout.dtype in backend_of(query).attention.dtypes
+    is_empty = not (query._layout.numel and key._layout.numel and value._layout.numel)
+    return has_kernel and query._layout.shape[-2] >= LEAST_TILED_QUERIES and not is_empty
+
+
+def _attended(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, p: float, is_causal: bool, scale: Operand
+) -> Tensor:
+    *lead, queries, keys = _scores_shape(query, key, mask)
+    layout = query._layout
+    if not _is_tiled(query, key, value):
+        return product(dropout(attention_weights(query, key, mask, is_causal, scale), p), value)
+    if isinstance(scale, Tensor):
+        query, scale = query * scale, 1.0
+    ndim = max(len(lead) + 2, value._layout.ndim)
+    query, key, value = (_with_rank(x, ndim) for x in (query, key, value))
+    mask = None if mask is None else _with_rank(mask, ndim)
+    if is_causal and keys > queries:  # no query sees the other keys
+        key, value = narrow(key, ndim - 2, 0, queries), narrow(value, ndim - 2, 0, queries)
+        mask = None if mask is None else narrow(mask, ndim - 1, 0, min(queries, mask._layout.shape[-1]))
+    seeds = None
+    if p:
+        seeds = _with_rank(draw("integers", layout.resized((*lead, queries, 1), dtypes.int64), None, *_ALL_BITS), ndim)
+    optional = [ABSENT if each is None else each for each in (mask, seeds)]
+    args = (query, key, value, *optional, float(scale), float(p))
+    if any(has_tangent(each) for each in args if isinstance(each, Tensor)):  # forward mode needs all the weights anyway
+        return attention.composite(args, is_causal)
+    return tiled_attention(args, is_causal)
+
+
+def _grouped(x: Tensor, groups: int) -> Tensor:
+    """With its heads in groups. A mask may have one for all."""
+    *lead, heads, length, width = _with_rank(x, max(3, x._layout.ndim))._layout.shape
+    return reshape(x, (*lead, *((groups, heads // groups) if heads > 1 else (1, 1)), length, width))
 
 
 def _shared_heads(x: Tensor, heads: int) -> Tensor:
@@ -69,11 +126,16 @@ def scaled_dot_product_attention(
     q, k, v = (require_rank("each input", require_floats(x), 2)._layout for x in (query, key, value))
     if q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2] or not q.dtype is k.dtype is v.dtype:
         raise RuntimeError(f"expected (..., L, E), (..., S, E) and (..., S, V) of one dtype, got {q}, {k} and {v}")
-    if enable_gqa:
-        heads = require_rank("with enable_gqa, each input", query, 3)._layout.shape[-3]
-        key, value = _shared_heads(key, heads), _shared_heads(value, heads)
-    bias = None if attn_mask is None else as_bias(attn_mask, query, hides=False)
-    return product(dropout(attention_weights(query, key, bias, is_causal, scale), dropout_p), value)
+    mask = None if attn_mask is None else checked_mask(attn_mask, query)
+    options = check_probability(dropout_p), bool(is_causal), _scale_of(query, scale)
+    if not enable_gqa:
+        return _attended(query, key, value, mask, *options)
+    heads, own, values_own = (require_rank("with enable_gqa, each input", x, 3).shape[-3] for x in (query, key, value))
+    fits_groups = mask is None or mask._layout.shape[-3:-2] in ((), (1,), (heads,))
+    if own != values_own or not 0 < own < heads or heads % own or not fits_groups:
+        return _attended(query, _shared_heads(key, heads), _shared_heads(value, heads), mask, *options)
+    query, key, value = (_grouped(x, own) for x in (query, key, value))
+    return _attended(query, key, value, None if mask is None else _grouped(mask, own), *options).flatten(-4, -3)
 
 
 overridable(attention_weights)  # `MultiheadAttention` calls it as it does the public ops

@@ -5,7 +5,7 @@ from __future__ import annotations
 from numtensor.base import dtypes
 from numtensor.core.tensor import Tensor
 from numtensor.nn.functional.affine_maps import linear
-from numtensor.nn.functional.attention import as_bias, attention_weights
+from numtensor.nn.functional.attention import as_bias, attention_weights, checked_mask, scaled_dot_product_attention
 from numtensor.nn.functional.dropouts import dropout
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.joining import cat
@@ -32,23 +32,28 @@ def project(
     return q, k, v
 
 
-def _bias(q: Tensor, keys: int, heads: int, attn_mask: Tensor | None, key_padding_mask: Tensor | None) -> Tensor | None:
+def _shown(mask: Tensor, q: Tensor) -> Tensor:
+    """A bool mask of this layer hides keys, and one of `scaled_dot_product_attention` shows them."""
+    return ~mask if mask.dtype is dtypes.bool else checked_mask(mask, q)
+
+
+def _joint_mask(q: Tensor, keys: int, heads: int, attn_mask: Tensor | None, padding: Tensor | None) -> Tensor | None:
     samples, queries, _ = q.shape
-    bias = None
+    mask = None
     if attn_mask is not None:
         shapes = (queries, keys), (samples * heads, queries, keys)
         if attn_mask.shape not in shapes:
             raise RuntimeError(f"attn_mask must have shape {shapes[0]} or {shapes[1]}, not {tuple(attn_mask.shape)}")
-        bias = as_bias(attn_mask, q, hides=True)
-        bias = bias if bias.ndim == 2 else bias.unflatten(0, (samples, heads))
-    if key_padding_mask is not None:
-        if key_padding_mask.shape != (samples, keys):
-            raise RuntimeError(
-                f"key_padding_mask must have shape {(samples, keys)}, not {tuple(key_padding_mask.shape)}"
-            )
-        padding = as_bias(key_padding_mask, q, hides=True).reshape(samples, 1, 1, keys)
-        bias = padding if bias is None else bias + padding
-    return bias
+        mask = _shown(attn_mask, q)
+        mask = mask if mask.ndim == 2 else mask.unflatten(0, (samples, heads))
+    if padding is None:
+        return mask
+    if padding.shape != (samples, keys):
+        raise RuntimeError(f"key_padding_mask must have shape {(samples, keys)}, not {tuple(padding.shape)}")
+    padding = _shown(padding, q).reshape(samples, 1, 1, keys)
+    if mask is None:
+        return padding
+    return mask & padding if mask.dtype is padding.dtype is dtypes.bool else as_bias(mask, q) + as_bias(padding, q)
 
 
 def _with_last(x: Tensor, last: Tensor) -> Tensor:
@@ -59,33 +64,37 @@ def _with_last(x: Tensor, last: Tensor) -> Tensor:
 def attend(
     q: Tensor, k: Tensor, v: Tensor, *, heads: int, bias_k: Tensor | None, bias_v: Tensor | None, add_zero_attn: bool,
     dropout_p: float, attn_mask: Tensor | None, key_padding_mask: Tensor | None, is_causal: bool, is_batched: bool,
-    batch_first: bool,
-) -> tuple[Tensor, Tensor]:  # fmt: skip
+    batch_first: bool, need_weights: bool, average_attn_weights: bool,
+) -> tuple[Tensor, Tensor | None]:  # fmt: skip
     """From what `project` gives, the heads' results side by side in the layout of the inputs, and their weights."""
     if len(q) != len(k):
         raise RuntimeError(f"the query has {len(q)} samples and the key {len(k)}; is batch_first set right?")
-    if is_causal and attn_mask is None:
+    is_causal = bool(is_causal) and attn_mask is None
+    if is_causal and (bias_k is not None or add_zero_attn):  # every query sees the keys that these add
         attn_mask = q.new_ones(q.shape[1], k.shape[1], dtype=dtypes.bool).triu(1)
+        is_causal = False
     if not is_batched and key_padding_mask is not None:
         key_padding_mask = key_padding_mask.unsqueeze(0)
-    bias = _bias(q, k.shape[1], heads, attn_mask, key_padding_mask)
+    mask = _joint_mask(q, k.shape[1], heads, attn_mask, key_padding_mask)
     if bias_k is not None and bias_v is not None:
         k, v = _with_last(k, bias_k), _with_last(v, bias_v)
     if add_zero_attn:
         k, v = _with_last(k, k.new_zeros(())), _with_last(v, v.new_zeros(()))
-    if bias is not None and bias.shape[-1] < k.shape[1]:
-        bias = cat([bias, bias.new_zeros(*bias.shape[:-1], k.shape[1] - bias.shape[-1])], -1)
+    if mask is not None and mask.shape[-1] < k.shape[1]:
+        shown = mask.new_full((*mask.shape[:-1], k.shape[1] - mask.shape[-1]), mask.dtype is dtypes.bool)
+        mask = cat([mask, shown], -1)
 
     q, k, v = (x.unflatten(2, (heads, x.shape[2] // heads)).transpose(1, 2) for x in (q, k, v))
-    weights = dropout(attention_weights(q, k, bias, False, None), dropout_p)
-    mixed = (weights @ v).permute((2, 0, 1, 3) if is_batched and not batch_first else (0, 2, 1, 3)).flatten(2)
-    return (mixed, weights) if is_batched else (mixed[0], weights[0])
-
-
-def reported(weights: Tensor, need_weights: bool, average_attn_weights: bool) -> Tensor | None:
-    if not need_weights:
-        return None
-    return weights.mean(-3) if average_attn_weights else weights
+    weights = None
+    if need_weights:
+        weights = dropout(attention_weights(q, k, mask, is_causal, None), dropout_p)
+        mixed = weights @ v
+        weights = weights if is_batched else weights[0]
+        weights = weights.mean(-3) if average_attn_weights else weights
+    else:
+        mixed = scaled_dot_product_attention(q, k, v, mask, dropout_p, is_causal)
+    mixed = mixed.permute((2, 0, 1, 3) if is_batched and not batch_first else (0, 2, 1, 3)).flatten(2)
+    return mixed if is_batched else mixed[0], weights
 
 
 def _from_heads(name: str, static: Tensor, like: Tensor, heads: int) -> Tensor:
@@ -128,6 +137,7 @@ def multi_head_attention_forward(
     mixed, attention = attend(
         q, k, v, heads=num_heads, bias_k=bias_k, bias_v=bias_v, add_zero_attn=add_zero_attn,
         dropout_p=dropout_p if training else 0.0, attn_mask=attn_mask, key_padding_mask=key_padding_mask,
-        is_causal=is_causal, is_batched=query.ndim == 3, batch_first=False,
+        is_causal=is_causal, is_batched=query.ndim == 3, batch_first=False, need_weights=need_weights,
+        average_attn_weights=average_attn_weights,
     )  # fmt: skip
-    return linear(mixed, out_proj_weight, out_proj_bias), reported(attention, need_weights, average_attn_weights)
+    return linear(mixed, out_proj_weight, out_proj_bias), attention

@@ -8,7 +8,7 @@ from numtensor.core.tensor import Tensor
 from numtensor.nn import functional as F
 from numtensor.nn import init
 from numtensor.nn.functional.dropouts import check_probability
-from numtensor.nn.functional.multi_head import attend, project, reported
+from numtensor.nn.functional.multi_head import attend, project
 from numtensor.nn.layers.linear import Linear, blank
 from numtensor.nn.module import Module
 
@@ -70,10 +70,10 @@ class MultiheadAttention(Module):
             *project((query, key, value), matrices, self.in_proj_bias, self.batch_first), heads=self.num_heads,
             bias_k=self.bias_k, bias_v=self.bias_v, add_zero_attn=self.add_zero_attn,
             dropout_p=self.dropout if self.training else 0.0, attn_mask=attn_mask, key_padding_mask=key_padding_mask,
-            is_causal=is_causal, is_batched=query.ndim == 3, batch_first=self.batch_first,
+            is_causal=is_causal, is_batched=query.ndim == 3, batch_first=self.batch_first, need_weights=need_weights,
+            average_attn_weights=average_attn_weights,
         )  # fmt: skip
-        out = F.linear(mixed, self.out_proj.weight, self.out_proj.bias)
-        return out, reported(weights, need_weights, average_attn_weights)
+        return F.linear(mixed, self.out_proj.weight, self.out_proj.bias), weights
 
     def merge_masks(
         self, attn_mask: Tensor | None, key_padding_mask: Tensor | None, query: Tensor

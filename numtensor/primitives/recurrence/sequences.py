@@ -19,7 +19,7 @@ from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 from numtensor.base.layout import Layout
-from numtensor.core.dispatch import apply, apply1, apply2, current
+from numtensor.core.dispatch import apply, apply1, apply2
 from numtensor.core.mask_traits import DependenceKind, LayerRole
 from numtensor.core.primitive import OUT, Plan, Primitive, Values, backend_of
 from numtensor.core.state import state
@@ -29,7 +29,7 @@ from numtensor.kernels.planning.recurrence import Recurrence
 from numtensor.primitives.linalg import MATMUL, matmul
 from numtensor.primitives.recurrence.cells import CELLS, Cell, Slopes, State
 from numtensor.primitives.reductions import SUM
-from numtensor.primitives.rule_helpers import all_batched, or_zeros, sum_of_terms
+from numtensor.primitives.rule_helpers import all_batched, is_differentiated, or_zeros, sum_of_terms
 from numtensor.primitives.shape import cat
 from numtensor.primitives.views import move, narrow, reshape, swap, zeros
 
@@ -126,16 +126,6 @@ class _Gradients(NamedTuple):
     initial: Tensor
 
 
-def _has_derivatives(x: Tensor) -> bool:
-    """Whether an op on it would be recorded, or carry a tangent, at any level."""
-    x = current(x)
-    while x._node is None or not state.grad_enabled:
-        if x._level is None or x._tangent is not None:
-            return x._level is not None
-        x = x._inner
-    return True
-
-
 def _shifted(states: Tensor, first: int) -> State:
     """For each part of the state, its values before all the steps, or after them."""
     return [narrow(part, 0, first, states._layout.shape[1] - 1) for part in _parts(states)]
@@ -194,7 +184,7 @@ class RecurrentStates(RecurrenceTrace):
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         driven, bias, weight, _, trace, states = saved
         recurrence = plan.params
-        if recurrence.keeps_slopes and not any(map(_has_derivatives, (g, driven, bias, weight, states))):
+        if recurrence.keeps_slopes and not any(map(is_differentiated, (g, driven, bias, weight, states))):
             found = _pull_by_kernel(g, trace, weight, recurrence)
         else:
             found = _pull_by_ops(g, _all_slopes(driven, bias, weight, states, recurrence), weight, recurrence)
@@ -241,6 +231,6 @@ def all_states(
     """The result of `recurrence` as rows, which backward needs. A chain of slices would cost a gradient for each."""
     bias = zeros(weight._layout.resized(weight._layout.shape[:1])) if bias is None else bias
     operands = driven, bias, weight, _stacked(initial)
-    recurrence = Recurrence(cell.name, reverse, state.grad_enabled and any(map(_has_derivatives, operands)))
+    recurrence = Recurrence(cell.name, reverse, state.grad_enabled and any(map(is_differentiated, operands)))
     trace = apply(RECURRENCE_TRACE, *operands, params=recurrence)
     return _as_rows(apply(RECURRENCE, *operands, trace, params=recurrence))

@@ -10,6 +10,7 @@ import math
 
 import numpy as np
 
+from numtensor.kernels.planning.attention import KEY, VALUE
 from numtensor.kernels.planning.windows import IMAGE, RESPONSE, WEIGHT
 from numtensor.primitives.convolution import AXES
 from numtensor.primitives.families.pointwise import Pointwise, flat
@@ -71,6 +72,18 @@ def scan(step: Applied, position: int, sets: IndexSets) -> IndexSets:
 
 def softmax(step: Applied, position: int, sets: IndexSets) -> IndexSets:
     return over_dims(sets, [-1 - (step.params or 0)])
+
+
+def attention(step: Applied, position: int, sets: IndexSets) -> IndexSets:
+    """A row of the result meets its own query and row of the mask, and a column only its own column of the values."""
+    if position not in (KEY, VALUE):
+        return over_dims(sets, [-1])
+    sets = over_dims(sets, [-1]) if position == KEY else sets
+    if not step.params.is_causal:
+        return over_dims(sets, [-2])
+    shape = sets.ids.shape
+    so_far = scan(step._replace(params=len(shape) - 2, shape=shape), position, sets)
+    return so_far.at(so_far.ids[..., np.arange(step.shape[-2]).clip(max=shape[-2] - 1), :])
 
 
 def fourier(step: Applied, position: int, sets: IndexSets) -> IndexSets:

@@ -65,6 +65,7 @@ _BY_DEPENDENCE: dict[DependenceKind, OperandRule] = {
     DependenceKind.SCAN: mixing.scan,
     DependenceKind.RECURRENCE: mixing.recurrence,
     DependenceKind.SOFTMAX: mixing.softmax,
+    DependenceKind.ATTENTION: mixing.attention,
     DependenceKind.FOURIER: mixing.fourier,
     DependenceKind.STANDARDIZATION: mixing.standardization,
     DependenceKind.AFFINE_STANDARDIZATION: mixing.affine_standardization,

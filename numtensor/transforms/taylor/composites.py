@@ -12,7 +12,7 @@ from typing import Any
 from numtensor.core.dispatch import apply, apply1
 from numtensor.core.primitive import Plan, Primitive, Values
 from numtensor.core.tensor import Tensor
-from numtensor.primitives import affine_norm, normalization
+from numtensor.primitives import affine_norm, attention, normalization
 from numtensor.primitives.copies import cast
 from numtensor.primitives.norms import LENGTH, unit_of
 from numtensor.primitives.pointwise import EXP, SQRT, SQUARE, where
@@ -72,6 +72,7 @@ _COMPOSITES: dict[Primitive, Composite] = {
     affine_norm.NORMALIZE: _affine_norm,
     affine_norm.NORMALIZE_BACKWARD: _affine_norm,
     affine_norm.CHANNEL_SUMS: _affine_norm,
+    attention.ATTENTION: lambda plan, args: attention.composite(args, plan.params.is_causal),
     SOFTMAX_BACKWARD: _softmax_backward,
     LOG_SOFTMAX_BACKWARD: _softmax_backward,
 }
