@@ -73,6 +73,7 @@ class Backend:
     conv: Capability[protocols.ConvPlanners] = ABSENT
     labels: Capability[protocols.LabelPlanners] = ABSENT
     normalization: Capability[protocols.NormalizationPlanners] = ABSENT
+    places: Capability[protocols.PlacesPlanners] = ABSENT
     pools: Capability[protocols.PoolPlanners] = ABSENT
     recurrence: Capability[protocols.RecurrencePlanners] = ABSENT
     softmax: Capability[protocols.SoftmaxPlanners] = ABSENT

@@ -18,11 +18,11 @@ from numtensor.operations.joining import stack
 from numtensor.operations.reductions import ValuesAndIndices
 from numtensor.primitives.copies import cast, contiguous_copy, full
 from numtensor.primitives.indexing import gather, iota, scatter
-from numtensor.primitives.ordering import SEARCH
+from numtensor.primitives.ordering import PLACES, SEARCH
 from numtensor.primitives.pointwise import FLOOR_DIVIDE, REMAINDER, where
 from numtensor.primitives.reductions import ARGSORT, CUMSUM, SUM, TOP
 from numtensor.primitives.transfer import on_device_of
-from numtensor.primitives.views import constant, detach, narrow, reshape
+from numtensor.primitives.views import constant, detach, narrow, reshape, swap
 
 
 @op("numtensor", "Tensor", out=True)
@@ -48,6 +48,14 @@ def msort(input: Tensor) -> Tensor:
     return _chosen(input, argsort(input, 0), 0).values
 
 
+def _with_dense_rows(x: Tensor, dim: int) -> Tensor:
+    """Its values, adjacent in memory along `dim`. A copy that transposes costs less than a search that strides."""
+    if x._layout.strides[dim] == 1:
+        return x
+    last = x._layout.ndim - 1
+    return swap(contiguous_copy(swap(detach(x), dim, last)), dim, last)
+
+
 @op("numtensor", "Tensor", out=True)
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> ValuesAndIndices:
     """(values, indices) of the `k` largest or smallest along `dim`, in order."""
@@ -56,7 +64,7 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
         raise RuntimeError(f"k is {k}, which is out of range for dim {dim} of shape {list(input._layout.shape)}")
     has_kernel = input._layout.dtype.compute in backend_of(input).top.dtypes
     if has_kernel and 16 * k <= at_least_1d(input)._layout.shape[dim] > 1:  # a heap beats a sort
-        return _chosen(input, apply1(TOP, input, (dim, bool(largest), k)), dim)
+        return _chosen(input, apply1(TOP, _with_dense_rows(input, dim), (dim, bool(largest), k)), dim)
     order = argsort(input, dim, largest)
     return _chosen(input, contiguous_copy(narrow(order, dim, 0, k)) if input._layout.ndim else order, dim)
 
@@ -116,11 +124,31 @@ def _first_places(flat: Tensor, count: int, may_have_more: bool) -> Tensor:
     return narrow(scatter(constant(-1, slots._layout.resized([count + 1])), slots, places, 0), 0, 1, count)
 
 
+def _counted(mask: Tensor) -> tuple[Tensor, int]:
+    """Whether each element is not zero, as a dense vector; and how many are."""
+    flat = reshape(cast(mask, dtypes.bool), (mask._layout.numel,))
+    flat = flat if flat._layout.is_contiguous else contiguous_copy(flat)
+    remedy = "the result's size would differ between them. Use numtensor.where or masked_fill, which keep the shape"
+    return flat, read(apply1(SUM, flat, ((0,), False)), "counting a mask", remedy).item()
+
+
+def _has_places_kernel(mask: Tensor) -> bool:
+    return dtypes.bool in backend_of(mask).places.dtypes
+
+
 def flat_places(mask: Tensor) -> Tensor:
     """Where a tensor is not zero, in row-major order."""
-    flat = reshape(cast(mask, dtypes.bool), (mask._layout.numel,))
-    remedy = "the result's size would differ between them. Use numtensor.where or masked_fill, which keep the shape"
-    return _first_places(flat, read(apply1(SUM, flat, ((0,), False)), "counting a mask", remedy).item(), False)
+    flat, count = _counted(mask)
+    if not _has_places_kernel(mask):
+        return _first_places(flat, count, False)
+    return reshape(apply1(PLACES, flat, (count, flat._layout.shape)), (count,))
+
+
+def _index_rows(mask: Tensor) -> Tensor:
+    if not _has_places_kernel(mask):
+        return _as_rows(flat_places(mask), mask._layout.shape)
+    flat, count = _counted(mask)
+    return apply1(PLACES, flat, (count, mask._layout.shape))
 
 
 def coordinates(places: Tensor, shape: Ints) -> list[Tensor]:
@@ -143,14 +171,18 @@ def nonzero(input: Tensor, *, as_tuple: Literal[True]) -> tuple[Tensor, ...]: ..
 @op("numtensor", "Tensor", out=True)
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The indices of the elements that are not zero: a row for each, or with `as_tuple` a tensor for each dim."""
-    places, shape = flat_places(input), input._layout.shape
-    return tuple(coordinates(places, shape or (1,))) if as_tuple else _as_rows(places, shape)
+    if not as_tuple:
+        return _index_rows(input)
+    if input._layout.ndim < 2 or not _has_places_kernel(input):
+        return tuple(coordinates(flat_places(input), input._layout.shape or (1,)))
+    rows = _index_rows(input)
+    return tuple(contiguous_copy(narrow(rows, 1, dim, None)) for dim in range(input._layout.ndim))
 
 
 @op("numtensor", "Tensor")
 def argwhere(input: Tensor) -> Tensor:
     """A row with the indices of each element that is not zero."""
-    return _as_rows(flat_places(input), input._layout.shape)
+    return _index_rows(input)
 
 
 @op("numtensor", "Tensor", out=True)

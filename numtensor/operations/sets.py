@@ -35,9 +35,10 @@ def _runs(input: Tensor, dim: int | None, sorts: bool, return_inverse: bool, ret
     count = x._layout.shape[along]
     rows = reshape(x.movedim(along, 0), (count, x._layout.numel // max(count, 1)))
     order = _sorted_order(rows) if sorts else None
-    rows = rows if order is None else rows[order]
+    rows = rows if order is None else rows.index_select(0, order)
     is_first = full(x._layout.resized((count,), dtypes.bool), True)
-    is_first[1:] = (rows[1:] != rows[:-1]).any(1)
+    differs = rows[1:] != rows[:-1]
+    is_first[1:] = differs[:, 0] if differs._layout.shape[1] == 1 else differs.any(1)
     firsts = flat_places(is_first)
     results = [x.index_select(along, firsts if order is None else order[firsts])]
     if return_inverse:

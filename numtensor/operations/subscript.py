@@ -260,6 +260,15 @@ def _fitted(value: Tensor, ndim: int) -> Tensor:
     return reshape(value, shape[extra:]) if extra > 0 and set(shape[:extra]) == {1} else value
 
 
+def _with_flat_mask(view: Tensor, indices: Indices) -> tuple[Tensor, Indices]:
+    """For reading. If the only index is a mask, its dims become one, so that no coordinates are worked out."""
+    (dim, mask), *others = indices.items()
+    if others or mask._layout.dtype is not dtypes.bool or mask._layout.ndim < 2:
+        return view, indices
+    shape, count = view._layout.shape, mask._layout.numel
+    return reshape(view, (*shape[:dim], count, *shape[dim + mask._layout.ndim :])), {dim: reshape(mask, (count,))}
+
+
 def getitem(self: Tensor, index: Any) -> Tensor:
     if type(index) is slice:
         return apply_view(SLICE, self, _slicing(self._layout.shape, (_bounds(index),))[0])
@@ -273,7 +282,7 @@ def getitem(self: Tensor, index: Any) -> Tensor:
         raise
     if not indices:
         return view
-    selection = _Selection(view, indices)
+    selection = _Selection(*_with_flat_mask(view, indices))
     if state.level is None or selection.index_shape:
         return selection.taken()
     return _linked(selection, state.level)

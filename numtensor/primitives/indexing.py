@@ -15,8 +15,11 @@ from numtensor.errors import BadIndexError
 from numtensor.kernels.backend import Backend, Run
 from numtensor.primitives.copies import cast, contiguous_copy
 from numtensor.primitives.pointwise import where
+from numtensor.primitives.reductions import AMIN
 from numtensor.primitives.rule_helpers import all_batched, not_for_complex, or_zeros
 from numtensor.primitives.views import expand, move, reshape, zeros
+
+_MOST_WIDENED = 1 << 12  # conditions; more are reduced to one before they become int64s for the check
 
 
 def out_of_range(op: str, size: int) -> Callable[[int], Exception]:
@@ -208,6 +211,8 @@ def scatter(x: Tensor, index: Tensor, source: Tensor, dim: int, combine: str = "
 def require(holds: Tensor | bool, message: str) -> None:
     """Raise a RuntimeError unless all of `holds` is true. It reads no value in Python, so it works under vmap."""
     if isinstance(holds, Tensor):
+        if holds._layout.numel > _MOST_WIDENED:
+            holds = apply1(AMIN, holds, (tuple(range(holds._layout.ndim)), False))
         apply1(REQUIRE, cast(holds, dtypes.int64), (1, 2, RuntimeError, message))
     elif not holds:
         raise RuntimeError(message)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from numtensor.base import dtypes
-from numtensor.base.layout import Layout
+from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply1, apply2
 from numtensor.core.mask_traits import DependenceKind
 from numtensor.core.primitive import Plan, Primitive, Values, backend_of
@@ -62,6 +62,25 @@ class Select(AlongDim):
         return backend.top.planners(operands[0].dtype).select(out, operands[0], operands[1], params)
 
 
+class Places(Primitive):
+    """For a dense vector of bools, a row with the index of each that holds. Their number sets the result's size.
+
+    params: that number, and the shape that the vector was flattened from. No vmap can count, so none batches it.
+    """
+
+    differentiable = False
+
+    def layout(self, operands: Values, params: tuple[int, Ints]) -> Layout:
+        (mask,), (count, shape) = operands, params
+        is_dense_vector = mask.is_contiguous and mask.shape == (math.prod(shape),)
+        if mask.dtype is not dtypes.bool or not is_dense_vector or count > mask.numel:
+            raise RuntimeError(f"{self.name}: a mask like {mask} has no {count} places in shape {list(shape)}")
+        return mask.resized((count, len(shape)), dtypes.int64)
+
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: tuple[int, Ints]) -> Run:
+        return backend.places.planners(dtypes.bool).places(out, operands[0], params[1])
+
+
 class RunningArgExtreme(Argsort):
     """For each element, the last place of the extreme up to it. params: the dim, and whether it is the largest."""
 
@@ -104,6 +123,7 @@ class LogCumsumExp(AlongDim):
 
 SEARCH = Search("search")
 SELECT = Select("select_ranks")
+PLACES = Places("places")
 RUNNING_ARG_EXTREME = RunningArgExtreme("running_arg_extreme")
 LOG_CUMSUM_EXP = LogCumsumExp("logcumsumexp")
 

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from numtensor.base import dtypes
 from numtensor.base.first_use import LazyModule
 from numtensor.kernels.backend import Backend, Capability
 from numtensor.kernels.cpu.runtime import memory
@@ -24,6 +25,7 @@ class _Planners:
             matmul,
             normalization,
             pad,
+            places,
             pointwise,
             pooling,
             recurrence,
@@ -60,6 +62,7 @@ BACKEND = Backend(
     conv=Capability(_planners.conv, FLOATS + HALVES),
     labels=Capability(_planners.labels, FLOATS),
     normalization=Capability(_planners.normalization, FLOATS),
+    places=Capability(_planners.places, (dtypes.bool,)),
     recurrence=Capability(_planners.recurrence, FLOATS),
     softmax=Capability(_planners.softmax, FLOATS),
     top=Capability(_planners.rows, COMPUTED),

@@ -12,9 +12,13 @@ from numtensor.kernels.backend import Complain, Run
 from numtensor.kernels.cpu.copy import copy_pieces, whole
 from numtensor.kernels.cpu.runtime import cache
 from numtensor.kernels.cpu.runtime.program import Stage, ceil_div, flat, program, wrapping
+from numtensor.kernels.cpu.slices import as_slices
 from numtensor.kernels.formats import FLOATS
 
 BLOCK, STRIP = 4096, 64  # elements
+STRIP_BYTES = 3 << 17
+ROWS_AHEAD = 2
+SAMPLED_LANES, MOST_SAMPLED_LANES = 64, 512
 
 
 class Walk(NamedTuple):
@@ -87,11 +91,30 @@ def _adjacent_rows(out: Layout, source: Layout, dim: int) -> tuple[int, list[Lay
     return inner[0][0], [each.restrided(source.shape[: dim + 1], each.strides[: dim + 1]) for each in (out, source)]
 
 
+def _cached_columns(height: int, itemsize: int) -> int:
+    """The width of a strip that stays in the second-level cache while an index jumps up and down in it."""
+    fitting = STRIP_BYTES // max(height * itemsize, 1) // STRIP * STRIP
+    return min(max(fitting, STRIP), BLOCK)
+
+
+def _lookahead(strips: Sequence[Walk], *operands: int) -> Ints:
+    """For these operands, the bytes to a later row of a strip. The CPU does not foresee the jumps between its rows."""
+    is_cut = len(strips) > 1 and strips[-1].outer and strips[0].row[0] < BLOCK
+    return tuple(ROWS_AHEAD * strips[0].outer[-1][1 + operand] if is_cut else 0 for operand in operands)
+
+
 def gather(out: Layout, source: Layout, index: Layout, dim: int, complain: Complain) -> Run:
     """run(out, source, index). `index` has the shape of `out`, and so has `source` apart from `dim`."""
-    size = out.dtype.itemsize
-    operands = (out, _pinned(source, out.shape, dim), index)
-    stages = _in_any_order(cache.address("rows.gather", size), operands, source.shape[dim], source.strides[dim] * size)
+    limit, size = source.shape[dim], out.dtype.itemsize
+    if slices := as_slices(out, source, index, dim):
+        return checked(program([slices.taking(limit)]), complain)
+    rows = walk((out, _pinned(source, out.shape, dim), index), None)
+    length, _, source_step, index_step = rows.row
+    width = _cached_columns(limit, size) if source_step and index_step else BLOCK
+    body = cache.address("indexing.gather", size)
+    parts = rows.in_strips(width) if length >= 2 * width else [rows]
+    extras = (limit, source.strides[dim] * size, *_lookahead(parts, 0, 2))
+    stages = [stage for part in parts for stage in part.stages(body, extras)]
     return checked(program(stages), complain)
 
 
@@ -99,18 +122,21 @@ def scatter(
     op: str, out: Layout, base: Layout | None, index: Layout, source: Layout, dim: int, complain: Complain
 ) -> Run:
     """run(out, base, index, source), in the order of the indices. With no `base`, `out` keeps its other values."""
-    body = cache.address("rows.scatter", op, out.dtype.name)
+    stages = copy_pieces([whole(1, out, base)], out.dtype) if base else []
+    if not out.repeats_elements() and (slices := as_slices(out, source, index, dim)):
+        return checked(program([*stages, slices.putting(op, out, out.shape[dim])]), complain)
+    body = cache.address("indexing.scatter", op, out.dtype.name)
     operands = (_pinned(out, index.shape, dim), index, source)
     extras = (out.shape[dim], out.strides[dim] * out.dtype.itemsize)
     rows = walk(operands, None)
-    stages = copy_pieces([whole(1, out, base)], out.dtype) if base else []
     group = index.numel if out.repeats_elements() else math.prod(index.shape[dim:])  # those that may meet in `out`
     length = rows.row[0]
     parts = [rows]
     if group == index.numel >= 8 * BLOCK and rows.row[1] and length >= 2 * STRIP and not out.repeats_elements():
-        parts = rows.in_strips(max(STRIP, length // 8 // STRIP * STRIP))  # no two columns meet
+        width = min(length // 4, _cached_columns(out.shape[dim], out.dtype.itemsize) if rows.row[2] else length)
+        parts = rows.in_strips(max(STRIP, width // STRIP * STRIP))  # no two columns meet
     for part in parts:
-        stages += part.stages(body, extras, (0, 2, 3), ceil_div(group, length or 1) or 1)
+        stages += part.stages(body, extras + _lookahead(parts, 1, 2), (0, 2, 3), ceil_div(group, length or 1) or 1)
     return checked(program(stages), complain)
 
 
@@ -156,8 +182,12 @@ def argsort(out: Layout, source: Layout, dim: int, descending: bool) -> Run:
 
 def top(out: Layout, source: Layout, dim: int, descending: bool) -> Run:
     """The first places of `argsort`, as many as `out` has along `dim`."""
+    count, step = out.shape[dim], source.strides[dim]
+    lanes = ceil_div(2 * count, SAMPLED_LANES) * SAMPLED_LANES
+    has_lanes = step == 1 and lanes <= min(source.shape[dim] // 2, MOST_SAMPLED_LANES)
     body = cache.address("sorting.top", source.dtype.name, int(descending))
-    return program(walk((source, out), dim).stages(body, (out.shape[dim],), (1, 0)) if out.numel else [])
+    extras = (count, step, lanes if has_lanes else 0)
+    return program(walk((source, out), dim).stages(body, extras, (1, 0)) if out.numel else [])
 
 
 def select(out: Layout, source: Layout, ranks: Layout, dim: int) -> Run:

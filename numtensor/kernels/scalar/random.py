@@ -61,6 +61,6 @@ def normal_float64(bits: Any, low: Any, count: Any) -> Any:
 def integers_int64(bits: Any, low: Any, count: Any) -> Any:
     """Redraws the few values that would make small results likelier than large ones."""
     count = uint64(count)
-    while bits < (uint64(0) - count) % count:
+    while bits < count and bits < (uint64(0) - count) % count:  # the first test spares a division
         bits = scramble(bits + uint64(GOLDEN))
     return low + int64(bits % count)

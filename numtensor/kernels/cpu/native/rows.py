@@ -1,4 +1,4 @@
-"""Kernels that work row by row: gather, scatter, scans and arg-extremes.
+"""Kernels that work row by row: the driver of all row functions, range checks, scans and arg-extremes.
 
 A row function gets its words (the length, each operand's step, then extras) and the operands' addresses.
 One that meets a bad index returns that index's address.
@@ -8,11 +8,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from numba import uint64
-
 from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.counting import divide
-from numtensor.kernels.cpu.native.elements import accumulator_type, bits_type, element_type
+from numtensor.kernels.cpu.native.elements import accumulator_type, element_type
 from numtensor.kernels.cpu.native.folds import extreme_finder
 from numtensor.kernels.cpu.native.intrinsics import call, pointer, read, stack, words, write
 from numtensor.kernels.scalar.instructions import pick
@@ -61,53 +59,6 @@ def driver() -> Any:
                 for k in range(MOST_OPERANDS):  # a constant count unrolls; the spare words are not used
                     at[k] += plan[inner + 1 + k]
                 row += 1
-        return 0
-
-    return run
-
-
-def gather(size: int) -> Any:
-    element = bits_type(size)
-
-    def run(row: int, addresses: int) -> int:
-        w, at = words(row), words(addresses)
-        length, out_step, step, index_step, limit, stride = w[0], w[1], w[2], w[3], w[4], w[5]
-        out, source, indices = at[0], at[1], at[2]
-        if index_step == 0 and out_step == size and step == size and 0 <= words(indices)[0] < limit:
-            chosen = pointer(source + words(indices)[0] * stride, element)
-            for i in range(length):
-                write(pointer(out, element), i, read(chosen, i))
-            return 0
-        for i in range(length):
-            index = words(indices + i * index_step)[0]
-            if uint64(index) >= uint64(limit):
-                return indices + i * index_step
-            pointer(out + i * out_step, element)[0] = pointer(source + i * step + index * stride, element)[0]
-        return 0
-
-    return run
-
-
-def scatter(op: str, name: str) -> Any:
-    element = element_type(name)
-    combine = inline(COMBINE["amax" if (op, name) == ("sum", "bool") else op])
-    size = element.bitwidth // 8
-
-    def run(row: int, addresses: int) -> int:
-        w, at = words(row), words(addresses)
-        length, out_step, index_step, step, limit, stride = w[0], w[1], w[2], w[3], w[4], w[5]
-        out, indices, source = at[0], at[1], at[2]
-        if index_step == 0 and out_step == size and step == size and 0 <= words(indices)[0] < limit:
-            chosen = pointer(out + words(indices)[0] * stride, element)
-            for i in range(length):
-                write(chosen, i, combine(chosen[i], read(pointer(source, element), i)))
-            return 0
-        for i in range(length):
-            index = words(indices + i * index_step)[0]
-            if uint64(index) >= uint64(limit):
-                return indices + i * index_step
-            target = pointer(out + i * out_step + index * stride, element)
-            target[0] = combine(target[0], pointer(source + i * step, element)[0])
         return 0
 
     return run

@@ -28,13 +28,14 @@ def arg_extreme(name: str) -> Any:
         length, out_step, step = w[0], w[1], w[2]
         largest = w[3] != 0
         out, source = at[0], at[1]
-        extreme = pointer(source, element)[0]
-        place = 0
-        for i in range(length):
-            value = pointer(source + i * step, element)[0]
-            if takes_over(value, extreme, largest):
-                extreme, place = value, i
-            words(out + i * out_step)[0] = place
+        i = 0
+        while i < length:  # a turn for each new extreme; in one loop, every comparison would wait for the last
+            extreme, place = pointer(source + i * step, element)[0], i
+            while True:
+                words(out + i * out_step)[0] = place
+                i += 1
+                if i == length or takes_over(pointer(source + i * step, element)[0], extreme, largest):
+                    break
         return 0
 
     return run
