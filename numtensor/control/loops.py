@@ -9,20 +9,18 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from numtensor.autograd.custom import Tensors
 from numtensor.base import dtypes
 from numtensor.base.layout import Layout
+from numtensor.control import series
 from numtensor.control.bodies import Body
 from numtensor.control.levels import Transformable
-from numtensor.control.masking import carried_mask, only_if
-from numtensor.control.series import expanded
+from numtensor.control.masking import only_if
 from numtensor.control.staging import stage
 from numtensor.core.tensor import Tensor
-from numtensor.history.masks.masked import as_tensor, known, masked
-from numtensor.primitives.views import expand, move, zeros
+from numtensor.primitives.views import expand, move
 from numtensor.transforms.forward import TangentLevel
 from numtensor.transforms.running import run_at
 from numtensor.transforms.taylor.taylor_level import Derivatives, TaylorLevel
@@ -90,24 +88,12 @@ class Loop(Transformable):
     def pushed_forward(
         self, kind: type[TangentLevel], operands: Sequence[Tensor], tangents: Tensors
     ) -> tuple[list[Tensor], Tensors]:
-        step = _TangentStep(self, kind, tangents.keys())
-        body, captured = step.staged()
-        moving = {
-            place: tangents[place] if place in tangents else zeros(operands[place]._layout) for place in step.moving
-        }
-        flags = {place: carried_mask(None, self.mask_like(operands[place]._layout)) for place in step.flagged}
-        carries, sequences, constants = step.grouped(operands, moving, flags)
-        count = sum(map(len, carries))
-        loop = replace(self, body=body, carries=count, sequences=sum(map(len, sequences)))
-        results = loop([*(x for group in (*carries, *sequences, *constants) for x in group.values()), *captured])
-        first_tangent = count + len(self.body.outputs) - self.carries
-        found = dict(zip(carries[1], results[self.carries :])) | dict(zip(step.moving_outputs, results[first_tangent:]))
-        return [*results[: self.carries], *results[count:first_tangent]], found
+        return series.pushed_forward(self, kind, operands, tangents)
 
     def expanded(
         self, level: TaylorLevel, operands: Sequence[Tensor], derivatives: Sequence[Derivatives | None]
     ) -> tuple[list[Tensor], dict[int, Derivatives]]:
-        return expanded(self, level, operands, derivatives)
+        return series.expanded(self, level, operands, derivatives)
 
 
 class _BatchedStep:
@@ -159,55 +145,3 @@ class _BatchedStep:
                 inner = expand(inner, (self.size, *y._layout.shape))
             results.append(inner)
         return [results[0].any(), *results] if head else results
-
-
-class _TangentStep:
-    """A body that also carries tangents. A carry that starts without one gets a flag: whether it has one yet."""
-
-    def __init__(self, loop: Loop, kind: type[TangentLevel], given: Collection[int]) -> None:
-        self.loop = loop
-        self.kind = kind
-        self.moving = sorted(given)  # the inputs with a tangent
-        self.flagged: list[int] = []
-        self.moving_outputs: list[int] = []  # among the outputs that are no carries
-
-    def grouped(self, values: Sequence[Any], tangents: dict[int, Any], flags: dict[int, Any]) -> list[list[Any]]:
-        """The carries, sequences and constants of the new loop. Each has the old ones first, and then the tangents."""
-        bounds = 0, self.loop.carries, self.loop.first_constant, len(values)
-        kinds = dict(enumerate(values)), tangents, flags
-        return [
-            [{place: x for place, x in kind.items() if start <= place < stop} for kind in kinds]
-            for start, stop in pairwise(bounds)
-        ]
-
-    def staged(self) -> tuple[Body, list[Tensor]]:
-        layouts = self.loop.input_layouts()
-        while True:
-            before = list(self.moving)
-            tangents = {place: layouts[place] for place in self.moving}
-            flags = {place: self.loop.mask_like(layouts[place]) for place in self.flagged}
-            body, captured = stage(self.loop.op, self._run, *self.grouped(layouts, tangents, flags))
-            if self.moving == before:
-                return body.pruned(), captured
-
-    def _run(self, carries: list[Tensors], rows: list[Tensors], constants: list[Tensors]) -> list[list[Tensor]]:
-        values, tangents, flags = (a | b | c for a, b, c in zip(carries, rows, constants))
-        level = self.kind("jvp")
-        for place, tangent in tangents.items():
-            values[place] = level.enter(values[place], masked(tangent, known(flags.get(place)), True))
-        outputs = run_at(level, self.loop.body, list(values.values()), {})
-        found = {place: each for place, each in enumerate(level.masked_tangents(outputs)) if each is not None}
-
-        count = self.loop.carries
-        new = [place for place in found if place < count and place not in tangents]
-        self.moving = sorted([*self.moving, *new])
-        self.flagged = sorted([*self.flagged, *new])
-        self.moving_outputs = [place for place in found if place >= count]
-        results = list(map(level.counterpart, outputs))
-        return [
-            results[:count],
-            [as_tensor(found[place]) if place in found else zeros(x._layout) for place, x in carries[1].items()],
-            [carried_mask(found.get(place), flag._layout) for place, flag in flags.items()],
-            results[count:],
-            [as_tensor(found[place]) for place in self.moving_outputs],
-        ]

@@ -1,21 +1,23 @@
-"""Taylor mode for a traced loop: a loop whose body is the old one at a level of `jet`, and which carries the series.
+"""Forward and Taylor mode for a traced loop: a loop whose body is the old one at such a level, and carries derivatives.
 
-The first-order rule would give the same numbers. But that is a loop with twice the carries, and so on for each order.
+For `jet`, the first-order rule would give the same numbers. But that is a loop with twice the carries for each order.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
+from numtensor.autograd.custom import Tensors
 from numtensor.control.bodies import Body
 from numtensor.control.masking import carried_mask
 from numtensor.control.staging import stage
 from numtensor.core.tensor import Tensor
 from numtensor.history.masks.masked import as_tensor, known, masked
 from numtensor.primitives.views import zeros
+from numtensor.transforms.forward import TangentLevel
 from numtensor.transforms.running import run_at
 from numtensor.transforms.taylor.indices import Index
 from numtensor.transforms.taylor.taylor_level import Derivatives, TaylorLevel
@@ -24,6 +26,9 @@ if TYPE_CHECKING:
     from numtensor.control.loops import Loop
 
 Key = tuple[int, Index]  # the place of a tensor, and one of its derivatives
+# Runs the old body on values and their derivatives, and gives the same for its outputs.
+RunBody = Callable[[list[Tensor], dict[Key, Any]], tuple[list[Tensor], dict[Key, Any]]]
+TANGENT: Index = (1,)
 
 
 def _by_key(derivatives: Sequence[Derivatives | None]) -> dict[Key, Any]:
@@ -40,8 +45,8 @@ def _by_place(coefficients: dict[Key, Any]) -> dict[int, Derivatives]:
 class _SeriesStep:
     """A body that also carries derivatives. One that a carry lacks at the start gets a flag: whether it has it yet."""
 
-    def __init__(self, loop: Loop, like: TaylorLevel, given: Sequence[Key]) -> None:
-        self.loop, self.like = loop, like
+    def __init__(self, loop: Loop, run_body: RunBody, given: Sequence[Key]) -> None:
+        self.loop, self.run_body = loop, run_body
         self.moving = sorted(given)  # of the inputs
         self.flagged: list[Key] = []
         self.moving_outputs: list[Key] = []  # of the outputs that are no carries
@@ -68,18 +73,14 @@ class _SeriesStep:
 
     def _run(self, carries: list[Any], rows: list[Any], constants: list[Any]) -> list[list[Tensor]]:
         values, given, flags = (a | b | c for a, b, c in zip(carries, rows, constants))
-        level = TaylorLevel(self.like.name, self.like.indices)
-        seeds = _by_place({key: masked(x, known(flags.get(key)), True) for key, x in given.items()})
-        inputs = [level.enter(x, seeds[place]) if place in seeds else x for (place, _), x in values.items()]
-        outputs = run_at(level, self.loop.body, inputs, {})
-        found = _by_key(list(map(level.derivatives_of, outputs)))
+        seeds = {key: masked(x, known(flags.get(key)), True) for key, x in given.items()}
+        results, found = self.run_body(list(values.values()), seeds)
 
         count = self.loop.carries
         new = [key for key in found if key[0] < count and key not in given]
         self.moving = sorted([*self.moving, *new])
         self.flagged = sorted([*self.flagged, *new])
         self.moving_outputs = [key for key in found if key[0] >= count]
-        results = list(map(level.counterpart, outputs))
         return [
             results[:count],
             [as_tensor(found[key]) if key in found else zeros(x._layout) for key, x in carries[1].items()],
@@ -89,12 +90,10 @@ class _SeriesStep:
         ]
 
 
-def expanded(
-    loop: Loop, level: TaylorLevel, operands: Sequence[Tensor], derivatives: Sequence[Derivatives | None]
-) -> tuple[list[Tensor], dict[int, Derivatives]]:
-    """The results and their derivatives, one level below `level`."""
-    given = _by_key(derivatives)
-    step = _SeriesStep(loop, level, list(given))
+def _carrying(
+    loop: Loop, run_body: RunBody, operands: Sequence[Tensor], given: dict[Key, Any]
+) -> tuple[list[Tensor], dict[Key, Tensor]]:
+    step = _SeriesStep(loop, run_body, list(given))
     body, captured = step.staged()
     moving = {key: as_tensor(given[key]) if key in given else zeros(operands[key[0]]._layout) for key in step.moving}
     flags = {key: carried_mask(None, loop.mask_like(operands[key[0]]._layout)) for key in step.flagged}
@@ -104,4 +103,38 @@ def expanded(
     results = longer([*(x for group in (*carries, *sequences, *constants) for x in group.values()), *captured])
     first_derivative = count + len(loop.body.outputs) - loop.carries
     found = dict(zip(carries[1], results[loop.carries :])) | dict(zip(step.moving_outputs, results[first_derivative:]))
-    return [*results[: loop.carries], *results[count:first_derivative]], _by_place(found)
+    return [*results[: loop.carries], *results[count:first_derivative]], found
+
+
+def pushed_forward(
+    loop: Loop, kind: type[TangentLevel], operands: Sequence[Tensor], tangents: Tensors
+) -> tuple[list[Tensor], Tensors]:
+    """The results and their tangents."""
+
+    def run_body(values: list[Tensor], seeds: dict[Key, Any]) -> tuple[list[Tensor], dict[Key, Any]]:
+        level = kind("jvp")
+        for (place, _), tangent in seeds.items():
+            values[place] = level.enter(values[place], tangent)
+        outputs = run_at(level, loop.body, values, {})
+        found = {(place, TANGENT): x for place, x in enumerate(level.masked_tangents(outputs)) if x is not None}
+        return list(map(level.counterpart, outputs)), found
+
+    results, found = _carrying(loop, run_body, operands, {(place, TANGENT): x for place, x in tangents.items()})
+    return results, {place: x for (place, _), x in found.items()}
+
+
+def expanded(
+    loop: Loop, like: TaylorLevel, operands: Sequence[Tensor], derivatives: Sequence[Derivatives | None]
+) -> tuple[list[Tensor], dict[int, Derivatives]]:
+    """The results and their derivatives, one level below `like`."""
+
+    def run_body(values: list[Tensor], seeds: dict[Key, Any]) -> tuple[list[Tensor], dict[Key, Any]]:
+        level = TaylorLevel(like.name, like.indices)
+        by_place = _by_place(seeds)
+        inputs = [level.enter(x, by_place[place]) if place in by_place else x for place, x in enumerate(values)]
+        outputs = run_at(level, loop.body, inputs, {})
+        found = _by_key(list(map(level.derivatives_of, outputs)))
+        return list(map(level.counterpart, outputs)), found
+
+    results, found = _carrying(loop, run_body, operands, _by_key(derivatives))
+    return results, _by_place(found)
