@@ -4,13 +4,15 @@ import itertools
 import os
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import numtensor as torch
-from numtensor.kernels.cpu import conv, conv_cuts, tiling
+from numtensor.kernels.cpu import conv, conv_cuts, conv_stencils, tiling
+from numtensor.kernels.cpu.runtime.program import program
 from numtensor.kernels.host import host_has
 from numtensor.kernels.planning.windows import IMAGE, RESPONSE, WEIGHT, Windows
 
@@ -44,6 +46,16 @@ def problem(samples, groups, inputs, outputs, image, taps, stride=1, padding=0, 
     return tensors, Windows(image, taps, counts, stride, padding, dilation), groups
 
 
+def plans(given, ran):
+    """By name, functions that plan it with or without a bias. The schemes among them are added to `ran`."""
+    schemes = conv.schemes(given)
+    ran += schemes
+    found = {f"{i}: as {x.c} along {x.lanes}": partial(conv.planned, x, False) for i, x in enumerate(schemes)}
+    if conv_stencils.applies(given):
+        found["by a stencil"] = lambda biased: program([conv_stencils.stage(given, biased)])
+    return found
+
+
 def check_all_plans(arrays, windows, groups, arrange=lambda x: x, dtype=torch.float32):
     """Returns the schemes that it ran."""
     tensors = [arrange(torch.from_numpy(each).to(dtype)) for each in arrays]
@@ -53,16 +65,16 @@ def check_all_plans(arrays, windows, groups, arrange=lambda x: x, dtype=torch.fl
         first, second = (each for role, each in enumerate(tensors) if role != result)
         memory = torch.empty(want.size + 2 * GUARD, dtype=dtype)
         out = memory[GUARD:-GUARD].view(want.shape)
-        for scheme in conv.schemes(result, out._layout, first._layout, second._layout, windows, groups):
+        given = conv.problem_of(result, out._layout, first._layout, second._layout, windows, groups)
+        for name, plan in plans(given, ran).items():
             memory.fill_(np.nan)
-            conv.planned(scheme)(out._address, first._address, second._address)
-            assert_array_equal(out.double().numpy(), want, f"result {result} as {scheme.c} along {scheme.lanes}")
+            plan(False)(out._address, first._address, second._address)
+            assert_array_equal(out.double().numpy(), want, f"result {result} {name}")
             if result != WEIGHT and not dtype.is_half:
                 bias = torch.arange(want.shape[1], dtype=dtype)
-                conv.planned(scheme, biased=True)(out._address, first._address, second._address, bias._address)
-                assert_array_equal(np.moveaxis(out.numpy() - want, 1, -1) - bias.numpy(), 0)
+                plan(True)(out._address, first._address, second._address, bias._address)
+                assert_array_equal(np.moveaxis(out.numpy() - want, 1, -1) - bias.numpy(), 0, f"bias of {result} {name}")
             assert np.isnan(memory.double().numpy()[np.r_[:GUARD, -GUARD:0]]).all()
-            ran.append(scheme)
     return ran
 
 
@@ -72,6 +84,8 @@ CASES = {
     "whole panels": (2, 1, 128, 192, (4, 5), (3, 3), 1, 1),
     "ragged panels": (1, 2, 70, 83, (3, 75), (2, 3), 1, (0, 2)),
     "depthwise": (2, 48, 1, 1, (8, 20), (3, 3), 1, 1),
+    "strided depthwise": (2, 9, 1, 1, (21, 37), (3, 3), 2, 1),
+    "few outputs": (2, 2, 5, 2, (13, 35), (3, 4), 1, (4, 1), (1, 2)),
     "many groups": (1, 21, 2, 3, (7, 6), (3, 2), (2, 1), 1, (1, 2)),
     "one sample": (1, 1, 16, 16, (41, 40), (3, 3), 2, 1),
     "one long line": (1, 1, 8, 8, (3000,), (5,), 2, 3),

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 from numtensor.base.layout import Layout
 from numtensor.kernels.backend import Run
-from numtensor.kernels.cpu import staging, winograd
+from numtensor.kernels.cpu import conv_stencils, staging, winograd
 from numtensor.kernels.cpu.conv_cuts import Cut, Span, cut, spans
-from numtensor.kernels.cpu.conv_schemes import OUT, Scheme, StridedOperand, schemes
+from numtensor.kernels.cpu.conv_schemes import OUT, Scheme, StridedOperand, problem_of, schemes
 from numtensor.kernels.cpu.conv_steps import Slice, Steps, conversion_in, piece
 from numtensor.kernels.cpu.runtime import cache, capacity, workspace
 from numtensor.kernels.cpu.runtime.conv_abi import MOVING
@@ -25,9 +25,7 @@ BIAS = 3  # its place among the addresses. The scratch memory comes next, or tak
 def _shared_copy(scheme: Scheme, role: int, place: int, offset: int) -> tuple[list[Stage], StridedOperand, int]:
     """Stages that copy a whole operand into the scratch memory, that copy, and its length."""
     element = scheme.element.compute
-    order = scheme.copied[role]
-    copy = StridedOperand(place, offset, scheme.packed(order, scheme.extents))
-    length = copy.strides[order[0]] * scheme.extents[order[0]]
+    copy, length = scheme.copy_of(role, place, offset, scheme.extents)
     stages = []
     if role == IMAGE and scheme.is_padded:
         stages += staging.copies([Piece(place + 1, ((length, 1, 0),), offset)], element, place, place)
@@ -113,7 +111,10 @@ def direct_stages(
     result: int, out: Layout, first: Layout, second: Layout, windows: Windows, groups: int, biased: bool = False
 ) -> tuple[list[Stage], int]:
     """The stages of the cheapest scheme and their bytes of scratch memory, for tensors that are not empty."""
-    cheapest = min(schemes(result, out, first, second, windows, groups), key=Scheme.cycles)
+    problem = problem_of(result, out, first, second, windows, groups)
+    cheapest = min(schemes(problem), key=Scheme.cycles)
+    if conv_stencils.applies(problem) and conv_stencils.cycles(problem) < cheapest.cycles():
+        return [conv_stencils.stage(problem, biased)], 0
     return staged(cheapest, out.dtype is not first.dtype, biased)
 
 

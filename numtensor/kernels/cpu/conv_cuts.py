@@ -20,9 +20,9 @@ from numtensor.kernels.planning.windows import IMAGE, WEIGHT
 
 SHARED_BYTES = 4 << 20  # of an operand that is copied for all threads, and of the partial sums of a weight
 LONGEST_SUM = 16384  # terms in one such partial sum, which keeps a long sum accurate
-SLICE_CYCLES = 1000  # to start a slice
-RUN_CYCLES = 40  # to start reading or writing at a new place in memory
-FETCH_CYCLES = 0.12  # for each element that comes into the cache
+SLICE_CYCLES = 2000  # to start a slice
+RUN_CYCLES = 60  # to start reading or writing at a new place in memory
+FETCH_CYCLES = 0.15  # for each element that comes into the cache
 
 
 class Span(NamedTuple):
@@ -101,14 +101,14 @@ class _Costs:
         return sizes
 
     def estimate(self, lengths: Sizes, wanted: int) -> tuple[Cut, int, int]:
-        """The cut, the bytes that a slice works on, and the number of blocks."""
+        """The cut, the room that a slice takes, and the number of blocks."""
         scheme = self.scheme
         sizes = self._sizes(lengths)
         boxes, slices = self.counts(lengths)
         for_accuracy = scheme.count(scheme.depth) // LONGEST_SUM
         shares = min(max(ceil_div(wanted, boxes), for_accuracy), slices, self.most_shares)
         cycles = boxes * slices * (scheme.product_cycles(sizes) + SLICE_CYCLES)
-        nbytes = 0
+        nbytes = copied_bytes = 0
         shared = []
         for role, axes in enumerate(self.from_innermost):
             count = math.prod([sizes[axis] for axis in axes])
@@ -129,7 +129,9 @@ class _Costs:
                     shared.append(role)
                     copying = once
             cycles += fetching + copying
-        return Cut(lengths, tuple(shared), shares, cycles), nbytes, boxes * shares
+            copied_bytes += count * self.itemsize * (role in self.each and role not in shared)
+        # Only the copies must fit the workspace. The cache is larger than that.
+        return Cut(lengths, tuple(shared), shares, cycles), max(copied_bytes, nbytes * 2 // 3), boxes * shares
 
     def halved(self, lengths: Sizes) -> list[Sizes]:
         """The ways to make slices about half as large."""
@@ -166,7 +168,7 @@ def cut(scheme: Scheme) -> Cut:
         for lengths in costs.halved(best.lengths):
             option, its_bytes, its_blocks = estimate = costs.estimate(lengths, wanted)
             gain = math.log(nbytes / its_bytes) * (nbytes > room) + math.log(its_blocks / blocks) * (blocks < wanted)
-            if gain > 0.05 and (nbytes > room or option.cycles < best.cycles * (1 + 0.8 / blocks)):
+            if gain > 0.05 and (nbytes > room or option.cycles < best.cycles * (1 + 0.4 / blocks)):
                 options.append(((option.cycles / best.cycles - 0.995) / gain, len(options), estimate))
         if not options:
             break

@@ -23,6 +23,7 @@ from numtensor.kernels.cpu.tiling import lanes_of, registers
 from numtensor.kernels.planning.windows import IMAGE, RESPONSE, WEIGHT, Windows
 
 OUT = 0  # its place among the addresses
+LARGE_OPERAND = 1 << 16  # elements
 Axes = tuple[str, ...]
 Sizes = dict[str, int]
 
@@ -183,12 +184,25 @@ class Scheme:
     def _needs_copy(self, role: int) -> bool:
         if self.element.is_half or (role == IMAGE and (self.c == IMAGE or self.is_padded)):
             return True
+        if role == self.a and self._is_read_across_planes(role):
+            return True
         step = 1
         for axis in reversed(self._own_lanes(role)):
             if self.sizes[axis] > 1 and self.views[role].strides[axis] != step:
                 return True
             step *= self.sizes[axis]
         return False
+
+    def _is_read_across_planes(self, role: int) -> bool:
+        """Whether each step of the depth reads another plane of a large tensor, which no CPU fetches ahead.
+
+        Planes also tend to lie a power of two apart, and then compete for a few cache sets. A copy mends both.
+        """
+        strides = self.views[role].strides
+        channels = "c" if role == IMAGE else "o"
+        has_planes = role != WEIGHT and strides[channels] > 1 and 1 in strides.values()
+        is_large = self.count([*strides]) >= LARGE_OPERAND
+        return has_planes and is_large and channels in self.depth and self.sizes[channels] > 8
 
     def order(self, role: int) -> list[str]:
         """The axes of a tensor's copy, from the outermost."""
@@ -206,9 +220,10 @@ class Scheme:
         height = rows / ceil_div(rows, registers()[1][width - 1])
         loads = height + width * (1 if self.lanes[0][0] in "goc" else 2) + 1  # unaligned ones count twice
         step = max(height * width, loads, 8) / (height * width)
-        ending = 2  # the cost of storing a row of results
+        step *= 1.5 if self.paired else 1
+        ending = 3  # the cost of storing a row of results
         if self.c == IMAGE:
-            ending = 4 if len(self.lanes) == 1 else 10
+            ending = 6 if len(self.lanes) == 1 else 12
         return items * vectors * (rows * (depth * step + ending) + 40 / width)
 
     def copy_cycles(self, role: int) -> float:
@@ -216,18 +231,29 @@ class Scheme:
         order = self.copied[role]
         strides = self.views[role].strides
         packed = self.packed(order, self.extents)
-        *outer, (row, _, step) = collapse((self.sizes[x], packed[x], strides[x]) for x in order) or [(1, 1, 1)]
+        *outer, (row, _, step) = collapse((self.sizes[x], packed[x], abs(strides[x])) for x in order) or [(1, 1, 1)]
         if step == 1:
-            return 0.15 + 6 / row
+            return 0.25 + 10 / row
         column = max((size for size, _, step in outer if step == 1), default=1)
         if column == 1:
-            return 1.5
+            return 2.5
         squares = ceil_div(row, self.vector) * ceil_div(column, self.vector)
-        return min(0.1 + 0.35 * squares * self.vector**2 / (row * column), 3)
+        return min(0.3 + 0.6 * squares * self.vector**2 / (row * column), 4)
 
     def cycles(self) -> float:
         copies = sum(500 + self.copy_cycles(role) * self.count(order) for role, order in self.copied.items())
         return self.product_cycles(self.sizes) + copies
+
+    def copy_of(self, role: int, place: int, offset: int, extents: Sizes) -> tuple[StridedOperand, int]:
+        """A tensor's copy, and its length. Reversed taps keep their order in memory, which is the faster copy."""
+        order = self.copied[role]
+        copy = StridedOperand(place, offset, self.packed(order, extents))
+        length = copy.strides[order[0]] * extents[order[0]]
+        for axis in order:
+            if self.views[role].strides[axis] < 0 and axis not in self.lanes:
+                copy = copy.moved(axis, extents[axis] - 1)
+                copy.strides[axis] *= -1
+        return copy, length
 
     def packed(self, order: list[str], extents: Sizes) -> Sizes:
         """The strides of a copy. Channels that lie a multiple of 512 bytes apart would compete for a few cache sets."""
@@ -241,15 +267,20 @@ class Scheme:
         return strides
 
 
-def schemes(result: int, out: Layout, first: Layout, second: Layout, windows: Windows, groups: int) -> list[Scheme]:
-    """Every way to compute `out`, for tensors that are not empty."""
+def problem_of(result: int, out: Layout, first: Layout, second: Layout, windows: Windows, groups: int) -> Problem:
+    """For tensors that are not empty."""
     placed = [(1, first), (2, second)]
     placed.insert(result, (OUT, out))
     views, parts = zip(*(_view(role, place, layout, groups) for role, (place, layout) in enumerate(placed)))
     sizes = parts[IMAGE] | parts[RESPONSE] | parts[WEIGHT]
-    problems = [Problem(first.dtype, result, list(views), sizes, windows).simplified()]
-    if result != WEIGHT and max(problems[0].windows.stride) == 1:
+    return Problem(first.dtype, result, list(views), sizes, windows)
+
+
+def schemes(given: Problem) -> list[Scheme]:
+    """Every way to compute its result as a product."""
+    problems = [given.simplified()]
+    if given.result != WEIGHT and max(problems[0].windows.stride) == 1:
         problems.append(problems[0].mirrored())
-    if tiling.multiplies_pairs(first.dtype):
+    if tiling.multiplies_pairs(given.element):
         problems += filter(None, [problem.in_pairs() for problem in problems])
     return [Scheme(problem, lanes) for problem in problems for lanes in problem.choices()]

@@ -22,6 +22,10 @@ Slice = dict[str, Span]
 
 
 def piece(target: StridedOperand, source: StridedOperand, sizes: Sizes) -> Piece:
+    """The copy of a box, which goes forwards along every axis."""
+    for axis in [axis for axis, step in target.strides.items() if step < 0]:
+        target, source = (x.moved(axis, sizes[axis] - 1) for x in (target, source))
+        target, source = (x._replace(strides=x.strides | {axis: -x.strides[axis]}) for x in (target, source))
     dims = tuple((sizes[axis], step, source.strides[axis]) for axis, step in target.strides.items())
     return Piece(source.place, dims, target.offset, source.offset)
 
@@ -94,7 +98,7 @@ class Steps:
 
     def __init__(self, scheme: Scheme, views: list[StridedOperand], cut: Cut, stored: dtype, biased: bool) -> None:
         self.scheme, self.views, self.stored, self.biased = scheme, views, stored, biased
-        self.copied = {role: order for role, order in scheme.copied.items() if role not in cut.shared}
+        self.copied = [role for role in scheme.copied if role not in cut.shared]
         self.itemsizes = [
             (scheme.element.compute if role in cut.shared else scheme.element).itemsize for role in range(3)
         ]
@@ -123,9 +127,8 @@ class Steps:
         used = list(parts)
         code = []
         offset = 0
-        for role, order in self.copied.items():  # the result comes first, and so has one place in all slices of a block
-            copy = StridedOperand(COPIES, offset, scheme.packed(order, extents))
-            length = copy.strides[order[0]] * extents[order[0]]
+        for role in self.copied:  # the result comes first, and so has one place in all slices of a block
+            copy, length = scheme.copy_of(role, COPIES, offset, extents)
             if role == IMAGE:
                 if role == scheme.c or any(extents[axis] > sizes[axis] for axis in space):
                     zeros = Piece(ZERO, ((length, 1, 0),), offset)
