@@ -9,9 +9,10 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from numtensor.base.layout import Layout
+from numtensor.compilation.arena import arena_offsets
 from numtensor.compilation.carrying import carry_in_place, plainer_if_whole, scatter_onto_totals
 from numtensor.compilation.constructs import MOST_ALIGNMENT, Construct, Packed
-from numtensor.compilation.executable import arena_offsets, kernel_of
+from numtensor.compilation.executable import kernel_of
 from numtensor.compilation.folding import compute, fold_constants
 from numtensor.compilation.fusion import FusionGroup, grouped
 from numtensor.compilation.program import LoweredOp, Lowering, Ref, Scalar, TraceBuffer

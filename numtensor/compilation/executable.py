@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import textwrap
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from numtensor.base.layout import Layout
+from numtensor.compilation.arena import arena_offsets
+from numtensor.compilation.endings import kernel_with_ending, paired
 from numtensor.compilation.fusion import FusedKernel, FusionGroup, grouped
+from numtensor.compilation.overwriting import overwritten
 from numtensor.compilation.program import LoweredOp, Ref, Scalar, TraceBuffer
 from numtensor.compilation.tiled_run import Tile, TiledRun
 from numtensor.compilation.tiling import Part, Tiled, in_tiles, read_elsewhere
@@ -18,7 +20,6 @@ from numtensor.kernels.backend import Backend, Run
 from numtensor.kernels.cpu.tiles import IN_ROOM, TileAddress, tiles
 from numtensor.kernels.planning.fusion import LateAddress, LateInt
 
-ALIGNMENT = 256
 Kernel = FusionGroup | TiledRun
 
 
@@ -58,29 +59,16 @@ def kernel_of(backend: Backend, group: FusionGroup, raises_late: bool) -> tuple[
     return run, [op.out, *op.args]
 
 
-def arena_offsets(uses: Sequence[Sequence[TraceBuffer]]) -> tuple[dict[TraceBuffer, int], int]:
-    """An offset for each buffer, given those that each kernel uses. The last one freed is still in the cache."""
-    last = {buffer: index for index, buffers in enumerate(uses) for buffer in buffers}
-    offsets: dict[TraceBuffer, int] = {}
-    capacities: dict[TraceBuffer, int] = {}
-    free: dict[int, list[int]] = defaultdict(list)
-    size = 0
-    for index, buffers in enumerate(uses):
-        for buffer in buffers:
-            if buffer not in offsets:
-                needed = -(-buffer.layout.nbytes // ALIGNMENT) * ALIGNMENT
-                room = min([each for each in free if free[each] and needed <= each <= 4 * needed], default=needed)
-                capacities[buffer] = room
-                offsets[buffer], size = (free[room].pop(), size) if free[room] else (size, size + room + ALIGNMENT)
-        for buffer in dict.fromkeys(buffers):
-            if last[buffer] == index:
-                free[capacities[buffer]].append(offsets[buffer])
-    return offsets, size
+def _in_heirs(call: tuple[Run, list[Any]], heirs: dict[TraceBuffer, TraceBuffer]) -> tuple[Run, list[Any]]:
+    """With each buffer that is overwritten replaced by the last one in its place."""
+    run, args = call
+    return run, [x._replace(buffer=heirs[x.buffer]) if type(x) is Ref and x.buffer in heirs else x for x in args]
 
 
 def _tile_steps(backend: Backend, tile: Tile, operands: list[TraceBuffer]) -> tuple[list[tuple[Run, list[Any]]], int]:
     """Its kernels with their arguments, and the bytes of its temporaries."""
-    calls = [kernel_of(backend, group, raises_late=False) for group in tile.groups]
+    heirs = overwritten(tile.groups, tile.outside, (), {})
+    calls = [_in_heirs(kernel_of(backend, group, raises_late=False), heirs) for group in tile.groups]
     uses = [[x.buffer for x in args if type(x) is Ref and x.buffer not in tile.outside] for _, args in calls]
     offsets, nbytes = arena_offsets(uses)
 
@@ -96,25 +84,32 @@ def _tile_steps(backend: Backend, tile: Tile, operands: list[TraceBuffer]) -> tu
 
 
 def _tiled_kernel(backend: Backend, run: TiledRun) -> tuple[Run, list[Any]]:
-    operands = list(dict.fromkeys(buffer for buffer, _ in run.usual.outside.values()))
+    operands = run.buffers()
     usual, usual_bytes = _tile_steps(backend, run.usual, operands)
     last, last_bytes = (usual, 0) if run.last is run.usual else _tile_steps(backend, run.last, operands)
     kernel = tiles(run.tile_count, usual, last, len(operands), max(usual_bytes, last_bytes))
     return kernel, [Ref(buffer, buffer.layout) for buffer in operands]
 
 
-def _scheduled(ops: list[LoweredOp], outputs: set[TraceBuffer], fuses_sums: bool, device: str) -> list[Kernel]:
-    """The kernels in order. Tiles, like fused sums, change the order of sums."""
+def _scheduled(
+    ops: list[LoweredOp], outputs: set[TraceBuffer], fuses_sums: bool, device: str
+) -> tuple[list[Kernel], dict[FusionGroup, FusionGroup]]:
+    """The kernels in order, and the product of each that may be an ending. Tiles change the order of sums."""
     parts: list[Part] = in_tiles(ops) if fuses_sums and device == "cpu" else [ops]
     needed = outputs | read_elsewhere(parts) if len(parts) > 1 else outputs
     kernels: list[Kernel] = []
+    ended: dict[FusionGroup, FusionGroup] = {}
     for part in parts:
         if isinstance(part, Tiled):
             run = TiledRun(part, needed)
             kernels += *map(FusionGroup, run.before), run, *map(FusionGroup, run.after)
+        elif device == "cpu":
+            groups, pairs = paired(grouped(part, needed, fuses_sums))
+            kernels += groups
+            ended |= pairs
         else:
             kernels += grouped(part, needed, fuses_sums)
-    return kernels
+    return kernels, ended
 
 
 class ResultPlace(NamedTuple):
@@ -151,19 +146,26 @@ class Executable:
         fuses_sums: bool,
     ) -> None:
         self.backend = backend = BACKENDS[device]
-        self.kernels = _scheduled(ops, set(outputs), fuses_sums, device)
+        self.kernels, ended = _scheduled(ops, set(outputs), fuses_sums, device)
+        heirs = overwritten(self.kernels, set(inputs), set(outputs), ended) if device == "cpu" else {}
+        self.endings: set[FusionGroup] = set()
         self.groups: list[FusionGroup] = []  # with those of one tile in place of each tiled run
         self.layouts = [buffer.layout for buffer in outputs]
-        calls = []
+        calls: list[tuple[Run, list[Any]]] = []
         raises_late = False
         for each in self.kernels:
             if isinstance(each, TiledRun):
                 self.groups += each.usual.groups
                 calls.append(_tiled_kernel(backend, each))
+            elif each in ended and (both := kernel_with_ending(ended[each], each)):
+                self.endings.add(each)
+                self.groups.append(each)
+                calls[-1] = both
             else:
                 self.groups.append(each)
                 raises_late |= device == "cuda" and any(op.may_raise for op in each.ops)
                 calls.append(kernel_of(backend, each, raises_late))
+        calls = [_in_heirs(call, heirs) for call in calls]
         uses = [[arg.buffer for arg in args if type(arg) is Ref] for _, args in calls]
         places = {buffer: LateAddress(base, 0) for base, buffer in enumerate([*inputs, *outputs], 2)}
         self.constants = {buffer: buffer.value for buffers in uses for buffer in buffers if buffer.is_constant}
@@ -202,6 +204,8 @@ class Executable:
             if isinstance(each, TiledRun):
                 lines.append(f"for tile in range({each.tile_count}):  # {each.rows} of {each.count} rows")
                 lines += [f"    {line(group)}" for group in each.usual.groups]
+            elif each in self.endings:
+                lines.append(f"    on each block: {line(each)}")
             else:
                 lines.append(line(each))
         for (formula, summed), name in names.items():

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
-from numtensor.base.layout import Layout
+from numtensor.base.layout import Ints, Layout
 from numtensor.compilation.program import LoweredOp, Ref, Scalar, TraceBuffer
 from numtensor.kernels.cpu.runtime.abi import FUSED_OPERANDS
 from numtensor.kernels.formats import FLOATS
@@ -19,6 +19,8 @@ MAX_OPERANDS, MAX_OPS = 24, 96
 MAX_OPERANDS_ON_CPU = FUSED_OPERANDS
 REACH = 200  # how many kernels an op may move past
 MAX_TOTALS, MIN_TERMS = 4096, 16  # of a sum that is worth fusing
+MIN_PARTS, MIN_ROW = 16, 128  # of a sum with more totals: its outermost dim, which it keeps, and its innermost one
+MIN_SHARED_BYTES = 1 << 18  # of an operand that is worth joining two kernels for, so that it is read once
 MAX_UNVECTORISED = 16  # elements, up to which an op may join a loop although it keeps that from vectorising
 _ORDER: Any = object()  # stands in an alias group's place, so that no write to an input passes an op that may raise
 
@@ -31,9 +33,18 @@ def _frame(op: LoweredOp, fuses_sums: bool) -> Layout | None:
         return None
     if op.plan.primitive is SUM or (op.plan.primitive is MEAN and op.out.layout.dtype.has_wider_accumulator):
         source, count = op.args[0].layout, op.out.layout.numel
-        if source.dtype in FLOATS and count <= MAX_TOTALS and source.numel >= MIN_TERMS * count:
+        has_room = count <= MAX_TOTALS or _splits_between_blocks(source, op.plan.params[0])
+        if source.dtype in FLOATS and has_room and source.numel >= MIN_TERMS * count:
             return source
     return None
+
+
+def _splits_between_blocks(source: Layout, summed: Ints) -> bool:
+    """Whether each block of a CPU kernel would have totals of its own, and so need no partial sums."""
+    dims = [dim for dim, size in enumerate(source.shape) if size > 1]
+    if not (source.is_on_cpu and source.is_contiguous and dims):
+        return False
+    return dims[0] not in summed and source.shape[dims[0]] >= MIN_PARTS and source.shape[dims[-1]] >= MIN_ROW
 
 
 @lru_cache(maxsize=4096)
@@ -45,6 +56,11 @@ def _walk(layout: Layout) -> Any:
 def _key(ref: Ref) -> Any:
     """Equal for two refs that name the same element at each index of a shape that they broadcast to."""
     return ref.buffer, ref.offset, _walk(ref.layout)
+
+
+def same_walk(a: Ref, b: Ref) -> bool:
+    """Whether they would name the same element at each index, if their buffers were one."""
+    return a.offset == b.offset and _walk(a.layout) == _walk(b.layout)
 
 
 class FusionGroup:
@@ -60,6 +76,11 @@ class FusionGroup:
             self.writes[_ORDER].add(op)
         elif op.out.buffer.is_input:
             self.reads[_ORDER].add(op)
+
+    def buffers(self) -> list[TraceBuffer]:
+        """Those that its kernel touches."""
+        operands = self.kernel.operands if self.kernel else [self.ops[0].out, *self.ops[0].args]
+        return [each.buffer for each in operands if type(each) is Ref]
 
     def conflicts(self, other: FusionGroup) -> set[TraceBuffer]:
         """The alias groups that keep the two in order."""
@@ -89,8 +110,23 @@ def _nearest(group: FusionGroup, others: Iterable[FusionGroup]) -> FusionGroup |
     return next((other for other in itertools.islice(others, REACH) if group.conflicts(other)), None)
 
 
+def _siblings(group: FusionGroup, others: Iterable[FusionGroup]) -> Iterator[FusionGroup]:
+    """The kernels that the group could move to, and that read one of its large operands in the same way."""
+    large = {
+        _key(ref) for op in group.ops for ref in op.reads if ref.is_whole and ref.layout.nbytes >= MIN_SHARED_BYTES
+    }
+    for other in itertools.islice(others, REACH if large else 0):
+        if any(key in other.reads.get(key[0].alias_group, ()) for key in large):
+            yield other
+        if group.conflicts(other):
+            break
+
+
 def grouped(ops: list[LoweredOp], needed: set[TraceBuffer], fuses_sums: bool) -> list[FusionGroup]:
-    """Each op first sinks into the first kernel that must follow it; each kernel then rises into the last before it."""
+    """Each op first sinks into the first kernel that must follow it; each kernel then rises into the last before it.
+
+    A kernel that cannot join that one may join another on its way, if they share an operand.
+    """
     readers: dict[TraceBuffer, set[LoweredOp]] = defaultdict(set)
     for op in ops:
         for ref in op.reads:
@@ -110,8 +146,9 @@ def grouped(ops: list[LoweredOp], needed: set[TraceBuffer], fuses_sums: bool) ->
             sunk.append(group)
     risen: list[FusionGroup] = []
     for group in reversed(sunk):
-        before = group.frame and _nearest(group, reversed(risen))
-        if before and fits(before, group):
+        nearest = _nearest(group, reversed(risen)) if group.frame else None
+        choices = itertools.chain([nearest], _siblings(group, reversed(risen)) if group.frame else ())
+        if before := next((each for each in choices if each and fits(each, group)), None):
             before.take(group, before.ops + group.ops)
         else:
             risen.append(group)
@@ -166,3 +203,8 @@ class FusedKernel:
         names = tuple((each.layout.dtype if isinstance(each, Ref) else each.dtype).name for each in self.operands)
         self.formula = Formula(names, tuple(uniform), tuple(loads), tuple(statements), tuple(stores.items()))
         self.cost = sum(op.cost for op in ops if op.cost > 1) + len(ops) // 4
+
+    def overwrite(self, load: int, store: int) -> None:
+        """For two operands that get one place in memory. The kernel must know, or it might store before it loads."""
+        stores = tuple((load if k == store else k, value) for k, value in self.formula.stores)
+        self.formula = self.formula._replace(stores=stores)

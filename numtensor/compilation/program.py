@@ -41,6 +41,11 @@ class Ref(NamedTuple):
     layout: Layout
     offset: int = 0  # bytes
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it names each byte of its buffer once."""
+        return self.layout.is_dense and not self.offset and self.layout.nbytes == self.buffer.layout.nbytes
+
     def __str__(self) -> str:
         if self.layout is self.buffer.layout and not self.offset:
             return self.buffer.name

@@ -113,9 +113,10 @@ def _any_cuts(op: LoweredOp, count: int) -> Iterator[Cut]:
 
 def cuts(op: LoweredOp, count: int) -> Iterator[Cut]:
     """The ways to cut an op into `count` rows. It must fill a buffer of its own, which nothing changes afterwards."""
-    buffer, layout, offset = op.out
-    fills = layout.is_dense and not offset and layout.nbytes == buffer.layout.nbytes
-    if not fills or buffer.is_input or buffer.alias_group.is_written or not all(ref.layout.numel for ref in op.reads):
+    buffer = op.out.buffer
+    if not op.out.is_whole or buffer.is_input or buffer.alias_group.is_written:
+        return
+    if not all(ref.layout.numel for ref in op.reads):
         return
     for cut in _any_cuts(op, count):
         places = zip((op.out, *op.args), (cut.out, *cut.args))

@@ -80,6 +80,10 @@ class TiledRun:
         self.usual = Tile(self, self.rows)
         self.last = Tile(self, self.count % self.rows) if self.count % self.rows else self.usual
 
+    def buffers(self) -> list[TraceBuffer]:
+        """Those that it touches, apart from its own temporaries."""
+        return list(dict.fromkeys(buffer for buffer, _ in self.usual.outside.values()))
+
     def _with_plain_weights(self, op: LoweredOp, cut: Cut) -> LoweredOp:
         """A product copies a right operand that is transposed. One that all tiles share is copied once for all."""
         if op.plan is None or op.plan.primitive is not MATMUL or cut.args[1] is not None:

@@ -20,9 +20,10 @@ from numtensor.primitives.indexing import positions
 from numtensor.primitives.views import reshape, swap
 
 Transposes = tuple[bool, bool] | None
+LARGE = 4096  # elements
 
 
-def _as_read(operands: Values, params: Transposes) -> list[Layout]:
+def as_read(operands: Values, params: Transposes) -> list[Layout]:
     """The layouts, with the last two dims exchanged in those that are read transposed."""
     return [
         x.restrided((*x.shape[:-2], *x.shape[:-3:-1]), (*x.strides[:-2], *x.strides[:-3:-1])) if is_transposed else x
@@ -33,6 +34,11 @@ def _as_read(operands: Values, params: Transposes) -> list[Layout]:
 def _own_handle(x: Tensor) -> Tensor:
     """The same value and history, which a later `x.data = ...` leaves alone, as it would a transposed view."""
     return shallow_copy(x, x._node) if x._level is None and state.level is None and not observed else x
+
+
+def _is_column_major(x: Layout) -> bool:
+    """And large enough for a copy of it to cost more than a view."""
+    return x.numel >= LARGE and x.strides[-2] == 1 < x.strides[-1] and x.shape[-2] > 1 and not x.dtype.is_complex
 
 
 class Matmul(BilinearPrimitive):
@@ -49,34 +55,36 @@ class Matmul(BilinearPrimitive):
         return True
 
     def layout(self, operands: Values, params: Transposes) -> Layout:
-        a, b = _as_read(operands, params)
+        a, b = as_read(operands, params)
         if a.ndim != b.ndim or a.shape[-1] != b.shape[-2] or a.dtype is not b.dtype:
             raise RuntimeError(f"matmul: cannot multiply {a} by {b}; the inner sizes and the dtypes must match")
         return a.resized((*broadcast_shapes("matmul", (a.shape[:-2], b.shape[:-2])), a.shape[-2], b.shape[-1]))
 
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: Transposes) -> Run:
-        a, b = _as_read(operands, params)
+        a, b = as_read(operands, params)
         return backend.matmul.matmul(out, a, b, params if params and out.dtype.is_complex else (False, False))
+
+    def _gradient(self, operand: Layout, x: Tensor, y: Tensor, transposes_x: bool, transposes_y: bool) -> Tensor:
+        """A product that lies in memory as the operand does. That of `weight.T` is then not copied into `.grad`."""
+        if _is_column_major(operand):
+            return swap(apply2(self, y, x, (not transposes_y, not transposes_x)))
+        return apply2(self, x, y, (transposes_x, transposes_y))
 
     def transpose_first(self, plan: Plan, g: Tensor, b: Tensor) -> Tensor:
         if state.grad_enabled:
             b = _own_handle(b)
-        if plan.params is None:
-            return apply2(self, g, b, (False, True))
-        transposes_a, transposes_b = plan.params
+        transposes_a, transposes_b = plan.params or (False, False)
         if transposes_a:
-            return apply2(self, b, g, (transposes_b, True))
-        return apply2(self, g, b, (False, not transposes_b))
+            return self._gradient(plan.operands[0], b, g, transposes_b, True)
+        return self._gradient(plan.operands[0], g, b, False, not transposes_b)
 
     def transpose_second(self, plan: Plan, g: Tensor, a: Tensor) -> Tensor:
         if state.grad_enabled:
             a = _own_handle(a)
-        if plan.params is None:
-            return apply2(self, a, g, (True, False))
-        transposes_a, transposes_b = plan.params
+        transposes_a, transposes_b = plan.params or (False, False)
         if transposes_b:
-            return apply2(self, g, a, (True, transposes_a))
-        return apply2(self, a, g, (not transposes_a, False))
+            return self._gradient(plan.operands[1], g, a, True, transposes_a)
+        return self._gradient(plan.operands[1], a, g, not transposes_a, False)
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
         if all(batched):

@@ -13,6 +13,7 @@ from numtensor.base.layout import Ints, Layout, collapse
 from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu import staging, tiling
 from numtensor.kernels.cpu.copy import copy_pieces, whole
+from numtensor.kernels.cpu.endings import Ended, Ending
 from numtensor.kernels.cpu.matmul_loops import A_BYTES, Loops, Side, dot_loops, tile_loops
 from numtensor.kernels.cpu.runtime import abi, cache, threads, workspace
 from numtensor.kernels.cpu.runtime.program import THREADED_WORK, Stage, ceil_div, program
@@ -26,6 +27,9 @@ SCRATCH_BYTES = 1 << 22  # for the partial products of a cut depth
 BLOCKS_PER_THREAD = 4
 FEW_ROWS = 8  # for which widening 16-bit floats in registers, again for each tile, costs less than packing them
 WORTH_PADDING = 64  # rows, columns and depth, from which pairs save more than copying the operands costs
+LONGEST_ENDED_STRIP = 96  # rows
+ENDED_BYTES = 1 << 14  # of the result, that an ending takes at a time
+SMALLEST_ENDED = 1024  # elements of one matrix of the result, since each costs a call of the ending
 OUT, SCRATCH, ZERO = 0, 3, 4  # places among a program's addresses
 
 
@@ -39,6 +43,17 @@ class Product(NamedTuple):
     loops: Loops
     cycles: float  # for one item of the batch
     flipped: bool  # it is made transposed, in the scratch memory
+
+
+class Blocks(NamedTuple):
+    """The most that one block takes of each dim."""
+
+    rows: int
+    columns: int
+    depth: int
+    shares: int  # into which that cuts the depth
+    items: int  # of the innermost batch dim
+    load: float  # of the whole product, in multiples of the work from which a second thread pays
 
 
 class Staged(NamedTuple):
@@ -88,6 +103,22 @@ def matmul(out: Layout, a: Layout, b: Layout, conjugated: tuple[bool, bool] = (F
     """
     if not out.numel:
         return program([])
+    stages, scratch = _stages(out, a.dtype, *_prepared(out, a, b, conjugated))
+    return program(stages, scratch=scratch)
+
+
+def matmul_with_ending(out: Layout, a: Layout, b: Layout, ending: Ending) -> Ended | None:
+    """For real operands. None unless the product is made in `out` itself, in rows of adjacent elements."""
+    product, staged = _prepared(out, a, b, (False, False))
+    if product.b.out_stride != 1 or out.dtype.is_half or _cut(out, a.dtype, product).shares > 1:
+        return None
+    if product.a.size * product.b.size < SMALLEST_ENDED:
+        return None
+    loops = product.loops._replace(strip=min(product.loops.strip, LONGEST_ENDED_STRIP))
+    return ending.program(*_stages(out, a.dtype, product._replace(loops=loops), staged, ending))
+
+
+def _prepared(out: Layout, a: Layout, b: Layout, conjugated: tuple[bool, bool]) -> tuple[Product, dict[int, Staged]]:
     require_kernel(out.dtype.to_real(), ELEMENTWISE)
     if _gains_by_even_depth(a, b):
         staged = {1: _padded(a, 0, 1), 2: _padded(b, 1, 0)}
@@ -95,7 +126,7 @@ def matmul(out: Layout, a: Layout, b: Layout, conjugated: tuple[bool, bool] = (F
         operands = (1, a, b.shape[-1]), (2, b, a.shape[-2])
         staged = {place: Staged(x, x.resized(x.shape)) for place, x, uses in operands if _is_interleaved(x, uses)}
     a, b = (staged[place].copy if place in staged else x for place, x in ((1, a), (2, b)))
-    return _program(out, a.dtype, _arranged(out, a, b, conjugated), staged)
+    return _arranged(out, a, b, conjugated), staged
 
 
 def _arranged(out: Layout, a: Layout, b: Layout, conjugated: tuple[bool, bool]) -> Product:
@@ -178,16 +209,10 @@ def _block(m: int, n: int, k: int, loops: Loops, wanted: float, most_shares: int
     return rows, columns, depth
 
 
-def _program(out: Layout, element: dtype, product: Product, staged: dict[int, Staged]) -> Run:
-    """The `staged` operands, by their places, are first copied into the scratch memory.
-
-    That also takes c, if it is flipped, is cut into shares of the depth, or has yet to be rounded to 16 bits.
-    """
-    a, b, k, batch, loops, cycles, flipped = product
-    size = element.itemsize
-    c_size = element.compute.itemsize
-    c_bytes = out.numel * c_size
+def _cut(out: Layout, element: dtype, product: Product) -> Blocks:
+    a, b, k, batch, loops, cycles, _ = product
     m, n = a.size, b.size
+    c_bytes = out.numel * element.compute.itemsize
     items = out.numel // (m * n)
     load = items * cycles / THREADED_CYCLES
     # The batch is free to cut. Other cuts repeat some packing, so their number grows slowly.
@@ -197,7 +222,23 @@ def _program(out: Layout, element: dtype, product: Product, staged: dict[int, St
     rows, columns, depth = _block(m, n, k or 1, loops, wanted, most_shares)
     if loops.packed_b and depth >= k and wanted > (enough := BLOCKS_PER_THREAD * threads.get_num_threads()):
         rows, columns, _ = _block(m, n, k, loops, enough, 1)  # each cut of the rows packs b again
-    shares = ceil_div(k or 1, depth)
+    return Blocks(rows, columns, depth, ceil_div(k or 1, depth), group, load)
+
+
+def _stages(
+    out: Layout, element: dtype, product: Product, staged: dict[int, Staged], ending: Ending | None = None
+) -> tuple[list[Stage], int]:
+    """And the bytes of scratch memory. The `staged` operands, by their places, are first copied into that.
+
+    It also takes c, if it is flipped, is cut into shares of the depth, or has yet to be rounded to 16 bits.
+    """
+    a, b, k, batch, loops, _, flipped = product
+    rows, columns, depth, shares, group, load = _cut(out, element, product)
+    size = element.itemsize
+    c_size = element.compute.itemsize
+    c_bytes = out.numel * c_size
+    m, n = a.size, b.size
+    items = out.numel // (m * n)
     is_copied_out = flipped or out.dtype.is_half
     in_scratch = is_copied_out or shares > 1
 
@@ -224,6 +265,7 @@ def _program(out: Layout, element: dtype, product: Product, staged: dict[int, St
     plan += (*starts[a.operand], *starts[b.operand], len(dims), workspace.KEY)
     for count, share, c_move, a_move, b_move in dims:
         plan += (count, share, c_move * c_size, a_move * size, b_move * size)
+    plan += [ceil_div(ENDED_BYTES, columns * c_size), *ending.words] if ending else [0]
 
     blocks = math.prod(ceil_div(dim[0] or 1, dim[1]) for dim in dims)
     stages.append(Stage(cache.address("matmul.driver", A_BYTES), plan, blocks, int(load * THREADED_WORK)))
@@ -236,4 +278,4 @@ def _program(out: Layout, element: dtype, product: Product, staged: dict[int, St
     if is_copied_out:
         moved = ((items, m * n, m * n), (m, 1, n), (n, m, 1)) if flipped else ((out.numel, 1, 1),)
         stages += copy_pieces([Piece(SCRATCH, moved)], out.dtype, conversion=rounding(out.dtype))
-    return program(stages, scratch=scratch)
+    return stages, scratch

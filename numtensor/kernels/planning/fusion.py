@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from numtensor.base.dtypes import BY_NAME
@@ -28,6 +28,12 @@ class Formula(NamedTuple):
     def walked(self) -> list[int]:
         """The operands that have a place for each element."""
         return sorted({*self.loads, *dict(self.stores)})
+
+    def with_uniform(self, operands: Iterable[int]) -> Formula:
+        """For a loop along which these operands stand still."""
+        still = set(operands).intersection(self.loads).difference(dict(self.stores))
+        loads = tuple(k for k in self.loads if k not in still)
+        return self._replace(uniform=(*self.uniform, *sorted(still)), loads=loads)
 
     def dtype_of(self, value: str) -> str:
         index = int(value[1:])

@@ -9,9 +9,10 @@ from llvmlite import ir
 from numba import float64, types
 from numba.extending import intrinsic
 
+from numtensor.kernels.cpu.native.counting import divide
 from numtensor.kernels.cpu.native.elements import element_type, float_type
-from numtensor.kernels.cpu.native.intrinsics import add_any_order, call, pointer, read, stack, words, write
-from numtensor.kernels.cpu.native.pointwise import find_tile
+from numtensor.kernels.cpu.native.intrinsics import add_any_order, call, interleave, pointer, read, stack, words, write
+from numtensor.kernels.cpu.native.pointwise import WAYS, find_tile
 from numtensor.kernels.cpu.native.workspace import workspace
 from numtensor.kernels.cpu.runtime.abi import FUSED_OPERANDS, NO_MEMORY
 from numtensor.kernels.formats import ELEMENTWISE, HALVES, NUMBERS
@@ -20,7 +21,7 @@ from numtensor.kernels.scalar.halves import decoder, encoder
 from numtensor.kernels.scalar.lookup import scalar_function, usual_case
 
 LIST_BYTES = 8 * FUSED_OPERANDS
-OPERANDS, OPERAND_WORDS = 7, 5
+BY_ROWS, OPERANDS, OPERAND_WORDS = 7, 8, 6
 
 
 def _set_apart(access: Any, operand: int) -> Any:
@@ -56,9 +57,9 @@ def _loop(lines: list[str]) -> list[str]:
     return ["for i in range(count):", *(f"    {line}" for line in lines)]
 
 
-def body(name: str) -> Any:
+def body(name: str, interleaved: int) -> Any:
     formula = FORMULAS[name]
-    names = {"words": words, "pointer": pointer, "uint16": types.uint16}
+    names = {"words": words, "pointer": pointer, "uint16": types.uint16, "interleave": interleave}
     for half in HALVES:
         names |= {half.name: encoder(half.name), f"from_{half.name}": decoder(half.name)}
     names |= {each.name: element_type(each.name) for each in NUMBERS}
@@ -82,7 +83,8 @@ def body(name: str) -> Any:
     if tests:  # a rare case would keep the loop from vectorising, so look for it first; both loops give the same bits
         lines += ["found = False", *_loop(loads + usual[:screened] + tests), "if found:"]
         lines += [f"    {line}" for line in (*_loop(loads + formula.lines() + stores), "return 0")]
-    lines += [*_loop(loads + usual + stores), "return 0"]
+    hints = [f"interleave({WAYS})"] if interleaved else []
+    lines += [*_loop(loads + usual + stores + hints), "return 0"]
     exec("\n    ".join(["def run(count, addresses):", *lines]), names)
     return names["run"]
 
@@ -136,8 +138,9 @@ def finish(name: str) -> Any:
 def driver() -> Any:
     """A block is some tiles of the three innermost dims. An operand that is not dense there goes through a buffer.
 
-    An operand's words are: the movers into and out of its buffer, its itemsize, and for a total the count and the
-    place of its partial sums. A dim's words are: size, tile, tiles, strides.
+    With BY_ROWS, a tile has two dims and the body is called for each row, so an operand need only be dense along that.
+    An operand's words are: the movers into and out of its buffer, its itemsize, and for a total the count of a block's
+    sums, the place of all, and how far apart the blocks' origins lie. A dim's words are: size, tile, tiles, strides.
     """
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
@@ -153,11 +156,14 @@ def driver() -> Any:
         previous = 0
         for tile in range(start * per_block, min(stop * per_block, plan[3])):
             for k in range(count):
-                origins[k], partials = args[k], plan[OPERANDS + OPERAND_WORDS * k + 3]
+                own = OPERANDS + OPERAND_WORDS * k
+                origins[k], partials = args[k], plan[own + 3]
                 if partials:
-                    origins[k] = args[count] + plan[OPERANDS + OPERAND_WORDS * k + 4] + tile // per_block * partials * 8
-                    for i in range(0 if tile % per_block else partials):
-                        words(origins[k])[i] = 0
+                    block, earlier_tiles = divide(tile, per_block)
+                    sums = args[count] + plan[own + 4]
+                    origins[k] = sums + 8 * block * plan[own + 5]
+                    for i in range(0 if earlier_tiles else partials):
+                        words(sums)[block * partials + i] = 0
             n0, n1, n2 = find_tile(plan, inner, ndim, count, tile, origins)
             for k in range(count):
                 own = OPERANDS + OPERAND_WORDS * k
@@ -167,12 +173,22 @@ def driver() -> Any:
                     s0, s1, s2 = plan[inner + 3 + k], plan[inner - width + 3 + k], plan[inner - 2 * width + 3 + k]
                     call(plan[own], (buffer, origins[k], n2, n1 * n0 * size, s2, n1, n0 * size, s1, n0, size, s0))
             previous = n0 * n1 * n2
-            call(plan[0], (previous, addresses))
+            rows = n1 if plan[BY_ROWS] else 1
+            call(plan[0], (n0 if plan[BY_ROWS] else previous, addresses))
+            while rows > 1:
+                k = 0
+                while k < count:
+                    own = OPERANDS + OPERAND_WORDS * k
+                    is_buffered = plan[own] | plan[own + 1]
+                    words(addresses)[k] += n0 * plan[own + 2] if is_buffered else plan[inner - width + 3 + k]
+                    k += 1
+                call(plan[0], (n0, addresses))
+                rows -= 1
             for k in range(count):
                 own = OPERANDS + OPERAND_WORDS * k
                 if plan[own + 1]:
                     size = plan[own + 2]
-                    buffer = words(addresses)[k]
+                    buffer = buffers + k * plan[5]
                     d0, d1, d2 = plan[inner + 3 + k], plan[inner - width + 3 + k], plan[inner - 2 * width + 3 + k]
                     call(plan[own + 1], (origins[k], buffer, n2, d2, n1 * n0 * size, n1, d1, n0 * size, n0, d0, size))
         return 0

@@ -18,6 +18,7 @@ from numba.extending import intrinsic
 
 from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.elements import float_type
+from numtensor.kernels.cpu.native.endings import finish
 from numtensor.kernels.cpu.native.intrinsics import LINE, call, pointer, read, stack, words, write
 from numtensor.kernels.cpu.native.terms import Terms, terms_for
 from numtensor.kernels.cpu.native.vectors import I64
@@ -32,7 +33,8 @@ def driver(a_bytes: int) -> Any:
 
     The plan has the micro-kernels' strides and flags, their moves from panel to panel, the words named below, a place
     among the addresses and an offset for each of c, a and b, the number of dims, the workspace's key, and the dims in
-    that order. Outer batch dims follow. The workspace has `a_bytes` for the packed a, and then the packed b.
+    that order. Outer batch dims follow, then the rows that an ending takes at a time, or 0, and its words.
+    The workspace has `a_bytes` for the packed a, and then the packed b.
     """
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
@@ -44,6 +46,7 @@ def driver(a_bytes: int) -> Any:
         strip, panel, chunk = plan[15], plan[16], plan[17]
         dims = words(plan_address + 8 * 26)  # each is a size, a block's share, and the strides of c, a and b
         c_row, a_row, b_column, a_step, b_step = dims[2], dims[3], dims[9], dims[13], dims[14]
+        ended_rows, ending = plan[26 + 5 * plan[24]], plan_address + 8 * (27 + 5 * plan[24])
         a_buffer = workspace(plan[25])
         if not a_buffer:
             return NO_MEMORY
@@ -67,7 +70,7 @@ def driver(a_bytes: int) -> Any:
                 if dim < 4:
                     sizes[dim] = min(share, size - first)
             m, n, k, items = sizes[0], sizes[1], sizes[2], sizes[3]
-            if n <= panel and k <= chunk and not pack_a | pack_b:
+            if n <= panel and k <= chunk and not pack_a | pack_b | ended_rows:
                 call(inner if n == panel else edge, (c0, a0, b0, m, n, k, 0, strides, items, item_moves))
                 continue
             panels, extra = divmod(n, panel)
@@ -76,7 +79,7 @@ def driver(a_bytes: int) -> Any:
                 while p < max(k, 1):  # an empty sum still writes zeros
                     depth = min(chunk, k - p)
                     b = b0 + p * b_step
-                    i = 0
+                    i = ended = 0
                     j = 0
                     to = b_buffer
                     while pack_b and j < n:
@@ -96,7 +99,10 @@ def driver(a_bytes: int) -> Any:
                         if extra:
                             c, last = c + panels * plan[8], b + panels * plan[10]
                             call(edge, (c, a, last, rows, extra, depth, p, strides, 1, panel_moves))
-                        i += strip
+                        i += rows
+                        if ended_rows and p + chunk >= k and (i == m or i - ended >= ended_rows):
+                            finish(ending, args_address, c0 + ended * c_row, i - ended, c_row, n)
+                            ended = i
                     p += chunk
                 c0, a0, b0 = c0 + dims[17], a0 + dims[18], b0 + dims[19]
         return 0

@@ -1,0 +1,84 @@
+"""Makes a pointwise kernel the ending of the product that it reads; see `kernels.cpu.endings`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numtensor.base import dtypes
+from numtensor.base.layout import contiguous
+from numtensor.compilation.fusion import REACH, FusedKernel, FusionGroup
+from numtensor.compilation.program import LoweredOp, Ref, TraceBuffer
+from numtensor.kernels.backend import Run
+from numtensor.kernels.cpu.endings import Ended, Ending, ending
+from numtensor.kernels.cpu.matmul import matmul_with_ending
+from numtensor.kernels.formats import FLOATS
+from numtensor.primitives.linalg import MATMUL, as_read
+
+MIN_BYTES = 1 << 21  # a smaller result is still in the second-level caches when the product ends
+
+
+def _is_product(op: LoweredOp) -> bool:
+    if op.plan is None or op.plan.primitive is not MATMUL or op.run is not None:
+        return False
+    return op.out.layout.dtype in FLOATS and op.out.layout.nbytes >= MIN_BYTES and op.out.is_whole
+
+
+def _view_of_result(product: FusionGroup, group: FusionGroup) -> Ref | None:
+    """How the group sees the product's result, if it takes each element once, and only that orders the two."""
+    out = product.ops[0].out
+    views = {ref for op in group.ops for ref in (op.out, *op.reads) if ref.buffer is out.buffer}
+    if len(views) != 1 or product.conflicts(group) != {out.buffer} or out.buffer not in group.reads:
+        return None
+    (view,) = views
+    is_same = view.is_whole and view.layout.dtype is out.layout.dtype
+    return view if is_same and group.frame is not None and view.layout.shape == group.frame.shape else None
+
+
+def paired(groups: list[FusionGroup]) -> tuple[list[FusionGroup], dict[FusionGroup, FusionGroup]]:
+    """The groups in an order that has each ending right after its product, and for each ending that product."""
+    order: list[FusionGroup] = []
+    ended: dict[FusionGroup, FusionGroup] = {}
+    unpaired: dict[TraceBuffer, FusionGroup] = {}  # the products by their results, from the earliest
+    for group in groups:
+        is_pointwise = all(op.plan is None for op in group.ops)
+        recent = order[-REACH:] if is_pointwise and any(buffer in unpaired for buffer in group.reads) else []
+        for back, product in enumerate(reversed(recent), 1):
+            if unpaired.get(product.ops[0].out.buffer) is not product or not _view_of_result(product, group):
+                continue
+            place = len(order) - back
+            between = order[place + 1 :]
+            if not any(group.conflicts(other) for other in between):
+                order.insert(place + 1, group)
+            elif not any(product.conflicts(other) for other in between):
+                order[place:] = [*between, product, group]
+            else:
+                continue
+            ended[group] = unpaired.pop(product.ops[0].out.buffer)
+            break
+        if group not in ended:
+            order.append(group)
+        if _is_product(group.ops[0]):
+            unpaired[group.ops[0].out.buffer] = group
+    for group in ended:
+        group.kernel = group.kernel or FusedKernel(group.ops, {group.ops[0].out.buffer}, {})
+    return order, ended
+
+
+def _planned(product: LoweredOp, pointwise: Ending) -> Ended | None:
+    assert product.plan is not None
+    a, b = as_read(product.plan.operands, product.plan.params)
+    return matmul_with_ending(product.out.layout, a, b, pointwise)
+
+
+def kernel_with_ending(product: FusionGroup, group: FusionGroup) -> tuple[Run, list[Any]] | None:
+    """One kernel for a pair, and its arguments. None if the product's planner cannot take this ending."""
+    kernel, view, op = group.kernel, _view_of_result(product, group), product.ops[0]
+    assert kernel is not None and view is not None
+    operands = [each.layout if isinstance(each, Ref) else each.dtype for each in kernel.operands]
+    pointwise = ending(kernel.formula, view.layout, operands, kernel.cost)
+    planned = pointwise and _planned(op, pointwise)
+    if not planned:
+        group.kernel = kernel if len(group.ops) > 1 else None  # a single op has a kernel in eager code already
+        return None
+    room = contiguous((planned.scratch,), dtypes.uint8, "cpu")
+    return planned.run, [op.out, *op.args, Ref(TraceBuffer("scratch", room), room), *kernel.operands]
