@@ -16,6 +16,7 @@ class DependenceKind(IntEnum):
     WHERE = auto()  # a selection by the first operand
 
     LINEAR = auto()  # the rule moves and adds elements, so running it on ones and zeros shows the pattern
+    WEIGHTED = auto()  # linear, with weights that may cancel, so its `unsigned` plan shows the pattern
     REARRANGEMENT = auto()  # linear, as a view of one operand
     RESHAPE = auto()
     PAIRING = auto()  # between complex numbers and their two parts

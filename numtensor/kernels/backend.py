@@ -72,14 +72,17 @@ class Backend:
     attention: Capability[protocols.AttentionPlanners] = ABSENT
     conv: Capability[protocols.ConvPlanners] = ABSENT
     labels: Capability[protocols.LabelPlanners] = ABSENT
+    max_pools: Capability[protocols.MaxPoolPlanners] = ABSENT
+    mean_pools: Capability[protocols.MeanPoolPlanners] = ABSENT
     normalization: Capability[protocols.NormalizationPlanners] = ABSENT
     places: Capability[protocols.PlacesPlanners] = ABSENT
-    pools: Capability[protocols.PoolPlanners] = ABSENT
     recurrence: Capability[protocols.RecurrencePlanners] = ABSENT
+    resampling: Capability[protocols.ResamplingPlanners] = ABSENT
     softmax: Capability[protocols.SoftmaxPlanners] = ABSENT
     top: Capability[protocols.TopPlanners] = ABSENT
     update: Capability[protocols.UpdatePlanners] = ABSENT
-    window_argmax: Capability[protocols.WindowArgmaxPlanners] = ABSENT
+    whole_norm: Capability[protocols.WholeNormPlanners] = ABSENT
+    whole_pools: Capability[protocols.WholePoolPlanners] = ABSENT
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

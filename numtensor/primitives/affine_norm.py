@@ -1,4 +1,4 @@
-"""A norm together with its weight and bias, for back ends on which each pass over memory counts.
+"""A norm together with its weight and bias, which spares passes over memory and a saved tensor.
 
 params: a Norm. Below, y is the standardised x. As for `standardize`, the moments are an operand with no derivative of
 its own: the derivatives by x include its effect on them.
@@ -8,23 +8,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply, apply1
 from numtensor.core.mask_traits import DependenceKind, LayerRole
-from numtensor.core.observers import observed
 from numtensor.core.primitive import Plan, Primitive, Values, backend_of
 from numtensor.core.state import state
 from numtensor.core.tensor import Tensor, allocate
-from numtensor.core.versions import new_version
 from numtensor.kernels import BACKENDS
 from numtensor.kernels.backend import Backend, Run
 from numtensor.kernels.planning.norms import Norm
 from numtensor.primitives.copies import clone
-from numtensor.primitives.normalization import AFFINE, MOMENTS, STANDARDIZE, STANDARDIZE_BACKWARD
+from numtensor.primitives.normalization import AFFINE, standardizing
 from numtensor.primitives.reductions import SUM
-from numtensor.primitives.rule_helpers import all_batched, or_zeros, sum_of_terms
+from numtensor.primitives.rule_helpers import all_batched, is_unseen, or_zeros, sum_of_terms
 from numtensor.primitives.shape import cat
 from numtensor.primitives.views import detach, narrow, reshape, zeros
 
@@ -56,7 +55,27 @@ def _own_row(sums: Tensor, row: int, shape: Ints) -> Tensor:
 
 def _along(direction: Tensor, x: Tensor, moments: Tensor, eps: float, norm: Norm) -> Tensor:
     """The derivative of y along a direction. It is its own transpose."""
-    return apply(STANDARDIZE_BACKWARD, direction, x, moments, eps, params=norm.sets())
+    return standardizing(norm.centres).along(direction, (x, moments, eps), norm.sets())
+
+
+@lru_cache(maxsize=1024)
+def _backward_kernel(norm: Norm, *tensors: Layout) -> Run:
+    return BACKENDS[tensors[0].device].whole_norm.planners(tensors[0].dtype).backward(tensors, norm)
+
+
+def _gradients_at_once(plan: Plan, g: Tensor, saved: Values) -> Values | None:
+    """Those of `Normalize` from one kernel, unless they need derivatives of their own."""
+    x, moments, weight, _, eps = saved[:5]
+    if state.grad_enabled or not is_unseen(g, x, moments, weight):
+        return None
+    if g._layout.dtype not in backend_of(g).whole_norm.dtypes:
+        return None
+    run = _backward_kernel(plan.params, g._layout, x._layout, moments._layout, weight._layout)
+    by_x = allocate(plan.layout)
+    by_weight, by_bias = (allocate(each.resized(each.shape)) for each in plan.operands[2:4])
+    addresses = by_x._address, g._address, x._address, moments._address, weight._address
+    run(*addresses, eps, by_weight._address, by_bias._address)
+    return by_x, None, by_weight, by_bias, None
 
 
 class _AffineNorm(Primitive):
@@ -104,13 +123,15 @@ class Normalize(_AffineNorm):
 
     def composite(self, norm: Norm, lead: int, eps: float, tensors: Values) -> Tensor:
         x, moments, weight, bias = tensors
-        y = apply(STANDARDIZE, _split(x, norm, lead), moments, eps, params=norm.sets(lead))
+        y = apply(standardizing(norm.centres), _split(x, norm, lead), moments, eps, params=norm.sets(lead))
         return apply(AFFINE, y, _spread(weight, norm, lead), _spread(bias, norm, lead))
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         norm = plan.params
         weight_shape = plan.operands[2].shape
         bias_shape = plan.operands[3].shape
+        if wanted[0] and wanted[2] and (found := _gradients_at_once(plan, g, saved)):
+            return found
         by_x = by_weight = by_bias = sums = None
         if wanted[2]:
             sums = apply(CHANNEL_SUMS, g, saved[0], saved[1], saved[4], params=norm)
@@ -147,7 +168,7 @@ class ChannelSums(_AffineNorm):
 
     def composite(self, norm: Norm, lead: int, eps: float, tensors: Values) -> Tensor:
         g, x, moments = tensors
-        y = apply(STANDARDIZE, x, moments, eps, params=norm.sets(lead))
+        y = apply(standardizing(norm.centres), x, moments, eps, params=norm.sets(lead))
         row = (lead, norm.groups * norm.members)
         return cat([_per_channel(g, norm, row, lead), _per_channel(g * y, norm, row, lead)], 1)
 
@@ -192,10 +213,10 @@ class NormalizeBackward(_AffineNorm):
     def composite(self, norm: Norm, lead: int, eps: float, tensors: Values) -> Tensor:
         g, x, moments, weight = tensors
         weighted = _split(g, norm, lead) * _spread(weight, norm, lead)
-        return apply(STANDARDIZE_BACKWARD, weighted, _split(x, norm, lead), moments, eps, params=norm.sets(lead))
+        return standardizing(norm.centres).along(weighted, (_split(x, norm, lead), moments, eps), norm.sets(lead))
 
     def _by_x(self, norm: Norm, h: Tensor, g: Tensor, x: Tensor, moments: Tensor, weight: Tensor, eps: float) -> Tensor:
-        return STANDARDIZE_BACKWARD.by_x(norm.sets(), h, _weighted(g, weight, norm), x, moments, eps)
+        return standardizing(norm.centres).backward.by_x(norm.sets(), h, _weighted(g, weight, norm), x, moments, eps)
 
     def vjp(self, plan: Plan, h: Tensor, saved: Values, wanted: Values) -> Values:
         g, x, moments, weight, eps = saved[:5]
@@ -222,25 +243,3 @@ CHANNEL_SUMS = ChannelSums("channel_sums")
 
 def has_affine_norm(x: Tensor) -> bool:
     return x._layout.dtype in backend_of(x).affine_norm.dtypes and x._layout.numel > 0
-
-
-def tracked_moments(x: Tensor, norm: Norm, mean: Tensor | None, var: Tensor | None, momentum: Any) -> Tensor | None:
-    """The moments, from a kernel that also moves the running statistics towards them. None if that cannot be done.
-
-    It writes straight to memory, so it is only for eager code that no transform or compiler needs to see.
-    """
-    if mean is None or var is None or not has_affine_norm(x) or not isinstance(momentum, (int, float)):
-        return None
-    if state.level is not None or observed or x._level or mean._level or var._level:
-        return None
-    running = x._layout.resized((norm.groups,))
-    are_apart = len({id(x._storage), id(mean._storage), id(var._storage)}) == 3
-    if mean._layout is not running or var._layout is not running or not are_apart:
-        return None
-    plan = MOMENTS.plan((norm.sets(), x._layout))
-    if plan.run is None:
-        plan.run = MOMENTS.kernel(BACKENDS[running.device], plan.layout, plan.operands, plan.params)
-    moments = allocate(plan.layout)
-    mean._storage.version = var._storage.version = new_version("batch_norm")
-    plan.run(moments._address, x._address, mean._address, var._address, float(momentum))
-    return moments

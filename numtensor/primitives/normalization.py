@@ -8,7 +8,7 @@ shape is (1, n, c, h * w), and under vmap `lead` counts the samples.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply, apply1
@@ -25,6 +25,7 @@ from numtensor.primitives.shape import cat
 from numtensor.primitives.views import detach, reshape, zeros
 
 OVER_SETS = ((1, 3), True)
+_Linear = Callable[[Tensor], Tensor]
 
 
 def _mean(x: Tensor) -> Tensor:
@@ -80,15 +81,18 @@ class Standardize(_OverSets):
     layer_role = LayerRole.LAYER
     saves = ((0, 1, 2),)
 
-    def _along(self, direction: Tensor, operands: Values, sets: Ints) -> Tensor:
-        backward = STANDARDIZE_BACKWARD if self.centres else RMS_STANDARDIZE_BACKWARD
-        return apply(backward, direction, *operands[:3], params=sets)
+    @property
+    def backward(self) -> StandardizeBackward:
+        return STANDARDIZE_BACKWARD if self.centres else RMS_STANDARDIZE_BACKWARD
+
+    def along(self, direction: Tensor, operands: Values, sets: Ints) -> Tensor:
+        return apply(self.backward, direction, *operands[:3], params=sets)
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        return self._along(g, saved, plan.params), None, None
+        return self.along(g, saved, plan.params), None, None
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
-        return self._along(tangents[0], args, plan.params)
+        return self.along(tangents[0], args, plan.params)
 
 
 class StandardizeBackward(_OverSets):
@@ -99,13 +103,10 @@ class StandardizeBackward(_OverSets):
     saves = ((1, 2, 3), (0, 1, 2, 3))
 
     def by_x(self, sets: Ints, h: Tensor, g: Tensor, x: Tensor, moments: Tensor, eps: float) -> Tensor:
-        shape = x._layout.shape
-        h, g, x = (reshape(each, sets) for each in (h, g, x))
-        y = apply(STANDARDIZE if self.centres else RMS_STANDARDIZE, x, moments, eps, params=sets)
-        along_g, along_h = (apply(self, each, x, moments, eps, params=sets) for each in (g, h))
-        _, scale, unit = gaps_and_scale(x, eps, self.centres)
-        terms = along_g * _mean(h * y) + along_h * _mean(g * y) + y * _mean(g * along_h)
-        return reshape(terms * (scale * -0.5 / unit), shape)
+        double = STANDARDIZE_DOUBLE_BACKWARD if self.centres else RMS_STANDARDIZE_DOUBLE_BACKWARD
+        if x._layout.dtype in backend_of(x).whole_norm.dtypes:
+            return apply(double, h, g, x, moments, eps, params=sets)
+        return double.composite(sets, h, g, x, moments, eps)
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         by_g = wanted[0] and apply(self, g, *saved[1:4], params=plan.params)
@@ -119,6 +120,60 @@ class StandardizeBackward(_OverSets):
         )
 
 
+class StandardizeDoubleBackward(_OverSets):
+    """(h, g, x, moments, eps): the second derivative of `standardize` along h and g.
+
+    With y the standardised x, s its scale, and J the first derivative, that is
+
+        -s * (J(g) * mean(h * y) + J(h) * mean(g * y) + y * mean(g * J(h)))
+
+    y is the gradient of a function of x, so every higher derivative is symmetric in all its directions.
+    """
+
+    inputs = 3
+    dependence = DependenceKind.STANDARDIZATION
+    saves = ((1, 2, 3, 4), (0, 2, 3, 4), (0, 1, 2, 3, 4))
+
+    def _parts(self, sets: Ints, x: Tensor, moments: Tensor, eps: float) -> tuple[Tensor, Tensor, _Linear]:
+        """y, s and J, in the shape of the sets."""
+        x = reshape(x, sets)
+        y = apply(standardizing(self.centres), x, moments, eps, params=sets)
+        _, scale, unit = gaps_and_scale(x, eps, self.centres)
+        return y, scale * 0.5 / unit, lambda g: standardizing(self.centres).along(g, (x, moments, eps), sets)
+
+    def composite(self, sets: Ints, h: Tensor, g: Tensor, x: Tensor, moments: Tensor, eps: float) -> Tensor:
+        y, scale, along = self._parts(sets, x, moments, eps)
+        h, g = reshape(h, sets), reshape(g, sets)
+        along_h = along(h)
+        terms = along(g) * _mean(h * y) + along_h * _mean(g * y) + y * _mean(g * along_h)
+        return reshape(terms * -scale, x._layout.shape)
+
+    def _by_x(self, sets: Ints, k: Tensor, h: Tensor, g: Tensor, x: Tensor, moments: Tensor, eps: float) -> Tensor:
+        """The product rule on the formula above. Along k, y moves by J(k), and s by -s * s * mean(k * y)."""
+        y, scale, along = self._parts(sets, x, moments, eps)
+        k, h, g = (reshape(each, sets) for each in (k, h, g))
+        along_k, along_h, along_g = map(along, (k, h, g))
+        hg, kg, kh = (apply(self, *pair, x, moments, eps, params=sets) for pair in ((h, g), (k, g), (k, h)))
+        terms = hg * _mean(k * y) + kg * _mean(h * y) + kh * _mean(g * y) + y * _mean(g * kh)
+        terms = terms + along_g * _mean(h * along_k) + along_h * _mean(g * along_k) + along_k * _mean(g * along_h)
+        return reshape(terms * -scale, x._layout.shape)
+
+    def vjp(self, plan: Plan, k: Tensor, saved: Values, wanted: Values) -> Values:
+        h, g, *rest = saved[:5]
+        by_h = wanted[0] and reshape(apply(self, k, g, *rest, params=plan.params), plan.operands[0].shape)
+        by_g = wanted[1] and reshape(apply(self, k, h, *rest, params=plan.params), plan.operands[1].shape)
+        return by_h, by_g, wanted[2] and self._by_x(plan.params, k, h, g, *rest), None, None
+
+    def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
+        dh, dg, dx = tangents[:3]
+        h, g, *rest = args
+        return sum_of_terms(
+            None if dh is None else apply(self, dh, g, *rest, params=plan.params),
+            None if dg is None else apply(self, h, dg, *rest, params=plan.params),
+            None if dx is None else reshape(self._by_x(plan.params, dx, *args), plan.layout.shape),
+        )
+
+
 # a * b + c
 AFFINE = Pointwise("affine", lambda f, g, b: g * b, lambda f, g, a: g * a, lambda f, g: g, layer_role=LayerRole.PART)
 MOMENTS = Moments("moments", centres=True)
@@ -127,6 +182,16 @@ STANDARDIZE = Standardize("standardize", centres=True)
 RMS_MOMENTS = Moments("rms_moments", centres=False)
 RMS_STANDARDIZE_BACKWARD = StandardizeBackward("rms_standardize_backward", centres=False)
 RMS_STANDARDIZE = Standardize("rms_standardize", centres=False)
+STANDARDIZE_DOUBLE_BACKWARD = StandardizeDoubleBackward("standardize_double_backward", centres=True)
+RMS_STANDARDIZE_DOUBLE_BACKWARD = StandardizeDoubleBackward("rms_standardize_double_backward", centres=False)
+
+
+def standardizing(centres: bool) -> Standardize:
+    return STANDARDIZE if centres else RMS_STANDARDIZE
+
+
+def moments_of(x: Tensor, sets: Ints, centres: bool) -> Tensor:
+    return apply1(MOMENTS if centres else RMS_MOMENTS, x, sets)
 
 
 def gaps_and_scale(x: Tensor, eps: Operand, centres: bool) -> tuple[Tensor, Tensor, Tensor]:
@@ -151,5 +216,5 @@ def standardize(x: Tensor, sets: Ints, eps: Operand, centres: bool = True) -> tu
     """`x` with mean 0 and variance 1 in each set; and the moments, which have no derivative."""
     if isinstance(eps, Tensor) or x._layout.dtype not in backend_of(x).normalization.dtypes:
         return composite_standardize(x, sets, eps, centres)
-    moments = apply1(MOMENTS if centres else RMS_MOMENTS, x, sets)
-    return apply(STANDARDIZE if centres else RMS_STANDARDIZE, x, moments, float(eps), params=sets), moments
+    moments = moments_of(x, sets, centres)
+    return apply(standardizing(centres), x, moments, float(eps), params=sets), moments

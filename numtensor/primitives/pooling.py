@@ -1,7 +1,7 @@
 """Pooling. Max pooling finds where the maximum of each window is, and then takes the elements at those places.
 
-Taking them is linear, and so is average pooling. A back end with "pools" has kernels for both and for their transposes.
-Another uses a gather, and sums of patches.
+Taking them is linear, and so is average pooling. A back end may have kernels for them and for their transposes.
+Another uses a gather, and `primitives.resampling` or sums of patches.
 """
 
 from __future__ import annotations
@@ -13,55 +13,48 @@ from typing import Any
 
 from numtensor.base import dtypes
 from numtensor.base.layout import Layout
-from numtensor.core.dispatch import apply, apply1
+from numtensor.core.dispatch import apply, apply1, apply2, current
 from numtensor.core.mask_traits import LayerRole
 from numtensor.core.primitive import LinearPrimitive, Plan, Primitive, Values, backend_of
-from numtensor.core.tensor import Tensor
+from numtensor.core.state import state
+from numtensor.core.tape import record
+from numtensor.core.tensor import Tensor, allocate
+from numtensor.kernels import BACKENDS
 from numtensor.kernels.backend import Backend, Run
 from numtensor.kernels.planning.windows import Windows
 from numtensor.primitives.convolution import patches
 from numtensor.primitives.indexing import Gather, iota
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.reductions import AMAX, AMIN
-from numtensor.primitives.rule_helpers import all_batched
+from numtensor.primitives.rule_helpers import all_batched, is_unseen
 from numtensor.primitives.views import detach, reshape
 
-LARGEST_POOL = 1 << 29  # the "pools" kernels count in 32 bits, and add up to three lengths
+LARGEST_POOL = 1 << 29  # the kernels count in 32 bits, and add up to three lengths
 
 
-class WindowArgmax(Primitive):
+class PoolArgmax(Primitive):
     """(..., *image) to (..., *counts): the flat place in the image of each window's first maximum or NaN."""
 
     differentiable = False
-    place_dtype = dtypes.int64
 
     def layout(self, operands: Values, params: Windows) -> Layout:
         x = operands[0]
         rank = len(params.image)
         if x.shape[-rank:] != params.image:
             raise RuntimeError(f"{self.name}: {x} does not fit {params}")
-        return x.resized(x.shape[:-rank] + params.counts, self.place_dtype)
+        return x.resized(x.shape[:-rank] + params.counts, dtypes.int32)
 
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: Windows) -> Run:
-        return backend.window_argmax.planners(operands[0].dtype).window_argmax(out, operands[0], params)
+        return backend.max_pools.planners(operands[0].dtype).argmax(out, operands[0], params)
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
         return apply1(self, args[0], plan.params)
 
 
-class PoolArgmax(WindowArgmax):
-    """The same in half the bytes, for `POOL_TAKE`."""
-
-    place_dtype = dtypes.int32
-
-    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Windows) -> Run:
-        return backend.pools.planners(operands[0].dtype).argmax(out, operands[0], params)
-
-
 class GatherMaxima(Gather):
     """What stands for `POOL_TAKE` on a back end without it."""
 
-    may_raise = False  # its index comes from `window_argmax`
+    may_raise = False  # its index comes from a search for maxima
     layer_role = LayerRole.ROUTINELY_DROPS
 
 
@@ -93,12 +86,13 @@ class Pool(LinearPrimitive):
         return x.resized(image if self.is_transposed else pooled)
 
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: tuple[Any, ...]) -> Run:
-        pools = backend.pools.planners(out.dtype)
         windows = params[0]
         if self.has_places:
+            pools = backend.max_pools.planners(out.dtype)
             take = pools.take_transposed if self.is_transposed else pools.take
             return take(out, operands[0], operands[1], windows)
-        mean = pools.mean_transposed if self.is_transposed else pools.mean
+        means = backend.mean_pools.planners(out.dtype)
+        mean = means.mean_transposed if self.is_transposed else means.mean
         return mean(out, operands[0], windows, params[1])
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
@@ -115,7 +109,6 @@ def _with_transpose(name: str, has_places: bool) -> Pool:
     return pool
 
 
-WINDOW_ARGMAX = WindowArgmax("window_argmax")
 POOL_ARGMAX = PoolArgmax("pool_argmax")
 GATHER_MAXIMA = GatherMaxima("gather_maxima")
 POOL_TAKE = _with_transpose("take", has_places=True)
@@ -128,11 +121,44 @@ def _is_small(windows: Windows) -> bool:
     return max(*lengths, *windows.spans(), *windows.stride, *windows.dilation) < LARGEST_POOL
 
 
-def has_pools(x: Tensor, windows: Windows) -> bool:
-    return x._layout.dtype.compute in backend_of(x).pools.dtypes and _is_small(windows)
+def has_max_pools(x: Tensor, windows: Windows) -> bool:
+    backend = backend_of(x)
+    kernels = backend.max_pools if all(windows.stride) else backend.whole_pools
+    return x._layout.dtype.compute in kernels.dtypes and _is_small(windows)
+
+
+def has_mean_pools(x: Tensor, windows: Windows) -> bool:
+    return x._layout.dtype.compute in backend_of(x).mean_pools.dtypes and _is_small(windows)
+
+
+@lru_cache(maxsize=1024)
+def _maxima_kernel(x: Layout, windows: Windows, with_places: bool) -> tuple[Plan, Run]:
+    """With the plan of the primitive whose result it gives."""
+    plan = POOL_TAKE.plan(((windows,), x, POOL_ARGMAX.plan((windows, x)).layout))
+    return plan, BACKENDS[x.device].whole_pools.planners(x.dtype).maxima(x, windows, with_places)
+
+
+def pooled_maxima(x: Tensor, windows: Windows, wants_places: bool) -> tuple[Tensor, Tensor | None]:
+    """Where `has_max_pools`: the maxima, and their int32 places unless nothing needs those."""
+    if x._layout.dtype not in backend_of(x).whole_pools.dtypes or not is_unseen(x):
+        places = apply1(POOL_ARGMAX, x, windows)
+        return apply2(POOL_TAKE, x, places, (windows,)), places
+    x = current(x)
+    is_recorded = state.grad_enabled and x._node is not None
+    plan, run = _maxima_kernel(x._layout, windows, wants_places or is_recorded)
+    out = allocate(plan.layout)
+    if not (wants_places or is_recorded):
+        run(out._address, x._address)
+        return out, None
+    places = allocate(plan.operands[1])
+    run(out._address, x._address, places._address)
+    if is_recorded:
+        record(plan, (x, places), (x._node, None), out)
+    return out, places
 
 
 def composite_argmax(x: Tensor, windows: Windows) -> Tensor:
+    """Every window must have a tap inside the image."""
     layout = x._layout
     size = math.prod(windows.image)
     taps = tuple(range(layout.ndim - len(windows.image), layout.ndim))
@@ -140,10 +166,3 @@ def composite_argmax(x: Tensor, windows: Windows) -> Tensor:
     places = patches(reshape(iota(size, layout.device), windows.image), windows, size)
     hits = (values == apply1(AMAX, values, (taps, True))) | (values != values)
     return apply1(AMIN, where(hits, places, size), (taps, False))
-
-
-def window_argmax(x: Tensor, windows: Windows) -> Tensor:
-    """Every window must have a tap inside the image."""
-    if x._layout.dtype.compute in backend_of(x).window_argmax.dtypes:
-        return apply1(WINDOW_ARGMAX, x, windows)
-    return composite_argmax(x, windows)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from numtensor.core.dispatch import current
+from numtensor.core.observers import observed
 from numtensor.core.primitive import Values
 from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
@@ -43,6 +44,13 @@ def has_tangent(x: Tensor) -> bool:
     while x._level is not None and x._tangent is None:
         x = x._inner
     return x._level is not None
+
+
+def is_unseen(*tensors: Tensor | None) -> bool:
+    """Whether no transform or observer needs to hear of ops on these. One kernel may then do the work of several."""
+    if state.level is not None or observed:
+        return False
+    return not any([each._level for each in tensors if each is not None])
 
 
 def not_for_complex(name: str) -> Exception:

@@ -18,7 +18,7 @@ def test_a_capability_gives_its_planners_only_for_its_dtypes():
 
 
 def test_an_absent_capability_takes_no_dtype():
-    capability = BACKENDS["cpu"].pools
+    capability = BACKENDS["cpu"].mean_pools
     assert not capability.dtypes
     with pytest.raises(TypeError, match="no kernel for dtype float32"):
         capability.planners(dtypes.float32)

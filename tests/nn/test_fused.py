@@ -37,7 +37,7 @@ FUSED = {
     "transposed": ("conv", lambda x, w: F.conv_transpose1d(x, w / 4, None, 3, 2, 1, 2, 2), (2, 4, 5), (4, 3, 3)),
     "softmax": ("softmax", lambda x: x.softmax(-1), (300, 3)),
     "log_softmax": ("softmax", lambda x: x.T.log_softmax(-1), (1100, 3)),
-    "max_pool": ("window_argmax", lambda x: F.max_pool2d(x, 3, 2, 1, (1, 2), True), (2, 6, 601)),
+    "max_pool": ("max_pools", lambda x: F.max_pool2d(x, 3, 2, 1, (1, 2), True), (2, 6, 601)),
     "batch_norm": ("normalization", lambda x: F.batch_norm(x, None, None, training=True), (3, 2, 11)),
     "columns": ("normalization", torch.vmap(lambda x: F.batch_norm(x, None, None, training=True)), (2, 5, 131)),
     "layer_norm": ("normalization", lambda x, w: F.layer_norm(x.T, 21, w, w), (21, 230), (21,)),

@@ -196,6 +196,16 @@ class LinearDependence(Dependence):
         return masked(tangent, known(unless_full(self._result_mask(plan, tangents, args, out))), True)
 
 
+class Weighing(LinearDependence):
+    """Negative weights could make zeros of the ones, so masks go through the primitive's `unsigned` plan."""
+
+    def _operand_masks(self, plan: Plan, mask: Mask | None, saved: Values, edges: Values) -> Values:
+        return super()._operand_masks(plan.primitive.unsigned(plan), mask, saved, edges)
+
+    def _result_mask(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor | None:
+        return super()._result_mask(plan.primitive.unsigned(plan), tangents, args, out)
+
+
 class Picking(LinearDependence):
     """`log_softmax` keeps a row if any element counts, so before it the labels alone give the mask, in one kernel."""
 

@@ -29,6 +29,7 @@ _DEPENDENCES: dict[DependenceKind, Dependence] = {
     DependenceKind.SELECTION: dependence.Selecting(),
     DependenceKind.WHERE: dependence.Choosing(),
     DependenceKind.LINEAR: dependence.LinearDependence(),
+    DependenceKind.WEIGHTED: dependence.Weighing(),
     DependenceKind.REARRANGEMENT: dependence.Rearranging(),
     DependenceKind.RESHAPE: dependence.Reshaping(),
     DependenceKind.PAIRING: dependence.Pairing(),

@@ -23,16 +23,16 @@ def copies(
 
 
 def contiguous(operands: Sequence[Layout], scratch: int) -> tuple[list[Stage], list[int], int]:
-    """For the first operands, of one dtype: stages that copy those that are not contiguous, the place and the byte
-    offset at which each then is, and the bytes of scratch memory that this takes.
+    """For the first operands: stages that copy those that are not contiguous, the place and the byte offset at which
+    each then is, and the bytes of scratch memory that this takes. Wider dtypes must come first.
     """
     places: list[int] = []
-    pieces = []
+    pieces: dict[dtype, list[Piece]] = {}
     used = 0
-    element = operands[0].dtype
     for place, layout in enumerate(operands, 1):
-        places += (place, 0) if layout.is_contiguous else (scratch, used * element.itemsize)
+        places += (place, 0) if layout.is_contiguous else (scratch, used)
         if not layout.is_contiguous:
-            pieces.append(whole(place, layout.resized(layout.shape), layout, used))
-            used += layout.numel
-    return copies(pieces, element, scratch, scratch), places, used * element.itemsize
+            piece = whole(place, layout.resized(layout.shape), layout, used // layout.dtype.itemsize)
+            pieces.setdefault(layout.dtype, []).append(piece)
+            used += layout.nbytes
+    return [stage for element in pieces for stage in copies(pieces[element], element, scratch, scratch)], places, used

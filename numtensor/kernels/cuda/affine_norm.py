@@ -63,6 +63,6 @@ def normalize_backward(tensors: Sequence[Layout], norm: Norm) -> Run:
     launch = schedule.map_only() if has_sums else schedule.totalled(maps=True)
 
     def run(out: int, g: int, x: int, moments: int, weight: int, eps: float, sums: int = 0) -> None:
-        launch(out, g, x, moments, bits(eps, element), weight, sums, sums + row_bytes)
+        launch(out, g, x, moments, bits(eps, element), weight, sums, sums + row_bytes, int(not norm.centres))
 
     return on_contiguous(run, tensors[:4])

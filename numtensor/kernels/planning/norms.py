@@ -16,7 +16,7 @@ class Norm(NamedTuple):
     | --- | --- | --- | --- | --- |
     | batch, instance | N | C | 1 | H * W |
     | group | N | G | C / G | H * W |
-    | layer | the rows | 1 | a row's length | 1 |
+    | layer, RMS | the rows | 1 | a row's length | 1 |
     """
 
     samples: int
@@ -24,6 +24,7 @@ class Norm(NamedTuple):
     members: int
     image: int
     pools_samples: bool = False
+    centres: bool = True  # if not, as in RMS norm, the mean counts as 0
 
     def sets(self, lead: int = 1) -> Ints:
         """The (lead, outer, count, inner) of `primitives.normalization`, for `lead` inputs one after another."""

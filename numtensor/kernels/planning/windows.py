@@ -28,6 +28,12 @@ class Windows(NamedTuple):
     padding: Ints
     dilation: Ints
 
+    @staticmethod
+    def adaptive(image: Ints, counts: Ints) -> Windows:
+        """Those of adaptive max pooling, which have no stride. To all but its kernel, each is the whole image."""
+        zeros = (0,) * len(image)
+        return Windows(image, image, counts, zeros, zeros, (1,) * len(image))
+
     def spans(self) -> Ints:
         """From the first tap of the first window to the last tap of the last."""
         sizes = zip(self.counts, self.stride, self.taps, self.dilation)

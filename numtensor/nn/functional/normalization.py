@@ -20,14 +20,17 @@ from numtensor.operations.index_lists import triu_indices
 from numtensor.operations.padding import pad
 from numtensor.operations.statistics import norm_over, vector_norm
 from numtensor.operations.views import broadcast_tensors
-from numtensor.primitives.affine_norm import NORMALIZE, has_affine_norm, tracked_moments
-from numtensor.primitives.normalization import AFFINE, MOMENTS, STANDARDIZE, standardize
+from numtensor.primitives.affine_norm import has_affine_norm
+from numtensor.primitives.normalization import AFFINE, standardize
 from numtensor.primitives.norms import NormParams, unit_of
 from numtensor.primitives.pointwise import RSQRT
 from numtensor.primitives.retyping import real_part
-from numtensor.primitives.views import detach, narrow, reshape
+from numtensor.primitives.views import constant, detach, narrow, reshape
+from numtensor.primitives.whole_norm import Running, by_running_at_once, kernel_may_track, normalized
 
 Maybe = Tensor | None
+# A set that a mask drops is taken as zeros, whose scale must be finite if it is not to spoil the weight's gradient.
+LEAST_FUSED_EPS = 1e-70
 
 
 def _check_all(x: Tensor, shape: Ints, **tensors: Maybe) -> None:
@@ -54,23 +57,30 @@ def _affine(x: Tensor, weight: Maybe, bias: Maybe, shape: Ints) -> Tensor:
 
 
 def _normalized(
-    x: Tensor, norm: Norm, weight: Maybe, bias: Maybe, eps: Any, shape: Ints, moments: Maybe = None
+    x: Tensor, norm: Norm, weight: Maybe, bias: Maybe, eps: Any, shape: Ints, running: Running | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The result, and the moments of its sets. A caller that has them from `tracked_moments` passes them in."""
-    eps, sets = as_scalar("eps", eps, x), norm.sets()
-    if isinstance(eps, Tensor) or not has_affine_norm(x):
-        out, moments = standardize(x, sets, eps)
+    """The result, and the moments of its sets. `running` needs an input and an eps that `_has_kernels`."""
+    eps = eps if type(eps) is float else as_scalar("eps", eps, x)
+    if not _has_kernels(x, eps):
+        out, moments = standardize(x, norm.sets(), eps, norm.centres)
         return _affine(out, weight, bias, shape), moments
-    moments = apply1(MOMENTS, x, sets) if moments is None else moments
-    if weight is None or bias is None:
-        return _affine(apply(STANDARDIZE, x, moments, float(eps), params=sets), weight, bias, shape), moments
-    return apply(NORMALIZE, x, moments, weight, bias, float(eps), params=norm), moments
+    if weight is None or eps < LEAST_FUSED_EPS:
+        out, moments = normalized(x, norm, (), float(eps), running)
+        return _affine(out, weight, bias, shape), moments
+    bias = constant(-0.0, weight._layout) if bias is None else bias  # which changes no number
+    return normalized(x, norm, (weight, bias), float(eps), running)
+
+
+def _has_kernels(x: Tensor, eps: Any) -> bool:
+    return isinstance(eps, (int, float)) and has_affine_norm(x)
 
 
 def _by_running(x: Tensor, mean: Maybe, var: Maybe, weight: Maybe, bias: Maybe, eps: Any, shape: Ints) -> Tensor:
     """Backward needs only copies of the running statistics, since a call in training may move them first."""
     if mean is None or var is None:
         raise RuntimeError("outside training it needs running_mean and running_var")
+    if type(eps) is float and (out := by_running_at_once(x, mean, var, weight, bias, eps)) is not None:
+        return out
     scale = apply1(RSQRT, var + as_scalar("eps", eps, x))
     scale = scale if weight is None else scale * weight
     return _affine(x, scale, -mean * scale if bias is None else apply(AFFINE, -mean, scale, bias), shape)
@@ -113,7 +123,9 @@ def batch_norm(
     count = samples * math.prod(image)
     _require_several(count, input)
     norm = Norm(samples, channels, 1, math.prod(image), pools_samples=True)
-    tracked = tracked_moments(input, norm, running_mean, running_var, momentum)
+    tracked = None
+    if _has_kernels(input, eps):
+        tracked = kernel_may_track(input, running_mean, running_var, momentum, weight, bias)
     out, moments = _normalized(input, norm, weight, bias, eps, shape, tracked)
     if count and tracked is None and (running_mean is not None or running_var is not None):
         _track(running_mean, running_var, reshape(moments, (1, channels, 2)), count, momentum)
@@ -182,8 +194,8 @@ def rms_norm(input: Tensor, normalized_shape: Sizes, weight: Maybe = None, eps: 
         return _complex_rms_norm(input, normalized_shape, weight, eps)
     shape, layout = _trailing(input, normalized_shape, weight=weight), input._layout
     floor = dtypes.finfo(layout.dtype).eps if eps is None else as_scalar("eps", eps, input)
-    sets = Norm(math.prod(layout.shape[: -len(shape)]), 1, math.prod(shape), 1).sets()
-    return _affine(standardize(input, sets, floor, centres=False)[0], weight, None, shape)
+    norm = Norm(math.prod(layout.shape[: -len(shape)]), 1, math.prod(shape), 1, centres=False)
+    return _normalized(input, norm, weight, None, floor, shape)[0]
 
 
 @op("nn.functional", out=True, widens=True)

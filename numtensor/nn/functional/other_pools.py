@@ -10,6 +10,7 @@ from numtensor.base import dtypes
 from numtensor.base.layout import Ints
 from numtensor.core.dispatch import apply2
 from numtensor.core.tensor import Tensor
+from numtensor.kernels.planning.windows import Windows
 from numtensor.nn.functional import pooling
 from numtensor.nn.functional.windows import Sizes, adaptive_counts, per_dim, spatial_shape
 from numtensor.operations.arguments.dims import as_ints
@@ -20,7 +21,7 @@ from numtensor.operations.random import rand
 from numtensor.primitives.copies import cast
 from numtensor.primitives.indexing import gather, iota, require, scatter
 from numtensor.primitives.pointwise import where
-from numtensor.primitives.pooling import GATHER_MAXIMA
+from numtensor.primitives.pooling import GATHER_MAXIMA, has_max_pools
 from numtensor.primitives.views import detach, expand, reshape, zeros
 
 MAX_POOLS = {1: pooling.max_pool1d, 2: pooling.max_pool2d, 3: pooling.max_pool3d}
@@ -63,6 +64,8 @@ def _adaptive_maxima(rank: int, x: Tensor, output_size: Any, return_indices: boo
     if all(count and size % count == 0 for size, count in zip(image, counts)):
         taps = [size // count for size, count in zip(image, counts)]
         return MAX_POOLS[rank](x, taps, return_indices=return_indices)
+    if all(counts) and has_max_pools(x, windows := Windows.adaptive(image, counts)):
+        return pooling.max_pool_by_kernel(x, windows, return_indices)
     return _maxima(x, [_adaptive_windows(*pair, x._layout.device) for pair in zip(image, counts)], return_indices)
 
 

@@ -6,10 +6,13 @@ import math
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from numtensor.base import dtypes
 from numtensor.base.layout import Layout
 from numtensor.core.dispatch import apply1, apply2
 from numtensor.core.tensor import Tensor
+from numtensor.kernels.planning.resampling import MOST_TAPS, Axes, Axis
 from numtensor.kernels.planning.windows import Divisor, Windows
 from numtensor.nn.functional.windows import Sizes, adaptive_counts, fitted, per_dim, spatial_shape
 from numtensor.operations.arguments.tensors import require_floats
@@ -19,8 +22,16 @@ from numtensor.primitives.convolution import patches
 from numtensor.primitives.copies import cast
 from numtensor.primitives.indexing import iota
 from numtensor.primitives.pointwise import where
-from numtensor.primitives.pooling import GATHER_MAXIMA, POOL_ARGMAX, POOL_MEAN, POOL_TAKE, has_pools, window_argmax
+from numtensor.primitives.pooling import (
+    GATHER_MAXIMA,
+    POOL_MEAN,
+    composite_argmax,
+    has_max_pools,
+    has_mean_pools,
+    pooled_maxima,
+)
 from numtensor.primitives.reductions import MEAN, SUM
+from numtensor.primitives.resampling import has_resampling, resampled
 from numtensor.primitives.views import reshape
 
 
@@ -41,12 +52,15 @@ def _checked(windows: Windows) -> Windows:
     return windows
 
 
+def max_pool_by_kernel(x: Tensor, windows: Windows, return_indices: bool) -> Any:
+    values, places = pooled_maxima(x, windows, return_indices)
+    return (values, cast(places, dtypes.int64)) if return_indices and places is not None else values
+
+
 def _max_pool(x: Tensor, windows: Windows, return_indices: bool) -> Any:
-    if has_pools(x, windows):
-        places = apply1(POOL_ARGMAX, x, windows)
-        values = apply2(POOL_TAKE, x, places, (windows,))
-        return (values, cast(places, dtypes.int64)) if return_indices else values
-    places = window_argmax(x, windows)
+    if has_max_pools(x, windows):
+        return max_pool_by_kernel(x, windows, return_indices)
+    places = composite_argmax(x, windows)
     lead = x._layout.shape[: -len(windows.image)]
     flat = reshape(x, (*lead, math.prod(windows.image)))
     maxima = apply2(GATHER_MAXIMA, flat, reshape(places, (*lead, math.prod(windows.counts))), len(lead))
@@ -97,14 +111,35 @@ def _divisor(like: Layout, windows: Windows, counts_padding: bool) -> Any:
     return divisor
 
 
+@lru_cache(maxsize=256)
+def _window_axes(windows: Windows, by: Divisor) -> Axes | None:
+    """None if the tables would be too long."""
+    axes: list[Axis | None] = []
+    for size, taps, count, stride, padding, _ in zip(*windows):
+        if not size or max(size, count * taps, stride) > MOST_TAPS:
+            return None
+        starts = np.arange(count) * stride - padding
+        inside = starts.clip(0), (starts + taps).clip(None, size)
+        counted = inside if by is Divisor.INSIDE else (starts, (starts + taps).clip(None, size + padding))
+        divisors = np.ones(count) if by is Divisor.ONE else counted[1] - counted[0]
+        axes.append(None if taps == 1 and count == size and stride == 1 else Axis.of_means(size, *inside, divisors))
+    return tuple(axes)
+
+
+def _means_by_kernel(x: Tensor, windows: Windows, by: Divisor) -> Tensor | None:
+    if has_mean_pools(x, windows):
+        return apply1(POOL_MEAN, x, (windows, by))
+    axes = _window_axes(windows, by) if has_resampling(x) else None
+    return None if axes is None else resampled(x, axes)
+
+
 def _avg_pool(x: Tensor, windows: Windows, count_include_pad: bool, divisor: Any = None) -> Tensor:
     layout = x._layout
     if divisor == 0:
         raise RuntimeError("divisor_override cannot be 0")
-    if has_pools(x, windows):
-        if divisor is not None:
-            return apply1(POOL_MEAN, x, (windows, Divisor.ONE)) / divisor
-        return apply1(POOL_MEAN, x, (windows, Divisor.PADDED if count_include_pad else Divisor.INSIDE))
+    by = Divisor.ONE if divisor is not None else Divisor.PADDED if count_include_pad else Divisor.INSIDE
+    if (means := _means_by_kernel(x, windows, by)) is not None:
+        return means if divisor is None else means / divisor
     total = apply1(SUM, patches(x, windows), (tuple(range(layout.ndim - len(windows.image), layout.ndim)), False))
     divisor = _divisor(layout, windows, count_include_pad) if divisor is None else divisor
     if not layout.dtype.is_exact:
@@ -153,9 +188,22 @@ def _uneven_means(x: Tensor, dim: int, count: int) -> Tensor:
     return total / reshape(cast(stops - starts, dtypes.floating(x._layout.dtype)), (count, *tail))
 
 
+@lru_cache(maxsize=256)
+def _adaptive_axis(size: int, count: int) -> Axis | None:
+    """The windows of `_uneven_means`."""
+    index = np.arange(count)
+    starts, stops = index * size // count, -(-(index + 1) * size // count)
+    return None if count == size else Axis.of_means(size, starts, stops, stops - starts)
+
+
 def adaptive_means(rank: int, x: Tensor, output_size: Any) -> Tensor:
     image = spatial_shape(require_floats(x), rank)
     counts, lead = adaptive_counts(image, output_size), x._layout.shape[:-rank]
+    has_short_tables = all(count and size + 2 * count <= MOST_TAPS for size, count in zip(image, counts))
+    if has_short_tables and math.prod(counts) > 1 and has_resampling(x):  # a single window is a plain reduction
+        means = resampled(x, tuple(map(_adaptive_axis, image, counts)))
+        if means is not None:
+            return means
     split = []
     for dim, (size, count) in enumerate(zip(image, counts), len(lead)):
         if not count or size % count:

@@ -13,6 +13,7 @@ from numtensor.base.layout import Ints
 from numtensor.core.tensor import Tensor
 from numtensor.interop.exchange import Array
 from numtensor.kernels.cpu.runtime import capacity
+from numtensor.kernels.planning.resampling import MOST_TAPS, Axis
 from numtensor.nn.functional.filters import CUBIC_SLOPE, KERNELS, Filter, antialiasing_filter, filtered, table_like
 from numtensor.nn.functional.pooling import adaptive_means
 from numtensor.operations.arguments.dims import as_int, as_ints
@@ -22,6 +23,7 @@ from numtensor.operations.declaring.declaration import op
 from numtensor.operations.indexing import index_select
 from numtensor.primitives.copies import cast, contiguous_copy
 from numtensor.primitives.normalization import AFFINE
+from numtensor.primitives.resampling import has_resampling, resampled
 from numtensor.primitives.views import expand, move, permute, reshape
 
 # The numbers of spatial dims that each mode takes.
@@ -30,6 +32,7 @@ MODES = {
     "linear": (1,), "bilinear": (2,), "trilinear": (3,), "bicubic": (2,), "lanczos": (2,),
 }  # fmt: skip
 TABLE_BYTES = 32  # that NumPy needs for each new row or column, while it works out their sources
+TAPS_PER_PIXEL = 4  # about the most, for each old or new pixel
 SMALL_2D = 128  # up to this height plus width, PyTorch picks the nearest pixels of an image by other rules
 
 
@@ -78,6 +81,14 @@ def _blended(x: Tensor, dim: int, taps: list[tuple[Array, Array]]) -> Tensor:
     return total
 
 
+def _filter(size: int, count: int, step: float, mode: str, align_corners: bool, antialias: bool) -> Filter:
+    if antialias:
+        step = ((size - 1) / (count - 1) if count > 1 else 0.0) if align_corners else step
+        return antialiasing_filter(size, count, step, mode)
+    places, weights = zip(*_blend(size, count, step, align_corners, mode == "bicubic"))
+    return Filter(np.stack(places, 1), np.stack(weights, 1))
+
+
 def _filtered_image(
     x: Tensor, counts: Ints, steps: list[float], mode: str, align_corners: bool, antialias: bool
 ) -> Tensor:
@@ -88,14 +99,37 @@ def _filtered_image(
         old, new, step = x._layout.shape[dim + 2], counts[dim], steps[dim]
         if new == old:
             continue
-        if antialias:
-            step = ((old - 1) / (new - 1) if new > 1 else 0.0) if align_corners else step
-            table = antialiasing_filter(old, new, step, mode)
-        else:
-            places, weights = zip(*_blend(old, new, step, align_corners, mode == "bicubic"))
-            table = Filter(np.stack(places, 1), np.stack(weights, 1))
-        x = filtered(x, dim + 2, table)
+        x = filtered(x, dim + 2, _filter(old, new, step, mode, align_corners, antialias))
     return x
+
+
+@lru_cache(maxsize=256)
+def _blending_axis(size: int, count: int, step: float, mode: str, align_corners: bool, antialias: bool) -> Axis | None:
+    if count == size and (antialias or mode != "bicubic"):  # as in PyTorch, whatever the step
+        return None
+    return Axis.of_table(size, *_filter(size, count, step, mode, align_corners, antialias))
+
+
+@lru_cache(maxsize=256)
+def _nearest_axis(size: int, count: int, step: float, centred: bool, wide: bool, is_small_2d: bool) -> Axis | None:
+    if count % size == 0 and step == size / count:  # as `_repeated` does it
+        places = np.arange(count) // (count // size)
+    else:
+        places = _nearest(size, count, step, centred, wide, is_small_2d)
+    is_unchanged = np.array_equal(places, np.arange(size))
+    return None if is_unchanged else Axis.of_table(size, places[:, None], np.ones((count, 1)))
+
+
+def _by_kernel(
+    x: Tensor, counts: Ints, steps: list[float], mode: str, align_corners: bool, antialias: bool
+) -> Tensor | None:
+    dims = list(zip(x._layout.shape[2:], counts, steps))
+    if not has_resampling(x) or max(max(old, new) for old, new, _ in dims) * TAPS_PER_PIXEL > MOST_TAPS:
+        return None
+    if mode.startswith("nearest"):
+        options = mode != "nearest", x._layout.dtype is float64, len(counts) == 2 and sum(counts) <= SMALL_2D
+        return resampled(x, tuple([_nearest_axis(*dim, *options) for dim in dims]))
+    return resampled(x, tuple([_blending_axis(*dim, mode, align_corners, antialias) for dim in dims]))
 
 
 def _repeated(x: Tensor, factors: Ints) -> Tensor:
@@ -154,6 +188,8 @@ def interpolate(
         capacity.require(needed)
     if mode == "area":
         return adaptive_means(len(image), input, counts)
+    if (resized := _by_kernel(input, counts, steps, mode, bool(align_corners), antialias)) is not None:
+        return resized
     is_bytes = input._layout.dtype is uint8 and mode in KERNELS
     if antialias or is_bytes:
         x = input if is_bytes else require_floats(input)

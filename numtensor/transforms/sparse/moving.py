@@ -187,6 +187,16 @@ def pool(step: Applied) -> IndexSets:
     return over_windows(step.sets[0], step.params[0], step.primitive.is_transposed, step.shape)
 
 
+def resample(step: Applied) -> IndexSets:
+    sets = step.sets[0]
+    for dim, axis in enumerate(step.params, len(step.shape) - len(step.params)):
+        if axis is not None:
+            shape = (*sets.ids.shape[:dim], axis.count, *sets.ids.shape[dim + 1 :])
+            require_room(sets.ids.size // axis.size * len(axis.places))
+            sets = collected(sets.at(sets.ids.take(axis.places, dim)), numbered(shape).take(axis.owners, dim), shape)
+    return sets
+
+
 def _points_into(answer: Answer, index: Layout, target: Layout, dim: int) -> bool:
     """Whether the index has a place for each of these windows, along a last dim that has their images."""
     if not isinstance(answer, Windows) or dim != index.ndim - 1:

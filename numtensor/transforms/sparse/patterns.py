@@ -15,7 +15,7 @@ from scipy import sparse
 
 from numtensor.core.mask_traits import DependenceKind
 from numtensor.errors import OutOfMemoryError
-from numtensor.primitives import indexing, pooling, reductions, shape, strides, transfer, views, writes
+from numtensor.primitives import indexing, pooling, reductions, resampling, shape, strides, transfer, views, writes
 from numtensor.primitives.markers import RuleCall, RuleOutput
 from numtensor.primitives.scatter_into import ScatterInto
 from numtensor.primitives.view_copies import ViewCopy
@@ -47,6 +47,7 @@ _MOVES: dict[Any, Callable[[Applied], IndexSets | None]] = {
     ScatterInto: moving.scatter_into,
     pooling.GatherMaxima: moving.gather,
     pooling.Pool: moving.pool,
+    resampling.Resample: moving.resample,
 }
 # These declare themselves linear, which says nothing of a pattern.
 _BY_CLASS: dict[Any, OperandRule] = {

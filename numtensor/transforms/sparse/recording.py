@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from numtensor.base import pytree
+from numtensor.base.dtypes import int64
 from numtensor.base.layout import Layout
 from numtensor.core.dispatch import apply_all, current
 from numtensor.core.level import Level
@@ -18,11 +19,11 @@ from numtensor.core.state import state, switched, tick
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.planning.windows import Windows
-from numtensor.primitives.copies import clone
+from numtensor.primitives.copies import COPY, clone
 from numtensor.primitives.families.bilinear import BilinearPrimitive
 from numtensor.primitives.families.pointwise import Comparison, Pointwise
 from numtensor.primitives.markers import RuleCall
-from numtensor.primitives.pooling import WINDOW_ARGMAX
+from numtensor.primitives.pooling import POOL_ARGMAX
 from numtensor.primitives.random import RANDOM
 from numtensor.primitives.views import RESHAPE
 from numtensor.transforms.reverse import GradLevel, Tape
@@ -90,9 +91,10 @@ class RecordingLevel(GradLevel):
         out = self.wrap(result, plan.layout)
         if not isinstance(plan.primitive, SAVES_ENOUGH):
             self._calls.append(_Call(tick(), inner, result))
-            if plan.primitive is WINDOW_ARGMAX:
+            if plan.primitive is POOL_ARGMAX:
                 self._maxima[id(result)] = plan.params, result
-        elif plan.primitive is RESHAPE and (windows := self.windows_of(args[0])):
+        keeps_places = plan.primitive is RESHAPE or (plan.primitive is COPY and plan.layout.dtype is int64)
+        if keeps_places and (windows := self.windows_of(args[0])):
             self._maxima[id(result)] = windows, result
         is_first_varying = args and inner[0] is not args[0] and id(inner[0]) not in self._origins  # a short cut
         if not is_first_varying and (origin := self._origin_of_result(plan, args)) is not Origin.VARYING:

@@ -51,6 +51,10 @@ def _standardize_backward(plan: Plan, args: Values) -> Tensor:
     return reshape(across * (scale * 0.5 / unit), plan.layout.shape)
 
 
+def _standardize_double_backward(plan: Plan, args: Values) -> Tensor:
+    return reshape(plan.primitive.composite(plan.params, *args), plan.layout.shape)
+
+
 def _affine_norm(plan: Plan, args: Values) -> Tensor:
     count = plan.operands.index(float)
     return reshape(plan.primitive.composite(plan.params, 1, args[count], args[:count]), plan.layout.shape)
@@ -69,6 +73,8 @@ _COMPOSITES: dict[Primitive, Composite] = {
     normalization.RMS_STANDARDIZE: _standardize,
     normalization.STANDARDIZE_BACKWARD: _standardize_backward,
     normalization.RMS_STANDARDIZE_BACKWARD: _standardize_backward,
+    normalization.STANDARDIZE_DOUBLE_BACKWARD: _standardize_double_backward,
+    normalization.RMS_STANDARDIZE_DOUBLE_BACKWARD: _standardize_double_backward,
     affine_norm.NORMALIZE: _affine_norm,
     affine_norm.NORMALIZE_BACKWARD: _affine_norm,
     affine_norm.CHANNEL_SUMS: _affine_norm,

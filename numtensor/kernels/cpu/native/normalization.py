@@ -1,263 +1,206 @@
-"""Standardisation of sets of elements. Long sums add up short pieces, and their totals in float64.
+"""The norm layers and their derivatives. A strip of sets goes through all its passes while it is in the cache.
 
-The operands are contiguous, in the shape (lead, outer, count, inner), and a set spans `outer` and `inner`. A plan is
-the number of sets, the sets in a block, outer, count, inner, whether it centres, and the place and offset of each
-operand. Without centring, the mean counts as 0.
+`runtime.norm_plan` has the plan, and `native.strips` the loops. Below, y is the standardised x. The steps that keep
+squares in range are those of `scalar.ranges`, on vectors.
 """
 
 from __future__ import annotations
 
-import math
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-from numba import float64
-
-from numtensor.kernels.cpu.native.build import inline
-from numtensor.kernels.cpu.native.counting import divide
-from numtensor.kernels.cpu.native.elements import float_type
-from numtensor.kernels.cpu.native.intrinsics import add_any_order, pointer, read, stack, words, write
-from numtensor.kernels.cpu.runtime.abi import NORM_COLUMNS
-from numtensor.kernels.formats import kernel_dtype
-from numtensor.kernels.scalar.ranges import (
-    inverse_spread_for,
-    mean_and_deviation,
-    rescaling,
-    scaled_gap,
-    standardized,
-    usable_guess,
-)
-
-PIECE = 512  # elements
-STRIP_BYTES = 8 * NORM_COLUMNS
-CENTRES, OPERANDS = 5, 6  # words of the plan
-inverse_spread = inverse_spread_for(np.float64)
+from numtensor.kernels.cpu.native.values import F64, FLOAT_TYPES, Code, Value, Variable, bytes_of, kernel
+from numtensor.kernels.cpu.native.strips import WALKS, Place, Strip
+from numtensor.kernels.cpu.runtime.norm_plan import Operands, Sizes
+from numtensor.kernels.scalar.ranges import DOWN, LARGE, SMALL, UP
 
 
-@inline
-def operand(plan: Any, args: Any, index: int) -> int:
-    return args[plan[OPERANDS + 2 * index]] + plan[OPERANDS + 2 * index + 1]
+def _is_finite(x: Value) -> Value:
+    return (x - x).equals(0)
 
 
-@inline
-def run_start(plan: Any, index: int, run: int) -> int:
-    """The element at which one of a set's `outer` runs starts."""
-    lead, own = divmod(index, plan[3]) if plan[2] > 1 else (0, index)
-    return ((lead * plan[2] + run) * plan[3] + own) * plan[4]
+def _about(strip: Strip, guess: Value, factor: Value | None) -> tuple[Value, Value]:
+    """The mean and the deviation, from the sums of the gaps to a guess and of their squares."""
+    centres = strip.sizes.centres.differs(0)
+    guess = (centres & _is_finite(guess)).select(guess, 0)
+    # A factor shrinks before the subtraction and grows after it, so that neither step overflows.
+    one = strip.code.constant(1, F64, strip.lanes)
+    before, after = (one, one) if factor is None else (factor.minimum(1), factor.maximum(1))
+    centre = guess * before
+
+    def gaps(at: Place) -> list[Value]:
+        x = at(strip.operands.x).to(F64)
+        gap = x - at.own(centre) if factor is None else (x * at.own(before) - at.own(centre)) * at.own(after)
+        return [gap, gap * gap]
+
+    total, squares = strip.totals(gaps, 2, F64)
+    shift = centres.select(total / strip.per_set, 0)
+    deviation = (squares / strip.per_set - shift * shift).maximum(0).sqrt()
+    return (centre + shift / after) / before, deviation / (before * after)
 
 
-@inline
-def next_scale(scales: Any, known: Any, eps: float, begin: int, index: int, end: int) -> Any:
-    """The scale of set `index`, in a walk from `begin` to `end`. The strip `scales` holds those of the next sets.
-
-    They are found together, in vectors. One by one, the root and the quotient cost more than a small set does.
-    """
-    place = (index - begin) % NORM_COLUMNS
-    if not place:
-        for k in range(min(NORM_COLUMNS, end - index)):
-            write(scales, k, inverse_spread(read(known, 2 * (index + k) + 1), eps))
-    return scales[place]
-
-
-def _passes_and_gap(name: str) -> tuple[int, Any]:
-    if kernel_dtype(name).has_wider_accumulator:
-        return 1, inline(lambda x, guess, factor: x - guess)
-    return 2, scaled_gap
-
-
-def moments(name: str) -> Any:
-    """(x): a mean and a standard deviation for each set, from the sums of the gaps to a guess and of their squares.
-
-    Any element will do as the guess for float32, since float64 has the digits that cancel and the range for the
+def _measured(strip: Strip) -> tuple[Value, Value]:
+    """Any element will do as the guess for float32, since float64 has the digits that cancel and the range for the
     squares. For float64, a first pass finds the guess, and the factor that keeps the squares in range.
     """
-    element = float_type(name)
-    passes, gap_of = _passes_and_gap(name)
-
-    def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
-        plan, args = words(plan_address), words(args_address)
-        out = pointer(args[0], element)
-        x = pointer(operand(plan, args, 0), element)
-        outer = plan[2]
-        inner = plan[4]
-        for index in range(start * plan[1], min(stop * plan[1], plan[0])):
-            leader = float64(x[run_start(plan, index, 0)]) if outer * inner else 0.0
-            mean = leader
-            deviation = 1.0
-            for _ in range(passes):
-                guess = usable_guess(mean, leader, plan[CENTRES])
-                factor = rescaling(deviation)
-                total = squares = 0.0
-                for part in range(outer):
-                    first = run_start(plan, index, part)
-                    for piece in range(0, inner, PIECE):
-                        own_total = own_squares = 0.0
-                        for i in range(min(PIECE, inner - piece)):
-                            gap = gap_of(x[first + piece + i], guess, factor)
-                            own_total = add_any_order(own_total, gap)
-                            own_squares = add_any_order(own_squares, gap * gap)
-                        total, squares = total + own_total, squares + own_squares
-                mean, deviation = mean_and_deviation(guess, factor, total, squares, outer * inner, plan[CENTRES])
-            out[2 * index], out[2 * index + 1] = mean, deviation
-        return 0
-
-    return run
+    leaders = strip.leaders().to(F64)
+    mean, deviation = _about(strip, leaders, None)
+    if strip.element == F64:
+        usual = strip.code.constant(1, F64)
+        factor = (deviation < SMALL).select(UP, (deviation <= LARGE).select(usual, DOWN))
+        mean, deviation = _about(strip, _is_finite(mean).select(mean, leaders), factor)
+    return mean.to(strip.element), deviation.to(strip.element)
 
 
-def standardize(name: str) -> Any:
-    """(x, moments, eps)"""
-    element = float_type(name)
-
-    def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
-        plan, args = words(plan_address), words(args_address)
-        out, x = pointer(args[0], element), pointer(operand(plan, args, 0), element)
-        known = pointer(operand(plan, args, 1), element)
-        eps = pointer(args[3], float64)[0]
-        scales = pointer(stack(STRIP_BYTES), element)
-        end = min(stop * plan[1], plan[0])
-        inner = plan[4]
-        for index in range(start * plan[1], end):
-            mean = known[2 * index]
-            scale = next_scale(scales, known, eps, start * plan[1], index, end)
-            for part in range(plan[2]):
-                first = run_start(plan, index, part)
-                for i in range(inner):
-                    write(out, first + i, standardized(read(x, first + i), mean, scale))
-        return 0
-
-    return run
+def _scale(strip: Strip, deviation: Value) -> Value:
+    """1 / sqrt(deviation ** 2 + eps)"""
+    eps = strip.code.load(strip.operands.eps, F64)
+    deviation = deviation.to(F64)
+    factor = strip.code.constant(1, F64)
+    if strip.element == F64:
+        is_tiny = (deviation < SMALL) & (abs(eps) < SMALL * SMALL)
+        factor = (deviation > LARGE).select(DOWN, is_tiny.select(UP, factor))
+    scaled = deviation * factor
+    return (factor / (scaled * scaled + eps * factor * factor).sqrt()).to(strip.element)
 
 
-def standardize_backward(name: str) -> Any:
-    """(g, x, moments, eps): g without its parts along the ones and along the standardised x, and scaled."""
-    element = float_type(name)
-
-    def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
-        plan, args = words(plan_address), words(args_address)
-        out, g = pointer(args[0], element), pointer(operand(plan, args, 0), element)
-        x, known = pointer(operand(plan, args, 1), element), pointer(operand(plan, args, 2), element)
-        eps = pointer(args[4], float64)[0]
-        outer = plan[2]
-        inner = plan[4]
-        scales = pointer(stack(STRIP_BYTES), element)
-        end = min(stop * plan[1], plan[0])
-        for index in range(start * plan[1], end):
-            mean = known[2 * index]
-            scale = next_scale(scales, known, eps, start * plan[1], index, end)
-            total = products = 0.0
-            for part in range(outer):
-                first = run_start(plan, index, part)
-                for piece in range(first, first + inner, PIECE):
-                    own_total = own_products = element(0)
-                    for i in range(min(PIECE, first + inner - piece)):
-                        own_total = add_any_order(own_total, g[piece + i])
-                        y = standardized(x[piece + i], mean, scale)
-                        own_products = add_any_order(own_products, g[piece + i] * y)
-                    total, products = total + own_total, products + own_products
-            level = element(total / (outer * inner) if plan[CENTRES] else 0.0)
-            slope = element(products / (outer * inner))
-            for part in range(outer):
-                first = run_start(plan, index, part)
-                for i in range(inner):
-                    along = standardized(read(x, first + i), mean, scale) * slope
-                    write(out, first + i, (read(g, first + i) - level - along) * scale)
-        return 0
-
-    return run
+def _standardizer(strip: Strip, mean: Value, scale: Value) -> Callable[[Place], Value]:
+    """(x - mean) * scale, by halves, since the difference may overflow."""
+    offset = mean * -0.5
+    doubled = scale + scale
+    return lambda at: at(strip.operands.x).times_plus(0.5, at.own(offset)) * at.own(doubled)
 
 
-@inline
-def strip(plan: Any, block: int) -> tuple[int, int, int]:
-    """For sets that are columns, a block is NORM_COLUMNS of them: the first set, its first element, and how many."""
-    lead, own = divide(block, (plan[3] + NORM_COLUMNS - 1) // NORM_COLUMNS)
-    own *= NORM_COLUMNS
-    return lead * plan[3] + own, lead * plan[2] * plan[3] + own, min(NORM_COLUMNS, plan[3] - own)
+def _track(strip: Strip, mean: Value, deviation: Value) -> None:
+    operands = strip.operands
+    momentum = strip.code.load(operands.momentum, F64)
+    deviation = deviation.to(F64)
+    # The momentum comes between the factors of the square, which may be too large by itself.
+    unbiased = deviation * (momentum * (strip.per_set / (strip.per_set - 1))) * deviation
+    for running, share in ((operands.running_mean, mean.to(F64) * momentum), (operands.running_var, unbiased)):
+        strip.store(running, strip.first_set, strip.by_set(running).to(F64) * (1 - momentum) + share, strip.mask)
 
 
-def moments_of_columns(name: str) -> Any:
-    element = float_type(name)
-    passes, gap_of = _passes_and_gap(name)
-
-    def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
-        plan, args = words(plan_address), words(args_address)
-        out = pointer(args[0], element)
-        x = pointer(operand(plan, args, 0), element)
-        outer = plan[2]
-        count = plan[3]
-        means, factors = pointer(stack(STRIP_BYTES), float64), pointer(stack(STRIP_BYTES), float64)
-        totals, squares = pointer(stack(STRIP_BYTES), float64), pointer(stack(STRIP_BYTES), float64)
-        for block in range(start, stop):
-            index, first, width = strip(plan, block)
-            for k in range(width):
-                means[k], factors[k] = math.nan, 1.0
-            for _ in range(passes):
-                for k in range(width):
-                    means[k] = usable_guess(means[k], float64(x[first + k]) if outer else 0.0, plan[CENTRES])
-                    totals[k] = squares[k] = 0.0
-                for row in range(outer):
-                    for k in range(width):
-                        gap = gap_of(read(x, first + row * count + k), means[k], factors[k])
-                        write(totals, k, totals[k] + gap)
-                        write(squares, k, squares[k] + gap * gap)
-                for k in range(width):
-                    found = mean_and_deviation(means[k], factors[k], totals[k], squares[k], outer, plan[CENTRES])
-                    out[2 * (index + k)], out[2 * (index + k) + 1] = found
-                    means[k], factors[k] = found[0], rescaling(found[1])
-        return 0
-
-    return run
+def _forward(strip: Strip) -> None:
+    """The moments, the running statistics, and y * weight + bias."""
+    code, operands = strip.code, strip.operands
+    mean, deviation = strip.zeros(2, strip.element)
+    for measures in code.either(strip.sizes.measures.differs(0)):
+        mean.value, deviation.value = _measured(strip) if measures else strip.moments()
+        if measures:
+            strip.store_moments(mean.value, deviation.value)
+    with code.when(operands.running_mean.differs(0)):
+        _track(strip, mean.value, deviation.value)
+    with code.when(operands.out.differs(0)):
+        y = _standardizer(strip, mean.value, _scale(strip, deviation.value))
+        strip.map(lambda at: y(at).times_plus(at.weight, at.bias))
 
 
-def standardize_of_columns(name: str) -> Any:
-    element = float_type(name)
-
-    def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
-        plan, args = words(plan_address), words(args_address)
-        out, x = pointer(args[0], element), pointer(operand(plan, args, 0), element)
-        known = pointer(operand(plan, args, 1), element)
-        eps = pointer(args[3], float64)[0]
-        means, scales = pointer(stack(STRIP_BYTES), element), pointer(stack(STRIP_BYTES), element)
-        for block in range(start, stop):
-            index, first, width = strip(plan, block)
-            for k in range(width):
-                means[k], scales[k] = known[2 * (index + k)], inverse_spread(known[2 * (index + k) + 1], eps)
-            for row in range(plan[2]):
-                at = first + row * plan[3]
-                for k in range(width):
-                    write(out, at + k, standardized(read(x, at + k), read(means, k), read(scales, k)))
-        return 0
-
-    return run
+def _by_running(strip: Strip) -> None:
+    """The result from the running statistics, where the sets are the channels."""
+    operands = strip.operands
+    eps = strip.code.load(operands.eps, F64).to(strip.element)
+    scale = 1 / (strip.by_set(operands.running_var) + eps).sqrt() * strip.by_set(operands.weight, 1.0)
+    shift = (-strip.by_set(operands.running_mean)).times_plus(scale, strip.by_set(operands.bias, -0.0))
+    strip.map(lambda at: at(operands.x).times_plus(at.own(scale), at.own(shift)))
 
 
-def standardize_backward_of_columns(name: str) -> Any:
-    element = float_type(name)
+class _Derivative:
+    """Of y along a direction: the direction without its parts along the ones and along y, and scaled."""
 
-    def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
-        plan, args = words(plan_address), words(args_address)
-        out, g = pointer(args[0], element), pointer(operand(plan, args, 0), element)
-        x, known = pointer(operand(plan, args, 1), element), pointer(operand(plan, args, 2), element)
-        eps = pointer(args[4], float64)[0]
-        outer = plan[2]
-        means, scales = pointer(stack(STRIP_BYTES), element), pointer(stack(STRIP_BYTES), element)
-        levels, slopes = pointer(stack(STRIP_BYTES), float64), pointer(stack(STRIP_BYTES), float64)
-        for block in range(start, stop):
-            index, first, width = strip(plan, block)
-            for k in range(width):
-                means[k], scales[k] = known[2 * (index + k)], inverse_spread(known[2 * (index + k) + 1], eps)
-                levels[k] = slopes[k] = 0.0
-            for row in range(outer):
-                at = first + row * plan[3]
-                for k in range(width):
-                    write(levels, k, levels[k] + read(g, at + k))
-                    write(slopes, k, slopes[k] + read(g, at + k) * standardized(read(x, at + k), means[k], scales[k]))
-            for k in range(width):
-                levels[k], slopes[k] = levels[k] / outer if plan[CENTRES] else 0.0, slopes[k] / outer
-            for row in range(outer):
-                at = first + row * plan[3]
-                for k in range(width):
-                    along = standardized(read(x, at + k), means[k], scales[k]) * element(slopes[k])
-                    write(out, at + k, (read(g, at + k) - element(levels[k]) - along) * scales[k])
-        return 0
+    def __init__(self, strip: Strip) -> None:
+        mean, deviation = strip.moments()
+        self.strip = strip
+        self.scale = _scale(strip, deviation)
+        self.y = _standardizer(strip, mean, self.scale)
 
-    return run
+    def terms(self, at: Place, direction: Value) -> list[Value]:
+        own = at(direction)
+        return [own, own * self.y(at)]
+
+    def parts(self, total: Value, products: Value) -> tuple[Value, Value]:
+        """Along the ones and along y, from the sums of `terms`."""
+        strip = self.strip
+        level = strip.sizes.centres.differs(0).select(total / strip.per_set, 0)
+        return level.to(strip.element), (products / strip.per_set).to(strip.element)
+
+    def along(self, at: Place, direction: Value, level: Value, slope: Value) -> Value:
+        return self.y(at).times_plus(-at.own(slope), direction - at.own(level)) * at.own(self.scale)
+
+
+def _backward(strip: Strip) -> None:
+    """The channel sums of g and of g * y, and the derivative of y along g * weight."""
+    code, operands = strip.code, strip.operands
+    derivative = _Derivative(strip)
+    total, products = strip.zeros(2)
+    for is_known in code.either(operands.known_sums.differs(0)):
+        if is_known:
+            weight = strip.by_set(operands.weight).to(F64)
+            rows = operands.known_sums, operands.known_sums + strip.sizes.count * strip.itemsize
+            total.value, products.value = (strip.by_set(row).to(F64) * weight for row in rows)
+        else:
+            total.value, products.value = strip.weighted_totals(lambda at: derivative.terms(at, operands.g))
+    with code.when(operands.out.differs(0)):
+        parts = derivative.parts(total.value, products.value)
+        strip.map(lambda at: derivative.along(at, at(operands.g) * at.weight, *parts))
+
+
+def _double_backward(strip: Strip) -> None:
+    """The second derivative of y along g and h. Their own product is never formed, since it may overflow."""
+    g, h = strip.operands.g, strip.operands.h
+    derivative = _Derivative(strip)
+    sums = strip.totals(lambda at: derivative.terms(at, g) + derivative.terms(at, h), 4, strip.element)
+    g_level, g_slope = derivative.parts(*sums[:2])
+    h_level, h_slope = derivative.parts(*sums[2:])
+
+    def along_h(at: Place) -> Value:
+        return derivative.along(at, at(h), h_level, h_slope)
+
+    (crossed,) = strip.totals(lambda at: [at(g) * along_h(at)], 1, strip.element)
+    crossed = (crossed / strip.per_set).to(strip.element)
+
+    def curvature(at: Place) -> Value:
+        terms = derivative.along(at, at(g), g_level, g_slope) * at.own(h_slope)
+        terms = along_h(at).times_plus(at.own(g_slope), terms)
+        return derivative.y(at).times_plus(at.own(crossed), terms) * -at.own(derivative.scale)
+
+    strip.map(curvature)
+
+
+_JOBS = {"forward": _forward, "by_running": _by_running, "backward": _backward, "double_backward": _double_backward}
+
+
+def over_strips(job: str, walk: str, name: str, lanes: int) -> Any:
+    def emit(code: Code) -> None:
+        words = code.words(code.plan, len(Sizes._fields) + 2 * len(Operands._fields))
+        sizes, places = Sizes(*words[: len(Sizes._fields)]), words[len(Sizes._fields) :]
+        operands = Operands(*map(code.operand, places[::2], places[1::2]))
+        end = (code.stop * sizes.strips_per_block).minimum(sizes.strips)
+        for index in code.range(code.start * sizes.strips_per_block, end):
+            _JOBS[job](WALKS[walk](code, FLOAT_TYPES[name], lanes, sizes, operands, index))
+
+    return kernel(emit)
+
+
+def column_sums(name: str, lanes: int) -> Any:
+    """Adds up the rows of the channel sums. A block is `lanes` columns of both.
+
+    A plan is the rows and the columns, and then the place and offset of each source and of its target.
+    """
+    element = FLOAT_TYPES[name]
+    size = bytes_of(element)
+
+    def emit(code: Code) -> None:
+        rows, columns = code.words(code.plan, 2)
+        for which in code.range(0, 2):
+            places = code.words(code.plan + 16 + which * 32, 4)
+            source, target = code.operand(*places[:2]), code.operand(*places[2:])
+            for block in code.blocks():
+                first = block * lanes
+                mask = code.first_lanes(columns - first, lanes)
+                total = Variable(code.constant(0, F64, lanes))
+                for row in code.range(0, rows):
+                    total.value += code.load(source + (row * columns + first) * size, element, lanes, mask).to(F64)
+                code.store(target + first * size, total.value.to(element), mask)
+
+    return kernel(emit)

@@ -1,57 +1,186 @@
-"""The places of the maxima of sliding windows."""
+"""The maxima of windows of contiguous volumes and their places, which `runtime.pooling_plan` describes.
+
+The taps of a window are read from the last to the first. One that is no smaller than the best so far, or is NaN, takes
+its place. So the first maximum wins, or the first NaN, and a window of -inf needs no case of its own.
+"""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
-from numtensor.kernels.cpu.native.elements import float_type
-from numtensor.kernels.cpu.native.intrinsics import pointer, read, stack, words, write
+from numtensor.kernels.cpu.native.values import FLOAT_TYPES, Code, Value, Variable, bytes_of, kernel
+from numtensor.kernels.cpu.native.vectors import I32, I64
+from numtensor.kernels.cpu.runtime.pooling_plan import Dim, Header
 
-SPAN = 256  # windows of one line whose maxima so far are kept on the stack
-SPAN_BYTES = 8 * SPAN
+NOWHERE = 2**31 - 1
 
 
-def window_argmax(name: str) -> Any:
-    """A block is some lines of windows of contiguous volumes. Each tap is a pass along the line, with no branch."""
-    element = float_type(name)
-    size = element.bitwidth // 8
+def _extent(dim: Dim, window: Value) -> tuple[Value, Value]:
+    """The first and the last tap of a window that lie in the image."""
+    code = window.code
+    first, last = Variable(window), Variable(window)
+    for is_adaptive in code.either(dim.stride.equals(0)):
+        if is_adaptive:
+            first.value = window * dim.size // dim.windows
+            last.value = ((window + 1) * dim.size - 1) // dim.windows
+        else:
+            first.value = window * dim.stride - dim.padding
+            last.value = first.value + (dim.taps - 1) * dim.dilation
+    for is_dense in code.either(dim.dilation.equals(1)):
+        if is_dense:
+            first.value, last.value = first.value.maximum(0), last.value.minimum(dim.size - 1)
+        else:
+            first.value += ((-first.value).maximum(0) + dim.dilation - 1) // dim.dilation * dim.dilation
+            last.value -= ((last.value - dim.size + 1).maximum(0) + dim.dilation - 1) // dim.dilation * dim.dilation
+    return first.value, last.value
 
-    def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
-        plan = words(plan_address)
-        args = words(args_address)
-        best = pointer(stack(SPAN_BYTES), element)
-        lines, per_block = plan[2], plan[3]
-        image, taps, counts = words(plan_address + 32), words(plan_address + 56), words(plan_address + 80)
-        stride, padding, dilation = words(plan_address + 104), words(plan_address + 128), words(plan_address + 152)
-        width = image[2]
-        count = counts[2]
-        step = stride[2]
-        # For each tap along a line, the range of the windows that have it inside the image.
-        inside = words(plan_address + 176)
-        for line in range(start * per_block, min(stop * per_block, lines)):
-            rest, row = divmod(line, counts[1])
-            volume, layer = divmod(rest, counts[0])
-            x = pointer(args[plan[0]] + plan[1] + volume * image[0] * image[1] * width * size, element)
-            first = 0
-            while first < count:
-                places = words(args[0] + 8 * (line * count + first))
-                length = min(SPAN, count - first)
-                for i in range(length):
-                    places[i] = -1
-                for k0 in range(taps[0]):
-                    z = layer * stride[0] + k0 * dilation[0] - padding[0]
-                    for k1 in range(taps[1] if 0 <= z < image[0] else 0):
-                        y = row * stride[1] + k1 * dilation[1] - padding[1]
-                        for k2 in range(taps[2] if 0 <= y < image[1] else 0):
-                            origin = (z * image[1] + y) * width + first * step + k2 * dilation[2] - padding[2]
-                            for i in range(max(inside[2 * k2] - first, 0), min(inside[2 * k2 + 1] - first, length)):
-                                value = read(x, origin + i * step)
-                                old = best[i]
-                                place = places[i]
-                                wins = (place < 0) | ((not value <= old) & (old == old))
-                                write(best, i, value if wins else old)
-                                write(places, i, origin + i * step if wins else place)
-                first += SPAN
-        return 0
 
-    return run
+def _backwards(extent: tuple[Value, Value], step: Any) -> Iterator[Value]:
+    first, last = extent
+    for back in first.code.range(0, last - first + 1, step):
+        yield last - back
+
+
+class _Best:
+    """In each lane the greatest value so far, and its place."""
+
+    def __init__(self, code: Code, element: Any, lanes: int) -> None:
+        self.maxima = Variable(code.constant(-math.inf, element, lanes))
+        self.places = Variable(code.constant(NOWHERE, I32, lanes))
+
+    def offer(self, values: Value, places: Value, is_valid: Value) -> None:
+        wins = is_valid & ((values >= self.maxima.value) | values.is_nan())
+        self.maxima.value = wins.select(values, self.maxima.value)
+        self.places.value = wins.select(places, self.places.value)
+
+    def place_of_all(self) -> Value:
+        """Of the first NaN or else the first maximum in any lane."""
+        maxima, places = self.maxima.value, self.places.value
+        first_nan = maxima.is_nan().select(places, NOWHERE).folded(Value.minimum)
+        first_maximum = maxima.equals(maxima.folded(Value.maximum)).select(places, NOWHERE).folded(Value.minimum)
+        return first_nan.equals(NOWHERE).select(first_maximum, first_nan)
+
+
+class _Lines:
+    """Walks the lines of windows of the kernel's blocks."""
+
+    def __init__(self, code: Code, name: str) -> None:
+        words = iter(code.words(code.plan, len(Header._fields) + 3 * len(Dim._fields)))
+        self.code = code
+        self.element = FLOAT_TYPES[name]
+        self.itemsize = bytes_of(self.element)
+        self.header = Header(*(next(words) for _ in Header._fields))
+        self.depth, self.height, self.width = (Dim(*(next(words) for _ in Dim._fields)) for _ in range(3))
+        self.source = code.operand(self.header.source, self.header.source_offset)
+        self.maxima, self.places = (code.operand(each, code.constant(0)) for each in self.header[2:4])
+
+    def __iter__(self) -> Iterator[Value]:
+        """Each line's number. Meanwhile `volume` is the index of the first element of its volume."""
+        code, header, depth, height = self.code, self.header, self.depth, self.height
+        first = code.start * header.lines_per_block
+        row = Variable(first % height.windows)
+        layer = Variable(first // height.windows % depth.windows)
+        volume = Variable(first // height.windows // depth.windows)
+        for line in code.range(first, (code.stop * header.lines_per_block).minimum(header.lines)):
+            self.volume = volume.value * (depth.size * height.size * self.width.size)
+            self._extents = _extent(depth, layer.value), _extent(height, row.value)
+            yield line
+            row.value += 1
+            with code.when(row.value.equals(height.windows)):
+                is_last = (layer.value + 1).equals(depth.windows)
+                row.value = 0
+                layer.value = is_last.select(0, layer.value + 1)
+                volume.value = is_last.select(volume.value + 1, volume.value)
+
+    def rows(self) -> Iterator[Value]:
+        """The place in the volume of each row that the line's windows cover, from the last."""
+        for z in _backwards(self._extents[0], self.depth.dilation):
+            for y in _backwards(self._extents[1], self.height.dilation):
+                yield (z * self.height.size + y) * self.width.size
+
+    def address(self, place: Value) -> Value:
+        return self.source + (self.volume + place) * self.itemsize
+
+    def store(self, index: Value, maxima: Value, places: Value, count: Value | None = None) -> None:
+        for target, values in ((self.maxima, maxima), (self.places, places)):
+            with self.code.when(target.differs(0)):
+                address = target + index * bytes_of(values.element)
+                self.code.store(address, values) if count is None else self.code.store_each([address], [values], count)
+
+
+def across_windows(name: str, lanes: int, stride: int) -> Any:
+    """Each lane has another window of a line."""
+
+    def emit(code: Code) -> None:
+        lines = _Lines(code, name)
+        width = lines.width
+        span = lanes * stride
+        reach = (width.taps - 1) * width.dilation
+        for line in lines:
+            for first in code.range(0, width.windows, lanes):
+                best = _Best(code, lines.element, lanes)
+                left = first * stride - width.padding
+                for row in lines.rows():
+                    # Elements of other rows do no harm, but those outside the tensor must not be read.
+                    start = lines.volume + row + left
+                    for is_inside in code.either((start >= 0) & (start + reach + span <= lines.header.numel)):
+                        for column in _backwards((left, left + reach), width.dilation):
+                            is_in_row = (code.counting(span) + column.to(I32)).is_index_below(width.size.to(I32))
+                            mask = None if is_inside else is_in_row
+                            values = code.load(lines.address(row + column), lines.element, span, mask)
+                            columns = code.counting(lanes) * stride + column.to(I32)
+                            is_valid = columns.is_index_below(width.size.to(I32))
+                            best.offer(values.picked(range(0, span, stride)), columns + row.to(I32), is_valid)
+                lines.store(line * width.windows + first, best.maxima.value, best.places.value, width.windows - first)
+
+    return kernel(emit)
+
+
+def within_windows(name: str, lanes: int) -> Any:
+    """The lanes share one window. With dilation along the last dim there is only one."""
+
+    def emit(code: Code) -> None:
+        lines = _Lines(code, name)
+        for line in lines:
+            for window in code.range(0, lines.width.windows):
+                best = _Best(code, lines.element, lanes)
+                left, right = _extent(lines.width, window)
+                last_vector = left + (right - left & -lanes)
+                for row in lines.rows():
+                    for column in _backwards((left, last_vector), lines.width.dilation * lanes):
+                        mask = code.first_lanes(right + 1 - column, lanes)
+                        values = code.load(lines.address(row + column), lines.element, lanes, mask)
+                        best.offer(values, code.counting(lanes) + (row + column).to(I32), mask)
+                place = best.place_of_all()
+                maximum = code.load(lines.address(place.to(I64)), lines.element)
+                lines.store(line * lines.width.windows + window, maximum, place)
+
+    return kernel(emit)
+
+
+def by_places(name: str, lanes: int, is_transposed: int) -> Any:
+    """Takes the pixel at each window's place, or adds each window's value there, to zeros. A block is some images.
+
+    A plan is the images, those in a block, the pixels and windows of each, and the places and offsets of the operands.
+    """
+    element = FLOAT_TYPES[name]
+    size = bytes_of(element)
+
+    def emit(code: Code) -> None:
+        images, per_block, pixels, windows, *operands = code.words(code.plan, 8)
+        out, source, places = code.load(code.args), code.operand(*operands[:2]), code.operand(*operands[2:])
+        by_pixel, by_window = (out, source) if is_transposed else (source, out)
+        for image in code.range(code.start * per_block, (code.stop * per_block).minimum(images)):
+            start = by_pixel + image * pixels * size
+            for first, mask in code.vectors(pixels, lanes) if is_transposed else ():
+                code.store(start + first * size, code.constant(0, element, lanes), mask)
+            for window in code.range(image * windows, (image + 1) * windows):
+                pixel = start + code.load(places + window * 4, I32).to(I64) * size
+                if is_transposed:
+                    code.store(pixel, code.load(pixel, element) + code.load(by_window + window * size, element))
+                else:
+                    code.store(by_window + window * size, code.load(pixel, element))
+
+    return kernel(emit)
