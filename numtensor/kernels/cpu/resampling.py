@@ -114,7 +114,7 @@ def _stage(element: dtype, lanes: int, images: int, work: Sequence[tuple[_Stretc
             starts.append(first_table + len(tables))
             tables += table.tobytes()
         shape = stretch.axis.size, stretch.axis.count, stretch.inner
-        steps.append(Step(*places, images * stretch.units(), per_block, *shape, *starts, ring_pixels))
+        steps.append(Step._make([*places, images * stretch.units(), per_block, *shape, *starts, ring_pixels]))
     plan = array("q", [workspace.KEY, len(steps), *flat(steps)])
     plan.frombytes(tables)
     nbytes = images * element.itemsize * sum(stretch.given() + stretch.made() for stretch, *_ in work)

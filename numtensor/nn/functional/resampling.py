@@ -111,13 +111,20 @@ def _blending_axis(size: int, count: int, step: float, mode: str, align_corners:
 
 
 @lru_cache(maxsize=256)
-def _nearest_axis(size: int, count: int, step: float, centred: bool, wide: bool, is_small_2d: bool) -> Axis | None:
-    if count % size == 0 and step == size / count:  # as `_repeated` does it
-        places = np.arange(count) // (count // size)
-    else:
-        places = _nearest(size, count, step, centred, wide, is_small_2d)
+def _nearest_axis(size: int, count: int, step: float, rounding: tuple[bool, bool, bool] | None) -> Axis | None:
+    """`rounding` has the options of `_nearest`. Without it, each pixel is repeated equally often."""
+    places = np.arange(count) // (count // size) if rounding is None else _nearest(size, count, step, *rounding)
     is_unchanged = np.array_equal(places, np.arange(size))
     return None if is_unchanged else Axis.of_table(size, places[:, None], np.ones((count, 1)))
+
+
+def _repeats_pixels(x: Tensor, counts: Ints, steps: list[float]) -> bool:
+    return all(new % old == 0 and step == old / new for old, new, step in zip(x._layout.shape[2:], counts, steps))
+
+
+def _rounding(x: Tensor, counts: Ints, mode: str) -> tuple[bool, bool, bool]:
+    """The options of `_nearest`."""
+    return mode != "nearest", x._layout.dtype.compute is float64, len(counts) == 2 and sum(counts) <= SMALL_2D
 
 
 def _by_kernel(
@@ -127,8 +134,8 @@ def _by_kernel(
     if not has_resampling(x) or max(max(old, new) for old, new, _ in dims) * TAPS_PER_PIXEL > MOST_TAPS:
         return None
     if mode.startswith("nearest"):
-        options = mode != "nearest", x._layout.dtype is float64, len(counts) == 2 and sum(counts) <= SMALL_2D
-        return resampled(x, tuple([_nearest_axis(*dim, *options) for dim in dims]))
+        rounding = None if _repeats_pixels(x, counts, steps) else _rounding(x, counts, mode)
+        return resampled(x, tuple([_nearest_axis(*dim, rounding) for dim in dims]))
     return resampled(x, tuple([_blending_axis(*dim, mode, align_corners, antialias) for dim in dims]))
 
 
@@ -195,15 +202,14 @@ def interpolate(
         x = input if is_bytes else require_floats(input)
         return _filtered_image(x, counts, steps, mode, bool(align_corners), antialias)
     is_nearest = mode.startswith("nearest")
-    if is_nearest and all(new % old == 0 and step == old / new for old, new, step in zip(image, counts, steps)):
+    if is_nearest and _repeats_pixels(input, counts, steps):
         return _repeated(input, tuple([new // old for old, new in zip(image, counts)]))
     x = input if is_nearest else require_floats(input)
-    is_small_2d = len(image) == 2 and sum(counts) <= SMALL_2D
     # The last dim costs the most, so it goes when the tensor is smallest.
     for dim in sorted(range(len(image)), reverse=counts[-1] >= image[-1]):
         old, new, step = image[dim], counts[dim], steps[dim]
         if is_nearest:
-            places = _nearest(old, new, step, mode != "nearest", x._layout.dtype.compute is float64, is_small_2d)
+            places = _nearest(old, new, step, *_rounding(x, counts, mode))
             x = index_select(x, dim + 2, table_like(places, x))
         else:
             step = 1.0 if new == old and mode != "bicubic" else step  # as in PyTorch

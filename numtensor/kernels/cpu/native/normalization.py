@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from numtensor.kernels.cpu.native.values import F64, FLOAT_TYPES, Code, Value, Variable, bytes_of, kernel
 from numtensor.kernels.cpu.native.strips import WALKS, Place, Strip
+from numtensor.kernels.cpu.native.values import F64, FLOAT_TYPES, Code, Value, Variable, bytes_of, kernel
 from numtensor.kernels.cpu.runtime.norm_plan import Operands, Sizes
 from numtensor.kernels.scalar.ranges import DOWN, LARGE, SMALL, UP
 

@@ -1,7 +1,7 @@
 """The maxima of windows of contiguous volumes and their places, which `runtime.pooling_plan` describes.
 
-The taps of a window are read from the last to the first. One that is no smaller than the best so far, or is NaN, takes
-its place. So the first maximum wins, or the first NaN, and a window of -inf needs no case of its own.
+The taps of a window are read from the last to the first. One that is no smaller than the best so far takes its place.
+So the first maximum wins, and a window of -inf needs no case of its own. The first NaN wins over any number.
 """
 
 from __future__ import annotations
@@ -10,11 +10,13 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from numtensor.kernels.cpu.native.intrinsics import LINE
 from numtensor.kernels.cpu.native.values import FLOAT_TYPES, Code, Value, Variable, bytes_of, kernel
 from numtensor.kernels.cpu.native.vectors import I32, I64
 from numtensor.kernels.cpu.runtime.pooling_plan import Dim, Header
 
 NOWHERE = 2**31 - 1
+BYTES_AHEAD = 4096
 
 
 def _extent(dim: Dim, window: Value) -> tuple[Value, Value]:
@@ -44,23 +46,29 @@ def _backwards(extent: tuple[Value, Value], step: Any) -> Iterator[Value]:
 
 
 class _Best:
-    """In each lane the greatest value so far, and its place."""
+    """In each lane the greatest number so far and its place, and the place of a NaN."""
 
     def __init__(self, code: Code, element: Any, lanes: int) -> None:
         self.maxima = Variable(code.constant(-math.inf, element, lanes))
         self.places = Variable(code.constant(NOWHERE, I32, lanes))
+        self.nans = Variable(code.constant(NOWHERE, I32, lanes))
 
     def offer(self, values: Value, places: Value, is_valid: Value) -> None:
-        wins = is_valid & ((values >= self.maxima.value) | values.is_nan())
+        wins = is_valid & (values >= self.maxima.value)
         self.maxima.value = wins.select(values, self.maxima.value)
         self.places.value = wins.select(places, self.places.value)
+        self.nans.value = (is_valid & values.is_nan()).select(places, self.nans.value)
+
+    def of_each_lane(self) -> tuple[Value, Value]:
+        """The maximum and its place."""
+        has_nan = self.nans.value.differs(NOWHERE)
+        return has_nan.select(math.nan, self.maxima.value), has_nan.select(self.nans.value, self.places.value)
 
     def place_of_all(self) -> Value:
-        """Of the first NaN or else the first maximum in any lane."""
-        maxima, places = self.maxima.value, self.places.value
-        first_nan = maxima.is_nan().select(places, NOWHERE).folded(Value.minimum)
-        first_maximum = maxima.equals(maxima.folded(Value.maximum)).select(places, NOWHERE).folded(Value.minimum)
-        return first_nan.equals(NOWHERE).select(first_maximum, first_nan)
+        maxima = self.maxima.value
+        candidates = maxima.equals(maxima.folded(Value.maximum)).select(self.places.value, NOWHERE)
+        first_nan = self.nans.value.folded(Value.minimum)
+        return first_nan.equals(NOWHERE).select(candidates.folded(Value.minimum), first_nan)
 
 
 class _Lines:
@@ -125,6 +133,8 @@ def across_windows(name: str, lanes: int, stride: int) -> Any:
                 for row in lines.rows():
                     # Elements of other rows do no harm, but those outside the tensor must not be read.
                     start = lines.volume + row + left
+                    for offset in range(0, span * lines.itemsize, LINE):
+                        code.prefetch(lines.address(row + left) + (BYTES_AHEAD + offset))
                     for is_inside in code.either((start >= 0) & (start + reach + span <= lines.header.numel)):
                         for column in _backwards((left, left + reach), width.dilation):
                             is_in_row = (code.counting(span) + column.to(I32)).is_index_below(width.size.to(I32))
@@ -133,7 +143,7 @@ def across_windows(name: str, lanes: int, stride: int) -> Any:
                             columns = code.counting(lanes) * stride + column.to(I32)
                             is_valid = columns.is_index_below(width.size.to(I32))
                             best.offer(values.picked(range(0, span, stride)), columns + row.to(I32), is_valid)
-                lines.store(line * width.windows + first, best.maxima.value, best.places.value, width.windows - first)
+                lines.store(line * width.windows + first, *best.of_each_lane(), width.windows - first)
 
     return kernel(emit)
 

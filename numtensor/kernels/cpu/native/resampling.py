@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
-from numtensor.kernels.cpu.native.values import FLOAT_TYPES, Code, Value, Variable, bytes_of, kernel_with_workspace
-from numtensor.kernels.cpu.native.intrinsics import transposed
+from numtensor.kernels.cpu.native.intrinsics import LINE, transposed
+from numtensor.kernels.cpu.native.values import (
+    FLOAT_TYPES,
+    Code,
+    Value,
+    Variable,
+    bytes_of,
+    has_free_masks,
+    kernel_with_workspace,
+)
 from numtensor.kernels.cpu.runtime.resampling_plan import HEADER_WORDS, IN_WORKSPACE, RESULT_WORDS, TAP_WORDS, Step
 
 WIDE = 4  # vectors that share the reading of a tap
+BYTES_AHEAD = 2048
 
 
 class _Pass:
@@ -55,14 +65,24 @@ class _Pass:
         def combine(unit: Value, column: Value, lanes: int, mask: Value | None) -> None:
             start = image.value + column * self.itemsize
             total = self._result(index.value, lanes, lambda at: code.load(start + at, self.element, lanes, mask))
-            code.store(self.target + unit * row_bytes + column * self.itemsize, total, mask)
+            target = self.target + unit * row_bytes + column * self.itemsize
+            for offset in range(BYTES_AHEAD, BYTES_AHEAD + lanes * self.itemsize, LINE):
+                code.prefetch(target + offset)
+            code.store(target, total, mask)
 
-        wide_part = step.inner & -(WIDE * self.lanes)
+        wide = WIDE * self.lanes
+        wide_part = step.inner & -wide
+        rest = step.inner - wide_part
         for unit in code.range(self.first, self.end):
-            for column in code.range(0, wide_part, WIDE * self.lanes):
-                combine(unit, column, WIDE * self.lanes, None)
-            for column, mask in code.vectors(step.inner - wide_part, self.lanes):
-                combine(unit, wide_part + column, self.lanes, mask)
+            for column in code.range(0, wide_part, wide):
+                combine(unit, column, wide, None)
+            if has_free_masks():
+                for fewer, lanes in pairwise((0, self.lanes, 2 * self.lanes, wide)):
+                    with code.when((rest > fewer) & (rest <= lanes)):
+                        combine(unit, wide_part, lanes, code.first_lanes(rest, lanes))
+            else:
+                for column, mask in code.vectors(rest, self.lanes):
+                    combine(unit, wide_part + column, self.lanes, mask)
             is_last = (index.value + 1).equals(step.count)
             image.value += is_last.select(step.size * row_bytes, 0)
             index.value = is_last.select(0, index.value + 1)
@@ -92,14 +112,18 @@ class _Pass:
                 needed = code.load(code.plan + step.needs + first // lanes * 8)
                 for column in code.range(read.value, needed, lanes):
                     addresses = self._rows(self.source, row, step.size, column)
+                    for address in addresses:
+                        code.prefetch(address + step.size * vector_bytes)
                     pixels = self._transposed(code.load_each(addresses, self.element, lanes, step.size - column))
                     for lane, pixel in enumerate(pixels):
                         code.store(ring + (column & step.ring_pixels - 1) * vector_bytes + lane * vector_bytes, pixel)
                     read.value = column + lanes
-                for lane in code.range(0, (step.count - first).minimum(lanes)):
-                    code.store(square + lane * vector_bytes, self._result(first + lane, lanes, from_ring))
+                for own in code.range(0, (step.count - first).minimum(lanes)):
+                    code.store(square + own * vector_bytes, self._result(first + own, lanes, from_ring))
                 results = [code.load(square + lane * vector_bytes, self.element, lanes) for lane in range(lanes)]
                 addresses = self._rows(self.target, row, step.count, first)
+                for address in addresses:
+                    code.prefetch(address + step.count * vector_bytes)
                 code.store_each(addresses, self._transposed(results), step.count - first)
 
 

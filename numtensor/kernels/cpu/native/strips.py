@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from numtensor.kernels.cpu.native.values import F64, Code, Value, Variable, bytes_of
 from numtensor.kernels.cpu.native.intrinsics import LINE
+from numtensor.kernels.cpu.native.values import F64, Code, Value, Variable, bytes_of
 from numtensor.kernels.cpu.runtime.norm_plan import Operands, Sizes
 
 PIECE = 512  # elements

@@ -31,6 +31,10 @@ def bytes_of(element: Any) -> int:
     return element.width // 8 if isinstance(element, ir.IntType) else 4 if element == F32 else 8
 
 
+def has_free_masks() -> bool:
+    return host_has("avx512f")
+
+
 def _suffix(kind: Any) -> str:
     """How LLVM's intrinsics spell a type."""
     return f"v{kind.count}{kind.element.intrinsic_name}" if isinstance(kind, ir.VectorType) else kind.intrinsic_name
@@ -230,8 +234,8 @@ class Code:
             self.call(name, ir.VoidType(), value.raw, pointer, I32(1), mask.raw)
 
     def _masks_for(self, count: Value, lanes: int) -> Iterator[Value | None]:
-        """Only AVX-512's masks are free, so on other CPUs whole vectors get code of their own."""
-        for is_whole in (False,) if host_has("avx512f") else self.either(count >= lanes):
+        """Where masks cost time, whole vectors get code of their own."""
+        for is_whole in (False,) if has_free_masks() else self.either(count >= lanes):
             yield None if is_whole else self.first_lanes(count, lanes)
 
     def load_each(self, addresses: Sequence[Value], element: Any, lanes: int, count: Value) -> list[Value]:
