@@ -20,9 +20,10 @@ from numtensor.kernels.planning.windows import IMAGE, WEIGHT
 
 SHARED_BYTES = 4 << 20  # of an operand that is copied for all threads, and of the partial sums of a weight
 LONGEST_SUM = 16384  # terms in one such partial sum, which keeps a long sum accurate
+SHARE_CYCLES = 100  # of the product, for each element of each partial sum that only serves the threads
 SLICE_CYCLES = 2000  # to start a slice
-RUN_CYCLES = 60  # to start reading or writing at a new place in memory
-FETCH_CYCLES = 0.15  # for each element that comes into the cache
+RUN_CYCLES = 120  # to start reading or writing at a new place in memory
+FETCH_CYCLES = 0.3  # for each element that comes into the cache
 
 
 class Span(NamedTuple):
@@ -106,8 +107,10 @@ class _Costs:
         sizes = self._sizes(lengths)
         boxes, slices = self.counts(lengths)
         for_accuracy = scheme.count(scheme.depth) // LONGEST_SUM
-        shares = min(max(ceil_div(wanted, boxes), for_accuracy), slices, self.most_shares)
         cycles = boxes * slices * (scheme.product_cycles(sizes) + SLICE_CYCLES)
+        affordable = int(cycles / (SHARE_CYCLES * self.whole_bytes[WEIGHT] / self.itemsize))
+        for_threads = min(ceil_div(wanted, boxes), max(affordable, ceil_div(min(wanted, 4), boxes)))
+        shares = min(max(1 << for_threads.bit_length() - 1, for_accuracy), slices, self.most_shares)
         nbytes = copied_bytes = 0
         shared = []
         for role, axes in enumerate(self.from_innermost):

@@ -56,7 +56,7 @@ def cycles(problem: Problem) -> float:
     pairs = sizes["n"] * sizes["g"] * sizes["o"] * sizes["c"]
     bands = ceil_div(sizes["p0"], BAND) * ceil_div(sizes["p1"], lanes_of(problem.element))
     loads = (BAND * stride + height) * (stride if problem.result != IMAGE else 1) * 2 + height
-    ends = pairs * (bands * 30 * stride**2 + 60) / {IMAGE: sizes["o"], WEIGHT: 1, RESPONSE: sizes["c"]}[problem.result]
+    ends = pairs * (bands * 30 * stride**2 + 120) / {IMAGE: sizes["o"], WEIGHT: 1, RESPONSE: sizes["c"]}[problem.result]
     return pairs * bands * (width * (max(BAND * height, loads) + 6) + 16) + ends
 
 

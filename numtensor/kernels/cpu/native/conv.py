@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from llvmlite import ir
 from numba import int64
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -114,6 +115,23 @@ def driver() -> Any:
     return run
 
 
+def _bands(builder: Any, rows: Any, height: int) -> list[tuple[int, Any]]:
+    """The heights of bands, and the row at which those of each end.
+
+    A band of one row is slow. So a rest of 1, 2 or 5 rows joins the last whole band, to make bands of 4 and of 3.
+    """
+    rest = builder.urem(rows, I64(height))
+    is_awkward = builder.trunc(builder.lshr(I64(0b100110), rest), ir.IntType(1))
+    joins = builder.and_(is_awkward, builder.icmp_signed(">", rows, I64(height)))
+    rest = builder.add(rest, builder.select(joins, I64(height), I64(0)))
+    in_threes = builder.mul(builder.and_(builder.neg(rest), I64(3)), I64(3))
+    fits = builder.icmp_signed("<=", in_threes, rest)
+    in_ones = builder.select(fits, I64(0), builder.and_(rest, I64(3)))
+    last = builder.sub(rows, in_ones)
+    fours_end = builder.sub(last, builder.select(fits, in_threes, I64(0)))
+    return [(height, builder.sub(rows, rest))] * (height > 4) + [(4, fours_end), (3, last), (1, rows)]
+
+
 def tile(name: str, lanes: int, height: int, width: int, ragged: int, paired: int) -> Any:
     """Keeps `height` rows of `width` vectors of c in registers. Rows of c may overlap if it adds.
 
@@ -150,7 +168,11 @@ def tile(name: str, lanes: int, height: int, width: int, ragged: int, paired: in
                             for j, value in enumerate(values):
                                 v.store(v.at(target, j, v.nbytes), value, masks[j])
 
-        v.loops_by_steps(m, [height, *(step for step in (4, 3, 1) if step < height)], band)
+        done = I64(0)
+        for count, end in _bands(builder, m, height):
+            with v.loop(done, end, count) as first:
+                band(first, count)
+            done = end
 
     @intrinsic
     def body(typing: Any, arguments: Any) -> Any:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
+from llvmlite import ir
 from numba import int64
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 import numtensor.kernels.cpu.runtime.conv_abi as abi
 from numtensor.kernels.cpu.native.counting import divide
-from numtensor.kernels.cpu.native.intrinsics import LINE, call, stack, transposed, words
-from numtensor.kernels.cpu.native.vectors import I64, Vectors
+from numtensor.kernels.cpu.native.intrinsics import LINE, call, stack, words
+from numtensor.kernels.cpu.native.vectors import I32, I64, Vectors
 from numtensor.kernels.cpu.native.workspace import allocate, free, workspace
 from numtensor.kernels.cpu.runtime.abi import NO_MEMORY
 
@@ -83,7 +85,7 @@ def _mover(name: str, lanes: int, emit: Callable[..., None]) -> Any:
             v = Vectors(builder, name, lanes)
             dst, src, n2, d2, s2, *inner = cgutils.unpack_tuple(builder, args[0])
             with v.loop(I64(0), n2) as k:
-                emit(v, v.at(v.address(dst), k, d2), v.at(v.address(src), k, s2), *inner)
+                emit(v, v.at(v.address(dst), k, d2), v.at(v.address(src), k, s2), s2, *inner)
             return I64(0)
 
         return int64(arguments), generate
@@ -94,10 +96,29 @@ def _mover(name: str, lanes: int, emit: Callable[..., None]) -> Any:
     return run
 
 
+def _transposed(v: Vectors, rows: list[Any]) -> list[Any]:
+    """First the squares within each 16 bytes, then those parts as a whole. Each shuffle is one cheap instruction."""
+    unit = 16 // v.itemsize
+    parts = v.lanes // unit
+
+    def shuffled(pairs: Any, masks: list[list[int]]) -> list[list[Any]]:
+        return [[v.builder.shuffle_vector(*pair, ir.VectorType(I32, v.lanes)(x)) for x in masks] for pair in pairs]
+
+    zips = [[i - i % unit + half + i % unit // 2 + i % 2 * v.lanes for i in range(v.lanes)] for half in (0, unit // 2)]
+    unzips = [[(i // unit * 2 + odd) * unit + i % unit for i in range(v.lanes)] for odd in (0, 1)]
+    squares = [rows[first : first + unit] for first in range(0, v.lanes, unit)]
+    for _ in range(unit.bit_length() - 1):
+        squares = [list(chain(*shuffled(zip(each, each[unit // 2 :]), zips))) for each in squares]
+    columns = [list(each) for each in zip(*squares)]
+    for _ in range(parts.bit_length() - 1):
+        columns = [list(chain(*zip(*shuffled(zip(each[::2], each[1::2]), unzips)))) for each in columns]
+    return list(chain(*zip(*columns)))
+
+
 def transposer(name: str, lanes: int) -> Any:
     """Copies a box of any size whose target is dense along dim 0, and whose source is dense along dim 1."""
 
-    def emit(v: Vectors, to: Any, start: Any, n1: Any, d1: Any, s1: Any, n0: Any, d0: Any, s0: Any) -> None:
+    def emit(v: Vectors, to: Any, start: Any, s2: Any, n1: Any, d1: Any, s1: Any, n0: Any, d0: Any, s0: Any) -> None:
         builder = v.builder
 
         def square(i: Any, j: Any, whole: bool) -> None:
@@ -107,10 +128,11 @@ def transposer(name: str, lanes: int) -> Any:
             rows = []
             for row in range(lanes):  # past the last row, that one is read again
                 rows.append(v.load(source, reading))
+                v.prefetch(v.at(source, 2, s2))  # of a weight, each index of dim 2 starts a short run of its own
                 has_more = builder.icmp_signed(">", wide, I64(row + 1))
                 source = v.at(source, s0 if whole else builder.select(has_more, s0, I64(0)), 1)
             done = builder.append_basic_block()
-            for row, value in enumerate(transposed(builder, rows)):
+            for row, value in enumerate(_transposed(v, rows)):
                 v.store(target, value, writing)
                 target = v.at(target, d1, 1)
                 if not whole:
@@ -137,7 +159,7 @@ def transposer(name: str, lanes: int) -> Any:
 def bias_adder(name: str, lanes: int) -> Any:
     """Adds to each dense row of the target one element of the source."""
 
-    def emit(v: Vectors, to: Any, start: Any, n1: Any, d1: Any, s1: Any, n0: Any, d0: Any, s0: Any) -> None:
+    def emit(v: Vectors, to: Any, start: Any, s2: Any, n1: Any, d1: Any, s1: Any, n0: Any, d0: Any, s0: Any) -> None:
         with v.loop(I64(0), n1) as j:
             row, bias = v.at(to, j, d1), v.splat(v.scalar(v.at(start, j, s1)))
 
