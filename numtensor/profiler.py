@@ -66,7 +66,7 @@ class _Stopwatch(Observer):
 
     def ran(self, plan: Any, args: Sequence[Any], out: Any) -> None:
         if state.level is None and not plan.primitive.is_view:  # only the lowest level runs kernels
-            self._count(plan.primitive.name, [out], 0 if has_reused(plan, args, out) else plan.layout.nbytes)
+            self._count(plan.primitive.title, [out], 0 if has_reused(plan, args, out) else plan.layout.nbytes)
 
     def caused(self, effect: Callable[..., Any], args: Sequence[Any], out: Any) -> None:
         self._count(f"({effect.__name__.strip('_')})", args, 0)

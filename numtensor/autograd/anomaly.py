@@ -51,7 +51,7 @@ class _Detector(Observer):
 
     def ran(self, plan: Plan, args: Sequence[Any], out: Tensor) -> None:
         if out._node is not None:
-            self._note(plan.primitive.name, out._node, out, args)
+            self._note(plan.primitive.title, out._node, out, args)
 
     def attached(self, name: str, args: Sequence[Any], out: Tensor) -> None:
         for node in (*out._node.edges, out._node) if out._node else ():
@@ -66,7 +66,7 @@ class _Detector(Observer):
                 assert node.plan is not None
                 raise RuntimeError(
                     f"Function '{node.name()}' returned nan values in its {index}th output. It is the derivative of "
-                    f"'{node.plan.primitive.name}', called from{origin.line}{earlier}"
+                    f"'{node.plan.primitive.title}', called from{origin.line}{earlier}"
                 )
         if origin.nan and not node.layout.ndim:
             raise RuntimeError(f"backward: the value being differentiated is nan. {origin.nan}")

@@ -12,6 +12,7 @@ class DependenceKind(IntEnum):
     FORWARDING = auto()  # the rule only hands the gradient on
 
     ELEMENTWISE = auto()  # each on those at its own place
+    PIECEWISE = auto()  # the same, in a fused composite, which knows where it ignores an operand
     SELECTION = auto()  # the same, and the rule gives exactly 0 for an operand that was not selected
     WHERE = auto()  # a selection by the first operand
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, ClassVar, NamedTuple
 
 from numtensor.base.dtypes import dtype
@@ -70,6 +70,7 @@ class Primitive:
     takes_cpu_scalars: ClassVar[bool] = False  # beside operands on the GPU, it moves 0-d ones there
     saves: Sequence[Sequence[int]] = ()  # for each operand, which operands its gradient needs
     refined_by: int | None = None  # a saved operand that only adds digits: once overwritten, the rule gets None for it
+    needs_result = True  # or else that operand is enough, for as long as it is not overwritten
 
     # For `compile` and `checkpoint`, which drop, reorder and repeat kernels.
     may_raise = False  # the kernel checks values, so it runs even if its result is unused, and before later writes
@@ -81,7 +82,7 @@ class Primitive:
     passes_sparse_gradients: ClassVar[bool] = False  # `vjp` may wait until such a gradient reaches the view's base
     drops = False  # the result may ignore elements of an operand, so its gradient starts a mask
     defers: ClassVar[bool] = False  # it has a `deferred_vjp`, and says `drops` to leave the engine's short cut
-    has_constant_parts: ClassVar[bool] = False  # elements of the result may ignore an operand, so tangents start one
+    has_constant_parts = False  # elements of the result may ignore an operand, so tangents start one
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -89,6 +90,11 @@ class Primitive:
         PRIMITIVES[name] = self
 
     def __repr__(self) -> str:
+        return self.name
+
+    @cached_property
+    def title(self) -> str:
+        """Its name for people. That of a generated primitive ends in a hash."""
         return self.name
 
     def casts(self, operands: Values) -> Sequence[dtype | None] | None:

@@ -68,7 +68,7 @@ class Node:
         """Such as "MulBackward", or "AccumulateGrad" for a leaf."""
         if self.plan is None:
             return "AccumulateGrad"
-        return "".join(word[:1].upper() + word[1:] for word in self.plan.primitive.name.split("_")) + "Backward"
+        return "".join(word[:1].upper() + word[1:] for word in self.plan.primitive.title.split("_")) + "Backward"
 
     def __repr__(self) -> str:
         return f"<{self.name()}>"

@@ -46,6 +46,8 @@ def _checked(node: Node, value: Tensor, time: int, saved: Values, wanted: Values
     spare = node.plan.primitive.refined_by
     if spare is not None and saved[spare] is value and changed_by(value, time, node.fingerprints()):
         return [*saved[:spare], None, *saved[spare + 1 :]]
+    if spare is not None and saved[spare] is not None and not node.plan.primitive.needs_result:
+        return saved
     if wanted is not None and node.plan.saves:
         needed = [saved[place] for edge, places in zip(wanted, node.plan.saves) if edge is not None for place in places]
         if not any(each is value for each in needed):

@@ -13,13 +13,14 @@ from numtensor.core.tensor import Operand, Tensor
 from numtensor.operations.arguments.scalars import as_operand
 from numtensor.operations.arguments.tensors import as_floats, require_inexact
 from numtensor.operations.declaring.declaration import op
-from numtensor.operations.declaring.in_place import InPlace, LeadingFactor, Overwrite
+from numtensor.operations.declaring.in_place import Call, InPlace, LeadingFactor, Overwrite
 from numtensor.primitives import pointwise
+from numtensor.primitives.composite import composite, layer_part
 from numtensor.primitives.copies import cast, full
-from numtensor.primitives.families.pointwise import Pointwise, result_dtype
+from numtensor.primitives.families.pointwise import Algebra, Pointwise, are_fusible, result_dtype
 from numtensor.primitives.indexing import require
 from numtensor.primitives.normalization import AFFINE
-from numtensor.primitives.pointwise import power, where
+from numtensor.primitives.pointwise import power
 from numtensor.primitives.retyping import real_part
 
 
@@ -74,8 +75,28 @@ def _divide(primitive: Pointwise, a: Any, b: Any) -> Tensor:
     return _exactly(primitive, a, b)
 
 
+@layer_part
+def _add_scaled(f: Algebra, a: Any, b: Any, factor: Any) -> Any:
+    return a + b * factor
+
+
+@layer_part
+def _sub_scaled(f: Algebra, a: Any, b: Any, factor: Any) -> Any:
+    return a - b * factor
+
+
+def _add_call(input: Tensor, other: Any, *, alpha: Any = 1) -> Call | None:
+    return (_add_scaled, (input, other, alpha)) if isinstance(other, Tensor) else None
+
+
+def _sub_call(input: Tensor, other: Any, *, alpha: Any = 1) -> Call | None:
+    return (_sub_scaled, (input, other, alpha)) if isinstance(other, Tensor) else None
+
+
 def _with_scaled(primitive: Pointwise, input: Any, other: Any, alpha: Any) -> Tensor:
     """The sum or difference of `input` and `alpha * other`."""
+    if isinstance(input, Tensor) and isinstance(other, Tensor) and are_fusible((input, other, alpha)):
+        return (_sub_scaled if primitive is pointwise.SUB else _add_scaled)(input, other, alpha)
     common, alpha = result_type(input, other), as_operand(alpha)
     if isinstance(alpha, float) and common.is_exact:
         raise RuntimeError(f"alpha is {alpha}, but the operands are {common.name}; convert them to floats")
@@ -89,7 +110,7 @@ def _with_scaled(primitive: Pointwise, input: Any, other: Any, alpha: Any) -> Te
     return combine(primitive, input, (cast(other, common) if isinstance(other, Tensor) else other) * alpha)
 
 
-@op("numtensor", "Tensor", out=True, in_place=Overwrite(pointwise.ADD, LeadingFactor("alpha", 1)))
+@op("numtensor", "Tensor", out=True, in_place=Overwrite(pointwise.ADD, LeadingFactor("alpha", 1), _add_call))
 def add(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
     """input + alpha * other"""
     if type(alpha) is int and alpha == 1:
@@ -97,7 +118,13 @@ def add(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
     return _with_scaled(pointwise.ADD, input, other, alpha)
 
 
-@op("numtensor", "Tensor", out=True, in_place=Overwrite(pointwise.SUB, LeadingFactor("alpha", 1)), aliases=["subtract"])
+@op(
+    "numtensor",
+    "Tensor",
+    out=True,
+    in_place=Overwrite(pointwise.SUB, LeadingFactor("alpha", 1), _sub_call),
+    aliases=["subtract"],
+)
 def sub(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
     """input - alpha * other"""
     if type(alpha) is int and alpha == 1:
@@ -225,11 +252,22 @@ def _clamped(primitive: Pointwise, x: Tensor, bound: Any) -> Tensor:
     return _exactly(primitive, x, bound)
 
 
-@op("numtensor", "Tensor", out=True, in_place=True, aliases=["clip"])
+@composite
+def _clamp(f: Algebra, x: Any, low: Any, high: Any) -> Any:
+    return f.clamp_max(f.clamp_min(x, low), high)
+
+
+def _clamp_call(input: Tensor, min: Any = None, max: Any = None) -> Call:
+    return _clamp, (input, min, max)
+
+
+@op("numtensor", "Tensor", out=True, in_place=Overwrite(as_call=_clamp_call), aliases=["clip"])
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """Each element limited to the range [min, max]. Where `min` exceeds `max`, the result is `max`."""
     if min is None and max is None:
         raise RuntimeError("give at least one of min and max")
+    if are_fusible((input, min, max)):
+        return _clamp(input, min, max)
     result = input if min is None else _clamped(pointwise.CLAMP_MIN, input, min)
     return result if max is None else _clamped(pointwise.CLAMP_MAX, result, max)
 
@@ -246,25 +284,70 @@ def clamp_max(input: Tensor, max: Operand) -> Tensor:
     return _clamped(pointwise.CLAMP_MAX, input, max)
 
 
-@op("numtensor", "Tensor", out=True, in_place=True, widens=True)
+@composite
+def _lerp(f: Algebra, start: Any, end: Any, weight: Any) -> Any:
+    return start + (end - start) * weight
+
+
+@composite
+def _lerp_from_nearer_end(f: Algebra, start: Any, end: Any, weight: Any, real_weight: Any) -> Any:
+    gap = end - start
+    return f.where(real_weight < 0.5, start + weight * gap, end - (1 - weight) * gap)
+
+
+def _lerp_call(input: Tensor, end: Any, weight: Any) -> Call | None:
+    if not isinstance(end, Tensor):
+        return None
+    if isinstance(weight, Tensor):
+        return _lerp_from_nearer_end, (input, end, weight, real_part(weight))
+    if not isinstance(weight, (int, float, complex)):
+        return None
+    return _lerp, ((input, end, weight) if weight.real < 0.5 else (end, input, 1 - weight))
+
+
+@op("numtensor", "Tensor", out=True, in_place=Overwrite(as_call=_lerp_call), widens=True)
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """input + weight * (end - input), which is exactly `end` at weight 1."""
-    gap, weight = require_inexact(end) - require_inexact(input), as_operand(weight)
-    if isinstance(weight, Tensor):
-        return where(real_part(weight) < 0.5, input + weight * gap, end - (1 - weight) * gap)
-    return input + gap * weight if weight.real < 0.5 else end - gap * (1 - weight)
+    call = _lerp_call(require_inexact(input), require_inexact(end), as_operand(weight))
+    assert call is not None
+    return call[0](*call[1])
 
 
-@op("numtensor", "Tensor", out=True, in_place=Overwrite(factor=LeadingFactor("value", 2)), widens=True)
+@composite
+def _addcmul(f: Algebra, a: Any, b: Any, c: Any, factor: Any) -> Any:
+    return a + b * c * factor
+
+
+@composite
+def _addcdiv(f: Algebra, a: Any, b: Any, c: Any, factor: Any) -> Any:
+    return a + b / c * factor
+
+
+def _addcmul_call(input: Tensor, tensor1: Any, tensor2: Any, *, value: Any = 1) -> Call:
+    return _addcmul, (input, tensor1, tensor2, value)
+
+
+def _addcdiv_call(input: Tensor, tensor1: Any, tensor2: Any, *, value: Any = 1) -> Call:
+    return _addcdiv, (input, tensor1, tensor2, value)
+
+
+_VALUE_FIRST = LeadingFactor("value", 2)
+
+
+@op("numtensor", "Tensor", out=True, in_place=Overwrite(None, _VALUE_FIRST, _addcmul_call), widens=True)
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
     """input + value * tensor1 * tensor2"""
+    if are_fusible((input, tensor1, tensor2, value)):
+        return _addcmul(input, tensor1, tensor2, value)
     product = tensor1 * tensor2
     if isinstance(value, float) and result_type(input, product).is_exact:
         value = int(value)
     return add(input, product, alpha=value)
 
 
-@op("numtensor", "Tensor", out=True, in_place=Overwrite(factor=LeadingFactor("value", 2)), widens=True)
+@op("numtensor", "Tensor", out=True, in_place=Overwrite(None, _VALUE_FIRST, _addcdiv_call), widens=True)
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
     """input + value * tensor1 / tensor2"""
+    if are_fusible((input, tensor1, tensor2, value)):
+        return _addcdiv(input, tensor1, tensor2, value)
     return add(input, tensor1 / tensor2, alpha=value)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 from numtensor.base import dtypes
 from numtensor.core.dispatch import apply1, apply2
@@ -16,8 +17,9 @@ from numtensor.operations.arguments.tensors import as_floats, require_floats
 from numtensor.operations.declaring.border import unary_border
 from numtensor.operations.declaring.declaration import Owner, op
 from numtensor.primitives import pointwise
+from numtensor.primitives.composite import composite
 from numtensor.primitives.copies import cast, clone
-from numtensor.primitives.families.pointwise import Pointwise
+from numtensor.primitives.families.pointwise import Algebra, Pointwise, are_fusible
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.retyping import as_complex, as_real
 from numtensor.primitives.rule_helpers import not_for_complex
@@ -55,18 +57,35 @@ def _rescaling(name: str, factor: float) -> Callable[[Tensor], Tensor]:
 
 
 def _sigmoid(x: Tensor) -> Tensor:
-    # The derivative reads x, for accuracy in the tails. PyTorch's does not, so scripts may overwrite x.
-    return apply1(pointwise.SIGMOID, clone(x) if x._node is not None and state.grad_enabled else x)
+    # The complex derivative reads x. PyTorch's does not, so scripts may overwrite x.
+    is_saved = x._node is not None and x._layout.dtype.is_complex and state.grad_enabled
+    return apply1(pointwise.SIGMOID, clone(x) if is_saved else x)
 
 
 def _sinc(x: Tensor) -> Tensor:
     return apply2(pointwise.SINC, as_floats(x), 0)
 
 
+@composite
+def _fraction(f: Algebra, x: Any) -> Any:
+    return x - f.trunc(x)
+
+
+@composite
+def _held_logit(f: Algebra, x: Any, low: Any, high: Any) -> Any:
+    return f.logit(f.where(x < low, low, f.where(x > high, high, x)))
+
+
+@composite
+def _nan_to_num(f: Algebra, x: Any, nan: Any, posinf: Any, neginf: Any) -> Any:
+    finite = f.where(f.eq(x, -math.inf), neginf, f.where(f.eq(x, math.inf), posinf, x))
+    return f.where(f.ne(x, x), nan, finite)
+
+
 def _frac(x: Tensor) -> Tensor:
     if x._layout.dtype is dtypes.bool:
         raise RuntimeError("frac: bool tensors are not supported; convert with .float()")
-    return x - trunc(x)
+    return _fraction(x) if are_fusible((x,)) else x - trunc(x)
 
 
 def _square(x: Tensor) -> Tensor:
@@ -126,7 +145,7 @@ def logit(input: Tensor, eps: Operand | None = None) -> Tensor:
     x = as_floats(input)
     eps = None if eps is None else as_scalar("eps", eps, x)
     if isinstance(eps, Tensor) or (eps is not None and eps >= 0):
-        x = where(x < eps, eps, where(x > 1 - eps, 1 - eps, x))
+        return _held_logit(x, eps, 1 - eps)
     return apply1(pointwise.LOGIT, x)
 
 
@@ -155,7 +174,7 @@ def nan_to_num(
         return clone(input)
     if dtype.is_complex:
         return as_complex(nan_to_num(as_real(input), nan, posinf, neginf))
-    largest, infinity = dtypes.finfo(dtype).max, dtypes.limits(dtype)[1]
-    result = where(input == infinity, largest if posinf is None else as_scalar("posinf", posinf, input), input)
-    result = where(input == -infinity, -largest if neginf is None else as_scalar("neginf", neginf, input), result)
-    return where(input != input, 0 if nan is None else as_scalar("nan", nan, input), result)
+    largest = dtypes.finfo(dtype).max
+    high = largest if posinf is None else as_scalar("posinf", posinf, input)
+    low = -largest if neginf is None else as_scalar("neginf", neginf, input)
+    return _nan_to_num(input, 0 if nan is None else as_scalar("nan", nan, input), high, low)

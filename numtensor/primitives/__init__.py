@@ -4,6 +4,7 @@
 | --- | --- |
 | `families` | base classes that derive the rules of pointwise and bilinear primitives |
 | `pointwise`, `activations`, `complex` | the table of pointwise functions and their derivatives |
+| `composite`, `symbolic`, `gating` | several pointwise ops as one kernel |
 | `views`, `copies`, `writes`, `view_copies`, `shape`, `transfer`, `indexing` | those that only move elements |
 | `retyping` | views as another dtype |
 | `reductions`, `norms`, `linalg`, `random` | sums, scans, sorting, matrices and random numbers |

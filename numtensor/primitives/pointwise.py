@@ -19,6 +19,7 @@ from numtensor.core.primitive import Plan, Values
 from numtensor.core.state import state
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.kernels.scalar.deferred import HOMES
+from numtensor.primitives.copies import clone
 from numtensor.primitives.families.pointwise import (
     ON_TENSORS,
     Algebra,
@@ -78,6 +79,21 @@ class RefinedBackward(Pointwise):
         return backward
 
 
+class Sigmoid(Pointwise):
+    """Its slope comes from x, for the digits in the tails. Once x is overwritten, it comes from the result."""
+
+    needs_result = False
+
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        if state.grad_enabled and saved[0] is not None:  # x may yet be overwritten before the next backward pass
+            saved = clone(saved[0]), *saved[1:]
+        return super().vjp(plan, g, saved, wanted)
+
+
+def _sigmoid_slope(f: Algebra, g: Any, x: Any, out: Any) -> Any:
+    return g * (out * (1 - out)) if x is None else f.sigmoid_backward(g, x)
+
+
 def where(condition: Tensor, a: Operand, b: Operand) -> Tensor:
     return apply3(WHERE, condition, a, b)
 
@@ -132,6 +148,7 @@ RECIPROCAL = Pointwise("reciprocal", lambda f, g, out: -g * (out * out), takes="
 SQRT = Pointwise("sqrt", lambda f, g, out: g / (out * 2), takes="floats")
 RSQRT = Pointwise("rsqrt", lambda f, g, out: g * (out * out * out * -0.5), takes="floats")
 POW = Pointwise("pow", _pow_by_base, _pow_by_exponent, cost=16, vectorises=Vectorises.ON_FLOATS)
+POW.branches_on_numbers = True
 
 FLOOR_DIVIDE = Selection("floor_divide", flat, flat, takes="numbers", cost=3)
 TRUNC_DIVIDE = Selection("trunc_divide", flat, flat, takes="numbers", cost=3)
@@ -170,7 +187,7 @@ ATANH = _transcendental("atanh", lambda f, g, x: g / ((1 - x) * (1 + x)))
 ERF = _transcendental("erf", lambda f, g, x: g * (f.exp(-x * x) * (2 / math.sqrt(math.pi))))
 ERFC = _transcendental("erfc", lambda f, g, x: g * (f.exp(-x * x) * (-2 / math.sqrt(math.pi))))
 HOMES[ERFC.name] = "numtensor.kernels.scalar.special.normal"
-SIGMOID = _transcendental("sigmoid", lambda f, g, x: f.sigmoid_backward(g, x), layer_role=LayerRole.PART)
+SIGMOID = Sigmoid("sigmoid", _sigmoid_slope, takes="floats", cost=4, layer_role=LayerRole.PART, refined_by=0)
 LOGIT = _transcendental("logit", lambda f, g, x: g / (x * (1 - x)))
 # Its second operand is the order of the derivative.
 SINC = _transcendental("sinc", lambda f, g, a, b: g * f.sinc(a, b + 1), None, vectorises=Vectorises.NEVER)

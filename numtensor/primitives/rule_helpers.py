@@ -53,6 +53,16 @@ def is_unseen(*tensors: Tensor | None) -> bool:
     return not any([each._level for each in tensors if each is not None])
 
 
+def is_final_pass() -> bool:
+    """In a rule: whether nothing will differentiate or batch its ops, so that it may use a kernel without rules."""
+    return not state.grad_enabled and state.level is None
+
+
+def is_traced() -> bool:
+    """Whether the ops that run now will be replayed on other values."""
+    return bool(observed) and any(observer.traces for observer in state.observers)
+
+
 def not_for_complex(name: str) -> Exception:
     """For an op that needs an order, or has no complex kernel."""
     return RuntimeError(f"{name}: takes real numbers, not complex ones; apply it to .real, .imag or .abs()")

@@ -13,8 +13,8 @@ from numtensor.kernels.scalar.generated import SOURCES, register
 from numtensor.kernels.scalar.lookup import scalar_function
 from numtensor.primitives.families.complex import ComplexPointwise
 from numtensor.primitives.families.pointwise import Pointwise
-from numtensor.userops.elementwise.derivatives import derivative
-from numtensor.userops.elementwise.expressions import argument, call, source
+from numtensor.primitives.symbolic.derivatives import derivative
+from numtensor.primitives.symbolic.expressions import argument, call, source
 
 # `where` is a branch among expressions, and `kink` gives NaN on purpose. Expressions are real.
 TABLE = [

@@ -95,7 +95,7 @@ class ElementwiseDependence(Dependence):
     def pull_back(self, plan: Plan, g: Any, saved: Values, edges: Values) -> Values:
         mask, is_masked = mask_of(g), type(g) is Masked
         value = dense(g.value if is_masked else g)
-        is_clean = (not is_masked or g.is_clean) and self.keeps_zeros(plan, saved)
+        is_clean = not is_masked or (g.is_clean and self.keeps_zeros(plan, saved))
         grads = list(plan.primitive.vjp(plan, value, saved, edges))
         for position, grad in enumerate(grads):
             if grad is None:
@@ -111,6 +111,23 @@ class ElementwiseDependence(Dependence):
             term = plan.primitive.jvp(plan, alone(tangents, position, cleaned(tangent)), args, out)
             terms.append(masked(term, self.narrowed(plan, position, mask_of(tangent), (*args, out)), is_clean))
         return total(terms)
+
+
+class Piecewise(ElementwiseDependence):
+    """A fused composite, which may have selections inside. Its rule gives exactly 0 outside an operand's `reach`."""
+
+    def keeps_zeros(self, plan: Plan, operands: Values) -> bool:
+        return plan.primitive.has_finite_slopes(plan)
+
+    def narrowed(self, plan: Plan, position: int, mask: Mask | None, operands: Values) -> Mask | None:
+        if not plan.primitive.selects(position):
+            return mask
+
+        def reached(tensor: Tensor | None) -> Tensor | None:
+            reach = plan.primitive.reach(position, operands)
+            return tensor if reach is None else both(tensor, reach)
+
+        return Mask(reached, mask).within(mask)
 
 
 class Selecting(ElementwiseDependence):

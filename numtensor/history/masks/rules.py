@@ -26,6 +26,7 @@ _DEPENDENCES: dict[DependenceKind, Dependence] = {
     DependenceKind.UNKNOWN: Dependence(),
     DependenceKind.FORWARDING: dependence.Forwarding(),
     DependenceKind.ELEMENTWISE: dependence.ElementwiseDependence(),
+    DependenceKind.PIECEWISE: dependence.Piecewise(),
     DependenceKind.SELECTION: dependence.Selecting(),
     DependenceKind.WHERE: dependence.Choosing(),
     DependenceKind.LINEAR: dependence.LinearDependence(),
@@ -93,7 +94,7 @@ def pull_back(plan: Plan, g: Any, saved: Values, edges: Values, in_place: bool) 
         is_routine = False
     if mask is None and (is_routine or not plan.drops):
         return primitive.vjp(plan, as_tensor(g), saved, edges)
-    if is_routine and primitive.dependence is DependenceKind.SELECTION:
+    if is_routine and primitive.dependence in (DependenceKind.SELECTION, DependenceKind.PIECEWISE):
         return _DEPENDENCES[DependenceKind.ELEMENTWISE].pull_back(plan, g, saved, edges)
     return _DEPENDENCES[primitive.dependence].pull_back(plan, g, saved, edges)
 

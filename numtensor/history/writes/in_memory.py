@@ -11,10 +11,11 @@ from numtensor.core.conjugates import followers, involve
 from numtensor.core.dispatch import current
 from numtensor.core.observers import observed
 from numtensor.core.overlap import overlap
+from numtensor.core.primitive import Values
 from numtensor.core.state import state, switched, tick
 from numtensor.core.tape import anything_saved
 from numtensor.core.tensor import Operand, Tensor, handle
-from numtensor.core.versions import note_version
+from numtensor.core.versions import new_version, note_version
 from numtensor.kernels import BACKENDS
 from numtensor.kernels.backend import Run
 from numtensor.primitives.copies import clone
@@ -29,9 +30,9 @@ _INTEGERS = {1: dtypes.uint8, 2: dtypes.int16, 4: dtypes.int32, 8: dtypes.int64}
 
 
 @lru_cache(maxsize=4096)
-def _updater(primitive: Pointwise, target: Layout, other: Any) -> Run | None:
-    """The kernel for `target = primitive(target, other)`, if that needs no conversion and keeps the shape."""
-    plan = primitive.plan((None, target, other))
+def _updater(primitive: Pointwise, target: Layout, *operands: Any) -> Run | None:
+    """The kernel for `target = primitive(*operands)`, if that needs no conversion and keeps the shape."""
+    plan = primitive.plan((None, *operands))
     if plan.casts or (plan.layout.shape, plan.layout.dtype) != (target.shape, target.dtype):
         return None
     return None if target.repeats_elements() else primitive.kernel(BACKENDS[target.device], target, plan.operands, None)
@@ -91,10 +92,37 @@ def update_in_memory(primitive: Pointwise, target: Tensor, other: Operand) -> bo
         key, other = other._layout, other._address
     else:
         key = type(other)  # type: ignore[assignment]
-    run = None if history and state.grad_enabled else _updater(primitive, target._layout, key)
+    run = None if history and state.grad_enabled else _updater(primitive, target._layout, target._layout, key)
     if run is None:
         return False
     run(target._address, target._address, other)
     now = target._storage.version = tick()  # `new_version`, repeated for speed
     note_version((now, primitive))
+    return True
+
+
+def overwrite_in_memory(op: str, primitive: Pointwise, target: Tensor, operands: Values) -> bool:
+    """`update_in_memory` for any number of operands, among which is the target."""
+    if state.level is not None or observed or (followers and involve(target)):
+        return False
+    base = target if target._base is None else target._base
+    if (base._is_data and anything_saved()) or (base._node is not None and state.grad_enabled):
+        return False
+    keys: list[Any] = []
+    words = []
+    for each in operands:
+        if not isinstance(each, Tensor):
+            keys.append(type(each))
+            words.append(each)
+            continue
+        if each._level is not None or (each is not target and each._storage is target._storage):
+            return False
+        if state.grad_enabled and (each if each._base is None else current(each))._node is not None:
+            return False
+        keys.append(each._layout)
+        words.append(each._address)
+    if (run := _updater(primitive, target._layout, *keys)) is None:
+        return False
+    run(target._address, *words)
+    target._storage.version = new_version(op)
     return True

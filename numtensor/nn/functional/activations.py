@@ -1,7 +1,7 @@
 """Activation functions. With `inplace`, the result is written into the input.
 
-A number may be a tensor of one element, and is then learnt. The fused primitives take only Python numbers, so such a
-tensor gets the composite form.
+A number may be a tensor of one element, and is then learnt. The primitives of `primitives.activations` take only Python
+numbers, so such a tensor gets a composite.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numtensor.base.dtypes import dtype
-from numtensor.core.dispatch import apply, apply1, apply2
+from numtensor.core.dispatch import apply, apply1
 from numtensor.core.frames import users_stacklevel
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.history.mutation import update
@@ -21,17 +21,25 @@ from numtensor.operations.arguments.dims import wrap_dim
 from numtensor.operations.arguments.scalars import as_scalar, require_that
 from numtensor.operations.arguments.tensors import require_floats
 from numtensor.operations.declaring.declaration import op
+from numtensor.operations.declaring.in_place import overwrite_by
 from numtensor.operations.logic import fill_value
 from numtensor.operations.random import rand_like
 from numtensor.primitives.activations import ELU, GELU, GELU_TANH, LEAKY_RELU, LOG_SIGMOID, SILU, SOFTPLUS, SOFTSIGN
+from numtensor.primitives.composite import Composite, composite, flat_activation, layer_part
+from numtensor.primitives.families.pointwise import Algebra
+from numtensor.primitives.gating import gated
 from numtensor.primitives.pointwise import RELU, where
-from numtensor.primitives.views import narrow, reshape
+from numtensor.primitives.views import reshape
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
 def _run(function: Callable[..., Tensor], inplace: bool, x: Tensor, *args: Any) -> Tensor:
-    return update("inplace", x, function, *args) if inplace else function(x, *args)
+    if not inplace:
+        return function(x, *args)
+    if isinstance(function, Composite) and overwrite_by("inplace", x, function, (x, *args)):
+        return x
+    return update("inplace", x, function, *args)
 
 
 def _real(what: str, value: Any, like: Tensor) -> float | Tensor:
@@ -41,9 +49,9 @@ def _real(what: str, value: Any, like: Tensor) -> float | Tensor:
     return scalar if isinstance(scalar, Tensor) else float(scalar)
 
 
-def _below_zero(x: Tensor) -> Tensor:
+def _below_zero(f: Algebra, x: Any) -> Any:
     """What the branch for x <= 0 is computed from, so that it cannot overflow where it is not taken."""
-    return where(x > 0, 0, x)
+    return f.where(x > 0, 0, x)
 
 
 @op("nn.functional")
@@ -52,15 +60,16 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
     return update("relu", input, elementary.relu) if inplace else apply1(RELU, input)
 
 
-def _leaky_relu(x: Tensor, slope: Tensor) -> Tensor:
-    return where(x > 0, x, _below_zero(x) * slope)
+@composite
+def _prelu(f: Algebra, x: Any, slope: Any) -> Any:
+    return f.where(x > 0, x, _below_zero(f, x) * slope)
 
 
 @op("nn.functional")
 def leaky_relu(input: Tensor, negative_slope: Operand = 0.01, inplace: bool = False) -> Tensor:
     """`input` where it is positive, and `negative_slope * input` elsewhere."""
     slope = _real("negative_slope", negative_slope, require_floats(input))
-    return _run(LEAKY_RELU if type(slope) is float else _leaky_relu, inplace, input, slope)
+    return _run(LEAKY_RELU if type(slope) is float else _prelu, inplace, input, slope)
 
 
 @op("nn.functional")
@@ -69,7 +78,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     shape, count = input._layout.shape, weight._layout.numel
     if weight._layout.ndim > 1 or (count != 1 and shape[1:2] != (count,)):
         raise RuntimeError(f"weight {list(weight.shape)} needs 1 slope, or one for each channel of {list(shape)}")
-    return where(input > 0, input, input * reshape(weight, () if count == 1 else (count,) + (1,) * (len(shape) - 2)))
+    return _prelu(input, reshape(weight, () if count == 1 else (count,) + (1,) * (len(shape) - 2)))
 
 
 @op("nn.functional", widens=True)
@@ -81,12 +90,47 @@ def rrelu(
     require_that(low <= high, "lower", low, "cannot be greater than upper", RuntimeError)
     if not training:
         return leaky_relu(input, (low + high) / 2, inplace)
-    return _run(_leaky_relu, inplace, input, rand_like(input) * (high - low) + low)
+    return _run(_prelu, inplace, input, rand_like(input) * (high - low) + low)
 
 
-def _clipped(x: Tensor, low: Any, high: Any) -> Tensor:
+def _clipped(f: Algebra, x: Any, low: Any, high: Any) -> Any:
     """Unlike clamp's, its derivative is 0 at the bounds."""
-    return where(x <= low, low, where(x >= high, high, x))
+    return f.where(x <= low, low, f.where(x >= high, high, x))
+
+
+@flat_activation
+def _hardtanh(f: Algebra, x: Any, low: Any, high: Any) -> Any:
+    return _clipped(f, x, low, high)
+
+
+@flat_activation
+def _hardsigmoid(f: Algebra, x: Any) -> Any:
+    return _clipped(f, x + 3, 0, 6) / 6
+
+
+@flat_activation
+def _hardswish(f: Algebra, x: Any) -> Any:
+    return f.clamp_min(x, -3) * _hardsigmoid.function(f, x)
+
+
+@composite
+def _threshold(f: Algebra, x: Any, limit: Any, fill: Any) -> Any:
+    return f.where(x <= limit, fill, x)
+
+
+@composite
+def _hardshrink(f: Algebra, x: Any, width: Any) -> Any:
+    return f.where(f.abs(x) <= width, 0, x)
+
+
+@composite
+def _softshrink(f: Algebra, x: Any, width: Any) -> Any:
+    return f.where(f.abs(x) <= width, 0, f.where(x > 0, x - width, x + width))
+
+
+@composite
+def _tanhshrink(f: Algebra, x: Any) -> Any:
+    return x - f.tanh(x)
 
 
 @op("nn.functional")
@@ -94,38 +138,38 @@ def hardtanh(input: Tensor, min_val: Operand = -1.0, max_val: Operand = 1.0, inp
     """`input` clamped to [min_val, max_val]."""
     low, high = as_scalar("min_val", min_val, input), as_scalar("max_val", max_val, input)
     require_that(low <= high, "min_val", low, "cannot be greater than max_val", ValueError)
-    return _run(_clipped, inplace, input, fill_value(low, input), fill_value(high, input))
+    return _run(_hardtanh, inplace, input, fill_value(low, input), fill_value(high, input))
 
 
 @op("nn.functional")
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     """`input` clamped to [0, 6]."""
-    return _run(_clipped, inplace, input, fill_value(0, input), fill_value(6, input))
+    return _run(_hardtanh, inplace, input, fill_value(0, input), fill_value(6, input))
 
 
 @op("nn.functional", widens=True)
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """relu6(input + 3) / 6"""
-    return _run(lambda x: _clipped(x + 3, 0, 6) / 6, inplace, require_floats(input))
+    return _run(_hardsigmoid, inplace, require_floats(input))
 
 
 @op("nn.functional", widens=True)
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """input * hardsigmoid(input)"""
-    return _run(lambda x: x.clamp_min(-3) * hardsigmoid(x), inplace, require_floats(input))
+    return _run(_hardswish, inplace, require_floats(input))
 
 
 @op("nn.functional")
 def threshold(input: Tensor, threshold: Operand, value: Operand, inplace: bool = False) -> Tensor:
     """`value` where `input` is at most `threshold`."""
     fill = fill_value(as_scalar("value", value, input), input)
-    return _run(lambda x, fill: where(x <= threshold, fill, x), inplace, input, fill)
+    return _run(_threshold, inplace, input, threshold, fill)
 
 
 @op("nn.functional")
 def hardshrink(input: Tensor, lambd: Operand = 0.5) -> Tensor:
     """0 where |input| is at most `lambd`."""
-    return where(require_floats(input).abs() <= lambd, 0, input)
+    return _hardshrink(require_floats(input), lambd)
 
 
 @op("nn.functional")
@@ -133,13 +177,13 @@ def softshrink(input: Tensor, lambd: Operand = 0.5) -> Tensor:
     """`input` moved towards 0 by `lambd`, and no further than 0."""
     lambd = _real("lambd", lambd, require_floats(input))
     require_that(lambd >= 0, "lambd", lambd, "cannot be negative", RuntimeError)
-    return where(input.abs() <= lambd, 0, where(input > 0, input - lambd, input + lambd))
+    return _softshrink(input, lambd)
 
 
 @op("nn.functional", widens=True)
 def tanhshrink(input: Tensor) -> Tensor:
     """input - tanh(input)"""
-    return input - elementary.tanh(input)
+    return _tanhshrink(input)
 
 
 @op("nn.functional")
@@ -148,8 +192,9 @@ def softsign(input: Tensor) -> Tensor:
     return input / (1 + input.abs()) if input._layout.dtype.is_complex else apply1(SOFTSIGN, input)
 
 
-def _elu(x: Tensor, alpha: Tensor) -> Tensor:
-    return where(x > 0, x, _below_zero(x).expm1() * alpha)
+@composite
+def _elu(f: Algebra, x: Any, alpha: Any) -> Any:
+    return f.where(x > 0, x, f.expm1(_below_zero(f, x)) * alpha)
 
 
 @op("nn.functional")
@@ -159,8 +204,14 @@ def elu(input: Tensor, alpha: Operand = 1.0, inplace: bool = False) -> Tensor:
     return _run(ELU if type(alpha) is float else _elu, inplace, input, alpha)
 
 
-def _celu(x: Tensor, alpha: Operand) -> Tensor:
-    return where(x > 0, x, (x.clamp_max(0) / alpha).expm1() * alpha)
+@composite
+def _celu(f: Algebra, x: Any, alpha: Any) -> Any:
+    return f.where(x > 0, x, f.expm1(f.clamp_max(x, 0) / alpha) * alpha)
+
+
+@layer_part
+def _selu(f: Algebra, x: Any) -> Any:
+    return f.elu(x, SELU_ALPHA) * SELU_SCALE
 
 
 @op("nn.functional", widens=True)
@@ -174,7 +225,7 @@ def celu(input: Tensor, alpha: Operand = 1.0, inplace: bool = False) -> Tensor:
 @op("nn.functional", widens=True)
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """`elu`, with the constants that keep a mean of 0 and a variance of 1."""
-    return _run(lambda x: apply2(ELU, x, SELU_ALPHA) * SELU_SCALE, inplace, require_floats(input))
+    return _run(_selu, inplace, require_floats(input))
 
 
 @op("nn.functional")
@@ -204,10 +255,15 @@ def softplus(input: Tensor, beta: Operand = 1.0, threshold: Operand = 20.0) -> T
     return where(is_linear, input, curved)
 
 
+@composite
+def _mish(f: Algebra, x: Any) -> Any:
+    return x * f.tanh(f.softplus(x, 1.0, math.inf))
+
+
 @op("nn.functional", widens=True)
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """input * tanh(softplus(input))"""
-    return _run(lambda x: x * elementary.tanh(softplus(x, 1.0, math.inf)), inplace, require_floats(input))
+    return _run(_mish, inplace, require_floats(input))
 
 
 @op("nn.functional")
@@ -222,8 +278,7 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     dim, shape = wrap_dim(dim, input._layout.ndim), input._layout.shape
     if not shape or shape[dim] % 2:
         raise RuntimeError(f"dim {dim} of shape {list(shape)} must have an even size")
-    half = shape[dim] // 2
-    return narrow(input, dim, 0, half) * elementary.sigmoid(narrow(input, dim, half, half))
+    return gated(input, dim)
 
 
 def _class_dim(x: Tensor, dim: int | None) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
+from typing import Any
 
 from numtensor.base import dtypes
 from numtensor.core.dispatch import apply1, apply2
@@ -17,11 +18,13 @@ from numtensor.operations.arguments.scalars import as_scalar, is_constant, requi
 from numtensor.operations.arguments.tensors import require_floats, require_rank
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.statistics import log_softmax
-from numtensor.primitives.activations import LOG_SIGMOID
+from numtensor.primitives import activations  # noqa: F401, for `f.log_sigmoid`
+from numtensor.primitives.composite import composite
 from numtensor.primitives.copies import cast
+from numtensor.primitives.families.pointwise import Algebra
 from numtensor.primitives.indexing import CHECK_RANGE, gather, require
 from numtensor.primitives.labels import PICK, Labelling, bad_label_message
-from numtensor.primitives.pointwise import ABS, SQUARE, where
+from numtensor.primitives.pointwise import ABS, where
 from numtensor.primitives.views import detach, expand, reshape
 
 Flag = bool | None
@@ -42,20 +45,25 @@ def reduced(losses: Tensor, reduction: str) -> Tensor:
     return losses if reduction == "none" else losses.mean() if reduction == "mean" else losses.sum()
 
 
-def _difference(input: Tensor, target: Tensor) -> Tensor:
+def _warn_if_broadcast(input: Tensor, target: Tensor) -> None:
     if input._layout.shape != target._layout.shape:
         warnings.warn(
             f"the input has shape {list(input.shape)} and the target {list(target.shape)}. They are broadcast, "
             "which is seldom meant; give them one shape.",
             stacklevel=users_stacklevel(),
         )
-    return input - target
 
 
-def _squares(gaps: Tensor) -> Tensor:
-    if gaps._layout.dtype.is_complex:  # their squares would be no sizes
+def _real_pair(input: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    _warn_if_broadcast(input, target)
+    if input._layout.dtype.is_complex or target._layout.dtype.is_complex:  # their squares would be no sizes
         raise RuntimeError("takes real tensors, not complex ones; compare their view_as_real(), or use l1_loss")
-    return apply1(SQUARE, gaps)
+    return input, target
+
+
+@composite
+def _mse_loss(f: Algebra, x: Any, y: Any) -> Any:
+    return f.square(x - y)
 
 
 def _weighted(losses: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
@@ -73,7 +81,7 @@ def mse_loss(
 ) -> Tensor:  # fmt: skip
     """(input - target) ** 2"""
     reduction = chosen_reduction(size_average, reduce, reduction)
-    return _weighted(_squares(_difference(input, target)), weight, reduction)
+    return _weighted(_mse_loss(*_real_pair(input, target)), weight, reduction)
 
 
 @op("nn.functional", widens=True)
@@ -83,16 +91,25 @@ def l1_loss(
 ) -> Tensor:  # fmt: skip
     """|input - target|"""
     reduction = chosen_reduction(size_average, reduce, reduction)
-    return _weighted(apply1(ABS, _difference(input, target)), weight, reduction)
+    _warn_if_broadcast(input, target)
+    return _weighted(apply1(ABS, input - target), weight, reduction)
 
 
-def _rounded_abs(x: Tensor, width: Operand) -> Tensor:
-    size = apply1(ABS, x)
-    if is_constant(width, 0):
-        return size
+@composite
+def _smooth_l1_loss(f: Algebra, x: Any, y: Any, width: Any, curvature: Any) -> Any:
+    gap = x - y
+    size = f.abs(gap)
     inside = size < width
-    curvature = 0.5 / (where(width == 0, 1, width) if isinstance(width, Tensor) else width)
-    return where(inside, _squares(where(inside, x, 0)) * curvature, size - 0.5 * width)
+    return f.where(inside, f.square(f.where(inside, gap, 0)) * curvature, size - 0.5 * width)
+
+
+@composite
+def _huber_loss(f: Algebra, x: Any, y: Any, width: Any, curvature: Any) -> Any:
+    return _smooth_l1_loss.function(f, x, y, width, curvature) * width
+
+
+def _curvature(width: Operand) -> Operand:
+    return 0.5 / (where(width == 0, 1, width) if isinstance(width, Tensor) else width)
 
 
 @op("nn.functional", widens=True)
@@ -103,7 +120,10 @@ def smooth_l1_loss(
     """|input - target| - beta / 2, which turns into a parabola within `beta` of 0."""
     beta = as_scalar("beta", beta, input)
     require_that(beta >= 0, "beta", beta, "cannot be negative", RuntimeError)
-    return reduced(_rounded_abs(_difference(input, target), beta), chosen_reduction(size_average, reduce, reduction))
+    reduction = chosen_reduction(size_average, reduce, reduction)
+    if is_constant(beta, 0):
+        return l1_loss(input, target, reduction=reduction)
+    return reduced(_smooth_l1_loss(*_real_pair(input, target), beta, _curvature(beta)), reduction)
 
 
 @op("nn.functional", widens=True)
@@ -113,7 +133,7 @@ def huber_loss(
     """delta * smooth_l1_loss(beta=delta)"""
     delta = as_scalar("delta", delta, input)
     require_that(delta > 0, "delta", delta, "must be positive", RuntimeError)
-    losses = _rounded_abs(_difference(input, target), delta) * delta
+    losses = _huber_loss(*_real_pair(input, target), delta, _curvature(delta))
     return reduced(_scaled(losses, weight), chosen_reduction(None, None, reduction))
 
 
@@ -248,6 +268,12 @@ def linear_cross_entropy(
     )  # fmt: skip
 
 
+@composite
+def _kl_div_of_logs(f: Algebra, x: Any, target: Any) -> Any:
+    never = f.eq(target, -math.inf)
+    return f.exp(target) * (f.where(never, 0, target) - f.where(never, 0, x))
+
+
 @op("nn.functional", widens=True)
 def kl_div(
     input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
@@ -256,11 +282,7 @@ def kl_div(
     """target * (log(target) - input), for log-probabilities `input`. "batchmean" gives the divergence of a sample."""
     reduction = chosen_reduction(size_average, reduce, reduction, "batchmean")
     require_floats(input), require_floats(target)
-    if log_target:
-        never = target == -math.inf
-        losses = target.exp() * (where(never, 0, target) - where(never, 0, input))
-    else:
-        losses = target.xlogy(target) - _times_log(target, input)
+    losses = _kl_div_of_logs(input, target) if log_target else target.xlogy(target) - _times_log(target, input)
     total = reduced(losses, reduction)
     return total / len(input) if reduction == "batchmean" and input._layout.ndim else total
 
@@ -268,6 +290,25 @@ def kl_div(
 def _require_one_shape(input: Tensor, target: Tensor) -> None:
     if require_floats(input)._layout.shape != target._layout.shape:
         raise ValueError(f"the target must have the input's shape {list(input.shape)}, not {list(target.shape)}")
+
+
+@composite
+def _binary_cross_entropy(f: Algebra, x: Any, target: Any, fixed: Any, least: Any) -> Any:
+    """Where a log is held at its floor, or 1 / x would overflow, it has no derivative. `fixed` is x without any."""
+    low, high = x < least, f.eq(x, 1)
+    log_yes = f.where(low, f.clamp_min(f.log(fixed), LOG_FLOOR), f.log(f.where(low, 1, x)))
+    log_no = f.where(high, LOG_FLOOR, f.log1p(f.where(high, 0, -x)))
+    return (target - 1) * log_no - target * log_yes
+
+
+@composite
+def logistic_loss(f: Algebra, x: Any, target: Any) -> Any:
+    return (target - 1) * f.log_sigmoid(-x) - target * f.log_sigmoid(x)
+
+
+@composite
+def _weighted_logistic_loss(f: Algebra, x: Any, target: Any, weight_of_yes: Any) -> Any:
+    return (target - 1) * f.log_sigmoid(-x) - target * f.log_sigmoid(x) * weight_of_yes
 
 
 @op("nn.functional", widens=True)
@@ -280,12 +321,9 @@ def binary_cross_entropy(
     _require_one_shape(input, target)
     for name, x in (("input", input), ("target", target)):
         require((x >= 0) & (x <= 1), f"binary_cross_entropy: all of {name} must lie in [0, 1]; is a sigmoid missing?")
-    # Where a log is held at its floor, or 1 / input would overflow, it has no derivative.
-    low, high = input < max(math.exp(LOG_FLOOR), dtypes.finfo(input._layout.dtype).tiny), input == 1
-    log_yes = where(low, detach(input).log().clamp_min(LOG_FLOOR), where(low, 1, input).log())
-    log_no = where(high, LOG_FLOOR, where(high, 0, -input).log1p())
-    target = cast(target, input._layout.dtype)
-    return reduced(_scaled((target - 1) * log_no - target * log_yes, weight), reduction)
+    least = max(math.exp(LOG_FLOOR), dtypes.finfo(input._layout.dtype).tiny)
+    losses = _binary_cross_entropy(input, cast(target, input._layout.dtype), detach(input), least)
+    return reduced(_scaled(losses, weight), reduction)
 
 
 @op("nn.functional", widens=True)
@@ -297,5 +335,8 @@ def binary_cross_entropy_with_logits(
     reduction = chosen_reduction(size_average, reduce, reduction)
     _require_one_shape(input, target)
     target = cast(target, input._layout.dtype) if target._layout.dtype.is_exact else target
-    yes = _scaled(target * apply1(LOG_SIGMOID, input), pos_weight)
-    return reduced(_scaled((target - 1) * apply1(LOG_SIGMOID, -input) - yes, weight), reduction)
+    if pos_weight is None:
+        losses = logistic_loss(input, target)
+    else:
+        losses = _weighted_logistic_loss(input, target, expand(pos_weight, input._layout.shape))
+    return reduced(_scaled(losses, weight), reduction)

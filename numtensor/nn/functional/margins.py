@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from numtensor.base import dtypes
-from numtensor.core.dispatch import apply1
 from numtensor.core.tensor import Operand, Tensor
-from numtensor.nn.functional.losses import Flag, chosen_reduction, reduced
+from numtensor.nn.functional.losses import Flag, chosen_reduction, logistic_loss, reduced
 from numtensor.nn.functional.normalization import pairwise_distance
 from numtensor.operations.arguments.scalars import as_scalar, require_that
 from numtensor.operations.arguments.tensors import as_floats, at_least_1d, require_floats, require_rank
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.padding import pad
 from numtensor.operations.searching import searchsorted
-from numtensor.primitives.activations import LOG_SIGMOID
+from numtensor.primitives.composite import composite
 from numtensor.primitives.copies import cast
+from numtensor.primitives.families.pointwise import Algebra
 from numtensor.primitives.indexing import gather, iota, require, scatter
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.views import detach, reshape, zeros
@@ -70,6 +71,11 @@ def cosine_embedding_loss(
     return reduced(where(target == 1, 1 - cosine, where(target == -1, excess, 0)), reduction)
 
 
+@composite
+def _soft_margin_loss(f: Algebra, x: Any, signs: Any) -> Any:
+    return -f.log_sigmoid(x * signs)
+
+
 @op("nn.functional", widens=True)
 def soft_margin_loss(
     input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean"
@@ -77,7 +83,7 @@ def soft_margin_loss(
     """log(1 + exp(-target * input)), for targets of 1 and -1. It is exact for scores of any size."""
     reduction = chosen_reduction(size_average, reduce, reduction)
     signs = cast(target, require_floats(input)._layout.dtype).expand(input._layout.shape)
-    return reduced(-apply1(LOG_SIGMOID, input * signs), reduction)
+    return reduced(_soft_margin_loss(input, signs), reduction)
 
 
 @op("nn.functional", widens=True)
@@ -89,7 +95,7 @@ def multilabel_soft_margin_loss(
     reduction = chosen_reduction(size_average, reduce, reduction)
     require_rank("input", require_floats(input), 1)
     target = cast(target, input._layout.dtype) if target._layout.dtype.is_exact else target
-    losses = (target - 1) * apply1(LOG_SIGMOID, -input) - target * apply1(LOG_SIGMOID, input)
+    losses = logistic_loss(input, target)
     return reduced((losses if weight is None else losses * weight).mean(-1), reduction)
 
 

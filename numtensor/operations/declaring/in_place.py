@@ -8,11 +8,18 @@ from typing import Any, NamedTuple
 from numtensor.core.tensor import Tensor
 from numtensor.history.mutation import update
 from numtensor.history.repointing import restride_
-from numtensor.history.writes.in_memory import update_in_memory
+from numtensor.history.writes.in_memory import overwrite_in_memory, update_in_memory
 from numtensor.operations.arguments.scalars import PLAIN_OPERANDS
-from numtensor.primitives.families.pointwise import Pointwise
+from numtensor.primitives.composite import Composite
+from numtensor.primitives.families.pointwise import Pointwise, are_fusible
 
 Method = Callable[..., Tensor]
+Call = tuple[Composite, tuple[Any, ...]]  # with its operands
+
+
+def overwrite_by(op: str, target: Tensor, composite: Composite, operands: tuple[Any, ...]) -> bool:
+    """Tries to write a composite's result straight into one of its operands."""
+    return are_fusible(operands) and overwrite_in_memory(op, composite.primitive, target, operands)
 
 
 class LeadingFactor(NamedTuple):
@@ -28,10 +35,17 @@ class LeadingFactor(NamedTuple):
 class Overwrite:
     """The op's result is written into the tensor.
 
-    With the `primitive` that the op applies to two operands, no temporary is needed.
+    With the `primitive` that the op applies to two operands, no temporary is needed. Nor is one with `as_call`,
+    which takes the op's arguments and gives the composite that the op would apply to them, or None.
     """
 
-    def __init__(self, primitive: Pointwise | None = None, factor: LeadingFactor | None = None) -> None:
+    def __init__(
+        self,
+        primitive: Pointwise | None = None,
+        factor: LeadingFactor | None = None,
+        as_call: Callable[..., Call | None] | None = None,
+    ) -> None:
+        self.as_call = as_call
         self.primitive = primitive
         self.factor = factor
 
@@ -39,6 +53,7 @@ class Overwrite:
         name = f"{function.__name__}_"
         primitive = self.primitive
         factor = self.factor
+        as_call = self.as_call
         scattering = getattr(function, "scattering", None)  # a scatter can write just the elements that it names
 
         def method(self: Tensor, *args: Any, **options: Any) -> Tensor:
@@ -50,11 +65,20 @@ class Overwrite:
             if factor and len(args) > factor.operands and factor.is_first_of(args, options):
                 options[factor.keyword] = args[0]
                 args = args[1:]
+            if as_call and (call := _call_for(as_call, self, args, options)) and overwrite_by(name, self, *call):
+                return self
             if scattering and "axis" not in options and scattering(self, *args, **options).write_few(name):
                 return self
             return update(name, self, function, *args, **options)
 
         return _documented(method, function)
+
+
+def _call_for(as_call: Callable[..., Call | None], target: Tensor, args: Any, options: Any) -> Call | None:
+    try:
+        return as_call(target, *args, **options)
+    except TypeError:  # the op itself says what is wrong with its arguments
+        return None
 
 
 class Restride:

@@ -24,6 +24,7 @@ from typing import Any, Literal, Protocol
 
 from numtensor.base import dtypes
 from numtensor.base.dtypes import Number, dtype
+from numtensor.base.first_use import LazyModule
 from numtensor.base.layout import Layout, broadcast_shapes, contiguous, ordered
 from numtensor.core.dispatch import apply1, apply2, apply3, apply_all
 from numtensor.core.mask_traits import DependenceKind, LayerRole
@@ -31,11 +32,13 @@ from numtensor.core.primitive import OUT, PRIMITIVES, Plan, Primitive, Values
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.kernels.backend import Backend, Run
 from numtensor.primitives.copies import cast, clone, full
-from numtensor.primitives.rule_helpers import not_for_complex
+from numtensor.primitives.rule_helpers import is_final_pass, is_traced, not_for_complex
 from numtensor.primitives.views import with_sample_rank
 
 Partial = Callable[..., Any]
 _POSITIONS = {"x": 0, "a": 0, "b": 1, "c": 2, "d": 3, "out": OUT}
+FUSED = LazyModule("numtensor.primitives.symbolic.fused")
+FUSED_RULES_FROM = 1 << 16  # elements of a gradient, from which a rule is worth a kernel of its own
 
 
 class Algebra(Protocol):
@@ -140,6 +143,17 @@ def result_dtype(operands: Values) -> dtype:
     return highest
 
 
+def are_fusible(operands: Values) -> bool:
+    """Whether they are a tensor of float32 or float64, and then such tensors of that dtype and real numbers."""
+    common = operands[0]._layout.dtype if isinstance(operands[0], Tensor) else None
+    if common is not dtypes.float32 and common is not dtypes.float64:
+        return False
+    for each in operands:
+        if each._layout.dtype is not common if isinstance(each, Tensor) else type(each) not in (float, int):
+            return False
+    return True
+
+
 class Pointwise(Primitive):
     """The scalar function `name` of `kernels.scalar`, with a partial for each operand, or None if it has no derivative.
 
@@ -153,6 +167,7 @@ class Pointwise(Primitive):
     takes_cpu_scalars = True
     dependence = DependenceKind.ELEMENTWISE
     on_complex: Pointwise | None = None
+    branches_on_numbers = False  # its partials have short cuts for some values of an operand that is a Python number
 
     def __init__(
         self,
@@ -239,7 +254,7 @@ class Pointwise(Primitive):
         tensors = [each for each in operands if type(each) is Layout]
         if not tensors:
             raise TypeError(f"{self.name}: expected a tensor, got only numbers; convert one with numtensor.tensor")
-        shape = broadcast_shapes(self.name, [each.shape for each in tensors])
+        shape = broadcast_shapes(self.title, [each.shape for each in tensors])
         for each in tensors:  # as in PyTorch, the first full operand sets the order in memory
             if each.shape == shape and all(stride or size == 1 for size, stride in zip(shape, each.strides)):
                 return ordered(shape, each.order, self.out_dtype(operands), each.device)
@@ -260,6 +275,8 @@ class Pointwise(Primitive):
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         if g._layout.dtype.is_half:
             g, *saved = self._for_rules((g, *saved))
+        elif g._layout.numel >= FUSED_RULES_FROM and saved and is_final_pass() and not is_traced():
+            return self._fused_vjp(g, saved, wanted)
         grads: list[Tensor | None] = [None] * len(wanted)
         for operand, rule, needs in self._rules:
             if wanted[operand] is None:
@@ -272,6 +289,18 @@ class Pointwise(Primitive):
                 grads[operand] = rule(ON_TENSORS, g, saved[needs[0]], saved[needs[1]])
             else:
                 grads[operand] = rule(ON_TENSORS, g, *map(saved.__getitem__, needs))
+        return grads
+
+    def _fused_vjp(self, g: Tensor, saved: Values, wanted: Values) -> Values:
+        """For a backward pass that nothing differentiates: the steps of each rule in one pass, with the same bits."""
+        grads: list[Tensor | None] = [None] * len(wanted)
+        for operand, rule, needs in self._rules:
+            if wanted[operand] is None:
+                continue
+            values = [g, *map(saved.__getitem__, needs)]
+            reads_numbers = self.branches_on_numbers and not all(isinstance(each, Tensor) for each in values)
+            kernel = FUSED.of_partial(self, rule) if are_fusible(values) and not reads_numbers else None
+            grads[operand] = rule(ON_TENSORS, *values) if kernel is None else kernel(values)
         return grads
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor | None:

@@ -57,6 +57,7 @@ _BY_CLASS: dict[Any, OperandRule] = {
 }
 _BY_DEPENDENCE: dict[DependenceKind, OperandRule] = {
     DependenceKind.ELEMENTWISE: mixing.elementwise,
+    DependenceKind.PIECEWISE: mixing.elementwise,
     DependenceKind.SELECTION: mixing.elementwise,
     DependenceKind.WHERE: mixing.where,
     DependenceKind.PAIRING: mixing.pairing,

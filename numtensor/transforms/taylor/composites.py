@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numtensor.core.dispatch import apply, apply1
+from numtensor.core.mask_traits import DependenceKind
 from numtensor.core.primitive import Plan, Primitive, Values
 from numtensor.core.tensor import Tensor
 from numtensor.primitives import affine_norm, attention, normalization
@@ -88,6 +89,8 @@ def composite_for(plan: Plan, order: int) -> Composite | None:
     """For a use of a primitive that is not linear, and derivatives up to `order`."""
     if plan.layout.dtype.is_half:
         return _in_float32
+    if plan.primitive.dependence is DependenceKind.PIECEWISE:
+        return lambda plan, args: plan.primitive.op_by_op(args)
     params: Any = plan.params
     if plan.primitive is LENGTH and not params.has_kink:  # the rule of one with a kink adds it, and then comes here
         return _length

@@ -15,7 +15,7 @@ from numtensor.kernels.cpu.runtime.abi import STAGED_OPERANDS
 from numtensor.operations.arguments.scalars import PLAIN_OPERANDS, as_operand
 from numtensor.operations.creation import tensor
 from numtensor.primitives.copies import cast
-from numtensor.userops.elementwise.expressions import Expression, substituted
+from numtensor.primitives.symbolic.expressions import Expression, substituted
 from numtensor.userops.elementwise.outside import OutsideValues
 from numtensor.userops.elementwise.primitive import Generated, generated
 from numtensor.userops.elementwise.translate import Definition, as_constant

@@ -13,9 +13,9 @@ from numtensor.core.primitive import PRIMITIVES, Plan, Values
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.scalar.generated import register
 from numtensor.primitives.families.pointwise import Pointwise, result_dtype
-from numtensor.userops.elementwise import expressions
-from numtensor.userops.elementwise.derivatives import Derivative, derivative
-from numtensor.userops.elementwise.expressions import ZERO, Expression, argument, arguments_of, substituted, walk, where
+from numtensor.primitives.symbolic import expressions
+from numtensor.primitives.symbolic.derivatives import Derivative, derivative
+from numtensor.primitives.symbolic.expressions import ZERO, Expression, argument, arguments_of, substituted, walk, where
 
 # Each of these costs an eighth of a copy, and any other op a whole one.
 _CHEAP = {"argument", "constant", "number", "float", "add", "sub", "mul", "neg", "abs", "where", "and", "or", "not"}

@@ -20,7 +20,7 @@ import numpy as np
 from numtensor.core.primitive import PRIMITIVES
 from numtensor.primitives import special  # noqa: F401  (`_SAME_NAME` must find lgamma)
 from numtensor.primitives.families.pointwise import Pointwise
-from numtensor.userops.elementwise.expressions import (
+from numtensor.primitives.symbolic.expressions import (
     TRUE,
     Expression,
     argument,

@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 from numtensor.base.dtypes import Number
 from numtensor.core.primitive import PRIMITIVES
-from numtensor.primitives.families.pointwise import Partial, Pointwise, flat, needs_of
+from numtensor.primitives.families.pointwise import Partial, Pointwise, Selection, flat, needs_of
 from numtensor.primitives.pointwise import POW
-from numtensor.userops.elementwise.expressions import (
+from numtensor.primitives.symbolic.expressions import (
     FALSE,
     ONE,
     TRUE,
@@ -104,7 +104,10 @@ def _by_chain_rule(expression: Expression, inner: Sequence[Derivative]) -> Deriv
     total = _INDEPENDENT
     for rule, (tangent, holds) in zip(_partials_of(expression.op), inner):
         if rule is not None and rule is not flat and holds is not FALSE:
-            term = rule(ON_EXPRESSIONS, tangent, *[values[place] for place in needs_of(rule)])
+            needed = [values[place] for place in needs_of(rule)]
+            term = rule(ON_EXPRESSIONS, tangent, *needed)
+            if isinstance(PRIMITIVES.get(expression.op), Selection):
+                holds &= truth(rule(ON_EXPRESSIONS, ONE, *needed))
             total = total.plus(Derivative(term, holds))
     return total
 

@@ -76,14 +76,14 @@ class Expression:
     def __and__(self, other: Expression | bool) -> Expression:
         if isinstance(other, bool):
             other = constant(other)
-        if FALSE in (self, other):
+        if FALSE in (self, other) or other is ~self:
             return FALSE
         if self in (TRUE, other):
             return other
         return self if other is TRUE else _interned("and", (self, other))
 
     def __or__(self, other: Expression) -> Expression:
-        if TRUE in (self, other):
+        if TRUE in (self, other) or other is ~self:
             return TRUE
         if self in (FALSE, other):
             return other
