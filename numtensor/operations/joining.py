@@ -17,6 +17,8 @@ from numtensor.primitives import shape as primitives
 from numtensor.primitives.copies import cast, clone, contiguous_copy
 from numtensor.primitives.views import expand, reshape
 
+ROLLED_AT_ONCE = 3  # dims, each of which doubles the pieces of the copy
+
 
 @op("numtensor", out=True, aliases=["concat", "concatenate"])
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
@@ -106,10 +108,15 @@ def roll(input: Tensor, shifts: Dims, dims: Dims = None) -> Tensor:
         return reshape(roll(reshape(input, (own.numel,)), steps, 0), own.shape)
     if len(steps) != len(axes) or not steps:
         raise RuntimeError(f"shifts {list(steps)} and dims {list(axes)} must pair up")
-    x = input
+    totals: dict[int, int] = {}
     for step, dim in zip(steps, [wrap_dim(dim, own.ndim) for dim in axes]):
-        if own.ndim and own.numel and (step := step % own.shape[dim]):
-            x = apply2(primitives.ROLL, x, 0, (dim, step))
+        if own.ndim and own.numel:
+            totals[dim] = (totals.get(dim, 0) + step) % own.shape[dim]
+    moving = [dim for dim in totals if totals[dim]]
+    x = input
+    for first in range(0, len(moving), ROLLED_AT_ONCE):
+        together = moving[first : first + ROLLED_AT_ONCE]
+        x = apply2(primitives.ROLL, x, 0, tuple([totals[dim] if dim in together else 0 for dim in range(own.ndim)]))
     return clone(x) if x is input else x
 
 

@@ -141,26 +141,23 @@ class Flip(LinearPrimitive):
 
 
 class Roll(LinearPrimitive):
-    """(x, 0), as for the circular pad that is its kernel. params: the dim, and a shift between 0 and its size."""
+    """(x, 0), as for the circular pad that is its kernel. params: for each dim, a shift between 0 and its size."""
 
     def takes_halves(self, params: Any) -> bool:
         return True
 
-    def layout(self, operands: Values, params: tuple[int, int]) -> Layout:
+    def layout(self, operands: Values, params: Ints) -> Layout:
         return operands[0].resized(operands[0].shape)
 
-    def kernel(self, backend: Backend, out: Layout, operands: Values, params: tuple[int, int]) -> Run:
-        dim, steps = params
-        widths = tuple((steps, -steps) if each == dim else (0, 0) for each in range(out.ndim))
-        return backend.pad.pad(out, operands[0], widths, "circular")
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: Ints) -> Run:
+        return backend.pad.pad(out, operands[0], tuple((steps, -steps) for steps in params), "circular")
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        dim, steps = plan.params
-        return apply2(self, g, 0, (dim, plan.layout.shape[dim] - steps)), None
+        back = [steps and size - steps for steps, size in zip(plan.params, plan.layout.shape)]
+        return apply2(self, g, 0, tuple(back)), None
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
-        dim, steps = plan.params
-        return apply2(self, args[0], 0, (dim + 1, steps))
+        return apply2(self, args[0], 0, (0, *plan.params))
 
 
 PAD = Pad("pad")

@@ -55,8 +55,8 @@ def _mover(element: dtype, adds: bool, row: Ints, whole_rows: bool, nbytes: int)
             )
         if not adds and step == 1 and nbytes >= STREAMED_BYTES and length * size >= STREAMED_ROW:
             return cache.address("movers.streamer")
-        if not adds and step == -1 and length >= 32:
-            return cache.address("movers.reverser", size)
+        if not adds and step == -1 and length >= (lanes := min(16, 64 // size)):
+            return cache.address("movers.reverser", size, lanes)
     return cache.address("copy.adder", element.name) if adds else cache.address("copy.copier", size)
 
 

@@ -10,7 +10,8 @@ from numtensor.base.layout import Ints, Layout, collapse, contiguous
 from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.runtime import abi, cache
 from numtensor.kernels.cpu.runtime.program import Stage, ceil_div, flat, program, wrapping
-from numtensor.kernels.formats import ELEMENTWISE, require_kernel
+from numtensor.kernels.cpu.tiling import lanes_of
+from numtensor.kernels.formats import ELEMENTWISE, FLOATS, require_kernel
 from numtensor.kernels.host import host_cpu, host_has
 
 BLOCK = 1 << 14  # elements
@@ -19,6 +20,8 @@ MAX_SPLITS = 256
 VECTOR_FOLDS_FROM = 1 << 13  # elements; a smaller float32 sum adds every one of them in float64
 SHORT_ROW_BYTES = 1 << 10
 STREAMS_FROM = 1 << 22  # bytes; less may sit in the L2 caches
+FEW_ROWS = 8
+FEW_ROWS_FROM = 1 << 16  # elements, from which their kernel is worth compiling
 OUT, SOURCE, SCRATCH = range(3)
 
 
@@ -100,8 +103,25 @@ def _program(op: str, out: Layout, source: Layout, dims: Ints, divisor: float | 
     return program(stages, scratch=8 * out.numel * stages[0].plan[6] if len(stages) > 1 else 0)
 
 
+def _few_rows(out: Layout, source: Layout, dims: Ints) -> Stage | None:
+    """A sum with many results of few terms each, where the general plan would spend its time on storing totals."""
+    if source.dtype not in FLOATS or out.dtype is not source.dtype or source.numel < FEW_ROWS_FROM:
+        return None
+    summed = collapse((source.shape[dim], source.strides[dim]) for dim in source.order if dim in dims)
+    kept = collapse((source.shape[dim], source.strides[dim]) for dim in range(source.ndim) if dim not in dims)
+    if len(summed) != 1 or summed[0][0] > FEW_ROWS or len(kept) not in (1, 2) or kept[-1][1] != 1:
+        return None
+    (count, step), size = summed[0], source.dtype.itemsize
+    per_block = BLOCK // FEW_ROWS
+    plan = [out.numel, per_block, count, kept[-1][0], kept[0][1] * size, step * size]
+    kernel = cache.address("few_rows.sums", source.dtype.name, lanes_of(source.dtype))
+    return Stage(kernel, plan, ceil_div(out.numel, per_block), source.nbytes)
+
+
 def reduce(op: str, out: Layout, source: Layout, dims: Ints) -> Run:
     """run(out, source) for sum, mean, prod, amax, amin and length, which is the 2-norm. `out` is contiguous."""
+    if op == "sum" and (stage := _few_rows(out, source, dims)):
+        return program([stage])
     if op != "mean":
         return _program(op, out, source, dims)
     count = math.prod(source.shape[dim] for dim in dims)

@@ -76,8 +76,7 @@ def flip(step: Applied) -> IndexSets:
 
 
 def roll(step: Applied) -> IndexSets:
-    dim, shift = step.params
-    return step.sets[0].at(np.roll(step.sets[0].ids, shift, dim))
+    return step.sets[0].at(np.roll(step.sets[0].ids, step.params, range(len(step.params))))
 
 
 def slice_(step: Applied) -> IndexSets:

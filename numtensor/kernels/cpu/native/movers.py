@@ -10,8 +10,8 @@ from llvmlite import ir
 from numba import int64, types
 from numba.extending import intrinsic
 
-from numtensor.kernels.cpu.native.elements import bits_type, element_type
-from numtensor.kernels.cpu.native.intrinsics import I32, I64, LINE, move, pointer, read, transposed, words, write
+from numtensor.kernels.cpu.native.elements import element_type
+from numtensor.kernels.cpu.native.intrinsics import I32, I64, LINE, move, transposed, words
 from numtensor.kernels.formats import NUMBERS, kernel_dtype
 
 
@@ -102,16 +102,29 @@ def short_rows(name: str, length: int, step: int, adds: int) -> Any:
     return run
 
 
-def reverser(size: int) -> Any:
-    """Copies rows that run backwards in the source."""
-    element = bits_type(size)
+def reverser(size: int, lanes: int) -> Any:
+    """Copies rows of at least `lanes` that run backwards in the source. The last vector overlaps the one before it."""
+
+    @intrinsic
+    def mirror(typing: Any, target: Any, source: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            vector = ir.VectorType(ir.IntType(8 * size), lanes)
+            value = builder.load(_at(builder, args[1], (1 - lanes) * size, vector), align=1)
+            value = _shuffle(builder, value, value, list(reversed(range(lanes))))
+            builder.store(value, _at(builder, args[0], 0, vector), align=1)
+
+        return types.void(int64, int64), generate
 
     def run(dst: int, src: int, n2: int, d2: int, s2: int, n1: int, d1: int, s1: int, n0: int, d0: int, s0: int) -> int:
+        last = (n0 - lanes) * size
         for k in range(n2):
             for j in range(n1):
-                to, start = pointer(dst + k * d2 + j * d1, element), pointer(src + k * s2 + j * s1, element)
-                for i in range(n0):
-                    write(to, i, read(start, -i))
+                to, start = dst + k * d2 + j * d1, src + k * s2 + j * s1
+                done = 0
+                while done < last:
+                    mirror(to + done, start - done)
+                    done += lanes * size
+                mirror(to + last, start - last)
         return 0
 
     return run
