@@ -1,6 +1,5 @@
 """Every plan of the convolution kernels against NumPy, whichever of them the cost model would pick."""
 
-import itertools
 import os
 import subprocess
 import sys
@@ -11,49 +10,38 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import numtensor as torch
-from numtensor.kernels.cpu import conv, conv_cuts, conv_stencils, tiling
+from numtensor.kernels.cpu import conv, conv_cuts, conv_stencils, endings, tiling
 from numtensor.kernels.cpu.runtime.program import program
 from numtensor.kernels.host import host_has
-from numtensor.kernels.planning.windows import IMAGE, RESPONSE, WEIGHT, Windows
-
-GUARD = 64
-
-
-def reference(tensors, windows, groups):
-    """Each of the three tensors from the other two, tap by tap."""
-    x, w, y = (each.astype(np.float64) for each in tensors)
-    x = np.pad(x, ((0, 0), (0, 0), *windows.widths()))
-    x, y = (each.reshape(len(each), groups, -1, *each.shape[2:]) for each in (x, y))
-    w = w.reshape(groups, -1, *w.shape[1:])
-    results, space = [np.zeros_like(each) for each in (x, w, y)], "uvw"[: len(windows.image)]
-    for tap in itertools.product(*map(range, windows.taps)):
-        steps = zip(tap, windows.dilation, windows.counts, windows.stride)
-        part = (..., *(slice(k * gap, k * gap + (count - 1) * step + 1, step) for k, gap, count, step in steps))
-        results[IMAGE][part] += np.einsum(f"goc,ngo{space}->ngc{space}", w[(..., *tap)], y)
-        results[WEIGHT][(..., *tap)] = np.einsum(f"ngc{space},ngo{space}->goc", x[part], y)
-        results[RESPONSE] += np.einsum(f"goc,ngc{space}->ngo{space}", w[(..., *tap)], x[part])
-    results[IMAGE] = results[IMAGE][(..., *(slice(a, a + n) for a, n in zip(windows.padding, windows.image)))]
-    return [result.reshape(each.shape) for result, each in zip(results, tensors)]
-
-
-def problem(samples, groups, inputs, outputs, image, taps, stride=1, padding=0, dilation=1, seed=0):
-    """Small whole numbers, whose sums are exact in any order."""
-    stride, padding, dilation = (tuple(np.broadcast_to(x, len(image)).tolist()) for x in (stride, padding, dilation))
-    sizes = zip(image, taps, stride, padding, dilation)
-    counts = tuple((size + 2 * width - (k - 1) * gap - 1) // step + 1 for size, k, step, width, gap in sizes)
-    shapes = (samples, groups * inputs, *image), (groups * outputs, inputs, *taps), (samples, groups * outputs, *counts)
-    tensors = [np.random.default_rng([seed, i]).integers(-3, 4, shape).astype(float) for i, shape in enumerate(shapes)]
-    return tensors, Windows(image, taps, counts, stride, padding, dilation), groups
+from numtensor.kernels.planning.fusion import Formula
+from numtensor.kernels.planning.windows import IMAGE, RESPONSE, WEIGHT
+from tests.support.convolution_problems import ARRANGEMENTS, GUARD, problem, reference
 
 
 def plans(given, ran):
-    """By name, functions that plan it with or without a bias. The schemes among them are added to `ran`."""
+    """By name, functions of `biased` and `ending` that give stages and scratch. The schemes are added to `ran`."""
     schemes = conv.schemes(given)
     ran += schemes
-    found = {f"{i}: as {x.c} along {x.lanes}": partial(conv.planned, x, False) for i, x in enumerate(schemes)}
+    found = {f"{i}: as {x.c} along {x.lanes}": partial(conv.staged, x) for i, x in enumerate(schemes)}
     if conv_stencils.applies(given):
-        found["by a stencil"] = lambda biased: program([conv_stencils.stage(given, biased)])
+        found["by a stencil"] = lambda **options: ([conv_stencils.stage(given, **options)], 0)
     return found
+
+
+def run(plan, *tensors, **options):
+    stages, scratch = plan(**options)
+    addresses = [each._address for each in tensors]
+    if "ending" not in options:
+        return program(stages, scratch=scratch)(*addresses)
+    memory = torch.empty(scratch, dtype=torch.uint8)
+    return options["ending"].program(stages, scratch).run(*addresses, memory._address, addresses[0])
+
+
+def doubling(out):
+    """An ending that shows whether each element gets it once."""
+    name, walk = out._layout.dtype.name, out._layout.resized((max(out.numel(), endings.SHORTEST_ROW),))
+    formula = Formula((name,), (), (0,), (("add", name, ("x0", "x0")),), ((0, "t0"),))
+    return endings.ending(formula, walk, [walk], 1)
 
 
 def check_all_plans(arrays, windows, groups, arrange=lambda x: x, dtype=torch.float32):
@@ -68,12 +56,16 @@ def check_all_plans(arrays, windows, groups, arrange=lambda x: x, dtype=torch.fl
         given = conv.problem_of(result, out._layout, first._layout, second._layout, windows, groups)
         for name, plan in plans(given, ran).items():
             memory.fill_(np.nan)
-            plan(False)(out._address, first._address, second._address)
+            run(plan, out, first, second)
             assert_array_equal(out.double().numpy(), want, f"result {result} {name}")
             if result != WEIGHT and not dtype.is_half:
                 bias = torch.arange(want.shape[1], dtype=dtype)
-                plan(True)(out._address, first._address, second._address, bias._address)
-                assert_array_equal(np.moveaxis(out.numpy() - want, 1, -1) - bias.numpy(), 0, f"bias of {result} {name}")
+                run(plan, out, first, second, bias, biased=True)
+                assert_array_equal(
+                    out.movedim(1, -1).numpy(), np.moveaxis(want, 1, -1) + bias.numpy(), f"bias of {result} {name}"
+                )
+                run(plan, out, first, second, ending=doubling(out))
+                assert_array_equal(out.numpy(), 2 * want, f"ending of {result} {name}")
             assert np.isnan(memory.double().numpy()[np.r_[:GUARD, -GUARD:0]]).all()
     return ran
 
@@ -108,13 +100,6 @@ def test_float64(case):
     check_all_plans(*problem(*CASES[case]), dtype=torch.float64)
 
 
-ARRANGEMENTS = {
-    "channels last": lambda x: x.movedim(1, -1).contiguous().movedim(-1, 1),
-    "gaps": lambda x: torch.stack([x, x], -1)[..., 0],
-    "expanded": lambda x: x[:1, :1].expand(x.shape),
-}
-
-
 @pytest.mark.parametrize("arrange", ARRANGEMENTS.values(), ids=ARRANGEMENTS)
 @pytest.mark.parametrize("padding", [0, 1])
 def test_operands_in_any_layout(arrange, padding):
@@ -127,6 +112,7 @@ def test_small_slices(case, shared_bytes, monkeypatch):
     monkeypatch.setattr(conv_cuts, "COPIES_BYTES", 3000)
     monkeypatch.setattr(conv_cuts, "SHARED_BYTES", shared_bytes)
     monkeypatch.setattr(conv_cuts, "LONGEST_SUM", 50)
+    monkeypatch.setattr(conv_stencils, "STRIP_PIXELS", 1)
     check_all_plans(*problem(*CASES[case]))
 
 
@@ -150,6 +136,29 @@ def test_pairs_of_bfloat16(case, arrange, monkeypatch):
     monkeypatch.setattr(conv_cuts, "COPIES_BYTES", 20_000)
     ran = check_all_plans(*problem(*case), arrange, torch.bfloat16)
     assert {scheme.c for scheme in ran if scheme.views[scheme.a].apart is not None} == {IMAGE, WEIGHT, RESPONSE}
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("role", [IMAGE, RESPONSE])
+def test_an_infinity_reaches_only_what_it_meets(role, stride):
+    """Lanes and rows past the end of a plane must not bring in `0 * inf`."""
+    arrays, windows, groups = problem(1, 8, 1, 1, (10, 20), (3, 3), stride)
+    arrays = [np.abs(each) + 1 for each in arrays]
+    for channel, (row, column) in enumerate([(0, 0), (-1, -1), (-2, -2), (0, -1), (-1, 0), (3, 8)]):
+        arrays[role][0, channel, row, column] = np.inf
+    check_all_plans(arrays, windows, groups)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(40))
+def test_random_stencils(seed):
+    rng = np.random.default_rng(seed)
+    stride, inputs, outputs = rng.integers(1, 3, 3).tolist()
+    taps, padding, slack = rng.integers([[2], [0], [0]], [[8], [8], [40]], (3, 2))
+    dilation = (1, 1 if stride == 2 else int(rng.integers(1, 4)))
+    image = tuple(((taps - 1) * dilation + 1 + slack).tolist())
+    arguments = problem(2, 8, inputs, outputs, image, tuple(taps.tolist()), stride, padding, dilation, seed)
+    check_all_plans(*arguments, dtype=(torch.float32, torch.float64)[seed % 4 == 0])
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -17,7 +17,7 @@ from numtensor.kernels.cpu.winograd_sides import TILES, Problem
 from numtensor.kernels.host import host_has
 from numtensor.kernels.planning.windows import IMAGE, RESPONSE, WEIGHT
 from numtensor.kernels.planning.winograd import to_points
-from tests.kernels.test_conv_kernel import ARRANGEMENTS, GUARD, problem, reference
+from tests.support.convolution_problems import ARRANGEMENTS, GUARD, problem, reference
 
 # The bounds that docs/limits.md states, relative to the root mean square of the result.
 TYPICAL_ERROR, LARGEST_ERROR = 2e-6, 3e-5

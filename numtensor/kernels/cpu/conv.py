@@ -12,8 +12,9 @@ from numtensor.kernels.cpu import conv_stencils, staging, winograd
 from numtensor.kernels.cpu.conv_cuts import Cut, Span, cut, spans
 from numtensor.kernels.cpu.conv_schemes import OUT, Scheme, StridedOperand, problem_of, schemes
 from numtensor.kernels.cpu.conv_steps import Slice, Steps, conversion_in, piece
+from numtensor.kernels.cpu.endings import Ending
 from numtensor.kernels.cpu.runtime import cache, capacity, workspace
-from numtensor.kernels.cpu.runtime.conv_abi import MOVING
+from numtensor.kernels.cpu.runtime.conv_abi import MOVING, RUNNER_WORDS
 from numtensor.kernels.cpu.runtime.program import THREADED_WORK, Stage, ceil_div, flat, program
 from numtensor.kernels.cpu.tiling import THREADED_CYCLES, TOTAL_SPAN, round_up, rounding
 from numtensor.kernels.planning.pieces import Piece
@@ -53,27 +54,26 @@ def _sliced(steps: Steps, chosen: Cut, share_bytes: int) -> Stage:
         kinds.append(distinct)
     depth_axes = sum(axis in scheme.depth for axis in order)
     slices = math.prod(map(len, records[:depth_axes]))
-    shares = [
-        [0] + [share * share_bytes * (role == WEIGHT) for role in range(MOVING)] for share in range(chosen.shares)
-    ]
-    records.insert(depth_axes, shares)
-    records = [each for each in records if len(each) > 1 or any(each[0])]
+    to_next_share = [0, *(share_bytes * (role == WEIGHT) for role in range(MOVING))]
+    records.insert(depth_axes, [[share * step for step in to_next_share] for share in range(chosen.shares)])
+    records = [each for each in records if len(each) > 1 or any(each[0])]  # the others would change nothing
 
     codes = [steps.code(Slice(dict(zip(order, each[::-1])))) for each in itertools.product(*kinds[::-1])]
     tables: list[Sequence[int]] = [flat(each) for each in records]
-    first = 6 + 2 * MOVING + 2 * len(records)
+    first = RUNNER_WORDS + 2 * len(records)
     *table_starts, kinds_start = itertools.accumulate(map(len, tables), initial=first)
     *code_starts, _ = itertools.accumulate(map(len, codes), initial=kinds_start + len(codes))
     capacity.require(steps.copies_bytes)
     plan = [workspace.KEY, steps.copies_bytes, len(records), slices, chosen.shares, kinds_start, *flat(places)]
     plan += (*flat(zip(map(len, records), table_starts)), *flat(tables), *code_starts, *flat(codes))
     blocks = math.prod(map(len, records)) // slices
-    return Stage(
-        cache.address("conv_slices.runner"), plan, blocks, int(chosen.cycles / THREADED_CYCLES * THREADED_WORK)
-    )
+    work = int(chosen.cycles / THREADED_CYCLES * THREADED_WORK)
+    return Stage(cache.address("conv_slices.runner"), plan, blocks, work)
 
 
-def staged(scheme: Scheme, unrounded: bool = False, biased: bool = False) -> tuple[list[Stage], int]:
+def staged(
+    scheme: Scheme, unrounded: bool = False, biased: bool = False, ending: Ending | None = None
+) -> tuple[list[Stage], int]:
     """The stages of a scheme, and their bytes of scratch memory."""
     element = scheme.element.compute  # of the copies
     stored = element if unrounded else scheme.element  # of the result
@@ -90,7 +90,7 @@ def staged(scheme: Scheme, unrounded: bool = False, biased: bool = False) -> tup
         copying, views[role], length = _shared_copy(scheme, role, scratch_place, scratch)
         stages += copying
         scratch += round_up(length, 16)
-    steps = Steps(scheme, views, chosen, element if count else stored, biased)
+    steps = Steps(scheme, views, chosen, element if count else stored, biased, ending)
     stages.append(_sliced(steps, chosen, count * element.itemsize))
     if count:
         total = cache.address("matmul.total", element.name, TOTAL_SPAN)
@@ -108,14 +108,19 @@ def planned(scheme: Scheme, unrounded: bool = False, biased: bool = False) -> Ru
 
 
 def direct_stages(
-    result: int, out: Layout, first: Layout, second: Layout, windows: Windows, groups: int, biased: bool = False
-) -> tuple[list[Stage], int]:
-    """The stages of the cheapest scheme and their bytes of scratch memory, for tensors that are not empty."""
+    result: int, out: Layout, first: Layout, second: Layout, windows: Windows, groups: int, biased: bool = False,
+    ending: Ending | None = None,
+) -> tuple[list[Stage], int]:  # fmt: skip
+    """The stages of the cheapest method and their bytes of scratch memory, for tensors that are not empty.
+
+    An image or a response can be `biased`, or have an `ending`.
+    """
+    assert not (ending and (biased or result == WEIGHT))
     problem = problem_of(result, out, first, second, windows, groups)
     cheapest = min(schemes(problem), key=Scheme.cycles)
     if conv_stencils.applies(problem) and conv_stencils.cycles(problem) < cheapest.cycles():
-        return [conv_stencils.stage(problem, biased)], 0
-    return staged(cheapest, out.dtype is not first.dtype, biased)
+        return [conv_stencils.stage(problem, biased, ending)], 0
+    return staged(cheapest, out.dtype is not first.dtype, biased, ending)
 
 
 def convolve(

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from numtensor.kernels.cpu.conv_schemes import Problem
+from numtensor.kernels.cpu.endings import Ending
 from numtensor.kernels.cpu.runtime import cache
 from numtensor.kernels.cpu.runtime.conv_abi import BAND, LONGEST_REACH, MOST_TAPS, Geometry
 from numtensor.kernels.cpu.runtime.program import THREADED_WORK, Stage, ceil_div
@@ -71,7 +72,7 @@ def _phases(problem: Problem, dim: int) -> Iterator[_Phase]:
         yield _Phase(first, ceil_div(image - first, stride), last // stride + 1, last, -stride, start)
 
 
-def _sliding(problem: Problem, biased: bool) -> tuple[int, list[int], int]:
+def _sliding(problem: Problem, biased: bool, ending: Ending | None) -> tuple[int, list[int], int]:
     element, result, views, sizes, windows = problem
     size = element.itemsize
     source = views[RESPONSE - result]
@@ -101,7 +102,8 @@ def _sliding(problem: Problem, biased: bool) -> tuple[int, list[int], int]:
     strip = evenly(ceil_div(height, spread), STRIP_PIXELS // width, BAND)
     strips = ceil_div(ceil_div(height, spread), strip)
     plan = [source.place, views[WEIGHT].place, size * biased, strips, strip, sizes[own[1]], sizes["g"]]
-    plan += (height * width * size, x["n"], x["g"], w["g"], w[own[1]], count, 0, *passes)
+    plan += (height * width * size, x["n"], x["g"], w["g"], w[own[1]], count)
+    plan += (strip * spread * width * size, size, 0, *passes, *(ending.words if ending else [0]))
     return cache.address("conv_stencils.planes"), plan, sizes["n"] * sizes["g"] * sizes[own[1]] * strips
 
 
@@ -121,6 +123,6 @@ def _correlating(problem: Problem) -> tuple[int, list[int], int]:
     return cache.address("conv_stencils.weights", *kind), plan, sizes["g"] * sizes["o"] * sizes["c"]
 
 
-def stage(problem: Problem, biased: bool = False) -> Stage:
-    kernel, plan, blocks = _correlating(problem) if problem.result == WEIGHT else _sliding(problem, biased)
+def stage(problem: Problem, biased: bool = False, ending: Ending | None = None) -> Stage:
+    kernel, plan, blocks = _correlating(problem) if problem.result == WEIGHT else _sliding(problem, biased, ending)
     return Stage(kernel, plan, blocks, int(cycles(problem) / THREADED_CYCLES * THREADED_WORK))

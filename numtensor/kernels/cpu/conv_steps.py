@@ -1,7 +1,8 @@
-"""The steps of one slice of a convolution: copy the operands in, multiply, copy the result out, and add the bias."""
+"""The steps of one slice of a convolution: copy the operands in, multiply, copy the result out, and end it."""
 
 from __future__ import annotations
 
+import itertools
 import math
 
 from numtensor.base.dtypes import dtype
@@ -9,6 +10,7 @@ from numtensor.base.layout import collapse
 from numtensor.kernels.cpu.conv_cuts import Cut, Span
 from numtensor.kernels.cpu.conv_schemes import Scheme, Sizes, StridedOperand
 from numtensor.kernels.cpu.copy import Conversion, copy_pieces
+from numtensor.kernels.cpu.endings import Ending
 from numtensor.kernels.cpu.runtime import cache
 from numtensor.kernels.cpu.runtime.conv_abi import ALWAYS, BIAS, COPIES, IF_FIRST, IF_LAST, LONGEST_TABLE, TENSORS, ZERO
 from numtensor.kernels.cpu.runtime.program import ceil_div, flat
@@ -93,11 +95,24 @@ def _product(scheme: Scheme, views: list[StridedOperand], sizes: Sizes) -> list[
     return _step(ALWAYS, c.place, cache.address("conv.driver"), [*starts, *kernels, *shape, *walks])
 
 
+def _finishing(box: StridedOperand, sizes: Sizes, itemsize: int, ending: Ending) -> list[int]:
+    """Steps that apply an ending to a box, a rectangle at a time."""
+    dims = collapse(sorted(((sizes[axis], step * itemsize) for axis, step in box.strides.items()), key=lambda x: -x[1]))
+    columns, _ = dims.pop() if dims and dims[-1][1] == itemsize else (1, 0)
+    rows, row_bytes = dims.pop() if dims else (1, 0)
+    corners = itertools.product(*(range(0, size * step, step) for size, step in dims))
+    kernel = cache.address("conv_slices.finisher")
+    return flat(_step(IF_LAST, box.place, kernel, [sum(at), rows, row_bytes, columns, *ending.words]) for at in corners)
+
+
 class Steps:
     """Writes the steps for each kind of slice. `views` are the whole tensors, or the copies that threads share."""
 
-    def __init__(self, scheme: Scheme, views: list[StridedOperand], cut: Cut, stored: dtype, biased: bool) -> None:
+    def __init__(
+        self, scheme: Scheme, views: list[StridedOperand], cut: Cut, stored: dtype, biased: bool, ending: Ending | None
+    ) -> None:
         self.scheme, self.views, self.stored, self.biased = scheme, views, stored, biased
+        self.ending = ending
         self.copied = [role for role in scheme.copied if role not in cut.shared]
         self.itemsizes = [
             (scheme.element.compute if role in cut.shared else scheme.element).itemsize for role in range(3)
@@ -170,4 +185,6 @@ class Steps:
                 mover = cache.address("conv_slices.bias_adder", self.stored.name, lanes_of(self.stored))
                 adder = Conversion(mover, self.stored.itemsize)
             code += _copy(IF_LAST, box.place, moved._replace(adds=True), self.stored, adder)
+        if self.ending:
+            code += _finishing(box, sizes, self.stored.itemsize, self.ending)
         return code

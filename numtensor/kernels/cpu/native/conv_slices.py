@@ -13,13 +13,13 @@ from numba.extending import intrinsic
 
 import numtensor.kernels.cpu.runtime.conv_abi as abi
 from numtensor.kernels.cpu.native.counting import divide
+from numtensor.kernels.cpu.native.endings import finish
 from numtensor.kernels.cpu.native.intrinsics import LINE, call, stack, words
 from numtensor.kernels.cpu.native.vectors import I32, I64, Vectors
 from numtensor.kernels.cpu.native.workspace import allocate, free, workspace
 from numtensor.kernels.cpu.runtime.abi import NO_MEMORY
 
 PLACES_BYTES = 8 * (abi.PLACES + 1)  # the last word is the zero
-HEADER = 6 + 2 * abi.MOVING
 
 
 def runner() -> Any:
@@ -44,10 +44,11 @@ def runner() -> Any:
         own = words(own_address)
         own[abi.COPIES] = tables + 3 * abi.TABLE_BYTES if heap == -1 else (heap + LINE - 1) & -LINE
         own[abi.TABLES] = tables
+        own[abi.ARGUMENTS] = args_address
         own[abi.ZERO] = own_address + 8 * abi.PLACES
         own[abi.PLACES] = 0
         for block in range(start, stop):
-            share = divide(block, shares)[1] if shares > 1 else 0
+            share = divide(block, shares)[1]
             first = divide(slices * share, shares)[0]
             end = divide(slices * (share + 1), shares)[0]
             for index in range(first, end):
@@ -56,8 +57,8 @@ def runner() -> Any:
                 kind = kinds
                 rest = block * slices + index
                 for axis in range(axes):
-                    rest, piece = divide(rest, plan[HEADER + 2 * axis])
-                    record = plan[HEADER + 2 * axis + 1] + piece * (1 + abi.MOVING)
+                    rest, piece = divide(rest, plan[abi.RUNNER_WORDS + 2 * axis])
+                    record = plan[abi.RUNNER_WORDS + 2 * axis + 1] + piece * (1 + abi.MOVING)
                     kind += plan[record]
                     for place in range(abi.MOVING):
                         own[abi.TENSORS + place] += plan[record + 1 + place]
@@ -71,6 +72,17 @@ def runner() -> Any:
                     step += plan[step]
         if heap != -1:
             free(heap)
+        return 0
+
+    return run
+
+
+def finisher() -> Any:
+    """A step that hands rows of its target to an ending. The plan is an offset, the rows' sizes, and that ending."""
+
+    def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
+        plan, args = words(plan_address), words(args_address)
+        finish(plan_address + 8 * 4, args[abi.ARGUMENTS], args[abi.TARGET] + plan[0], plan[1], plan[2], plan[3])
         return 0
 
     return run

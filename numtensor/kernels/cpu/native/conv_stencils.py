@@ -20,6 +20,7 @@ from numba.extending import intrinsic
 
 from numtensor.kernels.cpu.native.counting import divide
 from numtensor.kernels.cpu.native.elements import float_type
+from numtensor.kernels.cpu.native.endings import finish
 from numtensor.kernels.cpu.native.intrinsics import LINE, call, pointer, stack, words
 from numtensor.kernels.cpu.native.vectors import I32, I64, Vectors
 from numtensor.kernels.cpu.runtime.conv_abi import BAND, LONGEST_REACH, MOST_TAPS, Geometry
@@ -179,7 +180,8 @@ def correlating(name: str, lanes: int, taps: int, stride: int) -> Any:
 def planes() -> Any:
     """Runs `sliding` stencils. A block is a strip of rows in one plane of the result.
 
-    The plan has the words named below, a zero to stand in for a bias, and then the passes over a strip. A pass is
+    The plan has the words named below, a zero to stand in for a bias, the passes over a strip, and an ending or 0.
+    A pass is
     a stencil, its offsets in the plane and in the weight, and its geometry.
     """
 
@@ -187,8 +189,8 @@ def planes() -> Any:
         plan, args = words(plan_address), words(args_address)
         source, weight, bias_step, strips, strip = args[plan[0]], args[plan[1]], plan[2], plan[3], plan[4]
         outputs, groups, plane_bytes, source_sample, source_group = plan[5], plan[6], plan[7], plan[8], plan[9]
-        weight_group, weight_output, passes = plan[10], plan[11], plan[12]
-        bias = args[3] if bias_step else plan_address + 8 * 13
+        weight_group, weight_output, passes, strip_bytes, itemsize = plan[10], plan[11], plan[12], plan[13], plan[14]
+        bias = args[3] if bias_step else plan_address + 8 * 15
         for block in range(start, stop):
             plane, first = divide(block, strips)
             sample, channel = divide(plane, groups * outputs)
@@ -196,9 +198,10 @@ def planes() -> Any:
             out = args[0] + plane * plane_bytes
             x = source + sample * source_sample + group * source_group
             w = weight + group * weight_group + output * weight_output
+            offset = first * strip_bytes
             first *= strip
-            at = 14
-            while at < 14 + passes * PASS_WORDS:
+            at = 16
+            while at < 16 + passes * PASS_WORDS:
                 geometry = plan_address + 8 * (at + 3)
                 end = min(first + strip, words(geometry)[0])
                 call(
@@ -206,6 +209,9 @@ def planes() -> Any:
                     (out + plan[at + 1], x, w + plan[at + 2], bias + channel * bias_step, geometry, first, end),
                 )
                 at += PASS_WORDS
+            if plan[at]:
+                count, _ = divide(min(strip_bytes, plane_bytes - offset), itemsize)
+                finish(plan_address + 8 * at, args_address, out + offset, 1, 0, count)
         return 0
 
     return run
