@@ -4,8 +4,8 @@ The method mixes the pixels of a tile, and separates them again only up to round
 if a result is huge, infinite or NaN, which would spoil its whole tile, or if the weight is masked, so that some pixels
 must have no effect at all.
 
-The scratch memory has the partial sums of a weight, the operands that all blocks share, and a lock and a *room* for
-each thread. A room has two strips and the block's own buffers.
+The scratch memory has the partial sums of a weight, a lock and a *room* for each thread, and the operands that all
+blocks share. A room has two strips and the block's own buffers.
 """
 
 from __future__ import annotations
@@ -38,6 +38,9 @@ from numtensor.kernels.planning.windows import RESPONSE, WEIGHT, Windows
 
 BIAS = 3  # its place among the addresses
 FEWEST_PRODUCTS = 1 << 24  # below that, the gain is not worth more kernels to compile
+# Scratch memory of one size is the same block of the pool each time, so the rooms stay in the cache from layer to layer.
+SCRATCH_UNIT, ROOM_BYTES = 12 << 20, 1 << 20
+HUGE_PAGE = 2 << 20  # the rooms keep this far from both ends of the block, so as to lie in such pages
 is_allowed = True
 
 
@@ -65,8 +68,12 @@ def planned(problem: Problem, blocks: Blocks, direct: Run) -> Run:
     scratch_place = 3 + problem.biased
     c, a, b = buffers = [buffer_for(blocks, operand) for operand in (C, A, B)]
     shares, result = blocks.depth_shares, problem.layouts[problem.result]
-    used = round_up(shares * result.nbytes, LINE) if shares > 1 else 0
-    room_bytes = 2 * STRIP_BYTES
+    locks = max(round_up(shares * result.nbytes, LINE) if shares > 1 else 0, HUGE_PAGE)
+    rooms = len(system.allowed_cpus())  # a thread that finds none free waits
+    room_bytes = 2 * STRIP_BYTES + sum(x.size for operand, x in enumerate(buffers) if operand not in blocks.shared)
+    room_bytes = max(room_bytes, ROOM_BYTES)
+    used = locks + rooms * (LINE + room_bytes)
+    in_room = 2 * STRIP_BYTES
     functions, sides = [], []
     for operand, buffer, own_shares in zip((C, A, B), buffers, (1, counts[ROWS], counts[COLUMNS])):
         function, group_bytes, words = side_of(problem, blocks, operand)
@@ -75,12 +82,11 @@ def planned(problem: Problem, blocks: Blocks, direct: Run) -> Run:
             where = buffer.size, used
             used += product.groups * own_shares * counts[DEPTH] * buffer.size
         else:
-            where = 0, room_bytes
-            room_bytes += buffer.size
+            where = 0, in_room
+            in_room += buffer.size
         bias = (BIAS, result.shape[1] // product.groups * ITEM) if problem.biased and operand == C else (0, 0)
         functions.append(function)
         sides.append([place, group_bytes, *bias, *where, own_shares, counts[DEPTH], *words])
-    rooms = len(system.allowed_cpus())  # a thread that finds none free waits
     panel = lanes * len(registers()[1])
     a_strides = (ITEM, a.item) if problem.result == WEIGHT else (a.item, ITEM)
     micro_kernel = [c.item, ITEM, *a_strides, ITEM, b.item, c.point, a.point, b.point, *_tile_kernels(blocks)]
@@ -89,7 +95,7 @@ def planned(problem: Problem, blocks: Blocks, direct: Run) -> Run:
         plan = [*micro_kernel, rows, blocks.sizes[ROWS], columns, blocks.sizes[COLUMNS]]
         plan += (product.sizes[DEPTH], blocks.sizes[DEPTH], ceil_div(counts[DEPTH], depth_shares))
         plan += (result.nbytes * (shares > 1), *product.phases, product.points * (C in moved), panel)
-        plan += (problem.result == WEIGHT, rooms, room_bytes, scratch_place, used)
+        plan += (problem.result == WEIGHT, rooms, room_bytes, scratch_place, locks)
         plan += [len(plan) + 3 + sum(1 + len(side) for side in sides[:operand]) for operand in (C, A, B)]
         for operand, side in enumerate(sides):
             plan += (functions[operand] * (operand in moved), *side)
@@ -108,9 +114,9 @@ def planned(problem: Problem, blocks: Blocks, direct: Run) -> Run:
 
     first, second = native_words(program(stages)), native_words(direct)
     assert first is not None and second is not None
-    header = [scratch_place, used, rooms, *_mask_probe(problem)]
+    header = [scratch_place, locks, rooms, *_mask_probe(problem)]
     both = Stage(cache.address("winograd.with_fallback"), [*header, len(header) + 1 + len(first), *first, *second])
-    scratch = max(used + rooms * (LINE + room_bytes), second[abi.SCRATCH])
+    scratch = max(round_up(used + HUGE_PAGE, SCRATCH_UNIT), second[abi.SCRATCH])
     return program([both._replace(work=THREADED_WORK)], scratch=scratch)
 
 
