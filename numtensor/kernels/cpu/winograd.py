@@ -38,7 +38,7 @@ from numtensor.kernels.planning.windows import RESPONSE, WEIGHT, Windows
 
 BIAS = 3  # its place among the addresses
 FEWEST_PRODUCTS = 1 << 24  # below that, the gain is not worth more kernels to compile
-# Scratch memory of one size is the same block of the pool each time, so the rooms stay in the cache from layer to layer.
+# Scratch memory of one size is the same block of the pool each time, so the rooms stay cached from layer to layer.
 SCRATCH_UNIT, ROOM_BYTES = 12 << 20, 1 << 20
 HUGE_PAGE = 2 << 20  # the rooms keep this far from both ends of the block, so as to lie in such pages
 is_allowed = True
