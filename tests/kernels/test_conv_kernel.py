@@ -116,6 +116,11 @@ def test_small_slices(case, shared_bytes, monkeypatch):
     check_all_plans(*problem(*CASES[case]))
 
 
+def test_a_result_that_cannot_fit_is_refused_before_it_is_planned():
+    with pytest.raises(torch.OutOfMemoryError):
+        torch.nn.functional.conv1d(torch.ones(2, 5), torch.ones(3, 2, 4), padding=2**40)
+
+
 def test_copies_that_no_cut_makes_fit_the_workspace():
     check_all_plans(*problem(1, 1, 1, 2, (5, 6), (2, 2), 1, 200, 400))
 

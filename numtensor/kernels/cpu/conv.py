@@ -116,6 +116,7 @@ def direct_stages(
     An image or a response can be `biased`, or have an `ending`.
     """
     assert not (ending and (biased or result == WEIGHT))
+    capacity.require(out.nbytes)  # first, since a plan grows with the result
     problem = problem_of(result, out, first, second, windows, groups)
     cheapest = min(schemes(problem), key=Scheme.cycles)
     if conv_stencils.applies(problem) and conv_stencils.cycles(problem) < cheapest.cycles():

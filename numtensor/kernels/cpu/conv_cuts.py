@@ -66,6 +66,7 @@ def _span(scheme: Scheme, axis: str, first: int, count: int) -> tuple[Span, Size
     if axis == p:
         first = max(low, 0)
         count = max(0, min(high, image) - first)
+        first = first if count else low  # all pieces that lie in the padding are then alike
         start, end = low, high
     else:
         start, end = min(low, first), max(high, first + count)
