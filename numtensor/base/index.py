@@ -99,6 +99,8 @@ OPS: dict[str, dict[str, str]] = {
             "bilinear linear",
         "numtensor.nn.functional.attention":
             "scaled_dot_product_attention",
+        "numtensor.nn.functional.class_losses":
+            "cross_entropy linear_cross_entropy nll_loss",
         "numtensor.nn.functional.convolutions":
             "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d fold unfold",
         "numtensor.nn.functional.dropouts":
@@ -110,7 +112,7 @@ OPS: dict[str, dict[str, str]] = {
         "numtensor.nn.functional.lookups":
             "embedding embedding_bag one_hot",
         "numtensor.nn.functional.losses":
-            "binary_cross_entropy binary_cross_entropy_with_logits cross_entropy huber_loss kl_div l1_loss linear_cross_entropy mse_loss nll_loss smooth_l1_loss",
+            "binary_cross_entropy binary_cross_entropy_with_logits huber_loss kl_div l1_loss mse_loss smooth_l1_loss",
         "numtensor.nn.functional.margins":
             "cosine_embedding_loss hinge_embedding_loss margin_ranking_loss multi_margin_loss multilabel_margin_loss multilabel_soft_margin_loss soft_margin_loss triplet_margin_loss triplet_margin_with_distance_loss",
         "numtensor.nn.functional.multi_head":

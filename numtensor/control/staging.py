@@ -46,7 +46,7 @@ class Staging(Level, Observer):
     """It also observes, since that tells the ops that they are traced."""
 
     returns_views = False
-    is_conditional = is_symbolic = traces = True
+    is_conditional = is_symbolic = traces = keeps_steps_for_transforms = True
 
     def __init__(self, name: str) -> None:
         super().__init__(name)

@@ -28,6 +28,7 @@ class DependenceKind(IntEnum):
     SCAN = auto()  # on those up to it along the dim in params
     RECURRENCE = auto()  # on all of its own sequence up to its step
     SOFTMAX = auto()  # on all of its row
+    CLASS_LOSS = auto()  # on the classes of the samples whose labels are not ignored
     ATTENTION = auto()  # on its query, and on the keys and values of its head
     FOURIER = auto()  # on all along the dims in params. It is linear, but its rule would cancel ones.
     STANDARDIZATION = auto()  # on all of its set

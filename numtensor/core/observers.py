@@ -42,6 +42,7 @@ class Observer:
 
     # Whether it records the steps to run them again on other values. Then no shortcut may depend on a tensor's values.
     traces = False
+    keeps_steps_for_transforms = False  # so even the steps of a backward pass must have derivatives
     # The effects whose inner steps it wants in place of the effect. It gets them if all observers of the thread agree.
     opens: tuple[Callable[..., Any], ...] = ()
 
@@ -111,3 +112,8 @@ def effect(function: F) -> F:
         return out
 
     return cast(F, run)
+
+
+def may_be_transformed_later() -> bool:
+    """Whether ops are recorded for a replay under transforms, where a kernel with no derivative would be a constant."""
+    return bool(observed) and any(observer.keeps_steps_for_transforms for observer in state.observers)

@@ -70,6 +70,7 @@ class Backend:
     affine_norm: Capability[protocols.AffineNormPlanners] = ABSENT
     biased_conv: Capability[protocols.BiasedConvPlanners] = ABSENT
     attention: Capability[protocols.AttentionPlanners] = ABSENT
+    class_losses: Capability[protocols.ClassLossPlanners] = ABSENT
     conv: Capability[protocols.ConvPlanners] = ABSENT
     labels: Capability[protocols.LabelPlanners] = ABSENT
     max_pools: Capability[protocols.MaxPoolPlanners] = ABSENT

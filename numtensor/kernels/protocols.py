@@ -19,6 +19,7 @@ from numtensor.kernels.planning.padding import Widths
 from numtensor.kernels.planning.recurrence import Recurrence
 from numtensor.kernels.planning.resampling import Axes, Axis
 from numtensor.kernels.planning.routines import Instruction, Routine
+from numtensor.kernels.planning.sets import ClassLoss
 from numtensor.kernels.planning.windows import Divisor, Windows
 
 # The families of every back end.
@@ -121,6 +122,11 @@ class AttentionPlanners(Protocol):
     def result(self, out: Layout, operands: Sequence[Any]) -> Run: ...
     def backward(self, out: Layout, operands: Sequence[Any], is_causal: bool, wanted: Wanted) -> Run: ...
     def dropout_factors(self, out: Layout) -> Run: ...
+
+
+class ClassLossPlanners(Protocol):
+    def forward(self, out: Layout, operands: Sequence[Any], loss: ClassLoss, complain: Complain) -> Run: ...
+    def backward(self, out: Layout, operands: Sequence[Any], loss: ClassLoss, complain: Complain) -> Run: ...
 
 
 class ConvPlanners(Protocol):

@@ -23,6 +23,7 @@ from numtensor.base import dtypes
 from numtensor.base.layout import Ints, Layout, broadcast_shapes
 from numtensor.core.dispatch import apply, apply2
 from numtensor.core.mask_traits import DependenceKind, LayerRole
+from numtensor.core.observers import may_be_transformed_later
 from numtensor.core.primitive import Plan, Primitive, Values
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.backend import Backend, Run
@@ -208,7 +209,7 @@ class AttentionResult(_OverHeads):
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         tensors = [each for each in (g, *saved[: MASK + 1]) if isinstance(each, Tensor)]
-        if wanted[MASK] or any(map(is_differentiated, tensors)):
+        if wanted[MASK] or any(map(is_differentiated, tensors)) or may_be_transformed_later():
             grads = _pull_by_ops(g, saved, plan.params, wanted)
         else:
             grads = _pull_by_kernel(g, saved, plan.params, Wanted._make(map(bool, wanted[:MASK])))

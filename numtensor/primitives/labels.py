@@ -13,6 +13,7 @@ from numtensor.core.primitive import LinearPrimitive, Plan, Values
 from numtensor.core.tensor import Tensor
 from numtensor.errors import BadIndexError
 from numtensor.kernels.backend import Backend, Run
+from numtensor.kernels.planning.sets import ClassLoss
 from numtensor.primitives.rule_helpers import all_batched
 
 
@@ -24,6 +25,10 @@ class Labelling(NamedTuple):
 
     def scores_shape(self, samples: Ints) -> Ints:
         return (*samples[: self.dim], self.classes, *samples[self.dim :])
+
+
+def labelling_of(scores: Layout, loss: ClassLoss) -> Labelling:
+    return Labelling(loss.dim, scores.shape[loss.dim], loss.ignored, negates=False)
 
 
 def bad_label_message(classes: int) -> str:

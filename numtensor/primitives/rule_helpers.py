@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from numtensor.core.dispatch import current
-from numtensor.core.observers import observed
+from numtensor.core.observers import may_be_transformed_later, observed
 from numtensor.core.primitive import Values
 from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
@@ -55,7 +55,7 @@ def is_unseen(*tensors: Tensor | None) -> bool:
 
 def is_final_pass() -> bool:
     """In a rule: whether nothing will differentiate or batch its ops, so that it may use a kernel without rules."""
-    return not state.grad_enabled and state.level is None
+    return not state.grad_enabled and state.level is None and not may_be_transformed_later()
 
 
 def is_traced() -> bool:

@@ -44,6 +44,8 @@ class _BorrowedArray(NamedTuple):
 class GraphTracer(Tracer):
     """Each input gets a handle of its own, which is no view, so that the graph can tell it from a captured tensor."""
 
+    keeps_steps_for_transforms = True
+
     def __init__(self) -> None:
         super().__init__()
         self.start = tick()

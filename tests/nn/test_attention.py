@@ -86,7 +86,7 @@ def test_values_and_gradients(name, check):
 @pytest.mark.parametrize("seed", range(40))
 def test_random_sizes(seed, dtype, check):
     rng = np.random.default_rng(seed)
-    queries, keys = (int(rng.choice([6, 17, 64, 65, 200, 1100])) for _ in range(2))
+    queries, keys = (int(rng.choice([24, 33, 64, 65, 200, 1100])) for _ in range(2))
     widths = [int(rng.choice([1, 8, 24, 64, 100, 300])) for _ in range(2)]
     tensors = [x.to(dtype) for x in operands((int(rng.integers(1, 4)),), queries, keys, *widths)]
     shown = band(queries, keys, int(rng.choice([0, 70, 500])))
@@ -177,6 +177,7 @@ def small(*xs):
     return attend(*xs, is_causal=True)
 
 
+slope = func.grad(lambda *xs: small(*xs).sum())
 TRANSFORMS = {
     "third order": lambda *xs: up_to_third_order(small, xs),
     "vmap": lambda q, k, v, m: with_gradients(torch.vmap(small, (None, 0, None, 0)), [q, k, v, m.expand(2, 7, 7)]),
@@ -186,6 +187,7 @@ TRANSFORMS = {
     "gradient of a graph": lambda *xs: with_gradients(func.make_graph(small)(*xs[:3]), xs[:3]),
     "jet of a graph": lambda *xs: func.jet(func.make_graph(small)(*xs), xs, [[weights(x), x] for x in xs]),
     "sparse": lambda q, k, v, m: func.sparse_jacobian(lambda x: small(x, k * x, v * x))(q).to_dense(),
+    "jvp of a recorded gradient": lambda *xs: func.jvp(func.make_graph(slope)(*xs[:3]), xs[:3], xs[:3]),
     "checkpoint": lambda *xs: with_gradients(lambda *ys: torch.utils.checkpoint.checkpoint(small, *ys), xs[:3]),
 }
 

@@ -297,3 +297,10 @@ X, H = torch.ones(4, 2, 2), torch.ones(1, 2, 3)
 def test_bad_input(error, message, call):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_recorded_gradient_can_be_differentiated():
+    layer = nn.GRU(2, 2, dtype=torch.float64).requires_grad_(False)
+    x = torch.randn(3, 1, 2, dtype=torch.float64)
+    slope = func.grad(lambda x: layer(x)[0].sum())
+    torch.testing.assert_close(func.jvp(func.make_graph(slope)(x), (x,), (x,)), func.jvp(slope, (x,), (x,)))

@@ -49,6 +49,8 @@ def test_the_kernels_that_refuse_values_are_those_that_may_raise():
     graph = func.make_graph(func.sparse_jacobian(lambda x, index: x[index]))(torch.ones(2), torch.tensor([0]))
     with observing(failures), pytest.raises(RuntimeError, match="sparse pattern"):
         graph(torch.ones(2), torch.tensor([1]))
+    with observing(failures), pytest.raises(IndexError, match="out of bounds"):
+        torch.vmap(torch.nn.functional.nll_loss)(torch.ones(1, 2), torch.tensor([2]))
     only_kept_in_order = {PRIMITIVES["seek"]}
     declared = {each for each in BUILT_IN.values() if each.may_raise}
     assert failures.primitives | only_kept_in_order == declared

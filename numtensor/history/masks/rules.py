@@ -11,7 +11,7 @@ from numtensor.core.primitive import Plan, Primitive, Values
 from numtensor.core.reuse import is_large
 from numtensor.core.tensor import Tensor
 from numtensor.history.aliasing import has_derivatives
-from numtensor.history.masks import attending, dependence, recurrent, rowwise
+from numtensor.history.masks import attending, class_losses, dependence, recurrent, rowwise
 from numtensor.history.masks.dependence import Dependence
 from numtensor.history.masks.masked import Masked, as_tensor, cleaned, known, mask_of, masked, tensor_of
 from numtensor.history.masks.sparse import placed, through_to_the_base
@@ -40,6 +40,7 @@ _DEPENDENCES: dict[DependenceKind, Dependence] = {
     DependenceKind.SCAN: rowwise.Scanning(),
     DependenceKind.RECURRENCE: recurrent.Recurring(),
     DependenceKind.SOFTMAX: rowwise.AlongRows(),
+    DependenceKind.CLASS_LOSS: class_losses.OverClasses(),
     DependenceKind.ATTENTION: attending.Attending(),
     DependenceKind.FOURIER: rowwise.AlongDims(),
     DependenceKind.STANDARDIZATION: rowwise.Standardizing(),

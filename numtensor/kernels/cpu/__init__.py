@@ -15,6 +15,7 @@ class _Planners:
     if TYPE_CHECKING:
         from numtensor.kernels.cpu import (
             attention,
+            class_losses,
             conv,
             copy,
             fourier,
@@ -61,6 +62,7 @@ BACKEND = Backend(
     biased_conv=Capability(_planners.conv, FLOATS),
     attention=Capability(_planners.attention, FLOATS),
     affine_norm=Capability(_planners.normalization, FLOATS),
+    class_losses=Capability(_planners.class_losses, FLOATS),
     conv=Capability(_planners.conv, FLOATS + HALVES),
     labels=Capability(_planners.labels, FLOATS),
     max_pools=Capability(_planners.pooling, FLOATS),

@@ -108,15 +108,16 @@ class _Planner:
         work = self.heads * sizes.queries * (sizes.keys + 16) * (sizes.width + sizes.value_width) * len(products) // 8
         return Stage(cache.address(f"attention.{name}", self.element.name, self.lanes), plan, self.heads * shares, work)
 
-    def program(self, stages: list[Stage]) -> Run:
-        numbers = {1 + place: dtypes.int64 for place, each in enumerate(self.operands) if not isinstance(each, Layout)}
-        return program(stages, numbers | {1 + names.SCALE: self.element, 1 + names.DROPOUT: dtypes.float64})
+
+def _program(stages: list[Stage], out: Layout, operands: Sequence[Any]) -> Run:
+    numbers = {1 + place: dtypes.int64 for place, each in enumerate(operands) if not isinstance(each, Layout)}
+    return program(stages, numbers | {1 + names.SCALE: out.dtype, 1 + names.DROPOUT: dtypes.float64})
 
 
 def forward(out: Layout, operands: Sequence[Any], is_causal: bool) -> Run:
     """run(out, *operands). If `out` has room for them, each row is followed by its statistics."""
     if not out.numel:
-        return program([])
+        return _program([], out, operands)
     planner = _Planner(out, operands, out.shape[:-2])
     planner.add("trace", 0, out)
     options = planner.options(is_causal, out.shape[-1] > planner.sizes.value_width, Wanted(False, False, False))
@@ -124,21 +125,20 @@ def forward(out: Layout, operands: Sequence[Any], is_causal: bool) -> Run:
     shares = max(1, min(ceil_div(ENOUGH_BLOCKS, planner.heads), planner.panels // LEAST_PANELS))
     if planner.heads == 1:
         shares = max(shares, min(planner.panels, 2))
-    return planner.program([planner.stage("forward", products, options, shares, planner.tiles, 0)])
+    return _program([planner.stage("forward", products, options, shares, planner.tiles, 0)], out, operands)
 
 
 def result(out: Layout, operands: Sequence[Any]) -> Run:
     """run(out, *operands) copies the result out of the trace."""
     trace = operands[names.TRACE]
     piece = whole(1 + names.TRACE, out, trace.restrided(out.shape, trace.strides))
-    numbers = {1 + place: dtypes.float64 for place, each in enumerate(operands) if not isinstance(each, Layout)}
-    return program(copy_pieces([piece], out.dtype), numbers)
+    return _program(copy_pieces([piece], out.dtype), out, operands)
 
 
 def backward(out: Layout, operands: Sequence[Any], is_causal: bool, wanted: Wanted) -> Run:
     """run(out, *operands). A row of `out` has one head's wanted gradients, end to end."""
     if not out.numel:
-        return program([])
+        return _program([], out, operands)
     planner = _Planner(out, operands, out.shape[:-1])
     planner.add_operand("trace", names.TRACE)
     planner.add_operand("gradient", names.GRADIENT)
@@ -162,13 +162,12 @@ def backward(out: Layout, operands: Sequence[Any], is_causal: bool, wanted: Want
         most = max(most, min(planner.panels // 2, planner.tiles // 2, 2))
     shares = max(1, min(ceil_div(ENOUGH_BLOCKS, planner.heads), most))
     tiles = ceil_div(planner.tiles, shares)
-    return planner.program([planner.stage("backward", products, options, shares, tiles, k) for k in range(shares)])
+    stages = [planner.stage("backward", products, options, shares, tiles, turn) for turn in range(shares)]
+    return _program(stages, out, operands)
 
 
 def dropout_factors(out: Layout) -> Run:
     """run(out, seeds, p), for contiguous seeds: what each weight is multiplied by."""
-    if not out.numel:
-        return program([])
     kernel = cache.address("attention_dropout.factors", out.dtype.name, lanes_of(out.dtype))
     length = out.shape[-1]
     return program([Stage(kernel, [workspace.KEY, 0, length], out.numel // length, out.nbytes)], {2: dtypes.float64})

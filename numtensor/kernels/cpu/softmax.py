@@ -11,30 +11,48 @@ from numtensor.kernels.cpu import staging
 from numtensor.kernels.cpu.runtime import cache, workspace
 from numtensor.kernels.cpu.runtime.program import Stage, ceil_div, program
 from numtensor.kernels.cpu.tiling import evenly, lanes_of
-from numtensor.kernels.planning.softmax import MEMORY_BYTES, MOST_SETS, Words
+from numtensor.kernels.planning.sets import MEMORY_BYTES, MOST_SETS, Sets, SoftmaxWords
 
 ROWS_BYTES = 8 << 10  # of a block
 COLUMNS_BYTES = 128 << 10
-LEAST_COLUMNS_BYTES = 512  # of a block's part of one row
+LEAST_COLUMNS_BYTES = 256  # of a block's part of one row
+LEAST_FOLDS = 8  # rows that must be left after folding, for it to pay
+
+
+def sets_along(array: Layout, dim: int) -> Sets:
+    outer, length, inner = math.prod(array.shape[:dim]), array.shape[dim], math.prod(array.shape[dim + 1 :])
+    size = array.dtype.itemsize
+    if inner == 1:
+        return Sets(outer, length, 1, min(ceil_div(ROWS_BYTES, length * size), MOST_SETS), 1)
+    most = min(max(COLUMNS_BYTES // length, LEAST_COLUMNS_BYTES) // size, MOST_SETS)
+    return Sets(outer, length, inner, evenly(inner, most, lanes_of(array.dtype)), 1)
+
+
+def stage_over(sets: Sets, name: str, array: Layout, words: Sequence[int], work: int) -> Stage:
+    """For a kernel that `native.sets.over_sets` builds."""
+    kernel = cache.address(name, array.dtype.name, lanes_of(array.dtype), int(sets.inner == 1))
+    blocks = (
+        ceil_div(sets.outer, sets.per_block) if sets.inner == 1 else sets.outer * ceil_div(sets.inner, sets.per_block)
+    )
+    return Stage(kernel, [workspace.KEY, MEMORY_BYTES, *sets, *words], blocks, work)
+
+
+def _folded(sets: Sets, lanes: int) -> Sets:
+    if not 1 < sets.inner < 4 * lanes or sets.per_block < sets.inner:
+        return sets
+    fold = lanes // math.gcd(sets.inner, lanes)
+    fold *= ceil_div(4 * lanes, fold * sets.inner)  # so that no sum waits for the one of the row before
+    return sets._replace(fold=fold) if sets.length >= LEAST_FOLDS * fold else sets
 
 
 def _along(name: str, out: Layout, operands: Sequence[Layout], logarithmic: bool, later: int) -> Run:
     if not out.numel:
         return program([])
-    dim = out.ndim - 1 - later
-    outer, length, inner = math.prod(out.shape[:dim]), out.shape[dim], math.prod(out.shape[dim + 1 :])
-    size, lanes = out.dtype.itemsize, lanes_of(out.dtype)
-    if inner == 1:
-        sets = min(ceil_div(ROWS_BYTES, length * size), MOST_SETS)
-        blocks = ceil_div(outer, sets)
-    else:
-        sets = evenly(inner, min(max(COLUMNS_BYTES // length, LEAST_COLUMNS_BYTES) // size, MOST_SETS), lanes)
-        blocks = outer * ceil_div(inner, sets)
+    sets = _folded(sets_along(out, out.ndim - 1 - later), lanes_of(out.dtype))
     stages, places, scratch = staging.contiguous(operands, 1 + len(operands))
-    words = Words(outer, length, inner, sets, int(logarithmic), *places[:2], *places[-2:])
-    kernel = cache.address(f"softmax.{name}", out.dtype.name, lanes, int(inner == 1))
-    stage = Stage(kernel, [workspace.KEY, MEMORY_BYTES, *words], blocks, 3 * out.nbytes)
-    return program([*stages, stage], scratch=scratch)
+    words = SoftmaxWords(int(logarithmic), *places[:2], *places[-2:])
+    work = 3 * out.nbytes + 64 * out.numel // sets.length
+    return program([*stages, stage_over(sets, f"softmax.{name}", out, words, work)], scratch=scratch)
 
 
 def softmax(out: Layout, source: Layout, logarithmic: bool, later: int) -> Run:

@@ -21,8 +21,9 @@ from numtensor.primitives.copies import cast
 from numtensor.primitives.rule_helpers import has_tangent
 from numtensor.primitives.views import narrow, reshape, swap
 
-# The kernel gives each lane of a vector a query. The weights of fewer queries take less memory than the keys do.
-LEAST_TILED_QUERIES = 6
+# The kernel gives each lane of a vector a query. The weights of fewer queries take about as much memory as the keys.
+LEAST_TILED_QUERIES = 24
+SMALL = 4096  # elements of the queries and of the keys, up to which the number of ops decides the time
 _ALL_BITS = -(2**63), 2**63 - 1  # the bounds of dropout's seeds
 
 
@@ -72,7 +73,8 @@ def _with_rank(x: Tensor, ndim: int) -> Tensor:
 def _is_tiled(query: Tensor, key: Tensor, value: Tensor) -> bool:
     has_kernel = query._layout.dtype in backend_of(query).attention.dtypes
     is_empty = not (query._layout.numel and key._layout.numel and value._layout.numel)
-    return has_kernel and query._layout.shape[-2] >= LEAST_TILED_QUERIES and not is_empty
+    is_small = max(query._layout.numel, key._layout.numel) <= SMALL
+    return has_kernel and (query._layout.shape[-2] >= LEAST_TILED_QUERIES or is_small) and not is_empty
 
 
 def _attended(

@@ -21,6 +21,7 @@ from typing import ClassVar, NamedTuple
 from numtensor.base.layout import Layout
 from numtensor.core.dispatch import apply, apply1, apply2
 from numtensor.core.mask_traits import DependenceKind, LayerRole
+from numtensor.core.observers import may_be_transformed_later
 from numtensor.core.primitive import OUT, Plan, Primitive, Values, backend_of
 from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
@@ -184,7 +185,8 @@ class RecurrentStates(RecurrenceTrace):
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         driven, bias, weight, _, trace, states = saved
         recurrence = plan.params
-        if recurrence.keeps_slopes and not any(map(is_differentiated, (g, driven, bias, weight, states))):
+        is_last = not (any(map(is_differentiated, (g, driven, bias, weight, states))) or may_be_transformed_later())
+        if recurrence.keeps_slopes and is_last:
             found = _pull_by_kernel(g, trace, weight, recurrence)
         else:
             found = _pull_by_ops(g, _all_slopes(driven, bias, weight, states, recurrence), weight, recurrence)

@@ -32,8 +32,8 @@ class Tile:
     def __init__(self, head: Head, number: Word, first: Word, count: Word) -> None:
         self.first = first
         self.count = count
-        self.keys = head.buffers.keys + number * head.sizes.tile * head.padded_bytes(head.sizes.width)
-        self.values = head.buffers.values + number * head.sizes.tile * head.padded_bytes(head.sizes.value_width)
+        self.keys = head.buffers.keys + number * head.sizes.tile * head.code.padded_bytes(head.sizes.width)
+        self.values = head.buffers.values + number * head.sizes.tile * head.code.padded_bytes(head.sizes.value_width)
 
 
 class Pass(Head):
@@ -254,7 +254,7 @@ class Backward(Pass):
         self.turn(buffers.turned_gradients, buffers.gradient_rows, self.rows, width, 0)
         for each in (buffers.peaks, buffers.totals, buffers.dots):
             self.fill(each, self.pitch, 0)
-        pitch = self.padded_bytes(width)
+        pitch = code.padded_bytes(width)
         for row in code.range(self.rows):
             dot = Variable(code.real(0))
             for place in code.range(row * pitch, row * pitch + pitch, step=code.lanes * code.itemsize):

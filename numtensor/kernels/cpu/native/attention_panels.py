@@ -51,10 +51,6 @@ class Head:
             first = number * stride + share * size
             yield number, first, (count - first).at_most(size)
 
-    def padded_bytes(self, columns: Word) -> Word:
-        lanes = self.code.lanes
-        return (columns + (lanes - 1)) // lanes * (lanes * self.code.itemsize)
-
     def lanes_of_panel(self) -> Iterator[tuple[Word, Word]]:
         """For each vector of queries, its first one's number in the panel, and its byte offset in a turned row."""
         for lane in self.code.range(self.sizes.panel, step=self.code.lanes):
@@ -94,7 +90,7 @@ class Head:
                 x = code.load(start + column * code.itemsize, mask)
                 x = x if factor is None else x * factor
                 is_finite.value &= code.is_finite(x)
-                code.store(target + row * self.padded_bytes(columns) + column * code.itemsize, x)
+                code.store(target + row * self.code.padded_bytes(columns) + column * code.itemsize, x)
         return code.anywhere(~is_finite.value)
 
     def fetch_biases(self, first: Word, rows: Word, first_key: Word, keys: Word) -> Truth:
@@ -110,7 +106,7 @@ class Head:
                     bias = load(start + key * itemsize, inside)
                     bias = bias if inside is None else inside.select(bias, -math.inf)
                     is_hidden.value &= bias.equals(-math.inf)
-                    code.store(self.buffers.rows + row * self.padded_bytes(keys) + key * code.itemsize, bias)
+                    code.store(self.buffers.rows + row * self.code.padded_bytes(keys) + key * code.itemsize, bias)
 
         has_bools = self.options.mask.matches(BOOLS)
         with code.when(has_bools):
@@ -137,13 +133,13 @@ class Head:
 
     def turn(self, target: Word, source: Word, rows: Word, columns: Word, padding: float) -> None:
         """Rows that were fetched become columns. The spare queries of a last panel get `padding`."""
-        pitch = self.padded_bytes(columns)
+        pitch = self.code.padded_bytes(columns)
         self.fill(source + rows * pitch, (self.sizes.panel - rows) * pitch, padding)
         self._transpose(target, self.pitch, source, pitch)
 
     def deliver(self, target: Matrix, first: Word, rows: Word, columns: Word, factor: Real, adds: Truth) -> Truth:
         """Writes `turned_sums` as rows of a result, and says whether any element is not finite."""
-        code, pitch = self.code, self.padded_bytes(columns)
+        code, pitch = self.code, self.code.padded_bytes(columns)
         self._transpose(self.buffers.rows, pitch, self.buffers.turned_sums, self.pitch)
         is_finite = Variable(code.all_lanes())
         for row in code.range(rows):

@@ -112,6 +112,10 @@ class Emitter:
     def anywhere(self, mask: Mask) -> Truth:
         return Truth(self.untyped, mask.anywhere())
 
+    def first_lane_of(self, mask: Mask) -> Word:
+        bits = self.builder.zext(self.builder.bitcast(mask.value, ir.IntType(self.lanes)), I64)
+        return Word(self.untyped, self.builder.cttz(bits, BIT(0)))
+
     def is_finite(self, x: Real) -> Mask:
         return Real(self.untyped, self.intrinsic("fabs", x.value)) < math.inf
 
@@ -132,6 +136,13 @@ class Emitter:
         return Real(self.untyped, self.builder.fptrunc(x.value, self.vectors.type))
 
     # Memory
+
+    def padded_bytes(self, count: Word) -> Word:
+        """Of the whole vectors that hold so many elements."""
+        return (count + (self.lanes - 1)) // self.lanes * self.vectors.nbytes
+
+    def prefetch(self, address: Word) -> None:
+        self.vectors.prefetch(self.pointer(address, I8))
 
     def pointer(self, address: Word, pointee: Any) -> Any:
         return self.builder.inttoptr(address.value, pointee.as_pointer())
@@ -163,14 +174,24 @@ class Emitter:
     def store(self, address: Word, x: Real, mask: Mask | None = None) -> None:
         self.vectors.store(self.pointer(address, I8), x.value, mask and mask.value)
 
-    def load_bools(self, address: Word, mask: Mask | None = None) -> Mask:
-        kind = ir.VectorType(I8, self.lanes)
+    def load_integers(self, address: Word, element: Any, mask: Mask | None) -> Any:
+        kind = ir.VectorType(element, self.lanes)
         if mask is None:
-            loaded = self.read(address, kind)
-        else:
-            operands = self.pointer(address, kind), I32(1), mask.value, kind(None)
-            loaded = self.vectors._call(f"llvm.masked.load.v{self.lanes}i8.p0", kind, *operands)
-        return Mask(self.untyped, self.builder.icmp_unsigned("!=", loaded, kind(None)))
+            return self.read(address, kind)
+        operands = self.pointer(address, kind), I32(1), mask.value, kind(None)
+        return self.vectors._call(f"llvm.masked.load.v{self.lanes}{element}.p0", kind, *operands)
+
+    def load_bools(self, address: Word, mask: Mask | None) -> Mask:
+        loaded = self.load_integers(address, I8, mask)
+        return Mask(self.untyped, self.builder.icmp_unsigned("!=", loaded, loaded.type(None)))
+
+    def gather(self, array: Word, indices: Any) -> Real:
+        """`indices` is a vector of int64s."""
+        gathered = self.vectors.zero
+        for lane in map(I32, range(self.lanes)):
+            address = array + Word(self.untyped, self.builder.extract_element(indices, lane)) * self.itemsize
+            gathered = self.builder.insert_element(gathered, self.read(address, self.vectors.element), lane)
+        return Real(self.untyped, gathered)
 
     def load_one(self, address: Word) -> Real:
         """One element, in every lane."""
@@ -199,6 +220,9 @@ class Emitter:
         with self.builder.if_then(condition.value):
             yield
 
+    def give_up(self, status: Word) -> None:
+        self.builder.ret(status.value)
+
     def call(self, function: Word, *arguments: Word | int) -> None:
         signature = ir.FunctionType(I64, [I64] * len(arguments))
         self.builder.call(self.pointer(function, signature), [self.integer(each).value for each in arguments])
@@ -211,7 +235,7 @@ class Emitter:
             total = total * x + coefficient
         return total
 
-    def _bits(self, x: Real) -> Any:
+    def bits(self, x: Real) -> Any:
         return self.builder.bitcast(x.value, ir.VectorType(ir.IntType(8 * self.itemsize), self.lanes))
 
     def _from_bits(self, bits: Any) -> Real:
@@ -227,7 +251,7 @@ class Emitter:
         rounded = x * (1 / math.log(2)) + rounder
         high, low = LN2[self.scalar_type]
         rest = x - (rounded - rounder) * high - (rounded - rounder) * low
-        bits = self._bits(rounded)
+        bits = self.bits(rounded)
         power = self._from_bits(self.builder.shl(bits, bits.type(limits.nmant)))
         result = self._polynomial(rest, (1.0, 1.0, *EXP[self.scalar_type])) * power
         return vanishes.select(0, result * 2.0**-headroom if has_subnormals else result)
@@ -235,9 +259,9 @@ class Emitter:
     def log(self, x: Real) -> Real:
         """Of a finite number from 1 on, or of NaN."""
         builder = self.builder
-        bits = self._bits(x)
+        bits = self.bits(x)
         shift = bits.type(np.finfo(self.scalar_type).nmant)
-        exponent = builder.lshr(builder.sub(bits, self._bits(self.real(math.sqrt(0.5)))), shift)
+        exponent = builder.lshr(builder.sub(bits, self.bits(self.real(math.sqrt(0.5)))), shift)
         mantissa = self._from_bits(builder.sub(bits, builder.shl(exponent, shift)))
         ratio = (mantissa - 1) / (mantissa + 1)
         square = ratio * ratio
@@ -269,11 +293,12 @@ def kernel(emit: Callable[[Emitter], None], name: str, lanes: int) -> Any:
         memory = allocate(nbytes + LINE) if nbytes > WORKSPACE_BYTES else workspace(words(plan)[0])
         if not memory:
             return NO_MEMORY
-        while start < stop:
-            one_block(plan + 16, args, (memory + LINE - 1) & -LINE, start)
+        status = 0
+        while start < stop and not status:
+            status = one_block(plan + 16, args, (memory + LINE - 1) & -LINE, start)
             start += 1
         if nbytes > WORKSPACE_BYTES:
             free(memory)
-        return 0
+        return status
 
     return run
