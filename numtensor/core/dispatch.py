@@ -16,7 +16,7 @@ from numtensor.core.observers import observed
 from numtensor.core.primitive import PRIMITIVES, Plan, Primitive, Values, View
 from numtensor.core.reuse import written_in_place
 from numtensor.core.state import state
-from numtensor.core.tape import Node, record, record_plain
+from numtensor.core.tape import record, record_plain, record_three
 from numtensor.core.tensor import TAKEN_UNDER_NO_GRAD, Tensor, allocate, new_tensor
 from numtensor.kernels import BACKENDS
 
@@ -237,28 +237,32 @@ def _apply2_inside(primitive: Primitive, a: Tensor, b: Any, params: Any) -> Tens
     return out
 
 
-def apply3(primitive: Primitive, a: Tensor, b: Any, c: Any) -> Tensor:
+def apply3(primitive: Primitive, a: Tensor, b: Any, c: Any, params: Any = None) -> Tensor:
     """`b` and `c` are tensors or Python numbers."""
-    b_is_tensor, c_is_tensor = isinstance(b, Tensor), isinstance(c, Tensor)
-    if state.level is not None or observed or a._level or (b_is_tensor and b._level) or (c_is_tensor and c._level):
-        return apply(primitive, a, b, c)
-    key = None, a._layout, b._layout if b_is_tensor else type(b), c._layout if c_is_tensor else type(c)
-    plan = primitive.plans.get(key)
+    if a._level is not None or state.level is not None or observed:
+        return apply(primitive, a, b, c, params=params)
+    second_kind: Any  # no plan has None, so that takes the general path
+    third_kind: Any
+    if isinstance(b, Tensor):
+        second_kind, second = b._layout if b._level is None else None, b._address
+    else:
+        second_kind, second = type(b), b
+    if isinstance(c, Tensor):
+        third_kind, third = c._layout if c._level is None else None, c._address
+    else:
+        third_kind, third = type(c), c
+    plan = primitive.plans.get((params, a._layout, second_kind, third_kind))
     if plan is None or plan.run is None:
-        return apply(primitive, a, b, c)
+        return apply(primitive, a, b, c, params=params)
     out = allocate(plan.layout)
-    plan.run(out._address, a._address, b._address if b_is_tensor else b, c._address if c_is_tensor else c)
-    if state.grad_enabled and primitive.differentiable and plan.layout.dtype.has_gradients:
-        edges = _edge(a), _edge(b) if b_is_tensor else None, _edge(c) if c_is_tensor else None
-        if any(edges):
-            record(plan, (a, b, c), edges, out)
+    plan.run(out._address, a._address, second, third)
+    if plan.keeps and state.grad_enabled:
+        to_a = a._node if a._base is None else current(a)._node
+        to_b = None if second is b else b._node if b._base is None else current(b)._node
+        to_c = None if third is c else c._node if c._base is None else current(c)._node
+        if wanted := (0 if to_a is None else 1) + (0 if to_b is None else 2) + (0 if to_c is None else 4):
+            record_three(plan, a, b, c, (to_a, to_b, to_c), plan.keeps[wanted], out)
     return out
-
-
-def _edge(x: Tensor) -> Node | None:
-    if x._base is not None:
-        _refresh(x)
-    return x._node
 
 
 def apply_all(primitive: Any, args: Values, params: Any) -> Tensor:

@@ -12,17 +12,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numtensor.base.layout import Layout
-from numtensor.core.aliases import AliasInfo, AliasingState, VirtualStorage, WriteLog
+from numtensor.core.aliases import AliasInfo, AliasingState, WriteLog
 from numtensor.core.dispatch import apply_all
 from numtensor.core.overriding.classes import copy_class
 from numtensor.core.overriding.diverting import DIVERSIONS
 from numtensor.core.primitive import Plan, Values
 from numtensor.core.state import state
+from numtensor.core.tape import new_virtual_storage
 from numtensor.core.tensor import Tensor, new_tensor
-from numtensor.kernels.cpu.runtime import cpython
 
 MAX_DEPTH = 32
-_new_storage = cpython.maker(VirtualStorage)
 Hook = Callable[[Tensor], Tensor | None]
 Tensors = dict[int, Tensor]  # by position among the operands of a rule; a missing derivative is zero
 ForwardRule = Callable[[Tensors, Tensors], Tensors]  # from the values that it reads and the tangents of the inputs
@@ -52,7 +51,7 @@ class Level:
     def wrap(self, inner: Tensor, layout: Layout) -> Tensor:
         """A new tensor of this level. `layout` is what eager code would have, so it aliases as eager code would."""
         tensor = new_tensor()
-        storage = tensor._storage = _new_storage()  # the constructor of VirtualStorage, repeated for speed
+        storage = tensor._storage = new_virtual_storage()  # the constructor of VirtualStorage, repeated for speed
         storage.level, storage.version = self, 0
         storage.log = None
         tensor._layout, tensor._level, tensor._inner = layout, self, inner

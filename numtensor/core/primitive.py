@@ -14,7 +14,7 @@ from numtensor.kernels import BACKENDS
 from numtensor.kernels.backend import Backend, Run
 
 Values = Sequence[Any]  # one for each operand: a tensor, a number or None
-Keep = tuple[bool, ...] | None  # whether a node saves its first operand, its second and its result; or nothing
+Keep = tuple[bool, ...] | None  # whether a node saves each of three operands, and its result; or nothing
 OUT = -1  # in `saves`, and so in `saved`: the primitive's result
 MAX_CACHED_OPERANDS = 1 << 15
 PRIMITIVES: dict[str, Primitive] = {}
@@ -51,8 +51,13 @@ class DeferredSum(NamedTuple):
 
 
 @cache
-def _keeps(first: Ints = (), second: Ints = (), *_: Ints) -> list[Keep]:
-    return [(0 in needs, 1 in needs, OUT in needs) if needs else None for needs in ((), first, second, first + second)]
+def _keeps(*saves: Ints) -> list[Keep]:
+    """For each set of operands that want a gradient, written as bits."""
+    keeps: list[Keep] = []
+    for wanted in range(8):
+        needs = {place for operand, places in enumerate(saves) if wanted >> operand & 1 for place in places}
+        keeps.append((0 in needs, 1 in needs, 2 in needs, OUT in needs) if needs else None)
+    return keeps
 
 
 class Primitive:
@@ -162,7 +167,7 @@ class Primitive:
             wider = [each.dtype.compute if type(each) is Layout and each.dtype.is_half else None for each in operands]
             if any(wider):
                 plan.casts, plan.rounds = wider, plan.layout.dtype.is_half
-        if self.differentiable and plan.layout and plan.layout.dtype.has_gradients and len(operands) <= 2:
+        if self.differentiable and plan.layout and plan.layout.dtype.has_gradients and len(operands) <= 3:
             plan.keeps = _keeps(*map(tuple, self.saves))
         return plan
 

@@ -13,7 +13,7 @@ from numtensor.core.aliases import VirtualStorage
 from numtensor.core.primitive import OUT, Keep, Plan, Values
 from numtensor.core.sharing import Fingerprints, Parts, fingerprints_of
 from numtensor.core.state import tick
-from numtensor.core.tensor import Tensor, shallow_copy
+from numtensor.core.tensor import Tensor, new_tensor, shallow_copy
 from numtensor.kernels.cpu.runtime import cpython
 
 NOTHING: Values = ()  # what a node saves if it needs no tensor; such a node can run again
@@ -79,6 +79,7 @@ retaining: weakref.WeakSet[Node] = weakref.WeakSet()
 # Has a member for as long as any node's saved values are a `hooks.Recomputation`.
 recomputing = QuietWeakSet()
 _new_node = cpython.maker(Node)
+new_virtual_storage = cpython.maker(VirtualStorage)
 
 
 def leaf_node(tensor: Tensor) -> Node:
@@ -92,9 +93,15 @@ def frozen_copy(tensor: Tensor) -> Tensor:
 
     So inside a transform a write spoils no saved value, unless that lies in memory from outside and is written back.
     """
-    other = shallow_copy(tensor, tensor._node)
-    if tensor._storage is not tensor._inner._storage:
-        other._storage, other._synced_at = VirtualStorage(tensor._level), 0
+    if tensor._storage is tensor._inner._storage:
+        return shallow_copy(tensor, tensor._node)
+    other = new_tensor()  # `shallow_copy` and the constructor of VirtualStorage, repeated for speed
+    storage = other._storage = new_virtual_storage()
+    storage.level = other._level = tensor._level
+    storage.version = other._synced_at = 0
+    storage.log = other._base = None
+    other._layout, other._address, other._node = tensor._layout, tensor._address, tensor._node
+    other._inner, other._tangent = tensor._inner, tensor._tangent
     return other
 
 
@@ -138,10 +145,28 @@ def record_plain(plan: Plan, a: Tensor, b: Any, edges: Sequence[Node | None], ke
         return
     node.token = _TOKEN
     if b is None:
-        node.saved = a if keep[0] else None, shallow_copy(out) if keep[2] else None
+        node.saved = a if keep[0] else None, shallow_copy(out) if keep[OUT] else None
         if a._storage.sharing:
             node.watch(node.saved)
     else:
-        node.saved = a if keep[0] else None, b if keep[1] else None, shallow_copy(out) if keep[2] else None
+        node.saved = a if keep[0] else None, b if keep[1] else None, shallow_copy(out) if keep[OUT] else None
         if a._storage.sharing or (keep[1] and isinstance(b, Tensor) and b._storage.sharing):
             node.watch(node.saved)
+
+
+def record_three(plan: Plan, a: Tensor, b: Any, c: Any, edges: Sequence[Node | None], keep: Keep, out: Tensor) -> None:
+    """As `record_plain`, for three operands."""
+    node = out._node = _new_node()
+    node.plan, node.edges, node.layout = plan, edges, plan.layout
+    node.time = tick()
+    node.hooks = node.tensor = None
+    if keep is None:
+        node.saved = NOTHING
+        return
+    node.token = _TOKEN
+    result = shallow_copy(out) if keep[OUT] else None
+    saved = node.saved = a if keep[0] else None, b if keep[1] else None, c if keep[2] else None, result
+    for value in saved:
+        if value is not None and isinstance(value, Tensor) and value._storage.sharing:
+            node.watch(saved)
+            break

@@ -105,8 +105,10 @@ def allocate(layout: Layout) -> Tensor:
 
 def shallow_copy(tensor: Tensor, node: Node | None = None) -> Tensor:
     """Another handle to the same value, with `node` as its history at its own level."""
-    other = handle(tensor._layout, tensor._storage, tensor._address)
-    other._synced_at, other._node = tensor._synced_at, node
-    if tensor._level is not None:
-        other._level, other._inner, other._tangent = tensor._level, tensor._inner, tensor._tangent
+    other = new_tensor()
+    other._layout, other._storage, other._address = tensor._layout, tensor._storage, tensor._address
+    other._synced_at, other._node, other._base = tensor._synced_at, node, None
+    level = other._level = tensor._level
+    if level is not None:
+        other._inner, other._tangent = tensor._inner, tensor._tangent
     return other

@@ -19,6 +19,7 @@ from numtensor.history.masks.masked import Masked, as_tensor, cleaned, mask_of, 
 from numtensor.history.masks.rules import pull_back
 from numtensor.history.masks.sparse import added
 from numtensor.history.saved import saved_values
+from numtensor.history.sums import added_in_place
 from numtensor.primitives.copies import cast
 from numtensor.primitives.reductions import sum_to
 
@@ -166,11 +167,11 @@ def run_backward(
                         grad = _fitted(grad, edge.layout)
                 elif type(grad) is Masked:
                     grad = _masked_and_fitted(grad, edge)
-                if edge in gradients:
-                    gradients[edge] = added(gradients[edge], grad, in_place)
-                else:
+                if edge not in gradients:
                     gradients[edge] = grad
                     heappush(queue, (-edge.time, edge))
+                elif not (in_place and added_in_place(gradients, edge, grad)):
+                    gradients[edge] = added(gradients[edge], grad, in_place)
             if not queue:
                 if runner is not None:
                     runner.finish()

@@ -31,6 +31,8 @@ def product(a: Tensor, b: Tensor, primitive: linalg.Matmul = linalg.MATMUL) -> T
     if right.ndim == 1:
         rows = a if left.ndim > 1 else reshape(a, (1, *left.shape))
         return reshape(linalg.matmul(rows, reshape(b, (*right.shape, 1)), primitive), left.shape[:-1])
+    if right.ndim == 2:
+        return linalg.map_vectors(a, b, False, primitive)
     if left.ndim == 1:
         return reshape(linalg.matmul(reshape(a, (1, *left.shape)), b, primitive), right.shape[:-2] + right.shape[-1:])
     return linalg.matmul(a, b, primitive)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from numtensor.base.layout import Layout, broadcast_shapes
+from numtensor.base.layout import Layout, broadcast_shapes, reshaped_strides
 from numtensor.core.dispatch import apply2
 from numtensor.core.mask_traits import DependenceKind, LayerRole
 from numtensor.core.observers import observed
@@ -89,7 +89,10 @@ class Matmul(BilinearPrimitive):
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
         if all(batched):
             return apply2(self, args[0], args[1], plan.params)
-        pairs = zip(args, plan.params or (False, False))
+        transposes_a, transposes_b = plan.params or (False, False)
+        if self is MATMUL and not (batched[1] or transposes_a) and plan.layout.ndim == 2:
+            return map_vectors(args[0], args[1], transposes_b)
+        pairs = zip(args, (transposes_a, transposes_b))
         a, b = (conjugate(swap(x)) if is_transposed else x for x, is_transposed in pairs)
         return matmul(a, b, self)
 
@@ -108,8 +111,75 @@ class UnroundedMatmul(Matmul):
         return MATMUL.transpose_second(plan, cast(g, a._layout.dtype), a)
 
 
+def as_rows(x: Layout) -> Layout:
+    """The dense matrix that has all its vectors along the last dim. A matrix stays as it is."""
+    return x if x.ndim == 2 else x.resized((math.prod(x.shape[:-1]), x.shape[-1]))
+
+
+class LinearMap(BilinearPrimitive):
+    """(..., k) by one (k, n): each vector times the same matrix. params: whether that is read transposed.
+
+    It is a `Matmul` between two reshapes. Those would go down through every level and leave a node on every tape, and
+    each vmap would add two more.
+    """
+
+    dependence = DependenceKind.LINEAR_MAP
+    layer_role = LayerRole.LAYER
+
+    def takes_halves(self, params: bool) -> bool:
+        return True
+
+    def layout(self, operands: Values, params: bool) -> Layout:
+        x, matrix = operands
+        inputs, outputs = matrix.shape[::-1] if params else matrix.shape
+        if x.shape[-1] != inputs or x.dtype is not matrix.dtype:
+            raise RuntimeError(f"matmul: cannot multiply {x} by {matrix}; the inner sizes and the dtypes must match")
+        return x.resized((*x.shape[:-1], outputs))
+
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: bool) -> Run:
+        x, matrix = operands
+        shape = as_rows(x).shape
+        if (strides := reshaped_strides(x, shape)) is not None:
+            return MATMUL.kernel(backend, as_rows(out), (x.restrided(shape, strides), matrix), (False, params))
+        shape = (1,) * (x.ndim - 2) + matrix.shape
+        stacked = matrix.restrided(shape, matrix.broadcast_strides(shape))
+        return MATMUL.kernel(backend, out, (x, stacked), (False, params))
+
+    def transpose_first(self, plan: Plan, g: Tensor, b: Tensor) -> Tensor:
+        return map_vectors(g, _own_handle(b) if state.grad_enabled else b, not plan.params)
+
+    def transpose_second(self, plan: Plan, g: Tensor, a: Tensor) -> Tensor:
+        rows = as_rows(plan.operands[0])
+        as_matmul = MATMUL.plan(((False, plan.params), rows, plan.operands[1]))
+        return MATMUL.transpose_second(as_matmul, reshape(g, as_matmul.layout.shape), reshape(a, rows.shape))
+
+    def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
+        x, matrix = args
+        if not batched[1]:
+            return map_vectors(x, matrix, plan.params)
+        rows = reshape(x, (size if batched[0] else 1, *as_rows(plan.operands[0]).shape))
+        return reshape(apply2(MATMUL, rows, matrix, (False, plan.params)), (size, *plan.layout.shape))
+
+
 MATMUL = Matmul("matmul")
+LINEAR_MAP = LinearMap("linear_map")
 UNROUNDED_MATMUL = UnroundedMatmul("unrounded_matmul")
+
+
+def _is_spelt_out() -> bool:
+    """Whether something studies the ops, as a trace or a sparse Jacobian does. Those know only `Matmul`."""
+    if observed or state.level is None:
+        return bool(observed)
+    return any([level.must_see_every_op or level.is_symbolic for level in state.level.chain])
+
+
+def map_vectors(x: Tensor, matrix: Tensor, transposes: bool = False, primitive: Matmul = MATMUL) -> Tensor:
+    """Each vector along the last dim of `x` times one matrix, in one product. `transposes` is as for `Matmul`."""
+    layout = x._layout
+    if layout.ndim != 2 and layout.is_contiguous and primitive is MATMUL and not _is_spelt_out():
+        return apply2(LINEAR_MAP, x, matrix, transposes)
+    rows = apply2(primitive, reshape(x, as_rows(layout).shape), matrix, (False, True) if transposes else None)
+    return reshape(rows, (*layout.shape[:-1], rows._layout.shape[1]))
 
 
 def matmul(a: Tensor, b: Tensor, primitive: Matmul = MATMUL) -> Tensor:
@@ -119,7 +189,7 @@ def matmul(a: Tensor, b: Tensor, primitive: Matmul = MATMUL) -> Tensor:
     if len(left) == len(right):
         return apply2(primitive, a, b)
     if len(right) == 2:
-        return reshape(apply2(primitive, reshape(a, (math.prod(left[:-1]), left[-1])), b), (*left[:-1], right[1]))
+        return map_vectors(a, b, False, primitive)
     if len(left) == 2 and right[-1] == 1:
         return swap(matmul(swap(b), swap(a), primitive))
     rank = max(len(left), len(right))

@@ -17,7 +17,7 @@ from numtensor.primitives.reductions import CUMSUM
 from numtensor.primitives.shape import flip
 from numtensor.primitives.views import constant, reshape, swap
 
-_BIAS = 2  # its position among the operands of a convolution that has one
+_BIAS = 2  # its position among the operands of a linear layer, or of a convolution that has one
 
 
 def _layout(plan: Plan, position: int) -> Layout:
@@ -191,6 +191,22 @@ class Multiplying(Rowwise):
         if tensor is None or axes[target][shared] == axes[source][shared]:
             return tensor
         return swap(with_rank(tensor, plan.layout.ndim))
+
+
+class Mapping(Rowwise):
+    """Vectors times one matrix, of which one axis meets their elements and the other those of the result."""
+
+    blanks = True
+
+    def reached(self, plan: Plan, mask: Mask, source: int, target: int) -> Tensor | None:
+        if {source, target} == {0, OUT}:
+            return mask.over((-1,), _is_on_gpu(plan))
+        meets_first_axis = (OUT in (source, target)) == plan.params
+        others = (-1 if meets_first_axis else -2,) if source == 1 else tuple(range(-plan.layout.ndim, -1))
+        if (line := mask.over(others, _is_on_gpu(plan))) is None:
+            return None
+        length = line._layout.numel
+        return reshape(line, (length, 1) if target == 1 and meets_first_axis else (length,))
 
 
 class Convolving(Rowwise):

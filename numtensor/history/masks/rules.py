@@ -46,6 +46,7 @@ _DEPENDENCES: dict[DependenceKind, Dependence] = {
     DependenceKind.STANDARDIZATION: rowwise.Standardizing(),
     DependenceKind.AFFINE_STANDARDIZATION: rowwise.AffineStandardizing(),
     DependenceKind.MATRIX_PRODUCT: rowwise.Multiplying(),
+    DependenceKind.LINEAR_MAP: rowwise.Mapping(),
     DependenceKind.CONVOLUTION: rowwise.Convolving(),
     DependenceKind.PER_MATRIX: rowwise.PerMatrix(),
     DependenceKind.SPECTRUM: rowwise.Decomposing(),

@@ -1,0 +1,70 @@
+"""A linear layer as one primitive, with one node on the tape in place of three."""
+
+from __future__ import annotations
+
+from numtensor.base import dtypes
+from numtensor.base.layout import Layout
+from numtensor.core.dispatch import apply1, apply2
+from numtensor.core.mask_traits import DependenceKind, LayerRole
+from numtensor.core.primitive import Plan, Primitive, Values
+from numtensor.core.state import state
+from numtensor.core.tensor import Tensor
+from numtensor.kernels.backend import Backend, Run
+from numtensor.primitives.linalg import LINEAR_MAP, MATMUL, as_rows
+from numtensor.primitives.pointwise import ADD
+from numtensor.primitives.reductions import SUM, sum_to
+
+
+class AffineMap(Primitive):
+    """(x, weight, bias) -> x @ weight.T + bias, for operands that it `takes`. params: True, as for a `LinearMap`.
+
+    Only plain tensors reach it. A transform or an observer gets the product and the sum, which it can rewrite and fuse.
+    """
+
+    dependence = DependenceKind.LINEAR_MAP
+    layer_role = LayerRole.LAYER
+    saves = ((1,), (0,), ())
+
+    def takes(self, x: Layout, weight: Layout, bias: Layout) -> bool:
+        return (
+            x.dtype in (dtypes.float32, dtypes.float64)
+            and x.dtype is weight.dtype is bias.dtype
+            and x.device == weight.device == bias.device
+            and (x.ndim == 2 or (x.ndim > 0 and x.is_contiguous))
+            and bias.ndim == 1
+            and weight.shape == (bias.shape[0], x.shape[-1])
+        )
+
+    def layout(self, operands: Values, params: bool) -> Layout:
+        x, weight, bias = operands
+        if not self.takes(x, weight, bias):
+            raise RuntimeError(f"{self.name}: cannot map {x} by a weight like {weight} and a bias like {bias}")
+        return x.resized((*x.shape[:-1], *bias.shape))
+
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: bool) -> Run:
+        multiply = LINEAR_MAP.kernel(backend, out, operands[:2], params)
+        add = ADD.kernel(backend, as_rows(out), (as_rows(out), operands[2]), None)
+
+        def run(result: int, x: int, weight: int, bias: int) -> None:
+            multiply(result, x, weight)
+            add(result, result, bias)
+
+        return run
+
+    def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        if plan.layout.ndim == 2 and not state.grad_enabled:  # the usual case, written out for speed
+            return (
+                wanted[0] and apply2(MATMUL, g, saved[1]),
+                wanted[1] and apply2(MATMUL, g, saved[0], (True, False)),
+                wanted[2] and apply1(SUM, g, ((0,), False)),
+            )
+        return *LINEAR_MAP.vjp(plan, g, saved, wanted), wanted[2] and sum_to(g, plan.operands[2].shape)
+
+    def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
+        if tangents[0] is None and tangents[1] is None:
+            return tangents[2]
+        of_product = LINEAR_MAP.jvp(plan, tangents[:2], args[:2], out)
+        return of_product if tangents[2] is None else of_product + tangents[2]
+
+
+AFFINE_MAP = AffineMap("linear")
