@@ -44,8 +44,8 @@ def doubling(out):
     return endings.ending(formula, walk, [walk], 1)
 
 
-def check_all_plans(arrays, windows, groups, arrange=lambda x: x, dtype=torch.float32):
-    """Returns the schemes that it ran."""
+def check_all_plans(arrays, windows, groups, arrange=lambda x: x, dtype=torch.float32, ends=False):
+    """Returns the schemes that it ran. With `ends`, each plan also runs with a bias and with an ending."""
     tensors = [arrange(torch.from_numpy(each).to(dtype)) for each in arrays]
     ran = []
     for result, exact in enumerate(reference([each.double().numpy() for each in tensors], windows, groups)):
@@ -58,7 +58,7 @@ def check_all_plans(arrays, windows, groups, arrange=lambda x: x, dtype=torch.fl
             memory.fill_(np.nan)
             run(plan, out, first, second)
             assert_array_equal(out.double().numpy(), want, f"result {result} {name}")
-            if result != WEIGHT and not dtype.is_half:
+            if ends and result != WEIGHT:
                 bias = torch.arange(want.shape[1], dtype=dtype)
                 run(plan, out, first, second, bias, biased=True)
                 assert_array_equal(
@@ -106,14 +106,27 @@ def test_operands_in_any_layout(arrange, padding):
     check_all_plans(*problem(2, 2, 3, 5, (6, 7), (3, 2), 1, padding), arrange)
 
 
+SLICED = "plain", "strided depthwise", "many groups", "padding wider than the taps", "one element"
+
+
 @pytest.mark.parametrize("shared_bytes", [0, 1 << 20])
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", [x if x in SLICED else pytest.param(x, marks=pytest.mark.slow) for x in CASES])
 def test_small_slices(case, shared_bytes, monkeypatch):
     monkeypatch.setattr(conv_cuts, "COPIES_BYTES", 3000)
     monkeypatch.setattr(conv_cuts, "SHARED_BYTES", shared_bytes)
     monkeypatch.setattr(conv_cuts, "LONGEST_SUM", 50)
     monkeypatch.setattr(conv_stencils, "STRIP_PIXELS", 1)
-    check_all_plans(*problem(*CASES[case]))
+    check_all_plans(*problem(*CASES[case]), ends=True)
+
+
+def test_a_bias_and_an_ending_on_whole_panels():
+    check_all_plans(*problem(2, 2, 128, 128, (2, 3), (1, 1)), ends=True)
+    check_all_plans(*problem(2, 32, 1, 2, (3, 4), (2, 1)), ends=True)
+
+
+def test_a_stride_and_a_padding_past_the_range_of_addresses():
+    out = torch.nn.functional.conv1d(torch.ones(2, 5), torch.ones(3, 2, 4), stride=2**61, padding=2**61)
+    assert out.tolist() == [[0, 8, 0]] * 3
 
 
 def test_a_result_that_cannot_fit_is_refused_before_it_is_planned():
@@ -163,7 +176,7 @@ def test_random_stencils(seed):
     dilation = (1, 1 if stride == 2 else int(rng.integers(1, 4)))
     image = tuple(((taps - 1) * dilation + 1 + slack).tolist())
     arguments = problem(2, 8, inputs, outputs, image, tuple(taps.tolist()), stride, padding, dilation, seed)
-    check_all_plans(*arguments, dtype=(torch.float32, torch.float64)[seed % 4 == 0])
+    check_all_plans(*arguments, dtype=(torch.float32, torch.float64)[seed % 4 == 0], ends=True)
 
 
 @pytest.mark.parametrize("seed", range(20))

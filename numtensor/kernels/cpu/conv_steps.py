@@ -129,7 +129,8 @@ class Steps:
         """The bytes from the start of each tensor, and of the bias, to the element with these indices."""
         strides = [*(view.strides for view in self.views), self.bias_strides]
         sizes = [*self.itemsizes, self.stored.itemsize]
-        return [size * sum([at * each.get(x, 0) for x, at in firsts.items()]) for each, size in zip(strides, sizes)]
+        moves = [size * sum([at * each.get(x, 0) for x, at in firsts.items()]) for each, size in zip(strides, sizes)]
+        return [(move + 2**63) % 2**64 - 2**63 for move in moves]  # far out in the padding, where nothing is read
 
     def code(self, spans: Slice) -> list[int]:
         """The steps, and a 0 after them."""
