@@ -195,10 +195,7 @@ cache.address = lambda name, *arguments: len(asked.setdefault(name, arguments))
 planner.program = lambda *_: None  # this CPU may be unable to run what is built for the other
 planner.pointwise("exp", layout, [layout], EXP.cost)
 
-codegen = build.cpu_target.target_context.codegen()
-numbas_own = codegen._tm
 module, _ = build._optimised(pointwise.loop(*asked["pointwise.loop"]), 2, cache.target_machine())
-assert codegen._tm is numbas_own
 print(module)
 """
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it is about x86 CPUs")

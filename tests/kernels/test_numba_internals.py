@@ -17,10 +17,10 @@ import numba
 import numpy as np
 import pytest
 from llvmlite import ir
-from numba.core import cgutils, compiler, config
+from numba.core import bytecode, cgutils, compiler, config, interpreter
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
-from numba.extending import intrinsic
+from numba.extending import intrinsic, overload
 
 from tests.support.imports import PACKAGE
 from tests.support.processes import python
@@ -56,7 +56,7 @@ def lowered(function, **options):
 
 @canary("numba.core.compiler", "numba.core.registry.cpu_target", "_final_module")
 def test_the_pipeline_gives_a_module_whose_function_takes_a_result_and_an_error():
-    """`cpu.native.build` takes the LLVM module, and calls the function by this convention from an entry of its own."""
+    """`frontend.whole_pipeline` takes the module, and calls the function by this convention from its own entry."""
     result = lowered(add_one)
     result.library.finalize()
     function = result.library._final_module.get_function(result.fndesc.mangled_name)
@@ -65,7 +65,7 @@ def test_the_pipeline_gives_a_module_whose_function_takes_a_result_and_an_error(
 
 @canary("_finalize_final_module")
 def test_only_the_last_step_of_finalize_makes_machine_code():
-    """`cpu.native.build` replaces that step, since it emits the object file itself."""
+    """`frontend.whole_pipeline` replaces that step, since it emits the object file itself."""
     result, calls = lowered(add_one), []
     result.library._finalize_final_module = lambda: calls.append("last step")
     result.library.finalize()
@@ -76,7 +76,7 @@ def test_only_the_last_step_of_finalize_makes_machine_code():
 
 @canary("_tm")
 def test_the_optimiser_asks_the_code_generator_for_its_machine(monkeypatch):
-    """`cpu.native.build` puts its own machine there, so that loops get the widest vectors."""
+    """`frontend.whole_pipeline` puts its own machine there, so that loops get the widest vectors."""
     codegen, used, create = cpu_target.target_context.codegen(), [], llvm.create_pass_builder
     ours = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine()
     monkeypatch.setattr(llvm, "create_pass_builder", lambda tm, options: used.append(tm) or create(tm, options))
@@ -87,7 +87,7 @@ def test_the_optimiser_asks_the_code_generator_for_its_machine(monkeypatch):
 
 @canary("_nrt")
 def test_options_switch_off_reference_counts_and_wrappers():
-    """`cpu.native.build.OPTIONS`: a kernel is linked in processes that lack Numba's runtime."""
+    """`frontend.whole_pipeline.OPTIONS`: a kernel is linked in processes that lack Numba's runtime."""
     with pytest.raises(Exception, match="NRT"):
         lowered(lambda x: len([x, x]), _nrt=False)
     result = lowered(add_one, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
@@ -127,6 +127,48 @@ def test_the_helpers_for_intrinsics_exist():
     source = "".join(path.read_text(encoding="utf-8") for path in PACKAGE.glob("kernels/**/*.py"))
     used = set(re.findall(r"\bcgutils\.(\w+)", source))
     assert used and used <= set(dir(cgutils))
+
+
+@canary("numba.core.bytecode", "numba.core.interpreter", "numba.core.ir")
+def test_bytecode_becomes_blocks_without_the_values_of_globals():
+    """`frontend.flow` has the code read once, and looks up the globals of each function by name."""
+    identity = bytecode.FunctionIdentity.from_function(eval("lambda x: x + unknown", {"__name__": __name__}))
+    (block,) = interpreter.Interpreter(identity).interpret(bytecode.ByteCode(identity)).blocks.values()
+    values = [each.value for each in block.body]
+    assert [each.name for each in values if isinstance(each, numba.core.ir.Global)] == ["unknown"]
+    assert [each.op for each in values if isinstance(each, numba.core.ir.Expr)] == ["binop", "cast"]
+
+
+@canary("_overload_func", "_jit_options", "_definition_func", "numba.core.errors")
+def test_a_template_shows_the_function_that_declared_it():
+    """`frontend.operations` calls these itself, and takes a NumbaError to mean that a template does not fit."""
+
+    def plain(x): ...
+
+    def choose(x):
+        return add_one
+
+    def define(typing): ...
+
+    overload(plain, jit_options={"forceinline": True})(choose)
+    native, context = intrinsic(define), cpu_target.typing_context
+    context.refresh()
+    (chooser,), (definer,) = (context.resolve_value_type(each).templates for each in (plain, native))
+    assert (chooser._overload_func, chooser._jit_options["forceinline"]) == (choose, True)
+    assert definer._definition_func is define
+    assert issubclass(numba.TypingError, numba.core.errors.NumbaError)
+
+
+@canary(*[f"numba.core.{each}" for each in ("callconv", "cpu", "typing")], "numba.np.arrayobj")
+@canary(*[f"numba.core.typing.{each}" for each in ("cmathdecl", "mathdecl", "npydecl")])
+@canary(
+    *[f"numba.cpython.{each}" for each in ("cmathimpl", "iterators", "mathimpl", "numbers", "rangeobj", "tupleobj")]
+)
+def test_contexts_load_their_registries_in_one_method():
+    """`frontend.contexts` overrides it, and names the few modules whose import registers what kernels need."""
+    for context in (numba.core.typing.Context, numba.core.cpu.CPUContext):
+        assert "load_additional_registries" in vars(context)
+        assert "self.load_additional_registries()" in inspect.getsource(context.refresh)
 
 
 @canary("_version.py")
@@ -254,7 +296,7 @@ def test_the_simulator_wraps_arrays_and_swaps_the_name_cuda():
 
 @canary("numba.core.entrypoints", "_already_initialized")
 def test_one_flag_keeps_numba_from_loading_its_extensions():
-    """`cpu.runtime.cache` sets it while a kernel compiles, since rocket-fft would import all of `scipy.fft`."""
+    """`frontend.whole_pipeline` sets it while a kernel compiles, since rocket-fft would import all of `scipy.fft`."""
     script = """
 import sys
 from numba.core import entrypoints

@@ -90,10 +90,10 @@ muladd = primitive(_like_first, _llvm("fmuladd"), lambda a, b, c: a * b + c)
 fma = primitive(_like_first, _llvm("fma"), _fma)
 # polynomial(x, (c0, c1, ...)) is c0 + c1 x + ..., in the type of x.
 polynomial = primitive(lambda x, c: x(x, types.UniTuple(x, len(c))), _emit_polynomial, _polynomial)
-# `a if condition else b` in the type of a, with no branch.
+# `a if condition else b` in the type of a, with no branch. Negated, LLVM folds more of these into masked instructions.
 pick = primitive(
     lambda condition, a, b: a(types.boolean, a, a),
-    lambda builder, *args: builder.select(*args),
+    lambda builder, condition, a, b: builder.select(builder.not_(condition), b, a),
     lambda condition, a, b: a if condition else type(a)(b),
 )
 # The bits as a signed integer. Numba computes with them in int64, and LLVM narrows that again for a float32.

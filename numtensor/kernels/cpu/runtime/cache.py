@@ -12,8 +12,6 @@ import importlib.util
 import os
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -62,30 +60,13 @@ def _build(module: str, builder: str, arguments: tuple[str | int, ...], symbol: 
     sys.settrace(None)  # `compile` and debuggers watch every call, and Numba makes millions
     try:
         build = importlib.import_module(f"{NATIVE}.build")
-        with build.jit_enabled(), _without_extensions():
+        with build.jit_enabled():
             function = getattr(importlib.import_module(module), builder)(*arguments)
             return bytes(build.object_code(function, symbol, target_machine()))
     finally:
         sys.settrace(tracer)
         if was_collecting:
             gc.enable()
-
-
-@contextmanager
-def _without_extensions() -> Iterator[None]:
-    """Numba's first compilation imports every package that extends it, as rocket-fft does with all of `scipy.fft`.
-
-    No kernel needs them. They load when the user compiles a function, which until then waits for the lock.
-    """
-    from numba.core import entrypoints
-    from numba.core.compiler_lock import global_compiler_lock
-
-    with global_compiler_lock:
-        before, entrypoints._already_initialized = entrypoints._already_initialized, True
-        try:
-            yield
-        finally:
-            entrypoints._already_initialized = before
 
 
 @cache
@@ -102,7 +83,6 @@ def _toolchain() -> tuple[Any, ...]:
 
 @cache
 def bind_c_functions() -> None:
-    """Before compiling too: a kernel's helpers pass through Numba's own JIT, which aborts on an unknown symbol."""
     import llvmlite.binding as llvm
 
     for name, function in system.c_functions().items():
