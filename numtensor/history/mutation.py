@@ -18,6 +18,7 @@ from numtensor.core.conjugates import followers, is_conjugate
 from numtensor.core.data_writes import log_changes, log_write
 from numtensor.core.dispatch import current
 from numtensor.core.observers import effect, observed
+from numtensor.core.primitive import Values
 from numtensor.core.reuse import MIN_PARTS, is_small_part
 from numtensor.core.state import is_staging, state, switched
 from numtensor.core.tape import Node, anything_saved
@@ -27,9 +28,17 @@ from numtensor.history.aliasing import locate, set_history
 from numtensor.history.taps import pass_on_write
 from numtensor.history.writes.checks import check_assignable, check_castable, checked_target
 from numtensor.history.writes.functional import scatter_out_of_place, write_out_of_place
-from numtensor.history.writes.in_memory import copy_into, differing_bits, elements_at, flat_handle, scatter_flat
-from numtensor.history.writes.recorded import record_write, record_write_at
+from numtensor.history.writes.in_memory import (
+    copy_into,
+    differing_bits,
+    elements_at,
+    flat_handle,
+    overwrite_in_memory,
+    scatter_flat,
+)
+from numtensor.history.writes.recorded import overwrite_recorded, record_write, record_write_at
 from numtensor.primitives.copies import cast_or_warn, clone
+from numtensor.primitives.families.pointwise import Pointwise
 from numtensor.primitives.scatter_into import flat_place, scatter_into
 from numtensor.primitives.transfer import on_device_of
 from numtensor.primitives.views import constant, expand
@@ -133,6 +142,11 @@ def update(op: str, target: Tensor, function: Callable[..., Tensor], *args: Any,
     check_castable(op, result, target)
     write(op, target, result, is_temporary=all(result is not each for each in operands))
     return target
+
+
+def overwrite(op: str, primitive: Pointwise, target: Tensor, operands: Values) -> bool:
+    """Try `update` with no temporary, for a pointwise primitive that has the target among its operands."""
+    return overwrite_in_memory(op, primitive, target, operands) or overwrite_recorded(op, primitive, target, operands)
 
 
 def _changes_with(storage: Any, operand: Any) -> bool:

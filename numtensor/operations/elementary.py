@@ -16,6 +16,7 @@ from numtensor.operations.arguments.scalars import as_scalar
 from numtensor.operations.arguments.tensors import as_floats, require_floats
 from numtensor.operations.declaring.border import unary_border
 from numtensor.operations.declaring.declaration import Owner, op
+from numtensor.operations.declaring.in_place import Overwrite
 from numtensor.primitives import pointwise
 from numtensor.primitives.composite import composite
 from numtensor.primitives.copies import cast, clone
@@ -37,8 +38,9 @@ def unary(
     """Declares a function and method of one tensor, with `out=` and an in-place form."""
     function = partial(apply1, compute) if isinstance(compute, Pointwise) else compute
     function.__doc__ = doc
+    in_place = Overwrite(compute if isinstance(compute, Pointwise) else None)
     declare = op(
-        "numtensor", "Tensor", *also_in, name=name, out=True, in_place=True, aliases=aliases, border=unary_border
+        "numtensor", "Tensor", *also_in, name=name, out=True, in_place=in_place, aliases=aliases, border=unary_border
     )
     return declare(function)
 

@@ -226,3 +226,18 @@ def test_a_transposed_operand():
     a, b = whole_numbers((3, 70, 131)), whole_numbers((131, 70)) + 1
     same(torch.from_numpy(a) - torch.from_numpy(b).T, a - b.T)
     same(torch.tensor(a).mT.sub_(torch.from_numpy(b)).mT, a - b.T)
+
+
+@pytest.mark.parametrize("shape", [(5, 3, 4999), (900, 3, 27)])
+def test_sums_of_a_few_rows(shape):
+    values = np.random.default_rng(0).standard_normal(shape).astype(np.float32)
+    values[0, :, 1] = 3e38, 3e38, -3e38
+    for part in (np.s_[:], np.s_[:, :, 1:]):
+        want = values[part].sum(1, dtype=np.float64).astype(np.float32)
+        np.testing.assert_array_equal(torch.tensor(values)[part].sum(1), want)
+
+
+def test_a_roll_of_many_dims():
+    values = np.arange(3 * 4 * 5 * 6 * 37, dtype=np.float32).reshape(3, 4, 5, 6, 37)
+    shifts, dims = (1, -1, 7, 2, 5, 3), (0, 1, 2, 3, 4, 4)
+    np.testing.assert_array_equal(torch.tensor(values).roll(shifts, dims), np.roll(values, shifts, dims))

@@ -32,24 +32,49 @@ def up_to_third_order(function, tensors):
     return found
 
 
+def batch_norm(x, w, b):
+    return F.batch_norm(x, None, None, w, b, True)
+
+
+def resized(size, mode, **options):
+    return lambda x: F.interpolate(x, size, mode=mode, **options)
+
+
+NORMS = "normalization affine_norm whole_norm"
+MAX_POOLS = "max_pools whole_pools"
 FUSED = {
     "conv": ("conv", lambda x, w: F.conv2d(x, w / 4, None, (2, 1), 1, (1, 2), 2), (2, 4, 5, 6), (6, 2, 3, 2)),
     "transposed": ("conv", lambda x, w: F.conv_transpose1d(x, w / 4, None, 3, 2, 1, 2, 2), (2, 4, 5), (4, 3, 3)),
     "softmax": ("softmax", lambda x: x.softmax(-1), (300, 3)),
     "log_softmax": ("softmax", lambda x: x.T.log_softmax(-1), (1100, 3)),
-    "max_pool": ("max_pools", lambda x: F.max_pool2d(x, 3, 2, 1, (1, 2), True), (2, 6, 601)),
-    "batch_norm": ("normalization", lambda x: F.batch_norm(x, None, None, training=True), (3, 2, 11)),
-    "columns": ("normalization", torch.vmap(lambda x: F.batch_norm(x, None, None, training=True)), (2, 5, 131)),
-    "layer_norm": ("normalization", lambda x, w: F.layer_norm(x.T, 21, w, w), (21, 230), (21,)),
+    "max_pool": (MAX_POOLS, lambda x: F.max_pool2d(x, 3, 2, 1, (1, 2), True), (2, 6, 601)),
+    "batch_norm": (NORMS, lambda x: F.batch_norm(x, None, None, training=True), (3, 2, 11)),
+    "columns": (NORMS, torch.vmap(lambda x: F.batch_norm(x, None, None, training=True)), (2, 5, 131)),
+    "layer_norm": (NORMS, lambda x, w: F.layer_norm(x.T, 21, w, w), (21, 230), (21,)),
+    "weighted batch_norm": (NORMS, batch_norm, (3, 19, 5, 7), (19,), (19,)),
+    "weighted columns": (NORMS, batch_norm, (9, 37), (37,), (37,)),
+    "group_norm": (NORMS, lambda x, w, b: F.group_norm(x, 2, w, b), (3, 6, 601), (6,), (6,)),
+    "group_norm of rows": (NORMS, lambda x, w, b: F.group_norm(x, 3, w, b), (41, 33), (33,), (33,)),
+    "rms_norm": (NORMS, lambda x, w: F.rms_norm(x, 13, w), (40, 13), (13,)),
+    "large max_pool": (MAX_POOLS, lambda x: F.max_pool3d(x, (2, 2, 11), (1, 2, 9), (1, 0, 5)), (2, 3, 5, 30)),
+    "adaptive max_pool": (MAX_POOLS, lambda x: F.adaptive_max_pool2d(x, (3, 4)), (2, 7, 41)),
+    "avg_pool": ("resampling", lambda x: F.avg_pool2d(x, 3, 2, 1, True, False), (70, 8, 9)),
+    "long avg_pool": ("resampling", lambda x: F.avg_pool1d(x, 5, 7, 2), (9, 1500)),
+    "adaptive avg_pool": ("resampling", lambda x: F.adaptive_avg_pool3d(x, (2, 7, 3)), (5, 5, 4, 11)),
+    "nearest": ("resampling", resized((3, 37), "nearest-exact"), (2, 3, 8, 9)),
+    "bicubic": ("resampling", lambda x: resized((21, 45), "bicubic")(x.permute(0, 3, 1, 2)), (2, 5, 9, 3)),
+    "trilinear": ("resampling", resized((5, 2, 9), "trilinear", align_corners=True), (2, 3, 3, 4, 5)),
+    "one large image": ("resampling", resized((31, 50), "bilinear", antialias=True), (1, 1, 90, 120)),
 }
 
 
 @pytest.mark.parametrize("name", FUSED)
 def test_a_back_end_without_the_kernel_gets_the_same_derivatives(name, monkeypatch):
-    family, function, *shapes = FUSED[name]
+    families, function, *shapes = FUSED[name]
     tensors = [normal(*shape) for shape in shapes]
     fused = up_to_third_order(function, tensors)
-    monkeypatch.setitem(BACKENDS, "cpu", dataclasses.replace(BACKENDS["cpu"], **{family: ABSENT}))
+    absent = dict.fromkeys(families.split(), ABSENT)
+    monkeypatch.setitem(BACKENDS, "cpu", dataclasses.replace(BACKENDS["cpu"], **absent))
     assert_matches(fused, up_to_third_order(function, tensors), tolerance=1e-8)
 
 

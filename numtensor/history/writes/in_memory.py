@@ -30,7 +30,7 @@ _INTEGERS = {1: dtypes.uint8, 2: dtypes.int16, 4: dtypes.int32, 8: dtypes.int64}
 
 
 @lru_cache(maxsize=4096)
-def _updater(primitive: Pointwise, target: Layout, *operands: Any) -> Run | None:
+def updater(primitive: Pointwise, target: Layout, *operands: Any) -> Run | None:
     """The kernel for `target = primitive(*operands)`, if that needs no conversion and keeps the shape."""
     plan = primitive.plan((None, *operands))
     if plan.casts or (plan.layout.shape, plan.layout.dtype) != (target.shape, target.dtype):
@@ -38,7 +38,7 @@ def _updater(primitive: Pointwise, target: Layout, *operands: Any) -> Run | None
     return None if target.repeats_elements() else primitive.kernel(BACKENDS[target.device], target, plan.operands, None)
 
 
-forget_updaters = _updater.cache_clear
+forget_updaters = updater.cache_clear
 
 
 def copy_into(target: Tensor, value: Operand) -> None:
@@ -92,7 +92,7 @@ def update_in_memory(primitive: Pointwise, target: Tensor, other: Operand) -> bo
         key, other = other._layout, other._address
     else:
         key = type(other)  # type: ignore[assignment]
-    run = None if history and state.grad_enabled else _updater(primitive, target._layout, target._layout, key)
+    run = None if history and state.grad_enabled else updater(primitive, target._layout, target._layout, key)
     if run is None:
         return False
     run(target._address, target._address, other)
@@ -121,7 +121,7 @@ def overwrite_in_memory(op: str, primitive: Pointwise, target: Tensor, operands:
             return False
         keys.append(each._layout)
         words.append(each._address)
-    if (run := _updater(primitive, target._layout, *keys)) is None:
+    if (run := updater(primitive, target._layout, *keys)) is None:
         return False
     run(target._address, *words)
     target._storage.version = new_version(op)

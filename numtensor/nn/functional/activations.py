@@ -15,7 +15,7 @@ from numtensor.base.dtypes import dtype
 from numtensor.core.dispatch import apply, apply1
 from numtensor.core.frames import users_stacklevel
 from numtensor.core.tensor import Operand, Tensor
-from numtensor.history.mutation import update
+from numtensor.history.mutation import overwrite, update
 from numtensor.operations import elementary, statistics
 from numtensor.operations.arguments.dims import wrap_dim
 from numtensor.operations.arguments.scalars import as_scalar, require_that
@@ -26,7 +26,7 @@ from numtensor.operations.logic import fill_value
 from numtensor.operations.random import rand_like
 from numtensor.primitives.activations import ELU, GELU, GELU_TANH, LEAKY_RELU, LOG_SIGMOID, SILU, SOFTPLUS, SOFTSIGN
 from numtensor.primitives.composite import Composite, composite, flat_activation, layer_part
-from numtensor.primitives.families.pointwise import Algebra
+from numtensor.primitives.families.pointwise import Algebra, Pointwise
 from numtensor.primitives.gating import gated
 from numtensor.primitives.pointwise import RELU, where
 from numtensor.primitives.views import reshape
@@ -38,6 +38,8 @@ def _run(function: Callable[..., Tensor], inplace: bool, x: Tensor, *args: Any) 
     if not inplace:
         return function(x, *args)
     if isinstance(function, Composite) and overwrite_by("inplace", x, function, (x, *args)):
+        return x
+    if isinstance(function, Pointwise) and overwrite("inplace", function, x, (x, *args)):
         return x
     return update("inplace", x, function, *args)
 
@@ -57,7 +59,9 @@ def _below_zero(f: Algebra, x: Any) -> Any:
 @op("nn.functional")
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """max(input, 0)"""
-    return update("relu", input, elementary.relu) if inplace else apply1(RELU, input)
+    if not inplace:
+        return apply1(RELU, input)
+    return input if overwrite("relu", RELU, input, (input,)) else update("relu", input, elementary.relu)
 
 
 @composite

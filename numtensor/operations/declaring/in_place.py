@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from numtensor.core.tensor import Tensor
-from numtensor.history.mutation import update
+from numtensor.history.mutation import overwrite, update
 from numtensor.history.repointing import restride_
-from numtensor.history.writes.in_memory import overwrite_in_memory, update_in_memory
+from numtensor.history.writes.in_memory import update_in_memory
 from numtensor.operations.arguments.scalars import PLAIN_OPERANDS
 from numtensor.primitives.composite import Composite
 from numtensor.primitives.families.pointwise import Pointwise, are_fusible
@@ -19,7 +19,7 @@ Call = tuple[Composite, tuple[Any, ...]]  # with its operands
 
 def overwrite_by(op: str, target: Tensor, composite: Composite, operands: tuple[Any, ...]) -> bool:
     """Tries to write a composite's result straight into one of its operands."""
-    return are_fusible(operands) and overwrite_in_memory(op, composite.primitive, target, operands)
+    return are_fusible(operands) and overwrite(op, composite.primitive, target, operands)
 
 
 class LeadingFactor(NamedTuple):
@@ -35,7 +35,7 @@ class LeadingFactor(NamedTuple):
 class Overwrite:
     """The op's result is written into the tensor.
 
-    With the `primitive` that the op applies to two operands, no temporary is needed. Nor is one with `as_call`,
+    With the `primitive` that the op applies to its operands, no temporary is needed. Nor is one with `as_call`,
     which takes the op's arguments and gives the composite that the op would apply to them, or None.
     """
 
@@ -57,9 +57,12 @@ class Overwrite:
         scattering = getattr(function, "scattering", None)  # a scatter can write just the elements that it names
 
         def method(self: Tensor, *args: Any, **options: Any) -> Tensor:
-            is_plain = primitive is not None and len(args) == 1 and not options and type(args[0]) in PLAIN_OPERANDS
-            if is_plain and update_in_memory(primitive, self, args[0]):  # type: ignore[arg-type]
-                return self
+            if primitive is not None and len(args) + 1 == primitive.arity and not options:
+                is_plain = type(args[0] if args else self) in PLAIN_OPERANDS
+                if is_plain and args and update_in_memory(primitive, self, args[0]):
+                    return self
+                if is_plain and overwrite(name, primitive, self, (self, *args)):
+                    return self
             if "out" in options:
                 raise TypeError("an in-place op takes no out=")
             if factor and len(args) > factor.operands and factor.is_first_of(args, options):

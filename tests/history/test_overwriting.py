@@ -1,0 +1,65 @@
+"""Pointwise ops whose kernel writes straight into a tensor that has a history."""
+
+import numpy as np
+import pytest
+
+import numtensor as torch
+from numtensor.nn import functional as F
+from tests.support.op_table import assert_matches
+
+# The form in place, and the plain one.
+FORMS = {
+    "relu_": (lambda y, w: y.relu_(), lambda y, w: y.relu()),
+    "ReLU": (lambda y, w: F.relu(y, True), lambda y, w: y.relu()),
+    "SiLU": (lambda y, w: F.silu(y, True), lambda y, w: F.silu(y)),
+    "ReLU6": (lambda y, w: F.relu6(y, True), lambda y, w: F.relu6(y)),
+    "exp_": (lambda y, w: y.exp_(), lambda y, w: y.exp()),
+    "add_": (lambda y, w: y.add_(w), lambda y, w: y + w),
+    "mul_": (lambda y, w: y.mul_(w), lambda y, w: y * w),
+    "square": (lambda y, w: y.mul_(y), lambda y, w: y * y),
+    "div_": (lambda y, w: y.div_(w).add_(1), lambda y, w: y / w + 1),
+}
+
+
+def leaves():
+    rng = np.random.default_rng(0)
+    return [torch.tensor(rng.standard_normal(shape), requires_grad=True) for shape in ((3, 4), (4,))]
+
+
+def to_second_order(y, inputs):
+    first = torch.autograd.grad((y * y * y).sum(), inputs, create_graph=True, materialize_grads=True)
+    return [y, *first, *torch.autograd.grad(sum((g * g).sum() for g in first), inputs, materialize_grads=True)]
+
+
+@pytest.mark.parametrize("rows", [None, slice(1, 3)], ids=["whole", "view"])
+@pytest.mark.parametrize("name", FORMS)
+def test_it_has_the_derivatives_of_the_plain_op(name, rows):
+    in_place, plain = FORMS[name]
+    x, w = leaves()
+    y = x * 2
+    earlier_view = y.T
+    in_place(y if rows is None else y[rows], w)
+    want = plain(x * 2, w) if rows is None else torch.cat([x[:1] * 2, plain(x[rows] * 2, w)])
+    assert_matches(to_second_order(earlier_view.T, [x, w]), to_second_order(want, [x, w]))
+
+
+def test_relu_saves_the_target_itself():
+    x, _ = leaves()
+    y = (x * 2).relu_()
+    y += 1
+    with pytest.raises(RuntimeError, match=r"ReluBackward.*add_"):
+        y.sum().backward()
+
+
+def test_an_earlier_node_that_saved_the_target_becomes_stale():
+    x, _ = leaves()
+    with pytest.raises(RuntimeError, match="relu_"):
+        x.exp().relu_().sum().backward()
+
+
+def test_a_leaf_is_refused_and_keeps_its_values():
+    x, _ = leaves()
+    for target in (x, x[0]):
+        with pytest.raises(RuntimeError, match="leaf"):
+            target.relu_()
+    assert x.tolist() == leaves()[0].tolist()
