@@ -19,7 +19,9 @@ from numtensor.history.masks.masked import Masked, as_tensor, cleaned, mask_of, 
 from numtensor.history.masks.rules import pull_back
 from numtensor.history.masks.sparse import added
 from numtensor.history.saved import saved_values
+from numtensor.history.shared_layers import Waiting, postponed, settle
 from numtensor.history.sums import added_in_place
+from numtensor.primitives.affine_map import AFFINE_MAP
 from numtensor.primitives.copies import cast
 from numtensor.primitives.reductions import sum_to
 
@@ -74,6 +76,7 @@ class PausedPass(NamedTuple):
 
     node: Node
     gradients: dict[Node, Any]  # of the nodes that have yet to run
+    waiting: Waiting
     queue: list[tuple[int, Node]]
     results: dict[Node, Any]
     runner: HookRunner
@@ -94,6 +97,8 @@ class PausedPass(NamedTuple):
             return None
         self.queue.remove((-wanted.time, wanted))
         heapify(self.queue)
+        if wanted in self.waiting:
+            settle(self.waiting, self.gradients, wanted)
         g = self.gradients.pop(wanted)
         if wanted.hooks and (g := self.runner.on_arrival(wanted, g)) is None:
             return None
@@ -150,6 +155,7 @@ def run_backward(
         del reached
     in_place = not create_graph and state.level is None and not observed
     gradients: dict[Node, Any] = {}
+    waiting: Waiting = {}
     queue: list[tuple[int, Node]] = []
     results: dict[Node, Any] = {}
     runner: Any = None  # made at the first hook
@@ -177,13 +183,15 @@ def run_backward(
                     runner.finish()
                 return results
             node = heappop(queue)[1]
+            if node in waiting:
+                settle(waiting, gradients, node)
             g, plan = gradients.pop(node), node.plan
             if type(g) is DeferredSum:
                 g = g.total(g.terms)
             edges, grads = node.edges, ()
             if hooks := node.hooks:
                 runner = runner or HookRunner(exposed, filled)
-                paused = PausedPass(node, gradients, queue, results, runner)
+                paused = PausedPass(node, gradients, waiting, queue, results, runner)
                 listener = on_grad_access and partial(on_grad_access, paused)
                 with switched(on_grad_access=listener):
                     g = runner.on_arrival(node, g)
@@ -206,12 +214,14 @@ def run_backward(
             else:
                 saved = () if node.saved is NOTHING else saved_values(node, create_graph, edges)
                 if type(g) is Tensor and not plan.drops:
+                    if plan.primitive is AFFINE_MAP and in_place and edges[1] in gradients:
+                        edges = postponed(waiting, gradients, plan, g, saved[0], edges)
                     grads = plan.primitive.vjp(plan, g, saved, edges)
                 elif type(g) is Tensor and plan.primitive.defers and not observed:
                     grads = plan.primitive.deferred_vjp(plan, g, saved, edges)
                 elif type(g) is dict and on_grad_access:  # the results of a Function, such as a module's backward hook
                     runner = runner or HookRunner(exposed, filled)
-                    paused = PausedPass(node, gradients, queue, results, runner)
+                    paused = PausedPass(node, gradients, waiting, queue, results, runner)
                     with switched(on_grad_access=partial(on_grad_access, paused)):
                         grads = pull_back(plan, g, saved, edges, in_place)
                 else:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from numtensor.base import dtypes
 from numtensor.base.layout import Layout
 from numtensor.core.dispatch import apply1, apply2
@@ -13,6 +15,11 @@ from numtensor.kernels.backend import Backend, Run
 from numtensor.primitives.linalg import LINEAR_MAP, MATMUL, as_rows
 from numtensor.primitives.pointwise import ADD
 from numtensor.primitives.reductions import SUM, sum_to
+
+
+def parameter_gradients(g: Tensor, x: Tensor, of_weight: Any, of_bias: Any) -> Values:
+    """From the rows of the result's gradient and of the input. One whose edge is None is not computed."""
+    return of_weight and apply2(MATMUL, g, x, (True, False)), of_bias and apply1(SUM, g, ((0,), False))
 
 
 class AffineMap(Primitive):
@@ -53,11 +60,9 @@ class AffineMap(Primitive):
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         if plan.layout.ndim == 2 and not state.grad_enabled:  # the usual case, written out for speed
-            return (
-                wanted[0] and apply2(MATMUL, g, saved[1]),
-                wanted[1] and apply2(MATMUL, g, saved[0], (True, False)),
-                wanted[2] and apply1(SUM, g, ((0,), False)),
-            )
+            by_x = wanted[0] and apply2(MATMUL, g, saved[1])
+            by_weight, by_bias = parameter_gradients(g, saved[0], wanted[1], wanted[2])
+            return by_x, by_weight, by_bias
         return *LINEAR_MAP.vjp(plan, g, saved, wanted), wanted[2] and sum_to(g, plan.operands[2].shape)
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
