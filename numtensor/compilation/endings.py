@@ -8,17 +8,23 @@ from numtensor.base import dtypes
 from numtensor.base.layout import contiguous
 from numtensor.compilation.fusion import REACH, FusedKernel, FusionGroup
 from numtensor.compilation.program import LoweredOp, Ref, TraceBuffer
+from numtensor.compilation.rewriting import is_a
 from numtensor.kernels.backend import Run
+from numtensor.kernels.cpu.conv import convolve_with_ending
 from numtensor.kernels.cpu.endings import Ended, Ending, ending
 from numtensor.kernels.cpu.matmul import matmul_with_ending
 from numtensor.kernels.formats import FLOATS
+from numtensor.kernels.planning.windows import IMAGE, RESPONSE
+from numtensor.primitives.convolution import CONVOLUTIONS, Convolution
 from numtensor.primitives.linalg import MATMUL, as_read
 
+PRODUCTS = MATMUL, CONVOLUTIONS[IMAGE], CONVOLUTIONS[RESPONSE]
 MIN_BYTES = 1 << 21  # a smaller result is still in the second-level caches when the product ends
+MIN_BYTES_WITH_RESIDUAL = 1 << 24  # an ending fetches another large operand in short pieces, which is slower
 
 
 def _is_product(op: LoweredOp) -> bool:
-    if op.plan is None or op.plan.primitive is not MATMUL or op.run is not None:
+    if not any(is_a(op, primitive) for primitive in PRODUCTS):
         return False
     return op.out.layout.dtype in FLOATS and op.out.layout.nbytes >= MIN_BYTES and op.out.is_whole
 
@@ -34,6 +40,13 @@ def _view_of_result(product: FusionGroup, group: FusionGroup) -> Ref | None:
     return view if is_same and group.frame is not None and view.layout.shape == group.frame.shape else None
 
 
+def _pays(result: Ref, group: FusionGroup) -> bool:
+    sizes = {ref.buffer: ref.layout.span for op in group.ops for ref in op.reads}
+    made = {result.buffer, *(op.out.buffer for op in group.ops)}
+    has_residual = any(2 * size > result.layout.numel for buffer, size in sizes.items() if buffer not in made)
+    return not has_residual or result.layout.nbytes >= MIN_BYTES_WITH_RESIDUAL
+
+
 def paired(groups: list[FusionGroup]) -> tuple[list[FusionGroup], dict[FusionGroup, FusionGroup]]:
     """The groups in an order that has each ending right after its product, and for each ending that product."""
     order: list[FusionGroup] = []
@@ -43,7 +56,10 @@ def paired(groups: list[FusionGroup]) -> tuple[list[FusionGroup], dict[FusionGro
         is_pointwise = all(op.plan is None for op in group.ops)
         recent = order[-REACH:] if is_pointwise and any(buffer in unpaired for buffer in group.reads) else []
         for back, product in enumerate(reversed(recent), 1):
-            if unpaired.get(product.ops[0].out.buffer) is not product or not _view_of_result(product, group):
+            result = product.ops[0].out
+            if unpaired.get(result.buffer) is not product or not _view_of_result(product, group):
+                continue
+            if not _pays(result, group):
                 continue
             place = len(order) - back
             between = order[place + 1 :]
@@ -53,7 +69,7 @@ def paired(groups: list[FusionGroup]) -> tuple[list[FusionGroup], dict[FusionGro
                 order[place:] = [*between, product, group]
             else:
                 continue
-            ended[group] = unpaired.pop(product.ops[0].out.buffer)
+            ended[group] = unpaired.pop(result.buffer)
             break
         if group not in ended:
             order.append(group)
@@ -66,8 +82,12 @@ def paired(groups: list[FusionGroup]) -> tuple[list[FusionGroup], dict[FusionGro
 
 def _planned(product: LoweredOp, pointwise: Ending) -> Ended | None:
     assert product.plan is not None
-    a, b = as_read(product.plan.operands, product.plan.params)
-    return matmul_with_ending(product.out.layout, a, b, pointwise)
+    plan, out = product.plan, product.out.layout
+    if isinstance(plan.primitive, Convolution):
+        (first, second), (windows, groups) = plan.operands, plan.params
+        return convolve_with_ending(plan.primitive.result, out, first, second, windows, groups, pointwise)
+    a, b = as_read(plan.operands, plan.params)
+    return matmul_with_ending(out, a, b, pointwise)
 
 
 def kernel_with_ending(product: FusionGroup, group: FusionGroup) -> tuple[Run, list[Any]] | None:

@@ -10,8 +10,12 @@ from numtensor.base.layout import Layout
 from numtensor.compilation.arena import arena_offsets
 from numtensor.compilation.endings import kernel_with_ending, paired
 from numtensor.compilation.fusion import FusedKernel, FusionGroup, grouped
+from numtensor.compilation.joining import with_joined_ops
+from numtensor.compilation.norms import with_pointwise_norms
 from numtensor.compilation.overwriting import overwritten
 from numtensor.compilation.program import LoweredOp, Ref, Scalar, TraceBuffer
+from numtensor.compilation.rewriting import Uses
+from numtensor.compilation.simplify import without_dead_ops
 from numtensor.compilation.tiled_run import Tile, TiledRun
 from numtensor.compilation.tiling import Part, Tiled, in_tiles, read_elsewhere
 from numtensor.core.tensor import TAKEN_UNDER_NO_GRAD, Tensor, allocate, handle
@@ -91,10 +95,17 @@ def _tiled_kernel(backend: Backend, run: TiledRun) -> tuple[Run, list[Any]]:
     return kernel, [Ref(buffer, buffer.layout) for buffer in operands]
 
 
+def _rewritten_for_cpu(ops: list[LoweredOp], outputs: set[TraceBuffer], fuses_sums: bool) -> list[LoweredOp]:
+    if fuses_sums:
+        ops = without_dead_ops(with_pointwise_norms(Uses(ops, outputs)), set(outputs))
+    return with_joined_ops(Uses(ops, outputs))
+
+
 def _scheduled(
     ops: list[LoweredOp], outputs: set[TraceBuffer], fuses_sums: bool, device: str
 ) -> tuple[list[Kernel], dict[FusionGroup, FusionGroup]]:
     """The kernels in order, and the product of each that may be an ending. Tiles change the order of sums."""
+    ops = _rewritten_for_cpu(ops, outputs, fuses_sums) if device == "cpu" else ops
     parts: list[Part] = in_tiles(ops) if fuses_sums and device == "cpu" else [ops]
     needed = outputs | read_elsewhere(parts) if len(parts) > 1 else outputs
     kernels: list[Kernel] = []

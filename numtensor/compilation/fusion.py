@@ -71,7 +71,8 @@ class FusionGroup:
         for ref in op.reads:
             self.reads[ref.buffer.alias_group].add(_key(ref))
         self.writes: dict[TraceBuffer, set[Any]] = defaultdict(set)
-        self.writes[op.out.buffer.alias_group].add(op if op.plan else _key(op.out))
+        for ref in op.writes:
+            self.writes[ref.buffer.alias_group].add(op if op.plan else _key(ref))
         if op.may_raise:
             self.writes[_ORDER].add(op)
         elif op.out.buffer.is_input:

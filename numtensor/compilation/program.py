@@ -77,6 +77,11 @@ class LoweredOp:
     draw: int | None = None  # which of the call's random draws it is
     draws_in_turn: bool = False  # it takes its numbers from the stream when it runs; see `RandomDraws`
     run: Run | None = None  # in place of the kernel of its plan
+    also_writes: tuple[Ref, ...] = ()  # the further results of that kernel, which are among `args`
+
+    @property
+    def writes(self) -> list[Ref]:
+        return [self.out, *self.also_writes]
 
     @property
     def reads(self) -> list[Ref]:

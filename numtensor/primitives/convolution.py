@@ -165,7 +165,7 @@ class BiasedConvolution(Primitive):
 
 CONVOLUTIONS = Convolution("conv_image", IMAGE), Convolution("conv_weight", WEIGHT), Convolution("conv", RESPONSE)
 _UNROUNDED = {role: UnroundedConvolution(f"unrounded_{CONVOLUTIONS[role].name}", role) for role in (IMAGE, RESPONSE)}
-_BIASED = {role: BiasedConvolution(CONVOLUTIONS[role]) for role in (IMAGE, RESPONSE)}
+BIASED = {role: BiasedConvolution(CONVOLUTIONS[role]) for role in (IMAGE, RESPONSE)}
 
 
 def _along_channels(bias: Tensor, ndim: int) -> Tensor:
@@ -268,6 +268,6 @@ def convolve_with_bias(
     has_kernel = element in backend_of(x).biased_conv.dtypes and bias._layout.is_contiguous
     if is_eager and has_kernel and x._layout.numel and weight._layout.numel:
         role, first, second = (IMAGE, weight, x) if transposed else (RESPONSE, x, weight)
-        return apply(_BIASED[role], first, second, bias, params=(windows, groups))
+        return apply(BIASED[role], first, second, bias, params=(windows, groups))
     out = (convolve_transposed if transposed else convolve)(x, weight, windows, groups, element.is_half)
     return cast(out + _along_channels(bias, x._layout.ndim), element)

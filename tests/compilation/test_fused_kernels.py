@@ -6,7 +6,7 @@ import numtensor as torch
 from tests.support.compilation.calling import close, strict
 
 
-@pytest.mark.parametrize("shape", [(7,), (3, 5, 2), (70, 1031), (2, 3, 130, 257)])
+@pytest.mark.parametrize("shape", [(7,), (3, 5, 2), (70, 1031), (2, 3, 130, 257), (37, 131, 130)])
 @pytest.mark.parametrize("transposed", [False, True])
 def test_fused_kernels_on_any_layout(shape, transposed):
     def f(x, row, column, out):
@@ -24,6 +24,12 @@ def test_fused_kernels_on_any_layout(shape, transposed):
         out = torch.zeros(*shape[:-1], 2 * shape[-1])
         runs.append((g(*args, out), out))
     close(runs[2], runs[0])
+
+
+def test_a_fused_sum_may_pass_the_range_of_its_dtype_on_the_way():
+    x = torch.tensor([2.0**127, -(2.0**127)]).repeat_interleave(512)
+    compiled = strict(lambda x: (-x).sum())
+    assert [compiled(x).item() for _ in range(2)] == [0, 0]
 
 
 def test_fused_sines_have_the_bits_of_eager_code():

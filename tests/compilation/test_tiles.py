@@ -7,7 +7,7 @@ import pytest
 
 import numtensor as torch
 from numtensor.compilation import tiling
-from tests.support.compilation.calling import close, replays, strict
+from tests.support.compilation.calling import close, replays, strict, whole_numbers
 
 WIDTH = 16
 
@@ -17,11 +17,6 @@ def small_tiles(monkeypatch):
     """Small batches get tiles, whether or not that pays."""
     monkeypatch.setattr(tiling, "TILE_BYTES", 1024)
     monkeypatch.setattr(tiling, "MIN_ROWS_TRAFFIC", 0)
-
-
-def whole_numbers(*shape):
-    """Their sums are the same in any order."""
-    return torch.randint(-1, 2, shape).float()
 
 
 def loops(compiled):

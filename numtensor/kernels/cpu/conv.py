@@ -12,7 +12,7 @@ from numtensor.kernels.cpu import conv_stencils, staging, winograd
 from numtensor.kernels.cpu.conv_cuts import Cut, Span, cut, spans
 from numtensor.kernels.cpu.conv_schemes import OUT, Scheme, StridedOperand, problem_of, schemes
 from numtensor.kernels.cpu.conv_steps import Slice, Steps, conversion_in, piece
-from numtensor.kernels.cpu.endings import Ending
+from numtensor.kernels.cpu.endings import Ended, Ending
 from numtensor.kernels.cpu.runtime import cache, capacity, workspace
 from numtensor.kernels.cpu.runtime.conv_abi import MOVING, RUNNER_WORDS
 from numtensor.kernels.cpu.runtime.program import THREADED_WORK, Stage, ceil_div, flat, program
@@ -136,3 +136,14 @@ def convolve(
         return program(staging.copies([Piece(BIAS + 1, ((out.numel, 1, 0),))], out.dtype, OUT, BIAS))
     stages, scratch = direct_stages(result, out, first, second, windows, groups, biased)
     return winograd.if_faster(program(stages, scratch=scratch), result, out, (first, second), windows, groups, biased)
+
+
+def convolve_with_ending(
+    result: int, out: Layout, first: Layout, second: Layout, windows: Windows, groups: int, ending: Ending
+) -> Ended | None:
+    """None for a weight, and where Winograd's method is faster: that finishes only short pieces of a row at a time."""
+    if result == WEIGHT or not (out.numel and first.numel and second.numel):
+        return None
+    if winograd.is_faster(result, out, (first, second), windows, groups):
+        return None
+    return ending.program(*direct_stages(result, out, first, second, windows, groups, ending=ending))

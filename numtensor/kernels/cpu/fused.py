@@ -17,7 +17,7 @@ TILE = 2048  # elements
 LONG_ROW = 256  # from here a row is worth a call of its own, in place of copies that join it to the next
 LONG_UNIFORM_ROW = 128  # the same, if an operand has one value to a row, so that each tile would need new copies
 MAX_BLOCKS = 32  # with totals, since each block has partial sums of its own
-PARTIALS_BYTES = 1 << 20  # of one total, beyond which there are fewer blocks
+TERMS_PER_PARTIAL = 32  # with fewer, clearing and adding up the blocks' partial sums costs as much as making them
 MOST_INTERLEAVED = 12  # statements; a longer formula has enough to do while one of its steps waits
 
 
@@ -52,7 +52,7 @@ def _blocks_for_totals(dims: list[Ints], tiles: list[int], totals: dict[int, Tot
     size, *steps = dims[outer]
     parted = [k for k, total in totals.items() if steps[k] * size == total.layout.span]
     largest = max((total.layout.span for k, total in totals.items() if k not in parted), default=1)
-    most = max(2, min(MAX_BLOCKS, PARTIALS_BYTES // (8 * largest)))
+    most = max(2, min(MAX_BLOCKS, math.prod(dim[0] for dim in dims) // (TERMS_PER_PARTIAL * largest)))
     per_block = max(ceil_div(math.prod(counts), most), 4)
     if not parted or size < MAX_BLOCKS // 2:
         return per_block, {}

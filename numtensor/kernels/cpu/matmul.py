@@ -220,9 +220,10 @@ def _cut(out: Layout, element: dtype, product: Product) -> Blocks:
     wanted = 2 * load ** (1 / 3) / items if load >= 1 else 1
     most_shares = 1 if element.is_exact else max(1, min(1024, SCRATCH_BYTES // c_bytes))
     rows, columns, depth = _block(m, n, k or 1, loops, wanted, most_shares)
-    if loops.packed_b and depth >= k and wanted > (enough := BLOCKS_PER_THREAD * threads.get_num_threads()):
-        rows, columns, _ = _block(m, n, k, loops, enough, 1)  # each cut of the rows packs b again
-    return Blocks(rows, columns, depth, ceil_div(k or 1, depth), group, load)
+    shares = ceil_div(k or 1, depth)
+    if loops.packed_b and wanted > (enough := BLOCKS_PER_THREAD * threads.get_num_threads()):
+        rows, columns, _ = _block(m, n, depth, loops, enough / shares, 1)  # each cut of the rows packs b again
+    return Blocks(rows, columns, depth, shares, group, load)
 
 
 def _stages(

@@ -88,7 +88,7 @@ def tile_loops(element: dtype, terms: str, a: Side, b: Side, k: int) -> Loops:
     far = n > panel and k * b.step * element.itemsize > 1 << 15
     pack_b = k > 0 and (terms != element.name or b.stride != 1 or (far and m >= 32))
     by_columns = a.stride == 1 < m
-    pack_a = converts_a or (k > 16 and by_columns and a.step * size >= 2048 and n > 2 * lanes)
+    pack_a = converts_a or (k > 16 and by_columns and a.step * size >= 1024 and n > 2 * lanes)
     if far and not pack_b:  # b is read once, a few whole rows at a time
         chunk = min(32, 2 * round_up(m, 4))
         column_cost = 32
@@ -96,7 +96,7 @@ def tile_loops(element: dtype, terms: str, a: Side, b: Side, k: int) -> Loops:
         chunk, column_cost = 256, 16
     else:
         chunk = 512 if pack_b and n > panel and nbytes == 64 else 256
-        column_cost = 1
+        column_cost = 4 if by_columns else 1
     chunk = evenly(k or 1, chunk)
     width = round_up(panel, lanes)
 

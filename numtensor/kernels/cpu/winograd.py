@@ -120,16 +120,27 @@ def planned(problem: Problem, blocks: Blocks, direct: Run) -> Run:
     return program([both._replace(work=THREADED_WORK)], scratch=scratch)
 
 
+def _cheaper_product(problem: Problem) -> Product | None:
+    """None unless Winograd's method applies and pays."""
+    if not is_allowed or not problem.applies():
+        return None
+    weights = problem.layouts[WEIGHT].numel
+    products = weights * problem.layouts[RESPONSE].shape[0] * math.prod(problem.windows.counts)
+    cheapest = min(problem.products(), key=Product.work)
+    if products < FEWEST_PRODUCTS or cheapest.work() > products + WEIGHT_TRANSFORM * weights:  # direct plans pack too
+        return None
+    return cheapest
+
+
+def is_faster(result: int, out: Layout, operands: Sequence[Layout], windows: Windows, groups: int) -> bool:
+    problem = Problem(result, (*operands[:result], out, *operands[result:]), windows, groups, False)
+    return _cheaper_product(problem) is not None
+
+
 def if_faster(
     direct: Run, result: int, out: Layout, operands: Sequence[Layout], windows: Windows, groups: int, biased: bool
 ) -> Run:
     """Winograd's plan where it applies and pays, and else `direct`. Both take the same arguments."""
     problem = Problem(result, (*operands[:result], out, *operands[result:]), windows, groups, biased)
-    if not is_allowed or not problem.applies():
-        return direct
-    weights = problem.layouts[WEIGHT].numel
-    products = weights * problem.layouts[RESPONSE].shape[0] * math.prod(problem.windows.counts)
-    cheapest = min(problem.products(), key=Product.work)
-    if products < FEWEST_PRODUCTS or cheapest.work() > products + WEIGHT_TRANSFORM * weights:  # direct plans pack too
-        return direct
-    return planned(problem, cut(cheapest), direct)
+    product = _cheaper_product(problem)
+    return direct if product is None else planned(problem, cut(product), direct)

@@ -37,3 +37,14 @@ def replays(compiled, *args):
     result = compiled(*args)
     assert set(map(id, compiled._cases)) == cases and compiled._cases[0].variant is not None
     return result
+
+
+def whole_numbers(*shape):
+    """Their sums are the same in any order."""
+    return torch.randint(-1, 2, shape).float()
+
+
+def kernels(compiled):
+    """The lines of `explain` that are the forward kernels."""
+    lines = compiled.explain().split(" of temporaries\n")[1].splitlines()
+    return [line for line in lines if "  # " in line]

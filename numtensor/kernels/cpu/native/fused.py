@@ -90,7 +90,10 @@ def body(name: str, interleaved: int) -> Any:
 
 
 def accumulator(name: str) -> Any:
-    """Like a copier from a tile, but adds to float64s, which the target's strides may repeat."""
+    """Like a copier from a tile, but adds to float64s, which the target's strides may repeat.
+
+    As in eager sums, a row is first added up in its own dtype.
+    """
     element = float_type(name)
 
     def add(dst: int, src: int, n2: int, d2: int, s2: int, n1: int, d1: int, s1: int, n0: int, d0: int, s0: int) -> int:
@@ -100,10 +103,14 @@ def accumulator(name: str) -> Any:
                 row = pointer(src + k * s2 + j * s1, element)
                 totals = pointer(to, float64)
                 if d0 == 0:
-                    total = totals[0]
+                    short = element(0)
                     for i in range(n0):
-                        total = add_any_order(total, float64(row[i]))
-                    totals[0] = total
+                        short = add_any_order(short, row[i])
+                    if short - short == 0:
+                        totals[0] += short
+                        continue
+                    for i in range(n0):  # float64 may have the range for it
+                        totals[0] += row[i]
                 elif d0 == 8:
                     for i in range(n0):
                         write(totals, i, totals[i] + read(row, i))
