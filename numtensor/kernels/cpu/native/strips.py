@@ -168,10 +168,12 @@ class Runs(Strip):
     def _sums(self, terms: Terms, count: int, element: Any, lane: Value, first: Value, length: Value) -> list[Value]:
         """Over `length` elements of each run of one set."""
         totals = self.zeros(count)
+        written_next = self.operands.out.differs(0).select(self.operands.out, self.operands.x)
         for start in self._runs(first):
             for piece in self.code.range(0, length, PIECE):
                 sums = self.zeros(count, element)
                 for offset, mask in self.code.vectors((length - piece).minimum(PIECE), self.lanes):
+                    self.prefetch(written_next, start + piece + offset)
                     for own, term in zip(sums, terms(Place(self, start + piece + offset, mask, lane))):
                         own.value += term if mask is None else mask.select(term, 0)
                 for total, own in zip(totals, sums):
