@@ -35,6 +35,7 @@ class DependenceKind(IntEnum):
     AFFINE_STANDARDIZATION = auto()  # the same, and on a weight that the sets share
     MATRIX_PRODUCT = auto()
     LINEAR_MAP = auto()  # vectors times one matrix, perhaps with a bias
+    PAIRS = auto()  # on one row of each operand
     CONVOLUTION = auto()
     PER_MATRIX = auto()  # on all of its matrix in a stack
     SPECTRUM = auto()  # the same, and the rule also takes the mask, to know which vectors count

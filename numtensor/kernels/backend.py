@@ -72,14 +72,17 @@ class Backend:
     attention: Capability[protocols.AttentionPlanners] = ABSENT
     class_losses: Capability[protocols.ClassLossPlanners] = ABSENT
     conv: Capability[protocols.ConvPlanners] = ABSENT
+    distances: Capability[protocols.DistancePlanners] = ABSENT
     labels: Capability[protocols.LabelPlanners] = ABSENT
     max_pools: Capability[protocols.MaxPoolPlanners] = ABSENT
     mean_pools: Capability[protocols.MeanPoolPlanners] = ABSENT
     normalization: Capability[protocols.NormalizationPlanners] = ABSENT
     places: Capability[protocols.PlacesPlanners] = ABSENT
+    products: Capability[protocols.ProductPlanners] = ABSENT
     recurrence: Capability[protocols.RecurrencePlanners] = ABSENT
     resampling: Capability[protocols.ResamplingPlanners] = ABSENT
     softmax: Capability[protocols.SoftmaxPlanners] = ABSENT
+    spreads: Capability[protocols.SpreadPlanners] = ABSENT
     top: Capability[protocols.TopPlanners] = ABSENT
     update: Capability[protocols.UpdatePlanners] = ABSENT
     whole_norm: Capability[protocols.WholeNormPlanners] = ABSENT

@@ -141,6 +141,11 @@ class BiasedConvPlanners(Protocol):
     ) -> Run: ...
 
 
+class DistancePlanners(Protocol):
+    def distances(self, out: Layout, a: Layout, b: Layout, order: int) -> Run: ...
+    def gradient(self, out: Layout, operands: Sequence[Layout], position: int, order: int) -> Run: ...
+
+
 class LabelPlanners(Protocol):
     def pick(
         self, out: Layout, scores: Layout, labels: Layout, dim: int, ignored: int, negates: bool, complain: Complain
@@ -169,6 +174,10 @@ class MeanPoolPlanners(Protocol):
     def mean_transposed(self, out: Layout, source: Layout, windows: Windows, by: Divisor) -> Run: ...
 
 
+class ProductPlanners(Protocol):
+    def backward(self, name: str, out: Layout, operands: Sequence[Layout], dim: int) -> Run: ...
+
+
 class RecurrencePlanners(Protocol):
     def trace(self, out: Layout, operands: Sequence[Layout], recurrence: Recurrence) -> Run: ...
     def states(self, out: Layout, operands: Sequence[Layout]) -> Run: ...
@@ -183,6 +192,10 @@ class ResamplingPlanners(Protocol):
 class SoftmaxPlanners(Protocol):
     def softmax(self, out: Layout, source: Layout, logarithmic: bool, later: int) -> Run: ...
     def backward(self, out: Layout, g: Layout, y: Layout, logarithmic: bool, later: int) -> Run: ...
+
+
+class SpreadPlanners(Protocol):
+    def moments(self, out: Layout, source: Layout, dims: Ints) -> Run: ...
 
 
 class TopPlanners(Protocol):

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from numtensor.base.layout import broadcast_shapes
+from numtensor.core.dispatch import apply2
+from numtensor.core.primitive import backend_of
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.operations.arguments.dims import wrap_dim
 from numtensor.operations.arguments.scalars import as_scalar, require_that
@@ -10,14 +13,23 @@ from numtensor.operations.declaring.declaration import op
 from numtensor.operations.joining import roll, stack
 from numtensor.operations.statistics import vector_norm
 from numtensor.operations.views import broadcast_tensors, meshgrid
+from numtensor.primitives.distances import DISTANCES
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.retyping import real_part
+from numtensor.primitives.views import expand
 
 
 @op("numtensor", "Tensor", widens=True)
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     """The p-norm of input - other."""
     return vector_norm(require_inexact(input) - require_inexact(other), p)
+
+
+def has_distance_kernel(a: Tensor, b: Tensor, p: Operand) -> bool:
+    own, other = a._layout, b._layout
+    if isinstance(p, Tensor) or p not in (1, 2) or not (own.numel and other.numel):
+        return False
+    return own.dtype is other.dtype and own.device == other.device and own.dtype in backend_of(a).distances.dtypes
 
 
 @op("numtensor", widens=True)
@@ -31,6 +43,10 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_fo
         raise RuntimeError(f"x1 and x2 must have as many columns, not {a.shape[-1]} and {b.shape[-1]}")
     order = as_scalar("p", p, a)
     require_that(order >= 0, "p", order, "must not be negative", RuntimeError)
+    if has_distance_kernel(a, b, order):
+        stack = broadcast_shapes("cdist", [a.shape[:-2], b.shape[:-2]])
+        a, b = (expand(x, (*stack, *x.shape[-2:])) for x in (a, b))
+        return apply2(DISTANCES, a, b, int(p))
     return vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1)
 
 

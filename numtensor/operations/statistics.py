@@ -22,6 +22,7 @@ from numtensor.primitives.pointwise import ABS, EXP, GAP, LOG, SIGN, SQUARE, whe
 from numtensor.primitives.reductions import AMAX, MEAN, SUM
 from numtensor.primitives.retyping import as_real, real_part
 from numtensor.primitives.softmax import softmax_along
+from numtensor.primitives.spreads import SpreadParams, spread
 from numtensor.primitives.views import detach, narrow, reshape
 
 
@@ -53,7 +54,7 @@ def log_softmax(input: Tensor, dim: int, dtype: dtype | None = None) -> Tensor:
     return softmax_along(require_floats(converted(input, dtype)), wrap_dim(dim, input._layout.ndim), True)
 
 
-class _Spread(NamedTuple):
+class _Gaps(NamedTuple):
     """Deviations from the mean in float64, times a power of two that keeps their sum of squares in range.
 
     Complex ones are pairs of reals, along a last dim.
@@ -79,13 +80,27 @@ class _Spread(NamedTuple):
         return cast(reshape(result, reduced_shape(self.input.shape, *self.over)), self.input.dtype.to_real())
 
 
-def _spread(x: Tensor, dim: Dims, unbiased: Any, keepdim: bool, correction: Any) -> _Spread:
+def _spread(
+    input: Tensor, dim: Dims, unbiased: Any, keepdim: bool, correction: Any, is_root: bool
+) -> tuple[Tensor, tuple[Ints, bool]]:
+    """The variance or its root, and the dims and keepdim."""
     if isinstance(dim, bool):
         dim, unbiased = None, dim
-    layout, x = require_inexact(x)._layout, as_real(x)
-    dims = reduced_dims(dim, layout.ndim)
-    count = math.prod(layout.shape[each] for each in dims)
+    layout = require_inexact(input)._layout
+    over = reduced_dims(dim, layout.ndim), as_flag("keepdim", keepdim)
+    count = math.prod(layout.shape[each] for each in over[0])
     unbiased = unbiased is None or as_flag("unbiased", unbiased)
+    correction = int(unbiased) if correction is None else correction
+    if type(correction) in (int, float) and not layout.dtype.is_complex:
+        wide = cast(input, layout.dtype.compute)
+        if (found := spread(wide, SpreadParams(*over, is_root), count - correction)) is not None:
+            return cast(found, layout.dtype), over
+    gaps = _gaps(input, over, count, correction)
+    return gaps.deviation() if is_root else gaps.variance(), over
+
+
+def _gaps(input: Tensor, over: tuple[Ints, bool], count: int, correction: Any) -> _Gaps:
+    layout, x, dims = input._layout, as_real(input), over[0]
     values, factor = cast(x, x._layout.dtype.accumulator), 1.0
     if not layout.dtype.has_wider_accumulator and count:  # in a wider one no square overflows or vanishes
         # Gaps to an element are exactly 0 for a constant, where the rounding of a mean could overflow when squared.
@@ -93,10 +108,10 @@ def _spread(x: Tensor, dim: Dims, unbiased: Any, keepdim: bool, correction: Any)
         for each in dims:
             first = narrow(first, each, 0, 1)
         values = AFFINE(x, factor, first * -factor)
-    freedom = count - (unbiased if correction is None else as_scalar("correction", correction, values))
+    freedom = count - as_scalar("correction", correction, values)
     freedom = freedom.clamp_min(0) if isinstance(freedom, Tensor) else max(freedom, 0)
     gaps = values - apply1(MEAN, values, (dims, True))
-    return _Spread(gaps, factor, freedom, (dims, as_flag("keepdim", keepdim)), layout)
+    return _Gaps(gaps, factor, freedom, over, layout)
 
 
 @op("numtensor")
@@ -105,8 +120,8 @@ def var_mean(
     correction: float | None = None,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """`var` and `mean`."""
-    spread = _spread(input, dim, unbiased, keepdim, correction)
-    return spread.variance(), apply1(MEAN, input, spread.over)
+    variance, over = _spread(input, dim, unbiased, keepdim, correction, is_root=False)
+    return variance, apply1(MEAN, input, over)
 
 
 @op("numtensor")
@@ -115,8 +130,8 @@ def std_mean(
     correction: float | None = None,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """`std` and `mean`."""
-    spread = _spread(input, dim, unbiased, keepdim, correction)
-    return spread.deviation(), apply1(MEAN, input, spread.over)
+    deviation, over = _spread(input, dim, unbiased, keepdim, correction, is_root=True)
+    return deviation, apply1(MEAN, input, over)
 
 
 @op("numtensor", "Tensor", out=True)
@@ -125,7 +140,7 @@ def var(
     correction: float | None = None,
 ) -> Tensor:  # fmt: skip
     """The variance over `dim`: the sum of squared deviations over `count - correction`, by default `count - 1`."""
-    return _spread(input, dim, unbiased, keepdim, correction).variance()
+    return _spread(input, dim, unbiased, keepdim, correction, is_root=False)[0]
 
 
 @op("numtensor", "Tensor", out=True)
@@ -134,7 +149,7 @@ def std(
     correction: float | None = None,
 ) -> Tensor:  # fmt: skip
     """The square root of `var`. Where it is 0 its derivative is 0, and its second derivative is NaN."""
-    return _spread(input, dim, unbiased, keepdim, correction).deviation()
+    return _spread(input, dim, unbiased, keepdim, correction, is_root=True)[0]
 
 
 def norm_over(x: Tensor, ord: Any, over: NormParams) -> Tensor:

@@ -1,7 +1,8 @@
 """Vector norms whose values and derivatives stay in range, and which are honest about their kink at 0.
 
 Range. The powers of a float leave its range long before the norm does. So a vector is first divided by a `unit` of its
-own size. A norm is homogeneous, so its derivatives do not depend on the unit, which is a constant.
+own size. A norm is homogeneous, so its derivatives do not depend on the unit, which is a constant. It is a power of
+two, so where the lengths are seen to be ordinary, those passes are left out and the bits stay the same.
 
 The kink. At 0 the first derivative is taken as 0, but `norm(x) ** 2` shows that the second cannot be: it is NaN along
 any direction that moves the vector. A direction that leaves the vector at 0 gives 0, as it should for the distance of
@@ -25,8 +26,12 @@ from numtensor.primitives.copies import cast, full
 from numtensor.primitives.families.pointwise import Pointwise
 from numtensor.primitives.pointwise import ABS, CLAMP_MIN, POW, SIGN, SQRT, power, where
 from numtensor.primitives.reductions import AMAX, AMIN, SUM
-from numtensor.primitives.rule_helpers import all_batched
+from numtensor.primitives.rule_helpers import all_batched, can_see, is_final_pass, is_seen_within
 from numtensor.primitives.views import detach, dims_in_batch, reshape
+
+ORDINARY_LENGTH = 2.0**20  # between this and its inverse, as for the next
+ORDINARY_GRADIENT = 2.0**100
+WORTH_A_LOOK = 4096  # elements, from which the passes that a unit takes cost more than a look at the lengths
 
 BINADE = Pointwise("binade", None, takes="floats")  # a power of two, so that dividing by it is exact
 KINK = Pointwise(
@@ -54,6 +59,11 @@ def _is_differentiated(x: Tensor) -> bool:
     if x._level is None:
         return x._node is not None and state.grad_enabled
     return x._node is not None or x._tangent is not None or _is_differentiated(x._inner)
+
+
+def may_look(x: Tensor) -> bool:
+    """Whether to look at the lengths of its vectors, which may then need no unit."""
+    return x._layout.numel >= WORTH_A_LOOK and can_see(x)
 
 
 def _or_one(x: Tensor) -> Tensor:
@@ -101,16 +111,21 @@ class Length(Primitive):
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: NormParams) -> Run:
         return backend.reduce.reduce(self.name, out, operands[0], params.dims)
 
-    def _slope(self, x: Tensor, over: NormParams) -> _Slope:
+    def slope(self, x: Tensor, over: NormParams) -> _Slope:
         scaled = x / unit_of(x, over.dims)
         length = apply1(self, scaled, NormParams(over.dims, has_kink=False))
         return _Slope(scaled, _or_one(length), length, length if over.has_kink else None)
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        return (self._slope(saved[0], plan.params).pulled_back(g, saved[0], plan.params.dims),)
+        x, dims = saved[0], plan.params.dims
+        if is_final_pass() and may_look(x):
+            length = apply1(self, x, NormParams(dims))
+            if is_seen_within(length, ORDINARY_LENGTH) and is_seen_within(g, ORDINARY_GRADIENT):
+                return (_Slope(x, length, length, None).pulled_back(g, x, dims),)
+        return (self.slope(x, plan.params).pulled_back(g, x, dims),)
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
-        slope = self._slope(args[0], plan.params)
+        slope = self.slope(args[0], plan.params)
         return slope.pushed_forward(tangents[0], args[0], plan.params.dims, plan.layout.shape)
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
@@ -181,6 +196,14 @@ def unit_of(x: Tensor, dims: Ints, at_least: Operand = 0) -> Tensor:
     if isinstance(at_least, Tensor) or at_least:
         length = CLAMP_MIN(length, at_least)
     return apply1(BINADE, length)
+
+
+def slope_of(x: Tensor, p: int, dims: Ints) -> _Slope:
+    """Of the norm of order 1 or 2, for the rules of primitives that take one of differences."""
+    if p == 2:
+        return LENGTH.slope(x, NormParams(dims))
+    norm = apply1(SUM, ABS(detach(x)), (dims, True))
+    return _Slope(SIGN(x), 1, norm, norm)
 
 
 def _powers(x: Tensor, p: float) -> Tensor:

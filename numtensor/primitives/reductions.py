@@ -10,13 +10,13 @@ from numtensor.base import dtypes
 from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply1, apply2
 from numtensor.core.mask_traits import DependenceKind, LayerRole
-from numtensor.core.primitive import OUT, LinearPrimitive, Plan, Primitive, Values
+from numtensor.core.primitive import OUT, LinearPrimitive, Plan, Primitive, Values, backend_of
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.backend import Backend, Run
 from numtensor.primitives.complex import conjugate, times_conjugate
 from numtensor.primitives.copies import cast
 from numtensor.primitives.pointwise import where
-from numtensor.primitives.rule_helpers import all_batched, not_for_complex
+from numtensor.primitives.rule_helpers import all_batched, is_final_pass, not_for_complex
 from numtensor.primitives.shape import flip, shift_along
 from numtensor.primitives.views import dims_in_batch, expand, reshape
 
@@ -126,10 +126,28 @@ class Prod(Reduction):
         return _product_before(x, dim) * flip(_product_before(flip(x, (dim,)), dim), (dim,))
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        if _has_backward_kernel(g):
+            return (apply2(PROD_BACKWARD, g, saved[0], *plan.params[0]),)
         return (times_conjugate(_with_kept_dims(plan, g), self._others(saved[0], *plan.params[0])),)
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
         return apply1(SUM, tangents[0] * self._others(args[0], *plan.params[0]), plan.params)
+
+
+class ProductBackward(Primitive):
+    """(g, x), and for `cumprod` its result: the gradient in one kernel, without rules. params: the dim."""
+
+    differentiable = False
+
+    def layout(self, operands: Values, params: int) -> Layout:
+        return operands[1].resized(operands[1].shape)
+
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: int) -> Run:
+        return backend.products.planners(out.dtype).backward(self.name.removesuffix("_backward"), out, operands, params)
+
+
+def _has_backward_kernel(g: Tensor) -> bool:
+    return is_final_pass() and g._layout.dtype in backend_of(g).products.dtypes
 
 
 def _product_before(x: Tensor, dim: int) -> Tensor:
@@ -172,6 +190,8 @@ class Cumprod(Scan):
     saves = ((0, OUT),)
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
+        if _has_backward_kernel(g):
+            return (CUMPROD_BACKWARD(g, saved[0], saved[OUT], params=plan.params),)
         before = shift_along(saved[OUT], plan.params, 1, 1)
         return (times_conjugate(recur_backwards(saved[0], g, plan.params), before),)
 
@@ -258,6 +278,8 @@ AMAX = Extreme("amax")
 AMIN = Extreme("amin")
 CUMSUM = Cumsum("cumsum")
 CUMPROD = Cumprod("cumprod")
+PROD_BACKWARD = ProductBackward("prod_backward")
+CUMPROD_BACKWARD = ProductBackward("cumprod_backward")
 RECURRENCE = Recurrence("recurrence")
 ARGMAX = ArgExtreme("argmax")
 ARGMIN = ArgExtreme("argmin")

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from numtensor.core.dispatch import current
 from numtensor.core.observers import may_be_transformed_later, observed
 from numtensor.core.primitive import Values
 from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
+from numtensor.kernels.cpu.runtime.memory import as_array
 from numtensor.primitives.views import expand, zeros
 
 
@@ -61,6 +64,21 @@ def is_final_pass() -> bool:
 def is_traced() -> bool:
     """Whether the ops that run now will be replayed on other values."""
     return bool(observed) and any(observer.traces for observer in state.observers)
+
+
+def can_see(x: Tensor) -> bool:
+    """Whether the values of ops on it may choose between two ways to a result."""
+    return x._level is None and state.level is None and x._layout.is_on_cpu and not is_traced()
+
+
+def is_seen_within(x: Tensor, bound: float, or_zero: bool = True) -> bool:
+    """Whether all elements of a tensor that one `can_see` have a size between `bound` and its inverse."""
+    if x._level is not None or not x._layout.numel:
+        return False
+    sizes = np.abs(as_array(x._layout, x._address))
+    if not sizes.max() < bound:
+        return False
+    return bool(sizes.min() > 1 / bound or (or_zero and not sizes[sizes <= 1 / bound].any()))
 
 
 def not_for_complex(name: str) -> Exception:

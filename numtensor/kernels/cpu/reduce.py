@@ -72,6 +72,8 @@ def _stages(op: str, out: Layout, source: Layout, dims: Ints, divisor: float | N
         ending = abi.DIVIDE_AND_REPORT if divisor >= 1 else abi.DIVIDE
     if step == 1 and kept_step == count and 2 <= count <= 4 and kept >= 256:
         fold = _fold("reduce.fold_short_rows", op, source, count)
+    elif op == "prod" and along_rows and source.dtype in FLOATS and source.numel >= VECTOR_FOLDS_FROM:
+        fold = cache.address("products.fold", source.dtype.name)
     else:
         fold = _fold("reduce.fold", op, source)
     careful_fold = fold

@@ -16,15 +16,19 @@ from numtensor.operations.arguments.dims import Dims, as_int, as_ints, reduced_d
 from numtensor.operations.arguments.scalars import as_number, as_scalar, refuse_derivatives, require_that
 from numtensor.operations.arguments.tensors import as_floats, require_floats, require_inexact, require_rank
 from numtensor.operations.declaring.declaration import op
+from numtensor.operations.geometry import cdist, has_distance_kernel
 from numtensor.operations.index_lists import triu_indices
 from numtensor.operations.padding import pad
 from numtensor.operations.statistics import norm_over, vector_norm
 from numtensor.operations.views import broadcast_tensors
 from numtensor.primitives.affine_norm import has_affine_norm
+from numtensor.primitives.copies import full
+from numtensor.primitives.indexing import iota
 from numtensor.primitives.normalization import AFFINE, standardize
-from numtensor.primitives.norms import NormParams, unit_of
-from numtensor.primitives.pointwise import RSQRT
+from numtensor.primitives.norms import ORDINARY_LENGTH, NormParams, may_look, unit_of
+from numtensor.primitives.pointwise import RSQRT, where
 from numtensor.primitives.retyping import real_part
+from numtensor.primitives.rule_helpers import is_seen_within
 from numtensor.primitives.views import constant, detach, narrow, reshape
 from numtensor.primitives.whole_norm import Running, by_running_at_once, kernel_may_track, normalized
 
@@ -204,6 +208,10 @@ def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) 
     dims, floor = reduced_dims(dim, require_inexact(input)._layout.ndim), as_scalar("eps", eps, real_part(input))
     if as_number("p", detach(p) if isinstance(p, Tensor) else p) == 0:  # a count does not shrink with its vector
         return input / vector_norm(input, p, dims, True).clamp_min(floor)
+    if may_look(input):
+        lengths = norm_over(input, p, NormParams(dims, has_kink=False))
+        if is_seen_within(lengths, ORDINARY_LENGTH):
+            return input / lengths.clamp_min(floor)
     unit = unit_of(input.abs() if input.is_complex() else input, dims, floor)  # the norm itself may overflow
     scaled = input / unit
     return scaled / norm_over(scaled, p, NormParams(dims, has_kink=False)).clamp_min(floor / unit)
@@ -223,12 +231,22 @@ def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6,
     return vector_norm(gaps + as_scalar("eps", eps, gaps), p, -1, keepdim)
 
 
+def _upper_places(count: int, like: Tensor) -> Tensor:
+    """The flat indices above the diagonal of a square matrix. They rise by 1, and by i + 2 at the start of row i."""
+    rows = iota(count - 1, like._layout.device)
+    starts = rows * count - rows * (rows + 1) // 2
+    steps = full(rows._layout.resized((count * (count - 1) // 2,)), 1)
+    return steps.scatter(0, starts, where(rows == 0, 1, rows + 2)).cumsum(0)
+
+
 @op("nn.functional", widens=True)
 def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     """The p-norm distance between each two rows of a matrix: the upper triangle of `cdist`, row by row."""
     count = len(require_floats(require_rank("input", input, 2, 2)))
     order = as_scalar("p", p, input)
     require_that(order >= 0, "p", order, "must not be negative", RuntimeError)
+    if count > 1 and has_distance_kernel(input, input, order):  # twice the arithmetic, but no differences in memory
+        return reshape(cdist(input, input, p), (count * count,)).index_select(0, _upper_places(count, input))
     first, second = triu_indices(count, count, 1, device=input._layout.device).unbind(0)
     gaps = input.index_select(0, first) - input.index_select(0, second)
     return vector_norm(gaps, p, 1) if gaps._layout.numel else gaps.sum(1)

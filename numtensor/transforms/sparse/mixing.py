@@ -160,6 +160,11 @@ def _through_nonzeros(factor: np.ndarray, sets: IndexSets) -> IndexSets:
     return collected(sets.at(sources), numbered(shape)[(*matrix, row)], shape)
 
 
+def pairs(step: Applied, position: int, sets: IndexSets) -> IndexSets:
+    points = over_dims(sets, [-1])
+    return points.at(points.ids.mT) if position else points
+
+
 def convolution(step: Applied, position: int, sets: IndexSets) -> IndexSets:
     """Each tensor is seen with the three axes that `AXES` names, and one flat dim for its space."""
     windows, groups = step.params

@@ -72,6 +72,7 @@ _BY_DEPENDENCE: dict[DependenceKind, OperandRule] = {
     DependenceKind.STANDARDIZATION: mixing.standardization,
     DependenceKind.AFFINE_STANDARDIZATION: mixing.affine_standardization,
     DependenceKind.MATRIX_PRODUCT: mixing.matrix_product,
+    DependenceKind.PAIRS: mixing.pairs,
     DependenceKind.CONVOLUTION: mixing.convolution,
     DependenceKind.PER_MATRIX: mixing.per_matrix,
     DependenceKind.SPECTRUM: mixing.per_matrix,

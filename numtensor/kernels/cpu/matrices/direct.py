@@ -85,23 +85,29 @@ def cholesky(out: Array, a: Array, checks: bool) -> None:
     np.copyto(out, 0, where=~np.tri(n, dtype=bool))
 
 
+def _by_place(rows: Array) -> Array:
+    """With the stack as the last dim, since NumPy is slow to reduce many short rows."""
+    return np.ascontiguousarray(rows.T)
+
+
 def _exchange_sign(pivots: Array) -> Array:
-    return 1 - 2 * (np.count_nonzero(pivots != np.arange(1, pivots.shape[1] + 1), 1) & 1)
+    is_exchanged = _by_place(pivots) != np.arange(1, pivots.shape[1] + 1, dtype=pivots.real.dtype)[:, None]
+    return 1 - 2 * np.logical_xor.reduce(is_exchanged, 0).astype(np.int8)
 
 
 def det_sign(out: Array, factors: Array, pivots: Array) -> None:
-    out[...] = _exchange_sign(pivots) * np.sign(_diagonals(factors)).prod(1) + 0.0  # never -0
+    out[...] = _exchange_sign(pivots) * np.sign(_by_place(_diagonals(factors))).prod(0) + 0.0  # never -0
 
 
 def log_abs_det(out: Array, factors: Array, pivots: Array) -> None:
-    out[...] = np.log(np.abs(_diagonals(factors)), dtype=np.float64).sum(1)
+    out[...] = np.log(np.abs(_by_place(_diagonals(factors))), dtype=np.float64).sum(0)
 
 
 def det(out: Array, factors: Array, pivots: Array) -> None:
     wide = np.result_type(factors.dtype, np.float64)
     try:
         with np.errstate(over="raise", under="raise"):
-            product = _diagonals(factors).prod(1, dtype=wide)
+            product = _by_place(_diagonals(factors)).astype(wide, copy=False).prod(0)
     except FloatingPointError:  # perhaps only a partial product left the range
         diagonals = _diagonals(factors).astype(wide)
         product = np.sign(diagonals).prod(1) * np.exp(np.log(np.abs(diagonals)).sum(1))
@@ -111,9 +117,10 @@ def det(out: Array, factors: Array, pivots: Array) -> None:
 def cofactors(out: Array, a: Array, determinant: Array, inverse: Array) -> None:
     """det(a) * inv(a).mT. Where one of those fails, its limit, through the singular values."""
     out[...] = determinant[:, None, None] * inverse.mT
-    has_failed = (np.abs(determinant) < np.finfo(a.dtype).tiny) | ~np.isfinite(out).all((1, 2))
-    if not has_failed.any():
+    has_failed = np.abs(determinant) < np.finfo(a.dtype).tiny
+    if not has_failed.any() and np.isfinite(out).all():
         return
+    has_failed |= ~np.isfinite(out).all((1, 2))
     has_failed &= np.isfinite(a).all((1, 2))
     a = a[has_failed].astype(np.result_type(a.dtype, np.float64))
     if not len(a):
