@@ -119,7 +119,7 @@ def test_one_operand_alone_needs_a_gradient(place, check):
         *others, scale = [*tensors[:place], x, *tensors[place + 1 :]]
         return attend(*others, scale=scale)
 
-    check(lambda: with_gradients(function, [tensors[place]]))
+    check(lambda: with_gradients(func.make_graph(function)(tensors[place]), [tensors[place]]))
 
 
 @pytest.mark.parametrize("options", [{}, {"is_causal": True}, {"attn_mask": band(130, 130, 3)}], ids=list)
@@ -179,8 +179,10 @@ def small(*xs):
 
 slope = func.grad(lambda *xs: small(*xs).sum())
 TRANSFORMS = {
-    "third order": lambda *xs: up_to_third_order(small, xs),
-    "vmap": lambda q, k, v, m: with_gradients(torch.vmap(small, (None, 0, None, 0)), [q, k, v, m.expand(2, 7, 7)]),
+    "third order": lambda *xs: up_to_third_order(lambda *ys: small(*ys, xs[3]), xs[:3]),
+    "vmap": lambda q, k, v, m: with_gradients(
+        lambda *xs: torch.vmap(small, (None, 0, None, 0))(*xs, torch.stack([m, m.T])), [q, k, v]
+    ),
     "per sample": lambda q, k, v, m: torch.vmap(func.grad(lambda *xs: small(*xs).sin().sum(), (0, 1, 2)))(q, k, v),
     "jacrev": lambda *xs: func.jacrev(small, (0, 2))(*xs),
     "jvp of a graph": lambda *xs: func.jvp(func.make_graph(small)(*xs), xs, tuple(map(weights, xs))),

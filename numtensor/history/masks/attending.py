@@ -59,6 +59,8 @@ class Attending(Dependence):
         values = columns if keys is None else both(columns, keys)
         if plan.drops:
             queries = unless_full(both(queries, narrow(trace, last, width + STATISTICS - 1, 1) != 0))
+        if queries is None and values is None:
+            return super().pull_back(plan, g, factors, edges)
 
         if not can_read(plan.layout) or any(map(is_seen_to_be_spoiled, (*saved[: VALUE + 1], trace))):
             for place, own in ((QUERY, queries), (KEY, keys), (VALUE, values)):

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 
 from numtensor.base import dtypes
 from numtensor.base.layout import Ints, broadcast_shapes
 from numtensor.core.overriding.diverting import overridable
 from numtensor.core.primitive import backend_of
+from numtensor.core.state import state
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.nn.functional.dropouts import check_probability, dropout
 from numtensor.operations.arguments.scalars import as_scalar
@@ -18,7 +20,7 @@ from numtensor.operations.random import draw
 from numtensor.primitives import attention
 from numtensor.primitives.attention import ABSENT, masked_softmax, tiled_attention
 from numtensor.primitives.copies import cast
-from numtensor.primitives.rule_helpers import has_tangent
+from numtensor.primitives.rule_helpers import has_tangent, is_differentiated
 from numtensor.primitives.views import narrow, reshape, swap
 
 # The kernel gives each lane of a vector a query. The weights of fewer queries take about as much memory as the keys.
@@ -56,10 +58,10 @@ def _scale_of(query: Tensor, scale: Operand | None) -> Operand:
     return 1 / math.sqrt(query._layout.shape[-1] or 1) if scale is None else as_scalar("scale", scale, query)
 
 
-def _scores_shape(query: Tensor, key: Tensor, mask: Tensor | None) -> Ints:
-    q, k = query._layout.shape, key._layout.shape
+@lru_cache(maxsize=1024)
+def _scores_shape(q: Ints, k: Ints, own: Ints) -> Ints:
+    """From the shapes of the query, the key and the mask."""
     shape = (*broadcast_shapes("the query and the key", (q[:-2], k[:-2])), q[-2], k[-2])
-    own = () if mask is None else mask._layout.shape
     if len(own) > len(shape) or any(size not in (1, full) for size, full in zip(own[::-1], shape[::-1])):
         raise RuntimeError(f"a mask of shape {list(own)} does not broadcast to the scores' {list(shape)}")
     return shape
@@ -80,8 +82,8 @@ def _is_tiled(query: Tensor, key: Tensor, value: Tensor) -> bool:
 def _attended(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, p: float, is_causal: bool, scale: Operand
 ) -> Tensor:
-    *lead, queries, keys = _scores_shape(query, key, mask)
     layout = query._layout
+    *lead, queries, keys = _scores_shape(layout.shape, key._layout.shape, () if mask is None else mask._layout.shape)
     if not _is_tiled(query, key, value):
         return product(dropout(attention_weights(query, key, mask, is_causal, scale), p), value)
     if isinstance(scale, Tensor):
@@ -97,7 +99,8 @@ def _attended(
         seeds = _with_rank(draw("integers", layout.resized((*lead, queries, 1), dtypes.int64), None, *_ALL_BITS), ndim)
     optional = [ABSENT if each is None else each for each in (mask, seeds)]
     args = (query, key, value, *optional, float(scale), float(p))
-    if any(has_tangent(each) for each in args if isinstance(each, Tensor)):  # forward mode needs all the weights anyway
+    has_tangents = state.level is not None and any(map(has_tangent, (query, key, value)))
+    if has_tangents or (mask is not None and is_differentiated(mask)):  # those derivatives need all the weights anyway
         return attention.composite(args, is_causal)
     return tiled_attention(args, is_causal)
 
@@ -124,6 +127,7 @@ def scaled_dot_product_attention(
 
     A bool mask is True where a query may see a key; one that sees none gives zeros. With `is_causal`, query i sees
     only keys up to i. `scale` is 1 / sqrt(E) by default. With `enable_gqa`, groups of heads (dim -3) share their keys.
+    On the CPU its memory is linear in L and S, also for the gradients of query, key and value.
     """
     q, k, v = (require_rank("each input", require_floats(x), 2)._layout for x in (query, key, value))
     if q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2] or not q.dtype is k.dtype is v.dtype:
