@@ -118,7 +118,9 @@ def direct_stages(
     assert not (ending and (biased or result == WEIGHT))
     capacity.require(out.nbytes)  # first, since a plan grows with the result
     problem = problem_of(result, out, first, second, windows, groups)
-    cheapest = min(schemes(problem), key=Scheme.cycles)
+    cheapest, *others = sorted(schemes(problem), key=Scheme.cycles)
+    if result == WEIGHT and others[0].cycles() < 1.1 * cheapest.cycles():  # then what counts is how well they cut
+        cheapest = min(cheapest, others[0], key=lambda scheme: cut(scheme).cycles)
     if conv_stencils.applies(problem) and conv_stencils.cycles(problem) < cheapest.cycles():
         return [conv_stencils.stage(problem, biased, ending)], 0
     return staged(cheapest, out.dtype is not first.dtype, biased, ending)

@@ -2,7 +2,7 @@
 
 All three are one nest of loops over samples n, groups g, output channels o, input channels c, windows p and taps k.
 A scheme puts one or two of those axes in the lanes of a vector. Tensors that lack unit stride there, or need a border
-of zeros, go through a copy of their own size. The other axes are the rows, the depth and the items of a product:
+of zeros, go through a copy. The other axes are the rows, the depth and the items of a product:
 rows move through the result and a, the depth through a and b, and items through the result and b.
 
 Tensors of 16-bit floats always go through copies, which hold float32s. Or the operands' copies hold pairs of bfloat16s

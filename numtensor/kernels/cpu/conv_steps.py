@@ -6,7 +6,7 @@ import itertools
 import math
 
 from numtensor.base.dtypes import dtype
-from numtensor.base.layout import collapse
+from numtensor.base.layout import Ints, collapse
 from numtensor.kernels.cpu.conv_cuts import Cut, Span
 from numtensor.kernels.cpu.conv_schemes import Scheme, Sizes, StridedOperand
 from numtensor.kernels.cpu.copy import Conversion, copy_pieces
@@ -32,16 +32,18 @@ def piece(target: StridedOperand, source: StridedOperand, sizes: Sizes) -> Piece
     return Piece(source.place, dims, target.offset, source.offset)
 
 
+def _loops(moved: Piece) -> list[Ints]:
+    """In the order of the target's memory, from the outermost."""
+    return collapse(sorted(moved.dims, key=lambda dim: -dim[1])) or [(1, 1, 1)]
+
+
 def _transposing(element: dtype, moved: Piece) -> Conversion | None:
     """A mover for a piece that is a transposition. Unlike that of plain copies, it has vectors for short rows too."""
-    *outer, (row, to, step) = collapse(sorted(moved.dims, key=lambda dim: -abs(dim[1]))) or [(1, 1, 1)]
+    lanes = lanes_of(element)
+    *outer, (row, to, step) = _loops(moved)
     columns = [size for size, _, its_step in outer if its_step == 1]
-    if (
-        to == 1 < step
-        and columns
-        and min(row, lanes_of(element)) * min(columns[-1], lanes_of(element)) >= 2 * lanes_of(element)
-    ):
-        return Conversion(cache.address("conv_slices.transposer", element.name, lanes_of(element)), element.itemsize)
+    if to == 1 < step and columns and min(row, lanes) * min(columns[-1], lanes) >= 2 * lanes:
+        return Conversion(cache.address("conv_slices.transposer", element.name, lanes), element.itemsize)
     return None
 
 
@@ -114,15 +116,12 @@ class Steps:
         self.scheme, self.views, self.stored, self.biased = scheme, views, stored, biased
         self.ending = ending
         self.copied = [role for role in scheme.copied if role not in cut.shared]
-        self.itemsizes = [
-            (scheme.element.compute if role in cut.shared else scheme.element).itemsize for role in range(3)
-        ]
-        self.itemsizes[scheme.c] = stored.itemsize
+        elements = dict.fromkeys(cut.shared, scheme.element.compute) | {scheme.c: stored}
+        self.itemsizes = [elements.get(role, scheme.element).itemsize for role in range(len(views))]
         self.copies_bytes = 0  # the most that a slice needs
-        # The result's channels are its groups, the panels of a group if it has those, and the channels of a panel.
-        channel = "c" if scheme.c == IMAGE else "o"
-        has_panels = "hi" in views[scheme.c].strides and scheme.lanes[0] == channel
-        axes = ["hi"] * (scheme.lanes[0] == "g" and "hi" in scheme.sizes) + ["g"] + ["hi"] * has_panels + [channel]
+        axes = ["g", "c" if scheme.c == IMAGE else "o"]  # those of the result's channels, from the outermost
+        if "hi" in scheme.sizes and scheme.lanes[0] in axes:
+            axes.insert(axes.index(scheme.lanes[0]), "hi")
         self.bias_strides = {axis: scheme.count(axes[at + 1 :]) for at, axis in enumerate(axes)}
 
     def moves(self, firsts: Sizes) -> list[int]:
@@ -174,13 +173,12 @@ class Steps:
         code = []
         if sums.place != box.place:
             moved = piece(box, sums, sizes)
-            code += _copy(
-                IF_LAST, box.place, moved, self.stored, rounding(self.stored) or _transposing(self.stored, moved)
-            )
+            conversion = rounding(self.stored) or _transposing(self.stored, moved)
+            code += _copy(IF_LAST, box.place, moved, self.stored, conversion)
         if self.biased:
             bias = StridedOperand(BIAS, 0, dict.fromkeys(box.strides, 0) | self.bias_strides)
             moved = piece(box, bias, sizes)
-            *_, (_, to, step) = collapse(sorted(moved.dims, key=lambda dim: -abs(dim[1]))) or [(1, 0, 0)]
+            _, to, step = _loops(moved)[-1]
             adder = None
             if (to, step) == (1, 0):
                 mover = cache.address("conv_slices.bias_adder", self.stored.name, lanes_of(self.stored))
