@@ -13,6 +13,8 @@ from numtensor.compilation.fusion import FusedKernel, FusionGroup, grouped
 from numtensor.compilation.joining import with_joined_ops
 from numtensor.compilation.norms import with_pointwise_norms
 from numtensor.compilation.overwriting import overwritten
+from numtensor.compilation.padding import with_pads_folded
+from numtensor.compilation.placing import with_parts_in_place
 from numtensor.compilation.program import LoweredOp, Ref, Scalar, TraceBuffer
 from numtensor.compilation.rewriting import Uses
 from numtensor.compilation.simplify import without_dead_ops
@@ -97,7 +99,8 @@ def _tiled_kernel(backend: Backend, run: TiledRun) -> tuple[Run, list[Any]]:
 
 def _rewritten_for_cpu(ops: list[LoweredOp], outputs: set[TraceBuffer], fuses_sums: bool) -> list[LoweredOp]:
     if fuses_sums:
-        ops = without_dead_ops(with_pointwise_norms(Uses(ops, outputs)), set(outputs))
+        for rewritten in (with_pads_folded, with_pointwise_norms):
+            ops = without_dead_ops(rewritten(Uses(ops, outputs)), set(outputs))
     return with_joined_ops(Uses(ops, outputs))
 
 
@@ -115,7 +118,7 @@ def _scheduled(
             run = TiledRun(part, needed)
             kernels += *map(FusionGroup, run.before), run, *map(FusionGroup, run.after)
         elif device == "cpu":
-            groups, pairs = paired(grouped(part, needed, fuses_sums))
+            groups, pairs = paired(grouped(with_parts_in_place(Uses(part, needed)), needed, fuses_sums))
             kernels += groups
             ended |= pairs
         else:

@@ -22,6 +22,7 @@ MAX_TOTALS, MIN_TERMS = 4096, 16  # of a sum that is worth fusing
 MIN_PARTS, MIN_ROW = 16, 128  # of a sum with more totals: its outermost dim, which it keeps, and its innermost one
 MIN_SHARED_BYTES = 1 << 18  # of an operand that is worth joining two kernels for, so that it is read once
 MAX_UNVECTORISED = 16  # elements, up to which an op may join a loop although it keeps that from vectorising
+_APART = object()  # stands for the elements of writes that never meet, and so can share a kernel
 _ORDER: Any = object()  # stands in an alias group's place, so that no write to an input passes an op that may raise
 
 
@@ -72,7 +73,7 @@ class FusionGroup:
             self.reads[ref.buffer.alias_group].add(_key(ref))
         self.writes: dict[TraceBuffer, set[Any]] = defaultdict(set)
         for ref in op.writes:
-            self.writes[ref.buffer.alias_group].add(op if op.plan else _key(ref))
+            self.writes[ref.buffer.alias_group].add(_APART if op.is_apart else op if op.plan else _key(ref))
         if op.may_raise:
             self.writes[_ORDER].add(op)
         elif op.out.buffer.is_input:

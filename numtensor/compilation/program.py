@@ -77,6 +77,7 @@ class LoweredOp:
     draw: int | None = None  # which of the call's random draws it is
     draws_in_turn: bool = False  # it takes its numbers from the stream when it runs; see `RandomDraws`
     run: Run | None = None  # in place of the kernel of its plan
+    is_apart: bool = False  # no other op that says so writes to the same elements
     also_writes: tuple[Ref, ...] = ()  # the further results of that kernel, which are among `args`
 
     @property
