@@ -7,10 +7,12 @@ from dataclasses import replace
 from numtensor.compilation.program import LoweredOp, Ref
 from numtensor.compilation.rewriting import Uses, is_a, planned_op
 from numtensor.kernels import BACKENDS
+from numtensor.kernels.planning.norms import Norm
 from numtensor.kernels.planning.windows import IMAGE, RESPONSE
 from numtensor.primitives.affine_norm import CHANNEL_SUMS, NORMALIZE, NORMALIZE_BACKWARD
 from numtensor.primitives.convolution import BIASED, CONVOLUTIONS
-from numtensor.primitives.normalization import MOMENTS, RMS_MOMENTS
+from numtensor.primitives.normalization import MOMENTS, RMS_MOMENTS, RMS_STANDARDIZE, STANDARDIZE
+from numtensor.primitives.pooling import POOL_ARGMAX, POOL_TAKE
 
 Joined = tuple[LoweredOp, LoweredOp]  # an earlier op, and what takes its place and does the later one's work too
 
@@ -36,19 +38,33 @@ def _biased_convolution(add: LoweredOp, uses: Uses) -> Joined | None:
     return first, planned_op(BIASED[role], add.out, [*first.args, vector], first.plan.params)
 
 
-def _whole_norm(second: LoweredOp, uses: Uses) -> Joined | None:
-    assert second.plan is not None
-    (x, moments, weight, bias, eps), norm = second.args, second.plan.params
+def _whole_norm(second: LoweredOp, norm: Norm, uses: Uses) -> Joined | None:
+    x, moments, *affine, eps = second.args
     first = uses.maker(moments)
     if first is None or first.plan is None or not is_a(first, MOMENTS if norm.centres else RMS_MOMENTS):
         return None
     if (first.args, first.plan.params, first.out) != ([x], norm.sets(), moments):
         return None
-    if not uses.stay_the_same([x, weight, bias], first, second):
+    if not uses.stay_the_same([x, *affine], first, second):
         return None
     planners = BACKENDS["cpu"].whole_norm.planners(x.layout.dtype)
-    run = planners.forward([x.layout, weight.layout, bias.layout], norm, False)
-    return first, replace(second, args=[x, weight, bias, moments, eps], run=run, also_writes=(moments,))
+    run = planners.forward([each.layout for each in (x, *affine)], norm, False)
+    return first, replace(second, args=[x, *affine, moments, eps], run=run, also_writes=(moments,))
+
+
+def _whole_pool(second: LoweredOp, uses: Uses) -> Joined | None:
+    assert second.plan is not None
+    (x, places), (windows,) = second.args, second.plan.params
+    first = uses.maker(places)
+    if first is None or first.plan is None or not is_a(first, POOL_ARGMAX):
+        return None
+    if (first.args, first.plan.params, first.out) != ([x], windows, places) or not uses.stay_the_same(
+        [x], first, second
+    ):
+        return None
+    kept = () if uses.is_only_for(places, second) else (places,)
+    run = BACKENDS["cpu"].whole_pools.planners(x.layout.dtype).maxima(x.layout, windows, bool(kept))
+    return first, replace(second, args=[x, *kept], run=run, also_writes=kept)
 
 
 def _whole_backward(second: LoweredOp, uses: Uses) -> Joined | None:
@@ -71,7 +87,12 @@ def _joined(op: LoweredOp, uses: Uses) -> Joined | None:
     if op.plan is None:
         return _biased_convolution(op, uses) if op.name == "add" else None
     if is_a(op, NORMALIZE):
-        return _whole_norm(op, uses)
+        return _whole_norm(op, op.plan.params, uses)
+    if (is_a(op, STANDARDIZE) or is_a(op, RMS_STANDARDIZE)) and op.plan.params[0] == 1:
+        _, outer, count, inner = op.plan.params
+        return _whole_norm(op, Norm(outer, count, 1, inner, True, is_a(op, STANDARDIZE)), uses)
+    if is_a(op, POOL_TAKE):
+        return _whole_pool(op, uses)
     return _whole_backward(op, uses) if is_a(op, NORMALIZE_BACKWARD) else None
 
 

@@ -13,6 +13,7 @@ from numtensor.nn import functional as F
 from numtensor.nn.functional.windows import fitted
 from numtensor.primitives import resampling
 from numtensor.primitives.pooling import composite_argmax
+from tests.support.compilation.calling import kernels, replays, strict
 from tests.support.op_table import assert_matches
 from tests.support.op_table.calculus import gradients, tracked
 
@@ -77,6 +78,28 @@ def test_a_dropped_row_does_not_spoil_the_gradient_of_the_weight(eps):
     keep = torch.tensor([True, False, True])
     got = gradients(torch.where(keep[:, None], F.layer_norm(x, 5, weight, eps=eps), 0).sum(), [weight])
     assert_matches(got, gradients(F.layer_norm(x[keep], 5, weight, eps=eps).sum(), [weight]))
+
+
+def test_a_dropped_channel_spoils_no_gradient():
+    def by_input_and_weight(middle):
+        x, squares = tracked([normal(4, 3), torch.tensor([4.0, middle, 9], dtype=torch.float64)])
+        y = F.layer_norm(x, 3, squares.sqrt(), squares.log())
+        return gradients(torch.where(torch.tensor([True, False, True]), y, 0), [x, squares])
+
+    assert_matches(by_input_and_weight(-1), by_input_and_weight(1))
+
+
+@pytest.mark.parametrize("name", ["instance", "max_pool"])
+@pytest.mark.parametrize("needs_gradient", [False, True])
+def test_compiled_code_has_one_kernel_too(name, needs_gradient):
+    make, shape = LAYERS[name]
+    layer, x = make(), normal(*shape).requires_grad_(needs_gradient)
+    compiled = strict(lambda x: layer(x))
+    got, want = replays(compiled, x), layer(x)
+    assert len(kernels(compiled)) == 1
+    assert_matches(got, want, tolerance=0)
+    if needs_gradient:
+        assert_matches(gradients(got, [x]), gradients(want, [x]), tolerance=0)
 
 
 def test_the_gradients_of_a_weight_over_many_float32_rows_stay_accurate():

@@ -177,6 +177,16 @@ class AffineStandardizing(Standardizing):
     def sets(self, plan: Plan) -> Ints:
         return plan.params.sets()
 
+    def reached(self, plan: Plan, mask: Mask, source: int, target: int) -> Tensor | None:
+        is_by_channel = plan.primitive.inputs == 1 and source == OUT and target in (2, 3)  # the weight and the bias
+        if not is_by_channel or _is_on_gpu(plan):
+            return super().reached(plan, mask, source, target)
+        norm = plan.params
+        channels = derived(lambda tensor: reshaped(tensor, plan.layout.shape, norm[:4]), mask).over((-4, -1))
+        if channels is None:
+            return None
+        return reshaped(channels, (1, norm.groups, norm.members, 1), plan.operands[target].shape)
+
 
 class Multiplying(Rowwise):
     """A matrix product. Any two of its three matrices share one axis."""

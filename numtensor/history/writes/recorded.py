@@ -7,6 +7,8 @@ their own nodes from the new one when they are next read.
 
 from __future__ import annotations
 
+from typing import Any
+
 from numtensor.core.conjugates import followers
 from numtensor.core.dispatch import current
 from numtensor.core.primitive import OUT, Plan, Values
@@ -87,7 +89,7 @@ def overwrite_recorded(op: str, primitive: Pointwise, target: Tensor, operands: 
     edges = [current(each)._node if isinstance(each, Tensor) else None for each in operands]
     if not any(edges) or not _is_ordinary(target if target._base is None else target._base):
         return False
-    keys = [each._layout if isinstance(each, Tensor) else type(each) for each in operands]
+    keys: list[Any] = [each._layout if isinstance(each, Tensor) else type(each) for each in operands]
     if (run := updater(primitive, target._layout, *keys)) is None:
         return False
     plan = primitive.plan((None, *keys))
