@@ -2,6 +2,10 @@
 
 import dataclasses
 import math
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +15,7 @@ from numtensor import func, nn
 from numtensor.core.observers import Observer, observing
 from numtensor.kernels import BACKENDS
 from numtensor.kernels.backend import ABSENT
+from numtensor.kernels.host import host_has
 from numtensor.nn import functional as F
 from numtensor.testing import assert_close
 from tests.support.op_table.calculus import gradients, tracked, weights
@@ -278,3 +283,13 @@ def test_multi_head_attention_gives_the_same_without_its_weights(options):
     for masks in ({"is_causal": True}, {"attn_mask": ~band(7, 7, 1)}, {"attn_mask": additive(band(7, 7, 1))}):
         with_weights, without = (layer(x, x, x, padding, need, **masks) for need in (True, False))
         assert_close(without, (with_weights[0], None))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not host_has("avx2"), reason="it runs code for older x86 CPUs")
+@pytest.mark.parametrize(("name", "features"), [("haswell", "+avx,+avx2,+fma"), ("x86-64", "+sse2")])
+def test_narrower_vectors(name, features):
+    files = [__file__, str(Path(__file__).with_name("test_class_losses.py"))]
+    chosen = "values_and_gradients or float32_with or dropout_drops or every_option or rows_and_of or subnormal"
+    target = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
+    subprocess.run([sys.executable, "-m", "pytest", "-q", *files, "-k", chosen], env=os.environ | target, check=True)

@@ -46,7 +46,7 @@ class Pass(Head):
 
     def __init__(self, code: Emitter, product_count: int) -> None:
         super().__init__(code, product_count)
-        self.scale = code.load_one(self.number(SCALE))
+        self.scale = self.number(SCALE)
         self.dropout = Dropout(code, self.number(DROPOUT))
         self.is_causal = self.options.is_causal > 0
         self.has_mask = ~self.options.mask.matches(NO_MASK)
@@ -78,7 +78,7 @@ class Pass(Head):
         """With their seeds. It says whether they are spoiled."""
         code, buffers, width = self.code, self.buffers, self.sizes.width
         is_spoiled = self.fetch(buffers.query_rows, self.matrices.query, self.first, self.rows, width, self.scale)
-        self.turn(buffers.turned_queries, buffers.query_rows, self.rows, width, 0)
+        self.turn(buffers.turned_queries, buffers.query_rows, self.rows, width, self.clear)
         with code.when(self.has_dropout):
             for row in code.range(self.rows):
                 seed = self.matrices.seeds.offset + (self.first + row) * self.matrices.seeds.row
@@ -110,7 +110,7 @@ class Pass(Head):
         with code.when(is_shown.value):
             self.multiply(SCORES, buffers.weights, tile.keys, buffers.turned_queries, tile.count, self.sizes.width, 0)
             with code.when(self.has_mask):
-                self.turn(buffers.slopes, buffers.rows, self.rows, tile.count, -math.inf)
+                self.turn(buffers.slopes, buffers.rows, self.rows, tile.count, self.hide)
             self.hide_future(self.has_mask.select(buffers.slopes, buffers.weights), tile, -math.inf)
             with code.when(self.has_mask):
                 self._add_biases(tile)
@@ -142,7 +142,7 @@ class Forward(Pass):
         is_spoiled = self.fetch_keys()
         for _ in self.panels():
             self.fetch_queries()
-            self.fill(buffers.peaks, self.pitch, -math.inf)
+            self.hide(buffers.peaks, self.pitch)
             must_run = Variable(code.truth(True))
             for _ in code.range(2):
                 with code.when(must_run.value):
@@ -151,9 +151,9 @@ class Forward(Pass):
 
     def _sweep(self, is_spoiled: Truth) -> None:
         code, buffers, width = self.code, self.buffers, self.sizes.value_width
-        self.fill(buffers.totals, self.pitch, 0)
-        self.fill(buffers.visible, self.pitch, 0)
-        self.fill(buffers.turned_sums, self.pitch * width, 0)
+        self.clear(buffers.totals, self.pitch)
+        self.clear(buffers.visible, self.pitch)
+        self.clear(buffers.turned_sums, self.pitch * width)
         for tile in self.tiles_in_sight(is_spoiled):
             for _ in self.scores(tile, is_spoiled):
                 with code.when(self._weigh(tile) | is_spoiled):
@@ -235,25 +235,26 @@ class Backward(Pass):
         with code.when(sizes.turn.matches(0)):
             for tile in self.tiles(sizes.keys):
                 for gradient in (self.matrices.by_key, self.matrices.by_value):  # one that is not wanted has empty rows
-                    self.fill(gradient.offset + tile.first * gradient.row, tile.count * gradient.row, 0)
+                    self.clear(gradient.offset + tile.first * gradient.row, tile.count * gradient.row)
         for _ in self.panels():
             is_spoiled = keys_are_spoiled | self.fetch_queries() | self._fetch_gradients()
-            self.fill(buffers.turned_sums, self.pitch * sizes.width, 0)
+            self.clear(buffers.turned_sums, self.pitch * sizes.width)
             for tile in self.tiles_in_sight(is_spoiled):
                 for _ in self.scores(tile, is_spoiled):
                     with code.when(self._weigh(tile) | is_spoiled):
                         self._add_gradients(tile, is_spoiled)
             with code.when(self.options.wanted.query > 0):
-                self.deliver(self.matrices.by_query, self.first, self.rows, sizes.width, self.scale, sizes.turn > 0)
+                scale = code.load_one(self.scale)
+                self.deliver(self.matrices.by_query, self.first, self.rows, sizes.width, scale, sizes.turn > 0)
 
     def _fetch_gradients(self) -> Truth:
         """With what the forward kernel left for those queries. It says whether they are spoiled."""
         code, buffers, trace, width = self.code, self.buffers, self.matrices.trace, self.sizes.value_width
         is_spoiled = self.fetch(buffers.gradient_rows, self.matrices.gradient, self.first, self.rows, width)
         is_spoiled |= self.fetch(buffers.rows, trace, self.first, self.rows, width)
-        self.turn(buffers.turned_gradients, buffers.gradient_rows, self.rows, width, 0)
+        self.turn(buffers.turned_gradients, buffers.gradient_rows, self.rows, width, self.clear)
         for each in (buffers.peaks, buffers.totals, buffers.dots):
-            self.fill(each, self.pitch, 0)
+            self.clear(each, self.pitch)
         pitch = code.padded_bytes(width)
         for row in code.range(self.rows):
             dot = Variable(code.real(0))

@@ -8,10 +8,75 @@ from typing import Any
 
 from llvmlite import ir
 
-from numtensor.kernels.cpu.native.emitter import Emitter, Truth, Variable, Word
+from numtensor.kernels.cpu.native.emitter import Emitter, Truth, Variable, Word, subroutine
 from numtensor.kernels.cpu.native.intrinsics import transposed
 from numtensor.kernels.cpu.native.lanes import Mask, Real
 from numtensor.kernels.planning.attention import BOOLS, Buffers, Matrices, Matrix, Product, Words
+
+_PRODUCT_BYTES = 8 * len(Product._fields)
+
+
+@subroutine
+def _multiply(code: Emitter, product: Word, c: Word, a: Word, b: Word, rows: Word, depth: Word, adds: Word) -> None:
+    how, _ = code.record(Product, product)
+    moves = product + 8 * Product._fields.index("c_move")
+    with code.when(how.repeats > 0):
+        code.call(how.inner, c, a, b, rows, how.columns, depth, adds, product, how.repeats, moves)
+    with code.when(how.rest > 0):
+        done = how.repeats * how.c_move
+        code.call(how.edge, c + done, a, b + done, rows, how.rest, depth, adds, product, 1, moves)
+
+
+def _adjacent(code: Emitter, start: Word, step: Word, columns: Word, line: Word, itemsize: int) -> Word:
+    """The address of a row, or if its elements are not adjacent, that of a copy in `line`."""
+    with code.when(~step.matches(itemsize)):
+        for column in code.range(columns):
+            code.write(line + column * itemsize, code.read(start + column * step, ir.IntType(8 * itemsize)))
+    return step.matches(itemsize).select(start, line)
+
+
+@subroutine
+def _fetch(
+    code: Emitter,
+    target: Word,
+    source: Word,
+    pitch: Word,
+    step: Word,
+    rows: Word,
+    columns: Word,
+    line: Word,
+    scale: Word,
+) -> Truth:
+    factor = Variable(code.real(1))
+    with code.when(~scale.matches(0)):
+        factor.value = code.load_one(scale)
+    is_finite = Variable(code.all_lanes())
+    for row in code.range(rows):
+        start = _adjacent(code, source + row * pitch, step, columns, line, code.itemsize)
+        for column, mask in code.vectors_in(columns):
+            x = code.load(start + column * code.itemsize, mask) * factor.value
+            is_finite.value &= code.is_finite(x)
+            code.store(target + row * code.padded_bytes(columns) + column * code.itemsize, x)
+    return code.anywhere(~is_finite.value)
+
+
+@subroutine
+def _fill(code: Emitter, start: Word, nbytes: Word, hides: Word) -> None:
+    value = (hides > 0).select(code.real(-math.inf), 0)
+    for index, mask in code.vectors_in(nbytes // code.itemsize):
+        code.store(start + index * code.itemsize, value, mask)
+
+
+@subroutine
+def _transpose(code: Emitter, target: Word, target_pitch: Word, source: Word, source_pitch: Word) -> None:
+    """Each side has as many rows as the other's pitch holds elements."""
+    for row in code.range(target_pitch // code.itemsize, step=code.lanes):
+        for column in code.range(source_pitch // code.itemsize, step=code.lanes):
+            corner = source + row * source_pitch + column * code.itemsize
+            square = [code.load(corner + source_pitch * k).value for k in range(code.lanes)]
+            corner = target + column * target_pitch + row * code.itemsize
+            for k, vector in enumerate(transposed(code.builder, square)):
+                code.write(corner + target_pitch * k, vector)
 
 
 class Head:
@@ -19,12 +84,7 @@ class Head:
 
     def __init__(self, code: Emitter, product_count: int) -> None:
         self.code = code
-        self.products = []
-        address = code.plan
-        for _ in range(product_count):
-            self.products.append(address)
-            address = address + 8 * len(Product._fields)
-        plan, dims = code.record(Words, address)
+        plan, dims = code.record(Words, code.plan + product_count * _PRODUCT_BYTES)
         self.sizes = plan.sizes
         self.options = plan.options
         self.buffers = Buffers(*(code.memory + offset for offset in plan.buffers))
@@ -56,52 +116,24 @@ class Head:
         for lane in self.code.range(self.sizes.panel, step=self.code.lanes):
             yield lane, lane * self.code.itemsize
 
-    def multiply(self, product: int, c: Word, a: Word, b: Word, rows: Word, depth: Word, adds: Any) -> None:
+    def multiply(self, product: int, c: Word, a: Word, b: Word, rows: Word, depth: Word, adds: int) -> None:
         """`c = a @ b`, or `c += a @ b`."""
-        code, strides = self.code, self.products[product]
-        how, _ = code.record(Product, strides)
-        moves = strides + 8 * Product._fields.index("c_move")
-        with code.when(how.repeats > 0):
-            code.call(how.inner, c, a, b, rows, how.columns, depth, adds, strides, how.repeats, moves)
-        with code.when(how.rest > 0):
-            done = how.repeats * how.c_move
-            code.call(how.edge, c + done, a, b + done, rows, how.rest, depth, adds, strides, 1, moves)
+        _multiply(self.code, self.code.plan + product * _PRODUCT_BYTES, c, a, b, rows, depth, adds)
 
-    def _adjacent(self, source: Matrix, row: Word, columns: Word, itemsize: int) -> Word:
-        """The address of a row, or of a copy of it in which the elements are adjacent."""
-        code = self.code
-        start = source.offset + row * source.row
-        is_adjacent = source.column.matches(itemsize)
-        with code.when(~is_adjacent):
-            for column in code.range(columns):
-                element = code.read(start + column * source.column, ir.IntType(8 * itemsize))
-                code.write(self.buffers.line + column * itemsize, element)
-        return is_adjacent.select(start, self.buffers.line)
-
-    def fetch(
-        self, target: Word, source: Matrix, first: Word, rows: Word, columns: Word, factor: Real | None = None
-    ) -> Truth:
-        """Copies rows into a buffer, and says whether any element is not finite."""
-        code = self.code
-        is_finite = Variable(code.all_lanes())
-        for row in code.range(rows):
-            start = self._adjacent(source, first + row, columns, code.itemsize)
-            for column, mask in code.vectors_in(columns):
-                x = code.load(start + column * code.itemsize, mask)
-                x = x if factor is None else x * factor
-                is_finite.value &= code.is_finite(x)
-                code.store(target + row * self.code.padded_bytes(columns) + column * code.itemsize, x)
-        return code.anywhere(~is_finite.value)
+    def fetch(self, target: Word, source: Matrix, first: Word, rows: Word, columns: Word, scale: Any = 0) -> Truth:
+        """Copies rows, times the number at the address `scale` if any. It says whether an element is not finite."""
+        start = source.offset + first * source.row
+        return _fetch(self.code, target, start, source.row, source.column, rows, columns, self.buffers.line, scale)
 
     def fetch_biases(self, first: Word, rows: Word, first_key: Word, keys: Word) -> Truth:
         """Copies a part of the mask into `rows`, as what to add to the scores, and says whether it shows any key."""
         code, mask = self.code, self.matrices.mask
-        source = mask._replace(offset=mask.offset + first_key * mask.column)
+        corner = mask.offset + first * mask.row + first_key * mask.column
         is_hidden = Variable(code.all_lanes())
 
         def copy(itemsize: int, load: Callable[[Word, Mask | None], Real]) -> None:
             for row in code.range(rows):
-                start = self._adjacent(source, first + row, keys, itemsize)
+                start = _adjacent(code, corner + row * mask.row, mask.column, keys, self.buffers.line, itemsize)
                 for key, inside in code.vectors_in(keys):
                     bias = load(start + key * itemsize, inside)
                     bias = bias if inside is None else inside.select(bias, -math.inf)
@@ -115,32 +147,25 @@ class Head:
             copy(code.itemsize, code.load)
         return code.anywhere(~is_hidden.value)
 
-    def fill(self, start: Word, nbytes: Word, value: float) -> None:
-        code = self.code
-        for index, mask in code.vectors_in(nbytes // code.itemsize):
-            code.store(start + index * code.itemsize, code.real(value), mask)
+    def clear(self, start: Word, nbytes: Word) -> None:
+        _fill(self.code, start, nbytes, 0)
 
-    def _transpose(self, target: Word, target_pitch: Word, source: Word, source_pitch: Word) -> None:
-        """Each side has as many rows as the other's pitch holds elements."""
-        code = self.code
-        for row in code.range(target_pitch // code.itemsize, step=code.lanes):
-            for column in code.range(source_pitch // code.itemsize, step=code.lanes):
-                corner = source + row * source_pitch + column * code.itemsize
-                square = [code.load(corner + source_pitch * k).value for k in range(code.lanes)]
-                corner = target + column * target_pitch + row * code.itemsize
-                for k, vector in enumerate(transposed(code.builder, square)):
-                    code.write(corner + target_pitch * k, vector)
+    def hide(self, start: Word, nbytes: Word) -> None:
+        """Fills with -inf."""
+        _fill(self.code, start, nbytes, 1)
 
-    def turn(self, target: Word, source: Word, rows: Word, columns: Word, padding: float) -> None:
-        """Rows that were fetched become columns. The spare queries of a last panel get `padding`."""
+    def turn(
+        self, target: Word, source: Word, rows: Word, columns: Word, padding: Callable[[Word, Word], None]
+    ) -> None:
+        """Rows that were fetched become columns. The spare queries of a last panel get `padding`: `clear` or `hide`."""
         pitch = self.code.padded_bytes(columns)
-        self.fill(source + rows * pitch, (self.sizes.panel - rows) * pitch, padding)
-        self._transpose(target, self.pitch, source, pitch)
+        padding(source + rows * pitch, (self.sizes.panel - rows) * pitch)
+        _transpose(self.code, target, self.pitch, source, pitch)
 
     def deliver(self, target: Matrix, first: Word, rows: Word, columns: Word, factor: Real, adds: Truth) -> Truth:
         """Writes `turned_sums` as rows of a result, and says whether any element is not finite."""
         code, pitch = self.code, self.code.padded_bytes(columns)
-        self._transpose(self.buffers.rows, pitch, self.buffers.turned_sums, self.pitch)
+        _transpose(self.code, self.buffers.rows, pitch, self.buffers.turned_sums, self.pitch)
         is_finite = Variable(code.all_lanes())
         for row in code.range(rows):
             for column, mask in code.vectors_in(columns):

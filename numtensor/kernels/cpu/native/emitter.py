@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, cast, get_type_hints
 
 import numpy as np
@@ -25,6 +26,11 @@ from numtensor.kernels.cpu.runtime.abi import NO_MEMORY, WORKSPACE_BYTES
 from numtensor.kernels.scalar.elementary import EXP, LN2, LOG
 
 BIT = ir.IntType(1)
+
+
+@cache
+def _field_types(record: type) -> list[Any]:
+    return list(get_type_hints(record).values())
 
 
 class Word(Index):
@@ -159,7 +165,7 @@ class Emitter:
     def record(self, kind: Any, address: Word) -> tuple[Any, Word]:
         """A named tuple of integers and of other such tuples, from consecutive words, and the address after them."""
         fields = []
-        for field in get_type_hints(kind).values():
+        for field in _field_types(kind):
             value, address = self.record(field, address) if hasattr(field, "_fields") else self._next(address)
             fields.append(value)
         return kind(*fields), address
@@ -272,15 +278,38 @@ class Emitter:
         return x.equals(x).select(doublings * high + (doublings * low + near_zero), x)
 
 
+def _function(module: Any, name: str, count: int) -> Any:
+    """Of so many words. It stays a call, since LLVM would optimise it again in each caller."""
+    function = ir.Function(module, ir.FunctionType(I64, [I64] * count), name)
+    function.linkage = "internal"
+    function.attributes.add("noinline")
+    return function
+
+
+def subroutine(emit: Callable[..., Truth | None]) -> Callable[..., Truth]:
+    """Decorates `emit(code, *words)`, so that a kernel has its code once, however often it is used."""
+
+    def call(code: Emitter, *arguments: Word | int) -> Truth:
+        values = [code.integer(each).value for each in (code.plan, code.args, code.memory, code.block, *arguments)]
+        function = code.builder.module.globals.get(emit.__name__)
+        if function is None:
+            function = _function(code.builder.module, emit.__name__, len(values))
+            builder = ir.IRBuilder(function.append_basic_block())
+            inner = Emitter(builder, code.scalar_type.__name__, code.lanes, *function.args[:4])
+            result = emit(inner, *(Word(inner.untyped, each) for each in function.args[4:]))
+            builder.ret(I64(0) if result is None else builder.zext(result.value, I64))
+        return Word(code.untyped, code.builder.call(function, values)) > 0
+
+    return call
+
+
 def kernel(emit: Callable[[Emitter], None], name: str, lanes: int) -> Any:
     """The kernel whose blocks `emit` writes. A plan starts with the workspace's key and the bytes of `memory`."""
 
     @intrinsic
     def one_block(typing: Any, plan: Any, args: Any, memory: Any, block: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            function = ir.Function(builder.module, ir.FunctionType(I64, [I64] * 4), "one_block")
-            function.linkage = "internal"
-            function.attributes.add("noinline")  # Numba would optimise it again in each caller
+            function = _function(builder.module, "one_block", 4)
             inner = ir.IRBuilder(function.append_basic_block())
             emit(Emitter(inner, name, lanes, *function.args))
             inner.ret(I64(0))
