@@ -24,7 +24,7 @@ class _Phase(NamedTuple):
     """Along one dim, the elements of the result that meet the same taps. A transposed convolution has several."""
 
     first: int
-    count: int
+    size: int
     taps: int
     first_tap: int
     tap_step: int
@@ -86,7 +86,7 @@ def _sliding(problem: Problem, biased: bool, ending: Ending | None) -> tuple[int
     for rows in _phases(problem, 0):
         for columns in _phases(problem, 1):
             geometry = Geometry(
-                rows=rows.count, columns=columns.count, dense_row=out[f"{own[0]}0"] * spread,
+                rows=rows.size, columns=columns.size, dense_row=out[f"{own[0]}0"] * spread,
                 height=sizes[f"{other[0]}0"], width=sizes[f"{other[0]}1"], source_row=x[f"{other[0]}0"],
                 top=rows.start, left=columns.start, taps=columns.taps, gap=windows.dilation[1],
                 channels=sizes[other[1]], source_channel=x[other[1]], weight_channel=w[other[1]],
