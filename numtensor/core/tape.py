@@ -115,6 +115,8 @@ def record(plan: Plan, args: Values, edges: Sequence[Node | None], out: Tensor) 
             if edge is not None and needs:
                 saved = saved or [None] * (len(args) + 1)
                 for position in needs:
+                    if saved[position] is not None:
+                        continue
                     value = out if position == OUT else args[position]
                     if out._level is not None and isinstance(value, Tensor) and value._level is out._level:
                         value = frozen_copy(value)

@@ -19,7 +19,8 @@ from numtensor.history.masks.masked import Masked, as_tensor, cleaned, mask_of, 
 from numtensor.history.masks.rules import pull_back
 from numtensor.history.masks.sparse import added
 from numtensor.history.saved import saved_values
-from numtensor.history.shared_layers import Waiting, postponed, settle
+from numtensor.history.shared_layers import Waiting, settle, through_shared_layer
+from numtensor.history.sparse_gradients import dense
 from numtensor.history.sums import added_in_place
 from numtensor.primitives.affine_map import AFFINE_MAP
 from numtensor.primitives.copies import cast
@@ -213,9 +214,9 @@ def run_backward(
                     grads = _between_hooks(runner, node, g, edges, create_graph)
             else:
                 saved = () if node.saved is NOTHING else saved_values(node, create_graph, edges)
-                if type(g) is Tensor and not plan.drops:
-                    if plan.primitive is AFFINE_MAP and in_place and edges[1] in gradients:
-                        edges = postponed(waiting, gradients, plan, g, saved[0], edges)
+                if plan.primitive is AFFINE_MAP and in_place and edges[1] in gradients and type(g) is not Masked:
+                    grads = through_shared_layer(waiting, gradients, plan, dense(g), saved, edges)
+                elif type(g) is Tensor and not plan.drops:
                     grads = plan.primitive.vjp(plan, g, saved, edges)
                 elif type(g) is Tensor and plan.primitive.defers and not observed:
                     grads = plan.primitive.deferred_vjp(plan, g, saved, edges)

@@ -17,8 +17,8 @@ from numtensor.core.primitive import Plan, Values
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor, allocate
 from numtensor.history.masks.sparse import added
-from numtensor.primitives.affine_map import parameter_gradients
-from numtensor.primitives.linalg import as_rows
+from numtensor.primitives.affine_map import AFFINE_MAP, parameter_gradients
+from numtensor.primitives.linalg import as_rows, map_vectors
 from numtensor.primitives.views import narrow
 from numtensor.primitives.writes import copier
 
@@ -39,13 +39,12 @@ def _capacity(plan: Plan) -> int:
 class WaitingRows:
     """Uses of one layer with one plan, whose share of the gradients of `weight` and `bias` has yet to be added."""
 
-    __slots__ = ("bias", "capacity", "count", "inputs", "outputs", "plan", "weight", "x")
-
     def __init__(self, plan: Plan, weight: Node, bias: Node | None) -> None:
         self.plan, self.weight, self.bias = plan, weight, bias
         self.capacity = _capacity(plan)
         self.count = 0
         self.x = plan.operands[0].resized(plan.operands[0].shape)  # the layout of one use's part of `inputs`
+        self.copy_input, self.copy_output = copier(self.x, self.x), copier(plan.layout, plan.layout)
         x, g = as_rows(plan.operands[0]), as_rows(plan.layout)
         self.inputs = allocate(x.resized((self.capacity * x.shape[0], x.shape[1])))
         self.outputs = allocate(g.resized((self.capacity * g.shape[0], g.shape[1])))
@@ -75,21 +74,21 @@ def _start(waiting: Waiting, gradients: dict[Node, Any], plan: Plan, edges: Valu
     return rows
 
 
-def postponed(waiting: Waiting, gradients: dict[Node, Any], plan: Plan, g: Tensor, x: Tensor, edges: Values) -> Values:
-    """The edges of a use that still want their gradients now. The weight has one already, from a later use."""
-    rows = waiting.get(edges[1]) or _start(waiting, gradients, plan, edges)
+def through_shared_layer(
+    waiting: Waiting, gradients: dict[Node, Any], plan: Plan, g: Tensor, saved: Values, edges: Values
+) -> Values:
+    """The rule of a layer whose weight has a gradient already. It leaves the parameters out if they can wait."""
+    rows, x = waiting.get(edges[1]) or _start(waiting, gradients, plan, edges), saved[0]
     if rows is None or rows.plan is not plan or rows.weight is not edges[1] or rows.bias is not edges[2]:
-        return edges
+        return AFFINE_MAP.vjp(plan, g, saved, edges)
     if g._level is not None or x._level is not None or g._layout is not plan.layout or x._layout is not rows.x:
-        return edges
-    layout = x._layout
-    copier(layout, layout)(rows.inputs._address + rows.count * layout.nbytes, x._address)
-    layout = g._layout
-    copier(layout, layout)(rows.outputs._address + rows.count * layout.nbytes, g._address)
+        return AFFINE_MAP.vjp(plan, g, saved, edges)
+    rows.copy_input(rows.inputs._address + rows.count * rows.x.nbytes, x._address)
+    rows.copy_output(rows.outputs._address + rows.count * plan.layout.nbytes, g._address)
     rows.count += 1
     if rows.count == rows.capacity:
         rows.add_to(gradients)
-    return edges[0], None, None
+    return (edges[0] and map_vectors(g, saved[1]),)
 
 
 def settle(waiting: Waiting, gradients: dict[Node, Any], node: Node) -> None:

@@ -236,8 +236,11 @@ def read(
         if plain._level.is_batched(plain):
             raise BatchedValueError(f"{doing} needs one value, but under vmap there is one for each sample; {remedy}")
         plain = plain._inner
-    with switched(level=None):
+    if state.level is None:  # `switched` would double the cost of `item()`
         array = values_of(plain)
+    else:
+        with switched(level=None):
+            array = values_of(plain)
     if wrapped or is_staging():  # a traced body might never run, so it must not change a captured tensor
         array.flags.writeable = False
     return array if as_stored else _as_numbers(array)

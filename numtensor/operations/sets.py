@@ -7,15 +7,18 @@ from typing import Any
 from numtensor.base import dtypes
 from numtensor.core.dispatch import apply2
 from numtensor.core.tensor import Operand, Tensor
+from numtensor.interop.exchange import read
 from numtensor.operations.arguments.dims import wrap_dim
 from numtensor.operations.arguments.tensors import require_rank
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.reductions import diff
 from numtensor.operations.searching import argsort, comparable, flat_places, sort
-from numtensor.primitives.copies import full
+from numtensor.primitives.copies import cast, full
 from numtensor.primitives.indexing import gather, iota, scatter
 from numtensor.primitives.ordering import SEARCH
-from numtensor.primitives.views import detach, narrow, reshape, zeros
+from numtensor.primitives.views import constant, detach, narrow, reshape, zeros
+
+_LEAST_COUNTED = 1 << 10  # elements
 
 
 def _sorted_order(rows: Tensor) -> Tensor:
@@ -50,12 +53,35 @@ def _runs(input: Tensor, dim: int | None, sorts: bool, return_inverse: bool, ret
     return tuple(results) if len(results) > 1 else results[0]
 
 
+def _by_counting(input: Tensor, return_inverse: bool, return_counts: bool) -> Any:
+    """`unique` without a sort, for many integers of a small range. For any others it gives None."""
+    own = input._layout
+    if not own.dtype.is_exact or own.numel < _LEAST_COUNTED or not own.is_on_cpu:
+        return None
+    values = reshape(cast(input, dtypes.int64), (own.numel,))
+    remedy = "the result's size would differ between them. Use sort, which keeps the shape"
+    least, most = (read(end, "unique", remedy).item() for end in (values.amin(), values.amax()))
+    if most - least >= own.numel:
+        return None
+    bins = values - least if least else values
+    totals = scatter(zeros(bins._layout.resized((most - least + 1,))), bins, constant(1, bins._layout), 0, "sum")
+    used = flat_places(totals)
+    results = [cast(used + least, own.dtype)]
+    if return_inverse:
+        results.append(reshape(gather((totals > 0).cumsum(0) - 1, bins, 0), own.shape))
+    if return_counts:
+        results.append(gather(totals, used, 0))
+    return tuple(results) if len(results) > 1 else results[0]
+
+
 @op("numtensor", "Tensor")
 def unique(
     input: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False,
     dim: int | None = None,
 ) -> Any:  # fmt: skip
     """The distinct elements, or slices along `dim`, sorted. It can also return the inverse indices and the counts."""
+    if dim is None and (counted := _by_counting(input, return_inverse, return_counts)) is not None:
+        return counted
     return _runs(input, dim, True, return_inverse, return_counts)
 
 

@@ -117,8 +117,9 @@ def as_strided(input: Tensor, size: Any, stride: Any, storage_offset: int | None
         read_outside_a_tensor(source, address - source._address, layout)
     if source._layout.repeats_elements() and region_in(relocation) is None and has_derivatives(source):
         raise RuntimeError("several elements of the tensor share one place, so its gradient is unclear; clone() it")
-    shares_history = x._base is None or x._base_node is not TAKEN_UNDER_NO_GRAD
-    with switched(grad_enabled=state.grad_enabled and shares_history):
+    if x._base is None or x._base_node is not TAKEN_UNDER_NO_GRAD:
+        return alias_in(source, relocation, layout.dtype)
+    with switched(grad_enabled=False):
         return alias_in(source, relocation, layout.dtype)
 
 

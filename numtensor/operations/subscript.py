@@ -36,6 +36,7 @@ from numtensor.primitives.transfer import on_device_of, to_device
 from numtensor.primitives.views import SLICE, constant, expand, narrow, permute, reshape
 
 ALL = (None, None, None)
+_READY = (dtypes.int64, dtypes.bool)  # the dtypes that an index needs no conversion from
 Indices = dict[int, Tensor]  # by dim of the view; a mask stands at the first of its dims
 
 
@@ -77,6 +78,8 @@ def _bounds(item: slice) -> tuple[Any, ...]:
 
 
 def _index_tensor(item: Any, device: str) -> Tensor | int:
+    if type(item) is Tensor and item._layout.dtype in _READY and item._layout.ndim and item._layout.device == device:
+        return item
     if not isinstance(item, (Tensor, np.ndarray, list, tuple, range, bool, np.bool_)):
         if hasattr(item, "__index__"):
             return as_int("index", item)
@@ -112,7 +115,7 @@ def _parse(x: Tensor, index: Any) -> tuple[Tensor, Indices]:
     params, places = _slicing(x._layout.shape, tuple(parts))
     indices = {places[part]: item for part, item in found.items()}
     # A needless view would make the gradient of each read dense.
-    view = x if found and all(part == ALL or part is ... for part in parts) else apply_view(SLICE, x, params)
+    view = x if found and parts.count(ALL) + parts.count(...) == len(parts) else apply_view(SLICE, x, params)
     for dim, item in indices.items():
         own = view._layout.shape[dim : dim + item._layout.ndim]
         if item._layout.dtype is dtypes.bool and item._layout.shape != own:
@@ -125,27 +128,36 @@ def _makes_a_tuple(item: Any) -> bool:
     return item is None or item is ... or isinstance(item, (slice, list, tuple)) or getattr(item, "ndim", 0) > 0
 
 
+@lru_cache(maxsize=1024)
+def _arrangement(shape: Ints, indexed: Ints, index_shapes: tuple[Ints, ...]) -> tuple[Ints, int, Ints, Ints, Ints]:
+    """For indices into these dims: their common shape, the dim at which it stands in the result, the order that takes
+    the indexed dims there, and the sizes of the other dims before and after it."""
+    try:
+        index_shape = broadcast_shapes("index", index_shapes)
+    except RuntimeError as error:
+        raise IndexError(str(error)) from None
+    # A 0-d index is a batched int. Like an int, it has no say in where the indexed dims go.
+    others = [dim for dim in range(len(shape)) if dim not in indexed]
+    before = {sum(other < dim for other in others) for dim, own in zip(indexed, index_shapes) if own}
+    place = before.pop() if len(before) == 1 else 0
+    sizes = tuple(shape[dim] for dim in others)
+    return index_shape, place, (*others[:place], *indexed, *others[place:]), sizes[:place], sizes[place:]
+
+
 class _Selection:
     """The elements of a view that index tensors choose."""
 
     def __init__(self, view: Tensor, indices: Indices) -> None:
+        self.view = view
         self.by_dim: Indices = {}
         for dim, index in indices.items():
             if index._layout.dtype is dtypes.bool:
                 self.by_dim.update(enumerate(nonzero(index, as_tuple=True), dim))
             else:
                 self.by_dim[dim] = wrapped_index("index", index, view._layout.shape[dim])
-        try:
-            self.index_shape = broadcast_shapes("index", [index._layout.shape for index in self.by_dim.values()])
-        except RuntimeError as error:
-            raise IndexError(str(error)) from None
-        # A 0-d index is a batched int. Like an int, it has no say in where the indexed dims go.
-        others = [dim for dim in range(view._layout.ndim) if dim not in self.by_dim]
-        before = {sum(other < dim for other in others) for dim, index in self.by_dim.items() if index._layout.ndim}
-        self.dim = before.pop() if len(before) == 1 else 0
-        self.order = (*others[: self.dim], *self.by_dim, *others[self.dim :])
-        self.view, sizes = view, [view._layout.shape[dim] for dim in others]
-        self.before, self.after = tuple(sizes[: self.dim]), tuple(sizes[self.dim :])
+        index_shapes = tuple([index._layout.shape for index in self.by_dim.values()])
+        arrangement = _arrangement(view._layout.shape, tuple(self.by_dim), index_shapes)
+        self.index_shape, self.dim, self.order, self.before, self.after = arrangement
         self.shape = self.before + self.index_shape + self.after
 
     def _merged(self, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -156,7 +168,9 @@ class _Selection:
             size *= x._layout.shape[dim]
         assert linear is not None
         count = linear._layout.numel
-        linear = expand(reshape(linear, (count,) + (1,) * len(self.after)), (*self.before, count, *self.after))
+        linear = reshape(linear, (count,) + (1,) * len(self.after))
+        if self.before or self.after:
+            linear = expand(linear, (*self.before, count, *self.after))
         ordered = x if self.order == tuple(range(len(self.order))) else permute(x, self.order)
         return reshape(ordered, (*self.before, size, *self.after)), linear
 

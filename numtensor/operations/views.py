@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from numtensor.base import dtypes, layout
@@ -22,6 +23,7 @@ from numtensor.primitives import copies, views
 from numtensor.primitives.views import EXPAND, PERMUTE, RESHAPE, SLICE
 
 
+@lru_cache(maxsize=1024)
 def _inferred(shape: Ints, numel: int) -> Ints:
     if not shape or min(shape) >= 0:
         return shape

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 from numtensor.base import dtypes
 from numtensor.base.layout import Layout
-from numtensor.core.dispatch import apply1, apply2
+from numtensor.core.dispatch import apply1, apply2, apply3
 from numtensor.core.mask_traits import DependenceKind, LayerRole
+from numtensor.core.observers import observed
 from numtensor.core.primitive import Plan, Primitive, Values
 from numtensor.core.state import state
-from numtensor.core.tensor import Tensor
+from numtensor.core.tensor import Tensor, shallow_copy
 from numtensor.kernels.backend import Backend, Run
 from numtensor.primitives.linalg import LINEAR_MAP, MATMUL, as_rows
 from numtensor.primitives.pointwise import ADD
@@ -73,3 +75,14 @@ class AffineMap(Primitive):
 
 
 AFFINE_MAP = AffineMap("linear")
+_takes = lru_cache(maxsize=1024)(AFFINE_MAP.takes)
+
+
+def in_one_step(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor | None:
+    """The layer's result, or None if it has to be made of a product and a sum."""
+    if state.level is not None or observed or weight._base is not None or weight._level is not None:
+        return None
+    if not _takes(x._layout, weight._layout, bias._layout):
+        return None
+    # With a handle of its own, the node keeps this weight through a later `weight.data = ...`.
+    return apply3(AFFINE_MAP, x, shallow_copy(weight, weight._node), bias, True)

@@ -176,7 +176,9 @@ def _is_spelt_out() -> bool:
 def map_vectors(x: Tensor, matrix: Tensor, transposes: bool = False, primitive: Matmul = MATMUL) -> Tensor:
     """Each vector along the last dim of `x` times one matrix, in one product. `transposes` is as for `Matmul`."""
     layout = x._layout
-    if layout.ndim != 2 and layout.is_contiguous and primitive is MATMUL and not _is_spelt_out():
+    if layout.ndim == 2:
+        return apply2(primitive, x, matrix, (False, True) if transposes else None)
+    if layout.is_contiguous and primitive is MATMUL and not _is_spelt_out():
         return apply2(LINEAR_MAP, x, matrix, transposes)
     rows = apply2(primitive, reshape(x, as_rows(layout).shape), matrix, (False, True) if transposes else None)
     return reshape(rows, (*layout.shape[:-1], rows._layout.shape[1]))

@@ -8,10 +8,13 @@ from typing import Any, NamedTuple
 
 from numtensor.base.layout import Layout
 from numtensor.core.dispatch import apply, apply1
+from numtensor.core.observers import observed
 from numtensor.core.primitive import Plan, Values
+from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
 from numtensor.kernels import BACKENDS
 from numtensor.kernels.backend import Backend, Run
+from numtensor.kernels.cpu.runtime.memory import as_array
 from numtensor.primitives.indexing import SCATTER, gather, halves_as_bits, out_of_range, scatter
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.reductions import ARGSORT
@@ -116,11 +119,19 @@ def scatter_into(base: Tensor, index: Tensor, values: Tensor, place: ScatterPlac
     return apply(SCATTER_INTO, base, index, values, params=place)
 
 
+def _is_seen_to_rise(index: Tensor) -> bool:
+    """Such an index, like that of any mask, repeats no place. A trace must fit any index, and a GPU would wait."""
+    if index._level is not None or state.level is not None or observed or not index._layout.is_on_cpu:
+        return False
+    places = as_array(index._layout, index._address)
+    return places.ndim == 1 and bool((places[1:] > places[:-1]).all())
+
+
 def gathered_back(g: Tensor, footprint: Footprint) -> Tensor:
     """The gradient of the values that a scatter wrote, in time that is free of the size of `g`."""
     _, region, replaces, index, dim = footprint
     taken = gather(window(g, region), index, dim)
-    if not replaces or index._layout.shape[dim] < 2:
+    if not replaces or index._layout.shape[dim] < 2 or _is_seen_to_rise(index):
         return taken
     order = apply1(ARGSORT, index, (dim, False))  # it is stable, so the last of equal indices stays last
     ordered = gather(index, order, dim)

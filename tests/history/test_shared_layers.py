@@ -1,5 +1,7 @@
 """The uses of one linear layer share a product for its weight's gradient, which nothing else may notice."""
 
+from functools import partial
+
 import pytest
 
 import numtensor as torch
@@ -67,11 +69,14 @@ def test_a_hook_finds_the_whole_gradient_of_a_finished_layer():
 def test_an_input_may_be_overwritten_once_its_layer_has_run_backwards():
     inputs = x, weight, bias = leaves((5, 3), (3, 3), (3,))
 
+    def overwrite(memory, g):
+        memory.zero_()
+
     def program(linear):
         h = x
         for _ in range(4):
             given = h * 1
-            given.register_hook(lambda g, memory=given.detach(): (memory.zero_(), None)[1])
+            given.register_hook(partial(overwrite, given.detach()))
             h = linear(given, weight, bias)
         return h
 

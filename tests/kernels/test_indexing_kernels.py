@@ -120,3 +120,16 @@ def test_one_false_condition_among_many_raises():
     counts[4321] = -1
     with pytest.raises(RuntimeError, match="must not be negative"):
         counts.bincount()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "least", "most"),
+    [("int64", -40, 900), ("int64", 0, 3000), ("int64", (1 << 63) - 50, (1 << 63) - 1), ("int8", -128, 127),
+     ("int64", -(1 << 63), (1 << 63) - 1), ("bool", 0, 1)],
+)  # fmt: skip
+def test_unique_integers_by_counting_or_by_sorting(dtype, least, most):
+    x = np.random.default_rng(4).integers(least, most, (30, 50), endpoint=True).astype(dtype)
+    want = np.unique(x, return_inverse=True, return_counts=True)
+    for got, wanted in zip(torch.from_numpy(x).unique(return_inverse=True, return_counts=True), want, strict=True):
+        same(got.numpy(), wanted, strict=True)
+    same(torch.from_numpy(x).T.unique(), want[0])

@@ -23,6 +23,7 @@ from numtensor.primitives.writes import assemble
 
 SPARSE = (Patch, Scattered, Viewed)
 _MOST_DEFERRED_TERMS = 16  # each keeps a whole gradient alive
+_MOST_GATES = 4  # of an LSTM
 _LARGEST_CACHED = 1 << 16  # elements of a mask
 
 
@@ -211,11 +212,18 @@ def through_to_the_base(plan: Plan, g: Any, edge: Node) -> Any:
     return Masked(total, _union(masks), True) if masks and edge.edges else total
 
 
-def _are_halves(first: Mask, second: Mask) -> bool:
-    """Whether they are two slices that cover their tensor. That is common, and then no mask need travel."""
-    if type(first) is not Placed or type(second) is not Placed or first.region is None or second.region is None:
+def _cover_all(first: Mask, second: Mask) -> bool:
+    """Whether they are a few slices that cover their tensor, as gates do. That is common, and no mask need travel."""
+    if type(second) is not Placed or second.region is None or len(earlier := terms_of(first)) >= _MOST_GATES:
         return False
-    shape = outline((first.region, second.region), ())
+    regions = [second.region]
+    count = second.region.layout.numel
+    for term in earlier:
+        if type(term) is not Placed or term.region is None:
+            return False
+        regions.append(term.region)
+        count += term.region.layout.numel
+    shape = outline(tuple(regions), ()) if count >= second.region.frame.numel else None
     return shape is not None and shape.is_full
 
 
@@ -245,7 +253,7 @@ def added(old: Any, new: Any, in_place: bool) -> Any:
         return Masked(joined(old.value, new.value, in_place), old.mask, old.is_clean and new.is_clean)
     new_terms: Any = terms_of(new.mask) if type(new.value) is Pieces else [new.mask]
     total = joined(cleaned(old), cleaned(new), in_place)
-    if old.mask.found is None or new.mask.found is None or _are_halves(old.mask, new.mask):
+    if old.mask.found is None or new.mask.found is None or _cover_all(old.mask, new.mask):
         return total
     if type(old.mask) is Branch and old.mask.complements(new.mask):
         return masked(total, old.mask.outer, True)

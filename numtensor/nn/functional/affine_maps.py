@@ -2,31 +2,23 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
-
-from numtensor.core.dispatch import apply3, apply_view
-from numtensor.core.observers import observed
-from numtensor.core.state import state
-from numtensor.core.tensor import Tensor, shallow_copy
+from numtensor.core.dispatch import apply_view
+from numtensor.core.tensor import Tensor
 from numtensor.operations.arguments.tensors import require_rank
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.products import product
-from numtensor.primitives.affine_map import AFFINE_MAP
+from numtensor.primitives.affine_map import in_one_step
 from numtensor.primitives.copies import cast
 from numtensor.primitives.linalg import UNROUNDED_MATMUL
 from numtensor.primitives.views import PERMUTE, reshape, swap
-
-_is_one_step = lru_cache(maxsize=1024)(AFFINE_MAP.takes)
 
 
 @op("nn.functional")
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """input @ weight.T + bias"""
+    if bias is not None and (result := in_one_step(input, weight, bias)) is not None:
+        return result
     x, w = input._layout, weight._layout
-    is_plain = state.level is None and not observed and weight._base is None and weight._level is None
-    if is_plain and bias is not None and _is_one_step(x, w, bias._layout):
-        # With a handle of its own, the node keeps this weight through a later `weight.data = ...`.
-        return apply3(AFFINE_MAP, input, shallow_copy(weight, weight._node), bias, True)
     if not 1 <= w.ndim <= 2 or x.shape[-1:] != w.shape[-1:] or x.dtype is not w.dtype:
         raise RuntimeError(f"an input like {x} does not fit a weight like {w}; their last sizes and dtypes must match")
     columns = apply_view(PERMUTE, weight, (1, 0)) if w.ndim == 2 else weight

@@ -18,6 +18,7 @@ from numtensor.core.tensor import Tensor
 from numtensor.kernels.planning.recurrence import CELL_SIZES
 from numtensor.nn.recurrence.spans import Span, cut_into_spans
 from numtensor.operations.creation import tensor
+from numtensor.primitives.affine_map import in_one_step
 from numtensor.primitives.copies import cast
 from numtensor.primitives.linalg import MATMUL
 from numtensor.primitives.recurrence.cells import Cell, State
@@ -52,6 +53,8 @@ def _widened(x: Tensor) -> Tensor:
 
 def _times_transposed(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """The product is in the weight's dtype, and the result in 32 bits or more."""
+    if bias is not None and (result := in_one_step(x, weight, bias)) is not None:
+        return result
     x = cast(x, weight._layout.dtype)
     if weight._layout.dtype.is_complex:  # an operand that is read transposed would also be conjugated
         product = apply2(MATMUL, x, swap(weight))

@@ -41,11 +41,12 @@ def _are_ints(values: tuple[Any, ...]) -> bool:
 
 def as_ints(what: str, values: Any) -> Ints:
     """From an int or a sequence of them, which may stand alone in a tuple of `*args`."""
-    if type(values) is tuple:
-        if len(values) == 1:
-            values = values[0]
-        if type(values) is tuple and _are_ints(values):
-            return values
+    if type(values) is tuple and len(values) == 1:
+        values = values[0]
+    if type(values) is int:
+        return (values,)
+    if isinstance(values, tuple) and _are_ints(values):
+        return tuple(values)
     if not isinstance(values, (tuple, list)) and not (isinstance(values, Iterable) and getattr(values, "ndim", 1) > 0):
         return (as_int(what, values),)
     return tuple([each if type(each) is int else as_int(what, each) for each in values])
