@@ -65,7 +65,7 @@ def _sigmoid(x: Tensor) -> Tensor:
 
 
 def _sinc(x: Tensor) -> Tensor:
-    return apply2(pointwise.SINC, as_floats(x), 0)
+    return apply2(pointwise.SINC, x, 0) if x._layout.dtype.is_complex else apply1(pointwise.CARDINAL_SINE, x)
 
 
 @composite

@@ -15,7 +15,6 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
-from numtensor.core.dispatch import apply_all
 from numtensor.core.mask_traits import LayerRole
 from numtensor.core.tensor import Tensor
 from numtensor.primitives.families.pointwise import FUSED, ON_TENSORS, Pointwise, are_fusible
@@ -32,9 +31,13 @@ class Composite:
     def primitive(self) -> Pointwise:
         return FUSED.of_function(self.function, self.layer_role)
 
+    @cached_property
+    def _apply(self) -> Callable[..., Tensor]:
+        return self.primitive.on_tensors()
+
     def __call__(self, *operands: Any) -> Tensor:
         if are_fusible(operands):
-            return apply_all(self.primitive, operands, None)
+            return self._apply(*operands)
         return self.function(ON_TENSORS, *operands)
 
 

@@ -79,8 +79,10 @@ NDTRI_SLOPE = Special("normal.ndtri_slope", lambda f, g, x, out: g * (f.ndtri(x)
 
 # ---- Bessel and Airy functions. Up to its sign, one of order 1 is the derivative of that of order 0.
 
-I0E = Special("modified_bessel.i0e", lambda f, g, x: g * f.i0e_derivative(x, 1))
-I1E = Special("modified_bessel.i1e", lambda f, g, x: g * f.i1e_derivative(x, 1))
+I0E = Special("modified_bessel.i0e", lambda f, g, x: g * f.i0e_slope(x))
+I0E_SLOPE = Special("modified_bessel.i0e_slope", lambda f, g, x: g * f.i0e_derivative(x, 2))
+I1E = Special("modified_bessel.i1e", lambda f, g, x: g * f.i1e_slope(x))
+I1E_SLOPE = Special("modified_bessel.i1e_slope", lambda f, g, x: g * f.i1e_derivative(x, 2))
 K0 = InFloat64("modified_bessel.k0", lambda f, g, x: -g * f.k1(x))
 K1 = InFloat64("modified_bessel.k1", lambda f, g, x: -g * f.k0_derivative(x, 2))
 K0E = InFloat64("modified_bessel.k0e", lambda f, g, x: g * f.k0e_derivative(x, 1))

@@ -189,7 +189,10 @@ ERFC = _transcendental("erfc", lambda f, g, x: g * (f.exp(-x * x) * (-2 / math.s
 HOMES[ERFC.name] = "numtensor.kernels.scalar.special.normal"
 SIGMOID = Sigmoid("sigmoid", _sigmoid_slope, takes="floats", cost=4, layer_role=LayerRole.PART, refined_by=0)
 LOGIT = _transcendental("logit", lambda f, g, x: g / (x * (1 - x)))
-# Its second operand is the order of the derivative.
+CARDINAL_SINE = _transcendental("cardinal_sine", lambda f, g, x: g * f.cardinal_sine_slope(x))
+CARDINAL_SINE_SLOPE = _transcendental("cardinal_sine_slope", lambda f, g, x: g * f.sinc(x, 2))
+HOMES[CARDINAL_SINE.name] = HOMES[CARDINAL_SINE_SLOPE.name] = "numtensor.kernels.scalar.special.cardinal"
+# The same for complex numbers too. Its second operand is the order of the derivative.
 SINC = _transcendental("sinc", lambda f, g, a, b: g * f.sinc(a, b + 1), None, vectorises=Vectorises.NEVER)
 ATAN2 = _transcendental(
     "atan2",

@@ -30,7 +30,7 @@ NETWORK = ("softmax.", "normalization.", "pooling.", "labels.")
 STORES = {8: r"v4\.[bsu]16|v2\.[bfsu]32|[bsu]64", 16: r"v4\.[bfsu]32|v2\.[bfsu]64"}  # by their bytes
 DOUBLES = {"float64", "complex128"}
 # The derivatives of sinc cancel badly in float32, and so do the others below 0. There both devices use float64.
-DEFINED_IN_FLOAT64 = ("sinc", "complex_sinc", "lgamma", "digamma", "trigamma")
+DEFINED_IN_FLOAT64 = ("sinc", "complex_sinc", "lgamma", "digamma", "trigamma", "i0e_slope", "i1e_slope")
 # For an angle above 1e5, CUDA's own sinf, cosf and tanf reduce it in integers and scale the result by this constant.
 HUGE_ANGLE = re.compile(r"cvt\.rn\.f64\.s64[^;]*;\s*mul(\.rn)?\.f64[^;]*0d3BF921FB54442D19;\s*cvt\.rn\.f32\.f64[^;]*;")
 

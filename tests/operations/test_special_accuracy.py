@@ -121,3 +121,24 @@ def test_airy_ai_keeps_its_phase_far_below_zero():
             assert abs(value - mp.airyai(point)) < 2e-15 * (-point) ** -0.25
             assert abs(slope - mp.airyai(point, 1)) < 2e-15 * (-point) ** 0.25
     assert torch.special.airy_ai(torch.tensor([-1e32, -1e300], dtype=torch.float64)).isnan().all()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("name", "exact"),
+    [
+        ("sinc", mp.sincpi),
+        pytest.param("i0e", lambda x: mp.besseli(0, x) * mp.exp(-abs(x)), marks=pytest.mark.slow),
+        pytest.param("i1e", lambda x: mp.besseli(1, x) * mp.exp(-abs(x)), marks=pytest.mark.slow),
+    ],
+)
+def test_slopes_on_vectors_keep_their_digits_where_the_closed_form_cancels(name, exact, kind):
+    points = np.array([1e-9, -1e-3, 0.3, 0.49, -0.51, 1.0, 2.2, -7.9, 3000.25, 3e7, -4e7, 1e12], kind)
+    x = torch.tensor(points, requires_grad=True)
+    y = getattr(torch.special, name)(x)
+    (slopes,) = torch.autograd.grad(y.sum(), x)
+    with mp.workdps(60):
+        values = [float(exact(mp.mpf(float(each)))) for each in points]
+        wanted = [float(mp.diff(exact, mp.mpf(float(each)))) for each in points]
+    np.testing.assert_allclose(y.detach(), values, rtol=8 * np.finfo(kind).eps)
+    np.testing.assert_allclose(slopes, wanted, rtol=16 * np.finfo(kind).eps)

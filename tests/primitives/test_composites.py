@@ -136,3 +136,29 @@ def test_the_input_or_the_result_of_sigmoid_may_be_overwritten(create_graph):
     assert_close(grad, slopes)
     for each in [first, grad][: 1 + create_graph]:
         assert_close(torch.autograd.grad(each.sum(), x, retain_graph=True)[0], slopes * (1 - 2 * y.detach()))
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        F.mse_loss,
+        pytest.param(lambda x, y: torch.lerp(x.mT, y[0, :, None], 0.3), marks=pytest.mark.slow),
+        pytest.param(lambda x, y: torch.addcdiv(x, x, y, value=2), marks=pytest.mark.slow),
+    ],
+)
+def test_gradients_in_one_pass_have_the_bits_of_separate_ones(op):
+    inputs = [torch.linspace(start, 9, 90_000).view(300, 300).requires_grad_() for start in (-5, 1)]
+    y = op(*inputs)
+    g = y.detach().cos()
+    together = gradients(y, inputs, g)
+    assert_close(together, gradients(y, inputs, g, create_graph=True), rtol=0, atol=0)
+    assert together[0].untyped_storage().data_ptr() != together[1].untyped_storage().data_ptr()
+
+
+@pytest.mark.parametrize("dim", [0, 1, -1])
+def test_glu_writes_each_half_of_its_gradient(dim):
+    x = torch.linspace(-5, 5, 4 * 6 * 10, dtype=torch.float64).view(4, 6, 10).requires_grad_()
+    value, gate = x.chunk(2, dim)
+    y, wanted = F.glu(x, dim), value * gate.sigmoid()
+    g = wanted.detach().cos()
+    assert_close((y, gradients(y, [x], g)), (wanted, gradients(wanted, [x], g)))

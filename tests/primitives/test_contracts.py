@@ -141,6 +141,9 @@ def test_functions_that_vectorise_share_one_kernel(dtype):
 
 
 def test_a_function_that_does_not_vectorise_fuses_only_on_few_elements():
-    for slow in (torch.sinc, torch.elementwise(lambda x: math.gamma(x) * 2)):
+    def curvature(x):
+        return POINTWISE["sinc"](x, 2)
+
+    for slow in (curvature, torch.elementwise(lambda x: math.gamma(x) * 2)):
         assert kernel_count(lambda x, slow=slow: slow(x * 3) + 1, torch.linspace(0, 1, 100)) == 3
-    assert kernel_count(lambda x: (x * 3).sinc() + 1, torch.linspace(0, 1, 4)) == 1
+    assert kernel_count(lambda x: curvature(x * 3) + 1, torch.linspace(0, 1, 4)) == 1

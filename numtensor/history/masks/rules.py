@@ -53,6 +53,7 @@ _DEPENDENCES: dict[DependenceKind, Dependence] = {
     DependenceKind.SPECTRUM: rowwise.Decomposing(),
     DependenceKind.SOLVE: rowwise.Solving(),
 }
+_SELECTING = DependenceKind.SELECTION, DependenceKind.PIECEWISE
 _LONGEST_SEARCH = 24  # nodes
 
 
@@ -86,6 +87,8 @@ def pull_back(plan: Plan, g: Any, saved: Values, edges: Values, in_place: bool) 
     primitive = plan.primitive
     if primitive is views.SLICE and type(g) is Tensor:  # a short cut for loops over rows
         return (placed(primitive.vjp(plan, g, saved, edges)[0], None, edges[0]),)
+    if type(g) is Tensor and primitive.dependence in _SELECTING and not any([edge.edges for edge in edges if edge]):
+        return primitive.vjp(plan, g, saved, edges)  # its zeros are exact, and a mask would end at these leaves
     mask = mask_of(g)
     if primitive.writes and is_in_chain(plan, saved, edges, in_place):
         return through_write(plan, g, saved, edges, in_place)
@@ -97,7 +100,7 @@ def pull_back(plan: Plan, g: Any, saved: Values, edges: Values, in_place: bool) 
         is_routine = False
     if mask is None and (is_routine or not plan.drops):
         return primitive.vjp(plan, as_tensor(g), saved, edges)
-    if is_routine and primitive.dependence in (DependenceKind.SELECTION, DependenceKind.PIECEWISE):
+    if is_routine and primitive.dependence in _SELECTING:
         return _DEPENDENCES[DependenceKind.ELEMENTWISE].pull_back(plan, g, saved, edges)
     return _DEPENDENCES[primitive.dependence].pull_back(plan, g, saved, edges)
 

@@ -55,13 +55,13 @@ def _sigmoids(x: Any) -> Any:
 
 @elementary.per_type
 def _normal(F: Any) -> Body:
-    """The normal distribution's CDF and density, for an x that is `_near`."""
-    series, centre, one, half, density = TAIL[F], F(TAIL_CENTRE[F]), F(1), F(0.5), F(DENSITY)
+    """|x| held below FAR, exp(-x**2 / 2), and the ratio to that of the normal distribution's tail beyond |x|."""
+    series, centre, one, far, half = TAIL[F], F(TAIL_CENTRE[F]), F(1), F(FAR), F(0.5)
 
     def body(x: Any) -> Any:
-        bell, scale = exp(-half * x * x), one / (abs(x) + centre)
-        tail = bell * (polynomial((abs(x) - centre) * scale, series) * scale)
-        return pick(x < type(x)(0), tail, one - tail), bell * density
+        size = pick(abs(x) > far, far, abs(x))
+        scale = one / (size + centre)
+        return size, exp(-half * size * size), polynomial((size - centre) * scale, series) * scale
 
     return body
 
@@ -125,14 +125,15 @@ def silu_double_backward(g: Any, h: Any, x: Any) -> Any:
 
 @jitable
 def gelu(x: Any) -> Any:
-    return _gated(x, _normal(_near(x))[0])
+    size, bell, ratio = _normal(x)
+    return muladd(-size, bell * ratio, pick(x < type(x)(0), type(x)(-0.0), x))
 
 
 @jitable
 def gelu_backward(g: Any, x: Any) -> Any:
-    near = _near(x)
-    below, density = _normal(near)
-    return g * muladd(near, density, below)
+    size, bell, ratio = _normal(x)
+    on_the_left = bell * muladd(size, -DENSITY, ratio)
+    return g * pick(x < type(x)(0), on_the_left, type(x)(1) - on_the_left)
 
 
 @jitable

@@ -109,7 +109,7 @@ def _hardtanh(f: Algebra, x: Any, low: Any, high: Any) -> Any:
 
 @flat_activation
 def _hardsigmoid(f: Algebra, x: Any) -> Any:
-    return _clipped(f, x + 3, 0, 6) / 6
+    return _clipped(f, x + 3, 0, 6) * (1 / 6)
 
 
 @flat_activation
@@ -148,6 +148,8 @@ def hardtanh(input: Tensor, min_val: Operand = -1.0, max_val: Operand = 1.0, inp
 @op("nn.functional")
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     """`input` clamped to [0, 6]."""
+    if input._layout.dtype.is_real_float:
+        return _run(_hardtanh, inplace, input, 0.0, 6.0)
     return _run(_hardtanh, inplace, input, fill_value(0, input), fill_value(6, input))
 
 

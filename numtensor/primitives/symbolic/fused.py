@@ -15,8 +15,9 @@ from numtensor.core.primitive import PRIMITIVES, Plan, Values
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.scalar.generated import register
 from numtensor.primitives.copies import cast
-from numtensor.primitives.families.pointwise import ON_TENSORS, Partial, Pointwise, needs_of
+from numtensor.primitives.families.pointwise import FUSED_RULES_FROM, ON_TENSORS, Partial, Pointwise, needs_of
 from numtensor.primitives.families.special import Special
+from numtensor.primitives.rule_helpers import is_final_pass, is_unseen
 from numtensor.primitives.symbolic.derivatives import ON_EXPRESSIONS, Derivative, derivative
 from numtensor.primitives.symbolic.expressions import (
     FALSE,
@@ -30,6 +31,7 @@ from numtensor.primitives.symbolic.expressions import (
     walk,
     where,
 )
+from numtensor.primitives.symbolic.joint import together
 
 _LOGIC: dict[str, Callable[..., Tensor]] = {"and": operator.and_, "or": operator.or_, "not": operator.invert}
 
@@ -70,9 +72,10 @@ class Part:
         self.reads = arguments_of(expression)
         renumbered = substituted(expression, {old: argument(new) for new, old in enumerate(self.reads)})
         self.primitive = _fused(title, renumbered, len(self.reads), True, LayerRole.NONE)
+        self._apply = self.primitive.on_tensors()
 
     def __call__(self, values: Values) -> Tensor:
-        return apply_all(self.primitive, [values[each] for each in self.reads], None)
+        return self._apply(*map(values.__getitem__, self.reads))
 
 
 class Fused(Pointwise):
@@ -145,14 +148,33 @@ class Fused(Pointwise):
             return product if holds is TRUE else ON_TENSORS.where(evaluated(holds, values, g), product, 0)
         if self.is_gradient:  # it is linear in the gradient that it takes first
             return apply_all(self, [g, *values[1 : self.arity]], None)
+        return self._step(position)((g, *values))
+
+    def _step(self, position: int) -> Part:
+        """The gradient by an operand, from that of the result and then the operands."""
         if position not in self._steps:
+            slope, holds = self.derivatives[position]
             later = [argument(each + 1) for each in range(self.arity)]
             step = where(substituted(holds, later), argument(0) * substituted(slope, later), ZERO)
             self._steps[position] = Part(f"{self.title}_backward", step)
-        return self._steps[position]((g, *values))
+        return self._steps[position]
+
+    def _with_kernels(self, wanted: Values) -> list[int]:
+        """The wanted operands whose gradients take a pass."""
+        found = [(position, each) for position, each in enumerate(self.derivatives) if wanted[position] is not None]
+        return [at for at, (slope, holds) in found if holds is not FALSE and not (holds is TRUE and slope.equals(1))]
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        return [want and self._times_partial(position, g, saved) for position, want in enumerate(wanted)]
+        joint: dict[int, Tensor] = {}
+        is_worth_joining = g._layout.numel >= FUSED_RULES_FROM and len(wanted) - wanted.count(None) > 1
+        if is_worth_joining and not self.is_gradient and _may_join(g, saved, plan):
+            positions = self._with_kernels(wanted)
+            if len(positions) > 1:
+                joint = dict(zip(positions, together(tuple(map(self._step, positions)), (g, *saved))))
+        return [
+            joint[position] if position in joint else want and self._times_partial(position, g, saved)
+            for position, want in enumerate(wanted)
+        ]
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor | None:
         total = None
@@ -160,6 +182,12 @@ class Fused(Pointwise):
             if tangent is not None and (term := self._times_partial(position, tangent, args)) is not None:
                 total = term if total is None else total + term
         return total
+
+
+def _may_join(g: Tensor, saved: Values, plan: Plan) -> bool:
+    if not (is_final_pass() and is_unseen(g, *[each for each in saved if isinstance(each, Tensor)])):
+        return False
+    return plan.layout.is_on_cpu and (g._layout.shape, g._layout.dtype) == (plan.layout.shape, plan.layout.dtype)
 
 
 def _fused(title: str, expression: Expression, count: int, is_gradient: bool, layer_role: LayerRole) -> Fused:

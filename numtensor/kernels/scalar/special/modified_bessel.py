@@ -209,6 +209,32 @@ def i1e_derivative(x: float, order: float) -> float:
     return value if n & 1 else 0.0 if x == 0.0 else value * copysign(1.0, x)
 
 
+# For a float32, float64 has digits to spare for those differences, until an asymptote takes over. That runs on vectors.
+ASYMPTOTIC = 2.0**25
+
+
+@per_type
+def i0e_slope(F: Any) -> Body:
+    def by_difference(x: Any) -> Any:
+        size = F64(abs(x))
+        value = i0e(size)
+        slope = pick(size > ASYMPTOTIC, -0.5 * value / size, i1e(size) - value)
+        return F(pick(size == 0.0, 0.0, pick(x < 0.0, -slope, slope)))
+
+    return by_difference if F is F32 else lambda x: i0e_derivative(x, 1.0)
+
+
+@per_type
+def i1e_slope(F: Any) -> Body:
+    def by_difference(x: Any) -> Any:
+        size = F64(abs(x))
+        value = i1e(size)
+        ratio = pick(size == 0.0, 0.5, value / size)
+        return F(pick(size > ASYMPTOTIC, -0.5 * ratio, i0e(size) - value - ratio))
+
+    return by_difference if F is F32 else lambda x: i1e_derivative(x, 1.0)
+
+
 @subroutine
 def k0e_derivative(x: float, order: float) -> float:
     n = int(order)
