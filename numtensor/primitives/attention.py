@@ -17,6 +17,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from numtensor.base import dtypes
@@ -31,9 +32,9 @@ from numtensor.kernels.planning.attention import DROPOUT, GRADIENT, MASK, SEEDS,
 from numtensor.primitives.copies import contiguous_copy
 from numtensor.primitives.linalg import MATMUL, diagonal_offsets
 from numtensor.primitives.pointwise import where
-from numtensor.primitives.rule_helpers import is_differentiated, sum_of_terms
+from numtensor.primitives.rule_helpers import is_differentiated, is_final_pass, sum_of_terms
 from numtensor.primitives.softmax import SOFTMAX_BACKWARD, softmax_along
-from numtensor.primitives.views import constant, detach, expand, narrow, reshape
+from numtensor.primitives.views import Region, constant, detach, expand, narrow, reshape, window
 
 ABSENT = 0
 _TURNS_FIRST, _TURNS_SECOND = (True, False), (False, True)
@@ -154,20 +155,25 @@ class AttentionBackward(_OverHeads):
         return backend.attention.planners(out.dtype).backward(out, operands, params.is_causal, params.wanted)
 
 
-def _pull_by_kernel(g: Tensor, saved: Values, params: Attention, wanted: Wanted) -> list[Tensor | None]:
+@lru_cache(maxsize=256)
+def _gradients_in(rows: Layout, operands: tuple[Layout, ...], wanted: Wanted) -> list[Region | None]:
+    """Where those of query, key and value lie in the result of `attention_backward`."""
+    regions: list[Region | None] = []
+    start = 0
+    for operand, is_wanted in zip(operands, wanted):
+        length, width = operand.shape[-2:]
+        part = rows.restrided((*rows.shape[:-1], length, width), (*rows.strides[:-1], width, 1))
+        regions.append(Region(rows, part, start) if is_wanted else None)
+        start += length * width * is_wanted
+    return regions
+
+
+def _pull_by_kernel(g: Tensor, saved: Values, plan: Plan, wanted: Wanted) -> list[Tensor | None]:
     trace = saved[TRACE]
     if not isinstance(trace, Tensor):
-        trace = apply(ATTENTION_TRACE, *saved[:TRACE], params=params)
-    found = apply(ATTENTION_BACKWARD, *saved[:TRACE], trace, g, params=params._replace(wanted=wanted))
-    lead, start = found._layout.shape[:-1], 0
-    grads: list[Tensor | None] = []
-    for operand, is_wanted in zip(saved, wanted):
-        rows, width = operand._layout.shape[-2:]
-        grads.append(
-            reshape(narrow(found, len(lead), start, rows * width), (*lead, rows, width)) if is_wanted else None
-        )
-        start += rows * width * is_wanted
-    return grads
+        trace = apply(ATTENTION_TRACE, *saved[:TRACE], params=plan.params)
+    rows = apply(ATTENTION_BACKWARD, *saved[:TRACE], trace, g, params=Attention(plan.params.is_causal, wanted))
+    return [region and window(rows, region) for region in _gradients_in(rows._layout, plan.operands[:MASK], wanted)]
 
 
 def _pull_by_ops(g: Tensor, saved: Values, params: Attention, wanted: Values) -> list[Tensor | None]:
@@ -184,6 +190,10 @@ def _pull_by_ops(g: Tensor, saved: Values, params: Attention, wanted: Values) ->
         wanted[2] and apply2(MATMUL, _times(weights, factors), g, _TURNS_FIRST),
         wanted[MASK] and by_scores,
     ]
+
+
+def _needs_derivatives(*values: Any) -> bool:
+    return may_be_transformed_later() or any(is_differentiated(each) for each in values if isinstance(each, Tensor))
 
 
 class AttentionResult(_OverHeads):
@@ -208,11 +218,10 @@ class AttentionResult(_OverHeads):
         return planners.forward(out, operands, params.is_causal)
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        tensors = [each for each in (g, *saved[: MASK + 1]) if isinstance(each, Tensor)]
-        if wanted[MASK] or any(map(is_differentiated, tensors)) or may_be_transformed_later():
+        if wanted[MASK] or (not is_final_pass() and _needs_derivatives(g, *saved[: MASK + 1])):
             grads = _pull_by_ops(g, saved, plan.params, wanted)
         else:
-            grads = _pull_by_kernel(g, saved, plan.params, Wanted._make(map(bool, wanted[:MASK])))
+            grads = _pull_by_kernel(g, saved, plan, Wanted._make(map(bool, wanted[:MASK])))
         return grads + [None] * (len(wanted) - len(grads))
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:

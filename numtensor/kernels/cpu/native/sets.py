@@ -11,6 +11,8 @@ from numtensor.kernels.cpu.native.emitter import Emitter, Variable, Word, kernel
 from numtensor.kernels.cpu.native.lanes import Mask, Real
 from numtensor.kernels.planning.sets import LIST_BYTES, SPARE_BYTES, Sets
 
+SHORT_SUM = 16  # terms that each lane adds up in their own dtype
+
 
 class Place(NamedTuple):
     """A vector of a block."""
@@ -73,7 +75,7 @@ class Block:
         raise NotImplementedError
 
     def find_totals(self, term: Term, *lists: Word) -> None:
-        """It sums in float64."""
+        """Long sums are in float64."""
         raise NotImplementedError
 
     def replace_totals(self, function: Callable[[Real], Real]) -> None:
@@ -92,11 +94,14 @@ class Rows(Block):
         self.start = self.first_set * self.set_step
         self.to_next_block = self.count * self.set_step
 
-    def _places_in(self, row: Word, lists: tuple[Word, ...]) -> Iterator[Place]:
+    def _places_in(
+        self, row: Word, lists: tuple[Word, ...], first: Word | int = 0, most: int = 1 << 62
+    ) -> Iterator[Place]:
         code = self.code
         spare, pitch = self._spare_rows(self.count, self.sets.length, self.set_step)
         statistics = [code.load_one(each + row * code.itemsize) for each in lists]
-        for column, mask in code.vectors_in(self.sets.length):
+        for index, mask in code.vectors_in((self.sets.length - first).at_most(most)):
+            column = index + first
             offset = self.start + row * self.set_step + column * code.itemsize
             yield Place(code, offset, spare + row * pitch + column * code.itemsize, mask, statistics, column)
 
@@ -122,8 +127,11 @@ class Rows(Block):
         code = self.code
         for row in code.range(self.count):
             total = Variable(code.widened(code.real(0)))
-            for place in self._places_in(row, lists):
-                total.value += code.widened(place.inside(term(place), 0))
+            for first in code.range(self.sets.length, step=SHORT_SUM * code.lanes):
+                part = Variable(code.real(0))
+                for place in self._places_in(row, lists, first, SHORT_SUM * code.lanes):
+                    part.value += place.inside(term(place), 0)
+                total.value += code.widened(part.value)
             whole = code.across_lanes(code.narrowed(total.value), operator.add)
             code.store_one(self.totals + row * code.itemsize, whole)
 
