@@ -22,6 +22,13 @@ def directory() -> Path:
     return system.user_cache_folder() / "numtensor"
 
 
+def is_empty() -> bool:
+    try:
+        return not any(directory().glob("*.kernel"))
+    except OSError:
+        return True
+
+
 def path_for(name: str, arguments: tuple[object, ...], *ingredients: object) -> Path:
     """The file of the kernel that a builder makes from these arguments. `ingredients` are all else that shapes it."""
     label = "_".join(map(str, (name.replace(".", "_"), *arguments)))

@@ -133,7 +133,7 @@ def symbols_of_kernels(triple, cpu):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     machine = llvm.Target.from_triple(triple).create_target_machine(cpu, opt=3, codemodel="jitdefault", jit=True)
-    optimised = build._optimised  # for this CPU, since Numba's helpers pass through its own JIT
+    optimised = build._optimised  # for this CPU, whose layout of data Numba has assumed
 
     def retargeted(function, count, _):
         module, name = optimised(function, count, cache.target_machine())

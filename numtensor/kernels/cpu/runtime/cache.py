@@ -59,10 +59,16 @@ def _build(module: str, builder: str, arguments: tuple[str | int, ...], symbol: 
     gc.disable()  # Numba makes so many objects that collecting takes a tenth of its time
     sys.settrace(None)  # `compile` and debuggers watch every call, and Numba makes millions
     try:
-        build = importlib.import_module(f"{NATIVE}.build")
-        with build.jit_enabled():
-            function = getattr(importlib.import_module(module), builder)(*arguments)
-            return bytes(build.object_code(function, symbol, target_machine()))
+        from numtensor.kernels import notice
+
+        notice.before_compiling()
+        from numba.core.compiler_lock import global_compiler_lock
+
+        with global_compiler_lock:  # a thread that compiles the user's own function imports the same parts of Numba
+            build = importlib.import_module(f"{NATIVE}.build")
+            with build.jit_enabled():
+                function = getattr(importlib.import_module(module), builder)(*arguments)
+                return bytes(build.object_code(function, symbol, target_machine()))
     finally:
         sys.settrace(tracer)
         if was_collecting:

@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any
 
 from numtensor.base.interrupts import uninterrupted
-from numtensor.kernels import disk_cache, sources
+from numtensor.kernels import disk_cache, notice, sources
 from numtensor.kernels.cpu.runtime.cache import lock
 from numtensor.kernels.scalar import deferred
 from numtensor.kernels.stacks import on_large_stack
@@ -27,6 +27,7 @@ def _build(name: str, arguments: tuple[Any, ...], capability: tuple[int, int]) -
     tracer = sys.gettrace()
     sys.settrace(None)  # `compile` and debuggers watch every call, and Numba makes millions
     try:
+        notice.before_compiling()
         build = importlib.import_module(f"{NATIVE}.build")
         function = body(name, arguments)
         ptx = build.ptx(function, capability)
