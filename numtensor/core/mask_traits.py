@@ -37,6 +37,7 @@ class DependenceKind(IntEnum):
     LINEAR_MAP = auto()  # vectors times one matrix, perhaps with a bias
     PAIRS = auto()  # on one row of each operand
     CONVOLUTION = auto()
+    SAMPLING = auto()  # on the pixels at its places, and on their weights
     PER_MATRIX = auto()  # on all of its matrix in a stack
     SPECTRUM = auto()  # the same, and the rule also takes the mask, to know which vectors count
     SOLVE = auto()  # on all of the matrix, and on its own column of the right-hand sides

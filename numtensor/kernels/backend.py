@@ -81,6 +81,7 @@ class Backend:
     products: Capability[protocols.ProductPlanners] = ABSENT
     recurrence: Capability[protocols.RecurrencePlanners] = ABSENT
     resampling: Capability[protocols.ResamplingPlanners] = ABSENT
+    sampling: Capability[protocols.SamplingPlanners] = ABSENT
     softmax: Capability[protocols.SoftmaxPlanners] = ABSENT
     spreads: Capability[protocols.SpreadPlanners] = ABSENT
     top: Capability[protocols.TopPlanners] = ABSENT

@@ -9,7 +9,7 @@
 | `retyping` | views as another dtype |
 | `reductions`, `norms`, `linalg`, `random` | sums, scans, sorting, matrices and random numbers |
 | `solvers`, `decompositions` | systems and determinants; the factorisations of `linalg` |
-| `convolution`, `pooling`, `resampling`, `softmax` | the fused kernels of layers |
+| `convolution`, `pooling`, `resampling`, `sampling`, `softmax` | the fused kernels of layers |
 | `labels`, `class_losses` | those of the losses over classes |
 | `normalization`, `affine_norm`, `whole_norm` | those of the norm layers |
 | `attention` | attention that never holds all its weights |

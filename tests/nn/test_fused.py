@@ -64,6 +64,12 @@ FUSED = {
     "nearest": ("resampling", resized((3, 37), "nearest-exact"), (2, 3, 8, 9)),
     "bicubic": ("resampling", lambda x: resized((21, 45), "bicubic")(x.permute(0, 3, 1, 2)), (2, 5, 9, 3)),
     "trilinear": ("resampling", resized((5, 2, 9), "trilinear", align_corners=True), (2, 3, 3, 4, 5)),
+    "grid_sample": (
+        "sampling",
+        lambda x, grid: F.grid_sample(x, grid, align_corners=False),
+        (2, 6, 4, 5),
+        (2, 3, 7, 2),
+    ),
     "one large image": ("resampling", resized((31, 50), "bilinear", antialias=True), (1, 1, 90, 120)),
 }
 

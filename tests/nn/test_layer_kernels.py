@@ -169,6 +169,31 @@ def test_weights_that_cancel_drop_no_gradient():
     assert func.grad(loss)(torch.ones(2, dtype=torch.float64)).tolist() == [-1, 2]
 
 
+def test_what_grid_sample_does_not_use_spoils_no_gradient():
+    def by_pixels_and_grid(spoiled):
+        x, grid = torch.ones(1, 3, 2, 4, dtype=torch.float64), torch.full((1, 1, 2, 2), -0.4, dtype=torch.float64)
+        x[..., 3] = x[:, 1] = grid[:, :, 1] = spoiled
+        x, grid = tracked([x, grid])
+        y = F.grid_sample(x.sqrt(), grid, align_corners=True)
+        counts = torch.tensor([[True, False], [False, False], [True, False]])[:, None]
+        return gradients(torch.where(counts, y, 0), [x, grid])
+
+    assert_matches(by_pixels_and_grid(math.nan), by_pixels_and_grid(1))
+    x = torch.tensor([[[[4.0, 4, -1]]]], dtype=torch.float64, requires_grad=True)
+    F.grid_sample(x.sqrt(), torch.tensor([[[[-0.5, 0]]]]).double(), align_corners=True).backward()
+    assert x.grad.tolist() == [[[[0.125, 0.125, 0]]]]
+
+
+def test_a_graph_of_grid_sample_can_be_transformed():
+    def function(x, grid):
+        return F.grid_sample(x, grid, align_corners=False)
+
+    x, grid = normal(2, 2, 3, 4, 5), normal(2, 2, 3, 2, 2)
+    graph = func.make_graph(function)(x[0], grid[0])
+    for transform in (torch.vmap, lambda f: lambda x, grid: func.jvp(f, (x[0], grid[0]), (x[1], grid[1]))):
+        assert_matches(transform(graph)(x, grid), transform(function)(x, grid))
+
+
 def test_ever_new_sizes_do_not_pile_up_tables(monkeypatch):
     monkeypatch.setattr(resampling, "MOST_PLANNED_TAPS", 1000)
     for size in range(100, 130):

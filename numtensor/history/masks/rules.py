@@ -11,7 +11,7 @@ from numtensor.core.primitive import Plan, Primitive, Values
 from numtensor.core.reuse import is_large
 from numtensor.core.tensor import Tensor
 from numtensor.history.aliasing import has_derivatives
-from numtensor.history.masks import attending, class_losses, dependence, pairs, recurrent, rowwise
+from numtensor.history.masks import attending, class_losses, dependence, pairs, recurrent, rowwise, sampling
 from numtensor.history.masks.dependence import Dependence
 from numtensor.history.masks.masked import Masked, as_tensor, cleaned, known, mask_of, masked, tensor_of
 from numtensor.history.masks.sparse import placed, through_to_the_base
@@ -49,6 +49,7 @@ _DEPENDENCES: dict[DependenceKind, Dependence] = {
     DependenceKind.LINEAR_MAP: rowwise.Mapping(),
     DependenceKind.PAIRS: pairs.BetweenPairs(),
     DependenceKind.CONVOLUTION: rowwise.Convolving(),
+    DependenceKind.SAMPLING: sampling.Sampling(),
     DependenceKind.PER_MATRIX: rowwise.PerMatrix(),
     DependenceKind.SPECTRUM: rowwise.Decomposing(),
     DependenceKind.SOLVE: rowwise.Solving(),

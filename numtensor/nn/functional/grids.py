@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numtensor.base import dtypes
+from numtensor.core.dispatch import apply
+from numtensor.core.primitive import backend_of
+from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
 from numtensor.nn.functional.filters import CUBIC_SLOPE
 from numtensor.operations.arguments.dims import as_flag, as_ints
 from numtensor.operations.arguments.tensors import require_floats, require_rank
 from numtensor.operations.declaring.declaration import op
+from numtensor.primitives.composite import composite
 from numtensor.primitives.copies import cast
+from numtensor.primitives.families.pointwise import Algebra
 from numtensor.primitives.indexing import gather, iota
 from numtensor.primitives.normalization import AFFINE
 from numtensor.primitives.pointwise import where
+from numtensor.primitives.sampling import SAMPLE
+from numtensor.primitives.shape import cat
 from numtensor.primitives.views import detach, expand, reshape
 
 MODES = ("bilinear", "nearest", "bicubic")
@@ -26,14 +33,14 @@ OUT_OF_REACH = 3  # a position this many pixels outside the image has no tap ins
 class _Tap(NamedTuple):
     """One of the pixels that each position reads along one dim. All are of shape (N, 1, positions)."""
 
-    offset: Tensor  # in the flattened image
-    inside: Tensor | None  # None if the padding has brought all of them inside
+    offset: Tensor  # in the flattened image, or past its end for a pixel outside it
     weight: Tensor
 
 
-def _clipped(places: Tensor, low: int, high: int) -> Tensor:
+@composite
+def _clipped(f: Algebra, places: Any, low: Any, high: Any) -> Any:
     """`clamp`, but with no slope at the bounds themselves."""
-    return where(places <= low, low, where(places >= high, high, places))
+    return f.where(places <= low, low, f.where(places >= high, high, places))
 
 
 def _reflected(places: Tensor, size: int, align_corners: bool) -> Tensor:
@@ -54,7 +61,8 @@ def _cubic_weights(fraction: Tensor) -> list[Tensor]:
     return [outer * rest, near(fraction), near(rest), outer * fraction]
 
 
-def _taps(coordinates: Tensor, size: int, stride: int, mode: str, padding: str, align_corners: bool) -> list[_Tap]:
+def _taps(coordinates: Tensor, image: list[int], dim: int, mode: str, padding: str, align_corners: bool) -> list[_Tap]:
+    size, stride = image[dim], math.prod(image[dim + 1 :])
     places = (coordinates + 1) * ((size - 1) / 2) if align_corners else (coordinates + 1) * (size / 2) - 0.5
     # The bicubic mode pads the image, tap by tap. The others move the position itself.
     if padding == "reflection" and mode != "bicubic":
@@ -74,28 +82,40 @@ def _taps(coordinates: Tensor, size: int, stride: int, mode: str, padding: str, 
 
     taps = []
     for shift, weight in enumerate(weights, -1 if mode == "bicubic" else 0):
-        pixel = detach(first) + shift
+        pixel = detach(first) + shift if shift else detach(first)
         if padding == "reflection" and mode == "bicubic":
             pixel = _reflected(pixel, size, align_corners)
         wanted = cast(pixel, dtypes.int64)
         index = wanted.clamp(0, size - 1)
-        taps.append(_Tap(index * stride, index == wanted if padding == "zeros" else None, weight))
+        offset = index * stride if stride > 1 else index
+        taps.append(_Tap(where(index == wanted, offset, math.prod(image)) if padding == "zeros" else offset, weight))
     return taps
 
 
-def _blend(pixels: Tensor, taps_by_dim: list[list[_Tap]], offset: Tensor | int, inside: Tensor | None) -> Tensor:
+def _blend(pixels: Tensor, taps_by_dim: list[list[_Tap]], offset: Tensor | int, pads_with_zeros: bool) -> Tensor:
     """The weighted sum over the taps of the first dim, each of which is such a sum over the later dims."""
     if not taps_by_dim:
         assert isinstance(offset, Tensor)
-        values = gather(pixels, expand(offset, (*pixels._layout.shape[:2], offset._layout.shape[2])), 2)
-        return values if inside is None else where(inside, values, 0)
+        batch, channels, count = pixels._layout.shape
+        places = offset.clamp_max(count - 1) if pads_with_zeros else offset
+        values = gather(pixels, expand(places, (batch, channels, offset._layout.shape[2])), 2)
+        return where(offset < count, values, 0) if pads_with_zeros else values
     total = None
     for tap in taps_by_dim[0]:
-        both_inside = tap.inside if inside is None or tap.inside is None else inside & tap.inside
-        values = _blend(pixels, taps_by_dim[1:], tap.offset + offset, both_inside)
+        values = _blend(pixels, taps_by_dim[1:], tap.offset + offset, pads_with_zeros)
         total = values * tap.weight if total is None else AFFINE(values, tap.weight, total)
     assert total is not None
     return total
+
+
+def _blend_by_kernel(pixels: Tensor, taps_by_dim: list[list[_Tap]]) -> Tensor:
+    """Each tap of the image is one tap of each dim."""
+    first, *rest = [[cat(parts, 1) for parts in zip(*taps)] for taps in taps_by_dim]
+    places, weights = first
+    for offsets, factors in rest:
+        places = (places.unsqueeze(2) + offsets.unsqueeze(1)).flatten(1, 2)
+        weights = (weights.unsqueeze(2) * factors.unsqueeze(1)).flatten(1, 2)
+    return apply(SAMPLE, places, pixels, weights, params=pixels._layout.shape[2])
 
 
 @op("nn.functional", widens=True)
@@ -126,11 +146,13 @@ def grid_sample(
 
     # The coordinates come as x, y, z, which is the reverse of the image's dims.
     coordinates = reshape(grid, (batch, 1, math.prod(points), rank)).unbind(-1)[::-1]
-    taps_by_dim = [
-        _taps(along, size, math.prod(image[dim + 1 :]), mode, padding_mode, align_corners)
-        for dim, (along, size) in enumerate(zip(coordinates, image))
-    ]
-    values = _blend(reshape(input, (batch, channels, math.prod(image))), taps_by_dim, 0, None)
+    taps_by_dim = [_taps(along, image, dim, mode, padding_mode, align_corners) for dim, along in enumerate(coordinates)]
+    pixels = reshape(input, (batch, channels, math.prod(image)))
+    has_kernel = input._layout.dtype in backend_of(input).sampling.dtypes and channels and grid._layout.numel
+    if has_kernel and state.level is None:  # transforms get finer masks and patterns from the simpler ops
+        values = _blend_by_kernel(pixels, taps_by_dim)
+    else:
+        values = _blend(pixels, taps_by_dim, 0, padding_mode == "zeros")
     return reshape(values, (batch, channels, *points))
 
 
