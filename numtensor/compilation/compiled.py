@@ -70,6 +70,7 @@ class _TraceHistory:
 
     def __init__(self) -> None:
         self.idle: list[Guard] = []  # of the cases that no later call has used, also those that were evicted
+        self.is_first = True  # the next trace
         self.unsettled_calls = 0
         self.unsettled_reason = ""
         self.setup_traces = 0
@@ -169,7 +170,8 @@ class Compiled:
                 self._fall_back(reason)
 
         watcher = Watcher(self.func, args, kwargs)
-        tracer = CallTracer(watcher, refuse, frozenset(history.changed_settings))
+        tracer = CallTracer(watcher, refuse, frozenset(history.changed_settings), history.is_first)
+        history.is_first = False
         try:
             with observing(tracer):
                 results = watcher.run(functools.partial(self.func, *args, **kwargs))
@@ -202,7 +204,7 @@ class Compiled:
             history.unsettled_reason = reasons[0]
 
         variant = None
-        if not (reasons or changes):
+        if not (reasons or changes or tracer.has_stopped):
             try:
                 variant = build_variant(tracer, results, fuses_sums=not self._check)
             except Untraceable as error:

@@ -23,9 +23,11 @@ from numtensor.compilation.tiling import Part, Tiled, in_tiles, read_elsewhere
 from numtensor.core.tensor import TAKEN_UNDER_NO_GRAD, Tensor, allocate, handle
 from numtensor.kernels import BACKENDS
 from numtensor.kernels.backend import Backend, Run
+from numtensor.kernels.cpu.runtime.memory import empty_pool
 from numtensor.kernels.cpu.tiles import IN_ROOM, TileAddress, tiles
 from numtensor.kernels.planning.fusion import LateAddress, LateInt
 
+LARGE_ARENA_BYTES = 16 << 20
 Kernel = FusionGroup | TiledRun
 
 
@@ -198,8 +200,12 @@ class Executable:
 
         steps = [(run, list(map(placed, args))) for run, args in calls]
         self.run = backend.replay.sequence(steps)
+        self._follows_large_trace = device == "cpu" and self.arena_bytes >= LARGE_ARENA_BYTES
 
     def __call__(self, inputs: Sequence[Tensor], late: Sequence[int] = ()) -> list[Tensor]:
+        if self._follows_large_trace:  # whose temporaries would lie idle in the pool for ever, next to the arena
+            self._follows_large_trace = False
+            empty_pool()
         arena, outputs = self.backend.memory.allocate(self.arena_bytes), list(map(allocate, self.layouts))
         self.run([0, arena.address, *[x._address for x in inputs], *[y._address for y in outputs]], late)
         return outputs

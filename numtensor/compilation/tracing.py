@@ -11,6 +11,7 @@ Any other tensor has come by a way that no guard can check, and the call is refu
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -41,6 +42,9 @@ from numtensor.transforms.steps import TracedTensor, Tracer
 # Large NumPy arrays are compared on each call, which must not take much longer than its kernels do.
 ALWAYS_COMPARED_BYTES = 1 << 20
 COMPARED_PER_TOUCHED = 4
+# A trace keeps the NumPy arrays that it reads as tensors, and copies of them. A first call that reads this much is
+# probably loading weights, and will never be replayed. So its trace stops there, and the next call is traced in full.
+FIRST_BORROWED_BYTES = 16 << 20
 
 
 class Untraceable(Exception):
@@ -52,7 +56,9 @@ class CallTracer(Tracer, SettingsObserver):
 
     opens = (accumulate_grad,)  # which is made of `get_grad`, arithmetic and `set_grad`
 
-    def __init__(self, watcher: Watcher, refuse: effects.Refuse, changed_settings: Collection[str]) -> None:
+    def __init__(
+        self, watcher: Watcher, refuse: effects.Refuse, changed_settings: Collection[str], is_first: bool
+    ) -> None:
         super().__init__()
         self.watcher = watcher
         self.snapshot = watcher.snapshot
@@ -67,6 +73,7 @@ class CallTracer(Tracer, SettingsObserver):
         self._constant_storages = self._names.constant
         self._borrowings = Borrowings()
         self._bytes_touched = 0
+        self._borrowable_bytes = FIRST_BORROWED_BYTES if is_first else math.inf
 
         self.writes = effects.InputWrites(self.snapshot, refuse)
         self.grads = effects.GradEffects(self.start, refuse)
@@ -74,6 +81,11 @@ class CallTracer(Tracer, SettingsObserver):
         self.errors = effects.KernelErrors(self.writes, refuse)
         self.settings = effects.SettingReads(self.snapshot, changed_settings)
         self._value_reads = effects.ValueReads(refuse)
+
+    @property
+    def has_stopped(self) -> bool:
+        """It then has only the first of the call's steps."""
+        return self._borrowable_bytes < 0
 
     # Naming tensors
 
@@ -125,6 +137,7 @@ class CallTracer(Tracer, SettingsObserver):
             variable = self._capture(copy, f"c{len(self.captured)}")
             self._names.add(copy, variable, by_place=True)
             self._constant_storages.add(id(copy._storage))
+            self._borrowable_bytes -= copy._layout.nbytes
         return variable
 
     # What an observer hears. The watcher pauses while a kernel or an effect runs, since that is no code of the call's.
@@ -135,7 +148,7 @@ class CallTracer(Tracer, SettingsObserver):
 
     def ran(self, plan: Plan, args: Sequence[Any], out: Tensor) -> None:
         self.watcher.is_paused = False
-        if out._level is not None:
+        if out._level is not None or self.has_stopped:
             return
         if plan.primitive.is_view and out in self._borrowings:
             return  # the view will be the constant, so that the rest of a large array is neither copied nor compared
@@ -170,7 +183,7 @@ class CallTracer(Tracer, SettingsObserver):
     def borrowed(self, tensor: Tensor) -> None:
         if id(tensor._storage) in self.snapshot.storages:
             self.refer(tensor)
-        else:
+        elif not self.has_stopped:
             self._constant_storages.add(id(tensor._storage))
             self._borrowings.add(tensor)
 
@@ -187,6 +200,8 @@ class CallTracer(Tracer, SettingsObserver):
 
     def caused(self, effect: Callable[..., Any], args: Sequence[Any], out: Any) -> None:
         self.watcher.is_paused = False
+        if self.has_stopped:
+            return
         if effect in _EFFECT_HANDLERS:
             _EFFECT_HANDLERS[effect](self, args, out)
         else:

@@ -2,11 +2,14 @@
 
 import itertools
 import random
+import weakref
 
+import numpy as np
 import pytest
 
 import numtensor as torch
 from numtensor.base.layout import contiguous
+from numtensor.compilation import tracing
 from numtensor.compilation.arena import LARGE_BYTES, arena_offsets
 from numtensor.compilation.program import TraceBuffer
 from tests.support.compilation.calling import close, replays, strict, whole_numbers
@@ -68,3 +71,28 @@ def test_an_operand_is_kept_while_anything_needs_it(rest):
     before = x.clone()
     close(replays(strict(f), x), f(x))
     assert torch.equal(x, before)
+
+
+def test_a_first_call_that_loads_weights_from_numpy_keeps_no_copies_of_them(monkeypatch):
+    monkeypatch.setattr(tracing, "FIRST_BORROWED_BYTES", NBYTES)
+    weights, arrays = [], []
+
+    def f(x):
+        while len(weights) < 8:
+            array = np.ones(SHAPE, np.float32)
+            arrays.append(weakref.ref(array))
+            weights.append(torch.tensor(array))
+            assert sum(each() is not None for each in arrays) <= 3
+        return x + weights[-1]
+
+    compiled = torch.compile(f)
+    assert [compiled(torch.ones(())).sum().item() for _ in range(3)] == [2 * 128 * 128] * 3
+    assert compiled._cases[0].variant is not None
+
+
+def test_a_function_that_always_reads_much_from_numpy_is_traced_by_its_second_call(monkeypatch):
+    monkeypatch.setattr(tracing, "FIRST_BORROWED_BYTES", 100)
+    x, compiled = whole_numbers(*SHAPE), strict(lambda x: x + torch.tensor(np.ones(SHAPE, np.float32)))
+    close(compiled(x), x + 1)
+    assert not compiled._cases
+    close(replays(compiled, x), x + 1)
