@@ -68,6 +68,7 @@ class Backend:
     triangular: protocols.TriangularPlanners
 
     affine_norm: Capability[protocols.AffineNormPlanners] = ABSENT
+    alignment: Capability[protocols.AlignmentPlanners] = ABSENT
     biased_conv: Capability[protocols.BiasedConvPlanners] = ABSENT
     attention: Capability[protocols.AttentionPlanners] = ABSENT
     class_losses: Capability[protocols.ClassLossPlanners] = ABSENT

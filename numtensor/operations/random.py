@@ -12,7 +12,7 @@ from numtensor.base import dtypes, halves
 from numtensor.base.dtypes import dtype
 from numtensor.base.layout import Layout, broadcast_shapes
 from numtensor.core import devices
-from numtensor.core.dispatch import apply, apply1
+from numtensor.core.dispatch import apply, apply1, apply2
 from numtensor.core.tensor import Tensor
 from numtensor.history.aliasing import has_derivatives
 from numtensor.history.mutation import write
@@ -22,9 +22,10 @@ from numtensor.operations.arguments.scalars import as_operand, as_scalar, requir
 from numtensor.operations.arguments.tensors import require_floats, require_rank
 from numtensor.operations.creation import as_leaf, layout_like, new_layout
 from numtensor.operations.declaring.declaration import op
-from numtensor.primitives.copies import cast, contiguous_copy, full
+from numtensor.primitives.copies import cast, contiguous_copy
 from numtensor.primitives.families.pointwise import result_dtype
 from numtensor.primitives.indexing import require
+from numtensor.primitives.ordering import SEARCH
 from numtensor.primitives.pointwise import LOG, LOG1P, where
 from numtensor.primitives.random import AMBIGUOUS_DRAW, RANDOM, Draw, Stream
 from numtensor.primitives.reductions import ARGSORT
@@ -322,11 +323,7 @@ def multinomial(
     totals = (weights / weights.amax(last, True)).cumsum(last)
     shape = (*layout.shape[:-1], num_samples)
     targets = draw("uniform", layout.resized(shape), generator) * narrow(totals, last, layout.shape[-1] - 1, 1)
-    below = full(layout.resized(shape, dtypes.int64), 0)
-    for bit in reversed(range(layout.shape[-1].bit_length())):  # a binary search for all samples at once
-        further = (below + (1 << bit)).clamp(max=layout.shape[-1] - 1)
-        below = further.where(totals.gather(last, (further - 1).clamp(min=0)) <= targets, below)
-    return below
+    return apply2(SEARCH, narrow(totals, last, 0, layout.shape[-1] - 1), targets, True)
 
 
 @op("Tensor")

@@ -14,6 +14,7 @@ class _Planners:
 
     if TYPE_CHECKING:
         from numtensor.kernels.cpu import (
+            alignment,
             attention,
             class_losses,
             conv,
@@ -67,6 +68,7 @@ BACKEND = Backend(
     attention=Capability(_planners.attention, FLOATS),
     affine_norm=Capability(_planners.normalization, FLOATS),
     class_losses=Capability(_planners.class_losses, FLOATS),
+    alignment=Capability(_planners.alignment, FLOATS),
     conv=Capability(_planners.conv, FLOATS + HALVES),
     distances=Capability(_planners.distances, FLOATS),
     labels=Capability(_planners.labels, FLOATS),

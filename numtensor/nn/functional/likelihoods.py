@@ -17,11 +17,12 @@ from numtensor.operations.creation import tensor
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.joining import stack
 from numtensor.operations.padding import pad
+from numtensor.primitives.alignment import alignment_scores
 from numtensor.primitives.copies import cast
 from numtensor.primitives.indexing import gather, iota, require
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.transfer import to_device
-from numtensor.primitives.views import detach, expand, reshape, zeros
+from numtensor.primitives.views import detach, expand, reshape, swap, zeros
 
 Lengths = Tensor | Sequence[int] | int
 IMPOSSIBLE = -1e30  # stands for the log of 0, whose derivatives would be NaN; 1e8 of them still add up in float32
@@ -108,16 +109,13 @@ def _log_likelihoods(log_probs: Tensor, labels: Tensor, blank: int, durations: T
     states = pad(reshape(pairs, (batch, 2 * width)), (0, 1), value=blank)
     nothing = zeros(log_probs._layout.resized((batch, count)))
     skip_costs = where(states == pad(states, (2, 0), value=blank)[:, :count], IMPOSSIBLE, nothing)
-    emissions = gather(log_probs, expand(states, (steps, batch, count)), 2).clamp_min(IMPOSSIBLE)
-    emissions = where(reshape(iota(steps, device), (steps, 1, 1)) < durations, emissions, 0)  # padding may be NaN
+    first_scores = where(iota(count, device) == 0, nothing, IMPOSSIBLE)
+    emissions = gather(swap(log_probs, 0, 1), expand(states.unsqueeze(1), (batch, steps, count)), 2)
+    is_heard = reshape(iota(steps, device) < durations, (batch, steps, 1))
+    emissions = where(is_heard, emissions.clamp_min(IMPOSSIBLE), 0)  # padding may be NaN
 
-    history = [where(iota(count, device) == 0, nothing, IMPOSSIBLE)]
-    for emission in emissions.unbind(0):
-        earlier = pad(history[-1], (2, 0), value=IMPOSSIBLE)
-        moved = earlier[:, 1:-1].logaddexp(earlier[:, :-2] + skip_costs)
-        history.append(history[-1].logaddexp(moved) + emission)
-
-    last = gather(stack(history), expand(durations, (1, batch, count)), 0)[0]
+    scores = alignment_scores(emissions, stack([first_scores, skip_costs], 1))
+    last = gather(scores, expand(durations.unsqueeze(1), (batch, 1, count)), 1)[:, 0]
     last = pad(last, (1, 0), value=IMPOSSIBLE)
     ends = 2 * lengths.clamp_max(width)  # of the last label; the last blank follows
     total = gather(last, ends, 1).logaddexp(gather(last, ends + 1, 1))
