@@ -76,11 +76,12 @@ def _weights(args: Values, is_causal: bool) -> Tensor:
     return expand(weights, (*lead, *weights._layout.shape[-2:]))
 
 
+def dropout_factors(seeds: Tensor, p: float, weights: Layout) -> Tensor:
+    return apply(DROPOUT_FACTORS, contiguous_copy(seeds), p, params=(weights.shape[-1], weights.dtype))
+
+
 def _dropout_factors(args: Values, weights: Tensor) -> Tensor | None:
-    if not isinstance(args[SEEDS], Tensor):
-        return None
-    layout = weights._layout
-    return apply(DROPOUT_FACTORS, contiguous_copy(args[SEEDS]), args[DROPOUT], params=(layout.shape[-1], layout.dtype))
+    return dropout_factors(args[SEEDS], args[DROPOUT], weights._layout) if isinstance(args[SEEDS], Tensor) else None
 
 
 def _times(x: Tensor, factors: Tensor | None) -> Tensor:

@@ -17,6 +17,7 @@ from numtensor.kernels import BACKENDS
 from numtensor.kernels.backend import ABSENT
 from numtensor.kernels.host import host_has
 from numtensor.nn import functional as F
+from numtensor.nn.functional import attention
 from numtensor.testing import assert_close
 from tests.support.op_table.calculus import gradients, tracked, weights
 
@@ -43,6 +44,7 @@ def check(monkeypatch):
     """Compares a computation with itself on a back end that lacks the kernel."""
 
     def check(compute, tolerance=1e-10):
+        monkeypatch.setattr(attention, "SMALL", math.inf)  # the kernel then takes any size
         with torch.profiler.profile() as profile:
             tiled = compute()
         with monkeypatch.context() as patch:
@@ -91,7 +93,7 @@ def test_values_and_gradients(name, check):
 @pytest.mark.parametrize("seed", range(40))
 def test_random_sizes(seed, dtype, check):
     rng = np.random.default_rng(seed)
-    queries, keys = (int(rng.choice([24, 33, 64, 65, 200, 1100])) for _ in range(2))
+    queries, keys = (int(rng.choice([1, 17, 64, 65, 200, 1100])) for _ in range(2))
     widths = [int(rng.choice([1, 8, 24, 64, 100, 300])) for _ in range(2)]
     tensors = [x.to(dtype) for x in operands((int(rng.integers(1, 4)),), queries, keys, *widths)]
     shown = band(queries, keys, int(rng.choice([0, 70, 500])))
@@ -234,6 +236,20 @@ def test_all_derivatives_of_dropout_drop_the_same_weights():
         assert_close(derive(dropped, tensors), derive(formula, tensors))
 
 
+def test_dropout_in_a_compiled_loop():
+    q, k, v = operands((), 7, 7, 2, 2)
+
+    def run(q):
+        return func.scan(lambda x, _: (attend(x, k, v, dropout_p=0.3), x.sum()), q, torch.zeros(3))[0]
+
+    compiled = torch.compile(run, fullgraph=True)
+    found = []
+    for each in (compiled, compiled, run):
+        torch.manual_seed(1)
+        found.append(with_gradients(each, [q]))
+    assert_close(found[1], found[2])
+
+
 def test_dropout_under_vmap_and_compile():
     q, k, v = operands((), 7, 7, 2, 2)
     for randomness in ("same", "different"):
@@ -278,11 +294,13 @@ def test_a_causal_layer_with_dropout_and_padding_makes_nothing_quadratic():
 
 @pytest.mark.parametrize("options", [{}, {"add_bias_kv": True, "add_zero_attn": True}], ids=list)
 def test_multi_head_attention_gives_the_same_without_its_weights(options):
-    layer, x = nn.MultiheadAttention(4, 2, dtype=torch.float64, **options), normal(7, 2, 4)
+    layer, x = nn.MultiheadAttention(4, 2, 0.2, dtype=torch.float64, **options), normal(7, 2, 4)
     padding = torch.arange(7) >= torch.tensor([[3], [7]])
     for masks in ({"is_causal": True}, {"attn_mask": ~band(7, 7, 1)}, {"attn_mask": additive(band(7, 7, 1))}):
-        with_weights, without = (layer(x, x, x, padding, need, **masks) for need in (True, False))
-        assert_close(without, (with_weights[0], None))
+        torch.manual_seed(0)
+        with_weights = layer(x, x, x, padding, True, **masks)
+        torch.manual_seed(0)
+        assert_close(layer(x, x, x, padding, False, **masks), (with_weights[0], None))
 
 
 @pytest.mark.slow

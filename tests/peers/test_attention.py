@@ -28,6 +28,10 @@ def test_attention(options):
     assert_matches(attended(numtensor, **options), attended(torch, **options))
 
 
+def test_causal_attention_with_a_mask_and_more_keys_than_queries():
+    assert_matches(attended(numtensor, SHOWN, is_causal=True), attended(torch, SHOWN & np.tri(70, 130, dtype=bool)))
+
+
 def test_the_gradient_of_a_row_that_the_lowest_float_masks():
     """Its weights are even. PyTorch's kernel adds log(130) to that float, loses it, and takes each weight as 1."""
     mask = np.where(SHOWN, 0, np.finfo(np.float64).min)

@@ -6,11 +6,11 @@ import math
 from functools import lru_cache
 
 from numtensor.base import dtypes
-from numtensor.base.layout import Ints, broadcast_shapes
+from numtensor.base.layout import Ints, Layout, broadcast_shapes
 from numtensor.core.overriding.diverting import overridable
-from numtensor.core.primitive import backend_of
 from numtensor.core.state import state
 from numtensor.core.tensor import Operand, Tensor
+from numtensor.kernels import BACKENDS
 from numtensor.nn.functional.dropouts import check_probability, dropout
 from numtensor.operations.arguments.scalars import as_scalar
 from numtensor.operations.arguments.tensors import require_floats, require_rank
@@ -23,10 +23,7 @@ from numtensor.primitives.copies import cast
 from numtensor.primitives.rule_helpers import has_tangent, is_differentiated
 from numtensor.primitives.views import narrow, reshape, swap
 
-# The kernel gives each lane of a vector a query. The weights of fewer queries take about as much memory as the keys.
-LEAST_TILED_QUERIES = 24
 SMALL = 4096  # elements of the queries and of the keys, up to which the number of ops decides the time
-_ALL_BITS = -(2**63), 2**63 - 1  # the bounds of dropout's seeds
 
 
 def checked_mask(mask: Tensor, like: Tensor) -> Tensor:
@@ -54,6 +51,18 @@ def attention_weights(
     return masked_softmax(scores, None if mask is None else as_bias(mask, query), is_causal)
 
 
+def _seeds(like: Layout, queries: Ints) -> Tensor:
+    return draw("integers", like.resized((*queries, 1), dtypes.int64), None, -(2**63), 2**63 - 1)
+
+
+def after_dropout(weights: Tensor, p: float) -> Tensor:
+    """A seed drops the same weights as it does in the tiled kernel."""
+    layout, p = weights._layout, check_probability(p)
+    if not (p and layout.numel and layout.dtype in BACKENDS[layout.device].attention.dtypes):
+        return dropout(weights, p)
+    return weights * attention.dropout_factors(_seeds(layout, layout.shape[:-1]), float(p), layout)
+
+
 def _scale_of(query: Tensor, scale: Operand | None) -> Operand:
     return 1 / math.sqrt(query._layout.shape[-1] or 1) if scale is None else as_scalar("scale", scale, query)
 
@@ -72,11 +81,12 @@ def _with_rank(x: Tensor, ndim: int) -> Tensor:
     return x if len(shape) == ndim else reshape(x, (1,) * (ndim - len(shape)) + shape)
 
 
-def _is_tiled(query: Tensor, key: Tensor, value: Tensor) -> bool:
-    has_kernel = query._layout.dtype in backend_of(query).attention.dtypes
-    is_empty = not (query._layout.numel and key._layout.numel and value._layout.numel)
-    is_small = max(query._layout.numel, key._layout.numel) <= SMALL
-    return has_kernel and (query._layout.shape[-2] >= LEAST_TILED_QUERIES or is_small) and not is_empty
+def _is_tiled(query: Layout, key: Layout, value: Layout) -> bool:
+    """While the weights are smaller than the operands, holding them is quicker than working them out twice."""
+    if query.dtype not in BACKENDS[query.device].attention.dtypes or not (query.numel and key.numel and value.numel):
+        return False
+    (queries, width), (keys, value_width) = query.shape[-2:], value.shape[-2:]
+    return 2 * queries * keys >= (queries + keys) * (width + value_width) or max(query.numel, key.numel) <= SMALL
 
 
 def _attended(
@@ -84,21 +94,18 @@ def _attended(
 ) -> Tensor:
     layout = query._layout
     *lead, queries, keys = _scores_shape(layout.shape, key._layout.shape, () if mask is None else mask._layout.shape)
-    if not _is_tiled(query, key, value):
-        return product(dropout(attention_weights(query, key, mask, is_causal, scale), p), value)
+    ndim = max(len(lead) + 2, value._layout.ndim)
+    if is_causal and keys > queries:  # no query sees the other keys
+        key, value = (narrow(x, x._layout.ndim - 2, 0, queries) for x in (key, value))
+        if mask is not None and mask._layout.shape[-1:] == (keys,):
+            mask = narrow(mask, mask._layout.ndim - 1, 0, queries)
+    if not _is_tiled(layout, key._layout, value._layout):
+        return product(after_dropout(attention_weights(query, key, mask, is_causal, scale), p), value)
     if isinstance(scale, Tensor):
         query, scale = query * scale, 1.0
-    ndim = max(len(lead) + 2, value._layout.ndim)
-    query, key, value = (_with_rank(x, ndim) for x in (query, key, value))
-    mask = None if mask is None else _with_rank(mask, ndim)
-    if is_causal and keys > queries:  # no query sees the other keys
-        key, value = narrow(key, ndim - 2, 0, queries), narrow(value, ndim - 2, 0, queries)
-        mask = None if mask is None else narrow(mask, ndim - 1, 0, min(queries, mask._layout.shape[-1]))
-    seeds = None
-    if p:
-        seeds = _with_rank(draw("integers", layout.resized((*lead, queries, 1), dtypes.int64), None, *_ALL_BITS), ndim)
-    optional = [ABSENT if each is None else each for each in (mask, seeds)]
-    args = (query, key, value, *optional, float(scale), float(p))
+    seeds = _seeds(layout, (*lead, queries)) if p else None
+    tensors = [ABSENT if x is None else _with_rank(x, ndim) for x in (query, key, value, mask, seeds)]
+    args = (*tensors, float(scale), float(p))
     has_tangents = state.level is not None and any(map(has_tangent, (query, key, value)))
     if has_tangents or (mask is not None and is_differentiated(mask)):  # those derivatives need all the weights anyway
         return attention.composite(args, is_causal)
@@ -144,4 +151,6 @@ def scaled_dot_product_attention(
     return _attended(query, key, value, None if mask is None else _grouped(mask, own), *options).flatten(-4, -3)
 
 
-overridable(attention_weights)  # `MultiheadAttention` calls it as it does the public ops
+# `MultiheadAttention` calls these as it does the public ops.
+overridable(attention_weights)
+overridable(after_dropout)

@@ -5,8 +5,13 @@ from __future__ import annotations
 from numtensor.base import dtypes
 from numtensor.core.tensor import Tensor
 from numtensor.nn.functional.affine_maps import linear
-from numtensor.nn.functional.attention import as_bias, attention_weights, checked_mask, scaled_dot_product_attention
-from numtensor.nn.functional.dropouts import dropout
+from numtensor.nn.functional.attention import (
+    after_dropout,
+    as_bias,
+    attention_weights,
+    checked_mask,
+    scaled_dot_product_attention,
+)
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.joining import cat
 
@@ -87,7 +92,7 @@ def attend(
     q, k, v = (x.unflatten(2, (heads, x.shape[2] // heads)).transpose(1, 2) for x in (q, k, v))
     weights = None
     if need_weights:
-        weights = dropout(attention_weights(q, k, mask, is_causal, None), dropout_p)
+        weights = after_dropout(attention_weights(q, k, mask, is_causal, None), dropout_p)
         mixed = weights @ v
         weights = weights if is_batched else weights[0]
         weights = weights.mean(-3) if average_attn_weights else weights
