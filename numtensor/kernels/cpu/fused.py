@@ -15,7 +15,7 @@ from numtensor.kernels.planning.fusion import Formula, Total
 
 TILE = 2048  # elements
 LONG_ROW = 256  # from here a row is worth a call of its own, in place of copies that join it to the next
-LONG_UNIFORM_ROW = 128  # the same, if an operand has one value to a row, so that each tile would need new copies
+LONG_UNIFORM_BYTES = 512  # the same, if an operand has one value to a row, so that each tile would need new copies
 MAX_BLOCKS = 32  # with totals, since each block has partial sums of its own
 TERMS_PER_PARTIAL = 32  # with fewer, clearing and adding up the blocks' partial sums costs as much as making them
 MOST_INTERLEAVED = 12  # statements; a longer formula has enough to do while one of its steps waits
@@ -70,7 +70,8 @@ def fused(formula: Formula, frame: Layout, operands: Sequence[Layout | Total | d
 
     row, *row_steps = dims[-1]
     still = [k for k in formula.loads if not row_steps[k]] if frame.numel >= ROW_LOOPS_FROM else []
-    by_rows = row >= (LONG_UNIFORM_ROW if still else LONG_ROW) and max(row_steps) <= 1
+    is_long = row >= LONG_ROW or (bool(still) and row * max(sizes) >= LONG_UNIFORM_BYTES)
+    by_rows = is_long and max(row_steps) <= 1
     if by_rows:
         formula = formula.with_uniform(still)
     room = min(TILE, abi.FUSED_BUFFER_BYTES // len(operands) // max(sizes) // 64 * 64)
