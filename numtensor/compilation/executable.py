@@ -10,6 +10,7 @@ from numtensor.base.layout import Layout
 from numtensor.compilation.arena import arena_offsets
 from numtensor.compilation.endings import kernel_with_ending, paired
 from numtensor.compilation.fusion import FusedKernel, FusionGroup, grouped
+from numtensor.compilation.indices import with_safe_gathers
 from numtensor.compilation.joining import with_joined_ops
 from numtensor.compilation.norms import with_pointwise_norms
 from numtensor.compilation.overwriting import overwritten
@@ -101,7 +102,7 @@ def _tiled_kernel(backend: Backend, run: TiledRun) -> tuple[Run, list[Any]]:
 
 def _rewritten_for_cpu(ops: list[LoweredOp], outputs: set[TraceBuffer], fuses_sums: bool) -> list[LoweredOp]:
     if fuses_sums:
-        for rewritten in (with_pads_folded, with_pointwise_norms):
+        for rewritten in (with_pads_folded, with_pointwise_norms, with_safe_gathers):
             ops = without_dead_ops(rewritten(Uses(ops, outputs)), set(outputs))
     return with_joined_ops(Uses(ops, outputs))
 

@@ -77,6 +77,7 @@ class LoweredOp:
     draw: int | None = None  # which of the call's random draws it is
     draws_in_turn: bool = False  # it takes its numbers from the stream when it runs; see `RandomDraws`
     run: Run | None = None  # in place of the kernel of its plan
+    is_safe: bool = False  # it cannot raise, although its primitive can
     is_apart: bool = False  # no other op that says so writes to the same elements
     also_writes: tuple[Ref, ...] = ()  # the further results of that kernel, which are among `args`
 
@@ -90,7 +91,7 @@ class LoweredOp:
 
     @property
     def may_raise(self) -> bool:
-        return self.draws_in_turn or (self.plan is not None and self.plan.primitive.may_raise)
+        return self.draws_in_turn or (self.plan is not None and self.plan.primitive.may_raise and not self.is_safe)
 
     def __str__(self) -> str:
         params = [] if self.plan is None or self.plan.params is None else [repr(self.plan.params)]

@@ -11,8 +11,10 @@ from typing import NamedTuple
 from numtensor.base.layout import Layout
 from numtensor.compilation.program import LoweredOp, Ref
 from numtensor.kernels.formats import FLOATS
+from numtensor.primitives.indexing import GATHER
 from numtensor.primitives.linalg import MATMUL
 from numtensor.primitives.reductions import SUM
+from numtensor.primitives.shape import CAT
 from numtensor.primitives.views import Region
 from numtensor.primitives.writes import ASSEMBLE
 
@@ -109,6 +111,10 @@ def _any_cuts(op: LoweredOp, count: int) -> Iterator[Cut]:
             yield from _sum_cuts(op, dim)
         elif op.plan.primitive is ASSEMBLE:
             yield from _assemble_cuts(op, dim, count)
+        elif op.plan.primitive is CAT and dim not in (None, op.plan.params):
+            yield Cut(dim, (dim,) * len(op.args))
+        elif op.plan.primitive is GATHER and op.is_safe and dim == op.plan.params:
+            yield Cut(dim, (None, dim))
 
 
 def cuts(op: LoweredOp, count: int) -> Iterator[Cut]:
@@ -136,4 +142,4 @@ def for_rows(op: LoweredOp, cut: Cut, out: Ref, args: list[object], rows: int, c
         )
     operands = [arg.layout if type(arg) is Ref else type(arg) for arg in args]
     plan = op.plan.primitive.plan((params, *operands))
-    return LoweredOp(op.name, out._replace(layout=plan.layout), args, plan)
+    return LoweredOp(op.name, out._replace(layout=plan.layout), args, plan, is_safe=op.is_safe)

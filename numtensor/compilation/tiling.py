@@ -15,8 +15,10 @@ from typing import NamedTuple
 
 from numtensor.compilation.fusion import REACH, FusionGroup
 from numtensor.compilation.program import LoweredOp, Ref, TraceBuffer
+from numtensor.compilation.rewriting import is_a
 from numtensor.compilation.slicing import Cut, cuts, keeps_to_its_rows, outermost, row_step
 from numtensor.kernels.cpu.runtime.program import ceil_div
+from numtensor.primitives.indexing import GATHER
 from numtensor.primitives.linalg import MATMUL
 
 TILE_BYTES = 1 << 20  # of the results that are alive at once; a second-level cache has 1 or 2 MiB
@@ -110,7 +112,7 @@ class Split:
                 nbytes = min(ref.layout.nbytes, ref.buffer.layout.nbytes)
                 if row_step(ref.layout, dim, self.count):
                     by_rows += nbytes
-                else:
+                elif not is_a(op, GATHER):  # a tile reads only some rows of that table
                     whole.append(nbytes)
         return by_rows, whole
 
@@ -136,7 +138,7 @@ Part = list[LoweredOp] | Tiled
 
 
 def _is_product(op: LoweredOp) -> bool:
-    return op.plan is not None and op.plan.primitive is MATMUL
+    return is_a(op, MATMUL)
 
 
 def _likely_counts(ops: Iterable[LoweredOp]) -> list[int]:

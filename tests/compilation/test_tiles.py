@@ -1,6 +1,7 @@
 """A run of kernels that takes a batch a tile at a time gives what the ops give one by one."""
 
 import random
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -70,6 +71,24 @@ def test_an_op_that_mixes_rows_waits_for_all_tiles(small_tiles, mix):
         return mix(x @ w @ w) @ w @ w
 
     agrees_in_tiles(f, whole_numbers(128, WIDTH), whole_numbers(WIDTH, WIDTH), runs=2)
+
+
+def test_rows_are_gathered_and_joined_in_their_tiles_and_a_bad_index_still_raises(small_tiles):
+    def messages(x, edges, w):
+        return torch.cat([x[edges[0]], x[edges[1]]], 1) @ w @ w.T
+
+    def unchecked(x, edges, w):
+        return x.gather(0, edges[0, :, None].expand(-1, WIDTH)) @ w[:WIDTH] @ w.T
+
+    x, edges, w = whole_numbers(9, WIDTH), torch.randint(9, (2, 70)), whole_numbers(2 * WIDTH, WIDTH)
+    bad = edges.clone()
+    bad[0, 50] = 9
+    for f, in_tiles in ((messages, 3), (unchecked, 0)):
+        compiled = strict(f)
+        close(replays(compiled, x, edges, w), f(x, edges, w))
+        assert loops(compiled) and len(re.findall(r"\n    \w+ = (cat|gather)", compiled.explain())) == in_tiles
+        with pytest.raises((IndexError, RuntimeError), match="out of bounds"):
+            compiled(x, bad, w)
 
 
 def test_a_weight_is_written_after_all_tiles_have_read_it(small_tiles):
