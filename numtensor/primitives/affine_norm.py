@@ -59,23 +59,24 @@ def _along(direction: Tensor, x: Tensor, moments: Tensor, eps: float, norm: Norm
 
 
 @lru_cache(maxsize=1024)
-def _backward_kernel(norm: Norm, *tensors: Layout) -> Run:
-    return BACKENDS[tensors[0].device].whole_norm.planners(tensors[0].dtype).backward(tensors, norm)
+def _gradient_kernel(is_second: bool, norm: Norm, *tensors: Layout) -> Run:
+    planners = BACKENDS[tensors[0].device].whole_norm.planners(tensors[0].dtype)
+    return planners.double_backward(tensors, norm) if is_second else planners.backward(tensors, norm)
 
 
-def _gradients_at_once(plan: Plan, g: Tensor, saved: Values) -> Values | None:
-    """Those of `Normalize` from one kernel, unless they need derivatives of their own."""
-    x, moments, weight, _, eps = saved[:5]
-    if state.grad_enabled or not is_unseen(g, x, moments, weight):
+def _gradients_at_once(plan: Plan, tensors: Values, eps: float, positions: Ints) -> list[Tensor | None] | None:
+    """Those by three operands from one kernel, unless they need derivatives of their own. That by x comes first."""
+    if state.grad_enabled or not is_unseen(*tensors):
         return None
-    if g._layout.dtype not in backend_of(g).whole_norm.dtypes:
+    if plan.layout.dtype not in backend_of(tensors[0]).whole_norm.dtypes:
         return None
-    run = _backward_kernel(plan.params, g._layout, x._layout, moments._layout, weight._layout)
-    by_x = allocate(plan.layout)
-    by_weight, by_bias = (allocate(each.resized(each.shape)) for each in plan.operands[2:4])
-    addresses = by_x._address, g._address, x._address, moments._address, weight._address
-    run(*addresses, eps, by_weight._address, by_bias._address)
-    return by_x, None, by_weight, by_bias, None
+    run = _gradient_kernel(plan.primitive is NORMALIZE_BACKWARD, plan.params, *[each._layout for each in tensors])
+    by_x, second, third = [allocate(plan.layout.resized(plan.operands[each].shape)) for each in positions]
+    run(by_x._address, *[each._address for each in tensors], eps, second._address, third._address)
+    found: list[Tensor | None] = [None] * len(plan.operands)
+    for position, gradient in zip(positions, (by_x, second, third)):
+        found[position] = gradient
+    return found
 
 
 class _AffineNorm(Primitive):
@@ -130,7 +131,7 @@ class Normalize(_AffineNorm):
         norm = plan.params
         weight_shape = plan.operands[2].shape
         bias_shape = plan.operands[3].shape
-        if wanted[0] and wanted[2] and (found := _gradients_at_once(plan, g, saved)):
+        if wanted[0] and wanted[2] and (found := _gradients_at_once(plan, (g, *saved[:3]), saved[4], (0, 2, 3))):
             return found
         by_x = by_weight = by_bias = sums = None
         if wanted[2]:
@@ -221,6 +222,8 @@ class NormalizeBackward(_AffineNorm):
     def vjp(self, plan: Plan, h: Tensor, saved: Values, wanted: Values) -> Values:
         g, x, moments, weight, eps = saved[:5]
         norm = plan.params
+        if wanted[1] and (found := _gradients_at_once(plan, (h, g, x, moments, weight), eps, (1, 0, 3))):
+            return found
         along = (wanted[0] or wanted[3]) and _along(h, x, moments, eps, norm)
         by_g = wanted[0] and _weighted(along, weight, norm)
         by_weight = wanted[3] and _per_channel(along * g, norm, plan.operands[3].shape)

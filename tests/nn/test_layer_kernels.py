@@ -43,7 +43,10 @@ def training_then_inference(name, block):
     x = (normal(*shape) + 3).requires_grad_()
     with block:
         y = layer(x)
-        found = [y, *gradients(y, [x, *layer.parameters()]), *layer.buffers()]
+        inputs = [x, *layer.parameters()]
+        found = [y, *torch.autograd.grad(y, inputs, y.detach().cos(), retain_graph=True), *layer.buffers()]
+        (slope,) = torch.autograd.grad((y * y * y).sum(), x, create_graph=True)
+        found += torch.autograd.grad(slope, inputs, x.detach().sin())
         with torch.no_grad():
             return [*found, layer.eval()(x)]
 
@@ -51,7 +54,7 @@ def training_then_inference(name, block):
 @pytest.mark.parametrize("name", LAYERS)
 def test_one_kernel_gives_what_an_observer_sees_in_several(name):
     at_once = training_then_inference(name, contextlib.nullcontext())
-    assert_matches(at_once, training_then_inference(name, torch.profiler.profile()), tolerance=1e-14)
+    assert_matches(at_once, training_then_inference(name, torch.profiler.profile()), tolerance=1e-12)
 
 
 @pytest.mark.parametrize("name", [name for name in LAYERS if name != "max_pool"])

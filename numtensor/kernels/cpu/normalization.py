@@ -79,7 +79,7 @@ def _sizes(shape: _Shape, walk: str, element: dtype, measures: bool) -> tuple[Si
 def _column_sums(element: dtype, rows: int, columns: int, moves: Sequence[tuple[Place, Place]]) -> Stage:
     lanes = vector_lanes(element)
     kernel = cache.address("normalization.column_sums", element.name, lanes)
-    plan = [rows, columns, *flat(source + target for source, target in moves)]
+    plan = [len(moves), rows, columns, *flat(source + target for source, target in moves)]
     return Stage(kernel, plan, ceil_div(columns, lanes), 2 * rows * columns * element.itemsize)
 
 
@@ -104,9 +104,9 @@ def _planned(job: str, shape: _Shape, arguments: str, tensors: Sequence[Layout],
     sizes, lanes = _sizes(shape, walk, element, measures)
     blocks = ceil_div(sizes.strips, sizes.strips_per_block)
     finish = []
-    if "bias_sums" in places and (rows := blocks if walk == "rows" else shape.sets // shape.groups) > 1:
+    if "weight_sums" in places and (rows := blocks if walk == "rows" else shape.sets // shape.groups) > 1:
         moves = []
-        for name in ("bias_sums", "weight_sums"):
+        for name in [each for each in ("bias_sums", "weight_sums") if each in places]:
             scratch = round_up(scratch, 64)
             moves.append(((len(names), scratch), places[name]))
             places[name] = moves[-1][0]
@@ -156,6 +156,11 @@ def forward(tensors: Sequence[Layout], norm: Norm, tracks: bool) -> Run:
 def backward(tensors: Sequence[Layout], norm: Norm) -> Run:
     """run(by x, g, x, moments, weight, eps, by weight, by bias)"""
     return _planned("backward", _with_weights(norm), "out g x moments weight eps weight_sums bias_sums", tensors)
+
+
+def double_backward(tensors: Sequence[Layout], norm: Norm) -> Run:
+    """run(by x, h, g, x, moments, weight, eps, by g, by weight)"""
+    return _planned("double_backward", _with_weights(norm), "out h g x moments weight eps by_g weight_sums", tensors)
 
 
 def by_running(tensors: Sequence[Layout], has_weight: bool, has_bias: bool) -> Run:

@@ -139,30 +139,38 @@ def _backward(strip: Strip) -> None:
             rows = operands.known_sums, operands.known_sums + strip.sizes.count * strip.itemsize
             total.value, products.value = (strip.by_set(row).to(F64) * weight for row in rows)
         else:
-            total.value, products.value = strip.weighted_totals(lambda at: derivative.terms(at, operands.g))
+            targets = operands.bias_sums, operands.weight_sums
+            total.value, products.value = strip.weighted_totals(lambda at: derivative.terms(at, operands.g), targets)
     with code.when(operands.out.differs(0)):
         parts = derivative.parts(total.value, products.value)
         strip.map(lambda at: derivative.along(at, at(operands.g) * at.weight, *parts))
 
 
 def _double_backward(strip: Strip) -> None:
-    """The second derivative of y along g and h. Their own product is never formed, since it may overflow."""
-    g, h = strip.operands.g, strip.operands.h
+    """The second derivative of y along h and g * weight, and the gradients by g and by the weight of the first.
+
+    The product of g and h is never formed, since it may overflow.
+    """
+    code, operands = strip.code, strip.operands
+    g, h = operands.g, operands.h
     derivative = _Derivative(strip)
-    sums = strip.totals(lambda at: derivative.terms(at, g) + derivative.terms(at, h), 4, strip.element)
-    g_level, g_slope = derivative.parts(*sums[:2])
-    h_level, h_slope = derivative.parts(*sums[2:])
+    nowhere = [code.constant(0)] * 2
+    g_level, g_slope = derivative.parts(*strip.weighted_totals(lambda at: derivative.terms(at, g), nowhere))
+    h_level, h_slope = derivative.parts(*strip.totals(lambda at: derivative.terms(at, h), 2, strip.element))
 
     def along_h(at: Place) -> Value:
         return derivative.along(at, at(h), h_level, h_slope)
 
-    (crossed,) = strip.totals(lambda at: [at(g) * along_h(at)], 1, strip.element)
+    (crossed,) = strip.weighted_totals(lambda at: [at(g) * along_h(at)], [operands.weight_sums])
     crossed = (crossed / strip.per_set).to(strip.element)
 
     def curvature(at: Place) -> Value:
-        terms = derivative.along(at, at(g), g_level, g_slope) * at.own(h_slope)
-        terms = along_h(at).times_plus(at.own(g_slope), terms)
-        return derivative.y(at).times_plus(at.own(crossed), terms) * -at.own(derivative.scale)
+        own = along_h(at)
+        terms = derivative.along(at, at(g) * at.weight, g_level, g_slope) * at.own(h_slope)
+        terms = derivative.y(at).times_plus(at.own(crossed), own.times_plus(at.own(g_slope), terms))
+        with code.when(operands.by_g.differs(0)):
+            at.write(operands.by_g, own * at.weight)
+        return terms * -at.own(derivative.scale)
 
     strip.map(curvature)
 
@@ -183,17 +191,17 @@ def over_strips(job: str, walk: str, name: str, lanes: int) -> Any:
 
 
 def column_sums(name: str, lanes: int) -> Any:
-    """Adds up the rows of the channel sums. A block is `lanes` columns of both.
+    """Adds up the rows of the channel sums. A block is `lanes` columns of each kind.
 
-    A plan is the rows and the columns, and then the place and offset of each source and of its target.
+    A plan is the kinds, the rows and the columns, and then the place and offset of each source and of its target.
     """
     element = FLOAT_TYPES[name]
     size = bytes_of(element)
 
     def emit(code: Code) -> None:
-        rows, columns = code.words(code.plan, 2)
-        for which in code.range(0, 2):
-            places = code.words(code.plan + 16 + which * 32, 4)
+        kinds, rows, columns = code.words(code.plan, 3)
+        for which in code.range(0, kinds):
+            places = code.words(code.plan + 24 + which * 32, 4)
             source, target = code.operand(*places[:2]), code.operand(*places[2:])
             for block in code.blocks():
                 first = block * lanes

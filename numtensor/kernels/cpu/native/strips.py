@@ -33,6 +33,9 @@ class Place(NamedTuple):
             self.strip.prefetch(operand, self.first + self.ahead)
         return self.strip.load(operand, self.first, self.mask)
 
+    def write(self, operand: Value, value: Value) -> None:
+        self.strip.store(operand, self.first, value, self.mask)
+
     def own(self, by_set: Value) -> Value:
         return by_set if self.lane is None else by_set.lane(self.lane)
 
@@ -96,8 +99,11 @@ class Strip:
         """Each set's sums, in float64, of `count` terms of the type `element`."""
         raise NotImplementedError
 
-    def weighted_totals(self, terms: Terms) -> list[Value]:
-        """The same for two terms times the weight. Without it they go to the `bias_sums` and the `weight_sums`."""
+    def weighted_totals(self, terms: Terms, targets: Sequence[Value]) -> list[Value]:
+        """The same for a term for each target, times the weight.
+
+        The targets get each channel's sums without the weight, unless they are all 0.
+        """
         raise NotImplementedError
 
     def map(self, formula: Callable[[Place], Value]) -> None:
@@ -126,10 +132,10 @@ class Columns(Strip):
                 total.value += term.to(F64)
         return [total.value for total in sums]
 
-    def weighted_totals(self, terms: Terms) -> list[Value]:
-        sums = [total.to(self.element) for total in self.totals(terms, 2, self.element)]
-        with self.code.when(self.operands.bias_sums.differs(0)):
-            for target, total in zip((self.operands.bias_sums, self.operands.weight_sums), sums):
+    def weighted_totals(self, terms: Terms, targets: Sequence[Value]) -> list[Value]:
+        sums = [total.to(self.element) for total in self.totals(terms, len(targets), self.element)]
+        with self.code.when(targets[0].differs(0)):
+            for target, total in zip(targets, sums):
                 self.store(target, self.first_set, total, self.mask)
         weight = self.by_set(self.operands.weight, 1.0).to(F64)
         return [total.to(F64) * weight for total in sums]
@@ -195,23 +201,23 @@ class Runs(Strip):
     def totals(self, terms: Terms, count: int, element: Any) -> list[Value]:
         return self._in_lanes(lambda lane, first, _: self._sums(terms, count, element, lane, first, self.inner), count)
 
-    def weighted_totals(self, terms: Terms) -> list[Value]:
+    def weighted_totals(self, terms: Terms, targets: Sequence[Value]) -> list[Value]:
         sizes, operands = self.sizes, self.operands
 
         def of_set(lane: Value, first: Value, channel: Value) -> list[Value]:
-            totals = [Variable(self.code.constant(0, F64)) for _ in range(2)]
+            totals = [Variable(self.code.constant(0, F64)) for _ in targets]
             for member in self.code.range(0, sizes.members):
-                wide = self._sums(terms, 2, self.element, lane, first + member * sizes.image, sizes.image)
+                wide = self._sums(terms, len(targets), self.element, lane, first + member * sizes.image, sizes.image)
                 sums = [each.to(self.element) for each in wide]
-                with self.code.when(operands.bias_sums.differs(0)):
-                    for target, own in zip((operands.bias_sums, operands.weight_sums), sums):
+                with self.code.when(targets[0].differs(0)):
+                    for target, own in zip(targets, sums):
                         self.store(target, (self.first_set + lane) * sizes.members + member, own, None)
                 weight = self._by_channel(operands.weight, channel + member, 1.0).to(F64)
                 for total, own in zip(totals, sums):
                     total.value += own.to(F64) * weight
             return [total.value for total in totals]
 
-        return self._in_lanes(of_set, 2)
+        return self._in_lanes(of_set, len(targets))
 
     def map(self, formula: Callable[[Place], Value]) -> None:
         for lane, first, channel in self._sets():
@@ -234,12 +240,11 @@ class Rows(Runs):
         # A job without a weight or a bias uses nothing that comes from them. Reading x instead spares a test.
         self.affine = [each.differs(0).select(each, operands.x) for each in (operands.weight, operands.bias)]
 
-    def weighted_totals(self, terms: Terms) -> list[Value]:
-        code, operands = self.code, self.operands
+    def weighted_totals(self, terms: Terms, targets: Sequence[Value]) -> list[Value]:
+        code = self.code
         channels = self.sizes.groups * self.sizes.members
         own_row = self.index // self.sizes.strips_per_block * channels
-        targets = operands.bias_sums, operands.weight_sums
-        keeps_sums = operands.bias_sums.differs(0)
+        keeps_sums = targets[0].differs(0)
         with code.when(keeps_sums & (self.index % self.sizes.strips_per_block).equals(0)):
             for offset, mask in code.vectors(channels, self.lanes):
                 for target in targets:
@@ -256,9 +261,9 @@ class Rows(Runs):
                 weight = self.load(self.affine[0], own, place.mask)
                 return [term * weight for term in found]
 
-            return self._sums(weighted, 2, self.element, lane, first, self.inner)
+            return self._sums(weighted, len(targets), self.element, lane, first, self.inner)
 
-        return self._in_lanes(of_set, 2)
+        return self._in_lanes(of_set, len(targets))
 
     def map(self, formula: Callable[[Place], Value]) -> None:
         for lane, first, channel in self._sets():

@@ -29,6 +29,7 @@ class Operands(NamedTuple):
     """All are contiguous. One that is left out has the place -1, and its part of the work is skipped."""
 
     out: Any
+    by_g: Any  # the second derivative's other large result
     x: Any
     g: Any
     h: Any
