@@ -18,6 +18,7 @@ from numtensor.kernels.formats import FLOATS
 BLOCK, STRIP = 4096, 64  # elements
 STRIP_BYTES = 3 << 17
 ROWS_AHEAD = 2
+MOST_LOADED_AHEAD = 1 << 14  # bytes
 SAMPLED_LANES, MOST_SAMPLED_LANES = 64, 512
 
 
@@ -103,6 +104,12 @@ def _lookahead(strips: Sequence[Walk], *operands: int) -> Ints:
     return tuple(ROWS_AHEAD * strips[0].outer[-1][1 + operand] if is_cut else 0 for operand in operands)
 
 
+def _next_source_row(rows: Walk, nbytes: int) -> Ints:
+    """The distance to the next row in which the index jumps about, and its bytes, if it will reach most of them."""
+    distance = rows.outer[-1][2] if rows.outer else 0
+    return distance, nbytes if distance and nbytes <= min(MOST_LOADED_AHEAD, 32 * rows.row[0]) else 0
+
+
 def gather(out: Layout, source: Layout, index: Layout, dim: int, complain: Complain) -> Run:
     """run(out, source, index). `index` has the shape of `out`, and so has `source` apart from `dim`."""
     limit, size = source.shape[dim], out.dtype.itemsize
@@ -113,7 +120,7 @@ def gather(out: Layout, source: Layout, index: Layout, dim: int, complain: Compl
     width = _cached_columns(limit, size) if source_step and index_step else BLOCK
     body = cache.address("indexing.gather", size)
     parts = rows.in_strips(width) if length >= 2 * width else [rows]
-    extras = (limit, source.strides[dim] * size, *_lookahead(parts, 0, 2))
+    extras = (limit, source.strides[dim] * size, *_lookahead(parts, 0, 2), *_next_source_row(rows, limit * size))
     stages = [stage for part in parts for stage in part.stages(body, extras)]
     return checked(program(stages), complain)
 
@@ -127,7 +134,7 @@ def scatter(
         return checked(program([*stages, slices.putting(op, out, out.shape[dim])]), complain)
     body = cache.address("indexing.scatter", op, out.dtype.name)
     operands = (_pinned(out, index.shape, dim), index, source)
-    extras = (out.shape[dim], out.strides[dim] * out.dtype.itemsize)
+    extras: Ints = (out.shape[dim], out.strides[dim] * out.dtype.itemsize)
     rows = walk(operands, None)
     group = index.numel if out.repeats_elements() else math.prod(index.shape[dim:])  # those that may meet in `out`
     length = rows.row[0]
@@ -135,8 +142,9 @@ def scatter(
     if group == index.numel >= 8 * BLOCK and rows.row[1] and length >= 2 * STRIP and not out.repeats_elements():
         width = min(length // 4, _cached_columns(out.shape[dim], out.dtype.itemsize) if rows.row[2] else length)
         parts = rows.in_strips(max(STRIP, width // STRIP * STRIP))  # no two columns meet
+    extras += _lookahead(parts, 1, 2)
     for part in parts:
-        stages += part.stages(body, extras + _lookahead(parts, 1, 2), (0, 2, 3), ceil_div(group, length or 1) or 1)
+        stages += part.stages(body, extras, (0, 2, 3), ceil_div(group, length or 1) or 1)
     return checked(program(stages), complain)
 
 

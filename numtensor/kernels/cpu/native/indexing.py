@@ -1,7 +1,9 @@
 """Kernels that move the elements which an index names. One that meets a bad index returns that index's address.
 
 `gather` and `scatter` are row functions, as `native.rows` defines them. Their extra words are the size and the stride
-of the indexed dim, and how far ahead to load the two operands that are walked in order, or zeros.
+of the indexed dim, and then what to load ahead, or zeros: the distances for the two operands that are walked in order,
+and for a gather the distance and the bytes of the source's next row.
+
 The other two serve an index that names whole *slices*, each of adjacent elements, as for an embedding.
 `cpu/slices.py` lays out their plans.
 """
@@ -46,6 +48,13 @@ def _request(address: int, nbytes: int) -> None:
         _prefetch(address + offset)
 
 
+@inline
+def _four_indices(address: int, limit: int) -> Any:
+    """And whether all are below `limit`. LLVM unrolls no loop that may end at any element."""
+    a, b, c, d = words(address)[0], words(address)[1], words(address)[2], words(address)[3]
+    return a, b, c, d, max(max(uint64(a), uint64(b)), max(uint64(c), uint64(d))) < uint64(limit)
+
+
 def gather(size: int) -> Any:
     element = bits_type(size)
 
@@ -58,17 +67,22 @@ def gather(size: int) -> Any:
             for i in range(length):
                 write(pointer(out, element), i, read(chosen, i))
             return 0
+        done = 0
         if index_step == 8 and out_step == size and step == 0 and stride == size:
-            for i in range(length):
-                index = words(indices)[i]
-                if uint64(index) >= uint64(limit):
-                    return indices + 8 * i
-                pointer(out, element)[i] = pointer(source, element)[index]
-            return 0
+            for offset in range(0, w[9], LINE):
+                _prefetch(source + w[8] + offset)
+            taken, values = pointer(out, element), pointer(source, element)
+            while done + 4 <= length:
+                a, b, c, d, are_inside = _four_indices(indices + 8 * done, limit)
+                if not are_inside:
+                    break
+                taken[done], taken[done + 1] = values[a], values[b]
+                taken[done + 2], taken[done + 3] = values[c], values[d]
+                done += 4
         if w[6]:
             _request(out + w[6], length * out_step)
             _request(indices + w[7], length * index_step)
-        for i in range(length):
+        for i in range(done, length):
             index = words(indices + i * index_step)[0]
             if uint64(index) >= uint64(limit):
                 return indices + i * index_step
@@ -92,18 +106,22 @@ def scatter(op: str, name: str) -> Any:
             for i in range(length):
                 write(chosen, i, combine(chosen[i], read(pointer(source, element), i)))
             return 0
+        done = 0
         if index_step == 8 and step == size and out_step == 0 and stride == size:
-            targets = pointer(out, element)
-            for i in range(length):
-                index = words(indices)[i]
-                if uint64(index) >= uint64(limit):
-                    return indices + 8 * i
-                targets[index] = combine(targets[index], pointer(source, element)[i])
-            return 0
+            targets, values = pointer(out, element), pointer(source, element)
+            while done + 4 <= length:
+                a, b, c, d, are_inside = _four_indices(indices + 8 * done, limit)
+                if not are_inside:
+                    break
+                targets[a] = combine(targets[a], values[done])
+                targets[b] = combine(targets[b], values[done + 1])
+                targets[c] = combine(targets[c], values[done + 2])
+                targets[d] = combine(targets[d], values[done + 3])
+                done += 4
         if w[6]:
             _request(indices + w[6], length * index_step)
             _request(source + w[7], length * step)
-        for i in range(length):
+        for i in range(done, length):
             index = words(indices + i * index_step)[0]
             if uint64(index) >= uint64(limit):
                 return indices + i * index_step
