@@ -133,9 +133,12 @@ class Fused(Pointwise):
         holds = self.derivatives[position].holds
         if not any(isinstance(values[each], Tensor) for each in arguments_of(holds)):
             return None
+        return self._reach(position)(values)
+
+    def _reach(self, position: int) -> Part:
         if position not in self._reaches:
-            self._reaches[position] = Part(f"{self.title}_mask", holds)
-        return self._reaches[position](values)
+            self._reaches[position] = Part(f"{self.title}_mask", self.derivatives[position].holds)
+        return self._reaches[position]
 
     def _times_partial(self, position: int, g: Tensor, values: Values) -> Tensor | None:
         slope, holds = self.derivatives[position]

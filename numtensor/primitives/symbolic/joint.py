@@ -40,7 +40,7 @@ def _planned(parts: Sequence[Part], kinds: Sequence[Any]) -> tuple[Run, list[int
 
 def together(parts: Sequence[Part], values: Values) -> list[Tensor]:
     """Each part on plain CPU tensors that nothing records or observes. All read the first, which has the full shape."""
-    kinds = tuple([each._layout if isinstance(each, Tensor) else type(each) for each in values])
+    kinds: tuple[Any, ...] = tuple([each._layout if isinstance(each, Tensor) else type(each) for each in values])
     run, places, layout = _planned(parts, kinds)
     results = [allocate(layout) for _ in parts]
     operands = [*results, *map(values.__getitem__, places)]

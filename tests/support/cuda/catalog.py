@@ -66,6 +66,21 @@ def users_kernels() -> list[Kernel]:
     return [("pointwise.loop", name, *[each] * 5) for each in FLOATS]
 
 
+def composite_kernels() -> list[Kernel]:
+    """Those of a few fused composites: the value, and the gradient and the mask of the first operand."""
+    from numtensor.nn.functional import activations, losses
+
+    found: list[Kernel] = []
+    for composite in (activations._hardswish, activations._mish, losses._huber_loss, losses._binary_cross_entropy):
+        own = composite.primitive
+        parts = [own._step(0), *([own._reach(0)] if own.selects(0) else [])]
+        for primitive in (own, *(part.primitive for part in parts)):
+            for each in FLOATS:
+                result = each if primitive.differentiable else "bool"
+                found.append(("pointwise.loop", primitive.name, result, *[each] * primitive.arity))
+    return found
+
+
 def fused_kernels() -> list[Kernel]:
     """A few formulas, which stand for all that `compile` makes: a layer, mixed dtypes, a fill, and the widest.
 
