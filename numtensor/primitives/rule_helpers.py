@@ -71,14 +71,14 @@ def can_see(x: Tensor) -> bool:
     return x._level is None and state.level is None and x._layout.is_on_cpu and not is_traced()
 
 
-def is_seen_within(x: Tensor, bound: float, or_zero: bool = True) -> bool:
-    """Whether all elements of a tensor that one `can_see` have a size between `bound` and its inverse."""
+def is_seen_within(x: Tensor, bound: float) -> bool:
+    """Whether all elements of a tensor that one `can_see` are 0, or have a size between `bound` and its inverse."""
     if x._level is not None or not x._layout.numel:
         return False
     sizes = np.abs(as_array(x._layout, x._address))
     if not sizes.max() < bound:
         return False
-    return bool(sizes.min() > 1 / bound or (or_zero and not sizes[sizes <= 1 / bound].any()))
+    return bool(sizes.min() > 1 / bound or not sizes[sizes <= 1 / bound].any())
 
 
 def not_for_complex(name: str) -> Exception:

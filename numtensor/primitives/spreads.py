@@ -19,16 +19,24 @@ from numtensor.primitives.copies import cast
 from numtensor.primitives.families.pointwise import Algebra
 from numtensor.primitives.norms import slope_of
 from numtensor.primitives.reductions import MEAN, SUM
-from numtensor.primitives.rule_helpers import all_batched, can_see, is_final_pass, is_seen_within
+from numtensor.primitives.rule_helpers import all_batched, is_final_pass
 from numtensor.primitives.views import dims_in_batch, move, narrow, reshape
 
 # Each takes the float64 moments as they are, and rounds once to the dtype of the result.
-_VARIANCE = register("variance", "def function(squares, freedom):\n    return squares / freedom\n")
-_DEVIATION = register("deviation", "def function(squares, freedom):\n    return sqrt(squares / freedom)\n")
-_SCALED_GAP = register(
-    "scaled_gap", "def function(x, centre, offset, factor):\n    return (x - centre - offset) * factor\n"
+_VARIANCE = register(
+    "variance", "def function(squares, factor, freedom):\n    return squares / freedom / factor / factor\n"
 )
-SAFE_SQUARES = 2.0**800  # a float64 sum of squares between this and its inverse has lost nothing
+_DEVIATION = register(
+    "deviation", "def function(squares, factor, freedom):\n    return sqrt(squares / freedom) / factor\n"
+)
+_SCALED_GAP = register(
+    "scaled_gap",
+    """def function(x, centre, factor, offset, slope):
+    before = minimum(factor, 1.0)
+    return ((x * before - centre * before) * maximum(factor, 1.0) - offset) * slope
+""",
+)
+PARTS = 4  # of the moments
 
 
 class SpreadParams(NamedTuple):
@@ -38,27 +46,28 @@ class SpreadParams(NamedTuple):
 
 
 class SpreadMoments(Primitive):
-    """(x): for each set a centre, the mean's offset from it, and the sum of squared deviations. params: the dims.
+    """(x): for each set a centre, a factor, the mean gap, and the sum of the squares about that. params: the dims.
 
-    Each of the three has the shape of a reduction that keeps its dims, and they are joined along the first.
+    A gap is (x - centre) * factor, and the factor is a power of two that keeps the squares in range. Each of the four
+    has the shape of a reduction that keeps its dims, and they are joined along the first.
     """
 
     differentiable = False
 
     def layout(self, operands: Values, params: Ints) -> Layout:
         first, *rest = SUM.layout(operands, (params, True)).shape
-        return operands[0].resized((3 * first, *rest), float64)
+        return operands[0].resized((PARTS * first, *rest), float64)
 
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: Ints) -> Run:
         return backend.spreads.planners(operands[0].dtype).moments(out, operands[0], params)
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
-        parts = reshape(apply1(self, args[0], dims_in_batch(plan.params)), (3, size, plan.layout.numel // 3))
+        parts = reshape(apply1(self, args[0], dims_in_batch(plan.params)), (PARTS, size, plan.layout.numel // PARTS))
         return reshape(move(parts, 1, 0), (size, *plan.layout.shape))
 
 
 class ScaledGaps(Primitive):
-    """(x, centre, offset, factor): the deviations from the mean, times a factor for each set."""
+    """(x, centre, factor, mean gap, slope): the gaps to the mean, times a slope for each set."""
 
     differentiable = False
 
@@ -73,52 +82,60 @@ def _centred(x: Tensor, dims: Ints) -> Tensor:
     return x - apply1(MEAN, x, (dims, True))
 
 
+def _gaps(x: Tensor, centre: Tensor, factor: Tensor, dims: Ints) -> Tensor:
+    """To the mean, in float64, by ops that have derivatives. The factor shrinks before the subtraction."""
+    if x._layout.dtype is not float64:
+        return _centred(cast(x, float64) - centre, dims)
+    before = factor.clamp_max(1.0)
+    return _centred((x * before - centre * before) * factor.clamp_min(1.0), dims)
+
+
 class Spread(Primitive):
-    """(x, centre, offset, squares, freedom): squares / freedom or its root, as a function of x."""
+    """(x, its four moments, degrees of freedom): the variance or its root, as a function of x. params: SpreadParams."""
 
     dependence = DependenceKind.REDUCTION
-    saves = ((0, 1, 2, 3, 4),)
+    saves = ((0, 1, 2, 3, 4, 5),)
 
     def layout(self, operands: Values, params: SpreadParams) -> Layout:
         return SUM.layout(operands[:1], params[:2])
 
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: SpreadParams) -> Run:
-        name, squares = _DEVIATION if params.is_root else _VARIANCE, operands[3]
-        finish = backend.pointwise.pointwise(name, out.resized(squares.shape), (squares, float64), 1)
-        return lambda target, x, centre, offset, squares, freedom: finish(target, squares, freedom)
+        name, kept = _DEVIATION if params.is_root else _VARIANCE, operands[4].shape
+        finish = backend.pointwise.pointwise(name, out.resized(kept), (operands[4], operands[2], float64), 1)
+        return lambda target, x, centre, factor, offset, squares, freedom: finish(target, squares, factor, freedom)
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
-        x, centre, offset, squares, freedom = saved[:5]
+        x, centre, factor, offset, squares, freedom = saved[:6]
         dims, _, is_root = plan.params
         g = reshape(cast(g, float64), squares._layout.shape)
         if is_final_pass():
-            factor = _by_deviation(g, squares, math.sqrt(freedom)) if is_root else _by_variance(g, freedom)
-            by_x = apply(SCALED_GAPS, x, centre, offset, factor)
+            slope = _by_deviation(g, squares, math.sqrt(freedom)) if is_root else _by_variance(g, factor, freedom)
+            by_x = apply(SCALED_GAPS, x, centre, factor, offset, slope)
+        elif is_root:
+            gaps = _gaps(x, centre, factor, dims)
+            by_x = slope_of(gaps, 2, dims).pulled_back(g / math.sqrt(freedom), gaps, dims)
         else:
-            gaps = _centred(cast(x, float64) - centre, dims)
-            if is_root:
-                by_x = slope_of(gaps, 2, dims).pulled_back(g / math.sqrt(freedom), gaps, dims)
-            else:
-                by_x = gaps * _by_variance(g, freedom)
-        return by_x, None, None, None, None
+            by_x = _gaps(x, centre, factor, dims) * _by_variance(g, factor, freedom)
+        return by_x, *[None] * (PARTS + 1)
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
-        (x, centre, _, _, freedom), (dims, _, is_root) = args, plan.params
-        gaps, moves = _centred(cast(x, float64) - centre, dims), cast(tangents[0], float64)
+        (x, centre, factor, _, _, freedom), (dims, _, is_root) = args, plan.params
+        gaps, moves = _gaps(x, centre, factor, dims), cast(tangents[0], float64)
         if is_root:
             slope = slope_of(gaps, 2, dims)
             change = slope.pushed_forward(_centred(moves, dims), gaps, dims, plan.layout.shape) / math.sqrt(freedom)
         else:
-            change = _by_variance(apply1(SUM, gaps * moves, plan.params[:2]), freedom)
+            change = reshape(_by_variance(apply1(SUM, gaps * moves, (dims, True)), factor, freedom), plan.layout.shape)
         return cast(change, plan.layout.dtype)
 
     def batch(self, plan: Plan, args: Values, batched: Sequence[bool], size: int) -> Tensor:
         params = plan.params._replace(dims=dims_in_batch(plan.params.dims))
-        return apply(self, *all_batched(args[:4], batched, size), args[4], params=params)
+        return apply(self, *all_batched(args[:-1], batched, size), args[-1], params=params)
 
 
-def _by_variance(g: Tensor, freedom: float) -> Tensor:
-    return g * (2 / freedom)
+@composite
+def _by_variance(f: Algebra, g: Any, factor: Any, freedom: Any) -> Any:
+    return g * (2 / freedom) / factor
 
 
 @composite
@@ -137,12 +154,7 @@ def spread(x: Tensor, params: SpreadParams, freedom: float) -> Tensor | None:
     runs = sum(dim - 1 not in dims for dim in dims)
     if layout.dtype not in backend_of(x).spreads.dtypes or not layout.numel or freedom <= 0 or not 0 < runs <= 2:
         return None
-    if layout.dtype is float64 and not can_see(x):
-        return None
     moments = apply1(SPREAD_MOMENTS, x, dims)
-    size = moments._layout.shape[0] // 3
-    centre, offset, squares = [narrow(moments, 0, start, size) for start in (0, size, 2 * size)]
-    # A sum that is 0 may have underflowed.
-    if layout.dtype is float64 and not is_seen_within(squares, SAFE_SQUARES, or_zero=False):
-        return None
-    return apply(SPREAD, x, centre, offset, squares, float(freedom), params=params)
+    size = moments._layout.shape[0] // PARTS
+    parts = [narrow(moments, 0, part * size, size) for part in range(PARTS)]
+    return apply(SPREAD, x, *parts, float(freedom), params=params)

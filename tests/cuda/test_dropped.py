@@ -58,14 +58,19 @@ def test_ordinary_layers_apply_no_mask(launches):
 
 
 def test_the_two_branches_of_a_loss_leave_no_mask_for_the_layers(launches):
-    def wheres(depth):
+    def by_branches(x, target):
+        gap = x - target
+        return torch.where(gap < 1, gap * gap, gap).mean()
+
+    def wheres(loss_of, depth):
         net = torch.nn.Sequential(*[torch.nn.Linear(1, 1) for _ in range(depth)]).cuda()
-        loss = F.smooth_l1_loss(net(torch.ones(2, 1).cuda()), torch.zeros(2, 1).cuda())
+        loss = loss_of(net(torch.ones(2, 1).cuda()), torch.zeros(2, 1).cuda())
         launches.clear()
         loss.backward()
         return sum("where" in str(kernel) for kernel in launches)
 
-    assert 0 < wheres(1) == wheres(3)
+    assert 0 < wheres(by_branches, 1) == wheres(by_branches, 3)
+    assert wheres(F.smooth_l1_loss, 3) == 0
 
 
 @pytest.mark.parametrize("activation", [F.relu6, F.hardswish, lambda h: h.clamp(min=0), lambda h: F.dropout(h).relu()])

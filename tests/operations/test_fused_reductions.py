@@ -68,6 +68,17 @@ def test_deviation_of_a_constant_and_at_the_ends_of_the_range(dtype):
     for scale in (info.max / 4, info.tiny * 2**20):
         y, g = with_gradients(torch.std, x * scale)
         assert_close((y / scale, g), wanted)
+        assert_close(with_gradients(torch.std, x * scale, create_graph=True)[1], wanted[1])
+
+
+@each_dtype
+def test_the_bits_of_a_variance_do_not_depend_on_other_rows(dtype):
+    x = drawn(4, 50, dtype=dtype)
+    spoiled = x.clone()
+    spoiled[0], spoiled[1, 3] = torch.finfo(dtype).max * x[0].sign(), math.nan
+    for found, wanted in zip(*[with_gradients(lambda x: x.var(1), each) for each in (spoiled, x)]):
+        assert torch.equal(found[2:], wanted[2:])
+    assert_close(spoiled.var(1)[:2], torch.tensor([math.inf, math.nan], dtype=dtype), equal_nan=True)
 
 
 @each_dtype

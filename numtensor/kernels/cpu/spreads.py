@@ -11,7 +11,7 @@ from numtensor.kernels.cpu.runtime import cache
 from numtensor.kernels.cpu.runtime.program import Stage, ceil_div, program
 
 BLOCK = 1 << 14  # elements
-COLUMNS = 1024  # of a tile, whose three rows of float64s stay in the first cache
+COLUMNS = 1024  # of a tile, whose four rows of float64s stay in the first cache
 ENOUGH_BLOCKS = 16
 # A sum of squares loses up to a factor of its count to the first element's distance from the mean.
 MOST_FOR_ONE_PASS = 1 << 22
@@ -29,7 +29,7 @@ def _grouped(shape: Ints, dims: Ints) -> list[int]:
 
 
 def moments(out: Layout, source: Layout, dims: Ints) -> Run:
-    """run(out, source) for at most two runs of dims. See `native.spreads.moments` for the three parts of `out`."""
+    """run(out, source) for at most two runs of dims. See `native.spreads.moments` for the four parts of `out`."""
     if not out.numel:
         return program([])
     lead, outer, middle, count, inner = _grouped(source.shape, dims)
@@ -50,5 +50,5 @@ def moments(out: Layout, source: Layout, dims: Ints) -> Run:
     for is_first in (True, False) if needs_two else (True,):
         plan = [*places, staged, is_first, sets, outer, middle, count, inner, splits, tile, tiles, chunk, chunks]
         stages.append(Stage(sums, plan, math.prod((lines, tiles, splits)), 2 * source.nbytes))
-        stages.append(Stage(cache.address("spreads.moments"), finish, ceil_div(sets, COLUMNS), 24 * sets * splits))
-    return program(stages, scratch=staged + 24 * sets * splits)
+        stages.append(Stage(cache.address("spreads.moments"), finish, ceil_div(sets, COLUMNS), 32 * sets * splits))
+    return program(stages, scratch=staged + 32 * sets * splits)

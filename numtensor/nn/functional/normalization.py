@@ -208,7 +208,7 @@ def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) 
     dims, floor = reduced_dims(dim, require_inexact(input)._layout.ndim), as_scalar("eps", eps, real_part(input))
     if as_number("p", detach(p) if isinstance(p, Tensor) else p) == 0:  # a count does not shrink with its vector
         return input / vector_norm(input, p, dims, True).clamp_min(floor)
-    if may_look(input):
+    if may_look(input) and not isinstance(p, Tensor) and p >= 1:  # for those, a unit changes no bit
         lengths = norm_over(input, p, NormParams(dims, has_kink=False))
         if is_seen_within(lengths, ORDINARY_LENGTH):
             return input / lengths.clamp_min(floor)
