@@ -8,6 +8,7 @@
 | `views`, `copies`, `writes`, `view_copies`, `shape`, `transfer`, `indexing` | those that only move elements |
 | `retyping` | views as another dtype |
 | `reductions`, `norms`, `linalg`, `random` | sums, scans, sorting, matrices and random numbers |
+| `spreads`, `distances` | variances, and the distances between all pairs of points |
 | `solvers`, `decompositions` | systems and determinants; the factorisations of `linalg` |
 | `convolution`, `pooling`, `resampling`, `sampling`, `softmax` | the fused kernels of layers |
 | `labels`, `class_losses` | those of the losses over classes |
