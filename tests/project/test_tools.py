@@ -101,3 +101,13 @@ def test_info(capsys, tmp_path, monkeypatch):
 def test_every_group_of_the_warmup_runs(capsys):
     command_line.main(["warmup"])
     assert f"{len(warmup.GROUPS)}/{len(warmup.GROUPS)} done" in capsys.readouterr().err
+
+
+def test_a_huge_tensor_borrows_a_somewhat_larger_idle_block():
+    memory.empty_pool()
+    address = torch.empty(16 << 20, dtype=torch.uint8).data_ptr()
+    much_smaller, smaller = (torch.empty(size << 20, dtype=torch.uint8) for size in (8, 12))
+    assert much_smaller.data_ptr() != address == smaller.data_ptr()
+    del smaller
+    assert memory.idle_bytes() == 16 << 20
+    assert torch.empty(16 << 20, dtype=torch.uint8).data_ptr() == address

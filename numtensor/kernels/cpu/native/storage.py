@@ -24,6 +24,7 @@ advise = external("numtensor_madvise", int32, 3)
 ADDRESS, VERSION, SHARING, POOL, CAPACITY, FREE_LIST, NEXT, FIELDS = range(8)  # the words after an object's header
 SMALL_BYTES = 8192  # up to here Python's allocator is as quick as the pool
 HUGE_BYTES = 4 << 20  # from here on we ask for huge pages
+LARGER_SIZES = 4  # among which a huge block is also sought, so that the process does not grow beside idle memory
 LARGEST_PAGE = 1 << 16
 
 
@@ -71,8 +72,13 @@ def take(header: int, huge_page_advice: int) -> Any:
             capacity = steps << shift
             free_list = abi.FREE_LISTS + 8 * shift + steps
             lock(pool)
-            block = state[free_list]
+            found = free_list
+            while capacity >= HUGE_BYTES and not state[found] and found < free_list + LARGER_SIZES:
+                found += 1
+            block = state[found]
             if block:
+                free_list = found
+                capacity = words(block + header)[CAPACITY]
                 state[free_list] = words(block + header)[NEXT]
                 state[abi.IDLE_BYTES] -= capacity
             unlock(pool)
