@@ -37,8 +37,8 @@ def _own_handle(x: Tensor) -> Tensor:
 
 
 def _is_column_major(x: Layout) -> bool:
-    """And large enough for a copy of it to cost more than a view."""
-    return x.numel >= LARGE and x.strides[-2] == 1 < x.strides[-1] and x.shape[-2] > 1 and not x.dtype.is_complex
+    """A transposed matrix, for which PyTorch's gradient is one too, and whose copy would cost more than a view."""
+    return x.numel >= LARGE and x.ndim == 2 and x.is_dense and not x.is_contiguous and not x.dtype.is_complex
 
 
 class Matmul(BilinearPrimitive):

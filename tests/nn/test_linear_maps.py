@@ -114,3 +114,14 @@ def test_backward_uses_the_weight_that_forward_had_and_notices_a_write_to_it():
     weight.detach().add_(1)
     with pytest.raises(RuntimeError, match="modified by an inplace operation: add_"):
         y.sum().backward()
+
+
+def test_the_gradient_of_a_large_weight_is_made_in_its_own_layout():
+    x, weight, g = (torch.randint(-1, 2, shape).double() for shape in ((70, 80), (90, 80), (70, 90)))
+    columns = x.T.contiguous().requires_grad_()
+    weight.requires_grad_()
+    by_columns, by_weight = torch.autograd.grad(columns.T @ weight.T, (columns, weight), g, create_graph=True)
+    assert by_columns.is_contiguous() and by_weight.is_contiguous()
+    assert torch.equal(by_weight, g.T @ x) and torch.equal(by_columns, (g @ weight).T)
+    (second,) = torch.autograd.grad(by_columns, weight, x.T)
+    assert torch.equal(second, g.T @ x)
