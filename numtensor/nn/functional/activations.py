@@ -114,7 +114,7 @@ def _hardsigmoid(f: Algebra, x: Any) -> Any:
 
 @flat_activation
 def _hardswish(f: Algebra, x: Any) -> Any:
-    return f.clamp_min(x, -3) * _hardsigmoid.function(f, x)
+    return f.where(x <= -3, -0.0, f.where(x >= 3, x, x * ((x + 3) * (1 / 6))))
 
 
 @composite
