@@ -68,7 +68,7 @@ def _build(module: str, builder: str, arguments: tuple[str | int, ...], symbol: 
             build = importlib.import_module(f"{NATIVE}.build")
             with build.jit_enabled():
                 function = getattr(importlib.import_module(module), builder)(*arguments)
-                return bytes(build.object_code(function, symbol, target_machine()))
+                return bytes(build.object_code(function, symbol, _compiling_machine()))
     finally:
         sys.settrace(tracer)
         if was_collecting:
@@ -104,6 +104,9 @@ def target_machine() -> Any:
     target = llvm.Target.from_triple(llvm.get_process_triple())
     reloc = "static" if target.name.startswith("x86") else "default"
     return target.create_target_machine(name, features, opt=3, reloc=reloc, codemodel="jitdefault", jit=True)
+
+
+_compiling_machine = cache(target_machine)  # LLVM fills its tables on first use. The linker must own another.
 
 
 @cache
