@@ -15,6 +15,7 @@ from numtensor.kernels.cpu.softmax import sets_along, stage_over
 from numtensor.kernels.planning.sets import MOST_SETS, ClassLoss, LossWords
 
 SAMPLE_WORK = 64  # as bytes moved
+BACKWARD_BLOCKS = 4  # of softmax's, in one of the backward kernel
 
 
 def _words(operands: Sequence[Any], loss: ClassLoss, only_counts: bool) -> LossWords:
@@ -54,6 +55,8 @@ def backward(out: Layout, operands: Sequence[Any], loss: ClassLoss, complain: Co
     """run(out, scores, target, weight, smoothing, g). Only the gradient of logits reads the scores."""
     stages, scratch = _sums(out, operands, loss, only_counts=True)
     sets = sets_along(out, loss.dim)
+    if sets.inner == 1:  # a block starts with whole vectors of samples, however few it has
+        sets = sets._replace(per_block=min(BACKWARD_BLOCKS * sets.per_block, MOST_SETS))
     work = (3 if loss.takes_logits else 1) * out.nbytes + SAMPLE_WORK * sets.outer * sets.inner
     stages.append(stage_over(sets, "class_losses.backward", out, _words(operands, loss, False), work))
     return _program(stages, out, operands, scratch, complain)
