@@ -147,11 +147,11 @@ def record_plain(plan: Plan, a: Tensor, b: Any, edges: Sequence[Node | None], ke
         return
     node.token = _TOKEN
     if b is None:
-        node.saved = a if keep[0] else None, shallow_copy(out) if keep[OUT] else None
+        node.saved = a if keep[0] else None, shallow_copy(out) if keep[3] else None
         if a._storage.sharing:
             node.watch(node.saved)
     else:
-        node.saved = a if keep[0] else None, b if keep[1] else None, shallow_copy(out) if keep[OUT] else None
+        node.saved = a if keep[0] else None, b if keep[1] else None, shallow_copy(out) if keep[3] else None
         if a._storage.sharing or (keep[1] and isinstance(b, Tensor) and b._storage.sharing):
             node.watch(node.saved)
 
@@ -166,7 +166,7 @@ def record_three(plan: Plan, a: Tensor, b: Any, c: Any, edges: Sequence[Node | N
         node.saved = NOTHING
         return
     node.token = _TOKEN
-    result = shallow_copy(out) if keep[OUT] else None
+    result = shallow_copy(out) if keep[3] else None
     saved = node.saved = a if keep[0] else None, b if keep[1] else None, c if keep[2] else None, result
     for value in saved:
         if value is not None and isinstance(value, Tensor) and value._storage.sharing:

@@ -184,7 +184,7 @@ def run_backward(
                     runner.finish()
                 return results
             node = heappop(queue)[1]
-            if node in waiting:
+            if waiting and node in waiting:
                 settle(waiting, gradients, node)
             g, plan = gradients.pop(node), node.plan
             if type(g) is DeferredSum:
@@ -202,7 +202,7 @@ def run_backward(
                 if type(g) is not Tensor:
                     g = masked(as_tensor(g), mask_of(g), True)
                 results[node] = g if keeps_masks else cleaned(g)
-            if plan is None or node.time < horizon:
+            if plan is None or (horizon and node.time < horizon):
                 continue
             if needed is not None and not needed.issuperset(edges):
                 edges = _among(edges, needed)
@@ -214,10 +214,14 @@ def run_backward(
                     grads = _between_hooks(runner, node, g, edges, create_graph)
             else:
                 saved = () if node.saved is NOTHING else saved_values(node, create_graph, edges)
-                if plan.primitive is AFFINE_MAP and in_place and edges[1] in gradients and type(g) is not Masked:
-                    grads = through_shared_layer(waiting, gradients, plan, dense(g), saved, edges)
-                elif type(g) is Tensor and not plan.drops:
+                if type(g) is Tensor and not plan.drops:
                     grads = plan.primitive.vjp(plan, g, saved, edges)
+                elif plan.primitive is AFFINE_MAP and type(g) is not Masked:
+                    g = g if type(g) is Tensor else dense(g)
+                    if in_place and edges[1] in gradients:
+                        grads = through_shared_layer(waiting, gradients, plan, g, saved, edges)
+                    else:
+                        grads = AFFINE_MAP.vjp(plan, g, saved, edges)
                 elif type(g) is Tensor and plan.primitive.defers and not observed:
                     grads = plan.primitive.deferred_vjp(plan, g, saved, edges)
                 elif type(g) is dict and on_grad_access:  # the results of a Function, such as a module's backward hook

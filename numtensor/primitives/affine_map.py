@@ -33,6 +33,7 @@ class AffineMap(Primitive):
     dependence = DependenceKind.LINEAR_MAP
     layer_role = LayerRole.LAYER
     saves = ((1,), (0,), ())
+    drops = True  # it drops nothing, but so leaves the engine's short cut for `history/shared_layers.py`
 
     def takes(self, x: Layout, weight: Layout, bias: Layout) -> bool:
         return (
