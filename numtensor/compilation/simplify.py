@@ -12,6 +12,8 @@ from numtensor.base.layout import contiguous
 from numtensor.compilation.program import LoweredOp, Ref, Scalar, TraceBuffer
 from numtensor.interop.exchange import peek
 from numtensor.primitives.copies import full
+from numtensor.primitives.norms import LENGTH
+from numtensor.primitives.reductions import MEAN, SUM
 
 MAX_MASK_BYTES = 16 << 20  # that are spent on computing constant masks, to look at their values
 
@@ -19,6 +21,13 @@ MAX_MASK_BYTES = 16 << 20  # that are spent on computing constant masks, to look
 def _rounded(scalar: Scalar, to: dtype) -> Number:
     """The value that a tensor holds when it is filled with a number."""
     return peek(full(contiguous((), scalar.dtype, "cpu"), scalar.value).to(to))[0].item()
+
+
+def _work_of(op: LoweredOp) -> tuple[Any, ...]:
+    """Equal for ops that give the same memory from the same arguments. `keepdim` changes no memory."""
+    if op.plan is not None and op.plan.primitive in (SUM, MEAN, LENGTH) and op.out.layout.is_contiguous:
+        return op.plan.primitive, op.plan.params[0], op.out.layout.dtype
+    return op.plan or op.name, op.out.layout
 
 
 class Simplifier:
@@ -118,7 +127,7 @@ class Simplifier:
         if op.draw is not None:
             return False
         args = [(arg, self._versions[arg.buffer.alias_group]) if type(arg) is Ref else repr(arg) for arg in op.args]
-        key = (op.plan or op.name, op.out.layout, *(sorted(args, key=hash) if op.name in ("add", "mul") else args))
+        key = (*_work_of(op), *(sorted(args, key=hash) if op.name in ("add", "mul") else args))
         first = self._results.setdefault(key, op.out.buffer)
         if first is op.out.buffer or first.is_constant != op.out.buffer.is_constant:
             return False

@@ -3,7 +3,7 @@
 import pytest
 
 import numtensor as torch
-from tests.support.compilation.calling import close, strict
+from tests.support.compilation.calling import close, kernels, replays, strict, whole_numbers
 
 
 @pytest.mark.parametrize("shape", [(7,), (3, 5, 2), (70, 1031), (2, 3, 130, 257), (37, 131, 130)])
@@ -30,6 +30,15 @@ def test_a_fused_sum_may_pass_the_range_of_its_dtype_on_the_way():
     x = torch.tensor([2.0**127, -(2.0**127)]).repeat_interleave(512)
     compiled = strict(lambda x: (-x).sum())
     assert [compiled(x).item() for _ in range(2)] == [0, 0]
+
+
+def test_a_reduction_is_made_once_with_and_without_keepdim():
+    def f(x):
+        return x.sum(1), x.sum(1, keepdim=True).flip(0), x.sum(0, keepdim=True).flip(1)
+
+    x, compiled = whole_numbers(4, 4), strict(f)
+    close(replays(compiled, x), f(x))
+    assert sum(" = sum(" in line for line in kernels(compiled)) == 2
 
 
 def test_fused_sines_have_the_bits_of_eager_code():
