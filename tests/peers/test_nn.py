@@ -1,5 +1,6 @@
 """Each layer against PyTorch's, from the same state_dict; and the cases in which numtensor differs on purpose."""
 
+import importlib
 import inspect
 import io
 import math
@@ -98,6 +99,7 @@ def test_signatures_are_pytorchs(path):
         defaults = [(each.name, each.default) for each in inspect.signature(function).parameters.values()]
         return [(name, default.__name__ if inspect.isfunction(default) else default) for name, default in defaults]
 
+    importlib.import_module("torch.nn.utils.prune")  # PyTorch loads it only on request
     ours, theirs = (eval(path, vars(library)) for library in (numtensor, torch))
     differing = set()
     for name in ours.__all__:
