@@ -107,16 +107,17 @@ def scatter(op: str, name: str) -> Any:
                 write(chosen, i, combine(chosen[i], read(pointer(source, element), i)))
             return 0
         done = 0
-        if index_step == 8 and step == size and out_step == 0 and stride == size:
-            targets, values = pointer(out, element), pointer(source, element)
+        if index_step == 8 and out_step == 0 and stride == size:
+            targets = pointer(out, element)
             while done + 4 <= length:
                 a, b, c, d, are_inside = _four_indices(indices + 8 * done, limit)
                 if not are_inside:
                     break
-                targets[a] = combine(targets[a], values[done])
-                targets[b] = combine(targets[b], values[done + 1])
-                targets[c] = combine(targets[c], values[done + 2])
-                targets[d] = combine(targets[d], values[done + 3])
+                values = source + done * step
+                targets[a] = combine(targets[a], pointer(values, element)[0])
+                targets[b] = combine(targets[b], pointer(values + step, element)[0])
+                targets[c] = combine(targets[c], pointer(values + 2 * step, element)[0])
+                targets[d] = combine(targets[d], pointer(values + 3 * step, element)[0])
                 done += 4
         if w[6]:
             _request(indices + w[6], length * index_step)
