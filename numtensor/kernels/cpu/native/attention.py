@@ -17,8 +17,10 @@ from typing import Any
 
 from numtensor.kernels.cpu.native.attention_dropout import Dropout
 from numtensor.kernels.cpu.native.attention_panels import Head
-from numtensor.kernels.cpu.native.emitter import Emitter, Truth, Variable, Word, kernel
-from numtensor.kernels.cpu.native.lanes import Real
+from numtensor.kernels.cpu.native.language.code import Code
+from numtensor.kernels.cpu.native.language.elementary import exp, log
+from numtensor.kernels.cpu.native.language.kernels import kernel_by_blocks
+from numtensor.kernels.cpu.native.language.values import Value, Variable
 from numtensor.kernels.cpu.native.vectors import I32
 from numtensor.kernels.planning.attention import DROPOUT, NO_MASK, SCALE
 
@@ -29,7 +31,7 @@ SCORES, SUMS, BY_WEIGHTS, BY_KEYS, BY_VALUES = range(5)
 class Tile:
     """The `count` keys from `first` on, with the addresses of their copies."""
 
-    def __init__(self, head: Head, number: Word, first: Word, count: Word) -> None:
+    def __init__(self, head: Head, number: Value, first: Value, count: Value) -> None:
         self.first = first
         self.count = count
         self.keys = head.buffers.keys + number * head.sizes.tile * head.code.padded_bytes(head.sizes.width)
@@ -39,33 +41,33 @@ class Tile:
 class Pass(Head):
     """What both directions do. The current panel has `rows` queries from `first` on."""
 
-    first: Word
-    rows: Word
-    key_share: Word
-    key_shares: Word
+    first: Value
+    rows: Value
+    key_share: Value
+    key_shares: Value
 
-    def __init__(self, code: Emitter, product_count: int) -> None:
+    def __init__(self, code: Code, product_count: int) -> None:
         super().__init__(code, product_count)
         self.scale = self.number(SCALE)
         self.dropout = Dropout(code, self.number(DROPOUT))
         self.is_causal = self.options.is_causal > 0
-        self.has_mask = ~self.options.mask.matches(NO_MASK)
+        self.has_mask = ~self.options.mask.equals(NO_MASK)
         self.has_dropout = self.options.has_dropout > 0
 
-    def tiles(self, keys: Word) -> Iterator[Tile]:
+    def tiles(self, keys: Value) -> Iterator[Tile]:
         for part in self.parts(keys, self.sizes.tile, self.key_share, self.key_shares):
             yield Tile(self, *part)
 
-    def tiles_in_sight(self, is_spoiled: Truth) -> Iterator[Tile]:
+    def tiles_in_sight(self, is_spoiled: Value) -> Iterator[Tile]:
         keys = self.sizes.keys
-        return self.tiles((self.is_causal & ~is_spoiled).select(keys.at_most(self.first + self.rows), keys))
+        return self.tiles((self.is_causal & ~is_spoiled).select(keys.minimum(self.first + self.rows), keys))
 
     def panels(self) -> Iterator[None]:
         for _, first, rows in self.parts(self.sizes.queries, self.sizes.panel, self.share, self.sizes.shares):
             self.first, self.rows = first, rows
             yield
 
-    def fetch_keys(self) -> Truth:
+    def fetch_keys(self) -> Value:
         """With their values. It says whether they are spoiled."""
         is_spoiled = Variable(self.code.truth(False))
         for tile in self.tiles(self.sizes.keys):
@@ -74,7 +76,7 @@ class Pass(Head):
             is_spoiled.value |= self.fetch(tile.values, self.matrices.value, tile.first, tile.count, width)
         return is_spoiled.value
 
-    def fetch_queries(self) -> Truth:
+    def fetch_queries(self) -> Value:
         """With their seeds. It says whether they are spoiled."""
         code, buffers, width = self.code, self.buffers, self.sizes.width
         is_spoiled = self.fetch(buffers.query_rows, self.matrices.query, self.first, self.rows, width, self.scale)
@@ -82,26 +84,26 @@ class Pass(Head):
         with code.when(self.has_dropout):
             for row in code.range(self.rows):
                 seed = self.matrices.seeds.offset + (self.first + row) * self.matrices.seeds.row
-                code.write(buffers.low_seeds + row * 4, code.read(seed, I32))
-                code.write(buffers.high_seeds + row * 4, code.read(seed + 4, I32))
+                code.store(buffers.low_seeds + row * 4, code.read(seed, I32))
+                code.store(buffers.high_seeds + row * 4, code.read(seed + 4, I32))
         return is_spoiled
 
-    def dropout_factors(self, lane: Word, key: Word) -> Real:
+    def dropout_factors(self, lane: Value, key: Value) -> Value:
         halves = self.buffers.low_seeds, self.buffers.high_seeds
-        low, high = (self.code.read(seeds + lane * 4, self.dropout.integers) for seeds in halves)
-        return self.dropout.factors(low, high, self.dropout.same_key(key))
+        low, high = (self.code.read(seeds + lane * 4, I32, self.code.lanes) for seeds in halves)
+        return self.dropout.factors(low, high, key.to(I32).spread(self.code.lanes))
 
-    def hide_future(self, buffer: Word, tile: Tile, value: float) -> None:
+    def hide_future(self, buffer: Value, tile: Tile, value: float) -> None:
         code = self.code
         with code.when(self.is_causal & (tile.first + tile.count - 1 > self.first)):
             for key in code.range(tile.count):
                 for lane, offset in self.lanes_of_panel():
                     address = buffer + key * self.pitch + offset
-                    earlier = (tile.first + key - self.first - lane).at_most(code.lanes)
+                    earlier = (tile.first + key - self.first - lane).minimum(code.lanes)
                     with code.when(earlier > 0):
-                        code.store(address, code.first_lanes(earlier).select(value, code.load(address)))
+                        code.store(address, code.lanes_below(earlier).select(value, code.load(address)))
 
-    def scores(self, tile: Tile, is_spoiled: Truth) -> Iterator[None]:
+    def scores(self, tile: Tile, is_spoiled: Value) -> Iterator[None]:
         """Puts them into `weights` and runs the body, unless the mask hides the tile."""
         code, buffers = self.code, self.buffers
         is_shown = Variable(code.truth(True))
@@ -128,7 +130,7 @@ class Pass(Head):
             code.store(buffers.visible + offset, is_blind.value.select(0, 1))
 
 
-def _shift(peak: Real) -> Real:
+def _shift(peak: Value) -> Value:
     """Scores that are all -inf so far must give weights of 0."""
     return peak.equals(-math.inf).select(0, peak)
 
@@ -149,7 +151,7 @@ class Forward(Pass):
                     self._sweep(is_spoiled)
                     must_run.value = self._finish()
 
-    def _sweep(self, is_spoiled: Truth) -> None:
+    def _sweep(self, is_spoiled: Value) -> None:
         code, buffers, width = self.code, self.buffers, self.sizes.value_width
         self.clear(buffers.totals, self.pitch)
         self.clear(buffers.visible, self.pitch)
@@ -159,17 +161,17 @@ class Forward(Pass):
                 with code.when(self._weigh(tile) | is_spoiled):
                     self.multiply(SUMS, buffers.turned_sums, tile.values, buffers.weights, width, tile.count, 1)
 
-    def _peak(self, scores: Word, count: Word, before: Real) -> Real:
+    def _peak(self, scores: Value, count: Value, before: Value) -> Value:
         """It ignores NaN, which reaches the total anyway."""
         code = self.code
         peaks = [Variable(before) for _ in range(4)]  # so that no maximum waits for the last one
         for key in code.range(count, step=len(peaks)):
             for k, peak in enumerate(peaks):
-                peak.value = peak.value.maximum(code.load(scores + (key + k).at_most(count - 1) * self.pitch))
+                peak.value = peak.value.maximum(code.load(scores + (key + k).minimum(count - 1) * self.pitch))
         a, b, c, d = (peak.value for peak in peaks)
         return a.maximum(b).maximum(c.maximum(d))
 
-    def _weigh(self, tile: Tile) -> Truth:
+    def _weigh(self, tile: Tile) -> Value:
         """Turns scores into weights relative to the running peaks, and says whether any is not 0."""
         code, buffers = self.code, self.buffers
         counts = Variable(code.truth(False))
@@ -180,14 +182,14 @@ class Forward(Pass):
             total = Variable(code.real(0))
             for key in code.range(tile.count):
                 address = buffers.weights + key * self.pitch + offset
-                weight = code.exp(code.load(address) - shift, has_subnormals=False)
+                weight = exp(code.load(address) - shift, has_subnormals=False)
                 total.value += weight
                 code.store(address, weight)
-            counts.value |= code.anywhere(~total.value.equals(0))
-            decay = code.exp(before - shift, has_subnormals=False)
+            counts.value |= (~total.value.equals(0)).anywhere()
+            decay = exp(before - shift, has_subnormals=False)
             code.store(buffers.peaks + offset, peak)
             code.store(buffers.totals + offset, code.load(buffers.totals + offset) * decay + total.value)
-            with code.when(code.anywhere((peak > before) & (before > -math.inf))):
+            with code.when(((peak > before) & (before > -math.inf)).anywhere()):
                 for column in code.range(self.sizes.value_width):
                     address = buffers.turned_sums + column * self.pitch + offset
                     code.store(address, code.load(address) * decay)
@@ -197,7 +199,7 @@ class Forward(Pass):
                     code.store(address, code.load(address) * self.dropout_factors(lane, tile.first + key))
         return counts.value
 
-    def _finish(self) -> Truth:
+    def _finish(self) -> Value:
         """Writes the panel's results, and says whether any is not finite.
 
         Sums of huge values can overflow before they are divided. So it raises the peaks by the logarithm of the totals,
@@ -218,7 +220,7 @@ class Forward(Pass):
                 code.store_one(address + code.itemsize, code.load_one(buffers.dots + row * code.itemsize))
         for _, offset in self.lanes_of_panel():
             total = code.real(1).maximum(code.load(buffers.totals + offset))
-            code.store(buffers.peaks + offset, code.load(buffers.peaks + offset) + code.log(total))
+            code.store(buffers.peaks + offset, code.load(buffers.peaks + offset) + log(total))
         return self.deliver(trace, self.first, self.rows, width, code.real(1), code.truth(False))
 
 
@@ -232,7 +234,7 @@ class Backward(Pass):
         code, sizes, buffers = self.code, self.sizes, self.buffers
         self.key_share, self.key_shares = (self.share + sizes.turn) % sizes.shares, sizes.shares
         keys_are_spoiled = self.fetch_keys()
-        with code.when(sizes.turn.matches(0)):
+        with code.when(sizes.turn.equals(0)):
             for tile in self.tiles(sizes.keys):
                 for gradient in (self.matrices.by_key, self.matrices.by_value):  # one that is not wanted has empty rows
                     self.clear(gradient.offset + tile.first * gradient.row, tile.count * gradient.row)
@@ -247,7 +249,7 @@ class Backward(Pass):
                 scale = code.load_one(self.scale)
                 self.deliver(self.matrices.by_query, self.first, self.rows, sizes.width, scale, sizes.turn > 0)
 
-    def _fetch_gradients(self) -> Truth:
+    def _fetch_gradients(self) -> Value:
         """With what the forward kernel left for those queries. It says whether they are spoiled."""
         code, buffers, trace, width = self.code, self.buffers, self.matrices.trace, self.sizes.value_width
         is_spoiled = self.fetch(buffers.gradient_rows, self.matrices.gradient, self.first, self.rows, width)
@@ -262,12 +264,12 @@ class Backward(Pass):
                 dot.value += code.load(buffers.gradient_rows + place) * code.load(buffers.rows + place)
             offset = row * code.itemsize
             statistics = trace.offset + (self.first + row) * trace.row + width * trace.column
-            code.store_one(buffers.dots + offset, code.across_lanes(dot.value, operator.add))
+            code.store_one(buffers.dots + offset, dot.value.across_lanes(operator.add))
             code.store_one(buffers.peaks + offset, code.load_one(statistics))
             code.store_one(buffers.totals + offset, code.load_one(statistics + trace.column))
         return is_spoiled
 
-    def _weigh(self, tile: Tile) -> Truth:
+    def _weigh(self, tile: Tile) -> Value:
         """Turns scores into weights, and says whether any is not 0. A query whose factor is 0 takes no part."""
         code, buffers = self.code, self.buffers
         total = Variable(code.real(0))
@@ -276,11 +278,11 @@ class Backward(Pass):
             factor = code.load(buffers.totals + offset)
             for key in code.range(tile.count):
                 address = buffers.weights + key * self.pitch + offset
-                weight = code.exp(code.load(address) - peak, has_subnormals=False) * factor
+                weight = exp(code.load(address) - peak, has_subnormals=False) * factor
                 weight = factor.equals(0).select(0, weight)
                 total.value += weight
                 code.store(address, weight)
-        return code.anywhere(~total.value.equals(0))
+        return (~total.value.equals(0)).anywhere()
 
     def _through_softmax(self, tile: Tile, has_dropout: bool) -> None:
         """The gradients of the weights become those of the scores. The weights become those that met the values."""
@@ -298,7 +300,7 @@ class Backward(Pass):
                     code.store(buffers.weights + place, weight * kept)
                 code.store(buffers.slopes + place, is_idle.select(0, (by_weight - dot) * weight))
 
-    def _add_gradients(self, tile: Tile, is_spoiled: Truth) -> None:
+    def _add_gradients(self, tile: Tile, is_spoiled: Value) -> None:
         code, sizes, buffers, wanted = self.code, self.sizes, self.buffers, self.options.wanted
         slopes = buffers.slopes
         self.multiply(BY_WEIGHTS, slopes, tile.values, buffers.turned_gradients, tile.count, sizes.value_width, 0)
@@ -319,8 +321,8 @@ class Backward(Pass):
 
 
 def forward(name: str, lanes: int) -> Any:
-    return kernel(lambda code: Forward(code, SUMS + 1).run(), name, lanes)
+    return kernel_by_blocks(lambda code: Forward(code, SUMS + 1).run(), name, lanes)
 
 
 def backward(name: str, lanes: int) -> Any:
-    return kernel(lambda code: Backward(code, BY_VALUES + 1).run(), name, lanes)
+    return kernel_by_blocks(lambda code: Backward(code, BY_VALUES + 1).run(), name, lanes)

@@ -12,13 +12,12 @@ import operator
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from llvmlite import ir
 from numba import float64
 
 from numtensor.kernels.cpu.native.elements import float_type
-from numtensor.kernels.cpu.native.emitter import Variable, Word
 from numtensor.kernels.cpu.native.intrinsics import pointer, words
-from numtensor.kernels.cpu.native.lanes import Mask, Real
+from numtensor.kernels.cpu.native.language.elementary import exp
+from numtensor.kernels.cpu.native.language.values import F64, Value, Variable
 from numtensor.kernels.cpu.native.sets import Block, Place, over_sets
 from numtensor.kernels.cpu.native.vectors import I64
 from numtensor.kernels.planning.sets import LossWords
@@ -27,11 +26,11 @@ from numtensor.kernels.planning.sets import LossWords
 class Samples(NamedTuple):
     """A vector of a block's samples."""
 
-    first: Word  # its number in the block
-    mask: Mask | None
-    labels: Any  # int64s, which are 0 where they do not count
-    counts: Mask
-    shares: Real  # of the divisor of a mean
+    first: Value  # its number in the block
+    mask: Value | None
+    labels: Value  # int64s, which are 0 where they do not count
+    counts: Value
+    shares: Value  # of the divisor of a mean
 
 
 class Loss:
@@ -47,89 +46,87 @@ class Loss:
         self.has_weight = self.plan.has_weight > 0
         self.is_dense = self.plan.is_dense > 0
         self.is_reduced = self.plan.is_reduced > 0
-        self.even_part = code.load_one(smoothing) / block.sets.length.real()
+        self.even_part = code.load_one(smoothing) / code.real(block.sets.length)
         self.given_part = 1 - code.load_one(smoothing)
-        self.integers = ir.VectorType(I64, code.lanes)
 
-    def _labels(self, index: Word, mask: Mask | None) -> tuple[Any, Mask]:
+    def _labels(self, index: Value, mask: Value | None) -> tuple[Value, Value]:
         """With those that count. A bad one ends the kernel, with its address as the status."""
-        code, builder, splat = self.code, self.code.builder, self.code.vectors.splat
+        code = self.code
         address = self.target + (self.block.first_set + index) * 8
-        labels = code.load_integers(address, I64, mask)
-        counts = Mask(code.untyped, builder.icmp_signed("!=", labels, splat(self.plan.ignored.value)))
+        labels = code.read(address, I64, code.lanes, mask)
+        counts = labels.differs(self.plan.ignored)
         counts = counts if mask is None else counts & mask
-        labels = builder.select(counts.value, labels, self.integers(None))
-        is_bad = Mask(code.untyped, builder.icmp_unsigned(">=", labels, splat(self.block.sets.length.value)))
-        with code.when(code.anywhere(is_bad)):
-            code.give_up(address + code.first_lane_of(is_bad) * 8)
+        labels = counts.select(labels, 0)
+        is_bad = ~labels.is_index_below(self.block.sets.length)
+        with code.when(is_bad.anywhere()):
+            code.finish(address + is_bad.first_lane() * 8)
         return labels, counts
 
     def samples(self) -> Iterator[Samples]:
         code = self.code
-        for index, mask in code.vectors_in(self.block.count):
-            labels = Variable(Word(code.untyped, self.integers(None)))
-            counts = Variable(mask or code.all_lanes())
+        for index, mask in code.vectors(self.block.count):
+            labels = Variable(code.constant(0, I64, code.lanes))
+            counts = Variable(code.all_lanes() if mask is None else mask)
             shares = Variable(code.real(1))
             with code.when(self.has_labels):
                 found, counts.value = self._labels(index, mask)
-                labels.value = Word(code.untyped, found)
+                labels.value = found
                 with code.when(self.has_weight):
                     shares.value = code.gather(self.weight, found)
-            yield Samples(index, mask, labels.value.value, counts.value, counts.value.select(shares.value, 0))
+            yield Samples(index, mask, labels.value, counts.value, counts.value.select(shares.value, 0))
 
-    def own(self, samples: Samples, array: Word) -> Word:
+    def own(self, samples: Samples, array: Value) -> Value:
         """Their address in an array with an element for each sample."""
         return array + (self.block.first_set + samples.first) * self.code.itemsize
 
-    def dense_target(self, place: Place) -> Real:
+    def dense_target(self, place: Place) -> Value:
         target = Variable(self.even_part)
         with self.code.when(~self.has_labels):
             target.value += place.load(self.target) * self.given_part
         return target.value
 
-    def weighted(self, x: Real, place: Place) -> Real:
+    def weighted(self, x: Value, place: Place) -> Value:
         result = Variable(x)
         with self.code.when(self.has_weight):
             result.value *= self.block.load_along(self.weight, place)
         return result.value
 
-    def _labelled_scores(self, samples: Samples) -> Real:
-        code, block, builder, splat = self.code, self.block, self.code.builder, self.code.vectors.splat
-        sets = builder.mul(self.integers(list(range(code.lanes))), splat((block.set_step // code.itemsize).value))
-        indices = builder.add(sets, builder.mul(samples.labels, splat(block.sets.inner.value)))
-        indices = builder.select(samples.counts.value, indices, self.integers(None))
+    def _labelled_scores(self, samples: Samples) -> Value:
+        code, block = self.code, self.block
+        sets = code.counting(code.lanes, I64) * (block.set_step // code.itemsize)
+        indices = samples.counts.select(sets + samples.labels * block.sets.inner, 0)
         return code.gather(self.scores + block.start + samples.first * block.set_step, indices)
 
     def forward(self) -> None:
         code, block = self.code, self.block
 
-        def dense_term(place: Place) -> Real:
+        def dense_term(place: Place) -> Value:
             """An outcome that is impossible on both sides adds 0."""
             target, score = self.dense_target(place), place.load(self.scores)
             return self.weighted(target * (target.equals(0) & score.equals(-math.inf)).select(0, score), place)
 
-        has_losses = self.plan.only_counts.matches(0)
+        has_losses = self.plan.only_counts.equals(0)
         with code.when(self.is_dense & has_losses):
             block.find_totals(dense_term)
-        losses, shares = (Variable(code.widened(code.real(0))) for _ in range(2))
+        losses, shares = (Variable(code.constant(0, F64, code.lanes)) for _ in range(2))
         for samples in self.samples():
-            shares.value += code.widened(samples.shares)
+            shares.value += samples.shares.to(F64)
             with code.when(has_losses):
                 total = Variable(self.is_dense.select(code.load(block.totals + samples.first * code.itemsize), 0))
                 with code.when(self.has_labels):
                     total.value += self._labelled_scores(samples) * samples.shares * self.given_part
                 loss = samples.counts.select(-total.value, 0)
-                losses.value += code.widened(loss)
+                losses.value += loss.to(F64)
                 with code.when(~self.is_reduced):
                     code.store(self.own(samples, block.out), loss, samples.mask)
         for offset, each in ((8, losses), (16, shares)):
-            code.store_one(self.scratch + code.block * 16 + offset, code.across_lanes(each.value, operator.add))
+            code.store_one(self.scratch + code.block * 16 + offset, each.value.across_lanes(operator.add))
 
-    def _list_samples(self, labels: Word, at_labels: Word, gradients: Word) -> None:
+    def _list_samples(self, labels: Value, at_labels: Value, gradients: Value) -> None:
         """For the backward pass. `totals` goes from the dense part of sum(weight * target) to its gradient's factor."""
-        code, block, builder = self.code, self.block, self.code.builder
+        code, block = self.code, self.block
         g = code.word(code.args, 5)
-        divisor = code.narrowed(Real(code.untyped, code.vectors.splat(code.read(self.scratch, ir.DoubleType()))))
+        divisor = code.read(self.scratch, F64).spread(code.lanes).to(code.element)
         for samples in self.samples():
             offset = samples.first * code.itemsize
             given = Variable(code.load_one(g) / divisor)
@@ -141,24 +138,24 @@ class Loss:
             code.store(block.totals + offset, gradient * (labelled + dense))
             code.store(at_labels + offset, gradient * labelled)
             code.store(gradients + offset, gradient)
-            marked = builder.select(samples.counts.value, samples.labels, self.integers(-1))
-            code.write(labels + offset, builder.trunc(marked, code.bits(gradient).type))
+            marked = samples.counts.select(samples.labels, -1)
+            code.store(labels + offset, marked.to(gradient.bits().element))
 
     def backward(self) -> None:
         """The gradient of a sample's logits is its own times sum(weight * target) * softmax - weight * target."""
-        code, block, builder = self.code, self.block, self.code.builder
+        code, block = self.code, self.block
         labels, at_labels, gradients = block.sums, block.peaks, block.factors  # an ignored label is listed as -1
 
-        def at_label(place: Place) -> Real:
-            label = code.bits(place.statistics[0])
-            is_labelled = Mask(code.untyped, builder.icmp_signed("==", label, block.indices_along(place, label.type)))
+        def at_label(place: Place) -> Value:
+            label = place.statistics[0].bits()
+            is_labelled = label.equals(block.indices_along(place, label.element))
             return is_labelled.select(place.statistics[1], 0)
 
-        def of_logits(place: Place) -> Real:
+        def of_logits(place: Place) -> Value:
             """The scores of a sample that does not count may be NaN."""
-            label = code.bits(place.statistics[0])
-            counts = Mask(code.untyped, builder.icmp_signed(">=", label, label.type(None)))
-            probability = counts.select(code.exp(place.load(self.scores), has_subnormals=True), 0)
+            label = place.statistics[0].bits()
+            counts = label >= 0
+            probability = counts.select(exp(place.load(self.scores), has_subnormals=True), 0)
             return probability * place.statistics[2] - at_label(place)
 
         with code.when(self.is_dense):

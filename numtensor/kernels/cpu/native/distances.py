@@ -9,15 +9,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 from numba import float64
 
 from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.elements import float_type
-from numtensor.kernels.cpu.native.emitter import Emitter, Truth, Variable, Word, kernel
-from numtensor.kernels.cpu.native.intrinsics import pointer, transposed
-from numtensor.kernels.cpu.native.lanes import Real
+from numtensor.kernels.cpu.native.intrinsics import pointer
+from numtensor.kernels.cpu.native.language.code import Code
+from numtensor.kernels.cpu.native.language.kernels import kernel_by_blocks
+from numtensor.kernels.cpu.native.language.values import Value, Variable, transposed
 from numtensor.kernels.formats import float_format
 from numtensor.kernels.planning.distances import DEPTH, ROWS, Pairs
 from numtensor.kernels.scalar.ranges import rescaling
@@ -72,32 +73,24 @@ def pull_pairs(name: str) -> Any:
     return run
 
 
-def _size(x: Real) -> Real:
-    return Real(x.code, cast(Emitter, x.code).intrinsic("fabs", x.value))
-
-
-def _turned(code: Emitter, vectors: list[Real]) -> list[Real]:
-    return [Real(code.untyped, each) for each in transposed(code.builder, [each.value for each in vectors])]
-
-
-def _pack(code: Emitter, panel: Word, width: int, length: Word, load: Callable[[Word, Word, Any], Real]) -> None:
+def _pack(code: Code, panel: Value, width: int, length: Value, load: Callable[[Value, Value, Any], Value]) -> None:
     """panel[k, j] = load(j, k), where `load` gives a vector along k, under a mask."""
     for first in code.range(width, step=code.lanes):
         for k in code.range(length, step=code.lanes):
-            mask = code.first_lanes(length - k)
-            for offset, vector in enumerate(_turned(code, [load(first + j, k, mask) for j in range(code.lanes)])):
+            mask = code.lanes_below(length - k)
+            for offset, vector in enumerate(transposed([load(first + j, k, mask) for j in range(code.lanes)])):
                 code.store(panel + ((k + offset) * width + first) * code.itemsize, vector)
 
 
 class _Block:
     """A panel of the points of `b` in one matrix of the stack. A panel at the edge repeats its last point."""
 
-    def __init__(self, code: Emitter, vectors: int, number: Word) -> None:
+    def __init__(self, code: Code, vectors: int, number: Value) -> None:
         self.code, self.width = code, vectors * code.lanes
         self.sizes = code.record(Pairs, code.plan)[0]
         panels = (self.sizes.columns + (self.width - 1)) // self.width
         self.matrix, self.first = number // panels, number % panels * self.width
-        self.columns = (self.sizes.columns - self.first).at_most(self.width)
+        self.columns = (self.sizes.columns - self.first).minimum(self.width)
         self.point = self.sizes.depth * code.itemsize  # in bytes
         self.a = self.operand(self.sizes.a) + self.matrix * self.sizes.rows * self.point
         self.b_offset = (self.matrix * self.sizes.columns + self.first) * self.point
@@ -106,17 +99,17 @@ class _Block:
         self.tile = code.memory + DEPTH * self.width * code.itemsize  # a value for each pair, row by row
         self.starts = [each * code.lanes * code.itemsize for each in range(vectors)]
 
-    def operand(self, place: Any) -> Word:
+    def operand(self, place: Any) -> Value:
         return self.code.word(self.code.args, place.argument) + place.offset
 
-    def pack_points(self, start: Word, length: Word) -> None:
-        def load(j: Word, k: Word, mask: Any) -> Real:
-            return self.code.load(self.b + j.at_most(self.columns - 1) * self.point + (start + k) * size, mask)
+    def pack_points(self, start: Value, length: Value) -> None:
+        def load(j: Value, k: Value, mask: Any) -> Value:
+            return self.code.load(self.b + j.minimum(self.columns - 1) * self.point + (start + k) * size, mask)
 
         size = self.code.itemsize
         _pack(self.code, self.panel, self.width, length, load)
 
-    def row(self, origin: Word, index: Word) -> list[Word]:
+    def row(self, origin: Value, index: Value) -> list[Value]:
         """The addresses of the vectors in a row of the panel or the tile."""
         return [origin + index * (self.width * self.code.itemsize) + start for start in self.starts]
 
@@ -125,16 +118,16 @@ def distances(name: str, order: int, lanes: int, vectors: int, height: int) -> A
     """(out, a, b). A block is a panel and up to ROWS points of `a`, of which `height` are in registers."""
     least = float_format(name).large ** -2
 
-    def emit(code: Emitter) -> None:
+    def emit(code: Code) -> None:
         size, sizes = code.itemsize, code.record(Pairs, code.plan)[0]
         bands = (sizes.rows + (ROWS - 1)) // ROWS
         block, top = _Block(code, vectors, code.block // bands), code.block % bands * ROWS
-        rows, a = (sizes.rows - top).at_most(ROWS), block.a + top * block.point
+        rows, a = (sizes.rows - top).minimum(ROWS), block.a + top * block.point
         for start in code.range(sizes.depth, step=DEPTH):
-            length = (sizes.depth - start).at_most(DEPTH)
+            length = (sizes.depth - start).minimum(DEPTH)
             block.pack_points(start, length)
             for i in code.range(rows, step=height):
-                points = [a + (i + each).at_most(rows - 1) * block.point + start * size for each in range(height)]
+                points = [a + (i + each).minimum(rows - 1) * block.point + start * size for each in range(height)]
                 sums = [[Variable(code.real(0)) for _ in range(vectors)] for _ in points]
                 for k in code.range(length):
                     others = [code.load(each) for each in block.row(block.panel, k)]
@@ -142,7 +135,7 @@ def distances(name: str, order: int, lanes: int, vectors: int, height: int) -> A
                         coordinate = code.load_one(point + k * size)
                         for other, total in zip(others, own):
                             gap = other - coordinate
-                            total.value = (gap * gap if order == 2 else _size(gap)) + total.value
+                            total.value = (gap * gap if order == 2 else abs(gap)) + total.value
                 for each, own in enumerate(sums):
                     for address, total in zip(block.row(block.tile, i + each), own):
                         code.store(address, (start > 0).select(total.value + code.load(address), total.value))
@@ -153,12 +146,12 @@ def distances(name: str, order: int, lanes: int, vectors: int, height: int) -> A
                 found = code.load(address)
                 if order == 2:
                     is_safe &= (found > least) & (found < math.inf)
-                    found = Real(code.untyped, code.intrinsic("sqrt", found.value))
-                code.store(out + block.starts[each], found, code.first_lanes(block.columns - each * lanes))
-            with code.when(code.anywhere(~is_safe)):
+                    found = found.sqrt()
+                code.store(out + block.starts[each], found, code.lanes_below(block.columns - each * lanes))
+            with code.when((~is_safe).anywhere()):
                 code.call(sizes.careful, out, a + i * block.point, block.b, block.columns, sizes.depth)
 
-    return kernel(emit, name, lanes)
+    return kernel_by_blocks(emit, name, lanes)
 
 
 def gradient(name: str, order: int, lanes: int, vectors: int, height: int, is_transposed: int) -> Any:
@@ -168,16 +161,16 @@ def gradient(name: str, order: int, lanes: int, vectors: int, height: int, is_tr
     """
     most = ORDINARY[name] if order == 2 else None
 
-    def emit(code: Emitter) -> None:
+    def emit(code: Code) -> None:
         size, block = code.itemsize, _Block(code, vectors, code.block)
         sizes, out = block.sizes, code.word(code.args) + block.b_offset
         row_step = code.integer(size) if is_transposed else sizes.columns * size
         step = sizes.rows * size if is_transposed else code.integer(size)
         count = block.columns * sizes.depth
         for k in code.range(count, step=lanes):
-            code.store(out + k * size, code.real(0), code.first_lanes((count - k).at_most(lanes)))
+            code.store(out + k * size, code.real(0), code.lanes_below((count - k).minimum(lanes)))
         for top in code.range(sizes.rows, step=ROWS):
-            rows, a = (sizes.rows - top).at_most(ROWS), block.a + top * block.point
+            rows, a = (sizes.rows - top).minimum(ROWS), block.a + top * block.point
             corner = block.matrix * sizes.rows * sizes.columns * size + top * row_step + block.first * step
             g, lengths = block.operand(sizes.g) + corner, block.operand(sizes.lengths) + corner
             is_rare = _weigh(block, g, lengths, rows, row_step, step, most, is_transposed)
@@ -185,54 +178,54 @@ def gradient(name: str, order: int, lanes: int, vectors: int, height: int, is_tr
                 code.call(sizes.careful, out, g, row_step, step, a, block.b, rows, block.columns, sizes.depth)
             with code.when(~is_rare):
                 for start in code.range(sizes.depth, step=DEPTH):
-                    length = (sizes.depth - start).at_most(DEPTH)
+                    length = (sizes.depth - start).minimum(DEPTH)
                     block.pack_points(start, length)
                     _pull(block, a + start * size, rows, length, height, order)
                     _add_panel(block, out + start * size, length)
 
-    return kernel(emit, name, lanes)
+    return kernel_by_blocks(emit, name, lanes)
 
 
 def _weigh(
     block: _Block,
-    g: Word,
-    lengths: Word,
-    rows: Word,
-    row_step: Word,
-    step: Word,
+    g: Value,
+    lengths: Value,
+    rows: Value,
+    row_step: Value,
+    step: Value,
     most: float | None,
     is_transposed: int,
-) -> Truth:
+) -> Value:
     """Fills the tile with g / distance, and says whether any of those is out of range. Without a range, with g."""
     code = block.code
     is_safe = Variable(code.all_lanes())
 
-    def weights(offset: Word, mask: Any) -> Real:
+    def weights(offset: Value, mask: Any) -> Value:
         if most is None:
             return code.load(g + offset, mask)
         length = code.load(lengths + offset, mask)
         weight = length.equals(0).select(0, code.load(g + offset, mask) / length)
-        is_safe.value &= ~((length > 0) & (length < 1 / most)) & (length < most) & code.is_finite(weight)
+        is_safe.value &= ~((length > 0) & (length < 1 / most)) & (length < most) & weight.is_finite()
         return weight
 
-    def down_a_column(j: Word, i: Word, mask: Any) -> Real:
-        return weights(j.at_most(block.columns - 1) * step + i * row_step, mask)
+    def down_a_column(j: Value, i: Value, mask: Any) -> Value:
+        return weights(j.minimum(block.columns - 1) * step + i * row_step, mask)
 
     if is_transposed:
         _pack(code, block.tile, block.width, rows, down_a_column)
     else:
         for i in code.range(rows):
             for each, address in enumerate(block.row(block.tile, i)):
-                mask = code.first_lanes(block.columns - each * code.lanes)
+                mask = code.lanes_below(block.columns - each * code.lanes)
                 code.store(address, weights(i * row_step + block.starts[each], mask))
-    return code.anywhere(~is_safe.value)
+    return (~is_safe.value).anywhere()
 
 
-def _pull(block: _Block, a: Word, rows: Word, length: Word, height: int, order: int) -> None:
+def _pull(block: _Block, a: Value, rows: Value, length: Value, height: int, order: int) -> None:
     """Replaces each coordinate in the panel by the weighted sum of its gaps to the points of `a`, or of their signs."""
     code = block.code
     for k in code.range(length, step=height):
-        coordinates = [(k + each).at_most(length - 1) for each in range(height)]
+        coordinates = [(k + each).minimum(length - 1) for each in range(height)]
         own = [[code.load(address) for address in block.row(block.panel, each)] for each in coordinates]
         sums = [[Variable(code.real(0)) for _ in block.starts] for _ in coordinates]
         for i in code.range(rows):
@@ -249,13 +242,13 @@ def _pull(block: _Block, a: Word, rows: Word, length: Word, height: int, order: 
                 code.store(address, total.value)
 
 
-def _add_panel(block: _Block, out: Word, length: Word) -> None:
+def _add_panel(block: _Block, out: Value, length: Value) -> None:
     """The reverse of `pack_points`, as a sum."""
     code = block.code
     for first in code.range(block.columns, step=code.lanes):
         for k in code.range(length, step=code.lanes):
             square = [block.panel + ((k + each) * block.width + first) * code.itemsize for each in range(code.lanes)]
-            for j, vector in enumerate(_turned(code, [code.load(address) for address in square])):
-                mask = code.first_lanes((first + j < block.columns).select(length - k, 0))
+            for j, vector in enumerate(transposed([code.load(address) for address in square])):
+                mask = code.lanes_below((first + j < block.columns).select(length - k, 0))
                 address = out + (first + j) * block.point + k * code.itemsize
                 code.store(address, code.load(address, mask) + vector, mask)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from numtensor.kernels.cpu.native.values import F64, FLOAT_TYPES, Code, Variable, bytes_of, kernel
+from numtensor.kernels.cpu.native.language.code import Code
+from numtensor.kernels.cpu.native.language.kernels import kernel
+from numtensor.kernels.cpu.native.language.values import F64, FLOAT_TYPES, Variable, bytes_of
 
 
 def sums(name: str, lanes: int) -> Any:
@@ -21,11 +23,11 @@ def sums(name: str, lanes: int) -> Any:
         begin, end = code.start * per_block, (code.stop * per_block).minimum(numel)
         for row in code.range(begin // inner, (end + inner - 1) // inner):
             first = (begin - row * inner).maximum(0)
-            for offset, mask in code.vectors((end - row * inner).minimum(inner) - first, lanes):
+            for offset, mask in code.vectors((end - row * inner).minimum(inner) - first):
                 start = source + row * outer_step + (first + offset) * size
                 total = Variable(code.constant(0, F64, lanes))
-                for term in code.range(0, count):
-                    total.value += code.load(start + term * step, element, lanes, mask).to(F64)
+                for term in code.range(count):
+                    total.value += code.load(start + term * step, mask).to(F64)
                 code.store(out + (row * inner + first + offset) * size, total.value.to(element), mask)
 
-    return kernel(emit)
+    return kernel(emit, name, lanes)

@@ -9,8 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from numtensor.kernels.cpu.native.language.code import Code
+from numtensor.kernels.cpu.native.language.kernels import kernel
+from numtensor.kernels.cpu.native.language.values import F64, FLOAT_TYPES, Value, Variable, bytes_of
 from numtensor.kernels.cpu.native.strips import WALKS, Place, Strip
-from numtensor.kernels.cpu.native.values import F64, FLOAT_TYPES, Code, Value, Variable, bytes_of, kernel
 from numtensor.kernels.cpu.runtime.norm_plan import Operands, Sizes
 from numtensor.kernels.scalar.ranges import DOWN, LARGE, SMALL, UP
 
@@ -54,7 +56,7 @@ def _measured(strip: Strip) -> tuple[Value, Value]:
 
 def _scale(strip: Strip, deviation: Value) -> Value:
     """1 / sqrt(deviation ** 2 + eps)"""
-    eps = strip.code.load(strip.operands.eps, F64)
+    eps = strip.code.read(strip.operands.eps, F64)
     deviation = deviation.to(F64)
     factor = strip.code.constant(1, F64)
     if strip.element == F64:
@@ -73,7 +75,7 @@ def _standardizer(strip: Strip, mean: Value, scale: Value) -> Callable[[Place], 
 
 def _track(strip: Strip, mean: Value, deviation: Value) -> None:
     operands = strip.operands
-    momentum = strip.code.load(operands.momentum, F64)
+    momentum = strip.code.read(operands.momentum, F64)
     deviation = deviation.to(F64)
     # The momentum comes between the factors of the square, which may be too large by itself.
     unbiased = deviation * (momentum * (strip.per_set / (strip.per_set - 1))) * deviation
@@ -99,7 +101,7 @@ def _forward(strip: Strip) -> None:
 def _by_running(strip: Strip) -> None:
     """The result from the running statistics, where the sets are the channels."""
     operands = strip.operands
-    eps = strip.code.load(operands.eps, F64).to(strip.element)
+    eps = strip.code.read(operands.eps, F64).to(strip.element)
     scale = 1 / (strip.by_set(operands.running_var) + eps).sqrt() * strip.by_set(operands.weight, 1.0)
     shift = (-strip.by_set(operands.running_mean)).times_plus(scale, strip.by_set(operands.bias, -0.0))
     strip.map(lambda at: at(operands.x).times_plus(at.own(scale), at.own(shift)))
@@ -187,7 +189,7 @@ def over_strips(job: str, walk: str, name: str, lanes: int) -> Any:
         for index in code.range(code.start * sizes.strips_per_block, end):
             _JOBS[job](WALKS[walk](code, FLOAT_TYPES[name], lanes, sizes, operands, index))
 
-    return kernel(emit)
+    return kernel(emit, name, lanes)
 
 
 def column_sums(name: str, lanes: int) -> Any:
@@ -200,15 +202,15 @@ def column_sums(name: str, lanes: int) -> Any:
 
     def emit(code: Code) -> None:
         kinds, rows, columns = code.words(code.plan, 3)
-        for which in code.range(0, kinds):
+        for which in code.range(kinds):
             places = code.words(code.plan + 24 + which * 32, 4)
             source, target = code.operand(*places[:2]), code.operand(*places[2:])
             for block in code.blocks():
                 first = block * lanes
                 mask = code.first_lanes(columns - first, lanes)
                 total = Variable(code.constant(0, F64, lanes))
-                for row in code.range(0, rows):
-                    total.value += code.load(source + (row * columns + first) * size, element, lanes, mask).to(F64)
+                for row in code.range(rows):
+                    total.value += code.load(source + (row * columns + first) * size, mask).to(F64)
                 code.store(target + first * size, total.value.to(element), mask)
 
-    return kernel(emit)
+    return kernel(emit, name, lanes)

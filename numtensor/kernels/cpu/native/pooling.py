@@ -11,9 +11,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from numtensor.kernels.cpu.native.intrinsics import LINE
-from numtensor.kernels.cpu.native.values import FLOAT_TYPES, Code, Value, Variable, bytes_of, kernel
+from numtensor.kernels.cpu.native.language.code import Code
+from numtensor.kernels.cpu.native.language.kernels import kernel
+from numtensor.kernels.cpu.native.language.values import FLOAT_TYPES, Value, Variable, bytes_of
 from numtensor.kernels.cpu.native.vectors import I32, I64
-from numtensor.kernels.cpu.runtime.pooling_plan import Dim, Header
+from numtensor.kernels.cpu.runtime.pooling_plan import Dim, Plan
 
 NOWHERE = 2**31 - 1
 BYTES_AHEAD = 4096
@@ -41,7 +43,7 @@ def _extent(dim: Dim, window: Value) -> tuple[Value, Value]:
 
 def _backwards(extent: tuple[Value, Value], step: Any) -> Iterator[Value]:
     first, last = extent
-    for back in first.code.range(0, last - first + 1, step):
+    for back in first.code.range(last - first + 1, step=step):
         yield last - back
 
 
@@ -74,13 +76,11 @@ class _Best:
 class _Lines:
     """Walks the lines of windows of the kernel's blocks."""
 
-    def __init__(self, code: Code, name: str) -> None:
-        words = iter(code.words(code.plan, len(Header._fields) + 3 * len(Dim._fields)))
+    def __init__(self, code: Code) -> None:
         self.code = code
-        self.element = FLOAT_TYPES[name]
-        self.itemsize = bytes_of(self.element)
-        self.header = Header(*(next(words) for _ in Header._fields))
-        self.depth, self.height, self.width = (Dim(*(next(words) for _ in Dim._fields)) for _ in range(3))
+        self.element = code.element
+        self.itemsize = code.itemsize
+        (self.header, self.depth, self.height, self.width), _ = code.record(Plan, code.plan)
         self.source = code.operand(self.header.source, self.header.source_offset)
         self.maxima, self.places = (code.operand(each, code.constant(0)) for each in self.header[2:4])
 
@@ -122,12 +122,12 @@ def across_windows(name: str, lanes: int, stride: int) -> Any:
     """Each lane has another window of a line."""
 
     def emit(code: Code) -> None:
-        lines = _Lines(code, name)
+        lines = _Lines(code)
         width = lines.width
         span = lanes * stride
         reach = (width.taps - 1) * width.dilation
         for line in lines:
-            for first in code.range(0, width.windows, lanes):
+            for first in code.range(width.windows, step=lanes):
                 best = _Best(code, lines.element, lanes)
                 left = first * stride - width.padding
                 for row in lines.rows():
@@ -139,35 +139,35 @@ def across_windows(name: str, lanes: int, stride: int) -> Any:
                         for column in _backwards((left, left + reach), width.dilation):
                             is_in_row = (code.counting(span) + column.to(I32)).is_index_below(width.size.to(I32))
                             mask = None if is_inside else is_in_row
-                            values = code.load(lines.address(row + column), lines.element, span, mask)
+                            values = code.read(lines.address(row + column), lines.element, span, mask)
                             columns = code.counting(lanes) * stride + column.to(I32)
                             is_valid = columns.is_index_below(width.size.to(I32))
                             best.offer(values.picked(range(0, span, stride)), columns + row.to(I32), is_valid)
                 lines.store(line * width.windows + first, *best.of_each_lane(), width.windows - first)
 
-    return kernel(emit)
+    return kernel(emit, name, lanes)
 
 
 def within_windows(name: str, lanes: int) -> Any:
     """The lanes share one window. With dilation along the last dim there is only one."""
 
     def emit(code: Code) -> None:
-        lines = _Lines(code, name)
+        lines = _Lines(code)
         for line in lines:
-            for window in code.range(0, lines.width.windows):
+            for window in code.range(lines.width.windows):
                 best = _Best(code, lines.element, lanes)
                 left, right = _extent(lines.width, window)
                 last_vector = left + (right - left & -lanes)
                 for row in lines.rows():
                     for column in _backwards((left, last_vector), lines.width.dilation * lanes):
                         mask = code.first_lanes(right + 1 - column, lanes)
-                        values = code.load(lines.address(row + column), lines.element, lanes, mask)
+                        values = code.load(lines.address(row + column), mask)
                         best.offer(values, code.counting(lanes) + (row + column).to(I32), mask)
                 place = best.place_of_all()
-                maximum = code.load(lines.address(place.to(I64)), lines.element)
+                maximum = code.read(lines.address(place.to(I64)), lines.element)
                 lines.store(line * lines.width.windows + window, maximum, place)
 
-    return kernel(emit)
+    return kernel(emit, name, lanes)
 
 
 def by_places(name: str, lanes: int, is_transposed: int) -> Any:
@@ -180,17 +180,17 @@ def by_places(name: str, lanes: int, is_transposed: int) -> Any:
 
     def emit(code: Code) -> None:
         images, per_block, pixels, windows, *operands = code.words(code.plan, 8)
-        out, source, places = code.load(code.args), code.operand(*operands[:2]), code.operand(*operands[2:])
+        out, source, places = code.read(code.args), code.operand(*operands[:2]), code.operand(*operands[2:])
         by_pixel, by_window = (out, source) if is_transposed else (source, out)
         for image in code.range(code.start * per_block, (code.stop * per_block).minimum(images)):
             start = by_pixel + image * pixels * size
-            for first, mask in code.vectors(pixels, lanes) if is_transposed else ():
+            for first, mask in code.vectors(pixels) if is_transposed else ():
                 code.store(start + first * size, code.constant(0, element, lanes), mask)
             for window in code.range(image * windows, (image + 1) * windows):
-                pixel = start + code.load(places + window * 4, I32).to(I64) * size
+                pixel = start + code.read(places + window * 4, I32).to(I64) * size
                 if is_transposed:
-                    code.store(pixel, code.load(pixel, element) + code.load(by_window + window * size, element))
+                    code.store(pixel, code.read(pixel, element) + code.read(by_window + window * size, element))
                 else:
-                    code.store(by_window + window * size, code.load(pixel, element))
+                    code.store(by_window + window * size, code.read(pixel, element))
 
-    return kernel(emit)
+    return kernel(emit, name, lanes)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from numtensor.kernels.cpu.native.emitter import Truth, Word
-from numtensor.kernels.cpu.native.lanes import Real
+from numtensor.kernels.cpu.native.language.elementary import exp, log
+from numtensor.kernels.cpu.native.language.values import Value
 from numtensor.kernels.cpu.native.sets import Block, Place, over_sets
 from numtensor.kernels.planning.sets import SoftmaxWords
 
 
-def _arguments(block: Block) -> tuple[Truth, Word, Word]:
+def _arguments(block: Block) -> tuple[Value, Value, Value]:
     """Whether it is logarithmic, and the addresses of the operands."""
     code = block.code
     plan, _ = code.record(SoftmaxWords, block.more_words)
@@ -22,19 +22,19 @@ def _forward(block: Block) -> None:
     code, out = block.code, block.out
     is_logarithmic, x, _ = _arguments(block)
 
-    def weight(place: Place) -> Real:
+    def weight(place: Place) -> Value:
         # The other passes wait for memory, and this one has time to ask for theirs.
-        code.prefetch(out + place.offset)
-        code.prefetch(x + block.to_next_block + place.offset)
+        code.prefetch(out + place.offset, level=1)
+        code.prefetch(x + block.to_next_block + place.offset, level=1)
         gap = place.load(x) - place.statistics[0]
-        found = code.exp(place.inside(gap, 0), has_subnormals=True)
+        found = exp(place.inside(gap, 0), has_subnormals=True)
         code.store(place.spare, is_logarithmic.select(gap, found), place.mask)
         return found
 
     block.find_peaks(x)
     block.find_totals(weight, block.peaks)
     with code.when(is_logarithmic):
-        block.replace_totals(code.log)
+        block.replace_totals(log)
         for place in block.places(block.totals):
             place.store(out, code.load(place.spare, place.mask) - place.statistics[0])
     with code.when(~is_logarithmic):
@@ -49,8 +49,8 @@ def _backward(block: Block) -> None:
     with code.when(is_logarithmic):
         block.find_totals(lambda place: place.load(g))
         for place in block.places(block.totals):
-            code.prefetch(g + block.to_next_block + place.offset)
-            place.store(out, place.load(g) - code.exp(place.load(y), has_subnormals=True) * place.statistics[0])
+            code.prefetch(g + block.to_next_block + place.offset, level=1)
+            place.store(out, place.load(g) - exp(place.load(y), has_subnormals=True) * place.statistics[0])
     with code.when(~is_logarithmic):
         block.find_totals(lambda place: place.load(g) * place.load(y))
         for place in block.places(block.totals):

@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from numtensor.kernels.cpu.native.intrinsics import LINE
-from numtensor.kernels.cpu.native.values import F64, Code, Value, Variable, bytes_of
+from numtensor.kernels.cpu.native.language.code import Code
+from numtensor.kernels.cpu.native.language.values import F64, Value, Variable, bytes_of
 from numtensor.kernels.cpu.runtime.norm_plan import Operands, Sizes
 
 PIECE = 512  # elements
@@ -63,7 +64,7 @@ class Strip:
         self.per_set = (sizes.outer * self.inner).to(F64)
 
     def load(self, operand: Value, first: Value, mask: Value | None) -> Value:
-        return self.code.load(operand + first * self.itemsize, self.element, self.lanes, mask)
+        return self.code.load(operand + first * self.itemsize, mask)
 
     def store(self, operand: Value, first: Value, value: Value, mask: Value | None) -> None:
         self.code.store(operand + first * self.itemsize, value.to(self.element), mask)
@@ -80,7 +81,7 @@ class Strip:
     def moments(self) -> tuple[Value, Value]:
         address = self.operands.moments + self.first_set * (2 * self.itemsize)
         mask = self.code.first_lanes(self.length * 2, 2 * self.lanes)
-        pairs = self.code.load(address, self.element, 2 * self.lanes, mask)
+        pairs = self.code.read(address, self.element, 2 * self.lanes, mask)
         return pairs.picked(range(0, 2 * self.lanes, 2)), pairs.picked(range(1, 2 * self.lanes, 2))
 
     def store_moments(self, mean: Value, deviation: Value) -> None:
@@ -116,7 +117,7 @@ class Columns(Strip):
 
     def _places(self, weight: Value | None = None, bias: Value | None = None) -> Iterator[Place]:
         for is_full in self.code.either(self.length.equals(self.lanes)):
-            for row in self.code.range(0, self.sizes.outer):
+            for row in self.code.range(self.sizes.outer):
                 first = self.first_element + row * self.sizes.count
                 yield Place(
                     self, first, None if is_full else self.mask, None, weight, bias, self.sizes.count * ROWS_AHEAD
@@ -152,13 +153,13 @@ class Runs(Strip):
     def _sets(self) -> Iterator[tuple[Value, Value, Value]]:
         """Each set's lane, its first element, and its first channel."""
         group = Variable(self.first_set % self.sizes.groups)
-        for lane in self.code.range(0, self.length):
+        for lane in self.code.range(self.length):
             yield lane, self.first_element + lane * self.inner, group.value * self.sizes.members
             following = group.value + 1
             group.value = (following < self.sizes.groups).select(following, 0)
 
     def _runs(self, first: Value) -> Iterator[Value]:
-        for run in self.code.range(0, self.sizes.outer):
+        for run in self.code.range(self.sizes.outer):
             yield first + run * (self.sizes.count * self.inner)
 
     def _in_lanes(self, find: Callable[[Value, Value, Value], Sequence[Value]], count: int) -> list[Value]:
@@ -169,16 +170,16 @@ class Runs(Strip):
         for lane, first, channel in self._sets():
             for slot, value in zip(slots, find(lane, first, channel)):
                 self.code.store(slot + lane * 8, value)
-        return [self.code.load(slot, F64, self.lanes) for slot in slots]
+        return [self.code.read(slot, F64, self.lanes) for slot in slots]
 
     def _sums(self, terms: Terms, count: int, element: Any, lane: Value, first: Value, length: Value) -> list[Value]:
         """Over `length` elements of each run of one set."""
         totals = self.zeros(count)
         written_next = self.operands.out.differs(0).select(self.operands.out, self.operands.x)
         for start in self._runs(first):
-            for piece in self.code.range(0, length, PIECE):
+            for piece in self.code.range(length, step=PIECE):
                 sums = self.zeros(count, element)
-                for offset, mask in self.code.vectors((length - piece).minimum(PIECE), self.lanes):
+                for offset, mask in self.code.vectors((length - piece).minimum(PIECE)):
                     self.prefetch(written_next, start + piece + offset)
                     for own, term in zip(sums, terms(Place(self, start + piece + offset, mask, lane))):
                         own.value += term if mask is None else mask.select(term, 0)
@@ -189,12 +190,12 @@ class Runs(Strip):
     def _by_channel(self, operand: Value, channel: Value, default: float) -> Value:
         value = Variable(self.code.constant(default, self.element))
         with self.code.when(operand.differs(0)):
-            value.value = self.code.load(operand + channel * self.itemsize, self.element)
+            value.value = self.code.read(operand + channel * self.itemsize, self.element)
         return value.value
 
     def leaders(self) -> Value:
         def leader(lane: Value, first: Value, channel: Value) -> list[Value]:
-            return [self.code.load(self.operands.x + first * self.itemsize, self.element).to(F64)]
+            return [self.code.read(self.operands.x + first * self.itemsize, self.element).to(F64)]
 
         return self._in_lanes(leader, 1)[0]
 
@@ -206,7 +207,7 @@ class Runs(Strip):
 
         def of_set(lane: Value, first: Value, channel: Value) -> list[Value]:
             totals = [Variable(self.code.constant(0, F64)) for _ in targets]
-            for member in self.code.range(0, sizes.members):
+            for member in self.code.range(sizes.members):
                 wide = self._sums(terms, len(targets), self.element, lane, first + member * sizes.image, sizes.image)
                 sums = [each.to(self.element) for each in wide]
                 with self.code.when(targets[0].differs(0)):
@@ -221,11 +222,11 @@ class Runs(Strip):
 
     def map(self, formula: Callable[[Place], Value]) -> None:
         for lane, first, channel in self._sets():
-            for member in self.code.range(0, self.sizes.members):
+            for member in self.code.range(self.sizes.members):
                 weight = self._by_channel(self.operands.weight, channel + member, 1.0)
                 bias = self._by_channel(self.operands.bias, channel + member, -0.0)
                 for start in self._runs(first + member * self.sizes.image):
-                    for offset, mask in self.code.vectors(self.sizes.image, self.lanes):
+                    for offset, mask in self.code.vectors(self.sizes.image):
                         place = Place(self, start + offset, mask, lane, weight, bias, self.sizes.per_strip * self.inner)
                         self.store(self.operands.out, place.first, formula(place), mask)
 
@@ -246,7 +247,7 @@ class Rows(Runs):
         own_row = self.index // self.sizes.strips_per_block * channels
         keeps_sums = targets[0].differs(0)
         with code.when(keeps_sums & (self.index % self.sizes.strips_per_block).equals(0)):
-            for offset, mask in code.vectors(channels, self.lanes):
+            for offset, mask in code.vectors(channels):
                 for target in targets:
                     self.store(target, own_row + offset, code.constant(0, self.element, self.lanes), mask)
 
@@ -267,7 +268,7 @@ class Rows(Runs):
 
     def map(self, formula: Callable[[Place], Value]) -> None:
         for lane, first, channel in self._sets():
-            for offset, mask in self.code.vectors(self.inner, self.lanes):
+            for offset, mask in self.code.vectors(self.inner):
                 weight, bias = (self.load(each, channel + offset, mask) for each in self.affine)
                 place = Place(self, first + offset, mask, lane, weight, bias, self.sizes.per_strip * self.inner)
                 self.store(self.operands.out, place.first, formula(place), mask)

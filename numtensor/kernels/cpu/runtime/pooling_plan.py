@@ -1,4 +1,4 @@
-"""The plan of the kernels of max pooling: the words of `Header`, and then those of three `Dim`s, the last innermost."""
+"""The plan of the kernels of max pooling."""
 
 from __future__ import annotations
 
@@ -26,3 +26,10 @@ class Dim(NamedTuple):
     stride: Any
     padding: Any
     dilation: Any
+
+
+class Plan(NamedTuple):
+    header: Header
+    depth: Dim
+    height: Dim
+    width: Dim
