@@ -21,6 +21,7 @@ from numtensor.core.tensor import Tensor
 from numtensor.core.versions import new_version
 from numtensor.history.mutation import update_conjugates
 from numtensor.history.repointing import set_data
+from numtensor.history.writes.borrowed import BorrowedVersion, take_back
 from numtensor.history.writes.checks import check_writable
 from numtensor.primitives.copies import clone, full
 from numtensor.primitives.random import Stream
@@ -62,8 +63,10 @@ class Variant:
         for stream, offset in self.draws:
             seed, position = starts[stream]
             late += seed, position + offset
-        if followers:
-            for place in self.written:
+        for place in self.written:
+            if type(version := inputs[place]._storage.version) is BorrowedVersion:
+                take_back(version)
+            if followers:
                 check_writable("a compiled call", inputs[place].detach())
         earlier = [clone(inputs[place].detach()) for place in self.written] if self.derivatives else []
         try:

@@ -43,12 +43,30 @@ def test_it_has_the_derivatives_of_the_plain_op(name, rows):
     assert_matches(to_second_order(earlier_view.T, [x, w]), to_second_order(want, [x, w]))
 
 
-def test_relu_saves_the_target_itself():
-    x, _ = leaves()
-    y = (x * 2).relu_()
-    y += 1
-    with pytest.raises(RuntimeError, match=r"ReluBackward.*add_"):
+LATER_WRITES = {
+    "add_": lambda y: y.add_(1),
+    "relu_ again": lambda y: y.relu_().add_(1),
+    "one element": lambda y: y[0].add_(1),
+    "through detach": lambda y: y.detach().add_(1),
+    "through data": lambda y: y.data.add_(1),
+    "out": lambda y: torch.add(y.detach(), 1, out=y.detach()),
+    "compiled": torch.compile(lambda y: y.detach().add_(1)),
+}
+
+
+@pytest.mark.parametrize("write", LATER_WRITES)
+def test_the_result_of_relu_may_be_overwritten(write):
+    for _ in range(3):
+        x = torch.tensor([-1.0, 2.0, -3.0], requires_grad=True)
+        y = (x * 2).relu_()
+        LATER_WRITES[write](y)
         y.sum().backward()
+        assert x.grad.tolist() == [0, 2, 0]
+
+
+def test_relu_copies_nothing_before_that():
+    y = (torch.ones(3, requires_grad=True) * 2).relu_()
+    assert y._node.saved[-1]._storage is y._storage
 
 
 def test_an_earlier_node_that_saved_the_target_becomes_stale():

@@ -18,6 +18,7 @@ from numtensor.core.tensor import Operand, Tensor, shallow_copy
 from numtensor.core.versions import new_version
 from numtensor.history.aliasing import set_history
 from numtensor.history.regions import retyped_node, with_value
+from numtensor.history.writes.borrowed import lend
 from numtensor.history.writes.checks import checked_target
 from numtensor.history.writes.in_memory import flat_handle, updater
 from numtensor.primitives.copies import clone
@@ -78,8 +79,7 @@ def _is_ordinary(base: Tensor) -> bool:
 def overwrite_recorded(op: str, primitive: Pointwise, target: Tensor, operands: Values) -> bool:
     """Try `target[...] = primitive(*operands)` with one kernel, and a copy only if a derivative needs the old values.
 
-    The node of `relu` saves its result, and that is the target itself. Other such nodes need memory of their own, since
-    programs may overwrite their results.
+    The node of `relu` saves its result, and borrows the target for that.
     """
     tensors = [each for each in operands if isinstance(each, Tensor)]
     if not state.grad_enabled or not is_unseen(*tensors) or not primitive.differentiable:
@@ -109,6 +109,9 @@ def overwrite_recorded(op: str, primitive: Pointwise, target: Tensor, operands: 
     target._storage.version = new_version(op)
     result = shallow_copy(target)
     record(plan, args, edges, result)
+    if OUT in needed:
+        assert result._node is not None
+        lend(result._node.saved[OUT])
     if target is base:
         set_history(base, result._node)
     else:
