@@ -119,6 +119,16 @@ def test_small_slices(case, shared_bytes, monkeypatch):
     check_all_plans(*problem(*CASES[case]), ends=True)
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+def test_slices_do_not_repeat_what_a_wide_dilation_spans(stride, monkeypatch):
+    monkeypatch.setattr(conv_cuts, "COPIES_BYTES", 20_000)
+    monkeypatch.setattr(conv_cuts, "SHARED_BYTES", 1 << 16)
+    ran = check_all_plans(*problem(2, 1, 5, 7, (70, 75), (3, 3), stride, 20, 24), ends=True)
+    cuts = [(scheme.c, conv_cuts.cut(scheme)) for scheme in ran]
+    assert any((cut.lengths["i0"], cut.lengths["i1"]) == (70, 75) for result, cut in cuts if result == IMAGE)
+    assert all(IMAGE in cut.shared for result, cut in cuts if result != IMAGE)
+
+
 def test_a_bias_and_an_ending_on_whole_panels():
     check_all_plans(*problem(2, 2, 128, 128, (2, 3), (1, 1)), ends=True)
     check_all_plans(*problem(2, 32, 1, 2, (3, 4), (2, 1)), ends=True)

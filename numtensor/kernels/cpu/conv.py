@@ -121,6 +121,10 @@ def direct_stages(
     cheapest, *others = sorted(schemes(problem), key=Scheme.cycles)
     if result == WEIGHT and others[0].cycles() < 1.1 * cheapest.cycles():  # then what counts is how well they cut
         cheapest = min(cheapest, others[0], key=lambda scheme: cut(scheme).cycles)
+    elif cheapest.c == IMAGE and max(windows.dilation) > 1 and max(windows.stride) == 1:
+        # Slices of an image repeat the windows that they have in common. A mirrored scheme has no such work.
+        mirrored = next(scheme for scheme in others if scheme.c != IMAGE)
+        cheapest = min(cheapest, mirrored, key=lambda scheme: cut(scheme).cycles)
     if conv_stencils.applies(problem) and conv_stencils.cycles(problem) < cheapest.cycles():
         return [conv_stencils.stage(problem, biased, ending)], 0
     return staged(cheapest, out.dtype is not first.dtype, biased, ending)

@@ -19,6 +19,7 @@ from numtensor.kernels.cpu.tiling import THREADED_CYCLES, evenly, registers
 from numtensor.kernels.planning.windows import IMAGE, WEIGHT
 
 SHARED_BYTES = 4 << 20  # of an operand that is copied for all threads, and of the partial sums of a weight
+WHOLE_COPY_GAIN, WHOLE_RESULT_GAIN = 1.2, 2.5  # in estimated speed, for which a copy may overflow the cache
 LONGEST_SUM = 16384  # terms in one such partial sum, which keeps a long sum accurate
 SHARE_CYCLES = 100  # of the product, for each element of each partial sum that only serves the threads
 SLICE_CYCLES = 2000  # to start a slice
@@ -75,10 +76,12 @@ def _span(scheme: Scheme, axis: str, first: int, count: int) -> tuple[Span, Size
 
 
 class _Costs:
-    """Estimates for slices of given lengths."""
+    """Estimates for slices of given lengths. With `shares_image`, the image is copied once however large it is."""
 
-    def __init__(self, scheme: Scheme) -> None:
+    def __init__(self, scheme: Scheme, shares_image: bool = False) -> None:
         self.scheme = scheme
+        self.shares_image = shares_image
+        self.copies_image_parts = IMAGE in scheme.copied and not shares_image
         self.itemsize = scheme.element.compute.itemsize
         self.each = {role: scheme.copy_cycles(role) for role in scheme.copied}
         self.from_innermost = [sorted(view.strides, key=lambda x: abs(view.strides[x])) for view in scheme.views]
@@ -100,6 +103,8 @@ class _Costs:
             if i in lengths:
                 sizes[p] = min(counts, ceil_div(sizes[i] + reach, stride))
             sizes[i] = max((sizes[p] - 1) * stride + reach + 1, lengths.get(i, 0))
+            if dilation > 1 and not self.copies_image_parts:  # what lies between the taps is then never touched
+                sizes[i] = min(sizes[i], ((sizes[p] - 1) * stride + 1) * taps)
         return sizes
 
     def estimate(self, lengths: Sizes, wanted: int) -> tuple[Cut, int, int]:
@@ -127,9 +132,10 @@ class _Costs:
             copying = moved * self.each.get(role, 0)
             if role == scheme.c:
                 copying += moved * (shares > 1) * 2 * FETCH_CYCLES
-            elif role in self.each and self.whole_bytes[role] <= SHARED_BYTES:
+            elif role in self.each:
                 once = 4 * SLICE_CYCLES + self.whole_bytes[role] / self.itemsize * (self.each[role] + 3 * FETCH_CYCLES)
-                if once < copying:
+                pays = self.whole_bytes[role] <= SHARED_BYTES and once < copying
+                if pays or (role == IMAGE and self.shares_image):
                     shared.append(role)
                     copying = once
             cycles += fetching + copying
@@ -157,13 +163,11 @@ def _wanted_blocks(cycles: float) -> int:
     return int(max(1, min(cycles / THREADED_CYCLES, 8), min(cycles / 1e6, 64)))
 
 
-def cut(scheme: Scheme) -> Cut:
+def _by_halving(costs: _Costs, axes: list[str]) -> Cut:
     """Halves the slices, each time where that costs least, until they fit the cache and are enough for the threads."""
-    space = "i" if scheme.c == IMAGE else "p"
-    axes = ["n", "g", "hi", "o", "c", *(f"{space}{dim}" for dim in range(len(scheme.origins)))]
+    scheme = costs.scheme
     axes = [axis for axis in axes if axis in scheme.sizes]
     whole = scheme.lanes if len(scheme.lanes) > 1 else ()  # lanes along two axes need all of the inner one
-    costs = _Costs(scheme)
     room = COPIES_BYTES * 15 // 16 if registers()[0] == 64 else COPIES_BYTES // 2  # older CPUs have a smaller cache
     wanted = _wanted_blocks(scheme.cycles())
     best, nbytes, blocks = costs.estimate({axis: scheme.sizes[axis] for axis in axes if axis not in whole}, wanted)
@@ -177,4 +181,23 @@ def cut(scheme: Scheme) -> Cut:
         if not options:
             break
         best, nbytes, blocks = min(options)[2]
+    return best
+
+
+def cut(scheme: Scheme) -> Cut:
+    """Slices overlap by the reach of the taps. Where that is wide, overflowing the cache may cost less.
+
+    An image that is read is then copied whole. One that is the result is not cut along its spatial axes.
+    """
+    space = "i" if scheme.c == IMAGE else "p"
+    channels = ["n", "g", "hi", "o", "c"]
+    axes = [*channels, *(f"{space}{dim}" for dim in range(len(scheme.origins)))]
+    best = _by_halving(_Costs(scheme), axes)
+    if scheme.c == IMAGE and best.cycles > WHOLE_RESULT_GAIN * scheme.cycles():
+        other = _by_halving(_Costs(scheme), [axis for axis in channels if axis not in scheme.depth])
+        sizes = {axis: scheme.sizes[axis] for axis in best.lengths}
+        return other._replace(lengths=sizes | other.lengths) if WHOLE_RESULT_GAIN * other.cycles < best.cycles else best
+    if scheme.c != IMAGE and IMAGE in scheme.copied and max(scheme.windows.dilation) > 1:
+        other = _by_halving(_Costs(scheme, shares_image=True), axes)
+        return other if WHOLE_COPY_GAIN * other.cycles < best.cycles else best
     return best
