@@ -62,7 +62,8 @@ def vector_lanes(element: dtype) -> int:
 def _sizes(shape: _Shape, walk: str, element: dtype, measures: bool) -> tuple[Sizes, int]:
     """With the lanes of the kernel's vectors."""
     if walk == "columns":
-        lanes = per_strip = COLUMN_VECTORS * registers()[0] // element.itemsize
+        is_narrow = shape.sets <= vector_lanes(element)
+        lanes = per_strip = vector_lanes(element) if is_narrow else COLUMN_VECTORS * registers()[0] // element.itemsize
     else:
         lanes = vector_lanes(element)
         set_bytes = shape.outer * shape.members * shape.image * element.itemsize
