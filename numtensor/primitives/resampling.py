@@ -11,10 +11,12 @@ from numtensor.core.mask_traits import DependenceKind
 from numtensor.core.primitive import LinearPrimitive, Plan, Values, backend_of
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.backend import Backend, Run
-from numtensor.kernels.planning.resampling import Axes
+from numtensor.kernels.planning.resampling import MOST_KEPT_TAPS, Axes, taps_of
 from numtensor.primitives.copies import contiguous_copy
+from numtensor.primitives.views import move
 
-MOST_PLANNED_TAPS = 1 << 20  # a plan holds its tables, and random crops bring ever new ones
+FEW_ROWS, LONG_ROW = 8, 2048
+MANY_CHANNELS = 16  # enough to fill a vector
 
 
 def _transposed(axes: Axes) -> Axes:
@@ -31,8 +33,8 @@ class Resample(LinearPrimitive):
     def _make_plan(self, params: Axes, operands: tuple[Any, ...]) -> Plan:
         plan = super()._make_plan(params, operands)
         plan.drops = self.fills(_transposed(params))
-        self._planned_taps += sum(len(axis.places) + axis.count for axis in params if axis)
-        if self._planned_taps > MOST_PLANNED_TAPS:
+        self._planned_taps += taps_of(params)
+        if self._planned_taps > MOST_KEPT_TAPS:  # a plan holds its tables
             self._planned_taps = 0
             self.plans.clear()
         return plan
@@ -65,7 +67,17 @@ RESAMPLE = Resample("resample")
 
 
 def has_resampling(x: Tensor) -> bool:
-    return x._layout.dtype in backend_of(x).resampling.dtypes
+    """Not for a few long rows: each takes one lane of a vector, and the tables would be larger than the tensor."""
+    length = x._layout.shape[-1]
+    is_worth_tables = length < LONG_ROW or x._layout.numel >= FEW_ROWS * length
+    return is_worth_tables and x._layout.dtype in backend_of(x).resampling.dtypes
+
+
+def _shrinks_channels_last(x: Layout, axes: Axes) -> bool:
+    """Whether it is less work to put the result's dims in order than the input's."""
+    if x.is_contiguous or x.ndim != len(axes) + 2 or x.strides[1] != 1 or x.shape[1] < MANY_CHANNELS:
+        return False
+    return all(axis.count <= axis.size for axis in axes if axis)
 
 
 def resampled(x: Tensor, axes: Axes) -> Tensor | None:
@@ -73,4 +85,9 @@ def resampled(x: Tensor, axes: Axes) -> Tensor | None:
     planners = backend_of(x).resampling.planners(x._layout.dtype)
     if not all(map(planners.suits, filter(None, axes))):
         return None
-    return apply1(RESAMPLE, x, axes) if any(axes) else contiguous_copy(x)
+    if not any(axes):
+        return contiguous_copy(x)
+    if _shrinks_channels_last(x._layout, axes):
+        last = x._layout.ndim - 1
+        return contiguous_copy(move(apply1(RESAMPLE, move(x, 1, last), (*axes, None)), last, 1))
+    return apply1(RESAMPLE, x, axes)

@@ -2,12 +2,14 @@
 
 import contextlib
 import math
+import weakref
 
 import numpy as np
 import pytest
 
 import numtensor as torch
 from numtensor import func, nn
+from numtensor.kernels.planning import resampling as tables
 from numtensor.kernels.planning.resampling import Axis
 from numtensor.nn import functional as F
 from numtensor.nn.functional.windows import fitted
@@ -197,17 +199,53 @@ def test_a_graph_of_grid_sample_can_be_transformed():
         assert_matches(transform(graph)(x, grid), transform(function)(x, grid))
 
 
-def test_ever_new_sizes_do_not_pile_up_tables(monkeypatch):
-    monkeypatch.setattr(resampling, "MOST_PLANNED_TAPS", 1000)
-    for size in range(100, 130):
-        F.interpolate(normal(1, 1, 7), size, mode="linear")
-    assert len(resampling.RESAMPLE.plans) <= 5
+@pytest.mark.parametrize(
+    "resize",
+    [
+        lambda x: F.interpolate(x, 150, mode="linear"),
+        lambda x: F.interpolate(x, 250),
+        lambda x: F.avg_pool1d(x, 2),
+        lambda x: F.adaptive_avg_pool1d(x, 70),
+    ],
+    ids=["linear", "nearest", "average", "adaptive"],
+)
+def test_ever_new_sizes_do_not_pile_up_tables(resize, monkeypatch):
+    for module in (resampling, tables):
+        monkeypatch.setattr(module, "MOST_KEPT_TAPS", 1000)
+    alive, make = weakref.WeakSet(), Axis.__init__
+    monkeypatch.setattr(Axis, "__init__", lambda axis, *args: alive.add(axis) or make(axis, *args))
+    for size in range(200, 240):
+        resize(normal(1, 1, size).requires_grad_()).sum().backward()
+    assert 0 < len(alive) <= 20  # of 80: five for the plans and five for the function, and their transposes
+
+
+def test_a_few_long_rows_get_no_tables(monkeypatch):
+    monkeypatch.delattr(Axis, "of_table")
+    x = normal(1, 2, 5000)
+    assert_matches(F.avg_pool1d(x, 2), x.view(1, 2, 2500, 2).mean(3))
+    assert_matches(F.interpolate(x, scale_factor=2), x.repeat_interleave(2, 2))
+
+
+@pytest.mark.parametrize("size", [(3, 4), (7, 2)])
+def test_shrinking_in_channels_last(size):
+    def results(memory_format):
+        x = normal(2, 19, 7, 9).contiguous(memory_format=memory_format).requires_grad_()
+        found = [F.adaptive_avg_pool2d(x, size), F.interpolate(x, size, mode="bilinear")]
+        assert all(y.is_contiguous() for y in found)
+        return [*found, *gradients(found[0] * found[1], [x])]
+
+    assert_matches(results(torch.channels_last), results(torch.contiguous_format))
+
+
+def test_a_few_samples_need_no_copy_of_an_expanded_image():
+    image, grid = normal(1, 1, 1, 1).expand(3, 2, 200_000, 200_000), torch.zeros(3, 1, 5, 2, dtype=torch.float64)
+    assert F.grid_sample(image, grid, align_corners=True).unique().tolist() == [image[0, 0, 0, 0].item()]
 
 
 def test_windows_too_long_for_the_kernel():
-    x = normal(2, 9000)
-    assert_matches(F.avg_pool1d(x, 3000), x.view(2, 3, 3000).mean(2))
-    assert_matches(F.adaptive_avg_pool1d(x, 3), x.view(2, 3, 3000).mean(2))
+    x = normal(8, 9000)
+    assert_matches(F.avg_pool1d(x, 3000), x.view(8, 3, 3000).mean(2))
+    assert_matches(F.adaptive_avg_pool1d(x, 3), x.view(8, 3, 3000).mean(2))
 
 
 def test_the_bits_do_not_depend_on_the_threads():

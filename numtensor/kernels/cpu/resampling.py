@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from array import array
 from collections.abc import Sequence
-from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -28,6 +28,7 @@ MOST_TERMS = 256  # of one sum, which has the input's dtype
 WIDEST_VECTOR = 64  # bytes
 MOST_LANES = 16
 OUT, SOURCE, SCRATCH = range(3)
+_suited: WeakKeyDictionary[Axis, bool] = WeakKeyDictionary()
 
 
 class _Stretch(NamedTuple):
@@ -57,14 +58,16 @@ def _reading(axis: Axis, lanes: int) -> tuple[Array, int]:
     return needs, max(int((needs + -needs % lanes - lowest).max()), lanes)
 
 
-@lru_cache(maxsize=256)
+def _fits(axis: Axis) -> bool:
+    is_short = np.diff(axis.ends, prepend=0).max() <= MOST_TERMS
+    return bool(is_short) and _reading(axis, MOST_LANES)[1] * WIDEST_VECTOR <= RING_BYTES
+
+
 def suits(axis: Axis) -> bool:
     """Whether the kernel takes it and its transpose. The answer is the same on every CPU."""
-    for each in (axis, axis.transposed):
-        is_short = np.diff(each.ends, prepend=0).max() <= MOST_TERMS
-        if not is_short or _reading(each, MOST_LANES)[1] * WIDEST_VECTOR > RING_BYTES:
-            return False
-    return True
+    if (answer := _suited.get(axis)) is None:
+        answer = _suited[axis] = _fits(axis) and _fits(axis.transposed)
+    return answer
 
 
 def _stretches(image: Sequence[int], axes: Axes) -> list[_Stretch]:

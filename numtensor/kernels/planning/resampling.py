@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-from typing import Any
+import weakref
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+from typing import Any, ParamSpec, TypeVar, cast
 
 import numpy as np
 
 Array = np.ndarray[Any, Any]
 MOST_TAPS = 1 << 17  # of one axis; its table takes as much memory as a row of that many float64s, twice
+MOST_KEPT_TAPS = 1 << 20  # in each cache that holds tables, since random crops and recordings bring ever new sizes
 
 
 class Axis:
@@ -27,6 +30,8 @@ class Axis:
         self.places = places
         self.weights = weights
         self.divisors = np.ones(count) if divisors is None else divisors
+        # Weak, since a cycle would keep both tables until Python's next full collection.
+        self._transpose_of: Callable[[], Axis | None] = lambda: None
 
     def __repr__(self) -> str:
         return f"Axis({self.size} to {self.count})"
@@ -47,12 +52,16 @@ class Axis:
         shrinking = np.exp2(-np.ceil(np.log2(divisors)))
         return Axis.of_table(size, places, (places < stops[:, None]) * shrinking[:, None], divisors * shrinking)
 
-    @cached_property
+    @property
     def transposed(self) -> Axis:
+        return self._transpose_of() or self._own_transpose
+
+    @cached_property
+    def _own_transpose(self) -> Axis:
         order = np.argsort(self.places, kind="stable")
         weights = self.weights / self.divisors[self.owners]
         other = Axis(self.count, self.size, self.places[order], self.owners[order], weights[order])
-        other.transposed = self
+        other._transpose_of = weakref.ref(self)
         return other
 
     @cached_property
@@ -73,3 +82,27 @@ class Axis:
 
 
 Axes = tuple[Axis | None, ...]  # for the last dims of a tensor, where None leaves a dim as it is
+Arguments = ParamSpec("Arguments")
+Made = TypeVar("Made", bound=Axis | Axes | None)
+
+
+def taps_of(axes: Axis | Axes | None) -> int:
+    """A measure of their tables' memory."""
+    return sum(len(axis.places) + axis.count for axis in (axes if isinstance(axes, tuple) else (axes,)) if axis)
+
+
+def keeping_axes(make: Callable[Arguments, Made]) -> Callable[Arguments, Made]:
+    """`lru_cache`, but it starts afresh when its tables have become long."""
+    taps = 0
+
+    @lru_cache(maxsize=256)
+    def kept(*args: Any) -> Made:
+        nonlocal taps
+        made = cast(Callable[..., Made], make)(*args)
+        taps += taps_of(made)
+        if taps > MOST_KEPT_TAPS:
+            taps = taps_of(made)
+            kept.cache_clear()
+        return made
+
+    return cast(Callable[Arguments, Made], kept)

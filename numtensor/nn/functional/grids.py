@@ -149,7 +149,9 @@ def grid_sample(
     taps_by_dim = [_taps(along, image, dim, mode, padding_mode, align_corners) for dim, along in enumerate(coordinates)]
     pixels = reshape(input, (batch, channels, math.prod(image)))
     has_kernel = input._layout.dtype in backend_of(input).sampling.dtypes and channels and grid._layout.numel
-    if has_kernel and state.level is None:  # transforms get finer masks and patterns from the simpler ops
+    # The kernel first copies an image in another layout, which a few positions do not repay.
+    is_worth_it = pixels._layout.is_contiguous or math.prod(image) <= 2**rank * math.prod(points)
+    if has_kernel and is_worth_it and state.level is None:  # transforms get finer masks and patterns from simpler ops
         values = _blend_by_kernel(pixels, taps_by_dim)
     else:
         values = _blend(pixels, taps_by_dim, 0, padding_mode == "zeros")

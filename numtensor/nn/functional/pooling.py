@@ -12,7 +12,7 @@ from numtensor.base import dtypes
 from numtensor.base.layout import Layout
 from numtensor.core.dispatch import apply1, apply2
 from numtensor.core.tensor import Tensor
-from numtensor.kernels.planning.resampling import MOST_TAPS, Axes, Axis
+from numtensor.kernels.planning.resampling import MOST_TAPS, Axes, Axis, keeping_axes
 from numtensor.kernels.planning.windows import Divisor, Windows
 from numtensor.nn.functional.windows import Sizes, adaptive_counts, fitted, per_dim, spatial_shape
 from numtensor.operations.arguments.tensors import require_floats
@@ -111,7 +111,7 @@ def _divisor(like: Layout, windows: Windows, counts_padding: bool) -> Any:
     return divisor
 
 
-@lru_cache(maxsize=256)
+@keeping_axes
 def _window_axes(windows: Windows, by: Divisor) -> Axes | None:
     """None if the tables would be too long."""
     axes: list[Axis | None] = []
@@ -188,7 +188,7 @@ def _uneven_means(x: Tensor, dim: int, count: int) -> Tensor:
     return total / reshape(cast(stops - starts, dtypes.floating(x._layout.dtype)), (count, *tail))
 
 
-@lru_cache(maxsize=256)
+@keeping_axes
 def _adaptive_axis(size: int, count: int) -> Axis | None:
     """The windows of `_uneven_means`."""
     index = np.arange(count)

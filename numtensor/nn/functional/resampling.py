@@ -13,7 +13,7 @@ from numtensor.base.layout import Ints
 from numtensor.core.tensor import Tensor
 from numtensor.interop.exchange import Array
 from numtensor.kernels.cpu.runtime import capacity
-from numtensor.kernels.planning.resampling import MOST_TAPS, Axis
+from numtensor.kernels.planning.resampling import MOST_TAPS, Axis, keeping_axes
 from numtensor.nn.functional.filters import CUBIC_SLOPE, KERNELS, Filter, antialiasing_filter, filtered, table_like
 from numtensor.nn.functional.pooling import adaptive_means
 from numtensor.operations.arguments.dims import as_int, as_ints
@@ -103,14 +103,14 @@ def _filtered_image(
     return x
 
 
-@lru_cache(maxsize=256)
+@keeping_axes
 def _blending_axis(size: int, count: int, step: float, mode: str, align_corners: bool, antialias: bool) -> Axis | None:
     if count == size and (antialias or mode != "bicubic"):  # as in PyTorch, whatever the step
         return None
     return Axis.of_table(size, *_filter(size, count, step, mode, align_corners, antialias))
 
 
-@lru_cache(maxsize=256)
+@keeping_axes
 def _nearest_axis(size: int, count: int, step: float, rounding: tuple[bool, bool, bool] | None) -> Axis | None:
     """`rounding` has the options of `_nearest`. Without it, each pixel is repeated equally often."""
     places = np.arange(count) // (count // size) if rounding is None else _nearest(size, count, step, *rounding)
