@@ -110,8 +110,8 @@ def overwrite_recorded(op: str, primitive: Pointwise, target: Tensor, operands: 
     result = shallow_copy(target)
     record(plan, args, edges, result)
     if OUT in needed:
-        assert result._node is not None
-        lend(result._node.saved[OUT])
+        node: Any = result._node
+        lend(node.saved[OUT])
     if target is base:
         set_history(base, result._node)
     else:
