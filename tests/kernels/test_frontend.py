@@ -230,3 +230,13 @@ def test_the_operators_of_a_kernel_have_the_types_that_numba_gives_them(named, m
     inferred_now = {code for code, _, _ in numbas}  # Numba keeps the helpers of earlier kernels
     assert function.__code__ in inferred_now or not {each for each in ours if each[0] is function.__code__}
     assert ours and {each for each in ours if each[0] in inferred_now} <= numbas
+
+
+def test_a_kernel_at_a_lower_level_leaves_numbas_setting_alone(monkeypatch):
+    levels, usual = [], numba.config.OPT
+    monkeypatch.setattr(build, "object_code", lambda *_: levels.append(numba.config.OPT) or b"")
+    with cache.lock:
+        cache._build(f"{cache.NATIVE}.copy", "copier", (4,), "kernel")
+        cache._build(f"{cache.NATIVE}.copy", "adder", ("float32",), "kernel")
+    assert levels == [min(usual, 2), usual]
+    assert numba.config.OPT is usual

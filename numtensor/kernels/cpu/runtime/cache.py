@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from numtensor.base import system
-from numtensor.base.interrupts import uninterrupted
+from numtensor.base.interrupts import AtomicBlock, set_attribute, temporarily, uninterrupted
 from numtensor.kernels import disk_cache, sources
 from numtensor.kernels.cpu.runtime.cpython import immortal
 from numtensor.kernels.host import host_cpu
@@ -25,6 +25,15 @@ from numtensor.kernels.scalar import deferred
 from numtensor.kernels.stacks import on_large_stack
 
 NATIVE = "numtensor.kernels.cpu.native"
+# Nearly every program needs these. At level 3, LLVM copies their loops for each test inside, which gains them nothing.
+_AT_LEVEL_2 = {
+    "copy.copier",
+    "copy.copy_pieces",
+    "matmul.driver",
+    "matmul.total",
+    "pointwise.driver",
+    "sorting.argsort",
+}
 _addresses: dict[tuple[Any, ...], int] = {}
 lock = threading.RLock()
 system.hold_across_fork(lock)  # a fork in the middle of a compilation would leave LLVM's locks held in the child
@@ -43,7 +52,8 @@ def address(name: str, *arguments: str | int) -> int:
 def _load(name: str, arguments: tuple[str | int, ...]) -> int:
     module, _, builder = f"{NATIVE}.{name}".rpartition(".")
     source_digest = sources.digest(module, f"{NATIVE}.build", *deferred.modules_for(arguments))
-    path = disk_cache.path_for(name, arguments, _toolchain(), source_digest)
+    level = [2] if name in _AT_LEVEL_2 else []
+    path = disk_cache.path_for(name, arguments, _toolchain(), source_digest, *level)
     symbol = path.stem
     bind_c_functions()
     code = disk_cache.read(path)
@@ -66,13 +76,21 @@ def _build(module: str, builder: str, arguments: tuple[str | int, ...], symbol: 
 
         with global_compiler_lock:  # a thread that compiles the user's own function imports the same parts of Numba
             build = importlib.import_module(f"{NATIVE}.build")
-            with build.jit_enabled():
+            with build.jit_enabled(), _optimisation_level(f"{module}.{builder}"):
                 function = getattr(importlib.import_module(module), builder)(*arguments)
                 return bytes(build.object_code(function, symbol, _compiling_machine()))
     finally:
         sys.settrace(tracer)
         if was_collecting:
             gc.enable()
+
+
+def _optimisation_level(builder: str) -> AtomicBlock:
+    """Lowers Numba's setting, which `build` follows. The user's functions wait for the lock, and keep theirs."""
+    from numba.core import config
+
+    is_lowered = builder.removeprefix(f"{NATIVE}.") in _AT_LEVEL_2 and config.OPT > 2
+    return temporarily(set_attribute(config, "OPT", type(config.OPT)(2) if is_lowered else config.OPT))
 
 
 @cache
