@@ -50,6 +50,10 @@ def in_order(x: Tensor) -> Tensor:
     return x if x._layout.is_contiguous else contiguous_copy(x)
 
 
+def _are_contiguous(operands: Values) -> bool:
+    return all(each.is_contiguous for each in operands if type(each) is Layout)
+
+
 def _complaint(classes: int) -> Complain:
     return lambda label: BadIndexError(bad_label_message(classes).format(label))
 
@@ -96,7 +100,7 @@ class ClassLossForward(Primitive):
         fits = (target.shape, target.dtype) in ((samples, dtypes.int64), (scores.shape, scores.dtype))
         if type(weight) is Layout:
             fits = fits and (weight.shape, weight.dtype) == (scores.shape[params.dim :][:1], scores.dtype)
-        if not fits or not scores.numel or not all(each.is_contiguous for each in operands if type(each) is Layout):
+        if not fits or not scores.numel or not _are_contiguous(operands):
             raise RuntimeError(f"{self.name}: {list(operands)} do not fit {params}")
         return scores.resized(samples if params.reduction == "none" else ())
 
@@ -112,9 +116,10 @@ class ClassLossForward(Primitive):
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         if not is_final_pass():
             return _gradient_by_ops(plan, g, saved), None, None, None
-        scores = saved[0] if plan.params.takes_logits else 0
-        params = plan.params, plan.operands[0]
-        return apply(CLASS_LOSS_BACKWARD, scores, *saved[1:4], in_order(g), params=params), None, None, None
+        operands = saved[0] if plan.params.takes_logits else 0, *saved[1:4], g
+        # An unpack hook may give a saved tensor back with other strides.
+        dense = [in_order(each) if isinstance(each, Tensor) else each for each in operands]
+        return apply(CLASS_LOSS_BACKWARD, *dense, params=(plan.params, plan.operands[0])), None, None, None
 
     def jvp(self, plan: Plan, tangents: Values, args: Values, out: Tensor) -> Tensor:
         slopes = _gradient_by_ops(plan, constant(1, plan.layout), args)
@@ -128,6 +133,8 @@ class ClassLossBackward(Primitive):
     differentiable = False
 
     def layout(self, operands: Values, params: tuple[ClassLoss, Layout]) -> Layout:
+        if not _are_contiguous(operands):
+            raise RuntimeError(f"{self.name}: expected contiguous operands, got {list(operands)}")
         return params[1].resized(params[1].shape)
 
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: tuple[ClassLoss, Layout]) -> Run:

@@ -266,6 +266,20 @@ def test_the_result_may_be_changed_in_place(check):
     check(lambda: with_gradients(lambda *xs: attend(*xs).mul_(2), operands()))
 
 
+@pytest.mark.parametrize("lead", [(2,), (2, 1)])
+def test_what_pytorch_does_not_save_may_be_changed_before_backward(lead, check):
+    def decode(q, k, v):
+        unvisited = torch.ones(130, dtype=torch.bool)
+        q = q.clone()
+        for step in range(2):
+            mixed = attend(q, k, v, unvisited.expand(70, 130))
+            q = q + mixed if len(lead) == 2 else q.add_(mixed)
+            unvisited[step::3] = False
+        return q
+
+    check(lambda: with_gradients(decode, operands(lead)))
+
+
 def test_the_same_bits_on_any_number_of_threads():
     tensors, before = operands((1,), 600, 1100), torch.get_num_threads()
     found = []

@@ -162,3 +162,22 @@ def test_glu_writes_each_half_of_its_gradient(dim):
     y, wanted = F.glu(x, dim), value * gate.sigmoid()
     g = wanted.detach().cos()
     assert_close((y, gradients(y, [x], g)), (wanted, gradients(wanted, [x], g)))
+
+
+@pytest.mark.parametrize(
+    ("op", "moving", "overwritten"),
+    [
+        (lambda x, y: F.tanhshrink(x), 0, 0),
+        (partial(F.kl_div, log_target=True, reduction="sum"), 0, 1),
+        (partial(F.kl_div, log_target=True, reduction="sum"), 1, 0),
+        (partial(F.kl_div, log_target=True, reduction="sum"), 1, 1),
+        (F.multilabel_soft_margin_loss, 1, 0),
+    ],
+)
+def test_an_operand_that_pytorch_does_not_save_may_be_overwritten(op, moving, overwritten):
+    leaves = [torch.tensor(each, dtype=torch.float64) for each in ([-1.0, 0.5], [0.25, 0.75])]
+    leaf = leaves[moving].requires_grad_()
+    operands = [each.clone() for each in leaves]
+    result = op(*operands).sum()
+    operands[overwritten].zero_()
+    assert_close(torch.autograd.grad(result, leaf), torch.autograd.grad(op(*leaves).sum(), leaf))

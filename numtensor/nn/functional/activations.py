@@ -26,9 +26,11 @@ from numtensor.operations.logic import fill_value
 from numtensor.operations.random import rand_like
 from numtensor.primitives.activations import ELU, GELU, GELU_TANH, LEAKY_RELU, LOG_SIGMOID, SILU, SOFTPLUS, SOFTSIGN
 from numtensor.primitives.composite import Composite, composite, flat_activation, layer_part
+from numtensor.primitives.copies import clone
 from numtensor.primitives.families.pointwise import Algebra, Pointwise
 from numtensor.primitives.gating import gated
 from numtensor.primitives.pointwise import RELU, where
+from numtensor.primitives.rule_helpers import is_differentiated
 from numtensor.primitives.views import reshape
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
@@ -189,7 +191,7 @@ def softshrink(input: Tensor, lambd: Operand = 0.5) -> Tensor:
 @op("nn.functional", widens=True)
 def tanhshrink(input: Tensor) -> Tensor:
     """input - tanh(input)"""
-    return _tanhshrink(input)
+    return _tanhshrink(clone(input) if is_differentiated(input) else input)  # scripts may overwrite it, as for tanh
 
 
 @op("nn.functional")

@@ -10,6 +10,7 @@ from numtensor.base.layout import Ints, Layout, broadcast_shapes
 from numtensor.core.overriding.diverting import overridable
 from numtensor.core.state import state
 from numtensor.core.tensor import Operand, Tensor
+from numtensor.history.masks.tensors import without_repeats
 from numtensor.kernels import BACKENDS
 from numtensor.nn.functional.dropouts import check_probability, dropout
 from numtensor.operations.arguments.scalars import as_scalar
@@ -19,7 +20,7 @@ from numtensor.operations.products import product
 from numtensor.operations.random import draw
 from numtensor.primitives import attention
 from numtensor.primitives.attention import ABSENT, masked_softmax, tiled_attention
-from numtensor.primitives.copies import cast
+from numtensor.primitives.copies import cast, clone
 from numtensor.primitives.rule_helpers import has_tangent, is_differentiated
 from numtensor.primitives.views import narrow, reshape, swap
 
@@ -89,6 +90,14 @@ def _is_tiled(query: Layout, key: Layout, value: Layout) -> bool:
     return 2 * queries * keys >= (queries + keys) * (width + value_width) or max(query.numel, key.numel) <= SMALL
 
 
+def _copied_for_backward(query: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    """Copies of those that PyTorch does not save, since scripts may overwrite them before backward."""
+    has_heads = query._layout.ndim >= 4
+    if mask is not None and (mask._layout.dtype is dtypes.bool or not has_heads):
+        mask = clone(without_repeats(mask))
+    return query if has_heads else clone(query), mask
+
+
 def _attended(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, p: float, is_causal: bool, scale: Operand
 ) -> Tensor:
@@ -103,13 +112,14 @@ def _attended(
         return product(after_dropout(attention_weights(query, key, mask, is_causal, scale), p), value)
     if isinstance(scale, Tensor):
         query, scale = query * scale, 1.0
+    has_tangents = state.level is not None and any(map(has_tangent, (query, key, value)))
+    needs_weights = has_tangents or (mask is not None and is_differentiated(mask))
+    if not needs_weights and any(map(is_differentiated, (query, key, value))):
+        query, mask = _copied_for_backward(query, mask)
     seeds = _seeds(layout, (*lead, queries)) if p else None
     tensors = [ABSENT if x is None else _with_rank(x, ndim) for x in (query, key, value, mask, seeds)]
     args = (*tensors, float(scale), float(p))
-    has_tangents = state.level is not None and any(map(has_tangent, (query, key, value)))
-    if has_tangents or (mask is not None and is_differentiated(mask)):  # those derivatives need all the weights anyway
-        return attention.composite(args, is_causal)
-    return tiled_attention(args, is_causal)
+    return attention.composite(args, is_causal) if needs_weights else tiled_attention(args, is_causal)
 
 
 def _grouped(x: Tensor, groups: int) -> Tensor:

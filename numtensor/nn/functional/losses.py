@@ -15,10 +15,11 @@ from numtensor.operations.arguments.tensors import require_floats
 from numtensor.operations.declaring.declaration import op
 from numtensor.primitives import activations  # noqa: F401, for `f.log_sigmoid`
 from numtensor.primitives.composite import composite
-from numtensor.primitives.copies import cast
+from numtensor.primitives.copies import cast, clone
 from numtensor.primitives.families.pointwise import Algebra
 from numtensor.primitives.indexing import require
 from numtensor.primitives.pointwise import ABS, where
+from numtensor.primitives.rule_helpers import is_differentiated
 from numtensor.primitives.views import detach, expand
 
 Flag = bool | None
@@ -146,6 +147,13 @@ def _kl_div_of_logs(f: Algebra, x: Any, target: Any) -> Any:
     return f.exp(target) * (f.where(never, 0, target) - f.where(never, 0, x))
 
 
+def _copied_for_backward(input: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """Copies of what `_kl_div_of_logs` saves. PyTorch saves neither operand, so scripts may overwrite them."""
+    if is_differentiated(target):
+        return clone(input), clone(target)
+    return input, clone(target) if is_differentiated(input) else target
+
+
 @op("nn.functional", widens=True)
 def kl_div(
     input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
@@ -154,7 +162,10 @@ def kl_div(
     """target * (log(target) - input), for log-probabilities `input`. "batchmean" gives the divergence of a sample."""
     reduction = chosen_reduction(size_average, reduce, reduction, "batchmean")
     require_floats(input), require_floats(target)
-    losses = _kl_div_of_logs(input, target) if log_target else target.xlogy(target) - times_log(target, input)
+    if log_target:
+        losses = _kl_div_of_logs(*_copied_for_backward(input, target))
+    else:
+        losses = target.xlogy(target) - times_log(target, input)
     total = reduced(losses, reduction)
     return total / len(input) if reduction == "batchmean" and input._layout.ndim else total
 

@@ -16,10 +16,11 @@ from numtensor.operations.declaring.declaration import op
 from numtensor.operations.padding import pad
 from numtensor.operations.searching import searchsorted
 from numtensor.primitives.composite import composite
-from numtensor.primitives.copies import cast
+from numtensor.primitives.copies import cast, clone
 from numtensor.primitives.families.pointwise import Algebra
 from numtensor.primitives.indexing import gather, iota, require, scatter
 from numtensor.primitives.pointwise import where
+from numtensor.primitives.rule_helpers import is_differentiated
 from numtensor.primitives.views import detach, reshape, zeros
 
 LEAST_SQUARED_LENGTH = 1e-12  # added in a cosine, so that a vector of zeros has one
@@ -95,7 +96,8 @@ def multilabel_soft_margin_loss(
     reduction = chosen_reduction(size_average, reduce, reduction)
     require_rank("input", require_floats(input), 1)
     target = cast(target, input._layout.dtype) if target._layout.dtype.is_exact else target
-    losses = logistic_loss(input, target)
+    # For the target's gradient PyTorch does not save the input, so scripts may overwrite it.
+    losses = logistic_loss(clone(input) if is_differentiated(target) else input, target)
     return reduced((losses if weight is None else losses * weight).mean(-1), reduction)
 
 
