@@ -69,11 +69,22 @@ def _convolution() -> None:
     stem = nn.Conv2d(3, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU(), nn.MaxPool2d(2)
     head = nn.Conv2d(16, 32, 3, stride=2), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(32, 10)
     _train(nn.Sequential(*stem, *head), torch.randn(16, 3, 32, 32), partial(torch.optim.SGD, momentum=0.9))
+    _differentiate(lambda x: F.avg_pool2d(x, 2), lambda x: F.interpolate(x, scale_factor=2))
+    wide = nn.Conv2d(64, 64, 3, padding=1), nn.Conv2d(64, 128, 1)  # the first takes Winograd's method
+    model = nn.Sequential(*wide, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(128, 10))
+    _train(model, torch.randn(16, 64, 32, 32).requires_grad_(), torch.optim.SGD)
+
+
+def _attention() -> None:
+    tokens = torch.randint(100, (8, 128))  # with fewer, attention would take its composite form
+    encoder = nn.Embedding(100, 64), nn.TransformerEncoderLayer(64, 4, 128, batch_first=True)
+    _train(nn.Sequential(*encoder, nn.Flatten(), nn.Linear(128 * 64, 10)), tokens, torch.optim.AdamW)
+    _differentiate(lambda x: x.softmax(-1))
 
 
 GROUPS = {
     group.__name__.strip("_"): group
-    for group in (_shapes, _arithmetic, _functions, _reductions, _indexing, _linear, _convolution)
+    for group in (_shapes, _arithmetic, _functions, _reductions, _indexing, _linear, _convolution, _attention)
 }
 
 
