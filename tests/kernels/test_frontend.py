@@ -170,6 +170,7 @@ KERNELS = [
     ("reduce.fold", "sum", "float32"), ("generate.random", "normal", "float32"), ("sorting.top", "float32", 1),
     ("pointwise.loop", "gelu", 1, "bfloat16", "bfloat16"), ("pointwise.loop", "pow", 0, *["float32"] * 3),
     ("jacobi.svd", "complex64", 4), ("triangular.by_columns", "float32"), ("elimination.lu", "complex128", 2),
+    ("winograd.driver", 8), ("winograd_sides.image", 8, 4096, 1), ("softmax.forward", "float32", 8, 1),
 ]  # fmt: skip
 
 

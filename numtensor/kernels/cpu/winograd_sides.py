@@ -14,6 +14,7 @@ from numtensor.base.dtypes import float32
 from numtensor.base.layout import Ints, Layout
 from numtensor.kernels.cpu.runtime import cache
 from numtensor.kernels.cpu.runtime.program import ceil_div
+from numtensor.kernels.cpu.runtime.winograd_plan import Filters, Side, Tiles
 from numtensor.kernels.cpu.tiling import evenly, lanes_of, round_up
 from numtensor.kernels.cpu.winograd_blocks import AXES, A, Blocks, C, Product
 from numtensor.kernels.planning.windows import IMAGE, RESPONSE, WEIGHT, Windows
@@ -134,17 +135,17 @@ def side_of(problem: Problem, blocks: Blocks, operand: int) -> tuple[int, int, l
         in_lanes, items = (inputs, outputs) if is_mirrored else (outputs, inputs)
         mover = _mover(strides[3] // ITEM, contracts, shape[2] * shape[3] if is_mirrored else lanes)
         run = 16 if shape[2] * shape[3] <= 16 else 8
-        words = [mover, transform, points, taps, product.stride, buffer.point, buffer.item, *in_lanes, run]
+        side = Side(mover, transform, points, taps, product.stride, buffer.point, buffer.item, *in_lanes, run)
         function = cache.address("winograd_sides.weight", lanes, STRIP_BYTES, int(contracts))
-        return function, math.prod(outputs), [*words, *items, strides[3], is_mirrored]
+        return function, math.prod(outputs), [*side, *Filters(*items, strides[3], is_mirrored)]
 
     stride = product.stride if role == IMAGE else 1
     window = points if operand == A else tile
     down, across = problem.tile_counts(tile)
     run = evenly(across, (STRIP_PIXELS // stride - window) // tile + 1)
-    words = [_mover(strides[3] // ITEM, contracts, lanes), transform, points, window, stride, buffer.point, buffer.item]
-    words += (problem.channels(role), strides[1], run, tile, across, down, strides[0])
-    for dim, origin in enumerate(problem.origins(role), 2):
-        words += (shape[dim], strides[dim], origin)
+    mover, channels = _mover(strides[3] // ITEM, contracts, lanes), problem.channels(role)
+    side = Side(mover, transform, points, window, stride, buffer.point, buffer.item, channels, strides[1], run)
+    top, left = problem.origins(role)
+    tiles = Tiles(tile, across, down, strides[0], shape[2], strides[2], top, shape[3], strides[3], left)
     function = cache.address("winograd_sides.image", lanes, STRIP_BYTES, int(contracts))
-    return function, problem.channels(role) * strides[1], words
+    return function, channels * strides[1], [*side, *tiles]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from numtensor.kernels.cpu.native.intrinsics import LINE, atomic_swap, words
+from numtensor.kernels.cpu.native.intrinsics import LINE, words
 from numtensor.kernels.cpu.native.launcher import run_stages
-from numtensor.kernels.cpu.native.pool import spin
+from numtensor.kernels.cpu.native.rooms import leave_room, take_room, unlock_rooms
 
 
 def unlock() -> Any:
@@ -14,24 +14,20 @@ def unlock() -> Any:
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
         plan = words(plan_address)
-        for room in range(plan[1]):
-            words(words(args_address)[plan[0]] + room * LINE)[0] = 0
+        unlock_rooms(words(args_address)[plan[0]], plan[1])
         return 0
 
     return run
 
 
 def driver() -> Any:
-    """A block is a tile. A thread takes the first free room, which is nearly always the one that it has just left."""
+    """A block is a tile."""
 
     def run(plan_address: int, args_address: int, start: int, stop: int) -> int:
         plan, args = words(plan_address), words(args_address)
         locks, rooms, room_bytes = args[plan[0]], plan[1], plan[2]
-        tries = 0
-        while atomic_swap(locks + tries % rooms * LINE, 1):
-            tries = spin(tries)
-        lock = locks + tries % rooms * LINE
-        room = (locks + rooms * LINE + LINE - 1 & -LINE) + tries % rooms * room_bytes
+        taken = take_room(locks, rooms)
+        room = (locks + rooms * LINE + LINE - 1 & -LINE) + taken * room_bytes
         own_args = room + plan[3]
         status = 0
         for tile in range(start, stop):
@@ -45,7 +41,7 @@ def driver() -> Any:
                     at += 3
                 words(own_args)[count] = room + plan[4]
                 status = run_stages(plan_address + 8 * program, own_args)
-        atomic_swap(lock, 0)
+        leave_room(locks, taken)
         return status
 
     return run

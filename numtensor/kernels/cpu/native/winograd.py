@@ -1,7 +1,6 @@
 """Convolution by Winograd's method: a matrix product at each point, with transforms in place of packing.
 
-`cpu.winograd` makes the plans. For each of c, a and b they have the words that `move` and `buffer_of` name, and then
-those of its side (`native.winograd_sides`).
+`runtime.winograd_plan` has the plans, and `native.winograd_sides` the functions that move the operands.
 """
 
 from __future__ import annotations
@@ -11,60 +10,59 @@ from typing import Any
 from numba import float32
 
 from numtensor.kernels.cpu.native.build import inline
-from numtensor.kernels.cpu.native.intrinsics import LINE, atomic_swap, call, pointer, words
+from numtensor.kernels.cpu.native.intrinsics import LINE, call, pointer, words
 from numtensor.kernels.cpu.native.launcher import run_stages
-from numtensor.kernels.cpu.native.pool import spin
-from numtensor.kernels.cpu.native.winograd_sides import clear
+from numtensor.kernels.cpu.native.records import reader_of
+from numtensor.kernels.cpu.native.rooms import leave_room, take_room, unlock_rooms
 from numtensor.kernels.cpu.runtime.abi import NO_MEMORY
+from numtensor.kernels.cpu.runtime.winograd_plan import (
+    FALLBACK_WORDS,
+    KERNELS_WORD,
+    MOVES_WORD,
+    OPERAND_WORDS,
+    WORK_WORD,
+    Fallback,
+    Operand,
+    Work,
+)
 
-OPERAND_WORDS = 9
+work_at, operand_at, fallback_at = map(reader_of, (Work, Operand, Fallback))
 
 
 @inline
 def buffer_of(operand: int, room: int, scratch: int, group: int, share: int, chunk: int) -> int:
     """It lies in the thread's room, or is one of those that an earlier stage has filled for all blocks."""
-    w = words(operand)
-    shared_bytes, offset, shares, chunks = w[5], w[6], w[7], w[8]
-    return (scratch if shared_bytes else room) + offset + ((group * shares + share) * chunks + chunk) * shared_bytes
+    own = operand_at(operand)
+    number = (group * own.shares + share) * own.chunks + chunk
+    return (scratch if own.shared_bytes else room) + own.offset + number * own.shared_bytes
 
 
 @inline
 def move(operand: int, args: int, group: int, offset: int, buffer: int, room: int, box: tuple[int, ...]) -> int:
     """Calls the function of an operand's side, if this stage has one for it."""
-    w = words(operand)
-    function, place, group_bytes, bias_place, bias_group_bytes = w[0], w[1], w[2], w[3], w[4]
-    if not function:
+    own = operand_at(operand)
+    if not own.function:
         return 0
-    tensor = words(args)[place] + group * group_bytes + offset
-    bias = words(args)[bias_place] + group * bias_group_bytes if bias_place else 0
-    return call(function, (operand + 8 * OPERAND_WORDS, tensor, bias, buffer, room, box[0], box[1], box[2], box[3]))
+    tensor = words(args)[own.place] + group * own.group_bytes + offset
+    bias = words(args)[own.bias_place] + group * own.bias_group_bytes if own.bias_place else 0
+    return call(own.function, (operand + 8 * OPERAND_WORDS, tensor, bias, buffer, room, box[0], box[1], box[2], box[3]))
 
 
 def driver(lanes: int) -> Any:
-    """A block is a group, and a share of the rows, of the columns and of the depth.
+    """A block is a group, and a share of the rows, of the columns and of the depth."""
 
-    The plan begins with the strides and moves of matmul's micro-kernels, and their addresses by width. A stage that
-    only fills shared buffers has no points.
-    """
-
-    def run(plan_address: int, args: int, start: int, stop: int) -> int:
-        plan = words(plan_address)
-        strides, moves, kernels = plan_address, plan_address + 8 * 6, words(plan_address + 8 * 9)
-        rows, row_share, columns, column_share = plan[13], plan[14], plan[15], plan[16]
-        depth, chunk, chunks_a_share, share_bytes = plan[17], plan[18], plan[19], plan[20]
-        row_phases, column_phases, depth_phases, points, panel = plan[21], plan[22], plan[23], plan[24], plan[25]
-        depth_is_tiles, rooms, room_bytes = plan[26], plan[27], plan[28]
-        scratch = words(args)[plan[29]]
-        locks = scratch + plan[30]
-        c_side, a_side, b_side = plan_address + 8 * plan[31], plan_address + 8 * plan[32], plan_address + 8 * plan[33]
-        tries = 0
-        while atomic_swap(locks + tries % rooms * LINE, 1):
-            tries = spin(tries)
-        room = locks + rooms * LINE + tries % rooms * room_bytes
-        row_shares = (rows + row_share - 1) // row_share
-        column_shares = (columns + column_share - 1) // column_share
-        chunks = (depth + chunk - 1) // chunk
-        depth_shares = (chunks + chunks_a_share - 1) // chunks_a_share
+    def run(plan: int, args: int, start: int, stop: int) -> int:
+        strides, moves, kernels = plan, plan + 8 * MOVES_WORD, words(plan + 8 * KERNELS_WORD)
+        work = work_at(plan + 8 * WORK_WORD)
+        c_side, a_side, b_side = plan + 8 * work.c_word, plan + 8 * work.a_word, plan + 8 * work.b_word
+        scratch = words(args)[work.scratch_place]
+        locks = scratch + work.locks
+        taken = take_room(locks, work.rooms)
+        room = locks + work.rooms * LINE + taken * work.room_bytes
+        row_shares = (work.rows + work.row_share - 1) // work.row_share
+        column_shares = (work.columns + work.column_share - 1) // work.column_share
+        chunks = (work.depth + work.chunk - 1) // work.chunk
+        depth_shares = (chunks + work.chunks_a_share - 1) // work.chunks_a_share
         status = 0
         block = start
         while block < stop and not status:
@@ -72,28 +70,29 @@ def driver(lanes: int) -> Any:
             j = block // row_shares % column_shares
             share = block // (row_shares * column_shares) % depth_shares
             group = block // (row_shares * column_shares * depth_shares)
-            row, column = i * row_share, j * column_share
-            m, n = min(row_share, rows - row), min(column_share, columns - column)
+            row, column = i * work.row_share, j * work.column_share
+            m, n = min(work.row_share, work.rows - row), min(work.column_share, work.columns - column)
             c = buffer_of(c_side, room, scratch, 0, 0, 0)
-            first = p = share * chunks_a_share
-            while p < min(first + chunks_a_share, chunks):
-                step = p * chunk
-                k = min(chunk, depth - step)
+            first = p = share * work.chunks_a_share
+            while p < min(first + work.chunks_a_share, chunks):
+                step = p * work.chunk
+                k = min(work.chunk, work.depth - step)
                 a = buffer_of(a_side, room, scratch, group, i, p)
                 b = buffer_of(b_side, room, scratch, group, j, p)
-                move(a_side, args, group, 0, a, room, (step, k, row, m) if depth_is_tiles else (row, m, step, k))
+                move(a_side, args, group, 0, a, room, (step, k, row, m) if work.depth_is_tiles else (row, m, step, k))
                 move(b_side, args, group, 0, b, room, (step, k, column, n))
                 done = 0
-                while done < n * column_phases and points:
-                    width = min(panel, n * column_phases - done)
+                while done < n * work.column_phases and work.points:
+                    width = min(work.panel, n * work.column_phases - done)
                     kernel = kernels[width // lanes - 1]
-                    height, length, adds = m * row_phases, k * depth_phases, p - first
-                    call(kernel, (c + 4 * done, a, b + 4 * done, height, width, length, adds, strides, points, moves))
-                    done += panel
+                    height, length, adds = m * work.row_phases, k * work.depth_phases, p - first
+                    c_panel, b_panel = c + 4 * done, b + 4 * done
+                    call(kernel, (c_panel, a, b_panel, height, width, length, adds, strides, work.points, moves))
+                    done += work.panel
                 p += 1
-            status = move(c_side, args, group, share * share_bytes, c, room, (row, m, column, n))
+            status = move(c_side, args, group, share * work.share_bytes, c, room, (row, m, column, n))
             block += 1
-        atomic_swap(locks + tries % rooms * LINE, 0)
+        leave_room(locks, taken)
         return status
 
     return run
@@ -105,19 +104,17 @@ def with_fallback() -> Any:
     A weight counts as masked if the same tap is zero in its first filter and in its last.
     """
 
-    def run(plan_address: int, args: int, start: int, stop: int) -> int:
-        plan = words(plan_address)
-        locks, rooms = words(args)[plan[0]] + plan[1], plan[2]
-        weight, taps, tap_stride, to_last_filter = words(args)[plan[3]], plan[4], plan[5], plan[6]
-        clear(locks, rooms * LINE)
+    def run(plan: int, args: int, start: int, stop: int) -> int:
+        header = fallback_at(plan)
+        unlock_rooms(words(args)[header.scratch_place] + header.locks, header.rooms)
         status = 0
-        for tap in range(taps):
-            at = weight + tap * tap_stride
-            status |= pointer(at, float32)[0] == 0 and pointer(at + to_last_filter, float32)[0] == 0
+        for tap in range(header.taps):
+            at = words(args)[header.weight_place] + tap * header.tap_stride
+            status |= pointer(at, float32)[0] == 0 and pointer(at + header.to_last_filter, float32)[0] == 0
         if not status:
-            status = run_stages(plan_address + 8 * 8, args)
+            status = run_stages(plan + 8 * FALLBACK_WORDS, args)
         if status and status != NO_MEMORY:
-            status = run_stages(plan_address + 8 * plan[7], args)
+            status = run_stages(plan + 8 * header.direct_word, args)
         return status
 
     return run

@@ -11,9 +11,12 @@ from typing import Any
 from numba import float32
 
 from numtensor.kernels.cpu.native.build import inline
-from numtensor.kernels.cpu.native.intrinsics import LINE, call, pointer, splat, stack, words
+from numtensor.kernels.cpu.native.intrinsics import LINE, call, pointer, splat, stack
+from numtensor.kernels.cpu.native.records import reader_of
+from numtensor.kernels.cpu.runtime.winograd_plan import SIDE_WORDS, Filters, Side, Tiles
 
 Dims = tuple[int, int, int, int, int, int, int, int, int]
+side_at, tiles_at, filters_at = map(reader_of, (Side, Tiles, Filters))
 
 
 @inline
@@ -36,18 +39,28 @@ def outward(kernel: int, inner: int, outer: int, dims: Dims) -> int:
     return call(kernel, (outer, inner, n2, outer2, inner2, n1, outer1, inner1, n0, outer0, inner0))
 
 
+@inline
+def both_passes(
+    contracts: int, kernel: int, pixels: int, halfway: int, points: int, along_y: Dims, along_x: Dims
+) -> int:
+    """Transforms one phase of a strip. Only the way back has a status."""
+    if contracts:
+        return outward(kernel, points, halfway, along_x) | outward(kernel, halfway, pixels, along_y)
+    inward(kernel, halfway, pixels, along_y)
+    inward(kernel, points, halfway, along_x)
+    return 0
+
+
 def image(lanes: int, strip_bytes: int, contracts: int) -> Any:
     """The items are tiles. A strip holds a run of them from one row of tiles, with zeros outside the image."""
     pixel = 4 * lanes
 
     def run(
-        side: int, tensor: int, bias: int, buffer: int, strip: int, first: int, count: int, channel: int, width: int
+        plan: int, tensor: int, bias: int, buffer: int, strip: int, first: int, count: int, channel: int, width: int
     ) -> int:
-        w = words(side)
-        mover, transform, points, window, stride = w[0], w[1], w[2], w[3], w[4]
-        point_bytes, item_bytes, channels, channel_stride, longest_run = w[5], w[6], w[7], w[8], w[9]
-        tile, across, down, sample_stride = w[10], w[11], w[12], w[13]
-        image_height, y_stride, y_origin, image_width, x_stride, x_origin = w[14], w[15], w[16], w[17], w[18], w[19]
+        side, grid = side_at(plan), tiles_at(plan + 8 * SIDE_WORDS)
+        points, point_bytes, window, stride = side.points, side.point_bytes, side.window, side.stride
+        item_bytes, tile, y_stride, x_stride = side.item_bytes, grid.tile, grid.y_stride, grid.x_stride
         halfway = strip + strip_bytes
         zeros = stack(LINE)
         addend = stack(LINE)
@@ -56,32 +69,32 @@ def image(lanes: int, strip_bytes: int, contracts: int) -> Any:
         status = 0
         done = 0
         while done < count:
-            line = (first + done) // across
-            column = first + done - line * across
-            tiles = min(longest_run, across - column, count - done)
-            y = line % down * tile * stride + y_origin
-            x = column * tile * stride + x_origin
+            line = (first + done) // grid.across
+            column = first + done - line * grid.across
+            tiles = min(side.longest_run, grid.across - column, count - done)
+            y = line % grid.down * tile * stride + grid.y_origin
+            x = column * tile * stride + grid.x_origin
             span = (tiles - 1) * tile + window  # in pixels of one phase
             pitch = span * stride * pixel
             top = max(0, -y)
             left = max(0, -x)
-            rows = min(window * stride, image_height - y) - top
-            pixels = min(span * stride, image_width - x) - left
+            rows = min(window * stride, grid.height - y) - top
+            pixels = min(span * stride, grid.width - x) - left
             has_border = rows < window * stride or pixels < span * stride
             inside = strip + top * pitch + left * pixel
-            start = tensor + line // down * sample_stride + (y + top) * y_stride + (x + left) * x_stride
+            start = tensor + line // grid.down * grid.sample_stride + (y + top) * y_stride + (x + left) * x_stride
             half_row = span * pixel
             along_y = 1, 0, 0, span, pixel, stride * pixel, addend, half_row, stride * pitch
             along_x = tiles, item_bytes, tile * pixel, points, points * point_bytes, half_row, zeros, point_bytes, pixel
             lane = 0
             while lane < width:
-                present = min(lanes, channels - channel - lane)
-                at = start + (channel + lane) * channel_stride
-                box = rows, pitch, y_stride, pixels, pixel, x_stride, present, 4, channel_stride
+                present = min(lanes, side.channels - channel - lane)
+                at = start + (channel + lane) * side.channel_stride
+                box = rows, pitch, y_stride, pixels, pixel, x_stride, present, 4, side.channel_stride
                 if not contracts:
                     if (has_border and not lane) or present < lanes:
                         clear(strip, window * stride * pitch)
-                    inward(mover, inside, at, box)
+                    inward(side.mover, inside, at, box)
                 elif bias:
                     for i in range(present):
                         pointer(addend, float32)[i] = pointer(bias, float32)[channel + lane + i]
@@ -89,15 +102,10 @@ def image(lanes: int, strip_bytes: int, contracts: int) -> Any:
                 while phase < stride * stride:
                     own = strip + phase // stride * pitch + phase % stride * pixel
                     at_points = buffer + done * item_bytes + 4 * (phase * width + lane)
-                    if contracts:
-                        status |= outward(transform, at_points, halfway, along_x)
-                        status |= outward(transform, halfway, own, along_y)
-                    else:
-                        inward(transform, halfway, own, along_y)
-                        inward(transform, at_points, halfway, along_x)
+                    status |= both_passes(contracts, side.transform, own, halfway, at_points, along_y, along_x)
                     phase += 1
                 if contracts:
-                    outward(mover, inside, at, box)
+                    outward(side.mover, inside, at, box)
                 lane += lanes
             done += tiles
         return status
@@ -110,12 +118,12 @@ def weight(lanes: int, strip_bytes: int, contracts: int) -> Any:
     pixel = 4 * lanes
 
     def run(
-        side: int, tensor: int, bias: int, buffer: int, strip: int, first: int, count: int, channel: int, width: int
+        plan: int, tensor: int, bias: int, buffer: int, strip: int, first: int, count: int, channel: int, width: int
     ) -> int:
-        w = words(side)
-        mover, transform, points, taps, stride = w[0], w[1], w[2], w[3], w[4]
-        point_bytes, item_bytes, channels, channel_stride, longest_run = w[5], w[6], w[7], w[8], w[9]
-        items, item_stride, tap_stride, is_mirrored = w[10], w[11], w[12], w[13]
+        side, filters = side_at(plan), filters_at(plan + 8 * SIDE_WORDS)
+        points, point_bytes, taps, stride = side.points, side.point_bytes, side.window, side.stride
+        item_bytes, channel_stride = side.item_bytes, side.channel_stride
+        item_stride, tap_stride = filters.item_stride, filters.tap_stride
         halfway = strip + strip_bytes
         zeros = stack(LINE)
         clear(zeros, LINE)
@@ -125,18 +133,18 @@ def weight(lanes: int, strip_bytes: int, contracts: int) -> Any:
         half_row = taps * pixel
         half_pitch = points * half_row
         # Phases go with the image's channels, which are in the lanes for its gradient, and otherwise are the items.
-        phase_bytes = 4 * width if is_mirrored else count * item_bytes
-        across = (-stride if is_mirrored else stride) * pixel
+        phase_bytes = 4 * width if filters.is_mirrored else count * item_bytes
+        across = (-stride if filters.is_mirrored else stride) * pixel
         down = length * across
-        first_tap = strip - (taps - 1) * (across + down) * is_mirrored
+        first_tap = strip - (taps - 1) * (across + down) * filters.is_mirrored
         status = 0
         lane = 0
         while lane < width:
-            present = min(lanes, channels - channel - lane)
+            present = min(lanes, side.channels - channel - lane)
             done = 0
             while done < count:
-                n = min(longest_run, count - done)
-                real = min(n, items - first - done)
+                n = min(side.longest_run, count - done)
+                real = min(n, filters.items - first - done)
                 at = tensor + (first + done) * item_stride + (channel + lane) * channel_stride
                 box = real, pitch, item_stride, area, pixel, tap_stride, present, 4, channel_stride
                 if item_stride == area * tap_stride:  # one long row, whose stride tells the mover what to prefetch
@@ -146,20 +154,15 @@ def weight(lanes: int, strip_bytes: int, contracts: int) -> Any:
                 if not contracts:
                     if real < n or present < lanes:
                         clear(strip, n * pitch)
-                    inward(mover, strip, at, box)
+                    inward(side.mover, strip, at, box)
                 phase = 0
                 while phase < stride * stride:
                     own = first_tap + (phase // stride * length + phase % stride) * pixel
                     at_points = buffer + done * item_bytes + phase * phase_bytes + 4 * lane
-                    if contracts:
-                        status |= outward(transform, at_points, halfway, along_x)
-                        status |= outward(transform, halfway, own, along_y)
-                    else:
-                        inward(transform, halfway, own, along_y)
-                        inward(transform, at_points, halfway, along_x)
+                    status |= both_passes(contracts, side.transform, own, halfway, at_points, along_y, along_x)
                     phase += 1
                 if contracts:
-                    outward(mover, strip, at, box)
+                    outward(side.mover, strip, at, box)
                 done += n
             lane += lanes
         return status
