@@ -35,6 +35,7 @@ from numtensor.primitives.whole_norm import Running, by_running_at_once, kernel_
 Maybe = Tensor | None
 # A set that a mask drops is taken as zeros, whose scale must be finite if it is not to spoil the weight's gradient.
 LEAST_FUSED_EPS = 1e-70
+SHORTEST_RUN = 8  # pixels with one weight; the CPU's kernel sums across a vector for each such run
 
 
 def _check_all(x: Tensor, shape: Ints, **tensors: Maybe) -> None:
@@ -68,7 +69,8 @@ def _normalized(
     if not _has_kernels(x, eps):
         out, moments = standardize(x, norm.sets(), eps, norm.centres)
         return _affine(out, weight, bias, shape), moments
-    if weight is None or eps < LEAST_FUSED_EPS:
+    has_short_runs = norm.members > 1 and 1 < norm.image < SHORTEST_RUN and x._layout.device == "cpu"
+    if weight is None or eps < LEAST_FUSED_EPS or has_short_runs:
         out, moments = normalized(x, norm, (), float(eps), running)
         return _affine(out, weight, bias, shape), moments
     bias = constant(-0.0, weight._layout) if bias is None else bias  # which changes no number
