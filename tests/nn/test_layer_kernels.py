@@ -237,6 +237,14 @@ def test_shrinking_in_channels_last(size):
     assert_matches(results(torch.channels_last), results(torch.contiguous_format))
 
 
+@pytest.mark.parametrize("padding", ["zeros", "border"])
+def test_grid_sample_tells_more_pixels_apart_than_float32_can(padding):
+    image = torch.zeros(1, 1, 4097, 4097)
+    image[0, 0, -1, -3:] = torch.tensor([1.0, 2, 3])
+    grid = torch.tensor([[[[1 - back / 2048, 1] for back in (2, 1, 0)]]])
+    assert F.grid_sample(image, grid, "bilinear", padding, align_corners=True).tolist() == [[[[1, 2, 3]]]]
+
+
 def test_a_few_samples_need_no_copy_of_an_expanded_image():
     image, grid = normal(1, 1, 1, 1).expand(3, 2, 200_000, 200_000), torch.zeros(3, 1, 5, 2, dtype=torch.float64)
     assert F.grid_sample(image, grid, align_corners=True).unique().tolist() == [image[0, 0, 0, 0].item()]

@@ -27,13 +27,14 @@ from numtensor.primitives.views import detach, expand, reshape
 
 MODES = ("bilinear", "nearest", "bicubic")
 PADDING_MODES = ("zeros", "border", "reflection")
+WHOLE_IN_FLOAT32 = 1 << 24  # it holds every whole number up to this
 OUT_OF_REACH = 3  # a position this many pixels outside the image has no tap inside it
 
 
 class _Tap(NamedTuple):
     """One of the pixels that each position reads along one dim. All are of shape (N, 1, positions)."""
 
-    offset: Tensor  # in the flattened image, or past its end for a pixel outside it
+    offset: Tensor  # in the flattened image, or past its end for a pixel outside it; a whole number in floats
     weight: Tensor
 
 
@@ -41,6 +42,17 @@ class _Tap(NamedTuple):
 def _clipped(f: Algebra, places: Any, low: Any, high: Any) -> Any:
     """`clamp`, but with no slope at the bounds themselves."""
     return f.where(places <= low, low, f.where(places >= high, high, places))
+
+
+@composite
+def _offset_or(f: Algebra, pixel: Any, size: Any, stride: Any, outside: Any) -> Any:
+    return f.where((pixel >= 0) & (pixel < size), pixel * stride, outside)
+
+
+@composite
+def _nearest_offset(f: Algebra, pixel: Any, last: Any, stride: Any) -> Any:
+    """A NaN gets the first pixel."""
+    return f.where(pixel > 0, f.where(pixel < last, pixel, last), 0) * stride
 
 
 def _reflected(places: Tensor, size: int, align_corners: bool) -> Tensor:
@@ -80,15 +92,16 @@ def _taps(coordinates: Tensor, image: list[int], dim: int, mode: str, padding: s
         fraction = places - first
         weights = [1 - fraction, fraction] if mode == "bilinear" else _cubic_weights(fraction)
 
+    first = detach(first) if math.prod(image) <= WHOLE_IN_FLOAT32 else cast(detach(first), dtypes.float64)
     taps = []
     for shift, weight in enumerate(weights, -1 if mode == "bicubic" else 0):
-        pixel = detach(first) + shift if shift else detach(first)
+        pixel = first + shift if shift else first
         if padding == "reflection" and mode == "bicubic":
             pixel = _reflected(pixel, size, align_corners)
-        wanted = cast(pixel, dtypes.int64)
-        index = wanted.clamp(0, size - 1)
-        offset = index * stride if stride > 1 else index
-        taps.append(_Tap(where(index == wanted, offset, math.prod(image)) if padding == "zeros" else offset, weight))
+        if padding == "zeros":
+            taps.append(_Tap(_offset_or(pixel, size, stride, math.prod(image)), weight))
+        else:
+            taps.append(_Tap(_nearest_offset(pixel, size - 1, stride), weight))
     return taps
 
 
@@ -97,7 +110,7 @@ def _blend(pixels: Tensor, taps_by_dim: list[list[_Tap]], offset: Tensor | int, 
     if not taps_by_dim:
         assert isinstance(offset, Tensor)
         batch, channels, count = pixels._layout.shape
-        places = offset.clamp_max(count - 1) if pads_with_zeros else offset
+        places = cast(offset.clamp_max(count - 1) if pads_with_zeros else offset, dtypes.int64)
         values = gather(pixels, expand(places, (batch, channels, offset._layout.shape[2])), 2)
         return where(offset < count, values, 0) if pads_with_zeros else values
     total = None
@@ -115,7 +128,7 @@ def _blend_by_kernel(pixels: Tensor, taps_by_dim: list[list[_Tap]]) -> Tensor:
     for offsets, factors in rest:
         places = (places.unsqueeze(2) + offsets.unsqueeze(1)).flatten(1, 2)
         weights = (weights.unsqueeze(2) * factors.unsqueeze(1)).flatten(1, 2)
-    return apply(SAMPLE, places, pixels, weights, params=pixels._layout.shape[2])
+    return apply(SAMPLE, cast(places, dtypes.int64), pixels, weights, params=pixels._layout.shape[2])
 
 
 @op("nn.functional", widens=True)
