@@ -15,6 +15,7 @@ from numtensor.kernels.backend import ABSENT
 from numtensor.nn import functional as F
 from tests.support.op_table import assert_matches
 from tests.support.op_table.calculus import gradients, tracked, weights
+from tests.support.thread_counts import on_one_and_three_threads
 
 
 def normal(*shape, dtype=torch.float64):
@@ -192,11 +193,4 @@ def test_the_bits_do_not_depend_on_the_threads():
         y = F.max_pool2d(F.instance_norm(F.conv2d(x, w, None, 2, 1)), 2).softmax(-1)
         return [y, *gradients(y, [x, w])]
 
-    before, found = torch.get_num_threads(), []
-    try:
-        for threads in (1, 3):
-            torch.set_num_threads(threads)
-            found.append(results())
-    finally:
-        torch.set_num_threads(before)
-    assert_matches(*found, tolerance=0)
+    assert_matches(*on_one_and_three_threads(results), tolerance=0)

@@ -18,6 +18,7 @@ from numtensor.primitives.pooling import composite_argmax
 from tests.support.compilation.calling import kernels, replays, strict
 from tests.support.op_table import assert_matches
 from tests.support.op_table.calculus import gradients, tracked
+from tests.support.thread_counts import on_one_and_three_threads
 
 
 def normal(*shape, dtype=torch.float64):
@@ -263,11 +264,4 @@ def test_the_bits_do_not_depend_on_the_threads():
         y = F.max_pool2d(F.layer_norm(y, 16, weight, weight), 3, 2, 1)
         return [y, *gradients(y, [x, weight])]
 
-    before, found = torch.get_num_threads(), []
-    try:
-        for threads in (1, 3):
-            torch.set_num_threads(threads)
-            found.append(results())
-    finally:
-        torch.set_num_threads(before)
-    assert_matches(*found, tolerance=0)
+    assert_matches(*on_one_and_three_threads(results), tolerance=0)

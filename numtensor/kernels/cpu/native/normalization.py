@@ -182,12 +182,12 @@ _JOBS = {"forward": _forward, "by_running": _by_running, "backward": _backward, 
 
 def over_strips(job: str, walk: str, name: str, lanes: int) -> Any:
     def emit(code: Code) -> None:
-        words = code.words(code.plan, len(Sizes._fields) + 2 * len(Operands._fields))
-        sizes, places = Sizes(*words[: len(Sizes._fields)]), words[len(Sizes._fields) :]
+        sizes, rest = code.record(Sizes, code.plan)
+        places = code.words(rest, 2 * len(Operands._fields))
         operands = Operands(*map(code.operand, places[::2], places[1::2]))
         end = (code.stop * sizes.strips_per_block).minimum(sizes.strips)
         for index in code.range(code.start * sizes.strips_per_block, end):
-            _JOBS[job](WALKS[walk](code, FLOAT_TYPES[name], lanes, sizes, operands, index))
+            _JOBS[job](WALKS[walk](code, sizes, operands, index))
 
     return kernel(emit, name, lanes)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from numtensor.kernels.cpu.native.intrinsics import LINE
 from numtensor.kernels.cpu.native.language.code import Code
-from numtensor.kernels.cpu.native.language.values import F64, Value, Variable, bytes_of
+from numtensor.kernels.cpu.native.language.values import F64, Value, Variable
 from numtensor.kernels.cpu.runtime.norm_plan import Operands, Sizes
 
 PIECE = 512  # elements
@@ -47,20 +47,20 @@ Terms = Callable[[Place], Sequence[Value]]
 class Strip:
     """The sets from `first_set` on."""
 
-    def __init__(self, code: Code, element: Any, lanes: int, sizes: Sizes, operands: Operands, index: Value) -> None:
+    def __init__(self, code: Code, sizes: Sizes, operands: Operands, index: Value) -> None:
         self.code = code
-        self.element = element
-        self.lanes = lanes
+        self.element = code.element
+        self.lanes = code.lanes
         self.sizes = sizes
         self.operands = operands
-        self.itemsize = bytes_of(element)
+        self.itemsize = code.itemsize
         self.inner = sizes.members * sizes.image
         lead = index // sizes.strips_per_lead
         own = index % sizes.strips_per_lead * sizes.per_strip
         self.first_set = lead * sizes.count + own
         self.first_element = (lead * sizes.outer * sizes.count + own) * self.inner
         self.length = (sizes.count - own).minimum(sizes.per_strip)
-        self.mask = code.first_lanes(self.length, lanes)
+        self.mask = code.first_lanes(self.length)
         self.per_set = (sizes.outer * self.inner).to(F64)
 
     def load(self, operand: Value, first: Value, mask: Value | None) -> Value:
@@ -234,9 +234,9 @@ class Runs(Strip):
 class Rows(Runs):
     """A set is one run, in which each element has its own weight. Each block adds to its own row of channel sums."""
 
-    def __init__(self, code: Code, element: Any, lanes: int, sizes: Sizes, operands: Operands, index: Value) -> None:
+    def __init__(self, code: Code, sizes: Sizes, operands: Operands, index: Value) -> None:
         one = code.constant(1)
-        super().__init__(code, element, lanes, sizes._replace(outer=one, image=one), operands, index)
+        super().__init__(code, sizes._replace(outer=one, image=one), operands, index)
         self.index = index
         # A job without a weight or a bias uses nothing that comes from them. Reading x instead spares a test.
         self.affine = [each.differs(0).select(each, operands.x) for each in (operands.weight, operands.bias)]
