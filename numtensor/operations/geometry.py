@@ -29,6 +29,8 @@ def has_distance_kernel(a: Tensor, b: Tensor, p: Operand) -> bool:
     own, other = a._layout, b._layout
     if isinstance(p, Tensor) or p not in (1, 2) or not (own.numel and other.numel):
         return False
+    if 1 in (own.shape[-2], other.shape[-2]):  # the differences to one point cost less than packing the others
+        return False
     return own.dtype is other.dtype and own.device == other.device and own.dtype in backend_of(a).distances.dtypes
 
 

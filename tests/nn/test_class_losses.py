@@ -63,6 +63,14 @@ def test_softmax_of_rows_and_of_columns(name, shape, check):
     check(lambda: derivatives(lambda x: getattr(x, name)(1), x), name)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [(4099, 3), (4099, 5, 3)], ids=str)
+def test_many_short_rows_on_narrow_vectors(shape, check):
+    x = normal(*shape)
+    check(lambda: derivatives(lambda x: x.softmax(1), x), "softmax")
+    check(lambda: derivatives(lambda x: F.cross_entropy(x, labels_for(x), ignore_index=1, label_smoothing=0.1), x))
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 def test_softmax_keeps_its_digits_down_to_subnormal_weights(dtype):
     limits = torch.finfo(dtype)

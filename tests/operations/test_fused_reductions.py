@@ -129,6 +129,13 @@ def test_distances_at_the_ends_of_the_range(dtype):
         assert_close((y / scale, *grads), wanted)
 
 
+@each_dtype
+def test_points_that_coincide_are_told_from_those_whose_squares_vanish(dtype):
+    points, tiny = torch.zeros(3, 37, dtype=dtype), torch.finfo(dtype).tiny
+    points[2, -1] = tiny
+    assert torch.cdist(points, points).tolist() == [[0, 0, tiny], [0, 0, tiny], [tiny, tiny, 0]]
+
+
 @pytest.mark.parametrize("create_graph", [False, True])
 def test_a_dropped_pair_adds_nothing(create_graph):
     a, b = drawn(20, 3).abs(), drawn(21, 3, seed=1)

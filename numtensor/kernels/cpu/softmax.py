@@ -16,6 +16,8 @@ from numtensor.kernels.planning.sets import MEMORY_BYTES, MOST_SETS, Sets, Softm
 ROWS_BYTES = 8 << 10  # of a block
 COLUMNS_BYTES = 128 << 10
 LEAST_COLUMNS_BYTES = 256  # of a block's part of one row
+FEW_LANES = 4  # for rows that are no longer, whose time goes into combining lanes
+FEW_LANES_FROM = 4096  # such rows, from which they are worth compiling a kernel for
 LEAST_FOLDS = 8  # rows that must be left after folding, for it to pay
 
 
@@ -30,7 +32,10 @@ def sets_along(array: Layout, dim: int) -> Sets:
 
 def stage_over(sets: Sets, name: str, array: Layout, words: Sequence[int], work: int) -> Stage:
     """For a kernel that `native.sets.over_sets` builds."""
-    kernel = cache.address(name, array.dtype.name, lanes_of(array.dtype), int(sets.inner == 1))
+    lanes, row = lanes_of(array.dtype), sets.length if sets.inner == 1 else sets.inner * sets.fold
+    if row <= FEW_LANES and sets.outer >= FEW_LANES_FROM:
+        lanes = min(lanes, FEW_LANES)
+    kernel = cache.address(name, array.dtype.name, lanes, int(sets.inner == 1))
     blocks = (
         ceil_div(sets.outer, sets.per_block) if sets.inner == 1 else sets.outer * ceil_div(sets.inner, sets.per_block)
     )

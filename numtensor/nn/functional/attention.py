@@ -25,6 +25,7 @@ from numtensor.primitives.rule_helpers import has_tangent, is_differentiated
 from numtensor.primitives.views import narrow, reshape, swap
 
 SMALL = 4096  # elements of the queries and of the keys, up to which the number of ops decides the time
+LEAST_QUERIES = 8  # the kernel has a query in each lane, so fewer waste most of its work
 
 
 def checked_mask(mask: Tensor, like: Tensor) -> Tensor:
@@ -87,7 +88,8 @@ def _is_tiled(query: Layout, key: Layout, value: Layout) -> bool:
     if query.dtype not in BACKENDS[query.device].attention.dtypes or not (query.numel and key.numel and value.numel):
         return False
     (queries, width), (keys, value_width) = query.shape[-2:], value.shape[-2:]
-    return 2 * queries * keys >= (queries + keys) * (width + value_width) or max(query.numel, key.numel) <= SMALL
+    has_large_weights = 2 * queries * keys >= (queries + keys) * (width + value_width)
+    return (has_large_weights and queries >= LEAST_QUERIES) or max(query.numel, key.numel) <= SMALL
 
 
 def _copied_for_backward(query: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor | None]:

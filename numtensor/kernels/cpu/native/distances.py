@@ -15,7 +15,7 @@ from numba import float64
 
 from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.elements import float_type
-from numtensor.kernels.cpu.native.intrinsics import pointer
+from numtensor.kernels.cpu.native.intrinsics import pointer, read
 from numtensor.kernels.cpu.native.language.code import Code
 from numtensor.kernels.cpu.native.language.kernels import kernel_by_blocks
 from numtensor.kernels.cpu.native.language.values import Value, Variable, transposed
@@ -39,6 +39,15 @@ def _scaled_length(a: Any, b: Any, depth: int) -> tuple[float, float]:
     return math.sqrt(total), factor
 
 
+@inline
+def _coincide(a: Any, b: Any, depth: int) -> bool:
+    """The loop has no exit, so that it runs on vectors."""
+    differs = False
+    for k in range(depth):
+        differs |= read(a, k) != read(b, k)
+    return not differs
+
+
 def mend_row(name: str) -> Any:
     """Finds again those distances from one point whose squares have overflowed or lost digits."""
     element = float_type(name)
@@ -48,8 +57,10 @@ def mend_row(name: str) -> Any:
         out = pointer(out_address, element)
         for j in range(columns):
             if not 2 * least <= out[j] < math.inf:
-                length, factor = _scaled_length(pointer(a, element), pointer(b + j * depth * size, element), depth)
-                out[j] = length / factor
+                own, other = pointer(a, element), pointer(b + j * depth * size, element)
+                if not (out[j] == 0 and _coincide(own, other, depth)):
+                    length, factor = _scaled_length(own, other, depth)
+                    out[j] = length / factor
         return 0
 
     return run

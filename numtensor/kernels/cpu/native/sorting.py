@@ -159,6 +159,14 @@ def top(name: str, descending: int) -> Any:
         return cutoff
 
     @inline
+    def any_precedes(values: Any, first: int, stop: int, cutoff: Any) -> bool:
+        """The loop has no exit, so that it runs on vectors. It spares most tiles of a long row a closer look."""
+        count = int32(0)
+        for i in range(first, stop):
+            count = int32(count + precedes(read(values, i), cutoff))
+        return count > 0
+
+    @inline
     def sift_down(place: int, node: int, size: int, heap: int, node_step: int, values: Any, step: int) -> None:
         """Put `place` at `node`, and move it down past all that sort after it."""
         value = values[place * step]
@@ -185,8 +193,11 @@ def top(name: str, descending: int) -> Any:
         candidates = words(buffer)
         free = k  # the heap fills from its leaves
         for first in range(0, length, TILE):
+            stop = min(first + TILE, length)
+            if not free and step == 1 and not any_precedes(values, first, stop, cutoff):
+                continue
             found = 0
-            for i in range(first, min(first + TILE, length)):
+            for i in range(first, stop):
                 candidates[found] = i
                 found += ~(has_cutoff & is_better(cutoff, values[i * step]))
             for each in range(found):
