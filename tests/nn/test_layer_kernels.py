@@ -1,6 +1,7 @@
 """The kernels of norms, pools and interpolation: their short cuts, their edges, and values that are not finite."""
 
 import contextlib
+import gc
 import math
 import weakref
 
@@ -210,7 +211,9 @@ def test_a_graph_of_grid_sample_can_be_transformed():
     ],
     ids=["linear", "nearest", "average", "adaptive"],
 )
-def test_ever_new_sizes_do_not_pile_up_tables(resize, monkeypatch):
+def test_ever_new_sizes_do_not_pile_up_tables(resize, monkeypatch, request):
+    gc.disable()  # or a collection would hide tables that lie in cycles
+    request.addfinalizer(gc.enable)
     for module in (resampling, tables):
         monkeypatch.setattr(module, "MOST_KEPT_TAPS", 1000)
     alive, make = weakref.WeakSet(), Axis.__init__

@@ -64,11 +64,16 @@ class Axis:
         other._transpose_of = weakref.ref(self)
         return other
 
-    @cached_property
+    @property
     def unsigned(self) -> Axis:
         """With the same taps, none of which can cancel another."""
+        return self._own_unsigned or self
+
+    @cached_property
+    def _own_unsigned(self) -> Axis | None:
+        """None in place of itself, which would be a cycle."""
         if (self.weights > 0).all():
-            return self
+            return None
         return Axis(self.size, self.count, self.owners, self.places, np.ones_like(self.weights))
 
     @cached_property
