@@ -216,6 +216,10 @@ def backend_of(x: Tensor) -> Backend:
     return BACKENDS[x._layout.device]
 
 
+class ShortCut(Primitive):
+    """A faster kernel for plain tensors. Under a transform its caller uses other ops, so it needs no batch rule."""
+
+
 def forget_plans() -> None:
     global _cached_operands
     _cached_operands = 0

@@ -10,7 +10,7 @@ from numtensor.base.layout import Layout
 from numtensor.core.dispatch import apply1, apply2, apply3
 from numtensor.core.mask_traits import DependenceKind, LayerRole
 from numtensor.core.observers import observed
-from numtensor.core.primitive import Plan, Primitive, Values
+from numtensor.core.primitive import Plan, ShortCut, Values
 from numtensor.core.state import state
 from numtensor.core.tensor import Tensor, shallow_copy
 from numtensor.kernels.backend import Backend, Run
@@ -24,7 +24,7 @@ def parameter_gradients(g: Tensor, x: Tensor, of_weight: Any, of_bias: Any) -> V
     return of_weight and apply2(MATMUL, g, x, (True, False)), of_bias and apply1(SUM, g, ((0,), False))
 
 
-class AffineMap(Primitive):
+class AffineMap(ShortCut):
     """(x, weight, bias) -> x @ weight.T + bias, for operands that it `takes`. params: True, as for a `LinearMap`.
 
     Only plain tensors reach it. A transform or an observer gets the product and the sum, which it can rewrite and fuse.

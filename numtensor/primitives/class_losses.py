@@ -14,7 +14,7 @@ from numtensor.base import dtypes
 from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply, apply1, apply2
 from numtensor.core.mask_traits import DependenceKind
-from numtensor.core.primitive import Plan, Primitive, Values
+from numtensor.core.primitive import Plan, ShortCut, Values
 from numtensor.core.tensor import Tensor
 from numtensor.errors import BadIndexError
 from numtensor.kernels.backend import Backend, Complain, Run
@@ -28,7 +28,7 @@ from numtensor.primitives.softmax import LOG_SOFTMAX, LOG_SOFTMAX_BACKWARD
 from numtensor.primitives.views import constant, expand, reshape
 
 
-class NormalizedLogits(Primitive):
+class NormalizedLogits(ShortCut):
     """(logits). params: how many dims come after the classes."""
 
     dependence = DependenceKind.ELEMENTWISE
@@ -88,7 +88,7 @@ def _gradient_by_ops(plan: Plan, g: Tensor, saved: Values) -> Tensor:
     return apply2(LOG_SOFTMAX_BACKWARD, found, apply1(LOG_SOFTMAX, scores, later_dims or None), later_dims or None)
 
 
-class ClassLossForward(Primitive):
+class ClassLossForward(ShortCut):
     """(scores, target, weight, smoothing)"""
 
     dependence = DependenceKind.CLASS_LOSS
@@ -127,7 +127,7 @@ class ClassLossForward(Primitive):
         return apply1(SUM, slopes * tangents[0], (dims, False))
 
 
-class ClassLossBackward(Primitive):
+class ClassLossBackward(ShortCut):
     """(scores or 0, target, weight, smoothing, g), on plain tensors. params: a ClassLoss, and the scores' layout."""
 
     differentiable = False

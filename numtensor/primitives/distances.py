@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from numtensor.base.layout import Layout
 from numtensor.core.dispatch import apply, apply2
 from numtensor.core.mask_traits import DependenceKind
-from numtensor.core.primitive import OUT, Plan, Primitive, Values
+from numtensor.core.primitive import OUT, Plan, Primitive, ShortCut, Values
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.backend import Backend, Run
 from numtensor.primitives.norms import slope_of
@@ -69,7 +69,7 @@ class Distances(Primitive):
         return self(*all_batched(args, batched, size), params=plan.params)
 
 
-class DistanceGradient(Primitive):
+class DistanceGradient(ShortCut):
     """(g, distances, a, b). params: the position of the operand whose gradient it is, and the order."""
 
     differentiable = False

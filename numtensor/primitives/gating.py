@@ -8,7 +8,7 @@ from typing import Any
 from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply1, apply2
 from numtensor.core.mask_traits import DependenceKind
-from numtensor.core.primitive import Plan, Primitive, Values
+from numtensor.core.primitive import Plan, Primitive, ShortCut, Values
 from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.backend import Backend, Run
@@ -71,7 +71,7 @@ class Gate(Primitive):
         return apply1(self, args[0], (dims_in_batch(plan.params[0]), True))
 
 
-class GateBackward(Primitive):
+class GateBackward(ShortCut):
     """(g, pairs): both halves of the gradient, each written to its place. params: the dim."""
 
     differentiable = False

@@ -9,7 +9,7 @@ from numtensor.base import dtypes
 from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply1, apply2
 from numtensor.core.mask_traits import DependenceKind
-from numtensor.core.primitive import Plan, Primitive, Values, backend_of
+from numtensor.core.primitive import Plan, Primitive, ShortCut, Values, backend_of
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.backend import Backend, Run
 from numtensor.primitives.complex import conjugate, times_conjugate
@@ -62,7 +62,7 @@ class Select(AlongDim):
         return backend.top.planners(operands[0].dtype).select(out, operands[0], operands[1], params)
 
 
-class Places(Primitive):
+class Places(ShortCut):
     """For a dense vector of bools, a row with the index of each that holds. Their number sets the result's size.
 
     params: that number, and the shape that the vector was flattened from. No vmap can count, so none batches it.

@@ -10,7 +10,7 @@ from numtensor.base import dtypes
 from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply1, apply2
 from numtensor.core.mask_traits import DependenceKind, LayerRole
-from numtensor.core.primitive import OUT, LinearPrimitive, Plan, Primitive, Values, backend_of
+from numtensor.core.primitive import OUT, LinearPrimitive, Plan, Primitive, ShortCut, Values, backend_of
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.backend import Backend, Run
 from numtensor.primitives.complex import conjugate, times_conjugate
@@ -134,7 +134,7 @@ class Prod(Reduction):
         return apply1(SUM, tangents[0] * self._others(args[0], *plan.params[0]), plan.params)
 
 
-class ProductBackward(Primitive):
+class ProductBackward(ShortCut):
     """(g, x), and for `cumprod` its result: the gradient in one kernel, without rules. params: the dim."""
 
     differentiable = False

@@ -10,7 +10,7 @@ from numtensor.base.dtypes import float64
 from numtensor.base.layout import Ints, Layout
 from numtensor.core.dispatch import apply, apply1
 from numtensor.core.mask_traits import DependenceKind
-from numtensor.core.primitive import Plan, Primitive, Values, backend_of
+from numtensor.core.primitive import Plan, Primitive, ShortCut, Values, backend_of
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.backend import Backend, Run
 from numtensor.kernels.scalar.generated import register
@@ -66,7 +66,7 @@ class SpreadMoments(Primitive):
         return reshape(move(parts, 1, 0), (size, *plan.layout.shape))
 
 
-class ScaledGaps(Primitive):
+class ScaledGaps(ShortCut):
     """(x, centre, factor, mean gap, slope): the gaps to the mean, times a slope for each set."""
 
     differentiable = False

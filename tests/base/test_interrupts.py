@@ -176,7 +176,7 @@ class Finder:
             signal.raise_signal(signal.SIGINT)
 sys.meta_path.insert(0, Finder)
 def in_lowering(frame, event, _):
-    if frame.f_code.co_name == "lower_block":
+    if frame.f_code.co_name == "emit_statements":
         sys.setprofile(None)
         signal.raise_signal(signal.SIGINT)
 struck = 0

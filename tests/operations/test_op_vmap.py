@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 import numtensor as torch
-from numtensor.core.primitive import PRIMITIVES, Primitive
+from numtensor.core.primitive import PRIMITIVES, Primitive, ShortCut
 from numtensor.errors import BatchedValueError
 from tests.support.op_table import OPS, as_list, assert_matches
 from tests.support.op_table.calculus import floats, gradients, has_sizing_operand, looped, tracked
@@ -67,6 +67,7 @@ def test_an_operand_that_sets_a_shape_cannot_be_batched():
 
 
 def test_every_primitive_has_a_batch_rule():
-    """Apart from those that take no tensor, and from nodes of the tape that never run."""
+    """Apart from those that take no tensor, short cuts that no vmap reaches, and nodes of the tape that never run."""
     runnable = [each for each in PRIMITIVES.values() if each.is_view or type(each).kernel is not Primitive.kernel]
-    assert {each.name for each in runnable if type(each).batch is Primitive.batch} == {"full", "iota", "random"}
+    lacking = [each for each in runnable if type(each).batch is Primitive.batch and not isinstance(each, ShortCut)]
+    assert {each.name for each in lacking} == {"full", "iota", "random"}

@@ -223,3 +223,12 @@ def binary_cross_entropy_with_logits(
     else:
         losses = _weighted_logistic_loss(input, target, expand(pos_weight, input._layout.shape))
     return reduced(_scaled(losses, weight), reduction)
+
+
+def __getattr__(name: str) -> Any:
+    """Pickles of release 4b3927b look for these two here."""
+    if name not in ("cross_entropy", "nll_loss"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from numtensor.nn.functional import class_losses  # which imports this module
+
+    return getattr(class_losses, name)
