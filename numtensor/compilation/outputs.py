@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import enum
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from numtensor.autograd.custom import note_sources
 from numtensor.base import pytree
@@ -23,7 +23,7 @@ from numtensor.core.primitive import Plan
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
 from numtensor.history.leaves import set_leaf
-from numtensor.history.saved import changed_by
+from numtensor.history.saved import has_lost_values
 from numtensor.primitives.markers import SPENT_GRAPH
 from numtensor.transforms.steps import TracedTensor
 
@@ -49,6 +49,28 @@ class FinalClass(NamedTuple):
     attributes: dict[str, Any]
 
 
+class SpentHistory(NamedTuple):
+    """Of a result through which a backward pass raises, as after the call's own `loss.backward()`."""
+
+    tensor: TracedTensor
+    inputs: list[TracedTensor]  # that it leads to, so that a pass for only those cannot skip it
+    is_freed: bool  # or else the call overwrote a saved value
+
+    def restore(self, handles: Handles) -> None:
+        tensor = handles[self.tensor]
+        edges = Node(None, (), tensor._layout), *(current(handles[name])._node for name in self.inputs)
+        tensor._base = None
+        tensor._node = Node(_SPENT, edges, tensor._layout)
+        tensor._node.saved = None if self.is_freed else _refuse_overwritten  # type: ignore[assignment]
+
+
+def _refuse_overwritten(node: Node) -> NoReturn:
+    raise RuntimeError(
+        "backward: a tensor that it needs has been modified by an inplace operation inside a compiled function. "
+        "Call that function without compile to see which, and write to a clone() there."
+    )
+
+
 class Outputs:
     """Of a trace. It keeps none of the traced call's tensors."""
 
@@ -62,7 +84,7 @@ class Outputs:
     # Those with a history are one of these three.
     differentiable: list[TracedTensor]
     views: dict[TracedTensor, TracedTensor]  # each with the differentiable base that it takes its history from
-    spent: list[TracedTensor]  # a backward pass through it raises, as after the call's own `loss.backward()`
+    spent: list[SpentHistory]
     sources: dict[TracedTensor, list[TracedTensor]]  # of a differentiable one: the others that it was computed from
     leaf_views: list[TracedTensor]  # views that were made leaves
     bases: dict[TracedTensor, TracedTensor]  # of the views without a history, or that are leaves
@@ -122,8 +144,11 @@ class Outputs:
                 new_leaves.add(node)
                 continue
             behind = _nodes_behind(node, tracer.start)
-            if any(_is_spent(each) for each in behind if each.time > tracer.start):
-                self.spent.append(name)
+            own = [each for each in behind if each.time > tracer.start]
+            is_freed = any(each.saved is None for each in own)
+            if is_freed or any(map(has_lost_values, own)):
+                inputs = [each for each in tracer.inputs if tracer.tensors[each]._node in behind]
+                self.spent.append(SpentHistory(name, inputs, is_freed))
             else:
                 self.differentiable.append(name)
                 reached |= behind
@@ -169,7 +194,7 @@ class Outputs:
 
     def spend_histories(self) -> None:
         """For when no input needs a gradient, so that there is nothing to compile a backward pass for."""
-        self.spent += [*self.differentiable, *self.views]
+        self.spent += [SpentHistory(name, [], is_freed=True) for name in (*self.differentiable, *self.views)]
         self.differentiable = []
 
     # In a replay
@@ -193,10 +218,8 @@ class Outputs:
             set_leaf(handles[name], requires_grad)
         for owner, grad in self.grads:
             handles[owner]._grad = None if grad is None else handles[grad]
-        for name in self.spent:
-            tensor = handles[name]
-            tensor._base = None
-            tensor._node = Node(_SPENT, (Node(None, (), tensor._layout),), tensor._layout, None)  # type: ignore[arg-type]
+        for history in self.spent:
+            history.restore(handles)
 
     def relate_histories(self, handles: Handles) -> None:
         """Once the differentiable results have their nodes."""
@@ -236,12 +259,3 @@ def _nodes_behind(root: Node, since: int) -> set[Node]:
                 seen.add(edge)
                 stack.append(edge)
     return seen
-
-
-def _is_spent(node: Node) -> bool:
-    """Whether what it saved has been freed or overwritten."""
-    if node.saved is None:
-        return True
-    spare = node.plan and node.plan.primitive.refined_by
-    needed = [x for place, x in enumerate(node.saved) if place != spare]
-    return any(isinstance(x, Tensor) and changed_by(x, node.time, node.fingerprints()) for x in needed)

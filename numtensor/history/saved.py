@@ -46,7 +46,7 @@ def _checked(node: Node, value: Tensor, time: int, saved: Values, wanted: Values
     spare = node.plan.primitive.refined_by
     if spare is not None and saved[spare] is value and changed_by(value, time, node.fingerprints()):
         return [*saved[:spare], None, *saved[spare + 1 :]]
-    if spare is not None and saved[spare] is not None and not node.plan.primitive.needs_result:
+    if spare is not None and saved[spare] is not None and not node.plan.primitive.needs_result:  # that one is enough
         return saved
     if wanted is not None and node.plan.saves:
         needed = [saved[place] for edge, places in zip(wanted, node.plan.saves) if edge is not None for place in places]
@@ -59,6 +59,18 @@ def _checked(node: Node, value: Tensor, time: int, saved: Values, wanted: Values
             "in-place."
         )
     return saved
+
+
+def has_lost_values(node: Node) -> bool:
+    """Whether writes have changed so much of what a node holds that `saved_values` would raise."""
+    assert node.saved is not None
+    values = {place: x for place, x in enumerate(node.saved) if isinstance(x, Tensor)}
+    changed = {place for place, x in values.items() if changed_by(x, node.time, node.fingerprints())}
+    if node.plan is None or (spare := node.plan.primitive.refined_by) not in values:
+        return bool(changed)
+    if spare in changed:
+        return len(changed) > 1
+    return bool(changed) and node.plan.primitive.needs_result
 
 
 def saved_values(node: Node, create_graph: bool, wanted: Values | None = None) -> Values:

@@ -68,4 +68,4 @@ def hidden_path_error(op: str, cause: str) -> RuntimeError:
 
 GRAD_INPUT = GradInput("input")
 VMAP_INPUT = VmapInput("vmap_entry")
-SPENT_GRAPH = Primitive("compiled")  # of a result of a compiled call whose own backward pass has freed its graph
+SPENT_GRAPH = Primitive("compiled")  # of a result of a compiled call that has freed or overwritten what it saved

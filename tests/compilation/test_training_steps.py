@@ -8,7 +8,7 @@ import pytest
 
 import numtensor as torch
 from numtensor import nn
-from tests.support.compilation.calling import X, close, strict
+from tests.support.compilation.calling import X, close, replays, strict
 
 
 def model_and_optimizer(kind):
@@ -167,6 +167,33 @@ class TestState:
             each.fill_(7)
         assert (row[0].item(), same is x, x[1, 0].item()) == (7, True, 7)
         close([again, clone, earlier[1][:4], compiled(X)], [2 * X, X, f(X)[:4], f(X)])
+
+    @pytest.mark.parametrize("overwritten", [0, 1], ids=["input", "result"])
+    def test_sigmoid_needs_only_its_input_or_its_result(self, overwritten):
+        def f(x):
+            pair = (doubled := x * 2), doubled.sigmoid()
+            pair[overwritten].add_(1)
+            return pair[0] * pair[1]
+
+        x = X.clone().requires_grad_()
+        close(torch.autograd.grad(replays(strict(f), x).sum(), x), torch.autograd.grad(f(x).sum(), x))
+
+    @pytest.mark.parametrize(
+        ("spoil", "message"),
+        [(lambda y, x: y.add_(1), "modified by an inplace"), (lambda y, x: torch.autograd.grad(y, x), "second time")],
+        ids=["overwritten", "freed"],
+    )
+    def test_no_backward_pass_skips_a_result_whose_history_is_lost(self, spoil, message):
+        def f(x, other):
+            y = x.sum().exp()
+            spoil(y, x)
+            return y, other.detach() * 2
+
+        x, other = X.clone().requires_grad_(), X.clone().requires_grad_()
+        loss = replays(strict(f), x, other)[0] + (x + other).sum()
+        assert torch.autograd.grad(loss, other, retain_graph=True)[0].equal(torch.ones(2, 3))
+        with pytest.raises(RuntimeError, match=message):
+            torch.autograd.grad(loss, x)
 
     def test_a_write_is_noticed_by_an_outer_graph(self):
         f, w = strict(lambda x: x.add_(1)), torch.ones(3, requires_grad=True)
