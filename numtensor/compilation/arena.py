@@ -56,7 +56,10 @@ class _Heap:
             hole = min(fitting, key=lambda each: (each.stop - each.start, -each.age))
             place = self._holes.index(hole)
             start = hole.start
-            self._holes[place : place + 1] = [hole._replace(start=start + nbytes)] * (start + nbytes < hole.stop)
+            if start + nbytes < hole.stop:
+                self._holes[place] = hole._replace(start=start + nbytes)
+            else:
+                del self._holes[place]
         else:
             ends_in_hole = self._holes and self._holes[-1].stop == self.size
             start = self._holes.pop().start if ends_in_hole else self.size

@@ -70,7 +70,7 @@ class _TraceHistory:
 
     def __init__(self) -> None:
         self.idle: list[Guard] = []  # of the cases that no later call has used, also those that were evicted
-        self.is_first = True  # the next trace
+        self.is_first = True  # whether no call has been traced yet
         self.unsettled_calls = 0
         self.unsettled_reason = ""
         self.setup_traces = 0

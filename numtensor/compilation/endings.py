@@ -41,6 +41,7 @@ def _view_of_result(product: FusionGroup, group: FusionGroup) -> Ref | None:
 
 
 def _pays(result: Ref, group: FusionGroup) -> bool:
+    """A *residual* is a further operand from memory that is about as large as the product's result."""
     sizes = {ref.buffer: ref.layout.span for op in group.ops for ref in op.reads}
     made = {result.buffer, *(op.out.buffer for op in group.ops)}
     has_residual = any(2 * size > result.layout.numel for buffer, size in sizes.items() if buffer not in made)
@@ -63,9 +64,9 @@ def paired(groups: list[FusionGroup]) -> tuple[list[FusionGroup], dict[FusionGro
                 continue
             place = len(order) - back
             between = order[place + 1 :]
-            if not any(group.conflicts(other) for other in between):
+            if not any(group.conflicts(other) for other in between):  # the ending can rise to the product
                 order.insert(place + 1, group)
-            elif not any(product.conflicts(other) for other in between):
+            elif not any(product.conflicts(other) for other in between):  # the product can sink to the ending
                 order[place:] = [*between, product, group]
             else:
                 continue
@@ -75,7 +76,7 @@ def paired(groups: list[FusionGroup]) -> tuple[list[FusionGroup], dict[FusionGro
             order.append(group)
         if _is_product(group.ops[0]):
             unpaired[group.ops[0].out.buffer] = group
-    for group in ended:
+    for group in ended:  # an ending is always a formula, even of a single op
         group.kernel = group.kernel or FusedKernel(group.ops, {group.ops[0].out.buffer}, {})
     return order, ended
 

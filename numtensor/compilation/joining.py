@@ -39,6 +39,7 @@ def _biased_convolution(add: LoweredOp, uses: Uses) -> Joined | None:
 
 
 def _whole_norm(second: LoweredOp, norm: Norm, uses: Uses) -> Joined | None:
+    """The moments, and the norm that uses them."""
     x, moments, *affine, eps = second.args
     first = uses.maker(moments)
     if first is None or first.plan is None or not is_a(first, MOMENTS if norm.centres else RMS_MOMENTS):
@@ -53,14 +54,15 @@ def _whole_norm(second: LoweredOp, norm: Norm, uses: Uses) -> Joined | None:
 
 
 def _whole_pool(second: LoweredOp, uses: Uses) -> Joined | None:
+    """The places of the maxima, and the values there. The places are stored only if something else reads them."""
     assert second.plan is not None
     (x, places), (windows,) = second.args, second.plan.params
     first = uses.maker(places)
     if first is None or first.plan is None or not is_a(first, POOL_ARGMAX):
         return None
-    if (first.args, first.plan.params, first.out) != ([x], windows, places) or not uses.stay_the_same(
-        [x], first, second
-    ):
+    if (first.args, first.plan.params, first.out) != ([x], windows, places):
+        return None
+    if not uses.stay_the_same([x], first, second):
         return None
     kept = () if uses.is_only_for(places, second) else (places,)
     run = BACKENDS["cpu"].whole_pools.planners(x.layout.dtype).maxima(x.layout, windows, bool(kept))
@@ -68,6 +70,7 @@ def _whole_pool(second: LoweredOp, uses: Uses) -> Joined | None:
 
 
 def _whole_backward(second: LoweredOp, uses: Uses) -> Joined | None:
+    """The gradients of a norm's weight and bias, and that of its input."""
     assert second.plan is not None
     (g, x, moments, weight, eps, *known), norm = second.args, second.plan.params
     siblings = (op for op in uses.readers[g.buffer] if is_a(op, CHANNEL_SUMS) and op.args == [g, x, moments, eps])

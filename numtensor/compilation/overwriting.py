@@ -41,6 +41,7 @@ def overwritten(
     """For each buffer that is overwritten, the last one that has its memory. It changes the kernels' formulas to suit.
 
     The `given` buffers have places already, and so have the `results`, whose memory is free until they are made.
+    `ended` has the product of each kernel that is an ending.
     """
     first_use: dict[TraceBuffer, int] = {}
     last_use: dict[TraceBuffer, int] = {}
@@ -61,7 +62,7 @@ def overwritten(
             if last_use[buffer] == index
             and not (buffer in given or buffer in results or buffer.is_constant or buffer in in_use)
         ]
-        dying.sort(key=lambda k: -first_use[loads[k].buffer])
+        dying.sort(key=lambda k: -first_use[loads[k].buffer])  # the newest is the likeliest to be in the cache
         for store, result in stores.items():
             if first_use[result.buffer] < index or result.buffer in given:
                 continue
@@ -70,6 +71,6 @@ def overwritten(
                 heirs[loads[load].buffer] = result.buffer
                 if group.kernel is not None:
                     group.kernel.overwrite(load, store)
-    for buffer in reversed(heirs):
+    for buffer in reversed(heirs):  # an heir may itself be overwritten later
         heirs[buffer] = heirs.get(heirs[buffer], heirs[buffer])
     return heirs

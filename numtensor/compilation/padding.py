@@ -17,8 +17,9 @@ def _border_of_zeros(op: LoweredOp) -> list[int] | None:
     """The widths before each spatial dim, if the op only adds zeros round images, or only crops such a border."""
     assert op.plan is not None
     widths, mode = op.plan.params
-    is_zero = mode == "constant" and repr(op.args[1]) in ("0", "0.0")
-    if not is_zero or any(map(any, widths[:2])) or min(map(min, widths), default=-1) < 0:
+    is_zero = mode == "constant" and repr(op.args[1]) in ("0", "0.0")  # which -0.0 is not
+    pads_samples_or_channels = any(map(any, widths[:2]))
+    if not is_zero or pads_samples_or_channels or min(map(min, widths), default=-1) < 0:
         return None
     return [before for before, _ in widths[2:]] if op.args[0].layout.numel and op.out.layout.numel else None
 
