@@ -6,7 +6,7 @@
 | mask | (..., L or 1, S or 1) | bools that are True where a query sees a key, or what to add to the scores |
 | seeds | (..., L, 1) | random int64s, from which dropout decides on each query's weights |
 | scale, p | | Python floats; p is the probability of dropping |
-| trace | (..., L, V + 2) | the result, and for each query two numbers from which its weights can be had again |
+| trace | (..., L, V + 2) | the result, and each query's *peak* and *factor*: weight = exp(score - peak) * factor |
 
 The mask, the seeds and the trace may be ABSENT. `attention_trace` does the work, and has no derivative. `attention`
 copies the result out of the trace, or without one does the work itself. A gradient that nothing will differentiate

@@ -87,7 +87,7 @@ class _Planner:
             gradient_rows=panel * self.value_pitch, rows=panel * max(widest, TILE),
             turned_queries=panel * self.key_pitch, turned_gradients=panel * self.value_pitch,
             turned_sums=panel * widest, weights=panel * TILE, slopes=panel * TILE, line=max(widest, TILE),
-            peaks=panel, totals=panel, visible=panel, dots=panel, low_seeds=panel, high_seeds=panel,
+            peaks=panel, totals=panel, factors=panel, visible=panel, dots=panel, low_seeds=panel, high_seeds=panel,
         )  # fmt: skip
         *offsets, total = itertools.accumulate((count * self.element.itemsize for count in counts), initial=0)
         return Buffers._make(offsets), total

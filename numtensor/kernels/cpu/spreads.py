@@ -23,7 +23,9 @@ def _grouped(shape: Ints, dims: Ints) -> list[int]:
     sizes, place = [1] * 5, 4
     for dim in reversed(range(len(shape))):
         if shape[dim] > 1:
-            place -= (dim in dims) != place % 2
+            place_is_reduced = place % 2 == 1
+            if (dim in dims) != place_is_reduced:
+                place -= 1
             sizes[place] *= shape[dim]
     return sizes
 

@@ -53,7 +53,8 @@ class Buffers(NamedTuple):
     line: Any  # one row whose elements were not adjacent
     # These have an element for each query.
     peaks: Any
-    totals: Any  # in the backward pass, their reciprocals
+    totals: Any
+    factors: Any  # 1 / total, or 0 if the query sees no key
     visible: Any  # 1 if the query may see any key
     dots: Any  # of the result and its gradient
     low_seeds: Any

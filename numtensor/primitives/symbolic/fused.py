@@ -141,6 +141,7 @@ class Fused(Pointwise):
         return self._reaches[position]
 
     def _times_partial(self, position: int, g: Tensor, values: Values) -> Tensor | None:
+        """g times the slope by an operand where that `holds`, and 0 elsewhere. None is 0 everywhere."""
         slope, holds = self.derivatives[position]
         if holds is FALSE:
             return None
@@ -164,8 +165,12 @@ class Fused(Pointwise):
 
     def _with_kernels(self, wanted: Values) -> list[int]:
         """The wanted operands whose gradients take a pass."""
-        found = [(position, each) for position, each in enumerate(self.derivatives) if wanted[position] is not None]
-        return [at for at, (slope, holds) in found if holds is not FALSE and not (holds is TRUE and slope.equals(1))]
+        positions = []
+        for position, (slope, holds) in enumerate(self.derivatives):
+            is_trivial = holds is FALSE or (holds is TRUE and slope.equals(1))
+            if wanted[position] is not None and not is_trivial:
+                positions.append(position)
+        return positions
 
     def vjp(self, plan: Plan, g: Tensor, saved: Values, wanted: Values) -> Values:
         joint: dict[int, Tensor] = {}
@@ -188,6 +193,7 @@ class Fused(Pointwise):
 
 
 def _may_join(g: Tensor, saved: Values, plan: Plan) -> bool:
+    """`together` calls its kernel directly, so nothing may need to record, batch or observe it."""
     if not (is_final_pass() and is_unseen(g, *[each for each in saved if isinstance(each, Tensor)])):
         return False
     return plan.layout.is_on_cpu and (g._layout.shape, g._layout.dtype) == (plan.layout.shape, plan.layout.dtype)

@@ -146,7 +146,7 @@ class Forward(Pass):
             self.fetch_queries()
             self.hide(buffers.peaks, self.pitch)
             must_run = Variable(code.truth(True))
-            for _ in code.range(2):
+            for _ in code.range(2):  # the second sweep is only for sums that overflowed; see `_finish`
                 with code.when(must_run.value):
                     self._sweep(is_spoiled)
                     must_run.value = self._finish()
@@ -209,7 +209,7 @@ class Forward(Pass):
         for _, offset in self.lanes_of_panel():
             sees_some = self.has_mask.select(code.load(buffers.visible + offset), 1) > 0
             factor = sees_some.select(1 / code.load(buffers.totals + offset), 0)
-            code.store(buffers.dots + offset, factor)
+            code.store(buffers.factors + offset, factor)
             for column in code.range(width):
                 address = buffers.turned_sums + column * self.pitch + offset
                 code.store(address, sees_some.select(code.load(address) * factor, 0))
@@ -217,7 +217,7 @@ class Forward(Pass):
             for row in code.range(self.rows):
                 address = trace.offset + (self.first + row) * trace.row + width * code.itemsize
                 code.store_one(address, _shift(code.load_one(buffers.peaks + row * code.itemsize)))
-                code.store_one(address + code.itemsize, code.load_one(buffers.dots + row * code.itemsize))
+                code.store_one(address + code.itemsize, code.load_one(buffers.factors + row * code.itemsize))
         for _, offset in self.lanes_of_panel():
             total = code.real(1).maximum(code.load(buffers.totals + offset))
             code.store(buffers.peaks + offset, code.load(buffers.peaks + offset) + log(total))
@@ -255,7 +255,7 @@ class Backward(Pass):
         is_spoiled = self.fetch(buffers.gradient_rows, self.matrices.gradient, self.first, self.rows, width)
         is_spoiled |= self.fetch(buffers.rows, trace, self.first, self.rows, width)
         self.turn(buffers.turned_gradients, buffers.gradient_rows, self.rows, width, self.clear)
-        for each in (buffers.peaks, buffers.totals, buffers.dots):
+        for each in (buffers.peaks, buffers.factors, buffers.dots):
             self.clear(each, self.pitch)
         pitch = code.padded_bytes(width)
         for row in code.range(self.rows):
@@ -266,7 +266,7 @@ class Backward(Pass):
             statistics = trace.offset + (self.first + row) * trace.row + width * trace.column
             code.store_one(buffers.dots + offset, dot.value.across_lanes(operator.add))
             code.store_one(buffers.peaks + offset, code.load_one(statistics))
-            code.store_one(buffers.totals + offset, code.load_one(statistics + trace.column))
+            code.store_one(buffers.factors + offset, code.load_one(statistics + trace.column))
         return is_spoiled
 
     def _weigh(self, tile: Tile) -> Value:
@@ -275,7 +275,7 @@ class Backward(Pass):
         total = Variable(code.real(0))
         for _, offset in self.lanes_of_panel():
             peak = code.load(buffers.peaks + offset)
-            factor = code.load(buffers.totals + offset)
+            factor = code.load(buffers.factors + offset)
             for key in code.range(tile.count):
                 address = buffers.weights + key * self.pitch + offset
                 weight = exp(code.load(address) - peak, has_subnormals=False) * factor
@@ -289,7 +289,7 @@ class Backward(Pass):
         code, buffers = self.code, self.buffers
         for lane, offset in self.lanes_of_panel():
             dot = code.load(buffers.dots + offset)
-            is_idle = code.load(buffers.totals + offset).equals(0)
+            is_idle = code.load(buffers.factors + offset).equals(0)
             for key in code.range(tile.count):
                 place = key * self.pitch + offset
                 weight = code.load(buffers.weights + place)
