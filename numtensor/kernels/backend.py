@@ -83,6 +83,7 @@ class Backend:
     recurrence: Capability[protocols.RecurrencePlanners] = ABSENT
     resampling: Capability[protocols.ResamplingPlanners] = ABSENT
     sampling: Capability[protocols.SamplingPlanners] = ABSENT
+    shuffles: Capability[protocols.ShufflePlanners] = ABSENT
     softmax: Capability[protocols.SoftmaxPlanners] = ABSENT
     spreads: Capability[protocols.SpreadPlanners] = ABSENT
     top: Capability[protocols.TopPlanners] = ABSENT

@@ -196,6 +196,13 @@ class ResamplingPlanners(Protocol):
 
 class SamplingPlanners(Protocol):
     def sample(self, result: int, out: Layout, operands: Sequence[Layout]) -> Run: ...
+    def bilinear(
+        self, out: Layout, images: Layout, grid: Layout, pads_with_zeros: bool, align_corners: bool
+    ) -> Run: ...
+
+
+class ShufflePlanners(Protocol):
+    def argsort_uniform(self, out: Layout, draws: Layout, dim: int) -> Run: ...
 
 
 class SoftmaxPlanners(Protocol):

@@ -28,7 +28,7 @@ from numtensor.primitives.indexing import require
 from numtensor.primitives.ordering import SEARCH
 from numtensor.primitives.pointwise import LOG, LOG1P, where
 from numtensor.primitives.random import AMBIGUOUS_DRAW, RANDOM, Draw, Stream
-from numtensor.primitives.reductions import ARGSORT
+from numtensor.primitives.reductions import ARGSORT, ARGSORT_UNIFORM
 from numtensor.primitives.retyping import as_complex, as_real
 from numtensor.primitives.views import detach, narrow
 
@@ -263,7 +263,7 @@ def randperm(
     if layout.numel - 1 > _counts_up_to(layout.dtype):
         raise RuntimeError(f"{layout.dtype.name} cannot tell all integers below {n} apart; use an integer dtype")
     keys = draw("uniform", layout.dense(dtypes.float64), generator)
-    return as_leaf(cast(apply1(ARGSORT, keys, (0, False)), layout.dtype), requires_grad)
+    return as_leaf(cast(apply1(ARGSORT_UNIFORM, keys, (0, False)), layout.dtype), requires_grad)
 
 
 @op("numtensor", out=True)

@@ -256,6 +256,16 @@ class Argsort(Primitive):
         return apply1(self, args[0], (plan.params[0] + 1, *plan.params[1:]))
 
 
+class ArgsortUniform(Argsort):
+    """The same ascending order, of uniform draws from [0, 1). A back end may count on their even spread."""
+
+    def kernel(self, backend: Backend, out: Layout, operands: Values, params: tuple[int, bool]) -> Run:
+        (draws,) = operands
+        if draws.dtype not in backend.shuffles.dtypes:
+            return super().kernel(backend, out, operands, params)
+        return backend.shuffles.planners(draws.dtype).argsort_uniform(out, draws, params[0])
+
+
 class Top(Argsort):
     """The start of `argsort`. params: the dim, whether descending, and how many."""
 
@@ -284,6 +294,7 @@ RECURRENCE = Recurrence("recurrence")
 ARGMAX = ArgExtreme("argmax")
 ARGMIN = ArgExtreme("argmin")
 ARGSORT = Argsort("argsort")
+ARGSORT_UNIFORM = ArgsortUniform("argsort_uniform")
 TOP = Top("top")
 
 

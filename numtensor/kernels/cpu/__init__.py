@@ -79,6 +79,7 @@ BACKEND = Backend(
     recurrence=Capability(_planners.recurrence, FLOATS),
     resampling=Capability(_planners.resampling, FLOATS),
     sampling=Capability(_planners.sampling, FLOATS),
+    shuffles=Capability(_planners.rows, (dtypes.float64,)),
     softmax=Capability(_planners.softmax, FLOATS),
     spreads=Capability(_planners.spreads, FLOATS),
     top=Capability(_planners.rows, COMPUTED),

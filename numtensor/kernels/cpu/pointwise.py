@@ -17,6 +17,9 @@ ROW_LOOPS_FROM = 1 << 14  # elements from which broadcasting is worth compiling 
 SHORTEST_ROW = 64  # of such a loop
 INTERLEAVED_FROM = 4  # the cost of a transcendental function; LLVM interleaves cheap loops by itself
 TRANSPOSED_ROWS = 32  # in a tile that has a transposed operand
+# Functions of float64s that vectorise only in a loop of their own, and the elements that repay compiling it.
+OWN_LOOPS = {"log_gamma_draw": "gamma_draws.log_gamma_draw", "log_gamma_slope": "gamma_draws.log_gamma_slope"}
+OWN_LOOPS_FROM = 1024
 
 
 def pointwise(name: str, out: Layout, operands: Sequence[Layout | dtype], cost: int = 1) -> Run:
@@ -55,6 +58,8 @@ def pointwise(name: str, out: Layout, operands: Sequence[Layout | dtype], cost: 
 
     if by_rows:
         body = cache.address("pointwise.row_loop", name, sum(1 << k for k, s in enumerate(steps[1:]) if not s), *names)
+    elif name in OWN_LOOPS and out.numel >= OWN_LOOPS_FROM and set(names) == {"float64"}:
+        body = cache.address(OWN_LOOPS[name])
     else:
         body = cache.address("pointwise.loop", name, int(cost >= INTERLEAVED_FROM), *names)
     plan = [body, by_rows, len(types), len(dims), workspace.KEY]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from numtensor.base.layout import Ints, Layout, collapse, ordered
 from numtensor.kernels.backend import Complain, Run
 from numtensor.kernels.cpu.copy import copy_pieces, whole
-from numtensor.kernels.cpu.runtime import cache
+from numtensor.kernels.cpu.runtime import cache, workspace
 from numtensor.kernels.cpu.runtime.program import Stage, ceil_div, flat, program, wrapping
 from numtensor.kernels.cpu.slices import as_slices
 from numtensor.kernels.formats import FLOATS
@@ -19,6 +19,7 @@ BLOCK, STRIP = 4096, 64  # elements
 STRIP_BYTES = 3 << 17
 ROWS_AHEAD = 2
 MOST_LOADED_AHEAD = 1 << 14  # bytes
+BUCKETED_LENGTHS = range(64, 1 << 27)  # in longer rows, too many draws would share a slot
 SAMPLED_LANES, MOST_SAMPLED_LANES = 64, 512
 
 
@@ -186,6 +187,15 @@ def argsort(out: Layout, source: Layout, dim: int, descending: bool) -> Run:
     by_radix = source.shape[dim] >= 16 * source.dtype.itemsize and source.numel >= BLOCK
     body = cache.address("sorting.radix_argsort" if by_radix else "sorting.argsort", source.dtype.name)
     return program(_along(body, (out, source, out), dim, descending, cost=64), scratch=out.nbytes)
+
+
+def argsort_uniform(out: Layout, draws: Layout, dim: int) -> Run:
+    length = draws.shape[dim]
+    if length not in BUCKETED_LENGTHS or draws.strides[dim] != 1 or out.strides[dim] != 1:
+        return argsort(out, draws, dim, False)
+    body = cache.address("shuffling.argsort_uniform")
+    stages = _along(body, (out, draws, out), dim, length.bit_length(), workspace.KEY, cost=32)
+    return program(stages, scratch=out.nbytes)
 
 
 def top(out: Layout, source: Layout, dim: int, descending: bool) -> Run:

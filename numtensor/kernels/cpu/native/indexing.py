@@ -113,6 +113,13 @@ def scatter(op: str, name: str) -> Any:
                 a, b, c, d, are_inside = _four_indices(indices + 8 * done, limit)
                 if not are_inside:
                     break
+                if (a ^ b) | (a ^ c) | (a ^ d) == 0:  # through memory, each element of a run would wait for the last
+                    total = targets[a]
+                    while done < length and words(indices)[done] == a:
+                        total = element(combine(total, pointer(source + done * step, element)[0]))
+                        done += 1
+                    targets[a] = total
+                    continue
                 values = source + done * step
                 targets[a] = combine(targets[a], pointer(values, element)[0])
                 targets[b] = combine(targets[b], pointer(values + step, element)[0])

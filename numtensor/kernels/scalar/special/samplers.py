@@ -21,6 +21,7 @@ from numtensor.kernels.scalar.special.digamma import positive_digamma
 from numtensor.kernels.scalar.special.incomplete_gamma import gamma_density, gamma_tail_moment
 
 SERIES_UP_TO = 500.0  # the largest shape for the series of a gamma sample's slope
+LAST_TERM = 1e-17  # of that series, whose first is 1
 REJECTION_FROM = 10.0  # the mean from which Hörmann's hats cover the Poisson and binomial masses
 STIRLING_FROM = 16.0  # from here three terms of Stirling's series are within 3e-12
 
@@ -32,6 +33,33 @@ def _uniform(seed: Any, position: Any) -> Any:
 
 
 @jitable
+def gamma_middle(shape: Any) -> Any:
+    return shape + (2 / 3 if shape < 1 else -1 / 3)
+
+
+@jitable
+def gamma_log_scale(shape: Any, seed: Any) -> Any:
+    return log(_uniform(seed, 0)) / shape if shape < 1 else 0.0
+
+
+@jitable
+def gamma_step(middle: Any, seed: Any, position: Any) -> Any:
+    """A try proposes the draw middle (1 + step)^3."""
+    return 1 / (3 * math.sqrt(middle)) * normal_float64(bits_at(to_bits(seed), position), 0, 0)
+
+
+@jitable
+def is_gamma_step_accepted(middle: Any, step: Any, seed: Any, position: Any) -> Any:
+    """The log of the chance is in a form that does not cancel when the shape is huge."""
+    return (step > -1) & (log(_uniform(seed, position + 1)) < 3 * middle * _log1p_past_cubic(step))
+
+
+@jitable
+def log_gamma_at_step(middle: Any, step: Any) -> Any:
+    return log(middle) + 3 * log1p(step)
+
+
+@jitable
 def log_gamma_draw(shape: Any, seed: Any) -> Any:
     """The logarithm of a draw by Marsaglia and Tsang's method (2000). The draw itself underflows for small shapes.
 
@@ -39,17 +67,18 @@ def log_gamma_draw(shape: Any, seed: Any) -> Any:
     """
     if not 0 < shape < math.inf:
         return log(shape)
-    log_scale = log(_uniform(seed, 0)) / shape if shape < 1 else 0.0
-    middle = shape + (2 / 3 if shape < 1 else -1 / 3)
-    spread = 1 / (3 * math.sqrt(middle))
+    middle = gamma_middle(shape)
     position = 1
     while True:
-        normal = normal_float64(bits_at(to_bits(seed), position), 0, 0)
-        step = spread * normal
-        # The log of the chance to accept, in a form that does not cancel when the shape is huge.
-        if step > -1 and log(_uniform(seed, position + 1)) < 3 * middle * _log1p_past_cubic(step):
-            return log(middle) + 3 * log1p(step) + log_scale
+        step = gamma_step(middle, seed, position)
+        if is_gamma_step_accepted(middle, step, seed, position):
+            return log_gamma_at_step(middle, step) + gamma_log_scale(shape, seed)
         position += 2
+
+
+@jitable
+def is_beyond_gamma_series(shape: Any, sample: Any) -> Any:
+    return (shape > SERIES_UP_TO) | (sample > shape + 3 * math.sqrt(shape) + 4)
 
 
 @jitable
@@ -62,13 +91,13 @@ def log_gamma_slope(shape: Any, logarithm: Any) -> Any:
     if shape < 0:  # a GPU reports it only later, and the series would never end
         return math.nan
     sample = exp(logarithm)
-    if shape > SERIES_UP_TO or sample > shape + 3 * math.sqrt(shape) + 4:
+    if is_beyond_gamma_series(shape, sample):
         by_shape = gamma_tail_moment(shape, sample, 0.0) / shape + gamma_tail_moment(shape, sample, 1.0)
         return -by_shape / gamma_density(shape + 1, sample)
     weight = total = positive_digamma(shape + 1) - logarithm
     term = 1.0
     divisor = shape
-    while term > 1e-17:
+    while term > LAST_TERM:
         divisor += 1
         step = 1 / divisor
         term *= sample * step
