@@ -16,6 +16,7 @@ from numtensor.kernels.planning.windows import Windows
 BLOCK = 8192  # elements of the input
 WIDEST_STRIDE = 4  # at which picking a vector's lanes out of several pays
 JOINING_COST = 8  # of the lanes that share a window, in taps
+FEWEST_CHANNELS = 8  # for which channels_last is read as it is
 UNWANTED = -1
 
 
@@ -31,13 +32,28 @@ def _kernel(source: Layout, windows: Windows) -> int:
     return cache.address("pooling.within_windows", source.dtype.name, lanes)
 
 
+def _last_channels(source: Layout, rank: int) -> int:
+    """How many channels it has, if it is in channels_last and they are worth a vector. Otherwise 0."""
+    dim = source.ndim - rank - 1
+    if dim < 0 or source.is_contiguous or source.shape[dim] < FEWEST_CHANNELS:
+        return 0
+    order = (*range(dim), *range(dim + 1, source.ndim), dim)
+    moved = source.restrided([source.shape[each] for each in order], [source.strides[each] for each in order])
+    return source.shape[dim] if moved.is_contiguous else 0
+
+
 def _search(source: Layout, windows: Windows, maxima: int, places: int) -> Run:
     """The source is argument 1, and the results have the given places."""
     if not source.numel:
         return program([])
     dims = [Dim(1, 1, 1, 1, 0, 1)] * (3 - len(windows.image)) + list(map(Dim, *windows))
-    lines = source.numel // math.prod(windows.image) * math.prod(windows.counts[:-1])
+    channels = _last_channels(source, len(windows.image))
+    lines = source.numel // (channels or 1) // math.prod(windows.image) * math.prod(windows.counts[:-1])
     per_block = ceil_div(BLOCK * lines, source.numel)
+    if channels:
+        kernel = cache.address("pooling.across_channels", source.dtype.name, lanes_of(source.dtype))
+        plan = [*flat([Header(1, 0, maxima, places, source.numel, lines, per_block), *dims]), channels]
+        return program([Stage(kernel, plan, ceil_div(lines, per_block), 3 * source.nbytes)])
     stages, (place, offset), scratch = staging.contiguous([source], max(1, maxima, places) + 1)
     plan = flat([Header(place, offset, maxima, places, source.numel, lines, per_block), *dims])
     stages.append(Stage(_kernel(source, windows), plan, ceil_div(lines, per_block), 3 * source.nbytes))

@@ -8,10 +8,12 @@ from numtensor.base.layout import Layout
 from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu import staging
 from numtensor.kernels.cpu.runtime import cache
-from numtensor.kernels.cpu.runtime.program import Stage, program
+from numtensor.kernels.cpu.runtime.program import Stage, ceil_div, program
+from numtensor.kernels.cpu.tiling import lanes_of
 from numtensor.kernels.planning.sampling import PIXELS, WEIGHTS
 
 WIDTHS = (4, 3, 1)  # channels that a kernel takes at once
+BLOCK_CHANNELS, BLOCK_POSITIONS = 4, 1024  # of the bilinear kernel
 
 
 def sample(result: int, out: Layout, operands: Sequence[Layout]) -> Run:
@@ -27,3 +29,14 @@ def sample(result: int, out: Layout, operands: Sequence[Layout]) -> Run:
     blocks = images if result == WEIGHTS else images * channels // width
     plan = [channels, pixels, positions, *by_role, *staged[:2]]
     return program([*stages, Stage(kernel, plan, blocks, 2 * channels * places.nbytes)], scratch=scratch)
+
+
+def bilinear(out: Layout, images: Layout, grid: Layout, pads_with_zeros: bool, align_corners: bool) -> Run:
+    """run(out, images, grid). None of them is empty, and a row of an image has at least two pixels."""
+    count, channels, height, width = images.shape
+    positions = out.numel // (count * channels)
+    stages, staged, scratch = staging.contiguous([images, grid], 3)
+    kernel = cache.address("bilinear.sample", out.dtype.name, lanes_of(out.dtype), int(pads_with_zeros))
+    blocks = count * ceil_div(channels, BLOCK_CHANNELS) * ceil_div(positions, BLOCK_POSITIONS)
+    plan = [channels, height, width, positions, BLOCK_CHANNELS, BLOCK_POSITIONS, align_corners, *staged]
+    return program([*stages, Stage(kernel, plan, blocks, 8 * out.nbytes)], scratch=scratch)

@@ -170,6 +170,64 @@ def within_windows(name: str, lanes: int) -> Any:
     return kernel(emit, name, lanes)
 
 
+def _transposed(square: list[Value]) -> list[Value]:
+    """Interleaving the two halves of the vectors, once for each bit of a lane's number, swaps rows and columns."""
+    lanes = len(square)
+    low = [lane // 2 + lane % 2 * lanes for lane in range(lanes)]
+    high = [lane + lanes // 2 for lane in low]
+    for _ in range(lanes.bit_length() - 1):
+        square = [a.picked(half, b) for a, b in zip(square, square[lanes // 2 :]) for half in (low, high)]
+    return square
+
+
+def across_channels(name: str, lanes: int) -> Any:
+    """For a source in channels_last, whose count of channels follows the plan. Each lane has another channel.
+
+    The results are contiguous, so squares of windows and channels are collected, and transposed.
+    """
+
+    def emit(code: Code) -> None:
+        lines = _Lines(code)
+        width, size = lines.width, lines.itemsize
+        channels = code.read(code.record(Plan, code.plan)[1])
+        lines_per_volume = lines.depth.windows * lines.height.windows
+        plane = lines_per_volume * width.windows
+        to_next_line = lines.height.stride * width.size * channels * size  # the CPU does not foresee these jumps
+        maxima, places = code.stack(lanes * lanes * size), code.stack(lanes * lanes * 4)
+
+        def write(target: Value, square: Value, element: Any, index: Value, rows: Value, count: Value) -> None:
+            step = lanes * bytes_of(element)
+            with code.when(target.differs(0)):
+                by_window = [code.read(square + k * step, element, lanes) for k in range(lanes)]
+                for lane, row in enumerate(_transposed(by_window)):
+                    code.store(square + lane * step, row)
+                for k in code.range(rows.minimum(lanes)):
+                    address = target + (index + k * plane) * bytes_of(element)
+                    code.prefetch(address + 2 * LINE)
+                    code.store_each([address], [code.read(square + k * step, element, lanes)], count)
+
+        for line in lines:
+            line_start = line // lines_per_volume * channels * plane + line % lines_per_volume * width.windows
+            for first in code.range(width.windows, step=lanes):
+                for channel in code.range(channels, step=lanes):
+                    mask = code.first_lanes(channels - channel, lanes)
+                    for k in code.range((width.windows - first).minimum(lanes)):
+                        best, columns = _Best(code, lines.element, lanes), _extent(width, first + k)
+                        for row in lines.rows():
+                            for column in _backwards(columns, width.dilation):
+                                address = lines.source + ((lines.volume + row + column) * channels + channel) * size
+                                code.prefetch(address + to_next_line)
+                                best.offer(code.load(address, mask), (row + column).to(I32), code.all_lanes())
+                        maximum, place = best.of_each_lane()
+                        code.store(maxima + k * (lanes * size), maximum)
+                        code.store(places + k * (lanes * 4), place)
+                    where = line_start + channel * plane + first, channels - channel, width.windows - first
+                    write(lines.maxima, maxima, lines.element, *where)
+                    write(lines.places, places, I32, *where)
+
+    return kernel(emit, name, lanes)
+
+
 def by_places(name: str, lanes: int, is_transposed: int) -> Any:
     """Takes the pixel at each window's place, or adds each window's value there, to zeros. A block is some images.
 

@@ -1,0 +1,56 @@
+"""The short cuts of bilinear `grid_sample`, and max pooling in channels_last, against the general forms."""
+
+import math
+
+import numpy as np
+import pytest
+
+import numtensor as torch
+from numtensor.nn import functional as F
+from tests.support.op_table import assert_matches
+
+
+def normal(*shape):
+    return torch.tensor(np.random.default_rng(shape).standard_normal(shape))
+
+
+def by_gathers(x, grid, *options):
+    """Inside a transform no kernel of `grid_sample` runs."""
+    return torch.vmap(lambda x, grid: F.grid_sample(x, grid, *options))(x[None], grid[None])[0]
+
+
+@pytest.mark.parametrize("align_corners", [False, True])
+@pytest.mark.parametrize("padding", ["zeros", "border"])
+@pytest.mark.parametrize(
+    ("shape", "points"), [((2, 5, 4, 7), (33, 35)), ((1, 1, 1, 2), (3, 5)), ((2, 2, 3, 1), (4, 3))]
+)
+def test_bilinear_samples(shape, points, padding, align_corners):
+    x, grid = normal(*shape), normal(shape[0], *points, 2)
+    x[0, 0, 0, 0] = math.inf
+    grid[0, :3, :3, 0] = torch.tensor([[-1, 1, math.nan], [math.inf, -math.inf, 1e30], [0, -1.2, 1.2]])
+    options = "bilinear", padding, align_corners
+    expected = by_gathers(x, grid, *options).numpy()
+    for each in (grid, grid.mT.contiguous().mT, grid.clone().requires_grad_()):
+        np.testing.assert_allclose(F.grid_sample(x, each, *options).detach().numpy(), expected, 1e-12, 1e-12)
+
+
+def test_bilinear_samples_in_float32():
+    x, grid = normal(2, 3, 6, 5), normal(2, 7, 9, 2)
+    found = F.grid_sample(x.float(), grid.float(), align_corners=False)
+    assert_matches(found, F.grid_sample(x, grid, align_corners=False).float())
+
+
+@pytest.mark.parametrize(
+    ("shape", "pool"),
+    [
+        ((2, 19, 7, 41), lambda x: F.max_pool2d(x, 3, 2, 1, ceil_mode=True, return_indices=True)),
+        ((2, 8, 9, 8), lambda x: F.max_pool2d(x, (2, 3), 1, 1, 2, return_indices=True)),
+        ((3, 33, 5, 7), lambda x: F.adaptive_max_pool2d(x, (2, 3), return_indices=True)),
+        ((2, 9, 4, 5, 6), lambda x: F.max_pool3d(x, 2, return_indices=True)),
+    ],
+)
+def test_max_pooling_in_channels_last(shape, pool):
+    x = normal(*shape).round()  # so that maxima tie
+    x[x == 2], x[x == -1] = math.nan, -math.inf
+    for found, expected in zip(pool(x.movedim(1, -1).contiguous().movedim(-1, 1)), pool(x)):
+        np.testing.assert_array_equal(found.numpy(), expected.numpy())
