@@ -144,11 +144,11 @@ def test_the_logits_may_be_changed_before_backward():
 
 @pytest.mark.parametrize("loss", [F.nll_loss, F.cross_entropy])
 def test_saved_tensors_may_come_back_with_other_strides(loss, check):
-    def spread_out(saved):
-        return torch.stack([saved, torch.zeros_like(saved)], -1)[..., 0]
+    def transposed_in_memory(saved):
+        return saved.transpose(0, -1).contiguous().transpose(0, -1)
 
     def hooked(x):
-        with torch.autograd.graph.saved_tensors_hooks(torch.detach, spread_out):
+        with torch.autograd.graph.saved_tensors_hooks(torch.detach, transposed_in_memory):
             return loss(x, labels_for(x), normal(5).abs())
 
     check(lambda: derivatives(hooked, normal(4, 5, 20)))
