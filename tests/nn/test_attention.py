@@ -47,10 +47,11 @@ def check(monkeypatch):
         monkeypatch.setattr(attention, "SMALL", math.inf)  # the kernel then takes any size
         with torch.profiler.profile() as profile:
             tiled = compute()
-        with monkeypatch.context() as patch:
+        assert "attention" in profile.table(row_limit=1000)
+        with monkeypatch.context() as patch, torch.profiler.profile() as profile:
             patch.setitem(BACKENDS, "cpu", dataclasses.replace(BACKENDS["cpu"], attention=ABSENT))
             assert_close(tiled, compute(), rtol=tolerance, atol=tolerance, equal_nan=True)
-        assert "attention" in profile.table(row_limit=1000)
+        assert "attention" not in profile.table(row_limit=1000)
         return tiled
 
     return check

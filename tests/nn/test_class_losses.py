@@ -43,10 +43,11 @@ def check(monkeypatch):
         with torch.profiler.profile() as profile:
             fused = compute()
         assert kernel in profile.table(row_limit=1000)
-        with monkeypatch.context() as patch:
+        with monkeypatch.context() as patch, torch.profiler.profile() as profile:
             lacking = dict.fromkeys(("softmax", "labels", "class_losses"), ABSENT)
             patch.setitem(BACKENDS, "cpu", dataclasses.replace(BACKENDS["cpu"], **lacking))
             assert_close(fused, compute(), rtol=1e-9, atol=1e-11, equal_nan=True)
+        assert kernel not in profile.table(row_limit=1000)
         return fused
 
     return check

@@ -15,7 +15,6 @@ from numtensor.core.state import state
 from numtensor.core.tensor import Operand, Tensor
 from numtensor.errors import BadIndexError
 from numtensor.history.aliasing import has_derivatives
-from numtensor.kernels import BACKENDS
 from numtensor.kernels.planning.sets import ClassLoss
 from numtensor.nn.functional.affine_maps import linear
 from numtensor.nn.functional.losses import Flag, chosen_reduction, reduced, times_log
@@ -102,7 +101,7 @@ def _labelled_loss(
 def _fused_form(scores: Layout, target: Layout, weight: Layout | None, *options: Any) -> ClassLoss | None:
     """None where the kernel does not apply, and for bad arguments, which the composite form explains."""
     loss = ClassLoss(min(scores.ndim - 1, 1), *options)
-    if scores.dtype not in BACKENDS[scores.device].class_losses.dtypes or not (scores.ndim and scores.numel):
+    if not (scores.ndim and scores.numel):
         return None
     classes, samples = scores.shape[loss.dim], scores.shape[: loss.dim] + scores.shape[loss.dim + 1 :]
     if (
@@ -128,7 +127,8 @@ def _fused_loss(
     smoothing: Operand,
 ) -> Tensor | None:  # fmt: skip
     if (
-        state.level is not None
+        scores._layout.dtype not in backend_of(scores).class_losses.dtypes
+        or state.level is not None
         or may_be_transformed_later()
         or type(ignored) is not int
         or isinstance(smoothing, Tensor)
