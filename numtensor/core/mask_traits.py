@@ -38,6 +38,7 @@ class DependenceKind(IntEnum):
     PAIRS = auto()  # on one row of each operand
     CONVOLUTION = auto()
     SAMPLING = auto()  # on the pixels at its places, and on their weights
+    BILINEAR = auto()  # on the four pixels around its position, and on that position
     PER_MATRIX = auto()  # on all of its matrix in a stack
     SPECTRUM = auto()  # the same, and the rule also takes the mask, to know which vectors count
     SOLVE = auto()  # on all of the matrix, and on its own column of the right-hand sides

@@ -197,7 +197,7 @@ class ResamplingPlanners(Protocol):
 class SamplingPlanners(Protocol):
     def sample(self, result: int, out: Layout, operands: Sequence[Layout]) -> Run: ...
     def bilinear(
-        self, out: Layout, images: Layout, grid: Layout, pads_with_zeros: bool, align_corners: bool
+        self, result: int, out: Layout, operands: Sequence[Layout], pads_with_zeros: bool, align_corners: bool
     ) -> Run: ...
 
 

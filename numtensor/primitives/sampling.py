@@ -68,30 +68,5 @@ class Sample(Primitive):
         return reshape(apply(self, *merged, params=plan.params), (size, *plan.layout.shape))
 
 
-class BilinearSample(Primitive):
-    """(images, grid): all of bilinear `grid_sample` in one kernel, without rules.
-
-    params: whether zeros lie outside the image, or else its border, and whether to align corners.
-    """
-
-    differentiable = False
-
-    def takes(self, images: Layout) -> bool:
-        """The kernel reads pairs of pixels. It counts a side in floats, and an image's bytes in 32 bits."""
-        height, width = images.shape[-2:]
-        return images.ndim == 4 and width > 1 and max(height, width) < 1 << 22 and height * width < 1 << 28
-
-    def layout(self, operands: Values, params: tuple[bool, bool]) -> Layout:
-        images, grid = operands
-        fits = grid.ndim == 4 and grid.shape[::3] == (images.shape[0], 2) and grid.dtype is images.dtype
-        if not (fits and images.numel and grid.numel and self.takes(images)):
-            raise RuntimeError(f"{self.name}: cannot read {images} at {grid}")
-        return images.resized((*images.shape[:2], *grid.shape[1:3]))
-
-    def kernel(self, backend: Backend, out: Layout, operands: Values, params: tuple[bool, bool]) -> Run:
-        return backend.sampling.planners(out.dtype).bilinear(out, operands[0], operands[1], *params)
-
-
-BILINEAR_SAMPLE = BilinearSample("bilinear_sample")
 SAMPLE = Sample("sample", SAMPLES)
 BY_ROLE = {PIXELS: Sample("sample_pixels", PIXELS), WEIGHTS: Sample("sample_weights", WEIGHTS), SAMPLES: SAMPLE}

@@ -8,6 +8,7 @@ import pytest
 import numtensor as torch
 from numtensor.nn import functional as F
 from tests.support.op_table import assert_matches
+from tests.support.op_table.calculus import tracked
 
 
 def normal(*shape):
@@ -20,7 +21,7 @@ def by_gathers(x, grid, *options):
 
 
 @pytest.mark.parametrize("align_corners", [False, True])
-@pytest.mark.parametrize("padding", ["zeros", "border"])
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
 @pytest.mark.parametrize(
     ("shape", "points"), [((2, 5, 4, 7), (33, 35)), ((1, 1, 1, 2), (3, 5)), ((2, 2, 3, 1), (4, 3))]
 )
@@ -32,6 +33,28 @@ def test_bilinear_samples(shape, points, padding, align_corners):
     expected = by_gathers(x, grid, *options).numpy()
     for each in (grid, grid.mT.contiguous().mT, grid.clone().requires_grad_()):
         np.testing.assert_allclose(F.grid_sample(x, each, *options).detach().numpy(), expected, 1e-12, 1e-12)
+
+
+@pytest.mark.parametrize("align_corners", [False, True])
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+def test_bilinear_derivatives(padding, align_corners):
+    def derivatives(sample):
+        operands = tracked([normal(2, 5, 4, 7), normal(2, 33, 35, 2)])
+        y = sample(*operands, "bilinear", padding, align_corners)
+        final = torch.autograd.grad(y, operands, normal(*y.shape), retain_graph=True)
+        first = torch.autograd.grad(y, operands, normal(*y.shape), create_graph=True)
+        return [*final, *first, *torch.autograd.grad(sum(each.square().sum() for each in first), operands)]
+
+    assert_matches(derivatives(F.grid_sample), derivatives(by_gathers))
+
+
+def test_a_clipped_position_passes_no_nan_back():
+    def gradient(sample):
+        (z,) = tracked([torch.tensor([[[[0, 0.3], [1.2, 0]]]], dtype=torch.float64)])
+        return torch.autograd.grad(sample(normal(1, 2, 3, 4), z.sqrt() - 1, "bilinear", "border", True).sum(), z)
+
+    assert gradient(F.grid_sample)[0].isfinite().all()
+    assert_matches(gradient(F.grid_sample), gradient(by_gathers))
 
 
 def test_bilinear_samples_in_float32():

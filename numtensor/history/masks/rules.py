@@ -50,6 +50,7 @@ _DEPENDENCES: dict[DependenceKind, Dependence] = {
     DependenceKind.PAIRS: pairs.BetweenPairs(),
     DependenceKind.CONVOLUTION: rowwise.Convolving(),
     DependenceKind.SAMPLING: sampling.Sampling(),
+    DependenceKind.BILINEAR: sampling.BilinearSampling(),
     DependenceKind.PER_MATRIX: rowwise.PerMatrix(),
     DependenceKind.SPECTRUM: rowwise.Decomposing(),
     DependenceKind.SOLVE: rowwise.Solving(),

@@ -31,12 +31,21 @@ def sample(result: int, out: Layout, operands: Sequence[Layout]) -> Run:
     return program([*stages, Stage(kernel, plan, blocks, 2 * channels * places.nbytes)], scratch=scratch)
 
 
-def bilinear(out: Layout, images: Layout, grid: Layout, pads_with_zeros: bool, align_corners: bool) -> Run:
-    """run(out, images, grid). None of them is empty, and a row of an image has at least two pixels."""
+def bilinear(result: int, out: Layout, operands: Sequence[Layout], pads_with_zeros: bool, align_corners: bool) -> Run:
+    """run(out, *operands), none of which is empty. A row of an image has at least two pixels.
+
+    The samples come from (images, grid). With the samples' gradient g, that of the images (PIXELS) comes from
+    (grid, g), and that of the grid (WEIGHTS) from (images, grid, g).
+    """
+    stages, staged, scratch = staging.contiguous(operands, len(operands) + 1)
+    images, grid = (out, operands[0]) if result == PIXELS else operands[:2]
     count, channels, height, width = images.shape
-    positions = out.numel // (count * channels)
-    stages, staged, scratch = staging.contiguous([images, grid], 3)
-    kernel = cache.address("bilinear.sample", out.dtype.name, lanes_of(out.dtype), int(pads_with_zeros))
-    blocks = count * ceil_div(channels, BLOCK_CHANNELS) * ceil_div(positions, BLOCK_POSITIONS)
-    plan = [channels, height, width, positions, BLOCK_CHANNELS, BLOCK_POSITIONS, align_corners, *staged]
-    return program([*stages, Stage(kernel, plan, blocks, 8 * out.nbytes)], scratch=scratch)
+    positions = grid.numel // (2 * count)
+    # No two blocks add to one element.
+    group = channels if result == WEIGHTS else BLOCK_CHANNELS
+    chunk = positions if result == PIXELS else BLOCK_POSITIONS
+    places = [0, 0, *staged] if result == PIXELS else [*staged, 0, 0][:6]
+    plan = [channels, height, width, positions, group, chunk, align_corners, *places]
+    kernel = cache.address("bilinear.sample", out.dtype.name, lanes_of(out.dtype), result, int(pads_with_zeros))
+    blocks = count * ceil_div(channels, group) * ceil_div(positions, chunk)
+    return program([*stages, Stage(kernel, plan, blocks, 4 * (channels + 1) * grid.nbytes)], scratch=scratch)

@@ -11,25 +11,31 @@ from numtensor.core.dispatch import apply
 from numtensor.core.primitive import backend_of
 from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
-from numtensor.history.aliasing import has_derivatives
 from numtensor.nn.functional.filters import CUBIC_SLOPE
 from numtensor.operations.arguments.dims import as_flag, as_ints
 from numtensor.operations.arguments.tensors import require_floats, require_rank
 from numtensor.operations.declaring.declaration import op
+from numtensor.primitives.bilinear import (
+    BILINEAR,
+    WHOLE_IN_FLOAT32,
+    Options,
+    clipped,
+    nearest_offset,
+    scale_and_shift,
+    scaled_and_clipped,
+)
 from numtensor.primitives.composite import composite
 from numtensor.primitives.copies import cast
 from numtensor.primitives.families.pointwise import Algebra
 from numtensor.primitives.indexing import gather, iota
 from numtensor.primitives.normalization import AFFINE
 from numtensor.primitives.pointwise import where
-from numtensor.primitives.rule_helpers import is_unseen
-from numtensor.primitives.sampling import BILINEAR_SAMPLE, SAMPLE
+from numtensor.primitives.sampling import SAMPLE
 from numtensor.primitives.shape import cat
 from numtensor.primitives.views import detach, expand, reshape
 
 MODES = ("bilinear", "nearest", "bicubic")
 PADDING_MODES = ("zeros", "border", "reflection")
-WHOLE_IN_FLOAT32 = 1 << 24  # it holds every whole number up to this
 OUT_OF_REACH = 3  # a position this many pixels outside the image has no tap inside it
 
 
@@ -41,56 +47,16 @@ class _Tap(NamedTuple):
 
 
 @composite
-def _clipped(f: Algebra, places: Any, low: Any, high: Any) -> Any:
-    """`clamp`, but with no slope at the bounds themselves."""
-    return f.where(places <= low, low, f.where(places >= high, high, places))
-
-
-@composite
-def _scaled_and_clipped(f: Algebra, coordinates: Any, scale: Any, shift: Any, low: Any, high: Any) -> Any:
-    return _clipped.function(f, (coordinates + 1) * scale - shift, low, high)
-
-
-def _sides(corner: Any) -> tuple[Any, Any]:
-    """Whether a corner of a square is below, and whether it is to the right. They count from 0 to 3, row by row."""
-    return corner > 1, (corner > 2) | ((corner > 0) & (corner < 2))
-
-
-@composite
-def _corner_weight(f: Algebra, y: Any, x: Any, corner: Any) -> Any:
-    down, across = y - f.floor(y), x - f.floor(x)
-    is_below, is_right = _sides(corner)
-    return f.where(is_below, down, 1 - down) * f.where(is_right, across, 1 - across)
-
-
-def _corner_pixel(f: Algebra, y: Any, x: Any, corner: Any) -> tuple[Any, Any]:
-    is_below, is_right = _sides(corner)
-    top, left = f.floor(y), f.floor(x)
-    return f.where(is_below, top + 1, top), f.where(is_right, left + 1, left)
-
-
-@composite
-def _nearest_corner_offset(f: Algebra, y: Any, x: Any, corner: Any, height: Any, width: Any) -> Any:
-    row, column = _corner_pixel(f, y, x, corner)
-    return _nearest_offset.function(f, row, height - 1, width) + _nearest_offset.function(f, column, width - 1, 1)
-
-
-@composite
-def _corner_offset(f: Algebra, y: Any, x: Any, corner: Any, height: Any, width: Any) -> Any:
-    """Outside the image it is -1."""
-    row, column = _corner_pixel(f, y, x, corner)
-    return f.where((row >= 0) & (row < height) & (column >= 0) & (column < width), row * width + column, -1)
-
-
-@composite
 def _offset_or(f: Algebra, pixel: Any, size: Any, stride: Any, outside: Any) -> Any:
     return f.where((pixel >= 0) & (pixel < size), pixel * stride, outside)
 
 
 @composite
-def _nearest_offset(f: Algebra, pixel: Any, last: Any, stride: Any) -> Any:
-    """A NaN gets the first pixel."""
-    return f.where(pixel > 0, f.where(pixel < last, pixel, last), 0) * stride
+def _folded(f: Algebra, coordinates: Any) -> Any:
+    """Mirrored at -1 and 1, which is what `_reflected` does to pixels. Dividing by the period of 4 is exact."""
+    distance = f.abs(coordinates + 1)
+    phase = distance - 4 * f.floor(distance * 0.25)
+    return f.where(f.abs(coordinates) <= 1, coordinates, f.where(phase < 2, phase - 1, 3 - phase))
 
 
 def _reflected(places: Tensor, size: int, align_corners: bool) -> Tensor:
@@ -113,12 +79,12 @@ def _cubic_weights(fraction: Tensor) -> list[Tensor]:
 
 def _places(coordinates: Tensor, size: int, mode: str, padding: str, align_corners: bool) -> Tensor:
     """In pixels along one dim. The bicubic mode pads the image, tap by tap. The others move the position itself."""
-    scale, shift = ((size - 1) / 2, 0) if align_corners else (size / 2, 0.5)
+    scale, shift = scale_and_shift(size, align_corners)
     if padding != "reflection":
         reach = OUT_OF_REACH if padding == "zeros" or mode == "bicubic" else 0
-        return _scaled_and_clipped(coordinates, scale, shift, -reach, size - 1 + reach)
+        return scaled_and_clipped(coordinates, scale, shift, -reach, size - 1 + reach)
     places = (coordinates + 1) * scale - shift
-    return places if mode == "bicubic" else _clipped(_reflected(places, size, align_corners), 0, size - 1)
+    return places if mode == "bicubic" else clipped(_reflected(places, size, align_corners), 0, size - 1)
 
 
 def _taps(coordinates: Tensor, image: list[int], dim: int, mode: str, padding: str, align_corners: bool) -> list[_Tap]:
@@ -141,7 +107,7 @@ def _taps(coordinates: Tensor, image: list[int], dim: int, mode: str, padding: s
         if padding == "zeros":
             taps.append(_Tap(_offset_or(pixel, size, stride, math.prod(image)), weight))
         else:
-            taps.append(_Tap(_nearest_offset(pixel, size - 1, stride), weight))
+            taps.append(_Tap(nearest_offset(pixel, size - 1, stride), weight))
     return taps
 
 
@@ -169,20 +135,6 @@ def _blend_by_kernel(pixels: Tensor, taps_by_dim: list[list[_Tap]]) -> Tensor:
         places = (places.unsqueeze(2) + offsets.unsqueeze(1)).flatten(1, 2)
         weights = (weights.unsqueeze(2) * factors.unsqueeze(1)).flatten(1, 2)
     return apply(SAMPLE, cast(places, dtypes.int64), pixels, weights, params=pixels._layout.shape[2])
-
-
-def _blend_corners(pixels: Tensor, y: Tensor, x: Tensor, image: list[int], pads_with_zeros: bool) -> Tensor:
-    """The bilinear mode in two dims, with one op for the weights of all four taps and one for their places."""
-    corners = reshape(cast(iota(4, x._layout.device), x._layout.dtype), (4, 1))
-    offsets = _corner_offset if pads_with_zeros else _nearest_corner_offset
-    places = cast(offsets(detach(y), detach(x), corners, *image), dtypes.int64)
-    return apply(SAMPLE, places, pixels, _corner_weight(y, x, corners), params=pixels._layout.shape[2])
-
-
-def _is_one_kernel(input: Tensor, grid: Tensor, mode: str, padding: str) -> bool:
-    if mode != "bilinear" or padding == "reflection" or not BILINEAR_SAMPLE.takes(input._layout):
-        return False
-    return is_unseen(input, grid) and not has_derivatives(input) and not has_derivatives(grid)
 
 
 @op("nn.functional", widens=True)
@@ -214,20 +166,20 @@ def grid_sample(
     has_kernel = input._layout.dtype in backend_of(input).sampling.dtypes and channels and grid._layout.numel
     # The kernels first copy an image in another layout, which a few positions do not repay.
     is_worth_it = input._layout.is_contiguous or math.prod(image) <= 2**rank * math.prod(points)
-    if has_kernel and is_worth_it and _is_one_kernel(input, grid, mode, padding_mode):
-        return apply(BILINEAR_SAMPLE, input, grid, params=(padding_mode == "zeros", align_corners))
+    # Transforms get finer masks and patterns from simpler ops.
+    uses_kernel = has_kernel and is_worth_it and state.level is None
+    if uses_kernel and mode == "bilinear" and BILINEAR.takes(input._layout):
+        grid = _folded(grid) if padding_mode == "reflection" else grid
+        return apply(BILINEAR, input, grid, params=Options(padding_mode == "zeros", align_corners))
 
     # The coordinates come as x, y, z, which is the reverse of the image's dims.
     coordinates = reshape(grid, (batch, 1, math.prod(points), rank)).unbind(-1)[::-1]
+    taps_by_dim = [_taps(along, image, dim, mode, padding_mode, align_corners) for dim, along in enumerate(coordinates)]
     pixels = reshape(input, (batch, channels, math.prod(image)))
-    is_worth_it = is_worth_it or pixels._layout.is_contiguous  # `reshape` may have made that copy
-    # Transforms get finer masks and patterns from simpler ops.
-    uses_kernel = has_kernel and is_worth_it and state.level is None
-    if uses_kernel and mode == "bilinear" and rank == 2 and math.prod(image) <= WHOLE_IN_FLOAT32:
-        y, x = (_places(along, size, mode, padding_mode, align_corners) for along, size in zip(coordinates, image))
-        return reshape(_blend_corners(pixels, y, x, image, padding_mode == "zeros"), (batch, channels, *points))
-    taps = [_taps(along, image, dim, mode, padding_mode, align_corners) for dim, along in enumerate(coordinates)]
-    values = _blend_by_kernel(pixels, taps) if uses_kernel else _blend(pixels, taps, 0, padding_mode == "zeros")
+    if uses_kernel:
+        values = _blend_by_kernel(pixels, taps_by_dim)
+    else:
+        values = _blend(pixels, taps_by_dim, 0, padding_mode == "zeros")
     return reshape(values, (batch, channels, *points))
 
 

@@ -1,17 +1,21 @@
-"""Bilinear `grid_sample` of contiguous images in one pass. Each lane has another position.
+"""Bilinear `grid_sample` and its two gradients, on contiguous operands. Each lane has another position.
 
 A plan is the channels, height, width and positions, the channels and positions of a block, whether to align corners,
-and then the place and offset of the images and of the grid. A row has at least two pixels.
+and then the place and offset of the images, the grid and the samples' gradient. A row has at least two pixels.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from numtensor.kernels.cpu.native.language.code import Code
 from numtensor.kernels.cpu.native.language.kernels import kernel
-from numtensor.kernels.cpu.native.language.values import Value, suffix_of, type_of
+from numtensor.kernels.cpu.native.language.values import Value, Variable, suffix_of, type_of
 from numtensor.kernels.cpu.native.vectors import I32, I64
+from numtensor.kernels.planning.sampling import PIXELS, SAMPLES
+
+CORNERS = ((0, 0), (0, 1), (1, 0), (1, 1))  # down and across
 
 
 class _Neighbours(NamedTuple):
@@ -20,6 +24,8 @@ class _Neighbours(NamedTuple):
     first: Value
     weights: tuple[Value, Value]
     are_inside: tuple[Value, Value]
+    scale: Value  # from coordinates to pixels
+    is_clipped: Value
 
 
 def _neighbours(coordinates: Value, size: Value, aligns: Value, pads_with_zeros: int) -> _Neighbours:
@@ -27,12 +33,14 @@ def _neighbours(coordinates: Value, size: Value, aligns: Value, pads_with_zeros:
     scale = code.real(aligns.select(size - 1, size)) * 0.5
     places = (coordinates + 1) * scale - aligns.select(0, 0.5)
     margin = 2 if pads_with_zeros else 0  # further out, nothing changes
-    places = places.maximum(-margin).minimum(code.real(size - 1 + margin))
+    last = code.real(size - 1 + margin)
+    is_clipped = (places <= -margin) | (places >= last)
+    places = places.maximum(-margin).minimum(last)
     first = places.is_nan().select(0, places).to(I32)  # a NaN stays in the weights
     first = (first.to(code.element) > places).select(first - 1, first)
     fraction = places - first.to(code.element)
     are_inside = first.is_index_below(size.to(I32)), (first + 1).is_index_below(size.to(I32))
-    return _Neighbours(first, (1 - fraction, fraction), are_inside)
+    return _Neighbours(first, (1 - fraction, fraction), are_inside, scale, is_clipped)
 
 
 def _gather(start: Value, offsets: Value) -> Value:
@@ -52,37 +60,120 @@ def _pairs(plane: Value, offsets: Value) -> tuple[Value, Value]:
     return words.to(I32).viewed_as(code.element), (words >> 32).to(I32).viewed_as(code.element)
 
 
-def sample(name: str, lanes: int, pads_with_zeros: int) -> Any:
-    """Otherwise the border continues. The sums are those of `sampling.sample`, in its order."""
+class _Block:
+    """Some channels and positions of one image. While `positions` runs, `x` and `y` describe a vector of them."""
+
+    def __init__(self, code: Code, block: Value, pads_with_zeros: int) -> None:
+        self.code, self.size, self.pads_with_zeros = code, code.itemsize, pads_with_zeros
+        channels, self.height, self.width, self.count, group, chunk, aligns, *operands = code.words(code.plan, 13)
+        self.images, self.grid, self.gradient = map(code.operand, operands[::2], operands[1::2])
+        self.out, self.aligns = code.read(code.args), aligns.differs(0)
+        self.plane_bytes = self.height * self.width * self.size
+        chunks, groups = (self.count + chunk - 1) // chunk, (channels + group - 1) // group
+        self.image = block // chunks // groups
+        channel, position = block // chunks % groups * group, block % chunks * chunk
+        self.planes = self.image * channels + channel, self.image * channels + (channel + group).minimum(channels)
+        self.span = position, (position + chunk).minimum(self.count)
+
+    def positions(self) -> Iterator[Value]:
+        code, lanes = self.code, self.code.lanes
+        for position in code.range(*self.span, step=lanes):
+            self.remaining = self.count - position
+            self.point_offset = (self.image * self.count + position) * (2 * self.size)
+            self.point_mask = code.first_lanes(2 * self.remaining, 2 * lanes)
+            points = code.read(self.grid + self.point_offset, code.element, 2 * lanes, self.point_mask)
+            self.x, self.y = (
+                _neighbours(points.picked(range(first, 2 * lanes, 2)), size, self.aligns, self.pads_with_zeros)
+                for first, size in enumerate((self.width, self.height))
+            )
+            yield position
+
+    def _sample_offset(self, plane: Value, position: Value) -> Value:
+        return (plane * self.count + position) * self.size
+
+    def _offset(self, row: Value, column: Value) -> Value:
+        """In bytes. It moves the pixel into the image."""
+        height, width = self.height.to(I32), self.width.to(I32)
+        return (row.maximum(0).minimum(height - 1) * width + column.maximum(0).minimum(width - 1)) * self.size
+
+    def _is_inside(self, down: int, across: int) -> Value:
+        return self.y.are_inside[down] & self.x.are_inside[across]
+
+    def _weights(self) -> list[Value]:
+        return [self.y.weights[down] * self.x.weights[across] for down, across in CORNERS]
+
+    def _corners_by_plane(self) -> Iterator[tuple[Value, list[Value]]]:
+        first = self.x.first
+        column = first.maximum(0).minimum((self.width - 2).to(I32))  # of a pair that lies in the image
+        rows = [self._offset(self.y.first + down, column) for down in (0, 1)]
+        for plane in self.code.range(*self.planes):
+            pixels = []
+            for offsets in rows:
+                left, right = _pairs(self.images + plane * self.plane_bytes, offsets)
+                pixels += (first > column).select(right, left), (first < column).select(left, right)
+            if self.pads_with_zeros:
+                pixels = [self._is_inside(*corner).select(each, 0) for corner, each in zip(CORNERS, pixels)]
+            yield plane, pixels
+
+    def samples(self) -> None:
+        for position in self.positions():
+            weights = self._weights()
+            for plane, pixels in self._corners_by_plane():
+                total = self.code.real(-0.0)
+                for pixel, weight in zip(pixels, weights):
+                    total = pixel.times_plus(weight, total)
+                self.code.store_each([self.out + self._sample_offset(plane, position)], [total], self.remaining)
+
+    def by_grid(self) -> None:
+        code, lanes = self.code, self.code.lanes
+        for position in self.positions():
+            totals = [Variable(code.real(0)) for _ in CORNERS]
+            for plane, pixels in self._corners_by_plane():
+                (g,) = code.load_each([self.gradient + self._sample_offset(plane, position)], self.remaining)
+                for total, pixel in zip(totals, pixels):
+                    total.value = pixel.times_plus(g, total.value)
+            top_left, top_right, low_left, low_right = (each.value for each in totals)
+            x, y = self.x, self.y
+            by_x = (top_right - top_left) * y.weights[0] + (low_right - low_left) * y.weights[1]
+            by_y = (low_left - top_left) * x.weights[0] + (low_right - top_right) * x.weights[1]
+            by_x, by_y = x.is_clipped.select(0, by_x * x.scale), y.is_clipped.select(0, by_y * y.scale)
+            points = by_x.picked([lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)], by_y)
+            code.store(self.out + self.point_offset, points, self.point_mask)
+
+    def by_images(self) -> None:
+        """Positions may share pixels, so they add their terms one by one. Those outside go to a spare float."""
+        code, size, lanes = self.code, self.size, self.code.lanes
+        first, end = self.planes
+        for index, mask in code.vectors((end - first) * self.height * self.width):
+            code.store(self.out + first * self.plane_bytes + index * size, code.real(0), mask)
+        spare = code.stack(size)
+        code.store(spare, code.constant(0, code.element))
+        targets, terms = ([code.stack(8 * lanes) for _ in CORNERS] for _ in range(2))
+        for position in self.positions():
+            weights = self._weights()
+            offsets = [self._offset(self.y.first + down, self.x.first + across) for down, across in CORNERS]
+            for plane in code.range(first, end):
+                (g,) = code.load_each([self.gradient + self._sample_offset(plane, position)], self.remaining)
+                for corner, offset, weight, target, term in zip(CORNERS, offsets, weights, targets, terms):
+                    address = self.out + plane * self.plane_bytes + offset.to(I64)
+                    code.store(
+                        target, self._is_inside(*corner).select(address, spare) if self.pads_with_zeros else address
+                    )
+                    code.store(term, g * weight)
+                for lane in code.range(self.remaining.minimum(lanes)):
+                    for target, term in zip(targets, terms):
+                        address = code.word(target, lane)
+                        code.store(
+                            address, code.read(address, code.element) + code.read(term + lane * size, code.element)
+                        )
+
+
+def sample(name: str, lanes: int, result: int, pads_with_zeros: int) -> Any:
+    """Without zeros the border continues."""
 
     def emit(code: Code) -> None:
-        channels, height, width, positions, group, chunk, alignment, *operands = code.words(code.plan, 11)
-        out, images, grid = code.read(code.args), code.operand(*operands[:2]), code.operand(*operands[2:])
-        size, aligns = code.itemsize, alignment.differs(0)
-        chunks, groups = (positions + chunk - 1) // chunk, (channels + group - 1) // group
-        for block in code.blocks():
-            image = block // chunks // groups
-            first_channel = block // chunks % groups * group
-            start = block % chunks * chunk
-            for position in code.range(start, (start + chunk).minimum(positions), step=lanes):
-                count = positions - position
-                address = grid + (image * positions + position) * (2 * size)
-                points = code.read(address, code.element, 2 * lanes, code.first_lanes(2 * count, 2 * lanes))
-                x = _neighbours(points.picked(range(0, 2 * lanes, 2)), width, aligns, pads_with_zeros)
-                y = _neighbours(points.picked(range(1, 2 * lanes, 2)), height, aligns, pads_with_zeros)
-                column = x.first.maximum(0).minimum((width - 2).to(I32))  # of a pair that lies in the image
-                rows = [(y.first + down).maximum(0).minimum((height - 1).to(I32)) for down in (0, 1)]
-                pairs = [(row * width.to(I32) + column) * size for row in rows]
-                for channel in code.range(first_channel, (first_channel + group).minimum(channels)):
-                    plane = image * channels + channel
-                    total = code.real(-0.0)
-                    for down, offsets in enumerate(pairs):
-                        left, right = _pairs(images + plane * height * width * size, offsets)
-                        taps = (x.first > column).select(right, left), (x.first < column).select(left, right)
-                        for across, pixels in enumerate(taps):
-                            if pads_with_zeros:
-                                pixels = (y.are_inside[down] & x.are_inside[across]).select(pixels, 0)
-                            total = pixels.times_plus(y.weights[down] * x.weights[across], total)
-                    code.store_each([out + (plane * positions + position) * size], [total], count)
+        for index in code.blocks():
+            block = _Block(code, index, pads_with_zeros)
+            {SAMPLES: block.samples, PIXELS: block.by_images}.get(result, block.by_grid)()
 
     return kernel(emit, name, lanes)
