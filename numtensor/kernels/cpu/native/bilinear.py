@@ -9,9 +9,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from llvmlite import ir
+
 from numtensor.kernels.cpu.native.language.code import Code
 from numtensor.kernels.cpu.native.language.kernels import kernel
-from numtensor.kernels.cpu.native.language.values import Value, Variable, suffix_of, type_of
+from numtensor.kernels.cpu.native.language.values import F64, Value, Variable
 from numtensor.kernels.cpu.native.vectors import I32, I64
 from numtensor.kernels.planning.sampling import PIXELS, SAMPLES
 
@@ -44,12 +46,16 @@ def _neighbours(coordinates: Value, size: Value, aligns: Value, pads_with_zeros:
 
 
 def _gather(start: Value, offsets: Value) -> Value:
-    """The words at a vector of offsets in bytes."""
+    """The words at a vector of offsets in bytes. Single loads are faster than the CPU's gather."""
     code, lanes = start.code, offsets.lanes
-    kind = type_of(I64, lanes)
-    addresses = code.builder.inttoptr((start + offsets.to(I64)).raw, type_of(I64.as_pointer(), lanes))
-    name = f"llvm.masked.gather.{suffix_of(kind)}.v{lanes}p0"
-    return code.intrinsic(name, kind, addresses, I32(1), code.all_lanes().raw, kind(None))
+    memory = code.stack(4 * lanes)
+    code.store(memory, offsets)
+    code.builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)  # or LLVM unpacks lanes
+    words = code.constant(0, F64, lanes).raw
+    for lane in range(lanes):
+        word = code.read(start + code.read(memory + 4 * lane, I32).to(I64), F64)
+        words = code.builder.insert_element(words, word.raw, I32(lane))
+    return Value(code, words).bits()
 
 
 def _pairs(plane: Value, offsets: Value) -> tuple[Value, Value]:
