@@ -11,7 +11,7 @@ import numpy as np
 from numtensor.base.layout import Layout
 from numtensor.errors import LinAlgError
 from numtensor.kernels.backend import Run
-from numtensor.kernels.cpu.matrices import direct, exponential, small, spectral
+from numtensor.kernels.cpu.matrices import direct, exponential, medium, small, spectral
 from numtensor.kernels.cpu.matrices.lapack import MOST_ELEMENTS, Array, Failure, too_large
 from numtensor.kernels.cpu.runtime.memory import as_array
 from numtensor.kernels.cpu.runtime.program import program, wrapping
@@ -88,7 +88,7 @@ def plan(name: str, out: Layout, operands: Sequence[Layout], options: tuple[Any,
     if rows * columns > MOST_ELEMENTS and name != "matrix_exp":
         raise too_large()
     by_routine = _on_arrays(_routine(name, rows, columns, options), out, operands)
-    launch = small.plan(name, out, operands, options)
+    launch = small.plan(name, out, operands, options) or medium.plan(name, out, operands, options)
     if launch is None:
         return by_routine
 
