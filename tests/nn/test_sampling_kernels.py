@@ -1,4 +1,4 @@
-"""The short cuts of bilinear `grid_sample`, and max pooling in channels_last, against the general forms."""
+"""The kernels of bilinear `grid_sample` and for channels_last, against the general forms."""
 
 import math
 
@@ -77,3 +77,18 @@ def test_max_pooling_in_channels_last(shape, pool):
     x[x == 2], x[x == -1] = math.nan, -math.inf
     for found, expected in zip(pool(x.movedim(1, -1).contiguous().movedim(-1, 1)), pool(x)):
         np.testing.assert_array_equal(found.numpy(), expected.numpy())
+
+
+@pytest.mark.parametrize(
+    ("shape", "taps", "options"),
+    [
+        ((2, 19, 6, 37), (3, 3), (1, 1, 1)),
+        ((1, 16, 9, 8), (5, 2), ((2, 3), (4, 0), (1, 2))),
+        ((3, 8, 1, 2), (1, 1), (1, 2, 1)),
+    ],
+)
+def test_depthwise_convolution_in_channels_last(shape, taps, options):
+    x, weight = normal(*shape), normal(shape[1], 1, *taps)
+    for bias in (None, normal(shape[1])):
+        found = F.conv2d(x.contiguous(memory_format=torch.channels_last), weight, bias, *options, shape[1])
+        assert_matches(found, F.conv2d(x, weight, bias, *options, shape[1]))

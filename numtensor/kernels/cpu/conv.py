@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from numtensor.base.layout import Layout
 from numtensor.kernels.backend import Run
-from numtensor.kernels.cpu import conv_stencils, staging, winograd
+from numtensor.kernels.cpu import conv_depthwise, conv_stencils, staging, winograd
 from numtensor.kernels.cpu.conv_cuts import Cut, Span, cut, spans
 from numtensor.kernels.cpu.conv_schemes import OUT, Scheme, StridedOperand, problem_of, schemes
 from numtensor.kernels.cpu.conv_steps import Slice, Steps, conversion_in, piece
@@ -140,6 +140,8 @@ def convolve(
     """
     if not (out.numel and first.numel and second.numel):
         return program(staging.copies([Piece(BIAS + 1, ((out.numel, 1, 0),))], out.dtype, OUT, BIAS))
+    if conv_depthwise.applies(result, out, first, windows, groups):
+        return conv_depthwise.convolve(out, first, second, windows, biased)
     stages, scratch = direct_stages(result, out, first, second, windows, groups, biased)
     return winograd.if_faster(program(stages, scratch=scratch), result, out, (first, second), windows, groups, biased)
 
@@ -149,6 +151,8 @@ def convolve_with_ending(
 ) -> Ended | None:
     """None for a weight, and where Winograd's method is faster: that finishes only short pieces of a row at a time."""
     if result == WEIGHT or not (out.numel and first.numel and second.numel):
+        return None
+    if conv_depthwise.applies(result, out, first, windows, groups):  # its kernel has no ending
         return None
     if winograd.is_faster(result, out, (first, second), windows, groups):
         return None

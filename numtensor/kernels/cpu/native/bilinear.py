@@ -113,7 +113,7 @@ class _Block:
         column = first.maximum(0).minimum((self.width - 2).to(I32))  # of a pair that lies in the image
         rows = [self._offset(self.y.first + down, column) for down in (0, 1)]
         for plane in self.code.range(*self.planes):
-            pixels = []
+            pixels: list[Value] = []
             for offsets in rows:
                 left, right = _pairs(self.images + plane * self.plane_bytes, offsets)
                 pixels += (first > column).select(right, left), (first < column).select(left, right)

@@ -14,6 +14,7 @@ from numtensor.kernels.cpu.native.intrinsics import LINE
 from numtensor.kernels.cpu.native.language.code import Code
 from numtensor.kernels.cpu.native.language.kernels import kernel
 from numtensor.kernels.cpu.native.language.values import FLOAT_TYPES, Value, Variable, bytes_of
+from numtensor.kernels.cpu.native.squares import transposed
 from numtensor.kernels.cpu.native.vectors import I32, I64
 from numtensor.kernels.cpu.runtime.pooling_plan import Dim, Plan
 
@@ -170,16 +171,6 @@ def within_windows(name: str, lanes: int) -> Any:
     return kernel(emit, name, lanes)
 
 
-def _transposed(square: list[Value]) -> list[Value]:
-    """Interleaving the two halves of the vectors, once for each bit of a lane's number, swaps rows and columns."""
-    lanes = len(square)
-    low = [lane // 2 + lane % 2 * lanes for lane in range(lanes)]
-    high = [lane + lanes // 2 for lane in low]
-    for _ in range(lanes.bit_length() - 1):
-        square = [a.picked(half, b) for a, b in zip(square, square[lanes // 2 :]) for half in (low, high)]
-    return square
-
-
 def across_channels(name: str, lanes: int) -> Any:
     """For a source in channels_last, whose count of channels follows the plan. Each lane has another channel.
 
@@ -199,7 +190,7 @@ def across_channels(name: str, lanes: int) -> Any:
             step = lanes * bytes_of(element)
             with code.when(target.differs(0)):
                 by_window = [code.read(square + k * step, element, lanes) for k in range(lanes)]
-                for lane, row in enumerate(_transposed(by_window)):
+                for lane, row in enumerate(transposed(by_window)):
                     code.store(square + lane * step, row)
                 for k in code.range(rows.minimum(lanes)):
                     address = target + (index + k * plane) * bytes_of(element)
