@@ -92,3 +92,16 @@ def test_depthwise_convolution_in_channels_last(shape, taps, options):
     for bias in (None, normal(shape[1])):
         found = F.conv2d(x.contiguous(memory_format=torch.channels_last), weight, bias, *options, shape[1])
         assert_matches(found, F.conv2d(x, weight, bias, *options, shape[1]))
+
+
+def test_a_compiled_step_with_both_kernels():
+    def step(x, weight, grid):
+        x, grid = tracked([x, grid])
+        y = F.grid_sample(F.conv2d(x, weight, groups=8).relu(), grid, padding_mode="reflection", align_corners=False)
+        return [y.detach(), *torch.autograd.grad(y.square().sum(), [x, grid])]
+
+    compiled = torch.compile(step)
+    for scale in (1, 2, -3):
+        x = normal(2, 8, 6, 7).contiguous(memory_format=torch.channels_last)
+        operands = x * scale, normal(8, 1, 3, 3), normal(2, 3, 5, 2) * scale
+        assert_matches(compiled(*operands), step(*operands))
