@@ -45,12 +45,17 @@ def _neighbours(coordinates: Value, size: Value, aligns: Value, pads_with_zeros:
     return _Neighbours(first, (1 - fraction, fraction), are_inside, scale, is_clipped)
 
 
+def _keep_in_memory(code: Code) -> None:
+    """Makes LLVM load the lanes of a vector that was just stored, which is faster than to unpack them."""
+    code.builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
+
+
 def _gather(start: Value, offsets: Value) -> Value:
     """The words at a vector of offsets in bytes. Single loads are faster than the CPU's gather."""
     code, lanes = start.code, offsets.lanes
     memory = code.stack(4 * lanes)
     code.store(memory, offsets)
-    code.builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)  # or LLVM unpacks lanes
+    _keep_in_memory(code)
     words = code.constant(0, F64, lanes).raw
     for lane in range(lanes):
         word = code.read(start + code.read(memory + 4 * lane, I32).to(I64), F64)
@@ -154,24 +159,22 @@ class _Block:
             code.store(self.out + first * self.plane_bytes + index * size, code.real(0), mask)
         spare = code.stack(size)
         code.store(spare, code.constant(0, code.element))
-        targets, terms = ([code.stack(8 * lanes) for _ in CORNERS] for _ in range(2))
+        targets, terms = code.stack(8 * lanes), code.stack(size * lanes)
         for position in self.positions():
             weights = self._weights()
             offsets = [self._offset(self.y.first + down, self.x.first + across) for down, across in CORNERS]
+            is_position = code.first_lanes(self.remaining)
             for plane in code.range(first, end):
                 (g,) = code.load_each([self.gradient + self._sample_offset(plane, position)], self.remaining)
-                for corner, offset, weight, target, term in zip(CORNERS, offsets, weights, targets, terms):
-                    address = self.out + plane * self.plane_bytes + offset.to(I64)
-                    code.store(
-                        target, self._is_inside(*corner).select(address, spare) if self.pads_with_zeros else address
-                    )
-                    code.store(term, g * weight)
-                for lane in code.range(self.remaining.minimum(lanes)):
-                    for target, term in zip(targets, terms):
-                        address = code.word(target, lane)
-                        code.store(
-                            address, code.read(address, code.element) + code.read(term + lane * size, code.element)
-                        )
+                # Corner by corner, since the right pixel of one position is often the left one of the next.
+                for corner, offset, weight in zip(CORNERS, offsets, weights):
+                    counts = is_position & self._is_inside(*corner) if self.pads_with_zeros else is_position
+                    code.store(targets, counts.select(self.out + plane * self.plane_bytes + offset.to(I64), spare))
+                    code.store(terms, g * weight)
+                    _keep_in_memory(code)
+                    for lane in range(lanes):
+                        address, term = code.word(targets, lane), code.read(terms + lane * size, code.element)
+                        code.store(address, code.read(address, code.element) + term)
 
 
 def sample(name: str, lanes: int, result: int, pads_with_zeros: int) -> Any:
