@@ -14,8 +14,8 @@ CHART = Path(__file__).parent / "images/speed.svg"
 WIDTH, ROW_HEIGHT, TOP = 820, 30, 84
 LABELS_END, AXIS_START, AXIS_END = 322, 336, 690
 MEAN_COLUMN, LOWEST_COLUMN = 738, 802
-AXIS_RANGE = (0.07, 5)
-TICKS = (0.1, 0.25, 0.5, 1, 2, 4)
+AXIS_RANGE = (0.2, 5)
+TICKS = (0.25, 0.5, 1, 2, 4)
 FASTER, SLOWER, INK, FAINT, GRID = "#5b9bd5", "#eda45f", "#1f2328", "#59636e", "#e1e4e8"
 
 
