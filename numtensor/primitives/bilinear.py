@@ -14,7 +14,7 @@ from numtensor.base.dtypes import int64
 from numtensor.base.layout import Layout
 from numtensor.core.dispatch import apply
 from numtensor.core.mask_traits import DependenceKind
-from numtensor.core.primitive import Plan, Primitive, Values
+from numtensor.core.primitive import Plan, Primitive, ShortCut, Values
 from numtensor.core.tensor import Tensor
 from numtensor.kernels.backend import Backend, Run
 from numtensor.kernels.planning.sampling import PIXELS, SAMPLES, WEIGHTS
@@ -197,7 +197,7 @@ class Bilinear(Primitive):
         return reshape(apply(self, *merged, params=plan.params), (size, *plan.layout.shape))
 
 
-class BilinearBackward(Primitive):
+class BilinearBackward(ShortCut):
     """(grid, g) gives the gradient of the images, and (images, grid, g) that of the grid. It has no rules.
 
     params: the Options, and the shape of the images.

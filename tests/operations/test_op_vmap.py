@@ -1,10 +1,13 @@
 """Each op under vmap against a loop, for every choice of batched operands."""
 
+import importlib
 import itertools
+import pkgutil
 
 import pytest
 
 import numtensor as torch
+from numtensor import primitives
 from numtensor.core.primitive import PRIMITIVES, Primitive, ShortCut
 from numtensor.errors import BatchedValueError
 from tests.support.op_table import OPS, as_list, assert_matches
@@ -68,6 +71,8 @@ def test_an_operand_that_sets_a_shape_cannot_be_batched():
 
 def test_every_primitive_has_a_batch_rule():
     """Apart from those that take no tensor, short cuts that no vmap reaches, and nodes of the tape that never run."""
+    for module in pkgutil.walk_packages(primitives.__path__, "numtensor.primitives."):  # they load on first use
+        importlib.import_module(module.name)
     runnable = [each for each in PRIMITIVES.values() if each.is_view or type(each).kernel is not Primitive.kernel]
     lacking = [each for each in runnable if type(each).batch is Primitive.batch and not isinstance(each, ShortCut)]
     assert {each.name for each in lacking} == {"full", "iota", "random"}
