@@ -48,6 +48,18 @@ def test_bilinear_derivatives(padding, align_corners):
     assert_matches(derivatives(F.grid_sample), derivatives(by_gathers))
 
 
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+def test_a_nan_position_spoils_no_more_gradients_than_with_gathers(padding):
+    def gradients(sample):
+        points = normal(2, 3, 3, 2)
+        points[0, 0, 0, 0] = points[1, 1, 1, 1] = math.nan
+        operands = tracked([normal(2, 5, 4, 7), points])
+        y = sample(*operands, "bilinear", padding, False)
+        return torch.autograd.grad(y, operands, normal(*y.shape))[0].numpy()
+
+    np.testing.assert_allclose(gradients(F.grid_sample), gradients(by_gathers), 1e-12, 1e-12)
+
+
 def test_a_clipped_position_passes_no_nan_back():
     def gradient(sample):
         (z,) = tracked([torch.tensor([[[[0, 0.3], [1.2, 0]]]], dtype=torch.float64)])

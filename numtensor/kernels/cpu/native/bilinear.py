@@ -38,7 +38,7 @@ def _neighbours(coordinates: Value, size: Value, aligns: Value, pads_with_zeros:
     last = code.real(size - 1 + margin)
     is_clipped = (places <= -margin) | (places >= last)
     places = places.maximum(-margin).minimum(last)
-    first = places.is_nan().select(0, places).to(I32)  # a NaN stays in the weights
+    first = places.is_nan().select(-2, places).to(I32)  # a NaN lies before the image, and stays in the weights
     first = (first.to(code.element) > places).select(first - 1, first)
     fraction = places - first.to(code.element)
     are_inside = first.is_index_below(size.to(I32)), (first + 1).is_index_below(size.to(I32))
