@@ -11,6 +11,7 @@ from numtensor.core.state import state
 from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor, shallow_copy
 from numtensor.core.versions import writer_of
+from numtensor.history.writes.borrowed import pass_on
 
 
 def changed_by(value: Tensor, time: int, fingerprints: Fingerprints) -> str | None:
@@ -101,6 +102,7 @@ def _restore_histories(node: Node, saved: Values, values: list[Any]) -> None:
     """The saved result has no node, and neither has an operand that was detached in place after it was saved."""
     if saved[OUT] is not None and values[OUT] is saved[OUT]:
         values[OUT] = shallow_copy(saved[OUT], node)
+        pass_on(saved[OUT], values[OUT])
     for position, edge in enumerate(node.edges):
         if edge is None or not isinstance(value := saved[position], Tensor):
             continue

@@ -50,6 +50,7 @@ LATER_WRITES = {
     "through detach": lambda y: y.detach().add_(1),
     "through data": lambda y: y.data.add_(1),
     "out": lambda y: torch.add(y.detach(), 1, out=y.detach()),
+    "after NumPy has read it": lambda y: (y.detach().numpy().sum(), y.add_(1)),
     "compiled": torch.compile(lambda y: y.detach().add_(1)),
 }
 
@@ -62,6 +63,23 @@ def test_the_result_of_relu_may_be_overwritten(write):
         LATER_WRITES[write](y)
         y.sum().backward()
         assert x.grad.tolist() == [0, 2, 0]
+
+
+@pytest.mark.parametrize("write", LATER_WRITES)
+def test_the_result_of_relu_may_be_overwritten_after_a_recorded_backward(write):
+    x = torch.tensor([-1.0, 2.0, -3.0], requires_grad=True)
+    y = (x * 2).relu_()
+    (slopes,) = torch.autograd.grad(y, x, x, create_graph=True)
+    LATER_WRITES[write](y)
+    assert torch.autograd.grad(slopes.sum(), x)[0].tolist() == [0, 2, 0]
+
+
+def test_a_later_write_does_not_hide_one_through_numpy():
+    y = (torch.ones(3, requires_grad=True) * 2).relu_()
+    y.detach().numpy()[0] = -1
+    y += 1
+    with pytest.raises(RuntimeError, match="ReluBackward needs has been modified"):
+        y.sum().backward()
 
 
 def test_relu_copies_nothing_before_that():
