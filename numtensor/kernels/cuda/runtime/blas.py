@@ -66,7 +66,6 @@ def _handle(driver: Driver, for_capture: bool) -> int:
     handle = c_void_p()
     memory.empty_cache()  # cuBLAS cannot draw on what is cached
     _check(driver.within_context(library.cublasCreate_v2, byref(handle)))
-    _check(driver.within_context(library.cublasSetMathMode, handle, _DISALLOW_REDUCED_PRECISION_REDUCTION))
     if for_capture:
         # Without a workspace, cuBLAS would put allocations into the graph, and a graph inside another can have none.
         if (workspace := driver.allocate(WORKSPACE_BYTES)) is None:
@@ -99,6 +98,10 @@ def _one_and_zero(element: dtypes.dtype) -> Any:
 def _routine(driver: Driver, element: dtypes.dtype, result: dtypes.dtype, for_capture: bool) -> Callable[..., None]:
     call = driver.native("gemm", ctypes.cast(getattr(_library(), _ROUTINES[element]), c_void_p).value or 0)
     handle = _handle(driver, for_capture)
+    if element.is_half:  # the mode concerns no other product, so the handle keeps it
+        with _lock:
+            mode = _DISALLOW_REDUCED_PRECISION_REDUCTION
+            _check(driver.within_context(_library().cublasSetMathMode, c_void_p(handle), mode))
     alpha = _one_and_zero(element).ctypes.data
     beta = alpha + element.compute.itemsize
 
