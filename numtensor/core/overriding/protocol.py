@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -12,8 +13,26 @@ Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 
 
+def _pytorchs_tensor() -> type | None:
+    """If PyTorch is loaded, which has a `__torch_function__` too. Under the runner, `torch` is numtensor."""
+    kind = getattr(sys.modules.get("torch"), "Tensor", None)
+    return kind if isinstance(kind, type) and kind is not Tensor else None
+
+
+def _is_pytorchs(func: Any) -> bool:
+    if _pytorchs_tensor() is None:
+        return False
+    module = getattr(getattr(func, "__objclass__", func), "__module__", None)
+    return str(module).partition(".")[0] == "torch"
+
+
 def no_override(func: Callable[..., Any], types: Any, args: Arguments = (), kwargs: Keywords | None = None) -> Any:
     """As the `__torch_function__` of a subclass, such as Parameter, it makes ops take that for a plain Tensor."""
+    if _is_pytorchs(func):  # which would ask this tensor again, without end
+        raise TypeError(
+            f"{getattr(func, '__name__', func)}: a function of PyTorch got a tensor of numtensor. Call numtensor's "
+            "function, or convert the tensor with torch.from_dlpack(x.detach())."
+        )
     with switched(overriding=state.overriding._replace(asks_arguments=False)):
         return func(*args, **(kwargs or {}))
 
@@ -63,6 +82,11 @@ def hand_over(func: Any, handlers: list[Any], args: Arguments, kwargs: Keywords)
     for handler in handlers:
         if result is not NotImplemented:
             break
+        if (foreign := _pytorchs_tensor()) and isinstance(handler, foreign):  # it would call `func` again, without end
+            raise TypeError(
+                f"{getattr(func, '__name__', func)}: a function of numtensor got a tensor of PyTorch. "
+                "Convert it with numtensor.from_dlpack(x.detach())."
+            )
         result = handler.__torch_function__(func, types, args, kwargs)
     return result
 
