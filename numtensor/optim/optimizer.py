@@ -220,11 +220,16 @@ class Optimizer:
 
     def __getstate__(self) -> dict[str, Any]:
         """As in PyTorch, a copy has no hooks."""
-        return {name: value for name, value in vars(self).items() if name != "_hook_tables"}
+        kept = {name: value for name, value in vars(self).items() if name != "_hook_tables"}
+        if self in resuming.histories:
+            kept[resuming.KEY_IN_COPIES] = dict(vars(resuming.histories[self]))
+        return kept
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Subclasses that were written for PyTorch extend this, to bring a loaded state up to date."""
         vars(self).update(state)
+        if (history := vars(self).pop(resuming.KEY_IN_COPIES, None)) is not None:
+            resuming.histories[self] = resuming.RateHistory(**history)
 
     def _patch_step_function(self) -> None:
         """Wrappers that skip `__init__` call it so that `step` runs its hooks, which here it always does."""

@@ -25,5 +25,6 @@ class RateHistory:
         return self.before_constructors if self.are_loaded else saved
 
 
-# Not an attribute of the optimiser, which is copied, pickled and watched by `compile`.
+# Not an attribute of the optimiser, which `compile` watches. A copy or a pickle takes it along under the key.
 histories: weakref.WeakKeyDictionary[Any, RateHistory] = weakref.WeakKeyDictionary()
+KEY_IN_COPIES = "_rate_history"

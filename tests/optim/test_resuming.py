@@ -59,11 +59,13 @@ def interrupted(makers, rate=1.0, by_hand=None):
 
 
 def resumed(order, makers, states, rate=1.0):
-    """In `order`, m makes the schedulers, s loads them, and o loads the optimiser."""
-    optimizer = new_optimizer(rate)
+    """In `order`, m makes the schedulers, s loads them, o loads the optimiser, and c copies them all."""
+    optimizer, schedulers = new_optimizer(rate), []
     for action in order:
         if action == "m":
             schedulers = [make(optimizer) for make in makers]
+        elif action == "c":
+            optimizer, schedulers = copy.deepcopy((optimizer, schedulers))
         elif action == "o":
             optimizer.load_state_dict(states[0])
         else:
@@ -72,7 +74,7 @@ def resumed(order, makers, states, rate=1.0):
     return run(optimizer, schedulers, END - STOP)
 
 
-@pytest.mark.parametrize("order", ["mos", "mso", "oms", "ms", "omos", "omss"])
+@pytest.mark.parametrize("order", ["mos", "mso", "oms", "ms", "omos", "omss", "omcs", "mcs"])
 @pytest.mark.parametrize("rate", [float, torch.tensor])
 @pytest.mark.parametrize("name", SCHEDULES)
 def test_any_order_of_making_and_loading(name, rate, order):
@@ -80,7 +82,7 @@ def test_any_order_of_making_and_loading(name, rate, order):
     assert resumed(order, [SCHEDULES[name]], states, rate(1.0)) == rest
 
 
-@pytest.mark.parametrize("order", ["mos", "mso", "oms"])
+@pytest.mark.parametrize("order", ["mos", "mso", "oms", "ocms", "omcs"])
 @pytest.mark.parametrize("by_hand", [None, 0.1, 0.37])
 def test_several_schedulers_and_a_rate_set_by_hand(order, by_hand):
     makers = [SCHEDULES[name] for name in ("linear", "plateau", "exponential")]
