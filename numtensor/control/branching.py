@@ -42,10 +42,16 @@ class _Branches:
         name = "the result of true_fn" if side else "the result of false_fn"
         result = self.functions[side](*self.operands)
         if self.template is not None:
+            self.template.fit_numbers_to(result)
             return self.template.matching(name, result)
         beside = [x for x in pytree.leaves(self.operands) if isinstance(x, Tensor)]
         self.template = Template("cond", name, result, beside)
         return self.template.tensors
+
+    def with_fitted_numbers(self, first_results: Sequence[Tensor]) -> list[Tensor]:
+        """A number that the first branch gave takes the dtype that the second has since shown."""
+        assert self.template is not None
+        return self.template.with_fitted_numbers(first_results)
 
     def packed(self, tensors: Sequence[Tensor]) -> Any:
         assert self.template is not None
@@ -60,6 +66,7 @@ def _eagerly(condition: Tensor, branches: _Branches) -> list[Tensor]:
         if takes_true == holds_for_any(opposite):  # neither holds in an empty batch
             if_true = for_active("cond", condition, lambda: branches.run(True))
             if_false = for_active("cond", opposite, lambda: branches.run(False))
+            if_true = branches.with_fitted_numbers(if_true)
             return [selected(condition, a, b) for a, b in zip(if_true, if_false)]
     return list(map(own_copy, branches.run(takes_true)))
 

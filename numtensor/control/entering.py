@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from numtensor.base.dtypes import dtype
 from numtensor.control.bodies import Body
 from numtensor.control.bounded import Scan, When
 from numtensor.control.eager import StepFunction, level_that_must_see_every_op
@@ -52,9 +53,15 @@ def _as_when(staged: UsersBody, condition: Tensor) -> When:
     return When("cond", body, len(body.outputs), body.may_raise())
 
 
+def _kinds_of_results(staged: UsersBody) -> list[tuple[dtype, str]]:
+    return [(name.layout.dtype, name.layout.device) for name in staged.body.outputs[staged.effect_count :]]
+
+
 def traced_cond(condition: Tensor, run: Callable[[bool], list[Tensor]], reachable: Sequence[Any]) -> list[Tensor]:
     if_true = UsersBody("cond", lambda: run(True), reachable, repeats=False)
     if_false = UsersBody("cond", lambda: run(False), reachable, repeats=False)
+    if _kinds_of_results(if_true) != _kinds_of_results(if_false):  # a number of the first has got another dtype
+        if_true = UsersBody("cond", lambda: run(True), reachable, repeats=False)
     first, second = _as_when(if_true, condition), _as_when(if_false, condition)
     if any(branch.may_raise or branch.has_users_rules() for branch in (first, second)):
         _require_no_pattern()  # such a branch must not run unless it is taken

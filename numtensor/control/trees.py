@@ -68,6 +68,7 @@ class Template:
         self.name = name
         leaves = list(map(_plain, pytree.leaves(tree)))
         others = [x._layout for x in (*leaves, *beside) if isinstance(x, Tensor)]
+        self._numbers = {place: leaf for place, leaf in enumerate(leaves) if isinstance(leaf, _NUMBERS)}
         for place, leaf in enumerate(leaves):
             if isinstance(leaf, _NUMBERS):
                 leaves[place] = _number_as_tensor(op, leaf, others)
@@ -86,6 +87,27 @@ class Template:
             return tensors[0]
         supply = iter(tensors)
         return pytree.rebuild(self._tree, [next(supply) if type(leaf) is Layout else leaf for leaf in self._leaves])
+
+    def fit_numbers_to(self, tree: Any) -> None:
+        """Gives its numbers the dtypes and devices of their counterparts in `tree`, where those can hold them."""
+        found = pytree.spread(tree, self._tree, exact=True) if self._numbers else None
+        if found is None:
+            return
+        beside = [each for each in self._leaves if type(each) is Layout]
+        for place, number in self._numbers.items():
+            other, own = _plain(found[place]), self._leaves[place]
+            if isinstance(other, _NUMBERS) and dtypes.of_number(type(other)).kind > own.dtype.kind:
+                other = _number_as_tensor(self.op, other, [own, *beside])
+            if isinstance(other, Tensor) and dtypes.of_number(type(number)).kind <= other._layout.dtype.kind:
+                self._leaves[place] = contiguous((), other._layout.dtype, other._layout.device)
+
+    def with_fitted_numbers(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """Its own tensors, or what has become of them, with the numbers made anew after `fit_numbers_to`."""
+        places = [place for place, leaf in enumerate(self._leaves) if type(leaf) is Layout]
+        return [
+            self._like(self._leaves[place], self._numbers[place], self.name, place) if place in self._numbers else x
+            for place, x in zip(places, tensors, strict=True)
+        ]
 
     def matching(self, name: str, tree: Any) -> list[Tensor]:
         """The tensors of another container, in this one's order."""

@@ -188,3 +188,16 @@ ONES = torch.ones(2)
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, lambda f: torch.compile(f, fullgraph=True)], ids=["eager", "compiled"])
+def test_a_number_takes_the_dtype_of_the_other_branch(wrap):
+    def choose(x):
+        return torch.cond(x > 0, lambda: (0, 1, 0.1), lambda: (x, 2.5, x))
+
+    chosen = wrap(torch.vmap(choose))
+    for _ in range(2):
+        results = chosen(torch.tensor([1.0, -1.0], dtype=torch.float64))
+        assert [y.tolist() for y in results] == [[0.0, -1.0], [1.0, 2.5], [0.1, -1.0]]
+    with pytest.raises(RuntimeError, match="Give both the same shape, dtype and device"):
+        torch.vmap(lambda n: torch.cond(n > 0, lambda: 0.5, lambda: n))(torch.tensor([1, -1]))
