@@ -71,6 +71,15 @@ def test_float32_is_summed_in_float64():
     assert x.sum().item() == SPLIT - 2
 
 
+@pytest.mark.parametrize("unit", [2.0**-1074, 2.0**1020])
+@pytest.mark.parametrize("plan", PLANS)
+def test_a_float64_mean_is_right_at_both_ends_of_the_range(plan, unit):
+    shape, dims = PLANS[plan]
+    small = whole(*shape, dtype=torch.float64, low=1, high=15)
+    got = (small * unit).cuda().mean(dims).cpu()
+    assert got.tolist() == (small.mean(dims) * unit).tolist()
+
+
 def test_a_mean_of_huge_values_does_not_overflow():
     largest = np.finfo(np.float64).max
     assert torch.full((16,), largest, dtype=torch.float64, device="cuda").mean().item() == pytest.approx(

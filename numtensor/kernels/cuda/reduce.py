@@ -33,8 +33,8 @@ def _power_of_two(at_least: int, at_most: int) -> int:
     return min(1 << (max(at_least, 1) - 1).bit_length(), at_most)
 
 
-def _plan(op: str, out: Layout, source: Layout, dims: Ints, scale: float, count: float, may_split: bool = True) -> Run:
-    """Each element is multiplied by `scale`, and each result divided by `count`."""
+def _plan(op: str, out: Layout, source: Layout, dims: Ints, count: int, joins_shares: bool = False) -> Run:
+    """Each result is divided by `count`."""
     length = pack_length(require_kernel(source.dtype, ELEMENTWISE).itemsize)
     kept_dims = [dim for dim in range(source.ndim) if dim not in dims]
     packed = dict(zip(kept_dims, source.resized(source.shape[dim] for dim in kept_dims).strides))
@@ -58,7 +58,7 @@ def _plan(op: str, out: Layout, source: Layout, dims: Ints, scale: float, count:
     lanes = _power_of_two(fewest, lanes)
     slots = THREADS // lanes
     groups = ceil_div(items, slots)
-    splits = max(1, min(ENOUGH_BLOCKS // groups, units // (lanes * SHARE))) if may_split else 1
+    splits = 1 if joins_shares else max(1, min(ENOUGH_BLOCKS // groups, units // (lanes * SHARE)))
     share = ceil_div(units, splits * lanes * UNROLL) * lanes * UNROLL
     splits = ceil_div(units, share) if units else 1
 
@@ -73,13 +73,14 @@ def _plan(op: str, out: Layout, source: Layout, dims: Ints, scale: float, count:
         units, share, evenly_spaced, unit_step, walk(reduced, 1), *divisor(packs if along and packs else 1),
         along, size, step, out_step, spread.bit_length() - 1, out.numel,
         lanes, slots, 0 if along else slots.bit_length() - 1, lanes.bit_length() - 1 if along else 0,
-        bits({"prod": 1, "amax": low, "amin": high}.get(op, 0), source.dtype), bits(scale, dtypes.float64),
+        bits({"prod": 1, "amax": low, "amin": high}.get(op, 0), source.dtype),
         bits(1 if splits > 1 else count, dtypes.float64), splits == 1 and out.dtype is not wide,
+        splits > 1, joins_shares,
     )  # fmt: skip
     if splits == 1:
         return launch
-    shares = out.resized((splits, out.numel), wide)
-    join = _plan(op, out, shares, (0,), 1, count, may_split=False)
+    shares = out.resized((splits, out.numel * (2 if op == "mean" else 1)), wide)
+    join = _plan(op, out, shares, (0,), count, joins_shares=True)
 
     def run(target: int, values: int) -> None:
         scratch = memory.allocate(shares.nbytes)
@@ -94,9 +95,6 @@ def reduce(op: str, out: Layout, source: Layout, dims: Ints) -> Run:
     if not out.numel:
         return nothing
     if op != "mean":
-        return _plan(op, out, source, dims, 1, 1)
+        return _plan(op, out, source, dims, 1)
     count = math.prod(source.shape[dim] for dim in dims)
-    scale = (
-        1 if source.dtype.has_wider_accumulator else 2.0 ** -count.bit_length()
-    )  # exact, and the sum cannot overflow
-    return _plan("sum", out, source, dims, scale, count * scale)
+    return _plan("sum" if source.dtype.has_wider_accumulator else "mean", out, source, dims, count)

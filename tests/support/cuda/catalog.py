@@ -172,6 +172,7 @@ def kernels() -> list[Kernel]:
     found += [("pad.unpad", name, index) for name in FLOATS for index in INDICES]
     found += [("reduce.tree", op, name) for name in NUMBERS for op in ("sum", "prod", "amax", "amin")]
     found += [("reduce.tree", "length", name) for name in FLOATS]
+    found += [("reduce.tree", "mean", "float64")]
     found += _half_reductions()
     ordered = [each.name for each in dtypes.ALL if each.is_integer] + list(FLOATS)
     found += [(kernel, name) for kernel in ("searching.search", "running.arg_extreme") for name in ordered]

@@ -24,6 +24,14 @@ from numtensor.kernels.formats import ELEMENTWISE, kernel_dtype
 from numtensor.kernels.scalar.halves import decoder, encoder
 from numtensor.kernels.scalar.ranges import rescaling
 
+SHRINK = 2.0**-64  # exact, and no sum of fewer than 2^63 terms that are shrunk by it overflows
+LARGEST = float(np.finfo(np.float64).max)
+
+
+@inline
+def _mean(total: Any, shrunk_total: Any, count: Any) -> Any:
+    return total / count if abs(total) <= LARGEST else shrunk_total / (count * SHRINK)
+
 
 @inline
 def _hypotenuse(a: Any, b: Any) -> Any:
@@ -66,6 +74,9 @@ def tree(op: str, name: str, narrower: str = "float32") -> Any:
     """See `kernels.cuda.reduce`. An item is an output, or a pack of outputs; its units are the packs that it takes.
 
     Totals of floats are stored as they are, or as the dtype `narrower`.
+
+    The op "mean" is for float64, whose sum may overflow, and whose tiny terms lose digits if they are shrunk first. So
+    it keeps a total of each kind. A share is that pair, which the launch that `joins_shares` reads as one pack.
     """
     stored = kernel_dtype(name, ELEMENTWISE)
     element = element_type(name, ELEMENTWISE)
@@ -76,8 +87,9 @@ def tree(op: str, name: str, narrower: str = "float32") -> Any:
     size, wide_size = np.dtype(element).itemsize, np.dtype(wide).itemsize
     # No square of a float32 leaves the range of float64. Those of float64s may, so their totals are lengths.
     sums_squares = op == "length" and has_headroom
+    is_mean = op == "mean"
     length = pack_length(size)
-    combine = COMBINE["sum" if sums_squares else op]
+    combine = COMBINE["sum" if sums_squares or is_mean else op]
     divide = divider("int64")
     find = finder(2)
     locate = locator("int64", 1, UNROLL)
@@ -85,14 +97,37 @@ def tree(op: str, name: str, narrower: str = "float32") -> Any:
     join = _joiner(combine, length)
     value_count, shared_count = UNROLL * length, THREADS * length
     divides = op == "sum" and floating
-    scales = divides and not has_headroom
-    widen = inline((lambda value, scale: value * scale) if scales else (lambda value, scale: wide(value)))
+    widen = inline(lambda value: wide(value))
     finish = inline((lambda total, by: total if by == 1 else total / by) if divides else (lambda total, by: total))
     if sums_squares:
-        widen = inline(lambda value, scale: wide(value) * wide(value))
+        widen = inline(lambda value: wide(value) * wide(value))
         finish = inline(lambda total, by: sqrt(total))
     narrow = element_type(narrower, ELEMENTWISE) if floating else wide
     narrow_size, encode = np.dtype(narrow).itemsize, encoder(narrower)
+
+    @inline
+    def store_total(
+        out: int, at: int, totals: Any, shrunk: Any, k: int, count: Any, narrows: int, is_share: int, joins_shares: int
+    ) -> None:
+        result = finish(totals[k], count)
+        if narrows:
+            store(narrow, out + at * narrow_size, encode(result))
+        else:
+            store(wide, out + at * wide_size, result)
+
+    @inline
+    def store_mean(
+        out: int, at: int, totals: Any, shrunk: Any, k: int, count: Any, narrows: int, is_share: int, joins_shares: int
+    ) -> None:
+        if is_share:
+            store(wide, out + 2 * at * wide_size, totals[k])
+            store(wide, out + (2 * at + 1) * wide_size, shrunk[k])
+        elif not joins_shares:
+            store(wide, out + at * wide_size, _mean(totals[k], shrunk[k], count))
+        elif k == 0:
+            store(wide, out + (at >> 1) * wide_size, _mean(totals[0], totals[1], count))
+
+    store_result = store_mean if is_mean else store_total
 
     def tree(
         tiles: int, groups: int, groups_multiplier: int, groups_shift: int,
@@ -100,11 +135,12 @@ def tree(op: str, name: str, narrower: str = "float32") -> Any:
         units: int, share: int, evenly_spaced: int, unit_step: int, walk: int, packs: int, multiplier: int, shift: int,
         along: int, width: int, step: int, out_step: int, spread: int, outputs: int,
         lanes: int, slots: int, lane_shift: int, slot_shift: int,
-        identity_bits: int, scale_bits: int, count_bits: int, narrows: int, out: int, source: int,
+        identity_bits: int, count_bits: int, narrows: int, is_share: int, joins_shares: int, out: int, source: int,
     ) -> None:  # fmt: skip
         values, totals, place = registers(element, value_count), registers(wide, length), registers(INT64, 2)
         rows, columns, offsets = registers(INT64, UNROLL), registers(INT64, UNROLL), registers(INT64, UNROLL)
-        identity, scale = from_word(element, identity_bits), from_word(np.float64, scale_bits)
+        shrunk = registers(wide, length)
+        identity, count = from_word(element, identity_bits), from_word(np.float64, count_bits)
         lane, slot = (thread() >> lane_shift) & (lanes - 1), (thread() >> slot_shift) & (slots - 1)
         tile = block()
         while tile < tiles:
@@ -118,7 +154,7 @@ def tree(op: str, name: str, narrower: str = "float32") -> Any:
             start, target = source + (place[0] + first * step) * size, split * outputs + place[1] + first * out_step
 
             for k in range(length):
-                totals[k] = wide(decode(identity))
+                totals[k] = shrunk[k] = wide(decode(identity))
             unit = split * share + lane
             end = min(split * share + share, units)
             while unit < end:
@@ -137,23 +173,26 @@ def tree(op: str, name: str, narrower: str = "float32") -> Any:
                         read(values, u * length, address, step << spread, left, identity)
                 for u in range(UNROLL):
                     for k in range(length):
-                        totals[k] = combine(totals[k], widen(decode(values[u * length + k]), scale))
+                        totals[k] = combine(totals[k], widen(decode(values[u * length + k])))
+                        if is_mean:
+                            shrunk[k] += widen(decode(values[u * length + k])) * SHRINK
                 unit += UNROLL * lanes
 
             if along:
                 for k in range(1, length):
                     totals[0] = combine(totals[0], totals[k])
+                    if is_mean:
+                        shrunk[0] += shrunk[k]
                 room = 1 if item < items else 0
             if lanes > 1:
-                join(shared(wide, shared_count), totals, 1 if along else length, lane, lanes, lane_shift)
+                meeting = shared(wide, shared_count)
+                join(meeting, totals, 1 if along else length, lane, lanes, lane_shift)
+                if is_mean:
+                    join(meeting, shrunk, 1 if along else length, lane, lanes, lane_shift)
             for k in range(length):
                 if (lane == 0) & (k < room):
-                    result = finish(totals[k], from_word(np.float64, count_bits))
                     at = target + (k * out_step << spread)
-                    if narrows:
-                        store(narrow, out + at * narrow_size, encode(result))
-                    else:
-                        store(wide, out + at * wide_size, result)
+                    store_result(out, at, totals, shrunk, k, count, narrows, is_share, joins_shares)
             tile += blocks()
 
     return tree
