@@ -15,7 +15,7 @@ Keywords = dict[str, Any]
 
 def _pytorchs_tensor() -> type | None:
     """If PyTorch is loaded, which has a `__torch_function__` too. Under the runner, `torch` is numtensor."""
-    kind = getattr(sys.modules.get("torch"), "Tensor", None)
+    kind = getattr(sys.modules["torch"], "Tensor", None) if "torch" in sys.modules else None
     return kind if isinstance(kind, type) and kind is not Tensor else None
 
 
