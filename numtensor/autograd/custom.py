@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
+from numtensor.autograd.conditions import Condition
 from numtensor.core.dispatch import current
 from numtensor.core.level import Level
 from numtensor.core.level import Tensors as Tensors
@@ -37,11 +38,16 @@ class Rule:
     parts: Mapping[int, Parts] = {}  # of saved inputs that a plain backward pass does not read whole
     most_watched_bytes: float = math.inf  # of a held input, if a write by NumPy is to be noticed
     takes_masks = False  # `backward` may be given `Masked` gradients. Any rule may return them.
+    branches = False  # values decide which of its inputs get a gradient, as `reaches` tells
 
     def backward(self, values: Tensors, grads: Tensors, wanted: Collection[int]) -> Tensors:
         raise NotImplementedError
 
     def jvp(self, values: Tensors, tangents: Tensors) -> Tensors:
+        raise NotImplementedError
+
+    def reaches(self, inputs: Values, seeds: Mapping[int, Condition], wanted: Collection[int]) -> dict[int, Condition]:
+        """When each wanted input gets a gradient, from when each output does. See `reaching.py`."""
         raise NotImplementedError
 
     def __repr__(self) -> str:
@@ -125,6 +131,10 @@ class _Joint(RuleCall):
             g = {place: cleaned(each) for place, each in g.items()}
         grads = self.rule.backward(values, g, {place for place, edge in enumerate(wanted) if edge is not None})
         return [grads.get(place) for place in range(len(wanted))]
+
+
+def rule_of(node: Node) -> Rule | None:
+    return node.plan.primitive.rule if node.plan is not None and isinstance(node.plan.primitive, _Joint) else None
 
 
 STALE = -1  # a key of `values` if an input that was only held has been written to

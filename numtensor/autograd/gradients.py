@@ -9,13 +9,15 @@ from typing import Any, TypeVar, overload
 from numtensor.autograd.custom import check_no_hidden_path
 from numtensor.autograd.early_grads import EarlyGrads
 from numtensor.autograd.edges import GradientEdge, nodes_below_blocks, tensor_at
+from numtensor.autograd.reaching import assume_unreached
 from numtensor.core.dispatch import current
 from numtensor.core.lending import drop_copies
+from numtensor.core.observers import observed
 from numtensor.core.state import state, switched
 from numtensor.core.tape import Node, retaining
 from numtensor.core.tensor import Tensor
 from numtensor.history.engine import leading_to, run_backward
-from numtensor.history.leaves import accumulate_grad, can_hold, check_can_hold
+from numtensor.history.leaves import accumulate_grad, can_hold, check_can_hold, get_grad
 from numtensor.history.node_hooks import awaited
 from numtensor.primitives.copies import full
 from numtensor.transforms.running import require_real_loss
@@ -112,6 +114,17 @@ def _takers(results: dict[Node, Tensor], chosen: dict[Node, Tensor] | None) -> l
     return takers
 
 
+def _unreached_takers(roots: Sequence[tuple[Node, Tensor]], chosen: dict[Node, Tensor] | None) -> set[Node]:
+    """In a trace, the nodes of the tensors whose `.grad` eager code would leave at None."""
+
+    def has_no_grad(node: Node) -> bool:
+        owner = None if node.tensor is None else node.tensor()
+        tensor = chosen.get(node) if chosen else owner
+        return tensor is not None and get_grad(tensor) is None
+
+    return assume_unreached([node for node, _ in roots], chosen, (), has_no_grad)
+
+
 def backward(
     tensors: Tensors,
     grad_tensors: Seeds = None,
@@ -133,12 +146,13 @@ def backward(
             chosen = _retained_on_the_way(roots, chosen) | chosen
     exposed = [] if grad_tensors is None else [seed._storage for _, seed in roots]
     retain = create_graph if retain_graph is None else retain_graph
+    cut = _unreached_takers(roots, chosen) if observed else ()
     early = EarlyGrads(create_graph)
     if awaited and chosen is None:
         roots += early.reminders(roots)
     try:
         results = run_backward(
-            roots, chosen, retain, create_graph, exposed=exposed, on_grad_access=early.deliver, filled=early.filled
+            roots, chosen, retain, create_graph, cut, exposed, on_grad_access=early.deliver, filled=early.filled
         )
         takers = _takers(results, chosen)
     except BaseException:
@@ -222,7 +236,11 @@ def grad(
     twins = None if state.level is None else dict(zip(targets, map(nodes_below_blocks, wrt)))
     if twins:
         wanted.update(*twins.values())
-    settings = _listed("grad", "outputs", outputs), wanted, cut, retain, create_graph
+    ends = _listed("grad", "outputs", outputs)
+    if observed and allow_unused and not materialize_grads:
+        roots = [node for y in ends if (node := current(y)._node) is not None and node not in cut]
+        cut |= assume_unreached(roots, wanted, cut, wanted.__contains__)
+    settings = ends, wanted, cut, retain, create_graph
     if is_grads_batched:
         seeds = _listed("grad", "grad_outputs under is_grads_batched", grad_outputs)
         results = vmap(partial(_pull_back, *settings))(seeds)

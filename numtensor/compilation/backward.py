@@ -11,15 +11,18 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from numtensor.autograd.conditions import ALWAYS, Condition, as_flag, holds
 from numtensor.autograd.custom import STALE, Rule, Tensors
+from numtensor.autograd.reaching import conditions
 from numtensor.base.dtypes import complex128
 from numtensor.compilation.executable import Executable, ResultPlace
 from numtensor.compilation.outputs import Outputs
 from numtensor.compilation.reads.changes import changes_since
 from numtensor.compilation.tracing import CallTracer, Untraceable
-from numtensor.core.observers import observed, observing
+from numtensor.core.observers import observing
 from numtensor.core.sharing import Parts
 from numtensor.core.state import state, switched
+from numtensor.core.tape import Node
 from numtensor.core.tensor import Tensor
 from numtensor.history.engine import run_backward
 from numtensor.history.masks.masked import cleaned, known, mask_of, masked, tensor_of
@@ -37,6 +40,7 @@ class BackwardTrace(NamedTuple):
     seeds: list[TracedTensor]  # the gradient of each differentiable result
     gradients: dict[int, TracedTensor]  # by the place of the input
     masks: dict[int, TracedTensor]  # of those gradients that have one
+    flags: dict[int, TracedTensor]  # of those that are None unless this holds; see `autograd/reaching.py`
     runs_users_code: bool  # such as a Function's `backward`, which may read other values when it really runs
 
 
@@ -46,7 +50,7 @@ def trace_backward(tracer: CallTracer, outputs: Outputs) -> BackwardTrace:
     targets.pop(None, None)
     if not (outputs.differentiable and targets):
         outputs.spend_histories()
-        return BackwardTrace([], [], {}, {}, runs_users_code=False)
+        return BackwardTrace([], [], {}, {}, {}, runs_users_code=False)
 
     results = [tracer.tensors[name] for name in outputs.differentiable]
     roots: list[Any] = [(result._node, full(result._layout.dense(), 0)) for result in results]
@@ -58,12 +62,23 @@ def trace_backward(tracer: CallTracer, outputs: Outputs) -> BackwardTrace:
 
     gradients = {}
     masks = {}
-    run = functools.partial(run_backward, roots, targets, True, False, horizon=tracer.start, keeps_masks=True)
+    flags = {}
+    flag_for = functools.cache(lambda condition: tracer.refer(clone(as_flag(condition))))
+
+    def run() -> tuple[dict[Node, Condition], dict[Node, Any]]:
+        reached = conditions([node for node, _ in roots], targets, horizon=tracer.start)
+        return reached, run_backward(roots, targets, True, False, horizon=tracer.start, keeps_masks=True)
+
     with observing(tracer), switched(grad_enabled=False):
-        found = tracer.watcher.rehearse(run)
+        rehearsed = tracer.watcher.rehearse(run)
         if tracer.watcher.reason is not None:
             raise Untraceable(f"in the backward pass of its results {tracer.watcher.reason}")
+        reached, found = rehearsed
         for node, grad in found.items():
+            if not (condition := reached[node]):
+                continue
+            if condition is not ALWAYS:
+                flags[targets[node]] = flag_for(condition)
             gradients[targets[node]] = tracer.refer(clone(cleaned(grad)))
             if (mask := tensor_of(mask_of(grad))) is not None:
                 masks[targets[node]] = tracer.refer(clone(mask))
@@ -74,7 +89,7 @@ def trace_backward(tracer: CallTracer, outputs: Outputs) -> BackwardTrace:
     if len(tracer.draws.by_step) > draws_before:
         raise Untraceable("the backward pass of its results draws random numbers")
     runs_users_code = tracer.watcher.calls_followed > calls_before
-    return BackwardTrace(tracer.steps[steps_before:], seeds, gradients, masks, runs_users_code)
+    return BackwardTrace(tracer.steps[steps_before:], seeds, gradients, masks, flags, runs_users_code)
 
 
 @dataclass(eq=False)
@@ -98,6 +113,7 @@ class Derivatives:
     seeds: list[TracedTensor]
     gradients: dict[int, ResultPlace]  # by the place of the input
     masks: dict[int, ResultPlace]
+    flags: dict[ResultPlace, list[int]]  # each with the places of the gradients that are None unless it holds
     build_kernels: Callable[[], Executable]
 
     def __post_init__(self) -> None:
@@ -133,7 +149,7 @@ class CompiledCall(Rule):
 
     def backward(self, values: Tensors, grads: Tensors, wanted: Collection[int]) -> Tensors:
         derivatives = self.derivatives
-        if state.grad_enabled or state.level is not None or observed or len(grads) < len(self.outputs):
+        if state.grad_enabled or state.level is not None or state.observers or len(grads) < len(self.outputs):
             return self._from_the_trace(values, grads, wanted)
         if self.is_unchanged is not None and not self.is_unchanged():
             return self._from_the_trace(values, grads, wanted)
@@ -144,6 +160,9 @@ class CompiledCall(Rule):
             operands.append(grad if fits else full(seed.layout, 0).copy_(grad))
         made = derivatives.kernels(operands)
         gradients = {place: where.tensor_in(made) for place, where in derivatives.gradients.items()}
+        for where, places in derivatives.flags.items():
+            for place in () if holds((where.tensor_in(made),)) else places:
+                del gradients[place]
         if any(map(mask_of, grads.values())) and any(map(is_seen_to_be_spoiled, gradients.values())):
             return self._from_the_trace(values, grads, wanted)  # the kernels do not know what the caller dropped
         masks = {place: where.tensor_in(made) for place, where in derivatives.masks.items()}
@@ -169,5 +188,6 @@ class CompiledCall(Rule):
 
         with switched(on_read=None):
             tape = Tape("compile", again, ({place: values[place] for place in wanted},), False)
-        found = tape.pull_back([grads[place] for place in tape.output], False, state.grad_enabled, keeps_masks=True)[0]
-        return {place: grad for place, grad in found.items() if place in derivatives.gradients}
+        seeds = [grads[place] for place in tape.output]
+        (found,) = tape.pull_back(seeds, False, state.grad_enabled, keeps_masks=True, fills=False)
+        return {place: grad for place, grad in found.items() if grad is not None and place in derivatives.gradients}

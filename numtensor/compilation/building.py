@@ -56,6 +56,7 @@ def build_variant(tracer: CallTracer, results: Any, fuses_sums: bool) -> Variant
         draws_in_turn=tracer.draws.are_in_turn,
         forward=Executable(program.forward, program.inputs, program.made, device, fuses_sums),
         may_catch=tracer.errors.may_be_caught,
+        undone=[place for place, each in enumerate(tracer.inputs.values()) if tracer.errors.must_undo(each.storage)],
         outputs=outputs,
         handed=handed,
         derivatives=derivatives,
@@ -88,6 +89,7 @@ class _CallProgram:
         self.backward = lowering.lower(backward.steps)
         self.gradients = {place: lowering.refs[name] for place, name in backward.gradients.items()}
         self.masks = {place: lowering.refs[name] for place, name in backward.masks.items()}
+        self.flags = {place: lowering.refs[name] for place, name in backward.flags.items()}
         self._constant_buffers = [lowering.refs[name].buffer for name in self.constants]
 
         for ref in (*self.handed.values(), *self.backward_results()):
@@ -98,7 +100,7 @@ class _CallProgram:
         self.alias_groups = [self.inputs.index(buffer.alias_group) for buffer in self.inputs]
 
     def backward_results(self) -> list[Ref]:
-        return [*self.gradients.values(), *self.masks.values()]
+        return [*self.gradients.values(), *self.masks.values(), *self.flags.values()]
 
     def backward_reads(self) -> list[Ref]:
         return [ref for op in self.backward for ref in op.reads]
@@ -122,6 +124,7 @@ class _CallProgram:
         self.handed = {name: simplifier.final(ref) for name, ref in self.handed.items()}
         self.gradients = {place: simplifier.final(ref) for place, ref in self.gradients.items()}
         self.masks = {place: simplifier.final(ref) for place, ref in self.masks.items()}
+        self.flags = {place: simplifier.final(ref) for place, ref in self.flags.items()}
 
         handed = [ref.buffer for ref in self.handed.values()]
         needed = {ref.buffer for ref in self.backward_results()}
@@ -152,6 +155,9 @@ def _derivatives(
     saved = {place: buffer for place, buffer in places.items() if buffer in program.read_by_backward}
     operands = [*saved.values(), *program.seeds]
     results = list(dict.fromkeys(ref.buffer for ref in program.backward_results()))
+    flags: dict[ResultPlace, list[int]] = {}
+    for place, ref in program.flags.items():
+        flags.setdefault(ResultPlace.of(ref, results), []).append(place)
     return Derivatives(
         steps=steps,
         inputs=program.input_names,
@@ -163,6 +169,7 @@ def _derivatives(
         seeds=backward.seeds,
         gradients={place: ResultPlace.of(ref, results) for place, ref in program.gradients.items()},
         masks={place: ResultPlace.of(ref, results) for place, ref in program.masks.items()},
+        flags=flags,
         build_kernels=functools.partial(Executable, program.backward, operands, results, program.device(), fuses_sums),
     )
 

@@ -6,7 +6,8 @@ to run eagerly. `Compiled.__call__` takes the first of these that applies:
 1. Inside a transform or a user's `Function.forward`, or under any observer, such as another trace, the function runs
    eagerly, without a word.
 2. A case suits the call: its modes are the same, its guard passes, and the inputs alias as they did. Its variant is
-   replayed, or the function runs eagerly if it has none.
+   replayed, or the function runs eagerly if it has none. A replay that finds other gradients to be None than its
+   trace did is undone, and the next case is tried.
 3. Tracing has stopped paying, by one of the limits below (`_reason_not_to_trace`). The function runs eagerly.
 4. The function runs eagerly and is traced (`_trace`). That ends in one of three ways:
    - It did something that no replay can repeat: an eager case is kept.
@@ -26,6 +27,7 @@ import warnings
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
+from numtensor.autograd.reaching import OtherGradientsError
 from numtensor.base import dtypes
 from numtensor.base.interrupts import QuietWeakSet
 from numtensor.compilation.building import build_variant
@@ -49,12 +51,18 @@ MAX_CASES = 16  # cases that are kept; the one that has gone unused for longest 
 MAX_IDLE_TRACES = 32  # cases that no later call has used, as when a number changes on each call
 MAX_UNSETTLED_CALLS = 3  # traces in a row that change Python's state, as a counter does
 MAX_STALE_TRACES = 32  # traces that were dropped, since values that they assumed had changed
+MAX_OUTCOMES = MAX_CASES  # replays in one call that are undone, since other gradients are None than in their traces
 MAX_SETUP_TRACES = 256  # traces that change any state, even an object's lazy state, with no case used between
 
 _OTHER_MODES = Mismatch(
     "the grad mode, autocast, the default dtype or device, a global hook, parametrize.cached, or the GPU's generator"
 )
 _OTHER_ALIASING = Mismatch("how its inputs share memory or history")
+_OTHER_GRADIENTS = Mismatch("which gradients are None")
+_TOO_MANY_OUTCOMES = (
+    "its branches leave too many different sets of gradients at None. If zeros will do, give each parameter a .grad "
+    "and clear it by zero_grad(set_to_none=False), or pass materialize_grads=True to autograd.grad"
+)
 _all_compiled = QuietWeakSet()
 
 
@@ -113,6 +121,7 @@ class Compiled:
         if GLOBAL_HOOKS:
             modes += (frozenset(GLOBAL_HOOKS.values()),)
         mismatch = None  # with the case that was used last
+        other_outcomes = 0
         for case in self._cases:
             found = case.guard(self.func, args, kwargs) if case.modes == modes else _OTHER_MODES
             if isinstance(found, Mismatch):
@@ -123,15 +132,21 @@ class Compiled:
             if variant is not None and not variant.aliasing.fits(tensors):
                 mismatch = mismatch or _OTHER_ALIASING
                 continue
-            history = self._history
-            if mismatch or history.idle:
-                self._put_first(case)
-            history.setup_traces = 0
-            if variant is None:
+            if variant is not None and (self._check or variant.may_catch or variant.backward_runs_users_code):
+                results = self._replay_with_care(case.guard, variant, tensors, numbers, args, kwargs)
+                if results is not _OTHER_GRADIENTS:
+                    self._note_use(case)
+                    return results
+                mismatch = _OTHER_GRADIENTS
+                other_outcomes += 1
+                if other_outcomes < MAX_OUTCOMES:
+                    continue
+                self._fall_back(_TOO_MANY_OUTCOMES)
+                self._add(case._replace(variant=None, reason=_TOO_MANY_OUTCOMES))
                 return self.func(*args, **kwargs)
-            if self._check or variant.may_catch or variant.backward_runs_users_code:
-                return self._replay_with_care(case.guard, variant, tensors, numbers, args, kwargs)
-            return variant(tensors, numbers)
+            if mismatch or self._history.idle or self._history.setup_traces:
+                self._note_use(case)
+            return self.func(*args, **kwargs) if variant is None else variant(tensors, numbers)
 
         mismatch = mismatch or _OTHER_MODES
         if reason := self._reason_not_to_trace(mismatch):
@@ -145,6 +160,8 @@ class Compiled:
         history = self._history
         if has_mode():
             return "a TorchFunctionMode is running, which must hear of each op"
+        if len(history.idle) >= MAX_IDLE_TRACES and mismatch is _OTHER_GRADIENTS:
+            return _TOO_MANY_OUTCOMES
         if len(history.idle) >= MAX_IDLE_TRACES:
             return f"{mismatch.name} keeps changing; pass what changes as a tensor"
         if history.stale_traces >= MAX_STALE_TRACES:
@@ -234,6 +251,11 @@ class Compiled:
         self._put_first(case)
         self._history.idle.append(case.guard)
 
+    def _note_use(self, case: _Case) -> None:
+        self._history.setup_traces = 0
+        if any(each is case for each in self._cases):  # unless it has turned out to be stale
+            self._put_first(case)
+
     def _drop_stale(self, guard: Guard) -> None:
         """Its guard passes, but values that its trace relies on have changed. So the next call is traced."""
         with self._lock:
@@ -260,7 +282,10 @@ class Compiled:
     def _replay_with_care(
         self, guard: Guard, variant: Variant, tensors: list[Tensor], numbers: list[float], args: Any, kwargs: Any
     ) -> Any:
-        """For a replay that is checked, that may have to start again, or whose backward pass needs the guard."""
+        """For a replay that is checked, that may have to start again, or whose backward pass needs the guard.
+
+        It returns `_OTHER_GRADIENTS`, and has changed nothing, if that is how it differs from this call.
+        """
         eager = functools.partial(self.func, *args, **kwargs)
         if self._check:
             return checked(self._name, variant, tensors, numbers, eager)
@@ -271,16 +296,19 @@ class Compiled:
             return state.autocast == autocast and not isinstance(guard(self.func, args, kwargs), Mismatch)
 
         places = [(stream, stream.place()) for stream in variant.advances]
+        is_other_outcome = False
         try:
             return variant(tensors, numbers, is_unchanged if variant.backward_runs_users_code else None)
+        except OtherGradientsError:
+            is_other_outcome = True
         except StaleTraceError:
             self._drop_stale(guard)
-        except Exception:
-            if not variant.may_catch:
+        except Exception as error:
+            if not variant.may_catch or getattr(error, "is_from_earlier_op", False):  # which would not come again
                 raise
-        for stream, place in places:  # nothing has been written, so the function can start again and meet the error
+        for stream, place in places:  # its writes are undone, so the function can start again and meet the error
             stream.restart(*place)
-        return eager()
+        return _OTHER_GRADIENTS if is_other_outcome else eager()
 
     def explain(self) -> str:
         """The traced graph and the kernels of the variant that ran last, or why it runs eagerly."""

@@ -177,6 +177,10 @@ class KernelErrors:
     A replay has no `except` clauses. If the function may catch such an error, a replay that meets it is dropped, and
     the function starts again eagerly. So **no input may be written before an op whose error may be caught**.
     And **the traced call itself must meet no error**, or the trace would be that of the handler.
+
+    The writes inside a loop, a branch or a transform reach an input only when that ends, whereas eager code leaves
+    those from before an error. So if an op there may raise, the function starts again too. **A replay that may start
+    again first copies the inputs that it writes before an op that may raise**, and restores them after an error.
     """
 
     def __init__(self, writes: InputWrites, refuse: Refuse) -> None:
@@ -184,6 +188,21 @@ class KernelErrors:
         self._refuse = refuse
         self._first_failure: str | None = None  # the user's line
         self.may_be_caught = False
+        self._may_raise_inside_level = False
+        self._written_before: set[int] = set()  # the ids of the storages, at the last op that may raise
+
+    def may_raise(self, is_inside_level: bool) -> None:
+        """An op that may raise has run."""
+        self._may_raise_inside_level |= is_inside_level
+        if len(self._written_before) < len(self._writes.storages):
+            self._written_before = set(self._writes.storages)
+
+    def wrote_back(self) -> None:
+        """To an input, when a level ended."""
+        self.may_be_caught |= self._may_raise_inside_level
+
+    def must_undo(self, storage: object) -> bool:
+        return self.may_be_caught and id(storage) in self._written_before
 
     def ran_under_handler(self) -> None:
         """An op that may raise."""
@@ -197,6 +216,10 @@ class KernelErrors:
         if self._writes.storages:
             culprit = "a large determinant's higher derivative or a sparse pattern"
             self._refuse(f"{culprit} relies on a tensor's values, after a write to an input, at{users_line()}")
+
+    def assumed_gradients(self) -> None:
+        """An op that checks which gradients are None. After its error another variant starts, or a new trace."""
+        self.may_be_caught = True
 
     def failed(self) -> None:
         self._first_failure = self._first_failure or users_line()

@@ -17,6 +17,7 @@ from typing import Any
 
 from numtensor.autograd.anomaly import users_line
 from numtensor.autograd.custom import attach
+from numtensor.autograd.reaching import OtherGradientsError
 from numtensor.compilation import effects
 from numtensor.compilation.borrowing import Borrowings
 from numtensor.compilation.constructs import control_flow
@@ -148,15 +149,19 @@ class CallTracer(Tracer, SettingsObserver):
 
     def ran(self, plan: Plan, args: Sequence[Any], out: Tensor) -> None:
         self.watcher.is_paused = False
+        if plan.primitive.may_raise and plan.primitive is not SEEK:
+            self.errors.may_raise(is_inside_level=out._level is not None)
         if out._level is not None or self.has_stopped:
             return
         if plan.primitive.is_view and out in self._borrowings:
             return  # the view will be the constant, so that the rest of a large array is neither copied nor compared
         if not plan.primitive.is_view:
             self._bytes_touched += sum(each._layout.nbytes for each in (out, *args) if isinstance(each, Tensor))
-        if plan.primitive.may_raise and self.watcher.may_catch():
+        if plan.primitive is ASSUME and OtherGradientsError in plan.params:
+            self.errors.assumed_gradients()
+        elif plan.primitive.may_raise and self.watcher.may_catch():
             self.errors.ran_under_handler()
-        if plan.primitive is ASSUME and not self._is_constant(args[0]):
+        elif plan.primitive is ASSUME and not self._is_constant(args[0]):
             self.errors.assumed()
         is_constant = all(self._is_constant(arg) for arg in args if isinstance(arg, Tensor))
         if plan.primitive.writes:
@@ -176,6 +181,10 @@ class CallTracer(Tracer, SettingsObserver):
     def failed(self) -> None:
         self.watcher.is_paused = False
         self.errors.failed()
+
+    def writes_back(self, target: Tensor) -> None:
+        if id(target._storage) in self.snapshot.storages:
+            self.errors.wrote_back()
 
     def differentiated(self, node: Node, grads: Sequence[Any]) -> None:
         self.grads.differentiated(node)
@@ -259,6 +268,8 @@ class CallTracer(Tracer, SettingsObserver):
     def _on_control_flow(self, args: Sequence[Any], out: tuple[Tensor, ...]) -> None:
         construct, *operands = args
         self._bytes_touched += sum(each._layout.nbytes for each in (*out, *operands))
+        if construct.may_raise:
+            self.errors.may_raise(is_inside_level=True)
         if construct.may_raise and self.watcher.may_catch():
             self.errors.ran_under_handler()
         super().caused(control_flow, args, out)

@@ -23,6 +23,7 @@ from numtensor.history.mutation import update_conjugates
 from numtensor.history.repointing import set_data
 from numtensor.history.writes.borrowed import BorrowedVersion, take_back
 from numtensor.history.writes.checks import check_writable
+from numtensor.history.writes.in_memory import copy_into
 from numtensor.primitives.copies import clone, full
 from numtensor.primitives.random import Stream
 from numtensor.transforms.steps import Step, TracedTensor
@@ -45,7 +46,8 @@ class Variant:
     advances: dict[Stream, int]
     draws_in_turn: bool  # see `RandomDraws`
     forward: Executable
-    may_catch: bool  # the function has a handler for an error that the kernels may raise
+    may_catch: bool  # after an error of the kernels the function must start again; see `KernelErrors`
+    undone: list[int]  # the places of the inputs that then get their values back
 
     outputs: Outputs
     handed: dict[TracedTensor, ResultPlace]  # among the inputs and the results of `forward`
@@ -69,12 +71,17 @@ class Variant:
             if followers:
                 check_writable("a compiled call", inputs[place].detach())
         earlier = [clone(inputs[place].detach()) for place in self.written] if self.derivatives else []
+        to_undo = [(inputs[place], clone(inputs[place].detach())) for place in self.undone] if self.undone else ()
         try:
             if self.draws_in_turn:
                 with _drawing_in_turn:
                     made = self.forward(inputs, late)
             else:
                 made = self.forward(inputs, late)
+        except Exception:
+            for target, values in to_undo:
+                copy_into(target, values)
+            raise
         finally:
             for place in self.written:
                 inputs[place]._storage.version = new_version("a compiled call")

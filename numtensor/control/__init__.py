@@ -11,5 +11,6 @@
 | run in Python what cannot be traced | `fallback` |
 | the constructs that hold bodies | `loops`, `bounded`, `unbounded` |
 | how they pass through transforms, and their backward passes | `levels`, `backward` |
+| which operands a backward pass reaches, for the way that was taken | `dependence` |
 | their native routines | `emitting` |
 """

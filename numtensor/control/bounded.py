@@ -25,6 +25,7 @@ class When(Loop):
     """One step if the first carry holds, and otherwise none. `cond` is two of these."""
 
     is_conditional = True
+    repeats = False
 
     def __repr__(self) -> str:
         return f"when{self.body}"

@@ -31,7 +31,13 @@ def _apply(loop: Loop, staged: UsersBody, carries: Sequence[Tensor], sequences: 
     """The user's results, once the effects have happened."""
     operands = [*carries, *staged.begin_effects(), *sequences, *staged.captured()]
     is_spelt_out = isinstance(loop, When) and level_that_must_see_every_op()
-    results = _either_way(loop, operands) if is_spelt_out else loop(operands)
+    try:
+        results = _either_way(loop, operands) if is_spelt_out else loop(operands)
+    except Exception as error:
+        if not (loop.may_raise and staged.effect_count):
+            raise
+        # Python meets the error again, after the writes and draws that come before it.
+        raise Unstageable(f"it raised {error!r}") from error
     staged.finish_effects(results[len(carries) : loop.carries])
     return [*results[: len(carries)], *results[loop.carries :]]
 

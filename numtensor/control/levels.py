@@ -6,17 +6,21 @@ transformed one. Each tape gets one node, whose backward pass is a construct too
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
+from numtensor.autograd.conditions import ALWAYS, Condition, holds
 from numtensor.autograd.custom import Rule, Tensors, attach, record_rule
 from numtensor.base.layout import Layout
 from numtensor.compilation.assembling import ConstructKernel
 from numtensor.compilation.constructs import Construct, control_flow
+from numtensor.control.eager import is_traced
 from numtensor.control.fallback import Unstageable, staged_or_in_python
 from numtensor.control.masking import MaskLevel
 from numtensor.core.dispatch import current
 from numtensor.core.level import Level
+from numtensor.core.primitive import Values
 from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor, allocate
 from numtensor.kernels.backend import Run
@@ -73,6 +77,17 @@ class Transformable(Construct):
 
     def dependent_results(self, places: Collection[int]) -> set[int]:
         """The places of the results that require a gradient if the operands at these places do."""
+        raise NotImplementedError
+
+    @property
+    def branches(self) -> bool:
+        """Whether values decide which operands it uses."""
+        return False
+
+    def reaches(
+        self, operands: Sequence[Tensor], seeds: Mapping[int, Condition], wanted: Collection[int]
+    ) -> dict[int, Condition]:
+        """As for a `Rule`, if it `branches`."""
         raise NotImplementedError
 
     def with_history(self) -> Transformable:
@@ -214,13 +229,29 @@ class _ConstructRule(Rule):
         self.construct = construct
         self.name = construct.op
         self.inputs = count
+        self.branches = construct.branches
         self.outputs = [count + place for place in sorted(differentiable)]
         self._history = {carry: count + place for carry, place in construct.history_places().items()}
         self.saves = {*range(count), *self._history.values()}
 
+    def reaches(self, inputs: Values, seeds: Mapping[int, Condition], wanted: Collection[int]) -> dict[int, Condition]:
+        by_result = {place - self.inputs: seed for place, seed in sorted(seeds.items())}
+        find = partial(self.construct.reaches, inputs, by_result, sorted(wanted))
+        return staged_or_in_python(self.name, find, find)
+
+    def _reached_now(self, operands: Sequence[Tensor], grads: Tensors, wanted: Collection[int]) -> Collection[int]:
+        with switched(level=None, grad_enabled=False):
+            found = self.reaches(operands, dict.fromkeys(grads, ALWAYS), wanted)
+        is_met = cache(holds)
+        return [place for place, condition in found.items() if is_met(condition)]
+
     def backward(self, values: Tensors, grads: Tensors, wanted: Collection[int]) -> Tensors:
         construct = self.construct
         operands = [values[place] for place in range(self.inputs)]
+        if self.branches and not is_traced() and all(x._level is None for x in operands):
+            wanted = self._reached_now(operands, grads, wanted)
+            if not wanted:
+                return {}
         history = {carry: values[place] for carry, place in self._history.items()}
         seeds = {place - self.inputs: g for place, g in sorted(grads.items())}
         return staged_or_in_python(

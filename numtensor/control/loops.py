@@ -7,14 +7,15 @@ first carry is a bool, and a step runs only if that holds. A branch is such a lo
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+from numtensor.autograd.conditions import Condition
 from numtensor.autograd.custom import Tensors
 from numtensor.base import dtypes
 from numtensor.base.layout import Layout
-from numtensor.control import series
+from numtensor.control import dependence, series
 from numtensor.control.bodies import Body
 from numtensor.control.levels import Transformable
 from numtensor.control.masking import only_if
@@ -41,6 +42,7 @@ class Loop(Transformable):
     is_masked: bool = False  # it runs a batch whose samples take different numbers of steps
 
     is_conditional: ClassVar[bool] = False
+    repeats: ClassVar[bool] = True
 
     @property
     def layouts(self) -> list[Layout]:
@@ -71,6 +73,15 @@ class Loop(Transformable):
     def dependent_results(self, places: Collection[int]) -> set[int]:
         inputs = self.dependent_inputs(places)
         return self.body.dependent_outputs(inputs) | {place for place in inputs if place < self.carries}
+
+    @property
+    def branches(self) -> bool:
+        return self.is_conditional or dependence.has_branches(self.body)
+
+    def reaches(
+        self, operands: Sequence[Tensor], seeds: Mapping[int, Condition], wanted: Collection[int]
+    ) -> dict[int, Condition]:
+        return dependence.reached_operands(self, operands, seeds, wanted)
 
     def batched(self, operands: Sequence[Tensor], mapped: Collection[int], size: int) -> list[Tensor]:
         step = _BatchedStep(self, mapped, size)

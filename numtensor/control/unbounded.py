@@ -11,9 +11,10 @@ has as its gradient by x the backward pass of the loop that carries the tangents
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from numtensor.autograd.conditions import Condition, either, narrowed
 from numtensor.autograd.custom import Tensors
 from numtensor.base.layout import Layout
 from numtensor.compilation.assembling import Assembler, Slot
@@ -93,6 +94,22 @@ class WhileBackward(Transformable):
 
     def dependent_results(self, places: Collection[int]) -> set[int]:
         return set(range(len(self.gradients)))
+
+    @property
+    def branches(self) -> bool:
+        return True
+
+    def reaches(
+        self, operands: Sequence[Tensor], seeds: Mapping[int, Condition], wanted: Collection[int]
+    ) -> dict[int, Condition]:
+        """It depends on the loop's operands only if that takes a step, and on those that its seeded results do."""
+        any_seed = either(*seeds.values())
+        found = dict.fromkeys(wanted, any_seed)
+        if own := self._of_loop({place: operands[place] for place in wanted}):
+            given = self._split(operands)[0]
+            reached = self.loop.reaches(given, dict.fromkeys(self.seeds, narrowed(any_seed, given[0])), own)
+            found |= {self.carries + place: condition for place, condition in reached.items()}
+        return found
 
     def _of_loop(self, values: dict[int, Tensor]) -> Tensors:
         """Those that belong to the loop's operands, by their places there."""

@@ -71,6 +71,9 @@ class Observer:
     def derived(self, view: Tensor) -> None:
         """A transform takes a plain view from its base again, so no step will name the view itself."""
 
+    def writes_back(self, target: Tensor) -> None:
+        """A level has ended, and its writes are about to reach this tensor from outside."""
+
     def attached(self, name: str, args: Sequence[Any], out: Any) -> None:
         """A result of a user's Function got its node."""
 

@@ -34,6 +34,11 @@ def leading_to(roots: Sequence[Node], targets: Collection[Node]) -> set[Node]:
     return _on_paths(_reached(roots, targets, ())[0], targets)
 
 
+def nodes_behind(roots: Sequence[Node], cut: Collection[Node]) -> list[Node]:
+    """The roots, and all that they lead to without passing a node in `cut`."""
+    return _reached(roots, (), cut)[0]
+
+
 def _reached(roots: Sequence[Node], targets: Collection[Node], cut: Collection[Node]) -> tuple[list[Node], bool]:
     """The nodes that are young enough to lead to a target, and whether any path misses the targets."""
     oldest = min(map(_TIME, targets)) if targets else 0
@@ -151,9 +156,12 @@ def run_backward(
         reached, has_other_paths = _reached(edges, targets, cut)
         if has_other_paths:
             needed = _on_paths(reached, targets)
+            needed.difference_update(cut)
             needed.add(None)
             edges = _among(edges, needed)
         del reached
+    elif cut:
+        needed = {None, *nodes_behind(edges, cut)}
     in_place = not create_graph and state.level is None and not observed
     gradients: dict[Node, Any] = {}
     waiting: Waiting = {}

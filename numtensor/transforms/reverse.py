@@ -68,16 +68,20 @@ class Tape:
         if not state.grad_enabled:  # what was recorded further out was only a by-product
             self.output, self.aux = pytree.tree_map(unrecorded, (self.output, self.aux))
 
-    def pull_back(self, cotangents: Values, retain_graph: bool, create_graph: bool, keeps_masks: bool = False) -> Any:
+    def pull_back(
+        self, cotangents: Values, retain_graph: bool, create_graph: bool, keeps_masks: bool = False, fills: bool = True
+    ) -> Any:
         """The gradients of the primals. The level has ended, so the rules run one level down, on inner values.
 
         That is how a vmap further out batches the backward pass, and how a grad further out differentiates it.
+        A primal that the pass does not reach gets zeros if it `fills`, and otherwise None.
         """
         roots = [(node, _up_to_date(g)) for node, g in zip(self.outputs, cotangents) if node is not None]
         with switched(levels_in_backward=(*state.levels_in_backward, self.level)):
             found = run_backward(roots, set(self.inputs), retain_graph, create_graph, keeps_masks=keeps_masks)
             grads = [
-                _up_to_date(found[node]) if node in found else full(node.layout.dense(), 0) for node in self.inputs
+                _up_to_date(found[node]) if node in found else full(node.layout.dense(), 0) if fills else None
+                for node in self.inputs
             ]
         return pytree.rebuild(self.primals, grads)
 

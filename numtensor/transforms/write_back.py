@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from numtensor.core.dispatch import current
 from numtensor.core.level import Level
-from numtensor.core.state import switched
+from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor
 from numtensor.history.mutation import write
 
@@ -26,6 +26,8 @@ class WriteBack(NamedTuple):
     is_batched: bool  # the target is a batched input of vmap
 
     def run(self) -> None:
+        for observer in state.observers:
+            observer.writes_back(self.target)
         with switched(grad_enabled=self.recorded):
             write(self.op, self.target, self.value)
 
