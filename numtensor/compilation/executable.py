@@ -45,7 +45,7 @@ def _on_host(backend: Backend, kernel: Run) -> Run:
 
 
 def kernel_of(backend: Backend, group: FusionGroup, raises_late: bool) -> tuple[Run, list[Any]]:
-    """A group's kernel and its arguments. If an earlier op `raises_late`, a write to an input must heed that itself."""
+    """A group's kernel and its arguments. Where an op `raises_late`, a write to an input must heed that itself."""
     first = group.ops[0]
     is_guarded = raises_late and any(op.out.buffer.is_input for op in group.ops)
     if kernel := group.kernel or (is_guarded and FusedKernel([first], {first.out.buffer}, {})):
@@ -169,7 +169,6 @@ class Executable:
         self.groups: list[FusionGroup] = []  # with those of one tile in place of each tiled run
         self.layouts = [buffer.layout for buffer in outputs]
         calls: list[tuple[Run, list[Any]]] = []
-        raises_late = False
         for each in self.kernels:
             if isinstance(each, TiledRun):
                 self.groups += each.usual.groups
@@ -180,8 +179,7 @@ class Executable:
                 calls[-1] = both
             else:
                 self.groups.append(each)
-                raises_late |= device == "cuda" and any(op.may_raise for op in each.ops)
-                calls.append(kernel_of(backend, each, raises_late))
+                calls.append(kernel_of(backend, each, raises_late=device == "cuda"))
         calls = [_in_heirs(call, heirs) for call in calls]
         uses = [[arg.buffer for arg in args if type(arg) is Ref] for _, args in calls]
         places = {buffer: LateAddress(base, 0) for base, buffer in enumerate([*inputs, *outputs], 2)}

@@ -45,6 +45,7 @@ from numtensor.primitives.views import constant, expand
 
 # The ops that compute all of their target anew, and yet leave the elements that they do not choose as they are.
 _CHOOSING = ("setitem", "index_", "masked_", "scatter", "tril", "triu", "clamp", "clip", "nan_to_num")
+STEP = "step"  # the op of an optimiser's writes, which the GPU skips while a bad index waits to be raised
 
 
 class _ThroughData(str):
@@ -104,7 +105,7 @@ def copy_(target: Tensor, value: Operand, op: str, is_temporary: bool) -> None:
     # On the GPU a comparison costs a launch, which is spent only on ops that are meant to leave elements alone.
     if type(op) is _ThroughData and anything_saved() and (layout.is_on_cpu or op.chooses):
         changed = differing_bits(target, value)
-    copy_into(target, value)
+    copy_into(target, value, is_guarded=op == STEP)
 
     if replaces_base and value_node is not None:
         set_history(base, value_node)

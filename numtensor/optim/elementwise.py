@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import compress
 from typing import Any, ClassVar, NamedTuple
 
 from numtensor.base import dtypes
@@ -22,15 +23,16 @@ from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor
 from numtensor.core.versions import new_version
 from numtensor.history.aliasing import has_derivatives
-from numtensor.history.mutation import write
+from numtensor.history.mutation import STEP, write
 from numtensor.kernels import BACKENDS
 from numtensor.kernels.backend import STEP_DTYPES, Run
-from numtensor.kernels.scalar import updates
+from numtensor.kernels.scalar import update_scalars, updates
 from numtensor.operations.arithmetic import maximum, minimum
 from numtensor.operations.creation import full, full_like
 from numtensor.optim.built_in import BuiltInOptimizer, step_count
 from numtensor.optim.optimizer import SCHEDULED_OPTIONS, Group, Optimizer, run_closure
 from numtensor.optim.overridden import has_own_override, write_step
+from numtensor.optim.scalar_state import advance_as_floats, advance_with_ops
 from numtensor.primitives.copies import cast, clone
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.retyping import as_complex, as_real
@@ -75,22 +77,32 @@ class UpdateRule(NamedTuple):
 
 
 class _Launches:
-    """The GPU's parameters, sorted into launches. Those that share a storage may overlap, so they take turns."""
+    """The GPU's parameters, sorted into launches. Those that may overlap take turns."""
 
     def __init__(self) -> None:
         self.rows: dict[tuple[Run, int], list[Ints]] = {}  # by kernel and turn
-        self._turns: dict[int, int] = {}  # by storage
+        self._turns: dict[int, tuple[int, int, int]] = {}  # by storage: its last turn, and the bytes that this spans
 
     def add(self, run: Run, param: Tensor, addresses: Ints) -> None:
-        turn = self._turns[id(param._storage)] = self._turns.get(id(param._storage), 0) + 1
-        self.rows.setdefault((run, turn), []).append((_in_reals(param._layout).numel, param._address, *addresses))
+        start = param._address
+        stop = start + param._layout.nbytes
+        turn, low, high = self._turns.get(id(param._storage), (0, start, start))
+        if start < high and low < stop:
+            turn, low, high = turn + 1, start, stop
+        self._turns[id(param._storage)] = turn, min(low, start), max(high, stop)
+        self.rows.setdefault((run, turn), []).append((_in_reals(param._layout).numel, start, *addresses))
+
+    def run(self, numbers: list[Any]) -> None:
+        """A tensor among the numbers is read by the kernel."""
+        given = [update_scalars.Address(each._address) if isinstance(each, Tensor) else each for each in numbers]
+        for (run, _), rows in self.rows.items():
+            run(rows, *given)
 
 
 class ElementwiseOptimizer(BuiltInOptimizer):
     """An optimiser that treats each element on its own."""
 
     _settings: ClassVar[tuple[tuple[str, int | None], ...]]  # the formula's hyperparameters after lr and weight_decay
-    _scalars: ClassVar[tuple[str, ...]] = ()  # the 0-d state of a parameter besides its step, which `_advance` updates
 
     def _rule(self, group: Group) -> UpdateRule:
         raise NotImplementedError
@@ -101,10 +113,6 @@ class ElementwiseOptimizer(BuiltInOptimizer):
 
     def _initial_value(self, group: Group, name: str, own: dict[str, Any]) -> float | Tensor:
         return 0.0
-
-    def _advance(self, own: dict[str, Any], step: Any, lr: Any, settings: list[Any]) -> list[Any]:
-        """Updates one parameter's `_scalars`, and returns its settings for this step, which is a float or a tensor."""
-        raise NotImplementedError
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that has a `.grad`. A `closure` is called first, and its result is returned."""
@@ -120,17 +128,17 @@ class ElementwiseOptimizer(BuiltInOptimizer):
             if not group["differentiable"]:
                 refuse_learnt_options(self, numbers)
             if is_plain and not group["differentiable"]:
-                params = self._step_in_memory(group, rule, list(map(float, numbers)))
+                params = self._step_in_memory(group, rule, _for_kernels(numbers, params))
             if params:
                 with switched(grad_enabled=bool(group["differentiable"])):
                     self._step_with_ops(group, rule, params, list(map(as_float64, numbers)))
         return loss
 
-    def _step_in_memory(self, group: Group, rule: UpdateRule, numbers: list[float]) -> list[Tensor]:
+    def _step_in_memory(self, group: Group, rule: UpdateRule, numbers: list[Any]) -> list[Tensor]:
         """One kernel for each parameter, or on the GPU for all. Returns the parameters that have none."""
-        _, _, (first, second, third), counts_steps = rule
+        formula, _, (first, second, third), counts_steps = rule
         lr, weight_decay, v, w, x, y, z = numbers
-        has_scalars = bool(self._scalars)
+        scalar_names = update_scalars.names_of(formula)
         plans, states, left = _plans(rule), self.state, []
         together = _Launches()
         has_links = bool(conjugates.followers)
@@ -156,27 +164,33 @@ class ElementwiseOptimizer(BuiltInOptimizer):
             if run is None or wrapped or grad._storage is param._storage or (has_links and conjugates.involve(param)):
                 left.append(param)
                 continue
-            if has_scalars:
-                if not param._layout.is_on_cpu:  # reading them would wait for the GPU
-                    left.append(param)
-                    continue
-                v, w, x, y, z = self._advance(own, step.item() + 1, lr, numbers[2:])
             if param._layout.is_on_cpu:
+                if scalar_names:
+                    v, w, x, y, z = advance_as_floats(formula, own, step.item() + 1, lr, numbers[2:])
                 run(
                     param._address, grad._address, a._address, b._address, c._address, step._address,
                     lr, weight_decay, v, w, x, y, z,
                 )  # fmt: skip
             else:
-                together.add(run, param, (grad._address, a._address, b._address, c._address, step._address))
+                addresses: Ints = grad._address, a._address, b._address, c._address, step._address
+                if scalar_names:
+                    scalars = [own[name] for name in scalar_names]
+                    if any(each._layout is not step._layout or each._level for each in scalars):
+                        left.append(param)
+                        continue
+                    for each in scalars:
+                        addresses += (each._address,)
+                        each._storage.version = now
+                together.add(run, param, addresses)
             version = param._storage.version
             a._storage.version = b._storage.version = c._storage.version = step._storage.version = now
             if param._is_data:  # it may be one part of a buffer, and spoils only that part
                 param._storage.version = version  # which the line above changed, if `param` stands in for any state
-                log_write("step", param)
+                log_write(STEP, param)
             else:
                 param._storage.version = now
-        for (run, _), rows in together.rows.items():
-            run(rows, *numbers)
+        if together.rows:
+            together.run(numbers)
         return left
 
     def _step_with_ops(self, group: Group, rule: UpdateRule, params: list[Tensor], numbers: list[Any]) -> None:
@@ -186,24 +200,31 @@ class ElementwiseOptimizer(BuiltInOptimizer):
             if grad is None:
                 continue
             own = self._start(group, rule, param) if rule.state[0] else {}
-            step = cast(read(own["step"].add_(1)), dtypes.float64) if rule.counts_steps else 1.0
+            step: Any = 1.0
+            if rule.counts_steps:
+                count = own["step"] + 1
+                write(STEP, own["step"], count)
+                step = cast(count, dtypes.float64)
             old = [name and as_real(read(own[name])) for name in rule.state]
             wide = param._layout.dtype.compute
             start, slope = as_real(cast(read(param), wide)), as_real(cast(read(grad), wide))
             formula = _on_tensors(rule, wide.to_real())
-            settings = self._advance(own, step, numbers[0], numbers[2:]) if self._scalars else numbers[2:]
+            settings: Any = numbers[2:]
+            if update_scalars.names_of(rule.formula):
+                settings = advance_with_ops(rule.formula, own, step, numbers[0], settings)
             value, new = formula(start, slope, old, step, numbers[0], numbers[1], settings)
             write_step(param, as_complex(value) if wide.is_complex else value, self._writing_method(group))
             for name, each in zip(rule.state, new):
                 if name:
-                    write("step", own[name], as_complex(each) if wide.is_complex else each)
+                    write(STEP, own[name], as_complex(each) if wide.is_complex else each)
 
     def _start(self, group: Group, rule: UpdateRule, param: Tensor) -> dict[str, Any]:
         """The parameter's state, with what it lacked.
 
         That of a 16-bit parameter is float32: a mean square would vanish in float16, and never decay in bfloat16.
         """
-        own, names = self.state[param], (*_names(rule), *self._scalars)
+        scalar_names = update_scalars.names_of(rule.formula)
+        own, names = self.state[param], (*_names(rule), *scalar_names)
         missing = {name: self._initial_value(group, name, own) for name in names if name and name not in own}
         if not missing:
             return own
@@ -211,7 +232,7 @@ class ElementwiseOptimizer(BuiltInOptimizer):
             if "step" in missing:
                 own["step"] = step_count(missing.pop("step"), param)
             for name, value in missing.items():
-                if name in self._scalars:
+                if name in scalar_names:
                     own[name] = _scalar_state(value, group, param)
                     continue
                 in_each_part = value * (1 + 1j) if param._layout.dtype.is_complex else value
@@ -219,11 +240,12 @@ class ElementwiseOptimizer(BuiltInOptimizer):
         return own
 
     def _check_state(self, group: Group, param: Tensor, loaded: dict[str, Any]) -> None:
-        names = [name for name in self._rule(group).state if name]
-        for name in self._scalars:
+        rule = self._rule(group)
+        names, scalar_names = [name for name in rule.state if name], update_scalars.names_of(rule.formula)
+        for name in scalar_names:
             if name in loaded:  # in the dtype that it had, so that the run goes on with the same bits
                 loaded[name] = _scalar_state(loaded[name], group, param)
-        shapes = {**dict.fromkeys(names, param.shape), **dict.fromkeys(self._scalars, ())}
+        shapes = {**dict.fromkeys(names, param.shape), **dict.fromkeys(scalar_names, ())}
         required = [*names[:1], *(name for name in shapes if name not in _STATE_OF_OPTIONS)]
         self._check_shapes(param, loaded, shapes, required)
 
@@ -246,21 +268,35 @@ def as_float64(value: Any) -> float | Tensor:
     return reshape(cast(value, dtypes.float64), ()) if isinstance(value, Tensor) else float(value)
 
 
+def _for_kernels(numbers: list[Any], params: list[Tensor]) -> list[Any]:
+    """Floats. But a tensor on the GPU stays there if all the parameters do, since reading it would wait."""
+
+    def stays(value: Any) -> bool:
+        is_on_gpu = isinstance(value, Tensor) and value.is_cuda and value._level is None
+        return is_on_gpu and all(param.is_cuda for param in params)
+
+    if not params or params[0]._layout.is_on_cpu:
+        return list(map(float, numbers))
+    return [as_float64(each.detach()) if stays(each) else float(each) for each in numbers]
+
+
 @lru_cache(maxsize=256)
 def _plans(rule: UpdateRule) -> Callable[..., Run | None]:
     @lru_cache(maxsize=4096)
     def plan(param: Layout, grad: Layout, a: Layout, b: Layout, c: Layout, step: Layout) -> Run | None:
-        def matches(other: Layout) -> bool:
-            alike = (other.shape, other.dtype, other.device) == (param.shape, param.dtype, param.device)
+        def matches(other: Layout, dtype: dtypes.dtype) -> bool:
+            alike = (other.shape, other.dtype, other.device) == (param.shape, dtype, param.device)
             return alike and other.has_strides(param.strides)
 
         kernels = BACKENDS[param.device].update
         reals = _in_reals(param)
-        if not (reals.dtype in kernels.dtypes and param.is_dense and all(map(matches, (grad, a, b, c)))):
+        used = [name is not None for name in rule.state]
+        if not (reals.dtype in kernels.dtypes and param.is_dense and matches(grad, param.dtype)):
+            return None
+        if not all(matches(each, param.dtype.compute) for each in compress((a, b, c), used)):
             return None
         if rule.counts_steps and (step.ndim or step.device != param.device or step.dtype not in STEP_DTYPES):
             return None
-        used = [name is not None for name in rule.state]
         counter = step if rule.counts_steps else None
         return kernels.planners(reals.dtype).update(rule.formula, rule.options, reals, used, counter)
 

@@ -9,7 +9,7 @@ from typing import Any
 from numtensor.base import dtypes
 from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor
-from numtensor.history.mutation import write
+from numtensor.history.mutation import STEP, write
 from numtensor.operations.creation import zeros, zeros_like
 from numtensor.optim.built_in import BuiltInOptimizer, step_count
 from numtensor.optim.elementwise import as_float64, hyperparameter, is_on, refuse_learnt_options
@@ -67,7 +67,7 @@ class _WholeTensorOptimizer(BuiltInOptimizer):
             value = value * (1.0 - lr * as_float64(group["weight_decay"]))
         write_step(param, value - move)
         for name, each in new.items():
-            write("step", own[name], each)
+            write(STEP, own[name], each)
 
     def _check_state(self, group: Group, param: Tensor, loaded: dict[str, Any]) -> None:
         shapes = self._shapes(param)

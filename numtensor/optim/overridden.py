@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from numtensor.core.overriding import protocol
 from numtensor.core.tensor import Tensor
-from numtensor.history.mutation import write
+from numtensor.history.mutation import STEP, write
 from numtensor.operations.creation import ones_like
 
 _INHERITED = vars(Tensor)["__torch_function__"].__func__
@@ -20,7 +20,7 @@ def has_own_override(param: Tensor) -> bool:
 def write_step(param: Tensor, value: Tensor, method: str = "add_") -> None:
     """Gives the parameter its new value. An override gets the change through `method`, as it would from PyTorch."""
     if not has_own_override(param):
-        return write("step", param, value)
+        return write(STEP, param, value)
     change = value - param
     function = getattr(Tensor, method)
     if method == "add_":

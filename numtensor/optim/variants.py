@@ -8,12 +8,6 @@ from numtensor.core.tensor import Tensor
 from numtensor.optim.elementwise import ElementwiseOptimizer, UpdateRule, as_float64, is_on
 from numtensor.optim.first_order import Rate, check_adam_options, update_rule
 from numtensor.optim.optimizer import Group, Optimizer, Params, check_range
-from numtensor.primitives.copies import cast, clone
-
-
-def _read(scalar: Tensor, step: float | Tensor) -> Any:
-    """The present value of 0-d state, as a float or a float64 tensor, whichever `step` is."""
-    return as_float64(clone(scalar)) if isinstance(step, Tensor) else scalar.item()
 
 
 def _decaying_rule(formula: str, group: Group) -> UpdateRule:
@@ -55,7 +49,6 @@ class NAdam(ElementwiseOptimizer):
     """Adam with Nesterov's momentum, which grows from half of `betas[0]` at a pace set by `momentum_decay`."""
 
     _settings = ("betas", 0), ("betas", 1), ("eps", None), ("momentum_decay", None)
-    _scalars = ("mu_product",)
 
     def __init__(
         self, params: Params, lr: Rate = 2e-3, betas: tuple[Rate, Rate] = (0.9, 0.999), eps: float = 1e-8,
@@ -81,15 +74,6 @@ class NAdam(ElementwiseOptimizer):
 
     def _initial_value(self, group: Group, name: str, own: dict[str, Any]) -> float:
         return float(name == "mu_product")
-
-    def _advance(self, own: dict[str, Any], step: Any, lr: Any, settings: list[Any]) -> list[Any]:
-        beta1, beta2, eps, decay, _ = settings
-        momentum = beta1 * (1.0 - 0.5 * 0.96 ** (step * decay))
-        next_momentum = beta1 * (1.0 - 0.5 * 0.96 ** ((step + 1.0) * decay))
-        stored = own["mu_product"]
-        stored.mul_(cast(momentum, stored.dtype) if isinstance(momentum, Tensor) else momentum)
-        product = _read(stored, step)
-        return [beta1, beta2, eps, (1.0 - momentum) / (1.0 - product), next_momentum / (1.0 - product * next_momentum)]
 
 
 class RAdam(ElementwiseOptimizer):
@@ -119,7 +103,6 @@ class ASGD(ElementwiseOptimizer):
     """Gradient descent with a fading rate. The state `ax` is the mean of the parameter's values after step `t0`."""
 
     _settings = ("lambd", None), ("alpha", None), ("t0", None)
-    _scalars = ("eta", "mu")  # for the next step: its rate, and its weight in the mean
 
     def __init__(
         self, params: Params, lr: Rate = 1e-2, lambd: float = 1e-4, alpha: float = 0.75, t0: float = 1e6,
@@ -140,17 +123,6 @@ class ASGD(ElementwiseOptimizer):
 
     def _initial_value(self, group: Group, name: str, own: dict[str, Any]) -> Rate:
         return as_float64(group["lr"]) if name == "eta" else float(name == "mu")
-
-    def _advance(self, own: dict[str, Any], step: Any, lr: Any, settings: list[Any]) -> list[Any]:
-        decay, power, start, _, _ = settings
-        rate, weight = _read(own["eta"], step), _read(own["mu"], step)
-        averaged = step - start
-        own["eta"].fill_(lr / (1.0 + decay * lr * step) ** power)
-        if isinstance(averaged, Tensor):
-            own["mu"].fill_(1.0 / averaged.clamp(min=1.0))
-        elif averaged > 1.0 or weight != 1.0:  # until `t0` it stays 1, and a write would cost more than a small step
-            own["mu"].fill_(1.0 / max(averaged, 1.0))
-        return [decay, rate, weight, 0.0, 0.0]
 
 
 class Rprop(ElementwiseOptimizer):

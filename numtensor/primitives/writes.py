@@ -13,6 +13,7 @@ from numtensor.core.primitive import LinearPrimitive, Plan, Values
 from numtensor.core.tensor import Tensor
 from numtensor.kernels import BACKENDS
 from numtensor.kernels.backend import Backend, Run
+from numtensor.kernels.planning.fusion import Formula
 from numtensor.primitives.copies import cast
 from numtensor.primitives.rule_helpers import all_batched, or_zeros
 from numtensor.primitives.views import WINDOW, Patch, Region, window, zeros
@@ -27,6 +28,15 @@ def _check_value(op: str, value: Layout, region: Region) -> None:
 def copier(target: Layout, source: Layout | None) -> Run:
     """run(target, source), where None stands for a number."""
     return BACKENDS[target.device].copy.copy(target, source)
+
+
+@lru_cache(maxsize=1024)
+def guarded_copier(target: Layout, source: Layout) -> Run:
+    """`copier`, which does nothing while a bad index on the GPU waits to be raised."""
+    if target.device != "cuda" or not target.numel:
+        return copier(target, source)
+    copying = Formula((target.dtype.name,) * 2, uniform=(), loads=(1,), statements=(), stores=((0, "x1"),))
+    return BACKENDS["cuda"].fused.guarded(copying, target, [target, source], 1)
 
 
 @lru_cache(maxsize=1024)

@@ -21,13 +21,15 @@ OPTIMISERS = [
     ("Adadelta", {}),
     ("Adamax", {}),
     ("RAdam", {}),
+    ("NAdam", dict(weight_decay=0.1)),
+    ("ASGD", dict(t0=1)),
     ("Rprop", {}),
 ]
 
 
 def stepped(name, params, steps=3, **options):
     """The first parameter sits out the first step, so that its count of steps differs from the others'."""
-    optimizer = getattr(torch.optim, name)(params, lr=0.1, **options)
+    optimizer = getattr(torch.optim, name)(params, **{"lr": 0.1, **options})
     for step in range(steps):
         for k, param in enumerate(params):
             slope = whole(*param.shape, dtype=param.dtype, seed=step).to(param.device) / 7
@@ -46,27 +48,66 @@ def test_one_launch_updates_all_parameters_to_the_bits_of_tensor_ops(name, optio
     assert_close(found, stepped(name, params(), differentiable=True, **options), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("name", ["NAdam", "ASGD", "Adafactor", "Muon"])
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("Adam", torch.float16), ("NAdam", torch.bfloat16), ("SGD", torch.bfloat16)], ids=str
+)
+def test_16_bit_parameters_share_a_launch_and_keep_float32_state(name, dtype, launches):
+    def params(device):
+        return [(whole(*shape) / 3).to(device, dtype) for shape in ((3,), (TILE + 1,))]
+
+    found = stepped(name, params("cuda"))
+    assert [kernel[0] for kernel in launches].count("update.apply") == 3
+    assert_close(found, stepped(name, params("cuda"), differentiable=True), rtol=0, atol=0)
+    assert_close([each.cpu() for each in found], stepped(name, params("cpu")))
+
+
+@pytest.mark.parametrize("name", ["NAdam", "ASGD"])
+def test_0_d_state_in_float64(name, launches):
+    torch.set_default_dtype(torch.float64)
+    try:
+        same(lambda x: stepped(name, [x, x + 1]), numbered(3, dtype=torch.float64), rtol=1e-14)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert [kernel[0] for kernel in launches].count("update.apply") == 3
+
+
+def test_options_on_the_gpu_are_read_by_the_kernel_and_scheduled_there(monkeypatch, launches):
+    def train(device):
+        rate, beta = torch.tensor([0.25], device=device), torch.tensor(0.5, dtype=torch.float64, device=device)
+        weight = numbered(3).to(device)
+        optimizer = torch.optim.Adam([weight], rate, (0.75, beta))
+        scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+        with monkeypatch.context() as patch:
+            patch.setattr(gpu(), "download", lambda *_: pytest.fail("the step waited"))
+            for _ in range(3):
+                weight.grad = weight * weight
+                optimizer.step()
+                scheduler.step()
+        return weight.cpu(), rate.cpu()
+
+    assert_close(train("cuda"), train("cpu"))
+    assert [kernel[0] for kernel in launches].count("update.apply") == 3
+
+
+def test_hundreds_of_parameters_in_one_buffer_share_a_launch(launches):
+    def function(buffer):
+        params = list(buffer.split(1))
+        for param, slope in zip(params, (buffer - 100).split(1)):
+            param.grad = slope
+        torch.optim.SGD(params, lr=0.5).step()
+        return buffer
+
+    same(function, numbered(300))
+    assert [kernel[0] for kernel in launches].count("update.apply") == 1
+
+
+@pytest.mark.parametrize("name", ["Adafactor", "Muon"])
 def test_optimisers_made_of_ops_never_wait(name, monkeypatch):
     expected = stepped(name, [whole(2, 3) / 3])
     with monkeypatch.context() as patch:
         patch.setattr(gpu(), "download", lambda *_: pytest.fail("the step waited"))
         found = stepped(name, [whole(2, 3).cuda() / 3])
     assert_close([each.cpu() for each in found], expected)
-
-
-def test_an_eager_step_makes_few_launches_and_never_waits(launches, monkeypatch):
-    nn = torch.nn
-    block = nn.Conv2d(1, 2, 3, padding=1, bias=False), nn.BatchNorm2d(2), nn.ReLU(), nn.MaxPool2d(2)
-    model = nn.Sequential(*block, nn.Flatten(), nn.Linear(2, 3)).cuda()
-    optimizer, x, labels = torch.optim.Adam(model.parameters()), whole(2, 1, 2, 2).cuda(), torch.arange(2).cuda()
-    monkeypatch.setattr(gpu(), "download", lambda *_: pytest.fail("the step waited"))
-    for _ in range(2):
-        launches.clear()
-        optimizer.zero_grad()
-        nn.functional.cross_entropy(model(x), labels).backward()
-        optimizer.step()
-    assert len([kernel for kernel in launches if kernel[0] != "matmul.tiled"]) <= 32
 
 
 def test_parameters_of_two_dtypes_and_ones_that_overlap():

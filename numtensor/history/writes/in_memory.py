@@ -25,7 +25,7 @@ from numtensor.primitives.indexing import gather
 from numtensor.primitives.pointwise import NE, OR
 from numtensor.primitives.scatter_into import scatterer
 from numtensor.primitives.views import constant
-from numtensor.primitives.writes import copier
+from numtensor.primitives.writes import copier, guarded_copier
 
 _INTEGERS = {1: dtypes.uint8, 2: dtypes.int16, 4: dtypes.int32, 8: dtypes.int64}  # by their bytes
 
@@ -42,15 +42,15 @@ def updater(primitive: Pointwise, target: Layout, *operands: Any) -> Run | None:
 forget_updaters = updater.cache_clear
 
 
-def copy_into(target: Tensor, value: Operand) -> None:
-    """The caller gives the storage its new version."""
+def copy_into(target: Tensor, value: Operand, is_guarded: bool = False) -> None:
+    """The caller gives the storage its new version. For `is_guarded`, see `guarded_copier`."""
     layout = target._layout
     if not isinstance(value, Tensor):
         copier(layout, None)(target._address, value)
         return
     if value._storage is target._storage and overlap(value._address, value._layout, target._address, layout):
         value = clone(value)
-    copier(layout, value._layout)(target._address, value._address)
+    (guarded_copier if is_guarded else copier)(layout, value._layout)(target._address, value._address)
 
 
 def scatter_flat(flat: Tensor, index: Tensor, source: Tensor, combine: str) -> None:

@@ -99,4 +99,10 @@ def fused(
 
 def guarded(formula: Formula, frame: Layout, operands: Sequence[Layout | Total | dtype], cost: int) -> Run:
     """`fused`, which does nothing while a bad index waits to be raised."""
-    return fused(formula, frame, operands, cost, faults.record().address)
+    launch = fused(formula, frame, operands, cost, faults.record().address)
+
+    def run(*values: Any) -> None:
+        faults.rely_on_record()
+        launch(*values)
+
+    return run

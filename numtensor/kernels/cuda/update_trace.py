@@ -8,10 +8,11 @@ from __future__ import annotations
 from functools import cache, partialmethod
 from typing import Any, NamedTuple
 
-from numtensor.kernels.scalar import updates
+from numtensor.kernels.scalar import update_scalars, updates
 
 NUMBERS = "lr", "weight_decay", *(f"setting{k}" for k in range(updates.SETTING_COUNT))
 ELEMENTS = "p", "g", "a", "b", "c"  # of the parameter, its gradient and its state
+AS_STORED = "as_stored"  # the one function that is not in `scalar.pointwise`: it rounds to the dtype of the step
 
 
 class ScalarCall(NamedTuple):
@@ -22,7 +23,8 @@ class ScalarCall(NamedTuple):
 
 class Trace:
     def __init__(self) -> None:
-        self.per_parameter: list[ScalarCall] = []  # in float64, from `step` and NUMBERS
+        self.per_parameter: list[ScalarCall] = []  # in float64, from `step`, NUMBERS and each `scalar{k}`
+        self.scalars: list[str] = []  # the new value of each of those 0-d tensors of state
         self.coefficients: list[str] = []  # those of their results that the elements need; the k-th is `coefficient{k}`
         self.per_element: list[ScalarCall] = []  # in the parameter's dtype
         self.results: dict[str, str] = {}  # the new value of each of ELEMENTS but the gradient
@@ -61,6 +63,7 @@ class Symbol:
     __rsub__ = partialmethod(_reflected, "sub")
     __rmul__ = partialmethod(_reflected, "mul")
     __rtruediv__ = partialmethod(_reflected, "div")
+    __rpow__ = partialmethod(_reflected, "pow")
 
 
 @cache
@@ -76,6 +79,11 @@ def traced(name: str, options: tuple[str, ...]) -> Trace:
     )
     p, g, *state = (Symbol(trace, each, is_element=True) for each in ELEMENTS)
     step, lr, weight_decay, *settings = (Symbol(trace, each, is_element=False) for each in ("step", *NUMBERS))
+    if scalars := update_scalars.BY_FORMULA.get(name):
+        old = [Symbol(trace, f"scalar{k}", is_element=False) for k in range(len(scalars.names))]
+        on = update_scalars.Arithmetic(lambda x: trace.call(AS_STORED, x), arithmetic.maximum)
+        new, own_settings = scalars.advance(old, step, lr, settings, on)
+        trace.scalars, settings = list(map(str, new)), list(own_settings)
     new_p, new_state = updates.build(name, options, arithmetic)(p, g, state, step, lr, weight_decay, settings)
     trace.results = dict(zip("pabc", map(str, (new_p, *new_state))))
     return trace

@@ -22,7 +22,10 @@ def set_rate(group: Group, rate: Any) -> None:
     is_learnt = any(isinstance(each, Tensor) and varies(each) for each in (group["lr"], rate))
     if isinstance(group["lr"], Tensor) and not is_learnt:
         with switched(grad_enabled=False):
-            group["lr"].fill_(float(rate))
+            if isinstance(rate, Tensor) and rate.is_cuda:  # reading it would wait
+                group["lr"].copy_(rate.reshape(()))
+            else:
+                group["lr"].fill_(float(rate))
     else:
         group["lr"] = _snapshot(rate)
 

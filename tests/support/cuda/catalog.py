@@ -124,11 +124,15 @@ def fused_kernels() -> list[Kernel]:
 
 
 def update_kernels() -> Iterator[Kernel]:
-    """Each optimiser with all its options on, and the default Adam in float64."""
+    """Each optimiser with all its options on, and Adam in the other dtypes."""
     for name, element, used, *options in (
         ("sgd", "float32", (1, 0, 0), "momentum", "dampening", "maximize", "penalty"),
         ("adam", "float32", (1, 1, 1), "amsgrad", "shrink"),
         ("adam", "float64", (1, 1, 0)),
+        ("adam", "float16", (1, 1, 0)),
+        ("adam", "bfloat16", (1, 1, 0)),
+        ("nadam", "float32", (1, 1, 0), "shrink"),
+        ("asgd", "float32", (1, 0, 0), "penalty"),
         ("rmsprop", "float32", (1, 1, 1), "momentum", "centered"),
         ("adagrad", "float32", (1, 0, 0)),
         ("adadelta", "float32", (1, 1, 0)),
@@ -136,7 +140,8 @@ def update_kernels() -> Iterator[Kernel]:
         ("radam", "float32", (1, 1, 0), "shrink"),
         ("rprop", "float32", (1, 1, 0)),
     ):
-        yield "update.prepare", name, element, *options
+        if not dtypes.BY_NAME[element].is_half:  # whose state is float32
+            yield "update.prepare", name, element, *options
         yield "update.apply", name, element, *used, *options
 
 
