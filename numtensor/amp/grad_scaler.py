@@ -6,6 +6,7 @@ import math
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from numtensor.amp.autocast_mode import checked_device_type
@@ -14,6 +15,7 @@ from numtensor.core import devices
 from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
 from numtensor.operations.creation import full
+from numtensor.operations.joining import stack
 
 _RANGE = dtypes.finfo(dtypes.float32)  # of the scale
 
@@ -26,7 +28,9 @@ class _Unscaled:
     verdicts: list[Tensor]  # for each device, whether all gradients there are finite
     has_stepped: bool = False
 
+    @cached_property
     def is_finite(self) -> bool:
+        """It is read once, since a second wait would be for the optimiser's step too."""
         return all(self.verdicts)
 
 
@@ -98,13 +102,11 @@ class GradScaler:
                 "keep the parameters in float32, and run the model under autocast"
             )
         factor = 1 / self.get_scale()
-        verdicts: dict[str, Tensor] = {}
+        by_device: dict[str, list[Tensor]] = {}
         with switched(grad_enabled=False):
             for grad in grads:
-                is_finite = grad.mul_(factor).isfinite().all()
-                device = grad._layout.device
-                verdicts[device] = verdicts[device] & is_finite if device in verdicts else is_finite
-        self._unscaled[id(optimizer)] = _Unscaled(optimizer, list(verdicts.values()))
+                by_device.setdefault(grad._layout.device, []).append(grad.mul_(factor).isfinite().all())
+        self._unscaled[id(optimizer)] = _Unscaled(optimizer, [stack(each).all() for each in by_device.values()])
 
     def step(self, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         """`optimizer.step(*args, **kwargs)` on the unscaled gradients, or None if any of them is not finite."""
@@ -118,7 +120,7 @@ class GradScaler:
         if record.has_stepped:
             raise RuntimeError("GradScaler.step: step has been called for this optimiser; call update first")
         record.has_stepped = True
-        return optimizer.step(*args, **kwargs) if record.is_finite() else None
+        return optimizer.step(*args, **kwargs) if record.is_finite else None
 
     def update(self, new_scale: float | Tensor | None = None) -> None:
         """Adapt the scale, or set it to `new_scale`. Call it once in each iteration, after all optimisers' steps."""
@@ -131,7 +133,7 @@ class GradScaler:
         if not self._unscaled:
             raise RuntimeError("GradScaler.update: no gradients have been checked since the last one; call step first")
         scale = self.get_scale()
-        if not all(record.is_finite() for record in self._unscaled.values()):
+        if not all(record.is_finite for record in self._unscaled.values()):
             self._good_steps = 0
             return max(scale * self._backoff_factor, _RANGE.tiny)
         self._good_steps += 1

@@ -12,7 +12,7 @@ from numtensor.operations.arguments.tensors import require_floats, require_rank
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.statistics import vector_norm
 from numtensor.primitives.copies import cast
-from numtensor.primitives.indexing import require
+from numtensor.primitives.indexing import require_now
 from numtensor.primitives.linalg import MATMUL
 from numtensor.primitives.retyping import as_complex, as_real, real_part
 from numtensor.primitives.views import detach, reshape
@@ -48,7 +48,7 @@ def _inner_products(a: Tensor, b: Tensor) -> Tensor:
 def _checked_weights(name: str, weights: Tensor, count: int) -> Tensor:
     if weights._layout.ndim > 1 or weights._layout.numel != count:
         raise RuntimeError(f"{name} must be a vector of {count}, one for each observation, not {list(weights.shape)}")
-    require(weights >= 0, f"cov: {name} must not be negative")
+    require_now(weights >= 0, f"cov: {name} must not be negative")
     return cast(weights, dtypes.float64)
 
 
@@ -80,7 +80,7 @@ def cov(
         freedom = count - as_scalar("correction", correction, real_part(gaps))
     else:
         total = weights.sum()
-        require(total != 0 if count else True, "cov: the weights sum to zero")
+        require_now(total != 0 if count else True, "cov: the weights sum to zero")
         shares = weights / total
         real = dtype.to_real()
         gaps = _deviations(x, dtype, cast(shares, real))

@@ -17,7 +17,7 @@ from numtensor.operations.arguments.tensors import require_floats, require_rank
 from numtensor.operations.creation import linspace
 from numtensor.operations.declaring.declaration import op
 from numtensor.primitives.copies import cast, clone, full
-from numtensor.primitives.indexing import require, scatter
+from numtensor.primitives.indexing import require_now, scatter
 from numtensor.primitives.normalization import AFFINE
 from numtensor.primitives.ordering import SEARCH
 from numtensor.primitives.pointwise import where
@@ -42,7 +42,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     if weights is not None and weights._layout.shape != input._layout.shape:
         raise RuntimeError(f"weights must have shape {list(input._layout.shape)}, not {list(weights._layout.shape)}")
     bins = cast(input, dtypes.int64)
-    require(bins >= 0, "bincount: the integers must not be negative")
+    require_now(bins >= 0, "bincount: the integers must not be negative")
     remedy = "the result's size would differ between them. Use index_add into zeros of a fixed size"
     size = max(read(bins.amax(), "bincount", remedy).item() + 1 if bins._layout.numel else 0, minlength)
     totals = _totals(bins, size, weights)
@@ -82,7 +82,7 @@ def _own_range(name: str, x: Tensor) -> Range:
     if not x._layout.numel:
         return _given_range(0, 1, x)
     low, high = x.amin(), x.amax()
-    require(low.isfinite() & high.isfinite(), f"{name}: the range of the input is not finite; give a range")
+    require_now(low.isfinite() & high.isfinite(), f"{name}: the range of the input is not finite; give a range")
     return low, high
 
 
@@ -113,7 +113,7 @@ def _edges(name: str, x: Tensor, bins: Any, ends: Sequence[float] | None) -> Ten
             raise TypeError("give either the edges of the bins, or their number and a range")
         if bins._layout.ndim > 1 or len(bins) < 2 or bins._layout.dtype is not x._layout.dtype:
             raise RuntimeError(f"edges must be a {x._layout.dtype.name} vector of at least 2, not {bins._layout}")
-        require(bins[:-1] <= bins[1:], f"{name}: the edges of the bins must be in increasing order")
+        require_now(bins[:-1] <= bins[1:], f"{name}: the edges of the bins must be in increasing order")
         return clone(bins)
     low, high = _own_range(name, x) if ends is None else _given_range(ends[0], ends[1], x)
     margin = cast(low == high, x._layout.dtype) * 0.5

@@ -14,7 +14,7 @@ from numtensor.errors import OutOfMemoryError
 from numtensor.operations.arguments.dims import as_int, as_ints
 from numtensor.operations.arguments.tensors import require_rank
 from numtensor.operations.declaring.declaration import op
-from numtensor.operations.indexing import repeat_interleave, take
+from numtensor.operations.indexing import repeated_positions, take
 from numtensor.operations.joining import stack
 from numtensor.operations.searching import coordinates
 from numtensor.primitives.copies import cast, clone, full
@@ -29,7 +29,7 @@ def _ranges(starts: Tensor, stops: Tensor, total: int) -> tuple[Tensor, Tensor]:
     if total >> _MOST_BITS:
         raise OutOfMemoryError(f"{total} indices are more than any tensor can hold; ask for fewer")
     lengths = stops - starts
-    owners = repeat_interleave(lengths, output_size=total)
+    owners = repeated_positions(lengths, total)
     return owners, iota(total, starts._layout.device) + gather(stops - lengths.cumsum(0), owners, 0)
 
 

@@ -349,8 +349,16 @@ def repeat_interleave(
         return reshape(copies, (*shape[:dim], shape[dim] * times, *after))
     counts = expand(_as_index(require_rank("repeats", repeats, 0, 1)), (shape[dim],))
     require(counts >= 0, "repeat_interleave: repeats must not be negative")
-    total = read(counts.sum(), "the result's size", "pass output_size").item() if output_size is None else output_size
-    require(counts.sum() == total, f"repeat_interleave: repeats do not add up to output_size {total}")
+    if output_size is None:
+        output_size = read(counts.sum(), "the result's size", "pass output_size").item()
+    else:
+        adds_up = output_size >= 0 and counts.sum() == output_size
+        require(adds_up, f"repeat_interleave: repeats do not add up to output_size {output_size}")
+    return index_select(x, dim, repeated_positions(counts, output_size))
+
+
+def repeated_positions(counts: Tensor, total: int) -> Tensor:
+    """Each position of a vector, as often as it says. The counts are not negative, and add up to `total`."""
     ends = apply1(CUMSUM, counts, 0)
     steps = indexing.scatter(zeros(ends._layout.resized([total + 1])), ends, constant(1, ends._layout), 0, "sum")
-    return index_select(x, dim, apply1(CUMSUM, narrow(steps, 0, 0, total), 0))
+    return apply1(CUMSUM, narrow(steps, 0, 0, total), 0)

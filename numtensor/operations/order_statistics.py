@@ -16,7 +16,7 @@ from numtensor.operations.arithmetic import lerp
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.reductions import ValuesAndIndices, cummax, reduced_shape
 from numtensor.primitives.copies import cast, full
-from numtensor.primitives.indexing import gather, positions
+from numtensor.primitives.indexing import gather, positions, require
 from numtensor.primitives.ordering import places_of_ranks
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.reductions import ARGMAX, ARGSORT, SUM
@@ -128,9 +128,10 @@ def _between(low: Tensor, high: Tensor, weight: Tensor) -> Tensor:
 def _fractions(q: Any, like: Tensor) -> Tensor:
     """`q` as a tensor of up to one dim, whose derivative is kept."""
     q = as_operand(q)
-    require_that((q >= 0) & (q <= 1), "q", q, "must lie between 0 and 1", RuntimeError)
     if not isinstance(q, Tensor):
+        require_that(0 <= q <= 1, "q", q, "must lie between 0 and 1", RuntimeError)
         return full(like._layout.resized((), dtypes.float64), q)
+    require((q >= 0) & (q <= 1), "q must lie between 0 and 1")
     return on_device_of(require_floats(require_rank("q", q, 0, 1)), like._layout)
 
 

@@ -24,7 +24,7 @@ from numtensor.operations.creation import as_leaf, layout_like, new_layout
 from numtensor.operations.declaring.declaration import op
 from numtensor.primitives.copies import cast, contiguous_copy
 from numtensor.primitives.families.pointwise import result_dtype
-from numtensor.primitives.indexing import require
+from numtensor.primitives.indexing import require, require_now
 from numtensor.primitives.ordering import SEARCH
 from numtensor.primitives.pointwise import LOG, LOG1P, where
 from numtensor.primitives.random import AMBIGUOUS_DRAW, RANDOM, Draw, Stream
@@ -284,7 +284,7 @@ def normal(
         layout = first.resized(broadcast_shapes("normal", [each.shape for each in layouts]), result_dtype(layouts))
     else:
         layout = new_layout(as_ints("size", size), dtype, device)
-    require(std >= 0, "normal: std must not be negative")
+    require_now(std >= 0, "normal: std must not be negative")
     values = _draw_parts("normal", layout.dense(layout.dtype.compute), generator) * std + mean
     values = cast(values, layout.dtype) if layout.dtype.is_half else values
     if not has_derivatives(values):
@@ -315,8 +315,10 @@ def multinomial(
     layout, last = weights._layout, weights._layout.ndim - 1
     if (num_samples := as_int("num_samples", num_samples)) < 1:
         raise RuntimeError(f"num_samples must be positive, not {num_samples}")
+    needed, too_few = 1 if replacement else num_samples, "multinomial: too few weights are positive"
+    require(needed <= layout.shape[last], too_few)
     require((weights >= 0) & (weights < math.inf), "multinomial: weights must be finite and not negative")
-    require((weights > 0).sum(last) >= (1 if replacement else num_samples), "multinomial: too few weights are positive")
+    require((weights > 0).sum(last) >= needed, too_few)
     if not replacement:  # the winners of a race of exponential clocks
         times = LOG(exponentials(layout, generator)) - LOG(weights)
         return contiguous_copy(narrow(apply1(ARGSORT, times, (last, False)), last, 0, num_samples))

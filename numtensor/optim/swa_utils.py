@@ -132,12 +132,14 @@ class AveragedModel(Module):
             averaged, copied = [], averaged + copied
         elif self.use_buffers:
             averaged, copied = averaged + copied, []
+        reads_count = not observed and _own_formula(update) is not None  # which on the GPU would be a wait
         alike: dict[Any, list[tuple[Tensor, Tensor]]] = {}
         for own, present in averaged:
             alike.setdefault((own._layout.device, own._layout.dtype), []).append((own, present))
         with switched(grad_enabled=False):
             for (device, _), pairs in alike.items():
-                update([own for own, _ in pairs], [present for _, present in pairs], self.n_averaged.to(device))
+                count = self.n_averaged if reads_count else self.n_averaged.to(device)
+                update([own for own, _ in pairs], [present for _, present in pairs], count)
             for own, present in copied:
                 own.copy_(present)
             self.n_averaged.add_(1)

@@ -208,11 +208,24 @@ def scatter(x: Tensor, index: Tensor, source: Tensor, dim: int, combine: str = "
     return apply(SCATTER, x, index, source, params=(dim, combine))
 
 
-def require(holds: Tensor | bool, message: str) -> None:
-    """Raise a RuntimeError unless all of `holds` is true. It reads no value in Python, so it works under vmap."""
+def _check_all(check: CheckRange, holds: Tensor | bool, message: str) -> None:
     if isinstance(holds, Tensor):
         if holds._layout.numel > _MOST_WIDENED:
             holds = apply1(AMIN, holds, (tuple(range(holds._layout.ndim)), False))
-        apply1(REQUIRE, cast(holds, dtypes.int64), (1, 2, RuntimeError, message))
+        template = message.replace("{", "{{").replace("}", "}}")
+        apply1(check, cast(holds, dtypes.int64), (1, 2, RuntimeError, template))
     elif not holds:
         raise RuntimeError(message)
+
+
+def require(holds: Tensor | bool, message: str) -> None:
+    """Raise a RuntimeError unless all of `holds` is true. It reads no value in Python, so it works under vmap.
+
+    The GPU reports it at its next wait, like a bad index. So the kernels that follow must be safe on any values.
+    """
+    _check_all(CHECK_RANGE, holds, message)
+
+
+def require_now(holds: Tensor | bool, message: str) -> None:
+    """`require` that waits for the GPU. It is for errors that PyTorch raises at once there, so programs catch them."""
+    _check_all(REQUIRE, holds, message)

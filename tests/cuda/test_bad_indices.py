@@ -111,11 +111,113 @@ def test_a_replay_stops_its_later_writes():
     assert x.tolist() == [9, 17]
 
 
-def test_checks_of_values_raise_at_once():
-    x = on_gpu(6, 8)
-    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
-        x //= on_gpu(2, 0)
-    assert x.tolist() == [6, 8]
+def test_a_replay_of_indexed_writes_is_stopped_too():
+    @torch.compile(fullgraph=True)
+    def put(x, index):
+        x[index] = x[index] + 1
+
+    x, good, bad = torch.zeros(64, device="cuda"), on_gpu(1), on_gpu(64)
+    for _ in range(3):
+        put(x, good)
+    put(x, bad)
+    put(x, good)
+    with pytest.raises(IndexError, match="64"):
+        torch.cuda.synchronize()
+    assert x.tolist() == [0, 3] + [0] * 62
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "wrap"),
+    [
+        ("NAdam", {}, None),
+        ("ASGD", dict(t0=0), None),
+        ("NAdam", dict(differentiable=True), None),
+        ("Adafactor", {}, None),
+        ("Muon", dict(ns_steps=1), None),
+        ("SGD", dict(momentum=0.5), torch.compile(fullgraph=True)),
+    ],
+    ids=["NAdam", "ASGD", "with ops", "Adafactor", "Muon", "compiled by itself"],
+)
+def test_no_optimiser_steps_while_an_error_waits(name, options, wrap):
+    """The first round is also the one in which `compile` traces."""
+    weight = numbered(2, 2).cuda()
+    weight.grad = weight + 1
+    optimizer = getattr(torch.optim, name)([weight], lr=0.1, **options)
+    optimizer.step()
+    step = wrap(optimizer.step) if wrap else optimizer.step
+
+    def everything():
+        return [each.tolist() for each in (weight, *optimizer.state[weight].values())]
+
+    for _ in range(3 if wrap else 1):
+        before = everything()
+        with pytest.raises(IndexError, match="index 7"):
+            weight[on_gpu(7)]
+            step()
+            torch.cuda.synchronize()
+        assert everything() == before
+        step()
+        assert everything()[0] != before[0]
+
+
+@pytest.mark.parametrize("search", [None, "strong_wolfe"])
+def test_lbfgs_raises_before_it_takes_a_spoilt_step(search):
+    weight = whole(2, 3).cuda().requires_grad_()
+    optimizer = torch.optim.LBFGS([weight], line_search_fn=search)
+
+    def closure():
+        loss = F.cross_entropy(weight, on_gpu(0, 3))
+        loss.backward()
+        return loss
+
+    with pytest.raises(IndexError, match="target 3"):
+        optimizer.step(closure)
+    assert weight.tolist() == whole(2, 3).tolist()
+
+
+BAD_VALUES = {
+    "binary_cross_entropy": lambda x: F.binary_cross_entropy(x, x / 9),
+    "multi_margin_loss": lambda x: F.multi_margin_loss(x, on_gpu(0, 3)),
+    "multilabel_margin_loss": lambda x: F.multilabel_margin_loss(x[0], on_gpu(-2, 3, 0)),
+    "ctc_loss": lambda x: F.ctc_loss(x[:, None], on_gpu(3), [2], [1]),
+    "embedding_bag": lambda x: F.embedding_bag(on_gpu(0, 2), x, on_gpu(0)),
+    "max_unpool1d": lambda x: F.max_unpool1d(x[:1], on_gpu([0, 2, 6]), 2),
+    "take": lambda x: x.take(on_gpu(6)),
+    "repeat_interleave": lambda x: x.repeat_interleave(on_gpu(5, -1), 0, output_size=4),
+    "masked_scatter": lambda x: x.masked_scatter(x > 0, x[0]),
+    "segment_reduce": lambda x: torch.segment_reduce(x[0], "sum", offsets=on_gpu(9, -4)),
+    "floor_divide": lambda x: on_gpu(6, 8).floor_divide(on_gpu(2, 0)),
+    "remainder": lambda x: on_gpu(6, 8).remainder(on_gpu(2, 0)),
+    "quantile": lambda x: x.quantile(x[1, 1]),
+    "multinomial": lambda x: (-x).multinomial(2, replacement=True),
+    "bernoulli": lambda x: x.bernoulli(),
+    "poisson": lambda x: torch.poisson(-x),
+    "standard_gamma": lambda x: torch.standard_gamma(-x),
+}
+
+
+@pytest.mark.parametrize("name", BAD_VALUES)
+def test_a_bad_value_is_reported_at_the_next_wait_under_the_users_op(name):
+    BAD_VALUES[name](numbered(2, 3).cuda())
+    with pytest.raises((IndexError, RuntimeError), match=f"^{name}: ") as caught:
+        torch.cuda.synchronize()
+    assert "first wait after the op" in caught.value.__notes__[0]
+    torch.cuda.synchronize()
+
+
+def test_an_assertion_keeps_its_text():
+    torch._assert_async(on_gpu(0), "no {key}")
+    with pytest.raises(RuntimeError, match=r"no \{key}"):
+        torch.cuda.synchronize()
+
+
+def test_errors_that_programs_catch_are_raised_at_once():
+    weight = on_gpu(1.0)
+    weight.grad = on_gpu(float("inf"))
+    with pytest.raises(RuntimeError, match="not finite"):
+        torch.nn.utils.clip_grad_norm_(weight, 1, error_if_nonfinite=True)
+    with pytest.raises(ValueError, match="scale"):
+        torch.distributions.Normal(weight, -weight)
 
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")

@@ -12,7 +12,9 @@ from numtensor.kernels.cuda.runtime import blas
 from numtensor.kernels.cuda.runtime import device as runtime
 from numtensor.kernels.cuda.runtime.abi import SIMULATED, TILE
 from numtensor.testing import assert_close
+from tests.support.cuda import small_steps
 from tests.support.cuda.comparing import FLOATS, numbered, whole
+from tests.support.cuda.dry_run import dry_run
 from tests.support.cuda.stand_in import StandIn, routine
 from tests.support.cuda.users_kernel import difference, shorter
 
@@ -119,6 +121,32 @@ def test_a_training_step():
 def test_a_training_step_as_a_graph(calls):
     assert_close(trained(torch.compile(fullgraph=True)), trained(lambda step: step))
     assert calls["cuGraphLaunch"] >= 3 * calls["cuGraphInstantiate"] > 0
+
+
+each_model = pytest.mark.parametrize("build", small_steps.BUILDERS, ids=lambda build: build.__name__)
+
+
+@each_model
+def test_a_step_of_a_typical_model_is_one_graph(build, calls, monkeypatch):
+    with dry_run() as work:
+        step = torch.compile(small_steps.training_step(build), fullgraph=True)
+        for _ in range(2):  # the first makes the optimiser's state, and the second is traced
+            step()
+        monkeypatch.setattr(runtime.gpu(), "download", lambda *_: work.append("wait"))
+        work.clear()
+        step()
+    assert work == ["copy.copy_pieces", "graph"]  # the learning rate is an input, which one launch fills in
+
+
+@each_model
+@pytest.mark.skipif(SIMULATED, reason="it would take a minute")
+def test_those_graphs_give_the_losses_of_eager_steps(build):
+    def losses(wrap):
+        step = wrap(small_steps.training_step(build))
+        return [step().item() for _ in range(4)]
+
+    tolerance = 1e-2 if build is small_steps.mixed_precision else 1e-4
+    assert losses(torch.compile(fullgraph=True)) == pytest.approx(losses(lambda step: step), rel=tolerance)
 
 
 def several_kernels(x):

@@ -86,13 +86,17 @@ def _lengths(what: str, given: Lengths, batch: int, most: int, device: str) -> T
     return to_device(lengths, device)
 
 
-def _split(targets: Tensor, lengths: Tensor, steps: int) -> Tensor:
-    """Concatenated targets as rows. What lies beyond `steps` is left out, since no such target can be aligned."""
+def _longest(lengths: Lengths, at_most: int) -> int:
+    """It takes the lengths as they were given, since only those on the GPU cost a wait."""
+    if not isinstance(lengths, Tensor):
+        return max(min(max(as_ints("target_lengths", lengths)), at_most), 0)
+    return min(int(read(lengths.amax(), "ctc_loss")), at_most) if at_most and may_read() else at_most
+
+
+def _split(targets: Tensor, lengths: Tensor, width: int) -> Tensor:
+    """Concatenated targets as rows of this width."""
     total = targets._layout.numel
     require(lengths.sum() == total, f"ctc_loss: target_lengths must add up to the {total} concatenated targets")
-    width = min(total, steps)
-    if width and may_read():
-        width = min(width, int(read(lengths.amax(), "ctc_loss")))
     places = lengths.cumsum(0) - lengths + iota(width, targets._layout.device)
     return targets[places.clamp_max(total - 1)]
 
@@ -147,7 +151,9 @@ def ctc_loss(
     lengths = _lengths("target_lengths", target_lengths, batch, targets._layout.shape[-1], device)
     labels = to_device(cast(targets, dtypes.int64), device)
     if labels._layout.ndim == 1:
-        labels = _split(labels, lengths, steps) if is_batched else labels.unsqueeze(0)
+        # What lies beyond `steps` is left out, since no such target can be aligned.
+        most = min(labels._layout.numel, steps)
+        labels = _split(labels, lengths, _longest(target_lengths, most)) if is_batched else labels.unsqueeze(0)
     labels = where(iota(labels._layout.shape[1], device) < lengths, labels, blank)
     require((labels >= 0) & (labels < classes), f"ctc_loss: each target must lie in [0, {classes})")
 

@@ -97,7 +97,8 @@ class AdaptiveLogSoftmaxWithLoss(Module):
                 f"{list(target_.shape)}"
             )
         features, labels = input_.reshape(target_.numel(), input_.shape[-1]), target_.reshape(-1)
-        require((labels >= 0) & (labels < self.n_classes), f"each target must lie in [0, {self.n_classes})")
+        is_class = (labels >= 0) & (labels < self.n_classes)
+        require(is_class, f"AdaptiveLogSoftmaxWithLoss: each target must lie in [0, {self.n_classes})")
         head_labels, scores = labels, features.new_zeros(len(labels))
         for place, (cluster, (low, high)) in enumerate(zip(self.tail, itertools.pairwise(self.cutoffs))):
             inside = (labels >= low) & (labels < high)

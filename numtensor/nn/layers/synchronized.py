@@ -10,7 +10,7 @@ from numtensor.core.tensor import Tensor
 from numtensor.nn.layers.normalization import _BatchNorm
 from numtensor.nn.module import Module
 from numtensor.operations.joining import cat
-from numtensor.primitives.indexing import require
+from numtensor.primitives.indexing import require_now
 
 
 class _SumOverRanks(Function):
@@ -61,7 +61,7 @@ class SyncBatchNorm(_BatchNorm):
         sums = rows.sum(0, dtype=dtypes.float64)  # which also counts exactly
         totals = _SumOverRanks.apply(cat([sums, sums.new_full((1,), len(rows))]))
         count = totals[-1].detach()
-        require(count > 1, "SyncBatchNorm: training needs more than one value for each channel over all ranks")
+        require_now(count > 1, "SyncBatchNorm: training needs more than one value for each channel over all ranks")
         mean = totals[:-1] / count
         gaps = rows - mean.to(x.dtype)
         variance = _SumOverRanks.apply(gaps.square().sum(0, dtype=dtypes.float64)) / count

@@ -15,7 +15,7 @@ from numtensor.operations.declaring.declaration import op
 from numtensor.operations.joining import cat, stack
 from numtensor.operations.statistics import vector_norm
 from numtensor.primitives.copies import cast
-from numtensor.primitives.indexing import require
+from numtensor.primitives.indexing import require_now
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.retyping import as_real
 
@@ -42,7 +42,7 @@ def _total_norm(tensors: list[Tensor], order: float, error_if_nonfinite: bool = 
     norms = [vector_norm(cast(each, each._layout.dtype.compute), order) for each in tensors]
     total = vector_norm(stack(norms), order or 1) if norms else zeros(())
     if error_if_nonfinite:
-        require(total.isfinite(), "the total norm is not finite, so the gradients cannot be clipped")
+        require_now(total.isfinite(), "the total norm is not finite, so the gradients cannot be clipped")
     return total
 
 

@@ -20,7 +20,6 @@ Status = enum.IntEnum("Status", ["CUDA_SUCCESS", "CUDA_ERROR_INVALID_VALUE", "CU
 
 def reference_gemm(element, result):
     """cuBLAS's strided batched product as its manual defines it, with its limits on leading dimensions."""
-    assert result is element
 
     def matrix(address, flipped, rows, columns, leading):
         length, lines = (columns, rows) if flipped else (rows, columns)
@@ -31,7 +30,7 @@ def reference_gemm(element, result):
         return (stored.T, stored, stored.conj())[flipped]
 
     def gemm(flip_a, flip_b, m, n, k, a, lda, a_stride, b, ldb, b_stride, c, ldc, c_stride, count):
-        assert ldc >= m
+        assert ldc >= m and result is element
         for i in range(0, count * element.itemsize, element.itemsize):
             product = matrix(a + i * a_stride, flip_a, m, k, lda) @ matrix(b + i * b_stride, flip_b, k, n, ldb)
             for number, column in enumerate(np.ascontiguousarray(product.T)):
