@@ -16,6 +16,7 @@ from numtensor.compilation.executable import Executable, ResultPlace
 from numtensor.compilation.input_aliasing import InputAliasing
 from numtensor.compilation.outputs import Outputs
 from numtensor.core.conjugates import followers
+from numtensor.core.lent_conjugates import catch_up, watched
 from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor
 from numtensor.core.versions import new_version
@@ -59,6 +60,8 @@ class Variant:
     ) -> Any:
         """Takes what the guard has fetched. `is_unchanged` runs the guard again, for `backward_runs_users_code`."""
         outputs = self.outputs
+        if watched:
+            catch_up(tensors)
         inputs = tensors + list(map(full, self.setting_layouts, numbers))
         starts = {stream: stream.advance(count) for stream, count in self.advances.items()}
         late: list[int] = []  # the kernels' arguments that are no addresses

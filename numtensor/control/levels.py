@@ -19,6 +19,7 @@ from numtensor.control.eager import is_traced
 from numtensor.control.fallback import Unstageable, staged_or_in_python
 from numtensor.control.masking import MaskLevel
 from numtensor.core.dispatch import current
+from numtensor.core.lent_conjugates import catch_up, watched
 from numtensor.core.level import Level
 from numtensor.core.primitive import Values
 from numtensor.core.state import state, switched
@@ -150,6 +151,8 @@ class Transformable(Construct):
         level = state.level
         operands = list(map(current, operands))
         if level is None:
+            if watched:
+                catch_up(operands)
             results = list(map(allocate, self.layouts))
             self.kernel([x._layout for x in operands])(*[x._address for x in (*results, *operands)])
             return tuple(self._recorded(operands, results))

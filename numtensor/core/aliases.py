@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from numtensor.base.layout import Layout
     from numtensor.core.hooks import ViewLink
     from numtensor.core.level import Level
+    from numtensor.core.sharing import Fingerprint
     from numtensor.core.tensor import Tensor
 
 
@@ -136,6 +137,7 @@ class PendingWriteBack(NamedTuple):
     stand_in: Tensor
     recorded: bool  # some write to it belongs in the history of the source
     op: str  # the latest that wrote to it, for error messages
+    fingerprint: Fingerprint | None  # of the source at the first write, if NumPy can write to it too
 
 
 class Loans(NamedTuple):
@@ -184,10 +186,10 @@ class AliasingState:
             view._synced_at = -view._synced_at
             loans.views.append(weakref.ref(view))
 
-    def schedule_write_back(self, op: str, stand_in: Tensor, recorded: bool) -> None:
+    def schedule_write_back(self, op: str, stand_in: Tensor, recorded: bool, fingerprint: Fingerprint | None) -> None:
         earlier = self.write_backs.get(id(stand_in))
         was_recorded = earlier is not None and earlier.recorded
-        self.write_backs[id(stand_in)] = PendingWriteBack(stand_in, recorded or was_recorded, op)
+        self.write_backs[id(stand_in)] = PendingWriteBack(stand_in, recorded or was_recorded, op, fingerprint)
 
 
 def batch_stride(base: Tensor) -> int | None:

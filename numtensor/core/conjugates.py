@@ -6,6 +6,8 @@ copy that is still alive. And a write to a copy goes to the original, from where
     h = z.mH     # a copy, listed in `followers` under the storage of z
     z[0] = 1j    # also writes -1j to h[:, 0]
     h[0] = 2j    # writes -2j to z[:, 0], and so 2j to h[0]
+
+`core/lent_conjugates.py` deals with writes that NumPy makes to the original.
 """
 
 from __future__ import annotations
@@ -16,6 +18,7 @@ from typing import Any
 
 from numtensor.base.layout import Layout
 from numtensor.core.extents import addresses_of
+from numtensor.core.lent_conjugates import watch_if_exposed, watched
 from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
 
@@ -51,6 +54,8 @@ def as_conjugate(copy: Tensor, original: Tensor) -> Tensor:
     followers.setdefault(follower.storage_id, {})[id(follower)] = follower
     if copy._level is not None:
         as_conjugate(copy._inner, original._inner)
+    elif original._storage.sharing or watched:
+        watch_if_exposed(copy, follower.layout)
     return copy
 
 
@@ -76,6 +81,14 @@ def copies_following(storage_id: int) -> Iterator[Tensor]:
         if (copy := follower()) is not None and is_conjugate(copy):
             yield copy
             yield from copies_following(id(copy._storage))
+
+
+def watch_followers(storage: Any) -> None:
+    """Another library has just got this memory."""
+    for follower in list(followers.get(id(storage), {}).values()):
+        if (copy := follower()) is not None and is_conjugate(copy):
+            watch_if_exposed(copy, follower.layout)
+            watch_followers(copy._storage)
 
 
 def follows(x: Tensor, storage_ids: Iterable[int]) -> bool:

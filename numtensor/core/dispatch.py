@@ -12,6 +12,7 @@ from typing import Any
 from numtensor.base.dtypes import dtype
 from numtensor.core.extents import extent_of
 from numtensor.core.hooks import Synchronizer
+from numtensor.core.lent_conjugates import catch_up, watched
 from numtensor.core.observers import observed
 from numtensor.core.primitive import PRIMITIVES, Plan, Primitive, Values, View
 from numtensor.core.reuse import written_in_place
@@ -80,6 +81,8 @@ def apply(primitive: Primitive, *operands: Any, params: Any = None) -> Tensor:
         if plan.run is None:
             plan.run = primitive.kernel(BACKENDS[plan.layout.device], plan.layout, plan.operands, params)
         if observed:
+            if watched:
+                catch_up(args)
             for observer in state.observers:
                 observer.starts()
         out = allocate(plan.layout)

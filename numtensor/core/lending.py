@@ -13,6 +13,7 @@ from numtensor.base import dtypes
 from numtensor.base.interrupts import QuietWeakSet
 from numtensor.base.layout import Layout, contiguous
 from numtensor.core import sharing as watching
+from numtensor.core.conjugates import followers, watch_followers
 from numtensor.core.sharing import Sharing
 from numtensor.core.tape import anything_saved
 from numtensor.kernels.cpu.checksum import checksum
@@ -85,6 +86,8 @@ def lend(array: Array) -> Array:
         sharing.waiting.clear()
         sharing.is_large = sharing.is_large or high - low > CHEAP_TO_COPY
         sharing.loans.add(loan)
+        if followers:
+            watch_followers(loan.storage)
     return array
 
 

@@ -85,6 +85,7 @@ class Observer:
 
 
 # The observers of all threads; `state.observers` has those of this one. A global list is the cheaper to test.
+# `core/lent_conjugates.py` adds one of no thread, just to turn the fast paths off.
 observed: list[Observer] = []
 
 

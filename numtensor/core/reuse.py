@@ -21,6 +21,7 @@ from typing import TYPE_CHECKING, Any
 
 from numtensor.base.interrupts import AtomicBlock
 from numtensor.base.layout import Layout
+from numtensor.core.lent_conjugates import catch_up, watched
 from numtensor.core.observers import observed
 from numtensor.core.state import state, switched
 from numtensor.core.tensor import Tensor, handle
@@ -102,6 +103,8 @@ def written_in_place(plan: Plan, args: Sequence[Any]) -> Tensor | None:
     if id(target) not in state.spare or not target._layout.has_strides(plan.layout.strides):
         return None
     state.spare.remove(id(target))
+    if watched:
+        catch_up(args)
     for observer in state.observers:
         observer.starts()
     plan.primitive.run_in_place(plan, args)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from numtensor.core.data_writes import LoggedVersion, logged_layout
+from numtensor.core.lent_conjugates import catch_up, watched
 from numtensor.core.primitive import OUT, Values
 from numtensor.core.sharing import Fingerprints, was_overwritten
 from numtensor.core.state import state
@@ -79,6 +80,8 @@ def saved_values(node: Node, create_graph: bool, wanted: Values | None = None) -
     saved, time = node.saved, node.time
     if saved is None or callable(saved):
         saved, time = node.unpacked()
+    if watched:
+        catch_up(saved)
     has_levels = False
     for value in saved:
         if value is not None and isinstance(value, Tensor):

@@ -14,6 +14,7 @@ from numtensor.base.halves import widened_array
 from numtensor.base.layout import Ints, Layout, contiguous, strided
 from numtensor.core.conjugates import is_conjugate
 from numtensor.core.dispatch import current
+from numtensor.core.lent_conjugates import catch_up, watched
 from numtensor.core.observers import effect
 from numtensor.core.sharing import Sharing
 from numtensor.core.state import is_staging, state, switched
@@ -196,6 +197,8 @@ def shared_if_on_gpu(data: Any) -> Any:
 
 def _on_host(plain: Tensor) -> Array:
     """A tensor's own memory, or a copy of it if that is on the GPU."""
+    if watched:
+        catch_up([plain])
     if plain._layout.device != "cpu":
         download = TRANSFER.plan(("cpu", plain._layout))
         copy = allocate(download.layout)

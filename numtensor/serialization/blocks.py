@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from numtensor.base import dtypes
 from numtensor.core.dispatch import current
+from numtensor.core.lent_conjugates import catch_up, watched
 from numtensor.core.state import switched
 from numtensor.core.tensor import Tensor, handle
 from numtensor.interop.exchange import Array, read
@@ -30,6 +31,8 @@ def memory_of(tensor: Tensor) -> Tensor:
         read(tensor, "save")  # which refuses a batched one
     while plain._level is not None:
         plain = plain._inner
+    if watched:
+        catch_up([plain])
     return handle(plain._layout, plain._storage, plain._address)
 
 

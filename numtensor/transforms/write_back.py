@@ -36,6 +36,11 @@ def collect_write_backs(level: Level) -> list[WriteBack]:
     """What is left to write when `level` ends. It must still be running, since a stand-in may have writes to replay."""
     found = []
     for pending in list(level.aliasing.write_backs.values()):
+        if pending.fingerprint is not None and pending.fingerprint.is_outdated(0):
+            raise RuntimeError(
+                f"{level.name}: the function wrote to a tensor by {pending.op}, and then to its memory through NumPy. "
+                "The tensor's writes come only when the transform ends, so make both through the tensor."
+            )
         stand_in = current(pending.stand_in)
         info = stand_in._alias_info
         assert info.source is not None

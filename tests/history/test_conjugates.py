@@ -87,7 +87,7 @@ def test_a_write_to_a_conjugate_reaches_its_original(take, write):
 def test_a_write_to_a_conjugate_leaves_the_other_elements_alone():
     z = matrix()
     column = z[:, 1].conj()
-    z.numpy()[0, 1] = 9  # which the conjugate misses
+    z.numpy()[0, 1] = 9
     column[1] = 2j
     assert z.tolist() == [[1 + 2j, 9], [0.5j, -2j]]
 

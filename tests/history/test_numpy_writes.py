@@ -281,3 +281,20 @@ def test_the_checksum_covers_exactly_its_elements(dtype, index):
         values[place] += 1
         assert (checksum(x._layout, x._address) != before) == inside[place]
         values[place] -= 1
+
+
+@pytest.mark.parametrize("transform", [torch.func.grad, torch.vmap, torch.func.functionalize])
+def test_a_transform_refuses_to_undo_a_write_through_numpy(transform):
+    x = torch.ones(2)
+    array = x.numpy()
+
+    def f(w, comes_last):
+        array[0] = 10
+        x.add_(1)
+        array[1] += 5 * comes_last
+        return (w * x).sum()
+
+    transform(lambda w: f(w, False))(torch.ones(2))
+    assert x.tolist() == [11, 2]
+    with pytest.raises(RuntimeError, match="by add_, and then to its memory through NumPy"):
+        transform(lambda w: f(w, True))(torch.ones(2))

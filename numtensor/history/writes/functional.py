@@ -17,6 +17,7 @@ from numtensor.core.aliases import LoggedWrite, VirtualStorage, batch_stride
 from numtensor.core.dispatch import current
 from numtensor.core.level import Level
 from numtensor.core.reuse import is_small_part, reusing
+from numtensor.core.sharing import Fingerprint, in_memory, is_lent
 from numtensor.core.state import state
 from numtensor.core.tape import frozen_copy
 from numtensor.core.tensor import Tensor
@@ -133,7 +134,19 @@ def _schedule_write_back(op: str, level: Level, base: Tensor, new: Tensor) -> No
         )
     if info.source is None:  # `take_over` has pointed this handle at a stand-in, and its value is still the source
         stand_in._alias_info = info._replace(source=stand_in._inner)
-    level.aliasing.schedule_write_back(op, stand_in, recorded=state.grad_enabled and stand_in is base)
+    earlier = level.aliasing.write_backs.get(id(stand_in))
+    fingerprint = _fingerprint_if_lent(stand_in) if earlier is None else earlier.fingerprint
+    level.aliasing.schedule_write_back(op, stand_in, state.grad_enabled and stand_in is base, fingerprint)
+
+
+def _fingerprint_if_lent(stand_in: Tensor) -> Fingerprint | None:
+    """From the first write on, the level has its own values, and would miss and then undo a write by NumPy."""
+    plain = in_memory(stand_in)
+    if not is_lent(plain._storage):
+        return None
+    fingerprint = Fingerprint(plain)
+    fingerprint.take()
+    return fingerprint
 
 
 def _value_to_log(level: Level, value: Tensor) -> Tensor:

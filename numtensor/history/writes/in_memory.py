@@ -9,6 +9,7 @@ from numtensor.base import dtypes
 from numtensor.base.layout import Layout
 from numtensor.core.conjugates import followers, involve
 from numtensor.core.dispatch import current
+from numtensor.core.lent_conjugates import catch_up, watched
 from numtensor.core.observers import observed
 from numtensor.core.overlap import overlap
 from numtensor.core.primitive import Values
@@ -48,12 +49,16 @@ def copy_into(target: Tensor, value: Operand, is_guarded: bool = False) -> None:
     if not isinstance(value, Tensor):
         copier(layout, None)(target._address, value)
         return
+    if watched:
+        catch_up([value])
     if value._storage is target._storage and overlap(value._address, value._layout, target._address, layout):
         value = clone(value)
     (guarded_copier if is_guarded else copier)(layout, value._layout)(target._address, value._address)
 
 
 def scatter_flat(flat: Tensor, index: Tensor, source: Tensor, combine: str) -> None:
+    if watched:
+        catch_up([source])
     run = scatterer(flat._layout, index._layout, source._layout, 0, combine)
     run(flat._address, 0, index._address, source._address)
 
