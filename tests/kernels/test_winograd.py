@@ -1,8 +1,5 @@
 """Winograd's method against float64, with each size of tile, and the cases that it leaves to the direct kernels."""
 
-import os
-import subprocess
-import sys
 from fractions import Fraction
 
 import numpy as np
@@ -11,13 +8,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import numtensor as torch
 import numtensor.nn.functional as F
-from numtensor.kernels.cpu import winograd, winograd_blocks
-from numtensor.kernels.cpu.runtime.program import program
+from numtensor.kernels.cpu import conv, winograd, winograd_blocks
 from numtensor.kernels.cpu.winograd_sides import TILES, Problem
 from numtensor.kernels.host import host_has
 from numtensor.kernels.planning.windows import IMAGE, RESPONSE, WEIGHT
 from numtensor.kernels.planning.winograd import to_points
 from tests.support.convolution_problems import ARRANGEMENTS, GUARD, problem, reference
+from tests.support.processes import pytest_as_on
 
 # The bounds that docs/limits.md states, relative to the root mean square of the result.
 TYPICAL_ERROR, LARGEST_ERROR = 2e-6, 3e-5
@@ -48,7 +45,7 @@ def check_all_tiles(case, arrange=lambda x: x, seed=0):
         for product in task.products():
             memory.fill_(np.nan)
             ran.append(winograd_blocks.cut(product))
-            winograd.planned(task, ran[-1], program([]))(out._address, *(each._address for each in operands))
+            assert not winograd.planned(task, ran[-1])(out._address, *(each._address for each in operands))
             assert_within_bounds(out.numpy(), want, ran[-1])
             assert np.isnan(memory.numpy()[np.r_[:GUARD, -GUARD:0]]).all()
     return ran
@@ -107,12 +104,9 @@ def test_random_problems(seed):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not host_has("avx512f"), reason="the other tests already use narrow vectors")
-@pytest.mark.parametrize(("name", "features"), [("haswell", "+avx,+avx2,+fma"), ("nehalem", "+sse4.2")])
-def test_narrower_vectors(name, features):
-    target = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
-    command = [sys.executable, "-m", "pytest", __file__, "--slow", "-k", "every_tile or shared_operands"]
-    done = subprocess.run(command, env=os.environ | target, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout
+@pytest.mark.parametrize("name", ["haswell", "nehalem"])
+def test_narrower_vectors(name):
+    pytest_as_on(name, __file__, "--slow", "-k", "every_tile or shared_operands")
 
 
 def layer():
@@ -177,9 +171,23 @@ def test_the_bits_do_not_depend_on_threads():
             assert_array_equal(other, first)
 
 
-def test_a_compiled_function_falls_back_too():
+def test_the_direct_plan_is_made_only_when_it_is_needed(monkeypatch):
+    made, plan = [], conv.direct_stages
+    monkeypatch.setattr(conv, "direct_stages", lambda *args: made.append(1) or plan(*args))
+    image, weight = torch.randn(5, 32, 24, 24), layer()[WEIGHT]
+    F.conv2d(image, weight, padding=1)
+    assert not made
+    image[0, 0, 5, 5] = np.nan
+    for _ in range(2):
+        assert F.conv2d(image, weight, padding=1).isnan().sum() == 9 * len(weight)
+    assert len(made) == 1
+
+
+@pytest.mark.parametrize("in_a_branch", [False, True])
+def test_a_compiled_function_falls_back_too(in_a_branch):
     image, weight, _ = layer()
-    compiled = torch.compile(lambda x: F.conv2d(x, weight, padding=1))
+    always = torch.tensor(True) if in_a_branch else True
+    compiled = torch.compile(lambda x: torch.cond(always, lambda: F.conv2d(x, weight, padding=1), lambda: x))
     for _ in range(2):
         assert_allclose(compiled(image), F.conv2d(image, weight, padding=1))
     image[0, 0, 5, 5] = np.nan

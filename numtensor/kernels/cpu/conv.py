@@ -142,8 +142,13 @@ def convolve(
         return program(staging.copies([Piece(BIAS + 1, ((out.numel, 1, 0),))], out.dtype, OUT, BIAS))
     if conv_depthwise.applies(result, out, first, windows, groups):
         return conv_depthwise.convolve(out, first, second, windows, biased)
-    stages, scratch = direct_stages(result, out, first, second, windows, groups, biased)
-    return winograd.if_faster(program(stages, scratch=scratch), result, out, (first, second), windows, groups, biased)
+    capacity.require(out.nbytes)  # first, since a plan grows with the result
+
+    def plan_direct() -> Run:
+        stages, scratch = direct_stages(result, out, first, second, windows, groups, biased)
+        return program(stages, scratch=scratch)
+
+    return winograd.if_faster(plan_direct, result, out, (first, second), windows, groups, biased)
 
 
 def convolve_with_ending(

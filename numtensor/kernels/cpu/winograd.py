@@ -2,20 +2,21 @@
 
 The method mixes the pixels of a tile, and separates them again only up to rounding. So the direct plan runs after all
 if a result is huge, infinite or NaN, which would spoil its whole tile, or if the weight is masked, so that some pixels
-must have no effect at all.
+must have no effect at all. Most programs never need it, so it is planned and compiled only then.
 """
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from numtensor.base.layout import Layout
 from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.replay import native_words
-from numtensor.kernels.cpu.runtime import abi, cache
-from numtensor.kernels.cpu.runtime.program import THREADED_WORK, Stage, program
-from numtensor.kernels.cpu.runtime.winograd_plan import FALLBACK_WORDS, Fallback
+from numtensor.kernels.cpu.runtime import cache
+from numtensor.kernels.cpu.runtime.program import THREADED_WORK, Stage, program, wrapping
+from numtensor.kernels.cpu.runtime.winograd_plan import Checks
 from numtensor.kernels.cpu.winograd_blocks import WEIGHT_TRANSFORM, Blocks, Product, cut
 from numtensor.kernels.cpu.winograd_sides import ITEM, Problem
 from numtensor.kernels.cpu.winograd_stages import Scratch, stages_of
@@ -25,7 +26,7 @@ FEWEST_PRODUCTS = 1 << 24  # below that, the gain is not worth more kernels to c
 is_allowed = True
 
 
-def _with_mask_probe(header: Fallback, problem: Problem) -> Fallback:
+def _with_mask_probe(header: Checks, problem: Problem) -> Checks:
     """Tells the kernel where to look for the zeros of a masked weight."""
     if problem.result == WEIGHT:
         return header
@@ -39,15 +40,14 @@ def _with_mask_probe(header: Fallback, problem: Problem) -> Fallback:
     )
 
 
-def planned(problem: Problem, blocks: Blocks, direct: Run) -> Run:
-    """One stage that holds both programs, and runs the direct one if it must. They share the scratch memory."""
+def planned(problem: Problem, blocks: Blocks) -> Run:
+    """It gives a status if the direct plan must run."""
     scratch = Scratch(problem, blocks)
-    first, second = native_words(program(stages_of(problem, blocks, scratch))), native_words(direct)
-    assert first is not None and second is not None
-    header = Fallback(scratch.place, scratch.locks, scratch.rooms, direct_word=FALLBACK_WORDS + len(first))
-    plan = [*_with_mask_probe(header, problem), *first, *second]
-    both = Stage(cache.address("winograd.with_fallback"), plan, work=THREADED_WORK)
-    return program([both], scratch=max(scratch.nbytes, second[abi.SCRATCH]))
+    stages = native_words(program(stages_of(problem, blocks, scratch)))
+    assert stages is not None
+    header = _with_mask_probe(Checks(scratch.place, scratch.locks, scratch.rooms), problem)
+    checked = Stage(cache.address("winograd.unless_masked"), [*header, *stages], work=THREADED_WORK)
+    return program([checked], scratch=scratch.nbytes)
 
 
 def _cheaper_product(problem: Problem) -> Product | None:
@@ -68,9 +68,24 @@ def is_faster(result: int, out: Layout, operands: Sequence[Layout], windows: Win
 
 
 def if_faster(
-    direct: Run, result: int, out: Layout, operands: Sequence[Layout], windows: Windows, groups: int, biased: bool
+    plan_direct: Callable[[], Run],
+    result: int,
+    out: Layout,
+    operands: Sequence[Layout],
+    windows: Windows,
+    groups: int,
+    biased: bool,
 ) -> Run:
-    """Winograd's plan where it applies and pays, and else `direct`. Both take the same arguments."""
+    """Winograd's plan where it applies and pays, and else the direct one. Both take the same arguments."""
     problem = Problem(result, (*operands[:result], out, *operands[result:]), windows, groups, biased)
     product = _cheaper_product(problem)
-    return direct if product is None else planned(problem, cut(product), direct)
+    if product is None:
+        return plan_direct()
+    run = planned(problem, cut(product))
+    direct = functools.cache(plan_direct)
+
+    def run_or_fall_back(*addresses: int) -> None:
+        if run(*addresses):
+            direct()(*addresses)
+
+    return wrapping(run, run_or_fall_back)

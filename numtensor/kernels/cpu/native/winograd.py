@@ -14,19 +14,18 @@ from numtensor.kernels.cpu.native.intrinsics import LINE, call, pointer, words
 from numtensor.kernels.cpu.native.launcher import run_stages
 from numtensor.kernels.cpu.native.records import reader_of
 from numtensor.kernels.cpu.native.rooms import leave_room, take_room, unlock_rooms
-from numtensor.kernels.cpu.runtime.abi import NO_MEMORY
 from numtensor.kernels.cpu.runtime.winograd_plan import (
-    FALLBACK_WORDS,
+    CHECKS_WORDS,
     KERNELS_WORD,
     MOVES_WORD,
     OPERAND_WORDS,
     WORK_WORD,
-    Fallback,
+    Checks,
     Operand,
     Work,
 )
 
-work_at, operand_at, fallback_at = map(reader_of, (Work, Operand, Fallback))
+work_at, operand_at, checks_at = map(reader_of, (Work, Operand, Checks))
 
 
 @inline
@@ -98,23 +97,21 @@ def driver(lanes: int) -> Any:
     return run
 
 
-def with_fallback() -> Any:
-    """Frees the rooms and runs one program. If that gives a status or the weight is masked, it runs another instead.
+def unless_masked() -> Any:
+    """Frees the rooms and runs a program. If the weight is masked, it gives a status instead.
 
     A weight counts as masked if the same tap is zero in its first filter and in its last.
     """
 
     def run(plan: int, args: int, start: int, stop: int) -> int:
-        header = fallback_at(plan)
+        header = checks_at(plan)
         unlock_rooms(words(args)[header.scratch_place] + header.locks, header.rooms)
         status = 0
         for tap in range(header.taps):
             at = words(args)[header.weight_place] + tap * header.tap_stride
             status |= pointer(at, float32)[0] == 0 and pointer(at + header.to_last_filter, float32)[0] == 0
         if not status:
-            status = run_stages(plan + 8 * FALLBACK_WORDS, args)
-        if status and status != NO_MEMORY:
-            status = run_stages(plan + 8 * header.direct_word, args)
+            status = run_stages(plan + 8 * CHECKS_WORDS, args)
         return status
 
     return run

@@ -109,13 +109,12 @@ class Filters(NamedTuple):
     is_mirrored: Any
 
 
-class Fallback(NamedTuple):
-    """The plan of `with_fallback`, after which come Winograd's program and the direct one."""
+class Checks(NamedTuple):
+    """The plan of `unless_masked`, after which comes Winograd's program."""
 
     scratch_place: Any
     locks: Any
     rooms: Any
-    direct_word: Any  # at which that program starts
     weight_place: Any = 0
     taps: Any = 0  # of a filter, or 0 if the weight is the result
     tap_stride: Any = 0
@@ -126,4 +125,4 @@ MOVES_WORD = len(Strides._fields)
 KERNELS_WORD = MOVES_WORD + len(Moves._fields)
 WORK_WORD = KERNELS_WORD + WIDTHS
 OPERANDS_WORD = WORK_WORD + len(Work._fields)
-OPERAND_WORDS, SIDE_WORDS, FALLBACK_WORDS = len(Operand._fields), len(Side._fields), len(Fallback._fields)
+OPERAND_WORDS, SIDE_WORDS, CHECKS_WORDS = len(Operand._fields), len(Side._fields), len(Checks._fields)
