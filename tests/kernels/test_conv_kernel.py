@@ -1,8 +1,5 @@
 """Every plan of the convolution kernels against NumPy, whichever of them the cost model would pick."""
 
-import os
-import subprocess
-import sys
 from functools import partial
 
 import numpy as np
@@ -16,6 +13,7 @@ from numtensor.kernels.host import host_has
 from numtensor.kernels.planning.fusion import Formula
 from numtensor.kernels.planning.windows import IMAGE, RESPONSE, WEIGHT
 from tests.support.convolution_problems import ARRANGEMENTS, GUARD, problem, reference
+from tests.support.processes import pytest_as_on
 
 
 def plans(given, ran):
@@ -200,7 +198,4 @@ def test_random_problems(seed):
 
 @pytest.mark.skipif(not host_has("avx512f"), reason="the other tests already use narrow vectors")
 def test_narrower_vectors():
-    target = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
-    command = [sys.executable, "-m", "pytest", __file__, "-k", "test_every_plan and (plain or ragged or depthwise)"]
-    done = subprocess.run(command, env=os.environ | target, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout
+    pytest_as_on("haswell", __file__, "-k", "test_every_plan and (plain or ragged or depthwise)")

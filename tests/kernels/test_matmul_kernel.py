@@ -5,8 +5,6 @@ import math
 import mmap
 import os
 import platform
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -16,6 +14,7 @@ from numtensor.base.layout import strided
 from numtensor.kernels.cpu.matmul import matmul
 from numtensor.kernels.cpu.runtime import threads
 from numtensor.kernels.host import host_has
+from tests.support.processes import pytest_as_on
 
 GUARD = 256
 FLOATS = ["float32", "float64"]
@@ -186,12 +185,8 @@ def test_touches_nothing_past_the_operands():
 def test_narrower_vectors():
     if not host_has("avx512f"):
         pytest.skip("the other tests already use narrow vectors")
-    target = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
     tests = [
         f"{__file__}::{name}"
         for name in ("test_any_shape_and_strides[float32]", "test_touches_nothing_past_the_operands")
     ]
-    done = subprocess.run(
-        [sys.executable, "-m", "pytest", *tests], env=os.environ | target, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout
+    pytest_as_on("haswell", *tests)

@@ -2,9 +2,6 @@
 
 import dataclasses
 import math
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +17,7 @@ from numtensor.nn import functional as F
 from numtensor.nn.functional import attention
 from numtensor.testing import assert_close
 from tests.support.op_table.calculus import gradients, tracked, weights
+from tests.support.processes import pytest_as_on
 
 attend = F.scaled_dot_product_attention
 
@@ -320,9 +318,8 @@ def test_multi_head_attention_gives_the_same_without_its_weights(options):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not host_has("avx2"), reason="it runs code for older x86 CPUs")
-@pytest.mark.parametrize(("name", "features"), [("haswell", "+avx,+avx2,+fma"), ("x86-64", "+sse2")])
-def test_narrower_vectors(name, features):
+@pytest.mark.parametrize("name", ["haswell", "x86-64"])
+def test_narrower_vectors(name):
     files = [__file__, str(Path(__file__).with_name("test_class_losses.py"))]
     chosen = "values_and_gradients or float32_with or dropout_drops or every_option or rows_and_of or subnormal"
-    target = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
-    subprocess.run([sys.executable, "-m", "pytest", "-q", *files, "-k", chosen], env=os.environ | target, check=True)
+    pytest_as_on(name, *files, "-k", chosen)
