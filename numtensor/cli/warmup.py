@@ -51,6 +51,7 @@ def _functions() -> None:
 
 def _reductions() -> None:
     _differentiate(lambda x: x.sum(0).mean(), lambda x: x.sum(-1), lambda x: x.amax(-1), lambda x: x.var((0, 2, 3)))
+    _differentiate(lambda x: F.mse_loss(x, torch.rand_like(x)))
 
 
 def _indexing() -> None:
