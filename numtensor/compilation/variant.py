@@ -22,7 +22,7 @@ from numtensor.core.tensor import Tensor
 from numtensor.core.versions import new_version
 from numtensor.history.mutation import update_conjugates
 from numtensor.history.repointing import set_data
-from numtensor.history.writes.borrowed import BorrowedVersion, take_back
+from numtensor.history.writes.borrowed import take_back
 from numtensor.history.writes.checks import check_writable
 from numtensor.history.writes.in_memory import copy_into
 from numtensor.primitives.copies import clone, full
@@ -69,8 +69,7 @@ class Variant:
             seed, position = starts[stream]
             late += seed, position + offset
         for place in self.written:
-            if type(version := inputs[place]._storage.version) is BorrowedVersion:
-                take_back(version)
+            take_back(inputs[place])
             if followers:
                 check_writable("a compiled call", inputs[place].detach())
         earlier = [clone(inputs[place].detach()) for place in self.written] if self.derivatives else []

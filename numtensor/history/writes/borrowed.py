@@ -31,8 +31,11 @@ def pass_on(saved: Tensor, twin: Tensor) -> None:
         version.handles = [each for each in version.handles if each() is not None] + [weakref.ref(twin)]
 
 
-def take_back(version: BorrowedVersion) -> None:
-    """Before a write to the storage: move the nodes' handles to a copy."""
+def take_back(target: Tensor) -> None:
+    """Before any write to its storage: move the handles that nodes have borrowed there to a copy."""
+    version = target._storage.version
+    if type(version) is not BorrowedVersion:
+        return
     handles = [x for each in version.handles if (x := each()) is not None and x._storage.version is version]
     if not handles or was_overwritten(handles[0], version, {}):  # by NumPy, which backward must still notice
         return

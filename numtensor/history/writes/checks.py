@@ -8,7 +8,7 @@ from numtensor.core.overlap import overlap
 from numtensor.core.state import state, switched
 from numtensor.core.tensor import TAKEN_UNDER_NO_GRAD, Tensor
 from numtensor.history.aliasing import check_irregular, locate, outermost_base
-from numtensor.history.writes.borrowed import BorrowedVersion, take_back
+from numtensor.history.writes.borrowed import take_back
 from numtensor.primitives.views import Region
 
 
@@ -28,8 +28,7 @@ def conjugate_refusal(op: str) -> RuntimeError:
 
 def check_assignable(op: str, target: Tensor, gets_history: bool = False) -> None:
     """As `check_writable`, for a value that goes to `mutation.write`, which takes conjugates too."""
-    if type(version := target._storage.version) is BorrowedVersion:
-        take_back(version)
+    take_back(target)
     base = target if target._base is None else target._base
     is_recorded = state.grad_enabled and (gets_history or base._node is not None)
     uses_region = is_recorded or state.level is not None  # which needs a base whose elements are all distinct

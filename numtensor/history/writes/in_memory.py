@@ -17,7 +17,7 @@ from numtensor.core.state import state, switched, tick
 from numtensor.core.tape import anything_saved
 from numtensor.core.tensor import Operand, Tensor, handle
 from numtensor.core.versions import new_version, note_version
-from numtensor.history.writes.borrowed import BorrowedVersion, take_back
+from numtensor.history.writes.borrowed import take_back
 from numtensor.kernels import BACKENDS
 from numtensor.kernels.backend import Run
 from numtensor.primitives.copies import clone
@@ -101,8 +101,8 @@ def update_in_memory(primitive: Pointwise, target: Tensor, other: Operand) -> bo
     run = None if history and state.grad_enabled else updater(primitive, target._layout, target._layout, key)
     if run is None:
         return False
-    if type(version := target._storage.version) is BorrowedVersion:
-        take_back(version)
+    if type(target._storage.version) is not int:  # which spares most writes the call
+        take_back(target)
     run(target._address, target._address, other)
     now = target._storage.version = tick()  # `new_version`, repeated for speed
     note_version((now, primitive))
@@ -110,7 +110,7 @@ def update_in_memory(primitive: Pointwise, target: Tensor, other: Operand) -> bo
 
 
 def overwrite_in_memory(op: str, primitive: Pointwise, target: Tensor, operands: Values) -> bool:
-    """`update_in_memory` for any number of operands, among which is the target."""
+    """`update_in_memory` for any number of operands, among which is the target. It takes twice as long."""
     if state.level is not None or observed or (followers and involve(target)):
         return False
     base = target if target._base is None else target._base
@@ -131,8 +131,7 @@ def overwrite_in_memory(op: str, primitive: Pointwise, target: Tensor, operands:
         words.append(each._address)
     if (run := updater(primitive, target._layout, *keys)) is None:
         return False
-    if type(version := target._storage.version) is BorrowedVersion:
-        take_back(version)
+    take_back(target)
     run(target._address, *words)
     target._storage.version = new_version(op)
     return True
