@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import weakref
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
@@ -36,7 +35,7 @@ class Rule:
     saves: Collection[int]  # what the derivatives read
     holds: Collection[int] = ()  # inputs that only higher derivatives need, so a write to them is no error yet
     parts: Mapping[int, Parts] = {}  # of saved inputs that a plain backward pass does not read whole
-    most_watched_bytes: float = math.inf  # of a held input, if a write by NumPy is to be noticed
+    watched_parts: Mapping[int, Parts] = {}  # of held inputs of which not all is checked for a write by NumPy
     takes_masks = False  # `backward` may be given `Masked` gradients. Any rule may return them.
     branches = False  # values decide which of its inputs get a gradient, as `reaches` tells
 
@@ -155,7 +154,8 @@ def record_rule(rule: Rule, operands: Values, results: Tensors) -> None:
 
     saved = [kept(place) if place in rule.saves else None for place in range(len(operands))]
     held = {place: kept(place) for place in rule.holds if place not in rule.saves or place in rule.parts}
-    watched = fingerprints_of([x for x in held.values() if x._layout.nbytes <= rule.most_watched_bytes])
+    watched_parts = {id(held[place]): each for place, each in rule.watched_parts.items() if place in held}
+    watched = fingerprints_of([x for x in held.values() if watched_parts.get(id(x), True)], watched_parts)
     parts = {id(saved[place]): each for place, each in rule.parts.items() if operands[place]._level is None}
     layout = next(iter(results.values()))._layout
     node = Node(Plan(joint, level, ()), edges, layout, [*saved, (held, watched), None], parts)

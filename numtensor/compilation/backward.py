@@ -106,6 +106,7 @@ class Derivatives:
     constants: dict[TracedTensor, Tensor]
     results: list[TracedTensor]
     earlier: dict[int, int]  # for the place of a written input, that of its earlier value
+    watched_parts: dict[int, Parts]  # of the large inputs that the call does not read whole
 
     # For the compiled pass. Its kernels take the operands at `saved`, and then the seeds.
     saved: list[int]
@@ -130,7 +131,6 @@ class CompiledCall(Rule):
 
     name = "compiled"
     takes_masks = True
-    most_watched_bytes = 1 << 22  # an input may be a data set, of which the call reads a few rows
 
     def __init__(
         self,
@@ -146,6 +146,7 @@ class CompiledCall(Rule):
         self.saves = derivatives.saved_places
         self.holds = range(self.inputs)
         self.parts = derivatives.saved_parts
+        self.watched_parts = derivatives.watched_parts
 
     def backward(self, values: Tensors, grads: Tensors, wanted: Collection[int]) -> Tensors:
         derivatives = self.derivatives

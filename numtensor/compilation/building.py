@@ -21,6 +21,8 @@ from numtensor.compilation.variant import Variant
 from numtensor.core.sharing import Parts
 from numtensor.transforms.steps import Step
 
+ALWAYS_WATCHED_BYTES = 4 << 20  # of an input. A larger one may be a data set, of which the call reads a few rows.
+
 
 def build_variant(tracer: CallTracer, results: Any, fuses_sums: bool) -> Variant:
     """Raises Untraceable, or has the tracer refuse, if no replay could do what the call did."""
@@ -164,6 +166,7 @@ def _derivatives(
         constants=program.constants,
         results=outputs.differentiable,
         earlier={written: place for place, written in enumerate(program.written, first_earlier)},
+        watched_parts=_watched_parts(program),
         saved=list(saved),
         saved_parts=_parts_read(program.inputs, [*program.backward_reads(), *program.backward_results()]),
         seeds=backward.seeds,
@@ -172,6 +175,18 @@ def _derivatives(
         flags=flags,
         build_kernels=functools.partial(Executable, program.backward, operands, results, program.device(), fuses_sums),
     )
+
+
+def _watched_parts(program: _CallProgram) -> dict[int, Parts]:
+    """Ops that take indices are left out, since checking all that they might read could cost far more than they do."""
+    reads = [ref for op in program.forward if not op.may_raise for ref in op.reads]
+    read = {ref.buffer for ref in reads}
+    parts = _parts_read(program.inputs, reads)
+    return {
+        place: parts.get(place, [])
+        for place, buffer in enumerate(program.inputs)
+        if buffer.layout.nbytes > ALWAYS_WATCHED_BYTES and (place in parts or buffer not in read)
+    }
 
 
 def _parts_read(inputs: list[TraceBuffer], reads: list[Ref]) -> dict[int, Parts]:

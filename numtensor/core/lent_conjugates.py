@@ -58,9 +58,10 @@ def watch_if_exposed(copy: Tensor, layout: Layout) -> None:
 
 
 def _stop(watch: Any) -> None:
+    key = watch.storage_id
     with sharing.lock:
-        if watched.get(watch.storage_id) is watch:
-            del watched[watch.storage_id]
+        if watched.get(key) is watch:
+            del watched[key]
         if not watched and _NO_SHORT_CUTS in observed:
             observed.remove(_NO_SHORT_CUTS)
 

@@ -216,6 +216,19 @@ def test_a_compiled_call_is_not_run_again_from_changed_memory():
         torch.autograd.grad(loss, w, create_graph=True)
 
 
+@pytest.mark.parametrize("part", [slice(None), slice(2)])
+def test_that_holds_for_what_it_reads_of_a_large_input(part):
+    compiled = torch.compile(lambda x, w: ((x[part] + w).exp()).sum())
+    values, w = np.zeros(2**20 + 1, dtype=ramp(1).dtype), weight(1)
+    for _ in range(2):
+        loss = compiled(torch.from_numpy(values), w)
+    values[part.stop or len(values) :] = 1
+    torch.autograd.grad(loss, w, create_graph=True)
+    values[0] = 1
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        torch.autograd.grad(loss, w, create_graph=True)
+
+
 def test_a_write_inside_a_transform():
     values = ramp(3)
 
