@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from numtensor.autograd.conditions import Condition
+from numtensor.autograd.conditions import ALWAYS, Condition, as_flag, holds
 from numtensor.core.dispatch import current
 from numtensor.core.level import Level
 from numtensor.core.level import Tensors as Tensors
@@ -71,6 +72,7 @@ class _Batched(Rule):
         self.saves, self.holds = rule.saves, rule.holds
         self.rule, self.batched, self.device = rule, batched, device
         self.size, self.randomness = level.size, level.randomness
+        self.branches = rule.branches and level.size > 0
 
     def _mapped(self, function: Any, *operands: Tensors) -> Tensors:
         dims = [{place: 0 if place in self.batched else None for place in each} for each in operands]
@@ -83,6 +85,28 @@ class _Batched(Rule):
 
     def jvp(self, values: Tensors, tangents: Tensors) -> Tensors:
         return self._mapped(self.rule.jvp, values, tangents)
+
+    def reaches(self, inputs: Values, seeds: Mapping[int, Condition], wanted: Collection[int]) -> dict[int, Condition]:
+        """An input gets a gradient if it does for any sample."""
+        found: dict[int, Condition] = {}
+
+        def flags(values: Tensors) -> Tensors:
+            found.update(self.rule.reaches([values[place] for place in range(self.inputs)], seeds, wanted))
+            return {place: as_flag(each) for place, each in found.items() if each and each is not ALWAYS}
+
+        by_sample = self._mapped(flags, dict(enumerate(inputs)))
+        return found | {place: (each.any(),) for place, each in by_sample.items()}
+
+
+def _reached_now(rule: Rule, values: Tensors, grads: Tensors, wanted: set[int]) -> set[int]:
+    """Those of the wanted inputs that the branches have used, where the values can be read."""
+    inputs = [values[place] for place in range(rule.inputs)]
+    if any(observer.traces for observer in state.observers) or any(x._level is not None for x in inputs):
+        return wanted
+    with switched(level=None, grad_enabled=False):
+        found = rule.reaches(inputs, dict.fromkeys(grads, ALWAYS), wanted)
+    is_met = functools.cache(holds)
+    return {place for place, condition in found.items() if is_met(condition)}
 
 
 def note_sources(result: Any, sources: Sequence[Any]) -> None:
@@ -128,7 +152,10 @@ class _Joint(RuleCall):
                 values[STALE] = values[place]
         if not self.rule.takes_masks:
             g = {place: cleaned(each) for place, each in g.items()}
-        grads = self.rule.backward(values, g, {place for place, edge in enumerate(wanted) if edge is not None})
+        places = {place for place, edge in enumerate(wanted) if edge is not None}
+        if self.rule.branches and not (places := _reached_now(self.rule, values, g, places)):
+            return [None] * len(wanted)
+        grads = self.rule.backward(values, g, places)
         return [grads.get(place) for place in range(len(wanted))]
 
 

@@ -7,15 +7,14 @@ transformed one. Each tape gets one node, whose backward pass is a construct too
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
-from numtensor.autograd.conditions import ALWAYS, Condition, holds
+from numtensor.autograd.conditions import Condition
 from numtensor.autograd.custom import Rule, Tensors, attach, record_rule
 from numtensor.base.layout import Layout
 from numtensor.compilation.assembling import ConstructKernel
 from numtensor.compilation.constructs import Construct, control_flow
-from numtensor.control.eager import is_traced
 from numtensor.control.fallback import Unstageable, staged_or_in_python
 from numtensor.control.masking import MaskLevel
 from numtensor.core.dispatch import current
@@ -242,19 +241,9 @@ class _ConstructRule(Rule):
         find = partial(self.construct.reaches, inputs, by_result, sorted(wanted))
         return staged_or_in_python(self.name, find, find)
 
-    def _reached_now(self, operands: Sequence[Tensor], grads: Tensors, wanted: Collection[int]) -> Collection[int]:
-        with switched(level=None, grad_enabled=False):
-            found = self.reaches(operands, dict.fromkeys(grads, ALWAYS), wanted)
-        is_met = cache(holds)
-        return [place for place, condition in found.items() if is_met(condition)]
-
     def backward(self, values: Tensors, grads: Tensors, wanted: Collection[int]) -> Tensors:
         construct = self.construct
         operands = [values[place] for place in range(self.inputs)]
-        if self.branches and not is_traced() and all(x._level is None for x in operands):
-            wanted = self._reached_now(operands, grads, wanted)
-            if not wanted:
-                return {}
         history = {carry: values[place] for carry, place in self._history.items()}
         seeds = {place - self.inputs: g for place, g in sorted(grads.items())}
         return staged_or_in_python(

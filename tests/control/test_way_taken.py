@@ -71,8 +71,12 @@ def batched(a, b, c, x):
     return torch.vmap(lambda row: torch.cond(row > 0, lambda: a * c, lambda: b * c))(x).sum() * c
 
 
+def in_a_laplacian(a, b, c, x):
+    return torch.func.laplacian(lambda y: branch(a, b, y, x).sum())(c)
+
+
 SAMPLE = [branch, loop, branch_in_a_scan]
-OTHERS = [through_other_ops, result_that_is_dropped, two_in_a_row, nested, rotating_loop, batched]
+OTHERS = [through_other_ops, result_that_is_dropped, two_in_a_row, nested, rotating_loop, batched, in_a_laplacian]
 PROGRAMS = [*SAMPLE, *[pytest.param(each, marks=pytest.mark.slow) for each in OTHERS]]
 WAYS = [numbers(1, 1), numbers(-1, -1), numbers(1, -1), numbers(-1, 1)] * 2
 
