@@ -24,6 +24,20 @@ def parameter_gradients(g: Tensor, x: Tensor, of_weight: Any, of_bias: Any) -> V
     return of_weight and apply2(MATMUL, g, x, (True, False)), of_bias and apply1(SUM, g, ((0,), False))
 
 
+def _rounding_once(backend: Backend, out: Layout, operands: Values) -> Run:
+    """For 16-bit floats: the product's sums stay float32 until the bias has been added."""
+    sums = out.dense(out.dtype.compute)
+    multiply = LINEAR_MAP.kernel(backend, sums, operands[:2], True)
+    add = backend.pointwise.pointwise("add", as_rows(out), (as_rows(sums), operands[2]))
+
+    def run(result: int, x: int, weight: int, bias: int) -> None:
+        scratch = backend.memory.allocate(sums.nbytes)
+        multiply(scratch.address, x, weight)
+        add(result, scratch.address, bias)
+
+    return run
+
+
 class AffineMap(ShortCut):
     """(x, weight, bias) -> x @ weight.T + bias, for operands that it `takes`. params: True, as for a `LinearMap`.
 
@@ -37,13 +51,16 @@ class AffineMap(ShortCut):
 
     def takes(self, x: Layout, weight: Layout, bias: Layout) -> bool:
         return (
-            x.dtype in (dtypes.float32, dtypes.float64)
+            (x.dtype in (dtypes.float32, dtypes.float64) or (x.dtype.is_half and x.device == "cuda"))
             and x.dtype is weight.dtype is bias.dtype
             and x.device == weight.device == bias.device
             and (x.ndim == 2 or (x.ndim > 0 and x.is_contiguous))
             and bias.ndim == 1
             and weight.shape == (bias.shape[0], x.shape[-1])
         )
+
+    def takes_halves(self, params: bool) -> bool:
+        return True
 
     def layout(self, operands: Values, params: bool) -> Layout:
         x, weight, bias = operands
@@ -52,6 +69,8 @@ class AffineMap(ShortCut):
         return x.resized((*x.shape[:-1], *bias.shape))
 
     def kernel(self, backend: Backend, out: Layout, operands: Values, params: bool) -> Run:
+        if out.dtype.is_half:
+            return _rounding_once(backend, out, operands)
         multiply = LINEAR_MAP.kernel(backend, out, operands[:2], params)
         add = ADD.kernel(backend, as_rows(out), (as_rows(out), operands[2]), None)
 

@@ -57,6 +57,22 @@ def test_products_and_their_gradients(dtype):
 
 
 @each_half
+def test_a_linear_layer_rounds_once_and_converts_nothing_by_itself(dtype, launches):
+    """Each sum is 2**11 + 1, which neither dtype holds, so a rounding before the bias would give 0."""
+    weight = torch.tensor([[2048.0, 1.0]] * 3, dtype=dtype).cuda()
+    x, bias = torch.ones(2, 2, 2, dtype=dtype).cuda(), torch.full((3,), -2048.0, dtype=dtype).cuda()
+    assert F.linear(x, weight, bias).tolist() == [[[1] * 3] * 2] * 2
+    assert launches[-1] == ("pointwise.loop", "add", dtype.name, "float32", dtype.name)
+
+    def used_thrice(*inputs):
+        x, weight, bias = (each.requires_grad_() for each in inputs)
+        y = sum(F.linear(each, weight, bias) for each in x) + F.linear(x, weight, bias)
+        return y, *torch.autograd.grad(y.sum(), inputs)
+
+    same(used_thrice, *(whole(*shape, dtype=dtype, low=-2, high=3) for shape in ((3, 2, 4), (2, 4), (2,))))
+
+
+@each_half
 def test_dlpack_shares_them(dtype):
     x = whole(3, dtype=dtype).cuda()
     shared = torch.from_dlpack(x.__dlpack__())

@@ -110,6 +110,20 @@ def test_optimisers_made_of_ops_never_wait(name, monkeypatch):
     assert_close([each.cpu() for each in found], expected)
 
 
+@pytest.mark.parametrize("order", [2, 0, "inf", "-inf"])
+def test_clipping_joins_small_gradients(order, launches, monkeypatch):
+    def clipped(*grads):
+        params = [torch.empty_like(each) for each in grads]
+        for param, grad in zip(params, grads):
+            param.grad = grad
+        return torch.nn.utils.clip_grad_norm_(params, 0.5, order), *grads
+
+    monkeypatch.setattr("numtensor.nn.utils.parameters.MOST_JOINED", 6)
+    grads = numbered(2, 3).T, numbered(7), numbered(2, dtype=torch.float64), *numbered(9)
+    same(clipped, *grads, rtol=1e-6)
+    assert sum(kernel[0].startswith("reduce") for kernel in launches) < len(grads)
+
+
 def test_parameters_of_two_dtypes_and_ones_that_overlap():
     def function(x, y):
         return stepped("Adam", [x[:4], y, x[2:], x.new_ones(2, 3).T])

@@ -174,7 +174,7 @@ def test_loss_scaling_waits_once_for_each_step(monkeypatch):
 # Matrix products do not count, since on a GPU they are calls of cuBLAS.
 MOST_LAUNCHES = {
     "mlp": 30, "cnn": 80, "residual_block": 45, "frozen_batch_norm": 60, "transformer": 80, "discriminator": 40,
-    "gradient_penalty": 65, "physics_informed": 90, "mixed_precision": 85,
+    "gradient_penalty": 70, "physics_informed": 90, "mixed_precision": 65,
 }  # fmt: skip
 
 

@@ -10,7 +10,7 @@ import numtensor as torch
 from numtensor.core.primitive import PRIMITIVES
 from numtensor.kernels.scalar.generated import SOURCES
 from numtensor.nn import functional as F
-from numtensor.nn.functional import activations, losses, margins
+from numtensor.nn.functional import activations, dropouts, losses, margins
 from numtensor.operations import arithmetic, elementary
 from numtensor.primitives import gating, spreads
 from numtensor.primitives.composite import Composite
@@ -18,7 +18,7 @@ from numtensor.primitives.families.complex import ComplexPointwise
 from numtensor.primitives.families.pointwise import FUSED_RULES_FROM, ON_TENSORS, Pointwise
 from numtensor.testing import assert_close
 
-MODULES = activations, losses, margins, arithmetic, elementary, gating, spreads
+MODULES = activations, dropouts, losses, margins, arithmetic, elementary, gating, spreads
 COMPOSITES = {
     name.lstrip("_"): each for module in MODULES for name, each in vars(module).items() if type(each) is Composite
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from numtensor.base.layout import Ints
 from numtensor.core.tensor import Tensor
@@ -11,7 +12,9 @@ from numtensor.operations.arguments.scalars import as_number
 from numtensor.operations.arguments.tensors import require_floats, require_rank
 from numtensor.operations.declaring.declaration import op
 from numtensor.operations.random import rand
+from numtensor.primitives.composite import composite
 from numtensor.primitives.copies import cast
+from numtensor.primitives.families.pointwise import Algebra
 from numtensor.primitives.pointwise import where
 
 
@@ -23,16 +26,22 @@ def check_probability(p: float) -> float:
     return p
 
 
+@composite
+def _factors(f: Algebra, draws: Any, p: Any, scale: Any) -> Any:
+    return f.where(draws >= p, scale, 0)
+
+
 def _dropped(x: Tensor, shape: Ints, p: float, training: bool, inplace: bool) -> Tensor:
     p = check_probability(p)
     if not p or not training:
         return x
     dtype = require_floats(x)._layout.dtype
-    kept = cast(rand(shape, dtype=dtype.compute, device=x._layout.device) >= p, dtype)
+    draws = rand(shape, dtype=dtype.compute, device=x._layout.device)
     scale = 1 / (1 - p) if p < 1 else 0
     if dtype.is_half:  # rounded to 16 bits, the scale would bias the mean
+        kept = cast(draws >= p, dtype)
         return x.mul_(kept).mul_(scale) if inplace else x * kept * scale
-    factors = kept * scale
+    factors = _factors(draws, p, scale)
     return x.mul_(factors) if inplace else x * factors
 
 

@@ -53,7 +53,8 @@ def _widened(x: Tensor) -> Tensor:
 
 def _times_transposed(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """The product is in the weight's dtype, and the result in 32 bits or more."""
-    if bias is not None and (result := in_one_step(x, weight, bias)) is not None:
+    is_wide = not weight._layout.dtype.is_half
+    if is_wide and bias is not None and (result := in_one_step(x, weight, bias)) is not None:
         return result
     x = cast(x, weight._layout.dtype)
     if weight._layout.dtype.is_complex:  # an operand that is read transposed would also be conjugated

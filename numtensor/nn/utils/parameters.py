@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import reduce
 
 from numtensor.autograd.modes import no_grad
-from numtensor.base.dtypes import promote_types
+from numtensor.base.dtypes import dtype, promote_types
 from numtensor.core.tensor import Tensor
 from numtensor.operations.arguments.scalars import as_number, refuse_derivatives
 from numtensor.operations.arguments.tensors import as_tensors
@@ -21,6 +21,7 @@ from numtensor.primitives.retyping import as_real
 
 Tensors = Tensor | Iterable[Tensor]
 FIRST_FACTOR = 2.0**-64
+MOST_JOINED = 1 << 18  # elements of a tensor
 
 
 def _listed(tensors: Tensors) -> list[Tensor]:
@@ -36,10 +37,22 @@ def _order(norm_type: float | str) -> float:
     return float(norm_type if isinstance(norm_type, str) else as_number("norm_type", norm_type))
 
 
+def _with_small_ones_joined(tensors: list[Tensor]) -> list[Tensor]:
+    """The same elements in fewer tensors. On the GPU, a small tensor's launches cost more than a copy of it."""
+    large = []
+    small: dict[dtype, list[Tensor]] = {}
+    for each in tensors:
+        if each._layout.device == "cuda" and each._layout.numel <= MOST_JOINED:
+            small.setdefault(each._layout.dtype, []).append(each.reshape(-1))
+        else:
+            large.append(each)
+    return large + [cat(parts) for parts in small.values()]
+
+
 @no_grad()
 def _total_norm(tensors: list[Tensor], order: float, error_if_nonfinite: bool = False) -> Tensor:
     """For 16-bit tensors it is a float32, since theirs overflows easily."""
-    norms = [vector_norm(cast(each, each._layout.dtype.compute), order) for each in tensors]
+    norms = [vector_norm(cast(each, each._layout.dtype.compute), order) for each in _with_small_ones_joined(tensors)]
     total = vector_norm(stack(norms), order or 1) if norms else zeros(())
     if error_if_nonfinite:
         require_now(total.isfinite(), "the total norm is not finite, so the gradients cannot be clipped")
