@@ -5,7 +5,7 @@ from __future__ import annotations
 from numtensor.core.overriding import protocol
 from numtensor.core.tensor import Tensor
 from numtensor.history.mutation import STEP, write
-from numtensor.operations.creation import ones_like
+from numtensor.operations.creation import ones_like, zeros_like
 
 _INHERITED = vars(Tensor)["__torch_function__"].__func__
 
@@ -21,7 +21,8 @@ def write_step(param: Tensor, value: Tensor, method: str = "add_") -> None:
     """Gives the parameter its new value. An override gets the change through `method`, as it would from PyTorch."""
     if not has_own_override(param):
         return write(STEP, param, value)
-    change = value - param
+    change = zeros_like(param, dtype=value.dtype)  # which it stays if the GPU skips the step
+    write(STEP, change, value - param)
     function = getattr(Tensor, method)
     if method == "add_":
         result = protocol.hand_over(function, [param], (param, change), {"alpha": 1})
