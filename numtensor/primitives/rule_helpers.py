@@ -49,6 +49,14 @@ def has_tangent(x: Tensor) -> bool:
     return x._level is not None
 
 
+def count_samples(x: Tensor) -> int:
+    """How many samples a tensor that is not empty stands for, under all the vmaps that batch it."""
+    whole = current(x)
+    while whole._level is not None:
+        whole = whole._inner
+    return whole._layout.numel // x._layout.numel
+
+
 def is_unseen(*tensors: Tensor | None) -> bool:
     """Whether no transform or observer needs to hear of ops on these. One kernel may then do the work of several."""
     if state.level is not None or observed:

@@ -25,6 +25,7 @@ from tests.support.cuda.catalog import HALVES, Kernel, composite_kernels, fused_
 CAPABILITY = (9, 0)
 TUNED = ("copy.copy_pieces", "pad.pad", "pad.unpad", "reduce.tree")
 CONVOLUTIONS = ("conv.tiled", "conv.thin")
+ATTENTION = ("attention.forward", "attention.backward")
 # The kernels that must neither spill nor divide integers. Those that take packs of 4 elements load 16 bytes.
 NETWORK = ("softmax.", "normalization.", "pooling.", "labels.")
 STORES = {8: r"v4\.[bsu]16|v2\.[bfsu]32|[bsu]64", 16: r"v4\.[bfsu]32|v2\.[bfsu]64"}  # by their bytes
@@ -50,6 +51,8 @@ def faults(kernel: Kernel, ptx: str, report: str) -> list[str]:
     if kernel[1:2] == ("cast",) and kernel[2] in HALVES and kernel[3] in ("int32", "int64"):
         is_single = False  # by way of float32, such an integer would be rounded twice
     is_single |= name == "update.apply" and "float64" not in kernel
+    is_attention = str(name).startswith("attention")
+    is_single |= is_attention and "float64" not in kernel
     if name == "fused.loop":
         formula = FORMULAS[str(kernel[1])]
         is_single = DOUBLES.isdisjoint(formula.operands)
@@ -64,7 +67,7 @@ def faults(kernel: Kernel, ptx: str, report: str) -> list[str]:
             wide = [each for each in wide if not each.startswith(("ld.", "st.", "mov."))]
         found += [f"float64 arithmetic: {', '.join(sorted(set(wide)))}"] if wide else []
     is_network = str(name).startswith(NETWORK)
-    if name in (*TUNED, *CONVOLUTIONS, "fused.loop") or is_network:
+    if name in (*TUNED, *CONVOLUTIONS, "fused.loop") or is_network or is_attention:
         memory = re.findall(r"(\d+) bytes (stack frame|spill stores|spill loads)", report)
         found += [f"{count} bytes {what}" for count, what in memory if int(count)]
         found += [] if len(memory) >= 3 else ["ptxas did not report on spills"]
@@ -79,7 +82,10 @@ def faults(kernel: Kernel, ptx: str, report: str) -> list[str]:
         stored = {formula.operands[place] for place, _ in formula.stores}
         width = 8 if stored <= {"float16", "bfloat16"} else 16  # a pack has at most four elements
         found += [] if re.search(rf"st\.global\.({STORES[width]})", ptx) else [f"no {width}-byte store"]
-    if name in CONVOLUTIONS and not re.search(r"ld\.shared\.(v4\.[bf]32|v2\.[bf]64)", ptx):
+    if name in ATTENTION:
+        wanted = ("ld.global", "st.shared")
+        found += [f"no 16-byte {each}" for each in wanted if not re.search(rf"{each}\.(v4\.[bf]32|v2\.[bf]64)", ptx)]
+    if name in (*CONVOLUTIONS, *ATTENTION) and not re.search(r"ld\.shared\.(v4\.[bf]32|v2\.[bf]64)", ptx):
         found.append("no 16-byte load from shared memory")
     return found
 

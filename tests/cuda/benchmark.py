@@ -1,6 +1,6 @@
 """Time kernels and whole training steps on a GPU, beside PyTorch.
 
-python -m tests.cuda.benchmark [--mib 256] [--only kernels steps]
+python -m tests.cuda.benchmark [--mib 256] [--only kernels attention steps]
 
 Results are compared first. A time is the median over rounds of calls in a row, by the wall clock, so it includes
 whatever of Python's cost the GPU cannot hide.
@@ -15,8 +15,10 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import numtensor
 from tests.support.cuda import timed_steps
@@ -33,6 +35,7 @@ STEPS = [
     (timed_steps.resnet18, False, 0.8),
 ]
 COMPARED_STEPS = 3  # the later losses depend on the gradients and on Adam
+ATTENTION = [((8, 12, 1024, 64), True), ((16, 12, 512, 64), False)]  # a shape, and whether it is causal
 Call = Callable[[], Any]
 
 
@@ -111,6 +114,45 @@ def time_kernels(torch: Any, mib: int) -> int:
     return wrong
 
 
+def attention_inputs(shape: tuple[int, ...]) -> list[Any]:
+    """The query, the key, the value and the gradient of the result."""
+    return [numtensor.randn(shape, device="cuda") for _ in range(4)]
+
+
+def attention_call(lib: Any, tensors: list[Any], is_causal: bool) -> Call:
+    inputs, slope = [each.detach().requires_grad_() for each in tensors[:3]], tensors[3]
+
+    def call() -> list[Any]:
+        result = lib.nn.functional.scaled_dot_product_attention(*inputs, is_causal=is_causal)
+        return [result.detach(), *lib.autograd.grad(result, inputs, slope)]
+
+    return call
+
+
+def time_attention(torch: Any) -> int:
+    """Also in the composite form, against which the rule that chooses the fused kernels can be checked."""
+    print_header("attention, forward and backward", "numtensor, ms", "unfused, ms", "PyTorch, ms", "speed-up")
+    wrong = 0
+    for shape, is_causal in ATTENTION:
+        name = " x ".join(map(str, shape)) + ", causal" * is_causal
+        tensors = attention_inputs(shape)
+        ours = attention_call(numtensor, tensors, is_causal)
+        peer = attention_call(torch, [torch.from_dlpack(each) for each in tensors], is_causal)
+        if not all(torch.allclose(torch.from_dlpack(a), b, rtol=1e-4, atol=1e-4) for a, b in zip(ours(), peer())):
+            print_row(name, "", "", "", "WRONG RESULT")
+            wrong += 1
+            continue
+        own, other = seconds(ours, 5), seconds(peer, 5)
+        with unfused_attention():
+            unfused = seconds(ours, 5)
+        print_row(name, *(f"{figure:.2f}" for figure in (own * 1e3, unfused * 1e3, other * 1e3, other / own)))
+    return wrong
+
+
+def unfused_attention() -> AbstractContextManager[Any]:
+    return mock.patch("numtensor.kernels.cuda.attention.is_worthwhile", lambda *_: False)
+
+
 def own_step(build: Callable[..., Any], compiled: bool, weights: Any = None) -> Call:
     step, _ = timed_steps.training_step(numtensor, build, weights)
     return numtensor.compile(step, fullgraph=True) if compiled else step
@@ -142,6 +184,11 @@ def run_each_once() -> None:
     """All of numtensor's side, to find which kernels it needs."""
     for _, call in kernel_calls(numtensor, *kernel_inputs(16)):
         call()
+    for shape, is_causal in ATTENTION:
+        call = attention_call(numtensor, attention_inputs(shape), is_causal)
+        call()
+        with unfused_attention():
+            call()
     for build, compiled, _ in STEPS:
         step = own_step(build, compiled)
         for _ in range(COMPARED_STEPS):
@@ -151,7 +198,8 @@ def run_each_once() -> None:
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--mib", type=int, default=256, help="the size of the kernels' input, a multiple of 16")
-    parser.add_argument("--only", nargs="+", choices=["kernels", "steps"], default=["kernels", "steps"])
+    parts = ["kernels", "attention", "steps"]
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     options = parser.parse_args(arguments)
     if options.mib <= 0 or options.mib % 16:
         parser.error("--mib must be a positive multiple of 16")
@@ -160,6 +208,7 @@ def main(arguments: list[str] | None = None) -> int:
         sys.exit("the benchmark needs a real GPU and a CUDA build of PyTorch")
     print(f"{torch.cuda.get_device_name(0)}, PyTorch {torch.__version__}, float32")
     wrong = time_kernels(torch, options.mib) if "kernels" in options.only else 0
+    wrong += time_attention(torch) if "attention" in options.only else 0
     wrong += time_steps(torch) if "steps" in options.only else 0
     return 1 if wrong else 0
 

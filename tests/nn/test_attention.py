@@ -12,9 +12,9 @@ from numtensor import func, nn
 from numtensor.core.observers import Observer, observing
 from numtensor.kernels import BACKENDS
 from numtensor.kernels.backend import ABSENT
+from numtensor.kernels.cpu import attention
 from numtensor.kernels.host import host_has
 from numtensor.nn import functional as F
-from numtensor.nn.functional import attention
 from numtensor.testing import assert_close
 from tests.support.op_table.calculus import gradients, tracked, weights
 from tests.support.processes import pytest_as_on

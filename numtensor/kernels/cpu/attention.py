@@ -22,7 +22,19 @@ TILE = 64  # keys
 ENOUGH_BLOCKS = 16  # the backward pass sums in an order that depends on its blocks, so they cannot follow the threads
 LEAST_PANELS = 4  # in a block, which copies all its keys
 LEAST_TILES = 8  # in a block of the backward pass, which turns all its queries
+SMALL = 4096  # elements of the queries and of the keys, up to which the number of ops decides the time
+LEAST_QUERIES = 8  # the kernel has a query in each lane, so fewer waste most of its work
 _ABSENT = Matrix(0, 0, 0, 0)
+
+
+def is_worthwhile(query: Layout, key: Layout, value: Layout, samples: int) -> bool:
+    """While the weights are smaller than the operands, holding them is quicker than working them out twice.
+
+    The `samples` of a vmap do not matter, since a small head costs this kernel little.
+    """
+    (queries, width), (keys, value_width) = query.shape[-2:], value.shape[-2:]
+    has_large_weights = 2 * queries * keys >= (queries + keys) * (width + value_width)
+    return (has_large_weights and queries >= LEAST_QUERIES) or max(query.numel, key.numel) <= SMALL
 
 
 def _words(record: Any) -> Iterator[int]:

@@ -3,6 +3,7 @@
 from numtensor.kernels.backend import Capability, GpuBackend
 from numtensor.kernels.cuda import (
     affine_norm,
+    attention,
     conv,
     copy,
     fourier,
@@ -41,6 +42,7 @@ BACKEND = GpuBackend(
     rows=rows,
     triangular=triangular,
     affine_norm=Capability(affine_norm, FLOATS),
+    attention=Capability(attention, FLOATS),
     conv=Capability(conv, FLOATS + HALVES),
     labels=Capability(labels, FLOATS),
     normalization=Capability(normalization, FLOATS),

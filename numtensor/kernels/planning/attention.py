@@ -9,6 +9,10 @@ QUERY, KEY, VALUE, MASK, SEEDS, SCALE, DROPOUT, TRACE, GRADIENT = range(9)
 STATISTICS = 2  # columns of a trace after the result: a row's peak, and the factor that makes its weights add up to 1
 NO_MASK, BOOLS, BIASES = range(3)
 
+# Of the hash by which both devices drop the same weights.
+GOLDEN = 0x9E3779B9
+MIXERS = 0x85EBCA6B, 0xC2B2AE35  # the multipliers of MurmurHash3's finaliser
+
 
 class Wanted(NamedTuple):
     """Which gradients the backward kernel gives."""

@@ -377,7 +377,7 @@ def scaled_dot_product_attention(query: Tensor, key: Tensor, value: Tensor, attn
 
     A bool mask is True where a query may see a key; one that sees none gives zeros. With `is_causal`, query i sees
     only keys up to i. `scale` is 1 / sqrt(E) by default. With `enable_gqa`, groups of heads (dim -3) share their keys.
-    On the CPU its memory is linear in L and S, also for the gradients of query, key and value.
+    Its memory is linear in L and S, also for the gradients of query, key and value.
     """
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """`elu`, with the constants that keep a mean of 0 and a variance of 1."""

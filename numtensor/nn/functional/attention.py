@@ -21,11 +21,8 @@ from numtensor.operations.random import draw
 from numtensor.primitives import attention
 from numtensor.primitives.attention import ABSENT, masked_softmax, tiled_attention
 from numtensor.primitives.copies import cast, clone
-from numtensor.primitives.rule_helpers import has_tangent, is_differentiated
+from numtensor.primitives.rule_helpers import count_samples, has_tangent, is_differentiated
 from numtensor.primitives.views import narrow, reshape, swap
-
-SMALL = 4096  # elements of the queries and of the keys, up to which the number of ops decides the time
-LEAST_QUERIES = 8  # the kernel has a query in each lane, so fewer waste most of its work
 
 
 def checked_mask(mask: Tensor, like: Tensor) -> Tensor:
@@ -83,13 +80,13 @@ def _with_rank(x: Tensor, ndim: int) -> Tensor:
     return x if len(shape) == ndim else reshape(x, (1,) * (ndim - len(shape)) + shape)
 
 
-def _is_tiled(query: Layout, key: Layout, value: Layout) -> bool:
-    """While the weights are smaller than the operands, holding them is quicker than working them out twice."""
-    if query.dtype not in BACKENDS[query.device].attention.dtypes or not (query.numel and key.numel and value.numel):
+def _is_tiled(query: Tensor, key: Tensor, value: Tensor) -> bool:
+    q, k, v = query._layout, key._layout, value._layout
+    kernels = BACKENDS[q.device].attention
+    if q.dtype not in kernels.dtypes or not (q.numel and k.numel and v.numel):
         return False
-    (queries, width), (keys, value_width) = query.shape[-2:], value.shape[-2:]
-    has_large_weights = 2 * queries * keys >= (queries + keys) * (width + value_width)
-    return (has_large_weights and queries >= LEAST_QUERIES) or max(query.numel, key.numel) <= SMALL
+    samples = 1 if state.level is None else max(map(count_samples, (query, key, value)))
+    return kernels.planners(q.dtype).is_worthwhile(q, k, v, samples)
 
 
 def _copied_for_backward(query: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor | None]:
@@ -110,7 +107,7 @@ def _attended(
         key, value = (narrow(x, x._layout.ndim - 2, 0, queries) for x in (key, value))
         if mask is not None and mask._layout.shape[-1:] == (keys,):
             mask = narrow(mask, mask._layout.ndim - 1, 0, queries)
-    if not _is_tiled(layout, key._layout, value._layout):
+    if not _is_tiled(query, key, value):
         return product(after_dropout(attention_weights(query, key, mask, is_causal, scale), p), value)
     if isinstance(scale, Tensor):
         query, scale = query * scale, 1.0
@@ -146,7 +143,7 @@ def scaled_dot_product_attention(
 
     A bool mask is True where a query may see a key; one that sees none gives zeros. With `is_causal`, query i sees
     only keys up to i. `scale` is 1 / sqrt(E) by default. With `enable_gqa`, groups of heads (dim -3) share their keys.
-    On the CPU its memory is linear in L and S, also for the gradients of query, key and value.
+    Its memory is linear in L and S, also for the gradients of query, key and value.
     """
     q, k, v = (require_rank("each input", require_floats(x), 2)._layout for x in (query, key, value))
     if q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2] or not q.dtype is k.dtype is v.dtype:

@@ -13,7 +13,7 @@ from numtensor.base.namespaces import load_deferred
 from numtensor.compilation.fusion import MAX_OPERANDS
 from numtensor.core.primitive import PRIMITIVES
 from numtensor.kernels import formats
-from numtensor.kernels.cuda import conv
+from numtensor.kernels.cuda import attention, conv
 from numtensor.kernels.cuda.pointwise import as_formula
 from numtensor.kernels.cuda.runtime.abi import pack_length
 from numtensor.kernels.planning.fusion import Formula
@@ -162,6 +162,14 @@ def _network_kernels() -> Iterator[Kernel]:
         yield from (("pooling.take", name), ("labels.move", name))
 
 
+def _attention_kernels() -> Iterator[Kernel]:
+    for name in FLOATS:
+        for direction, slab_tiles in itertools.product(("forward", "backward"), attention.SLAB_TILES):
+            yield f"attention.{direction}", name, slab_tiles
+        yield from ((f"attention_shares.{each}", name) for each in ("join_results", "join_gradients"))
+        yield from (("attention_survey.survey", name), ("attention_dropout.factors", name))
+
+
 def _half_reductions() -> Iterator[Kernel]:
     """In one launch, and the first and the second of two."""
     totals = {"sum": "float64", "prod": "float64", "length": "float64", "amax": "float32", "amin": "float32"}
@@ -191,4 +199,5 @@ def kernels() -> list[Kernel]:
     found += [("matmul.tiled", name) for name in COMPUTED]
     found += update_kernels()
     found += _network_kernels()
+    found += _attention_kernels()
     return found + list(dict.fromkeys(_pointwise()))

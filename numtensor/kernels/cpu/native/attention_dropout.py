@@ -8,9 +8,7 @@ from numtensor.kernels.cpu.native.language.code import Code
 from numtensor.kernels.cpu.native.language.kernels import kernel_by_blocks
 from numtensor.kernels.cpu.native.language.values import F64, Value
 from numtensor.kernels.cpu.native.vectors import I32
-
-GOLDEN = 0x9E3779B9
-MIXERS = 0x85EBCA6B, 0xC2B2AE35  # the multipliers of MurmurHash3's finaliser
+from numtensor.kernels.planning.attention import GOLDEN, MIXERS
 
 
 class Dropout:
