@@ -7,11 +7,23 @@ from typing import Any
 from numtensor import cuda as _cuda
 from numtensor.base.namespaces import publish
 from numtensor.core import devices
-from numtensor.cuda import device_count, empty_cache, is_available, memory_allocated, memory_reserved, synchronize
+from numtensor.cuda import (
+    device_count,
+    empty_cache,
+    is_available,
+    max_memory_allocated,
+    max_memory_reserved,
+    memory_allocated,
+    memory_reserved,
+    memory_stats,
+    reset_peak_memory_stats,
+    synchronize,
+)
 
 __all__ = [
-    "current_accelerator", "current_device_index", "device_count", "empty_cache", "is_available", "memory_allocated",
-    "memory_reserved", "set_device_index", "synchronize",
+    "current_accelerator", "current_device_index", "device_count", "empty_cache", "is_available",
+    "max_memory_allocated", "max_memory_reserved", "memory_allocated", "memory_reserved", "memory_stats",
+    "reset_peak_memory_stats", "set_device_index", "synchronize",
 ]  # fmt: skip
 
 

@@ -24,7 +24,8 @@ def _gpu() -> str:
         devices.resolve("cuda")
     except RuntimeError as error:
         return f"none: {error}"
-    return "cuda:0"
+    gpu = numtensor.cuda.get_device_properties()
+    return f"{gpu.name}, compute capability {gpu.major}.{gpu.minor}, {gpu.total_memory / 2**30:.0f} GiB"
 
 
 def print_info() -> None:

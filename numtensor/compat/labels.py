@@ -20,6 +20,11 @@ class record_function(ContextDecorator):
         pass
 
 
+def nvtx_range(msg: str, *args: object, **kwargs: object) -> record_function:
+    """Names a block for NVIDIA's profilers, which do not get the name either."""
+    return record_function(msg)
+
+
 class ProfilerActivity(enum.Enum):
     CPU = 0
     CUDA = 2

@@ -153,8 +153,12 @@ _DEVICES: dict[str, Row] = {
         "": "OutOfMemoryError",
         "compat.random_states": "get_rng_state=get_gpu_state get_rng_state_all=get_gpu_states "
         "set_rng_state=set_gpu_state set_rng_state_all=set_gpu_states",
-        "compat.streams": "Event Stream current_stream default_stream device get_device_capability init "
-        "is_initialized stream",
+        "compat.streams": "Event Stream current_stream default_stream device init is_initialized stream",
+        "compat.internals": "ipc_collect=nothing is_current_stream_capturing=false",
+    },
+    "cuda.nvtx": {
+        "compat.internals": "mark=nothing range_pop=nothing range_push=nothing",
+        "compat.labels": "range=nvtx_range",
     },
     "distributed": {
         "compat.internals": "GroupMember=ProcessGroups group=ProcessGroups is_gloo_available=false "

@@ -77,12 +77,6 @@ def device(device: Any) -> AbstractContextManager[None]:
     return nullcontext()
 
 
-def get_device_capability(device: Any = None) -> tuple[int, int]:
-    cuda.set_device(device)
-    gpu: Any = BACKENDS["cuda"].device.gpu()
-    return tuple(gpu.capability)
-
-
 def init() -> None:
     cuda.set_device(None)
 

@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
-import sys
 from typing import TYPE_CHECKING, Any
 
 from numtensor.base.namespaces import publish
 from numtensor.core import devices
+from numtensor.cuda import memory
+from numtensor.cuda.choosing import check_device
+from numtensor.cuda.memory import (
+    empty_cache,
+    max_memory_allocated,
+    max_memory_reserved,
+    mem_get_info,
+    memory_allocated,
+    memory_reserved,
+    memory_stats,
+    memory_summary,
+    reset_peak_memory_stats,
+)
 from numtensor.kernels import BACKENDS
+from numtensor.kernels.backend import GpuProperties
 from numtensor.operations import random
 from numtensor.tensor_api.legacy import tensor_types
 
 if TYPE_CHECKING:
     from numtensor.cuda import amp as amp
-    from numtensor.kernels.protocols import MemoryPool
 
 __all__ = [
     "BoolTensor",
@@ -27,30 +39,28 @@ __all__ = [
     "current_device",
     "device_count",
     "empty_cache",
+    "get_device_capability",
+    "get_device_name",
+    "get_device_properties",
     "is_available",
     "is_bf16_supported",
     "manual_seed",
     "manual_seed_all",
+    "max_memory_allocated",
+    "max_memory_reserved",
+    "mem_get_info",
+    "memory",
     "memory_allocated",
     "memory_reserved",
+    "memory_stats",
+    "memory_summary",
+    "reset_peak_memory_stats",
     "set_device",
     "synchronize",
 ]
 
 BoolTensor, ByteTensor, CharTensor, ShortTensor, IntTensor, LongTensor = tensor_types("cuda")[:6]
 FloatTensor, DoubleTensor, HalfTensor, BFloat16Tensor = tensor_types("cuda")[6:10]
-
-
-def _check(op: str, device: Any) -> None:
-    if devices.resolve("cuda" if device is None else device) != "cuda":
-        raise ValueError(f"cuda.{op}: expected a CUDA device, got {device!r}")
-
-
-def _pool(op: str, device: Any) -> MemoryPool | None:
-    """The pool of tensors' memory, or None if nothing has used the GPU."""
-    if device is not None:
-        _check(op, device)
-    return BACKENDS["cuda"].memory.tensors if "numtensor.kernels.cuda" in sys.modules else None
 
 
 def is_available() -> bool:
@@ -60,7 +70,7 @@ def is_available() -> bool:
 
 def is_bf16_supported(including_emulation: bool = True) -> bool:
     """Whether the GPU takes bfloat16. Before compute capability 8.0 its products are emulated in float32."""
-    return is_available() and (including_emulation or BACKENDS["cuda"].device.gpu().capability >= (8, 0))
+    return is_available() and (including_emulation or get_device_capability() >= (8, 0))
 
 
 def device_count() -> int:
@@ -70,13 +80,31 @@ def device_count() -> int:
 
 def current_device() -> int:
     """0, the number of the one GPU."""
-    _check("current_device", None)
+    check_device("current_device", None)
     return 0
 
 
 def set_device(device: Any) -> None:
     """Checks that `device` is the one GPU."""
-    _check("set_device", device)
+    check_device("set_device", device)
+
+
+def get_device_properties(device: Any = None) -> GpuProperties:
+    """The GPU's `name`, `major` and `minor` compute capability, `total_memory` in bytes and `multi_processor_count`."""
+    check_device("get_device_properties", device)
+    return BACKENDS["cuda"].device.gpu().properties()
+
+
+def get_device_name(device: Any = None) -> str:
+    """The GPU's name, such as "NVIDIA H200"."""
+    check_device("get_device_name", device)
+    return BACKENDS["cuda"].device.gpu().properties().name
+
+
+def get_device_capability(device: Any = None) -> tuple[int, int]:
+    """The GPU's compute capability, such as (9, 0)."""
+    check_device("get_device_capability", device)
+    return BACKENDS["cuda"].device.gpu().capability
 
 
 def manual_seed(seed: int) -> None:
@@ -93,26 +121,8 @@ def synchronize(device: Any = None) -> None:
 
     If one of them met a bad index, its error is raised here.
     """
-    _check("synchronize", device)
+    check_device("synchronize", device)
     BACKENDS["cuda"].faults.synchronize()
-
-
-def memory_allocated(device: Any = None) -> int:
-    """The bytes of GPU memory that tensors hold."""
-    pool = _pool("memory_allocated", device)
-    return pool.in_use() if pool else 0
-
-
-def memory_reserved(device: Any = None) -> int:
-    """`memory_allocated`, and the bytes that are cached for later tensors."""
-    pool = _pool("memory_reserved", device)
-    return pool.reserved if pool else 0
-
-
-def empty_cache() -> None:
-    """Give cached memory back to the driver, for other libraries and processes to use."""
-    if _pool("empty_cache", None):
-        BACKENDS["cuda"].memory.empty_cache()
 
 
 publish(__name__, deferred={"amp": "numtensor.cuda.amp"})

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from numtensor.base.dtypes import dtype, float32, float64
 from numtensor.kernels.formats import no_kernel
@@ -90,6 +90,25 @@ class Backend:
     update: Capability[protocols.UpdatePlanners] = ABSENT
     whole_norm: Capability[protocols.WholeNormPlanners] = ABSENT
     whole_pools: Capability[protocols.WholePoolPlanners] = ABSENT
+
+
+class GpuProperties(NamedTuple):
+    """What a GPU is. The fields have PyTorch's names."""
+
+    name: str
+    major: int
+    minor: int
+    total_memory: int
+    multi_processor_count: int
+
+
+class Usage(NamedTuple):
+    """Bytes of a GPU's memory: those in use, those that a pool has from the driver, and the peak of each."""
+
+    allocated: int
+    most_allocated: int
+    reserved: int
+    most_reserved: int
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from numtensor.base.dtypes import dtype
 from numtensor.base.layout import Ints, Layout
-from numtensor.kernels.backend import Complain, Replay, Run, Steps
+from numtensor.kernels.backend import Complain, GpuProperties, Replay, Run, Steps, Usage
 from numtensor.kernels.planning.attention import Wanted
 from numtensor.kernels.planning.fourier import Transform
 from numtensor.kernels.planning.fusion import Formula, Total
@@ -249,9 +249,8 @@ class WholePoolPlanners(Protocol):
 
 
 class MemoryPool(Protocol):
-    reserved: int
-
-    def in_use(self) -> int: ...
+    def usage(self) -> Usage: ...
+    def reset_peaks(self) -> None: ...
 
 
 class GpuMemory(Memory, Protocol):
@@ -267,10 +266,12 @@ class GuardedFusedPlanners(FusedPlanners, Protocol):
 
 
 class Gpu(Protocol):
-    """What sharing memory with another library needs of the driver, and the GPU's generation."""
+    """What sharing memory with another library needs of the driver, and what the GPU is."""
 
     capability: tuple[int, int]
 
+    def properties(self) -> GpuProperties: ...
+    def free_and_total(self) -> tuple[int, int]: ...
     def device_of(self, address: int) -> int | None: ...
     def finish_stream(self, stream: int) -> None: ...
     def hold_back(self, stream: int) -> None: ...

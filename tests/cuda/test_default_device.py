@@ -49,4 +49,21 @@ def test_events_and_streams():
         x = torch.ones(2, device=torch.accelerator.current_accelerator()) * 2
     torch.cuda.current_stream().wait_stream(side)
     end.record()
-    assert x.tolist() == [2, 2] and start.elapsed_time(end) > 0 and len(torch.cuda.get_device_capability()) == 2
+    assert x.tolist() == [2, 2] and start.elapsed_time(end) > 0
+
+
+def test_what_the_gpu_is():
+    gpu = torch.cuda.get_device_properties(0)
+    assert gpu.name == torch.cuda.get_device_name("cuda") and gpu.name.isprintable() and gpu.multi_processor_count > 0
+    assert (gpu.major, gpu.minor) == torch.cuda.get_device_capability() >= (7, 5)
+    free, total = torch.cuda.mem_get_info()
+    assert 0 < free <= total == gpu.total_memory
+    with pytest.raises(ValueError, match="get_device_name: expected a CUDA device"):
+        torch.cuda.get_device_name("cpu")
+
+
+def test_marks_for_profilers_leave_the_work_alone():
+    torch.cuda.nvtx.range_push("step")
+    with torch.cuda.nvtx.range("layer {}", 1):
+        assert torch.ones(2, device="cuda").sum().item() == 2
+    torch.cuda.nvtx.range_pop()

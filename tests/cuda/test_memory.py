@@ -38,6 +38,32 @@ def test_memory_is_counted_reused_and_given_back(pool, monkeypatch):
     assert torch.cuda.memory_reserved() == 0
 
 
+def test_peaks_outlast_their_tensors_until_they_are_reset(pool, monkeypatch):
+    monkeypatch.setattr(memory, "tensors", pool)
+    kept = untouched(1 << 20)
+    for _ in range(2):  # the second time, from the free lists
+        torch.cuda.reset_peak_memory_stats()
+        assert torch.cuda.max_memory_allocated() == 1 << 20
+        untouched(2 << 20), untouched(4 << 20)
+        assert (torch.cuda.memory_allocated(), torch.cuda.max_memory_allocated("cuda:0")) == (1 << 20, 7 << 20)
+    torch.cuda.empty_cache()
+    assert (torch.cuda.memory_reserved(), torch.cuda.max_memory_reserved()) == (1 << 20, 7 << 20)
+    assert torch.cuda.memory_stats()["allocated_bytes.all.peak"] == 7 << 20
+    assert torch.cuda.memory_summary().split()[:6] == ["allocated", "1.00", "MiB,", "at", "most", "7.00"]
+    torch.cuda.memory.reset_peak_memory_stats()
+    assert set(torch.cuda.memory_stats().values()) == {1 << 20}
+    del kept
+
+
+def test_a_compiled_function_reads_the_peak_anew(pool, monkeypatch):
+    monkeypatch.setattr(memory, "tensors", pool)
+    peak = torch.compile(lambda x: (x + 1, torch.cuda.max_memory_allocated()))
+    with pytest.warns(UserWarning, match="max_memory_allocated"):
+        for mib in 1, 2, 3:
+            untouched(mib << 20)
+            assert peak(torch.ones(1))[1] == mib << 20
+
+
 @pytest.mark.parametrize("order", [range(1, 200, 3), range(199, 0, -3), [mib * 37 % 200 for mib in range(200)]])
 def test_batches_of_varying_length_reserve_at_most_twice_their_peak(pool, order):
     for mib in order:
@@ -102,7 +128,7 @@ def test_a_table_can_take_memory_that_tensors_have_cached(pool, monkeypatch):
 
 
 def test_more_than_the_device_has():
-    _, total = gpu().free_and_total()
+    _, total = torch.cuda.mem_get_info()
     with pytest.raises(torch.OutOfMemoryError, match=f"cannot allocate {2 * total} bytes"):
         torch.empty(2 * total, dtype=torch.uint8, device="cuda")
     assert torch.ones(3, device="cuda").sum().item() == 3

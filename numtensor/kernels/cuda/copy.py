@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import itertools
 import math
-import operator
 from collections.abc import Iterable, Sequence
-from functools import cache, lru_cache, reduce
+from functools import cache, lru_cache
 
 from numtensor.base.dtypes import Number, dtype
 from numtensor.base.layout import Ints, Layout, collapse
 from numtensor.kernels.backend import Run
 from numtensor.kernels.cpu.runtime.program import ceil_div
 from numtensor.kernels.cuda.pointwise import pointwise
-from numtensor.kernels.cuda.reduce import reduce as reduction
+from numtensor.kernels.cuda.reduce import reduce
 from numtensor.kernels.cuda.runtime import memory
 from numtensor.kernels.cuda.runtime.abi import INLINE_OPERANDS, PIECE_WORDS, TILE, WIDE
 from numtensor.kernels.cuda.runtime.program import bind, bits, hold, index_type, nothing, upload, walk_words
 from numtensor.kernels.planning.pieces import Piece
 
 _PADDING = (0,) * INLINE_OPERANDS
+_AFTER_FIRST = _PADDING[1:]
 
 
 def _in_units(piece: Piece, length: int) -> Piece:
@@ -70,14 +70,20 @@ def copy_pieces(pieces: Iterable[Piece], element: dtype, fills: bool = False) ->
         return _bound([_in_units(piece, unit // size) for piece in sized], unit, fills)
 
     listed = lru_cache(maxsize=2)(upload)  # a loop often has the same addresses, and an upload delays the launch
+    element_mask = (1 << 8 * size) - 1
+    repeats = ((1 << 64) - 1) // element_mask  # a factor that copies an element all over a word
 
     def fill(out: int, number: Number) -> None:
-        pattern = bits(number, element).to_bytes(8, "little", signed=True)[:size] * (8 // size)
+        pattern = (bits(number, element) & element_mask) * repeats
+        if pattern >> 63:  # words are signed
+            pattern -= 1 << 64
         alignment = out | widest
-        with_unit(alignment & -alignment)(out, 0, int.from_bytes(pattern, "little", signed=True), *_PADDING[1:])
+        with_unit(alignment & -alignment)(out, 0, pattern, *_AFTER_FIRST)
 
     def move(out: int, *operands: int) -> None:
-        alignment = reduce(operator.or_, operands, out | widest)
+        alignment = out | widest
+        for address in operands:
+            alignment |= address
         launch = with_unit(alignment & -alignment)
         if len(operands) <= INLINE_OPERANDS:
             launch(out, 0, *operands, *_PADDING[len(operands) :])
@@ -155,7 +161,7 @@ def _overlapping_dims(region: Layout) -> list[int]:
 
 def _accumulate_summed(region: Layout, value: Layout, repeated: Ints) -> Run:
     totals = value.resized(1 if dim in repeated else size for dim, size in enumerate(value.shape))
-    total = reduction("sum", totals, value, repeated)
+    total = reduce("sum", totals, value, repeated)
     add = accumulate(region.restrided(totals.shape, region.strides), totals)
 
     def run(target: int, source: int) -> None:

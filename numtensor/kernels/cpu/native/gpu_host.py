@@ -13,30 +13,43 @@ from numtensor.kernels.cpu.native.build import inline
 from numtensor.kernels.cpu.native.intrinsics import call, external, stack, words
 
 from_integer = external("PyLong_FromLongLong", int64, 1)
+to_integer = external("PyLong_AsLongLong", int64, 1)
 allocate = external("PyObject_Malloc", int64, 1)
 free = external("PyObject_Free", void, 1)
 no_memory = external("PyErr_NoMemory", int64, 0)
 initialise = external("PyObject_Init", int64, 2)
 keep = external("Py_IncRef", void, 1)
 drop = external("Py_DecRef", void, 1)
+tuple_item = external("PyTuple_GetItem", int64, 2)
+bytes_in = external("PyByteArray_AsString", int64, 1)
 list_length = external("PyList_Size", int64, 1)
 list_item = external("PyList_GetItem", int64, 2)
 list_append = external("PyList_Append", int32, 2)
 list_replace = external("PyList_SetSlice", int32, 4)
 
 # The words after a block's header. The first four are the attributes that `cuda.runtime.memory` names.
-ADDRESS, VERSION, START, FREE_LIST, TYPE, FIELDS = range(6)
+ADDRESS, VERSION, START, SHELF, TYPE, FIELDS = range(6)
+FREE_LIST, CAPACITY, COUNTERS = range(3)  # the items of a shelf, which that module describes
+IN_USE, MOST_IN_USE = range(2)  # the words of its counters
 # The plan of a call, as `cuda.runtime.driver.Driver.native` writes it. The words of the particular call follow.
 CONTEXT, GET_CURRENT, SET_CURRENT, PUSH_CURRENT, POP_CURRENT, FUNCTION, OWN_WORDS = range(7)
 POINTERS_BYTES = 8 * 64
 STATUS_MASK = 0xFFFFFFFF  # CUDA returns a C int, and `call` reads a whole word
 
 
+@inline
+def count_in_use(shelf: int, blocks: int) -> None:
+    counters = words(bytes_in(tuple_item(shelf, COUNTERS)))
+    counters[IN_USE] += blocks * to_integer(tuple_item(shelf, CAPACITY))
+    counters[MOST_IN_USE] = max(counters[MOST_IN_USE], counters[IN_USE])
+
+
 def take_block(header: int) -> Any:
-    """take(free_list) gives a block for the last address in that list, which it removes, or 0 if the list is empty."""
+    """take(shelf) gives a block for the last address in its free list, which it removes, or 0 if the list is empty."""
 
     def run(block_type: int, objects: int, count: int) -> int:
-        free_list = words(objects)[0]
+        shelf = words(objects)[0]
+        free_list = tuple_item(shelf, FREE_LIST)
         length = list_length(free_list)
         if not length:
             return from_integer(0)
@@ -46,11 +59,12 @@ def take_block(header: int) -> Any:
         start = list_item(free_list, length - 1)
         keep(start)
         keep(start)
-        keep(free_list)
+        keep(shelf)
         list_replace(free_list, length - 1, length, 0)
         fields = words(block + header)
         fields[ADDRESS], fields[VERSION], fields[START] = start, from_integer(0), start
-        fields[FREE_LIST], fields[TYPE] = free_list, block_type
+        fields[SHELF], fields[TYPE] = shelf, block_type
+        count_in_use(shelf, 1)
         return initialise(block, block_type)
 
     return run
@@ -61,7 +75,8 @@ def release_block(header: int) -> Any:
 
     def run(block: int) -> int:
         fields = words(block + header)
-        list_append(fields[FREE_LIST], fields[START])
+        list_append(tuple_item(fields[SHELF], FREE_LIST), fields[START])
+        count_in_use(fields[SHELF], -1)
         for field in range(FIELDS):
             drop(fields[field])
         free(block)

@@ -14,6 +14,7 @@ from typing import Any
 
 from numtensor.base.interrupts import push_with, temporarily
 from numtensor.errors import OutOfMemoryError
+from numtensor.kernels.backend import GpuProperties
 from numtensor.kernels.cpu.runtime.cache import address as host_code
 from numtensor.kernels.cpu.runtime.program import THREADED_WORK, Stage, program
 from numtensor.kernels.cuda.runtime import cache, readiness
@@ -22,6 +23,7 @@ from numtensor.kernels.cuda.runtime.recording import needs_host
 
 LEGACY_STREAM = 1  # its handle, in the driver and in both exchange protocols
 STAGED_BYTES = 64 << 10  # the driver takes a copy of up to this much at once, without waiting for the GPU
+LONGEST_NAME = 256  # of a GPU
 FORKED = "CUDA cannot be used in a process forked after it started; use the 'spawn' start method"
 
 
@@ -100,6 +102,13 @@ class Driver:
         function, count = self.function(name, arguments)
         assert count <= MAX_WORDS
         return self.native("launch", self._address("cuLaunchKernel"), int(function), count, THREADS, LEGACY_STREAM)
+
+    def properties(self) -> GpuProperties:
+        api = self.api
+        name = self._checked(api.cuDeviceGetName(LONGEST_NAME, self._device)).partition(b"\0")[0].decode()
+        attribute = api.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
+        multiprocessors = self._checked(api.cuDeviceGetAttribute(attribute, self._device))
+        return GpuProperties(name, *self.capability, self.free_and_total()[1], multiprocessors)
 
     def allocate(self, nbytes: int) -> int | None:
         try:

@@ -11,10 +11,11 @@ from __future__ import annotations
 
 import threading
 from functools import lru_cache
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from numtensor.base.interrupts import uninterrupted
 from numtensor.errors import OutOfMemoryError
+from numtensor.kernels.backend import Usage
 from numtensor.kernels.cpu.runtime import cache, cpython
 from numtensor.kernels.cuda.runtime.abi import SIMULATED
 from numtensor.kernels.cuda.runtime.device import gpu
@@ -27,6 +28,7 @@ LARGEST_STEP = 25  # and waste less than 32 MiB
 LARGE = 1 << 20  # smaller blocks have a heap of their own, so that none of them pins a large segment
 HEADROOM = 1.75  # with the eighth that rounding can add, under twice
 ALWAYS_ALLOWED = 64 << 20  # bytes that are not worth a sweep
+IN_USE, MOST_IN_USE = range(2)  # bytes, as `cpu.native.gpu_host` counts them
 
 
 class DeviceBlock(Storage, Protocol):
@@ -36,13 +38,21 @@ class DeviceBlock(Storage, Protocol):
     """
 
 
-def _take(free_list: list[int]) -> DeviceBlock | None:
+class _Shelf(NamedTuple):
+    """The idle blocks of one size. Machine code reads these fields by their positions."""
+
+    free_list: list[int]  # their addresses
+    capacity: int
+    counters: bytearray  # the pool's words IN_USE and MOST_IN_USE
+
+
+def _take(shelf: _Shelf) -> DeviceBlock | None:
     """A block from the free list, if it has one. It replaces itself with machine code on its first call."""
     release = cache.address("gpu_host.release_block", cpython.OBJECT_HEADER)
-    kind = cpython.native_type("numtensor.DeviceBlock", ("address", "version", "start", "free_list"), release)
+    kind = cpython.native_type("numtensor.DeviceBlock", ("address", "version", "start", "shelf"), release)
     kind.level = kind.sharing = None
     native = globals()["_take"] = cpython.builtin(cache.address("gpu_host.take_block", cpython.OBJECT_HEADER), kind)
-    return native(free_list)
+    return native(shelf)
 
 
 def _capacity(nbytes: int) -> int:
@@ -54,16 +64,23 @@ def _capacity(nbytes: int) -> int:
 class CachingAllocator:
     def __init__(self) -> None:
         self.reserved = 0
-        self._peak = 0
-        self._free_lists: dict[int, list[int]] = {}  # the addresses of idle blocks, by capacity
-        self._free_list_for = lru_cache(maxsize=4096)(lambda nbytes: self._free_lists.setdefault(_capacity(nbytes), []))
+        self._most_reserved = 0
+        self._peak = 0  # it limits growth, and so is not the one that users reset
+        self._counters = bytearray(16)
+        self._counts = memoryview(self._counters).cast("q")
+        self._free_lists: dict[int, list[int]] = {}  # by capacity
+        self._shelf_for = lru_cache(maxsize=4096)(self._shelf)
         self._heaps = Heap(), Heap()  # small and large
 
+    def _shelf(self, nbytes: int) -> _Shelf:
+        capacity = _capacity(nbytes)
+        return _Shelf(self._free_lists.setdefault(capacity, []), capacity, self._counters)
+
     def allocate(self, nbytes: int) -> DeviceBlock:
-        free_list = self._free_list_for(nbytes)
-        while not (block := _take(free_list)):  # another thread may be quicker to the new block
+        shelf = self._shelf_for(nbytes)
+        while not (block := _take(shelf)):  # another thread may be quicker to the new block
             with _lock:
-                uninterrupted(self._stock, free_list, nbytes)
+                uninterrupted(self._stock, shelf.free_list, nbytes)
         if SIMULATED:
             block.address = gpu().lend(block.address, nbytes)  # type: ignore[union-attr]
         return block
@@ -103,6 +120,7 @@ class CachingAllocator:
         if start := gpu().allocate(capacity):
             heap.segments[start] = capacity
             self.reserved += capacity
+            self._most_reserved = max(self._most_reserved, self.reserved)
         return start
 
     def _sweep(self) -> None:
@@ -126,8 +144,15 @@ class CachingAllocator:
             gpu().free(start)
 
     def in_use(self) -> int:
-        idle = sum(capacity * len(free_list) for capacity, free_list in list(self._free_lists.items()))
-        return self.reserved - idle - sum(heap.free_bytes for heap in self._heaps)
+        return self._counts[IN_USE]
+
+    def usage(self) -> Usage:
+        return Usage(self.in_use(), self._counts[MOST_IN_USE], self.reserved, self._most_reserved)
+
+    def reset_peaks(self) -> None:
+        with _lock:
+            self._counts[MOST_IN_USE] = self._counts[IN_USE]
+            self._most_reserved = self.reserved
 
     def release(self) -> None:
         with _lock:

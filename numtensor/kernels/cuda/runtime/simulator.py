@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from numtensor.kernels.backend import GpuProperties
 from numtensor.kernels.cuda.runtime import cache
 from numtensor.kernels.cuda.runtime.abi import MAX_BLOCKS, THREADS
 
@@ -53,6 +54,9 @@ class Simulator:
 
     def __init__(self) -> None:
         self._numbers = itertools.count(1 << 20)
+
+    def properties(self) -> GpuProperties:
+        return GpuProperties("Numba's CUDA simulator", *self.capability, TOTAL_BYTES, multi_processor_count=1)
 
     def kernel(self, name: str, arguments: tuple[Any, ...]) -> Callable[..., None]:
         from numtensor.kernels.cuda.native.target import simulated
