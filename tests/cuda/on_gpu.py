@@ -2,7 +2,7 @@
 
 python -m tests.cuda.on_gpu [--minutes 8] [options for pytest]
 
-It needs numpy, numba, numba-cuda, pytest, pytest-xdist, hypothesis, CuPy and a CUDA build of PyTorch, and no network.
+It needs numtensor's requirements, its `cuda` and `test` extras, CuPy and a CUDA build of PyTorch, and no network.
 Each result is printed as it comes. At the deadline the running stage is interrupted, and counts as failed.
 """
 
@@ -20,7 +20,7 @@ from numtensor.kernels.cuda.runtime.device import gpu
 from numtensor.kernels.cuda.runtime.driver import Driver
 from tests.cuda.precompile import CORES
 
-NEEDED = "pytest", "xdist", "hypothesis", "cupy", "torch"
+NEEDED = "torch", "cupy", "pytest", "xdist", "hypothesis", "mpmath", "rocket_fft", "scipy", "safetensors"
 GRACE_SECONDS = 10  # in which an interrupted pytest prints the failures so far
 
 
@@ -49,8 +49,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--minutes", type=float, default=8, help="the time for all of it")
     options, for_pytest = parser.parse_known_args()
+    # On a machine with no network nothing can be installed, and most of the results are better than none.
     if missing := [name for name in NEEDED if not importlib.util.find_spec(name)]:
-        sys.exit(f"install {' and '.join(missing)} first")
+        print(f"Not installed: {', '.join(missing)}. Whatever needs that will fail, and the rest will run.")
     try:
         device = gpu()
     except RuntimeError as error:
@@ -63,7 +64,7 @@ def main() -> int:
         "compiling for the tests": ["tests.cuda.precompile", "tests"],
         "tests": ["pytest", "-q", "--tb=short", f"-n{CORES}", "--all-ops", "--all-dtypes", "tests/cuda", *for_pytest],
     }
-    failed = []
+    failed = [f"finding {name}" for name in missing]
     for name, arguments in stages.items():
         print(f"\n=== {name} (at {time.monotonic() - started:.0f} s)", flush=True)
         if not passes(arguments, started + 60 * options.minutes):

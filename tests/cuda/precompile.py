@@ -16,14 +16,16 @@ from unittest import mock
 
 from numtensor.base import dtypes
 from numtensor.base.layout import contiguous
-from numtensor.core.primitive import PRIMITIVES, forget_plans
+from numtensor.core.primitive import PRIMITIVES
 from numtensor.kernels import cpu
 from numtensor.kernels.cuda import replay
 from numtensor.kernels.cuda.runtime import cache, program
 from numtensor.kernels.cuda.runtime.device import gpu
 from numtensor.kernels.planning.fusion import FORMULAS, Formula
+from numtensor.kernels.scalar.generated import SOURCES
 from tests.cuda import benchmark
 from tests.support.cuda.catalog import Kernel, kernels
+from tests.support.cuda.dry_run import dry_run
 
 CORES = min(len(os.sched_getaffinity(0)), 16)
 
@@ -39,16 +41,24 @@ def kernels_of(work: Callable[[], object]) -> list[Kernel]:
     def sequence(steps: replay.Steps) -> replay.Replay:
         return partial(replay._one_by_one, steps)
 
-    with mock.patch.object(program, "_launcher", launcher), mock.patch.object(replay, "sequence", sequence):
+    with dry_run(), mock.patch.object(program, "_launcher", launcher), mock.patch.object(replay, "sequence", sequence):
         work()
-    forget_plans()
     return list(found)
 
 
-def _compile(capability: tuple[int, int], formulas: dict[str, Formula], for_tests: bool, kernel: Kernel) -> str | None:
+def _adopt(formulas: dict[str, Formula], sources: dict[str, str]) -> None:
+    FORMULAS.update(formulas)
+    SOURCES.update(sources)
+
+
+def workers(count: int) -> ProcessPoolExecutor:
+    """Processes that know the formulas and scalar functions that this one has generated so far."""
+    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _adopt, (FORMULAS, SOURCES))
+
+
+def _compile(capability: tuple[int, int], for_tests: bool, kernel: Kernel) -> str | None:
     """Gives the error if it fails."""
     name, arguments = str(kernel[0]), kernel[1:]
-    FORMULAS.update(formulas)
     try:
         cache.compiled(name, arguments, capability)
         if for_tests and name == "pointwise.loop":  # they compare it with the CPU's
@@ -63,8 +73,8 @@ def _compile(capability: tuple[int, int], formulas: dict[str, Formula], for_test
 def compile_all(wanted: list[Kernel], for_tests: bool = False) -> int:
     """Gives the number that failed."""
     slowest_first = sorted(wanted, key=lambda kernel: kernel[0] == "pointwise.loop")
-    with ProcessPoolExecutor(CORES, multiprocessing.get_context("spawn")) as pool:
-        errors = list(filter(None, pool.map(partial(_compile, gpu().capability, FORMULAS, for_tests), slowest_first)))
+    with workers(CORES) as pool:
+        errors = list(filter(None, pool.map(partial(_compile, gpu().capability, for_tests), slowest_first)))
     print(*errors[:3], f"{len(errors)} of {len(wanted)} kernels failed to compile", sep="\n")
     return len(errors)
 

@@ -68,13 +68,13 @@ def test_first_and_second_derivatives(op, all_dtypes):
 
 @each_tensor_op
 def test_vmap(op, all_dtypes):
+    along = 0 if op.needs_its_strides else -1
     for case in op.wide_cases(all_dtypes):
-        in_dims = tuple(-1 if each.is_batchable else None for each in case.operands)
+        in_dims = tuple(along if each.is_batchable else None for each in case.operands)
         draws = zip(case.tensors(0), case.tensors(1))
-        if -1 in in_dims:
-            on_both(
-                torch.vmap(case, in_dims), [torch.stack(x, -1) if dim else x[0] for x, dim in zip(draws, in_dims)], case
-            )
+        if along in in_dims:
+            inputs = [x[0] if dim is None else torch.stack(x, dim) for x, dim in zip(draws, in_dims)]
+            on_both(torch.vmap(case, in_dims), inputs, case)
 
 
 @pytest.mark.parametrize("op", [op for op in OPS + RANDOM_OPS if op.errors], ids=str)

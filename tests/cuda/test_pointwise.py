@@ -12,7 +12,15 @@ from tests.support.cuda.comparing import FLOATS, numbered, results, same, whole
 
 AWKWARD = [0.0, -0.0, 0.3, -0.7, 1.0, -1.0, 2.5, -3.5, 20.0, 1e-30, 3e5, math.inf, -math.inf, math.nan]
 # From these places on, the operands are a family or the order of a derivative: small whole numbers from the host.
-FIRST_ORDER = {"orthogonal_polynomial": 2, "polygamma": 1, "spherical_bessel_j0_derivative": 1, "zeta_derivative": 2}
+# An infinite one would become the largest int64 on a GPU, and its loop would never end.
+FIRST_ORDER = {name: 1 for name in PRIMITIVES if name.endswith("_derivative")}
+FIRST_ORDER |= {
+    "erfcx_ratio": 1,
+    "polygamma": 1,
+    "gamma_tail_moment": 2,
+    "orthogonal_polynomial": 2,
+    "zeta_derivative": 2,
+}
 LOOPS = [kernel[1:] for kernel in kernels() if kernel[0] == "pointwise.loop"]
 
 
