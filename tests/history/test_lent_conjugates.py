@@ -1,6 +1,7 @@
 """A conjugate shows what NumPy writes to its original, however it is read."""
 
 import copy
+import gc
 import io
 import pickle
 
@@ -110,6 +111,8 @@ def test_backward_refuses_a_saved_conjugate_only_if_it_has_changed():
 
 
 def test_ops_take_their_short_cuts_again_once_the_conjugate_or_the_array_is_gone():
+    gc.collect()  # a trace leaves its inputs to the collector
+    assert not observed
     values, c = borrowed()
     assert observed
     del c
