@@ -6,19 +6,21 @@ import sys
 from typing import Any
 
 op_wrappers: set[int] = set()  # the ids of the code around public ops, which puts their names into errors
-_DEEPEST_OP = 12  # calls between a public op and its kernels
+_DEEPEST_OP = 13  # calls between a public op and its kernels, or another op that it uses
 
 
 def running_op() -> str | None:
-    """The name of the public op that led to this call, for an error that will be raised after it has returned."""
+    """The name of the outermost public op that led to this call, for an error that comes after it has returned."""
+    name = None
     frame = sys._getframe(1)
-    for _ in range(_DEEPEST_OP):
-        if (caller := frame.f_back) is None:
-            break
+    frames_left = _DEEPEST_OP
+    while frames_left and (caller := frame.f_back) is not None:
+        frames_left -= 1
         if id(caller.f_code) in op_wrappers:
-            return frame.f_code.co_name
+            name = frame.f_code.co_name
+            frames_left = _DEEPEST_OP
         frame = caller
-    return None
+    return name
 
 
 class OutOfMemoryError(RuntimeError, MemoryError):

@@ -49,7 +49,6 @@ WORKSPACE_BYTES = 384 << 10  # of each thread; matmul's packed operands fill it
 # The buffers of the pointwise driver and of reductions.
 TILE_BYTES = 8192
 STAGED_OPERANDS = 18  # a result, a gradient and the 16 arguments of an elementwise function
-NORM_COLUMNS = 128  # that a block standardises at once
 # How a reduction stores its totals: as they are, divided, or divided and with a status for those that are not finite.
 STORE, DIVIDE, DIVIDE_AND_REPORT = range(3)
 # The buffers of fused kernels, which take fewer operands than MAX_SCALARS.

@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterable
 from functools import cache, partial
 
 from numtensor.base import system
-from numtensor.errors import op_wrappers
+from numtensor.errors import running_op
 from numtensor.kernels.backend import Complain, Run
 from numtensor.kernels.cuda.runtime import memory
 from numtensor.kernels.cuda.runtime.device import gpu
@@ -28,7 +28,6 @@ from numtensor.kernels.cuda.runtime.recording import active, needs_host
 
 CLEAR = 0, (1 << 63) - 1  # no site, and an index that any other lowers
 MOST_UNCHECKED = 1 << 16  # launches. Their list must not grow for ever in a program that never waits.
-_DEEPEST_OP = 12  # calls between a public op and its kernels, or another op that it uses
 _LATE = (
     "On the GPU this error is raised at the first wait after the op, and what was computed since then is not valid. "
     "To find the line, run on the CPU or add calls of cuda.synchronize()."
@@ -77,17 +76,6 @@ def rely_on_record() -> None:
         _thread.faults_before = _found[0]
 
 
-def _users_op() -> str | None:
-    """The name of the outermost public op that led to this call, since the error comes after that has returned."""
-    name, frame, left = None, sys._getframe(2), _DEEPEST_OP
-    while left and (caller := frame.f_back) is not None:
-        left -= 1
-        if id(caller.f_code) in op_wrappers:
-            name, left = frame.f_code.co_name, _DEEPEST_OP
-        frame = caller
-    return name
-
-
 def run_noting(sites: Iterable[tuple[Site, str | None]], launch: Run, *words: int) -> None:
     rely_on_record()
     try:
@@ -112,7 +100,7 @@ def checked(launch: Run, complain: Complain, waits: bool = False) -> Run:
         if waits:
             needs_host()
         if active.recording is None:
-            run_noting([(site, _users_op())], launch, address, *words)
+            run_noting([(site, running_op())], launch, address, *words)
         else:
             active.recording.sites.append(site)
             launch(address, *words)
