@@ -16,6 +16,7 @@ import numpy as np
 from numtensor.base.layout import Layout
 from numtensor.core import sharing
 from numtensor.core.observers import Observer, observed
+from numtensor.core.state import state
 from numtensor.core.tensor import Tensor
 from numtensor.core.versions import new_version
 from numtensor.kernels.cpu.checksum import checksum
@@ -64,6 +65,11 @@ def _stop(watch: Any) -> None:
             del watched[key]
         if not watched and _NO_SHORT_CUTS in observed:
             observed.remove(_NO_SHORT_CUTS)
+
+
+def rules_out_short_cut(operands: Iterable[Any]) -> bool:
+    """If anything is `observed`: a closer test, for a fast path that saves much more than it costs."""
+    return bool(state.observers) or any(isinstance(x, Tensor) and id(x._storage) in watched for x in operands)
 
 
 def catch_up(values: Iterable[Any]) -> None:

@@ -9,6 +9,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from numtensor.base.layout import Layout
+from numtensor.core.lent_conjugates import catch_up, watched
 from numtensor.core.observers import Observer, observed, observing
 from numtensor.core.primitive import DeferredSum, Values
 from numtensor.core.state import state, switched
@@ -162,7 +163,9 @@ def run_backward(
         del reached
     elif cut:
         needed = {None, *nodes_behind(edges, cut)}
-    in_place = not create_graph and state.level is None and not observed
+    in_place = not create_graph and state.level is None and not state.observers
+    if watched:
+        catch_up(grads)
     gradients: dict[Node, Any] = {}
     waiting: Waiting = {}
     queue: list[tuple[int, Node]] = []

@@ -17,6 +17,7 @@ from numtensor.base.layout import Ints, Layout
 from numtensor.compilation.settings import Setting, as_input
 from numtensor.core import conjugates
 from numtensor.core.data_writes import log_write
+from numtensor.core.lent_conjugates import rules_out_short_cut
 from numtensor.core.observers import observed
 from numtensor.core.overriding.diverting import DIVERSIONS
 from numtensor.core.state import state, switched
@@ -117,7 +118,9 @@ class ElementwiseOptimizer(BuiltInOptimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that has a `.grad`. A `closure` is called first, and its result is returned."""
         loss = None if closure is None else run_closure(closure)
-        is_plain = state.level is None and not observed
+        is_plain = state.level is None
+        if is_plain and observed:
+            is_plain = not rules_out_short_cut(param._grad for group in self.param_groups for param in group["params"])
         for group in self.param_groups:
             rule, params = self._rule(group), group["params"]
             numbers = [hyperparameter(group, "lr"), 0.0, *_UNUSED_SETTINGS]

@@ -33,7 +33,7 @@ def as_read(operands: Values, params: Transposes) -> list[Layout]:
 
 def _own_handle(x: Tensor) -> Tensor:
     """The same value and history, which a later `x.data = ...` leaves alone, as it would a transposed view."""
-    return shallow_copy(x, x._node) if x._level is None and state.level is None and not observed else x
+    return shallow_copy(x, x._node) if x._level is None and state.level is None and not state.observers else x
 
 
 def _is_column_major(x: Layout) -> bool:

@@ -61,6 +61,13 @@ def indexed_write(c):
     return target
 
 
+def stepped(c):
+    param = torch.zeros_like(c).requires_grad_()
+    param.grad = c
+    torch.optim.SGD([param], lr=1, maximize=True).step()
+    return param.detach()
+
+
 READS = {
     "itself": lambda c: c,
     "an op": lambda c: c * 1,
@@ -68,6 +75,8 @@ READS = {
     "parts": lambda c: torch.complex(c.real, c.imag),
     "copy_": lambda c: torch.zeros_like(c).copy_(c),
     "add_": lambda c: torch.zeros_like(c).add_(c),
+    "addcmul_": lambda c: torch.zeros_like(c).addcmul_(c, torch.ones_like(c)),
+    "an optimiser": stepped,
     "indexed write": indexed_write,
     "vmap": torch.vmap(lambda row: row * 1),
     "compile": torch.compile(lambda c: c * 1, fullgraph=True),

@@ -9,7 +9,7 @@ from numtensor.base import dtypes
 from numtensor.base.layout import Layout
 from numtensor.core.conjugates import followers, involve
 from numtensor.core.dispatch import current
-from numtensor.core.lent_conjugates import catch_up, watched
+from numtensor.core.lent_conjugates import catch_up, rules_out_short_cut, watched
 from numtensor.core.observers import observed
 from numtensor.core.overlap import overlap
 from numtensor.core.primitive import Values
@@ -85,7 +85,9 @@ def differing_bits(old: Tensor, new: Operand) -> Tensor:
 
 def update_in_memory(primitive: Pointwise, target: Tensor, other: Operand) -> bool:
     """Try path 1 in a single pass, with no temporary."""
-    if state.level is not None or target._level is not None or observed or (followers and involve(target)):
+    if state.level is not None or target._level is not None or (followers and involve(target)):
+        return False
+    if observed and rules_out_short_cut([other]):
         return False
     base = target if target._base is None else target._base
     if base._is_data and anything_saved():  # `copy_` finds the elements that change
@@ -111,7 +113,7 @@ def update_in_memory(primitive: Pointwise, target: Tensor, other: Operand) -> bo
 
 def overwrite_in_memory(op: str, primitive: Pointwise, target: Tensor, operands: Values) -> bool:
     """`update_in_memory` for any number of operands, among which is the target. It takes twice as long."""
-    if state.level is not None or observed or (followers and involve(target)):
+    if state.level is not None or (observed and rules_out_short_cut(operands)) or (followers and involve(target)):
         return False
     base = target if target._base is None else target._base
     if (base._is_data and anything_saved()) or (base._node is not None and state.grad_enabled):
