@@ -14,29 +14,16 @@ So each node gets a *condition*, under which eager code would reach it, and the 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from functools import reduce
-from operator import and_, attrgetter
+from operator import attrgetter
 
 from numtensor.autograd.conditions import ALWAYS, NEVER, Condition, as_flag, either, holds
 from numtensor.autograd.custom import rule_of
-from numtensor.base.dtypes import int64
-from numtensor.core.dispatch import apply1
+from numtensor.autograd.outcomes import assume
 from numtensor.core.state import state, switched
 from numtensor.core.tape import Node
 from numtensor.history.engine import leading_to, nodes_behind
 from numtensor.history.saved import saved_values
-from numtensor.primitives.copies import cast
-from numtensor.primitives.indexing import ASSUME
 from numtensor.primitives.markers import RuleOutput
-
-_OTHER_GRADIENTS = (
-    "a branch or a loop has gone another way than in the trace, so other gradients are None. "
-    "Trace again, or pass materialize_grads=True to autograd.grad."
-)
-
-
-class OtherGradientsError(RuntimeError):
-    """A replay has met another outcome than its trace assumed. `compile` then tries the next variant."""
 
 
 def conditions(
@@ -66,14 +53,12 @@ def conditions(
 def assume_unreached(
     roots: Sequence[Node], targets: Collection[Node] | None, cut: Collection[Node], shows_none: Callable[[Node], bool]
 ) -> set[Node]:
-    """In a trace, the nodes that eager code would not reach this time, among those for which the caller could tell."""
+    """In a trace, the nodes that eager code would not reach this time, among those where that would show."""
     if state.level is not None or not any(observer.traces for observer in state.observers):
         return set()
     found = conditions(roots, targets, cut)
     open_nodes = [node for node in sorted(found, key=attrgetter("time")) if found[node] is not ALWAYS]
-    asked = {node: found[node] for node in open_nodes if shows_none(node)}
-    outcomes = {condition: holds(condition) for condition in dict.fromkeys(asked.values())}
-    flags = [as_flag(each) if outcome else ~as_flag(each) for each, outcome in outcomes.items() if each]
-    if flags:
-        apply1(ASSUME, cast(reduce(and_, flags), int64), (1, 2, OtherGradientsError, _OTHER_GRADIENTS))
-    return {node for node, condition in asked.items() if not outcomes[condition]}
+    asked = {node: found[node] for node in open_nodes if node.hooks or shows_none(node)}
+    is_met = {condition: holds(condition) for condition in dict.fromkeys(asked.values())}
+    assume([(as_flag(condition), value) for condition, value in is_met.items() if condition])
+    return {node for node, condition in asked.items() if not is_met[condition]}

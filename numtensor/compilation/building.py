@@ -59,6 +59,7 @@ def build_variant(tracer: CallTracer, results: Any, fuses_sums: bool) -> Variant
         forward=Executable(program.forward, program.inputs, program.made, device, fuses_sums),
         may_catch=tracer.errors.may_be_caught,
         undone=[place for place, each in enumerate(tracer.inputs.values()) if tracer.errors.must_undo(each.storage)],
+        outcomes=tracer.errors.outcomes,
         outputs=outputs,
         handed=handed,
         derivatives=derivatives,

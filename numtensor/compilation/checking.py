@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from numtensor.autograd.outcomes import OtherGradientsError
 from numtensor.base import dtypes, pytree
 from numtensor.base.layout import contiguous
 from numtensor.compilation.reads.links import same
@@ -30,6 +31,8 @@ def checked(name: str, variant: Variant, tensors: list[Tensor], numbers: list[fl
         with replaying(*[(stream, stream.place()) for stream in streams]):
             got = variant(stand_ins, numbers)
             places = [stream.place() for stream in streams]
+    except OtherGradientsError:  # another variant is due, and is checked in its turn
+        raise
     except Exception as error:
         want = eager()  # which raises the same error, or catches it
         if variant.may_catch:

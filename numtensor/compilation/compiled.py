@@ -7,7 +7,7 @@ to run eagerly. `Compiled.__call__` takes the first of these that applies:
    eagerly, without a word.
 2. A case suits the call: its modes are the same, its guard passes, and the inputs alias as they did. Its variant is
    replayed, or the function runs eagerly if it has none. A replay that finds other gradients to be None than its
-   trace did is undone, and the next case is tried.
+   trace did is undone, and the case for those is tried.
 3. Tracing has stopped paying, by one of the limits below (`_reason_not_to_trace`). The function runs eagerly.
 4. The function runs eagerly and is traced (`_trace`). That ends in one of three ways:
    - It did something that no replay can repeat: an eager case is kept.
@@ -27,7 +27,7 @@ import warnings
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
-from numtensor.autograd.reaching import OtherGradientsError
+from numtensor.autograd.outcomes import OtherGradientsError
 from numtensor.base import dtypes
 from numtensor.base.interrupts import QuietWeakSet
 from numtensor.compilation.building import build_variant
@@ -51,7 +51,7 @@ MAX_CASES = 16  # cases that are kept; the one that has gone unused for longest 
 MAX_IDLE_TRACES = 32  # cases that no later call has used, as when a number changes on each call
 MAX_UNSETTLED_CALLS = 3  # traces in a row that change Python's state, as a counter does
 MAX_STALE_TRACES = 32  # traces that were dropped, since values that they assumed had changed
-MAX_OUTCOMES = MAX_CASES  # replays in one call that are undone, since other gradients are None than in their traces
+MAX_OUTCOMES = MAX_CASES  # cases that suit one call but for which gradients are None
 MAX_SETUP_TRACES = 256  # traces that change any state, even an object's lazy state, with no case used between
 
 _OTHER_MODES = Mismatch(
@@ -71,6 +71,16 @@ class _Case(NamedTuple):
     guard: Guard
     variant: Variant | None  # None to run eagerly
     reason: str = ""  # for that
+
+
+class _Miss(NamedTuple):
+    """A replay that was undone, since other gradients are None than in its trace."""
+
+    variant: Variant
+    error: OtherGradientsError
+
+    def rules_out(self, other: Variant | None) -> bool:
+        return other is not None and not self.error.leads_to(self.variant.outcomes, other.outcomes)
 
 
 class _TraceHistory:
@@ -121,8 +131,10 @@ class Compiled:
         if GLOBAL_HOOKS:
             modes += (frozenset(GLOBAL_HOOKS.values()),)
         mismatch = None  # with the case that was used last
-        other_outcomes = 0
+        misses: tuple[_Miss, ...] = ()
         for case in self._cases:
+            if misses and any(miss.rules_out(case.variant) for miss in misses):
+                continue
             found = case.guard(self.func, args, kwargs) if case.modes == modes else _OTHER_MODES
             if isinstance(found, Mismatch):
                 mismatch = mismatch or found
@@ -134,20 +146,20 @@ class Compiled:
                 continue
             if variant is not None and (self._check or variant.may_catch or variant.backward_runs_users_code):
                 results = self._replay_with_care(case.guard, variant, tensors, numbers, args, kwargs)
-                if results is not _OTHER_GRADIENTS:
+                if type(results) is not _Miss:
                     self._note_use(case)
                     return results
                 mismatch = _OTHER_GRADIENTS
-                other_outcomes += 1
-                if other_outcomes < MAX_OUTCOMES:
-                    continue
-                self._fall_back(_TOO_MANY_OUTCOMES)
-                self._add(case._replace(variant=None, reason=_TOO_MANY_OUTCOMES))
-                return self.func(*args, **kwargs)
+                misses += (results,)
+                continue
             if mismatch or self._history.idle or self._history.setup_traces:
                 self._note_use(case)
             return self.func(*args, **kwargs) if variant is None else variant(tensors, numbers)
 
+        if misses and len(suiting := self._cases_with_outcomes(modes, args, kwargs)) >= MAX_OUTCOMES:
+            self._fall_back(_TOO_MANY_OUTCOMES)
+            self._add(suiting[0]._replace(variant=None, reason=_TOO_MANY_OUTCOMES))
+            return self.func(*args, **kwargs)
         mismatch = mismatch or _OTHER_MODES
         if reason := self._reason_not_to_trace(mismatch):
             self._fall_back(reason)
@@ -155,6 +167,11 @@ class Compiled:
         if mismatch.setting_key is not None:
             self._history.changed_settings.add(mismatch.setting_key)
         return self._trace(modes, args, kwargs)
+
+    def _cases_with_outcomes(self, modes: Hashable, args: Any, kwargs: Any) -> list[_Case]:
+        """Those whose guards pass."""
+        cases = [case for case in self._cases if case.modes == modes and case.variant and case.variant.outcomes]
+        return [case for case in cases if not isinstance(case.guard(self.func, args, kwargs), Mismatch)]
 
     def _reason_not_to_trace(self, mismatch: Mismatch) -> str | None:
         history = self._history
@@ -284,11 +301,14 @@ class Compiled:
     ) -> Any:
         """For a replay that is checked, that may have to start again, or whose backward pass needs the guard.
 
-        It returns `_OTHER_GRADIENTS`, and has changed nothing, if that is how it differs from this call.
+        If it returns a `_Miss`, it has changed nothing.
         """
         eager = functools.partial(self.func, *args, **kwargs)
         if self._check:
-            return checked(self._name, variant, tensors, numbers, eager)
+            try:
+                return checked(self._name, variant, tensors, numbers, eager)
+            except OtherGradientsError as error:
+                return _Miss(variant, error.with_traceback(None))
 
         autocast = state.autocast
 
@@ -296,11 +316,11 @@ class Compiled:
             return state.autocast == autocast and not isinstance(guard(self.func, args, kwargs), Mismatch)
 
         places = [(stream, stream.place()) for stream in variant.advances]
-        is_other_outcome = False
+        miss = None
         try:
             return variant(tensors, numbers, is_unchanged if variant.backward_runs_users_code else None)
-        except OtherGradientsError:
-            is_other_outcome = True
+        except OtherGradientsError as error:
+            miss = _Miss(variant, error.with_traceback(None))  # whose frames would keep the replay's memory
         except StaleTraceError:
             self._drop_stale(guard)
         except Exception as error:
@@ -308,7 +328,7 @@ class Compiled:
                 raise
         for stream, place in places:  # its writes are undone, so the function can start again and meet the error
             stream.restart(*place)
-        return _OTHER_GRADIENTS if is_other_outcome else eager()
+        return miss or eager()
 
     def explain(self) -> str:
         """The traced graph and the kernels of the variant that ran last, or why it runs eagerly."""

@@ -188,6 +188,7 @@ class KernelErrors:
         self._refuse = refuse
         self._first_failure: str | None = None  # the user's line
         self.may_be_caught = False
+        self.outcomes: list[int] = []  # see `autograd/outcomes.py`
         self._may_raise_inside_level = False
         self._written_before: set[int] = set()  # the ids of the storages, at the last op that may raise
 
@@ -217,9 +218,10 @@ class KernelErrors:
             culprit = "a large determinant's higher derivative or a sparse pattern"
             self._refuse(f"{culprit} relies on a tensor's values, after a write to an input, at{users_line()}")
 
-    def assumed_gradients(self) -> None:
+    def assumed_gradients(self, outcome: int) -> None:
         """An op that checks which gradients are None. After its error another variant starts, or a new trace."""
         self.may_be_caught = True
+        self.outcomes.append(outcome)
 
     def failed(self) -> None:
         self._first_failure = self._first_failure or users_line()

@@ -17,7 +17,7 @@ from typing import Any
 
 from numtensor.autograd.anomaly import users_line
 from numtensor.autograd.custom import attach
-from numtensor.autograd.reaching import OtherGradientsError
+from numtensor.autograd.outcomes import Assumption
 from numtensor.compilation import effects
 from numtensor.compilation.borrowing import Borrowings
 from numtensor.compilation.constructs import control_flow
@@ -157,8 +157,8 @@ class CallTracer(Tracer, SettingsObserver):
             return  # the view will be the constant, so that the rest of a large array is neither copied nor compared
         if not plan.primitive.is_view:
             self._bytes_touched += sum(each._layout.nbytes for each in (out, *args) if isinstance(each, Tensor))
-        if plan.primitive is ASSUME and OtherGradientsError in plan.params:
-            self.errors.assumed_gradients()
+        if plan.primitive is ASSUME and type(assumption := plan.params[2]) is Assumption:
+            self.errors.assumed_gradients(assumption.outcome)
         elif plan.primitive.may_raise and self.watcher.may_catch():
             self.errors.ran_under_handler()
         elif plan.primitive is ASSUME and not self._is_constant(args[0]):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from numtensor.autograd.custom import attach
+from numtensor.autograd.outcomes import OtherGradientsError
 from numtensor.base import system
 from numtensor.base.layout import Layout
 from numtensor.compilation.backward import CompiledCall, Derivatives
@@ -49,6 +50,7 @@ class Variant:
     forward: Executable
     may_catch: bool  # after an error of the kernels the function must start again; see `KernelErrors`
     undone: list[int]  # the places of the inputs that then get their values back
+    outcomes: list[int]  # that its backward passes assume; see `autograd/outcomes.py`
 
     outputs: Outputs
     handed: dict[TracedTensor, ResultPlace]  # among the inputs and the results of `forward`
@@ -74,18 +76,21 @@ class Variant:
                 check_writable("a compiled call", inputs[place].detach())
         earlier = [clone(inputs[place].detach()) for place in self.written] if self.derivatives else []
         to_undo = [(inputs[place], clone(inputs[place].detach())) for place in self.undone] if self.undone else ()
+        written = self.written
         try:
             if self.draws_in_turn:
                 with _drawing_in_turn:
                     made = self.forward(inputs, late)
             else:
                 made = self.forward(inputs, late)
-        except Exception:
+        except Exception as error:
             for target, values in to_undo:
                 copy_into(target, values)
+            if isinstance(error, OtherGradientsError):
+                written = []  # the next variant may leave some of them alone, and then a graph may still use those
             raise
         finally:
-            for place in self.written:
+            for place in written:
                 inputs[place]._storage.version = new_version("a compiled call")
                 if followers:
                     update_conjugates(inputs[place])
