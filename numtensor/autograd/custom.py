@@ -19,7 +19,8 @@ from numtensor.core.tape import Node, frozen_copy
 from numtensor.core.tensor import Tensor, shallow_copy
 from numtensor.history.engine import leading_to
 from numtensor.history.lent_views import kept_current
-from numtensor.history.masks.masked import cleaned
+from numtensor.history.masks.masked import cleaned, known, masked
+from numtensor.history.masks.tensors import unless_full
 from numtensor.history.saved import changed_by
 from numtensor.primitives.indexing import iota
 from numtensor.primitives.markers import RuleCall, RuleOutput, hidden_path_error
@@ -49,6 +50,10 @@ class Rule:
     def reaches(self, inputs: Values, seeds: Mapping[int, Condition], wanted: Collection[int]) -> dict[int, Condition]:
         """When each wanted input gets a gradient, from when each output does. See `reaching.py`."""
         raise NotImplementedError
+
+    def used_only_if(self, values: Tensors) -> Tensors:
+        """For some inputs, a 0-d bool without which their gradient is zeros that must meet no infinite slope."""
+        return {}
 
     def __repr__(self) -> str:
         return self.name
@@ -156,6 +161,9 @@ class _Joint(RuleCall):
         if self.rule.branches and not (places := _reached_now(self.rule, values, g, places)):
             return [None] * len(wanted)
         grads = self.rule.backward(values, g, places)
+        for place, is_used in self.rule.used_only_if(values).items() if self.rule.branches else ():
+            if isinstance(grads.get(place), Tensor):
+                grads[place] = masked(grads[place], known(unless_full(is_used)), True)
         return [grads.get(place) for place in range(len(wanted))]
 
 

@@ -47,7 +47,7 @@ def _require_no_pattern() -> None:
         raise Unstageable(f"{level.name} must see which ops run")
 
 
-def _as_when(staged: UsersBody, condition: Tensor) -> When:
+def _as_when(staged: UsersBody, other: UsersBody, condition: Tensor) -> When:
     """A branch's results become carries, which keep their first values if it is not taken."""
     outputs = staged.body.outputs
     effects, results = outputs[: staged.effect_count], outputs[staged.effect_count :]
@@ -56,7 +56,7 @@ def _as_when(staged: UsersBody, condition: Tensor) -> When:
     body = Body([taken, *defaults, *staged.body.inputs], staged.body.steps, [taken, *results, *effects])
     if any(name.layout.device != condition._layout.device for name in body.inputs):
         raise Unstageable("it has tensors on another device than its condition")
-    return When("cond", body, len(body.outputs), body.may_raise())
+    return When("cond", body, len(body.outputs), body.may_raise(), read_either_way=staged.shared_with(other))
 
 
 def _kinds_of_results(staged: UsersBody) -> list[tuple[dtype, str]]:
@@ -68,7 +68,7 @@ def traced_cond(condition: Tensor, run: Callable[[bool], list[Tensor]], reachabl
     if_false = UsersBody("cond", lambda: run(False), reachable, repeats=False)
     if _kinds_of_results(if_true) != _kinds_of_results(if_false):  # a number of the first has got another dtype
         if_true = UsersBody("cond", lambda: run(True), reachable, repeats=False)
-    first, second = _as_when(if_true, condition), _as_when(if_false, condition)
+    first, second = _as_when(if_true, if_false, condition), _as_when(if_false, if_true, condition)
     if any(branch.may_raise or branch.has_users_rules() for branch in (first, second)):
         _require_no_pattern()  # such a branch must not run unless it is taken
     unset = [zeros(name.layout) for name in if_true.body.outputs[if_true.effect_count :]]

@@ -90,6 +90,10 @@ class Transformable(Construct):
         """As for a `Rule`, if it `branches`."""
         raise NotImplementedError
 
+    def unused_if_skipped(self) -> list[int]:
+        """The places of operands that nothing uses unless the first one holds."""
+        return []
+
     def with_history(self) -> Transformable:
         """One with further results that its backward pass would otherwise have to compute again."""
         return self
@@ -240,6 +244,9 @@ class _ConstructRule(Rule):
         by_result = {place - self.inputs: seed for place, seed in sorted(seeds.items())}
         find = partial(self.construct.reaches, inputs, by_result, sorted(wanted))
         return staged_or_in_python(self.name, find, find)
+
+    def used_only_if(self, values: Tensors) -> Tensors:
+        return dict.fromkeys(self.construct.unused_if_skipped(), values[0])
 
     def backward(self, values: Tensors, grads: Tensors, wanted: Collection[int]) -> Tensors:
         construct = self.construct

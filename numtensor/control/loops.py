@@ -24,6 +24,7 @@ from numtensor.core.tensor import Tensor
 from numtensor.primitives.views import expand, move
 from numtensor.transforms.forward import TangentLevel
 from numtensor.transforms.running import run_at
+from numtensor.transforms.steps import TracedTensor
 from numtensor.transforms.taylor.taylor_level import Derivatives, TaylorLevel
 from numtensor.transforms.vmap import BatchLevel
 
@@ -40,6 +41,7 @@ class Loop(Transformable):
     may_raise: bool
     sequences: int = 0
     is_masked: bool = False  # it runs a batch whose samples take different numbers of steps
+    read_either_way: Collection[TracedTensor] = ()  # inputs of a branch that the other reads too, so no mask is needed
 
     is_conditional: ClassVar[bool] = False
     repeats: ClassVar[bool] = True
@@ -82,6 +84,10 @@ class Loop(Transformable):
         self, operands: Sequence[Tensor], seeds: Mapping[int, Condition], wanted: Collection[int]
     ) -> dict[int, Condition]:
         return dependence.reached_operands(self, operands, seeds, wanted)
+
+    def unused_if_skipped(self) -> list[int]:
+        constants = enumerate(self.body.inputs[self.first_constant :], self.first_constant)
+        return [place for place, name in constants if self.is_conditional and name not in self.read_either_way]
 
     def batched(self, operands: Sequence[Tensor], mapped: Collection[int], size: int) -> list[Tensor]:
         step = _BatchedStep(self, mapped, size)

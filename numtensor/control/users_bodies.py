@@ -197,6 +197,11 @@ class UsersBody:
     def captured(self) -> list[Tensor]:
         return list(self._captured.values())
 
+    def shared_with(self, other: UsersBody) -> set[TracedTensor]:
+        """Its names for the tensors that both have captured."""
+        theirs = set(map(id, other.captured()))
+        return {name for name, x in self._captured.items() if id(x) in theirs}
+
     def begin_effects(self) -> list[Tensor]:
         """The first values of the carries for its effects."""
         staging = self._staging

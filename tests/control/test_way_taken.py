@@ -6,7 +6,9 @@ import warnings
 import pytest
 
 import numtensor as torch
+from numtensor.autograd import outcomes
 from numtensor.compilation import compiled as compiler
+from numtensor.compilation.variant import Variant
 from numtensor.func import scan
 from numtensor.testing import assert_close
 
@@ -148,6 +150,91 @@ def test_one_trace_serves_where_no_gradient_can_be_none(traces):
     for x in WAYS:
         step(x)
     assert len(traces) == 1
+
+
+def gradients_of_gated_sum(given, gates):
+    terms = [torch.cond(gate > 0, lambda w=w: w * w, lambda: gates[:1] * 1) for w, gate in zip(given, gates)]
+    return torch.autograd.grad(sum(terms, given[-1]).sum(), given, allow_unused=True)
+
+
+@pytest.mark.parametrize("passes", [1, 2])
+def test_a_replay_that_is_undone_names_the_next_variant(passes, monkeypatch):
+    given = weights()
+
+    def gradients(x):
+        return [gradients_of_gated_sum(given, gates) for gates in (x, x[:1] * x[1:])[:passes]]
+
+    compiled = native(gradients)
+    for x in WAYS[:4]:
+        compiled(x)
+    replays = []
+    replay = Variant.__call__
+    monkeypatch.setattr(Variant, "__call__", lambda *args: (replays.append(None), replay(*args))[1])
+    for x in WAYS[:4]:  # each is the one that has gone unused for longest
+        replays.clear()
+        assert_close(compiled(x), gradients(x))
+        assert len(replays) == 2
+
+
+def test_more_conditions_than_an_outcome_has_bits(monkeypatch, traces):
+    monkeypatch.setattr(outcomes, "BITS", 1)
+    given = weights()
+    compiled = native(lambda x: gradients_of_gated_sum(given, x))
+    assert_close(list(map(compiled, WAYS)), [gradients_of_gated_sum(given, x) for x in WAYS])
+    assert len(traces) == 4
+
+
+def test_each_outcome_is_traced_and_checked(traces):
+    given = weights()
+    compiled = torch.compile(lambda x: gradients_of_gated_sum(given, x), check=True)
+    assert_close(list(map(compiled, WAYS)), [gradients_of_gated_sum(given, x) for x in WAYS])
+    assert len(traces) == 4
+
+
+def test_a_replay_that_is_undone_spoils_no_graph():
+    a, b, c = weights()
+    optimizer = torch.optim.SGD([a, b], lr=0.1)
+
+    @native
+    def step(x):
+        optimizer.zero_grad()
+        branch(a, b, c.detach(), x).sum().backward()
+        optimizer.step()
+
+    for x in (*WAYS[:2], *WAYS[:3]):
+        step(x)
+    square = a * a
+    step(WAYS[1])  # which first tries the variant that writes to a
+    assert torch.autograd.grad(square, a)[0] == 2 * a
+
+
+def test_no_hook_hears_of_an_untaken_branch():
+    a, b, c = weights()
+    b.grad = torch.zeros_like(b)
+    b.register_hook(lambda g: g + 1)
+    with pytest.warns(UserWarning, match="has a hook"):
+        torch.compile(lambda x: branch(a, b, c, x).sum().backward())(WAYS[0])
+    assert b.grad.item() == 0
+
+
+def root_if_positive(w, x):
+    root = (w * x).sqrt()
+    return (torch.cond(x[0] > 0, lambda: root * w, lambda: x * w) + w).sum()
+
+
+def root_in_a_loop(w, x):
+    root = (w * x).sqrt()
+    return torch.while_loop(lambda i, y: i < x[0], lambda i, y: (i + 1, y * root), (0.0, w * w))[1].sum()
+
+
+@pytest.mark.parametrize("program", [root_if_positive, pytest.param(root_in_a_loop, marks=pytest.mark.slow)])
+def test_an_infinite_slope_behind_code_that_did_not_run_is_dropped(program):
+    (w,) = weights(1)
+    compiled, slope = native(program), native(torch.func.grad(program))
+    for x in (numbers(1), numbers(0), numbers(2)):
+        wanted = torch.autograd.grad(program(w, x), w)[0]
+        assert_close(torch.autograd.grad(compiled(w, x), w)[0], wanted)
+        assert_close(slope(w.detach(), x), wanted)
 
 
 def test_too_many_outcomes_run_eagerly(monkeypatch):
