@@ -169,9 +169,13 @@ class Compiled:
         return self._trace(modes, args, kwargs)
 
     def _cases_with_outcomes(self, modes: Hashable, args: Any, kwargs: Any) -> list[_Case]:
-        """Those whose guards pass."""
-        cases = [case for case in self._cases if case.modes == modes and case.variant and case.variant.outcomes]
-        return [case for case in cases if not isinstance(case.guard(self.func, args, kwargs), Mismatch)]
+        """Those whose guards pass, and one for each set of outcomes, since threads may have traced it at once."""
+        found = {}
+        for case in self._cases:
+            outcomes = case.variant.outcomes if case.variant and case.modes == modes else []
+            if outcomes and not isinstance(case.guard(self.func, args, kwargs), Mismatch):
+                found[tuple(outcomes)] = case
+        return list(found.values())
 
     def _reason_not_to_trace(self, mismatch: Mismatch) -> str | None:
         history = self._history

@@ -237,6 +237,15 @@ def test_an_infinite_slope_behind_code_that_did_not_run_is_dropped(program):
         assert_close(slope(w.detach(), x), wanted)
 
 
+def test_an_outcome_that_two_threads_have_traced_counts_once(monkeypatch):
+    monkeypatch.setattr(compiler, "MAX_OUTCOMES", 2)
+    given = weights()
+    compiled = native(lambda x: gradients_of_gated_sum(given, x))
+    compiled(WAYS[0])
+    compiled._cases *= 2
+    assert_close(compiled(WAYS[1]), gradients_of_gated_sum(given, WAYS[1]))
+
+
 def test_too_many_outcomes_run_eagerly(monkeypatch):
     monkeypatch.setattr(compiler, "MAX_OUTCOMES", 1)
     given = weights()
