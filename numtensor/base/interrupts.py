@@ -20,6 +20,7 @@ preparation finds nothing changed, and one after it finds a block that will clos
 | the same, with any changes for each entry    | `PreparedBlock`                      |
 | finish code that cannot recover half-way     | `uninterrupted`                      |
 | hold objects weakly                          | `QuietWeakSet`                       |
+| clean up when an object dies                 | `QuietFinaliser`                     |
 
 A block costs about as much as a small op. So the dispatcher and the engine, which would pay that for each op or pass,
 assign to the thread's state themselves and put it back in a `finally`. That is safe as long as the `finally` starts
@@ -213,6 +214,15 @@ def uninterrupted(function: Callable[..., T], *args: Any) -> T:
         signal.signal(signal.SIGINT, handler)
         if pressed:
             handler(*pressed[0])
+
+
+class QuietFinaliser:
+    """Makes a native call when it dies. Python drops an interrupt in a `__del__` method or a `weakref.finalize`."""
+
+    __slots__ = ("__del__",)
+
+    def __init__(self, clean_up: NativeCall) -> None:
+        self.__del__ = clean_up
 
 
 class QuietWeakSet(dict[weakref.ref[Any], None]):

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ctypes
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from numtensor.base import dtypes
+from numtensor.base.interrupts import QuietFinaliser
 from numtensor.core import devices
 from numtensor.core.lending import lend
 from numtensor.core.sharing import Sharing
@@ -119,15 +121,9 @@ def to_capsule(
     return capsule
 
 
-class _Lease:
+def _lease(managed: Any) -> QuietFinaliser | None:
     """Tells the producer when its memory is no longer used."""
-
-    def __init__(self, managed: Any) -> None:
-        self.deleter, self.address = managed.deleter, ctypes.addressof(managed)
-
-    def __del__(self) -> None:
-        if self.deleter:
-            self.deleter(self.address)
+    return QuietFinaliser(partial(managed.deleter, ctypes.addressof(managed))) if managed.deleter else None
 
 
 def _backend(device_type: int, device_id: int) -> str:
@@ -179,7 +175,7 @@ def _consumed(capsule: Any, may_copy: bool) -> Tensor:
     strides = [stride * dtype.itemsize for stride in found.strides[: found.ndim]] if found.strides else None
     address, read_only = (found.data or 0) + found.byte_offset, bool(getattr(managed, "flags", 0) & READ_ONLY)
     _rename(capsule, _USED[type(managed)])
-    storage = Borrowed(_Lease(managed))
+    storage = Borrowed(_lease(managed))
     if backend == "cpu":
         storage.sharing = Sharing(storage)
     return adopt("from_dlpack", storage, address, shape, strides, dtype, backend, read_only, may_copy)

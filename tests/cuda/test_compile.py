@@ -8,7 +8,7 @@ import pytest
 
 import numtensor as torch
 from numtensor.core.primitive import forget_plans
-from numtensor.kernels.cuda.runtime import blas
+from numtensor.kernels.cuda.runtime import blas, graph
 from numtensor.kernels.cuda.runtime import device as runtime
 from numtensor.kernels.cuda.runtime.abi import SIMULATED, TILE
 from numtensor.testing import assert_close
@@ -17,6 +17,7 @@ from tests.support.cuda.comparing import FLOATS, numbered, whole
 from tests.support.cuda.dry_run import dry_run
 from tests.support.cuda.stand_in import StandIn, routine
 from tests.support.cuda.users_kernel import difference, shorter
+from tests.support.dropping import finalisers_in_python
 
 
 class Calls(Counter):
@@ -235,6 +236,7 @@ def test_two_threads(calls):
 def test_a_graph_and_its_scratch_memory_go_with_the_function(calls):
     x = whole(32).cuda()
     gc.collect()
+    graph.destroy_retired()
     calls.clear()
     compiled, before = torch.compile(lambda x: (x * x + 1).sum()), torch.cuda.memory_allocated()
     assert compiled(x).item() == compiled(x).item()
@@ -242,4 +244,16 @@ def test_a_graph_and_its_scratch_memory_go_with_the_function(calls):
     del compiled
     gc.collect()
     assert torch.cuda.memory_allocated() == before
+    agrees(lambda x: (x * x + 2).sum(), whole(32))  # the next graph destroys it
     assert calls["cuGraphDestroy"] == calls["cuGraphExecDestroy"] == 1
+
+
+def test_ctrl_c_cannot_be_lost_while_replays_drop_what_they_captured(calls, monkeypatch):
+    monkeypatch.setattr("numtensor.kernels.cuda.replay.KEPT_RECORDINGS", 2)
+    weight, batches = whole(4, 4).cuda(), whole(8, 2, 4).cuda()
+    compiled = torch.compile(lambda x: (x @ weight).relu(), fullgraph=True)
+    for x in batches[:3]:
+        compiled(x)
+    calls.clear()
+    assert not finalisers_in_python(lambda: [compiled(x) for x in batches[3:]])
+    assert calls["cuGraphDestroy"] >= 4 or runtime.gpu().capture_stream is None

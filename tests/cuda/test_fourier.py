@@ -10,6 +10,7 @@ from numtensor.testing import assert_close
 from tests.support.cuda.comparing import FLOATS, whole
 from tests.support.cuda.cufft_stand_in import Cufft
 from tests.support.cuda.stand_in import StandIn
+from tests.support.dropping import finalisers_in_python
 
 
 @pytest.fixture
@@ -73,3 +74,10 @@ def test_plans_are_bounded(library):
     for length in range(1, len(x)):
         fft.fft(x[:length])
     assert cufft.KEPT_PLANS <= len(library.plans) <= cufft.KEPT_PLANS + 1
+
+
+def test_ctrl_c_cannot_be_lost_when_a_plan_is_dropped(library):
+    agrees(fft.fft, spectrum(5))
+    retired = len(cufft._retired)
+    assert not finalisers_in_python(cufft._plan.cache_clear)
+    assert len(cufft._retired) > retired

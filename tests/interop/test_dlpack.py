@@ -10,6 +10,7 @@ import pytest
 import numtensor as torch
 from numtensor.base import dtypes
 from numtensor.interop import dlpack
+from tests.support.dropping import finalisers_in_python
 
 HAS_VERSIONS = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 VIEWS = [
@@ -147,3 +148,12 @@ def test_bad_input():
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+def test_ctrl_c_cannot_be_lost_when_borrowed_memory_is_given_back():
+    array = np.ones(3)
+    alive, tensors = weakref.ref(array), [torch.from_dlpack(array.__dlpack__())]
+    del array
+    assert alive() is not None
+    assert not finalisers_in_python(tensors.clear)
+    assert alive() is None

@@ -9,7 +9,6 @@ import ctypes
 import importlib
 import math
 import threading
-import weakref
 from ctypes import byref, c_int, c_longlong, c_size_t, c_void_p
 from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
@@ -17,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numtensor.base import dtypes
+from numtensor.base.interrupts import QuietFinaliser
 from numtensor.base.layout import Ints
 from numtensor.errors import OutOfMemoryError
 from numtensor.kernels.cuda.runtime import memory, simulator
@@ -74,7 +74,7 @@ class _Plan:
         self.routine = f"cufftExec{type_name}"
         self.handle = c_int()
         _call(driver, "cufftCreate", byref(self.handle))
-        weakref.finalize(self, _retired.append, self.handle.value)
+        self._finaliser = QuietFinaliser(partial(_retired.append, self.handle.value))
         _call(driver, "cufftSetAutoAllocation", self.handle, c_int(0))
         packed = None, c_longlong(1), c_longlong(math.prod(lengths))  # with no embedding, cuFFT ignores the other two
         work_bytes = c_size_t()

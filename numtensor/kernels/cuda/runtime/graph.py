@@ -2,26 +2,32 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
-import weakref
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
-from numtensor.base.interrupts import uninterrupted
+from numtensor.base.interrupts import QuietFinaliser, uninterrupted
 from numtensor.kernels.cuda.runtime.abi import THREADS
 from numtensor.kernels.cuda.runtime.driver import LEGACY_STREAM, Driver
 from numtensor.kernels.cuda.runtime.recording import Launch, LibraryCall
 
+_retired: list[tuple[Driver, Callable[..., Any], Any]] = []  # graphs that nothing refers to, and what destroys each
 
-def _destroy(driver: Driver, function: Callable[..., Any], handle: Any) -> None:
-    with contextlib.suppress(RuntimeError):  # in a forked child, or after a fault, there is nothing left to free
-        driver.call(function, handle)
+
+def destroy_retired() -> None:
+    """Each new graph does this. At the moment when a graph is dropped, Python code would swallow Ctrl-C."""
+    while True:
+        try:
+            driver, destroy, handle = _retired.pop()
+        except IndexError:  # a test beforehand would not do, since another thread may be quicker
+            return
+        driver.within_context(destroy, handle)
 
 
 def _owned(owner: Any, driver: Driver, handle: Any, destroy: Callable[..., Any]) -> Any:
-    weakref.finalize(owner, _destroy, driver, destroy, handle).atexit = False
+    vars(owner).setdefault("finalisers", []).append(QuietFinaliser(partial(_retired.append, (driver, destroy, handle))))
+    destroy_retired()
     return handle
 
 
