@@ -119,8 +119,13 @@ class GradScaler:
         record = self._unscaled[id(optimizer)]
         if record.has_stepped:
             raise RuntimeError("GradScaler.step: step has been called for this optimiser; call update first")
+        try:
+            is_finite = record.is_finite
+        except Exception:  # the GPU reports a bad index here, and the loop may go on with the next batch
+            self._unscaled.clear()
+            raise
         record.has_stepped = True
-        return optimizer.step(*args, **kwargs) if record.is_finite else None
+        return optimizer.step(*args, **kwargs) if is_finite else None
 
     def update(self, new_scale: float | Tensor | None = None) -> None:
         """Adapt the scale, or set it to `new_scale`. Call it once in each iteration, after all optimisers' steps."""

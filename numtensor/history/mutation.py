@@ -45,6 +45,8 @@ from numtensor.primitives.views import constant, expand
 
 # The ops that compute all of their target anew, and yet leave the elements that they do not choose as they are.
 _CHOOSING = ("setitem", "index_", "masked_", "scatter", "tril", "triu", "clamp", "clip", "nan_to_num")
+# Those that write where a tensor's values say. The GPU skips them like a step, so a bad index leaves none half done.
+_INDEXED = ("setitem", "index_", "scatter", "put_", "masked_scatter_")
 STEP = "step"  # the op of an optimiser's writes, which the GPU skips while a bad index waits to be raised
 
 
@@ -105,7 +107,7 @@ def copy_(target: Tensor, value: Operand, op: str, is_temporary: bool) -> None:
     # On the GPU a comparison costs a launch, which is spent only on ops that are meant to leave elements alone.
     if type(op) is _ThroughData and anything_saved() and (layout.is_on_cpu or op.chooses):
         changed = differing_bits(target, value)
-    copy_into(target, value, is_guarded=op == STEP)
+    copy_into(target, value, is_guarded=op == STEP or (is_temporary and op.startswith(_INDEXED)))
 
     if replaces_base and value_node is not None:
         set_history(base, value_node)

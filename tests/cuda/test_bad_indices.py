@@ -1,13 +1,17 @@
 """A bad index raises at the next wait. Until then no value leaves the GPU, and nothing is overwritten."""
 
 import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import numtensor as torch
 import numtensor.nn.functional as F
+from numtensor.kernels.cuda.runtime import faults
+from numtensor.kernels.cuda.runtime.device import gpu
 from tests.support.cuda.comparing import numbered, whole
+from tests.support.dropping import finalisers_in_python
 
 
 def on_gpu(*values):
@@ -21,6 +25,30 @@ def test_it_overwrites_nothing_and_the_first_op_is_named():
     with pytest.raises(IndexError, match="index: index 2 is out of bounds for a dim of size 2"):
         torch.cuda.synchronize()
     assert x.tolist() == numbered(2, 3).tolist()
+
+
+INDEXED_WRITES = {
+    "scatter_": lambda x, index: x.scatter_(1, index[None], 0),
+    "scatter_reduce_": lambda x, index: x.scatter_reduce_(0, index[:, None], x * 0, "amin", include_self=False),
+    "index_add_": lambda x, index: x.index_add_(0, index, x * 2),
+    "index_copy_": lambda x, index: x.index_copy_(0, index, x * 2),
+    "index_fill_": lambda x, index: x.index_fill_(0, index, 0),
+    "put_": lambda x, index: x.put_(index, x[0, :2] * 2),
+    "masked_scatter_": lambda x, index: x.masked_scatter_(x <= index[1], x[0] * 2),
+    "index_put_ with sums in 16 bits": lambda x, index: x.index_put_((index,), x * 2, accumulate=True),
+}
+
+
+@pytest.mark.parametrize("name", INDEXED_WRITES)
+def test_an_indexed_write_is_not_left_half_done_and_none_follows_it(name):
+    start = numbered(2, 3, dtype=torch.float16 if "16 bits" in name else torch.float32)
+    write, x, good = INDEXED_WRITES[name], start.cuda(), on_gpu(0, 1)
+    write(x, on_gpu(1, 9))
+    write(x, good)
+    with pytest.raises((IndexError, RuntimeError), match=f"^{name.split()[0]}: "):
+        torch.cuda.synchronize()
+    assert x.tolist() == start.tolist()
+    assert write(x, good).tolist() == write(start, good.cpu()).tolist()
 
 
 @pytest.mark.parametrize(
@@ -69,6 +97,64 @@ def test_the_guilty_thread_gets_the_error_although_another_waited_first():
     assert x.tolist() == [1, 2, 3]
 
 
+def test_a_thread_learns_of_its_skipped_write_while_the_guilty_launch_has_not_returned(monkeypatch):
+    x, good, bad = numbered(3).cuda(), on_gpu(0), on_gpu(7)
+    run_noting = faults.run_noting
+    x.grad = torch.ones_like(x)
+    optimizer = torch.optim.SGD([x], lr=1)
+
+    def step_and_read():
+        optimizer.step()
+        return x.tolist()
+
+    def with_another_thread_before_it_returns(sites, launch, *words):
+        def slow(*words):
+            launch(*words)
+            with ThreadPoolExecutor(1) as other, pytest.raises(IndexError, match=r"^gather: index 7"):
+                other.submit(step_and_read).result()
+
+        run_noting(sites, slow, *words)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(faults, "run_noting", with_another_thread_before_it_returns)
+        x.gather(0, bad)
+    with pytest.raises(IndexError, match="index 7"):
+        torch.cuda.synchronize()
+    assert x.gather(0, good).item() == 1
+
+
+def test_ctrl_c_while_the_record_is_cleared_does_not_lose_the_error(monkeypatch, sigint_raises):
+    spoilt, upload = numbered(3).cuda()[on_gpu(7)], gpu().upload_bytes
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(gpu(), "upload_bytes", lambda *args: (upload(*args), signal.raise_signal(signal.SIGINT)))
+        spoilt.tolist()
+    with pytest.raises(IndexError, match="index 7"):
+        spoilt.tolist()
+
+
+def test_ctrl_c_cannot_be_lost_when_a_check_is_dropped():
+    checks = [faults.checked(print, IndexError)]
+    known = len(faults._sites)
+    assert not finalisers_in_python(checks.clear)
+    assert len(faults._sites) < known
+
+
+def test_a_loop_with_a_grad_scaler_can_go_on_after_the_error():
+    weight = whole(2, 3).cuda().requires_grad_()
+    optimizer, scaler = torch.optim.SGD([weight], lr=1), torch.amp.GradScaler()
+
+    def step(labels):
+        optimizer.zero_grad()
+        scaler.scale(F.nll_loss(weight, labels, reduction="sum")).backward()
+        scaler.step(optimizer)
+        scaler.update()
+
+    with pytest.raises(IndexError, match="target 3"):
+        step(on_gpu(0, 3))
+    step(on_gpu(0, 2))
+    assert (weight.cpu() - whole(2, 3)).tolist() == [[1, 0, 0], [0, 0, 1]]
+
+
 @pytest.mark.parametrize("wrap", [lambda step: step, torch.compile(fullgraph=True)], ids=["eager", "compiled"])
 def test_a_step_with_a_bad_label_changes_no_weight_and_no_state(wrap):
     weight = whole(2, 3).cuda().requires_grad_()
@@ -88,7 +174,7 @@ def test_a_step_with_a_bad_label_changes_no_weight_and_no_state(wrap):
     for _ in range(3):
         step(on_gpu(0, 2))
     before = everything()
-    with pytest.raises(IndexError, match="target 3 is out of bounds"):
+    with pytest.raises(IndexError, match=r"^cross_entropy( or nll_loss)?: target 3 is out of bounds"):
         step(on_gpu(0, 3)).item()
     assert everything() == before
     step(on_gpu(0, 2))

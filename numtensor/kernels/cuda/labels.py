@@ -8,6 +8,8 @@ from numtensor.kernels.cuda.copy import copy
 from numtensor.kernels.cuda.runtime.faults import checked
 from numtensor.kernels.cuda.runtime.program import for_each, walk
 
+LOSSES = "cross_entropy", "nll_loss"
+
 
 def _mover(scores: Layout, values: Layout, labels: Layout, dim: int, ignored: int, negates: bool, picks: bool) -> Run:
     """run(site, out, source, labels)"""
@@ -19,7 +21,7 @@ def _mover(scores: Layout, values: Layout, labels: Layout, dim: int, ignored: in
 
 def pick(out: Layout, scores: Layout, labels: Layout, dim: int, ignored: int, negates: bool, complain: Complain) -> Run:
     """run(out, scores, labels)"""
-    return checked(_mover(scores, out, labels, dim, ignored, negates, picks=True), complain)
+    return checked(_mover(scores, out, labels, dim, ignored, negates, picks=True), complain, usual_ops=LOSSES)
 
 
 def place(
@@ -27,7 +29,7 @@ def place(
 ) -> Run:
     """run(out, values, labels)"""
     fill = copy(out, None)
-    move = checked(_mover(out, values, labels, dim, ignored, negates, picks=False), complain)
+    move = checked(_mover(out, values, labels, dim, ignored, negates, picks=False), complain, usual_ops=LOSSES)
 
     def run(target: int, source: int, indices: int) -> None:
         fill(target, 0)

@@ -15,10 +15,11 @@ import sys
 import threading
 import traceback
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 
 from numtensor.base import system
+from numtensor.base.interrupts import uninterrupted
 from numtensor.errors import running_op
 from numtensor.kernels.backend import Complain, Run
 from numtensor.kernels.cuda.runtime import memory
@@ -37,18 +38,23 @@ _LATE = (
 class Site:
     """One planned op that checks indices. Kernels know it by the address of a word that points to the record."""
 
-    def __init__(self, complain: Complain, is_late: bool) -> None:
-        self.complain, self.is_late = complain, is_late
+    def __init__(self, complain: Complain, is_late: bool, usual_ops: Sequence[str]) -> None:
+        self.complain, self.is_late, self.usual_ops = complain, is_late, usual_ops
         self.pointer = upload([record().address])
-        _sites[self.pointer.address] = self
+        # Unlike a weak dictionary's, this callback runs no Python code, which would swallow Ctrl-C.
+        _sites[self.pointer.address] = weakref.ref(self, partial(_sites.pop, self.pointer.address))
+
+
+Launched = tuple[Site, str | None]  # with the public op that launched it, which a compiled function does not know
 
 
 class _Thread(threading.local):
     faults_before: int | None = None  # how many had been found when it first relied on the record since its last wait
 
 
-_sites: weakref.WeakValueDictionary[int, Site] = weakref.WeakValueDictionary()
-_unchecked: list[tuple[Site, str | None]] = []  # launched since the record was last read, and by which public op
+_sites: dict[int, weakref.ref[Site]] = {}
+_unchecked: list[Launched] = []  # since the record was last read
+_under_way: dict[int, Sequence[Launched]] = {}  # by thread: launches that may have been made, and are not listed yet
 _found: tuple[int, Callable[[], Exception]] = 0, RuntimeError  # how many faults so far, and the last one's error
 _thread = _Thread()
 _lock = threading.RLock()
@@ -60,6 +66,7 @@ def _forget_parent() -> None:
     global _lock
     _lock, _thread.faults_before = threading.RLock(), None
     _unchecked.clear()
+    _under_way.clear()
 
 
 system.after_fork_in_child(_forget_parent)
@@ -76,24 +83,27 @@ def rely_on_record() -> None:
         _thread.faults_before = _found[0]
 
 
-def run_noting(sites: Iterable[tuple[Site, str | None]], launch: Run, *words: int) -> None:
+def run_noting(sites: Sequence[Launched], launch: Run, *words: int) -> None:
     rely_on_record()
+    thread = threading.get_ident()
+    _under_way[thread] = sites
     try:
         launch(*words)
     finally:  # also after Ctrl-C, since the kernels may be under way
         _unchecked.extend(sites)
+        _under_way.pop(thread, None)
     if len(_unchecked) > MOST_UNCHECKED:
         raise_pending()
 
 
-def checked(launch: Run, complain: Complain, waits: bool = False) -> Run:
+def checked(launch: Run, complain: Complain, waits: bool = False, usual_ops: Sequence[str] = ()) -> Run:
     """For a kernel that takes a site first, and passes it to `native.faults.report` with each bad index.
 
-    If it `waits`, the error is raised at once.
+    If it `waits`, the error is raised at once. A message that names no op gets `usual_ops` in a compiled function.
     """
     if launch is nothing:
         return nothing
-    site = Site(complain, is_late=not waits)
+    site = Site(complain, not waits, usual_ops)
     address = site.pointer.address
 
     def run(*words: int) -> None:
@@ -110,7 +120,7 @@ def checked(launch: Run, complain: Complain, waits: bool = False) -> Run:
     return run
 
 
-def _error(site: Site, index: int, ops: list[str]) -> Exception:
+def _error(site: Site, index: int, ops: Sequence[str]) -> Exception:
     error = site.complain(index)
     if not site.is_late:
         return error
@@ -123,29 +133,40 @@ def _error(site: Site, index: int, ops: list[str]) -> Exception:
     return error
 
 
-def _read_record() -> None:
+def _take_fault(address: int, index: int) -> None:
+    """The record is cleared first, or a thread could note the new count and still have its write skipped."""
     global _found
+    site = _sites[address]()
+    assert site is not None  # the lists of launches keep it
+    launched = [each for sites in list(_under_way.values()) for each in sites] + _unchecked
+    ops = sorted({op for each, op in launched if each is site and op})
+    rely_on_record()  # this thread may be reading spoilt values
+    gpu().upload_bytes(record().address, struct.pack("2q", *CLEAR))
+    _found = _found[0] + 1, partial(_error, site, index, ops or site.usual_ops)
+
+
+def _read_record() -> None:
     with _lock:
         count = len(_unchecked)
         words = (ctypes.c_int64 * 2)()
         gpu().download(ctypes.addressof(words), record().address, 16)
         if words[0]:
-            site = _sites[words[0]]
-            ops = sorted({op for each, op in _unchecked if each is site and op})
-            rely_on_record()  # this thread may be reading spoilt values
-            gpu().upload_bytes(record().address, struct.pack("2q", *CLEAR))
-            _found = _found[0] + 1, partial(_error, site, words[1], ops)
+            uninterrupted(_take_fault, *words)
         del _unchecked[:count]
 
 
 def raise_pending() -> None:
     """Raise the error for a bad index, if there was one. It waits for the GPU only if there can have been."""
-    if _unchecked:
+    if _under_way or _unchecked:
         _read_record()
-    before, _thread.faults_before = _thread.faults_before, None
     count, make_error = _found
-    if before is not None and before != count:
-        raise make_error()
+    error = None if _thread.faults_before in (None, count) else make_error()
+    _thread.faults_before = None  # only now, so that Ctrl-C cannot lose the error
+    if error is not None:
+        try:
+            raise error
+        finally:
+            del error  # or its traceback would hold it in a cycle, with the tensors of all the frames
 
 
 def download(target: int, source: int, nbytes: int) -> None:
