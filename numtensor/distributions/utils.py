@@ -16,6 +16,7 @@ from numtensor.operations.buffers import scalar_tensor
 from numtensor.operations.index_lists import tril_indices
 from numtensor.operations.random import randn
 from numtensor.operations.views import broadcast_shapes
+from numtensor.primitives.transfer import on_device_of
 
 __all__ = [
     "broadcast_all", "clamp_probs", "lazy_property", "logits_to_probs", "probs_to_logits", "tril_matrix_to_vec",
@@ -56,6 +57,8 @@ def broadcast_all(*values: Tensor | float) -> tuple[Tensor, ...]:
         if like is None and isinstance(value, Tensor):
             like = value
     tensors = [value if isinstance(value, Tensor) else _number_like(value, like) for value in values]
+    if on_gpu := [each for each in tensors if each.is_cuda]:
+        tensors = [on_device_of(each, on_gpu[0]._layout) for each in tensors]
     shape = broadcast_shapes(*[each.shape for each in tensors])
     return tuple([each if each.shape == shape else each.expand(shape) for each in tensors])
 

@@ -26,7 +26,7 @@ from numtensor.primitives.indexing import CHECK_RANGE, positions, require, wrapp
 from numtensor.primitives.pointwise import FLOOR_DIVIDE, where
 from numtensor.primitives.reductions import ARGSORT, CUMSUM, RECURRENCE
 from numtensor.primitives.shape import PAD, shift_along
-from numtensor.primitives.transfer import to_device
+from numtensor.primitives.transfer import on_device_of, to_device
 from numtensor.primitives.views import constant, detach, expand, narrow, reshape, zeros
 from numtensor.primitives.writes import OVERWRITE
 
@@ -347,7 +347,7 @@ def repeat_interleave(
         before, after = shape[: dim + 1], shape[dim + 1 :]
         copies = contiguous_copy(expand(reshape(x, (*before, 1, *after)), (*before, times, *after)))
         return reshape(copies, (*shape[:dim], shape[dim] * times, *after))
-    counts = expand(_as_index(require_rank("repeats", repeats, 0, 1)), (shape[dim],))
+    counts = expand(_as_index(on_device_of(require_rank("repeats", repeats, 0, 1), x._layout)), (shape[dim],))
     require(counts >= 0, "repeat_interleave: repeats must not be negative")
     if output_size is None:
         output_size = read(counts.sum(), "the result's size", "pass output_size").item()

@@ -159,7 +159,9 @@ def test_a_0_d_tensor_on_the_cpu_goes_where_a_number_may():
         assert not slope.is_cuda
         batched = torch.vmap(lambda scale: x * scale)(torch.arange(2.0))
         filled = x.clone().fill_(two), x.index_fill(0, index, two), torch.normal(two, x * 0)
-        return y, slope.to(x.device), batched, x.sum() + two, *filled
+        normal = torch.distributions.Normal(two, x)
+        spread = x.repeat_interleave(torch.tensor(2)), normal.mean, torch.distributions.Uniform(-two, x).low
+        return y, slope.to(x.device), batched, x.sum() + two, *filled, *spread
 
     same(function, numbered(5))
     with pytest.raises(RuntimeError, match="tensors are on cpu and cuda"):

@@ -124,6 +124,17 @@ def test_clipping_joins_small_gradients(order, launches, monkeypatch):
     assert sum(kernel[0].startswith("reduce") for kernel in launches) < len(grads)
 
 
+@pytest.mark.parametrize("devices", [("cpu", "cuda"), ("cuda", "cpu")])
+def test_clipping_a_model_with_parts_on_both_devices(devices):
+    params = [torch.zeros(1, device=device) for device in devices]
+    for param, slope in zip(params, (3, 4)):
+        param.grad = torch.full_like(param, slope)
+    total = torch.nn.utils.clip_grad_norm_(params, 2.5)
+    assert (total.item(), total.device.type) == (5, devices[0])
+    torch.nn.utils.clip_grads_with_norm_(params, 2.5, total)
+    assert [param.grad.item() for param in params] == pytest.approx([0.75, 1])
+
+
 def test_parameters_of_two_dtypes_and_ones_that_overlap():
     def function(x, y):
         return stepped("Adam", [x[:4], y, x[2:], x.new_ones(2, 3).T])

@@ -18,6 +18,7 @@ from numtensor.primitives.copies import cast
 from numtensor.primitives.indexing import require_now
 from numtensor.primitives.pointwise import where
 from numtensor.primitives.retyping import as_real
+from numtensor.primitives.transfer import to_device
 
 Tensors = Tensor | Iterable[Tensor]
 FIRST_FACTOR = 2.0**-64
@@ -51,12 +52,20 @@ def _with_small_ones_joined(tensors: list[Tensor]) -> list[Tensor]:
 
 @no_grad()
 def _total_norm(tensors: list[Tensor], order: float, error_if_nonfinite: bool = False) -> Tensor:
-    """For 16-bit tensors it is a float32, since theirs overflows easily."""
+    """For 16-bit tensors it is a float32, since theirs overflows easily. It is on the first tensor's device."""
     norms = [vector_norm(cast(each, each._layout.dtype.compute), order) for each in _with_small_ones_joined(tensors)]
+    norms = [to_device(each, tensors[0]._layout.device) for each in norms]
     total = vector_norm(stack(norms), order or 1) if norms else zeros(())
     if error_if_nonfinite:
         require_now(total.isfinite(), "the total norm is not finite, so the gradients cannot be clipped")
     return total
+
+
+def _multiply(grads: list[Tensor], factor: Tensor) -> None:
+    """A model may have parts on both devices."""
+    factors = {device: to_device(factor, device) for device in {grad._layout.device for grad in grads}}
+    for grad in grads:
+        grad.mul_(factors[grad._layout.device])
 
 
 def _rounded_like(total: Tensor, tensors: list[Tensor]) -> Tensor:
@@ -89,12 +98,9 @@ def clip_grad_norm_(
     with no_grad():
         # Where the norm has overflowed, or a single factor would underflow, an exact one goes first.
         first = where(total * FIRST_FACTOR > max_norm, FIRST_FACTOR, ones_like(total))
-        for grad in grads:
-            grad.mul_(first)
+        _multiply(grads, first)
         norm = (_total_norm(grads, order) if order else total * first) + 1e-6 * first
-        second = where(norm <= max_norm * first, 1 / first, max_norm / norm)
-        for grad in grads:
-            grad.mul_(second)
+        _multiply(grads, where(norm <= max_norm * first, 1 / first, max_norm / norm))
     return _rounded_like(total, grads)
 
 
@@ -106,8 +112,7 @@ def clip_grads_with_norm_(
     refuse_derivatives("max_norm", max_norm)
     with no_grad():
         factor = (max_norm / (cast(total_norm, total_norm._layout.dtype.compute) + 1e-6)).clamp_max(1)
-        for grad in _gradients(parameters):
-            grad.mul_(factor)
+        _multiply(_gradients(parameters), factor)
 
 
 @op("nn.utils")
