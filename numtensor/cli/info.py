@@ -22,9 +22,9 @@ def describe_cache() -> str:
 def _gpu() -> str:
     try:
         devices.resolve("cuda")
+        gpu = numtensor.cuda.get_device_properties()  # which fails if other processes have filled or locked the GPU
     except RuntimeError as error:
         return f"none: {error}"
-    gpu = numtensor.cuda.get_device_properties()
     return f"{gpu.name}, compute capability {gpu.major}.{gpu.minor}, {gpu.total_memory / 2**30:.0f} GiB"
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from numtensor.base.namespaces import publish
+from numtensor.core import devices
 from numtensor.cuda.choosing import check_device
 from numtensor.kernels import BACKENDS
 from numtensor.kernels.backend import Usage
@@ -80,7 +81,7 @@ def mem_get_info(device: Any = None) -> tuple[int, int]:
 
 def empty_cache() -> None:
     """Give cached memory back to the driver, for other libraries and processes to use."""
-    if _has_pool("empty_cache", None):
+    if _has_pool("empty_cache", None) and devices.has_gpu():  # a forked child has its parent's pool, but no GPU
         BACKENDS["cuda"].memory.empty_cache()
 
 

@@ -204,6 +204,7 @@ def test_a_forked_child_gets_a_clear_error():
         if os.fork():
             os.wait()
         else:
+            nt.cuda.empty_cache()
             print(nt.cuda.is_available())
             for call in x.item, lambda: x + x, lambda: nt.ones(1, device='cuda'):
                 try:

@@ -62,3 +62,13 @@ def test_info_says_why_there_is_no_gpu(machine, flaw, reason, capsys):
     assert not torch.cuda.is_available()
     print_info()
     assert reason in capsys.readouterr().out
+
+
+def test_info_reports_a_gpu_that_has_no_room_for_another_process(machine, monkeypatch, capsys):
+    def refuse(driver):
+        raise torch.OutOfMemoryError("the GPU is out of memory")
+
+    machine()
+    monkeypatch.setattr(runtime.Driver, "properties", refuse)
+    print_info()
+    assert "none: the GPU is out of memory" in capsys.readouterr().out
