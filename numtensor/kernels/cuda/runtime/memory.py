@@ -98,12 +98,17 @@ class CachingAllocator:
             if start := heap.take(capacity):
                 return start
             self._shrink_to(limit - capacity)
+        if self.reserved + capacity > limit:  # every segment holds a tensor
+            heap.free_slack()
+            if start := heap.take(capacity):
+                return start
         return self._new_segment(heap, capacity)
 
     def _last_resort(self, heap: Heap, nbytes: int) -> int:
         """The driver has refused a segment."""
         capacity = _capacity(nbytes)
         self._sweep()
+        heap.free_slack()
         if start := heap.take(capacity):
             return start
         empty_cache()
