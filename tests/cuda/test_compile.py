@@ -223,6 +223,18 @@ def test_plain_launches_serve_where_the_driver_refuses(calls, name):
     assert len(caught) == calls[name] == 1
 
 
+def test_a_failure_of_cublas_raises_and_costs_no_graph(calls, monkeypatch):
+    compiled, x = torch.compile(lambda x: (x + 1) @ x, fullgraph=True), torch.ones(2, 2, device="cuda")
+    compiled(x)
+    with monkeypatch.context() as patch:
+        patch.setattr(blas, "_routine", lambda *_: lambda *words: blas._check(13))
+        with pytest.raises(RuntimeError, match="cuBLAS failed with status 13"):
+            compiled(x)
+    launched = calls["cuGraphLaunch"]
+    assert compiled(x).tolist() == [[4, 4], [4, 4]]
+    assert calls["cuGraphLaunch"] == launched + 1
+
+
 def test_two_threads(calls):
     compiled = torch.compile(lambda x: ((x * 2 + 1).sum() * x).cumsum(0), fullgraph=True)
     inputs = [whole(16, seed=k) for k in range(8)]

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from numtensor.kernels.backend import Replay, Run, Steps
 from numtensor.kernels.cuda.runtime import faults
+from numtensor.kernels.cuda.runtime.blas import CublasError
 from numtensor.kernels.cuda.runtime.device import gpu
 from numtensor.kernels.cuda.runtime.driver import Driver
 from numtensor.kernels.cuda.runtime.graph import CudaGraph, Node, node
@@ -109,6 +110,8 @@ class _Stretch:
             if not self.refused:
                 try:
                     graph = self._prepared((tuple(bases), tuple(late)))
+                except CublasError:  # no step has run, and the next call tries again
+                    raise
                 except RuntimeError as error:
                     self.refused = True
                     self.steps = []

@@ -38,6 +38,10 @@ _DISALLOW_REDUCED_PRECISION_REDUCTION = 16  # or the shares of a cut depth would
 _lock = threading.Lock()  # a handle has one workspace, so the kernels of two products must not interleave
 
 
+class CublasError(RuntimeError):
+    """Nothing works round it."""
+
+
 class Operation(IntEnum):
     """What cuBLAS does to an operand as it reads it."""
 
@@ -56,7 +60,7 @@ def _check(status: int) -> None:
     if status == _ALLOCATION_FAILED:
         raise OutOfMemoryError("cuBLAS found no memory on the GPU; call numtensor.cuda.empty_cache(), or free tensors")
     if status:
-        raise RuntimeError(f"cuBLAS failed with status {status}; see what `python -m numtensor info` says of the GPU")
+        raise CublasError(f"cuBLAS failed with status {status}; see what `python -m numtensor info` says of the GPU")
 
 
 @cache
