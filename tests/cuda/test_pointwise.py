@@ -26,12 +26,15 @@ LOOPS = [kernel[1:] for kernel in kernels() if kernel[0] == "pointwise.loop"]
 
 def operand(name, position, function):
     dtype = dtypes.BY_NAME[name]
-    if function == "sinc" and position:  # the order of the derivative
+    if function.endswith("sinc") and position:  # the order of the derivative
         return whole(len(AWKWARD), dtype=dtype, low=0, high=3)
     if position >= FIRST_ORDER.get(function, math.inf):
         return whole(len(AWKWARD), dtype=dtype, low=1, high=4)
     if dtype.is_floating_point and function != "cast":
         return torch.tensor(AWKWARD, dtype=dtype).roll(3 * position)
+    if dtype.is_complex and function != "cast":
+        parts = torch.tensor(AWKWARD, dtype=dtype.to_real())
+        return torch.complex(parts.roll(3 * position), parts.roll(2 + 5 * position))
     return whole(len(AWKWARD), dtype=dtype, seed=position) * (1.25 if dtype.is_floating_point else True)
 
 
@@ -41,7 +44,7 @@ def test_every_function_in_every_dtype(function):
     for _, result, *operands in (loop for loop in LOOPS if loop[0] == function):
         dtype, inputs = dtypes.BY_NAME[result], [operand(name, k, function) for k, name in enumerate(operands)]
         apply = (lambda x, dtype=dtype: x.to(dtype)) if function == "cast" else PRIMITIVES[function]
-        if dtype.is_floating_point and not SIMULATED:
+        if not dtype.is_exact and not SIMULATED:
             (got,), (want,) = results(apply, inputs, "cuda"), results(apply, inputs, "cpu")
             error = (1 if dtype.is_half else 16) * torch.finfo(dtype).eps
             np.testing.assert_allclose(got, want, rtol=error, atol=error if function == "sinc" else 0)
