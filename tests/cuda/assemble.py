@@ -20,7 +20,7 @@ import numpy as np
 
 from numtensor.kernels.cuda.runtime import abi, cache
 from numtensor.kernels.planning.fusion import FORMULAS
-from tests.support.cuda.catalog import HALVES, Kernel, composite_kernels, fused_kernels, kernels, users_kernels
+from tests.support.cuda.catalog import HALVES, Kernel, with_samples
 
 CAPABILITY = (9, 0)
 TUNED = ("copy.copy_pieces", "pad.pad", "pad.unpad", "reduce.tree")
@@ -130,7 +130,7 @@ def main() -> int:
     if abi.SIMULATED:
         sys.exit("the simulator cannot compile; unset NUMBA_ENABLE_CUDASIM")
     gc.set_threshold(200_000, 20, 20)  # Numba keeps most of what it makes, and searching that for garbage is slow
-    everything = sample_of(kernels() + users_kernels() + composite_kernels() + fused_kernels(), options.one_in)
+    everything = sample_of(with_samples(), options.one_in)
     chosen = [each for each in everything if re.search(options.only, "_".join(map(str, each)))]
     ptxas, started, failed, most = find_ptxas(), time.monotonic(), 0, 0
     with tempfile.TemporaryDirectory() as scratch:

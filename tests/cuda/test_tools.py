@@ -1,18 +1,35 @@
-"""The parts of `on_gpu` that can be tried with no PyTorch and few minutes."""
+"""The catalog of kernels, and the parts of `on_gpu` that can be tried with no PyTorch and few minutes."""
 
+import ast
 import signal
 import time
+from pathlib import Path
 
 import numtensor as torch
+from numtensor.kernels.cuda import native
 from numtensor.kernels.cuda.runtime import cache
 from numtensor.kernels.cuda.runtime.abi import LARGE
 from numtensor.kernels.scalar.generated import SOURCES
 from tests.cuda import benchmark, on_gpu, precompile
-from tests.support.cuda.catalog import kernels
+from tests.support.cuda.catalog import kernels, with_samples
 
 
 def words_of(kernel):
     return cache.body(kernel[0], kernel[1:]).__code__.co_argcount
+
+
+def test_the_catalog_has_every_builder():
+    """So that `assemble` leaves none out. A builder is a function that no other code of the kernels calls."""
+    modules = {path.stem: ast.parse(path.read_text()) for path in Path(native.__file__).parent.glob("*.py")}
+    calls = [node for tree in modules.values() for node in ast.walk(tree) if isinstance(node, ast.Call)]
+    called = {call.func.id for call in calls if isinstance(call.func, ast.Name)}
+    builders = {
+        f"{module}.{node.name}"
+        for module in modules.keys() - {"build", "intrinsics", "target"}
+        for node in modules[module].body
+        if isinstance(node, ast.FunctionDef) and not node.decorator_list and node.name not in called
+    }
+    assert "conv.tiled" in builders and builders <= {kernel[0] for kernel in with_samples()}
 
 
 def test_the_benchmark_runs_and_the_catalog_has_its_kernels():

@@ -54,6 +54,12 @@ def _pointwise() -> Iterator[Kernel]:
                 yield "pointwise.loop", primitive.name, *(each.name for each in types)
 
 
+def kernels_with_numbers() -> list[Kernel]:
+    """Beside 16-bit floats a Python number keeps the precision of float32. These have one as their last operand."""
+    loops = [each for each in dict.fromkeys(_pointwise()) if each[-1] in HALVES and each[-2] == each[-1]]
+    return [(*each[:-1], "float32") for each in loops if len(each) > 4 and each[1] in ("add", "mul", "pow", "where")]
+
+
 def users_function(x, scale, shift, limit):
     y = x * scale + shift
     return math.tanh(y) * 0.5 if y < limit else math.log1p(abs(y)) ** 2
@@ -189,7 +195,7 @@ def kernels() -> list[Kernel]:
     found += _half_reductions()
     ordered = [each.name for each in dtypes.ALL if each.is_integer] + list(FLOATS)
     found += [(kernel, name) for kernel in ("searching.search", "running.arg_extreme") for name in ordered]
-    found += [("running.log_sum_exp", name) for name in FLOATS]
+    found += [("running.log_sum_exp", name) for name in FLOATS + COMPLEX]
     found += [("rows.gather", size) for size in SIZES]
     found += [(f"rows.{kernel}", name) for kernel in ("scatter", "arg_extreme", "argsort") for name in NUMBERS]
     found += [("rows.scan", op, name) for name in NUMBERS for op in ("sum", "prod")]
@@ -201,3 +207,8 @@ def kernels() -> list[Kernel]:
     found += _network_kernels()
     found += _attention_kernels()
     return found + list(dict.fromkeys(_pointwise()))
+
+
+def with_samples() -> list[Kernel]:
+    """`kernels`, and samples of those that are too many to list."""
+    return kernels() + kernels_with_numbers() + users_kernels() + composite_kernels() + fused_kernels()

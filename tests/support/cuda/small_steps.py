@@ -3,6 +3,7 @@
 import numtensor as torch
 import numtensor.nn.functional as F
 from numtensor import nn
+from tests.support.cuda.timed_steps import step_of
 
 
 def _data(*shape):
@@ -94,13 +95,4 @@ def training_step(build):
     """A step with Adam, which gives its loss. Each call starts from the same weights and data."""
     torch.manual_seed(0)
     model, loss = build()
-    optimizer = torch.optim.Adam(model.cuda().parameters())
-
-    def step():
-        optimizer.zero_grad()
-        value = loss()
-        value.backward()
-        optimizer.step()
-        return value.detach()
-
-    return step
+    return step_of(torch.optim.Adam(model.cuda().parameters()), loss)

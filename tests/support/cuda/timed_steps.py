@@ -63,14 +63,7 @@ def resnet18(lib):
     return model, lambda: nn.functional.cross_entropy(model(images), labels)
 
 
-def training_step(lib, build, weights=None):
-    """A step with Adam, which gives its loss; and the model, which starts from `weights` if there are any."""
-    model, loss = build(lib)
-    model.cuda()
-    if weights is not None:
-        model.load_state_dict({name: lib.tensor(value.cpu().numpy()) for name, value in weights.items()})
-    optimizer = lib.optim.Adam(model.parameters(), lr=1e-4)
-
+def step_of(optimizer, loss):
     def step():
         optimizer.zero_grad()
         value = loss()
@@ -78,4 +71,13 @@ def training_step(lib, build, weights=None):
         optimizer.step()
         return value.detach()
 
-    return step, model
+    return step
+
+
+def training_step(lib, build, weights=None):
+    """A step with Adam, which gives its loss; and the model, which starts from `weights` if there are any."""
+    model, loss = build(lib)
+    model.cuda()
+    if weights is not None:
+        model.load_state_dict({name: lib.tensor(value.cpu().numpy()) for name, value in weights.items()})
+    return step_of(lib.optim.Adam(model.parameters(), lr=1e-4), loss), model
